@@ -1,0 +1,111 @@
+"""The client for event loops. Any number of tasks can use one at once."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator
+from typing import Self
+
+from runwatch.core import wire
+from runwatch.core.client.connect import Disconnected, connect
+from runwatch.core.client.retry import Breaks, keyed, request_frame
+from runwatch.core.model.requests import Call, Feed, Reply, WriteInput
+from runwatch.core.paths import Paths
+
+MOST_IDLE = 4
+INPUT_CHUNK = 1 << 20
+
+
+class _Connection:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self.writer = writer
+
+    async def receive(self) -> tuple[wire.Kind, bytes]:
+        try:
+            size, kind = wire.HEADER.unpack(await self._reader.readexactly(wire.HEADER.size))
+            return wire.Kind(kind), await self._reader.readexactly(size)
+        except (asyncio.IncompleteReadError, ConnectionError):
+            raise Disconnected from None
+
+
+class AsyncClient:
+    def __init__(self, home: str | os.PathLike[str] | None = None, *, via: str = "python") -> None:
+        self.paths = Paths.find(home)
+        self._via = via
+        self._idle: list[_Connection] = []
+
+    async def call(self, request: Call[Reply]) -> Reply:
+        frame = request_frame(keyed(request))
+        breaks = Breaks()
+        while True:
+            connection = await self._take(fresh=not request.repeatable)
+            try:
+                connection.writer.write(frame)
+                kind, body = await connection.receive()
+                break
+            except BaseException as error:
+                connection.writer.close()
+                if not isinstance(error, Disconnected):
+                    raise
+                self.close()
+                await asyncio.sleep(breaks.pause_after(request))
+        self._keep(connection)
+        if kind is wire.Kind.ERROR:
+            raise wire.decode_error(body)
+        reply: Reply = wire.reply_decoder(type(request)).decode(body)
+        return reply
+
+    async def stream(self, request: Feed[Reply]) -> AsyncGenerator[Reply, None]:
+        decoder = wire.reply_decoder(type(request))
+        breaks = Breaks()
+        while True:
+            connection = await self._take()
+            try:
+                connection.writer.write(request_frame(request))
+                kind, body = await connection.receive()
+                while kind is wire.Kind.REPLY:
+                    reply = decoder.decode(body)
+                    request = request.resumed(reply)
+                    yield reply
+                    kind, body = await connection.receive()
+                break
+            except BaseException as error:
+                connection.writer.close()
+                if not isinstance(error, Disconnected):
+                    raise
+                self.close()
+                await asyncio.sleep(breaks.pause_after(request))
+        self._keep(connection)
+        if kind is wire.Kind.ERROR:
+            raise wire.decode_error(body)
+
+    async def write_input(self, run: str, data: bytes) -> None:
+        """Sends a run all of its stdin."""
+        async with AsyncClient(via=self._via) as writer:
+            writer.paths = self.paths
+            for offset in range(0, len(data), INPUT_CHUNK):
+                if not await writer.call(WriteInput(run, offset, data[offset : offset + INPUT_CHUNK])):
+                    return
+            await writer.call(WriteInput(run, len(data), end=True))
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().writer.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    async def _take(self, *, fresh: bool = False) -> _Connection:
+        if self._idle and not fresh:
+            return self._idle.pop()
+        greeted = await asyncio.to_thread(connect, self.paths, self._via, start=True)
+        return _Connection(*await asyncio.open_unix_connection(sock=greeted, limit=1 << 20))
+
+    def _keep(self, connection: _Connection) -> None:
+        if len(self._idle) < MOST_IDLE:
+            self._idle.append(connection)
+        else:
+            connection.writer.close()

@@ -1,0 +1,117 @@
+"""The blocking client. One thread uses one client."""
+
+import os
+import socket
+import time
+from collections.abc import Generator, Iterable
+from typing import Self
+
+from runwatch.core import wire
+from runwatch.core.client.connect import Disconnected, connect, receive, send, supervisor_alive
+from runwatch.core.client.retry import Breaks, keyed, request_frame
+from runwatch.core.model.errors import SupervisorUnavailable
+from runwatch.core.model.requests import Call, Feed, GetStatus, Reply, StopSupervisor, WriteInput
+from runwatch.core.paths import Paths
+
+
+class Client:
+    def __init__(
+        self, home: str | os.PathLike[str] | None = None, *, via: str = "python", start: bool = True
+    ) -> None:
+        self.paths = Paths.find(home)
+        self._via = via
+        self._start = start
+        self._idle: socket.socket | None = None
+
+    def call(self, request: Call[Reply]) -> Reply:
+        frame = request_frame(keyed(request))
+        breaks = Breaks()
+        while True:
+            connection = self._take(fresh=not request.repeatable)
+            try:
+                send(connection, frame)
+                kind, body = receive(connection)
+                break
+            except BaseException as error:
+                connection.close()
+                if not isinstance(error, Disconnected):
+                    raise
+                time.sleep(breaks.pause_after(request))
+        self._keep(connection)
+        if kind is wire.Kind.ERROR:
+            raise wire.decode_error(body)
+        reply: Reply = wire.reply_decoder(type(request)).decode(body)
+        return reply
+
+    def stream(self, request: Feed[Reply]) -> Generator[Reply, None, None]:
+        decoder = wire.reply_decoder(type(request))
+        breaks = Breaks()
+        while True:
+            connection = self._take()
+            try:
+                send(connection, request_frame(request))
+                kind, body = receive(connection)
+                while kind is wire.Kind.REPLY:
+                    reply = decoder.decode(body)
+                    request = request.resumed(reply)
+                    yield reply
+                    kind, body = receive(connection)
+                break
+            except BaseException as error:
+                connection.close()
+                if not isinstance(error, Disconnected):
+                    raise
+                time.sleep(breaks.pause_after(request))
+        self._keep(connection)
+        if kind is wire.Kind.ERROR:
+            raise wire.decode_error(body)
+
+    def write_input(self, run: str, chunks: Iterable[bytes]) -> None:
+        """Sends a run its stdin, and then the end of it. Chunks of up to 1 MiB are the fastest."""
+        with Client(via=self._via, start=self._start) as writer:
+            writer.paths = self.paths
+            offset = 0
+            if not writer.call(WriteInput(run, offset)):
+                return
+            for chunk in chunks:
+                if not writer.call(WriteInput(run, offset, chunk)):
+                    return
+                offset += len(chunk)
+            writer.call(WriteInput(run, offset, end=True))
+
+    def stop_supervisor(self) -> bool:
+        """Returns once its process has ended: false if none was running."""
+        start, self._start = self._start, False
+        try:
+            pid = self.call(GetStatus()).pid
+            self.call(StopSupervisor())
+        except SupervisorUnavailable:
+            return False
+        finally:
+            self._start = start
+            self.close()
+        # A follower may start the next one at once, so the lock alone does not tell.
+        while supervisor_alive(self.paths) and self.paths.supervisor_lock.read_text().strip() == str(pid):
+            time.sleep(0.01)
+        return True
+
+    def close(self) -> None:
+        if self._idle:
+            self._idle.close()
+            self._idle = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _take(self, *, fresh: bool = False) -> socket.socket:
+        if fresh:
+            self.close()
+        connection, self._idle = self._idle, None
+        return connection or connect(self.paths, self._via, start=self._start)
+
+    def _keep(self, connection: socket.socket) -> None:
+        self.close()
+        self._idle = connection

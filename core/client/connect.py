@@ -1,0 +1,174 @@
+"""Reaches the supervisor, and starts it or replaces an outdated one where need be."""
+
+import fcntl
+import os
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from runwatch.core import wire
+from runwatch.core.model.errors import SupervisorUnavailable
+from runwatch.core.model.hosts import AMBIENT_VARIABLES, Ambient
+from runwatch.core.paths import Paths, socket_address
+
+START_SECONDS = 30
+# The supervisor outlives this shell, so it inherits only what Python and TLS need.
+INHERITED = ("HOME", "USER", "LOGNAME", "PATH", "LANG", "LC_", "TZ", "PYTHON", "SSL_CERT_", "LD_LIBRARY_PATH")
+
+
+class Disconnected(Exception):
+    """The supervisor went away in the middle of an exchange."""
+
+
+def current_ambient() -> Ambient:
+    try:
+        cwd = os.getcwd()  # noqa: PTH109
+    except OSError:
+        cwd = "/"
+    env = {name: os.environ[name] for name in AMBIENT_VARIABLES if name in os.environ}
+    return Ambient(env={name: _as_text(value) for name, value in env.items()}, cwd=_as_text(cwd))
+
+
+def _as_text(value: str) -> str:
+    return value.encode(errors="replace").decode()
+
+
+def receive(connection: socket.socket) -> tuple[wire.Kind, bytes]:
+    size, kind = wire.HEADER.unpack(_exactly(connection, wire.HEADER.size))
+    return wire.Kind(kind), _exactly(connection, size)
+
+
+def _exactly(connection: socket.socket, size: int) -> bytes:
+    received = b""
+    while len(received) < size:
+        try:
+            part = connection.recv(size - len(received), socket.MSG_WAITALL)
+        except ConnectionError:
+            part = b""
+        if not part:
+            raise Disconnected
+        received += part
+    return received
+
+
+def send(connection: socket.socket, frame: bytearray) -> None:
+    try:
+        connection.sendall(frame)
+    except ConnectionError:
+        raise Disconnected from None
+
+
+def connect(paths: Paths, via: str, *, start: bool) -> socket.socket:
+    """A greeted connection. With `start` false, raises SupervisorUnavailable if none is running."""
+    hello = wire.Hello(wire.build() if start else (), via, current_ambient())
+    if connection := _greet(paths, hello):
+        return connection
+    if not start:
+        raise SupervisorUnavailable("the supervisor is not running; any command that needs it starts it")
+    deadline = time.monotonic() + START_SECONDS
+    with _start_lock(paths):
+        while time.monotonic() < deadline:
+            if connection := _greet(paths, hello):
+                return connection
+            if supervisor_alive(paths):  # it is leaving, or someone started it in the foreground
+                time.sleep(0.02)
+            else:
+                _start(paths)
+    raise _not_answering(paths)
+
+
+def _greet(paths: Paths, hello: wire.Hello) -> socket.socket | None:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        with socket_address(paths.socket) as address:
+            connection.connect(address)
+        connection.settimeout(START_SECONDS)
+        send(connection, wire.encode(wire.Kind.REQUEST, hello))
+        kind, body = receive(connection)
+        if kind is wire.Kind.ERROR:
+            raise wire.decode_error(body)
+        if not msgspec.msgpack.decode(body, type=wire.Welcome).outdated:
+            connection.settimeout(None)
+            return socket.socket(fileno=connection.detach())
+    except (FileNotFoundError, NotADirectoryError, ConnectionError, Disconnected):
+        pass
+    except TimeoutError:
+        raise _not_answering(paths) from None
+    except OSError as error:
+        raise _unusable(paths, error) from None
+    finally:
+        connection.close()
+    return None
+
+
+def supervisor_alive(paths: Paths) -> bool:
+    """The supervisor holds its lock until its process has ended."""
+    try:
+        with paths.supervisor_lock.open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    return False
+
+
+@contextmanager
+def _start_lock(paths: Paths) -> Iterator[None]:
+    try:
+        paths.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = os.open(paths.state_dir, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise _unusable(paths, error) from None
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+def supervisor_command(paths: Paths) -> tuple[list[str], dict[str, str]]:
+    """The arguments and environment that run the supervisor in the foreground."""
+    argv = [sys.executable, "-P", "-m", "runwatch.core.supervisor", *map(str, paths)]
+    return argv, {name: value for name, value in os.environ.items() if name.startswith(INHERITED)}
+
+
+def _start(paths: Paths) -> None:
+    import subprocess
+
+    argv, env = supervisor_command(paths)
+    # It forks away and lets go of stdout once it listens, or writes there why it can't.
+    try:
+        started = subprocess.run(
+            [*argv, "--detach"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=env,
+            cwd="/",
+            start_new_session=True,
+            timeout=START_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise _not_answering(paths) from None
+    complaint = started.stdout.decode(errors="replace").strip()
+    if complaint and not supervisor_alive(paths):
+        raise SupervisorUnavailable(complaint.splitlines()[-1].removeprefix("runwatch: "))
+
+
+def _not_answering(paths: Paths) -> SupervisorUnavailable:
+    return SupervisorUnavailable(
+        f"the supervisor does not answer; see {paths.supervisor_log}, and end the process whose id is in "
+        f"{paths.supervisor_lock} (runs survive that)"
+    )
+
+
+def _unusable(paths: Paths, error: OSError) -> SupervisorUnavailable:
+    cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+    return SupervisorUnavailable(
+        f"can't use the state folder {paths.state_dir} ({cause}); set RUNWATCH_HOME to a folder of your own"
+    )

@@ -1,0 +1,107 @@
+"""What every kind of host offers. Nothing above this package asks which kind it has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from runwatch.core.model.errors import HostFailed
+from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, Target, TargetState
+from runwatch.core.model.output import Stream
+
+
+class StartFailed(HostFailed):
+    """The process never ran: no such user or directory, or the target is stopped, paused or gone."""
+
+    code = "start_failed"
+
+
+class ProgramNotFound(StartFailed):
+    code = "program_not_found"
+
+
+class Inspection(Struct, frozen=True, kw_only=True):
+    state: TargetState
+    incarnation: str  # changes when a restart may have wiped the target's temporary files
+    exit_code: int | None = None  # of the target's first process, once it is stopped
+    out_of_memory: bool = False
+
+
+class Process(ABC):
+    """A process in a target, with its three standard streams."""
+
+    @abstractmethod
+    async def confirm_started(self) -> None:
+        """Raises StartFailed if it never ran. Until this returns, output may be the engine's complaint.
+
+        It can cost a round trip, and may be called before or after reading.
+        """
+
+    @abstractmethod
+    async def read(self) -> tuple[Stream, bytes] | None:
+        """The next output, or None once there is no more. A broken link gives None or HostUnreachable.
+
+        Safe to cancel. While nobody reads, little is buffered and the process is held back.
+        """
+
+    @abstractmethod
+    async def write(self, data: bytes) -> None:
+        """Waits while the process does not read. Raises HostUnreachable once nothing more can be sent."""
+
+    @abstractmethod
+    async def close_stdin(self) -> None: ...
+
+    @abstractmethod
+    async def exit_code(self) -> int | None:
+        """After the output has ended: the status, with 128+N for a signal, or None if it is not known."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Lets go at once. The process is not signalled, but its stdin ends."""
+
+
+class Host(ABC):
+    """One connection to an endpoint, made on demand and made again after a break.
+
+    No method hangs on a silent link: it raises HostUnreachable within about ten seconds.
+    """
+
+    name: str
+    endpoint: Endpoint
+    capabilities: frozenset[Capability]
+    # Where a journal may go, as the target sees it.
+    journal_dirs: tuple[str, ...] = ("/tmp", "/var/tmp", "/dev/shm")
+
+    @abstractmethod
+    def describe(self) -> HostInfo:
+        """Without contacting it."""
+
+    @abstractmethod
+    async def check(self) -> HostInfo:
+        """Contacts it, and raises HostFailed with the cause and the remedy."""
+
+    @abstractmethod
+    async def targets(self) -> list[Target]:
+        """Stopped ones too."""
+
+    @abstractmethod
+    async def inspect(self, target_id: str) -> Inspection | None:
+        """None if the target no longer exists."""
+
+    @abstractmethod
+    async def spawn(
+        self,
+        target_id: str,
+        argv: Sequence[str],
+        *,
+        user: str | None = None,
+        workdir: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Process:
+        """Starts a process in a session of its own, which outlives the link and the supervisor.
+
+        All processes of a target see one another, and the same files. May raise StartFailed.
+        """
+
+    @abstractmethod
+    async def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Records, requests and errors: what crosses the socket. No I/O."""

@@ -1,0 +1,88 @@
+"""Hosts and their targets."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Capability(StrEnum):
+    USER = "user"  # can run a command as another user
+    ISOLATION = "isolation"  # a command sees neither the owner's files nor their processes
+
+
+class HostState(StrEnum):
+    UP = "up"
+    DOWN = "down"
+    NEEDS_SIGN_IN = "needs_sign_in"
+    UNKNOWN = "unknown"  # not contacted
+
+
+class TargetState(StrEnum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    RESTARTING = "restarting"
+    STOPPED = "stopped"
+
+
+class Ambient(Struct, frozen=True, kw_only=True):
+    """What the caller's shell says about reaching hosts. The supervisor keeps none of its own."""
+
+    env: dict[str, str] = {}  # those of AMBIENT_VARIABLES that are set
+    cwd: str = "/"
+
+
+AMBIENT_VARIABLES = (
+    "DOCKER_HOST",
+    "DOCKER_CONTEXT",
+    "DOCKER_CONFIG",
+    "DOCKER_TLS",
+    "DOCKER_TLS_VERIFY",
+    "DOCKER_CERT_PATH",
+    "DOCKER_API_VERSION",
+    "SSH_AUTH_SOCK",
+    "XDG_RUNTIME_DIR",
+    "HOME",
+    "PATH",
+)
+
+
+class Endpoint(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How to reach a host, whoever asks. Paths are absolute."""
+
+    url: str  # "local", or a host URL
+    ssh_config: str | None = None
+    identity: str | None = None
+    tls_dir: str | None = None  # holds ca.pem, cert.pem and key.pem
+    tls: bool = True  # false only where the caller's own `docker` would use plain TCP
+    tls_verify: bool = True
+
+
+class HostInfo(Struct, frozen=True, kw_only=True):
+    name: str
+    kind: str  # for display: local, docker, tls, ssh
+    url: str
+    builtin: bool = False
+    state: HostState = HostState.UNKNOWN
+    version: str | None = None
+    latency_ms: float | None = None
+    capabilities: tuple[Capability, ...] = ()
+    problem: str | None = None  # the cause and the remedy, where it is not up
+    warnings: tuple[str, ...] = ()  # it works, but: each with its remedy
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    target: str  # HOST/NAME
+    host: str
+    name: str
+    id: str
+    state: TargetState
+    status: str = ""  # the engine's own words, as "Up 2 hours"
+    image: str | None = None
+    project: str | None = None  # Compose
+    service: str | None = None
+    isolated: bool = True
+
+
+class HostListing(Struct, frozen=True):
+    host: HostInfo
+    targets: list[Target]

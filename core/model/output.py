@@ -1,0 +1,45 @@
+"""A run's output, as events and as lines."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Stream(StrEnum):
+    STDOUT = "stdout"
+    STDERR = "stderr"
+    SYSTEM = "system"
+
+
+class Event(Struct, frozen=True, array_like=True):
+    seq: int  # -1 for output that an attached reader gets past the log's cap
+    time: datetime
+    stream: Stream
+    data: bytes  # exactly as written
+    offset: int  # of `data` in its stream
+    lead: bytes = b""  # the start of a character that the stream's previous event left unfinished
+    held: int = 0  # how many bytes at the end belong to a character that a later event finishes
+
+    @property
+    def whole(self) -> bytes:
+        """The bytes, moved to the nearest character boundaries."""
+        joined = self.lead + self.data
+        return joined[: len(joined) - self.held]
+
+    @property
+    def text(self) -> str:
+        return self.whole.decode(errors="replace")
+
+
+class Line(Struct, frozen=True, array_like=True):
+    number: int  # from 0
+    time: datetime  # when its first byte arrived
+    stream: Stream  # of its first byte
+    text: str  # no newline; escape sequences and carriage returns are as the command wrote them
+    omitted: int = 0  # bytes left out of the middle of a very long line
+
+
+class LinePage(Struct, frozen=True):
+    total: int  # a last line with no newline counts, and may still grow
+    lines: list[Line]

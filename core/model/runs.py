@@ -1,0 +1,84 @@
+"""A run: what is asked for, and the record of it."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+DEFAULT_GRACE_MS = 5000
+
+
+class Status(StrEnum):
+    WAITING = "waiting"
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    CANCELLED = "cancelled"
+    DENIED = "denied"
+    NOT_STARTED = "not_started"
+    LOST = "lost"
+
+    @property
+    def finished(self) -> bool:
+        return self not in (Status.WAITING, Status.QUEUED, Status.RUNNING)
+
+
+class Guarantee(StrEnum):
+    """What a run may have to do without. docs/guarantees.md explains each."""
+
+    RECOVERY = "recovery"
+    STOP = "stop"
+    STOP_DETACHED = "stop_detached"
+    STDIN_END = "stdin_end"
+    ISOLATION = "isolation"
+
+
+class RunSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Everything needed to run a command again, apart from its stdin and its secrets' values."""
+
+    target: str
+    command: tuple[str, ...]  # shell text is ("sh", "-c", TEXT)
+    service: str | None = None
+    user: str | None = None
+    workdir: str | None = None
+    env: dict[str, str] = {}
+    secret_names: tuple[str, ...] = ()
+    stdin: bool = False  # the caller sends it with WriteInput
+    timeout_ms: int | None = None
+    idle_timeout_ms: int | None = None
+    grace_ms: int = DEFAULT_GRACE_MS
+    max_bytes: int | None = None
+    no_log: bool = False
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    id: str
+    target: str
+    command: tuple[str, ...]
+    status: Status
+    exit_code: int | None = None  # for not_started: 127 if the program was not found, else null
+    reason: str | None = None
+    principal: str
+    workspace: str | None = None
+    batch: str | None = None
+    user: str | None = None
+    workdir: str | None = None
+    env_names: tuple[str, ...] = ()
+    created_at: datetime
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    duration_ms: int | None = None
+    timeout_ms: int | None = None
+    idle_timeout_ms: int | None = None
+    connected: bool = True
+    stopping: bool = False  # a stop was asked for, and is not yet confirmed
+    truncated: bool = False  # the log holds less than the command wrote, because of a cap
+    pruned: bool = False  # the log was deleted
+    missing_guarantees: tuple[Guarantee, ...] = ()
+    stdout_bytes: int = 0
+    stderr_bytes: int = 0
+    missing_bytes: int = 0  # output that reached nobody, and that nobody asked to cut
+    last_seq: int = -1
+    last_output_at: datetime | None = None

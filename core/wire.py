@@ -1,0 +1,84 @@
+"""The codec of the supervisor's socket: frames of MessagePack, each behind its length and kind.
+
+A connection opens with a `Hello`, answered by a `Welcome`. Then it carries one request at a time, answered
+by one REPLY for a call, by any number of them and an END for a feed, or by an ERROR.
+"""
+
+import struct
+from enum import IntEnum
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+import runwatch
+from runwatch.core.model.errors import InvalidInput, RunwatchError, error_from_code
+from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.requests import Request, reply_type
+
+HEADER = struct.Struct(">IB")
+LARGEST_REQUEST = 16 << 20
+
+
+class Kind(IntEnum):
+    REQUEST = 0
+    REPLY = 1
+    END = 2
+    ERROR = 3
+
+
+class Hello(Struct, frozen=True):
+    """Every release reads this and `Welcome`, so that a newer client can replace an older supervisor."""
+
+    build: tuple[int, ...]
+    via: str
+    ambient: Ambient
+
+
+class Welcome(Struct, frozen=True):
+    pid: int
+    outdated: bool = False  # the supervisor is leaving, to make way for the client's own
+
+
+class Failure(Struct, frozen=True):
+    code: str
+    message: str
+    details: dict[str, str] = {}
+
+
+@cache
+def build() -> tuple[int, ...]:
+    """Orders installations: by version, then by when they were installed."""
+    version = [int(part) for part in runwatch.__version__.split(".")[:3]]
+    return (*version, int(Path(runwatch.__file__).stat().st_mtime))
+
+
+_encoder = msgspec.msgpack.Encoder()
+
+
+def encode(kind: Kind, message: object) -> bytearray:
+    frame = bytearray(HEADER.size)
+    try:
+        _encoder.encode_into(message, frame, HEADER.size)
+    except UnicodeEncodeError as error:
+        raise InvalidInput(f"{error.object[:60]!a} is not valid UTF-8; send such bytes on stdin") from None
+    except OverflowError:
+        raise InvalidInput("a number in the request is too large; use a smaller one") from None
+    HEADER.pack_into(frame, 0, len(frame) - HEADER.size, kind)
+    return frame
+
+
+def encode_error(error: RunwatchError) -> bytearray:
+    return encode(Kind.ERROR, Failure(error.code, error.message, error.details))
+
+
+def decode_error(body: bytes) -> RunwatchError:
+    failure = msgspec.msgpack.decode(body, type=Failure)
+    return error_from_code(failure.code, failure.message, failure.details)
+
+
+@cache
+def reply_decoder(request: type[Request]) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(reply_type(request))
