@@ -1,0 +1,60 @@
+"""How records read on a screen, the same on the command line and in the dashboard."""
+
+import shlex
+from collections.abc import Sequence
+
+from runwatch.core.model.runs import Run, Status
+
+_NAMED_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t", "\x1b": "\\e"}
+
+_SYMBOLS = {
+    Status.WAITING: "?",
+    Status.QUEUED: "○",
+    Status.RUNNING: "●",
+    Status.SUCCEEDED: "✓",
+    Status.FAILED: "✗",
+    Status.TIMED_OUT: "◷",
+    Status.CANCELLED: "■",
+    Status.DENIED: "⊘",
+    Status.NOT_STARTED: "⊘",
+    Status.LOST: "!",
+}
+
+
+def printable(text: str) -> str:
+    """One line that is safe for a terminal: control, bidi and other invisible characters are spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else _escaped(character) for character in text)
+
+
+def _escaped(character: str) -> str:
+    return _NAMED_ESCAPES.get(character) or ascii(character)[1:-1]
+
+
+def command_text(command: Sequence[str]) -> str:
+    """As it would be typed in a shell. `sh -c TEXT` is just TEXT."""
+    if len(command) == 3 and tuple(command[:2]) == ("sh", "-c") and command[2].strip():
+        return printable(command[2])
+    return printable(shlex.join(command))
+
+
+def status_label(run: Run) -> str:
+    if not run.status.finished:
+        if not run.connected:
+            return "disconnected"
+        if run.stopping:
+            return "stopping"
+    if run.status is Status.FAILED and run.exit_code is not None:
+        return f"exit {run.exit_code}"
+    return run.status.replace("_", " ")
+
+
+def status_symbol(run: Run) -> str:
+    """One cell wide, so that statuses can be told apart without colour."""
+    if not run.status.finished:
+        if not run.connected:
+            return "◌"
+        if run.stopping:
+            return "◐"
+    return _SYMBOLS[run.status]
