@@ -67,6 +67,7 @@ class HostInfo(Struct, frozen=True, kw_only=True):
     latency_ms: float | None = None
     capabilities: tuple[Capability, ...] = ()
     problem: str | None = None  # the cause and the remedy, where it is not up
+    problem_details: dict[str, str] = {}  # the error's own, so that a client can ask about a host key
     warnings: tuple[str, ...] = ()  # it works, but: each with its remedy
 
 
