@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: run test check format bench screenshots soak
+
+run: .venv/installed
+	@$(BIN)/runwatch demo
+
+# One file or test: make test ARGS="tests/cli -k stdin"
+test: .venv/installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+check: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+
+format: .venv/installed-dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: .venv/installed-dev
+	$(BIN)/python -m bench $(ARGS)
+
+screenshots: .venv/installed-dev
+	$(BIN)/python screenshots/make.py $(ARGS)
+
+soak: .venv/installed-dev
+	$(BIN)/python -m tests.faults.soak $(ARGS)
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/installed
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'runwatch needs Python 3.11 or later; name one, as in: make PYTHON=python3.12' >&2; exit 1; }
+	$(PYTHON) -m venv .venv

@@ -1,0 +1,1 @@
+"""One file for each command, under the command's name. Each offers `command`."""

@@ -1,0 +1,90 @@
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from runwatch.cli import console, exits, options
+from runwatch.cli.connection import connect
+from runwatch.cli.parsing import Command
+from runwatch.cli.trust import settled
+from runwatch.cli.views.hosts import Finding, host_finding, print_finding
+from runwatch.core.client.blocking import Client
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.requests import CheckHosts, GetSettings, GetStatus
+from runwatch.core.model.units import format_size
+
+LOW_SPACE = 1 << 30
+
+
+@click.command("doctor", cls=Command, examples=["runwatch doctor"])
+@options.json_option
+def command(as_json: bool) -> int:
+    """Say what is wrong, and how to fix it.
+
+    Checks the supervisor, the state folder, its free space, the settings and each host. Exits 1 if any has a
+    problem; a warning is not one.
+    """
+    findings = []
+    with connect() as client:
+        for finding in _findings(client):
+            findings.append(finding)
+            if not as_json:
+                print_finding(finding)
+    if as_json:
+        console.print_json(findings)
+    return exits.FAILURE if any(finding.problem for finding in findings) else 0
+
+
+def _findings(client: Client) -> Iterator[Finding]:
+    supervisor = _supervisor(client)
+    yield supervisor
+    yield from _state_folder(client.paths.state_dir)
+    if supervisor.problem:
+        return
+    settings = _settings(client)
+    yield settings
+    try:
+        for host in client.stream(CheckHosts()):
+            yield host_finding(settled(host))
+    except RunwatchError as error:
+        if error.message != settings.problem:
+            yield Finding("hosts", "not checked", error.message)
+
+
+def _supervisor(client: Client) -> Finding:
+    try:
+        status = client.call(GetStatus())
+    except RunwatchError as error:
+        return Finding("supervisor", "not available, so settings and hosts are not checked", error.message)
+    summary = f"version {status.version}, pid {status.pid}, unfinished runs: {status.unfinished_runs}"
+    return Finding("supervisor", summary)
+
+
+def _state_folder(folder: Path) -> Iterator[Finding]:
+    try:
+        mode = folder.stat().st_mode
+        free = shutil.disk_usage(folder).free
+    except OSError as error:
+        yield Finding(
+            "state folder", str(folder), f"{error.strerror}; set RUNWATCH_HOME to a folder of yours"
+        )
+        return
+    problem = None
+    if not stat.S_ISDIR(mode):
+        problem = "it is not a folder; set RUNWATCH_HOME to a folder of yours"
+    elif mode & 0o077:
+        problem = "other users have access to it; give it mode 700 with chmod"
+    yield Finding("state folder", str(folder), problem)
+    low = ("logs may soon be cut short; free some space, or see `runwatch prune --help`",)
+    yield Finding("free space", format_size(free), warnings=low if free < LOW_SPACE else ())
+
+
+def _settings(client: Client) -> Finding:
+    file = client.paths.config_file
+    try:
+        client.call(GetSettings())
+    except RunwatchError as error:
+        return Finding("settings", str(file), error.message)
+    return Finding("settings", str(file) if file.exists() else f"the defaults, as there is no {file}")

@@ -1,0 +1,119 @@
+from pathlib import Path
+
+import click
+
+from runwatch.cli import console, exits, options
+from runwatch.cli.connection import connect
+from runwatch.cli.parsing import Group
+from runwatch.cli.trust import settled, with_trust
+from runwatch.cli.views.hosts import host_finding, host_record, print_finding, print_hosts
+from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.requests import AddHost, CheckHosts, ListHosts, RemoveHost
+
+_PATH = click.Path(readable=False)
+
+
+@click.group("host", cls=Group, examples=["runwatch host add prod ssh://deploy@prod", "runwatch host check"])
+def command() -> None:
+    """Add, list, remove and check hosts."""
+
+
+@command.command(
+    "add",
+    examples=[
+        "runwatch host add prod ssh://deploy@prod",
+        "runwatch host add build tcp://build:2376 --tls-dir ~/.docker/build",
+    ],
+)
+@click.argument("name")
+@click.argument("url")
+@click.option("--ssh-config", metavar="FILE", type=_PATH, help="Use this in place of ~/.ssh/config.")
+@click.option("--identity", metavar="FILE", type=_PATH, help="Sign in with this private key, with no agent.")
+@click.option("--tls-dir", metavar="DIR", type=_PATH, help="The folder of ca.pem, cert.pem and key.pem.")
+@options.json_option
+def add(
+    name: str, url: str, ssh_config: str | None, identity: str | None, tls_dir: str | None, as_json: bool
+) -> None:
+    """Check a host's connection, and save it.
+
+    URL is unix://PATH, tcp://HOST:PORT (TLS) or ssh://[USER@]HOST[:PORT][/SOCKET]. An SSH host key that is
+    not known yet is shown for you to accept.
+    """
+    if url.startswith("unix://") and (socket := url.removeprefix("unix://")):
+        url = f"unix://{_absolute(socket)}"
+    endpoint = Endpoint(
+        url=url,
+        ssh_config=_existing(ssh_config, "--ssh-config"),
+        identity=_existing(identity, "--identity"),
+        tls_dir=_existing(tls_dir, "--tls-dir"),
+    )
+    with connect() as client:
+        host = with_trust(lambda: client.call(AddHost(name, endpoint)))
+    if as_json:
+        console.print_json(host_record(host))
+    else:
+        print_finding(host_finding(host))
+
+
+@command.command("ls", examples=["runwatch host ls"])
+@options.json_option
+def ls(as_json: bool) -> None:
+    """List hosts, without contacting them."""
+    with connect() as client:
+        hosts = client.call(ListHosts())
+    if as_json:
+        console.print_json([host_record(host) for host in hosts])
+    else:
+        print_hosts(hosts)
+
+
+@command.command("rm", examples=["runwatch host rm prod"])
+@click.argument("name", shell_complete=options.completing("hosts"))
+@options.yes_option
+def rm(name: str, yes: bool) -> None:
+    """Forget a host.
+
+    Its containers are not touched, and its runs stay in the history.
+    """
+    with connect() as client:
+        for host in client.call(ListHosts()):
+            if host.name == name and not host.builtin:
+                console.confirm(f"remove the host {name} ({host.url})?", yes=yes)
+        client.call(RemoveHost(name))
+    console.print_line(f"removed {name}")
+
+
+@command.command("check", examples=["runwatch host check", "runwatch host check prod --json"])
+@click.argument("name", required=False, shell_complete=options.completing("hosts"))
+@options.json_option
+def check(name: str | None, as_json: bool) -> int:
+    """Contact one host or all, and say what is wrong."""
+    hosts = []
+    with connect() as client:
+        for host in map(settled, client.stream(CheckHosts(name))):
+            hosts.append(host)
+            if not as_json:
+                print_finding(host_finding(host))
+    if as_json:
+        records = [host_record(host) for host in sorted(hosts, key=lambda host: host.name)]
+        console.print_json(records[0] if name else records)
+    return exits.FAILURE if any(host.problem for host in hosts) else 0
+
+
+def _absolute(path: str) -> Path:
+    """The supervisor runs elsewhere, and later."""
+    try:
+        return Path(path).expanduser().absolute()
+    except (RuntimeError, OSError):
+        raise InvalidInput(f"can't tell where {path} is; give its full path") from None
+
+
+def _existing(path: str | None, option: str) -> str | None:
+    if path is None:
+        return None
+    try:
+        _absolute(path).stat()
+    except OSError as error:
+        raise InvalidInput(f"can't find {path} ({error.strerror}); check the path of {option}") from None
+    return str(_absolute(path))

@@ -1,0 +1,60 @@
+import os
+
+import click
+
+from runwatch.cli import console, options
+from runwatch.cli.connection import connect
+from runwatch.cli.parsing import Group
+from runwatch.cli.views.table import print_fields
+from runwatch.cli.views.times import local_time
+from runwatch.core.client.connect import supervisor_command
+from runwatch.core.model.requests import GetStatus
+from runwatch.core.paths import Paths
+
+
+@click.group("supervisor", cls=Group, examples=["runwatch supervisor status"])
+def command() -> None:
+    """Inspect, stop or run the supervisor.
+
+    It owns every run. Any command that needs it starts it, and it leaves when idle.
+    """
+
+
+@command.command("status", examples=["runwatch supervisor status --json"])
+@options.json_option
+def status(as_json: bool) -> None:
+    """Show the supervisor, or exit 1 if none is running."""
+    with connect(start=False) as client:
+        found = client.call(GetStatus())
+    if as_json:
+        console.print_json(found)
+        return
+    print_fields(
+        [
+            ("pid", str(found.pid)),
+            ("version", found.version),
+            ("started", local_time(found.started_at)),
+            ("state", found.state_dir),
+            ("settings", found.config_file),
+            ("unfinished runs", str(found.unfinished_runs)),
+            ("clients", str(found.clients)),
+        ]
+    )
+
+
+@command.command("stop", examples=["runwatch supervisor stop"])
+def stop() -> None:
+    """Stop the supervisor, but not its runs.
+
+    Their limits still hold, and the next supervisor collects their output and exit status.
+    """
+    with connect(start=False) as client:
+        stopped = client.stop_supervisor()
+    console.print_line("stopped the supervisor" if stopped else "the supervisor is not running")
+
+
+@command.command("run", examples=["runwatch supervisor run"])
+def run() -> None:
+    """Run the supervisor in the foreground, as for systemd."""
+    argv, env = supervisor_command(Paths.find())
+    os.execve(argv[0], argv, env)

@@ -1,0 +1,108 @@
+"""Writes to stdout and stderr, unbuffered, and asks the person at the terminal."""
+
+import os
+import select
+import sys
+from contextlib import suppress
+from typing import Literal
+
+import msgspec
+
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import RunwatchError
+
+STDIN, STDOUT, STDERR = 0, 1, 2
+
+Style = Literal["bold", "dim", "red", "green", "yellow", "cyan"]
+_STYLE_CODES: dict[Style, int] = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+
+
+class OutputFailed(RunwatchError):
+    code = "output_failed"
+
+
+class ReaderGone(Exception):
+    """Stands in for BrokenPipeError, which click would turn into exit status 1."""
+
+
+def write_all(descriptor: int, data: bytes | memoryview) -> None:
+    """Copes with short writes, and with a descriptor that another program made non-blocking."""
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+
+
+def write(data: bytes | memoryview, descriptor: int = STDOUT) -> None:
+    try:
+        write_all(descriptor, data)
+    except (BrokenPipeError, ConnectionResetError):
+        raise ReaderGone from None
+    except OSError as error:
+        raise OutputFailed(f"can't write the output ({error.strerror}); send it somewhere else") from None
+
+
+def print_line(text: str = "") -> None:
+    write(_encoded(text + "\n"))
+
+
+def print_json(value: object, *, one_line: bool = False) -> None:
+    import json
+
+    # Pure ASCII, so that nothing in it can act on a terminal.
+    indent = 2 if os.isatty(STDOUT) and not one_line else None
+    print_line(json.dumps(msgspec.to_builtins(value), indent=indent))
+
+
+def say(message: str, end: str = "\n") -> None:
+    """A message of runwatch's own, on one line of stderr."""
+    with suppress(OSError):  # with stderr gone, there is nowhere left to say so
+        write_all(STDERR, _encoded(f"runwatch: {printable(message)}{end}"))
+
+
+def styled(text: str, style: Style | None) -> str:
+    if not style or not text or not os.isatty(STDOUT) or os.environ.get("NO_COLOR") or _is_dumb():
+        return text
+    return f"\x1b[{_STYLE_CODES[style]}m{text}\x1b[0m"
+
+
+def terminal_width() -> int | None:
+    if not os.isatty(STDOUT):
+        return None
+    return os.get_terminal_size(STDOUT).columns or 80
+
+
+def can_draw() -> bool:
+    return os.isatty(STDIN) and os.isatty(STDOUT) and not _is_dumb()
+
+
+def can_ask() -> bool:
+    return os.isatty(STDIN) and os.isatty(STDERR)
+
+
+def ask(question: str) -> bool:
+    say(f"{question} [y/N]", end=" ")
+    answer = sys.stdin.buffer.readline()
+    if not answer:
+        write(b"\n", STDERR)
+    return answer.strip().lower() in (b"y", b"yes")
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    """Asks before something is destroyed, if there is someone to ask."""
+    if not yes and can_ask() and not ask(question):
+        raise Declined("nothing was changed")
+
+
+class Declined(RunwatchError):
+    code = "declined"
+
+
+def _is_dumb() -> bool:
+    return os.environ.get("TERM") == "dumb"
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(sys.getfilesystemencoding(), errors="replace")

@@ -1,0 +1,23 @@
+"""Tells `| head` from a lost SSH connection: one cancels a run, and the other only detaches."""
+
+import os
+import select
+
+from runwatch.cli.console import STDERR, STDOUT
+
+# A server that lost its client closes the two streams one after the other.
+BOTH_CLOSE_WITHIN_MS = 100
+
+
+def caller_hung_up() -> bool:
+    """For when a write found its reader gone."""
+    if os.path.sameopenfile(STDOUT, STDERR):
+        # `2>&1 | head`, unless the one pipe can be the connection itself.
+        return "SSH_CONNECTION" in os.environ and "SSH_TTY" not in os.environ
+    return is_closed(STDOUT, BOTH_CLOSE_WITHIN_MS) and is_closed(STDERR, BOTH_CLOSE_WITHIN_MS)
+
+
+def is_closed(descriptor: int, within_ms: int = 0) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, select.POLLHUP | select.POLLERR)
+    return bool(poll.poll(within_ms))

@@ -1,0 +1,32 @@
+"""Passes a run's output on, each byte once."""
+
+from collections.abc import Callable, Iterable
+
+from runwatch.cli import console
+from runwatch.core.model.output import Event, Stream
+
+Sink = Callable[[Stream, memoryview], None]
+
+
+def to_own_streams(stream: Stream, data: memoryview) -> None:
+    console.write(data, console.STDOUT if stream is Stream.STDOUT else console.STDERR)
+
+
+class Relay:
+    def __init__(self, sink: Sink = to_own_streams) -> None:
+        self.delivered = 0
+        self._sink = sink
+        self._ends = {Stream.STDOUT: 0, Stream.STDERR: 0}
+
+    def deliver(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if event.stream is Stream.SYSTEM:
+                for line in event.text.splitlines():
+                    console.say(line)
+                continue
+            # Output past the log's cap can come twice: live, and then as the kept tail or after a restart.
+            fresh = memoryview(event.data)[max(self._ends[event.stream] - event.offset, 0) :]
+            if fresh:
+                self._sink(event.stream, fresh)
+                self._ends[event.stream] = event.offset + len(event.data)
+                self.delivered += len(fresh)

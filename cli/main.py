@@ -1,0 +1,56 @@
+"""The entry point. Whatever goes wrong below ends here, as one line and an exit status."""
+
+import gc
+import os
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from runwatch.cli import exits
+
+
+def main() -> NoReturn:
+    # Most of a short command's life is imports, which make no garbage worth collecting.
+    gc.set_threshold(50_000)
+    try:
+        _occupy_closed_streams()
+        status = _run(sys.argv[1:])
+    except KeyboardInterrupt:
+        status = exits.CANCELLED
+    gc.freeze()
+    sys.exit(status)
+
+
+def _occupy_closed_streams() -> None:
+    """Otherwise the supervisor's socket could become stdout."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
+def _run(arguments: list[str]) -> int:
+    import click
+
+    from runwatch.cli import console
+    from runwatch.cli.parsing import Invocation, usage_error
+    from runwatch.cli.root import root
+    from runwatch.core.model.errors import RunwatchError
+
+    invocation = Invocation()
+    try:
+        return int(root.main(arguments, "runwatch", standalone_mode=False, obj=invocation) or 0)
+    except click.Abort:
+        return exits.CANCELLED
+    except console.ReaderGone:
+        return exits.PIPE_CLOSED
+    except click.UsageError as misuse:
+        error: RunwatchError = usage_error(misuse, invocation)
+        status = exits.of_error(wrong_usage=True, reports_run=invocation.reports_run)
+    except RunwatchError as failure:
+        error = failure
+        status = exits.of_error(wrong_usage=False, reports_run=invocation.reports_run)
+    console.say(error.message)
+    if invocation.wants_json:
+        with suppress(console.ReaderGone, console.OutputFailed):  # stderr already has it
+            console.print_json({"error": {"code": error.code, "message": error.message}})
+    return status

@@ -1,0 +1,89 @@
+"""Options, arguments and value types that several commands share."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.units import parse_duration, parse_size
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+LARGEST_COUNT = 1_000_000_000
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
+    """A value that a function of ours reads. Its complaint is wrong usage."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except InvalidInput as error:
+            raise click.UsageError(f"{param.opts[-1] if param else self.name}: {error.message}") from None
+
+
+def _not_zero(parse: Callable[[str], int]) -> Callable[[str], int]:
+    def parse_limit(text: str) -> int:
+        if not (amount := parse(text)):
+            raise InvalidInput("it must be more than 0; for no limit, leave the option out")
+        return amount
+
+    return parse_limit
+
+
+def whole_number(least: int, most: int = LARGEST_COUNT) -> Parsed:
+    def parse(text: str) -> int:
+        digits = text.strip().removeprefix("-")
+        if not (digits.isdecimal() and len(digits) < 20 and least <= int(text) <= most):
+            raise InvalidInput(f"{text[:40]!r} won't do; give a whole number from {least} to {most}")
+        return int(text)
+
+    return Parsed("N", parse)
+
+
+def _time_ago(text: str) -> datetime:
+    return datetime.now(UTC) - timedelta(milliseconds=parse_duration(text))
+
+
+DURATION = Parsed("D", parse_duration)
+TIME_LIMIT = Parsed("D", _not_zero(parse_duration))
+TIME_AGO = Parsed("D", _time_ago)
+SIZE = Parsed("N", parse_size)
+SIZE_LIMIT = Parsed("N", _not_zero(parse_size))
+
+
+def completing(kind: str) -> Callable[[click.Context, click.Parameter, str], "list[CompletionItem[str]]"]:
+    """Completes targets, hosts or runs. Only a shell's Tab pays for the import."""
+
+    def complete(ctx: click.Context, param: click.Parameter, start: str) -> "list[CompletionItem[str]]":
+        from runwatch.cli.suggestions import suggest
+
+        return suggest(kind, start)
+
+    return complete
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Don't ask first.")
+run_argument = click.argument("run", shell_complete=completing("runs"))
+since_option = click.option("--since", type=TIME_AGO, help="Only from the last D, such as 12h.")
+limit_option = click.option(
+    "-n", "--limit", type=whole_number(1), default=50, help="At most the newest N (default 50)."
+)
+target_option = click.option(
+    "--target", metavar="TARGET", shell_complete=completing("targets"), help="Only this target, or glob."
+)
+detach_option = click.option(
+    "-d", "--detach", is_flag=True, help="Print the run's id once it has started, and leave it going."
+)
+stdin_option = click.option("-i", "--stdin", is_flag=True, help="Send stdin to the command.")
+key_option = click.option(
+    "--key", metavar="KEY", help="Make a retry safe: the same key gives the first run, and starts nothing."
+)

@@ -1,0 +1,24 @@
+"""What `runwatch` does with no command."""
+
+from runwatch.cli import console
+from runwatch.cli.connection import connect
+from runwatch.cli.views.runs import print_runs
+from runwatch.cli.views.targets import print_targets
+from runwatch.core.model.requests import ListRuns, ListTargets
+
+RECENT_RUNS = 10
+
+
+def show_overview() -> None:
+    if console.can_draw():
+        from runwatch.tui.app import run_dashboard
+
+        run_dashboard()
+        return
+    with connect() as client:
+        print_targets(client.stream(ListTargets()))
+        console.print_line()
+        if runs := client.call(ListRuns(limit=RECENT_RUNS)):
+            print_runs(runs)
+        else:
+            console.print_line("No runs yet. Try: runwatch exec local/scratch -- echo hello")

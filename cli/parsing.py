@@ -1,0 +1,98 @@
+"""What runwatch's commands do differently from click's."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from runwatch.core.model.errors import InvalidInput
+
+
+class Invocation:
+    """What `main` must know to report an error, even one in the arguments."""
+
+    command_path = "runwatch"
+    wants_json = False
+    reports_run = False
+
+
+class Command(click.Command):
+    """`reports_run`: it exits with a run's status. `takes_program`: a target and a program follow."""
+
+    def __init__(
+        self,
+        *args: Any,
+        examples: Sequence[str],
+        reports_run: bool = False,
+        takes_program: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.examples = examples
+        self._reports_run = reports_run
+        self._takes_program = takes_program
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if self._takes_program:
+            args = self._with_separator(args)
+        invocation = ctx.ensure_object(Invocation)
+        invocation.command_path = ctx.command_path
+        invocation.reports_run = self._reports_run
+        invocation.wants_json = "--json" in (args[: args.index("--")] if "--" in args else args)
+        return super().parse_args(ctx, args)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            for example in self.examples:
+                formatter.write(f"  {example}\n")
+
+    def _with_separator(self, args: list[str]) -> list[str]:
+        """Puts `--` before the program, so that in `exec web ls -d` the option belongs to ls."""
+        options = [param for param in self.params if isinstance(param, click.Option)]
+        valued = {name for option in options if not option.is_flag for name in option.opts}
+        has_target = is_value = False
+        for at, word in enumerate(args):
+            if is_value:
+                is_value = False
+            elif word == "--":
+                break
+            elif word.startswith("--"):
+                is_value = word in valued
+            elif word.startswith("-") and len(word) > 1:
+                takes_value = [f"-{letter}" in valued for letter in word[1:]]
+                is_value = takes_value[-1] and not any(takes_value[:-1])
+            elif has_target:
+                return [*args[:at], "--", *args[at:]]
+            else:
+                has_target = True
+        return args
+
+
+class Group(Command, click.Group):
+    command_class = Command
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, no_args_is_help=False, **kwargs)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            if error.ctx is ctx and error.message.startswith("Missing command"):
+                raise click.UsageError(f"missing command; add one of {', '.join(self.commands)}") from None
+            raise
+
+
+def usage_error(error: click.UsageError, invocation: Invocation) -> InvalidInput:
+    message = " ".join(error.format_message().split())
+    if message[1:2].islower():
+        message = message[0].lower() + message[1:]
+    message = re.sub(r"\.? \(?Did you mean (.*\?)\)?$", r"; did you mean \1", message)
+    message = message.replace(". Choose from:", "; choose from").rstrip(".")
+    if ";" not in message:
+        message += f"; see `{invocation.command_path} --help`"
+    return InvalidInput(message)

@@ -1,0 +1,65 @@
+"""What a shell's Tab offers for targets, hosts and runs."""
+
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+
+from click.shell_completion import CompletionItem
+
+from runwatch.cli.connection import connect
+from runwatch.core.client.blocking import Client
+from runwatch.core.model.display import command_text, printable, status_label
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.hosts import TargetState
+from runwatch.core.model.requests import ListHosts, ListRuns, ListTargets
+
+PATIENCE_SECONDS = 2
+# Bash inserts a suggestion unquoted, and names come from other machines.
+PLAIN_WORD = re.compile(r"[\w./@+-]+")
+
+Suggestions = Iterator[tuple[str, str]]
+
+
+def suggest(kind: str, start: str) -> "list[CompletionItem[str]]":
+    """Whatever was found in time: a slow host must not freeze the prompt."""
+    found: list[tuple[str, str]] = []
+
+    def gather() -> None:
+        # An error would garble the line being typed; the command itself will report it.
+        with suppress(RunwatchError), connect() as client:
+            for suggestion in _SOURCES[kind](client, start):
+                found.append(suggestion)
+
+    gatherer = threading.Thread(target=gather, daemon=True)
+    gatherer.start()
+    gatherer.join(PATIENCE_SECONDS)
+    return [
+        # Fish's script cuts a description at its first comma.
+        CompletionItem(word, help=printable(about).replace(",", " ")[:60])
+        for word, about in found.copy()
+        if word.startswith(start) and PLAIN_WORD.fullmatch(word)
+    ]
+
+
+def _targets(client: Client, start: str) -> Suggestions:
+    host, slash, _ = start.partition("/")
+    for listing in client.stream(ListTargets(host if slash else None)):
+        for target in listing.targets:
+            if target.state is TargetState.RUNNING:
+                about = (target.image or "") if target.isolated else "not isolated"
+                yield target.target if target.target.startswith(start) else target.name, about
+
+
+def _hosts(client: Client, start: str) -> Suggestions:
+    for host in client.call(ListHosts()):
+        yield host.name, host.url
+
+
+def _runs(client: Client, start: str) -> Suggestions:
+    yield "last", "your latest run"
+    for run in client.call(ListRuns(limit=500 if start else 20)):
+        yield run.id, f"{status_label(run)}: {command_text(run.command)}"
+
+
+_SOURCES = {"targets": _targets, "hosts": _hosts, "runs": _runs}

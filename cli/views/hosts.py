@@ -1,0 +1,56 @@
+"""Hosts, and the outcome of checking them."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from runwatch.cli import console
+from runwatch.cli.views.table import Column, Table
+from runwatch.core.model.display import printable
+from runwatch.core.model.hosts import Capability, HostInfo, HostState
+
+
+class Finding(Struct, frozen=True):
+    """One thing that was checked."""
+
+    name: str
+    summary: str
+    problem: str | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def print_hosts(hosts: Iterable[HostInfo]) -> None:
+    table = Table(Column("HOST"), Column("KIND"), Column("URL", least=20))
+    table.print((host.name, f"{host.kind}{_isolation_note(host)}", host.url) for host in hosts)
+
+
+def host_record(host: HostInfo) -> dict[str, Any]:
+    record: dict[str, Any] = msgspec.to_builtins(host)
+    del record["problem_details"]
+    return record
+
+
+def host_finding(host: HostInfo) -> Finding:
+    facts = [host.state.replace("_", " "), host.url, host.version]
+    if host.latency_ms is not None:
+        facts.append(f"{host.latency_ms:.0f} ms")
+    summary = ", ".join(filter(None, facts)) + _isolation_note(host)
+    return Finding(f"host {host.name}", summary, host.problem, host.warnings)
+
+
+def print_finding(finding: Finding) -> None:
+    style: Literal["red", "yellow", "green"]
+    symbol, style = (
+        ("✗", "red") if finding.problem else ("!", "yellow") if finding.warnings else ("✓", "green")
+    )
+    name = console.styled(printable(finding.name), "bold")
+    console.print_line(f"{console.styled(symbol, style)} {name}: {printable(finding.summary)}")
+    for remark in filter(None, (finding.problem, *finding.warnings)):
+        console.print_line(f"    {printable(remark)}")
+
+
+def _isolation_note(host: HostInfo) -> str:
+    known = host.state in (HostState.UP, HostState.UNKNOWN)
+    return " (not isolated)" if known and Capability.ISOLATION not in host.capabilities else ""

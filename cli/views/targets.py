@@ -1,0 +1,81 @@
+"""Targets, printed as their hosts answer."""
+
+import queue
+import threading
+import time
+from collections.abc import Iterable, Iterator
+
+from runwatch.cli import console
+from runwatch.cli.views.table import Cell, Column, Row, Table
+from runwatch.core.model.hosts import HostListing, Target, TargetState
+
+# Hosts that answer this soon are lined up as one table.
+GATHER_SECONDS = 0.4
+
+
+def print_targets(listings: Iterable[HostListing]) -> bool:
+    """False if a host could not be listed."""
+    table = Table(
+        Column("TARGET"),
+        Column("STATE"),
+        Column("IMAGE", least=16),
+        Column("SERVICE", least=12, optional=True),
+        Column("STATUS", least=14, optional=True),
+    )
+    complete = True
+    for batch in _batches(listings):
+        table.print(map(_row, in_order(batch)))
+        complete &= say_problems(batch)
+    return complete
+
+
+def in_order(listings: Iterable[HostListing]) -> list[Target]:
+    targets = [target for listing in listings for target in listing.targets]
+    return sorted(targets, key=lambda each: (each.host, each.state is TargetState.STOPPED, each.name))
+
+
+def say_problems(listings: Iterable[HostListing]) -> bool:
+    """False if there were any."""
+    down = [listing.host for listing in listings if listing.host.problem]
+    for host in down:
+        console.say(f"can't list {host.name}: {host.problem}")
+    return not down
+
+
+def _row(target: Target) -> Row:
+    styles: dict[TargetState, console.Style] = {TargetState.RUNNING: "green", TargetState.STOPPED: "dim"}
+    state = Cell(target.state, styles.get(target.state, "yellow"))
+    if not target.isolated:
+        state = Cell(f"{target.state}, not isolated", "yellow")
+    service = f"{target.project}/{target.service}" if target.project else None
+    return target.target, state, target.image, service, target.status
+
+
+def _batches(listings: Iterable[HostListing]) -> Iterator[list[HostListing]]:
+    arrivals: queue.SimpleQueue[HostListing | Exception | None] = queue.SimpleQueue()
+
+    def receive() -> None:
+        try:
+            for listing in listings:
+                arrivals.put(listing)
+            arrivals.put(None)
+        except Exception as error:
+            arrivals.put(error)
+
+    threading.Thread(target=receive, daemon=True).start()
+    batch: list[HostListing] = []
+    deadline = 0.0
+    while True:
+        try:
+            arrival = arrivals.get(timeout=max(deadline - time.monotonic(), 0) if batch else None)
+        except queue.Empty:
+            yield batch
+            batch = []
+            continue
+        if not isinstance(arrival, HostListing):
+            break
+        deadline = deadline or time.monotonic() + GATHER_SECONDS
+        batch.append(arrival)
+    yield batch
+    if arrival:
+        raise arrival
