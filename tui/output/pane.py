@@ -1,0 +1,64 @@
+"""One run's output in a frame that says what it is and how it ended. Any number can be shown at once."""
+
+from textual.app import ComposeResult
+from textual.widget import Widget
+from textual.widgets import Static
+
+from runwatch.core.model.display import command_text, printable
+from runwatch.core.model.runs import Run
+from runwatch.tui import run_text
+from runwatch.tui.output.view import OutputView
+from runwatch.tui.parts import Part, as_content, joined, shorten, width_of
+from runwatch.tui.widgets.line_view import wrapped
+
+MOST_SUMMARY_ROWS = 4
+
+
+class OutputPane(Widget):
+    BORDER_TITLE = "Output"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.view = OutputView()
+        self._summary = Static(classes="summary", markup=False)
+        self._shown: tuple[list[Part], ...] = ([], [], [])
+
+    def compose(self) -> ComposeResult:
+        yield self.view
+        yield self._summary
+
+    def show(self, run: Run) -> None:
+        self.view.show(run)
+        self.describe()
+
+    def on_output_view_changed(self) -> None:
+        self.describe()
+
+    def on_resize(self) -> None:
+        self.describe()
+
+    def describe(self) -> None:
+        if (run := self.view.run) is None:
+            return
+        shown = (self._title(run), self._subtitle(run), run_text.summary(run))
+        title, subtitle, summary = (as_content(parts) for parts in shown)
+        if shown[:2] != self._shown[:2]:
+            self.border_title, self.border_subtitle = title, subtitle
+        if shown[2] != self._shown[2]:
+            self._summary.update(summary, layout=False)
+        # A height of `auto` would lay the screen out again on every tick of the clock.
+        self._summary.styles.height = min(len(wrapped(summary.plain, self.size.width - 2)), MOST_SUMMARY_ROWS)
+        self._shown = shown
+
+    def _title(self, run: Run) -> list[Part]:
+        state: list[Part] = []
+        if not self.view.following:
+            state = [("paused", "warning")]
+        elif not run.status.finished:
+            state = [("following", "muted")]
+        command = shorten(command_text(run.command), self.size.width - width_of(state) - 8)
+        return joined([[(command, "bold foreground")], state])
+
+    def _subtitle(self, run: Run) -> list[Part]:
+        facts = [printable(run.target), printable(run.principal), run.id]
+        return [(" · ".join(facts), "muted")]

@@ -1,0 +1,53 @@
+"""Styled text that never goes through markup: a list of (text, role).
+
+A role is a theme's colour, with any of Rich's attributes before it: `muted`, `bold error`.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from rich.cells import cell_len, set_cell_size
+from rich.segment import Segment
+from rich.style import Style
+from textual.content import Content
+
+Part = tuple[str, str]
+
+_COLOR = re.compile(r"\b(?!(?:bold|italic|underline|on)\b)(?=\w)")
+
+
+def width_of(parts: Iterable[Part]) -> int:
+    return sum(cell_len(text) for text, _ in parts)
+
+
+def shorten(text: str, width: int) -> str:
+    """At most `width` cells, with an ellipsis where it was cut."""
+    if width <= 0:
+        return ""
+    text = text[: width * 8]  # a command can be a megabyte long
+    return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
+
+
+def fit(text: str, width: int) -> str:
+    """Exactly `width` cells."""
+    return set_cell_size(shorten(text, width), max(width, 0))
+
+
+def spread(left: list[Part], right: list[Part], width: int) -> list[Part]:
+    return [*left, (" " * max(width - width_of(left) - width_of(right), 0), ""), *right]
+
+
+def joined(groups: Iterable[list[Part]], between: Part = (" · ", "muted")) -> list[Part]:
+    return [part for group in groups if group for part in (between, *group)][1:]
+
+
+def as_content(parts: Iterable[Part]) -> Content:
+    return Content.assemble(*((text, _COLOR.sub("$", role)) for text, role in parts))
+
+
+def role_style(role: str, colors: Mapping[str, str]) -> Style:
+    return Style.parse(" ".join(colors.get(word, word) for word in role.split()) or "none")
+
+
+def as_segments(parts: Iterable[Part], colors: Mapping[str, str]) -> list[Segment]:
+    return [Segment(text, role_style(role, colors)) for text, role in parts]

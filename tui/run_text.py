@@ -1,0 +1,79 @@
+"""What the dashboard says about a run."""
+
+from runwatch.core.model.display import printable, status_label, status_symbol
+from runwatch.core.model.runs import Guarantee, Run, Status
+from runwatch.core.model.units import format_duration, format_size
+from runwatch.tui import clock
+from runwatch.tui.parts import Part, joined
+
+NOT_ISOLATED = "not isolated"
+BAR_CELLS = 6
+
+STATUS_ROLES = {
+    Status.WAITING: "warning",
+    Status.QUEUED: "muted",
+    Status.RUNNING: "primary",
+    Status.SUCCEEDED: "success",
+    Status.FAILED: "error",
+    Status.TIMED_OUT: "warning",
+    Status.CANCELLED: "muted",
+    Status.DENIED: "error",
+    Status.NOT_STARTED: "error",
+    Status.LOST: "error",
+}
+
+
+def status(run: Run) -> Part:
+    troubled = not run.status.finished and (run.stopping or not run.connected)
+    return f"{status_symbol(run)} {status_label(run)}", "warning" if troubled else STATUS_ROLES[run.status]
+
+
+def isolated(run: Run) -> bool:
+    return Guarantee.ISOLATION not in run.missing_guarantees
+
+
+def timing(run: Run, *, bar: bool = True) -> list[Part]:
+    """How long it took; or how long it has run, against its timeout."""
+    if run.status.finished:
+        return [] if run.duration_ms is None else [(format_duration(run.duration_ms), "muted")]
+    if run.started_at is None:
+        return []
+    elapsed = max(int((clock.now() - run.started_at).total_seconds() * 1000), 0)
+    so_far = (clock.stopwatch(elapsed), "foreground")
+    if not run.timeout_ms:
+        return [so_far]
+    limit = (clock.stopwatch(run.timeout_ms + 999), "muted")
+    if not bar:
+        return [so_far, ("/", "muted"), limit]
+    share = min(elapsed / run.timeout_ms, 1)
+    filled = round(share * BAR_CELLS)
+    used = (" " + "━" * filled, "warning" if share >= 0.8 else "primary")
+    return [so_far, used, ("─" * (BAR_CELLS - filled) + " ", "muted"), limit]
+
+
+def summary(run: Run) -> list[Part]:
+    """Its state or how it ended, then whatever makes its log or its outcome less than certain."""
+    label, role = status(run)
+    state = [(label, f"bold {role}")]
+    if took := timing(run):
+        state += [(" after " if run.status.finished else " ", "muted"), *took]
+    exit_status = run.exit_code is not None and run.status is not Status.FAILED
+    return joined(
+        [
+            state,
+            [(f"exit {run.exit_code}", "muted")] if exit_status else [],
+            *([(caveat, "warning")] for caveat in _caveats(run)),
+            [(printable(run.reason), "foreground")] if run.reason else [],
+        ]
+    )
+
+
+def _caveats(run: Run) -> list[str]:
+    lacking = [name.replace("_", " ") for name in run.missing_guarantees if name is not Guarantee.ISOLATION]
+    caveats = {
+        NOT_ISOLATED: not isolated(run),
+        "log truncated": run.truncated,
+        f"{format_size(run.missing_bytes)} of output missing": run.missing_bytes,
+        f"not guaranteed: {', '.join(lacking)}": lacking,
+    }
+    return [caveat for caveat, applies in caveats.items() if applies]

@@ -1,0 +1,29 @@
+"""What the main screen asks of a tab."""
+
+from typing import ClassVar
+
+from textual.widget import Widget
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import RunwatchError
+
+REFRESH_SECONDS = 15
+
+
+class Tab(Widget):
+    TITLE: ClassVar[str]
+
+    def __init__(self, client: AsyncClient) -> None:
+        super().__init__()
+        self.client = client
+
+    def enter(self) -> None:
+        """It has come into view."""
+        raise NotImplementedError
+
+    def reload(self) -> None:
+        raise NotImplementedError
+
+    def complain(self, what: str, error: RunwatchError) -> None:
+        self.notify(printable(error.message), title=what, severity="error", timeout=10, markup=False)

@@ -1,0 +1,1 @@
+"""Widgets get data and post messages. They make no calls."""
