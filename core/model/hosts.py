@@ -14,6 +14,7 @@ class HostState(StrEnum):
     UP = "up"
     DOWN = "down"
     NEEDS_SIGN_IN = "needs_sign_in"
+    ABSENT = "absent"  # the built-in `docker`, on a machine with no engine: not a fault
     UNKNOWN = "unknown"  # not contacted
 
 
