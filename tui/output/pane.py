@@ -37,8 +37,11 @@ class OutputPane(Widget):
     def on_resize(self) -> None:
         self.describe()
 
+    def on_show(self) -> None:
+        self.describe()
+
     def describe(self) -> None:
-        if (run := self.view.run) is None:
+        if (run := self.view.run) is None or not self.size:
             return
         shown = (self._title(run), self._subtitle(run), run_text.summary(run))
         title, subtitle, summary = (as_content(parts) for parts in shown)
@@ -47,7 +50,7 @@ class OutputPane(Widget):
         if shown[2] != self._shown[2]:
             self._summary.update(summary, layout=False)
         # A height of `auto` would lay the screen out again on every tick of the clock.
-        self._summary.styles.height = min(len(wrapped(summary.plain, self.size.width - 2)), MOST_SUMMARY_ROWS)
+        self._summary.styles.height = min(len(wrapped(summary.plain, self.size.width - 3)), MOST_SUMMARY_ROWS)
         self._shown = shown
 
     def _title(self, run: Run) -> list[Part]:

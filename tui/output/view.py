@@ -12,7 +12,8 @@ from runwatch.tui.output.window import Window
 from runwatch.tui.parts import Part, role_style, width_of
 from runwatch.tui.widgets.line_view import LineView
 
-GUTTERS = {Stream.STDOUT: (" ", ""), Stream.STDERR: ("▎", "error"), Stream.SYSTEM: ("»", "accent")}
+GUTTERS = {Stream.STDOUT: ("  ", ""), Stream.STDERR: ("▎ ", "error"), Stream.SYSTEM: ("» ", "accent")}
+GUTTER_WIDTH = 2
 TAIL_MARGIN = 20
 
 
@@ -84,11 +85,14 @@ class OutputView(LineView):
     def on_resize(self) -> None:
         self.move_to(self.last_top if self.following else self.top)
 
+    def on_show(self) -> None:
+        self.on_resize()
+
     def action_follow(self) -> None:
         self.action_last()
 
     def action_pan(self, direction: int) -> None:
-        width = self.size.width - 2
+        width = self.size.width - GUTTER_WIDTH - 1
         column = max(self._column + direction * (width // 2), 0)
         lines = filter(None, map(self.window.lines.get, range(self.top, self.top + self.page_rows)))
         edge = self._column + width
@@ -105,7 +109,7 @@ class OutputView(LineView):
     def draw_row(self, index: int, width: int) -> Strip:
         if (line := self.window.lines.get(index)) is None:
             return Strip([])
-        room = width - 1
+        room = width - GUTTER_WIDTH
         text = self.window.drawn(line, self._column + room)
         end: list[Part] = []
         if line.omitted:

@@ -38,5 +38,5 @@ def _keys(scope: Scope) -> list[Part]:
 
 
 def _marks() -> list[Part]:
-    marks = [[(mark, role), (f" {stream}", "muted")] for stream, (mark, role) in GUTTERS.items() if role]
+    marks = [[(mark, role), (stream.value, "muted")] for stream, (mark, role) in GUTTERS.items() if role]
     return joined(marks, ("   ", ""))

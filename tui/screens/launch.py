@@ -18,6 +18,7 @@ from runwatch.tui.draft import Draft
 from runwatch.tui.parts import Part, as_content, joined
 from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.widgets.bars import KeyBar
+from runwatch.tui.widgets.fields import LineField, LinesField
 
 HINTS = Draft(
     target="HOST/NAME",
@@ -71,6 +72,10 @@ class LaunchForm(ModalScreen[Draft | None]):
             *(field.value if isinstance(field, Input) else field.text for field in self._fields.values())
         )
 
+    def on_descendant_focus(self) -> None:
+        for name, field in self._fields.items():
+            self.query_one(f"#{name}-row .label").set_class(field is self.focused, "current")
+
     def on_input_changed(self) -> None:
         self._about_target.update(as_content(_about(self._targets.get(self.draft.target.strip()))))
 
@@ -117,9 +122,9 @@ class LaunchForm(ModalScreen[Draft | None]):
     def _field(self, name: str, text: str) -> Input | TextArea:
         hint = getattr(HINTS, name)
         if name in MANY_LINES:
-            return TextArea(text, id=name, placeholder=hint, compact=True, highlight_cursor_line=False)
-        names = SuggestFromList(sorted(filter(str.isprintable, self._targets))) if name == "target" else None
-        return Input(text, hint, id=name, compact=True, suggester=names, select_on_focus=name == "target")
+            return LinesField(text, id=name, placeholder=hint, compact=True, highlight_cursor_line=False)
+        names = SuggestFromList(sorted(self._targets)) if name == "target" else None
+        return LineField(text, hint, id=name, compact=True, suggester=names, select_on_focus=name == "target")
 
 
 def _about(target: Target | None) -> list[Part]:

@@ -18,7 +18,7 @@ TABS: dict[str, type[Tab]] = {"runs": RunsTab, "audit": AuditTab}
 LEAST_WIDTH, LEAST_HEIGHT = 50, 14
 
 
-class MainScreen(Screen[None]):
+class MainScreen(Screen[None], inherit_bindings=False):
     BINDINGS = bindings(Scope.MAIN)
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (100, "wide")]  # noqa: RUF012
     AUTO_FOCUS = "RunList"
@@ -47,6 +47,12 @@ class MainScreen(Screen[None]):
     def on_runs_tab_activity(self) -> None:
         if isinstance(self._current, AuditTab):
             self._current.reload()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "focus_pane" or len(self.focus_chain) > 1
+
+    def action_focus_pane(self, direction: int) -> None:
+        (self.focus_next if direction > 0 else self.focus_previous)()
 
     async def action_show_tab(self, name: str) -> None:
         if self._built.get(name) is self._current:

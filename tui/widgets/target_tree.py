@@ -13,6 +13,7 @@ from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.widgets.line_view import wrapped
 from runwatch.tui.widgets.row_list import RowList
 
+INDENT = "   "
 HOST_TROUBLE = {HostState.DOWN: "offline", HostState.NEEDS_SIGN_IN: "needs sign-in"}
 
 
@@ -47,9 +48,12 @@ class TargetTree(RowList[Node]):
         return node.target or next((target.target for target in _ordered(self._listings[node.host])), None)
 
     def show(self, listings: Mapping[str, HostListing]) -> None:
+        had_targets = bool(self.targets)
         self._listings = dict(listings)
         self.targets = {target.target: target for listing in listings.values() for target in listing.targets}
         self._rebuild()
+        if not had_targets and not self.cursor and self.count > 1 and self.keys[1].target:
+            self.select(self.keys[1])
 
     def mark_busy(self, targets: Set[str]) -> None:
         if targets != self._busy:
@@ -66,16 +70,19 @@ class TargetTree(RowList[Node]):
     def on_resize(self) -> None:
         self._rebuild()
 
+    def on_show(self) -> None:
+        self._rebuild()
+
     def selectable(self, key: Node) -> bool:
         return key.note is None
 
     def row_parts(self, key: Node, width: int) -> list[Part]:
         if key.note is not None:
-            return [("  " + key.note, "muted")]
+            return [(INDENT + key.note, "muted")]
         if key.target:
             target = self.targets[key.target]
             role = "foreground" if target.state is TargetState.RUNNING else "muted"
-            lead, name, tags = "  ", target.name, self._tags(target)
+            lead, name, tags = INDENT, target.name, self._tags(target)
         else:
             host = self._listings[key.host].host
             trouble = HOST_TROUBLE.get(host.state)
@@ -83,7 +90,9 @@ class TargetTree(RowList[Node]):
             kind = "" if host.kind == host.name else host.kind
             tags = [(f" {trouble}", "error") if trouble else (f" {kind}", "muted")]
         return spread(
-            [(lead, "muted"), (shorten(printable(name), width - 2 - width_of(tags)), role)], tags, width
+            [(lead, "muted"), (shorten(printable(name), width - len(lead) - width_of(tags)), role)],
+            tags,
+            width,
         )
 
     def _tags(self, target: Target) -> list[Part]:
@@ -101,7 +110,7 @@ class TargetTree(RowList[Node]):
             if name not in self._folded:
                 nodes += [Node(name, target.target) for target in _ordered(listing)]
                 if note := _note(listing):
-                    nodes += [Node(name, note=row) for row in wrapped(printable(note), self.size.width - 4)]
+                    nodes += [Node(name, note=row) for row in wrapped(printable(note), self.size.width - 5)]
         self.set_keys(nodes)
 
 

@@ -1,0 +1,39 @@
+import time
+
+import pytest
+
+from runwatch.core.model.output import Stream
+from runwatch.core.model.runs import Status
+from runwatch.tui import clock
+from tests.tui.stage import NOW, Stage, listing
+
+
+@pytest.fixture
+def stage():
+    """An empty history, at a frozen time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(clock, "now", lambda: NOW)
+        patch.setenv("TZ", "UTC")
+        patch.delenv("NO_COLOR", raising=False)
+        time.tzset()
+        yield Stage()
+    time.tzset()
+
+
+@pytest.fixture
+def morning(stage):
+    """Some history, one host down, and a migration under way: `morning.migration`."""
+    stage.listings.append(listing("edge", "ssh", problem="edge refused the connection; check that sshd runs"))
+    run = stage.start("local/scratch", "df -h", ago=90_000)
+    stage.end(run, Status.SUCCEEDED, 0, 40)
+    run = stage.start("prod/shop-db-1", "pg_dump shop", ago=4000, timeout_ms=600_000)
+    stage.write(run, "pg_dump: dumping contents of table orders", stream=Stream.STDERR)
+    stage.write(run, "the timeout of 10m passed; stopping", stream=Stream.SYSTEM)
+    stage.end(run, Status.TIMED_OUT, None, 600_000, "it ran past its timeout of 10m")
+    run = stage.start("docker/api", "pytest -x", ago=300, principal="ci")
+    stage.write(run, "\x1b[1mcollected 48 items\x1b[0m", "", "test_cart.py \x1b[32m.....\x1b[31mF\x1b[0m")
+    stage.write(run, "AssertionError: 41.99 != 42.00", stream=Stream.STDERR)
+    stage.end(run, Status.FAILED, 3, 12_400)
+    stage.migration = stage.start("prod/shop-web-1", "./migrate.sh", ago=42, timeout_ms=120_000)
+    stage.write(stage.migration, *(f"applying {n:04}_orders ... \x1b[32mok\x1b[0m" for n in range(1, 42)))
+    return stage

@@ -1,0 +1,87 @@
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.style import Style
+
+from runwatch.tui.output.pen import PLAIN, pen_after
+from runwatch.tui.output.terminal import draw
+
+
+def shown(text, columns=200):
+    return "".join(segment.text for segment in draw(text, PLAIN, columns))
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ("[/bold] [@click=app.quit]x", "[/bold] [@click=app.quit]x"),
+        ("windows line\r", "windows line"),
+        ("10%\r50%\r100%", "100%"),
+        ("downloading\rdone", "doneloading"),
+        ("downloading\r\x1b[Kdone", "done"),
+        ("downloading\x1b[2K\x1b[1Gdone", "done"),
+        ("abcdef\x1b[3D\x1b[1K", "    ef"),
+        ("abcdef\r\x1b[2X", "  cdef"),
+        ("a\x1b[3Cb", "a   b"),
+        ("spin |\b/\b-", "spin -"),
+        ("\b\b\bstart", "start"),
+        ("a\tb\t\tc", "a       b               c"),
+        ("日本\tx", "日本    x"),
+        ("日本語\rx", "x 本語"),
+        ("日本語\b!", "日本 !"),
+        ("e\u0301e\u0301\r.", ".e\u0301"),
+        ("e\x1b[1m\u0301", "e\u0301"),
+        ("👩\u200d💻 ok", "👩\u200d💻 ok"),
+        ("\x1b]8;;http://example.com\x1b\\link\x1b]8;;\x1b\\", "link"),
+        ("\x1b]0;title\x07\x1b]52;c;eA==\x07text", "text"),
+        ("\x1b[2J\x1b[H\x1b[?1049h\x1b[6n\x1bc\x1b(0\x1bP+q\x1b\\\x9b2J\x07\x00text", "text"),
+        ("safe\u202etxt.exe", "safetxt.exe"),
+        ("cut short \x1b[3", "cut short "),
+        ("a\x1b[999999999Cb\rc", "c"),
+        ("\x1b[" + "9" * 5000 + "mtext\x1b[" + "9" * 5000 + "C", "text"),
+    ],
+    ids=lambda text: ascii(text)[:30],
+)
+def test_a_line_looks_as_it_would_in_a_terminal(written, expected):
+    assert shown(written) == expected
+
+
+@pytest.mark.parametrize(
+    ("codes", "style"),
+    [
+        ("1;31", "bold color(1)"),
+        ("92;104", "color(10) on color(12)"),
+        ("38;5;208;4", "underline color(208)"),
+        ("38;2;1;2;3;48;5;7", "#010203 on color(7)"),
+        ("38:2::1:2:3", "#010203"),
+        ("1;2;3;22;31;39", "italic"),
+        ("31;1;", "none"),
+        ("5;38;5;999;38", "none"),
+        ("58;5;1;4:3", "underline"),
+    ],
+)
+def test_colours_and_attributes_are_kept(codes, style):
+    [segment] = draw(f"\x1b[{codes}mx", PLAIN, 10)
+    assert segment.style == Style.parse(style)
+
+
+def test_a_colour_carries_over_to_the_next_line_until_it_is_reset():
+    pen = pen_after("\x1b[1mold\x1b[0m \x1b[31mred", PLAIN)
+    assert draw("still red", pen, 20)[0].style == Style.parse("color(1)")
+    assert pen_after("\x1b[m", pen) == PLAIN
+
+
+def test_a_long_line_is_drawn_only_as_far_as_asked():
+    assert shown("\x1b[1m" + "x" * 60_000 + "\rstart", 10) == "startxxxxx"
+
+
+PIECES = [*"\x1b\x9b\x9d\r\b\t\x07[];m0123KCDGX日\u0301\u200d\ufe0f❤", "\x1b[", "\x1b]", "\x1b[1K", "\x1b[2D"]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.characters(exclude_categories=["Cs"]), max_size=60).map("".join))
+def test_no_control_character_ever_comes_out(written):
+    segments = draw(written, PLAIN, 40)
+    assert all(unicodedata.category(character) != "Cc" for segment in segments for character in segment.text)
+    assert not any(segment.control or segment.style.link for segment in segments)

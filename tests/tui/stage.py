@@ -1,0 +1,149 @@
+"""A stand-in for the supervisor, so that pictures are the same every time and faults come on cue."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+from msgspec.structs import replace
+
+from runwatch.core.model import requests
+from runwatch.core.model.audit import AuditEntry
+from runwatch.core.model.hosts import HostInfo, HostListing, HostState, Target, TargetState
+from runwatch.core.model.output import Line, LinePage, Stream
+from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
+from runwatch.core.paths import Paths
+
+NOW = datetime(2026, 3, 12, 9, 41, tzinfo=UTC)
+
+
+def listing(host, kind, *names, stopped=(), problem=None):
+    state = HostState.DOWN if problem else HostState.UP
+    targets = [
+        Target(
+            target=f"{host}/{name}",
+            host=host,
+            name=name,
+            id=name,
+            state=TargetState.STOPPED if name in stopped else TargetState.RUNNING,
+            image=None if host == "local" else "shop:2.4",
+            status="" if host == "local" else "Up 2 hours",
+            isolated=host != "local",
+        )
+        for name in names
+    ]
+    return HostListing(HostInfo(name=host, kind=kind, url=kind, state=state, problem=problem), targets)
+
+
+class Stage:
+    paths = Paths.find("/home/user/runwatch")
+
+    def __init__(self):
+        self.listings = [
+            listing("local", "local", "scratch"),
+            listing("docker", "docker", "api", "worker", stopped=["worker"]),
+            listing("prod", "ssh", "shop-web-1", "shop-db-1"),
+        ]
+        self.runs, self.specs, self.logs = {}, {}, {}
+        self.audit, self.requests = [], []
+        self.faults = {}  # by kind of request
+        self._watchers = []
+
+    def start(self, target, command, *, ago=0, principal="owner", **spec):
+        return self._start(RunSpec(target=target, command=("sh", "-c", command), **spec), ago, principal)
+
+    def write(self, run, *texts, stream=Stream.STDOUT, omitted=0):
+        log = self.logs[run]
+        log.extend([Line(number, NOW, stream, text, omitted) for number, text in enumerate(texts, len(log))])
+        self.change(run, last_seq=self.runs[run].last_seq + 1)
+
+    def end(self, run, status, exit_code=None, took=1200, reason=None):
+        finished = self.runs[run].started_at + timedelta(milliseconds=took)
+        self.change(
+            run, status=status, exit_code=exit_code, duration_ms=took, reason=reason, finished_at=finished
+        )
+        self._record(self.runs[run], "run.end", status.value, finished, "supervisor", reason)
+
+    def change(self, run, **changes):
+        self.runs[run] = replace(self.runs[run], **changes)
+        for watcher in self._watchers:
+            watcher.put_nowait([self.runs[run]])
+
+    def sent(self, kind):
+        return [request for request in self.requests if isinstance(request, kind)]
+
+    async def call(self, request):
+        self._receive(request)
+        match request:
+            case requests.ListHosts():
+                return [replace(item.host, state=HostState.UNKNOWN) for item in self.listings]
+            case requests.ReadLines(run, start, count):
+                return LinePage(len(self.logs[run]), self.logs[run][start:][:count])
+            case requests.StartRun(spec):
+                return self.runs[self._start(spec, 0, "owner")]
+            case requests.GetSpec(run):
+                return self.specs[run]
+            case requests.GetRun(run):
+                return self.runs[run]
+            case requests.CancelRun(run):
+                self.change(run, stopping=True)
+                self._record(self.runs[run], "run.cancel", "accepted", NOW, "dashboard")
+                return self.runs[run]
+            case requests.ListRuns(limit=limit, before=before):
+                return [run for run in reversed(self.runs.values()) if run.id < before][:limit]
+            case requests.ListAudit(limit=limit, before=before):
+                return [entry for entry in reversed(self.audit) if not before or entry.seq < before][:limit]
+        raise AssertionError(request)
+
+    async def stream(self, request):
+        self._receive(request)
+        if isinstance(request, requests.ListTargets):
+            for item in self.listings:
+                yield item
+            return
+        self._watchers.append(batches := asyncio.Queue())
+        newest = list(reversed(self.runs.values()))
+        yield newest[: request.limit] + [run for run in newest[request.limit :] if not run.status.finished]
+        while True:
+            yield await batches.get()
+
+    def close(self):
+        pass
+
+    def _receive(self, request):
+        self.requests.append(request)
+        if fault := self.faults.get(type(request)):
+            raise fault
+
+    def _start(self, spec, ago, principal):
+        started = NOW - timedelta(seconds=ago)
+        run = Run(
+            id=f"r{len(self.runs) + 1:07}",
+            target=spec.target,
+            command=spec.command,
+            status=Status.RUNNING,
+            principal=principal,
+            created_at=started,
+            started_at=started,
+            timeout_ms=spec.timeout_ms,
+            missing_guarantees=(Guarantee.ISOLATION,) if spec.target.startswith("local/") else (),
+        )
+        self.runs[run.id], self.specs[run.id], self.logs[run.id] = run, spec, []
+        self._record(run, "run.start", "accepted", started, "cli" if ago else "dashboard")
+        self.change(run.id)
+        return run.id
+
+    def _record(self, run, action, outcome, time, via, detail=None):
+        self.audit.append(
+            AuditEntry(
+                seq=len(self.audit) + 1,
+                time=time,
+                principal=run.principal,
+                via=via,
+                action=action,
+                target=run.target,
+                command=run.command,
+                run_id=run.id,
+                outcome=outcome,
+                detail=detail,
+                hash="0" * 64,
+            )
+        )
