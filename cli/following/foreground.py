@@ -112,6 +112,8 @@ class _Foreground:
                     if progress.run:
                         self._run = progress.run
                         self._narrator.notice(self._run)
+        if self._stdin.failure and self._run.status is Status.CANCELLED:
+            raise self._stdin.failure
         written = self._run.stdout_bytes + self._run.stderr_bytes
         undelivered = 0 if self._spec.max_bytes else max(written - relay.delivered, 0)
         with self._interrupts.writing():

@@ -1,5 +1,6 @@
 """From the file to `Settings`."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from runwatch.core.model.text import decode_text
 from runwatch.core.settings.checking import checked
 
 LARGEST_FILE = 1 << 20
+# Text pasted from a web page has no-break spaces, which TOML allows only inside quotes.
+_KEY_WITH_SPACES = re.compile(r"^[ \t\xa0]*+([\w.-]++[ \t\xa0]*+=[ \t\xa0]*+|[\[#]|$)", re.MULTILINE)
 
 
 def load_settings(path: Path) -> Settings:
@@ -30,7 +33,7 @@ def _read_toml(path: Path) -> dict[str, object]:
         data = file.read(LARGEST_FILE + 1)
     if len(data) > LARGEST_FILE:
         raise InvalidInput("it is over the limit of 1 MiB; check that it is the right file")
-    text = decode_text(data)
+    text = _KEY_WITH_SPACES.sub(lambda key: key[0].replace("\xa0", " "), decode_text(data))
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -46,6 +49,8 @@ def _syntax_problem(complaint: str, lines: list[str]) -> str:
     line = lines[min(number, len(lines)) - 1].strip()
     if cause.startswith(("Cannot overwrite", "Cannot declare")):
         remedy = "give each key and table once"
+    elif line.startswith("```"):
+        remedy = "remove the code fence"
     elif line.startswith("["):
         remedy = "write a table's name as [name]"
     else:

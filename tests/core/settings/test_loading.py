@@ -65,6 +65,7 @@ def test_a_file_reads_the_same_however_it_was_saved(file, encoding, newline):
         ("[retention]\nmax_age = 30d", "line 2, 'max_age = 30d', is not valid TOML"),
         ("[dashboard]\ntheme = “dark”\n", "straight quotes"),
         ('[dashboard]\ntheme = "dark', "line 2, "),
+        ("```toml\n[limits]\n```", "remove the code fence"),
         ("[limits]\n[limits]", "give each key and table once"),
         ("a = " + "[" * 5000, "nested too deeply"),
         ("#" * (2 << 20), "over the limit of 1 MiB"),
@@ -78,6 +79,11 @@ def test_a_mistake_is_one_line_with_the_file_the_key_and_the_remedy(file, text, 
     assert raised.value.message.startswith(f"{file}: ")
     assert message in raised.value.message
     assert "\n" not in raised.value.message
+
+
+def test_no_break_spaces_count_as_spaces_except_in_a_value(file):
+    file.write_text('\xa0[dashboard]\n\xa0\n\xa0theme\xa0=\xa0"a\xa0b"')
+    assert load_settings(file).dashboard.theme == "a\xa0b"
 
 
 def test_a_legacy_encoding_is_refused_by_line(file):

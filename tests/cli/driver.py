@@ -1,0 +1,122 @@
+"""Uses the installed `runwatch` as a script or a person does."""
+
+import json
+import os
+import re
+import select
+import subprocess
+import sys
+import termios
+from pathlib import Path
+
+from runwatch.core.client.blocking import Client
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.requests import CancelRun, ListRuns, WaitRun
+from runwatch.core.model.runs import Status
+from tests.waiting import until
+
+RUNWATCH = str(Path(sys.executable).with_name("runwatch"))
+SCRATCH = "local/scratch"
+TAKE_TERMINAL = "import os, sys; os.login_tty(0); os.execvp(sys.argv[1], sys.argv[1:])"
+
+
+def environment(**variables):
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in ("NO_COLOR", "SSH_CONNECTION")
+    }
+    path = f"{Path(RUNWATCH).parent}:{os.environ['PATH']}"
+    return inherited | {"PATH": path, "TERM": "xterm-256color"} | variables
+
+
+def only_line(stderr):
+    """The one line that an error is allowed."""
+    [line] = stderr.decode().splitlines()
+    assert line.startswith("runwatch: ")
+    return line
+
+
+class CommandLine:
+    def __init__(self):
+        self._started = []
+
+    def __call__(self, *args, status=0, input=b"", env=None, **options):
+        done = subprocess.run(
+            [RUNWATCH, *args], input=input, capture_output=True, env=environment(**env or {}), **options
+        )
+        assert done.returncode == status, done.stderr.decode(errors="replace")
+        return done
+
+    def json(self, command, *args, **options):
+        return json.loads(self(*command.split(), "--json", *args, **options).stdout)
+
+    def detach(self, text, *args, target=SCRATCH):
+        return self("exec", "-d", *args, target, "-c", text).stdout.decode().strip()
+
+    def start(self, *args, env=None, **streams):
+        streams = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        } | streams
+        self._started.append(subprocess.Popen([RUNWATCH, *args], env=environment(**env or {}), **streams))
+        return self._started[-1]
+
+    def close(self):
+        for process in self._started:
+            with process:
+                process.kill()
+        try:
+            with Client(start=False) as client:
+                runs = client.call(ListRuns((Status.QUEUED, Status.RUNNING)))
+                for run in runs:
+                    if client.call(CancelRun(run.id)).connected:
+                        client.call(WaitRun(run.id))
+        except RunwatchError:
+            pass  # the test left no supervisor, or broke its settings
+
+
+class Terminal:
+    def __init__(self, argv, columns=80, env=None):
+        self._master, slave = os.openpty()
+        termios.tcsetwinsize(slave, (30, columns))
+        streams = {"stdin": slave, "stdout": slave, "stderr": slave}
+        command = [sys.executable, "-c", TAKE_TERMINAL, *argv]
+        self.process = subprocess.Popen(command, env=environment(**env or {}), **streams)
+        os.close(slave)
+        self.raw = b""
+
+    @property
+    def text(self):
+        """All that was printed so far, without escape sequences."""
+        while select.select([self._master], [], [], 0)[0]:
+            try:
+                data = os.read(self._master, 65536)
+            except OSError:
+                break
+            if not data:
+                break
+            self.raw += data
+        return re.sub(r"\x1b\[[0-9;?<>]*[a-zA-Z]|\r", "", self.raw.decode(errors="replace"))
+
+    def expect(self, text):
+        try:
+            until(lambda: text in self.text, repr(text))
+        except AssertionError as error:
+            raise AssertionError(f"{error} in:\n{self.text[-2000:]}") from None
+
+    def type(self, keys):
+        os.write(self._master, keys.encode())
+
+    def finish(self):
+        until(lambda: self.text is not None and self.process.poll() is not None, "the program to end")
+        return self.process.returncode
+
+    def hang_up(self):
+        os.close(self._master)
+        self._master = None
+
+    def close(self):
+        if self._master is not None:
+            self.hang_up()
+        self.process.kill()
+        self.process.wait()

@@ -1,0 +1,52 @@
+import os
+import shutil
+import signal
+
+import pytest
+
+from tests.cli.driver import SCRATCH
+
+SHELLS = {
+    "bash": (["bash", "--norc"], 'eval "$(runwatch completion bash)"'),
+    "zsh": (["zsh", "-f"], 'autoload compinit; compinit -u -D; eval "$(runwatch completion zsh)"'),
+    "fish": (["fish", "--no-config"], "runwatch completion fish | source"),
+}
+
+
+def suggestions(cli, line):
+    words = line.split(" ")
+    env = {"_RUNWATCH_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(len(words) - 1)}
+    done = cli(env=env)
+    assert done.stderr == b""
+    return [item.removeprefix("plain,") for item in done.stdout.decode().split()]
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_tab_completes_commands_targets_and_runs_in_a_real_shell(cli, terminal, tmp_path, shell):
+    if not shutil.which(shell):
+        pytest.skip(f"{shell} is not installed")
+    run = cli.json("exec", SCRATCH, "true")["id"]
+    argv, setup = SHELLS[shell]
+    screen = terminal(*argv, columns=200, env={"HOME": str(tmp_path)})
+    screen.type(f"{setup}; expr 6000 + 1\n")
+    screen.expect("6001")
+    screen.type(f"runwatch rer\t--js\t{run[:-1]}\t\n")
+    screen.expect('"status": "succeeded"')
+    screen.type("runwatch exec local/s\texpr 7000 + 1\n")
+    screen.expect("7001")
+
+
+def test_hosts_and_bare_names_are_completed(cli):
+    assert suggestions(cli, "runwatch host check lo") == ["local"]
+    assert suggestions(cli, "runwatch exec --timeout 5 scr") == ["scratch"]
+    assert suggestions(cli, "runwatch exec nowhere/") == []
+
+
+def test_completion_gives_up_on_a_supervisor_that_does_not_answer(cli):
+    cli("ps", "local")
+    supervisor = cli.json("supervisor status")["pid"]
+    os.kill(supervisor, signal.SIGSTOP)
+    try:
+        assert suggestions(cli, "runwatch show ") == ["last"]
+    finally:
+        os.kill(supervisor, signal.SIGCONT)

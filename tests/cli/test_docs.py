@@ -1,0 +1,62 @@
+import re
+import shlex
+
+import msgspec
+import pytest
+
+from runwatch.cli import exits
+from runwatch.cli.root import root
+from runwatch.cli.views.hosts import Finding, host_record
+from runwatch.core.model.audit import AuditEntry
+from runwatch.core.model.hosts import HostInfo, Target
+from runwatch.core.model.requests import Pruned, SupervisorStatus
+from runwatch.core.model.runs import Run, Status
+from tests.cli.reference import MARK, PAGE, contexts, current_page
+
+PROSE = PAGE.read_text().partition(MARK)[0]
+
+
+def documented_keys(record):
+    [keys] = re.findall(rf"^\| {record} \| .* \| (.*) \|$", PROSE, re.MULTILINE)
+    return re.findall(r"`(\w+)`", keys)
+
+
+def test_the_reference_is_the_commands_own_help():
+    assert PAGE.read_text() == current_page(), "run: python -m tests.cli.reference"
+
+
+@pytest.mark.parametrize(
+    ("record", "struct"),
+    {
+        "run": Run,
+        "target": Target,
+        "audit entry": AuditEntry,
+        "finding": Finding,
+        "pruned": Pruned,
+        "supervisor": SupervisorStatus,
+    }.items(),
+)
+def test_the_page_lists_the_keys_of_each_record(record, struct):
+    assert documented_keys(record) == [field.name for field in msgspec.structs.fields(struct)]
+
+
+def test_the_page_lists_the_keys_of_a_host():
+    assert documented_keys("host") == list(host_record(HostInfo(name="", kind="", url="")))
+
+
+def test_the_page_explains_every_status():
+    assert [status for status in Status if f"\n| `{status}` |" not in PROSE] == []
+    numbers = {value for name, value in vars(exits).items() if name.isupper() and value > 2}
+    assert {int(number) for number in re.findall(r"^\| (\d+) \|", PROSE, re.MULTILINE)} == numbers
+
+
+@pytest.mark.parametrize("context", contexts(), ids=lambda context: context.command_path)
+def test_every_help_has_examples_that_the_command_accepts(context):
+    assert any(context.command_path in example for example in context.command.examples)
+    for example in context.command.examples:
+        assert example in context.get_help()
+        for call in re.findall(r"runwatch ((?:'[^']*'|[^()<>&])*)", example):
+            words, command = shlex.split(call), root
+            while words and hasattr(command, "commands") and not words[0].startswith("-"):
+                command = command.get_command(context, words.pop(0))
+            command.make_context("example", [word.replace("--help", "web") for word in words])

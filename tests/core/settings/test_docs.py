@@ -1,0 +1,29 @@
+import re
+import tomllib
+from pathlib import Path
+
+import msgspec
+
+from runwatch.core.model.settings import Settings
+from runwatch.core.settings.checking import checked
+
+PAGE = (Path(__file__).parents[3] / "docs/settings.md").read_text()
+DEFAULTS = dict(re.findall(r"^\| `(\w+\.\w+)` \| `?(.+?)`? \|", PAGE, re.MULTILINE))
+
+
+def test_the_page_lists_every_key_and_no_other():
+    tables = msgspec.to_builtins(Settings())
+    assert set(DEFAULTS) == {f"{table}.{key}" for table, keys in tables.items() for key in keys}
+
+
+def test_the_defaults_on_the_page_are_the_real_ones():
+    text = "\n".join(f"{key} = {value}" for key, value in DEFAULTS.items() if value != "none")
+    assert checked(tomllib.loads(text), Settings) == Settings()
+    for key, value in DEFAULTS.items():
+        table, name = key.split(".")
+        assert (getattr(getattr(Settings(), table), name) is None) == (value == "none")
+
+
+def test_the_example_on_the_page_is_valid():
+    [example] = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
+    assert checked(tomllib.loads(example), Settings).limits.log_size == 4 << 30
