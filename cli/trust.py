@@ -23,13 +23,12 @@ def with_trust(attempt: Callable[[], HostInfo]) -> HostInfo:
                 raise
             if not console.can_ask():
                 raise UnknownHostKey(
-                    f"the host key of {_server(key)} is not known ({key['fingerprint']}); run this on a "
-                    f"terminal to be asked, or check it and add this line to {key['known_hosts']}: "
-                    + key["line"].strip(),
+                    f"{_cause(error.message)}; run this on a terminal to be asked, or check the key and add "
+                    f"this line to {key['known_hosts']}: {key['line'].strip()}",
                     **key,
                 ) from None
             asked.add(key["line"])
-            if not _offer(key):
+            if not _offer(error.message, key):
                 raise console.Declined("the host key was not trusted, so nothing was saved") from None
 
 
@@ -38,22 +37,23 @@ def settled(host: HostInfo) -> HostInfo:
     asked: set[str] = set()
     while (line := host.problem_details.get("line")) and line not in asked and console.can_ask():
         asked.add(line)
-        if _offer(host.problem_details):
+        if _offer(host.problem or "", host.problem_details):
             with connect() as client:
                 [host] = client.stream(CheckHosts(host.name))
     return host
 
 
-def _offer(key: Mapping[str, str]) -> bool:
-    console.say(f"the host key of {_server(key)} is not known. Its fingerprint is {key['fingerprint']}")
+def _offer(message: str, key: Mapping[str, str]) -> bool:
+    console.say(_cause(message))
     if not console.ask(f"trust it, and add it to {key['known_hosts']}?"):
         return False
     _append_line(Path(key["known_hosts"]), key["line"])
     return True
 
 
-def _server(key: Mapping[str, str]) -> str:
-    return key.get("host") or key["line"].split()[0]
+def _cause(message: str) -> str:
+    """It names the server and the fingerprint. Its remedy is for clients that can't ask."""
+    return message.partition("; ")[0]
 
 
 def _append_line(file: Path, line: str) -> None:

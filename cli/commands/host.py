@@ -8,7 +8,7 @@ from runwatch.cli.parsing import Group
 from runwatch.cli.trust import settled, with_trust
 from runwatch.cli.views.hosts import host_finding, host_record, print_finding, print_hosts
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.hosts import Endpoint, HostState
 from runwatch.core.model.requests import AddHost, CheckHosts, ListHosts, RemoveHost
 
 _PATH = click.Path(readable=False)
@@ -98,7 +98,8 @@ def check(name: str | None, as_json: bool) -> int:
     if as_json:
         records = [host_record(host) for host in sorted(hosts, key=lambda host: host.name)]
         console.print_json(records[0] if name else records)
-    return exits.FAILURE if any(host.problem for host in hosts) else 0
+    wanted = [host for host in hosts if name or host.state is not HostState.ABSENT]
+    return exits.FAILURE if any(host.problem for host in wanted) else 0
 
 
 def _absolute(path: str) -> Path:

@@ -1,7 +1,7 @@
 """Hosts, and the outcome of checking them."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -37,11 +37,13 @@ def host_finding(host: HostInfo) -> Finding:
     if host.latency_ms is not None:
         facts.append(f"{host.latency_ms:.0f} ms")
     summary = ", ".join(filter(None, facts)) + _isolation_note(host)
+    if host.state is HostState.ABSENT:  # having no engine is no fault
+        return Finding(f"host {host.name}", "absent", warnings=(host.problem,) if host.problem else ())
     return Finding(f"host {host.name}", summary, host.problem, host.warnings)
 
 
 def print_finding(finding: Finding) -> None:
-    style: Literal["red", "yellow", "green"]
+    style: console.Style
     symbol, style = (
         ("✗", "red") if finding.problem else ("!", "yellow") if finding.warnings else ("✓", "green")
     )
