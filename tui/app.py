@@ -9,7 +9,7 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import InvalidSettings
 from runwatch.core.model.requests import GetSettings
-from runwatch.tui.hangup import HangupDriver, until_hangup
+from runwatch.tui.hangup import Hangup, HangupDriver
 from runwatch.tui.screens.main import MainScreen
 from runwatch.tui.theming import load_themes
 
@@ -24,6 +24,7 @@ class Dashboard(App[None]):
 
     def __init__(self, client: AsyncClient, theme: str = "dark") -> None:
         super().__init__(driver_class=HangupDriver)
+        self.hangup = Hangup()
         self._client = client
         self._theme_files = load_themes()
         for name, file in self._theme_files.items():
@@ -57,7 +58,7 @@ class Dashboard(App[None]):
         self.theme = name
 
     async def _leave_on_hangup(self) -> None:
-        await until_hangup()
+        await self.hangup.wait()
         self.exit()
 
 
@@ -66,6 +67,7 @@ def run_dashboard(home: Path | None = None) -> None:
     with Client(home, via=VIA) as client:
         settings = client.call(GetSettings())
     dashboard = Dashboard(AsyncClient(home, via=VIA), settings.dashboard.theme)
-    dashboard.run()
+    with dashboard.hangup.catching_signals():
+        dashboard.run()
     if dashboard.return_code:
         raise SystemExit(dashboard.return_code)

@@ -3,12 +3,13 @@
 import asyncio
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TextIO, cast
 
 from textual.drivers.linux_driver import LinuxDriver
 
-CHECK_SECONDS = 1
+CHECK_SECONDS = 0.5
 
 
 class HangupDriver(LinuxDriver):
@@ -41,18 +42,27 @@ class _Output:
             _let_go()
 
 
-async def until_hangup() -> None:
-    ended = asyncio.Event()
-    loop = asyncio.get_running_loop()
-    terminals = [descriptor for descriptor in (0, 2) if os.isatty(descriptor)]
-    for number in (signal.SIGHUP, signal.SIGTERM):
-        loop.add_signal_handler(number, ended.set)
-    # Not every shell passes the signal on, so the terminal itself is asked too.
-    while not ended.is_set() and all(map(os.isatty, terminals)):
+class Hangup:
+    def __init__(self) -> None:
+        self._signalled = False
+        self._terminals = [descriptor for descriptor in (0, 2) if os.isatty(descriptor)]
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        before = {number: signal.signal(number, self._note) for number in (signal.SIGHUP, signal.SIGTERM)}
         try:
-            await asyncio.wait_for(ended.wait(), CHECK_SECONDS)
-        except TimeoutError:
-            continue
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    async def wait(self) -> None:
+        # Not every shell passes the signal on, so the terminal itself is asked too.
+        while not self._signalled and all(map(os.isatty, self._terminals)):
+            await asyncio.sleep(CHECK_SECONDS)
+
+    def _note(self, *_: object) -> None:
+        self._signalled = True
 
 
 def _let_go() -> None:

@@ -7,7 +7,7 @@ from runwatch.core.model.output import Stream
 from runwatch.core.model.requests import CancelRun, ListHosts, StartRun, WatchRuns
 from runwatch.core.model.runs import RunSpec, Status
 from runwatch.tui.app import Dashboard
-from tests.tui.driving import launch, row_with, screen_text, see, see_no
+from tests.tui.driving import burst, drive, launch, row_with, screen_text, see, see_no
 
 WIDE, SMALL = (120, 32), (80, 24)
 both_sizes = pytest.mark.parametrize("size", [WIDE, SMALL], ids=["wide", "small"])
@@ -163,6 +163,27 @@ def test_each_list_says_why_it_failed(picture, stage):
     )
 
     async def flow(pilot):
-        await see(pilot, "The runs can't be listed", "No targets", "does not answer", "runs are not updating")
+        await see(
+            pilot,
+            "The runs can't be listed",
+            "Targets can't be listed",
+            "does not answer",
+            "runs are not updating",
+        )
 
     assert picture(stage, flow, SMALL)
+
+
+def test_a_picture_is_the_same_twenty_times(morning):
+    pictures = set()
+
+    async def flow(pilot):
+        await see(pilot, "0041_orders", "offline")
+        burst(pilot, "x", list("uptime"))
+        await see(pilot, "uptime", "Up 2 hours", "ctrl+j")
+        await pilot.pause()
+        pictures.add(pilot.app.export_screenshot(simplify=True))
+
+    for _ in range(20):
+        drive(Dashboard(morning), flow, SMALL)
+    assert len(pictures) == 1

@@ -3,8 +3,12 @@
 import asyncio
 import time
 
+from msgspec.structs import replace
+
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.output import LinePage
+from runwatch.core.model.requests import ReadLines
 from runwatch.tui.output.view import OutputView
 from runwatch.tui.output.window import Window
 
@@ -29,7 +33,7 @@ class LineLoader:
             while request := view.next_request():
                 began = time.monotonic()
                 try:
-                    view.receive(request, await self._client.call(request))
+                    view.receive(request, await self._read(request))
                 except RunwatchError as error:
                     if view.run and view.run.id == request.run:
                         view.window = Window()
@@ -38,3 +42,12 @@ class LineLoader:
                 await asyncio.sleep(min(max(time.monotonic() - began, LEAST_PAUSE), LONGEST_PAUSE))
         finally:
             self._busy.discard(view)
+
+    async def _read(self, request: ReadLines) -> LinePage:
+        """A page of very long lines comes back short, and the rest has to be asked for."""
+        page = await self._client.call(request)
+        lines, total = page.lines, page.total
+        while page.lines and len(lines) < request.count and (start := lines[-1].number + 1) < total:
+            page = await self._client.call(replace(request, start=start, count=request.count - len(lines)))
+            lines = lines + page.lines
+        return LinePage(max(total, lines[-1].number + 1) if lines else total, lines)

@@ -18,13 +18,15 @@ class Window:
 
     def replace(self, page: LinePage) -> None:
         self.total = page.total
+        held, pens = self.lines, self._pens
         self.lines = {line.number: line for line in page.lines}
         # Colours carry over from line to line, but not from before the lines that were ever held.
         pen = self._pens.get(page.lines[0].number, PLAIN) if page.lines else PLAIN
         self._pens = {}
         for line in page.lines:
             self._pens[line.number] = pen
-            pen = pen_after(line.text, pen)
+            unchanged = held.get(line.number) == line and pens[line.number] == pen
+            pen = (unchanged and pens.get(line.number + 1)) or pen_after(line.text, pen)
         texts = {line.text for line in page.lines}
         self._drawn = {key: strip for key, strip in self._drawn.items() if key[0] in texts}
 

@@ -32,7 +32,7 @@ def ask_to_rerun(run: Run) -> Confirm:
 async def rerun(client: AsyncClient, run: Run) -> Run:
     spec = await client.call(GetSpec(run.id))
     if spec.stdin:
-        raise InvalidInput(f"it read stdin, which is not kept; pipe that to `runwatch rerun {run.id}`")
+        raise InvalidInput(f"it read stdin, which is not kept; pipe it to `runwatch rerun -i {run.id}`")
     if unset := [name for name in spec.secret_names if name not in os.environ]:
         raise InvalidInput(f"the secret {unset[0]} is not kept; set it, and use `runwatch rerun {run.id}`")
     secrets = {name: os.environ[name] for name in spec.secret_names}

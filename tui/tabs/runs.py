@@ -134,7 +134,7 @@ class RunsTab(Tab):
 
     def _show_targets(self) -> None:
         if self._targets.error:
-            self._tree.set_failure("No targets", self._targets.error)
+            self._tree.set_failure("Targets can't be listed", self._targets.error)
         self._tree.show(self._targets.listings)
         self._count()
 
