@@ -84,6 +84,14 @@ class Host(ABC):
     async def targets(self) -> list[Target]:
         """Stopped ones too."""
 
+    async def find(self, name: str) -> Target | None:
+        """The target with exactly this name or id."""
+        return next((target for target in await self.targets() if name in (target.name, target.id)), None)
+
+    def absence(self) -> str | None:
+        """Why there is no such host at all, for a built-in one that this machine may lack."""
+        return None
+
     @abstractmethod
     async def inspect(self, target_id: str) -> Inspection | None:
         """None if the target no longer exists."""

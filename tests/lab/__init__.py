@@ -1,0 +1,5 @@
+"""Throwaway Docker engines and SSH servers, for tests and benchmarks."""
+
+from tests.lab.lab import Lab, LabUnavailable
+
+__all__ = ["Lab", "LabUnavailable"]

@@ -1,0 +1,45 @@
+"""A host whose settings say nothing usable."""
+
+from collections.abc import Mapping, Sequence
+
+from runwatch.core.hosts.base import Host, Inspection, Process
+from runwatch.core.model.errors import HostFailed
+from runwatch.core.model.hosts import Endpoint, HostInfo, HostState, Target
+
+
+class BrokenHost(Host):
+    """Stands in for the built-in `docker`, so that it is listed as down beside the hosts that work."""
+
+    def __init__(self, name: str, problem: str) -> None:
+        self.name = name
+        self.endpoint = Endpoint(url="")
+        self.capabilities = frozenset()
+        self._problem = problem
+
+    def describe(self) -> HostInfo:
+        return HostInfo(
+            name=self.name, kind="docker", url="", builtin=True, state=HostState.DOWN, problem=self._problem
+        )
+
+    async def check(self) -> HostInfo:
+        raise HostFailed(self._problem)
+
+    async def targets(self) -> list[Target]:
+        raise HostFailed(self._problem)
+
+    async def inspect(self, target_id: str) -> Inspection | None:
+        raise HostFailed(self._problem)
+
+    async def spawn(
+        self,
+        target_id: str,
+        argv: Sequence[str],
+        *,
+        user: str | None = None,
+        workdir: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Process:
+        raise HostFailed(self._problem)
+
+    async def close(self) -> None:
+        pass

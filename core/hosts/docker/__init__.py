@@ -1,0 +1,1 @@
+"""Docker engines, however they are reached."""

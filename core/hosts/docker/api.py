@@ -1,0 +1,187 @@
+"""Requests to one engine, on links that are kept for the next request."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TypeVar
+from weakref import WeakSet
+
+import msgspec
+
+from runwatch.core.hosts.docker.http import SWITCHED, Response, exchange
+from runwatch.core.hosts.docker.link import Dialer, Link
+from runwatch.core.hosts.messages import cause
+from runwatch.core.model.errors import HostFailed, HostUnreachable
+
+ANSWER_SECONDS = 10
+REQUESTS_AT_ONCE = 16
+IDLE_LINKS = 4
+IDLE_SECONDS = 30
+PULSE_SECONDS, PULSE_ANSWER_SECONDS = 2, 7
+Shape = TypeVar("Shape")
+
+
+class Api:
+    def __init__(self, host: str, dialer: Dialer, *, pulse: bool) -> None:
+        """With `pulse`, the engine is pinged while streams are open: TCP alone would not notice silence."""
+        self._host, self._dialer, self._wants_pulse = host, dialer, pulse
+        self._version: str | None = None
+        self._idle: dict[Link, asyncio.TimerHandle] = {}
+        self._links: WeakSet[Link] = WeakSet()
+        self._turns = asyncio.Semaphore(REQUESTS_AT_ONCE)
+        self._answered_at = 0.0
+        self._outage: tuple[float, HostFailed] | None = None
+        self._pulse: asyncio.Task[None] | None = None
+
+    async def request(self, method: str, path: str, body: object = None) -> Response:
+        """For requests that are safe to send twice."""
+        async with self._turn():
+            link, response = await self._versioned(method, path, body)
+            self._keep(link)
+            return response
+
+    async def start_exec(self, container: str, config: object) -> tuple[str, Link] | Response:
+        """The exec's id and its stream, or the engine's refusal."""
+        async with self._turn():
+            link, response = await self._versioned("POST", f"/containers/{container}/exec", config)
+            if response.status >= 300:
+                self._keep(link)
+                return response
+            try:
+                exec_id = self.decode(response, _Created).Id
+                if link.closed:
+                    link = await self._dial()
+                # Sent once, on a link that has just answered: a repeat could not tell if the first had run.
+                path = f"/v{self._version}/exec/{exec_id}/start"
+                response = await exchange(link, "POST", path, {"Detach": False, "Tty": False}, upgrade=True)
+            except BaseException:
+                link.close()
+                raise
+            if response.status != SWITCHED:
+                link.close()
+                return response
+        if self._wants_pulse and (self._pulse is None or self._pulse.done()):
+            self._pulse = asyncio.create_task(self._watch_pulse())
+        return exec_id, link
+
+    def decode(self, response: Response, shape: type[Shape]) -> Shape:
+        if response.status >= 300:
+            raise HostFailed(
+                f"the engine of '{self._host}' refused: {response.message}; see the engine's log"
+            )
+        try:
+            return msgspec.json.decode(response.body, type=shape)
+        except msgspec.DecodeError as error:
+            raise self._not_an_engine(cause(error)) from None
+
+    async def close(self) -> None:
+        if self._pulse and self._pulse.cancel():
+            await asyncio.wait([self._pulse])
+        self._break_links(HostUnreachable(f"the link to '{self._host}' was closed; try again"))
+        await self._dialer.close()
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """Limits how many ask at once and for how long. Those in the queue share the news of an outage."""
+        queued_at = time.monotonic()
+        async with self._turns:
+            began_at = time.monotonic()
+            if self._outage and self._outage[0] > queued_at:
+                raise self._outage[1]
+            try:
+                try:
+                    async with asyncio.timeout(ANSWER_SECONDS):
+                        yield
+                except TimeoutError:
+                    raise self._silence(ANSWER_SECONDS) from None
+                except ValueError as error:
+                    raise self._not_an_engine(cause(error)) from None
+            except HostUnreachable as error:
+                if self._answered_at < began_at:
+                    self._outage = time.monotonic(), error
+                raise
+            self._answered_at = time.monotonic()
+
+    async def _versioned(self, method: str, path: str, body: object) -> tuple[Link, Response]:
+        version = self._version or await self._negotiate()
+        link, response = await self._send(method, f"/v{version}{path}", body)
+        if response.status == 400 and "version" in response.message:  # the engine has been replaced
+            self._keep(link)
+            return await self._send(method, f"/v{await self._negotiate()}{path}", body)
+        return link, response
+
+    async def _negotiate(self) -> str:
+        """Takes the engine's own version, which it always accepts. The fields we use are in all of them."""
+        link, response = await self._send("GET", "/_ping")
+        self._keep(link)
+        version = response.headers.get("api-version", "")
+        if not re.fullmatch(r"\d+\.\d+", version):
+            raise self._not_an_engine(response.message)
+        self._version = version
+        return version
+
+    async def _send(self, method: str, path: str, body: object = None) -> tuple[Link, Response]:
+        while True:
+            kept = self._take_idle()
+            link = kept or await self._dial()
+            try:
+                return link, await exchange(link, method, path, body)
+            except BaseException as error:
+                link.close()
+                # A kept link may have died while it was idle, which says nothing about the engine.
+                if not (kept and isinstance(error, HostUnreachable)):
+                    raise
+
+    async def _dial(self) -> Link:
+        link = await self._dialer.dial()
+        self._links.add(link)
+        return link
+
+    def _take_idle(self) -> Link | None:
+        if not self._idle:
+            return None
+        link, expiry = self._idle.popitem()
+        expiry.cancel()
+        return link
+
+    def _keep(self, link: Link) -> None:
+        if link.closed or len(self._idle) >= IDLE_LINKS:
+            link.close()
+        else:
+            self._idle[link] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._expire, link)
+
+    def _expire(self, link: Link) -> None:
+        del self._idle[link]
+        link.close()
+
+    def _break_links(self, error: HostFailed) -> None:
+        while self._take_idle():
+            pass
+        for link in list(self._links):
+            link.close(error)
+
+    async def _watch_pulse(self) -> None:
+        while any(not link.closed and link not in self._idle for link in self._links):
+            await asyncio.sleep(PULSE_SECONDS)
+            try:
+                async with asyncio.timeout(PULSE_ANSWER_SECONDS):
+                    self._keep((await self._send("GET", "/_ping"))[0])
+            except TimeoutError:
+                self._break_links(self._silence(PULSE_ANSWER_SECONDS))
+            except (HostFailed, ValueError):
+                continue  # not silence: a stream that is affected gets its own error
+
+    def _silence(self, seconds: float) -> HostUnreachable:
+        return HostUnreachable(
+            f"'{self._host}' gave no answer in {seconds} s;"
+            " check the network, and that its engine is not stuck"
+        )
+
+    def _not_an_engine(self, why: str) -> HostFailed:
+        return HostFailed(f"'{self._host}' does not answer as a Docker engine does ({why}); check its URL")
+
+
+class _Created(msgspec.Struct):
+    Id: str

@@ -1,0 +1,122 @@
+"""A Docker engine as a host."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runwatch.core.hosts.base import Host, Inspection, Process, StartFailed
+from runwatch.core.hosts.docker.api import Api
+from runwatch.core.hosts.docker.containers import Inspected, Listed
+from runwatch.core.hosts.docker.http import Response
+from runwatch.core.hosts.docker.link import Dialer
+from runwatch.core.hosts.docker.over_ssh import LazySshDialer
+from runwatch.core.hosts.docker.process import DockerProcess, start_failure
+from runwatch.core.hosts.docker.sockets import TcpDialer, UnixDialer, missing_socket
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.hosts.urls import parse_url
+from runwatch.core.model.hosts import Ambient, Capability, Endpoint, HostInfo, HostState, Target
+
+# Anything else names no container, and must not become part of a request's path.
+NAME_OR_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,1023}")
+
+
+class _Version(Struct):
+    Version: str
+
+
+class DockerHost(Host):
+    capabilities = frozenset([Capability.USER, Capability.ISOLATION])
+
+    def __init__(self, name: str, endpoint: Endpoint, ambient: Callable[[], Ambient]) -> None:
+        self.name, self.endpoint = name, endpoint
+        self._builtin = name == "docker"
+        self._address = address = parse_url(endpoint.url)
+        self._dialer: Dialer
+        if address.scheme == "ssh":
+            self._kind, self._dialer = "ssh", LazySshDialer(name, endpoint, ambient)
+        elif address.scheme == "tcp":
+            self._kind, self._dialer = "tls" if endpoint.tls else "docker", TcpDialer(name, address, endpoint)
+        else:
+            self._kind, self._dialer = "docker", UnixDialer(name, address.path)
+        self._api = Api(name, self._dialer, pulse=address.scheme == "tcp")
+
+    def describe(self) -> HostInfo:
+        return HostInfo(
+            name=self.name,
+            kind=self._kind,
+            url=self.endpoint.url,
+            builtin=self._builtin,
+            capabilities=tuple(sorted(self.capabilities)),
+            warnings=self._dialer.warnings(),
+        )
+
+    def absence(self) -> str | None:
+        if self._builtin and self._address.scheme == "unix":
+            try:
+                os.stat(self._address.path)  # noqa: PTH116
+            except (FileNotFoundError, NotADirectoryError):
+                return missing_socket(self._address.path)
+            except OSError:
+                return None  # there may be one; contacting it says what is wrong
+        return None
+
+    async def check(self) -> HostInfo:
+        version = self._api.decode(await self._api.request("GET", "/version"), _Version).Version
+        began = time.monotonic()
+        await self._api.request("GET", "/_ping")
+        latency = round((time.monotonic() - began) * 1000, 1)
+        return replace(self.describe(), state=HostState.UP, version=one_line(version), latency_ms=latency)
+
+    async def targets(self) -> list[Target]:
+        # One request and no inspections, so a container that vanishes meanwhile breaks nothing.
+        listed = self._api.decode(await self._api.request("GET", "/containers/json?all=1"), list[Listed])
+        targets = [target for container in listed if (target := container.target(self.name))]
+        return sorted(targets, key=lambda target: target.name)
+
+    async def find(self, name: str) -> Target | None:
+        if not NAME_OR_ID.fullmatch(name):
+            return None
+        response = await self._api.request("GET", f"/containers/{name}/json")
+        # The engine also takes the start of an id, and complains of one that several share.
+        if response.status == 404 or (response.status >= 400 and "multiple ids" in response.message.lower()):
+            return None
+        target = self._api.decode(response, Inspected).target(self.name)
+        return target if name in (target.name, target.id) else None
+
+    async def inspect(self, target_id: str) -> Inspection | None:
+        if not NAME_OR_ID.fullmatch(target_id):
+            return None
+        response = await self._api.request("GET", f"/containers/{target_id}/json")
+        return None if response.status == 404 else self._api.decode(response, Inspected).inspection()
+
+    async def spawn(
+        self,
+        target_id: str,
+        argv: Sequence[str],
+        *,
+        user: str | None = None,
+        workdir: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Process:
+        if not NAME_OR_ID.fullmatch(target_id):
+            raise StartFailed(f"there is no container '{one_line(target_id)}'; see `runwatch ps`")
+        config = {
+            "AttachStdin": True,
+            "AttachStdout": True,
+            "AttachStderr": True,
+            "Cmd": list(argv),
+            "User": user or "",
+            "WorkingDir": workdir or "",
+            "Env": [f"{name}={value}" for name, value in (env or {}).items()],
+        }
+        started = await self._api.start_exec(target_id, config)
+        if isinstance(started, Response):
+            raise start_failure(started.message, argv[0])
+        return DockerProcess(self._api, *started, argv[0])
+
+    async def close(self) -> None:
+        await self._api.close()

@@ -1,0 +1,165 @@
+"""One byte stream to an engine, over a socket, TLS or an SSH channel."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from typing import Any, Protocol
+
+from runwatch.core.hosts.messages import cause
+from runwatch.core.model.errors import HostFailed, HostUnreachable
+
+LONGEST_LINE = 64 << 10
+
+
+class Wire(Protocol):
+    """What asyncio's transports and asyncssh's channels have in common."""
+
+    def write(self, data: bytes, /) -> None: ...
+    def write_eof(self) -> None: ...
+    def pause_reading(self) -> None: ...
+    def resume_reading(self) -> None: ...
+    def set_write_buffer_limits(self, high: int, low: int, /) -> None: ...
+    def abort(self) -> None: ...
+
+
+class Sink(Protocol):
+    def feed(self, data: bytes) -> None: ...
+    def end(self, error: HostFailed | None) -> None: ...
+
+
+class Link(asyncio.Protocol):
+    """Buffers what arrives for HTTP to read, until a sink takes over."""
+
+    _wire: Wire
+
+    def __init__(self, host: str) -> None:
+        self._host = host
+        self._buffer = bytearray()
+        self._sink: Sink | None = None
+        self._arrived = asyncio.Event()
+        self._drained = asyncio.Event()
+        self._drained.set()
+        self._error: HostFailed | None = None
+        self._sent_eof = False
+        self.received = 0
+        self.closed = False
+
+    def connection_made(self, transport: Any) -> None:
+        self._wire = transport
+        # Nothing waits in our buffer once `send` returns, so closing then loses nothing.
+        self._wire.set_write_buffer_limits(0, 0)
+
+    def data_received(self, data: bytes) -> None:
+        self.received += len(data)
+        if self._sink:
+            self._sink.feed(data)
+        else:
+            self._buffer += data
+            self._arrived.set()
+
+    def eof_received(self) -> bool:
+        self.close()
+        return True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.close(exc if exc is None or isinstance(exc, HostFailed) else self._broken(cause(exc)))
+
+    def pause_writing(self) -> None:
+        self._drained.clear()
+
+    def resume_writing(self) -> None:
+        self._drained.set()
+
+    def close(self, error: HostFailed | None = None) -> None:
+        if self.closed:
+            return
+        self.closed, self._error = True, error
+        self._wire.abort()
+        self._arrived.set()
+        self._drained.set()
+        if self._sink:
+            self._sink.end(error)
+
+    def hold(self, held: bool) -> None:
+        if self.closed:
+            return
+        if held:
+            self._wire.pause_reading()
+        else:
+            self._wire.resume_reading()
+
+    def divert(self, sink: Sink) -> None:
+        """Hands over the stream, starting with whatever came in behind the HTTP header."""
+        self._sink = sink
+        sink.feed(self._take(len(self._buffer)))
+        if self.closed:
+            sink.end(self._error)
+
+    async def send(self, data: bytes) -> None:
+        if self.closed or self._sent_eof:
+            raise self._failure()
+        try:
+            self._wire.write(data)
+        except OSError as error:
+            raise self._broken(cause(error)) from None
+        if not self._drained.is_set():
+            await self._drained.wait()
+            if self.closed:
+                raise self._failure()
+
+    def send_eof(self) -> None:
+        if not self.closed and not self._sent_eof:
+            self._sent_eof = True
+            try:
+                self._wire.write_eof()
+            except OSError:
+                return  # the engine has hung up, so the input has ended; reading reports the rest
+
+    async def read_until(self, mark: bytes) -> bytes:
+        while (position := self._buffer.find(mark)) < 0:
+            if len(self._buffer) > LONGEST_LINE:
+                raise ValueError("a line is too long")
+            await self._more()
+        return self._take(position + len(mark))[:position]
+
+    async def read_exactly(self, size: int) -> bytes:
+        while len(self._buffer) < size:
+            await self._more()
+        return self._take(size)
+
+    async def read_to_end(self) -> bytes:
+        while not self.closed:
+            await self._more()
+        return self._take(len(self._buffer))
+
+    async def _more(self) -> None:
+        if self.closed:
+            raise self._failure()
+        self._arrived.clear()
+        await self._arrived.wait()
+
+    def _take(self, size: int) -> bytes:
+        data = bytes(self._buffer[:size])
+        del self._buffer[:size]
+        return data
+
+    def _failure(self) -> HostFailed:
+        return self._error or self._broken("it was closed")
+
+    def _broken(self, why: str) -> HostUnreachable:
+        return HostUnreachable(
+            f"the link to '{self._host}' broke: {why}; see `runwatch host check {self._host}`"
+        )
+
+
+class Dialer(ABC):
+    """A way to an engine."""
+
+    @abstractmethod
+    async def dial(self) -> Link:
+        """Raises HostFailed with the cause and the remedy."""
+
+    def warnings(self) -> tuple[str, ...]:
+        return ()
+
+    async def close(self) -> None:  # noqa: B027
+        """For those that keep something open."""

@@ -1,0 +1,34 @@
+"""Puts off loading asyncssh until an SSH host is contacted."""
+
+import asyncio
+import importlib
+from collections.abc import Callable
+
+from runwatch.core.hosts.docker.link import Dialer, Link
+from runwatch.core.hosts.shared_call import SharedCall
+from runwatch.core.model.hosts import Ambient, Endpoint
+
+
+class LazySshDialer(Dialer):
+    def __init__(self, host: str, endpoint: Endpoint, ambient: Callable[[], Ambient]) -> None:
+        self._arguments = host, endpoint, ambient
+        self._dialer: Dialer | None = None
+        self._load = SharedCall(self._load_dialer)
+
+    async def dial(self) -> Link:
+        return await (self._dialer or await self._load()).dial()
+
+    def warnings(self) -> tuple[str, ...]:
+        return self._dialer.warnings() if self._dialer else ()
+
+    async def close(self) -> None:
+        await self._load.cancel()
+        if self._dialer:
+            await self._dialer.close()
+
+    async def _load_dialer(self) -> Dialer:
+        await asyncio.to_thread(importlib.import_module, "runwatch.core.hosts.ssh.dialer")
+        from runwatch.core.hosts.ssh.dialer import SshDialer
+
+        self._dialer = SshDialer(*self._arguments)
+        return self._dialer

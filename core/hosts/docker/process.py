@@ -1,0 +1,110 @@
+"""An exec in a container."""
+
+import asyncio
+import re
+
+from msgspec import Struct
+
+from runwatch.core.hosts.base import Process, ProgramNotFound, StartFailed
+from runwatch.core.hosts.docker.api import Api
+from runwatch.core.hosts.docker.frames import Frames
+from runwatch.core.hosts.docker.link import Link
+from runwatch.core.hosts.inbox import Inbox
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.model.errors import HostUnreachable
+from runwatch.core.model.output import Stream
+
+START_SECONDS = 60  # an engine that answers may still be slow to start hundreds of execs
+EXIT_SECONDS = 2  # the stream can end just before the engine records the exit code
+
+
+class _Exec(Struct):
+    Running: bool = False
+    ExitCode: int | None = None
+    Pid: int = 0
+
+
+def start_failure(complaint: str, program: str) -> StartFailed:
+    """From the words of the engine or its runtime."""
+    complaint = one_line(complaint)
+    if found := re.search(r'chdir to cwd \(\\?"(.*?)\\?"\).*? failed: ([^:]*)', complaint):
+        return StartFailed(f"the directory '{found[1]}' can't be entered: {found[2]}; check --workdir")
+    if "Cwd must be an absolute path" in complaint:
+        return StartFailed("the directory must be an absolute path; check --workdir")
+    if found := re.search(r"unable to find (user|group) (.*?): ", complaint):
+        return StartFailed(f"the target has no {found[1]} '{found[2]}'; check --user, or give a number")
+    if re.search(r"executable file .*not found|exec: .*no such file or directory", complaint):
+        return ProgramNotFound(
+            f"there is no program '{one_line(program)}' in the target; check its name and PATH"
+        )
+    for words, reason in (
+        ("is paused|paused container", "is paused; `docker unpause` it"),
+        ("is restarting", "is restarting; wait until it runs"),
+        ("not running|stopped (state|container)|running containers", "is stopped; `docker start` it"),
+        ("[Nn]o such (container|exec)", "no longer exists; see `runwatch ps`"),
+    ):
+        if re.search(words, complaint):
+            return StartFailed(f"the container {reason}")
+    detail = re.sub(r"^OCI runtime .*(process( caused)?: )(exec: )?|: unknown$", "", complaint)
+    return StartFailed(f"the program could not be started: {detail or 'the engine gave no reason'}")
+
+
+class DockerProcess(Process):
+    def __init__(self, api: Api, exec_id: str, link: Link, program: str) -> None:
+        self._api, self._id, self._link, self._program = api, exec_id, link, program
+        self._started = False
+        self._inbox = Inbox(link.hold)
+        link.divert(Frames(self._inbox))
+
+    async def confirm_started(self) -> None:
+        """The engine opens the stream before it tries, and gives the exec a pid only if that works."""
+        loop = asyncio.get_running_loop()
+        deadline, pause = loop.time() + START_SECONDS, 0.005
+        while not self._started:
+            state = await self._inspect()
+            if state is None:  # gone with its container, so only the output can tell
+                complaint = await self._inbox.first_words()
+                if complaint.startswith(("OCI runtime exec failed", "unable to find user")):
+                    raise start_failure(complaint, self._program)
+                self._started = True
+            elif state.Pid:
+                self._started = True
+            elif not state.Running and state.ExitCode is not None:
+                complaint = await self._inbox.first_words()
+                if state.ExitCode in (126, 127, 128) or complaint.startswith("OCI runtime"):
+                    raise start_failure(complaint, self._program)
+                self._started = True  # an engine that forgets the pid of an exec that has ended
+            elif loop.time() > deadline:
+                raise HostUnreachable(
+                    f"the engine started nothing in {START_SECONDS} s; see the engine's log"
+                )
+            else:
+                await asyncio.sleep(pause)
+                pause = min(pause * 1.5, 0.5)
+
+    async def read(self) -> tuple[Stream, bytes] | None:
+        return await self._inbox.take()
+
+    async def write(self, data: bytes) -> None:
+        await self._link.send(data)
+
+    async def close_stdin(self) -> None:
+        self._link.send_eof()
+
+    async def exit_code(self) -> int | None:
+        loop = asyncio.get_running_loop()
+        deadline, pause = loop.time() + EXIT_SECONDS, 0.002
+        while (state := await self._inspect()) and state.Running and loop.time() < deadline:
+            await asyncio.sleep(pause)
+            pause *= 1.5
+        if state is None or state.Running or state.ExitCode is None or state.ExitCode < 0:
+            return None
+        return state.ExitCode
+
+    def close(self) -> None:
+        self._inbox.discard()
+        self._link.close()
+
+    async def _inspect(self) -> _Exec | None:
+        response = await self._api.request("GET", f"/exec/{self._id}/json")
+        return None if response.status == 404 else self._api.decode(response, _Exec)

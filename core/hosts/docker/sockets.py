@@ -1,0 +1,86 @@
+"""The ways to an engine that need no SSH: a Unix socket, and TCP with or without TLS."""
+
+import asyncio
+import errno
+import socket
+from pathlib import Path
+
+from runwatch.core.hosts.docker.link import Dialer, Link
+from runwatch.core.hosts.messages import cause
+from runwatch.core.hosts.urls import Address
+from runwatch.core.model.errors import HostFailed, HostUnreachable
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.paths import socket_address
+
+
+def missing_socket(path: str) -> str:
+    return f"there is no Docker engine at {path}; start Docker, or check the socket's path"
+
+
+def network_failure(error: OSError | UnicodeError, host: str, port: int, server: str) -> HostUnreachable:
+    if isinstance(error, socket.gaierror | UnicodeError):
+        return HostUnreachable(f"the name '{host}' does not resolve; check its spelling, and your network")
+    # With several addresses, asyncio joins their errors into one that has no number.
+    if isinstance(error, ConnectionRefusedError) or f"[Errno {errno.ECONNREFUSED}]" in str(error):
+        return HostUnreachable(
+            f"{host}:{port} refused the connection; check the port, and that {server} runs"
+        )
+    return HostUnreachable(f"{host}:{port} can't be reached: {cause(error)}; check your network")
+
+
+class UnixDialer(Dialer):
+    def __init__(self, host: str, path: str) -> None:
+        self._host, self._path = host, path
+
+    async def dial(self) -> Link:
+        try:
+            with socket_address(Path(self._path)) as address:
+                loop = asyncio.get_running_loop()
+                return (await loop.create_unix_connection(lambda: Link(self._host), address))[1]
+        except (FileNotFoundError, NotADirectoryError):
+            raise HostUnreachable(missing_socket(self._path)) from None
+        except PermissionError:
+            raise HostUnreachable(
+                f"permission denied on {self._path}; join the group that owns it (often 'docker'),"
+                " log in again, then `runwatch supervisor stop`"
+            ) from None
+        except OSError as error:
+            raise HostUnreachable(
+                f"the engine at {self._path} is not running ({cause(error)}); start Docker"
+            ) from None
+
+
+class TcpDialer(Dialer):
+    def __init__(self, host: str, address: Address, endpoint: Endpoint) -> None:
+        self._host, self._endpoint = host, endpoint
+        self._server, self._port = address.host, address.port or (2376 if endpoint.tls else 2375)
+
+    def warnings(self) -> tuple[str, ...]:
+        if not self._endpoint.tls:
+            return ("the link is not encrypted; use ssh://, or TLS with DOCKER_TLS_VERIFY=1",)
+        if not self._endpoint.tls_verify:
+            return ("the engine's certificate is not verified; set DOCKER_TLS_VERIFY=1",)
+        return ()
+
+    async def dial(self) -> Link:
+        link = Link(self._host)
+        if not self._endpoint.tls:
+            await self._connect(link)
+            return link
+        from runwatch.core.hosts.docker.tls import TlsLayer, load_context
+
+        # Read for each link, so that a renewed certificate is used at once.
+        context = await asyncio.to_thread(load_context, self._endpoint)
+        try:
+            layer = TlsLayer(link, context, self._server, self._endpoint.tls_dir)
+        except ValueError as error:
+            raise HostFailed(f"'{self._server}' can't be used with TLS: {cause(error)}; check it") from None
+        await self._connect(layer)
+        await layer.shake_hands()
+        return link
+
+    async def _connect(self, protocol: asyncio.Protocol) -> None:
+        try:  # asyncio sets TCP_NODELAY
+            await asyncio.get_running_loop().create_connection(lambda: protocol, self._server, self._port)
+        except (OSError, UnicodeError) as error:
+            raise network_failure(error, self._server, self._port, "the engine") from None

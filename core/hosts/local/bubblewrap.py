@@ -1,0 +1,135 @@
+"""Isolating local/scratch with bubblewrap."""
+
+import asyncio
+import os
+import re
+import shutil
+import stat
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from runwatch.core.hosts.base import Process, ProgramNotFound, StartFailed
+from runwatch.core.hosts.local.children import Child
+from runwatch.core.hosts.local.holder import Holder
+from runwatch.core.hosts.local.process import LocalProcess
+from runwatch.core.hosts.local.view import view_options
+from runwatch.core.hosts.messages import cause, one_line
+from runwatch.core.paths import Paths
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+CONFINED = ("--cap-drop", "ALL", "--new-session", "--unshare-ipc", "--ro-bind", "/", "/")
+
+
+class CannotIsolate(Exception):
+    """Says why, with the remedy."""
+
+
+class Bubblewrap:
+    def __init__(self, paths: Paths, folder: Path) -> None:
+        """Tries it out, and raises CannotIsolate where it does not work."""
+        self._program = _find_program()
+        view = view_options(paths, folder)
+        self._options = [*CONFINED, "--dev", "/dev", *view]
+        # With --dev, bubblewrap would nest a second user namespace, from which the first can't be joined.
+        holder = [self._program, "--unshare-pid", "--as-pid-1", *CONFINED, "--tmpfs", "/dev"]
+        holder += ["--dev-bind", "/dev/null", "/dev/null", *view, "--chdir", "/"]
+        holder += ["--unshare-user"] if os.getuid() else []
+        _try_out(holder)
+        self._holder = Holder(folder, holder, {"PATH": SYSTEM_PATH})
+
+    async def spawn(self, argv: Sequence[str], workdir: str, env: Mapping[str, str]) -> Process:
+        namespaces = await self._holder.namespaces()
+        options = [*self._options, "--chdir", workdir]
+        for option, descriptor in namespaces.items():
+            options += [option, str(descriptor)]
+        # Not in bubblewrap's own environment, where LD_PRELOAD would act outside; nor in its arguments.
+        for name, value in env.items():
+            options += ["--setenv", name, value]
+        if any("\0" in option for option in options):
+            raise ValueError("embedded null byte")
+        with os.fdopen(os.memfd_create("options"), "w+b") as file:
+            file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
+            file.seek(0)
+            command = [self._program, "--args", str(file.fileno())]
+            return IsolatedProcess(command, argv, [file.fileno(), *namespaces.values()])
+
+    async def close(self) -> None:
+        await self._holder.close()
+
+
+class IsolatedProcess(LocalProcess):
+    def __init__(self, bubblewrap: list[str], argv: Sequence[str], descriptors: list[int]) -> None:
+        # Bubblewrap reports the child's pid here, and its exit code only if the program was executed.
+        self._status = os.fdopen(os.memfd_create("status"), "rb", buffering=0)
+        self._name = Path(bubblewrap[0]).name[:15]
+        status = self._status.fileno()
+        command = [*bubblewrap, "--json-status-fd", str(status), "--", *argv]
+        try:
+            super().__init__(lambda stdio: Child(command, stdio, env={}, pass_fds=[status, *descriptors]))
+        except BaseException:
+            self._status.close()
+            raise
+
+    async def confirm_started(self) -> None:
+        while not self._status.closed:
+            exited = self._child.exit.done()
+            status = os.pread(self._status.fileno(), 4096, 0)
+            if b'"exit-code"' in status or self._is_executing(status):
+                return
+            if exited:
+                if (complaint := await self._inbox.first_words()).startswith("bwrap: "):
+                    raise _start_failure(one_line(complaint.removeprefix("bwrap: ")))
+                return  # bubblewrap itself was killed, which says nothing of the program
+            await asyncio.wait([self._child.exit], timeout=0.003)
+
+    def close(self) -> None:
+        super().close()
+        self._status.close()
+
+    def _is_executing(self, status: bytes) -> bool:
+        if not (pid := re.search(rb'"child-pid": (\d+)\D', status)):
+            return False
+        try:
+            name = Path(f"/proc/{int(pid[1])}/comm").read_bytes().strip()
+            # A program of the same name is told apart by its arguments, which are no longer ours.
+            arguments = Path(f"/proc/{int(pid[1])}/cmdline").read_bytes()
+        except OSError:
+            return False
+        return name != os.fsencode(self._name) or (bool(arguments) and b"--json-status-fd" not in arguments)
+
+
+def _start_failure(complaint: str) -> StartFailed:
+    if found := re.fullmatch(r"execvp (.*): No such file or directory", complaint):
+        return ProgramNotFound(f"there is no program '{found[1]}' in the target; check its name and PATH")
+    if found := re.fullmatch(r"Can't chdir to (.*): (.*)", complaint):
+        return StartFailed(
+            f"the directory '{found[1]}' can't be entered: {found[2].lower()}; check --workdir"
+        )
+    return StartFailed(f"the program could not be started: {complaint.removeprefix('execvp ')}")
+
+
+def _find_program() -> str:
+    if not sys.platform.startswith("linux"):
+        raise CannotIsolate("isolation takes Linux; use a Docker host for commands that you don't trust")
+    program = shutil.which("bwrap") or shutil.which("bwrap", path=SYSTEM_PATH)
+    if not program:
+        raise CannotIsolate("bubblewrap is not installed; install it, then `runwatch supervisor stop`")
+    if os.getuid() and Path(program).stat().st_mode & stat.S_ISUID:
+        raise CannotIsolate("a setuid bubblewrap can't share a process space; install the ordinary one")
+    return str(Path(program).absolute())
+
+
+def _try_out(bubblewrap: list[str]) -> None:
+    try:
+        trial = subprocess.run(
+            [*bubblewrap, "/bin/sh", "-c", ":"], stdin=subprocess.DEVNULL, capture_output=True, timeout=10
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise CannotIsolate(f"bubblewrap can't be run ({cause(error)}); install it again") from None
+    if trial.returncode:
+        raise CannotIsolate(
+            f"bubblewrap does not work here ({one_line(trial.stderr)});"
+            " allow it to make user namespaces, then `runwatch supervisor stop`"
+        )

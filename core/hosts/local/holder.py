@@ -1,0 +1,151 @@
+"""The process space of local/scratch, which outlives any one supervisor."""
+
+import asyncio
+import fcntl
+import json
+import os
+import re
+import secrets
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from importlib.resources import files
+from pathlib import Path
+
+from runwatch.core.hosts.local.children import Child
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.hosts.shared_call import SharedCall
+from runwatch.core.model.errors import HostUnreachable
+
+JOIN_SECONDS = 10
+POLL_SECONDS = 0.003
+
+
+class Holder:
+    """Joins the holder that is running, or starts one. See holder.sh."""
+
+    def __init__(self, folder: Path, bubblewrap: Sequence[str], env: Mapping[str, str]) -> None:
+        self._folder, self._bubblewrap, self._env = folder, bubblewrap, env
+        self._held = ExitStack()
+        self._echoes: int | None = None
+        self._namespaces: dict[str, int] = {}
+        self._join = SharedCall(self._join_or_start)
+
+    async def namespaces(self) -> dict[str, int]:
+        """For each of bubblewrap's options that enters the space, its descriptor."""
+        if not self._namespaces or self._hear() is None:
+            await self._join()
+        return self._namespaces
+
+    async def close(self) -> None:
+        await self._join.cancel()
+        self._let_go()
+
+    def _let_go(self) -> None:
+        self._held.close()
+        self._echoes, self._namespaces = None, {}
+
+    async def _join_or_start(self) -> None:
+        try:
+            async with asyncio.timeout(JOIN_SECONDS):
+                with (self._folder / "holder.lock").open("w") as lock:
+                    while not _try_lock(lock.fileno()):
+                        await asyncio.sleep(POLL_SECONDS)
+                    if not await self._attach(start=False) and not await self._attach(start=True):
+                        complaint = one_line((self._folder / "holder.log").read_bytes())
+                        raise HostUnreachable(
+                            f"'local' can't be isolated: {complaint}; see `runwatch doctor`"
+                        )
+        except TimeoutError:
+            raise HostUnreachable(
+                f"the first process of local/scratch does not answer; end the child-pid in"
+                f" {self._folder / 'holder.json'}, and try again"
+            ) from None
+
+    async def _attach(self, *, start: bool) -> bool:
+        self._let_go()
+        calls, echoes = self._folder / "holder.in", self._folder / "holder.out"
+        with ExitStack() as theirs:
+            if start:
+                for fifo in (calls, echoes):
+                    fifo.unlink(missing_ok=True)
+                    os.mkfifo(fifo, 0o600)
+                stdin = _open(theirs, calls, os.O_RDONLY)
+            try:
+                call = _open(self._held, calls, os.O_WRONLY)
+                self._echoes = _open(self._held, echoes, os.O_RDONLY)
+            except OSError:
+                if start:
+                    raise
+                return False  # no FIFO, or nobody reads it
+            if start:
+                self._start(theirs, stdin, _open(theirs, echoes, os.O_WRONLY))
+        word, heard = secrets.token_hex(8).encode(), b""
+        try:
+            os.write(call, word)
+        except BrokenPipeError:
+            return False
+        if not start:
+            with suppress(ProcessLookupError, ValueError):  # it is just leaving, or just starting
+                os.kill(self._pid(), signal.SIGWINCH)
+        while word not in heard:
+            await asyncio.sleep(POLL_SECONDS)
+            if (more := self._hear()) is None:
+                return False
+            heard = heard[-len(word) :] + more
+        self._namespaces = self._open_namespaces(self._pid())
+        return True
+
+    def _open_namespaces(self, pid: int) -> dict[str, int]:
+        """Bubblewrap leaves these open in the command, but for the one that it is also given as --block-fd."""
+        if "--unshare-user" in self._bubblewrap and _kernel() >= (5, 8):  # one pidfd stands for both
+            descriptor = os.pidfd_open(pid)
+            self._held.callback(os.close, descriptor)
+            return dict.fromkeys(("--userns", "--pidns", "--block-fd"), descriptor)
+        descriptor = _open(self._held, Path(f"/proc/{pid}/ns/pid"), os.O_RDONLY)
+        namespaces = dict.fromkeys(("--pidns", "--block-fd"), descriptor)
+        if "--unshare-user" in self._bubblewrap:
+            namespaces["--userns"] = _open(self._held, Path(f"/proc/{pid}/ns/user"), os.O_RDONLY)
+        return namespaces
+
+    def _start(self, theirs: ExitStack, stdin: int, stdout: int) -> None:
+        info, log = (
+            _open(theirs, self._folder / name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+            for name in ("holder.json", "holder.log")
+        )
+        os.set_blocking(stdin, True)
+        os.set_blocking(stdout, True)
+        script = files(__package__).joinpath("holder.sh").read_text()
+        code = "\n".join(line for line in script.splitlines() if not line.startswith("#"))
+        argv = [*self._bubblewrap, "--info-fd", str(info), "/bin/sh", "-c", code, "holder"]
+        Child(argv, (stdin, stdout, log), env=self._env, pass_fds=[info])
+
+    def _pid(self) -> int:
+        return int(json.loads((self._folder / "holder.json").read_bytes())["child-pid"])
+
+    def _hear(self) -> bytes | None:
+        """None once the holder is gone."""
+        try:
+            return None if self._echoes is None else os.read(self._echoes, 4096) or None
+        except BlockingIOError:
+            return b""
+
+
+def _open(owner: ExitStack, path: Path, flags: int) -> int:
+    descriptor = os.open(path, flags | os.O_NONBLOCK, 0o600)
+    owner.callback(os.close, descriptor)
+    return descriptor
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _kernel() -> tuple[int, ...]:
+    """The version, or none where this Python can't use what newer ones offer."""
+    numbers = re.findall(r"\d+", os.uname().release)[:2]
+    return tuple(map(int, numbers)) if hasattr(os, "pidfd_open") else ()

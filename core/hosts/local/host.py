@@ -1,0 +1,163 @@
+"""The host `local`, and its one target."""
+
+import errno
+import os
+import pwd
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from runwatch.core.hosts.base import Host, Inspection, Process, ProgramNotFound, StartFailed
+from runwatch.core.hosts.local.bubblewrap import SYSTEM_PATH, Bubblewrap, CannotIsolate
+from runwatch.core.hosts.local.children import Child
+from runwatch.core.hosts.local.process import LocalProcess
+from runwatch.core.hosts.local.view import WORK_FOLDER, WRITABLE
+from runwatch.core.hosts.messages import cause, one_line
+from runwatch.core.model.errors import HostFailed
+from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, HostState, Target, TargetState
+from runwatch.core.paths import Paths
+
+SCRATCH = "scratch"
+ON_MACOS = sys.platform == "darwin"
+
+
+class LocalHost(Host):
+    name = "local"
+    endpoint = Endpoint(url="local")
+
+    def __init__(self, paths: Paths) -> None:
+        self._paths = paths
+        self._folder = paths.state_dir / "local" / SCRATCH
+        self._warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def _bubblewrap(self) -> Bubblewrap | None:
+        """Decided on first use, and for good: a run's journal must stay where it was put."""
+        try:
+            self._make_folders()
+            return Bubblewrap(self._paths, self._folder)
+        except (CannotIsolate, HostFailed) as error:
+            self._warnings = (f"not isolated: {error}",)
+            return None
+
+    @cached_property
+    def capabilities(self) -> frozenset[Capability]:  # type: ignore[override]
+        return frozenset([Capability.ISOLATION] if self._bubblewrap else [])
+
+    @cached_property
+    def journal_dirs(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("/tmp",) if self._bubblewrap else (str(self._folder / WRITABLE["/tmp"]),)
+
+    def describe(self) -> HostInfo:
+        capabilities = tuple(self.capabilities)
+        return HostInfo(
+            name=self.name,
+            kind="local",
+            url=self.endpoint.url,
+            builtin=True,
+            capabilities=capabilities,
+            warnings=self._warnings,
+        )
+
+    async def check(self) -> HostInfo:
+        process = await self.spawn(SCRATCH, ["/bin/sh", "-c", ":"])
+        try:
+            await process.confirm_started()
+        finally:
+            process.close()
+        system = os.uname()
+        return replace(self.describe(), state=HostState.UP, version=f"{system.sysname} {system.release}")
+
+    async def targets(self) -> list[Target]:
+        isolated = self._bubblewrap is not None
+        scratch = Target(
+            target=f"{self.name}/{SCRATCH}",
+            host=self.name,
+            name=SCRATCH,
+            id=SCRATCH,
+            state=TargetState.RUNNING,
+            status="isolated" if isolated else "not isolated",
+            isolated=isolated,
+        )
+        return [scratch]
+
+    async def inspect(self, target_id: str) -> Inspection | None:
+        return Inspection(state=TargetState.RUNNING, incarnation=_boot()) if target_id == SCRATCH else None
+
+    async def spawn(
+        self,
+        target_id: str,
+        argv: Sequence[str],
+        *,
+        user: str | None = None,
+        workdir: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Process:
+        if target_id != SCRATCH:
+            raise StartFailed(f"there is no target local/{one_line(target_id)}; use local/{SCRATCH}")
+        if user is not None:
+            raise StartFailed("'local' can't run a command as another user; leave out --user")
+        self._make_folders()
+        home = WORK_FOLDER if self._bubblewrap else str(self._folder / WRITABLE[WORK_FOLDER])
+        directory = str(Path(home, workdir or ""))
+        environment = _environment(home) | dict(env or {})
+        try:
+            if self._bubblewrap:
+                return await self._bubblewrap.spawn(argv, directory, environment)
+            return LocalProcess(lambda stdio: Child(argv, stdio, env=environment, cwd=directory))
+        except (OSError, ValueError) as error:
+            raise _start_failure(error, argv[0], directory) from None
+
+    async def close(self) -> None:
+        if bubblewrap := vars(self).get("_bubblewrap"):
+            await bubblewrap.close()
+
+    def _make_folders(self) -> None:
+        try:
+            self._paths.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for name in WRITABLE.values():
+                (self._folder / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise HostFailed(
+                f"{self._folder} can't be made: {cause(error)}; check its permissions and free space"
+            ) from None
+
+
+def _start_failure(error: OSError | ValueError, program: str, directory: str) -> StartFailed:
+    if isinstance(error, OSError) and error.filename == directory:
+        return StartFailed(
+            f"the directory '{one_line(directory)}' can't be entered: {cause(error)}; check --workdir"
+        )
+    if isinstance(error, OSError) and error.filename == program and error.errno == errno.ENOENT:
+        return ProgramNotFound(
+            f"there is no program '{one_line(program)}' in the target; check its name and PATH"
+        )
+    return StartFailed(f"the program could not be started: {one_line(program)}: {cause(error)}")
+
+
+def _environment(home: str) -> dict[str, str]:
+    return {
+        "PATH": f"/opt/homebrew/bin:{SYSTEM_PATH}" if ON_MACOS else SYSTEM_PATH,
+        "HOME": home,
+        "LANG": "en_US.UTF-8" if ON_MACOS else "C.UTF-8",
+        "USER": _user_name(),
+    }
+
+
+@cache
+def _user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
+
+
+@cache
+def _boot() -> str:
+    if ON_MACOS:
+        return subprocess.check_output(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], text=True).strip()
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -1,0 +1,93 @@
+"""From what a user typed to one target."""
+
+import re
+from contextlib import aclosing
+
+from runwatch.core.hosts.base import Host
+from runwatch.core.hosts.messages import nearest, one_line, some
+from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound
+from runwatch.core.model.hosts import Ambient, HostState, Target, TargetState
+
+# Any shorter, and a mistyped name such as `db` would too often be the start of some container's id.
+SHORTEST_ID_PREFIX = 4
+
+
+async def find_target(
+    registry: HostRegistry, ambient: Ambient, text: str, service: str | None
+) -> tuple[Host, Target]:
+    """The target may be stopped."""
+    host_name, slash, name = text.partition("/")
+    if not host_name or (slash and not name):
+        raise InvalidInput(f"'{one_line(text)}' is not a target; write HOST/NAME, as `runwatch ps` lists it")
+    if not slash:
+        target = _choose(await _everywhere(registry, ambient, text), text, text, service)
+        return await registry.get(target.host, ambient), target
+    host = await registry.get(host_name, ambient)
+    if service is None and (found := await host.find(name)):
+        return host, found
+    return host, _choose(await host.targets(), text, name, service)
+
+
+async def _everywhere(registry: HostRegistry, ambient: Ambient, name: str) -> list[Target]:
+    targets = []
+    async with aclosing(registry.listings(None, ambient)) as listings:
+        async for listing in listings:
+            if listing.host.state is not HostState.UP:
+                raise HostUnreachable(
+                    f"write HOST/{one_line(name)}, as the bare name could be on '{listing.host.name}',"
+                    f" which can't be reached: {listing.host.problem}"
+                )
+            targets += listing.targets
+    return targets
+
+
+def _choose(targets: list[Target], text: str, name: str, service: str | None) -> Target:
+    named = [target for target in targets if name in (target.name, target.id)]
+    members = [target for target in targets if target.project == name and target.service]
+    # On one host a container's own name comes first, unless --service asks for the project.
+    if service is None:
+        members = [member for member in members if all(member.host != target.host for target in named)]
+    elif members:
+        named = []
+    if not named and not members and len(name) >= SHORTEST_ID_PREFIX and re.fullmatch("[0-9a-f]+", name):
+        named = [target for target in targets if target.id.startswith(name)]
+
+    meanings = {target.target for target in named} | {f"{member.host}/{name}" for member in members}
+    if not meanings:
+        raise _not_found(targets, text, name)
+    if len(meanings) > 1:
+        raise InvalidInput(f"'{one_line(text)}' could be any of {some(meanings)}; write one of those")
+    if members:
+        return _in_project(members, one_line(text), service)
+    if service not in (None, named[0].service):
+        raise InvalidInput(f"{named[0].target} is not a Compose project; leave out --service")
+    return named[0]
+
+
+def _in_project(members: list[Target], project: str, service: str | None) -> Target:
+    services = {member.service for member in members if member.service}
+    if service is None and len(services) > 1:
+        raise InvalidInput(
+            f"the Compose project '{project}' has several services;"
+            f" choose one with --service: {some(services)}"
+        )
+    if service is not None and service not in services:
+        raise NotFound(
+            f"the Compose project '{project}' has no service '{one_line(service)}'; it has {some(services)}"
+        )
+    replicas = [member for member in members if service in (None, member.service)]
+    # The first that runs. Length before spelling puts web-2 before web-10.
+    return min(replicas, key=lambda one: (one.state is not TargetState.RUNNING, len(one.name), one.name))
+
+
+def _not_found(targets: list[Target], text: str, name: str) -> NotFound:
+    known = {target.project: f"{target.host}/{target.project}" for target in targets if target.project}
+    known |= {target.name: target.target for target in targets}
+    if on_that_host := [target.target for target in targets if target.host == text]:
+        advice = f"that is a host, with {some(on_that_host, 5)}"
+    elif guess := nearest(name, known):
+        advice = f"did you mean {one_line(known[guess])}?"
+    else:
+        advice = "see `runwatch ps`"
+    return NotFound(f"there is no target '{one_line(text)}'; {advice}")

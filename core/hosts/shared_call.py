@@ -1,0 +1,32 @@
+"""Doing something once when many ask for it at the same time."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, TypeVar
+
+from runwatch.core.model.errors import HostUnreachable
+
+Result = TypeVar("Result")
+
+
+class SharedCall(Generic[Result]):
+    """Callers that overlap get one result, or one error. One that is cancelled disturbs no other."""
+
+    def __init__(self, function: Callable[[], Coroutine[Any, Any, Result]]) -> None:
+        self._function = function
+        self._task: asyncio.Task[Result] | None = None
+
+    async def __call__(self) -> Result:
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._function())
+            # With every caller gone, an error has nobody to reach; the next call meets it again.
+            self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        task = self._task
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise HostUnreachable("the connection to the host was closed; try again")
+        return task.result()
+
+    async def cancel(self) -> None:
+        if self._task and self._task.cancel():
+            await asyncio.wait([self._task])

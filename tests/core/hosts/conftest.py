@@ -1,0 +1,49 @@
+import asyncio
+import os
+
+import pytest
+
+from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.model.hosts import Ambient
+from runwatch.core.paths import Paths
+
+
+@pytest.fixture
+def run():
+    """Runs a coroutine. All of a test's share one loop, on which no error may go unheard."""
+    unheard = []
+    with asyncio.Runner() as runner:
+        runner.get_loop().set_exception_handler(lambda _, context: unheard.append(context))
+        yield lambda coroutine: runner.run(asyncio.wait_for(coroutine, 60))
+        assert not asyncio.all_tasks(runner.get_loop())
+    assert not unheard
+
+
+@pytest.fixture
+def paths(tmp_path):
+    return Paths(tmp_path / "config", tmp_path / "state")
+
+
+@pytest.fixture
+def ambient(tmp_path):
+    """A caller with no engine of their own."""
+    env = {"HOME": str(tmp_path), "PATH": os.environ["PATH"], "DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
+    return Ambient(env=env, cwd=str(tmp_path))
+
+
+@pytest.fixture
+def registry(run, paths, ambient):
+    registry = HostRegistry(paths)
+    registry.offer(ambient)
+    yield registry
+    run(registry.close())
+
+
+@pytest.fixture
+def broken_bubblewrap(tmp_path, monkeypatch):
+    """As on a machine that allows no user namespaces."""
+    program = tmp_path / "broken" / "bwrap"
+    program.parent.mkdir()
+    program.write_text("#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2\nexit 1\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")

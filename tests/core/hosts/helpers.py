@@ -1,0 +1,68 @@
+import asyncio
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.output import Stream
+
+
+class Result(NamedTuple):
+    stdout: bytes
+    stderr: bytes
+    code: int | None
+
+
+async def finish(process, stdin=b""):
+    async def feed():
+        if stdin:
+            await process.write(stdin)
+        await process.close_stdin()
+
+    async def drain():
+        while piece := await process.read():
+            output[piece[0]] += piece[1]
+
+    output = {Stream.STDOUT: bytearray(), Stream.STDERR: bytearray()}
+    try:
+        await asyncio.gather(feed(), drain())
+        await process.confirm_started()
+        return Result(bytes(output[Stream.STDOUT]), bytes(output[Stream.STDERR]), await process.exit_code())
+    finally:
+        process.close()
+
+
+async def execute(host, target, *argv, stdin=b"", **options):
+    return await finish(await host.spawn(target, argv, **options), stdin)
+
+
+async def shell(host, target, text, **options):
+    return await execute(host, target, "sh", "-c", text, **options)
+
+
+async def eventually(condition, seconds=30):
+    """Like tests.waiting.until, but the loop goes on. `condition` may return an awaitable."""
+    async with asyncio.timeout(seconds):
+        while True:
+            value = condition()
+            if value := await value if asyncio.iscoroutine(value) else value:
+                return value
+            await asyncio.sleep(0.02)
+
+
+async def collect(stream):
+    return [item async for item in stream]
+
+
+def with_env(ambient, **changes):
+    """None unsets a variable."""
+    env = {name: str(value) for name, value in (ambient.env | changes).items() if value is not None}
+    return replace(ambient, env=env)
+
+
+def over_ssh(lab, *sshd_options, url="ssh://lab"):
+    return Endpoint(url=url, ssh_config=str(lab.sshd(*sshd_options).ssh_config))
+
+
+def over_tls(lab):
+    return Endpoint(url=lab.tls_url, tls_dir=str(lab.tls_dir))

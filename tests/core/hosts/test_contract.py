@@ -1,0 +1,224 @@
+"""What base.py promises, on every kind of host."""
+
+import asyncio
+import os
+import random
+import secrets
+
+import pytest
+
+from runwatch.core.hosts.base import ProgramNotFound, StartFailed
+from runwatch.core.model.errors import HostUnreachable
+from runwatch.core.model.hosts import Capability, Endpoint, HostState, TargetState
+from runwatch.core.model.output import Stream
+from tests.core.hosts.helpers import eventually, execute, finish, over_ssh, over_tls, shell
+
+KINDS = ("local", "local-not-isolated", "socket", "tls", "ssh", "ssh-no-forwarding")
+
+
+@pytest.fixture(scope="module")
+def container_in():
+    containers = {}
+    yield lambda lab: containers.get(lab) or containers.setdefault(lab, lab.container())
+    for lab, name in containers.items():
+        lab.remove(name)
+
+
+@pytest.fixture(params=KINDS)
+def place(request, run, registry, container_in):
+    """A host, and the id of a running target on it."""
+    kind = request.param
+    if kind.startswith("local"):
+        if kind == "local-not-isolated":
+            request.getfixturevalue("broken_bubblewrap")
+        host = registry.at("local", Endpoint(url="local"))
+        if kind == "local" and Capability.ISOLATION not in host.capabilities:
+            pytest.skip(host.describe().warnings[0])
+        return host, "scratch"
+    lab = request.getfixturevalue("engine" if kind == "socket" else "remote")
+    endpoint = {
+        "socket": lambda: Endpoint(url=lab.docker_host),
+        "tls": lambda: over_tls(lab),
+        "ssh": lambda: over_ssh(lab),
+        "ssh-no-forwarding": lambda: over_ssh(lab, "DisableForwarding yes"),
+    }[kind]()
+    host = registry.at("box", endpoint)
+    return host, run(host.find(container_in(lab))).id
+
+
+def scratch_file(host):
+    return f"{host.journal_dirs[0]}/{secrets.token_hex(4)}"
+
+
+def test_a_host_is_up_and_lists_its_target(run, place):
+    host, target = place
+    assert host.describe().state is HostState.UNKNOWN
+    info = run(host.check())
+    assert info.state is HostState.UP and info.version
+    (listed,) = [one for one in run(host.targets()) if one.id == target]
+    assert (listed.target, listed.state) == (f"{host.name}/{listed.name}", TargetState.RUNNING)
+    assert listed.isolated == (Capability.ISOLATION in host.capabilities)
+    assert run(host.find(listed.name)).id == target
+    inspection = run(host.inspect(target))
+    assert inspection.state is TargetState.RUNNING and inspection.incarnation
+
+
+@pytest.mark.parametrize("name", ["nothing", "../../_ping", "a b\r\n"])
+def test_an_unknown_target_is_not_there(run, place, name):
+    host, _ = place
+    assert run(host.find(name)) is None
+    assert run(host.inspect(name)) is None
+    with pytest.raises(StartFailed):
+        run(host.spawn(name, ["true"]))
+
+
+def test_streams_are_apart_and_the_exit_code_is_true(run, place):
+    assert run(shell(*place, "printf out; printf err >&2; exit 3")) == (b"out", b"err", 3)
+    assert run(shell(*place, "exit 127")) == (b"", b"", 127)
+    assert run(shell(*place, "exit 126")) == (b"", b"", 126)
+    assert run(shell(*place, "kill -KILL $$")).code == 137
+
+
+def test_bytes_go_in_and_come_out_exactly(run, place):
+    data = random.Random(1).randbytes(12 << 20)
+    assert run(execute(*place, "cat", stdin=data)) == (data, b"", 0)
+
+
+def test_output_goes_on_after_stdin_has_ended(run, place):
+    result = run(shell(*place, "wc -c; seq 1 200000", stdin=b"12345"))
+    assert result.stdout.split() == [b"5", *(b"%d" % n for n in range(1, 200001))]
+
+
+def test_arguments_environment_and_directory_arrive_unchanged(run, place):
+    words = ["", "-n", "a 'b' \"c\"", "$(id)", "two\nlines", "漢字"]
+    assert run(execute(*place, "printf", "%s|", *words)).stdout.decode() == "|".join(words) + "|"
+    env = run(execute(*place, "env", env={"a.b": "$(id) 'x'", "EMPTY": ""})).stdout.splitlines()
+    assert {b"a.b=$(id) 'x'", b"EMPTY="} <= set(env)
+    assert run(execute(*place, "pwd", workdir="/etc")).stdout.endswith(b"/etc\n")
+
+
+def test_a_process_starts_clean_in_a_session_of_its_own(run, place):
+    status = run(execute(*place, "grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status")).stdout.split()
+    assert [int(mask, 16) for mask in status[1::2]] == [0, 0]
+    assert run(execute(*place, "ls", "/proc/self/fd")).stdout.split() == [b"0", b"1", b"2", b"3"]  # 3 is ls's
+    stat = run(execute(*place, "cat", "/proc/self/stat")).stdout.split()
+    assert stat[0] == stat[5]
+    assert run(shell(*place, "umask; [ -p /dev/stdin ] && [ -p /dev/stdout ]")) == (b"0022\n", b"", 0)
+
+
+def test_a_failure_to_start_is_told_from_an_exit(run, place):
+    host, target = place
+
+    async def start(*argv, **options):
+        process = await host.spawn(target, argv, **options)
+        try:
+            await process.confirm_started()
+        finally:
+            process.close()
+
+    for program in ("no-such-program", "/no/such/program"):
+        with pytest.raises(ProgramNotFound, match=program):
+            run(start(program))
+    with pytest.raises(ProgramNotFound):
+        run(execute(host, target, "no-such-program"))  # confirms only after reading
+    for argv, options, words in (
+        (["true"], {"workdir": "/no/such/folder"}, "directory '/no/such/folder'"),
+        (["true"], {"user": "no-such-user"}, "--user"),
+        (["/etc/passwd"], {}, "[Pp]ermission denied"),
+    ):
+        with pytest.raises(StartFailed, match=words) as failure:
+            run(start(*argv, **options))
+        assert type(failure.value) is StartFailed
+    run(start("cat"))  # silent, and still running
+
+
+def test_a_user_is_honoured_where_the_host_says_so(run, place):
+    if Capability.USER in place[0].capabilities:
+        assert run(execute(*place, "id", "-u", user="nobody")).stdout == b"65534\n"
+    else:
+        with pytest.raises(StartFailed, match="another user"):
+            run(execute(*place, "id", user="nobody"))
+
+
+def test_a_cancelled_read_loses_nothing(run, place):
+    async def scenario():
+        process = await place[0].spawn(place[1], ["sh", "-s"])
+        for number in range(20):
+            reading = asyncio.create_task(process.read())
+            await asyncio.sleep(0)
+            await process.write(b"echo %d\n" % number)
+            reading.cancel()
+            assert await process.read() == (Stream.STDOUT, b"%d\n" % number)
+        assert (await finish(process)).code == 0
+
+    run(scenario())
+
+
+def test_a_process_that_nobody_reads_is_held_back_and_holds_up_no_other(run, place):
+    host, target = place
+    progress = scratch_file(host)
+    flood = f'for n in $(seq 64); do head -c 1048576 /dev/zero; echo $n >>"{progress}"; done'
+
+    async def scenario():
+        process, counts = await host.spawn(target, ["sh", "-c", flood]), []
+
+        async def stands_still():
+            counts.append(len((await execute(host, target, "cat", progress)).stdout.split()))
+            return len(counts) >= 4 and len(set(counts[-4:])) == 1
+
+        await process.confirm_started()
+        await eventually(stands_still)
+        assert counts[-1] < 24  # MiB, nearly all of it in the kernel and the engine
+        assert (await finish(process)).stdout == bytes(64 << 20)
+
+    run(scenario())
+
+
+def test_writing_waits_for_the_process_and_fails_once_it_is_gone(run, place):
+    async def scenario():
+        process, sent = await place[0].spawn(place[1], ["sleep", "0.3"]), 0
+        with pytest.raises(HostUnreachable):
+            while True:
+                await process.write(bytes(1 << 20))
+                sent += 1
+        process.close()
+        assert sent < 64
+
+    run(scenario())
+
+
+def test_letting_go_ends_stdin_and_leaves_the_process_for_others_to_see(run, place):
+    host, target = place
+    file = scratch_file(host)
+
+    async def scenario():
+        process = await host.spawn(
+            target, ["sh", "-c", f'echo $$; cat >"{file}.in"; : >"{file}"; exec sleep 60']
+        )
+        pid = int((await process.read())[1])
+        await process.write(b"last words")
+        process.close()
+        assert await process.read() is None
+        await host.close()
+        wait = f'until [ -e "{file}" ]; do sleep 0.02; done'
+        assert await shell(host, target, f'{wait}; cat "{file}.in"; kill {pid}') == (b"last words", b"", 0)
+
+    run(scenario())
+
+
+def test_many_at_once_lose_no_first_byte_and_leave_nothing_open(run, place):
+    host, target = place
+
+    async def scenario():
+        await host.close()
+        await asyncio.sleep(0)
+        before = len(os.listdir("/dev/fd"))  # noqa: PTH208
+        processes = await asyncio.gather(
+            *(host.spawn(target, ["sh", "-c", f"echo {n}; cat"]) for n in range(24))
+        )
+        results = await asyncio.gather(*map(finish, processes))
+        assert results == [(b"%d\n" % n, b"", 0) for n in range(24)]
+        await host.close()
+        await eventually(lambda: len(os.listdir("/dev/fd")) <= before)  # noqa: PTH208
+
+    run(scenario())

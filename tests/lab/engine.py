@@ -1,0 +1,59 @@
+"""An engine that tests start containers in."""
+
+import os
+import secrets
+import subprocess
+
+from tests.lab import images
+
+
+class Engine:
+    def __init__(self, docker_host):
+        self.docker_host = docker_host
+        self._imported = set()
+        self._containers = set()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.remove(*self._containers)
+        if self._imported:
+            self.docker("rmi", *self._imported)
+
+    def docker(self, *args, input=b"", check=True):
+        """The command's output. One of our images is imported when it is first named."""
+        args = [str(arg) for arg in args]
+        for image in set(args) & set(images.ALL) - self._imported:
+            self.load(image)
+        return self._run(args, input, check)
+
+    def load(self, image):
+        self._run(
+            ["import", "--change", "ENV PATH=/usr/local/bin:/usr/bin:/bin", "-", image], images.archive(image)
+        )
+        self._imported.add(image)
+
+    def container(self, image=images.BUSYBOX, *options, name=None, command=None):
+        """Starts one, by default with no network and a first process that reaps nothing. Returns its name."""
+        name = name or f"test-{secrets.token_hex(4)}"
+        if not any(str(option).startswith("--net") for option in options):
+            options = ("--network", "none", *options)
+        self._containers.add(name)
+        command = command or ("sleep", "100000")
+        self.docker("run", "--detach", "--name", name, "--stop-timeout", "0", *options, image, *command)
+        return name
+
+    def remove(self, *names):
+        """Those that are already gone are fine."""
+        if names:
+            self.docker("rm", "--force", "--volumes", *names, check=False)
+            self._containers -= set(names)
+
+    def _run(self, args, input=b"", check=True):
+        env = {name: value for name, value in os.environ.items() if not name.startswith("DOCKER_")}
+        command = ["docker", "--host", self.docker_host, *args]
+        done = subprocess.run(command, input=input, capture_output=True, env=env, timeout=120)
+        if check and done.returncode:
+            raise RuntimeError(f"docker {' '.join(args)} failed: {done.stderr.decode(errors='replace')}")
+        return done.stdout.decode(errors="replace").strip()
