@@ -1,0 +1,129 @@
+"""A log as numbered lines, of all streams together or of one."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from msgspec.structs import replace
+
+from runwatch.core.log.format import STREAMS, Record
+from runwatch.core.log.reader import LogReader
+from runwatch.core.model.output import Event, Line, LinePage, Stream
+
+LINE_END_BYTES = 32 << 10  # how much of each end of a very long line is shown
+PAGE_BYTES = 4 << 20
+
+
+class Lines:
+    def __init__(self, log: LogReader, stream: Stream | None = None) -> None:
+        self._log = log
+        self._stream = stream
+        last = log.record(log.count - 1)
+        self.total = last.lines(stream) + last.line_open(stream)
+
+    def page(self, start: int, count: int) -> LinePage:
+        """Fewer than `count` where the lines are so long that they would fill PAGE_BYTES."""
+        lines, room = [], PAGE_BYTES
+        for line in islice(self.starting_at(max(0, self.total + start) if start < 0 else start), count):
+            lines.append(line)
+            if (room := room - len(line.text)) < 0:
+                break
+        return LinePage(self.total, lines)
+
+    def first_event(self, number: int) -> Event | None:
+        """The event in which a line begins, cut to begin with it."""
+        if number >= self.total:
+            return None
+        if number <= 0:
+            return self._next_event(-1)
+        seq = self._log.first(self._newlines, number)
+        event = self._log.raw_event(seq)
+        rest = event.data.split(b"\n", number - self._newlines(self._log.record(seq - 1)))[-1]
+        if not rest:
+            return self._next_event(seq)
+        return replace(event, data=rest, lead=b"", offset=event.offset + len(event.data) - len(rest))
+
+    def starting_at(self, number: int) -> Iterator[Line]:
+        event = self.first_event(number)
+        line: _Growing | None = None
+        while event:
+            *ended, rest = event.whole.split(b"\n")
+            for part in ended:
+                if line:
+                    yield line.finished(number, part)
+                    line = None
+                elif len(part) > 2 * LINE_END_BYTES:
+                    yield _Growing(event).finished(number, part)
+                else:
+                    yield Line(number, event.time, event.stream, part.decode(errors="replace"))
+                number += 1
+            seq = event.seq
+            if rest or event.held:
+                line = line or _Growing(event)
+                line.add(rest)
+                if line.head and not line.skipped:
+                    seq = self._skip_middle(line, seq, number)
+            event = self._next_event(seq)
+        if line and number < self.total:
+            yield line.finished(number, b"")
+
+    def _skip_middle(self, line: "_Growing", seq: int, number: int) -> int:
+        """Jumps to near the end of a long line, and returns the last event passed over."""
+        line.skipped = True
+        ending = self._log.first(self._newlines, number + 1, seq)
+        wanted = self._offset(self._log.record(ending - 1)) - LINE_END_BYTES
+        before = self._log.first(self._offset, wanted, seq) - 1
+        if before <= seq:
+            return seq
+        line.omitted += (
+            len(line.body) + self._offset(self._log.record(before)) - self._offset(self._log.record(seq))
+        )
+        line.body.clear()
+        return before
+
+    def _next_event(self, seq: int) -> Event | None:
+        while (seq := seq + 1) < self._log.count:
+            record = self._log.record(seq)
+            if self._stream in (None, STREAMS[record.stream]):
+                return self._log.raw_event(seq)
+            seq = self._log.first(self._offset, self._offset(record) + 1, seq) - 1
+        return None
+
+    def _newlines(self, record: Record) -> int:
+        return record.lines(self._stream)
+
+    def _offset(self, record: Record) -> int:
+        return record.offset(self._stream)
+
+
+class _Growing:
+    """A line that spans events. Past a length it keeps only its two ends."""
+
+    def __init__(self, first: Event) -> None:
+        self._first = first
+        self.head = b""
+        self.body = bytearray()
+        self.omitted = 0
+        self.skipped = False
+
+    def add(self, part: bytes) -> None:
+        self.body += part
+        if not self.head and len(self.body) > 2 * LINE_END_BYTES:
+            cut = _character_start(self.body, LINE_END_BYTES)
+            self.head = bytes(self.body[:cut])
+            del self.body[:cut]
+        if self.head and len(self.body) > LINE_END_BYTES:
+            cut = _character_start(self.body, len(self.body) - LINE_END_BYTES)
+            self.omitted += cut
+            del self.body[:cut]
+
+    def finished(self, number: int, part: bytes) -> Line:
+        self.add(part)
+        text = self.head + (" … ".encode() if self.omitted else b"") + self.body
+        return Line(number, self._first.time, self._first.stream, text.decode(errors="replace"), self.omitted)
+
+
+def _character_start(text: bytearray, position: int) -> int:
+    for at in range(position, min(position + 4, len(text))):
+        if text[at] & 0xC0 != 0x80:
+            return at
+    return position

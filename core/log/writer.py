@@ -1,0 +1,155 @@
+"""Appends to a log."""
+
+import codecs
+import os
+import threading
+import time
+import zlib
+
+from runwatch.core.log import format as fmt
+from runwatch.core.log.format import LogFiles, Record
+from runwatch.core.model.output import Stream
+
+_sync = getattr(os, "fdatasync", os.fsync)
+
+
+class LogEnded(Exception):
+    pass
+
+
+class LogWriter:
+    """Makes no file until there is an event. `sync` may run in another thread."""
+
+    def __init__(self, files: LogFiles) -> None:
+        self.files = files
+        self.count = 0
+        self.last = Record()
+        self._synced = 0
+        self._descriptors: tuple[int, int] | None = None
+        self._ended = False
+        self._syncing = threading.Lock()
+
+    @property
+    def size(self) -> int:
+        return self.last.end + fmt.record_position(self.count) if self.count else 0
+
+    def recover(self) -> None:
+        """Carries on from what is on the disk, less a torn tail."""
+        if not self.files.index.exists():
+            return
+        data, index = self._open()
+        synced = fmt.read_header(os.pread(index, fmt.HEADER.size, 0), self.files)
+        self.count = min(synced, max(0, os.fstat(index).st_size - fmt.HEADER.size) // fmt.RECORD_SIZE)
+        data_size = os.fstat(data).st_size
+        while self.count:
+            raw = os.pread(index, fmt.FIELDS.size, fmt.record_position(self.count - 1))
+            if (record := Record(*fmt.FIELDS.unpack(raw))).end <= data_size:
+                self.last = record
+                break
+            self.count -= 1
+        self._synced = self.count
+        while (
+            len(raw := os.pread(index, fmt.RECORD_SIZE, fmt.record_position(self.count))) == fmt.RECORD_SIZE
+        ):
+            record = Record(*fmt.FIELDS.unpack_from(raw))
+            if not self.last.end <= record.end <= min(data_size, self.last.end + 16 * fmt.LARGEST_EVENT):
+                break
+            content = os.pread(data, record.end - self.last.end, self.last.end)
+            if _seal(content, record) != raw:
+                break
+            self.count, self.last = self.count + 1, record
+        os.ftruncate(data, self.last.end)
+        os.ftruncate(index, fmt.record_position(self.count))
+        self._write_header(index)
+
+    def append(
+        self, stream: Stream, data: bytes, offset: int, source: int, missing: int, *, final: bool = False
+    ) -> None:
+        """`offset` and `source` are the stream's positions after `data`. `final` leaves no character open."""
+        last = self.last
+        partial = b"" if final else _unfinished((last.partial(stream) + data[-3:])[-3:])
+        lines = last.lines(stream) + data.count(b"\n")
+        if stream is Stream.STDOUT:
+            record = last._replace(
+                stdout_lines=lines, stdout_offset=offset, stdout_source=source, stdout_partial=partial
+            )
+        else:
+            record = last._replace(
+                stderr_lines=lines, stderr_offset=offset, stderr_source=source, stderr_partial=partial
+            )
+        self._write(stream, data, record._replace(missing=missing))
+
+    def remark(self, message: str, state: Record | None = None) -> None:
+        """A system event, on a line of its own. `state` is `last` with positions moved past a gap."""
+        state = state or self.last
+        data = (b"\n" if state.line_open(None) else b"") + message.encode() + b"\n"
+        self._write(Stream.SYSTEM, data, state._replace(system_lines=state.system_lines + data.count(b"\n")))
+
+    def sync(self) -> None:
+        with self._syncing:
+            count = self.count
+            if self._descriptors is None or count == self._synced:
+                return
+            data, index = self._descriptors
+            _sync(data)
+            _sync(index)
+            self._synced = count
+            self._write_header(index)
+
+    def close(self) -> None:
+        self._ended = True
+        with self._syncing:
+            for descriptor in self._descriptors or ():
+                os.close(descriptor)
+            self._descriptors = None
+
+    def _write(self, stream: Stream, content: bytes, record: Record) -> None:
+        if self._ended:
+            raise LogEnded(self.files.data)
+        number = fmt.STREAMS.index(stream)
+        open_lines = record.open_lines
+        if content:
+            bits = 1 << number | fmt.ANY_LINE_OPEN
+            open_lines = open_lines & ~bits if content.endswith(b"\n") else open_lines | bits
+        record = record._replace(
+            time_us=time.time_ns() // 1000,
+            end=record.end + len(content),
+            stream=number,
+            open_lines=open_lines,
+        )
+        if self._descriptors is None:
+            self._write_header(self._open()[1])
+        data, index = self._open()
+        # Positioned writes: whatever a failed one leaves is overwritten by the next.
+        _write_all(data, content, self.last.end)
+        _write_all(index, _seal(content, record), fmt.record_position(self.count))
+        self.count, self.last = self.count + 1, record
+
+    def _open(self) -> tuple[int, int]:
+        if self._descriptors is None:
+            self.files.data.parent.mkdir(parents=True, exist_ok=True)
+            data = os.open(self.files.data, os.O_RDWR | os.O_CREAT, 0o600)
+            try:
+                self._descriptors = data, os.open(self.files.index, os.O_RDWR | os.O_CREAT, 0o600)
+            except OSError:
+                os.close(data)
+                raise
+        return self._descriptors
+
+    def _write_header(self, index: int) -> None:
+        _write_all(index, fmt.HEADER.pack(fmt.MAGIC, fmt.VERSION, self._synced), 0)
+
+
+def _seal(content: bytes, record: Record) -> bytes:
+    fields = fmt.FIELDS.pack(*record)
+    return fields + fmt.CHECKSUM.pack(zlib.crc32(fields, zlib.crc32(content)))
+
+
+def _unfinished(end: bytes) -> bytes:
+    return end[codecs.utf_8_decode(end, "replace", False)[1] :]
+
+
+def _write_all(descriptor: int, content: bytes, position: int) -> None:
+    written = 0
+    while written < len(content):
+        written += os.pwrite(descriptor, memoryview(content)[written:], position + written)

@@ -1,0 +1,1 @@
+"""The SQLite database: runs and the audit trail."""

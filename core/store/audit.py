@@ -1,0 +1,76 @@
+"""The audit trail. Each entry's hash covers the entry and the hash before it."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec import Struct
+
+from runwatch.core.model.audit import AuditEntry
+from runwatch.core.model.requests import ListAudit
+from runwatch.core.store.database import stored_time
+from runwatch.core.store.filters import Conditions
+
+COLUMNS = AuditEntry.__struct_fields__
+FIRST_HASH = "0" * 64
+
+
+class Act(Struct, frozen=True, kw_only=True):
+    """An entry before it has its place in the trail."""
+
+    principal: str
+    workspace: str | None
+    via: str
+    action: str
+    outcome: str
+    target: str | None = None
+    command: tuple[str, ...] | None = None
+    run_id: str | None = None
+    detail: str | None = None
+
+
+def chain_hash(previous: str, row: Sequence[object]) -> str:
+    """`row` is the stored columns before `hash`. This is part of the stored format."""
+    return hashlib.sha256(json.dumps([previous, *row], separators=(",", ":")).encode()).hexdigest()
+
+
+def append(connection: sqlite3.Connection, act: Act) -> None:
+    last = connection.execute("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1").fetchone()
+    seq, previous = last or (0, FIRST_HASH)
+    fields = msgspec.structs.asdict(act) | {
+        "seq": seq + 1,
+        "time": stored_time(datetime.now(UTC)),
+        "command": None if act.command is None else json.dumps(act.command),
+    }
+    row = [fields[column] for column in COLUMNS[:-1]]
+    connection.execute(
+        f"INSERT INTO audit ({', '.join(COLUMNS)}) VALUES ({', '.join('?' * len(COLUMNS))})",
+        [*row, chain_hash(previous, row)],
+    )
+
+
+def search(connection: sqlite3.Connection, wanted: ListAudit, run_id: str | None) -> list[AuditEntry]:
+    where = (
+        Conditions()
+        .add("principal = ?", wanted.principal)
+        .target(wanted.target)
+        .add("action GLOB ? OR action GLOB ? || '.*'", wanted.action)
+        .add("outcome = ?", wanted.outcome)
+        .add("run_id = ?", run_id)
+        .add("time >= ?", wanted.since and stored_time(wanted.since))
+        .add("seq < ?", wanted.before)
+    )
+    rows = connection.execute(
+        f"SELECT {', '.join(COLUMNS)} FROM audit WHERE {where} ORDER BY seq DESC LIMIT ?",
+        [*where.parameters, wanted.limit],
+    )
+    return [_entry(dict(zip(COLUMNS, row, strict=True))) for row in rows]
+
+
+def _entry(fields: dict[str, str]) -> AuditEntry:
+    return msgspec.convert(
+        fields | {"command": fields["command"] and json.loads(fields["command"])}, AuditEntry
+    )

@@ -1,0 +1,116 @@
+"""Runs queries off the event loop: one thread writes, and others read beside it."""
+
+import asyncio
+import sqlite3
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypeVar
+
+from runwatch.core.model.errors import StorageFailed
+from runwatch.core.store.migrations import migrate
+
+Result = TypeVar("Result")
+Query = Callable[[sqlite3.Connection], Result]
+
+BALLAST_BYTES = 1 << 20
+
+
+def stored_time(time: datetime) -> str:
+    """Of one length, so that text order is time order."""
+    return time.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._ballast = path.with_name("ballast")
+        self._writing = ThreadPoolExecutor(1, "store-write")
+        self._reading = ThreadPoolExecutor(3, "store-read")
+        self._own = threading.local()
+        self._connections: list[sqlite3.Connection] = []
+        self._durable = True
+        self._writer = self._open()
+        self.id: str = self._writer.execute("SELECT value FROM meta WHERE name = 'id'").fetchone()[0]
+
+    async def read(self, query: Query[Result]) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._reading, self._read, query)
+
+    async def write(self, query: Query[Result], *, durable: bool = True, urgent: bool = False) -> Result:
+        """One transaction. A power cut may undo it unless `durable`; if `urgent`, it gets the ballast."""
+        loop = asyncio.get_running_loop()
+        return await asyncio.shield(loop.run_in_executor(self._writing, self._write, query, durable, urgent))
+
+    def restore_ballast(self) -> None:
+        """Holds some space back, so that runs can be ended and pruned on a disk that something else filled."""
+        if not self._ballast.exists():
+            try:
+                self._ballast.write_bytes(b"\xff" * BALLAST_BYTES)
+            except OSError:
+                self._drop_ballast()
+
+    def close(self) -> None:
+        self._reading.shutdown(cancel_futures=True)
+        self._writing.shutdown()
+        for connection in self._connections:
+            connection.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+        self._connections.append(connection)
+        return connection
+
+    def _open(self) -> sqlite3.Connection:
+        try:
+            connection = self._connect()
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = FULL")
+            migrate(connection, self._path)
+        except sqlite3.Error as error:
+            if _out_of_space(error) and self._drop_ballast():
+                return self._open()
+            raise self._failed(error) from None
+        return connection
+
+    def _read(self, query: Query[Result]) -> Result:
+        try:
+            if not hasattr(self._own, "connection"):
+                self._own.connection = self._connect()
+            return query(self._own.connection)
+        except sqlite3.Error as error:
+            raise self._failed(error) from error
+
+    def _write(self, query: Query[Result], durable: bool, urgent: bool) -> Result:
+        try:
+            if durable != self._durable:
+                self._writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self._durable = durable
+            with self._writer:
+                self._writer.execute("BEGIN IMMEDIATE")
+                return query(self._writer)
+        except sqlite3.Error as error:
+            if urgent and _out_of_space(error) and self._drop_ballast():
+                return self._write(query, durable, urgent=False)
+            raise self._failed(error) from error
+
+    def _drop_ballast(self) -> bool:
+        with suppress(FileNotFoundError):
+            self._ballast.unlink()
+            return True
+        return False
+
+    def _failed(self, error: sqlite3.Error) -> StorageFailed:
+        if _out_of_space(error):
+            return StorageFailed(
+                f"the disk that holds {self._path} is full; free some space, as with `runwatch prune`"
+            )
+        return StorageFailed(
+            f"can't use the database {self._path} ({error}); check the file, or move it away to start anew"
+        )
+
+
+def _out_of_space(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)

@@ -1,0 +1,66 @@
+"""The database's format. Version N is what the first N migrations make; a released one is never edited."""
+
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+
+from runwatch.core.model.errors import StorageFailed
+
+MIGRATIONS = (
+    """
+    CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+    INSERT INTO meta VALUES ('id', lower(hex(randomblob(16))));
+
+    CREATE TABLE runs (
+        number INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        principal TEXT NOT NULL,
+        workspace TEXT,
+        batch TEXT,
+        target TEXT NOT NULL,
+        status TEXT NOT NULL,
+        created_at TEXT NOT NULL,
+        finished_at TEXT,
+        key TEXT,
+        fingerprint TEXT,
+        log_size INTEGER NOT NULL DEFAULT 0,
+        record TEXT NOT NULL,
+        placement TEXT NOT NULL,
+        spec TEXT NOT NULL
+    );
+    CREATE UNIQUE INDEX runs_by_key ON runs (principal, key) WHERE key IS NOT NULL;
+    CREATE INDEX runs_by_principal ON runs (principal);
+    CREATE INDEX runs_by_status ON runs (status);
+    CREATE INDEX runs_by_batch ON runs (batch) WHERE batch IS NOT NULL;
+    CREATE INDEX runs_with_logs ON runs (finished_at, log_size) WHERE log_size > 0;
+
+    CREATE TABLE audit (
+        seq INTEGER PRIMARY KEY,
+        time TEXT NOT NULL,
+        principal TEXT NOT NULL,
+        workspace TEXT,
+        via TEXT NOT NULL,
+        action TEXT NOT NULL,
+        target TEXT,
+        command TEXT,
+        run_id TEXT,
+        outcome TEXT NOT NULL,
+        detail TEXT,
+        hash TEXT NOT NULL
+    );
+    CREATE INDEX audit_by_run ON audit (run_id) WHERE run_id IS NOT NULL;
+    """,
+)
+
+
+def migrate(connection: sqlite3.Connection, path: Path, migrations: Sequence[str] = MIGRATIONS) -> None:
+    """Each step commits whole or not at all."""
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if version > len(migrations):
+        raise StorageFailed(f"{path} has format {version}, from a newer runwatch; upgrade to open it")
+    for number, script in enumerate(migrations[version:], version + 1):
+        try:
+            connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT")
+        except sqlite3.Error:
+            connection.rollback()
+            raise

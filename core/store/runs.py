@@ -1,0 +1,158 @@
+"""Runs' rows."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from datetime import datetime
+from enum import StrEnum
+
+import msgspec
+from msgspec import Struct
+
+from runwatch.core.model.errors import InvalidInput, NotFound
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.requests import ListRuns
+from runwatch.core.model.runs import Run, RunSpec, Status
+from runwatch.core.store.database import stored_time
+from runwatch.core.store.filters import Conditions
+
+_decode_run = msgspec.json.Decoder(Run).decode
+
+
+class Mode(StrEnum):
+    JOURNAL = "journal"
+    PASS_THROUGH = "pass_through"  # the target has nowhere to write
+    DIRECT = "direct"  # the target has no shell
+
+
+class StopCause(StrEnum):
+    CANCEL = "cancel"
+    TIMEOUT = "timeout"
+    IDLE = "idle"
+    INPUT = "input"
+
+
+class Placement(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a later supervisor needs to find a run again, and to carry on where this one left off."""
+
+    host: str
+    endpoint: Endpoint
+    target_id: str
+    journal: str  # the folder's name
+    mark: str
+    mode: Mode | None = None  # committed before the command can start
+    incarnation: str | None = None
+    attached: bool = False
+    stop_cause: StopCause | None = None
+    stop_reason: str | None = None
+    input_begun: bool = False
+    input_ended: bool = False
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def insert(
+    connection: sqlite3.Connection,
+    run: Run,
+    spec: RunSpec,
+    placement: Placement,
+    key: str | None,
+    fingerprint: str,
+) -> None:
+    connection.execute(
+        "INSERT INTO runs (id, principal, workspace, batch, target, status, created_at, key, fingerprint,"
+        " record, placement, spec) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            *(run.id, run.principal, run.workspace, run.batch, run.target, run.status.value),
+            *(stored_time(run.created_at), key, fingerprint, _json(run), _json(placement), _json(spec)),
+        ),
+    )
+
+
+def update(connection: sqlite3.Connection, run: Run, placement: Placement, log_size: int = 0) -> bool:
+    """False if the run had already finished: the first ending wins."""
+    finished_at = run.finished_at and stored_time(run.finished_at)
+    changed = connection.execute(
+        "UPDATE runs SET status = ?, finished_at = ?, log_size = ?, record = ?, placement = ?"
+        " WHERE id = ? AND finished_at IS NULL",
+        (run.status.value, finished_at, log_size, _json(run), _json(placement), run.id),
+    )
+    return changed.rowcount == 1
+
+
+def find(connection: sqlite3.Connection, name: str, principal: str) -> Run:
+    """`name` is an id, a unique prefix of one, or `last`."""
+    if name == "last":
+        query = "SELECT record FROM runs WHERE principal = ? ORDER BY number DESC LIMIT 1"
+        if row := connection.execute(query, (principal,)).fetchone():
+            return _decode_run(row[0])
+        raise NotFound("you have no runs yet; start one with `runwatch exec`")
+    prefix = name.strip().lower()
+    query = "SELECT record FROM runs WHERE id >= ? AND id < ? LIMIT 4"
+    runs = (
+        [_decode_run(row[0]) for row in connection.execute(query, (prefix, prefix + "~"))] if prefix else []
+    )
+    if not runs:
+        raise NotFound(f"there is no run {name[:40]!r}; `runwatch runs` lists them")
+    if len(runs) > 1:
+        ids = ", ".join(run.id for run in runs)
+        raise InvalidInput(f"{name!r} is the start of several runs' ids ({ids}); give more of it")
+    return runs[0]
+
+
+def with_key(connection: sqlite3.Connection, principal: str, key: str) -> tuple[Run, str] | None:
+    query = "SELECT record, fingerprint FROM runs WHERE principal = ? AND key = ?"
+    row = connection.execute(query, (principal, key)).fetchone()
+    return (_decode_run(row[0]), row[1]) if row else None
+
+
+def spec_of(connection: sqlite3.Connection, run_id: str) -> RunSpec:
+    (spec,) = connection.execute("SELECT spec FROM runs WHERE id = ?", (run_id,)).fetchone()
+    return msgspec.json.decode(spec, type=RunSpec)
+
+
+def search(connection: sqlite3.Connection, wanted: ListRuns) -> list[Run]:
+    where = (
+        Conditions()
+        .add(
+            "status IN (SELECT value FROM json_each(?))",
+            json.dumps(wanted.statuses) if wanted.statuses else None,
+        )
+        .target(wanted.target)
+        .add("created_at >= ?", wanted.since and stored_time(wanted.since))
+        .add("number < (SELECT number FROM runs WHERE id = ?)", wanted.before)
+    )
+    query = f"SELECT record FROM runs WHERE {where} ORDER BY number DESC LIMIT ?"
+    return [_decode_run(row[0]) for row in connection.execute(query, [*where.parameters, wanted.limit])]
+
+
+def unfinished(connection: sqlite3.Connection) -> list[tuple[Run, RunSpec, Placement]]:
+    statuses = json.dumps([status for status in Status if not status.finished])
+    query = (
+        "SELECT record, spec, placement FROM runs"
+        " WHERE status IN (SELECT value FROM json_each(?)) ORDER BY number"
+    )
+    return [
+        (
+            _decode_run(run),
+            msgspec.json.decode(spec, type=RunSpec),
+            msgspec.json.decode(place, type=Placement),
+        )
+        for run, spec, place in connection.execute(query, (statuses,))
+    ]
+
+
+def logs_newest_first(connection: sqlite3.Connection) -> Iterator[tuple[str, datetime, int]]:
+    """Each finished run that has a log: its id, when it finished, and the log's size."""
+    query = "SELECT id, finished_at, log_size FROM runs WHERE log_size > 0 ORDER BY finished_at DESC"
+    for run_id, finished_at, size in connection.execute(query):
+        yield run_id, datetime.fromisoformat(finished_at), size
+
+
+def mark_pruned(connection: sqlite3.Connection, run_ids: list[str]) -> None:
+    connection.executemany(
+        "UPDATE runs SET log_size = 0, record = json_set(record, '$.pruned', json('true')) WHERE id = ?",
+        ((run_id,) for run_id in run_ids),
+    )
