@@ -81,6 +81,7 @@ class CancelRun(Call[Run], frozen=True):
 
     run: str
     reason: str | None = None
+    abandon: bool = False  # end it as lost, where it can't be reached or can't be stopped
 
 
 class WriteInput(Call[bool], frozen=True):

@@ -1,0 +1,99 @@
+"""How a run ended, in words. Every final status is decided here."""
+
+import signal
+from datetime import datetime
+from typing import NamedTuple
+
+from runwatch.core.hosts.base import Inspection, ProgramNotFound
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.hosts import TargetState
+from runwatch.core.model.runs import RunSpec, Status
+from runwatch.core.model.units import format_duration
+from runwatch.core.runs.notes import Notes
+from runwatch.core.store.runs import Placement, StopCause
+
+NOT_FOUND = 127
+# Linux's numbers, whatever this machine is.
+SIGNAL_NAMES = {number: signal.Signals(number).name for number in (1, 2, 3, 4, 6, 8, 9, 11, 13, 14, 15)}
+
+
+class Ending(NamedTuple):
+    status: Status
+    reason: str | None = None
+    exit_code: int | None = None
+    time: datetime | None = None
+
+
+def exited(code: int, time: datetime | None = None, *, out_of_memory: bool = False) -> Ending:
+    reason = None
+    if out_of_memory:
+        reason = "it was killed because its container ran out of memory"
+    elif name := SIGNAL_NAMES.get(code - 128):
+        reason = f"exit status {code} is that of a command ended by {name}"
+    return Ending(Status.FAILED if code else Status.SUCCEEDED, reason, code, time)
+
+
+def stopped(cause: StopCause, spec: RunSpec, placement: Placement, notes: Notes) -> Ending:
+    status, reason = Status.CANCELLED, placement.stop_reason or "it was cancelled"
+    if cause is StopCause.TIMEOUT:
+        status, reason = (
+            Status.TIMED_OUT,
+            f"it reached its timeout of {format_duration(spec.timeout_ms or 0)}",
+        )
+    elif cause is StopCause.IDLE:
+        idle = format_duration(spec.idle_timeout_ms or 0)
+        status, reason = Status.TIMED_OUT, f"it printed nothing for {idle}, its idle timeout"
+    elif cause is StopCause.INPUT:
+        reason = "its stdin was cut off before the end, so it was stopped"
+    if notes.survivors:
+        status, reason = Status.LOST, f"{reason}, but these processes survived: {notes.survivors}"
+    return Ending(status, reason, notes.exit_code, notes.ended_at)
+
+
+def from_notes(notes: Notes, spec: RunSpec, placement: Placement) -> Ending:
+    program = spec.command[0]
+    if notes.unstarted == "127":
+        return Ending(Status.NOT_STARTED, _no_program(spec), NOT_FOUND)
+    if notes.unstarted == "workdir":
+        reason = f"the directory {spec.workdir!r} does not exist in the target, or can't be entered; check -w"
+    elif notes.unstarted == "126":
+        reason = f"{program!r} is not an executable file for this user; check its mode"
+    elif notes.unstarted:
+        reason = f"{program!r} could not be executed; check its interpreter and its architecture"
+    elif notes.stop:
+        return stopped(notes.stop, spec, placement, notes)
+    elif notes.leader is None:
+        reason = "the target could not start a process for it; check its limits on processes and memory"
+    elif notes.exit_code is None:
+        return Ending(Status.LOST, "the runner was killed in the target, so the exit status is unknown")
+    else:
+        return exited(notes.exit_code, notes.ended_at, out_of_memory=notes.out_of_memory)
+    return Ending(Status.NOT_STARTED, reason)
+
+
+def not_started(error: RunwatchError, spec: RunSpec) -> Ending:
+    if isinstance(error, ProgramNotFound):
+        return Ending(Status.NOT_STARTED, _no_program(spec), NOT_FOUND)
+    return Ending(Status.NOT_STARTED, error.message)
+
+
+def target_changed(inspection: Inspection | None, placement: Placement) -> Ending | None:
+    """None while the command's processes can still exist."""
+    if inspection is None:
+        what = "was removed"
+    elif inspection.state is TargetState.STOPPED and inspection.out_of_memory:
+        what = "ran out of memory and stopped"
+    elif inspection.state is TargetState.STOPPED:
+        what = "was stopped"
+    elif inspection.state is TargetState.RESTARTING or inspection.incarnation != placement.incarnation:
+        what = "was restarted"
+    else:
+        return None
+    noun = "machine" if placement.endpoint.url == "local" else "container"
+    return Ending(Status.LOST, f"its {noun} {what} before the command's ending was known")
+
+
+def _no_program(spec: RunSpec) -> str:
+    program = spec.command[0]
+    hint = "for shell text, use -c" if " " in program else "check its name and the target's PATH"
+    return f"the program {program!r} was not found in the target; {hint}"

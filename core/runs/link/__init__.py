@@ -1,0 +1,1 @@
+"""The supervisor's side of the runner: its shells, its orders and its replies."""

@@ -1,0 +1,73 @@
+"""The text of the orders that concern one run. Users' text enters a shell only here, always quoted."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from shlex import quote
+
+from runwatch.core.model.runs import RunSpec
+from runwatch.core.store.runs import Placement
+
+RUN_ID_VARIABLE = "RUNWATCH_RUN_ID"
+PATIENCE_MS = 15_000  # how long a full journal holds a command back for a supervisor that does not answer
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+_SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SHELLS_OWN = re.compile(
+    r"_|IFS|OPTIND|OPTERR|PWD|OLDPWD|SHLVL|PS[0-4]|PPID|E?UID|GROUPS|S?RANDOM|SECONDS|LINENO|FUNCNAME|HISTCMD"
+    r"|EPOCH(SECONDS|REALTIME)|SHELLOPTS|BASH(OPTS|PID|_[A-Z]+)?|PIPESTATUS|DIRSTACK|POSIXLY_CORRECT"
+)
+
+
+def shell_carries(name: str) -> bool:
+    """Whether `sh` passes a variable of that name on unchanged."""
+    return bool(_SHELL_NAME.fullmatch(name)) and not _SHELLS_OWN.fullmatch(name)
+
+
+def words(texts: Iterable[str]) -> str:
+    return " ".join(map(quote, texts))
+
+
+def assignments(**values: object) -> str:
+    return " ".join(f"{name}={quote(str(value))}" for name, value in values.items())
+
+
+def identity(run_id: str, spec: RunSpec, placement: Placement, journal_dirs: Iterable[str]) -> str:
+    """The variables by which any shell knows the run."""
+    return assignments(
+        run_id=run_id,
+        # Any limit on file locks serves, since Linux does not enforce it. This range fits 32 bits.
+        lock_mark=10**9 + int(hashlib.sha256(run_id.encode()).hexdigest(), 16) % 10**9,
+        mark=placement.mark,
+        journal_name=placement.journal,
+        journal_dirs=" ".join(journal_dirs),
+        grace=_hundredths(spec.grace_ms),
+        keeper="",
+        leader="",
+    )
+
+
+def launch(verb: str, spec: RunSpec, environment: Mapping[str, str], journal_limit: int) -> str:
+    """`environment` is the whole of it, so that none of the runner's own variables can stand in for one."""
+    exported = words(f"{name}={value}" for name, value in environment.items() if shell_carries(name))
+    others = words(f"{name}={value}" for name, value in environment.items() if not shell_carries(name))
+    through = f'"$env" -- {others} ' if others else ""
+    settings = assignments(
+        workdir=spec.workdir or "",
+        search_path=environment.get("PATH", DEFAULT_PATH),
+        with_input="1" if spec.stdin else "",
+        timeout=_hundredths(spec.timeout_ms or 0),
+        idle_timeout=_hundredths(spec.idle_timeout_ms or 0),
+        journal_limit=journal_limit,
+        patience=PATIENCE_MS,
+    )
+    return (
+        f"{settings}\n"
+        f"prepare() {{ export {exported}; }}\n"
+        f'through_env() {{ become {through}"$@"; }}\n'
+        f"{verb} {words(spec.command)}"
+    )
+
+
+def _hundredths(milliseconds: int) -> int:
+    return -(-milliseconds // 10)

@@ -1,0 +1,167 @@
+"""An unfinished run, as the supervisor holds it. Its record changes here and nowhere else."""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from runwatch.core.access import Caller
+from runwatch.core.log.writer import LogWriter
+from runwatch.core.model.errors import StorageFailed
+from runwatch.core.model.output import Stream
+from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
+from runwatch.core.runs.endings import Ending
+from runwatch.core.runs.output.recorder import Recorder
+from runwatch.core.runs.output.spill import Spill
+from runwatch.core.store import audit, runs
+from runwatch.core.store.database import Database
+from runwatch.core.store.runs import Placement, StopCause
+
+logger = logging.getLogger(__name__)
+
+
+class LiveRun:
+    def __init__(
+        self,
+        run: Run,
+        spec: RunSpec,
+        placement: Placement,
+        secrets: Mapping[str, str],
+        *,
+        database: Database,
+        log: LogWriter,
+        log_limit: int,
+        on_change: Callable[["LiveRun"], None],
+    ) -> None:
+        self.id = run.id
+        self.spec = spec
+        self.placement = placement
+        self.secrets = secrets
+        self.behind_others = False  # it is waiting for a slot
+        self.abandoned: str | None = None
+        self.revision = 0  # counts the changes that are not just output
+        self.spill = Spill(placement.attached, self.notify)
+        self.recorder = Recorder(log, spec, log_limit, self.spill, self.notify)
+        self._run = run
+        self._database = database
+        self._on_change = on_change
+        self._changed = asyncio.Event()
+
+    @property
+    def status(self) -> Status:
+        return self._run.status
+
+    @property
+    def run(self) -> Run:
+        state = self.recorder.state
+        return replace(
+            self._run,
+            stdout_bytes=state.tracks[Stream.STDOUT].offset,
+            stderr_bytes=state.tracks[Stream.STDERR].offset,
+            missing_bytes=state.missing,
+            truncated=state.truncated,
+            last_seq=self.recorder.log.count - 1,
+            last_output_at=self.recorder.last_output_at or self._run.last_output_at,
+        )
+
+    def notify(self) -> None:
+        changed, self._changed = self._changed, asyncio.Event()
+        changed.set()
+        self._on_change(self)
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self._changed.wait()
+
+    def show(self, **changes: Any) -> None:
+        """For what a later supervisor would find out again."""
+        if (run := replace(self._run, **changes)) != self._run and not self.status.finished:
+            self._run = run
+            self.revision += 1
+            self.notify()
+
+    def lacks(self, *guarantees: Guarantee) -> None:
+        self.show(missing_guarantees=tuple(dict.fromkeys([*self._run.missing_guarantees, *guarantees])))
+
+    async def place(self, **changes: Any) -> None:
+        self.placement = replace(self.placement, **changes)
+        run, placement = self.run, self.placement
+        await self._database.write(lambda connection: runs.update(connection, run, placement))
+
+    async def save(self, act: audit.Act | None = None, *, durable: bool = True, **changes: Any) -> None:
+        """For what has happened already, and so must not fail for want of a disk."""
+        run, placement = replace(self.run, **changes), self.placement
+
+        def write(connection: sqlite3.Connection) -> None:
+            runs.update(connection, run, placement)
+            if act:
+                audit.append(connection, act)
+
+        try:
+            await self._database.write(write, durable=durable, urgent=True)
+        except StorageFailed as error:
+            logger.warning("run %s: %s", self.id, error)
+        self.show(**changes)
+
+    async def started(self, time: datetime | None = None) -> None:
+        if self.status is not Status.RUNNING:
+            await self.save(
+                durable=False, status=Status.RUNNING, started_at=time or datetime.now(UTC), reason=None
+            )
+
+    async def request_stop(self, cause: StopCause, reason: str, act: audit.Act | None = None) -> None:
+        if not self.placement.stop_cause:
+            self.placement = replace(self.placement, stop_cause=cause, stop_reason=reason)
+        await self.save(act, stopping=True)
+        self.notify()
+
+    async def finish(self, ending: Ending) -> None:
+        """Returns once the ending is on the disk, however long that takes."""
+        await self.recorder.finish()
+        now = datetime.now(UTC)
+        started_at = None if ending.status in (Status.NOT_STARTED, Status.DENIED) else self._run.started_at
+        finished_at = max(ending.time or now, started_at or self._run.created_at)
+        run = replace(
+            self.run,
+            status=ending.status,
+            reason=ending.reason and ending.reason.encode(errors="replace").decode(),
+            exit_code=ending.exit_code,
+            started_at=started_at,
+            finished_at=finished_at,
+            duration_ms=round((finished_at - started_at).total_seconds() * 1000) if started_at else None,
+            connected=True,
+            stopping=False,
+        )
+        self.secrets = {}
+        while not await self._commit_ending(run):
+            self._publish(run)
+            await asyncio.sleep(1)
+        self._publish(run)
+        self.recorder.forget_state()
+
+    def _publish(self, run: Run) -> None:
+        self._run = run
+        self.revision += 1
+        self.notify()
+
+    async def _commit_ending(self, run: Run) -> bool:
+        caller = Caller(principal=run.principal, workspace=run.workspace, via="supervisor")
+        detail = run.reason or f"exit status {run.exit_code}"
+        act = caller.act(
+            "run.end", run.status.value, target=run.target, command=run.command, run_id=run.id, detail=detail
+        )
+
+        def write(connection: sqlite3.Connection) -> None:
+            if runs.update(connection, run, self.placement, self.recorder.log.size):
+                audit.append(connection, act)
+
+        try:
+            await self._database.write(write, urgent=True)
+        except StorageFailed as error:
+            logger.warning("run %s: %s", self.id, error)
+            return False
+        return True

@@ -1,0 +1,177 @@
+"""Holds the unfinished runs, each with the task that carries it out."""
+
+import asyncio
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.log.format import LogFiles
+from runwatch.core.log.writer import LogWriter
+from runwatch.core.model.errors import StorageFailed
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.runs import Run, RunSpec, Status
+from runwatch.core.model.settings import Limits
+from runwatch.core.paths import Paths
+from runwatch.core.runs.context import RunContext
+from runwatch.core.runs.driver import Driver
+from runwatch.core.runs.endings import Ending
+from runwatch.core.runs.link.pool import ShellPool
+from runwatch.core.runs.live import LiveRun
+from runwatch.core.runs.slots import Slots
+from runwatch.core.runs.tasks import beside
+from runwatch.core.runs.vault import Vault
+from runwatch.core.store import runs
+from runwatch.core.store.database import Database
+from runwatch.core.store.runs import Placement
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Active:
+    live: LiveRun
+    driver: Driver
+    task: asyncio.Task[None]
+
+
+class _EndedEarly(Exception):
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
+
+
+class RunManager:
+    def __init__(
+        self, paths: Paths, database: Database, hosts: HostRegistry, limits: Callable[[], Limits]
+    ) -> None:
+        self.active: dict[str, Active] = {}
+        self.vault = Vault(paths.secrets_dir)
+        self.limits = limits
+        # A copy of the state folder must not take the original's shells and journals for its own.
+        owner = hashlib.sha256(database.id.encode() + os.fsencode(paths.state_dir.resolve())).hexdigest()[:10]
+        self.pool = ShellPool(owner, lambda journal: journal.rpartition("-")[2] in self.active)
+        self._paths, self._database, self._hosts = paths, database, hosts
+        self._slots: dict[Endpoint, Slots] = {}
+        self._watchers: list[Callable[[LiveRun], None]] = []
+
+    async def recover(self) -> None:
+        self._paths.logs_dir.mkdir(exist_ok=True)
+        for run, spec, placement in await self._database.read(runs.unfinished):
+            self.slots(placement.endpoint).claims += 1
+            self.adopt(
+                run, spec, placement, self.vault.recall(run.id) if spec.secret_names else {}, recovered=True
+            )
+        self.vault.forget_all_but(self.active)
+
+    def slots(self, endpoint: Endpoint) -> Slots:
+        if endpoint not in self._slots:
+            self._slots[endpoint] = Slots(lambda: self.limits().runs_per_host)
+        return self._slots[endpoint]
+
+    def adopt(
+        self,
+        run: Run,
+        spec: RunSpec,
+        placement: Placement,
+        secrets: Mapping[str, str] | None,
+        *,
+        recovered: bool,
+    ) -> LiveRun:
+        """Takes on a run that is recorded, and has a claim on its host's slots."""
+        limits = self.limits()
+        log = LogWriter(LogFiles.of(self._paths.logs_dir, run.id))
+        live = LiveRun(
+            run,
+            spec,
+            placement,
+            secrets or {},
+            database=self._database,
+            log=log,
+            log_limit=limits.log_size,
+            on_change=self._changed,
+        )
+        if secrets is None:
+            live.abandoned = "its secrets were deleted from the state folder, so its output can't be masked"
+        if recovered:
+            try:
+                live.recorder.recover()
+            except (OSError, StorageFailed) as error:
+                live.abandoned = f"its log can't be opened: {error}"
+        host = self._hosts.at(placement.host, placement.endpoint)
+        driver = Driver(RunContext(live, host, self.pool, limits.journal_size))
+        self.active[run.id] = Active(
+            live, driver, asyncio.create_task(self._carry_out(live, driver, recovered))
+        )
+        self._changed(live)
+        return live
+
+    def current(self, run: Run) -> Run:
+        """A record from the store lacks the progress of a run that is going."""
+        active = self.active.get(run.id)
+        return active.live.run if active and not run.status.finished else run
+
+    @contextmanager
+    def watching(self, on_change: Callable[[LiveRun], None]) -> Iterator[None]:
+        self._watchers.append(on_change)
+        try:
+            yield
+        finally:
+            self._watchers.remove(on_change)
+
+    async def close(self) -> None:
+        """Lets go of the runs, which go on in their targets."""
+        finishing = [active.task for active in self.active.values() if active.live.status.finished]
+        if finishing:
+            await asyncio.wait(finishing, timeout=1)
+        leaving = list(self.active.values())
+        for active in leaving:
+            active.task.cancel()
+        await asyncio.gather(*(active.task for active in leaving), return_exceptions=True)
+        await self.pool.close()
+
+    def _changed(self, live: LiveRun) -> None:
+        for watcher in self._watchers:
+            watcher(live)
+
+    async def _carry_out(self, live: LiveRun, driver: Driver, recovered: bool) -> None:
+        slots = self.slots(live.placement.endpoint)
+        try:
+            try:
+                async with beside(self._end_early(live)):
+                    under_way = live.placement.mode is not None
+                    queued = live.behind_others = slots.full and not under_way
+                    if queued:
+                        live.show(reason=f"{live.placement.host} is at its limit of runs at once")
+                    async with slots.slot(regardless=under_way):
+                        live.behind_others = False
+                        ending = await driver.run_to_ending(patient=queued or recovered)
+            except _EndedEarly as early:
+                ending = early.ending
+            except Exception as error:
+                logger.exception("run %s", live.id)
+                ending = Ending(
+                    Status.LOST, f"runwatch failed while following it ({error!r}); see supervisor.log"
+                )
+            finally:
+                slots.claims -= 1
+            await live.finish(ending)
+            if live.spec.secret_names:
+                with suppress(OSError):  # the next supervisor tries again
+                    self.vault.forget(live.id)
+            await driver.release()
+        finally:
+            live.recorder.log.close()
+            del self.active[live.id]
+
+    async def _end_early(self, live: LiveRun) -> None:
+        await live.until(
+            lambda: live.abandoned or (live.placement.stop_cause and live.placement.mode is None)
+        )
+        if live.abandoned:
+            raise _EndedEarly(
+                Ending(Status.LOST if live.placement.mode else Status.NOT_STARTED, live.abandoned)
+            )
+        raise _EndedEarly(Ending(Status.CANCELLED, f"{live.placement.stop_reason}, before it started"))

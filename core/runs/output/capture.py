@@ -1,0 +1,64 @@
+"""One stream on its way from the target to the recorder."""
+
+from collections.abc import Iterable
+
+from runwatch.core.model.output import Stream
+from runwatch.core.runs.output.marks import END, MarkSplitter
+from runwatch.core.runs.output.masking import Masker
+from runwatch.core.runs.output.recorder import Recorder
+
+
+class Capture:
+    def __init__(self, stream: Stream, recorder: Recorder, mark: str, secrets: Iterable[str]) -> None:
+        self.stream = stream
+        self.received = self._passed = recorder.state.tracks[stream].source
+        self.ended = False
+        self._recorder = recorder
+        self._marks = MarkSplitter(mark)
+        self._masker = Masker(secrets)
+
+    @property
+    def held(self) -> int:
+        return len(self._marks.held) + len(self._masker.held)
+
+    def feed(self, data: bytes, *, marked: bool) -> list[str]:
+        """Returns the notes found in it. Unless it can be `marked`, nothing is held back to look for one."""
+        self.received += len(data)
+        notes = []
+        for part in self._marks.feed(data) if marked else (data,):
+            if isinstance(part, bytes):
+                if not self.ended:
+                    self._pass_on(part)
+            elif part == END:
+                self.end()
+            else:
+                notes.append(part)
+        return notes
+
+    def skip_to(self, source: int) -> None:
+        """The journal no longer has what lies before."""
+        if self.ended or source <= self.received:
+            return
+        self._flush(gap=True)
+        self._recorder.gap(self.stream, source - self.received, source)
+        self.received = self._passed = source
+
+    def end(self) -> None:
+        if not self.ended:
+            self._flush(gap=False)
+            self.ended = True
+
+    def _pass_on(self, data: bytes) -> None:
+        start = 0
+        while start < len(data):
+            piece = data[start : start + self._recorder.room()]
+            start += len(piece)
+            self._passed += len(piece)
+            if shown := self._masker.feed(piece):
+                self._recorder.add(self.stream, shown, self._passed - len(self._masker.held))
+
+    def _flush(self, *, gap: bool) -> None:
+        self._pass_on(self._marks.flush())
+        rest = self._masker.flush(gap=gap)
+        if rest or self._recorder.log.last.partial(self.stream):
+            self._recorder.add(self.stream, rest, self._passed, final=True)

@@ -1,0 +1,237 @@
+"""Decides what the log keeps: everything, or past a cap or on a full disk the start, a mark and the end."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from enum import StrEnum
+
+import msgspec
+from msgspec import Struct
+
+from runwatch.core.log.format import LARGEST_EVENT
+from runwatch.core.log.writer import LogWriter
+from runwatch.core.model.output import Event, Stream
+from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.units import format_size
+from runwatch.core.runs.output.spill import Spill
+
+OUTPUTS = (Stream.STDOUT, Stream.STDERR)
+KEPT_END = 64 << 10
+DISK_RESERVE = 64 << 20
+
+logger = logging.getLogger(__name__)
+
+
+class Cause(StrEnum):
+    CAP = "cap"
+    DISK = "disk"
+    NO_LOG = "no_log"
+
+
+class Track(Struct):
+    offset: int = 0
+    source: int = 0
+    kept: bytearray = msgspec.field(default_factory=bytearray)  # the end of what the log has not got
+    delivered: int = 0  # how far the attached reader has it
+
+
+class State(Struct):
+    """Saved beside the log while it is ahead of it."""
+
+    tracks: dict[Stream, Track]
+    missing: int = 0
+    cause: Cause | None = None
+    marked: bool = False
+    truncated: bool = False
+
+
+class Recorder:
+    def __init__(
+        self, log: LogWriter, spec: RunSpec, log_limit: int, spill: Spill, notify: Callable[[], None]
+    ) -> None:
+        self.log = log
+        self.state = State(
+            {stream: Track() for stream in OUTPUTS}, cause=Cause.NO_LOG if spec.no_log else None
+        )
+        self.last_output_at: datetime | None = None
+        self._spec, self._spill, self._notify = spec, spill, notify
+        self._cap = min(log_limit, spec.max_bytes or log_limit)
+        self._end_size = 0 if spec.no_log else min(KEPT_END, self._cap // 4)
+        self._start_size = self._cap - 2 * self._end_size
+        self._pending: list[Event] = []
+        self._state_saved = False
+        self._checkpoint = self._snapshot()
+
+    def recover(self) -> None:
+        self.log.recover()
+        last = self.log.last
+        # Without the file, what it held is fetched again or marked as missing.
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            self.state = msgspec.msgpack.decode(self.log.files.overflow.read_bytes(), type=State)
+            self._state_saved = True
+        for stream in OUTPUTS:
+            if last.source(stream) >= self.state.tracks[stream].source:
+                self.state.tracks[stream] = Track(last.offset(stream), last.source(stream))
+        self.state.missing = max(self.state.missing, last.missing)
+        self._checkpoint = self._snapshot()
+
+    @property
+    def total(self) -> int:
+        return sum(track.offset for track in self.state.tracks.values())
+
+    def room(self) -> int:
+        """The most that `add` should be given, so that the cap falls between two events."""
+        return (
+            LARGEST_EVENT
+            if self.state.cause
+            else max(1, min(LARGEST_EVENT, self._start_size - self.log.last.end))
+        )
+
+    def add(self, stream: Stream, data: bytes, source: int, *, final: bool = False) -> None:
+        """`source` is the stream's position in the journal after `data`."""
+        state, track = self.state, self.state.tracks[stream]
+        self.last_output_at = datetime.now(UTC)
+        if state.cause is Cause.DISK and not self._pending and self._disk_has(2):
+            self._close_overflow()
+        if not state.cause and self.log.last.end >= self._start_size and data:
+            state.cause = Cause.CAP
+        if not state.cause and self._disk_has(1):
+            try:
+                self.log.append(stream, data, track.offset + len(data), source, state.missing, final=final)
+                track.offset, track.source = track.offset + len(data), source
+                return
+            except OSError as error:
+                logger.warning("can't append to %s: %s", self.log.files.data, error)
+        state.cause = state.cause or Cause.DISK
+        if self._spill.wanted and (spilled := data[: self._spill_room(len(data))]):
+            self._pending.append(Event(-1, self.last_output_at, stream, spilled, track.offset))
+        track.offset, track.source = track.offset + len(data), source
+        track.kept += data
+
+    async def publish(self) -> None:
+        """Follows each run of `add`. Waits for an attached reader that the log no longer serves."""
+        if self._pending:
+            if await self._spill.put(self._pending):
+                for event in self._pending:
+                    self.state.tracks[event.stream].delivered = event.offset + len(event.data)
+            self._pending = []
+        if self.state.cause and (self.state.cause is not Cause.CAP or self.total > self._cap):
+            for track in self.state.tracks.values():
+                self._cut(track, len(track.kept) - self._end_size)
+        self._checkpoint = self._snapshot()
+        self._notify()
+
+    def gap(self, stream: Stream, size: int, source: int) -> None:
+        track = self.state.tracks[stream]
+        self._cut(track, len(track.kept))
+        track.offset, track.source = track.offset + size, source
+        self.state.missing += size
+        moved = self.log.last
+        if not self.state.cause and stream is Stream.STDOUT:
+            moved = moved._replace(
+                stdout_offset=track.offset, stdout_source=source, missing=self.state.missing
+            )
+        elif not self.state.cause:
+            moved = moved._replace(
+                stderr_offset=track.offset, stderr_source=source, missing=self.state.missing
+            )
+        with suppress(OSError):  # the record still counts it
+            self.log.remark(
+                f"{size:,} bytes of {stream} are missing here: the target had no room for them", moved
+            )
+
+    def unknown_gap(self, message: str) -> None:
+        self.state.missing += 1
+        self.remark(message)
+
+    def remark(self, message: str) -> None:
+        with suppress(OSError):  # what matters is in the record too
+            self.log.remark(message)
+
+    async def sync(self) -> dict[Stream, int]:
+        """Returns the journal's positions up to which it is no longer needed."""
+        sources, saved = self._checkpoint
+        if self.log.count or saved:
+            await asyncio.to_thread(self._sync, saved)
+        return sources
+
+    async def finish(self) -> None:
+        await self.publish()
+        self._close_overflow()
+        await self.sync()
+        self.log.close()
+
+    def forget_state(self) -> None:
+        if self._state_saved:
+            self.log.files.overflow.unlink(missing_ok=True)
+
+    def _snapshot(self) -> tuple[dict[Stream, int], bytes | None]:
+        """Taken only when no output is on its way to the attached reader, who alone would have it."""
+        sources = {stream: track.source for stream, track in self.state.tracks.items()}
+        ahead = self.state.truncated or any(track.kept for track in self.state.tracks.values())
+        return sources, msgspec.msgpack.encode(self.state) if ahead else None
+
+    def _sync(self, saved: bytes | None) -> None:
+        try:
+            self.log.sync()
+            if saved:
+                path = self.log.files.overflow
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.with_suffix(".new").open("wb") as file:
+                    file.write(saved)
+                    file.flush()
+                    os.fsync(file.fileno())
+                path.with_suffix(".new").replace(path)
+                self._state_saved = True
+        except OSError as error:  # the command must go on; a recovery would mark the gap
+            logger.warning("can't sync %s: %s", self.log.files.data, error)
+
+    def _spill_room(self, wanted: int) -> int:
+        if self._spec.max_bytes is None:
+            return wanted
+        return max(0, self._spec.max_bytes - 2 * self._end_size - self.total)
+
+    def _cut(self, track: Track, size: int) -> None:
+        if size <= 0:
+            return
+        state, end = self.state, track.offset - len(track.kept) + size
+        del track.kept[:size]
+        asked = self._spec.no_log or (self._spec.max_bytes is not None and self.total > self._spec.max_bytes)
+        if not asked:
+            state.missing += max(0, min(size, end - track.delivered))
+        state.truncated = True
+        if not state.marked and state.cause is not Cause.NO_LOG:
+            state.marked = True
+            why = (
+                "the disk is nearly full"
+                if state.cause is Cause.DISK
+                else f"it is past {format_size(self._cap)}"
+            )
+            self.remark(f"the log leaves out output from here, as {why}; the end of each stream follows")
+
+    def _close_overflow(self) -> None:
+        for stream, track in self.state.tracks.items():
+            if track.kept:
+                try:
+                    if self._disk_has(0.5):
+                        self.log.append(
+                            stream, bytes(track.kept), track.offset, track.source, self.state.missing
+                        )
+                        track.kept.clear()
+                except OSError as error:
+                    logger.warning("can't append to %s: %s", self.log.files.data, error)
+                self._cut(track, len(track.kept))
+        if not self._spec.no_log:
+            self.state.cause, self.state.marked = None, False
+
+    def _disk_has(self, reserves: float) -> bool:
+        try:
+            disk = os.statvfs(self.log.files.data.parents[1])
+        except OSError:
+            return False
+        return disk.f_bavail * disk.f_frsize >= reserves * min(
+            DISK_RESERVE, disk.f_blocks * disk.f_frsize // 8
+        )

@@ -1,0 +1,35 @@
+# shellcheck shell=sh disable=SC2034,SC2154
+# Finds and removes what a break left behind. The supervisor decides which of it is stale.
+
+# Lists this state folder's journals, and the tags of its shells.
+survey() { # OWNER
+  for folder in $journal_dirs; do
+    for journal in "$folder/.runwatch-$1"-*; do
+      [ -d "$journal" ] && printf '%s\n' "${journal##*/}"
+    done
+  done
+  if command -v grep >/dev/null; then
+    grep -ahos "RUNWATCH_SHELL=$1-[0-9a-f-]*" /proc/[0-9]*/environ
+  else
+    for file in /proc/[0-9]*/environ; do
+      while read -r line || [ "$line" ]; do
+        case $line in *"RUNWATCH_SHELL=$1-"*) line=${line#*RUNWATCH_SHELL=} && echo "${line%%.*}" ;; esac
+        line=
+      done <"$file"
+    done
+  fi
+  echo idle
+}
+
+discard() { # JOURNAL-NAME...
+  for name; do
+    for folder in $journal_dirs; do rm -rf "${folder:?}/$name"; done
+  done
+}
+
+retire() { # TAG...
+  for tag; do
+    matching environ "RUNWATCH_SHELL=$tag."
+    for pid in $pids; do kill -HUP "$pid"; done
+  done
+}

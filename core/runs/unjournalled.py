@@ -1,0 +1,106 @@
+"""Runs in targets that have nowhere to write, or no shell. Their output comes straight down the link."""
+
+import asyncio
+from contextlib import suppress
+
+from runwatch.core.hosts.base import Process, StartFailed
+from runwatch.core.model.errors import HostUnreachable
+from runwatch.core.model.output import Stream
+from runwatch.core.model.runs import Status
+from runwatch.core.runs import endings
+from runwatch.core.runs.context import RunContext
+from runwatch.core.runs.endings import Ending
+from runwatch.core.runs.link.replies import LinkBroken
+from runwatch.core.runs.link.shell import Shell
+from runwatch.core.runs.stdin import PIECE_BYTES, Feeder, Input, InputLost
+
+LETTERS = {Stream.STDOUT: "o", Stream.STDERR: "e"}
+SETTLE_SECONDS = 0.1
+
+
+class _PlainFeeder(Feeder):
+    """Writes to the process's own stdin: in counted pieces for the runner, or as it is."""
+
+    def __init__(self, process: Process, *, counted: bool) -> None:
+        self._process, self._counted = process, counted
+        self._fed = 0
+        self.open = True
+        self.confirmations = asyncio.Semaphore(0)
+
+    async def write(self, offset: int, data: bytes, *, end: bool) -> bool:
+        if offset != self._fed:
+            raise InputLost
+        try:
+            for start in range(0, len(data), PIECE_BYTES):
+                if not self.open:
+                    return False
+                piece = data[start : start + PIECE_BYTES]
+                await self._process.write(b"%d\n" % len(piece) + piece if self._counted else piece)
+                self._fed += len(piece)
+                if self._counted:  # `head` reads ahead, so the next piece must not be there yet
+                    await self.confirmations.acquire()
+            if end:
+                await self.end()
+        except HostUnreachable:
+            return False
+        return self.open or end
+
+    async def end(self) -> None:
+        self.open = False
+        await (self._process.write(b"end\n") if self._counted else self._process.close_stdin())
+
+
+async def pass_through(context: RunContext, shell: Shell, stdin: Input) -> None:
+    """Follows a shell that was given the order `pass_through`. Its notes come in the output, marked."""
+    feeder = stdin.feeder = _PlainFeeder(shell.process, counted=True)
+    while not all(capture.ended for capture in context.captures.values()):
+        stream, data = await context.hear(shell.read, answers_pings=False)
+        for note in context.captures[LETTERS[stream]].feed(data, marked=True):
+            if note in ("fed", "closed"):
+                feeder.open &= note == "fed"
+                feeder.confirmations.release()
+            else:
+                await context.take_note(note)
+        await context.live.recorder.publish()
+    if context.live.spec.stdin and feeder.open:
+        with suppress(HostUnreachable, TimeoutError):  # or the runner would take the closing link for a break
+            async with asyncio.timeout(1):
+                await feeder.end()
+
+
+async def run_directly(context: RunContext, stdin: Input) -> Ending:
+    live, spec = context.live, context.live.spec
+    try:
+        process = await context.host.spawn(
+            context.place.target_id,
+            spec.command,
+            user=spec.user,
+            workdir=spec.workdir,
+            env=context.environment(),
+        )
+    except StartFailed as error:
+        return endings.not_started(error, spec)
+    try:
+        await process.confirm_started()
+        feeder = stdin.feeder = _PlainFeeder(process, counted=False)
+        await live.started()
+        if not spec.stdin:
+            with suppress(HostUnreachable):  # it may have ended already
+                await feeder.end()
+        while output := await context.hear(process.read, answers_pings=False):
+            context.captures[LETTERS[output[0]]].feed(output[1], marked=False)
+            await live.recorder.publish()
+        code = await process.exit_code()
+    except StartFailed as error:
+        return endings.not_started(error, spec)
+    finally:
+        process.close()
+    if code is None:
+        raise LinkBroken("the engine reports no exit status")
+    if code == 128 + 9:  # as when its container is stopped, which the engine may take a moment to show
+        await asyncio.sleep(SETTLE_SECONDS)
+        if changed := endings.target_changed(await context.inspect(), live.placement):
+            return changed
+    if live.placement.stop_cause:
+        return Ending(Status.LOST, f"it exited with {code}, but {live.placement.stop_reason}", code)
+    return endings.exited(code)

@@ -1,0 +1,1 @@
+"""The one process for each state folder that owns the runs."""

@@ -1,0 +1,98 @@
+"""Starts the supervisor: `python -m runwatch.core.supervisor CONFIG_DIR STATE_DIR [--detach]`."""
+
+import fcntl
+import logging
+import os
+import resource
+import stat
+import sys
+import time
+from contextlib import suppress
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+from runwatch.core.model.errors import Conflict, RunwatchError, StorageFailed
+from runwatch.core.paths import Paths
+
+WANTED_DESCRIPTORS = 65536
+
+
+def main(arguments: list[str]) -> int:
+    paths = Paths(Path(arguments[0]), Path(arguments[1]))
+    detach = "--detach" in arguments[2:]
+    if detach and os.fork():
+        return 0
+    os.umask(0o077)
+    try:
+        _make_private(paths.state_dir)
+        _lock(paths)
+        _raise_descriptor_limit()
+        handler = (
+            RotatingFileHandler(paths.supervisor_log, maxBytes=1 << 20, backupCount=1)
+            if detach
+            else logging.StreamHandler()
+        )
+        logging.basicConfig(handlers=[handler], format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+        logging.getLogger("runwatch").setLevel(logging.INFO)
+        logging.captureWarnings(True)
+
+        import asyncio
+
+        from runwatch.core.supervisor.server import serve
+
+        asyncio.run(
+            serve(
+                paths, on_ready=lambda: _let_go_of_starter(paths) if detach else None, leaves_when_idle=detach
+            )
+        )
+    except OSError as error:
+        print(
+            f"runwatch: can't use {error.filename or paths.state_dir} ({error.strerror}); check it",
+            file=sys.stderr,
+        )
+        return 1
+    except RunwatchError as error:
+        print(f"runwatch: {error.message}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _make_private(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.stat()
+    if status.st_uid != os.geteuid() or status.st_mode & stat.S_ISVTX:
+        raise StorageFailed(f"the state folder {folder} is not yours alone; set RUNWATCH_HOME to one that is")
+    folder.chmod(0o700)
+
+
+def _lock(paths: Paths) -> None:
+    """Held until the process ends."""
+    lock = os.open(paths.supervisor_lock, os.O_RDWR | os.O_CREAT, 0o600)
+    for _ in range(50):  # a client takes it for an instant, to see whether it is free
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        time.sleep(0.01)
+    else:
+        raise Conflict("a supervisor is already running; `runwatch supervisor stop` ends it")
+    with suppress(OSError):  # it must start on a full disk too
+        os.pwrite(lock, f"{os.getpid():<10}\n".encode(), 0)
+
+
+def _raise_descriptor_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, WANTED_DESCRIPTORS)
+    for limit in (wanted, 10240):  # macOS refuses more than the second
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))
+            return
+
+
+def _let_go_of_starter(paths: Paths) -> None:
+    with paths.supervisor_log.open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

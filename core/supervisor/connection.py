@@ -1,0 +1,138 @@
+"""Serves one client: the greeting, then a request at a time."""
+
+import asyncio
+import functools
+import logging
+import operator
+import os
+import socket
+import struct
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+import msgspec
+
+from runwatch.core import wire
+from runwatch.core.access import Caller
+from runwatch.core.model.errors import InvalidInput, NotAllowed, RunwatchError, TooLarge
+from runwatch.core.model.requests import Request
+from runwatch.core.store.runs import Mode
+from runwatch.core.supervisor.handlers import OPERATIONS
+from runwatch.core.supervisor.services import Services, Session
+
+logger = logging.getLogger(__name__)
+
+_requests = msgspec.msgpack.Decoder(functools.reduce(operator.or_, OPERATIONS))
+
+
+class Connection:
+    def __init__(
+        self, services: Services, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self._services, self._reader, self._writer = services, reader, writer
+        # A reply counts as delivered only once the kernel has it, where it survives this process.
+        writer.transport.set_write_buffer_limits(0)
+
+    async def serve(self) -> None:
+        self._services.clients += 1
+        try:
+            with suppress(ConnectionError, asyncio.IncompleteReadError):
+                try:
+                    if session := await self._greet():
+                        with session.on_close:
+                            await self._serve_requests(session)
+                except RunwatchError as error:
+                    await self._send(wire.encode_error(error))
+        finally:
+            self._services.clients -= 1
+            self._writer.close()
+
+    async def _greet(self) -> Session | None:
+        _check_peer(self._writer.get_extra_info("socket"))
+        try:
+            hello = msgspec.msgpack.decode(await self._receive(), type=wire.Hello)
+        except msgspec.DecodeError as error:
+            raise InvalidInput(
+                f"the supervisor does not understand this client ({error}); upgrade both"
+            ) from None
+        services = self._services
+        # A run with no journal would not survive the change.
+        fragile = any(
+            active.live.placement.mode not in (None, Mode.JOURNAL) for active in services.runs.active.values()
+        )
+        if hello.build > wire.build() and not fragile:
+            services.leaving.set()
+        await self._send(wire.encode(wire.Kind.REPLY, wire.Welcome(os.getpid(), services.leaving.is_set())))
+        services.hosts.offer(hello.ambient)
+        return (
+            None
+            if services.leaving.is_set()
+            else Session(services, Caller(via=hello.via, ambient=hello.ambient))
+        )
+
+    async def _serve_requests(self, session: Session) -> None:
+        body = await self._receive()
+        while True:
+            try:
+                request = _requests.decode(body)
+            except msgspec.DecodeError as error:
+                raise InvalidInput(
+                    f"the request is not understood ({error}); try `runwatch supervisor stop`"
+                ) from None
+            answering = asyncio.create_task(self._answer(session, request))
+            try:
+                body = await self._receive()  # meanwhile, this is how the client's leaving is seen
+            except BaseException:
+                if OPERATIONS[type(request)].changes:
+                    await asyncio.wait([answering], timeout=5 if self._services.leaving.is_set() else None)
+                answering.cancel()
+                raise
+            finally:
+                await asyncio.wait([answering])
+
+    async def _answer(self, session: Session, request: Request) -> None:
+        operation = OPERATIONS[type(request)]
+        with suppress(ConnectionError):
+            try:
+                if operation.needs_settings:
+                    self._services.reload_settings()
+                    if broken := self._services.settings_error:
+                        raise type(broken)(broken.message)
+                answer = operation.handle(session, request)
+                if isinstance(answer, AsyncGenerator):
+                    async with aclosing(answer):
+                        async for reply in answer:
+                            await self._send(wire.encode(wire.Kind.REPLY, reply))
+                    frame = wire.encode(wire.Kind.END, None)
+                else:
+                    frame = wire.encode(wire.Kind.REPLY, await answer)
+            except RunwatchError as error:
+                frame = wire.encode_error(error)
+            except Exception as error:
+                if isinstance(error, ConnectionError) and self._writer.is_closing():
+                    return
+                logger.exception("%s failed", type(request).__name__)
+                log = self._services.paths.supervisor_log
+                frame = wire.encode_error(
+                    RunwatchError(f"the supervisor failed ({error!r}); please report it, with {log}")
+                )
+            await self._send(frame)
+
+    async def _receive(self) -> bytes:
+        size, _ = wire.HEADER.unpack(await self._reader.readexactly(wire.HEADER.size))
+        if size > wire.LARGEST_REQUEST:
+            raise TooLarge("the request is over the limit of 16 MiB; send large input on stdin")
+        return await self._reader.readexactly(size)
+
+    async def _send(self, frame: bytearray) -> None:
+        self._writer.write(frame)
+        await self._writer.drain()
+
+
+def _check_peer(connection: socket.socket) -> None:
+    if hasattr(socket, "SO_PEERCRED"):
+        _, uid, _ = struct.unpack("3I", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    else:  # macOS: LOCAL_PEERCRED gives a struct xucred
+        _, uid = struct.unpack_from("2I", connection.getsockopt(0, 1, 76))
+    if uid != os.geteuid():
+        raise NotAllowed("this supervisor belongs to another user; set RUNWATCH_HOME to a folder of your own")

@@ -1,0 +1,37 @@
+"""Asks for a run to be stopped, or gives up on one that can't be."""
+
+from runwatch.core.access import refusals_recorded
+from runwatch.core.model.errors import Conflict, Unsupported
+from runwatch.core.model.requests import CancelRun
+from runwatch.core.model.runs import Guarantee, Run
+from runwatch.core.store.runs import StopCause
+from runwatch.core.supervisor.services import Session
+
+LONGEST_REASON = 500
+
+
+async def cancel_run(session: Session, request: CancelRun) -> Run:
+    run, live = await session.find_run(request.run)
+    if not live:
+        return run
+    caller, why = session.caller, request.reason and request.reason[:LONGEST_REASON]
+    action = "run.abandon" if request.abandon else "run.cancel"
+    act = caller.act(action, "accepted", target=run.target, command=run.command, run_id=run.id, detail=why)
+    unstoppable = Guarantee.STOP in run.missing_guarantees
+    async with refusals_recorded(session.services.database, act):
+        if request.abandon and run.connected and not unstoppable:
+            raise Conflict(f"run {run.id} can be reached, so it can be stopped; cancel it without --abandon")
+        if unstoppable and not request.abandon:
+            raise Unsupported(
+                f"run {run.id} can't be stopped, as its target has no shell; stop the container, "
+                "or stop following it with `runwatch cancel --abandon`"
+            )
+    if request.abandon:
+        await live.save(act)
+        live.abandoned = f"it was abandoned by {caller.principal}, and may still be running"
+        live.notify()
+        await live.until(lambda: live.status.finished)
+    else:
+        reason = f"it was cancelled by {caller.principal}" + (f" ({why})" if why else "")
+        await live.request_stop(StopCause.CANCEL, reason, act)
+    return live.run

@@ -1,0 +1,84 @@
+"""Reads a run's log: as events from a cursor, or as a page of lines."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import ExitStack
+
+from runwatch.core.log.format import LogFiles
+from runwatch.core.log.lines import Lines
+from runwatch.core.log.reader import LogReader
+from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.output import LinePage
+from runwatch.core.model.requests import FollowRun, Progress, ReadLines
+from runwatch.core.model.runs import Run
+from runwatch.core.runs.live import LiveRun
+from runwatch.core.supervisor.services import Session
+
+LONGEST_PAGE = 10_000
+
+
+def open_log(session: Session, run: Run) -> LogReader:
+    return LogReader(
+        LogFiles.of(session.services.paths.logs_dir, run.id), 0 if run.pruned else run.last_seq + 1
+    )
+
+
+async def follow_run(session: Session, request: FollowRun) -> AsyncGenerator[Progress, None]:
+    if request.after < -1 or (request.tail or 0) < 0:
+        raise InvalidInput("a cursor is -1 or an event's number, and a tail is 0 lines or more; check them")
+    run, live = await session.find_run(request.run)
+    with open_log(session, run) as log, ExitStack() as stack:
+        attached = bool(live and request.attach and not live.spill.reader_present)
+        if live and attached:
+            stack.enter_context(live.spill.reading())
+        revision = live.revision if live else 0
+        after, events = request.after, []
+        if request.tail is not None:
+            lines = Lines(log)
+            first = lines.first_event(max(0, lines.total - request.tail))
+            if first and first.seq > after:
+                events = [first]
+            after = max(after, first.seq if first else log.count - 1)
+        if live or not run.status.finished or after < log.count - 1:
+            yield Progress(events, run)
+            events = []
+        while True:
+            while after < log.count - 1:
+                batch = log.events(after)
+                after = batch[-1].seq
+                yield Progress(batch)
+                await asyncio.sleep(0)  # a reader that keeps up must not starve the others
+            if not live or not request.follow or run.status.finished:
+                break
+            await _news(live, log.count, revision, attached)
+            log.count = live.recorder.log.count
+            if after < log.count - 1:
+                continue
+            if attached and (offered := live.spill.offered):
+                yield Progress(offered)
+                live.spill.delivered()
+            elif revision != live.revision:
+                revision, run = live.revision, live.run
+                if not run.status.finished:
+                    yield Progress([], run)
+        yield Progress(events, run)
+
+
+async def _news(live: LiveRun, count: int, revision: int, attached: bool) -> None:
+    await live.until(
+        lambda: (
+            live.recorder.log.count > count or live.revision != revision or (attached and live.spill.offered)
+        )
+    )
+
+
+async def read_lines(session: Session, request: ReadLines) -> LinePage:
+    if not 0 <= request.count <= LONGEST_PAGE:
+        raise InvalidInput(f"a page holds at most {LONGEST_PAGE:,} lines; ask for fewer")
+    run, _ = await session.find_run(request.run)
+
+    def read() -> LinePage:
+        with open_log(session, run) as log:
+            return Lines(log, request.stream).page(request.start, request.count)
+
+    return await asyncio.to_thread(read)

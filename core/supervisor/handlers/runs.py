@@ -1,0 +1,41 @@
+"""Reads runs' records."""
+
+from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.requests import GetRun, GetSpec, ListRuns, WaitRun
+from runwatch.core.model.runs import Run, RunSpec, Status
+from runwatch.core.store import runs
+from runwatch.core.supervisor.services import Session
+
+LONGEST_LIST = 100_000
+
+
+def check_limit(limit: int) -> None:
+    if not 0 <= limit <= LONGEST_LIST:
+        raise InvalidInput(f"a list holds at most {LONGEST_LIST:,} entries; ask for fewer, or narrow it")
+
+
+async def get_run(session: Session, request: GetRun) -> Run:
+    return (await session.find_run(request.run))[0]
+
+
+async def get_spec(session: Session, request: GetSpec) -> RunSpec:
+    run, _ = await session.find_run(request.run)
+    return await session.services.database.read(lambda db: runs.spec_of(db, run.id))
+
+
+async def list_runs(session: Session, request: ListRuns) -> list[Run]:
+    check_limit(request.limit)
+    stored = await session.services.database.read(lambda db: runs.search(db, request))
+    current = map(session.services.runs.current, stored)
+    return [run for run in current if not request.statuses or run.status in request.statuses]
+
+
+async def wait_run(session: Session, request: WaitRun) -> Run:
+    run, live = await session.find_run(request.run)
+    if not live:
+        return run
+    if request.until_started:
+        await live.until(lambda: live.status is not Status.QUEUED or live.behind_others)
+    else:
+        await live.until(lambda: live.status.finished)
+    return live.run

@@ -1,0 +1,39 @@
+"""The supervisor's own state."""
+
+import asyncio
+import logging
+import os
+
+import runwatch
+from runwatch.core.access import record
+from runwatch.core.model.errors import StorageFailed
+from runwatch.core.model.requests import GetSettings, GetStatus, StopSupervisor, SupervisorStatus
+from runwatch.core.model.settings import Settings
+from runwatch.core.supervisor.services import Session
+
+logger = logging.getLogger(__name__)
+
+
+async def get_settings(session: Session, request: GetSettings) -> Settings:
+    return session.services.settings
+
+
+async def get_status(session: Session, request: GetStatus) -> SupervisorStatus:
+    services = session.services
+    return SupervisorStatus(
+        pid=os.getpid(),
+        version=runwatch.__version__,
+        started_at=services.started_at,
+        state_dir=str(services.paths.state_dir),
+        config_file=str(services.paths.config_file),
+        unfinished_runs=sum(not active.live.status.finished for active in services.runs.active.values()),
+        clients=services.clients,
+    )
+
+
+async def stop_supervisor(session: Session, request: StopSupervisor) -> None:
+    try:
+        await record(session.services.database, session.caller.act("supervisor.stop"), urgent=True)
+    except StorageFailed as error:
+        logger.warning("stopping with no audit entry: %s", error)
+    asyncio.get_running_loop().call_soon(session.services.leaving.set)  # after the reply

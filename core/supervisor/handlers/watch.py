@@ -1,0 +1,33 @@
+"""Streams the runs as they change."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from runwatch.core.model.requests import ListRuns, WatchRuns
+from runwatch.core.model.runs import Run
+from runwatch.core.runs.live import LiveRun
+from runwatch.core.supervisor.handlers.runs import list_runs
+from runwatch.core.supervisor.services import Session
+
+BATCH_SECONDS = 0.05
+
+
+async def watch_runs(session: Session, request: WatchRuns) -> AsyncGenerator[list[Run], None]:
+    manager = session.services.runs
+    changed: dict[str, LiveRun] = {}
+    something = asyncio.Event()
+
+    def on_change(live: LiveRun) -> None:
+        changed[live.id] = live
+        something.set()
+
+    with manager.watching(on_change):
+        first = {run.id: run for run in await list_runs(session, ListRuns(limit=request.limit))}
+        first |= {run_id: active.live.run for run_id, active in manager.active.items()}
+        yield sorted(first.values(), key=lambda run: run.created_at, reverse=True)
+        while await something.wait():
+            something.clear()
+            batch = [live.run for live in changed.values()]
+            changed.clear()
+            yield batch
+            await asyncio.sleep(BATCH_SECONDS)

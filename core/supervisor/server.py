@@ -1,0 +1,82 @@
+"""The supervisor's life: it recovers the runs, listens, and leaves when told to or when idle."""
+
+import asyncio
+import logging
+import signal
+import time
+from collections.abc import Callable
+
+from runwatch.core import wire
+from runwatch.core.access import Caller
+from runwatch.core.model.errors import StorageFailed
+from runwatch.core.model.requests import Prune
+from runwatch.core.model.settings import Retention
+from runwatch.core.paths import Paths, socket_address
+from runwatch.core.runs.tasks import beside
+from runwatch.core.supervisor.connection import Connection
+from runwatch.core.supervisor.handlers.prune import prune
+from runwatch.core.supervisor.services import Services, Session
+
+HOUSEKEEPING_SECONDS = 60
+
+logger = logging.getLogger(__name__)
+
+
+async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle: bool) -> None:
+    wire.build()  # before an upgrade can change it
+    services = Services(paths)
+    connections: set[asyncio.Task[None]] = set()
+    last_busy = time.monotonic()
+
+    def closed(task: asyncio.Task[None]) -> None:
+        nonlocal last_busy
+        last_busy = time.monotonic()
+        connections.discard(task)
+
+    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.create_task(Connection(services, reader, writer).serve())
+        connections.add(task)
+        task.add_done_callback(closed)
+
+    async def leave_when_idle() -> None:
+        nonlocal last_busy
+        while paths.supervisor_lock.exists():  # or the state folder was deleted
+            if connections or services.runs.active:
+                last_busy = time.monotonic()
+            limit = services.settings.supervisor.idle_exit / 1000
+            if leaves_when_idle and time.monotonic() - last_busy > limit:
+                break
+            await asyncio.sleep(min(limit / 4, 5))
+        services.leaving.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, services.leaving.set)
+    try:
+        await services.runs.recover()
+        with socket_address(paths.socket) as address:
+            server = await asyncio.start_unix_server(accept, address, backlog=1024, limit=1 << 20)
+        on_ready()
+        async with beside(leave_when_idle(), _keep_house(services)):
+            await services.leaving.wait()
+        server.close()
+        paths.socket.unlink(missing_ok=True)
+    finally:
+        # The runs go first, so that none takes its clients' going for their own doing.
+        await services.runs.close()
+        for task in connections:
+            task.cancel()
+        await asyncio.gather(*connections, return_exceptions=True)
+        await services.close()
+
+
+async def _keep_house(services: Services) -> None:
+    session = Session(services, Caller(via="supervisor"))
+    while True:
+        await asyncio.to_thread(services.database.restore_ballast)
+        services.reload_settings()
+        if services.settings.retention != Retention() and not services.settings_error:
+            try:
+                await prune(session, Prune())
+            except StorageFailed as error:
+                logger.warning("retention: %s", error)
+        await asyncio.sleep(HOUSEKEEPING_SECONDS)

@@ -1,0 +1,71 @@
+"""What handlers work with: the supervisor's parts, and the connection that asks."""
+
+import asyncio
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from runwatch.core.access import Caller
+from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.model.errors import InvalidSettings
+from runwatch.core.model.runs import Run
+from runwatch.core.model.settings import Settings
+from runwatch.core.paths import Paths
+from runwatch.core.runs.live import LiveRun
+from runwatch.core.runs.manager import RunManager
+from runwatch.core.settings.loading import load_settings
+from runwatch.core.store import runs
+from runwatch.core.store.database import Database
+
+
+class Services:
+    def __init__(self, paths: Paths) -> None:
+        self.paths = paths
+        self.started_at = datetime.now(UTC)
+        self.clients = 0
+        self.leaving = asyncio.Event()
+        self.settings = Settings()  # the last good ones
+        self.settings_error: InvalidSettings | None = None
+        self._settings_stamp: object = ()
+        self.reload_settings()
+        self.database = Database(paths.database)
+        self.hosts = HostRegistry(paths)
+        self.runs = RunManager(paths, self.database, self.hosts, lambda: self.settings.limits)
+
+    def reload_settings(self) -> None:
+        try:
+            status = self.paths.config_file.stat()
+            stamp: object = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size)
+        except OSError as error:
+            stamp = error.errno
+        if stamp != self._settings_stamp:
+            self._settings_stamp = stamp
+            try:
+                self.settings, self.settings_error = load_settings(self.paths.config_file), None
+            except InvalidSettings as error:
+                self.settings_error = error
+
+    async def close(self) -> None:
+        await self.runs.close()
+        await self.hosts.close()
+        self.database.close()
+
+
+@dataclass(eq=False)
+class Session:
+    services: Services
+    caller: Caller
+    on_close: ExitStack = field(default_factory=ExitStack)
+    writing_to: set[str] = field(default_factory=set)
+
+    async def find_run(self, name: str) -> tuple[Run, LiveRun | None]:
+        """The run as it is now, and its live state while it is unfinished."""
+        services = self.services
+        if not (active := services.runs.active.get(name)):
+            run = await services.database.read(lambda db: runs.find(db, name, self.caller.principal))
+            if run.status.finished:
+                return run, None
+            if not (active := services.runs.active.get(run.id)):  # it has only just ended, or only just begun
+                await asyncio.sleep(0.005)
+                return await self.find_run(run.id)
+        return active.live.run, None if active.live.status.finished else active.live
