@@ -84,8 +84,10 @@ class Inner:
             self._end([self.listeners.pop(config)], signal.SIGKILL)
 
     def cut(self):
-        self._end(self._sshd_processes() - set(self.listeners.values()), signal.SIGKILL)
-        self.resume()
+        connections = self._sshd_processes() - set(self.listeners.values())
+        self._signal(connections, signal.SIGKILL)
+        self.resume()  # a stalled listener reaps nothing
+        self._await_end(connections)
 
     def stall(self):
         self._signal(self.listeners.values(), signal.SIGSTOP)
@@ -121,6 +123,9 @@ class Inner:
 
     def _end(self, pids, number):
         self._signal(pids, number)
+        self._await_end(pids)
+
+    def _await_end(self, pids):
         deadline = time.monotonic() + 60
         while any(Path(f"/proc/{pid}").exists() for pid in pids) and time.monotonic() < deadline:
             time.sleep(0.005)

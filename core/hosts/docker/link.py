@@ -1,7 +1,10 @@
 """One byte stream to an engine, over a socket, TLS or an SSH channel."""
 
 import asyncio
+import socket
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Protocol
 
 from runwatch.core.hosts.messages import cause
@@ -149,6 +152,26 @@ class Link(asyncio.Protocol):
         return HostUnreachable(
             f"the link to '{self._host}' broke: {why}; see `runwatch host check {self._host}`"
         )
+
+
+class SocketLink(Link):
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._socket = transport.get_extra_info("socket")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if isinstance(exc, ConnectionError):
+            read_the_rest(self._socket, self.data_received)
+            if self._socket.family == socket.AF_UNIX:
+                exc = None  # here a reset only says that the engine left some of our input unread
+        super().connection_lost(exc)
+
+
+def read_the_rest(failed: socket.socket, receive: Callable[[bytes], None]) -> None:
+    """When a write fails, asyncio drops what is still to be read: the last words of a process that ended."""
+    with suppress(OSError), failed.dup() as copy:
+        while data := copy.recv(1 << 18, socket.MSG_DONTWAIT):
+            receive(data)
 
 
 class Dialer(ABC):

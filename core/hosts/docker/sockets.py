@@ -5,7 +5,7 @@ import errno
 import socket
 from pathlib import Path
 
-from runwatch.core.hosts.docker.link import Dialer, Link
+from runwatch.core.hosts.docker.link import Dialer, Link, SocketLink
 from runwatch.core.hosts.messages import cause
 from runwatch.core.hosts.urls import Address
 from runwatch.core.model.errors import HostFailed, HostUnreachable
@@ -36,7 +36,7 @@ class UnixDialer(Dialer):
         try:
             with socket_address(Path(self._path)) as address:
                 loop = asyncio.get_running_loop()
-                return (await loop.create_unix_connection(lambda: Link(self._host), address))[1]
+                return (await loop.create_unix_connection(lambda: SocketLink(self._host), address))[1]
         except (FileNotFoundError, NotADirectoryError):
             raise HostUnreachable(missing_socket(self._path)) from None
         except PermissionError:
@@ -63,7 +63,7 @@ class TcpDialer(Dialer):
         return ()
 
     async def dial(self) -> Link:
-        link = Link(self._host)
+        link = Link(self._host) if self._endpoint.tls else SocketLink(self._host)
         if not self._endpoint.tls:
             await self._connect(link)
             return link

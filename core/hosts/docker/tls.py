@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
-from runwatch.core.hosts.docker.link import Link
+from runwatch.core.hosts.docker.link import Link, read_the_rest
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.model.errors import HostFailed, HostUnreachable
 from runwatch.core.model.hosts import Endpoint
@@ -92,6 +92,8 @@ class TlsLayer(asyncio.Protocol):
             self._link.close(self._failure)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if isinstance(exc, ConnectionError):
+            read_the_rest(self._transport.get_extra_info("socket"), self.data_received)
         self._settled.set()
         if exc and self._secure and not self._link.received:
             # TLS 1.3 refuses a client's certificate after the handshake, and the reset may outrun the alert.

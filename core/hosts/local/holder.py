@@ -17,6 +17,7 @@ from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.model.errors import HostUnreachable
 
+SCRIPT = files(__package__).joinpath("holder.sh").read_text()
 JOIN_SECONDS = 10
 POLL_SECONDS = 0.003
 
@@ -97,7 +98,7 @@ class Holder:
         return True
 
     def _open_namespaces(self, pid: int) -> dict[str, int]:
-        """Bubblewrap leaves these open in the command, but for the one that it is also given as --block-fd."""
+        """Bubblewrap leaves these open in the command, unless one is also its --block-fd."""
         if "--unshare-user" in self._bubblewrap and _kernel() >= (5, 8):  # one pidfd stands for both
             descriptor = os.pidfd_open(pid)
             self._held.callback(os.close, descriptor)
@@ -115,8 +116,7 @@ class Holder:
         )
         os.set_blocking(stdin, True)
         os.set_blocking(stdout, True)
-        script = files(__package__).joinpath("holder.sh").read_text()
-        code = "\n".join(line for line in script.splitlines() if not line.startswith("#"))
+        code = "\n".join(line for line in SCRIPT.splitlines() if not line.startswith("#"))
         argv = [*self._bubblewrap, "--info-fd", str(info), "/bin/sh", "-c", code, "holder"]
         Child(argv, (stdin, stdout, log), env=self._env, pass_fds=[info])
 
