@@ -4,7 +4,6 @@ import click
 
 from runwatch.cli import console, options
 from runwatch.cli.connection import connect
-from runwatch.cli.paging import newest
 from runwatch.cli.parsing import Group
 from runwatch.cli.views.table import Cell, Column, Row, Table
 from runwatch.cli.views.times import local_time
@@ -36,14 +35,10 @@ _STYLES: dict[str, console.Style | None] = {
 @options.since_option
 @options.limit_option
 @options.json_option
-def command(limit: int, as_json: bool, **filters: Any) -> None:
+def command(as_json: bool, **filters: Any) -> None:
     """List who did what, newest first."""
-
-    def page(count: int, last: AuditEntry | None) -> list[AuditEntry]:
-        return client.call(ListAudit(limit=count, before=last.seq if last else None, **filters))
-
     with connect() as client:
-        entries = newest(limit, page)
+        entries = client.call(ListAudit(**filters))
     if as_json:
         console.print_json(entries)
     elif entries:
@@ -58,7 +53,7 @@ def command(limit: int, as_json: bool, **filters: Any) -> None:
             Column("DETAIL", least=10),
         ).print(map(_row, entries))
     else:
-        console.say("no entries match" if any(filters.values()) else "the audit trail is empty")
+        console.say("no entries match")
 
 
 def _row(entry: AuditEntry) -> Row:

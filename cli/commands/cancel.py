@@ -16,9 +16,12 @@ PAST_EVERY_EVENT = 1 << 53
 
 @click.command("cancel", cls=Command, examples=["runwatch cancel last", "runwatch cancel -y last"])
 @options.run_argument
+@click.option(
+    "--abandon", is_flag=True, help="Give up on a run that can't be reached or stopped. It ends as lost."
+)
 @options.yes_option
 @options.json_option
-def command(run: str, yes: bool, as_json: bool) -> int:
+def command(run: str, abandon: bool, yes: bool, as_json: bool) -> int:
     """Stop a run and all of its processes.
 
     Waits until they are confirmed gone. If the host can't be reached, the cancel is kept for when it can.
@@ -26,13 +29,14 @@ def command(run: str, yes: bool, as_json: bool) -> int:
     with connect() as client:
         record = client.call(GetRun(run))
         if not record.status.finished:
-            console.confirm(f"cancel `{command_text(record.command)[:60]}` in {record.target}?", yes=yes)
-            record = _settled(client, client.call(CancelRun(record.id)))
+            what = f"`{command_text(record.command)[:60]}` in {record.target}"
+            console.confirm(f"abandon {what}, which may go on?" if abandon else f"cancel {what}?", yes=yes)
+            record = _settled(client, client.call(CancelRun(record.id, abandon=abandon)))
     if as_json:
         console.print_json(record)
     if record.status is Status.LOST:
         say_ending(record)
-        return exits.FAILURE
+        return 0 if abandon else exits.FAILURE
     if not record.status.finished:
         console.say(f"{record.target} can't be reached; the cancel is kept, and carried out on reconnection")
     elif record.status is not Status.CANCELLED:

@@ -4,11 +4,10 @@ import click
 
 from runwatch.cli import console, options
 from runwatch.cli.connection import connect
-from runwatch.cli.paging import newest
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.runs import print_runs
 from runwatch.core.model.requests import ListRuns
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.runs import Status
 
 
 @click.command(
@@ -32,14 +31,8 @@ def command(
     statuses: tuple[str, ...], target: str | None, since: datetime | None, limit: int, as_json: bool
 ) -> None:
     """List runs, newest first."""
-
-    def page(count: int, last: Run | None) -> list[Run]:
-        return client.call(
-            ListRuns(tuple(map(Status, statuses)), target, since, count, last.id if last else None)
-        )
-
     with connect() as client:
-        runs = newest(limit, page)
+        runs = client.call(ListRuns(tuple(map(Status, statuses)), target, since, limit))
     if as_json:
         console.print_json(runs)
     elif runs:

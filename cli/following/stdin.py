@@ -13,6 +13,7 @@ from runwatch.core.model.errors import InvalidInput, RunwatchError
 from runwatch.core.model.requests import CancelRun
 
 CHUNK = 1 << 20
+QUIET_SECONDS = 5
 
 
 class StdinSender(threading.Thread):
@@ -25,35 +26,39 @@ class StdinSender(threading.Thread):
         self._interrupts = interrupts
 
     def run(self) -> None:
-        with connect() as client:
-            try:
+        try:
+            with connect() as client:
                 client.write_input(self._run_id, self._chunks())
-            except RunwatchError as error:
-                self.failure = error
-                with suppress(RunwatchError):  # the supervisor also stops a run whose writer has gone
-                    client.call(CancelRun(self._run_id, error.message))
+        except RunwatchError as error:
+            self._fail(error)
 
     def _chunks(self) -> Iterator[bytes]:
         try:
             yield from read_chunks(console.STDIN)
         except OSError as error:
-            raise InvalidInput(f"can't read stdin ({error.strerror}); give -i a file or a pipe") from None
-        if self._interrupts.received:
-            # Ctrl-C ended the program that feeds us too, so this end is not the input's.
+            self._fail(InvalidInput(f"can't read stdin ({error.strerror}); give -i a file or a pipe"))
+        # Ctrl-C ends the program that feeds us too, so that end is not the input's.
+        if self.failure or self._interrupts.received:
             threading.Event().wait()
+
+    def _fail(self, error: RunwatchError) -> None:
+        self.failure = error
+        # If this fails too, the supervisor stops the run once its writer has gone.
+        with suppress(RunwatchError), connect() as client:
+            client.call(CancelRun(self._run_id, "its stdin could not be sent"))
 
 
 def read_chunks(descriptor: int) -> Iterator[bytes]:
     """Each chunk is all that is waiting, so that a pipe's small reads don't cost a round trip each."""
     chunk = bytearray()
     while True:
-        if chunk and (len(chunk) == CHUNK or not select.select([descriptor], [], [], 0)[0]):
-            yield bytes(chunk)
+        if len(chunk) == CHUNK or not select.select([descriptor], [], [], 0 if chunk else QUIET_SECONDS)[0]:
+            yield bytes(chunk)  # an empty one tells a restarted supervisor that its writer is still here
             chunk.clear()
+            continue
         try:
             data = os.read(descriptor, CHUNK - len(chunk))
         except BlockingIOError:
-            select.select([descriptor], [], [])
             continue
         if not data:
             break

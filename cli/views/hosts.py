@@ -33,7 +33,7 @@ def host_record(host: HostInfo) -> dict[str, Any]:
 
 
 def host_finding(host: HostInfo) -> Finding:
-    facts = [host.state.replace("_", " "), host.url, host.version]
+    facts = [host.state.replace("_", " "), host.url if host.url != host.name else None, host.version]
     if host.latency_ms is not None:
         facts.append(f"{host.latency_ms:.0f} ms")
     summary = ", ".join(filter(None, facts)) + _isolation_note(host)

@@ -105,7 +105,9 @@ def test_a_detached_run_prints_its_id_after_taking_all_of_stdin(cli):
 
 
 def test_json_is_the_run_with_its_output_as_text(cli):
-    done = cli("exec", "--json", SCRATCH, "-c", r"printf '\342\202\254\377\"'; echo e >&2; exit 2", status=2)
+    done = cli(
+        "exec", "--json", SCRATCH, "-c", r"printf '\342\202\254\377\042'; echo e >&2; exit 2", status=2
+    )
     result = json.loads(done.stdout)
     assert result == cli.json("show", "last") | {"stdout": '€\ufffd"', "stderr": "e\n"}
     assert (result["status"], result["exit_code"], done.stderr) == ("failed", 2, b"")

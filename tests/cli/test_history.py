@@ -2,7 +2,6 @@ import json
 import re
 import subprocess
 
-from runwatch.cli.paging import newest
 from tests.cli.driver import SCRATCH, only_line
 from tests.cli.test_docs import documented_keys
 
@@ -20,14 +19,6 @@ def test_runs_are_listed_newest_first_and_filtered(cli):
     assert commands("--limit", "1") == ["false"]
     assert commands("--target", "other/*") == commands("--since", "1ms") == []
     assert re.search(r"✗ exit 1 +local/scratch .* false\n", cli("runs").stdout.decode())
-
-
-def test_a_long_list_is_fetched_in_pages():
-    def page(count, last):
-        return list(range(1200))[0 if last is None else last + 1 :][:count]
-
-    assert newest(1100, page) == list(range(1100))
-    assert newest(5000, page) == list(range(1200))
 
 
 def test_a_command_is_shown_as_text_whatever_it_holds(cli):

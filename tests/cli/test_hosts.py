@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 
 import pytest
@@ -113,7 +114,7 @@ def test_a_stopped_container_exits_126(cli, engine, start_container):
     engine.docker("stop", name)
     done = cli("exec", name, "true", env={"DOCKER_HOST": engine.docker_host}, status=126)
     assert done.stdout == b""
-    assert name in only_line(done.stderr)
+    assert "stopped" in only_line(done.stderr)
 
 
 def test_missing_guarantees_are_named_once(cli, engine, start_container):
@@ -134,3 +135,13 @@ def test_an_outage_is_announced_and_a_cancel_during_it_is_kept(cli, remote, star
     finally:
         remote.start_sshd()
     assert process.wait() == 130
+
+
+def test_a_run_that_cannot_be_stopped_is_left_by_ctrl_c_and_can_be_abandoned(cli, engine, start_container):
+    name = start_container(engine, images.NOSHELL)
+    process = cli.start("exec", name, "sleep", "600", env={"DOCKER_HOST": engine.docker_host})
+    assert b"stop" in process.stderr.readline()
+    process.send_signal(signal.SIGINT)
+    assert "--abandon" in only_line(process.communicate()[1])
+    assert process.returncode == 125
+    assert cli.json("cancel", "--abandon", "last")["status"] == "lost"

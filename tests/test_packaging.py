@@ -1,0 +1,79 @@
+"""Installs the project as its users do, outside the checkout, and runs a command with it."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parent.parent
+NOT_SOURCE = shutil.ignore_patterns("__pycache__", ".*")
+
+
+def run(*argv, **options):
+    done = subprocess.run(argv, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def source_folders(project):
+    return [link.name for link in (project / "src/runwatch").iterdir() if link.is_symlink()]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """A copy, so that what is not committed yet is tested too."""
+    copy = tmp_path_factory.mktemp("project")
+    for folder in ("src", *source_folders(CHECKOUT)):
+        shutil.copytree(CHECKOUT / folder, copy / folder, symlinks=True, ignore=NOT_SOURCE)
+    for file in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(CHECKOUT / file, copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def wheel(project, tmp_path_factory):
+    """`build` makes the sdist, and the wheel from that."""
+    dist = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", dist, project)
+    return next(dist.glob("*.whl"))
+
+
+@pytest.fixture(scope="module")
+def git_url(project):
+    git = ("git", "-C", project, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    env = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull}
+    for step in (["init"], ["add", "."], ["commit", "-m", "test"]):
+        run(*git, *step, env=env)
+    return f"git+{project.as_uri()}"
+
+
+def test_the_wheel_holds_every_source_and_data_file_and_nothing_else(project, wheel):
+    files = [file for folder in source_folders(project) for file in (project / folder).rglob("*")]
+    expected = {f"runwatch/{file.relative_to(project)}" for file in files if file.is_file()}
+    with zipfile.ZipFile(wheel) as archive:
+        packed = {name for name in archive.namelist() if ".dist-info/" not in name}
+    assert packed == expected | {"runwatch/__init__.py", "runwatch/py.typed"}
+    assert any(name.endswith(".sh") for name in packed)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git_url"])
+def test_an_installed_copy_runs_a_command_and_keeps_its_output(source, request, tmp_path, home):
+    environment = tmp_path / "environment"
+    venv.create(environment, symlinks=True)
+    python, runwatch = environment / "bin/python", environment / "bin/runwatch"
+    # Borrows the dependencies. That folder's own .pth files, which lead to the checkout, are not read.
+    [site_packages] = environment.glob("lib/python*/site-packages")
+    (site_packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    offline = ("--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed", "--no-compile")
+    run(python, "-m", "pip", "install", *offline, request.getfixturevalue(source), cwd=tmp_path)
+
+    imported = run(python, "-c", "import runwatch.tui.app as app; print(app.__file__)", cwd=tmp_path)
+    assert Path(imported.strip()).resolve().is_relative_to(environment.resolve())
+    assert run(runwatch, "exec", "local/scratch", "--", "echo", "installed", cwd=tmp_path) == "installed\n"
+    assert run(runwatch, "logs", "last", cwd=tmp_path) == "installed\n"
