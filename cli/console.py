@@ -4,6 +4,7 @@ import os
 import select
 import sys
 from contextlib import suppress
+from functools import cache
 from typing import Literal
 
 import msgspec
@@ -25,6 +26,10 @@ class ReaderGone(Exception):
     """Stands in for BrokenPipeError, which click would turn into exit status 1."""
 
 
+class _Cursor:
+    mid_line = False  # where stderr goes
+
+
 def write_all(descriptor: int, data: bytes | memoryview) -> None:
     """Copes with short writes, and with a descriptor that another program made non-blocking."""
     rest = memoryview(data)
@@ -36,12 +41,16 @@ def write_all(descriptor: int, data: bytes | memoryview) -> None:
 
 
 def write(data: bytes | memoryview, descriptor: int = STDOUT) -> None:
+    moves_cursor = bool(data) and (descriptor == STDERR or _streams_are_joined())
+    _Cursor.mid_line |= moves_cursor  # a signal may cut the write short
     try:
         write_all(descriptor, data)
     except (BrokenPipeError, ConnectionResetError):
         raise ReaderGone from None
     except OSError as error:
         raise OutputFailed(f"can't write the output ({error.strerror}); send it somewhere else") from None
+    if moves_cursor:
+        _Cursor.mid_line = data[-1:] != b"\n"
 
 
 def print_line(text: str = "") -> None:
@@ -57,9 +66,10 @@ def print_json(value: object, *, one_line: bool = False) -> None:
 
 
 def say(message: str, end: str = "\n") -> None:
-    """A message of runwatch's own, on one line of stderr."""
+    """A message of runwatch's own, on a line of its own in stderr."""
+    start, _Cursor.mid_line = "\n" * _Cursor.mid_line, False
     with suppress(OSError):  # with stderr gone, there is nowhere left to say so
-        write_all(STDERR, _encoded(f"runwatch: {printable(message)}{end}"))
+        write_all(STDERR, _encoded(f"{start}runwatch: {printable(message)}{end}"))
 
 
 def styled(text: str, style: Style | None) -> str:
@@ -98,6 +108,11 @@ def confirm(question: str, *, yes: bool) -> None:
 
 class Declined(RunwatchError):
     code = "declined"
+
+
+@cache
+def _streams_are_joined() -> bool:
+    return os.path.sameopenfile(STDOUT, STDERR)
 
 
 def _is_dumb() -> bool:

@@ -11,6 +11,8 @@ from runwatch.core.model.audit import AuditEntry
 from runwatch.core.model.display import command_text
 from runwatch.core.model.requests import ListAudit
 
+WIDE = 120
+
 _STYLES: dict[str, console.Style | None] = {
     "accepted": None,
     "done": None,
@@ -59,5 +61,6 @@ def command(as_json: bool, **filters: Any) -> None:
 def _row(entry: AuditEntry) -> Row:
     outcome = Cell(entry.outcome, _STYLES.get(entry.outcome, "red"))
     detail = " · ".join(filter(None, (command_text(entry.command or ()), entry.detail)))
-    who = local_time(entry.time), entry.principal
-    return *who, entry.action, outcome, entry.target, entry.run_id, entry.via, detail
+    narrow = (console.terminal_width() or WIDE) < WIDE
+    time = local_time(entry.time, year=not narrow)
+    return time, entry.principal, entry.action, outcome, entry.target, entry.run_id, entry.via, detail

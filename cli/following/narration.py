@@ -30,7 +30,9 @@ class Narrator:
 def say_ending(run: Run, *, undelivered: int = 0) -> None:
     if run.reason:
         label = status_label(run)
-        console.say(run.reason if run.reason.lower().startswith(label) else f"{label}: {run.reason}")
+        console.say(
+            run.reason if run.status is Status.FAILED or label in run.reason else f"{label}: {run.reason}"
+        )
     elif run.status not in (Status.SUCCEEDED, Status.FAILED):
         console.say(status_label(run))
     if run.missing_bytes:
@@ -44,6 +46,8 @@ def say_ending(run: Run, *, undelivered: int = 0) -> None:
 def say_log_state(run: Run) -> None:
     if run.pruned:
         console.say(f"the log of run {run.id} was pruned; `runwatch show {run.id}` still has its record")
+    elif run.truncated and run.last_seq < 0:
+        console.say(f"run {run.id} kept no log of its output")
     elif run.truncated:
         written = format_size(run.stdout_bytes + run.stderr_bytes)
         console.say(f"the log is truncated: it holds only part of the {written} that the command wrote")

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from runwatch.core.model.units import DAY, HOUR, MINUTE, SECOND
 
 
-def local_time(moment: datetime | None) -> str | None:
-    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S") if moment else None
+def local_time(moment: datetime | None, *, year: bool = True) -> str | None:
+    return moment.astimezone().strftime("%Y-" * year + "%m-%d %H:%M:%S") if moment else None
 
 
 def ms_since(moment: datetime) -> int:

@@ -58,7 +58,7 @@ def test_repeated_output_is_written_once_and_a_gap_is_not_counted(capfd):
     parts = [(0, b"abc"), (0, b"ab"), (2, b"cde"), (9, b"j"), (8, b"ij")]
     relay.deliver(Event(-1, NOW, Stream.STDOUT, data, offset) for offset, data in parts)
     relay.deliver([Event(0, NOW, Stream.STDERR, b"E", 0), Event(1, NOW, Stream.SYSTEM, b"a gap\n", 0)])
-    assert (*capfd.readouterr(), relay.delivered) == ("abcdej", "Erunwatch: a gap\n", 7)
+    assert (*capfd.readouterr(), relay.delivered) == ("abcdej", "E\nrunwatch: a gap\n", 7)
 
 
 @pytest.mark.parametrize(
