@@ -93,7 +93,7 @@ def _columns(runs: list[Run], width: int) -> Columns:
         created=GAP + 8,
     )
     wanted = GAP + LEAST_COMMAND + (0 if all(map(run_text.isolated, runs)) else len(run_text.NOT_ISOLATED))
-    if width - sum(columns[:5]) < wanted + 8:
+    if width - sum(columns[:5]) < wanted + 6:
         columns = columns._replace(created=0)
     if width - sum(columns[:5]) < wanted:
         short = GAP + max(width_of(run_text.timing(run, bar=False)) for run in runs)
