@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -59,7 +60,7 @@ class DockerProcess(Process):
     async def confirm_started(self) -> None:
         """The engine opens the stream before it tries, and gives the exec a pid only if that works."""
         loop = asyncio.get_running_loop()
-        deadline, pause = loop.time() + START_SECONDS, 0.005
+        deadline, pause = loop.time() + START_SECONDS, 0.01
         while not self._started:
             state = await self._inspect()
             if state is None:  # gone with its container, so only the output can tell
@@ -79,8 +80,8 @@ class DockerProcess(Process):
                     f"the engine started nothing in {START_SECONDS} s; see the engine's log"
                 )
             else:
-                await asyncio.sleep(pause)
-                pause = min(pause * 1.5, 0.5)
+                await self._pause(pause)
+                pause = min(pause * 2, 1)
 
     async def read(self) -> tuple[Stream, bytes] | None:
         return await self._inbox.take()
@@ -104,6 +105,15 @@ class DockerProcess(Process):
     def close(self) -> None:
         self._inbox.discard()
         self._link.close()
+
+    async def _pause(self, seconds: float) -> None:
+        """Cut short by the first output, after which the engine's answer is final."""
+        if self._inbox.opening or self._inbox.ended:
+            await asyncio.sleep(seconds / 4)
+        else:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._inbox.first_words()
 
     async def _inspect(self) -> _Exec | None:
         response = await self._api.request("GET", f"/exec/{self._id}/json")

@@ -1,4 +1,5 @@
 import asyncio
+import os
 import re
 import shutil
 import socket
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from runwatch.core.hosts.base import ProgramNotFound, StartFailed
 from runwatch.core.hosts.docker import api
 from runwatch.core.hosts.docker.frames import Frames
+from runwatch.core.hosts.docker.link import SocketLink
 from runwatch.core.hosts.inbox import Inbox
 from runwatch.core.model.errors import HostFailed, HostUnreachable
 from runwatch.core.model.hosts import Endpoint, TargetState
@@ -20,7 +22,6 @@ from tests.core.hosts.helpers import execute, finish, over_ssh, over_tls
 from tests.core.hosts.relay import Relay, reply
 from tests.lab import credentials, images
 from tests.lab.lab import free_port
-from tests.waiting import until
 
 
 @pytest.fixture
@@ -95,20 +96,17 @@ def test_a_process_whose_container_is_removed_never_reads_as_a_success(run, host
     assert run(finish(process)).code in (None, 137)
 
 
-def test_input_that_comes_too_late_costs_no_output(run, host, engine, start_container):
-    name = start_container(engine)
-
+def test_input_that_comes_after_the_engine_hung_up_costs_no_output(run):
     async def scenario():
-        process = await host.spawn(name, ["sh", "-c", "read go; echo last words"])
-        await process.write(b"go\n")
-        # Blocks the loop, so the output is still unread when the engine hangs up.
-        until(lambda: "echo" not in engine.docker("top", name))
-        until(lambda: engine.docker("inspect", "--format", "{{len .ExecIDs}}", name) == "0")
+        ours, engines = socket.socketpair()
+        _, link = await asyncio.get_running_loop().create_connection(lambda: SocketLink("box"), sock=ours)
+        with engines:
+            engines.sendall(b"last words")
         with suppress(HostUnreachable):
-            await process.write(b"late")
-        return await finish(process)
+            await link.send(b"late")
+        return await link.read_to_end()
 
-    assert run(scenario()) == (b"last words\n", b"", 0)
+    assert run(scenario()) == b"last words"
 
 
 def test_an_exit_code_that_the_engine_does_not_report_is_unknown(through, engine, container):
@@ -238,6 +236,17 @@ def test_each_failure_to_connect_names_its_cause(run, registry, remote, tmp_path
 
     monkeypatch.setattr(socket, "getaddrinfo", unknown)
     assert "'engine.invalid' does not resolve" in problem(Endpoint(url="tcp://engine.invalid:2376"))
+
+
+def test_a_socket_that_the_user_may_not_open_says_how_to_get_access(run, registry, remote):
+    host = registry.at("docker", Endpoint(url=remote.docker_host))
+    os.seteuid(65534)  # a lab takes root, so there is a way back
+    try:
+        assert host.absence() is None
+        with pytest.raises(HostUnreachable, match=r"permission denied on .*docker\.sock; join the group"):
+            run(host.check())
+    finally:
+        os.seteuid(0)
 
 
 def test_an_unverified_certificate_works_only_when_asked_for_and_is_warned_about(

@@ -17,11 +17,9 @@ from tests.waiting import until
 NO_FORWARDING = "DisableForwarding yes"
 
 
-@pytest.fixture(scope="module")
-def container(remote):
-    name = remote.container()
-    yield name
-    remote.remove(name)
+@pytest.fixture
+def container(remote, start_container):
+    return start_container(remote)
 
 
 @pytest.fixture
@@ -282,3 +280,12 @@ def test_a_server_that_is_silent_or_stopped_is_down_until_it_is_back(run, regist
     finally:
         remote.start_sshd()
     assert run(eventually(host.check)).state is HostState.UP
+
+
+def test_a_rootless_engine_on_the_server_serves_where_there_is_no_other(check, remote, engine, tmp_path):
+    (tmp_path / "docker.sock").symlink_to(engine.docker_host.removeprefix("unix://"))
+    remote.stop_engine()
+    try:
+        assert check(over_ssh(remote, f"SetEnv HOME={tmp_path} XDG_RUNTIME_DIR={tmp_path}")) is HostState.UP
+    finally:
+        remote.start_engine()
