@@ -1,8 +1,15 @@
+from contextlib import ExitStack
+
 import pytest
+from hypothesis import settings
 
 from runwatch.core.client.blocking import Client
+from tests import sites
 
 pytest_plugins = ["tests.lab.fixtures"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture
@@ -20,3 +27,17 @@ def home(tmp_path_factory, monkeypatch):
 def client(home):
     with Client(home) as client:
         yield client
+
+
+@pytest.fixture(scope="module", params=sites.KINDS)
+def site(request, tmp_path_factory):
+    """A target of each kind, shared by a module's tests."""
+    with sites.opened_kind(request.param, request, tmp_path_factory.mktemp("home")) as site:
+        yield site
+
+
+@pytest.fixture
+def open_site(home):
+    """Takes the arguments of sites.opened, for a target of this test's own."""
+    with ExitStack() as stack:
+        yield lambda *options, **keywords: stack.enter_context(sites.opened(home, *options, **keywords))

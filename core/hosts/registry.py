@@ -173,5 +173,8 @@ async def _list(host: Host) -> HostListing:
 def _failed(host: Host, error: HostFailed) -> HostInfo:
     state = HostState.NEEDS_SIGN_IN if isinstance(error, NeedsSignIn) else HostState.DOWN
     return replace(
-        host.describe(), state=HostState.ABSENT if host.absence() else state, problem=error.message
+        host.describe(),
+        state=HostState.ABSENT if host.absence() else state,
+        problem=error.message,
+        problem_details=error.details,
     )

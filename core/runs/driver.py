@@ -188,7 +188,7 @@ class Driver:
             raise LinkBroken(f"the runner said {reply[:80]!r}")
         notes = self._context.notes
         notes.set_clock(int(clock))
-        self.input.feeder = self._journal_feeder
+        self.input.deliver_by(self._journal_feeder)
         self._live.show(connected=True, reason=None)
         await Attachment(self._context, shell, self._stopper).follow()
         if not notes.over and shell.incarnation != self._live.placement.incarnation:

@@ -55,7 +55,7 @@ def from_notes(notes: Notes, spec: RunSpec, placement: Placement) -> Ending:
     if notes.unstarted == "127":
         return Ending(Status.NOT_STARTED, _no_program(spec), NOT_FOUND)
     if notes.unstarted == "workdir":
-        reason = f"the directory {spec.workdir!r} does not exist in the target, or can't be entered; check -w"
+        reason = f"the directory {spec.workdir!r} does not exist in the target, or can't be entered"
     elif notes.unstarted == "126":
         reason = f"{program!r} is not an executable file for this user; check its mode"
     elif notes.unstarted:

@@ -44,7 +44,10 @@ def refusal(mode: Mode, context: RunContext, shell: Shell | None) -> Ending | No
 
 
 def launch_order(verb: str, context: RunContext, shell: Shell) -> str:
-    spec, image = context.live.spec, shell.environment
+    spec = context.live.spec
+    image = {
+        name: value for name, value in shell.environment.items() if name != "PWD"
+    }  # that was the shell's
     if "env" not in shell.tools or "=" in spec.command[0]:
         image = {name: value for name, value in image.items() if orders.shell_carries(name)}
     return context.order(orders.launch(verb, spec, image | context.environment(), context.journal_limit))

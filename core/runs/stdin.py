@@ -93,11 +93,15 @@ class JournalFeeder(Feeder):
 
 class Input:
     def __init__(self, context: RunContext) -> None:
-        self.feeder: Feeder | None = None
+        self._feeder: Feeder | None = None
         self._live = context.live
         self._writing = asyncio.Lock()
         self._writer: object | None = None
         self._writer_left = False
+
+    def deliver_by(self, feeder: Feeder) -> None:
+        self._feeder = feeder
+        self._live.notify()
 
     async def write(self, writer: object, offset: int, data: bytes, *, end: bool) -> bool:
         live = self._live
@@ -150,10 +154,10 @@ class Input:
             if data and not live.placement.input_begun:
                 live.placement = replace(live.placement, input_begun=True)
                 await live.save(durable=False)
-            await live.until(lambda: self.feeder and live.status is Status.RUNNING)
-            assert self.feeder
+            await live.until(lambda: self._feeder and live.status is Status.RUNNING)
+            assert self._feeder
             try:
-                wants_more = await self.feeder.write(offset, data, end=end)
+                wants_more = await self._feeder.write(offset, data, end=end)
             except InputLost:
                 await self._stop()
                 return False

@@ -52,7 +52,7 @@ class _PlainFeeder(Feeder):
 
 async def pass_through(context: RunContext, shell: Shell, stdin: Input) -> None:
     """Follows a shell that was given the order `pass_through`. Its notes come in the output, marked."""
-    feeder = stdin.feeder = _PlainFeeder(shell.process, counted=True)
+    stdin.deliver_by(feeder := _PlainFeeder(shell.process, counted=True))
     while not all(capture.ended for capture in context.captures.values()):
         stream, data = await context.hear(shell.read, answers_pings=False)
         for note in context.captures[LETTERS[stream]].feed(data, marked=True):
@@ -82,7 +82,7 @@ async def run_directly(context: RunContext, stdin: Input) -> Ending:
         return endings.not_started(error, spec)
     try:
         await process.confirm_started()
-        feeder = stdin.feeder = _PlainFeeder(process, counted=False)
+        stdin.deliver_by(feeder := _PlainFeeder(process, counted=False))
         await live.started()
         if not spec.stdin:
             with suppress(HostUnreachable):  # it may have ended already

@@ -45,7 +45,7 @@ class Database:
         return await asyncio.shield(loop.run_in_executor(self._writing, self._write, query, durable, urgent))
 
     def restore_ballast(self) -> None:
-        """Holds some space back, so that runs can be ended and pruned on a disk that something else filled."""
+        """Holds space back, so that runs can be ended and pruned on a disk that something else filled."""
         if not self._ballast.exists():
             try:
                 self._ballast.write_bytes(b"\xff" * BALLAST_BYTES)

@@ -26,6 +26,8 @@ def main(arguments: list[str]) -> int:
     try:
         _make_private(paths.state_dir)
         _lock(paths)
+        import runwatch.core.hosts.local.children  # noqa: F401  # notes the limit that commands should get
+
         _raise_descriptor_limit()
         handler = (
             RotatingFileHandler(paths.supervisor_log, maxBytes=1 << 20, backupCount=1)

@@ -40,7 +40,7 @@ def identity(run_id: str, spec: RunSpec, placement: Placement, journal_dirs: Ite
         lock_mark=10**9 + int(hashlib.sha256(run_id.encode()).hexdigest(), 16) % 10**9,
         mark=placement.mark,
         journal_name=placement.journal,
-        journal_dirs=" ".join(journal_dirs),
+        journal_dirs=words(journal_dirs),
         grace=_hundredths(spec.grace_ms),
         keeper="",
         leader="",
@@ -51,7 +51,7 @@ def launch(verb: str, spec: RunSpec, environment: Mapping[str, str], journal_lim
     """`environment` is the whole of it, so that none of the runner's own variables can stand in for one."""
     exported = words(f"{name}={value}" for name, value in environment.items() if shell_carries(name))
     others = words(f"{name}={value}" for name, value in environment.items() if not shell_carries(name))
-    through = f'"$env" -- {others} ' if others else ""
+    become = f'check_interpreter; become "$env" -- {others}' if others else "become"
     settings = assignments(
         workdir=spec.workdir or "",
         search_path=environment.get("PATH", DEFAULT_PATH),
@@ -64,7 +64,7 @@ def launch(verb: str, spec: RunSpec, environment: Mapping[str, str], journal_lim
     return (
         f"{settings}\n"
         f"prepare() {{ export {exported}; }}\n"
-        f'through_env() {{ become {through}"$@"; }}\n'
+        f'through_env() {{ {become} "$@"; }}\n'
         f"{verb} {words(spec.command)}"
     )
 

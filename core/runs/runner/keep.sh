@@ -40,7 +40,8 @@ start() { # PROGRAM [ARGUMENT...]
 }
 
 make_journal() {
-  for folder in $journal_dirs; do
+  eval "set -- $journal_dirs"
+  for folder; do
     journal=$folder/$journal_name
     # The plain mkdir is the lock that keeps a command from starting twice.
     { [ -d "$folder" ] && mkdir -m 700 "$journal"; } || continue
@@ -112,10 +113,10 @@ run_command() {
 
 launch() {
   if [ -z "$journal" ]; then
-    exec <&8 2>&9
+    exec <&8 2>&9 6>/dev/null
   else
     if [ "$with_input" ]; then exec <"$journal/in"; else exec </dev/null; fi
-    exec >"$journal/o" 2>"$journal/e"
+    exec >"$journal/o" 2>"$journal/e" 6<>"$journal/wake"
   fi
   exec 8<&- 9>&-
   # The folder may have been replaced since this shell started in it.
@@ -131,12 +132,22 @@ launch() {
   # shellcheck disable=SC3045
   [ -z "$locks" ] || ulimit "$locks" "$lock_mark" 2>/dev/null
   # The trap runs only if exec fails, which tells that from a program's own `exit 127`.
+  # Bash exports SHLVL whatever it is told, unless that is an array.
   wrapper="printf '%s\n' '${note_prefix}command '\$\$' $now' >&7 || exit
+    echo >&6
     trap \"printf '%s\n' '${note_prefix}unstarted exec' >&7\" EXIT
-    ${BASH_VERSION:+shopt -s execfail}
     unset PWD OLDPWD SHLVL _
-    { exec \"\$@\"; } 7>&-"
+    ${BASH_VERSION:+shopt -s execfail; declare -a SHLVL}
+    { exec \"\$@\"; } 6>&- 7>&-"
   through_env "$@"
+}
+
+# Behind `env` no trap can tell that exec failed, so the usual cause is looked for first.
+check_interpreter() {
+  { [ "$(dd bs=2 count=1 <"$found")" = '#!' ] && read -r line <"$found"; } 2>/dev/null || return 0
+  line=${line#??}
+  line=${line#"${line%%[! ]*}"}
+  [ -x "${line%%[ 	]*}" ] || { note unstarted exec && exit 1; }
 }
 
 # Called by `through_env`, with `env NAME=VALUE...` in front where sh can't carry a variable.

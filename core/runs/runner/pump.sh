@@ -39,7 +39,7 @@ take() {
     taken=$?
     read -r _ length </proc/self/fdinfo/3 && at=$((base + length))
   else
-    report=$(dd bs=$block count=1 2>&1 >&3)
+    report=$(dd bs="$block" count=1 2>&1 >&3)
     taken=$?
     report=${report##*"$newline"}
     case $report in [0-9]*byte*) at=$((at + ${report%% *})) ;; *) taken=1 ;; esac
@@ -109,7 +109,7 @@ next_segment() {
 
 try_segment() {
   read_acks
-  list_segments "$stream" $at || return
+  list_segments "$stream" "$at" || return
   size=$oldest_size
   if [ "$oldest_end" -le "${acked:-0}" ]; then
     if [ $((size < 1048576 && total > 16777216)) = 1 ]; then

@@ -107,7 +107,8 @@ helper_alive() { # PID NOTES
 }
 
 find_journal() {
-  for folder in $journal_dirs; do
+  eval "set -- $journal_dirs"
+  for folder; do
     journal=$folder/$journal_name
     # shellcheck disable=SC3067
     [ -d "$journal" ] && [ ! -h "$journal" ] && [ -O "$journal" ] && return

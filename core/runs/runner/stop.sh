@@ -89,8 +89,11 @@ stop() { # WHY
   clock
   signal_members TERM && signal_members CONT && outlast $((now + grace))
   clock
-  patience_ends=$((now + 1000))
-  while signal_members KILL && [ "$now" -lt $patience_ends ]; do outlast "$now"; done
+  patience_ends=$((now + 1000)) refusals=0
+  while [ "$members" ] && [ $((now < patience_ends && refusals < 3)) = 1 ]; do
+    if signal_members KILL; then refusals=0; else refusals=$((refusals + 1)); fi
+    outlast "$now"
+  done
   survivors=
   for pid in $members; do
     read -r name <"/proc/$pid/comm" || name=

@@ -3,17 +3,19 @@
 
 # Lists this state folder's journals, and the tags of its shells.
 survey() { # OWNER
-  for folder in $journal_dirs; do
-    for journal in "$folder/.runwatch-$1"-*; do
+  owner=$1
+  eval "set -- $journal_dirs"
+  for folder; do
+    for journal in "$folder/.runwatch-$owner"-*; do
       [ -d "$journal" ] && printf '%s\n' "${journal##*/}"
     done
   done
   if command -v grep >/dev/null; then
-    grep -ahos "RUNWATCH_SHELL=$1-[0-9a-f-]*" /proc/[0-9]*/environ
+    grep -ahos "RUNWATCH_SHELL=$owner-[0-9a-f-]*" /proc/[0-9]*/environ
   else
     for file in /proc/[0-9]*/environ; do
       while read -r line || [ "$line" ]; do
-        case $line in *"RUNWATCH_SHELL=$1-"*) line=${line#*RUNWATCH_SHELL=} && echo "${line%%.*}" ;; esac
+        case $line in *"RUNWATCH_SHELL=$owner-"*) line=${line#*RUNWATCH_SHELL=} && echo "${line%%.*}" ;; esac
         line=
       done <"$file"
     done
@@ -22,9 +24,7 @@ survey() { # OWNER
 }
 
 discard() { # JOURNAL-NAME...
-  for name; do
-    for folder in $journal_dirs; do rm -rf "${folder:?}/$name"; done
-  done
+  for journal_name; do find_journal && rm -rf "$journal"; done
 }
 
 retire() { # TAG...

@@ -37,7 +37,7 @@ async def start_run(session: Session, request: StartRun) -> Run:
         try:
             host, target = await find_target(services.hosts, caller.ambient, spec.target, spec.service)
             if spec.user and Capability.USER not in host.capabilities:
-                raise Unsupported(f"{host.name} can't run a command as another user; leave out -u")
+                raise Unsupported(f"{host.name} can't run a command as another user; name none", field="user")
             run = await _record(session, request, host, target)
         except Exception:
             # A retry gets its first run even if the target is gone by now.

@@ -1,0 +1,190 @@
+"""Breaks between the supervisor and the target."""
+
+import hashlib
+import random
+import time
+
+import pytest
+
+from runwatch.core.client.blocking import Client
+from runwatch.core.model.errors import Conflict
+from runwatch.core.model.requests import WaitRun, WriteInput
+from tests.lab import images
+from tests.sites import in_background
+from tests.waiting import until
+
+GATE = "until [ -e /tmp/{0} ]; do sleep 0.05; done"
+
+
+@pytest.fixture
+def far(open_site, remote):
+    yield open_site(remote, images.GNU, over_ssh=True)
+    remote.resume()
+    remote.start_sshd()
+
+
+def test_a_run_that_ends_with_no_supervisor_is_recovered_whole(site):
+    run = site.start_ready("echo ready; sleep 0.5; seq 1 50000; echo err >&2; exit 9")
+    site.kill_supervisor()
+    journals = site.home if not site.lab else None
+    until(
+        lambda: (
+            any("exit 9" in notes.read_text() for notes in journals.glob("**/.runwatch-*/notes"))
+            if journals
+            else site.look("grep -s '^exit 9' /tmp/.runwatch*/notes")
+        ),
+        "the command to end",
+    )
+    ended_by = time.time()
+    until(lambda: time.time() > ended_by + 0.5)
+    result = site.result(run)
+    assert result.stdout == b"ready\n" + "".join(f"{n}\n" for n in range(1, 50_001)).encode()
+    assert (result.stderr, result.ending) == (b"err\n", ("failed", 9))
+    assert result.run.finished_at.timestamp() < ended_by + 0.3
+
+
+def test_a_secret_split_by_a_recovery_is_still_masked(site):
+    script = f'printf "ready hush-"; {GATE.format("rest")}; rm /tmp/rest; echo "hush $TOKEN"'
+    run = site.start_ready(script, secrets={"TOKEN": "hush-hush"})
+    site.kill_supervisor()
+    site.look("touch /tmp/rest")
+    assert site.result(run).stdout == b"ready *** ***\n"
+
+
+def test_the_limits_hold_with_nobody_connected(far):
+    timed = far.start_ready("echo ready; sleep 440", timeout_ms=2000)
+    idle = far.start_ready("echo ready; sleep 440", idle_timeout_ms=2000)
+    far.lab.stop_sshd()
+    until(lambda: far.sleepers(440) == 0, "both to be stopped")
+    assert [(far.show(run).status, far.show(run).connected) for run in (timed, idle)] == [
+        ("running", False)
+    ] * 2
+    far.lab.start_sshd()
+    assert [far.result(run).run.status for run in (timed, idle)] == ["timed_out"] * 2
+
+
+def test_a_cancel_during_an_outage_waits_for_the_link_and_outlasts_the_supervisor(far):
+    run = far.start_ready("echo ready; sleep 441")
+    with pytest.raises(Conflict, match="can be reached"):
+        far.cancel(run, abandon=True)
+    far.lab.stop_sshd()
+    until(lambda: not far.show(run).connected)
+    far.cancel(run)
+    far.kill_supervisor()
+    until(lambda: not far.show(run).connected)
+    assert (far.show(run).status, far.show(run).stopping, far.sleepers(441)) == ("running", True, 1)
+    far.lab.start_sshd()
+    assert (far.result(run).run.status, far.sleepers(441)) == ("cancelled", 0)
+
+
+def test_a_run_on_a_host_that_is_gone_for_good_can_be_abandoned(far):
+    run = far.start_ready("echo ready; sleep 442")
+    far.lab.stop_sshd()
+    until(lambda: not far.show(run).connected)
+    assert far.cancel(run, abandon=True).status == "lost"
+
+
+def test_a_silent_link_shows_as_disconnected_and_the_run_comes_through(far):
+    run = far.start_ready(f"echo ready; {GATE.format('go-on')}; seq 1 1000")
+    with in_background(lambda: list(far.follow(run))) as outcome:
+        far.lab.stall()
+        far.look("touch /tmp/go-on")
+        until(lambda: not far.show(run).connected, "the silence to be noticed", 15)
+        far.lab.cut()
+    replies = outcome[0]
+    assert b"".join(event.data for reply in replies for event in reply.events).split()[-1] == b"1000"
+    assert [reply.run.connected for reply in replies if reply.run].count(False) >= 1
+    assert (replies[-1].run.status, replies[-1].run.connected) == ("succeeded", True)
+    until(lambda: not far.leftovers(), "nothing to be left")
+
+
+def test_six_hundred_megabytes_survive_a_break_near_the_start(far):
+    run = far.start("yes 0123456789abcdefghijklmnopqrstuvwxyz | head -c 600000000")
+    until(lambda: far.show(run).stdout_bytes)
+    far.lab.cut()
+    digest, line = hashlib.sha256(), b"0123456789abcdefghijklmnopqrstuvwxyz\n"
+    for reply in far.follow(run):
+        for event in reply.events:
+            digest.update(event.data)
+    expected = hashlib.sha256()
+    for _ in range(600_000_000 // (len(line) * 100_000)):
+        expected.update(line * 100_000)
+    expected.update((line * 100_000)[: 600_000_000 % (len(line) * 100_000)])
+    assert (reply.run.status, reply.run.stdout_bytes, digest.digest()) == (
+        "succeeded",
+        600_000_000,
+        expected.digest(),
+    )
+    assert far.supervisor_memory() < 150_000_000
+
+
+def test_what_a_full_disk_could_not_hold_during_a_break_is_marked(open_site, engine):
+    site = open_site(engine, images.GNU, "--ipc", "none", "--tmpfs", "/tmp:size=4m")
+    script = f"""echo ready; {GATE.format("go-on")}; cat /dev/zero >/tmp/filler 2>/dev/null
+        seq 1 300000; rm /tmp/filler; seq 300001 400000; touch /tmp/done"""
+    run = site.start_ready(script)
+    site.kill_supervisor()
+    site.look(f"touch /tmp/go-on; {GATE.format('done')}")
+    result = site.result(run)
+    whole = b"ready\n" + "".join(f"{n}\n" for n in range(1, 400_001)).encode()
+    missing = result.run.missing_bytes
+    assert (result.ending, result.run.stdout_bytes) == (("succeeded", 0), len(whole))
+    assert result.stdout == b"ready\n" + whole[6 + missing :]
+    assert 0 < missing < len(whole) - 30_000
+    assert f"{missing:,} bytes of stdout are missing" in result.remarks
+
+
+@pytest.mark.parametrize("fault", ["cut", "kill"])
+def test_stdin_arrives_whole_across_breaks(far, fault):
+    data = random.Random(2).randbytes(50_000_000)
+    run = far.start(["sha256sum"], stdin=True)
+    sent = []
+
+    def chunks():
+        for at in range(0, len(data), 1 << 20):
+            sent.append(at)
+            yield data[at : at + (1 << 20)]
+
+    with in_background(lambda: Client(far.home).write_input(run.id, chunks())):
+        for count in (5, 20, 35):
+            until(lambda: len(sent) >= count)  # noqa: B023
+            far.lab.cut() if fault == "cut" else far.kill_supervisor()
+    result = far.result(run)
+    assert (result.stdout.split()[0].decode(), result.ending) == (
+        hashlib.sha256(data).hexdigest(),
+        ("succeeded", 0),
+    )
+    until(lambda: not far.leftovers(), "nothing to be left")
+
+
+def test_a_writer_that_leaves_halfway_stops_the_run_and_is_not_the_end_of_stdin(site):
+    run = site.start("cat; echo saw the end", stdin=True)
+    with Client(site.home) as writer:
+        writer.call(WriteInput(run.id, 0, b"half"))
+    result = site.result(run)
+    assert (result.stdout, result.run.status) == (b"half", "cancelled")
+    assert "stdin was cut off" in result.run.reason
+
+
+def test_a_writer_that_leaves_having_written_nothing_only_detaches(open_site):
+    site = open_site()
+    run = site.start("echo ready; sleep 443", stdin=True)
+    with Client(site.home) as writer:
+        writer.call(WriteInput(run.id, 0))
+    site.await_output(run, b"stdin has gone")
+    assert site.call(WaitRun(run.id, until_started=True)).status == "running"
+
+
+@pytest.mark.parametrize("image", [images.BUSYBOX, images.GNU, images.BASH])
+def test_nothing_of_ours_is_left_in_a_container_that_collects_no_orphans(open_site, engine, image):
+    site = open_site(engine, image)
+    site.run("echo out; echo err >&2", timeout_ms=60_000, idle_timeout_ms=60_000)
+    site.run("cat", stdin=b"in")
+    site.run(["no-such-program"])
+    site.run(["sleep", "444"], timeout_ms=100)
+    site.result(site.cancel(site.start_ready("echo ready; exec sleep 444")))
+    run = site.start_ready("echo ready; sleep 0.5; seq 1 300000", timeout_ms=60_000)
+    site.kill_supervisor()
+    assert site.result(run).ending == ("succeeded", 0)
+    site.client.stop_supervisor()  # which closes the idle shells now, and not in some seconds
+    until(lambda: not site.leftovers(), "nothing to be left", 10)

@@ -1,0 +1,19 @@
+import pytest
+
+from tests.faults.trial import ANYWHERE, OVER_SSH, trial
+from tests.waiting import until
+
+
+@pytest.mark.parametrize("seed", ["quick-1", "quick-2"])
+def test_runs_are_exact_through_every_fault(site, seed):
+    faults = OVER_SSH if site.target.startswith("far") else ANYWHERE * 2
+    assert trial(site, seed, faults if seed.endswith("1") else faults[::-1]) > 0
+
+
+def test_the_faults_left_nothing_behind(site):
+    site.run(["true"])
+    if site.lab:
+        site.client.stop_supervisor()
+        until(lambda: not site.leftovers(), "nothing to be left")
+    else:
+        until(lambda: not list(site.home.glob("**/.runwatch-*")), "no journal to be left")

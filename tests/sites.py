@@ -1,0 +1,197 @@
+"""A target on a real host, with a supervisor of its own, as the tests of runs use it."""
+
+import os
+import signal
+import subprocess
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from runwatch.core.client.blocking import Client
+from runwatch.core.client.connect import supervisor_alive
+from runwatch.core.model import requests
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.output import Stream
+from runwatch.core.model.runs import Run, RunSpec
+from tests.lab import images
+from tests.waiting import until
+
+# Between them they cover each kind of host and each kind of sh.
+KINDS = {
+    "local": (None, None),
+    "docker-ash": ("engine", images.BUSYBOX),
+    "docker-bash": ("engine", images.BASH),
+    "ssh-dash": ("remote", images.GNU),
+}
+
+
+class Result(NamedTuple):
+    run: Run
+    events: list
+
+    def of(self, stream):
+        return b"".join(event.data for event in self.events if event.stream is stream)
+
+    stdout = property(lambda self: self.of(Stream.STDOUT))
+    stderr = property(lambda self: self.of(Stream.STDERR))
+    remarks = property(lambda self: self.of(Stream.SYSTEM).decode())
+    ending = property(lambda self: (self.run.status, self.run.exit_code))
+
+
+class Site:
+    def __init__(self, home, lab=None, container=None, over_ssh=False):
+        self.home, self.lab, self.container = Path(home), lab, container
+        self.client = Client(home)
+        self.target = "local/scratch"
+        if lab:
+            host = "far" if over_ssh else "near"
+            if host not in [known.name for known in self.call(requests.ListHosts())]:
+                remote = over_ssh and Endpoint(url=lab.ssh_url, ssh_config=str(lab.ssh_config))
+                self.call(requests.AddHost(host, remote or Endpoint(url=lab.docker_host)))
+            self.target = f"{host}/{container}"
+
+    def call(self, request):
+        return self.client.call(request)
+
+    def start(self, command, *, secrets=None, key=None, attach=False, **options):
+        """Text is run by sh, and a list as it is."""
+        argv = ("sh", "-c", command) if isinstance(command, str) else tuple(command)
+        spec = RunSpec(target=self.target, command=argv, secret_names=tuple(secrets or ()), **options)
+        return self.call(
+            requests.StartRun(spec, requests.Launch(secrets=secrets or {}, key=key, attach=attach))
+        )
+
+    def follow(self, run, **options):
+        with Client(self.home) as client:
+            yield from client.stream(requests.FollowRun(run.id, **options))
+
+    def result(self, run, **options):
+        replies = list(self.follow(run, **options))
+        return Result(replies[-1].run, [event for reply in replies for event in reply.events])
+
+    def run(self, command, *, stdin=None, **options):
+        run = self.start(command, stdin=stdin is not None, **options)
+        if stdin is not None:
+            self.client.write_input(
+                run.id, (stdin[at : at + (1 << 20)] for at in range(0, len(stdin), 1 << 20))
+            )
+        return self.result(run)
+
+    def show(self, run):
+        return self.call(requests.GetRun(run.id))
+
+    def cancel(self, run, **options):
+        return self.call(requests.CancelRun(run.id, **options))
+
+    def await_output(self, run, text=b"ready"):
+        seen = b""
+        for reply in self.follow(run):
+            seen = seen[-200:] + b"".join(event.data for event in reply.events)
+            if text in seen:
+                return
+        raise AssertionError(f"the run ended without printing {text}: {seen[-200:]} {reply.run}")
+
+    def start_ready(self, command, **options):
+        run = self.start(command, **options)
+        self.await_output(run)
+        return run
+
+    def look(self, script):
+        """Runs shell text beside the runs, by another way than runwatch where there is one."""
+        if self.lab:
+            return self.lab.docker("exec", self.container, "sh", "-c", f"{script}\n:")
+        with Client(self.home) as client:
+            run = client.call(requests.StartRun(RunSpec(target=self.target, command=("sh", "-c", script))))
+        return self.result(run).stdout.decode().strip()
+
+    def sleepers(self, seconds):
+        """Tests tell their own processes by how long they sleep."""
+        pattern = f"^(/bin/|/usr/bin/)?sleep {seconds} $"
+        commands = 'for f in /proc/[0-9]*/cmdline; do tr "\\0" " " <$f; echo; done 2>/dev/null'
+        return int(self.look(f'{commands} | grep -cE "{pattern}"'))
+
+    def leftovers(self):
+        """Files of ours, and every process but the first and the one that looks, zombies included."""
+        return self.look(
+            "for f in /tmp/.runwatch* /dev/shm/.runwatch*; do [ -e $f ] && echo $f; done\n"
+            "for f in /proc/[0-9]*/stat; do read -r pid name state _ <$f || continue\n"
+            "[ $pid = 1 ] || [ $pid = $$ ] || echo $pid $name $state; done 2>/dev/null"
+        )
+
+    def supervisor_pid(self):
+        return self.call(requests.GetStatus()).pid
+
+    def kill_supervisor(self):
+        with Client(self.home) as client:
+            pid = client.call(requests.GetStatus()).pid
+        os.kill(pid, signal.SIGKILL)
+        lock = self.client.paths.supervisor_lock
+        until(lambda: not supervisor_alive(self.client.paths) or lock.read_text().strip() != str(pid))
+
+    def supervisor_memory(self):
+        """The most it has held, in bytes."""
+        status = Path(f"/proc/{self.supervisor_pid()}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+    def configure(self, text):
+        (self.home / "config.toml").write_text(text)
+
+    def close(self):
+        self.client.close()
+        self.client.stop_supervisor()
+
+
+@contextmanager
+def opened(home, lab=None, image=images.BUSYBOX, *options, over_ssh=False, **keywords):
+    container = lab and lab.container(image, *options, **keywords)
+    site = Site(home, lab, container, over_ssh)
+    try:
+        yield site
+    finally:
+        if lab:
+            lab.remove(container)
+        else:
+            for run in site.call(requests.ListRuns()):
+                if not run.status.finished:
+                    site.call(requests.WaitRun(site.cancel(run).id))
+        site.close()
+
+
+def opened_kind(kind, request, home):
+    lab, image = KINDS[kind]
+    return opened(home, lab and request.getfixturevalue(lab), image, over_ssh=lab == "remote")
+
+
+@contextmanager
+def in_background(work):
+    """Yields a list that holds the result once the block is left."""
+    outcome = []
+
+    def run():
+        try:
+            outcome.append(work())
+        except BaseException as error:
+            outcome.append(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    yield outcome
+    thread.join()
+    if isinstance(outcome[0], BaseException):
+        raise outcome[0]
+
+
+@contextmanager
+def small_disk(folder, size):
+    mount = subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder], capture_output=True
+    )
+    if mount.returncode:
+        pytest.skip("mounting a small disk takes root, on Linux")
+    try:
+        yield Path(folder)
+    finally:
+        subprocess.run(["umount", "-l", folder], check=True)
