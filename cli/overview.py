@@ -4,7 +4,8 @@ from runwatch.cli import console
 from runwatch.cli.connection import connect
 from runwatch.cli.views.runs import print_runs
 from runwatch.cli.views.targets import print_targets
-from runwatch.core.model.requests import ListRuns, ListTargets
+from runwatch.core.model.requests.runs import ListRuns
+from runwatch.core.model.requests.targets import ListTargets
 
 RECENT_RUNS = 10
 

@@ -12,7 +12,9 @@ from runwatch.core.client.blocking import Client
 from runwatch.core.model.display import command_text, printable, status_label
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import TargetState
-from runwatch.core.model.requests import ListHosts, ListRuns, ListTargets
+from runwatch.core.model.requests.hosts import ListHosts
+from runwatch.core.model.requests.runs import ListRuns
+from runwatch.core.model.requests.targets import ListTargets
 
 PATIENCE_SECONDS = 2
 # Bash inserts a suggestion unquoted, and names come from other machines.

@@ -8,7 +8,7 @@ from runwatch.cli import console
 from runwatch.cli.connection import connect
 from runwatch.core.model.errors import StorageFailed, UnknownHostKey
 from runwatch.core.model.hosts import HostInfo
-from runwatch.core.model.requests import CheckHosts
+from runwatch.core.model.requests.hosts import CheckHosts
 
 
 def with_trust(attempt: Callable[[], HostInfo]) -> HostInfo:

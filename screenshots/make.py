@@ -15,7 +15,8 @@ sys.path.insert(0, str(HERE.parent))
 from runwatch.core.client.aio import AsyncClient  # noqa: E402
 from runwatch.core.client.blocking import Client  # noqa: E402
 from runwatch.core.model.hosts import Endpoint  # noqa: E402
-from runwatch.core.model.requests import AddHost, StartRun, WaitRun  # noqa: E402
+from runwatch.core.model.requests.hosts import AddHost  # noqa: E402
+from runwatch.core.model.requests.runs import StartRun, WaitRun  # noqa: E402
 from runwatch.core.model.runs import RunSpec  # noqa: E402
 from runwatch.tui.app import VIA, Dashboard  # noqa: E402
 from tests.lab.lab import Lab, LabUnavailable  # noqa: E402

@@ -12,9 +12,19 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.connect import supervisor_alive
-from runwatch.core.model import requests
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.output import Stream
+from runwatch.core.model.requests.hosts import AddHost, ListHosts
+from runwatch.core.model.requests.runs import (
+    CancelRun,
+    FollowRun,
+    GetRun,
+    Launch,
+    ListRuns,
+    StartRun,
+    WaitRun,
+)
+from runwatch.core.model.requests.supervisor import GetStatus
 from runwatch.core.model.runs import Run, RunSpec
 from tests.lab import images
 from tests.waiting import until
@@ -48,9 +58,9 @@ class Site:
         self.target = "local/scratch"
         if lab:
             host = "far" if over_ssh else "near"
-            if host not in [known.name for known in self.call(requests.ListHosts())]:
+            if host not in [known.name for known in self.call(ListHosts())]:
                 remote = over_ssh and Endpoint(url=lab.ssh_url, ssh_config=str(lab.ssh_config))
-                self.call(requests.AddHost(host, remote or Endpoint(url=lab.docker_host)))
+                self.call(AddHost(host, remote or Endpoint(url=lab.docker_host)))
             self.target = f"{host}/{container}"
 
     def call(self, request):
@@ -60,13 +70,11 @@ class Site:
         """Text is run by sh, and a list as it is."""
         argv = ("sh", "-c", command) if isinstance(command, str) else tuple(command)
         spec = RunSpec(target=self.target, command=argv, secret_names=tuple(secrets or ()), **options)
-        return self.call(
-            requests.StartRun(spec, requests.Launch(secrets=secrets or {}, key=key, attach=attach))
-        )
+        return self.call(StartRun(spec, Launch(secrets=secrets or {}, key=key, attach=attach)))
 
     def follow(self, run, **options):
         with Client(self.home) as client:
-            yield from client.stream(requests.FollowRun(run.id, **options))
+            yield from client.stream(FollowRun(run.id, **options))
 
     def result(self, run, **options):
         replies = list(self.follow(run, **options))
@@ -81,10 +89,10 @@ class Site:
         return self.result(run)
 
     def show(self, run):
-        return self.call(requests.GetRun(run.id))
+        return self.call(GetRun(run.id))
 
     def cancel(self, run, **options):
-        return self.call(requests.CancelRun(run.id, **options))
+        return self.call(CancelRun(run.id, **options))
 
     def await_output(self, run, text=b"ready"):
         seen = b""
@@ -104,7 +112,7 @@ class Site:
         if self.lab:
             return self.lab.docker("exec", self.container, "sh", "-c", f"{script}\n:")
         with Client(self.home) as client:
-            run = client.call(requests.StartRun(RunSpec(target=self.target, command=("sh", "-c", script))))
+            run = client.call(StartRun(RunSpec(target=self.target, command=("sh", "-c", script))))
         return self.result(run).stdout.decode().strip()
 
     def sleepers(self, seconds):
@@ -122,11 +130,11 @@ class Site:
         )
 
     def supervisor_pid(self):
-        return self.call(requests.GetStatus()).pid
+        return self.call(GetStatus()).pid
 
     def kill_supervisor(self):
         with Client(self.home) as client:
-            pid = client.call(requests.GetStatus()).pid
+            pid = client.call(GetStatus()).pid
         os.kill(pid, signal.SIGKILL)
         lock = self.client.paths.supervisor_lock
         until(lambda: not supervisor_alive(self.client.paths) or lock.read_text().strip() != str(pid))
@@ -154,9 +162,9 @@ def opened(home, lab=None, image=images.BUSYBOX, *options, over_ssh=False, **key
         if lab:
             lab.remove(container)
         else:
-            for run in site.call(requests.ListRuns()):
+            for run in site.call(ListRuns()):
                 if not run.status.finished:
-                    site.call(requests.WaitRun(site.cancel(run).id))
+                    site.call(WaitRun(site.cancel(run).id))
         site.close()
 
 

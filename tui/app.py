@@ -8,7 +8,7 @@ from textual.app import App
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import InvalidSettings
-from runwatch.core.model.requests import GetSettings
+from runwatch.core.model.requests.supervisor import GetSettings
 from runwatch.tui.hangup import Hangup, HangupDriver
 from runwatch.tui.screens.main import MainScreen
 from runwatch.tui.theming import load_themes

@@ -9,7 +9,7 @@ from runwatch.cli.views.table import Cell, Column, Row, Table
 from runwatch.cli.views.times import local_time
 from runwatch.core.model.audit import AuditEntry
 from runwatch.core.model.display import command_text
-from runwatch.core.model.requests import ListAudit
+from runwatch.core.model.requests.audit import ListAudit
 
 WIDE = 120
 

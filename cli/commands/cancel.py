@@ -8,7 +8,7 @@ from runwatch.cli.following.narration import say_ending
 from runwatch.cli.parsing import Command
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.display import command_text, status_label
-from runwatch.core.model.requests import CancelRun, FollowRun, GetRun
+from runwatch.core.model.requests.runs import CancelRun, FollowRun, GetRun
 from runwatch.core.model.runs import Run, Status
 
 PAST_EVERY_EVENT = 1 << 53

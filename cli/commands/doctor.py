@@ -12,7 +12,8 @@ from runwatch.cli.trust import settled
 from runwatch.cli.views.hosts import Finding, host_finding, print_finding
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests import CheckHosts, GetSettings, GetStatus
+from runwatch.core.model.requests.hosts import CheckHosts
+from runwatch.core.model.requests.supervisor import GetSettings, GetStatus
 from runwatch.core.model.units import format_size
 
 LOW_SPACE = 1 << 30

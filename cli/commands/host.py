@@ -9,7 +9,7 @@ from runwatch.cli.trust import settled, with_trust
 from runwatch.cli.views.hosts import host_finding, host_record, print_finding, print_hosts
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.hosts import Endpoint, HostState
-from runwatch.core.model.requests import AddHost, CheckHosts, ListHosts, RemoveHost
+from runwatch.core.model.requests.hosts import AddHost, CheckHosts, ListHosts, RemoveHost
 
 _PATH = click.Path(readable=False)
 

@@ -6,7 +6,7 @@ from runwatch.cli.following.narration import Narrator, say_ending, say_log_state
 from runwatch.cli.following.relay import Relay
 from runwatch.cli.parsing import Command
 from runwatch.core.model.output import Event
-from runwatch.core.model.requests import FollowRun, GetRun
+from runwatch.core.model.requests.runs import FollowRun, GetRun
 
 
 @click.command("logs", cls=Command, examples=["runwatch logs last", "runwatch logs -f --tail 20 last"])

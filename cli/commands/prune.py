@@ -4,7 +4,8 @@ from msgspec.structs import replace
 from runwatch.cli import console, options
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
-from runwatch.core.model.requests import GetRun, GetSettings, Prune, Pruned
+from runwatch.core.model.requests.runs import GetRun, Prune, Pruned
+from runwatch.core.model.requests.supervisor import GetSettings
 from runwatch.core.model.settings import Retention
 from runwatch.core.model.units import format_size
 

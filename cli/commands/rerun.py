@@ -5,7 +5,7 @@ from runwatch.cli import options
 from runwatch.cli.connection import connect
 from runwatch.cli.following.foreground import start_run
 from runwatch.cli.parsing import Command
-from runwatch.core.model.requests import GetRun, GetSpec
+from runwatch.core.model.requests.runs import GetRun, GetSpec
 
 
 @click.command(

@@ -6,7 +6,7 @@ from runwatch.cli import console, options
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.runs import print_runs
-from runwatch.core.model.requests import ListRuns
+from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.runs import Status
 
 

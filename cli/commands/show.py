@@ -4,7 +4,7 @@ from runwatch.cli import console, options
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.runs import print_run
-from runwatch.core.model.requests import GetRun
+from runwatch.core.model.requests.runs import GetRun
 
 
 @click.command("show", cls=Command, examples=["runwatch show last", "runwatch show last --json"])

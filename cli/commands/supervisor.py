@@ -8,7 +8,7 @@ from runwatch.cli.parsing import Group
 from runwatch.cli.views.table import print_fields
 from runwatch.cli.views.times import local_time
 from runwatch.core.client.connect import supervisor_command
-from runwatch.core.model.requests import GetStatus
+from runwatch.core.model.requests.supervisor import GetStatus
 from runwatch.core.paths import Paths
 
 

@@ -6,7 +6,7 @@ from runwatch.cli.following.narration import say_ending, say_log_state
 from runwatch.cli.following.relay import Relay
 from runwatch.cli.following.result import Result
 from runwatch.cli.parsing import Command
-from runwatch.core.model.requests import FollowRun, GetRun, WaitRun
+from runwatch.core.model.requests.runs import FollowRun, GetRun, WaitRun
 
 
 @click.command(

@@ -18,7 +18,7 @@ from runwatch.cli.following.relay import Relay, Sink, to_own_streams
 from runwatch.cli.following.stdin import StdinSender
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests import CancelRun, FollowRun, GetRun, Launch, StartRun, WaitRun
+from runwatch.core.model.requests.runs import CancelRun, FollowRun, GetRun, Launch, StartRun, WaitRun
 from runwatch.core.model.runs import Run, RunSpec, Status
 
 

@@ -12,7 +12,7 @@ from typing import Self
 from runwatch.cli import console
 from runwatch.cli.connection import connect
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests import CancelRun
+from runwatch.core.model.requests.runs import CancelRun
 
 TICK_SECONDS = 0.25
 MOST_BLOCKED_TICKS = 4

@@ -10,7 +10,7 @@ from runwatch.cli import console
 from runwatch.cli.connection import connect
 from runwatch.cli.following.interrupts import Interrupts
 from runwatch.core.model.errors import InvalidInput, RunwatchError
-from runwatch.core.model.requests import CancelRun
+from runwatch.core.model.requests.runs import CancelRun
 
 CHUNK = 1 << 20
 QUIET_SECONDS = 5

@@ -8,7 +8,8 @@ from typing import Self
 from runwatch.core import wire
 from runwatch.core.client.connect import Disconnected, connect
 from runwatch.core.client.retry import Breaks, keyed, request_frame
-from runwatch.core.model.requests import Call, Feed, Reply, WriteInput
+from runwatch.core.model.requests.base import Call, Feed, Reply
+from runwatch.core.model.requests.runs import WriteInput
 from runwatch.core.paths import Paths
 
 MOST_IDLE = 4

@@ -10,7 +10,9 @@ from runwatch.core import wire
 from runwatch.core.client.connect import Disconnected, connect, receive, send, supervisor_alive
 from runwatch.core.client.retry import Breaks, keyed, request_frame
 from runwatch.core.model.errors import SupervisorUnavailable
-from runwatch.core.model.requests import Call, Feed, GetStatus, Reply, StopSupervisor, WriteInput
+from runwatch.core.model.requests.base import Call, Feed, Reply
+from runwatch.core.model.requests.runs import WriteInput
+from runwatch.core.model.requests.supervisor import GetStatus, StopSupervisor
 from runwatch.core.paths import Paths
 
 

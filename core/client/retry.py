@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from runwatch.core import wire
 from runwatch.core.model.errors import SupervisorUnavailable, TooLarge
-from runwatch.core.model.requests import Request, StartRun
+from runwatch.core.model.requests.base import Request
+from runwatch.core.model.requests.runs import StartRun
 
 R = TypeVar("R", bound=Request)
 

@@ -8,6 +8,9 @@ from msgspec import Struct
 class Capability(StrEnum):
     USER = "user"  # can run a command as another user
     ISOLATION = "isolation"  # a command sees neither the owner's files nor their processes
+    TERMINAL = "terminal"  # can give a process a terminal
+    TARGET_OUTPUT = "target_output"  # keeps what a target's first process prints
+    USAGE = "usage"  # reports a target's CPU and memory
 
 
 class HostState(StrEnum):
@@ -47,6 +50,9 @@ AMBIENT_VARIABLES = (
 )
 
 
+HOST_COLORS = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink")
+
+
 class Endpoint(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How to reach a host, whoever asks. Paths are absolute."""
 
@@ -63,6 +69,9 @@ class HostInfo(Struct, frozen=True, kw_only=True):
     kind: str  # for display: local, docker, tls, ssh
     url: str
     builtin: bool = False
+    endpoint: Endpoint | None = None
+    color: str | None = None  # one of HOST_COLORS
+    read_only: bool = False
     state: HostState = HostState.UNKNOWN
     version: str | None = None
     latency_ms: float | None = None

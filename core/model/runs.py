@@ -33,6 +33,18 @@ class Guarantee(StrEnum):
     STOP_DETACHED = "stop_detached"
     STDIN_END = "stdin_end"
     ISOLATION = "isolation"
+    SEPARATE_STREAMS = "separate_streams"
+    EXACT_BYTES = "exact_bytes"
+
+
+class RunOrder(StrEnum):
+    """Runs that tie come newest first."""
+
+    NEWEST = "newest"
+    LONGEST = "longest"  # unfinished ones first
+    STATUS = "status"
+    TARGET = "target"
+    COMMAND = "command"
 
 
 class RunSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -51,6 +63,7 @@ class RunSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     grace_ms: int = DEFAULT_GRACE_MS
     max_bytes: int | None = None
     no_log: bool = False
+    tty: bool = False
 
 
 class Run(Struct, frozen=True, kw_only=True):

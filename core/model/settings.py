@@ -27,6 +27,7 @@ class SupervisorSettings(Struct, frozen=True):
 
 class DashboardSettings(Struct, frozen=True):
     theme: str = "dark"
+    keys: dict[str, str] = {}  # an action's id, and its keys with commas between
 
 
 class Settings(Struct, frozen=True):

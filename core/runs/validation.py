@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from runwatch.core.model.errors import InvalidInput, TooLarge
-from runwatch.core.model.requests import Launch
+from runwatch.core.model.requests.runs import Launch
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.runs.link.orders import RUN_ID_VARIABLE, shell_carries
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from runwatch.core.model.audit import AuditEntry
-from runwatch.core.model.requests import ListAudit
+from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.store.database import stored_time
 from runwatch.core.store.filters import Conditions
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from runwatch.core.model.errors import InvalidInput, NotFound
 from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests import ListRuns
+from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.runs import Run, RunSpec, Status
 from runwatch.core.store.database import stored_time
 from runwatch.core.store.filters import Conditions

@@ -15,13 +15,14 @@ import msgspec
 from runwatch.core import wire
 from runwatch.core.access import Caller
 from runwatch.core.model.errors import InvalidInput, NotAllowed, RunwatchError, TooLarge
-from runwatch.core.model.requests import Request
+from runwatch.core.model.requests.base import Request
 from runwatch.core.store.runs import Mode
-from runwatch.core.supervisor.handlers import OPERATIONS
+from runwatch.core.supervisor.operations import operations
 from runwatch.core.supervisor.services import Services, Session
 
 logger = logging.getLogger(__name__)
 
+OPERATIONS = operations()
 _requests = msgspec.msgpack.Decoder(functools.reduce(operator.or_, OPERATIONS))
 
 

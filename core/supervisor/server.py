@@ -9,7 +9,7 @@ from collections.abc import Callable
 from runwatch.core import wire
 from runwatch.core.access import Caller
 from runwatch.core.model.errors import StorageFailed
-from runwatch.core.model.requests import Prune
+from runwatch.core.model.requests.runs import Prune
 from runwatch.core.model.settings import Retention
 from runwatch.core.paths import Paths, socket_address
 from runwatch.core.runs.tasks import beside

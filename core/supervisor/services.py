@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 
 from runwatch.core.access import Caller
 from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.log.format import LogFiles
+from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import InvalidSettings
 from runwatch.core.model.runs import Run
 from runwatch.core.model.settings import Settings
@@ -23,6 +25,7 @@ class Services:
         self.paths = paths
         self.started_at = datetime.now(UTC)
         self.clients = 0
+        self.spools: dict[str, LogWriter] = {}  # temporary logs, by name
         self.leaving = asyncio.Event()
         self.settings = Settings()  # the last good ones
         self.settings_error: InvalidSettings | None = None
@@ -57,6 +60,15 @@ class Session:
     caller: Caller
     on_close: ExitStack = field(default_factory=ExitStack)
     writing_to: set[str] = field(default_factory=set)
+
+    def log_of(self, run: Run) -> tuple[LogFiles, int]:
+        """Its files, and how many events they hold."""
+        return LogFiles.of(self.services.paths.logs_dir, run.id), 0 if run.pruned else run.last_seq + 1
+
+    async def find_log(self, name: str) -> tuple[LogFiles, int]:
+        if spool := self.services.spools.get(name):
+            return spool.files, spool.count
+        return self.log_of((await self.find_run(name))[0])
 
     async def find_run(self, name: str) -> tuple[Run, LiveRun | None]:
         """The run as it is now, and its live state while it is unfinished."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests import CancelRun, ListRuns, WaitRun
+from runwatch.core.model.requests.runs import CancelRun, ListRuns, WaitRun
 from runwatch.core.model.runs import Status
 from tests.waiting import until
 

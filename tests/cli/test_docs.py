@@ -9,7 +9,8 @@ from runwatch.cli.root import root
 from runwatch.cli.views.hosts import Finding, host_record
 from runwatch.core.model.audit import AuditEntry
 from runwatch.core.model.hosts import HostInfo, Target
-from runwatch.core.model.requests import Pruned, SupervisorStatus
+from runwatch.core.model.requests.runs import Pruned
+from runwatch.core.model.requests.supervisor import SupervisorStatus
 from runwatch.core.model.runs import Run, Status
 from tests.cli.reference import MARK, PAGE, contexts, current_page
 

@@ -5,10 +5,14 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
-from runwatch.core.model import requests
 from runwatch.core.model.audit import AuditEntry
 from runwatch.core.model.hosts import HostInfo, HostListing, HostState, Target, TargetState
 from runwatch.core.model.output import Line, LinePage, Stream
+from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.requests.hosts import ListHosts
+from runwatch.core.model.requests.lines import ReadLines
+from runwatch.core.model.requests.runs import CancelRun, GetRun, GetSpec, ListRuns, StartRun
+from runwatch.core.model.requests.targets import ListTargets
 from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
 from runwatch.core.paths import Paths
 
@@ -73,29 +77,29 @@ class Stage:
     async def call(self, request):
         self._receive(request)
         match request:
-            case requests.ListHosts():
+            case ListHosts():
                 return [replace(item.host, state=HostState.UNKNOWN) for item in self.listings]
-            case requests.ReadLines(run, start, count):
+            case ReadLines(run, start, count):
                 return LinePage(len(self.logs[run]), self.logs[run][start:][:count])
-            case requests.StartRun(spec):
+            case StartRun(spec):
                 return self.runs[self._start(spec, 0, "owner")]
-            case requests.GetSpec(run):
+            case GetSpec(run):
                 return self.specs[run]
-            case requests.GetRun(run):
+            case GetRun(run):
                 return self.runs[run]
-            case requests.CancelRun(run):
+            case CancelRun(run):
                 self.change(run, stopping=True)
                 self._record(self.runs[run], "run.cancel", "accepted", NOW, "dashboard")
                 return self.runs[run]
-            case requests.ListRuns(limit=limit, before=before):
+            case ListRuns(limit=limit, before=before):
                 return [run for run in reversed(self.runs.values()) if run.id < before][:limit]
-            case requests.ListAudit(limit=limit, before=before):
+            case ListAudit(limit=limit, before=before):
                 return [entry for entry in reversed(self.audit) if not before or entry.seq < before][:limit]
         raise AssertionError(request)
 
     async def stream(self, request):
         self._receive(request)
-        if isinstance(request, requests.ListTargets):
+        if isinstance(request, ListTargets):
             for item in self.listings:
                 yield item
             return

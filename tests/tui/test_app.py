@@ -1,7 +1,7 @@
 import pytest
 
 from runwatch.core.model.errors import HostFailed, NotFound
-from runwatch.core.model.requests import CancelRun, ListRuns, StartRun
+from runwatch.core.model.requests.runs import CancelRun, ListRuns, StartRun
 from runwatch.core.model.runs import Status
 from runwatch.tui.app import Dashboard
 from runwatch.tui.widgets.run_list import RunList

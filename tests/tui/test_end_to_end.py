@@ -2,7 +2,9 @@
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests import AddHost, GetRun, GetSpec, ListAudit, ListRuns, StartRun, WaitRun
+from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.requests.hosts import AddHost
+from runwatch.core.model.requests.runs import GetRun, GetSpec, ListRuns, StartRun, WaitRun
 from runwatch.core.model.runs import RunSpec, Status
 from runwatch.tui.app import VIA, Dashboard
 from runwatch.tui.output.view import OutputView

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from runwatch.core.model.requests import CancelRun, GetRun, StartRun, WaitRun
+from runwatch.core.model.requests.runs import CancelRun, GetRun, StartRun, WaitRun
 from runwatch.core.model.runs import RunSpec, Status
 from tests.waiting import until
 

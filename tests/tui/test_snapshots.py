@@ -4,7 +4,8 @@ import pytest
 
 from runwatch.core.model.errors import NotFound, SupervisorUnavailable
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests import CancelRun, ListHosts, StartRun, WatchRuns
+from runwatch.core.model.requests.hosts import ListHosts
+from runwatch.core.model.requests.runs import CancelRun, StartRun, WatchRuns
 from runwatch.core.model.runs import RunSpec, Status
 from runwatch.tui.app import Dashboard
 from tests.tui.driving import burst, drive, launch, row_with, screen_text, see, see_no

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.output import LinePage
-from runwatch.core.model.requests import ReadLines
+from runwatch.core.model.requests.lines import ReadLines
 from runwatch.tui.output.view import OutputView
 from runwatch.tui.output.window import Window
 

@@ -4,7 +4,7 @@ from textual.message import Message
 from textual.strip import Strip
 
 from runwatch.core.model.output import LinePage, Stream
-from runwatch.core.model.requests import ReadLines
+from runwatch.core.model.requests.lines import ReadLines
 from runwatch.core.model.runs import Run
 from runwatch.core.model.units import format_size
 from runwatch.tui.actions import Scope, bindings

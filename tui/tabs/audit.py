@@ -8,7 +8,7 @@ from textual.widgets import Static
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.audit import AuditEntry
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests import ListAudit
+from runwatch.core.model.requests.audit import ListAudit
 from runwatch.tui.parts import as_content
 from runwatch.tui.tabs.base import REFRESH_SECONDS, Tab
 from runwatch.tui.widgets.audit_list import AuditList, details

@@ -7,7 +7,9 @@ from contextlib import aclosing
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import HostListing
-from runwatch.core.model.requests import GetRun, ListHosts, ListRuns, ListTargets, WatchRuns
+from runwatch.core.model.requests.hosts import ListHosts
+from runwatch.core.model.requests.runs import GetRun, ListRuns, WatchRuns
+from runwatch.core.model.requests.targets import ListTargets
 from runwatch.core.model.runs import Run
 from runwatch.tui.run_book import PAGE, RunBook
 from runwatch.tui.tabs.base import REFRESH_SECONDS

@@ -5,7 +5,7 @@ import os
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import command_text
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests import CancelRun, GetSpec, Launch, StartRun
+from runwatch.core.model.requests.runs import CancelRun, GetSpec, Launch, StartRun
 from runwatch.core.model.runs import Run
 from runwatch.tui import run_text
 from runwatch.tui.screens.confirm import Confirm

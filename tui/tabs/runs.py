@@ -8,7 +8,7 @@ from textual.widget import Widget
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests import StartRun
+from runwatch.core.model.requests.runs import StartRun
 from runwatch.core.model.runs import Run, RunSpec
 from runwatch.tui.actions import Scope, bindings, first_key
 from runwatch.tui.draft import Draft

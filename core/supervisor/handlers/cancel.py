@@ -2,14 +2,16 @@
 
 from runwatch.core.access import refusals_recorded
 from runwatch.core.model.errors import Conflict, Unsupported
-from runwatch.core.model.requests import CancelRun
+from runwatch.core.model.requests.runs import CancelRun
 from runwatch.core.model.runs import Guarantee, Run
 from runwatch.core.store.runs import StopCause
+from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
 LONGEST_REASON = 500
 
 
+@handles(CancelRun, changes=True, needs_settings=False)
 async def cancel_run(session: Session, request: CancelRun) -> Run:
     run, live = await session.find_run(request.run)
     if not live:

@@ -1,33 +1,24 @@
-"""Reads a run's log: as events from a cursor, or as a page of lines."""
+"""Reads a run's log as events from a cursor."""
 
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack
 
-from runwatch.core.log.format import LogFiles
 from runwatch.core.log.lines import Lines
 from runwatch.core.log.reader import LogReader
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.output import LinePage
-from runwatch.core.model.requests import FollowRun, Progress, ReadLines
-from runwatch.core.model.runs import Run
+from runwatch.core.model.requests.runs import FollowRun, Progress
 from runwatch.core.runs.live import LiveRun
+from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
-LONGEST_PAGE = 10_000
 
-
-def open_log(session: Session, run: Run) -> LogReader:
-    return LogReader(
-        LogFiles.of(session.services.paths.logs_dir, run.id), 0 if run.pruned else run.last_seq + 1
-    )
-
-
+@handles(FollowRun, needs_settings=False)
 async def follow_run(session: Session, request: FollowRun) -> AsyncGenerator[Progress, None]:
     if request.after < -1 or (request.tail or 0) < 0:
         raise InvalidInput("a cursor is -1 or an event's number, and a tail is 0 lines or more; check them")
     run, live = await session.find_run(request.run)
-    with open_log(session, run) as log, ExitStack() as stack:
+    with LogReader(*session.log_of(run)) as log, ExitStack() as stack:
         attached = bool(live and request.attach and not live.spill.reader_present)
         if live and attached:
             stack.enter_context(live.spill.reading())
@@ -70,15 +61,3 @@ async def _news(live: LiveRun, count: int, revision: int, attached: bool) -> Non
             live.recorder.log.count > count or live.revision != revision or (attached and live.spill.offered)
         )
     )
-
-
-async def read_lines(session: Session, request: ReadLines) -> LinePage:
-    if not 0 <= request.count <= LONGEST_PAGE:
-        raise InvalidInput(f"a page holds at most {LONGEST_PAGE:,} lines; ask for fewer")
-    run, _ = await session.find_run(request.run)
-
-    def read() -> LinePage:
-        with open_log(session, run) as log:
-            return Lines(log, request.stream).page(request.start, request.count)
-
-    return await asyncio.to_thread(read)

@@ -7,26 +7,32 @@ from msgspec.structs import replace
 
 from runwatch.core.access import record, refusals_recorded
 from runwatch.core.model.hosts import HostInfo, HostListing
-from runwatch.core.model.requests import AddHost, CheckHosts, ListHosts, ListTargets, RemoveHost
+from runwatch.core.model.requests.hosts import AddHost, CheckHosts, ListHosts, RemoveHost
+from runwatch.core.model.requests.targets import ListTargets
+from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
 
+@handles(ListTargets)
 async def list_targets(session: Session, request: ListTargets) -> AsyncGenerator[HostListing, None]:
     async with aclosing(session.services.hosts.listings(request.host, session.caller.ambient)) as listings:
         async for listing in listings:
             yield listing
 
 
+@handles(ListHosts)
 async def list_hosts(session: Session, request: ListHosts) -> list[HostInfo]:
     return [host.describe() for host in await session.services.hosts.visible(session.caller.ambient)]
 
 
+@handles(CheckHosts, needs_settings=False)
 async def check_hosts(session: Session, request: CheckHosts) -> AsyncGenerator[HostInfo, None]:
     async with aclosing(session.services.hosts.check(request.host, session.caller.ambient)) as checks:
         async for info in checks:
             yield info
 
 
+@handles(AddHost, changes=True)
 async def add_host(session: Session, request: AddHost) -> HostInfo:
     services = session.services
     act = session.caller.act("host.add", target=request.name[:200])
@@ -36,6 +42,7 @@ async def add_host(session: Session, request: AddHost) -> HostInfo:
     return info
 
 
+@handles(RemoveHost, changes=True)
 async def remove_host(session: Session, request: RemoveHost) -> None:
     services = session.services
     act = session.caller.act("host.remove", target=request.name[:200])

@@ -6,13 +6,15 @@ from datetime import UTC, datetime, timedelta
 
 from runwatch.core.log.format import LogFiles
 from runwatch.core.model.errors import Conflict, InvalidInput, StorageFailed
-from runwatch.core.model.requests import Prune, Pruned
+from runwatch.core.model.requests.runs import Prune, Pruned
 from runwatch.core.model.settings import Retention
 from runwatch.core.model.units import format_size
 from runwatch.core.store import audit, runs
+from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
 
+@handles(Prune, changes=True)
 async def prune(session: Session, request: Prune) -> Pruned:
     services = session.services
     named = set()

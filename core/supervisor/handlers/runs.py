@@ -1,9 +1,10 @@
 """Reads runs' records."""
 
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests import GetRun, GetSpec, ListRuns, WaitRun
+from runwatch.core.model.requests.runs import GetRun, GetSpec, ListRuns, WaitRun
 from runwatch.core.model.runs import Run, RunSpec, Status
 from runwatch.core.store import runs
+from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
 LONGEST_LIST = 100_000
@@ -14,15 +15,18 @@ def check_limit(limit: int) -> None:
         raise InvalidInput(f"a list holds at most {LONGEST_LIST:,} entries; ask for fewer, or narrow it")
 
 
+@handles(GetRun, needs_settings=False)
 async def get_run(session: Session, request: GetRun) -> Run:
     return (await session.find_run(request.run))[0]
 
 
+@handles(GetSpec)
 async def get_spec(session: Session, request: GetSpec) -> RunSpec:
     run, _ = await session.find_run(request.run)
     return await session.services.database.read(lambda db: runs.spec_of(db, run.id))
 
 
+@handles(ListRuns)
 async def list_runs(session: Session, request: ListRuns) -> list[Run]:
     check_limit(request.limit)
     stored = await session.services.database.read(lambda db: runs.search(db, request))
@@ -30,6 +34,7 @@ async def list_runs(session: Session, request: ListRuns) -> list[Run]:
     return [run for run in current if not request.statuses or run.status in request.statuses]
 
 
+@handles(WaitRun, needs_settings=False)
 async def wait_run(session: Session, request: WaitRun) -> Run:
     run, live = await session.find_run(request.run)
     if not live:

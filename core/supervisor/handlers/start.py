@@ -14,18 +14,20 @@ from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.lookup import find_target
 from runwatch.core.model.errors import Conflict, TooMany, Unsupported
 from runwatch.core.model.hosts import Capability, Target
-from runwatch.core.model.requests import StartRun
+from runwatch.core.model.requests.runs import StartRun
 from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
 from runwatch.core.runs.output.marks import new_mark
 from runwatch.core.runs.output.masking import masked
 from runwatch.core.runs.validation import validate
 from runwatch.core.store import audit, runs
 from runwatch.core.store.runs import Placement
+from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
 REFUSED_WORDS, REFUSED_LENGTH = 64, 1024  # how much of a refused command is audited
 
 
+@handles(StartRun, changes=True)
 async def start_run(session: Session, request: StartRun) -> Run:
     services, caller, spec, launch = session.services, session.caller, request.spec, request.launch
     shown = tuple(

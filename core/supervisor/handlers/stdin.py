@@ -1,10 +1,12 @@
 """Passes a piece of stdin to a run."""
 
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests import WriteInput
+from runwatch.core.model.requests.runs import WriteInput
+from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
 
+@handles(WriteInput, needs_settings=False)
 async def write_input(session: Session, request: WriteInput) -> bool:
     if request.offset < 0:
         raise InvalidInput("an offset in stdin can't be negative; start at 0")

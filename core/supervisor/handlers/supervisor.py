@@ -7,17 +7,20 @@ import os
 import runwatch
 from runwatch.core.access import record
 from runwatch.core.model.errors import StorageFailed
-from runwatch.core.model.requests import GetSettings, GetStatus, StopSupervisor, SupervisorStatus
+from runwatch.core.model.requests.supervisor import GetSettings, GetStatus, StopSupervisor, SupervisorStatus
 from runwatch.core.model.settings import Settings
+from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
 logger = logging.getLogger(__name__)
 
 
+@handles(GetSettings)
 async def get_settings(session: Session, request: GetSettings) -> Settings:
     return session.services.settings
 
 
+@handles(GetStatus, needs_settings=False)
 async def get_status(session: Session, request: GetStatus) -> SupervisorStatus:
     services = session.services
     return SupervisorStatus(
@@ -31,6 +34,7 @@ async def get_status(session: Session, request: GetStatus) -> SupervisorStatus:
     )
 
 
+@handles(StopSupervisor, changes=True, needs_settings=False)
 async def stop_supervisor(session: Session, request: StopSupervisor) -> None:
     try:
         await record(session.services.database, session.caller.act("supervisor.stop"), urgent=True)

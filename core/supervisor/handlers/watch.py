@@ -3,15 +3,17 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from runwatch.core.model.requests import ListRuns, WatchRuns
+from runwatch.core.model.requests.runs import ListRuns, WatchRuns
 from runwatch.core.model.runs import Run
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.supervisor.handlers.runs import list_runs
+from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
 BATCH_SECONDS = 0.05
 
 
+@handles(WatchRuns, needs_settings=False)
 async def watch_runs(session: Session, request: WatchRuns) -> AsyncGenerator[list[Run], None]:
     manager = session.services.runs
     changed: dict[str, LiveRun] = {}

@@ -2,7 +2,8 @@
 
 import pytest
 
-from runwatch.core.model.requests import ListAudit, WaitRun
+from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.requests.runs import WaitRun
 from tests.lab import images
 from tests.lab.lab import Lab
 from tests.waiting import until

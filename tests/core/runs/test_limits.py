@@ -8,7 +8,9 @@ import pytest
 
 from runwatch.core.model import errors
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests import GetSpec, ListAudit, ListRuns, Prune, ReadLines, WaitRun
+from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.requests.lines import ReadLines
+from runwatch.core.model.requests.runs import GetSpec, ListRuns, Prune, WaitRun
 from tests import sites
 from tests.waiting import until
 

@@ -5,6 +5,7 @@ import hashlib
 import pytest
 
 from runwatch.core.model.errors import Unsupported
+from runwatch.core.model.requests.runs import WaitRun, WriteInput
 from runwatch.core.model.runs import Guarantee
 from tests import sites
 from tests.lab import images
@@ -92,7 +93,7 @@ def test_with_nowhere_to_write_a_break_leaves_a_run_that_can_still_be_stopped(re
 
 def test_with_nowhere_to_write_a_break_is_not_the_end_of_stdin_and_the_outcome_is_lost(read_only):
     run = read_only.start("cat; sleep 423", stdin=True)
-    assert read_only.call(sites.requests.WriteInput(run.id, 0, b"ready"))
+    assert read_only.call(WriteInput(run.id, 0, b"ready"))
     read_only.await_output(run)
     read_only.kill_supervisor()
     assert read_only.result(run).run.status == "lost"
@@ -121,7 +122,7 @@ def test_a_command_that_fills_the_disk_is_heard_to_say_so(open_site, engine, ima
 def test_the_journal_never_makes_a_command_fail(open_site, engine, options):
     site = open_site(engine, images.GNU, *options)
     run = site.start("head -c 300000000 /dev/zero && head -c 10000000 /dev/zero >/tmp/own")
-    finished = site.call(sites.requests.WaitRun(run.id))
+    finished = site.call(WaitRun(run.id))
     assert (finished.status, finished.stdout_bytes, finished.missing_bytes) == ("succeeded", 300_000_000, 0)
 
 

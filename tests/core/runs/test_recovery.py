@@ -8,7 +8,7 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import Conflict
-from runwatch.core.model.requests import WaitRun, WriteInput
+from runwatch.core.model.requests.runs import WaitRun, WriteInput
 from tests.lab import images
 from tests.sites import in_background
 from tests.waiting import until

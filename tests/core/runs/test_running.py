@@ -9,7 +9,7 @@ import pytest
 
 from runwatch.core.model.errors import Unsupported
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests import ReadLines
+from runwatch.core.model.requests.lines import ReadLines
 from runwatch.core.model.runs import Guarantee
 from tests.sites import Site
 from tests.waiting import until

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runwatch.core.model.requests import ListAudit
+from runwatch.core.model.requests.audit import ListAudit
 from tests.waiting import until
 
 ESCAPES = {

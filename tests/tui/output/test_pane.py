@@ -1,7 +1,7 @@
 from textual.containers import Grid
 
 from runwatch.core.model.errors import StorageFailed
-from runwatch.core.model.requests import ReadLines
+from runwatch.core.model.requests.lines import ReadLines
 from runwatch.tui.app import Dashboard
 from runwatch.tui.output.pane import OutputPane
 from runwatch.tui.output.view import OutputView

@@ -1,0 +1,1 @@
+"""One typed request for each operation, in a file named as its handlers' is."""

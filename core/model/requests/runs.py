@@ -1,0 +1,115 @@
+"""Requests about runs. `run` is an id, a unique prefix of one, or `last`."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from runwatch.core.model.output import Event
+from runwatch.core.model.requests.base import Call, Feed
+from runwatch.core.model.runs import Run, RunOrder, RunSpec, Status
+
+
+class Launch(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What belongs to one start of a command, and is never kept for a rerun."""
+
+    secrets: dict[str, str] = {}  # a value for each of the spec's secret_names
+    key: str | None = None
+    attach: bool = False  # the caller is about to send FollowRun(attach=True)
+
+
+class StartRun(Call[Run], frozen=True):
+    """Replies once the run is recorded, before it starts."""
+
+    spec: RunSpec
+    launch: Launch = Launch()
+    rerun_of: str | None = None
+
+
+class GetRun(Call[Run], frozen=True):
+    run: str
+
+
+class GetSpec(Call[RunSpec], frozen=True):
+    """The run's spec, with its target resolved: start it again to rerun."""
+
+    run: str
+
+
+class ListRuns(Call[list[Run]], frozen=True):
+    statuses: tuple[Status, ...] = ()
+    target: str | None = None  # HOST/NAME or NAME; either may be a glob
+    since: datetime | None = None
+    limit: int = 50
+    before: str | None = None  # a run's id: the page after it
+    principal: str | None = None
+    batch: str | None = None
+    text: str | None = None  # each of its words is in the command, the target, the id or the reason
+    order: RunOrder = RunOrder.NEWEST
+    reverse: bool = False
+    skip: int = 0  # pages in any order
+
+
+class WaitRun(Call[Run], frozen=True):
+    run: str
+    until_started: bool = False  # or until it has to queue behind other runs
+
+
+class CancelRun(Call[Run], frozen=True):
+    """Replies at once, with `stopping` set. A finished run is returned as it is."""
+
+    run: str
+    reason: str | None = None
+    abandon: bool = False  # end it as lost, where it can't be reached or can't be stopped
+
+
+class WriteInput(Call[bool], frozen=True):
+    """Replies once the target has the bytes: false if the command takes no more.
+
+    The run is stopped if the connection that writes goes away for good before `end`.
+    """
+
+    run: str
+    offset: int
+    data: bytes = b""
+    end: bool = False
+
+
+class WatchRuns(Feed[list[Run]], frozen=True):
+    """Every unfinished run and the `limit` newest; then, in batches, each run that changes or prints."""
+
+    limit: int = 200
+
+
+class Progress(Struct, frozen=True):
+    events: list[Event]
+    run: Run | None = None  # first, last, and whenever its status, reason or connection changes
+
+
+class FollowRun(Feed[Progress], frozen=True):
+    run: str
+    after: int = -1
+    tail: int | None = None  # only the last lines; the first event may be cut to fit
+    follow: bool = True
+    attach: bool = False  # also get what the log does not keep, slowing the run if need be
+
+    def resumed(self, last: Progress) -> "FollowRun":
+        run = last.run.id if last.run else self.run
+        logged = [event.seq for event in last.events if event.seq >= 0]
+        if logged:
+            return FollowRun(run, logged[-1], None, self.follow, self.attach)
+        return FollowRun(run, self.after, self.tail, self.follow, self.attach)
+
+
+class Pruned(Struct, frozen=True):
+    runs: int
+    bytes: int
+
+
+class Prune(Call[Pruned], frozen=True):
+    """Deletes finished runs' logs, oldest first. With nothing named, applies the settings' retention."""
+
+    runs: tuple[str, ...] = ()
+    older_than_ms: int | None = None
+    max_size: int | None = None
+    everything: bool = False
+    dry_run: bool = False
