@@ -27,6 +27,17 @@ class Colors(Struct, frozen=True, forbid_unknown_fields=True):
     error: Hex
 
 
+class HostColors(Struct, frozen=True, forbid_unknown_fields=True):
+    red: Hex
+    orange: Hex
+    yellow: Hex
+    green: Hex
+    cyan: Hex
+    blue: Hex
+    purple: Hex
+    pink: Hex
+
+
 class TerminalColors(Struct, frozen=True, forbid_unknown_fields=True):
     normal: EightColors
     bright: EightColors
@@ -35,6 +46,7 @@ class TerminalColors(Struct, frozen=True, forbid_unknown_fields=True):
 class ThemeFile(Struct, frozen=True, forbid_unknown_fields=True):
     dark: bool
     colors: Colors
+    hosts: HostColors
     terminal: TerminalColors
 
     def for_textual(self, name: str) -> Theme:
@@ -49,6 +61,7 @@ class ThemeFile(Struct, frozen=True, forbid_unknown_fields=True):
             foreground=colors.foreground,
             # Textual rounds the colours that it derives, so each is also given exactly.
             variables=msgspec.structs.asdict(colors)
+            | {f"host_{name}": color for name, color in msgspec.structs.asdict(self.hosts).items()}
             | {
                 "input-cursor-background": colors.primary,
                 "input-cursor-foreground": colors.background,

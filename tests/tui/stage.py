@@ -1,6 +1,10 @@
-"""A stand-in for the supervisor, so that pictures are the same every time and faults come on cue."""
+"""A stand-in for the supervisor, so that pictures are the same every time and faults come on cue.
+
+An area's tests add requests of their own, or replace an answer, through `answers`.
+"""
 
 import asyncio
+import inspect
 from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
@@ -11,8 +15,8 @@ from runwatch.core.model.output import Line, LinePage, Stream
 from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.requests.hosts import ListHosts
 from runwatch.core.model.requests.lines import ReadLines
-from runwatch.core.model.requests.runs import CancelRun, GetRun, GetSpec, ListRuns, StartRun
-from runwatch.core.model.requests.targets import ListTargets
+from runwatch.core.model.requests.runs import CancelRun, GetRun, GetSpec, ListRuns, StartRun, WatchRuns
+from runwatch.core.model.requests.targets import ListTargets, WatchTargets
 from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
 from runwatch.core.paths import Paths
 
@@ -49,7 +53,8 @@ class Stage:
         self.runs, self.specs, self.logs = {}, {}, {}
         self.audit, self.requests = [], []
         self.faults = {}  # by kind of request
-        self._watchers = []
+        self.answers = {}  # by kind of request: a function for a call, an async generator for a feed
+        self._watchers, self._target_watchers = [], []
 
     def start(self, target, command, *, ago=0, principal="owner", **spec):
         return self._start(RunSpec(target=target, command=("sh", "-c", command), **spec), ago, principal)
@@ -71,11 +76,21 @@ class Stage:
         for watcher in self._watchers:
             watcher.put_nowait([self.runs[run]])
 
+    def relist(self, item):
+        """A host, or its targets, have changed."""
+        others = {known.host.name: known for known in self.listings}
+        self.listings = list((others | {item.host.name: item}).values())
+        for watcher in self._target_watchers:
+            watcher.put_nowait(item)
+
     def sent(self, kind):
         return [request for request in self.requests if isinstance(request, kind)]
 
     async def call(self, request):
         self._receive(request)
+        if answer := self.answers.get(type(request)):
+            reply = answer(request)
+            return await reply if inspect.isawaitable(reply) else reply
         match request:
             case ListHosts():
                 return [replace(item.host, state=HostState.UNKNOWN) for item in self.listings]
@@ -99,10 +114,19 @@ class Stage:
 
     async def stream(self, request):
         self._receive(request)
-        if isinstance(request, ListTargets):
-            for item in self.listings:
+        if answer := self.answers.get(type(request)):
+            async for item in answer(request):
                 yield item
             return
+        if isinstance(request, ListTargets | WatchTargets):
+            changes = asyncio.Queue()
+            self._target_watchers.append(changes)
+            for item in list(self.listings):
+                yield item
+            while isinstance(request, WatchTargets):
+                yield await changes.get()
+            return
+        assert isinstance(request, WatchRuns), request
         self._watchers.append(batches := asyncio.Queue())
         newest = list(reversed(self.runs.values()))
         yield newest[: request.limit] + [run for run in newest[request.limit :] if not run.status.finished]

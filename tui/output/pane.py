@@ -15,6 +15,20 @@ MOST_SUMMARY_ROWS = 4
 
 
 class OutputPane(Widget):
+    DEFAULT_CSS = """
+    OutputPane {
+        height: 1fr;
+        width: 1fr;
+        layout: vertical;
+        border: round $line;
+        border-title-color: $muted;
+        border-title-style: bold;
+        &:focus-within { border: round $primary; border-title-color: $primary; }
+        OutputView { height: 1fr; }
+        .summary { height: 0; padding: 0 1 0 2; background: $surface; }
+    }
+    """
+
     BORDER_TITLE = "Output"
 
     def __init__(self) -> None:

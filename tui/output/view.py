@@ -7,7 +7,8 @@ from runwatch.core.model.output import LinePage, Stream
 from runwatch.core.model.requests.lines import ReadLines
 from runwatch.core.model.runs import Run
 from runwatch.core.model.units import format_size
-from runwatch.tui.actions import Scope, bindings
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.output import OUTPUT
 from runwatch.tui.output.window import Window
 from runwatch.tui.parts import Part, role_style, width_of
 from runwatch.tui.widgets.line_view import LineView
@@ -18,7 +19,7 @@ TAIL_MARGIN = 20
 
 
 class OutputView(LineView):
-    BINDINGS = bindings(Scope.OUTPUT)
+    BINDINGS = bindings(OUTPUT)
 
     class WantsLines(Message):
         def __init__(self, view: "OutputView") -> None:

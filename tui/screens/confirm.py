@@ -6,7 +6,8 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from runwatch.core.model.display import printable
-from runwatch.tui.actions import Scope, bindings
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.frame import CONFIRM
 from runwatch.tui.parts import as_content, shorten
 from runwatch.tui.widgets.bars import KeyBar
 
@@ -14,7 +15,7 @@ LONGEST_SUBJECT = 300
 
 
 class Confirm(ModalScreen[bool]):
-    BINDINGS = bindings(Scope.CONFIRM)
+    BINDINGS = bindings(CONFIRM)
 
     def __init__(
         self, question: str, *, subject: str, target: str, effect: str, danger: bool = False

@@ -6,18 +6,22 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from runwatch.tui.actions import ACTIONS, Scope, bindings, key_labels
+from runwatch.tui.actions.frame import HELP, LINES, MAIN
+from runwatch.tui.actions.output import OUTPUT
+from runwatch.tui.actions.runs import RUN_LIST, RUNS
+from runwatch.tui.actions.targets import TARGETS
 from runwatch.tui.output.view import GUTTERS
 from runwatch.tui.parts import Part, as_content, fit, joined
 from runwatch.tui.widgets.bars import KeyBar
 
 KEYS_WIDTH = 11
 # Dialogs show their own keys.
-LEFT = (Scope.RUNS, Scope.TARGETS, Scope.RUN_LIST, Scope.OUTPUT)
-RIGHT = (Scope.MAIN, Scope.LINES)
+LEFT = (RUNS, TARGETS, RUN_LIST, OUTPUT)
+RIGHT = (MAIN, LINES)
 
 
 class Help(ModalScreen[None]):
-    BINDINGS = bindings(Scope.HELP)
+    BINDINGS = bindings(HELP)
 
     def compose(self) -> ComposeResult:
         with VerticalGroup(classes="dialog") as dialog:
@@ -29,7 +33,7 @@ class Help(ModalScreen[None]):
 
 
 def _keys(scope: Scope) -> list[Part]:
-    parts = [(scope.value, "bold accent")]
+    parts = [(scope.title, "bold accent")]
     for action in ACTIONS:
         if action.scope is scope:
             keys = fit(" ".join(key_labels(action)), KEYS_WIDTH if scope in RIGHT else 7)

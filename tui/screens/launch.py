@@ -13,7 +13,8 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import Target, TargetState
 from runwatch.core.model.runs import RunSpec
-from runwatch.tui.actions import Scope, bindings
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.runs import FORM
 from runwatch.tui.draft import Draft
 from runwatch.tui.parts import Part, as_content, joined
 from runwatch.tui.run_text import NOT_ISOLATED
@@ -35,7 +36,7 @@ MANY_LINES = ("command", "environment")
 class LaunchForm(ModalScreen[Draft | None]):
     """Closes with what was typed, or with None once that has been started."""
 
-    BINDINGS = bindings(Scope.FORM)
+    BINDINGS = bindings(FORM)
     AUTO_FOCUS = ""
 
     def __init__(

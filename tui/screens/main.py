@@ -7,7 +7,8 @@ from textual.screen import Screen
 from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.tui.actions import Scope, bindings
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.frame import MAIN
 from runwatch.tui.palette import ActionProvider
 from runwatch.tui.tabs.audit import AuditTab
 from runwatch.tui.tabs.base import Tab
@@ -19,7 +20,7 @@ LEAST_WIDTH, LEAST_HEIGHT = 50, 14
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
-    BINDINGS = bindings(Scope.MAIN)
+    BINDINGS = bindings(MAIN)
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (100, "wide")]  # noqa: RUF012
     AUTO_FOCUS = "RunList"
 

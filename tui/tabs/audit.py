@@ -19,6 +19,9 @@ LEAST_PAUSE = 0.2
 
 class AuditTab(Tab):
     TITLE = "Audit"
+    DEFAULT_CSS = """
+    AuditTab #entry { display: none; height: 7; padding: 0 1; border: round $line; border-title-color: $muted; }
+    """
 
     def __init__(self, client: AsyncClient) -> None:
         super().__init__(client)

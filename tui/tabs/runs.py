@@ -10,7 +10,8 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.runs import StartRun
 from runwatch.core.model.runs import Run, RunSpec
-from runwatch.tui.actions import Scope, bindings, first_key
+from runwatch.tui.actions import bindings, first_key
+from runwatch.tui.actions.runs import RUNS
 from runwatch.tui.draft import Draft
 from runwatch.tui.output.loader import LineLoader
 from runwatch.tui.output.pane import OutputPane
@@ -27,7 +28,11 @@ from runwatch.tui.widgets.target_tree import TargetTree
 
 class RunsTab(Tab):
     TITLE = "Runs"
-    BINDINGS = bindings(Scope.RUNS)
+    BINDINGS = bindings(RUNS)
+    DEFAULT_CSS = """
+    RunsTab TargetTree { dock: left; height: 100%; width: 28; }
+    RunsTab RunList { height: 35%; min-height: 5; max-height: 16; }
+    """
 
     class Counted(Message):
         def __init__(self, counters: list[Part]) -> None:

@@ -11,7 +11,8 @@ from textual.widget import Widget
 
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.tui.actions import Scope, bindings, first_key
+from runwatch.tui.actions import bindings, first_key
+from runwatch.tui.actions.frame import LINES
 from runwatch.tui.parts import Part, as_segments
 
 WHEEL_ROWS = 3
@@ -21,7 +22,7 @@ _CONSOLE = Console()
 class LineView(Widget, can_focus=True):
     """It scrolls by itself, because each change to a ScrollView's length lays the whole screen out again."""
 
-    BINDINGS = bindings(Scope.LINES)
+    BINDINGS = bindings(LINES)
 
     def __init__(self) -> None:
         super().__init__()

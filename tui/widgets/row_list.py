@@ -14,6 +14,17 @@ Key = TypeVar("Key")
 
 
 class RowList(LineView, Generic[Key]):
+    DEFAULT_CSS = """
+    RowList {
+        height: 1fr;
+        border: round $line;
+        border-title-color: $muted;
+        border-title-style: bold;
+        border-subtitle-color: $muted;
+        &:focus { border: round $primary; border-title-color: $primary; }
+    }
+    """
+
     class Moved(Message):
         """The cursor is on another row."""
 

@@ -10,7 +10,8 @@ from textual.strip import Strip
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.runs import Run
 from runwatch.tui import clock, run_text
-from runwatch.tui.actions import Scope, bindings
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.runs import RUN_LIST
 from runwatch.tui.parts import Part, fit, width_of
 from runwatch.tui.run_book import RunBook
 from runwatch.tui.widgets.row_list import RowList
@@ -31,7 +32,7 @@ class Columns(NamedTuple):
 
 
 class RunList(RowList[str]):
-    BINDINGS = bindings(Scope.RUN_LIST)
+    BINDINGS = bindings(RUN_LIST)
     BORDER_TITLE = "Runs"
 
     class Chosen(Message):

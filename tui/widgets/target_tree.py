@@ -7,7 +7,8 @@ from textual.message import Message
 
 from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import HostListing, HostState, Target, TargetState
-from runwatch.tui.actions import Scope, bindings
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.targets import TARGETS
 from runwatch.tui.parts import Part, shorten, spread, width_of
 from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.widgets.line_view import wrapped
@@ -26,7 +27,7 @@ class Node(NamedTuple):
 
 
 class TargetTree(RowList[Node]):
-    BINDINGS = bindings(Scope.TARGETS)
+    BINDINGS = bindings(TARGETS)
     BORDER_TITLE = "Targets"
 
     class Chosen(Message):
