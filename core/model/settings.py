@@ -4,8 +4,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from runwatch.core.model.runs import DEFAULT_GRACE_MS
+
 Size = Annotated[int, Meta(gt=0, extra={"unit": "size"})]
 Duration = Annotated[int, Meta(gt=0, extra={"unit": "duration"})]
+Pause = Annotated[int, Meta(ge=0, extra={"unit": "duration"})]
 Count = Annotated[int, Meta(gt=0)]
 
 
@@ -30,8 +33,34 @@ class DashboardSettings(Struct, frozen=True):
     keys: dict[str, str] = {}  # an action's id, and its keys with commas between
 
 
+class CommandSettings(Struct, frozen=True, omit_defaults=True):
+    """A saved command. Its keys are named as the options of `exec` are."""
+
+    command: str | tuple[str, ...]  # shell text, or a program and its arguments
+    target: str = ""
+    service: str | None = None
+    user: str | None = None
+    workdir: str | None = None
+    env: dict[str, str] = {}
+    secrets: tuple[str, ...] = ()  # names, never values
+    stdin: bool = False
+    tty: bool = False
+    timeout: Duration | None = None
+    idle_timeout: Duration | None = None
+    grace: Pause = DEFAULT_GRACE_MS
+    max_bytes: Size | None = None
+    no_log: bool = False
+
+    def __post_init__(self) -> None:
+        if not "".join(self.command[:1] if isinstance(self.command, tuple) else self.command).strip():
+            raise ValueError("its command is empty")
+        if any("=" in name for name in self.secrets):
+            raise ValueError("secrets takes only names, whose values come from your environment")
+
+
 class Settings(Struct, frozen=True):
     limits: Limits = Limits()
     retention: Retention = Retention()
     supervisor: SupervisorSettings = SupervisorSettings()
     dashboard: DashboardSettings = DashboardSettings()
+    commands: dict[str, CommandSettings] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec import inspect
@@ -25,12 +25,7 @@ _SIMPLE = {inspect.IntType: int, inspect.FloatType: float, inspect.BoolType: boo
 
 def checked(table: dict[str, object], struct: type[T]) -> T:
     root = inspect.type_info(struct)
-    plain = _Checker(root).value(table, root, "")
-    try:
-        return msgspec.convert(plain, struct)
-    except msgspec.ValidationError as error:
-        cause, _, key = str(error).partition(" - at `$.")
-        raise InvalidInput(f"{key.rstrip('`') or 'a value'} is not valid ({cause}); correct it") from None
+    return cast(T, _Checker(root).value(table, root, ""))
 
 
 class _Checker:
@@ -46,8 +41,16 @@ class _Checker:
             case inspect.StructType():
                 return self._struct(_table(value, key), kind, key)
             case inspect.DictType():
-                items = _table(value, key).items()
-                return {name: self.value(item, kind.value_type, _join(key, name)) for name, item in items}
+                table = _table(value, key)
+                if isinstance(kind.value_type, inspect.StrType):
+                    table = _once_each(_dotted(table), key)
+                return {
+                    name: self.value(item, kind.value_type, _join(key, name)) for name, item in table.items()
+                }
+            case inspect.UnionType(types=(inspect.StrType(), inspect.CollectionType() as collection)):
+                if not isinstance(value, str | list):
+                    raise _bad_value(key, value, "text in quotes, or a list in square brackets")
+                return value if isinstance(value, str) else self.value(value, collection, key)
             case inspect.CollectionType():
                 if not isinstance(value, list):
                     raise _bad_value(key, value, "a list in square brackets")
@@ -58,15 +61,20 @@ class _Checker:
                 return _one_of(value, list(kind.values), key)
         return _simple(value, kind, key) if type(kind) in _SIMPLE else value
 
-    def _struct(self, table: dict[str, object], kind: inspect.StructType, key: str) -> dict[str, object]:
+    def _struct(self, table: dict[str, object], kind: inspect.StructType, key: str) -> object:
         fields = {field.encode_name: field for field in kind.fields}
         for name in table:
-            if name not in fields:
+            if name.replace("-", "_") not in fields:
                 raise InvalidInput(f"unknown key {_join(key, name)}; {self._advice(name, fields, key)}")
+        table = _once_each(((name.replace("-", "_"), item) for name, item in table.items()), key)
         for name, field in fields.items():
             if field.required and name not in table:
                 raise InvalidInput(f"{_join(key, name)} is missing; add it")
-        return {name: self.value(item, fields[name].type, _join(key, name)) for name, item in table.items()}
+        plain = {name: self.value(item, fields[name].type, _join(key, name)) for name, item in table.items()}
+        try:
+            return msgspec.convert(plain, kind.cls)
+        except msgspec.ValidationError as error:  # from the struct's own checks
+            raise InvalidInput(f"{key or 'the file'} is not valid: {error}; correct it") from None
 
     def _advice(self, name: str, siblings: Iterable[str], table: str) -> str:
         homes = {key: home for home, key in self._all_keys if home != table}
@@ -105,6 +113,24 @@ def _table(value: object, key: str) -> dict[str, object]:
     if not isinstance(value, dict):
         raise _bad_value(key, value, f"a table, written [{key}]")
     return value
+
+
+def _dotted(table: dict[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """TOML reads `run.cancel = "k"` as a table inside a table, where a name with a dot was meant."""
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _once_each(items: Iterable[tuple[str, object]], key: str) -> dict[str, object]:
+    table: dict[str, object] = {}
+    for name, value in items:
+        if name in table:
+            raise InvalidInput(f"{_join(key, name)} is given twice; keep one")
+        table[name] = value
+    return table
 
 
 def _in_units(value: object, unit: str, key: str) -> int:
@@ -157,6 +183,8 @@ def _bad_value(key: str, value: object, expected: str) -> InvalidInput:
 def _shown(value: object) -> str:
     if isinstance(value, dict | list):
         return "a table" if isinstance(value, dict) else "a list"
+    if isinstance(value, str) and "=" in value:  # what follows may be a secret
+        value = value.partition("=")[0] + "=…"
     return printable(repr(value) if isinstance(value, str) else str(value).lower())[:60]
 
 

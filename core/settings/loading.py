@@ -2,24 +2,33 @@
 
 import re
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from runwatch.core.model.errors import InvalidInput, InvalidSettings
 from runwatch.core.model.settings import Settings
 from runwatch.core.model.text import decode_text
 from runwatch.core.settings.checking import checked
 
+T = TypeVar("T")
+
 LARGEST_FILE = 1 << 20
 # Text pasted from a web page has no-break spaces, which TOML allows only inside quotes.
-_KEY_WITH_SPACES = re.compile(r"^[ \t\xa0]*+([\w.-]++[ \t\xa0]*+=[ \t\xa0]*+|[\[#]|$)", re.MULTILINE)
+_KEY_WITH_SPACES = re.compile(r"^[ \t\xa0]*+([\w.\"'-]++[ \t\xa0]*+=[ \t\xa0]*+|[\[#]|$)", re.MULTILINE)
 
 
 def load_settings(path: Path) -> Settings:
     """A missing file gives the defaults. Any other trouble raises InvalidSettings."""
+    return load(path, lambda table: checked(table, Settings))
+
+
+def load(path: Path, interpret: Callable[[dict[str, object]], T]) -> T:
+    """A missing file reads as an empty one."""
     try:
-        return checked(_read_toml(path), Settings)
+        return interpret(_read_toml(path))
     except FileNotFoundError:
-        return Settings()
+        return interpret({})
     except OSError as error:
         raise InvalidSettings(f"can't read {path} ({error.strerror}); fix that, or remove it") from None
     except InvalidInput as error:

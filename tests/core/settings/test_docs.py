@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from runwatch.core.model.settings import Settings
+from runwatch.core.model.settings import CommandSettings, Settings
 from runwatch.core.settings.checking import checked
 
 PAGE = (Path(__file__).parents[3] / "docs/settings.md").read_text()
@@ -24,6 +24,14 @@ def test_the_defaults_on_the_page_are_the_real_ones():
         assert (getattr(getattr(Settings(), table), name) is None) == (value == "none")
 
 
-def test_the_example_on_the_page_is_valid():
-    [example] = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
-    assert checked(tomllib.loads(example), Settings).limits.log_size == 4 << 30
+def test_the_examples_on_the_page_are_valid():
+    examples = "".join(re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL))
+    settings = checked(tomllib.loads(examples), Settings)
+    assert settings.limits.log_size == 4 << 30
+    assert settings.commands["disk space"].command == ("df", "-h")
+
+
+def test_the_page_lists_every_key_of_a_saved_command():
+    section = PAGE.partition("## Saved commands")[2].partition("\n## ")[0]
+    listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", section, re.MULTILINE)))
+    assert sorted(listed) == sorted(CommandSettings.__struct_fields__)

@@ -62,6 +62,14 @@ def test_a_file_reads_the_same_however_it_was_saved(file, encoding, newline):
         ("[limits]\nruns_per_host = 1.5", "limits.runs_per_host can't be 1.5; make it a whole number"),
         (f"[limits]\nruns_per_host = {10**30}", "make it at most"),
         ("[dashboard]\ntheme = 3", "dashboard.theme can't be 3; make it text in quotes"),
+        ("[dashboard.keys]\n'a.b' = 'k'\na.b = 'j'", "dashboard.keys.a.b is given twice"),
+        ("[dashboard.keys]\nrun.cancel = 3", "dashboard.keys.run.cancel can't be 3; make it text"),
+        ("[commands.up]\ntarget = 'web'", "commands.up.command is missing"),
+        ("[commands.up]\ncommand = []", "commands.up is not valid: its command is empty"),
+        ("[commands.up]\ncommand = true", "make it text in quotes, or a list"),
+        ("[commands.up]\ncommand = ['sleep', 1]", "commands.up.command[1] can't be 1"),
+        ("[commands.up]\ncommand = 'ls'\nsecret = ['A']", "did you mean commands.up.secrets?"),
+        ("[commands]\nup = 'uptime'", "make it a table, written [commands.up]"),
         ("[retention]\nmax_age = 30d", "line 2, 'max_age = 30d', is not valid TOML"),
         ("[dashboard]\ntheme = “dark”\n", "straight quotes"),
         ('[dashboard]\ntheme = "dark', "line 2, "),
@@ -79,6 +87,20 @@ def test_a_mistake_is_one_line_with_the_file_the_key_and_the_remedy(file, text, 
     assert raised.value.message.startswith(f"{file}: ")
     assert message in raised.value.message
     assert "\n" not in raised.value.message
+
+
+@pytest.mark.parametrize("line", ['"run.cancel" = "k"', 'run.cancel = "k"', '"run.cancel"\xa0=\xa0"k"'])
+def test_an_actions_id_needs_no_quotes(file, line):
+    file.write_text(f"[dashboard.keys]\n{line}\nhelp = 'f1'")
+    assert load_settings(file).dashboard.keys == {"run.cancel": "k", "help": "f1"}
+
+
+@pytest.mark.parametrize("secrets", ['["A=hunter2"]', '"A=hunter2"', '{ A = "hunter2" }'])
+def test_a_secrets_value_is_refused_and_not_repeated(file, secrets):
+    file.write_text(f"[commands.up]\ncommand = 'ls'\nsecrets = {secrets}")
+    with pytest.raises(InvalidSettings, match="secrets") as raised:
+        load_settings(file)
+    assert "hunter2" not in raised.value.message
 
 
 def test_no_break_spaces_count_as_spaces_except_in_a_value(file):
