@@ -1,12 +1,15 @@
 """One run's output in a frame that says what it is and how it ended. Any number can be shown at once."""
 
 from textual.app import ComposeResult
+from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import Static
 
+from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.runs import Run
 from runwatch.tui import run_text
+from runwatch.tui.output.loader import LineLoader
 from runwatch.tui.output.view import OutputView
 from runwatch.tui.parts import Part, as_content, joined, shorten, width_of
 from runwatch.tui.widgets.line_view import wrapped
@@ -31,8 +34,15 @@ class OutputPane(Widget):
 
     BORDER_TITLE = "Output"
 
-    def __init__(self) -> None:
+    class WantsZoom(Message):
+        def __init__(self, pane: "OutputPane", *, toggle: bool) -> None:
+            super().__init__()
+            self.pane, self.toggle = pane, toggle
+
+    def __init__(self, client: AsyncClient | None = None) -> None:
         super().__init__()
+        self.pinned = False
+        self._loader = client and LineLoader(client)
         self.view = OutputView()
         self._summary = Static(classes="summary", markup=False)
         self._shown: tuple[list[Part], ...] = ([], [], [])
@@ -41,9 +51,31 @@ class OutputPane(Widget):
         yield self.view
         yield self._summary
 
-    def show(self, run: Run) -> None:
-        self.view.show(run)
-        self.describe()
+    @property
+    def run(self) -> Run | None:
+        return self.view.run
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.run and run_text.STATUS_ROLES[self.run.status] == "error")
+
+    def show(self, run: Run | None) -> None:
+        if run:
+            self.view.show(run)
+            self.describe()
+
+    def enter(self) -> None:
+        self.screen.set_focus(self.view)
+
+    def reload(self) -> None:
+        self.view.reload()
+
+    def tell_of(self, hidden: "list[OutputPane]") -> None:
+        self.tooltip = f"{len(hidden)} more" if hidden else None
+
+    def on_output_view_wants_lines(self) -> None:
+        if self._loader:
+            self._loader.serve(self.view)
 
     def on_output_view_changed(self) -> None:
         self.describe()

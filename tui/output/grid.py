@@ -1,0 +1,208 @@
+"""The pinned panes, and the one that previews the selected run."""
+
+from collections.abc import Iterable
+from math import lcm
+
+from textual.app import ComposeResult
+from textual.message import Message
+from textual.widget import Widget
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.runs import Run
+from runwatch.tui.actions import bindings, first_key
+from runwatch.tui.actions.output import GRID
+from runwatch.tui.output.pane import OutputPane
+from runwatch.tui.output.tiling import Tiling, tile
+from runwatch.tui.output.view import OutputView
+
+MOST_PANES = 9
+
+
+class PaneGrid(Widget):
+    DEFAULT_CSS = "PaneGrid { layout: grid; height: 1fr; width: 1fr; }"
+    BINDINGS = bindings(GRID)
+
+    class Zoomed(Message):
+        def __init__(self, zoomed: bool) -> None:
+            super().__init__()
+            self.zoomed = zoomed
+
+    class Left(Message):
+        """The user is done with the panes, and wants the list back."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        super().__init__()
+        self.zoomed = False
+        self._client = client
+        self._pins: dict[str, OutputPane] = {}
+        self._preview = OutputPane(client)
+        self._selected: Run | None = None
+        self._current = self._preview  # the one that is zoomed, or that the keys go to
+        self._shown = [self._preview]
+        self._tiling = Tiling(1, 1)
+
+    @property
+    def pinned(self) -> list[str]:
+        return list(self._pins)
+
+    @property
+    def in_sight(self) -> list[str]:
+        """The runs whose panes are shown. `visible` is taken: Textual draws a widget by it."""
+        return [pane.run.id for pane in self._shown if pane.run]
+
+    @property
+    def focused_run(self) -> Run | None:
+        return self._current.run if self.has_focus_within else None
+
+    def compose(self) -> ComposeResult:
+        yield self._preview
+
+    def preview(self, run: Run | None) -> None:
+        moved = (run and run.id) != (self._selected and self._selected.id)
+        self._selected = run
+        if run and run.id in self._pins:
+            self._pins[run.id].show(run)
+        else:
+            self._preview.show(run)
+        if moved:
+            if not self.has_focus_within:
+                self._current = self._pins.get(run.id if run else "", self._preview)
+            self._arrange()
+
+    def toggle_pin(self, run: Run) -> None:
+        if run.id in self._pins:
+            self._unpin(run)
+        elif len(self._pins) < MOST_PANES:
+            self._pin(run)
+        else:
+            hint = f"Unpin one first: press {first_key('panes.unpin')} in its pane."
+            self.notify(hint, title="Nine runs are pinned already", severity="warning", markup=False)
+        self._arrange()
+
+    def update_runs(self, runs: Iterable[Run]) -> None:
+        for run in runs:
+            if self._selected and self._selected.id == run.id:
+                self._selected = run
+            for pane in (self._pins.get(run.id), self._preview):
+                if pane and pane.run and pane.run.id == run.id:
+                    pane.show(run)
+        self._tell_of_hidden()
+
+    def enter(self) -> None:
+        """Gives the keys to the selected run's pane."""
+        self._go_to(self._pins.get(self._selected.id if self._selected else "", self._preview))
+
+    def reload(self) -> None:
+        for pane in self._panes():
+            pane.reload()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "unpin":
+            return self._current.run is not None
+        if action == "failed":
+            return any(pane.failed for pane in self._panes() if pane is not self._current)
+        return action == "zoom" or len(self._panes()) > 1
+
+    def action_zoom(self) -> None:
+        self.zoomed = not self.zoomed
+        self._arrange()
+        self.post_message(self.Zoomed(self.zoomed))
+
+    def action_unpin(self) -> None:
+        if self._current.run:
+            self.toggle_pin(self._current.run)
+
+    def action_turn(self, step: int) -> None:
+        panes = self._panes()
+        self._go_to(panes[(panes.index(self._current) + step) % len(panes)])
+
+    def action_move(self, across: int, down: int) -> None:
+        if self.zoomed:
+            self.action_turn(across + down)
+        else:
+            index = self._tiling.neighbour(self._shown.index(self._current), across, down)
+            self._go_to(self._shown[index])
+
+    def action_failed(self) -> None:
+        panes = self._panes()
+        after = panes.index(self._current) + 1
+        self._go_to(next((pane for pane in panes[after:] + panes[:after] if pane.failed), self._current))
+
+    def on_resize(self) -> None:
+        self._arrange()
+
+    def on_descendant_focus(self) -> None:
+        self._current = next((pane for pane in self._shown if pane.has_focus_within), self._current)
+
+    def on_output_pane_wants_zoom(self, message: OutputPane.WantsZoom) -> None:
+        self._go_to(message.pane)
+        if message.toggle or not self.zoomed:
+            self.action_zoom()
+
+    def on_output_view_left(self, message: OutputView.Left) -> None:
+        if self.zoomed:
+            message.stop()
+            self.action_zoom()
+        else:
+            self.post_message(self.Left())
+
+    def _pin(self, run: Run) -> None:
+        fresh = OutputPane(self._client)
+        if self._preview.run and self._preview.run.id == run.id:  # it keeps its place, and its search
+            self._pins[run.id], self._preview = self._preview, fresh
+            self.mount(fresh)
+        else:
+            self._pins[run.id] = fresh
+            self.mount(fresh, before=self._preview)
+        self._pins[run.id].pinned = True
+        self._pins[run.id].show(run)
+
+    def _unpin(self, run: Run) -> None:
+        pane = self._pins.pop(run.id)
+        self._preview.show(None if self._selected and self._selected.id in self._pins else self._selected)
+        if self._current is pane:
+            self._current = self._panes()[-1]
+        if pane.has_focus_within:
+            self._go_to(self._current)
+        pane.display = False
+        pane.remove()
+
+    def _panes(self) -> list[OutputPane]:
+        previewing = self._selected and self._selected.id not in self._pins and len(self._pins) < MOST_PANES
+        return [*self._pins.values(), *([self._preview] if previewing or not self._pins else [])]
+
+    def _go_to(self, pane: OutputPane) -> None:
+        self._current = pane
+        self._arrange()
+        self._current.enter()
+
+    def _arrange(self) -> None:
+        panes = self._panes()
+        lost_focus = self._current not in panes and self._current.has_focus_within
+        if self._current not in panes:
+            self._current = panes[0]
+        # Before the first layout there is no size to go by.
+        width, height = self.size if self.size else self.app.size
+        fit = tile(1 if self.zoomed else len(panes), width, height).count
+        first = panes.index(self._current) // fit * fit
+        self._shown = panes[first : first + fit]
+        self._tiling = tiling = tile(len(self._shown), width, height)
+        # The last row's panes stretch to fill it.
+        last_row = tiling.count - (tiling.rows - 1) * tiling.columns
+        tracks = lcm(tiling.columns, last_row)
+        self.styles.grid_size_columns, self.styles.grid_size_rows = tracks, tiling.rows
+        for index, pane in enumerate(self._shown):
+            pane.styles.column_span = tracks // (
+                tiling.columns if index < tiling.count - last_row else last_row
+            )
+        for pane in (*self._pins.values(), self._preview):
+            pane.display = pane in self._shown
+        if lost_focus:
+            self._current.enter()
+        self._tell_of_hidden()
+        self.refresh_bindings()
+
+    def _tell_of_hidden(self) -> None:
+        hidden = [pane for pane in self._panes() if pane not in self._shown]
+        for pane in self._shown:
+            pane.tell_of(hidden if pane is self._shown[-1] else [])
