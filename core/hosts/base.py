@@ -9,6 +9,8 @@ from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, Target, TargetState
 from runwatch.core.model.output import Stream
 
+CTRL_D = b"\x04"
+
 
 class StartFailed(HostFailed):
     """The process never ran: no such user or directory, or the target is stopped, paused or gone."""
@@ -49,7 +51,12 @@ class Process(ABC):
         """Waits while the process does not read. Raises HostUnreachable once nothing more can be sent."""
 
     @abstractmethod
-    async def close_stdin(self) -> None: ...
+    async def close_stdin(self) -> None:
+        """A terminal has no end of input, so there this types Ctrl-D."""
+
+    @abstractmethod
+    async def resize(self, rows: int, columns: int) -> None:
+        """Does nothing to a process that has no terminal, or has ended."""
 
     @abstractmethod
     async def exit_code(self) -> int | None:
@@ -57,7 +64,10 @@ class Process(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Lets go at once. The process is not signalled, but its stdin ends."""
+        """Lets go at once. The process is not signalled, but its stdin ends.
+
+        One on a terminal may be hung up, or may be left waiting for input: stop it first.
+        """
 
 
 class Host(ABC):
@@ -105,10 +115,14 @@ class Host(ABC):
         user: str | None = None,
         workdir: str | None = None,
         env: Mapping[str, str] | None = None,
+        terminal: tuple[int, int] | None = None,
     ) -> Process:
         """Starts a process in a session of its own, which outlives the link and the supervisor.
 
         All processes of a target see one another, and the same files. May raise StartFailed.
+
+        With `terminal` (rows, columns; Capability.TERMINAL) it has a controlling terminal of that size
+        and a TERM, and all of its output is STDOUT. Losing the link or the supervisor is then as `close`.
         """
 
     @abstractmethod

@@ -38,6 +38,7 @@ class BrokenHost(Host):
         user: str | None = None,
         workdir: str | None = None,
         env: Mapping[str, str] | None = None,
+        terminal: tuple[int, int] | None = None,
     ) -> Process:
         raise HostFailed(self._problem)
 

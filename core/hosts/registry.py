@@ -1,23 +1,23 @@
 """Which hosts there are, and the one object for each."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Coroutine
-from contextlib import aclosing
-from pathlib import Path
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.broken import BrokenHost
-from runwatch.core.hosts.docker.discovery import callers_endpoint, certificate_folder
+from runwatch.core.hosts.docker.discovery import callers_endpoint
 from runwatch.core.hosts.docker.host import DockerHost
+from runwatch.core.hosts.endpoints import pinned, same_place
 from runwatch.core.hosts.local.host import LocalHost
 from runwatch.core.hosts.messages import nearest, one_line
-from runwatch.core.hosts.saved import BUILT_IN, SavedHosts, check_name
-from runwatch.core.hosts.urls import parse_url
-from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NeedsSignIn, NotFound
+from runwatch.core.hosts.saved import BUILT_IN, Saved, SavedHosts, check_color, check_name
+from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NeedsSignIn, NotAllowed, NotFound
 from runwatch.core.model.hosts import Ambient, Endpoint, HostInfo, HostListing, HostState
+from runwatch.core.model.requests.hosts import EditHost
 from runwatch.core.paths import Paths
 
 Answer = TypeVar("Answer")
@@ -51,53 +51,95 @@ class HostRegistry:
             return self._local
         if name == "docker":
             return self._callers_docker(ambient)
-        saved = self._saved.read()
+        saved = self._saved.read().endpoints
         if name not in saved:
             raise _no_such_host(name, [*BUILT_IN, *saved])
         return self.at(name, saved[name])
 
+    def with_options(self, info: HostInfo) -> HostInfo:
+        """Adds the colour and the read-only switch, which a host does not know itself."""
+        saved = self._saved.read_or_recall()
+        read_only = bool(info.endpoint and _switches_at(info.endpoint, saved.read_only))
+        return replace(info, color=saved.colors.get(info.name), read_only=read_only)
+
+    def require_writable(self, host: Host) -> None:
+        """To be called before anything is started on a host."""
+        if names := _switches_at(host.endpoint, self._saved.switches()):
+            why = "" if host.name in names else f", being the same engine as '{names[0]}'"
+            raise NotAllowed(
+                f"'{host.name}' is read-only{why}, so nothing can be started on it;"
+                f" `runwatch host edit {host.name} --writable` allows it"
+            )
+
     async def add(self, name: str, endpoint: Endpoint, ambient: Ambient) -> HostInfo:
         self.offer(ambient)
         check_name(name)
-        endpoint = _pinned(endpoint, ambient)
-        self._saved_without(name)
-        trial = DockerHost(name, endpoint, lambda: ambient)
-        try:
-            info = await trial.check()
-        finally:
-            await trial.close()
-        async with self._saving:
-            await asyncio.to_thread(self._saved.write, self._saved_without(name) | {name: endpoint})
-        return info
+        endpoint = pinned(endpoint, ambient)
+        _require_unused(name, self._saved.read())
+        info = await _try_out(name, endpoint, ambient)
+        async with self._changing() as saved:
+            _require_unused(name, saved)
+            saved.endpoints[name] = endpoint
+        return self.with_options(info)
+
+    async def edit(self, edit: EditHost, ambient: Ambient) -> tuple[HostInfo, HostInfo]:
+        """The host as it was, and as it is."""
+        name, endpoint = edit.name, edit.endpoint
+        host = await self.get(name, ambient)
+        info = host.describe()
+        before = self.with_options(info)
+        if edit.color:
+            check_color(edit.color)
+        if edit.read_only and isinstance(host, BrokenHost):
+            raise InvalidInput(f"'{name}' names no engine to make read-only: {info.problem}")
+        if endpoint and endpoint != host.endpoint:
+            if name in BUILT_IN:
+                raise InvalidInput(f"'{name}' is built in, and has no address to change; add another host")
+            info = await _try_out(name, pinned(endpoint, ambient), ambient)
+        async with self._changing() as saved:
+            host = await self.get(name, ambient)  # it may have changed meanwhile
+            endpoint = host.endpoint
+            if info.endpoint and info.endpoint != before.endpoint:
+                endpoint = saved.endpoints[name] = info.endpoint
+                if before.read_only:
+                    saved.read_only.append((name, endpoint))
+            if edit.color is not None:
+                saved.colors[name] = edit.color
+                saved.colors = {name: color for name, color in saved.colors.items() if color}
+            if edit.read_only is False:  # under every name, as the switch is the endpoint's
+                saved.read_only = [one for one in saved.read_only if not same_place(one[1], endpoint)]
+                if name != "docker":
+                    saved.read_only = [one for one in saved.read_only if one[0] != name]
+            elif edit.read_only and (name, endpoint) not in saved.read_only:
+                saved.read_only.append((name, endpoint))
+        return before, self.with_options(info)
 
     async def remove(self, name: str) -> None:
         """Its runs keep their connection, which closes once it is idle."""
         if name in BUILT_IN:
             raise InvalidInput(f"'{name}' is built in, and can't be removed; see `runwatch host ls`")
-        async with self._saving:
-            saved = self._saved.read()
-            if saved.pop(name, None) is None:
-                raise _no_such_host(name, list(saved))
-            await asyncio.to_thread(self._saved.write, saved)
+        async with self._changing() as saved:
+            if saved.endpoints.pop(name, None) is None:
+                raise _no_such_host(name, list(saved.endpoints))
 
     async def check(self, name: str | None, ambient: Ambient) -> AsyncGenerator[HostInfo]:
         hosts = self._all(ambient) if name is None else [await self.get(name, ambient)]
         async with aclosing(_as_they_answer(hosts, _check)) as answers:
             async for info in answers:
-                yield info
+                yield self.with_options(info)
 
     async def listings(self, name: str | None, ambient: Ambient) -> AsyncGenerator[HostListing]:
         hosts = await self.visible(ambient) if name is None else [await self.get(name, ambient)]
         async with aclosing(_as_they_answer(hosts, _list)) as answers:
             async for listing in answers:
-                yield listing
+                yield HostListing(self.with_options(listing.host), listing.targets)
 
     async def close(self) -> None:
         await asyncio.gather(*(host.close() for host in (self._local, *self._engines.values())))
 
     def _all(self, ambient: Ambient) -> list[Host]:
         self.offer(ambient)
-        saved = [self.at(name, endpoint) for name, endpoint in sorted(self._saved.read().items())]
+        saved = [self.at(name, endpoint) for name, endpoint in sorted(self._saved.read().endpoints.items())]
         return [self._local, self._callers_docker(ambient), *saved]
 
     def _callers_docker(self, ambient: Ambient) -> Host:
@@ -106,38 +148,38 @@ class HostRegistry:
         except HostFailed as error:
             return BrokenHost("docker", error.message)
 
-    def _saved_without(self, name: str) -> dict[str, Endpoint]:
-        saved = self._saved.read()
-        if name in saved:
-            raise Conflict(
-                f"the host '{name}' exists, at {saved[name].url};"
-                f" choose another name, or `runwatch host rm {name}` first"
-            )
-        return saved
+    @asynccontextmanager
+    async def _changing(self) -> AsyncIterator[Saved]:
+        async with self._saving:
+            saved = self._saved.read()
+            yield saved
+            await asyncio.to_thread(self._saved.write, saved)
+
+
+def _switches_at(endpoint: Endpoint, switches: list[tuple[str, Endpoint]]) -> list[str]:
+    return [name for name, bound in switches if same_place(bound, endpoint)]
+
+
+def _require_unused(name: str, saved: Saved) -> None:
+    if name in saved.endpoints:
+        raise Conflict(
+            f"the host '{name}' exists, at {saved.endpoints[name].url};"
+            f" choose another name, or `runwatch host rm {name}` first"
+        )
+
+
+async def _try_out(name: str, endpoint: Endpoint, ambient: Ambient) -> HostInfo:
+    trial = DockerHost(name, endpoint, lambda: ambient)
+    try:
+        return await trial.check()
+    finally:
+        await trial.close()
 
 
 def _no_such_host(name: str, names: list[str]) -> NotFound:
     guess = nearest(name, names)
     advice = f"did you mean '{guess}'?" if guess else "see `runwatch host ls`"
     return NotFound(f"there is no host '{one_line(name)}'; {advice}")
-
-
-def _pinned(endpoint: Endpoint, ambient: Ambient) -> Endpoint:
-    """The endpoint, made to mean the same whoever asks later."""
-    scheme = parse_url(endpoint.url).scheme
-    if scheme != "ssh" and (endpoint.ssh_config or endpoint.identity):
-        raise InvalidInput("--ssh-config and --identity go with an ssh:// URL alone; leave them out")
-    if scheme == "tcp" and endpoint.tls and not endpoint.tls_dir:
-        folder = certificate_folder(ambient)
-        if "DOCKER_CERT_PATH" in ambient.env or folder.is_dir():
-            endpoint = replace(endpoint, tls_dir=str(folder))
-    for field in ("ssh_config", "identity", "tls_dir"):
-        if value := getattr(endpoint, field):
-            path = Path(ambient.cwd, value)
-            if not path.exists():
-                raise InvalidInput(f"{one_line(str(path))} does not exist; check the path")
-            endpoint = replace(endpoint, **{field: str(path)})
-    return endpoint
 
 
 async def _as_they_answer(

@@ -1,21 +1,45 @@
-"""hosts.toml: the hosts that `host add` saved."""
+"""hosts.toml: the hosts that `host add` saved, and what `host edit` set."""
 
 import os
 import re
 import tempfile
 import tomllib
 from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from runwatch.core.hosts.messages import cause, nearest, one_line
 from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.errors import Conflict, InvalidInput, InvalidSettings, StorageFailed
-from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.hosts import HOST_COLORS, Endpoint
 
 FORMAT = 1
 BUILT_IN = ("local", "docker")
-HEADER = "# Written by `runwatch host add` and `runwatch host rm`, which keep no comments.\n"
+LOCAL = Endpoint(url="local")
+HEADER = "# Written by `runwatch host add`, `edit` and `rm`, which keep no comments.\n"
+Shape = TypeVar("Shape", bound=Struct)
+
+
+class Saved(Struct):
+    endpoints: dict[str, Endpoint] = {}  # of the hosts that were added
+    colors: dict[str, str] = {}
+    # Each switch that is on: the host that it was set for, and what that name meant then.
+    read_only: list[tuple[str, Endpoint]] = []
+
+    def copy(self) -> "Saved":
+        return Saved(dict(self.endpoints), dict(self.colors), list(self.read_only))
+
+
+class _Options(Struct, omit_defaults=True):
+    color: str | None = None
+    read_only: bool = False
+
+
+class _DockerOptions(Struct, omit_defaults=True):
+    color: str | None = None
+    read_only_at: list[Endpoint] = []
 
 
 def check_name(name: str) -> None:
@@ -28,29 +52,53 @@ def check_name(name: str) -> None:
         raise Conflict(f"'{name}' is a built-in host; choose another name")
 
 
+def check_color(color: str) -> None:
+    if color not in HOST_COLORS:
+        raise InvalidInput(f"'{one_line(color)}' is not a host's colour; use one of {', '.join(HOST_COLORS)}")
+
+
 class SavedHosts:
     def __init__(self, file: Path) -> None:
         self._file = file
         self._content = b""
-        self._hosts: dict[str, Endpoint] = {}
+        self._saved = Saved()
 
-    def read(self) -> dict[str, Endpoint]:
+    def read(self) -> Saved:
         try:
             content = self._file.read_bytes()
             if content != self._content:
-                self._hosts, self._content = _parse(content.decode("utf-8-sig")), content
+                self._saved, self._content = _parse(content.decode("utf-8-sig")), content
         except FileNotFoundError:
-            return {}
+            return Saved()
         except (OSError, ValueError, InvalidInput, Conflict) as error:
             raise InvalidSettings(
                 f"{self._file} can't be used: {cause(error)}; correct the file, or move it away"
             ) from None
-        return dict(self._hosts)
+        return self._saved.copy()
 
-    def write(self, hosts: dict[str, Endpoint]) -> None:
+    def read_or_recall(self) -> Saved:
+        """While the file is broken, what it last said."""
+        try:
+            return self.read()
+        except InvalidSettings:
+            return self._saved.copy()
+
+    def switches(self) -> list[tuple[str, Endpoint]]:
+        """A broken file is an error only if it may hold one: a slip of the pen must not lift a switch."""
+        try:
+            return self.read().read_only
+        except InvalidSettings as broken:
+            try:
+                if self._saved.read_only or b"read_only" in self._file.read_bytes().replace(b"\0", b""):
+                    raise
+            except OSError:
+                raise broken from None
+            return []
+
+    def write(self, saved: Saved) -> None:
         import tomli_w
 
-        text = HEADER + tomli_w.dumps({"format": FORMAT, "hosts": msgspec.to_builtins(hosts)})
+        text = HEADER + tomli_w.dumps(_document(saved))
         file = self._file.resolve()  # a link into someone's dotfiles stays a link
         try:
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -69,27 +117,66 @@ class SavedHosts:
             ) from None
 
 
-def _parse(text: str) -> dict[str, Endpoint]:
+def _document(saved: Saved) -> dict[str, Any]:
+    def options(name: str) -> Any:
+        bound = [endpoint for host, endpoint in saved.read_only if host == name]
+        color = saved.colors.get(name)
+        return msgspec.to_builtins(
+            _DockerOptions(color, bound) if name == "docker" else _Options(color, bool(bound))
+        )
+
+    hosts = {name: msgspec.to_builtins(one) | options(name) for name, one in saved.endpoints.items()}
+    built_in = {name: table for name in BUILT_IN if (table := options(name))}
+    return {"format": FORMAT, "hosts": hosts} | ({"builtin": built_in} if built_in else {})
+
+
+def _parse(text: str) -> Saved:
     document = tomllib.loads(text)
     if (found := document.get("format", FORMAT)) != FORMAT:
         raise ValueError(f"its format is {found!r}, which takes a newer runwatch")
-    _check_keys(document, ("format", "hosts"), "")
-    tables = document.get("hosts", {})
-    if not isinstance(tables, dict):
-        raise ValueError("'hosts' must be a table")
-    return {name: _parse_host(name, table) for name, table in tables.items()}
+    _check_keys(document, ("format", "hosts", "builtin"), "")
+    hosts, built_in = (_table(document, key, "") for key in ("hosts", "builtin"))
+    _check_keys(built_in, BUILT_IN, "builtin.")
+    saved = Saved()
+    for name in hosts:
+        check_name(name)
+        table, where = _table(hosts, name, "hosts."), f"hosts.{name}"
+        _check_keys(table, (*Endpoint.__struct_fields__, *_Options.__struct_fields__), f"{where}.")
+        saved.endpoints[name] = _convert(table, Endpoint, where)
+        _note(saved, name, _convert(table, _Options, where), saved.endpoints[name])
+    for name in built_in:
+        table, where = _table(built_in, name, "builtin."), f"builtin.{name}"
+        shape = _DockerOptions if name == "docker" else _Options
+        _check_keys(table, shape.__struct_fields__, f"{where}.")
+        _note(saved, name, _convert(table, _Options, where), LOCAL)
+        for endpoint in _convert(table, _DockerOptions, where).read_only_at:
+            saved.read_only.append((name, _convert(msgspec.to_builtins(endpoint), Endpoint, where)))
+    return saved
 
 
-def _parse_host(name: str, table: object) -> Endpoint:
-    check_name(name)
-    if isinstance(table, dict):
-        _check_keys(table, Endpoint.__struct_fields__, f"hosts.{name}.")
+def _note(saved: Saved, name: str, options: _Options, endpoint: Endpoint) -> None:
+    if options.color:
+        saved.colors[name] = options.color
+    if options.read_only:
+        saved.read_only.append((name, endpoint))
+
+
+def _table(parent: dict[str, Any], key: str, prefix: str) -> dict[str, Any]:
+    if not isinstance(table := parent.get(key, {}), dict):
+        raise ValueError(f"'{prefix}{key}' must be a table")
+    return table
+
+
+def _convert(table: dict[str, Any], shape: type[Shape], where: str) -> Shape:
     try:
-        endpoint = msgspec.convert(table, Endpoint)
-        parse_url(endpoint.url)
+        value = msgspec.convert(table, shape)
+        if isinstance(value, Endpoint):
+            parse_url(value.url)
+        elif isinstance(value, _Options) and value.color:
+            check_color(value.color)
     except (msgspec.ValidationError, InvalidInput) as error:
-        raise ValueError(f"in hosts.{name}, {error}") from None
-    return endpoint
+        raise ValueError(f"in {where}, {error}") from None
+    return value
 
 
 def _check_keys(table: dict[str, object], known: tuple[str, ...], prefix: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import TypeVar
 from weakref import WeakSet
@@ -42,7 +42,15 @@ class Api:
             self._keep(link)
             return response
 
-    async def start_exec(self, container: str, config: object) -> tuple[str, Link] | Response:
+    async def version(self) -> tuple[int, ...]:
+        if not (version := self._version):
+            async with self._turn():
+                version = await self._negotiate()
+        return tuple(map(int, version.split(".")))
+
+    async def start_exec(
+        self, container: str, config: object, screen: Mapping[str, object]
+    ) -> tuple[str, Link] | Response:
         """The exec's id and its stream, or the engine's refusal."""
         async with self._turn():
             link, response = await self._versioned("POST", f"/containers/{container}/exec", config)
@@ -55,7 +63,7 @@ class Api:
                     link = await self._dial()
                 # Sent once, on a link that has just answered: a repeat could not tell if the first had run.
                 path = f"/v{self._version}/exec/{exec_id}/start"
-                response = await exchange(link, "POST", path, {"Detach": False, "Tty": False}, upgrade=True)
+                response = await exchange(link, "POST", path, {"Detach": False, **screen}, upgrade=True)
             except BaseException:
                 link.close()
                 raise

@@ -9,6 +9,20 @@ HEADER_SIZE = 8
 STREAMS = (Stream.STDOUT, Stream.STDOUT, Stream.STDERR, Stream.STDERR)
 
 
+class Unframed:
+    """A terminal's stream, or any other that is taken as it comes."""
+
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+
+    def feed(self, data: bytes) -> None:
+        if data:
+            self._inbox.put(Stream.STDOUT, data)
+
+    def end(self, error: HostFailed | None) -> None:
+        self._inbox.end(error)
+
+
 class Frames:
     """Passes output on as it comes, without copying it or waiting for the rest of its frame."""
 

@@ -11,10 +11,9 @@ from msgspec.structs import replace
 from runwatch.core.hosts.base import Host, Inspection, Process, StartFailed
 from runwatch.core.hosts.docker.api import Api
 from runwatch.core.hosts.docker.containers import Inspected, Listed
-from runwatch.core.hosts.docker.http import Response
+from runwatch.core.hosts.docker.execs import start_exec
 from runwatch.core.hosts.docker.link import Dialer
 from runwatch.core.hosts.docker.over_ssh import LazySshDialer
-from runwatch.core.hosts.docker.process import DockerProcess, start_failure
 from runwatch.core.hosts.docker.sockets import TcpDialer, UnixDialer, missing_socket
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.urls import parse_url
@@ -29,7 +28,7 @@ class _Version(Struct):
 
 
 class DockerHost(Host):
-    capabilities = frozenset([Capability.USER, Capability.ISOLATION])
+    capabilities = frozenset([Capability.USER, Capability.ISOLATION, Capability.TERMINAL])
 
     def __init__(self, name: str, endpoint: Endpoint, ambient: Callable[[], Ambient]) -> None:
         self.name, self.endpoint = name, endpoint
@@ -50,6 +49,7 @@ class DockerHost(Host):
             kind=self._kind,
             url=self.endpoint.url,
             builtin=self._builtin,
+            endpoint=self.endpoint,
             capabilities=tuple(sorted(self.capabilities)),
             warnings=self._dialer.warnings(),
         )
@@ -101,22 +101,11 @@ class DockerHost(Host):
         user: str | None = None,
         workdir: str | None = None,
         env: Mapping[str, str] | None = None,
+        terminal: tuple[int, int] | None = None,
     ) -> Process:
         if not NAME_OR_ID.fullmatch(target_id):
             raise StartFailed(f"there is no container '{one_line(target_id)}'; see `runwatch ps`")
-        config = {
-            "AttachStdin": True,
-            "AttachStdout": True,
-            "AttachStderr": True,
-            "Cmd": list(argv),
-            "User": user or "",
-            "WorkingDir": workdir or "",
-            "Env": [f"{name}={value}" for name, value in (env or {}).items()],
-        }
-        started = await self._api.start_exec(target_id, config)
-        if isinstance(started, Response):
-            raise start_failure(started.message, argv[0])
-        return DockerProcess(self._api, *started, argv[0])
+        return await start_exec(self._api, target_id, argv, user, workdir, env or {}, terminal)
 
     async def close(self) -> None:
         await self._api.close()

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from runwatch.core.hosts.base import Process, ProgramNotFound, StartFailed
+from runwatch.core.hosts.base import CTRL_D, Process, ProgramNotFound, StartFailed
 from runwatch.core.hosts.docker.api import Api
-from runwatch.core.hosts.docker.frames import Frames
+from runwatch.core.hosts.docker.frames import Frames, Unframed
 from runwatch.core.hosts.docker.link import Link
 from runwatch.core.hosts.inbox import Inbox
 from runwatch.core.hosts.messages import one_line
@@ -51,11 +51,12 @@ def start_failure(complaint: str, program: str) -> StartFailed:
 
 
 class DockerProcess(Process):
-    def __init__(self, api: Api, exec_id: str, link: Link, program: str) -> None:
+    def __init__(self, api: Api, exec_id: str, link: Link, program: str, *, terminal: bool) -> None:
         self._api, self._id, self._link, self._program = api, exec_id, link, program
+        self._terminal = terminal
         self._started = False
         self._inbox = Inbox(link.hold)
-        link.divert(Frames(self._inbox))
+        link.divert(Unframed(self._inbox) if terminal else Frames(self._inbox))
 
     async def confirm_started(self) -> None:
         """The engine opens the stream before it tries, and gives the exec a pid only if that works."""
@@ -90,7 +91,16 @@ class DockerProcess(Process):
         await self._link.send(data)
 
     async def close_stdin(self) -> None:
-        self._link.send_eof()
+        if not self._terminal:
+            self._link.send_eof()
+            return
+        with suppress(HostUnreachable):  # the input has ended already; reading reports the rest
+            await self._link.send(CTRL_D)
+
+    async def resize(self, rows: int, columns: int) -> None:
+        if self._terminal and not self._link.closed:
+            # The engine refuses only where the process has ended, or never ran.
+            await self._api.request("POST", f"/exec/{self._id}/resize?h={rows}&w={columns}")
 
     async def exit_code(self) -> int | None:
         loop = asyncio.get_running_loop()

@@ -38,10 +38,19 @@ class Bubblewrap:
         holder += ["--unshare-user"] if os.getuid() else []
         _try_out(holder)
         self._holder = Holder(folder, holder, {"PATH": SYSTEM_PATH})
+        self.setsid = shutil.which("setsid", path=SYSTEM_PATH)
 
-    async def spawn(self, argv: Sequence[str], workdir: str, env: Mapping[str, str]) -> Process:
+    async def spawn(
+        self, argv: Sequence[str], workdir: str, env: Mapping[str, str], terminal: tuple[int, int] | None
+    ) -> Process:
         namespaces = await self._holder.namespaces()
         options = [*self._options, "--chdir", workdir]
+        if terminal:
+            if not self.setsid:
+                raise StartFailed("'local' needs the program setsid to give a terminal; install util-linux")
+            # The terminal is taken inside. Were bubblewrap in its session, Ctrl-C would end that too.
+            options.remove("--new-session")
+            argv = [self.setsid, "-c", "--", *argv]
         for option, descriptor in namespaces.items():
             options += [option, str(descriptor)]
         # Not in bubblewrap's own environment, where LD_PRELOAD would act outside; nor in its arguments.
@@ -53,21 +62,30 @@ class Bubblewrap:
             file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
             file.seek(0)
             command = [self._program, "--args", str(file.fileno())]
-            return IsolatedProcess(command, argv, [file.fileno(), *namespaces.values()])
+            return IsolatedProcess(command, argv, [file.fileno(), *namespaces.values()], terminal)
 
     async def close(self) -> None:
         await self._holder.close()
 
 
 class IsolatedProcess(LocalProcess):
-    def __init__(self, bubblewrap: list[str], argv: Sequence[str], descriptors: list[int]) -> None:
+    def __init__(
+        self,
+        bubblewrap: list[str],
+        argv: Sequence[str],
+        descriptors: list[int],
+        terminal: tuple[int, int] | None,
+    ) -> None:
         # Bubblewrap reports the child's pid here, and its exit code only if the program was executed.
         self._status = os.fdopen(os.memfd_create("status"), "rb", buffering=0)
         self._name = Path(bubblewrap[0]).name[:15]
+        self._setsid = os.fsencode(f"{argv[0]}\0-c\0--\0") if terminal else None
         status = self._status.fileno()
         command = [*bubblewrap, "--json-status-fd", str(status), "--", *argv]
         try:
-            super().__init__(lambda stdio: Child(command, stdio, env={}, pass_fds=[status, *descriptors]))
+            super().__init__(
+                lambda stdio: Child(command, stdio, env={}, pass_fds=[status, *descriptors]), terminal
+            )
         except BaseException:
             self._status.close()
             raise
@@ -76,6 +94,12 @@ class IsolatedProcess(LocalProcess):
         while not self._status.closed:
             exited = self._child.exit.done()
             status = os.pread(self._status.fileno(), 4096, 0)
+            if self._setsid and re.search(rb'"exit-code": 12[67]', status):
+                complaint = one_line(await self._inbox.first_words())
+                if found := re.fullmatch(
+                    r"setsid: (?:failed to|can't) execute '?(.*?)'?(: [^:]*)", complaint
+                ):
+                    raise _start_failure(f"execvp {found[1]}{found[2]}")
             if b'"exit-code"' in status or self._is_executing(status):
                 return
             if exited:
@@ -96,6 +120,8 @@ class IsolatedProcess(LocalProcess):
             # A program of the same name is told apart by its arguments, which are no longer ours.
             arguments = Path(f"/proc/{int(pid[1])}/cmdline").read_bytes()
         except OSError:
+            return False
+        if self._setsid and (not arguments or arguments.startswith(self._setsid)):
             return False
         return name != os.fsencode(self._name) or (bool(arguments) and b"--json-status-fd" not in arguments)
 

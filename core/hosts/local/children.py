@@ -1,10 +1,12 @@
 """Starting processes that owe nothing to the supervisor's own state, and reaping them."""
 
 import asyncio
+import fcntl
 import os
 import resource
 import signal
 import subprocess
+import termios
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -23,6 +25,11 @@ def _start_afresh() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, OPEN_FILES)
 
 
+def _start_on_terminal() -> None:
+    _start_afresh()
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
 class Child:
     """Unlike asyncio's subprocesses, it is not killed when we let go of it or exit."""
 
@@ -34,6 +41,7 @@ class Child:
         env: Mapping[str, str],
         cwd: str = "/",
         pass_fds: Sequence[int] = (),
+        takes_terminal: bool = False,
     ) -> None:
         self._popen = subprocess.Popen(
             argv,
@@ -45,7 +53,7 @@ class Child:
             pass_fds=pass_fds,
             start_new_session=True,
             umask=0o022,
-            preexec_fn=_start_afresh,
+            preexec_fn=_start_on_terminal if takes_terminal else _start_afresh,
         )
         self._loop = asyncio.get_running_loop()
         self.exit: asyncio.Future[int] = self._loop.create_future()

@@ -17,8 +17,9 @@ from runwatch.core.hosts.local.children import Child
 from runwatch.core.hosts.local.process import LocalProcess
 from runwatch.core.hosts.local.view import WORK_FOLDER, WRITABLE
 from runwatch.core.hosts.messages import cause, one_line
+from runwatch.core.hosts.saved import LOCAL
 from runwatch.core.model.errors import HostFailed
-from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, HostState, Target, TargetState
+from runwatch.core.model.hosts import Capability, HostInfo, HostState, Target, TargetState
 from runwatch.core.paths import Paths
 
 SCRATCH = "scratch"
@@ -27,7 +28,7 @@ ON_MACOS = sys.platform == "darwin"
 
 class LocalHost(Host):
     name = "local"
-    endpoint = Endpoint(url="local")
+    endpoint = LOCAL
 
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
@@ -46,19 +47,22 @@ class LocalHost(Host):
 
     @cached_property
     def capabilities(self) -> frozenset[Capability]:  # type: ignore[override]
-        return frozenset([Capability.ISOLATION] if self._bubblewrap else [])
+        if not self._bubblewrap:
+            return frozenset([Capability.TERMINAL])
+        return frozenset([Capability.ISOLATION, *([Capability.TERMINAL] if self._bubblewrap.setsid else [])])
 
     @cached_property
     def journal_dirs(self) -> tuple[str, ...]:  # type: ignore[override]
         return ("/tmp",) if self._bubblewrap else (str(self._folder / WRITABLE["/tmp"]),)
 
     def describe(self) -> HostInfo:
-        capabilities = tuple(self.capabilities)
+        capabilities = tuple(sorted(self.capabilities))
         return HostInfo(
             name=self.name,
             kind="local",
             url=self.endpoint.url,
             builtin=True,
+            endpoint=self.endpoint,
             capabilities=capabilities,
             warnings=self._warnings,
         )
@@ -96,6 +100,7 @@ class LocalHost(Host):
         user: str | None = None,
         workdir: str | None = None,
         env: Mapping[str, str] | None = None,
+        terminal: tuple[int, int] | None = None,
     ) -> Process:
         if target_id != SCRATCH:
             raise StartFailed(f"there is no target local/{one_line(target_id)}; use local/{SCRATCH}")
@@ -104,11 +109,16 @@ class LocalHost(Host):
         self._make_folders()
         home = WORK_FOLDER if self._bubblewrap else str(self._folder / WRITABLE[WORK_FOLDER])
         directory = str(Path(home, workdir or ""))
-        environment = _environment(home) | dict(env or {})
+        environment = _environment(home) | ({"TERM": "xterm"} if terminal else {}) | dict(env or {})
         try:
             if self._bubblewrap:
-                return await self._bubblewrap.spawn(argv, directory, environment)
-            return LocalProcess(lambda stdio: Child(argv, stdio, env=environment, cwd=directory))
+                return await self._bubblewrap.spawn(argv, directory, environment, terminal)
+            return LocalProcess(
+                lambda stdio: Child(
+                    argv, stdio, env=environment, cwd=directory, takes_terminal=bool(terminal)
+                ),
+                terminal,
+            )
         except (OSError, ValueError) as error:
             raise _start_failure(error, argv[0], directory) from None
 

@@ -1,35 +1,43 @@
-"""A process on this machine, behind three pipes."""
+"""A process on this machine, behind three pipes or a terminal."""
 
 import asyncio
-import fcntl
+import errno
 import os
-import struct
 import termios
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-from runwatch.core.hosts.base import Process
+from runwatch.core.hosts.base import CTRL_D, Process
 from runwatch.core.hosts.inbox import Inbox
 from runwatch.core.hosts.local.children import Child
+from runwatch.core.hosts.local.terminal import open_terminal
 from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.output import Stream
 
 READ_SIZE = 64 << 10  # what a pipe holds
 # As with Docker, a daemon that inherited the pipes keeps the output open only this long.
 LINGER_SECONDS = 2
+MOST_UNREAD = 1 << 20  # what a pipe can be made to hold
 
 
 class LocalProcess(Process):
-    def __init__(self, start: Callable[[Sequence[int]], Child]) -> None:
+    def __init__(self, start: Callable[[Sequence[int]], Child], terminal: tuple[int, int] | None) -> None:
+        self._terminal = terminal is not None
         self._loop = asyncio.get_running_loop()
         ours: list[int] = []
         theirs: list[int] = []
         try:
-            for number in range(3):
-                reading, writing = os.pipe()
-                ours.append(reading if number else writing)
-                theirs.append(writing if number else reading)
-                os.set_blocking(ours[-1], False)
-            self._child = start(theirs)
+            if terminal:
+                ours[:], theirs[:] = ([end] for end in open_terminal(terminal))
+                ours.append(os.dup(ours[0]))
+            else:
+                for number in range(3):
+                    reading, writing = os.pipe()
+                    ours.append(reading if number else writing)
+                    theirs.append(writing if number else reading)
+            for descriptor in ours:
+                os.set_blocking(descriptor, False)
+            self._child = start(theirs * 3 if terminal else theirs)
         except BaseException:
             theirs += ours
             raise
@@ -37,7 +45,7 @@ class LocalProcess(Process):
             for descriptor in theirs:
                 os.close(descriptor)
         self._stdin: int | None = ours[0]
-        self._outputs = {ours[1]: Stream.STDOUT, ours[2]: Stream.STDERR}
+        self._outputs = dict(zip(ours[1:], (Stream.STDOUT, Stream.STDERR), strict=False))
         self._writing = asyncio.Lock()
         self._writable = asyncio.Event()
         self._inbox = Inbox(self._hold)
@@ -60,7 +68,7 @@ class LocalProcess(Process):
                     self._writable.clear()
                     self._loop.add_writer(self._stdin, self._on_writable)
                     await self._writable.wait()
-                except BrokenPipeError:
+                except OSError:  # a broken pipe, or a terminal that nobody holds
                     self._end_stdin()
                 else:
                     if not rest:
@@ -68,8 +76,16 @@ class LocalProcess(Process):
         raise HostUnreachable("the process on 'local' takes no more input")
 
     async def close_stdin(self) -> None:
+        if self._terminal:
+            with suppress(HostUnreachable):  # the input has ended already
+                await self.write(CTRL_D)
+            return
         async with self._writing:
             self._end_stdin()
+
+    async def resize(self, rows: int, columns: int) -> None:
+        if self._terminal and self._stdin is not None:
+            termios.tcsetwinsize(self._stdin, (rows, columns))
 
     async def exit_code(self) -> int | None:
         return await asyncio.shield(self._child.exit)
@@ -87,15 +103,20 @@ class LocalProcess(Process):
             else:
                 self._loop.add_reader(descriptor, self._on_readable, descriptor)
 
-    def _on_readable(self, descriptor: int) -> None:
+    def _on_readable(self, descriptor: int) -> int:
         try:
             data = os.read(descriptor, READ_SIZE)
         except BlockingIOError:
-            return
+            return 0
+        except OSError as error:
+            if error.errno != errno.EIO:  # which is how a terminal ends
+                raise
+            data = b""
         if data:
             self._inbox.put(self._outputs[descriptor], data)
         else:
             self._end_output(descriptor)
+        return len(data)
 
     def _on_writable(self) -> None:
         if self._stdin is not None:
@@ -108,11 +129,12 @@ class LocalProcess(Process):
             self._loop.call_later(LINGER_SECONDS, self._stop_lingering)
 
     def _stop_lingering(self) -> None:
-        for descriptor, stream in list(self._outputs.items()):
-            (unread,) = struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
-            if unread:
-                self._inbox.put(stream, os.read(descriptor, unread))
-            self._end_output(descriptor)
+        for descriptor in list(self._outputs):
+            left = MOST_UNREAD
+            while left > 0 and (size := self._on_readable(descriptor)):
+                left -= size
+            if descriptor in self._outputs:
+                self._end_output(descriptor)
 
     def _end_stdin(self) -> None:
         if self._stdin is not None:

@@ -1,13 +1,13 @@
-"""Lists, checks, adds and removes hosts, and lists their targets."""
+"""Lists, checks, adds, edits and removes hosts, and lists their targets."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from runwatch.core.access import record, refusals_recorded
 from runwatch.core.model.hosts import HostInfo, HostListing
-from runwatch.core.model.requests.hosts import AddHost, CheckHosts, ListHosts, RemoveHost
+from runwatch.core.model.requests.hosts import AddHost, CheckHosts, EditHost, ListHosts, RemoveHost
 from runwatch.core.model.requests.targets import ListTargets
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
@@ -22,7 +22,8 @@ async def list_targets(session: Session, request: ListTargets) -> AsyncGenerator
 
 @handles(ListHosts)
 async def list_hosts(session: Session, request: ListHosts) -> list[HostInfo]:
-    return [host.describe() for host in await session.services.hosts.visible(session.caller.ambient)]
+    hosts = session.services.hosts
+    return [hosts.with_options(host.describe()) for host in await hosts.visible(session.caller.ambient)]
 
 
 @handles(CheckHosts, needs_settings=False)
@@ -40,6 +41,34 @@ async def add_host(session: Session, request: AddHost) -> HostInfo:
         info = await services.hosts.add(request.name, request.endpoint, session.caller.ambient)
     await record(services.database, replace(act, detail=info.url))
     return info
+
+
+@handles(EditHost, changes=True)
+async def edit_host(session: Session, request: EditHost) -> HostInfo:
+    services = session.services
+    act = session.caller.act("host.edit", target=request.name[:200])
+    async with refusals_recorded(services.database, act):
+        before, after = await services.hosts.edit(request, session.caller.ambient)
+    if changes := _changes(before, after):
+        await record(services.database, replace(act, detail="; ".join(changes)), urgent=True)
+    return after
+
+
+def _changes(before: HostInfo, after: HostInfo) -> list[str]:
+    def fields(info: HostInfo) -> dict[str, object]:
+        return (asdict(info.endpoint) if info.endpoint else {}) | {"color": info.color}
+
+    old, new = fields(before), fields(after)
+    changes = [
+        f"{key} {_shown(old.get(key))} -> {_shown(new[key])}" for key in new if old.get(key) != new[key]
+    ]
+    if before.read_only != after.read_only:
+        changes.append(f"{'read-only' if after.read_only else 'writable'} at {after.url}")
+    return changes
+
+
+def _shown(value: object) -> str:
+    return value if isinstance(value, str) else str(value).lower()
 
 
 @handles(RemoveHost, changes=True)

@@ -140,6 +140,56 @@ def test_a_user_is_honoured_where_the_host_says_so(run, place):
             run(execute(*place, "id", user="nobody"))
 
 
+async def read_until(process, text):
+    seen = b""
+    while text not in seen:
+        piece = await process.read()
+        assert piece and piece[0] is Stream.STDOUT, seen
+        seen += piece[1]
+    return seen
+
+
+def test_a_terminal_has_its_size_from_the_start_and_is_the_controlling_one(run, place):
+    assert Capability.TERMINAL in place[0].capabilities
+    for _ in range(5):
+        assert run(execute(*place, "stty", "size", terminal=(31, 97))) == (b"31 97\r\n", b"", 0)
+    text = "echo $TERM >/dev/tty; echo err >&2; exit 127"
+    assert run(shell(*place, text, terminal=(24, 80))) == (b"xterm\r\nerr\r\n", b"", 127)
+    stat = run(execute(*place, "cat", "/proc/self/stat", terminal=(24, 80))).stdout.split()
+    assert stat[0] == stat[5] == stat[7]  # it leads its session, and is in the foreground
+    assert b"a.b=c\r\n" in run(execute(*place, "env", env={"a.b": "c"}, terminal=(24, 80))).stdout
+
+
+def test_a_terminal_is_resized_and_passes_on_every_key(run, place):
+    text = """trap 'stty size' WINCH; trap 'stty raw -echo; echo raw; head -c 2 | od -An -tx1; exit 7' INT
+        echo ready; while :; do sleep 0.05; done"""
+
+    async def scenario():
+        process = await place[0].spawn(place[1], ["sh", "-c", text], terminal=(24, 80))
+        await read_until(process, b"ready")
+        await process.resize(50, 132)
+        await read_until(process, b"50 132")
+        await process.write(b"\x03")
+        await read_until(process, b"raw")
+        await process.write(b"\x10\x11")  # with which `docker` detaches
+        await read_until(process, b"10 11")
+        assert (await finish(process)).code == 7
+        await process.resize(1, 1)
+
+    run(scenario())
+
+
+def test_a_terminal_loses_no_output_and_tells_a_failure_to_start(run, place):
+    lines = run(execute(*place, "seq", "1", "100000", terminal=(24, 80))).stdout
+    assert lines == b"".join(b"%d\r\n" % n for n in range(1, 100001))
+    with pytest.raises(ProgramNotFound, match="no-such-program"):
+        run(execute(*place, "no-such-program", terminal=(24, 80)))
+    with pytest.raises(StartFailed, match=r"[Pp]ermission denied"):
+        run(execute(*place, "/etc/passwd", terminal=(24, 80)))
+    with pytest.raises(StartFailed, match="/no/such/folder"):
+        run(execute(*place, "true", workdir="/no/such/folder", terminal=(24, 80)))
+
+
 def test_a_cancelled_read_loses_nothing(run, place):
     async def scenario():
         process = await place[0].spawn(place[1], ["sh", "-s"])
