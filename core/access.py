@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from runwatch.core.model.errors import RunwatchError, StorageFailed
 from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.runs import Run
 from runwatch.core.store import audit
 from runwatch.core.store.audit import Act
 from runwatch.core.store.database import Database
@@ -42,6 +43,14 @@ class Caller(Struct, frozen=True, kw_only=True):
             run_id=run_id,
             detail=detail,
         )
+
+    def act_on(self, run: Run, action: str, outcome: str, detail: str | None) -> Act:
+        return self.act(action, outcome, target=run.target, command=run.command, run_id=run.id, detail=detail)
+
+    @classmethod
+    def ending(cls, run: Run) -> Act:
+        caller = cls(principal=run.principal, workspace=run.workspace, via="supervisor")
+        return caller.act_on(run, "run.end", run.status.value, run.reason or f"exit status {run.exit_code}")
 
 
 async def record(database: Database, act: Act, *, urgent: bool = False) -> None:

@@ -36,6 +36,13 @@ def site(request, tmp_path_factory):
         yield site
 
 
+def pytest_collection_modifyitems(items):
+    """A test that has to wait long begins first and is judged last, so that the others fill the time."""
+    items.sort(
+        key=lambda item: bool(item.get_closest_marker("last")) - bool(item.get_closest_marker("first"))
+    )
+
+
 @pytest.fixture
 def open_site(home):
     """Takes the arguments of sites.opened, for a target of this test's own."""

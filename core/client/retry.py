@@ -2,14 +2,14 @@
 
 import os
 import time
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from runwatch.core import wire
 from runwatch.core.model.errors import SupervisorUnavailable, TooLarge
 from runwatch.core.model.requests.base import Request
-from runwatch.core.model.requests.runs import StartRun
+from runwatch.core.model.requests.runs import Launch
 
 R = TypeVar("R", bound=Request)
 
@@ -19,8 +19,8 @@ QUICK_SECONDS = 2
 
 def keyed(request: R) -> R:
     """Gives a start a key of its own, so that sending it twice starts one run."""
-    if isinstance(request, StartRun) and request.launch.key is None:
-        return cast(R, replace(request, launch=replace(request.launch, key=os.urandom(16).hex())))
+    if isinstance(launch := getattr(request, "launch", None), Launch) and launch.key is None:
+        return replace(request, launch=replace(launch, key=os.urandom(16).hex()))
     return request
 
 

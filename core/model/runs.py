@@ -33,6 +33,7 @@ class Guarantee(StrEnum):
     STOP_DETACHED = "stop_detached"
     STDIN_END = "stdin_end"
     ISOLATION = "isolation"
+    OFFLINE_LIMITS = "offline_limits"
     SEPARATE_STREAMS = "separate_streams"
     EXACT_BYTES = "exact_bytes"
 

@@ -40,8 +40,11 @@ class RunContext:
         self.journal_limit = journal_limit
         self.place = Place(host, live.placement.target_id, live.spec.user)
         self.notes = Notes()
+        hidden = list(live.secrets.values())
+        if live.spec.tty:  # which changes the newlines in them
+            hidden += [value.replace("\n", "\r\n") for value in hidden]
         self.captures = {
-            letter: Capture(stream, live.recorder, live.placement.mark, live.secrets.values())
+            letter: Capture(stream, live.recorder, live.placement.mark, hidden)
             for letter, stream in (("o", Stream.STDOUT), ("e", Stream.STDERR))
         }
 

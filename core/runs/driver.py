@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from runwatch.core.hosts.base import StartFailed
-from runwatch.core.model.errors import HostFailed, StorageFailed
+from runwatch.core.model.errors import HostFailed, InvalidSettings, NotAllowed, StorageFailed
 from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.runs import Status
 from runwatch.core.runs import endings, launching
@@ -18,8 +19,8 @@ from runwatch.core.runs.link.replies import LinkBroken
 from runwatch.core.runs.link.shell import NoShell, Shell
 from runwatch.core.runs.stdin import Input, JournalFeeder
 from runwatch.core.runs.stopping import Stopper
+from runwatch.core.runs.straight import pass_through, run_directly
 from runwatch.core.runs.tasks import beside
-from runwatch.core.runs.unjournalled import pass_through, run_directly
 from runwatch.core.store.runs import Mode
 
 START_SECONDS = 30  # for a host that fails between the request and the start
@@ -30,7 +31,8 @@ logger = logging.getLogger(__name__)
 
 
 class Driver:
-    def __init__(self, context: RunContext) -> None:
+    def __init__(self, context: RunContext, check_allowed: Callable[[], None]) -> None:
+        self._check_allowed = check_allowed  # asked again at the start, which may be long after the request
         self.input = Input(context)
         self._context, self._live = context, context.live
         self._stopper = Stopper(context)
@@ -40,7 +42,7 @@ class Driver:
     async def run_to_ending(self, *, patient: bool) -> Ending:
         """Unless `patient`, it gives up on a host that can't be reached before the start."""
         try:
-            async with beside(self._stopper.serve(), self.input.watch()):
+            async with beside(self._stopper.serve(), self._stopper.keep_time(), self.input.watch()):
                 ending = await self._persist(None if patient else time.monotonic() + START_SECONDS)
         except BaseException:
             self._close_shell()
@@ -64,8 +66,7 @@ class Driver:
                     while await shell.receive() != "idle":
                         pass
                 await self._context.pool.sweep(shell)
-                self._context.pool.give_back(shell)
-                self._shell = None
+                self._give_back_shell()
             except (LinkBroken, TimeoutError) as error:
                 logger.info("run %s: its journal is left for the next contact: %s", self._live.id, error)
             finally:
@@ -125,6 +126,8 @@ class Driver:
             return await self._outlast(
                 "its link broke, and the target had nowhere to keep its output and exit status"
             )
+        if live.placement.mode is Mode.TERMINAL:
+            return await self._outlast("its link broke, and a terminal keeps neither output nor exit status")
         try:
             shell = self._shell = await context.pool.take(context.place)
         except NoShell:
@@ -142,7 +145,20 @@ class Driver:
                 return await self._outlast(
                     "its journal was deleted in the target, and its exit status with it"
                 )
-        return await self._start(shell)
+        return await (self._start_on_terminal(shell) if live.spec.tty else self._start(shell))
+
+    async def _start_on_terminal(self, shell: Shell) -> Ending:
+        context = self._context
+        context.notes.take(await self._ask(shell, launching.launch_order("check_launch", context, shell)))
+        if context.notes.unstarted:
+            self._give_back_shell()
+            return await self._conclude()
+        if refused := await self._commit_to(Mode.TERMINAL, shell):
+            return refused
+        self._give_back_shell()
+        ending = await run_directly(context, self.input, launching.terminal_argv(context, shell))
+        stopped = context.notes.exit_code is not None and await self._stopper.conclude()
+        return await self._conclude() if stopped else ending
 
     async def _start(self, shell: Shell) -> Ending:
         context = self._context
@@ -165,6 +181,10 @@ class Driver:
         ending = launching.refusal(mode, self._context, shell)
         if live.placement.stop_cause:
             ending = Ending(Status.CANCELLED, f"{live.placement.stop_reason}, before it started")
+        try:
+            self._check_allowed()
+        except (NotAllowed, InvalidSettings) as error:
+            ending = ending or Ending(Status.DENIED, error.message)
         if not ending:
             inspection = None if shell else await self._context.inspect()
             live.lacks(*launching.missing_guarantees(mode, live.spec, shell))
@@ -173,9 +193,8 @@ class Driver:
                 await live.place(mode=mode, incarnation=(shell or inspection or live.placement).incarnation)
             except StorageFailed as error:
                 ending = endings.not_started(error, live.spec)
-        if ending and shell:
-            self._context.pool.give_back(shell)
-            self._shell = None
+        if ending:
+            self._give_back_shell()
         return ending
 
     async def _ask(self, shell: Shell, order: str) -> str:
@@ -214,11 +233,15 @@ class Driver:
             live.show(connected=True, reason=cause)
             with suppress(TimeoutError):
                 async with asyncio.timeout(LOOK_SECONDS):
-                    was_done = self._stopper.done
-                    await live.until(lambda: self._stopper.done != was_done)  # noqa: B023
-            if self._stopper.done and await self._stopper.conclude():
+                    await live.until(lambda: self._stopper.has_stopped)
+            if self._stopper.has_stopped:
                 return await self._conclude()
         return ending
+
+    def _give_back_shell(self) -> None:
+        if self._shell:
+            self._context.pool.give_back(self._shell)
+            self._shell = None
 
     def _close_shell(self) -> None:
         if self._shell:

@@ -16,10 +16,16 @@ def can_journal(spec: RunSpec, shell: Shell) -> bool:
 
 
 def missing_guarantees(mode: Mode, spec: RunSpec, shell: Shell | None) -> list[Guarantee]:
-    missing = [] if mode is Mode.JOURNAL else [Guarantee.RECOVERY]
-    if shell is None:
-        return [*missing, Guarantee.STOP, *([Guarantee.STDIN_END] if spec.stdin else [])]
-    return missing if shell.tools >= {"proc", "locks"} else [*missing, Guarantee.STOP_DETACHED]
+    lacking = {
+        Guarantee.RECOVERY: mode is not Mode.JOURNAL,
+        Guarantee.STOP: shell is None,
+        Guarantee.STOP_DETACHED: shell is not None and not shell.tools >= {"proc", "locks"},
+        Guarantee.STDIN_END: spec.stdin and (shell is None or spec.tty),
+        Guarantee.OFFLINE_LIMITS: spec.tty and (spec.timeout_ms or spec.idle_timeout_ms),
+        Guarantee.SEPARATE_STREAMS: spec.tty,
+        Guarantee.EXACT_BYTES: spec.tty,
+    }
+    return [guarantee for guarantee, lacks in lacking.items() if lacks]
 
 
 def refusal(mode: Mode, context: RunContext, shell: Shell | None) -> Ending | None:
@@ -31,9 +37,9 @@ def refusal(mode: Mode, context: RunContext, shell: Shell | None) -> Ending | No
         reason = limit and f"{limit} can't be enforced in a target with no shell; run without it"
     elif limit and "sleep" not in shell.tools:
         reason = f"{limit} can't be enforced in a target with no `sleep`; run without it"
-    elif spec.idle_timeout_ms and mode is not Mode.JOURNAL:
+    elif spec.idle_timeout_ms and mode is Mode.PASS_THROUGH:
         reason = f"{limit} can't be enforced in a target with nowhere to write; use --timeout"
-    elif spec.stdin and "head" not in shell.tools:
+    elif spec.stdin and mode is Mode.PASS_THROUGH and "head" not in shell.tools:
         reason = "stdin can't be delivered in a target with a shell but no `head`; run without -i"
     elif odd := next((name for name in spec.env if not orders.shell_carries(name)), None):
         if "env" not in shell.tools:
@@ -44,10 +50,20 @@ def refusal(mode: Mode, context: RunContext, shell: Shell | None) -> Ending | No
 
 
 def launch_order(verb: str, context: RunContext, shell: Shell) -> str:
-    spec = context.live.spec
-    image = {
-        name: value for name, value in shell.environment.items() if name != "PWD"
-    }  # that was the shell's
-    if "env" not in shell.tools or "=" in spec.command[0]:
+    return context.order(
+        orders.launch(verb, context.live.spec, _environment(context, shell), context.journal_limit)
+    )
+
+
+def terminal_argv(context: RunContext, shell: Shell) -> list[str]:
+    return [
+        shell.program,
+        *orders.on_terminal(context.live.id, context.live.spec, _environment(context, shell)),
+    ]
+
+
+def _environment(context: RunContext, shell: Shell) -> dict[str, str]:
+    image = {name: value for name, value in shell.environment.items() if name != "PWD"}  # the shell's own
+    if "env" not in shell.tools or "=" in context.live.spec.command[0]:
         image = {name: value for name, value in image.items() if orders.shell_carries(name)}
-    return context.order(orders.launch(verb, spec, image | context.environment(), context.journal_limit))
+    return image | context.environment()

@@ -149,15 +149,9 @@ class LiveRun:
         self.notify()
 
     async def _commit_ending(self, run: Run) -> bool:
-        caller = Caller(principal=run.principal, workspace=run.workspace, via="supervisor")
-        detail = run.reason or f"exit status {run.exit_code}"
-        act = caller.act(
-            "run.end", run.status.value, target=run.target, command=run.command, run_id=run.id, detail=detail
-        )
-
         def write(connection: sqlite3.Connection) -> None:
             if runs.update(connection, run, self.placement, self.recorder.log.size):
-                audit.append(connection, act)
+                audit.append(connection, Caller.ending(run))
 
         try:
             await self._database.write(write, urgent=True)

@@ -5,8 +5,9 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.log.format import LogFiles
@@ -55,6 +56,7 @@ class RunManager:
         self.pool = ShellPool(owner, lambda journal: journal.rpartition("-")[2] in self.active)
         self._paths, self._database, self._hosts = paths, database, hosts
         self._slots: dict[Endpoint, Slots] = {}
+        self._batch_slots: WeakValueDictionary[str, Slots] = WeakValueDictionary()
         self._watchers: list[Callable[[LiveRun], None]] = []
 
     async def recover(self) -> None:
@@ -101,7 +103,8 @@ class RunManager:
             except (OSError, StorageFailed) as error:
                 live.abandoned = f"its log can't be opened: {error}"
         host = self._hosts.at(placement.host, placement.endpoint)
-        driver = Driver(RunContext(live, host, self.pool, limits.journal_size))
+        context = RunContext(live, host, self.pool, limits.journal_size)
+        driver = Driver(context, lambda: self._hosts.require_writable(host))
         self.active[run.id] = Active(
             live, driver, asyncio.create_task(self._carry_out(live, driver, recovered))
         )
@@ -140,14 +143,9 @@ class RunManager:
         slots = self.slots(live.placement.endpoint)
         try:
             try:
-                async with beside(self._end_early(live)):
-                    under_way = live.placement.mode is not None
-                    queued = live.behind_others = slots.full and not under_way
-                    if queued:
-                        live.show(reason=f"{live.placement.host} is at its limit of runs at once")
-                    async with slots.slot(regardless=under_way):
-                        live.behind_others = False
-                        ending = await driver.run_to_ending(patient=queued or recovered)
+                async with beside(self._end_early(live)), AsyncExitStack() as held:
+                    queued = await self._take_slots(live, held)
+                    ending = await driver.run_to_ending(patient=queued or recovered)
             except _EndedEarly as early:
                 ending = early.ending
             except Exception as error:
@@ -165,6 +163,21 @@ class RunManager:
         finally:
             live.recorder.log.close()
             del self.active[live.id]
+
+    async def _take_slots(self, live: LiveRun, held: AsyncExitStack) -> bool:
+        """Returns whether it had to queue."""
+        placement, batch = live.placement, live.run.batch
+        queues = [(placement.host, self.slots(placement.endpoint))]
+        if batch and (parallel := placement.parallel):
+            queues.insert(0, ("its batch", self._batch_slots.setdefault(batch, Slots(lambda: parallel))))
+        under_way = placement.mode is not None
+        for name, queue in queues:
+            if queue.full and not under_way:
+                live.behind_others = True
+                live.show(reason=f"{name} is at its limit of runs at once")
+            await held.enter_async_context(queue.slot(regardless=under_way))
+        queued, live.behind_others = live.behind_others, False
+        return queued
 
     async def _end_early(self, live: LiveRun) -> None:
         await live.until(

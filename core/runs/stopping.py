@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from runwatch.core.model.hosts import Capability
 from runwatch.core.model.runs import Status
 from runwatch.core.runs.context import LINK_ERRORS, RunContext, backoff
 from runwatch.core.runs.link.shell import Place
-from runwatch.core.store.runs import StopCause
+from runwatch.core.store.runs import Mode, StopCause
 
 HALT_SECONDS = 45  # beyond the grace period
 
@@ -24,7 +24,10 @@ class Stopper:
         self._halting = asyncio.Lock()
         self._sent = False
         self._result: str | None = None  # the survivors, once a halt has found something to stop
-        self.done = False
+
+    @property
+    def has_stopped(self) -> bool:
+        return self._result is not None
 
     def take_over(self) -> None:
         """Finishes a stop that the target began by itself."""
@@ -46,12 +49,31 @@ class Stopper:
                 async with self._halting:
                     signalled, survivors = await self._halt(self._context.place, journal=True)
                     self._result = survivors if signalled else None
-                self.done = True
                 live.notify()
-                return
+                if signalled or live.placement.mode is Mode.JOURNAL:
+                    return
+                # With no journal to say otherwise, it may be that the command was only just starting.
+                await asyncio.sleep(delay)
             except (*LINK_ERRORS, TimeoutError) as error:
                 logger.info("run %s can't be stopped yet: %s", live.id, error)
                 await asyncio.sleep(delay)
+
+    async def keep_time(self) -> None:
+        """For a run on a terminal, which has no runner beside it to do that."""
+        live, spec = self._live, self._live.spec
+        if not spec.tty or not (spec.timeout_ms or spec.idle_timeout_ms):
+            return
+        await live.until(lambda: live.status is Status.RUNNING)
+        while (run := live.run).started_at:
+            limits = (
+                (StopCause.TIMEOUT, run.started_at, spec.timeout_ms),
+                (StopCause.IDLE, run.last_output_at or run.started_at, spec.idle_timeout_ms),
+            )
+            due, cause = min((since + timedelta(milliseconds=ms), cause) for cause, since, ms in limits if ms)
+            if (left := (due - datetime.now(UTC)).total_seconds()) <= 0:
+                await live.request_stop(cause, "it reached a limit")
+                return
+            await asyncio.sleep(left)
 
     async def conclude(self) -> bool:
         """Completes the notes with what a stop did that they could not show. True if the run was stopped."""

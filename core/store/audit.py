@@ -16,6 +16,7 @@ from runwatch.core.store.filters import Conditions
 
 COLUMNS = AuditEntry.__struct_fields__
 FIRST_HASH = "0" * 64
+_COMMAND = "(SELECT group_concat(value, ' ') FROM json_each(command))"
 
 
 class Act(Struct, frozen=True, kw_only=True):
@@ -62,6 +63,7 @@ def search(connection: sqlite3.Connection, wanted: ListAudit, run_id: str | None
         .add("run_id = ?", run_id)
         .add("time >= ?", wanted.since and stored_time(wanted.since))
         .add("seq < ?", wanted.before)
+        .words(wanted.text, "principal", "via", "action", "target", "run_id", "outcome", "detail", _COMMAND)
     )
     rows = connection.execute(
         f"SELECT {', '.join(COLUMNS)} FROM audit WHERE {where} ORDER BY seq DESC LIMIT ?",

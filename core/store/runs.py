@@ -12,17 +12,26 @@ from msgspec import Struct
 from runwatch.core.model.errors import InvalidInput, NotFound
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.requests.runs import ListRuns
-from runwatch.core.model.runs import Run, RunSpec, Status
+from runwatch.core.model.runs import Run, RunOrder, RunSpec, Status
 from runwatch.core.store.database import stored_time
 from runwatch.core.store.filters import Conditions
 
 _decode_run = msgspec.json.Decoder(Run).decode
+_COMMAND = "(SELECT group_concat(value, ' ') FROM json_each(record, '$.command'))"
+_ORDERS = {  # what to sort by, and whether downwards
+    RunOrder.NEWEST: ("number", True),
+    RunOrder.LONGEST: ("iif(finished_at IS NULL, 1e18, json_extract(record, '$.duration_ms'))", True),
+    RunOrder.STATUS: ("status", False),
+    RunOrder.TARGET: ("target", False),
+    RunOrder.COMMAND: ("json_extract(record, '$.command')", False),
+}
 
 
 class Mode(StrEnum):
     JOURNAL = "journal"
     PASS_THROUGH = "pass_through"  # the target has nowhere to write
     DIRECT = "direct"  # the target has no shell
+    TERMINAL = "terminal"
 
 
 class StopCause(StrEnum):
@@ -43,6 +52,7 @@ class Placement(Struct, frozen=True, kw_only=True, omit_defaults=True):
     mode: Mode | None = None  # committed before the command can start
     incarnation: str | None = None
     attached: bool = False
+    parallel: int | None = None  # how many of its batch run at once
     stop_cause: StopCause | None = None
     stop_reason: str | None = None
     input_begun: bool = False
@@ -62,11 +72,12 @@ def insert(
     fingerprint: str,
 ) -> None:
     connection.execute(
-        "INSERT INTO runs (id, principal, workspace, batch, target, status, created_at, key, fingerprint,"
-        " record, placement, spec) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO runs (id, principal, workspace, batch, target, status, created_at, finished_at, key,"
+        " fingerprint, record, placement, spec) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             *(run.id, run.principal, run.workspace, run.batch, run.target, run.status.value),
-            *(stored_time(run.created_at), key, fingerprint, _json(run), _json(placement), _json(spec)),
+            *(stored_time(run.created_at), run.finished_at and stored_time(run.finished_at)),
+            *(key, fingerprint, _json(run), _json(placement), _json(spec)),
         ),
     )
 
@@ -108,24 +119,52 @@ def with_key(connection: sqlite3.Connection, principal: str, key: str) -> tuple[
     return (_decode_run(row[0]), row[1]) if row else None
 
 
-def spec_of(connection: sqlite3.Connection, run_id: str) -> RunSpec:
-    (spec,) = connection.execute("SELECT spec FROM runs WHERE id = ?", (run_id,)).fetchone()
-    return msgspec.json.decode(spec, type=RunSpec)
+def find_batch(connection: sqlite3.Connection, name: str, principal: str) -> list[Run]:
+    """`name` is an id, a unique prefix of one, the id of one of its runs, or `last`."""
+    prefix = name.strip().lower()
+    if name == "last":
+        query = "SELECT batch FROM runs WHERE principal = ? AND batch NOT NULL ORDER BY number DESC LIMIT 1"
+        found = connection.execute(query, (principal,)).fetchall()
+    else:
+        query = (
+            "SELECT batch FROM runs WHERE batch >= ?1 AND batch < ?2 UNION"
+            " SELECT batch FROM runs WHERE id >= ?1 AND id < ?2 AND batch NOT NULL LIMIT 2"
+        )
+        found = connection.execute(query, (prefix, prefix + "~")).fetchall() if prefix else []
+    if not found:
+        raise NotFound(f"there is no batch {name[:40]!r}; `runwatch show RUN` names a run's batch")
+    if len(found) > 1:
+        raise InvalidInput(f"{name!r} could mean several batches; give more of the id")
+    rows = connection.execute("SELECT record FROM runs WHERE batch = ? ORDER BY number", found[0])
+    return [_decode_run(row[0]) for row in rows]
+
+
+def plan_of(connection: sqlite3.Connection, run_id: str) -> tuple[RunSpec, Placement]:
+    spec, placement = connection.execute(
+        "SELECT spec, placement FROM runs WHERE id = ?", (run_id,)
+    ).fetchone()
+    return msgspec.json.decode(spec, type=RunSpec), msgspec.json.decode(placement, type=Placement)
 
 
 def search(connection: sqlite3.Connection, wanted: ListRuns) -> list[Run]:
+    statuses = json.dumps(wanted.statuses) if wanted.statuses else None
     where = (
         Conditions()
-        .add(
-            "status IN (SELECT value FROM json_each(?))",
-            json.dumps(wanted.statuses) if wanted.statuses else None,
-        )
+        .add("status IN (SELECT value FROM json_each(?))", statuses)
         .target(wanted.target)
+        .add("principal = ?", wanted.principal)
+        .add("batch = ?", wanted.batch)
         .add("created_at >= ?", wanted.since and stored_time(wanted.since))
         .add("number < (SELECT number FROM runs WHERE id = ?)", wanted.before)
+        .words(wanted.text, "id", "target", "batch", _COMMAND, "json_extract(record, '$.reason')")
     )
-    query = f"SELECT record FROM runs WHERE {where} ORDER BY number DESC LIMIT ?"
-    return [_decode_run(row[0]) for row in connection.execute(query, [*where.parameters, wanted.limit])]
+    key, descending = _ORDERS[wanted.order]
+    order = f"{key} {'DESC' if descending != wanted.reverse else 'ASC'}, number DESC"
+    if wanted.order is RunOrder.NEWEST:
+        order = order.partition(",")[0]
+    query = f"SELECT record FROM runs WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?"
+    rows = connection.execute(query, [*where.parameters, wanted.limit, wanted.skip])
+    return [_decode_run(row[0]) for row in rows]
 
 
 def unfinished(connection: sqlite3.Connection) -> list[tuple[Run, RunSpec, Placement]]:

@@ -70,6 +70,12 @@ class Session:
             return spool.files, spool.count
         return self.log_of((await self.find_run(name))[0])
 
+    async def find_batch(self, name: str) -> list[Run]:
+        members = await self.services.database.read(
+            lambda db: runs.find_batch(db, name, self.caller.principal)
+        )
+        return [self.services.runs.current(run) for run in members]
+
     async def find_run(self, name: str) -> tuple[Run, LiveRun | None]:
         """The run as it is now, and its live state while it is unfinished."""
         services = self.services

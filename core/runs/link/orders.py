@@ -36,8 +36,7 @@ def identity(run_id: str, spec: RunSpec, placement: Placement, journal_dirs: Ite
     """The variables by which any shell knows the run."""
     return assignments(
         run_id=run_id,
-        # Any limit on file locks serves, since Linux does not enforce it. This range fits 32 bits.
-        lock_mark=10**9 + int(hashlib.sha256(run_id.encode()).hexdigest(), 16) % 10**9,
+        lock_mark=_lock_mark(run_id),
         mark=placement.mark,
         journal_name=placement.journal,
         journal_dirs=words(journal_dirs),
@@ -67,6 +66,29 @@ def launch(verb: str, spec: RunSpec, environment: Mapping[str, str], journal_lim
         f'through_env() {{ {become} "$@"; }}\n'
         f"{verb} {words(spec.command)}"
     )
+
+
+def on_terminal(run_id: str, spec: RunSpec, environment: Mapping[str, str]) -> list[str]:
+    """The arguments of an exec that marks itself as the run's and becomes the command."""
+    mark = _lock_mark(run_id)
+    script = f"""ulimit -x {mark} 2>/dev/null || ulimit -w {mark} 2>/dev/null
+        cd "$1" || exit; shift; exec "$@"{"" if spec.stdin else " </dev/null"}"""
+    others = [f"{name}={value}" for name, value in environment.items() if not shell_carries(name)]
+    through = ["env", "--", *others] if others else []
+    workdir = spec.workdir or "."
+    return [
+        "-c",
+        script,
+        "sh",
+        workdir if workdir.startswith("/") else f"./{workdir}",
+        *through,
+        *spec.command,
+    ]
+
+
+def _lock_mark(run_id: str) -> int:
+    """Any limit on file locks serves, since Linux does not enforce it. This range fits 32 bits."""
+    return 10**9 + int(hashlib.sha256(run_id.encode()).hexdigest(), 16) % 10**9
 
 
 def _hundredths(milliseconds: int) -> int:

@@ -33,6 +33,7 @@ class Shell:
         self.tools: frozenset[str] = frozenset()
         self.environment: dict[str, str] = {}  # the image's own, as a plain exec would have it
         self.incarnation = ""
+        self.program = ""
         self.process: Process
         self._parser = ReplyParser()
         self._on_close: Callable[[Shell], None] | None = on_close
@@ -95,6 +96,7 @@ class Shell:
 
     async def _start_any_shell(self) -> None:
         for program in ("/bin/sh", "sh"):
+            self.program = program
             try:
                 self.process = await self.place.host.spawn(
                     self.place.target_id,

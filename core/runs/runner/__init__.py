@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-PARTS = ("shell", "keep", "pump", "send", "stop", "input", "sweep")
+PARTS = ("shell", "keep", "launch", "pump", "send", "stop", "input", "sweep")
 
 
 @cache

@@ -110,8 +110,7 @@ find_journal() {
   eval "set -- $journal_dirs"
   for folder; do
     journal=$folder/$journal_name
-    # shellcheck disable=SC3067
-    [ -d "$journal" ] && [ ! -h "$journal" ] && [ -O "$journal" ] && return
+    [ -d "$journal" ] && [ ! -h "$journal" ] && return
   done
   journal=
   return 1

@@ -18,7 +18,7 @@ async def cancel_run(session: Session, request: CancelRun) -> Run:
         return run
     caller, why = session.caller, request.reason and request.reason[:LONGEST_REASON]
     action = "run.abandon" if request.abandon else "run.cancel"
-    act = caller.act(action, "accepted", target=run.target, command=run.command, run_id=run.id, detail=why)
+    act = caller.act_on(run, action, "accepted", why)
     unstoppable = Guarantee.STOP in run.missing_guarantees
     async with refusals_recorded(session.services.database, act):
         if request.abandon and run.connected and not unstoppable:

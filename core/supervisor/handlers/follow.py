@@ -14,7 +14,9 @@ from runwatch.core.supervisor.services import Session
 
 
 @handles(FollowRun, needs_settings=False)
-async def follow_run(session: Session, request: FollowRun) -> AsyncGenerator[Progress, None]:
+async def follow_run(
+    session: Session, request: FollowRun, most_bytes: int = 1 << 20
+) -> AsyncGenerator[Progress, None]:
     if request.after < -1 or (request.tail or 0) < 0:
         raise InvalidInput("a cursor is -1 or an event's number, and a tail is 0 lines or more; check them")
     run, live = await session.find_run(request.run)
@@ -35,7 +37,7 @@ async def follow_run(session: Session, request: FollowRun) -> AsyncGenerator[Pro
             events = []
         while True:
             while after < log.count - 1:
-                batch = log.events(after)
+                batch = log.events(after, most_bytes)
                 after = batch[-1].seq
                 yield Progress(batch)
                 await asyncio.sleep(0)  # a reader that keeps up must not starve the others

@@ -1,5 +1,7 @@
 """Reads runs' records."""
 
+from msgspec.structs import replace
+
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.requests.runs import GetRun, GetSpec, ListRuns, WaitRun
 from runwatch.core.model.runs import Run, RunSpec, Status
@@ -23,12 +25,16 @@ async def get_run(session: Session, request: GetRun) -> Run:
 @handles(GetSpec)
 async def get_spec(session: Session, request: GetSpec) -> RunSpec:
     run, _ = await session.find_run(request.run)
-    return await session.services.database.read(lambda db: runs.spec_of(db, run.id))
+    return (await session.services.database.read(lambda db: runs.plan_of(db, run.id)))[0]
 
 
 @handles(ListRuns)
 async def list_runs(session: Session, request: ListRuns) -> list[Run]:
     check_limit(request.limit)
+    if request.skip < 0:
+        raise InvalidInput("a list can't skip a negative number of runs; skip 0 or more")
+    if request.batch is not None:
+        request = replace(request, batch=(await session.find_batch(request.batch))[0].batch)
     stored = await session.services.database.read(lambda db: runs.search(db, request))
     current = map(session.services.runs.current, stored)
     return [run for run in current if not request.statuses or run.status in request.statuses]

@@ -1,7 +1,9 @@
 """Breaks between the supervisor and the target."""
 
 import hashlib
+import os
 import random
+import signal
 import time
 
 import pytest
@@ -188,3 +190,27 @@ def test_nothing_of_ours_is_left_in_a_container_that_collects_no_orphans(open_si
     assert site.result(run).ending == ("succeeded", 0)
     site.client.stop_supervisor()  # which closes the idle shells now, and not in some seconds
     until(lambda: not site.leftovers(), "nothing to be left", 10)
+
+
+def test_shells_that_a_silent_link_left_are_ended_by_the_next_contact(far):
+    """The server never learns that the first connection is dead, so its shells never see their input end."""
+    far.run(["true"])
+    run = far.start_ready(f"echo ready; {GATE.format('go-on')}; seq 1 3000000; wc -c", stdin=True)
+    with Client(far.home) as writer:
+        writer.call(WriteInput(run.id, 0, b"12345"))
+        frozen = far.supervisor_pid()
+        # A second supervisor on the same folder, while the first one's connections stay open and unread.
+        os.kill(frozen, signal.SIGSTOP)
+        try:
+            (far.home / "supervisor.lock").unlink()
+            (far.home / "supervisor.sock").unlink()
+            far.client.close()
+            far.look("touch /tmp/go-on")
+            with Client(far.home) as next_writer:
+                next_writer.call(WriteInput(run.id, 0, b"123456789", end=True))
+            result = far.result(run)
+            assert (result.stdout.split()[-2:], result.ending) == ([b"3000000", b"9"], ("succeeded", 0))
+            assert result.run.stdout_bytes == len(result.stdout) == 22_888_904
+            until(lambda: not far.leftovers(), "nothing to be left")
+        finally:
+            os.kill(frozen, signal.SIGKILL)

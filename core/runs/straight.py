@@ -1,4 +1,4 @@
-"""Runs in targets that have nowhere to write, or no shell. Their output comes straight down the link."""
+"""Runs whose output comes straight down the link: with nowhere to write, with no shell, or on a terminal."""
 
 import asyncio
 from contextlib import suppress
@@ -13,16 +13,20 @@ from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.link.replies import LinkBroken
 from runwatch.core.runs.link.shell import Shell
 from runwatch.core.runs.stdin import PIECE_BYTES, Feeder, Input, InputLost
+from runwatch.core.store.runs import StopCause
 
 LETTERS = {Stream.STDOUT: "o", Stream.STDERR: "e"}
 SETTLE_SECONDS = 0.1
+TERM, TERMINAL_SIZE = "xterm-256color", (24, 80)
+END_OF_FILE = b"\x04"
 
 
 class _PlainFeeder(Feeder):
-    """Writes to the process's own stdin: in counted pieces for the runner, or as it is."""
+    """Writes to the process's own stdin: in counted pieces for the runner, as if typed, or as it is."""
 
-    def __init__(self, process: Process, *, counted: bool) -> None:
-        self._process, self._counted = process, counted
+    def __init__(self, process: Process, *, counted: bool = False, typed: bool = False) -> None:
+        self._process, self._counted, self._typed = process, counted, typed
+        self._in_line = False
         self._fed = 0
         self.open = True
         self.confirmations = asyncio.Semaphore(0)
@@ -36,7 +40,7 @@ class _PlainFeeder(Feeder):
                     return False
                 piece = data[start : start + PIECE_BYTES]
                 await self._process.write(b"%d\n" % len(piece) + piece if self._counted else piece)
-                self._fed += len(piece)
+                self._fed, self._in_line = self._fed + len(piece), not piece.endswith(b"\n")
                 if self._counted:  # `head` reads ahead, so the next piece must not be there yet
                     await self.confirmations.acquire()
             if end:
@@ -47,7 +51,12 @@ class _PlainFeeder(Feeder):
 
     async def end(self) -> None:
         self.open = False
-        await (self._process.write(b"end\n") if self._counted else self._process.close_stdin())
+        if self._counted:
+            await self._process.write(b"end\n")
+        elif self._typed:  # in the middle of a line, the first only sends what has been typed
+            await self._process.write(END_OF_FILE * (1 + self._in_line))
+        else:
+            await self._process.close_stdin()
 
 
 async def pass_through(context: RunContext, shell: Shell, stdin: Input) -> None:
@@ -68,23 +77,25 @@ async def pass_through(context: RunContext, shell: Shell, stdin: Input) -> None:
                 await feeder.end()
 
 
-async def run_directly(context: RunContext, stdin: Input) -> Ending:
+async def run_directly(context: RunContext, stdin: Input, wrapped: list[str] | None = None) -> Ending:
+    """The engine starts it and gives its exit status. `wrapped` stands for the command and directory."""
     live, spec = context.live, context.live.spec
     try:
         process = await context.host.spawn(
             context.place.target_id,
-            spec.command,
+            wrapped or spec.command,
             user=spec.user,
-            workdir=spec.workdir,
-            env=context.environment(),
+            workdir=None if wrapped else spec.workdir,
+            env=({"TERM": TERM} if spec.tty else {}) | context.environment(),
+            terminal=TERMINAL_SIZE if spec.tty else None,
         )
     except StartFailed as error:
         return endings.not_started(error, spec)
     try:
         await process.confirm_started()
-        stdin.deliver_by(feeder := _PlainFeeder(process, counted=False))
+        stdin.deliver_by(feeder := _PlainFeeder(process, typed=spec.tty))
         await live.started()
-        if not spec.stdin:
+        if not spec.stdin and not spec.tty:
             with suppress(HostUnreachable):  # it may have ended already
                 await feeder.end()
         while output := await context.hear(process.read, answers_pings=False):
@@ -101,6 +112,7 @@ async def run_directly(context: RunContext, stdin: Input) -> Ending:
         await asyncio.sleep(SETTLE_SECONDS)
         if changed := endings.target_changed(await context.inspect(), live.placement):
             return changed
-    if live.placement.stop_cause:
+    context.notes.exit_code = code
+    if live.placement.stop_cause is StopCause.INPUT and not wrapped:
         return Ending(Status.LOST, f"it exited with {code}, but {live.placement.stop_reason}", code)
     return endings.exited(code)

@@ -1,0 +1,179 @@
+"""Turns an accepted request into runs: their records and audit entries first, then their tasks."""
+
+import asyncio
+import hashlib
+import secrets
+import sqlite3
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from runwatch.core.access import Caller, refusals_recorded
+from runwatch.core.hosts.base import Host
+from runwatch.core.model.errors import Conflict, TooMany, Unsupported
+from runwatch.core.model.hosts import Capability, Endpoint, Target
+from runwatch.core.model.requests.runs import Launch, ListRuns
+from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
+from runwatch.core.runs.output.marks import new_mark
+from runwatch.core.runs.output.masking import masked
+from runwatch.core.runs.validation import validate
+from runwatch.core.store import audit, runs
+from runwatch.core.store.runs import Placement
+from runwatch.core.supervisor.services import Session
+
+LARGEST_BATCH = 1000
+REFUSED_WORDS, REFUSED_LENGTH = 64, 1024  # how much of a refused command is audited
+
+
+class Missing(NamedTuple):
+    """A batch's target that could not be found. Its run is recorded as not started."""
+
+    target: str
+    reason: str
+
+
+Destination = tuple[Host, Target] | Missing
+Row = tuple[Run, RunSpec, Placement]
+
+
+class Recording:
+    def __init__(
+        self,
+        session: Session,
+        spec: RunSpec,
+        launch: Launch,
+        *,
+        batch_of: Sequence[str] = (),
+        parallel: int | None = None,
+        detail: str | None = None,
+    ) -> None:
+        self._session, self._spec, self._launch = session, spec, launch
+        self._batch = _new_id() if batch_of else None
+        self._parallel, self._detail = parallel, detail
+        self._targets = ",".join(batch_of) or spec.target
+        # Defaults are left out of the encoding, so a field added later changes no earlier fingerprint.
+        asked = msgspec.json.encode([spec, sorted(batch_of)], order="sorted")
+        self._fingerprint = hashlib.sha256(asked).hexdigest()
+        self.runs: list[Run] = []
+
+    @asynccontextmanager
+    async def checked(self) -> AsyncIterator[None]:
+        """Audits a refusal in the block. A retry gets its first runs even if the targets are gone by now."""
+        session, values = self._session, self._launch.secrets.values()
+        shown = tuple(masked(word, values)[:REFUSED_LENGTH] for word in self._spec.command[:REFUSED_WORDS])
+        refusal = session.caller.act("run.start", target=self._targets[:REFUSED_LENGTH], command=shown)
+        async with refusals_recorded(session.services.database, refusal):
+            validate(self._spec, self._launch)
+            try:
+                yield
+            except Exception:
+                if not (earlier := await session.services.database.read(self._earlier)):
+                    raise
+                self.runs = earlier
+        self.runs = [session.services.runs.current(run) for run in self.runs]
+
+    async def record(self, destinations: Sequence[Destination]) -> None:
+        services, values = self._session.services, self._launch.secrets
+        manager = services.runs
+        hosts = Counter(found[0] for found in destinations if not isinstance(found, Missing))
+        for host, count in hosts.items():
+            self._check_host(host, count)
+        rows = [self._row(destination) for destination in destinations]
+        placed = [row for row in rows if not row[0].status.finished]
+        for host, count in hosts.items():
+            manager.slots(host.endpoint).claims += count
+        recorded = False
+        try:
+            for run, _, _ in placed if values else ():
+                await asyncio.to_thread(manager.vault.keep, run.id, values)
+            earlier = await services.database.write(lambda db: self._insert_unless_earlier(db, rows))
+            self.runs, recorded = earlier or [run for run, _, _ in rows], not earlier
+        finally:
+            for run, spec, placement in placed:
+                if recorded:
+                    manager.adopt(run, spec, placement, values, recovered=False)
+                else:
+                    manager.slots(placement.endpoint).claims -= 1
+                    manager.vault.forget(run.id)
+
+    def _check_host(self, host: Host, count: int) -> None:
+        services = self._session.services
+        services.hosts.require_writable(host)
+        if self._spec.user and Capability.USER not in host.capabilities:
+            raise Unsupported(f"{host.name} can't run a command as another user; name none", field="user")
+        if self._spec.tty and Capability.TERMINAL not in host.capabilities:
+            raise Unsupported(f"{host.name} can't give a command a terminal; run it without", field="tty")
+        limits = services.runs.limits()
+        if services.runs.slots(host.endpoint).claims + count > limits.runs_per_host + limits.queued_per_host:
+            raise TooMany(
+                f"{host.name} has its limit of {limits.queued_per_host:,} queued runs; wait, or cancel some"
+            )
+
+    def _row(self, destination: Destination) -> Row:
+        caller, spec, now = self._session.caller, self._spec, datetime.now(UTC)
+        run = Run(
+            id=_new_id(),
+            target=destination.target if isinstance(destination, Missing) else destination[1].target,
+            command=spec.command,
+            status=Status.QUEUED,
+            principal=caller.principal,
+            workspace=caller.workspace,
+            batch=self._batch,
+            user=spec.user,
+            workdir=spec.workdir,
+            env_names=(*spec.env, *dict.fromkeys(spec.secret_names)),
+            created_at=now,
+            timeout_ms=spec.timeout_ms,
+            idle_timeout_ms=spec.idle_timeout_ms,
+        )
+        placement = Placement(
+            host="",
+            endpoint=Endpoint(url=""),
+            target_id="",
+            journal=self._session.services.runs.pool.journal_prefix + run.id,
+            mark=new_mark(),
+            attached=self._launch.attach,
+            parallel=self._parallel,
+        )
+        if isinstance(destination, Missing):
+            run = replace(run, status=Status.NOT_STARTED, reason=destination.reason, finished_at=now)
+        else:
+            host, target = destination
+            placement = replace(placement, host=host.name, endpoint=host.endpoint, target_id=target.id)
+            run = replace(run, missing_guarantees=() if target.isolated else (Guarantee.ISOLATION,))
+        return run, replace(spec, target=run.target, service=None), placement
+
+    def _insert_unless_earlier(self, connection: sqlite3.Connection, rows: list[Row]) -> list[Run]:
+        if earlier := self._earlier(connection):
+            return earlier
+        caller, key = self._session.caller, self._launch.key
+        detail = ", ".join(filter(None, [self._batch and f"batch {self._batch}", self._detail])) or None
+        for run, spec, placement in rows:
+            runs.insert(connection, run, spec, placement, key, self._fingerprint)
+            key = None  # a batch's first run holds it
+            audit.append(connection, caller.act_on(run, "run.start", "accepted", detail))
+            if run.status.finished:
+                audit.append(connection, Caller.ending(run))
+        return []
+
+    def _earlier(self, connection: sqlite3.Connection) -> list[Run]:
+        key = self._launch.key
+        if not key or not (found := runs.with_key(connection, self._session.caller.principal, key)):
+            return []
+        run, fingerprint = found
+        if fingerprint != self._fingerprint:
+            raise Conflict(
+                f"the key {key!r} belongs to run {run.id}, which is a different request; use another key"
+            )
+        if run.batch:
+            return runs.search(connection, ListRuns(batch=run.batch, reverse=True, limit=LARGEST_BATCH))
+        return [run]
+
+
+def _new_id() -> str:
+    return secrets.token_hex(6)
