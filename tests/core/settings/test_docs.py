@@ -8,7 +8,7 @@ from runwatch.core.model.settings import CommandSettings, Settings
 from runwatch.core.settings.checking import checked
 
 PAGE = (Path(__file__).parents[3] / "docs/settings.md").read_text()
-DEFAULTS = dict(re.findall(r"^\| `(\w+\.\w+)` \| `?(.+?)`? \|", PAGE, re.MULTILINE))
+DEFAULTS = dict(re.findall(r"^\| `(\w+\.(?!toml)\w+)` \| `?(.+?)`? \|", PAGE, re.MULTILINE))
 
 
 def test_the_page_lists_every_key_and_no_other():
