@@ -1,0 +1,44 @@
+"""The details of a host."""
+
+from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, HostListing, HostState
+from runwatch.tui.host_colors import color_role
+from runwatch.tui.run_text import NOT_ISOLATED
+from runwatch.tui.targets import words
+from runwatch.tui.targets.details import Fact
+
+
+def host_facts(listing: HostListing) -> list[Fact]:
+    host = listing.host
+    endpoint = host.endpoint or Endpoint(url=host.url)
+    role = words.HOST_STATES[host.state][1]
+    cause, _, remedy = (host.problem or "").partition("; ")
+    return [
+        Fact("State", state_text(host), role),
+        Fact("Problem", cause, role),
+        Fact("Remedy", remedy),
+        *(Fact("Warning", warning, "warning") for warning in host.warnings),
+        Fact("Access", f"{words.READ_ONLY}: no commands and no shells" if host.read_only else "", "warning"),
+        Fact("URL", host.url + (" (built in)" if host.builtin else "")),
+        Fact("Targets", words.census(listing.targets)),
+        Fact("SSH config", endpoint.ssh_config),
+        Fact("Identity", endpoint.identity),
+        Fact("TLS folder", endpoint.tls_dir),
+        Fact("Colour", host.color, color_role(host.color or "")),
+    ]
+
+
+def state_text(host: HostInfo) -> str:
+    return " · ".join(filter(None, (words.HOST_STATES[host.state][0], host.version, latency(host))))
+
+
+def latency(host: HostInfo) -> str:
+    if host.latency_ms is None or host.state is not HostState.UP:
+        return ""
+    return "<1 ms" if host.latency_ms < 1 else f"{host.latency_ms:.0f} ms"
+
+
+def notes(host: HostInfo) -> list[str]:
+    """What must be seen without opening the details."""
+    unisolated = host.state is HostState.UP and Capability.ISOLATION not in host.capabilities
+    found = {words.READ_ONLY: host.read_only, NOT_ISOLATED: unisolated}
+    return [note for note, applies in found.items() if applies]

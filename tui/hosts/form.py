@@ -1,0 +1,118 @@
+"""The form that adds a host, or edits how one is reached."""
+
+from collections.abc import Awaitable, Callable
+
+from textual.app import ComposeResult
+from textual.containers import HorizontalGroup, VerticalGroup
+from textual.screen import ModalScreen
+from textual.widgets import Static
+
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import Conflict, RunwatchError
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.hosts import HOST_FORM
+from runwatch.tui.hosts.draft import HostDraft
+from runwatch.tui.parts import as_content
+from runwatch.tui.widgets.bars import KeyBar
+from runwatch.tui.widgets.fields import LineField, catch_up
+
+LABELS = HostDraft("Name", "URL", "SSH config", "Identity", "TLS folder")
+HINTS = HostDraft(
+    name="the HOST of HOST/NAME, such as prod",
+    url="ssh://USER@HOST, tcp://HOST:PORT or unix:///PATH",
+    ssh_config="~/.ssh/config",
+    identity="your agent and your usual keys",
+    tls_dir="holds ca.pem, cert.pem and key.pem",
+)
+
+
+class HostForm(ModalScreen[HostDraft | None]):
+    """Closes with what was typed, or with None once that has been saved."""
+
+    BINDINGS = bindings(HOST_FORM)
+    AUTO_FOCUS = ""
+    DEFAULT_CSS = """
+    HostForm {
+        HorizontalGroup { margin-bottom: 1; }
+        .label { width: 13; color: $muted; }
+        HorizontalGroup:focus-within .label { color: $primary; text-style: bold; }
+        LineField, LineField:focus {
+            width: 1fr;
+            padding: 0 1;
+            background: $selection;
+            background-tint: transparent;
+        }
+        LineField.wrong, LineField.wrong:focus { background: $error 25%; }
+        LineField > .input--placeholder { color: $muted; }
+    }
+    """
+
+    def __init__(
+        self, draft: HostDraft, save: Callable[[HostDraft], Awaitable[None]], *, editing: bool = False
+    ) -> None:
+        super().__init__()
+        self._save = save
+        self._saving = False
+        self._heading = f"Edit {printable(draft.name)}" if editing else "Add a host"
+        self._fields = {
+            name: LineField(text, getattr(HINTS, name), id=name, compact=True, select_on_focus=False)
+            for name, text in draft._asdict().items()
+        }
+        self._rows = {
+            name: HorizontalGroup(Static(getattr(LABELS, name), classes="label"), field)
+            for name, field in self._fields.items()
+        }
+        self._rows["name"].display = not editing
+        self._outcome = Static()
+
+    def compose(self) -> ComposeResult:
+        with VerticalGroup(classes="dialog") as dialog:
+            dialog.border_title = as_content([(self._heading, "")])
+            yield from self._rows.values()
+            yield self._outcome
+            yield KeyBar()
+
+    def on_mount(self) -> None:
+        for field in self._fields.values():
+            field.cursor_blink = False
+        self.on_input_changed()
+        self.set_focus(self._fields["name" if self._rows["name"].display else "url"])
+
+    @property
+    def draft(self) -> HostDraft:
+        return HostDraft(*(field.value.strip() for field in self._fields.values()))
+
+    def on_input_changed(self) -> None:
+        for name in HostDraft._fields[2:]:
+            self._rows[name].display = self.draft.uses(name)
+
+    async def action_move(self, direction: int) -> None:
+        await catch_up(*self._fields.values())
+        self.on_input_changed()
+        (self.focus_next if direction > 0 else self.focus_previous)()
+
+    async def action_close(self) -> None:
+        await catch_up(*self._fields.values())
+        self.dismiss(self.draft)
+
+    async def action_submit(self) -> None:
+        await catch_up(*self._fields.values())
+        if not self._saving:
+            self._saving = True
+            self.run_worker(self._submit())
+
+    async def _submit(self) -> None:
+        for field in self._fields.values():
+            field.remove_class("wrong")
+        self._outcome.update(as_content([("Connecting…", "muted")]))
+        try:
+            await self._save(self.draft)
+        except RunwatchError as error:
+            self._saving = False
+            self._outcome.update(as_content([("✗ " + printable(error.message), "error")]))
+            name = error.details.get("field", "name" if isinstance(error, Conflict) else "")
+            if name in self._fields and self._rows[name].display:
+                self.set_focus(self._fields[name].add_class("wrong"))
+        else:
+            if self.is_active:
+                self.dismiss(None)

@@ -1,0 +1,202 @@
+"""The Hosts tab."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from functools import partial
+
+from textual.app import ComposeResult
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.hosts import HostInfo, HostListing, HostState
+from runwatch.core.model.requests.hosts import AddHost, CheckHosts, EditHost, RemoveHost
+from runwatch.tui.actions import bindings, first_key
+from runwatch.tui.actions.hosts import HOSTS
+from runwatch.tui.hosts import operations, questions
+from runwatch.tui.hosts.book import HostBook
+from runwatch.tui.hosts.colors import ColorPicker
+from runwatch.tui.hosts.draft import HostDraft
+from runwatch.tui.hosts.facts import host_facts, state_text
+from runwatch.tui.hosts.form import HostForm
+from runwatch.tui.hosts.table import HostTable
+from runwatch.tui.tabs.base import REFRESH_SECONDS
+from runwatch.tui.targets.details import Details
+from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.targets.live_tab import LiveTab
+
+Work = Callable[[], Awaitable[object]]
+
+
+class HostsTab(LiveTab):
+    TITLE = "Hosts"
+    BINDINGS = bindings(HOSTS)
+
+    def __init__(self, client: AsyncClient, feed: TargetFeed) -> None:
+        super().__init__(client)
+        self._feed = feed
+        self._book = HostBook()
+        self._checking: set[str] = set()
+        self._check_error: RunwatchError | None = None
+        self._draft = HostDraft()
+        self._just_added: str | None = None
+        self._table = HostTable()
+        self._details = Details()
+
+    @property
+    def _selected(self) -> HostListing | None:
+        return self._book.listings.get(self._table.selected or "")
+
+    def compose(self) -> ComposeResult:
+        yield from (self._table, self._details)
+
+    def on_mount(self) -> None:
+        self._feed.subscribe(self._show)
+        self._show()
+
+    def on_unmount(self) -> None:
+        self._feed.unsubscribe(self._show)
+
+    def enter(self) -> None:
+        self.screen.set_focus(self._table)
+
+    def reload(self) -> None:
+        self._feed.restart()
+        self.start_afresh()
+
+    async def while_shown(self) -> None:
+        while True:
+            try:
+                async with aclosing(self.client.stream(CheckHosts())) as answers:
+                    async for host in answers:
+                        self._check_error = None
+                        self._take_checked(host)
+            except RunwatchError as error:
+                self._check_error = error
+                self._show()
+            await asyncio.sleep(REFRESH_SECONDS)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if (listing := self._selected) is None:
+            return action == "add"
+        if action in ("edit", "remove"):
+            return not listing.host.builtin
+        return action not in ("color", "read_only") or listing.host.state is not HostState.ABSENT
+
+    async def action_add(self) -> None:
+        async def add(draft: HostDraft) -> None:
+            host = await operations.save(self.app, self.client, AddHost(draft.name, draft.endpoint()))
+            self._just_added = host.name
+            self._report(host)
+
+        def keep(draft: HostDraft | None) -> None:
+            self._draft = draft or HostDraft()
+
+        await self.app.push_screen(HostForm(self._draft, add), keep)
+
+    async def action_edit(self) -> None:
+        if (listing := self._selected) is None or (host := listing.host).builtin:
+            return
+
+        async def edit(draft: HostDraft) -> None:
+            request = EditHost(host.name, endpoint=draft.endpoint(host.endpoint))
+            self._report(await operations.save(self.app, self.client, request))
+
+        await self.app.push_screen(HostForm(HostDraft.of(host), edit, editing=True))
+
+    def action_check(self) -> None:
+        if (name := self._table.selected) and name not in self._checking:
+            self._checking.add(name)
+            self._show()
+            self._attempt(partial(self._check, name), f"{name} was not checked")
+
+    async def action_remove(self) -> None:
+        if (listing := self._selected) is None:
+            return
+        name = listing.host.name
+        failure = f"{name} was not removed"
+        try:
+            runs = await operations.unfinished_runs(self.client, name)
+        except RunwatchError as error:
+            self.complain(failure, error)
+        else:
+            remove = self._if_yes(partial(self.client.call, RemoveHost(name)), failure)
+            await self.app.push_screen(questions.ask_to_remove(listing.host, runs), remove)
+
+    async def action_read_only(self) -> None:
+        if listing := self._selected:
+            request = EditHost(listing.host.name, read_only=not listing.host.read_only)
+            switch = self._if_yes(partial(self.client.call, request), f"{request.name} was not changed")
+            await self.app.push_screen(questions.ask_to_switch(listing.host), switch)
+
+    async def action_color(self) -> None:
+        if (listing := self._selected) is None:
+            return
+
+        def chosen(color: str | None) -> None:
+            if color is not None:
+                request = EditHost(listing.host.name, color=color)
+                self._attempt(partial(self.client.call, request), f"{request.name} was not changed")
+
+        await self.app.push_screen(ColorPicker(listing.host), chosen)
+
+    def on_host_table_chosen(self) -> None:
+        self.app.call_later(self.action_edit)
+
+    def on_row_list_moved(self) -> None:
+        listing = self._selected
+        self._details.show(listing.host.name if listing else "", host_facts(listing) if listing else [])
+        self.refresh_bindings()
+
+    async def _check(self, name: str) -> None:
+        try:
+            host = await operations.check(self.app, self.client, name)
+        finally:
+            self._checking.discard(name)
+            self._show()
+        self._report(host)
+        live = self._feed.listings.get(name)
+        if live is None or live.host.state is not host.state:
+            self._feed.restart()
+
+    def _report(self, host: HostInfo) -> None:
+        self._take_checked(host)
+        if host.state is HostState.UP:
+            self.notify(printable(state_text(host)), title=printable(host.name), markup=False)
+        else:
+            problem = printable(host.problem or "")
+            self.notify(problem, title=printable(host.name), severity="warning", markup=False)
+
+    def _take_checked(self, host: HostInfo) -> None:
+        self._book.take_checked(host)
+        self._show()
+
+    def _show(self) -> None:
+        self._book.take_live(self._feed.listings)
+        listings, table = self._book.listings, self._table
+        if self._feed.error:
+            table.set_failure("Hosts can't be listed", self._feed.error)
+        table.show(listings, self._checking)
+        if self._just_added and self._just_added in listings:
+            table.select(self._just_added)
+            self._just_added = None
+        if listings and self._check_error:
+            table.say((f"not checked: {printable(self._check_error.message)}", "error"))
+        elif listings and all(listing.host.builtin for listing in listings.values()):
+            table.say((f"Press {first_key('hosts.add')} to add a host, by SSH, TLS or a socket", "muted"))
+        else:
+            table.say()
+        self.on_row_list_moved()
+
+    def _if_yes(self, work: Work, failure: str) -> Callable[[bool | None], None]:
+        return lambda yes: self._attempt(work, failure) if yes else None
+
+    def _attempt(self, work: Work, failure: str) -> None:
+        async def attempt() -> None:
+            try:
+                await work()
+            except RunwatchError as error:
+                self.complain(failure, error)
+
+        self.run_worker(attempt())

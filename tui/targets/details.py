@@ -1,0 +1,76 @@
+"""The panel that says all about a list's selected row."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rich.cells import chop_cells
+from textual.strip import Strip
+
+from runwatch.core.model.display import printable
+from runwatch.tui.parts import Part, as_content, fit
+from runwatch.tui.widgets.line_view import LineView, wrapped
+
+# Wrapping at spaces is too slow for a command of a megabyte.
+LONGEST_PROSE = 2000
+
+
+class Fact(NamedTuple):
+    label: str
+    text: str | None  # left out if empty
+    role: str = "foreground"
+
+
+class Details(LineView):
+    DEFAULT_CSS = """
+    Details {
+        height: 30%;
+        min-height: 4;
+        max-height: 11;
+        border: round $line;
+        border-title-color: $muted;
+        border-title-style: bold;
+        &:focus { border: round $primary; border-title-color: $primary; }
+    }
+    .beside > Details { dock: right; width: 30%; min-width: 46; height: 100%; max-height: 100%; }
+    """
+    SCOPED_CSS = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._title = ""
+        self._facts: list[Fact] = []
+        self._rows: list[list[Part]] = []
+
+    @property
+    def count(self) -> int:
+        return len(self._rows)
+
+    def show(self, title: str, facts: Sequence[Fact]) -> None:
+        facts = [fact for fact in facts if fact.text]
+        if title != self._title:
+            self._title, self.top = title, 0
+            self.border_title = as_content([(printable(title), "")])
+        if facts != self._facts:
+            self._facts = facts
+            self._lay_out()
+
+    def draw_row(self, index: int, width: int) -> Strip:
+        return self.strip(self._rows[index])
+
+    def on_resize(self) -> None:
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        indent = max((len(fact.label) for fact in self._facts), default=0) + 3
+        width = self.size.width - indent - 1
+        self._rows = [
+            [(fit("" if number else f" {label}", indent), "muted"), (row, role)]
+            for label, text, role in (self._facts if width > 0 else ())
+            for number, row in enumerate(_rows(text or "", width))
+        ]
+        self.move_to(self.top)
+
+
+def _rows(text: str, width: int) -> list[str]:
+    wrap = wrapped if len(text) <= LONGEST_PROSE else chop_cells
+    return [row for line in text.split("\n") for row in wrap(printable(line), width) or [""]]

@@ -1,0 +1,75 @@
+"""The dashboard's one subscription to hosts and their targets."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.hosts import HostListing, HostState, Target
+from runwatch.core.model.requests.hosts import ListHosts
+from runwatch.core.model.requests.targets import WatchTargets
+
+RETRY_SECONDS = 2
+HOST_TROUBLE = {HostState.DOWN: "offline", HostState.NEEDS_SIGN_IN: "needs sign-in"}
+_BUILT_IN_FIRST = {"local": 0, "docker": 1}
+
+
+class TargetFeed:
+    """Its owner runs `watch`. `listings` and `targets` are replaced when they change, never altered."""
+
+    def __init__(self, client: AsyncClient, changed: Callable[[], None] | None = None) -> None:
+        self.listings: dict[str, HostListing] = {}
+        self.targets: dict[str, Target] = {}
+        self.error: RunwatchError | None = None
+        self._client = client
+        self._subscribers = [changed] if changed else []
+        self._stale = asyncio.Event()
+
+    def subscribe(self, changed: Callable[[], None]) -> None:
+        self._subscribers.append(changed)
+
+    def unsubscribe(self, changed: Callable[[], None]) -> None:
+        self._subscribers.remove(changed)
+
+    def restart(self) -> None:
+        """Lists everything afresh."""
+        self._stale.set()
+
+    async def watch(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                self._stale.clear()
+                following = tasks.create_task(self._follow())
+                await self._stale.wait()
+                following.cancel()
+
+    async def _follow(self) -> None:
+        while True:
+            try:
+                await self._list_hosts()
+                async with aclosing(self._client.stream(WatchTargets())) as listings:
+                    async for listing in listings:
+                        self._set(self.listings | {listing.host.name: listing})
+            except RunwatchError as error:
+                self._set({}, error)  # targets that may be gone are not shown as if they were there
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _list_hosts(self) -> None:
+        """Every host is shown at once, however slowly it answers."""
+        hosts = await self._client.call(ListHosts())
+        self._set({host.name: self.listings.get(host.name) or HostListing(host, []) for host in hosts})
+
+    def _set(self, listings: dict[str, HostListing], error: RunwatchError | None = None) -> None:
+        present = [name for name, listing in listings.items() if listing.host.state is not HostState.ABSENT]
+        ordered = {name: listings[name] for name in sorted(present, key=host_order)}
+        if ordered == self.listings and error is self.error:
+            return
+        self.listings, self.error = ordered, error
+        self.targets = {target.target: target for listing in ordered.values() for target in listing.targets}
+        for changed in list(self._subscribers):
+            changed()
+
+
+def host_order(name: str) -> tuple[int, str]:
+    return _BUILT_IN_FIRST.get(name, len(_BUILT_IN_FIRST)), name

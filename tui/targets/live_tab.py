@@ -1,0 +1,41 @@
+"""A tab with a list and its details, whose requests go on only while it can be seen."""
+
+from textual import events
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.tui.tabs.base import Tab
+
+WIDTH_FOR_DETAILS_BESIDE = 140
+_GROUP = "while shown"
+
+
+class LiveTab(Tab):
+    def __init__(self, client: AsyncClient) -> None:
+        super().__init__(client)
+        self.shown = False
+
+    async def while_shown(self) -> None:
+        """Started when the tab comes into view, and cancelled when it leaves."""
+        raise NotImplementedError
+
+    def start_afresh(self) -> None:
+        if self.shown:
+            self.run_worker(self.while_shown, group=_GROUP, exclusive=True)  # type: ignore[arg-type]
+
+    def on_mount(self) -> None:
+        self.app.screen_change_signal.subscribe(self, lambda _: self._look())
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.set_class(event.size.width >= WIDTH_FOR_DETAILS_BESIDE, "beside")
+
+    def on_show(self) -> None:
+        self._look()
+
+    def on_hide(self) -> None:
+        self._look()
+
+    def _look(self) -> None:
+        if (shown := self.display and self.screen.is_current) != self.shown:
+            self.shown = shown
+            self.workers.cancel_group(self, _GROUP)
+            self.start_afresh()

@@ -1,0 +1,19 @@
+"""What may be done in a target. The supervisor decides; this only keeps keys from leading to a refusal."""
+
+from runwatch.core.model.hosts import Capability, HostInfo, Target, TargetState
+
+
+def can_run(host: HostInfo, target: Target) -> bool:
+    return not host.read_only and target.state is TargetState.RUNNING
+
+
+def can_open_shell(host: HostInfo, target: Target) -> bool:
+    return can_run(host, target) and Capability.TERMINAL in host.capabilities
+
+
+def can_open_output(host: HostInfo) -> bool:
+    return Capability.TARGET_OUTPUT in host.capabilities
+
+
+def has_usage(host: HostInfo, target: Target) -> bool:
+    return target.state is TargetState.RUNNING and Capability.USAGE in host.capabilities

@@ -1,0 +1,123 @@
+"""The Targets tab: the targets of all hosts, and the details of one."""
+
+import asyncio
+from collections import Counter
+
+from textual.app import ComposeResult
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.targets import TARGETS_TAB
+from runwatch.tui.hosts.facts import host_facts
+from runwatch.tui.targets.activity import ActivityFeed
+from runwatch.tui.targets.details import Details
+from runwatch.tui.targets.facts import project_facts, target_facts
+from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.targets.filter_bar import FilterBar
+from runwatch.tui.targets.live_tab import LiveTab
+from runwatch.tui.targets.opening import open_output, open_shell
+from runwatch.tui.targets.table import TargetTable
+from runwatch.tui.targets.usage import UsageFeed
+
+
+class TargetsTab(LiveTab):
+    TITLE = "Targets"
+    BINDINGS = bindings(TARGETS_TAB)
+
+    def __init__(self, client: AsyncClient, feed: TargetFeed) -> None:
+        super().__init__(client)
+        self._feed = feed
+        self._usage = UsageFeed(client, self._show_figures)
+        self._activity = ActivityFeed(client, self._show_figures)
+        self._filter = FilterBar("name, host, image or state · web,db · !stopped · prod/*-1")
+        self._table = TargetTable()
+        self._details = Details()
+
+    def compose(self) -> ComposeResult:
+        yield from (self._filter, self._table, self._details)
+
+    def on_mount(self) -> None:
+        self._feed.subscribe(self._feed_changed)
+
+    def on_unmount(self) -> None:
+        self._feed.unsubscribe(self._feed_changed)
+
+    def enter(self) -> None:
+        self._show_targets()
+        self.screen.set_focus(self._table)
+
+    def reload(self) -> None:
+        self._feed.restart()
+        self.start_afresh()
+
+    async def while_shown(self) -> None:
+        self._show_targets()
+        await asyncio.gather(self._usage.watch(), self._activity.watch())
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if self._filter.typing:
+            return False
+        if action == "clear":
+            return bool(self._filter.text or self._table.marks.names)
+        return action != "launch" or bool(self._table.chosen)
+
+    async def action_launch(self) -> None:
+        await self._table.action_launch()
+
+    def action_filter(self) -> None:
+        self._filter.open()
+
+    async def action_clear(self) -> None:
+        if self._filter.text:
+            await self._filter.action_clear()
+        else:
+            self._table.action_unmark()
+
+    def on_filter_bar_changed(self) -> None:
+        self._table.narrow(self._filter.text)
+        self._describe()
+
+    def on_filter_bar_left(self) -> None:
+        self.on_filter_bar_changed()
+        self.screen.set_focus(self._table)
+
+    def on_row_list_moved(self) -> None:
+        self._describe()
+
+    def on_target_table_scrolled(self) -> None:
+        self._usage.want(self._table.in_sight)
+
+    def on_target_tree_open_shell(self, message: TargetTable.OpenShell) -> None:
+        message.stop()
+        open_shell(self.app, self.client, message.target)
+
+    def on_target_tree_open_output(self, message: TargetTable.OpenOutput) -> None:
+        message.stop()
+        open_output(self.app, self.client, message.target)
+
+    def _feed_changed(self) -> None:
+        if self.shown:
+            self._show_targets()
+
+    def _show_targets(self) -> None:
+        self._table.show(self._feed.listings, self._feed.error)
+        self._describe()
+
+    def _show_figures(self) -> None:
+        self._table.usage = self._usage.latest
+        self._table.runs = Counter(run.target for run in self._activity.runs.values())
+        self._table.refresh()
+        self._describe()
+
+    def _describe(self) -> None:
+        table = self._table
+        if (node := table.selected) is None:
+            self._details.show("", [])
+        elif node.target:
+            runs = [run for run in self._activity.runs.values() if run.target == node.target]
+            facts = target_facts(table.host_of(node), table.targets[node.target], self._usage, runs)
+            self._details.show(node.target, facts)
+        elif node.project:
+            self._details.show(f"{node.host}/{node.project}", project_facts(table.members(node)))
+        else:
+            self._details.show(node.host, host_facts(table.listings[node.host]))

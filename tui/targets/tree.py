@@ -1,0 +1,248 @@
+"""Targets under their hosts and projects, to fold and to mark."""
+
+from collections.abc import Mapping, Set
+
+from textual.message import Message
+
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.hosts import HostInfo, HostListing, Target
+from runwatch.tui.actions import bindings, first_key
+from runwatch.tui.actions.targets import TARGETS
+from runwatch.tui.messages import LaunchIn
+from runwatch.tui.parts import Part, shorten, spread, width_of
+from runwatch.tui.targets import offers, words
+from runwatch.tui.targets.delivery import deliver
+from runwatch.tui.targets.headed_list import HeadedList
+from runwatch.tui.targets.marks import Marks
+from runwatch.tui.targets.nodes import Filter, Node, Outline
+
+
+class TargetTree(HeadedList[Node]):
+    BINDINGS = bindings(TARGETS)
+    BORDER_TITLE = "Targets"
+    HEADING_ROWS = 0
+
+    class Opening(Message):
+        def __init__(self, target: str) -> None:
+            super().__init__()
+            self.target = target
+
+    class OpenShell(Opening):
+        """For `opening.open_shell`."""
+
+    class OpenOutput(Opening):
+        """For `opening.open_output`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.targets: dict[str, Target] = {}
+        self.listings: Mapping[str, HostListing] = {}
+        self.outline = Outline()
+        self.marks = Marks()
+        self.busy: Set[str] = frozenset()
+        self._filter = Filter()
+        self._error: RunwatchError | None = None
+        self._folded: set[Node] = set()
+        self._folded_unfiltered = self._folded
+        self.set_notice(("Loading targets…", "muted"))
+
+    @property
+    def selected_target(self) -> str | None:
+        """With the cursor on a host or a project, its first target."""
+        return next((target.target for target in self.members(self.selected)), None)
+
+    @property
+    def chosen(self) -> list[str]:
+        """Where a command would run: the marked targets, or else those under the cursor that can take one."""
+        return sorted(self.marks.names) or [target.target for target in self._runnable(self.selected)]
+
+    def members(self, node: Node | None) -> list[Target]:
+        if node and node.target:
+            return [self.targets[node.target]]
+        return self.outline.members.get(node, []) if node else []
+
+    def host_of(self, item: Node | Target) -> HostInfo:
+        return self.listings[item.host].host
+
+    def show(self, listings: Mapping[str, HostListing], error: RunwatchError | None = None) -> None:
+        had_targets = bool(self.targets)
+        self.listings, self._error = dict(listings), error
+        self.targets = {target.target: target for listing in listings.values() for target in listing.targets}
+        self.marks.forget_removed(listings, self.targets)
+        self._arrange()
+        if not had_targets and not self.cursor:
+            self._select_first_target()
+
+    def narrow(self, text: str) -> None:
+        if text == self._filter.text:
+            return
+        self._filter = Filter(text)
+        self._folded = set() if self._filter else self._folded_unfiltered  # no match is hidden in a fold
+        self._arrange()
+        if self._filter:
+            self.action_first()
+            self._select_first_target()
+
+    def mark_busy(self, targets: Set[str]) -> None:
+        if targets != self.busy:
+            self.busy = targets
+            self.refresh()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        node = self.selected
+        target = self.targets.get(node.target or "") if node else None
+        match action:
+            case "shell":
+                return target is not None and offers.can_open_shell(self.host_of(target), target)
+            case "output":
+                return target is not None and offers.can_open_output(self.host_of(target))
+            case "mark":
+                return bool(self._markable(node))
+            case "mark_all":
+                return any(map(self._in_all, self.outline.targets))
+            case "unmark":
+                return bool(self.marks.names)
+        return True
+
+    async def action_launch(self) -> None:
+        if chosen := self.chosen:
+            await deliver(self, LaunchIn(chosen))
+
+    async def action_choose(self) -> None:
+        if (node := self.selected) and node.is_group:
+            self._toggle_fold(node)
+        else:
+            await self.action_launch()
+
+    async def action_shell(self) -> None:
+        await deliver(self, self.OpenShell(self.selected_target or ""))
+
+    async def action_output(self) -> None:
+        await deliver(self, self.OpenOutput(self.selected_target or ""))
+
+    def action_mark(self) -> None:
+        """Moves on to the next row of its rank, so that one key after another marks host after host."""
+        if (node := self.selected) is None:
+            return
+        self._toggle_marks(self._markable(node))
+        for later in self.keys[self.cursor + 1 :]:
+            if self.selectable(later) and not node.holds(later):
+                self.select(later)
+                break
+
+    def action_mark_all(self) -> None:
+        self._toggle_marks([target for target in self.outline.targets if self._in_all(target)])
+
+    def action_unmark(self) -> None:
+        self.marks.names.clear()
+        self._summarise()
+
+    def action_fold(self) -> None:
+        if (node := self.selected) and node.is_group and node not in self._folded:
+            self._toggle_fold(node)
+        elif node:
+            self.select(node.parent)
+
+    def action_unfold(self) -> None:
+        if (node := self.selected) and node in self._folded:
+            self._toggle_fold(node)
+
+    def action_fold_all(self) -> None:
+        hosts = {group for group in self.outline.members if not group.project}
+        if hosts <= self._folded:
+            self._folded.clear()
+        elif node := self.selected:
+            self.select(Node(node.host))
+            self._folded |= hosts
+        self._list_rows()
+
+    def clicked(self, key: Node, column: int, twice: bool) -> None:
+        on_symbol = column <= key.indent + 1
+        if key.is_group and (on_symbol or twice):
+            self._toggle_fold(key)
+        elif on_symbol:
+            self._toggle_marks(self._markable(key))
+        elif twice and self.chosen:
+            self.post_message(LaunchIn(self.chosen))
+
+    def on_resize(self) -> None:
+        self._list_rows()
+
+    def on_row_list_moved(self) -> None:
+        self.refresh_bindings()
+
+    def selectable(self, key: Node) -> bool:
+        return key.note is None
+
+    def row_parts(self, key: Node, width: int) -> list[Part]:
+        if key.target:
+            tags = words.target_tags(self.targets[key.target], key.target in self.busy)
+        else:
+            tags = words.host_tags(self.host_of(key)) if key == Node(key.host) else []
+        return spread(self.name_parts(key, width - width_of(tags)), tags, width)
+
+    def name_parts(self, key: Node, width: int) -> list[Part]:
+        """The row's place in the tree, its fold or its mark, and its name."""
+        if key.note is not None:
+            return [("   " + key.note, "muted")]
+        marked = self.marks.among(self.members(key))
+        if key.target:
+            symbol, after = (words.MARK if marked else " ", "bold primary"), ""
+            name, role = words.target_name(self.targets[key.target], bool(marked))
+        else:
+            symbol = ("▸" if key in self._folded else "▾", "muted")
+            after = f" {words.MARK}{marked}" if marked else ""
+            name, role = words.group_name(key)
+        name = shorten(printable(name), width - key.indent - 2 - len(after))
+        return [(" " * key.indent, ""), symbol, (" " + name, role), (after, "bold primary")]
+
+    def _runnable(self, node: Node | None) -> list[Target]:
+        return [target for target in self.members(node) if offers.can_run(self.host_of(target), target)]
+
+    def _markable(self, node: Node | None) -> list[Target]:
+        """With those that have stopped since they were marked, so that their marks can be taken off."""
+        return [
+            target
+            for target in self.members(node)
+            if target.target in self.marks.names or offers.can_run(self.host_of(target), target)
+        ]
+
+    def _in_all(self, target: Target) -> bool:
+        """As with a glob, "all" never takes in this machine."""
+        host = self.host_of(target)
+        return host.kind != "local" and offers.can_run(host, target)
+
+    def _toggle_marks(self, targets: list[Target]) -> None:
+        self.marks.toggle(targets)
+        self._summarise()
+
+    def _toggle_fold(self, group: Node) -> None:
+        self._folded ^= {group}
+        self._list_rows()
+
+    def _select_first_target(self) -> None:
+        if first := next((node for node in self.keys if node.target), None):
+            self.select(first)
+
+    def _arrange(self) -> None:
+        self.outline = Outline(self.listings.values(), self._filter)
+        if self._error:
+            self.set_failure("Targets can't be listed", self._error)
+        elif self.listings:
+            hint = f"Press {first_key('targets.clear')} to clear the filter."
+            self.set_notice(("No target matches", "bold foreground"), (hint, "muted"))
+        self._list_rows()
+        self._summarise()
+
+    def _list_rows(self) -> None:
+        self.set_keys(self.outline.rows(self._folded, self.size.width - 5))
+
+    def _summarise(self) -> None:
+        listed = self.outline.targets
+        of = f" · {len(listed)} of {len(self.targets)}" if self._filter else ""
+        self.border_title = f"Targets{of}"
+        self.border_subtitle = words.marked(len(self.marks.names), self.marks.among(listed))
+        self.refresh()
+        if self.is_attached:
+            self.refresh_bindings()

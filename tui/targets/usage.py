@@ -1,0 +1,100 @@
+"""The CPU and memory of the targets in sight."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import aclosing
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.requests.targets import Usage, WatchUsage
+from runwatch.tui.parts import Part
+from runwatch.tui.targets.feed import RETRY_SECONDS
+
+SETTLE_SECONDS = 0.25  # rows that only scroll past are never asked about
+SAMPLES = 24
+BARS = "▁▂▃▄▅▆▇█"
+NEARLY_FULL = 0.9
+
+
+class UsageFeed:
+    def __init__(self, client: AsyncClient, changed: Callable[[], None]) -> None:
+        self.latest: dict[str, Usage] = {}
+        self.cpu_history: dict[str, deque[float]] = {}
+        self.error: RunwatchError | None = None
+        self._client = client
+        self._changed = changed
+        self._wanted: tuple[str, ...] = ()
+        self._moved = asyncio.Event()
+
+    def want(self, targets: tuple[str, ...]) -> None:
+        if set(targets) != set(self._wanted):
+            self._wanted = targets
+            self._moved.set()
+
+    async def watch(self) -> None:
+        self._keep(())  # what was measured when the tab was last shown is stale
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                self._moved.clear()
+                following = tasks.create_task(self._follow(self._wanted))
+                await self._moved.wait()
+                following.cancel()
+
+    async def _follow(self, targets: tuple[str, ...]) -> None:
+        await asyncio.sleep(SETTLE_SECONDS)
+        self._keep(targets)
+        while targets:
+            try:
+                async with aclosing(self._client.stream(WatchUsage(targets))) as samples:
+                    async for sample in samples:
+                        self._take(sample)
+            except RunwatchError as error:
+                self.error = error
+                self._keep(())
+            await asyncio.sleep(RETRY_SECONDS)
+
+    def _take(self, sample: dict[str, Usage]) -> None:
+        self.error = None
+        for name, usage in sample.items():
+            if usage.cpu_percent is not None:
+                self.cpu_history.setdefault(name, deque(maxlen=SAMPLES)).append(usage.cpu_percent)
+            elif before := self.latest.get(name):  # a new feed's first sample has no CPU
+                usage = Usage(before.cpu_percent, usage.memory_bytes, usage.memory_limit)
+            self.latest[name] = usage
+        self._changed()
+
+    def _keep(self, targets: tuple[str, ...]) -> None:
+        for name in self.latest.keys() - targets:
+            del self.latest[name]
+            self.cpu_history.pop(name, None)
+        self._changed()
+
+
+def cpu_part(usage: Usage | None) -> Part:
+    if usage is None or (percent := usage.cpu_percent) is None:
+        return "", ""
+    role = "warning" if percent >= 80 else "foreground" if percent >= 0.05 else "muted"
+    return f"{percent:.{1 if percent < 99.95 else 0}f}%", role
+
+
+def memory_part(usage: Usage | None) -> Part:
+    if usage is None:
+        return "", ""
+    if usage.memory_limit and usage.memory_bytes >= NEARLY_FULL * usage.memory_limit:
+        return f"!{memory_text(usage.memory_bytes)}", "error"
+    return memory_text(usage.memory_bytes), "foreground"
+
+
+def memory_text(size: int) -> str:
+    """Binary, as limits are set and as `docker stats` has it, in eight cells at most."""
+    power = next((power for power in range(1, 4) if size < 999.5 * 1024**power), 4)
+    amount = size / 1024**power
+    return f"{amount:.{1 if amount < 99.95 else 0}f} {'KMGT'[power - 1]}iB"
+
+
+def sparkline(percents: Iterable[float]) -> str:
+    """Against one core, or the peak where that is more."""
+    samples = list(percents)
+    full = max([100, *samples])
+    return "".join(BARS[round(max(sample, 0) / full * (len(BARS) - 1))] for sample in samples)
