@@ -5,7 +5,7 @@ import select
 import sys
 from contextlib import suppress
 from functools import cache
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 
@@ -14,8 +14,19 @@ from runwatch.core.model.errors import RunwatchError
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 
-Style = Literal["bold", "dim", "red", "green", "yellow", "cyan"]
-_STYLE_CODES: dict[Style, int] = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+Style = Literal["bold", "dim", "red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink"]
+_STYLE_CODES: dict[str, str] = {
+    "bold": "1",
+    "dim": "2",
+    "red": "31",
+    "orange": "38;5;208",
+    "yellow": "33",
+    "green": "32",
+    "cyan": "36",
+    "blue": "34",
+    "purple": "35",
+    "pink": "38;5;212",
+}
 
 
 class OutputFailed(RunwatchError):
@@ -54,7 +65,7 @@ def write(data: bytes | memoryview, descriptor: int = STDOUT) -> None:
 
 
 def print_line(text: str = "") -> None:
-    write(_encoded(text + "\n"))
+    write(encoded(text + "\n"))
 
 
 def print_json(value: object, *, one_line: bool = False) -> None:
@@ -65,17 +76,21 @@ def print_json(value: object, *, one_line: bool = False) -> None:
     print_line(json.dumps(msgspec.to_builtins(value), indent=indent))
 
 
-def say(message: str, end: str = "\n") -> None:
+def say(message: str, end: str = "\n", *, style: Style | None = None) -> None:
     """A message of runwatch's own, on a line of its own in stderr."""
     start, _Cursor.mid_line = "\n" * _Cursor.mid_line, False
     with suppress(OSError):  # with stderr gone, there is nowhere left to say so
-        write_all(STDERR, _encoded(f"{start}runwatch: {printable(message)}{end}"))
+        write_all(STDERR, encoded(f"{start}runwatch: {styled(printable(message), style, STDERR)}{end}"))
 
 
-def styled(text: str, style: Style | None) -> str:
-    if not style or not text or not os.isatty(STDOUT) or os.environ.get("NO_COLOR") or _is_dumb():
+def styled(text: str, style: Style | None, descriptor: int = STDOUT) -> str:
+    if not style or not text or not os.isatty(descriptor) or os.environ.get("NO_COLOR") or _is_dumb():
         return text
     return f"\x1b[{_STYLE_CODES[style]}m{text}\x1b[0m"
+
+
+def color_named(name: str | None) -> Style | None:
+    return cast(Style, name) if name in _STYLE_CODES else None
 
 
 def terminal_width() -> int | None:
@@ -119,5 +134,5 @@ def _is_dumb() -> bool:
     return os.environ.get("TERM") == "dumb"
 
 
-def _encoded(text: str) -> bytes:
+def encoded(text: str) -> bytes:
     return text.encode(sys.getfilesystemencoding(), errors="replace")

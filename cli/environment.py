@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from runwatch.core.model.errors import InvalidInput, TooLarge
+from runwatch.core.model.requests.runs import Launch
+from runwatch.core.model.runs import RunSpec
 from runwatch.core.model.text import decode_text
 
 LARGEST_FILE = 4 << 20
@@ -22,6 +24,10 @@ def gather_variables(files: Iterable[Path], assignments: Iterable[str]) -> dict[
             raise InvalidInput("-e needs a name; write -e NAME=VALUE")
         variables[name] = value if equals else _callers(name, f"export it, or write -e {name}=VALUE")
     return variables
+
+
+def gather_launch(spec: RunSpec, key: str | None, detach: bool) -> Launch:
+    return Launch(secrets=gather_secrets(spec.secret_names), key=key, attach=not detach)
 
 
 def gather_secrets(names: Iterable[str]) -> dict[str, str]:

@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from runwatch.core.model.runs import Run
 
 FAILURE = 1
@@ -36,3 +38,13 @@ def of_run(run: "Run", *, undelivered: int = 0) -> int:
         case "not_started":
             return NOT_FOUND if run.exit_code == NOT_FOUND else NOT_STARTED
     return RUNWATCH_FAILED
+
+
+def of_batch(runs: "Sequence[Run]", *, undelivered: int = 0) -> int:
+    """For finished runs."""
+    statuses = {run.status.value for run in runs}
+    if "cancelled" in statuses:
+        return CANCELLED
+    if statuses != {"succeeded"}:
+        return FAILURE
+    return max(of_run(run, undelivered=undelivered) for run in runs)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 LARGEST_COUNT = 1_000_000_000
+NO_STDIN_FOR_A_BATCH = "a batch can't share one stdin; leave out -i, or name one target"
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
@@ -60,12 +61,12 @@ SIZE_LIMIT = Parsed("N", _not_zero(parse_size))
 
 
 def completing(kind: str) -> Callable[[click.Context, click.Parameter, str], "list[CompletionItem[str]]"]:
-    """Completes targets, hosts or runs. Only a shell's Tab pays for the import."""
+    """Completes targets, hosts, runs, batches or services. Only a shell's Tab pays for the import."""
 
     def complete(ctx: click.Context, param: click.Parameter, start: str) -> "list[CompletionItem[str]]":
         from runwatch.cli.suggestions import suggest
 
-        return suggest(kind, start)
+        return suggest("batches" if kind == "runs" and ctx.params.get("batch") else kind, start)
 
     return complete
 
@@ -73,6 +74,17 @@ def completing(kind: str) -> Callable[[click.Context, click.Parameter, str], "li
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Don't ask first.")
 run_argument = click.argument("run", shell_complete=completing("runs"))
+batch_flag = click.option("--batch", is_flag=True, help="RUN is a batch: its id, one of its runs, or `last`.")
+target_argument = click.argument("target", shell_complete=completing("targets"))
+service_option = click.option(
+    "--service",
+    metavar="NAME",
+    shell_complete=completing("services"),
+    help="The service, where TARGET is a Compose project.",
+)
+user_option = click.option("-u", "--user", metavar="USER", help="Run as this user: NAME or UID[:GID].")
+workdir_option = click.option("-w", "--workdir", metavar="DIR", help="Run in this directory of the target.")
+parallel_option = click.option("--parallel", type=whole_number(1), help="In a batch, run at most N at once.")
 since_option = click.option("--since", type=TIME_AGO, help="Only from the last D, such as 12h.")
 limit_option = click.option(
     "-n", "--limit", type=whole_number(1), default=50, help="At most the newest N (default 50)."
@@ -81,7 +93,7 @@ target_option = click.option(
     "--target", metavar="TARGET", shell_complete=completing("targets"), help="Only this target, or glob."
 )
 detach_option = click.option(
-    "-d", "--detach", is_flag=True, help="Print the run's id once it has started, and leave it going."
+    "-d", "--detach", is_flag=True, help="Print the run's or the batch's id, and leave it going."
 )
 stdin_option = click.option("-i", "--stdin", is_flag=True, help="Send stdin to the command.")
 key_option = click.option(

@@ -8,8 +8,8 @@ import runwatch
 from runwatch.cli.parsing import Group
 
 COMMANDS = (
-    *("exec", "ps", "runs", "show", "logs", "wait", "cancel", "rerun", "audit"),
-    *("host", "prune", "doctor", "supervisor", "demo", "completion"),
+    *("exec", "ps", "runs", "show", "logs", "wait", "cancel", "rerun", "watch", "tail", "shell"),
+    *("audit", "host", "prune", "doctor", "supervisor", "demo", "completion"),
 )
 
 

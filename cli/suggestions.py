@@ -1,4 +1,4 @@
-"""What a shell's Tab offers for targets, hosts and runs."""
+"""What a shell's Tab offers for targets, services, hosts, runs and batches."""
 
 import re
 import threading
@@ -64,4 +64,18 @@ def _runs(client: Client, start: str) -> Suggestions:
         yield run.id, f"{status_label(run)}: {command_text(run.command)}"
 
 
-_SOURCES = {"targets": _targets, "hosts": _hosts, "runs": _runs}
+def _batches(client: Client, start: str) -> Suggestions:
+    yield "last", "your latest batch"
+    commands = {run.batch: run.command for run in client.call(ListRuns(limit=2000)) if run.batch}
+    for batch, command in list(commands.items())[: None if start else 20]:
+        yield batch, command_text(command)
+
+
+def _services(client: Client, start: str) -> Suggestions:
+    for listing in client.stream(ListTargets()):
+        yield from {
+            target.service: target.project or "" for target in listing.targets if target.service
+        }.items()
+
+
+_SOURCES = {"targets": _targets, "services": _services, "hosts": _hosts, "runs": _runs, "batches": _batches}

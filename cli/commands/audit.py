@@ -34,6 +34,7 @@ _STYLES: dict[str, console.Style | None] = {
 @click.option("--action", metavar="ACTION", help="Only this action, or glob, such as run.start or 'host.*'.")
 @click.option("--outcome", metavar="OUTCOME", help="Only accepted, refused, done or a run's final status.")
 @click.option("--run", metavar="RUN", shell_complete=options.completing("runs"), help="Only this run.")
+@click.option("--text", metavar="WORDS", help="Only entries that hold each of these words.")
 @options.since_option
 @options.limit_option
 @options.json_option

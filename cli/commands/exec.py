@@ -3,11 +3,12 @@ from typing import Any
 
 import click
 
-from runwatch.cli import options
+from runwatch.cli import console, options
 from runwatch.cli.connection import connect
-from runwatch.cli.environment import gather_variables
-from runwatch.cli.following.foreground import start_run
+from runwatch.cli.environment import gather_launch, gather_variables
+from runwatch.cli.following.run import ForegroundRun
 from runwatch.cli.parsing import Command
+from runwatch.core.model.requests.runs import StartRun
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 
 
@@ -20,15 +21,22 @@ from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
         "runwatch exec local/scratch -- echo hello",
         "runwatch exec --timeout 10m prod/web -c './migrate.sh | tail'",
         "runwatch exec -i prod/db -- psql shop <dump.sql",
+        "runwatch exec --parallel 4 '*/shop-*' -- ./check.sh",
     ],
 )
-@click.argument("target", shell_complete=options.completing("targets"))
+@options.target_argument
 @click.argument("program", nargs=-1, metavar="[-- PROGRAM [ARG]...]")
 @click.option("-c", "--command", "shell_text", metavar="TEXT", help="Run TEXT with sh -c.")
 @options.detach_option
 @options.stdin_option
-@click.option("-u", "--user", metavar="USER", help="Run as this user: NAME or UID[:GID].")
-@click.option("-w", "--workdir", metavar="DIR", help="Run in this directory of the target.")
+@click.option(
+    "-t",
+    "--tty",
+    is_flag=True,
+    help="Give it a terminal: all output goes to stdout. To work interactively, use `runwatch shell`.",
+)
+@options.user_option
+@options.workdir_option
 @click.option("-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="Set a variable, or pass on yours.")
 @click.option(
     "--env-file",
@@ -38,7 +46,7 @@ from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
     help="Set the variables in FILE.",
 )
 @click.option("--secret", metavar="NAME", multiple=True, help="Pass on your variable, masked in the output.")
-@click.option("--service", metavar="NAME", help="The service, where TARGET is a Compose project.")
+@options.service_option
 @click.option(
     "--timeout", "timeout_ms", type=options.TIME_LIMIT, help="Stop it after D, such as 90 or 1h30m."
 )
@@ -57,6 +65,8 @@ from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 )
 @click.option("--no-log", is_flag=True, help="Print the output without keeping it.")
 @options.key_option
+@options.parallel_option
+@options.yes_option
 @click.option("--json", "as_json", is_flag=True, help="Print the run and its output as JSON, at the end.")
 def command(
     program: tuple[str, ...],
@@ -66,13 +76,18 @@ def command(
     secret: tuple[str, ...],
     detach: bool,
     key: str | None,
+    parallel: int | None,
+    yes: bool,
     as_json: bool,
     **spec_fields: Any,
 ) -> int:
-    """Run a command in a target.
+    """Run a command in a target, or in many.
 
     Prints the command's stdout and stderr, and exits with its status. TARGET is HOST/NAME, a NAME that only
     one target has, or a Compose project. Ctrl-C cancels the run; closing the terminal leaves it going.
+
+    A glob or a comma list as TARGET runs it in each match, as one batch. On a terminal, the matches are
+    listed first for you to confirm.
     """
     if shell_text is not None and program:
         raise click.UsageError("there is both -c TEXT and a program; put the whole text in quotes")
@@ -84,5 +99,18 @@ def command(
         secret_names=tuple(dict.fromkeys(secret)),
         **spec_fields,
     )
+    is_batch = any(character in spec.target for character in ",*?[")
+    if is_batch and spec.stdin:
+        raise click.UsageError(options.NO_STDIN_FOR_A_BATCH)
+    if spec.stdin and spec.tty and console.can_ask():
+        console.say("what you type is sent a line at a time; `runwatch shell` gives a full terminal")
+    launch = gather_launch(spec, key, detach)
     with connect() as client:
-        return start_run(client, spec, detach=detach, as_json=as_json, key=key)
+        if not is_batch:
+            return ForegroundRun(client, StartRun(spec, launch)).attend(detach=detach, as_json=as_json)
+        from runwatch.cli.batches import confirmed_targets
+        from runwatch.cli.following.batch import ForegroundBatch
+        from runwatch.core.model.requests.batches import StartBatch
+
+        request = StartBatch(confirmed_targets(client, spec, yes=yes), spec, launch, parallel)
+        return ForegroundBatch(client, request, spec).attend(detach=detach, as_json=as_json)

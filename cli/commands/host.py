@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from runwatch.cli import console, exits, options
 from runwatch.cli.connection import connect
@@ -8,15 +9,24 @@ from runwatch.cli.parsing import Group
 from runwatch.cli.trust import settled, with_trust
 from runwatch.cli.views.hosts import host_finding, host_record, print_finding, print_hosts
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.hosts import Endpoint, HostState
-from runwatch.core.model.requests.hosts import AddHost, CheckHosts, ListHosts, RemoveHost
+from runwatch.core.model.hosts import HOST_COLORS, Endpoint, HostState
+from runwatch.core.model.requests.hosts import AddHost, CheckHosts, EditHost, ListHosts, RemoveHost
 
 _PATH = click.Path(readable=False)
+_ssh_config_option = click.option(
+    "--ssh-config", metavar="FILE", type=_PATH, help="Use this in place of ~/.ssh/config."
+)
+_identity_option = click.option(
+    "--identity", metavar="FILE", type=_PATH, help="Sign in with this private key, with no agent."
+)
+_tls_dir_option = click.option(
+    "--tls-dir", metavar="DIR", type=_PATH, help="The folder of ca.pem, cert.pem and key.pem."
+)
 
 
 @click.group("host", cls=Group, examples=["runwatch host add prod ssh://deploy@prod", "runwatch host check"])
 def command() -> None:
-    """Add, list, remove and check hosts."""
+    """Add, list, edit, remove and check hosts."""
 
 
 @command.command(
@@ -28,9 +38,9 @@ def command() -> None:
 )
 @click.argument("name")
 @click.argument("url")
-@click.option("--ssh-config", metavar="FILE", type=_PATH, help="Use this in place of ~/.ssh/config.")
-@click.option("--identity", metavar="FILE", type=_PATH, help="Sign in with this private key, with no agent.")
-@click.option("--tls-dir", metavar="DIR", type=_PATH, help="The folder of ca.pem, cert.pem and key.pem.")
+@_ssh_config_option
+@_identity_option
+@_tls_dir_option
 @options.json_option
 def add(
     name: str, url: str, ssh_config: str | None, identity: str | None, tls_dir: str | None, as_json: bool
@@ -40,14 +50,7 @@ def add(
     URL is unix://PATH, tcp://HOST:PORT (TLS) or ssh://[USER@]HOST[:PORT][/SOCKET]. An SSH host key that is
     not known yet is shown for you to accept.
     """
-    if url.startswith("unix://") and (socket := url.removeprefix("unix://")):
-        url = f"unix://{_absolute(socket)}"
-    endpoint = Endpoint(
-        url=url,
-        ssh_config=_existing(ssh_config, "--ssh-config"),
-        identity=_existing(identity, "--identity"),
-        tls_dir=_existing(tls_dir, "--tls-dir"),
-    )
+    endpoint = _changed(None, url, ssh_config=ssh_config, identity=identity, tls_dir=tls_dir)
     with connect() as client:
         host = with_trust(lambda: client.call(AddHost(name, endpoint)))
     if as_json:
@@ -66,6 +69,50 @@ def ls(as_json: bool) -> None:
         console.print_json([host_record(host) for host in hosts])
     else:
         print_hosts(hosts)
+
+
+@command.command(
+    "edit",
+    examples=[
+        "runwatch host edit prod --color red --read-only",
+        "runwatch host edit prod --url ssh://deploy@new",
+    ],
+)
+@click.argument("name", shell_complete=options.completing("hosts"))
+@click.option("--url", metavar="URL", help="Reach it at this URL.")
+@_ssh_config_option
+@_identity_option
+@_tls_dir_option
+@click.option(
+    "--color",
+    metavar="COLOR",
+    type=click.Choice([*HOST_COLORS, "none"], case_sensitive=False),
+    help=f"Show it in {', '.join(HOST_COLORS)} or none.",
+)
+@click.option("--read-only/--writable", default=None, help="Refuse new runs and shells there, or allow them.")
+@options.json_option
+def edit(
+    name: str, url: str | None, color: str | None, read_only: bool | None, as_json: bool, **files: str | None
+) -> None:
+    """Change how a host is reached, its colour, or whether it is read-only.
+
+    What you leave out stays as it is; an empty FILE or DIR clears that option. A new way to reach the host
+    is checked before it is saved.
+    """
+    moves = url is not None or any(path is not None for path in files.values())
+    if not moves and color is None and read_only is None:
+        raise click.UsageError("there is nothing to change; add --url, --color, --read-only or --writable")
+    with connect() as client:
+        endpoint = None
+        if moves:
+            old = next((host.endpoint for host in client.call(ListHosts()) if host.name == name), None)
+            endpoint = _changed(old, url, **files)
+        request = EditHost(name, endpoint, "" if color == "none" else color, read_only)
+        host = with_trust(lambda: client.call(request))
+    if as_json:
+        console.print_json(host_record(host))
+    else:
+        print_hosts([host])
 
 
 @command.command("rm", examples=["runwatch host rm prod"])
@@ -102,6 +149,20 @@ def check(name: str | None, as_json: bool) -> int:
     return exits.FAILURE if any(host.problem for host in wanted) else 0
 
 
+def _changed(old: Endpoint | None, url: str | None, **files: str | None) -> Endpoint:
+    if url and url.startswith("unix://") and (socket := url.removeprefix("unix://")):
+        url = f"unix://{_absolute(socket)}"
+    endpoint = old or Endpoint(url="")
+    if url is not None:
+        # One kind of URL has no use for another's files.
+        same_kind = url.partition(":")[0] == endpoint.url.partition(":")[0]
+        endpoint = replace(endpoint, url=url) if same_kind else Endpoint(url=url)
+    given = {name: path for name, path in files.items() if path is not None}
+    return replace(
+        endpoint, **{name: _existing(path, f"--{name.replace('_', '-')}") for name, path in given.items()}
+    )
+
+
 def _absolute(path: str) -> Path:
     """The supervisor runs elsewhere, and later."""
     try:
@@ -110,8 +171,8 @@ def _absolute(path: str) -> Path:
         raise InvalidInput(f"can't tell where {path} is; give its full path") from None
 
 
-def _existing(path: str | None, option: str) -> str | None:
-    if path is None:
+def _existing(path: str, option: str) -> str | None:
+    if not path:
         return None
     try:
         _absolute(path).stat()

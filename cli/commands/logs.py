@@ -1,16 +1,30 @@
+from collections.abc import Iterable
+
 import click
 
-from runwatch.cli import console, options
+from runwatch.cli import options
+from runwatch.cli.batches import find_run, runs_of
 from runwatch.cli.connection import connect
+from runwatch.cli.following.batch import relay_batch
 from runwatch.cli.following.narration import Narrator, say_ending, say_log_state
+from runwatch.cli.following.prefixes import prefixed_relays
 from runwatch.cli.following.relay import Relay
 from runwatch.cli.parsing import Command
+from runwatch.cli.views.batches import say_summary
+from runwatch.cli.views.events import print_events
 from runwatch.core.model.output import Event
-from runwatch.core.model.requests.runs import FollowRun, GetRun
+from runwatch.core.model.requests.batches import FollowBatch, SummarizeBatch
+from runwatch.core.model.requests.runs import FollowRun
+from runwatch.core.model.runs import Run
 
 
-@click.command("logs", cls=Command, examples=["runwatch logs last", "runwatch logs -f --tail 20 last"])
+@click.command(
+    "logs",
+    cls=Command,
+    examples=["runwatch logs last", "runwatch logs -f --tail 20 last", "runwatch logs -f --batch last"],
+)
 @options.run_argument
+@options.batch_flag
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
 @click.option(
     "--after",
@@ -21,15 +35,20 @@ from runwatch.core.model.requests.runs import FollowRun, GetRun
 )
 @click.option("-n", "--tail", type=options.whole_number(0), help="Only the last N lines.")
 @click.option("--json", "as_json", is_flag=True, help="Print one event a line, as JSON.")
-def command(run: str, follow: bool, after: int, tail: int | None, as_json: bool) -> None:
-    """Print a run's output.
+def command(run: str, batch: bool, follow: bool, after: int, tail: int | None, as_json: bool) -> None:
+    """Print a run's output, or a batch's.
 
     Its stdout and stderr go to yours, byte for byte. Ctrl-C never cancels the run.
     """
-    deliver = _print_events if as_json else Relay().deliver
+    if batch:
+        if after >= 0 or (follow and tail is not None):
+            raise click.UsageError("--after, and --tail with -f, take one run; leave them out, or name a run")
+        _print_batch(run, follow, tail, as_json)
+        return
+    deliver = print_events if as_json else Relay().deliver
     narrator = Narrator()
     with connect() as client:
-        record = client.call(GetRun(run))
+        record = find_run(client, run)
         for progress in client.stream(FollowRun(record.id, after, tail, follow)):
             deliver(progress.events)
             record = progress.run or record
@@ -40,7 +59,27 @@ def command(run: str, follow: bool, after: int, tail: int | None, as_json: bool)
     say_log_state(record)
 
 
-def _print_events(events: list[Event]) -> None:
-    for event in events:
-        fields = {"seq": event.seq, "time": event.time, "stream": event.stream, "text": event.text}
-        console.print_json(fields, one_line=True)
+def _print_batch(name: str, follow: bool, tail: int | None, as_json: bool) -> None:
+    with connect() as client:
+        batch, runs = runs_of(client, name)
+        relays = {run.id: _EventPrinter(run) for run in runs} if as_json else prefixed_relays(runs)
+        if follow:
+            runs = relay_batch(client, FollowBatch(batch), runs, relays)
+        else:
+            for run in runs:
+                for progress in client.stream(FollowRun(run.id, tail=tail, follow=False)):
+                    relays[run.id].deliver(progress.events)
+                relays[run.id].end()
+        for run in runs:
+            say_log_state(run)
+        if follow:
+            say_summary(client.call(SummarizeBatch(batch)))
+
+
+class _EventPrinter(Relay):
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._run = run
+
+    def deliver(self, events: Iterable[Event]) -> None:
+        print_events(events, run_id=self._run.id, target=self._run.target)

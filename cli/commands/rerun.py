@@ -1,34 +1,66 @@
 import click
 from msgspec.structs import replace
 
-from runwatch.cli import options
+from runwatch.cli import console, options
+from runwatch.cli.batches import find_run, runs_of
 from runwatch.cli.connection import connect
-from runwatch.cli.following.foreground import start_run
+from runwatch.cli.environment import gather_launch
+from runwatch.cli.following.batch import ForegroundBatch
+from runwatch.cli.following.run import ForegroundRun
 from runwatch.cli.parsing import Command
-from runwatch.core.model.requests.runs import GetRun, GetSpec
+from runwatch.core.model.display import has_failed
+from runwatch.core.model.requests.batches import RerunFailed
+from runwatch.core.model.requests.runs import GetSpec, StartRun
 
 
 @click.command(
     "rerun",
     cls=Command,
     reports_run=True,
-    examples=["runwatch rerun last", "runwatch rerun -i last <dump.sql"],
+    examples=["runwatch rerun last", "runwatch rerun -i last <dump.sql", "runwatch rerun --failed last"],
 )
 @options.run_argument
+@click.option(
+    "--failed", "batch", is_flag=True, help="RUN is a batch: rerun those of its runs that did not succeed."
+)
+@options.parallel_option
 @options.detach_option
 @options.stdin_option
 @options.key_option
 @options.json_option
-def command(run: str, detach: bool, stdin: bool, key: str | None, as_json: bool) -> int:
-    """Run a run's command again.
+def command(
+    run: str, batch: bool, parallel: int | None, detach: bool, stdin: bool, key: str | None, as_json: bool
+) -> int:
+    """Run a run's command again, or a batch's failures.
 
     Behaves as exec, with the same target and options. Stdin and secrets are not kept: give stdin again with
     -i, and have the secrets in your environment.
     """
+    if batch and stdin:
+        raise click.UsageError(options.NO_STDIN_FOR_A_BATCH)
+    if batch:
+        return _rerun_failed(run, parallel, detach, key, as_json)
     with connect() as client:
-        run = client.call(GetRun(run)).id
+        run = find_run(client, run, batch_option="--failed").id
         spec = client.call(GetSpec(run))
         if spec.stdin and not stdin:
             raise click.UsageError(f"run {run} read stdin, which is not kept; add -i and give it again")
-        spec = replace(spec, stdin=stdin)
-        return start_run(client, spec, detach=detach, as_json=as_json, key=key, rerun_of=run)
+        request = StartRun(replace(spec, stdin=stdin), gather_launch(spec, key, detach), run)
+        return ForegroundRun(client, request).attend(detach=detach, as_json=as_json)
+
+
+def _rerun_failed(name: str, parallel: int | None, detach: bool, key: str | None, as_json: bool) -> int:
+    with connect() as client:
+        batch, runs = runs_of(client, name)
+        # Not left to the supervisor, whose Conflict could as well be about the key.
+        if not any(map(has_failed, runs)):
+            if all(run.status.finished for run in runs):
+                console.say(f"every run of batch {batch} succeeded, so there is nothing to rerun")
+            else:
+                console.say(f"nothing has failed so far; `runwatch wait --batch {batch}` waits for the rest")
+            if as_json:
+                console.print_json([])
+            return 0
+        spec = client.call(GetSpec(runs[0].id))
+        request = RerunFailed(batch, gather_launch(spec, key, detach), parallel)
+        return ForegroundBatch(client, request, spec).attend(detach=detach, as_json=as_json)

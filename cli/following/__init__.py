@@ -1,1 +1,1 @@
-"""A run in the foreground: its stdin, its output, and the signals that stop it."""
+"""A run or a batch in the foreground: its stdin, its output, and the signals that stop it."""

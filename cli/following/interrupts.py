@@ -1,18 +1,18 @@
-"""Ctrl-C and TERM to a foreground run: the first cancels it, and the second detaches."""
+"""Ctrl-C and TERM to a foreground run or batch: the first cancels it, and the second detaches."""
 
 import os
 import select
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Self
 
 from runwatch.cli import console
 from runwatch.cli.connection import connect
+from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.runs import CancelRun
 
 TICK_SECONDS = 0.25
 MOST_BLOCKED_TICKS = 4
@@ -30,8 +30,8 @@ class OutputAbandoned(BaseException):
 class Interrupts:
     def __init__(self) -> None:
         self.received = False
-        self.run: str | None = None
         self.failure: RunwatchError | None = None
+        self._request_cancel: Callable[[Client], object] | None = None
         self._canceller: threading.Thread | None = None
         self._writing = False
         self._blocked_ticks = 0
@@ -55,8 +55,8 @@ class Interrupts:
     def cancel_accepted(self) -> bool:
         return bool(self._canceller and not self._canceller.is_alive() and not self.failure)
 
-    def started(self, run: str) -> None:
-        self.run = run
+    def started(self, request_cancel: Callable[[Client], object]) -> None:
+        self._request_cancel = request_cancel
         if self.received:
             self._cancel()
 
@@ -88,14 +88,16 @@ class Interrupts:
                 raise OutputAbandoned
 
     def _cancel(self) -> None:
-        if self.run and not self._canceller:
-            self._canceller = threading.Thread(target=self._send_cancel, args=[self.run], daemon=True)
+        if self._request_cancel and not self._canceller:
+            self._canceller = threading.Thread(
+                target=self._send_cancel, args=[self._request_cancel], daemon=True
+            )
             self._canceller.start()
 
-    def _send_cancel(self, run: str) -> None:
+    def _send_cancel(self, request_cancel: Callable[[Client], object]) -> None:
         try:
             with connect() as client:
-                client.call(CancelRun(run))
+                request_cancel(client)
         except RunwatchError as error:
             self.failure = error
 

@@ -1,30 +1,48 @@
 """What runwatch says about a run while following it. A plain run needs no word."""
 
 from runwatch.cli import console
-from runwatch.core.model.display import status_label
+from runwatch.core.model.display import guarantee_text, status_label
 from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_size
+
+# Whoever asks for a terminal expects these. The record still lists them.
+_COST_OF_A_TERMINAL = (Guarantee.SEPARATE_STREAMS, Guarantee.EXACT_BYTES, Guarantee.RECOVERY)
 
 
 class Narrator:
     def __init__(self) -> None:
-        self._connected = True
-        self._named = {Guarantee.ISOLATION}  # lists show this one, as "not isolated"
+        self._cut_off: dict[str, set[str]] = {}  # each host's runs that have no link
+        self._named: set[Guarantee] = set()
         self._reason: str | None = None
 
     def notice(self, run: Run) -> None:
-        if lacking := [guarantee for guarantee in run.missing_guarantees if guarantee not in self._named]:
+        if lacking := [guarantee for guarantee in worth_saying(run) if guarantee not in self._named]:
             self._named.update(lacking)
-            console.say(f"this run lacks these guarantees in {run.target}: {', '.join(lacking)}")
-        if run.status.finished:
-            return
-        if run.connected != self._connected:
-            self._connected = run.connected
-            host = run.target.partition("/")[0]
-            console.say(f"the link to {host} " + ("is back" if run.connected else "is lost; reconnecting"))
-        if run.status is not Status.RUNNING and run.reason and run.reason != self._reason:
+            console.say(f"in {run.target}, {'; '.join(map(guarantee_text, lacking))}")
+        self.notice_link(run)
+        if run.status in (Status.WAITING, Status.QUEUED) and run.reason and run.reason != self._reason:
             self._reason = run.reason
             console.say(f"{status_label(run)}: {run.reason}")
+
+    def notice_link(self, run: Run) -> None:
+        """Once for a host, however many runs it has."""
+        host = run.target.partition("/")[0]
+        cut_off = self._cut_off.setdefault(host, set())
+        was_lost = bool(cut_off)
+        if run.connected or run.status.finished:
+            cut_off.discard(run.id)
+        else:
+            cut_off.add(run.id)
+        if bool(cut_off) != was_lost and not run.status.finished:
+            console.say(f"the link to {host} " + ("is back" if was_lost else "is lost; reconnecting"))
+
+
+def worth_saying(run: Run) -> list[Guarantee]:
+    """Those of its missing guarantees that the caller would not expect."""
+    expected = {Guarantee.ISOLATION}  # lists show this one, as "not isolated"
+    if Guarantee.SEPARATE_STREAMS in run.missing_guarantees:
+        expected.update(_COST_OF_A_TERMINAL)
+    return [guarantee for guarantee in run.missing_guarantees if guarantee not in expected]
 
 
 def say_ending(run: Run, *, undelivered: int = 0) -> None:
@@ -50,4 +68,4 @@ def say_log_state(run: Run) -> None:
         console.say(f"run {run.id} kept no log of its output")
     elif run.truncated:
         written = format_size(run.stdout_bytes + run.stderr_bytes)
-        console.say(f"the log is truncated: it holds only part of the {written} that the command wrote")
+        console.say(f"the log of run {run.id} is truncated: it holds only part of the {written} of output")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from runwatch.cli import console
 from runwatch.core.model.output import Event, Stream
+from runwatch.core.model.runs import Run
 
 Sink = Callable[[Stream, memoryview], None]
 
@@ -13,8 +14,10 @@ def to_own_streams(stream: Stream, data: memoryview) -> None:
 
 
 class Relay:
-    def __init__(self, sink: Sink = to_own_streams) -> None:
+    def __init__(self, sink: Sink = to_own_streams, target: str | None = None) -> None:
+        """`target` is named in messages, where several runs share the screen."""
         self.delivered = 0
+        self._target = target
         self._sink = sink
         self._ends = {Stream.STDOUT: 0, Stream.STDERR: 0}
 
@@ -22,7 +25,7 @@ class Relay:
         for event in events:
             if event.stream is Stream.SYSTEM:
                 for line in event.text.splitlines():
-                    console.say(line)
+                    console.say(f"{self._target}: {line}" if self._target else line)
                 continue
             # Output past the log's cap can come twice: live, and then as the kept tail or after a restart.
             fresh = memoryview(event.data)[max(self._ends[event.stream] - event.offset, 0) :]
@@ -30,3 +33,9 @@ class Relay:
                 self._sink(event.stream, fresh)
                 self._ends[event.stream] = event.offset + len(event.data)
                 self.delivered += len(fresh)
+
+    def end(self) -> None:
+        """No more will come."""
+
+    def undelivered(self, run: Run) -> int:
+        return max(run.stdout_bytes + run.stderr_bytes - self.delivered, 0)

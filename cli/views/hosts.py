@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from runwatch.cli import console
-from runwatch.cli.views.table import Column, Table
+from runwatch.cli.views.table import Cell, Column, Table
 from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import Capability, HostInfo, HostState
 
@@ -22,8 +22,17 @@ class Finding(Struct, frozen=True):
 
 
 def print_hosts(hosts: Iterable[HostInfo]) -> None:
-    table = Table(Column("HOST"), Column("KIND"), Column("URL", least=20))
-    table.print((host.name, f"{host.kind}{_isolation_note(host)}", host.url) for host in hosts)
+    table = Table(Column("HOST"), Column("KIND"), Column("ACCESS"), Column("COLOR"), Column("URL", least=20))
+    table.print(
+        (
+            Cell(host.name, console.color_named(host.color)),
+            f"{host.kind}{_isolation_note(host)}",
+            Cell("read-only", "yellow") if host.read_only else "writable",
+            host.color,
+            host.url,
+        )
+        for host in hosts
+    )
 
 
 def host_record(host: HostInfo) -> dict[str, Any]:
@@ -36,6 +45,8 @@ def host_finding(host: HostInfo) -> Finding:
     facts = [host.state.replace("_", " "), host.url if host.url != host.name else None, host.version]
     if host.latency_ms is not None:
         facts.append(f"{host.latency_ms:.0f} ms")
+    if host.read_only:
+        facts.append("read-only")
     summary = ", ".join(filter(None, facts)) + _isolation_note(host)
     if host.state is HostState.ABSENT:  # having no engine is no fault
         return Finding(f"host {host.name}", "absent", warnings=(host.problem,) if host.problem else ())

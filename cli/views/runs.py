@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from runwatch.cli.console import Style
 from runwatch.cli.views.table import Cell, Column, Table, print_fields
 from runwatch.cli.views.times import ago, local_time, ms_since
-from runwatch.core.model.display import command_text, status_label, status_symbol
+from runwatch.core.model.display import command_text, guarantee_text, status_label, status_symbol
 from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_duration, format_size
 
@@ -20,16 +20,27 @@ _STYLES: dict[Status, Style] = {
 
 
 def print_runs(runs: Iterable[Run]) -> None:
+    runs = list(runs)
+    batches = any(run.batch for run in runs)
     table = Table(
         Column("RUN"),
         Column("STATUS"),
         Column("TARGET", least=28),
         Column("TIME", optional=True),
         Column("CREATED", optional=True),
+        Column("BATCH" if batches else "", optional=True),
         Column("COMMAND", least=14),
     )
     table.print(
-        (run.id, _status(run), _target(run), _elapsed(run), ago(run.created_at), command_text(run.command))
+        (
+            run.id,
+            status_cell(run),
+            _target(run),
+            _elapsed(run),
+            ago(run.created_at),
+            run.batch,
+            command_text(run.command),
+        )
         for run in runs
     )
 
@@ -39,7 +50,7 @@ def print_run(run: Run) -> None:
     print_fields(
         [
             ("run", run.id),
-            ("status", _status(run)),
+            ("status", status_cell(run)),
             ("reason", run.reason),
             ("exit code", None if run.exit_code is None else str(run.exit_code)),
             ("target", _target(run)),
@@ -60,12 +71,12 @@ def print_run(run: Run) -> None:
             ("stderr", format_size(run.stderr_bytes)),
             ("missing", Cell(format_size(run.missing_bytes), "red") if run.missing_bytes else None),
             ("log", "pruned" if run.pruned else "truncated" if run.truncated else None),
-            ("not guaranteed", Cell(", ".join(lacking), "yellow")),
+            *(("caveat", Cell(guarantee_text(guarantee), "yellow")) for guarantee in lacking),
         ]
     )
 
 
-def _status(run: Run) -> Cell:
+def status_cell(run: Run) -> Cell:
     in_doubt = not run.status.finished and (run.stopping or not run.connected)
     style = "yellow" if in_doubt else _STYLES.get(run.status, "red")
     return Cell(f"{status_symbol(run)} {status_label(run)}", style)

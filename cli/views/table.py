@@ -27,7 +27,10 @@ Row = Sequence[str | Cell | None]
 
 
 class Table:
-    """Rows may come in batches: later ones line up with the first as far as they can."""
+    """Rows may come in batches: later ones line up with the first as far as they can.
+
+    A column with no title and no values is left out.
+    """
 
     def __init__(self, *columns: Column) -> None:
         self._columns = columns
@@ -43,7 +46,9 @@ class Table:
             self._widths[at] = max(self._widths[at], *(width(row[at].text) for row in cells))
         room = console.terminal_width()
         widths = (
-            self._fitted(room) if room else {at: min(n, WIDEST_PADDING) for at, n in enumerate(self._widths)}
+            self._fitted(room)
+            if room
+            else {at: min(n, WIDEST_PADDING) for at, n in enumerate(self._widths) if n}
         )
         console.print_line("\n".join(_line(row, widths, cut=bool(room)) for row in cells))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from runwatch.cli import console
 from runwatch.cli.views.table import Cell, Column, Row, Table
-from runwatch.core.model.hosts import HostListing, Target, TargetState
+from runwatch.core.model.hosts import HostInfo, HostListing, Target, TargetState
 
 # Hosts that answer this soon are lined up as one table.
 GATHER_SECONDS = 0.4
@@ -24,7 +24,8 @@ def print_targets(listings: Iterable[HostListing]) -> bool:
     )
     complete = True
     for batch in _batches(listings):
-        table.print(map(_row, in_order(batch)))
+        hosts = {listing.host.name: listing.host for listing in batch}
+        table.print(_row(target, hosts[target.host]) for target in in_order(batch))
         complete &= say_problems(batch)
     return complete
 
@@ -42,13 +43,13 @@ def say_problems(listings: Iterable[HostListing]) -> bool:
     return not down
 
 
-def _row(target: Target) -> Row:
+def _row(target: Target, host: HostInfo) -> Row:
     styles: dict[TargetState, console.Style] = {TargetState.RUNNING: "green", TargetState.STOPPED: "dim"}
     state = Cell(target.state, styles.get(target.state, "yellow"))
-    if not target.isolated:
-        state = Cell(f"{target.state}, not isolated", "yellow")
+    if notes := ", not isolated" * (not target.isolated) + ", read-only" * host.read_only:
+        state = Cell(target.state + notes, "yellow")
     service = f"{target.project}/{target.service}" if target.project else None
-    return target.target, state, target.image, service, target.status
+    return Cell(target.target, console.color_named(host.color)), state, target.image, service, target.status
 
 
 def _batches(listings: Iterable[HostListing]) -> Iterator[list[HostListing]]:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.runs import Guarantee, Run, Status
 
 _NAMED_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t", "\x1b": "\\e"}
 
@@ -18,6 +18,17 @@ _SYMBOLS = {
     Status.DENIED: "⊘",
     Status.NOT_STARTED: "⊘",
     Status.LOST: "!",
+}
+
+_WITHOUT = {
+    Guarantee.RECOVERY: "there is no recovery if the link breaks or the supervisor restarts",
+    Guarantee.STOP: "the command can't be stopped",
+    Guarantee.STOP_DETACHED: "a stop may miss processes that detached themselves",
+    Guarantee.STDIN_END: "a break in the link may read as the end of stdin",
+    Guarantee.ISOLATION: "the command can see your files and processes",
+    Guarantee.OFFLINE_LIMITS: "time limits hold only while the supervisor is connected",
+    Guarantee.SEPARATE_STREAMS: "stderr is mixed into stdout",
+    Guarantee.EXACT_BYTES: "the terminal changes the output: a newline becomes CR LF, and input is echoed",
 }
 
 
@@ -37,6 +48,16 @@ def command_text(command: Sequence[str]) -> str:
     if len(command) == 3 and tuple(command[:2]) == ("sh", "-c") and command[2].strip():
         return printable(command[2])
     return printable(shlex.join(command))
+
+
+def guarantee_text(missing: Guarantee) -> str:
+    """What doing without it means, as a clause."""
+    return _WITHOUT[missing]
+
+
+def has_failed(run: Run) -> bool:
+    """It ended in any way but success: what `rerun --failed` runs again."""
+    return run.status.finished and run.status is not Status.SUCCEEDED
 
 
 def status_label(run: Run) -> str:

@@ -1,6 +1,24 @@
 import pytest
 
+from runwatch.core.client.blocking import Client
 from tests.cli.driver import CommandLine, Terminal
+
+
+@pytest.fixture(scope="module")
+def shared_home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("home")
+    yield folder
+    Client(folder).stop_supervisor()
+
+
+@pytest.fixture
+def reused_home(shared_home, monkeypatch):
+    """Stands in for `home` where tests need no empty history, so that a module starts one supervisor."""
+    monkeypatch.setenv("RUNWATCH_HOME", str(shared_home))
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{shared_home}/no-engine.sock")
+    monkeypatch.delenv("DOCKER_CONTEXT", raising=False)
+    yield shared_home
+    (shared_home / "config.toml").unlink(missing_ok=True)
 
 
 @pytest.fixture

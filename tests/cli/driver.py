@@ -17,13 +17,13 @@ from tests.waiting import until
 
 RUNWATCH = str(Path(sys.executable).with_name("runwatch"))
 SCRATCH = "local/scratch"
+# Without bytecode, each of hundreds of starts would compile runwatch again.
+NOT_INHERITED = ("NO_COLOR", "SSH_CONNECTION", "PYTHONDONTWRITEBYTECODE")
 TAKE_TERMINAL = "import os, sys; os.login_tty(0); os.execvp(sys.argv[1], sys.argv[1:])"
 
 
 def environment(**variables):
-    inherited = {
-        name: value for name, value in os.environ.items() if name not in ("NO_COLOR", "SSH_CONNECTION")
-    }
+    inherited = {name: value for name, value in os.environ.items() if name not in NOT_INHERITED}
     path = f"{Path(RUNWATCH).parent}:{os.environ['PATH']}"
     return inherited | {"PATH": path, "TERM": "xterm-256color"} | variables
 

@@ -9,6 +9,7 @@ from runwatch.cli.root import root
 from runwatch.cli.views.hosts import Finding, host_record
 from runwatch.core.model.audit import AuditEntry
 from runwatch.core.model.hosts import HostInfo, Target
+from runwatch.core.model.requests.batches import BatchSummary, ResultGroup
 from runwatch.core.model.requests.runs import Pruned
 from runwatch.core.model.requests.supervisor import SupervisorStatus
 from runwatch.core.model.runs import Run, Status
@@ -33,6 +34,8 @@ def test_the_reference_is_the_commands_own_help():
         "target": Target,
         "audit entry": AuditEntry,
         "finding": Finding,
+        "summary": BatchSummary,
+        "group": ResultGroup,
         "pruned": Pruned,
         "supervisor": SupervisorStatus,
     }.items(),

@@ -11,6 +11,11 @@ from tests.waiting import until
 NOISE = random.Random(1).randbytes(5 << 20)
 
 
+@pytest.fixture
+def home(reused_home):
+    return reused_home
+
+
 def test_streams_stay_apart_and_the_status_is_the_commands(cli):
     done = cli("exec", SCRATCH, "-c", "printf out; printf err >&2; exit 3", status=3)
     assert (done.stdout, done.stderr) == (b"out", b"err")
@@ -131,7 +136,7 @@ def test_an_attached_run_prints_every_byte_that_the_log_does_not_keep(cli, home,
 def test_a_key_makes_a_retry_return_the_first_run(cli):
     args = ("exec", "--key", "deploy-1", SCRATCH, "-c", "echo $$")
     assert cli(*args).stdout == cli(*args).stdout
-    assert len(cli.json("runs")) == 1
+    assert len(cli.json("runs", "--text", "echo $$")) == 1
     assert cli.json("exec", "--key", "deploy-1", SCRATCH, "true", status=125)["error"]["code"] == "conflict"
 
 

@@ -7,14 +7,22 @@ import termios
 
 import pytest
 
+from runwatch.core.client.blocking import Client
+from runwatch.core.model.requests.runs import GetRun
 from tests.cli.driver import SCRATCH, only_line
 from tests.waiting import until
 
 TICKING = "while :; do echo tick; sleep 0.05; done"
 
 
-def status(cli):
-    return cli.json("show", "last")["status"]
+@pytest.fixture
+def home(reused_home):
+    return reused_home
+
+
+def last_run():
+    with Client() as client:
+        return client.call(GetRun("last"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -23,7 +31,7 @@ def test_a_signal_cancels_the_run_and_its_last_words_are_printed(cli, number):
     assert process.stdout.readline() == b"ready\n"
     process.send_signal(number)
     stdout, stderr = process.communicate()
-    assert (process.returncode, stdout, status(cli)) == (130, b"bye\n", "cancelled")
+    assert (process.returncode, stdout, last_run().status) == (130, b"bye\n", "cancelled")
     assert "cancelled" in only_line(stderr)
 
 
@@ -37,7 +45,7 @@ def test_a_signal_before_the_run_has_an_id_still_cancels_it(cli):
         process.terminate()
     finally:
         os.kill(supervisor, signal.SIGCONT)
-    assert (process.wait(), status(cli)) == (130, "cancelled")
+    assert (process.wait(), last_run().status) == (130, "cancelled")
 
 
 def _has_a_socket(pid):
@@ -51,7 +59,7 @@ def test_a_signal_ends_exec_while_nobody_reads_it(cli, args, stderr):
     process = cli.start("exec", *args, SCRATCH, "-c", "seq 3000000; sleep 600", stderr=stderr)
     until(lambda: struct.unpack("i", fcntl.ioctl(process.stdout, termios.FIONREAD, bytes(4)))[0] > 30_000)
     process.terminate()
-    assert (process.wait(), status(cli)) == (130, "cancelled")
+    assert (process.wait(), last_run().status) == (130, "cancelled")
 
 
 def test_a_second_ctrl_c_detaches_while_the_stop_goes_on(cli, terminal):
@@ -71,7 +79,7 @@ def test_a_reader_that_leaves_cancels_the_run(cli, stderr):
     process = cli.start("exec", SCRATCH, "-c", TICKING, stderr=stderr)
     assert process.stdout.readline() == b"tick\n"
     process.stdout.close()
-    assert (process.wait(), status(cli)) == (141, "cancelled")
+    assert (process.wait(), last_run().status) == (141, "cancelled")
 
 
 @pytest.mark.parametrize("stderr", [subprocess.PIPE, subprocess.STDOUT], ids=["two pipes", "one pipe"])
@@ -82,8 +90,8 @@ def test_a_lost_ssh_connection_only_detaches(cli, monkeypatch, stderr):
     for stream in filter(None, (process.stderr, process.stdout)):
         stream.close()
     process.wait()
-    run = cli.json("show", "last")
-    assert (run["status"], run["stopping"]) == ("running", False)
+    run = last_run()
+    assert (run.status, run.stopping) == ("running", False)
 
 
 def test_losing_the_reader_of_stderr_alone_costs_nothing_on_stdout(cli):
@@ -99,8 +107,8 @@ def test_closing_the_terminal_only_detaches(cli, terminal):
     screen.expect("tick")
     screen.hang_up()
     screen.process.wait()
-    run = cli.json("show", "last")
-    assert (run["status"], run["stopping"]) == ("running", False)
+    run = last_run()
+    assert (run.status, run.stopping) == ("running", False)
 
 
 def test_logs_never_cancels(cli):
@@ -111,4 +119,4 @@ def test_logs_never_cancels(cli):
     closed.stdout.close()
     assert (interrupted.wait(), closed.wait()) == (130, 141)
     assert interrupted.stderr.read().strip() == closed.stderr.read() == b""
-    assert status(cli) == "running"
+    assert last_run().status == "running"

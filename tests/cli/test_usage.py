@@ -24,7 +24,12 @@ from tests.cli.driver import RUNWATCH, SCRATCH, only_line
         ("wait", 125, "missing argument 'RUN'"),
         ("rerun a b", 125, "unexpected extra argument"),
         ("exce", 2, "did you mean 'exec'?"),
-        ("host", 2, "add one of add, ls, rm, check"),
+        ("host", 2, "add one of add, ls, edit, rm, check"),
+        ("host edit prod", 2, "nothing to change"),
+        ("exec -i a,b cat", 125, "a batch can't share one stdin"),
+        ("shell web", 125, "a shell needs a terminal"),
+        ("watch last", 2, "needs a terminal"),
+        ("watch 0 1 2 3 4 5 6 7 8 9", 2, "at most 9 runs"),
         ("host add a ssh://b --identity /no/such", 1, "check the path of --identity"),
         ("runs --status bad", 2, "'timed_out'"),
         ("runs --limit 99999999999999999999999", 2, "give a whole number from 1"),
@@ -68,7 +73,7 @@ def test_exec_loads_nothing_heavy(cli):
     argv = [sys.executable, "-X", "importtime", RUNWATCH, "exec", SCRATCH, "true"]
     report = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in report.splitlines()}
-    assert "runwatch.cli.following.foreground" in loaded
+    assert "runwatch.cli.following.run" in loaded
     heavy = {"asyncio", "textual", "rich", "docker", "asyncssh", "dotenv", "sqlite3", "runwatch.cli.views"}
     assert loaded & heavy == set()
 

@@ -6,12 +6,16 @@ from datetime import UTC, datetime
 import pytest
 
 from runwatch.cli import exits
+from runwatch.cli.following.narration import Narrator
+from runwatch.cli.following.prefixes import LONGEST_LINE, prefixed_relays
 from runwatch.cli.following.relay import Relay
+from runwatch.cli.views.batches import say_summary
 from runwatch.cli.views.hosts import host_finding, print_finding, print_hosts
 from runwatch.cli.views.runs import print_run, print_runs
 from runwatch.cli.views.targets import print_targets
 from runwatch.core.model.hosts import HostInfo, HostListing, HostState, Target, TargetState
 from runwatch.core.model.output import Event, Stream
+from runwatch.core.model.requests.batches import BatchSummary, ResultGroup
 from runwatch.core.model.runs import Guarantee, Run, Status
 from tests.waiting import until
 
@@ -19,7 +23,8 @@ NOW = datetime.now(UTC)
 
 
 def run(status=Status.SUCCEEDED, **fields):
-    return Run(id="1", target="a/b", command=("x",), status=status, principal="p", created_at=NOW, **fields)
+    fields = {"id": "1", "target": "a/b"} | fields
+    return Run(command=("x",), status=status, principal="p", created_at=NOW, **fields)
 
 
 def listing(host, **fields):
@@ -75,3 +80,34 @@ def test_repeated_output_is_written_once_and_a_gap_is_not_counted(capfd):
 )
 def test_an_outcome_in_doubt_never_exits_0(record, undelivered, status):
     assert exits.of_run(record, undelivered=undelivered) == status
+    assert exits.of_batch([run(exit_code=0), record], undelivered=undelivered) != 0
+
+
+def test_a_line_with_no_end_is_let_go_in_pieces_of_whole_characters(capfd):
+    relay, data = prefixed_relays([run()])["1"], "€".encode() * LONGEST_LINE
+    relay.deliver(Event(0, NOW, Stream.STDOUT, data[at : at + 1000], at) for at in range(0, len(data), 1000))
+    early = capfd.readouterr().out
+    relay.end()
+    assert early.count("€") * 3 >= len(data) - LONGEST_LINE
+    assert (early + capfd.readouterr().out).replace("a/b | ", "").replace("\n", "") == data.decode()
+
+
+def test_a_hosts_lost_link_is_told_once_for_all_its_runs(capfd):
+    narrator = Narrator()
+    for run_id, connected in (("1", False), ("2", False), ("3", True), ("1", True), ("2", True)):
+        narrator.notice_link(run(Status.RUNNING, id=run_id, connected=connected))
+    assert [line.partition(" a ")[2] for line in capfd.readouterr().err.splitlines()] == [
+        "is lost; reconnecting",
+        "is back",
+    ]
+
+
+def test_the_summary_of_a_thousand_different_results_is_short_and_stays_text(capfd):
+    runs = [
+        run(Status.FAILED if n < 500 else Status.SUCCEEDED, id=str(n), target=f"a/{n}") for n in range(1000)
+    ]
+    say_summary(BatchSummary("b", [ResultGroup([each], ["1%\r\x1b[31m9%\x1b]0;x\x07\r"]) for each in runs]))
+    text = capfd.readouterr().err
+    assert len(text.splitlines()) < 40
+    for part in ("500 of 1000 succeeded", "490 more results", "and 488 more", "| 9%\\e]0;x\\x07\n"):
+        assert part in text

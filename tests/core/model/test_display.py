@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from runwatch.core.model.display import command_text, printable, status_label, status_symbol
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.display import command_text, guarantee_text, printable, status_label, status_symbol
+from runwatch.core.model.runs import Guarantee, Run, Status
 
 
 def run(status, **fields):
@@ -44,3 +44,7 @@ def test_symbols_tell_statuses_apart_without_colour():
     runs = [run(status) for status in Status if status is not Status.DENIED]
     runs += [run(Status.RUNNING, stopping=True), run(Status.RUNNING, connected=False)]
     assert len({status_symbol(each) for each in runs}) == len(runs)
+
+
+def test_every_guarantee_has_words_of_its_own():
+    assert len({guarantee_text(guarantee) for guarantee in Guarantee}) == len(Guarantee)
