@@ -1,11 +1,13 @@
 """What every kind of host offers. Nothing above this package asks which kind it has."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from runwatch.core.model.errors import HostFailed
+from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, Target, TargetState
 from runwatch.core.model.output import Stream
 
@@ -22,11 +24,33 @@ class ProgramNotFound(StartFailed):
     code = "program_not_found"
 
 
+class HostKeyRefused(HostFailed):
+    """It is changed, revoked or not allowed, which only a person can put right."""
+
+
 class Inspection(Struct, frozen=True, kw_only=True):
     state: TargetState
     incarnation: str  # changes when a restart may have wiped the target's temporary files
     exit_code: int | None = None  # of the target's first process, once it is stopped
     out_of_memory: bool = False
+
+
+class Printed(NamedTuple):
+    """A line of a target's own output, or a part of a long one."""
+
+    time_ns: int  # by the host's clock
+    stream: Stream
+    data: bytes
+
+
+class Sample(Struct, frozen=True, kw_only=True):
+    """A target's counters. Between two samples it used `cpu_ns` of one core's `clock_ns`."""
+
+    target_id: str
+    cpu_ns: int
+    clock_ns: int
+    memory_bytes: int
+    memory_limit: int | None
 
 
 class Process(ABC):
@@ -93,6 +117,34 @@ class Host(ABC):
     @abstractmethod
     async def targets(self) -> list[Target]:
         """Stopped ones too."""
+
+    async def watch(self) -> AsyncGenerator[list[Target]]:
+        """The targets, and again whenever they may have changed. It ends only by raising HostFailed.
+
+        A `status` here holds no age, which would go stale. Silence is for `ping` to notice.
+        """
+        yield await self.targets()
+        await asyncio.Event().wait()
+
+    async def ping(self) -> float:
+        """A round trip, in milliseconds."""
+        return 0
+
+    def forget_refusals(self) -> None:  # noqa: B027
+        """Lets the next contact try a sign-in that was refused lately."""
+
+    def output(
+        self, target_id: str, *, lines: int | None, since_ns: int | None = None, follow: bool = False
+    ) -> AsyncGenerator[list[Printed]]:
+        """Of the last `lines` that a target printed, those from `since_ns` on. Capability.TARGET_OUTPUT.
+
+        An empty batch comes first, once the host has accepted. Following ends when the target stops.
+        """
+        raise Unsupported(f"'{self.name}' keeps no output of its targets; see `runwatch logs`")
+
+    async def sample(self, name: str) -> Sample | None:
+        """None unless the target is running and the host has Capability.USAGE."""
+        return None
 
     async def find(self, name: str) -> Target | None:
         """The target with exactly this name or id."""

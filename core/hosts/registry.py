@@ -1,12 +1,12 @@
 """Which hosts there are, and the one object for each."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from runwatch.core.hosts.asking import as_they_answer, checked, listed
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.broken import BrokenHost
 from runwatch.core.hosts.docker.discovery import callers_endpoint
@@ -15,12 +15,13 @@ from runwatch.core.hosts.endpoints import pinned, same_place
 from runwatch.core.hosts.local.host import LocalHost
 from runwatch.core.hosts.messages import nearest, one_line
 from runwatch.core.hosts.saved import BUILT_IN, Saved, SavedHosts, check_color, check_name
-from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NeedsSignIn, NotAllowed, NotFound
+from runwatch.core.hosts.usage import Meters
+from runwatch.core.hosts.watching import Watches
+from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotAllowed, NotFound
 from runwatch.core.model.hosts import Ambient, Endpoint, HostInfo, HostListing, HostState
 from runwatch.core.model.requests.hosts import EditHost
+from runwatch.core.model.requests.targets import Usage
 from runwatch.core.paths import Paths
-
-Answer = TypeVar("Answer")
 
 
 class HostRegistry:
@@ -30,6 +31,8 @@ class HostRegistry:
         self._engines: dict[tuple[str, Endpoint], Host] = {}
         self._ambient = Ambient()
         self._saving = asyncio.Lock()
+        self._watches = Watches()
+        self._meters = Meters()
 
     def offer(self, ambient: Ambient) -> None:
         self._ambient = ambient
@@ -43,6 +46,7 @@ class HostRegistry:
         return self._engines[name, endpoint]
 
     async def visible(self, ambient: Ambient) -> list[Host]:
+        self.offer(ambient)
         return [host for host in self._all(ambient) if not host.absence()]
 
     async def get(self, name: str, ambient: Ambient) -> Host:
@@ -123,22 +127,36 @@ class HostRegistry:
                 raise _no_such_host(name, list(saved.endpoints))
 
     async def check(self, name: str | None, ambient: Ambient) -> AsyncGenerator[HostInfo]:
+        """Someone is asking, so a sign-in that was refused lately is tried again."""
+        self.offer(ambient)
         hosts = self._all(ambient) if name is None else [await self.get(name, ambient)]
-        async with aclosing(_as_they_answer(hosts, _check)) as answers:
+        for host in hosts:
+            host.forget_refusals()
+        async with aclosing(as_they_answer(hosts, checked)) as answers:
             async for info in answers:
+                if info.state is HostState.UP:
+                    self._watches.try_again(info)
                 yield self.with_options(info)
 
     async def listings(self, name: str | None, ambient: Ambient) -> AsyncGenerator[HostListing]:
         hosts = await self.visible(ambient) if name is None else [await self.get(name, ambient)]
-        async with aclosing(_as_they_answer(hosts, _list)) as answers:
+        async with aclosing(as_they_answer(hosts, listed)) as answers:
             async for listing in answers:
+                if listing.host.state is HostState.UP:
+                    self._watches.try_again(listing.host)
                 yield HostListing(self.with_options(listing.host), listing.targets)
+
+    def watch(self, ambient: Ambient) -> AsyncGenerator[HostListing]:
+        self.offer(ambient)  # only now: a watcher must not bring back an agent that a later caller replaced
+        return self._watches.listings(lambda: self._all(ambient), self.with_options)
+
+    def usage(self, targets: tuple[str, ...], ambient: Ambient) -> AsyncGenerator[dict[str, Usage]]:
+        return self._meters.watch(targets, self._all(ambient))
 
     async def close(self) -> None:
         await asyncio.gather(*(host.close() for host in (self._local, *self._engines.values())))
 
     def _all(self, ambient: Ambient) -> list[Host]:
-        self.offer(ambient)
         saved = [self.at(name, endpoint) for name, endpoint in sorted(self._saved.read().endpoints.items())]
         return [self._local, self._callers_docker(ambient), *saved]
 
@@ -154,6 +172,7 @@ class HostRegistry:
             saved = self._saved.read()
             yield saved
             await asyncio.to_thread(self._saved.write, saved)
+        self._watches.hosts_changed()
 
 
 def _switches_at(endpoint: Endpoint, switches: list[tuple[str, Endpoint]]) -> list[str]:
@@ -180,43 +199,3 @@ def _no_such_host(name: str, names: list[str]) -> NotFound:
     guess = nearest(name, names)
     advice = f"did you mean '{guess}'?" if guess else "see `runwatch host ls`"
     return NotFound(f"there is no host '{one_line(name)}'; {advice}")
-
-
-async def _as_they_answer(
-    hosts: list[Host], ask: Callable[[Host], Coroutine[Any, Any, Answer]]
-) -> AsyncGenerator[Answer]:
-    tasks = [asyncio.create_task(ask(host)) for host in hosts]
-    try:
-        for answer in asyncio.as_completed(tasks):
-            yield await answer
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-
-
-async def _check(host: Host) -> HostInfo:
-    if absence := host.absence():
-        return replace(host.describe(), state=HostState.ABSENT, problem=absence)
-    try:
-        return await host.check()
-    except HostFailed as error:
-        return _failed(host, error)
-
-
-async def _list(host: Host) -> HostListing:
-    try:
-        targets = await host.targets()
-    except HostFailed as error:
-        return HostListing(_failed(host, error), [])
-    return HostListing(replace(host.describe(), state=HostState.UP), targets)
-
-
-def _failed(host: Host, error: HostFailed) -> HostInfo:
-    state = HostState.NEEDS_SIGN_IN if isinstance(error, NeedsSignIn) else HostState.DOWN
-    return replace(
-        host.describe(),
-        state=HostState.ABSENT if host.absence() else state,
-        problem=error.message,
-        problem_details=error.details,
-    )

@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 import msgspec
 
+from runwatch.core.hosts.docker.body import Body
 from runwatch.core.hosts.docker.http import SWITCHED, Response, exchange
 from runwatch.core.hosts.docker.link import Dialer, Link
 from runwatch.core.hosts.messages import cause
@@ -17,7 +18,7 @@ from runwatch.core.model.errors import HostFailed, HostUnreachable
 
 ANSWER_SECONDS = 10
 REQUESTS_AT_ONCE = 16
-IDLE_LINKS = 4
+IDLE_LINKS = 8
 IDLE_SECONDS = 30
 PULSE_SECONDS, PULSE_ANSWER_SECONDS = 2, 7
 Shape = TypeVar("Shape")
@@ -70,15 +71,25 @@ class Api:
             if response.status != SWITCHED:
                 link.close()
                 return response
-        if self._wants_pulse and (self._pulse is None or self._pulse.done()):
-            self._pulse = asyncio.create_task(self._watch_pulse())
+        self._start_pulse()
         return exec_id, link
+
+    async def stream(self, path: str) -> Body | Response:
+        """An answer that goes on, or the engine's refusal."""
+        async with self._turn():
+            link, response = await self._versioned("GET", path, None, stream=True)
+        if response.status != 200:
+            self._keep(link)
+            return response
+        self._start_pulse()
+        return Body(link, response)
+
+    def refusal(self, response: Response) -> HostFailed:
+        return HostFailed(f"the engine of '{self._host}' refused: {response.message}; see the engine's log")
 
     def decode(self, response: Response, shape: type[Shape]) -> Shape:
         if response.status >= 300:
-            raise HostFailed(
-                f"the engine of '{self._host}' refused: {response.message}; see the engine's log"
-            )
+            raise self.refusal(response)
         try:
             return msgspec.json.decode(response.body, type=shape)
         except msgspec.DecodeError as error:
@@ -112,12 +123,14 @@ class Api:
                 raise
             self._answered_at = time.monotonic()
 
-    async def _versioned(self, method: str, path: str, body: object) -> tuple[Link, Response]:
+    async def _versioned(
+        self, method: str, path: str, body: object, *, stream: bool = False
+    ) -> tuple[Link, Response]:
         version = self._version or await self._negotiate()
-        link, response = await self._send(method, f"/v{version}{path}", body)
+        link, response = await self._send(method, f"/v{version}{path}", body, stream=stream)
         if response.status == 400 and "version" in response.message:  # the engine has been replaced
             self._keep(link)
-            return await self._send(method, f"/v{await self._negotiate()}{path}", body)
+            return await self._send(method, f"/v{await self._negotiate()}{path}", body, stream=stream)
         return link, response
 
     async def _negotiate(self) -> str:
@@ -130,12 +143,14 @@ class Api:
         self._version = version
         return version
 
-    async def _send(self, method: str, path: str, body: object = None) -> tuple[Link, Response]:
+    async def _send(
+        self, method: str, path: str, body: object = None, *, stream: bool = False
+    ) -> tuple[Link, Response]:
         while True:
             kept = self._take_idle()
             link = kept or await self._dial()
             try:
-                return link, await exchange(link, method, path, body)
+                return link, await exchange(link, method, path, body, stream=stream)
             except BaseException as error:
                 link.close()
                 # A kept link may have died while it was idle, which says nothing about the engine.
@@ -169,6 +184,10 @@ class Api:
             pass
         for link in list(self._links):
             link.close(error)
+
+    def _start_pulse(self) -> None:
+        if self._wants_pulse and (self._pulse is None or self._pulse.done()):
+            self._pulse = asyncio.create_task(self._watch_pulse())
 
     async def _watch_pulse(self) -> None:
         while any(not link.closed and link not in self._idle for link in self._links):

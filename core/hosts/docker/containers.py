@@ -36,6 +36,15 @@ class _State(Struct, rename="pascal"):
 class _Config(Struct, rename="pascal"):
     image: str | None = None
     labels: dict[str, str] | None = None
+    tty: bool = False
+
+
+class _LogConfig(Struct, frozen=True, rename="pascal"):
+    type: str = ""
+
+
+class _HostConfig(Struct, frozen=True, rename="pascal"):
+    log_config: _LogConfig = _LogConfig()
 
 
 class Inspected(Struct, rename="pascal"):
@@ -43,6 +52,7 @@ class Inspected(Struct, rename="pascal"):
     name: str
     state: _State
     config: _Config
+    host_config: _HostConfig = _HostConfig()
 
     def target(self, host: str) -> Target:
         status = self.state.status

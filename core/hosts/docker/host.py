@@ -3,18 +3,22 @@
 import os
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import aclosing
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runwatch.core.hosts.base import Host, Inspection, Process, StartFailed
+from runwatch.core.hosts.base import Host, Inspection, Printed, Process, Sample, StartFailed
 from runwatch.core.hosts.docker.api import Api
-from runwatch.core.hosts.docker.containers import Inspected, Listed
+from runwatch.core.hosts.docker.containers import Inspected
+from runwatch.core.hosts.docker.events import list_targets, watch_targets
 from runwatch.core.hosts.docker.execs import start_exec
 from runwatch.core.hosts.docker.link import Dialer
+from runwatch.core.hosts.docker.logs import read_logs
 from runwatch.core.hosts.docker.over_ssh import LazySshDialer
 from runwatch.core.hosts.docker.sockets import TcpDialer, UnixDialer, missing_socket
+from runwatch.core.hosts.docker.stats import Stats
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.hosts import Ambient, Capability, Endpoint, HostInfo, HostState, Target
@@ -28,7 +32,15 @@ class _Version(Struct):
 
 
 class DockerHost(Host):
-    capabilities = frozenset([Capability.USER, Capability.ISOLATION, Capability.TERMINAL])
+    capabilities = frozenset(
+        [
+            Capability.USER,
+            Capability.ISOLATION,
+            Capability.TERMINAL,
+            Capability.TARGET_OUTPUT,
+            Capability.USAGE,
+        ]
+    )
 
     def __init__(self, name: str, endpoint: Endpoint, ambient: Callable[[], Ambient]) -> None:
         self.name, self.endpoint = name, endpoint
@@ -66,16 +78,22 @@ class DockerHost(Host):
 
     async def check(self) -> HostInfo:
         version = self._api.decode(await self._api.request("GET", "/version"), _Version).Version
-        began = time.monotonic()
-        await self._api.request("GET", "/_ping")
-        latency = round((time.monotonic() - began) * 1000, 1)
+        latency = await self.ping()
         return replace(self.describe(), state=HostState.UP, version=one_line(version), latency_ms=latency)
 
+    async def ping(self) -> float:
+        began = time.monotonic()
+        await self._api.request("GET", "/_ping")
+        return round((time.monotonic() - began) * 1000, 1)
+
+    def forget_refusals(self) -> None:
+        self._dialer.forget_refusals()
+
     async def targets(self) -> list[Target]:
-        # One request and no inspections, so a container that vanishes meanwhile breaks nothing.
-        listed = self._api.decode(await self._api.request("GET", "/containers/json?all=1"), list[Listed])
-        targets = [target for container in listed if (target := container.target(self.name))]
-        return sorted(targets, key=lambda target: target.name)
+        return sorted(await list_targets(self._api, self.name), key=lambda target: target.name)
+
+    def watch(self) -> AsyncGenerator[list[Target]]:
+        return watch_targets(self._api, self.name)
 
     async def find(self, name: str) -> Target | None:
         if not NAME_OR_ID.fullmatch(name):
@@ -88,10 +106,24 @@ class DockerHost(Host):
         return target if name in (target.name, target.id) else None
 
     async def inspect(self, target_id: str) -> Inspection | None:
-        if not NAME_OR_ID.fullmatch(target_id):
+        container = await self._container(target_id)
+        return container.inspection() if container else None
+
+    async def output(
+        self, target_id: str, *, lines: int | None, since_ns: int | None = None, follow: bool = False
+    ) -> AsyncGenerator[list[Printed]]:
+        if container := await self._container(target_id):
+            async with aclosing(read_logs(self._api, container, lines, since_ns, follow)) as batches:
+                async for batch in batches:
+                    yield batch
+
+    async def sample(self, name: str) -> Sample | None:
+        if not NAME_OR_ID.fullmatch(name):
             return None
-        response = await self._api.request("GET", f"/containers/{target_id}/json")
-        return None if response.status == 404 else self._api.decode(response, Inspected).inspection()
+        response = await self._api.request("GET", f"/containers/{name}/stats?stream=0&one-shot=1")
+        if response.status in (404, 409) or not response.body:  # it is gone, or went while it was measured
+            return None
+        return self._api.decode(response, Stats).sample()
 
     async def spawn(
         self,
@@ -109,3 +141,9 @@ class DockerHost(Host):
 
     async def close(self) -> None:
         await self._api.close()
+
+    async def _container(self, target_id: str) -> Inspected | None:
+        if not NAME_OR_ID.fullmatch(target_id):
+            return None
+        response = await self._api.request("GET", f"/containers/{target_id}/json")
+        return None if response.status == 404 else self._api.decode(response, Inspected)

@@ -28,9 +28,9 @@ class Response(NamedTuple):
 
 
 async def exchange(
-    link: Link, method: str, path: str, body: object = None, *, upgrade: bool = False
+    link: Link, method: str, path: str, body: object = None, *, upgrade: bool = False, stream: bool = False
 ) -> Response:
-    """Raises ValueError if the answer is not HTTP."""
+    """Raises ValueError if the answer is not HTTP. With `stream`, the body of a success is left unread."""
     content = b"" if body is None else msgspec.json.encode(body)
     head = f"{method} {path} HTTP/1.1\r\nHost: docker\r\nUser-Agent: runwatch\r\n"
     if body is not None:
@@ -46,6 +46,8 @@ async def exchange(
     headers = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
     if upgrade and status in (SWITCHED, 200):  # some engines and proxies take over the stream with a 200
         return Response(SWITCHED, headers)
+    if stream and status == 200:
+        return Response(status, headers)
     response = Response(status, headers, b"" if status in (204, 304) else await _read_body(link, headers))
     if headers.get("connection", "").lower() == "close":
         link.close()

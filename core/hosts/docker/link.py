@@ -99,7 +99,7 @@ class Link(asyncio.Protocol):
 
     async def send(self, data: bytes) -> None:
         if self.closed or self._sent_eof:
-            raise self._failure()
+            raise self.failure()
         try:
             self._wire.write(data)
         except OSError as error:
@@ -107,7 +107,7 @@ class Link(asyncio.Protocol):
         if not self._drained.is_set():
             await self._drained.wait()
             if self.closed:
-                raise self._failure()
+                raise self.failure()
 
     def send_eof(self) -> None:
         if not self.closed and not self._sent_eof:
@@ -136,7 +136,7 @@ class Link(asyncio.Protocol):
 
     async def _more(self) -> None:
         if self.closed:
-            raise self._failure()
+            raise self.failure()
         self._arrived.clear()
         await self._arrived.wait()
 
@@ -145,7 +145,7 @@ class Link(asyncio.Protocol):
         del self._buffer[:size]
         return data
 
-    def _failure(self) -> HostFailed:
+    def failure(self) -> HostFailed:
         return self._error or self._broken("it was closed")
 
     def _broken(self, why: str) -> HostUnreachable:
@@ -183,6 +183,9 @@ class Dialer(ABC):
 
     def warnings(self) -> tuple[str, ...]:
         return ()
+
+    def forget_refusals(self) -> None:  # noqa: B027
+        """For those that sign in."""
 
     async def close(self) -> None:  # noqa: B027
         """For those that keep something open."""

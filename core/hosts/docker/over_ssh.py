@@ -21,6 +21,10 @@ class LazySshDialer(Dialer):
     def warnings(self) -> tuple[str, ...]:
         return self._dialer.warnings() if self._dialer else ()
 
+    def forget_refusals(self) -> None:
+        if self._dialer:
+            self._dialer.forget_refusals()
+
     async def close(self) -> None:
         await self._load.cancel()
         if self._dialer:

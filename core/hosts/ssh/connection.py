@@ -15,6 +15,7 @@ from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.ssh.config import ServerConfig, callers_environment, resolve
 from runwatch.core.hosts.ssh.identities import identities
 from runwatch.core.hosts.ssh.known_hosts import KnownHost
+from runwatch.core.hosts.ssh.refusals import Refusals
 from runwatch.core.hosts.urls import Address, parse_url
 from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput
 from runwatch.core.model.hosts import Ambient, Endpoint
@@ -28,14 +29,16 @@ ADDRESS_FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 
 
 async def connect(
-    endpoint: Endpoint, ambient: Ambient, owner: AsyncExitStack
+    endpoint: Endpoint, ambient: Ambient, refusals: Refusals, owner: AsyncExitStack
 ) -> asyncssh.SSHClientConnection:
     """Closing `owner` closes the connection, and all that it goes through."""
     address = parse_url(endpoint.url)
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
             server = await resolve(address, endpoint.ssh_config, ambient)
-            return await _Route(endpoint.ssh_config, ambient, owner).reach(server, endpoint.identity)
+            return await _Route(endpoint.ssh_config, ambient, refusals, owner).reach(
+                server, endpoint.identity
+            )
     except TimeoutError:
         raise HostUnreachable(
             f"SSH to {address.host} gave no answer in {CONNECT_SECONDS} s;"
@@ -52,11 +55,15 @@ class _Client(asyncssh.SSHClient):
 
 
 class _Route:
-    def __init__(self, config_file: str | None, ambient: Ambient, owner: AsyncExitStack) -> None:
+    def __init__(
+        self, config_file: str | None, ambient: Ambient, refusals: Refusals, owner: AsyncExitStack
+    ) -> None:
         self._config_file, self._ambient, self._owner = config_file, ambient, owner
+        self._refusals = refusals
         self._jumps = 0
 
     async def reach(self, server: ServerConfig, identity: str | None = None) -> asyncssh.SSHClientConnection:
+        await self._refusals.check(server, self._ambient, identity)
         if jumps := server.get("proxyjump"):
             earlier, _, last = jumps.rpartition(",")
             jump = await resolve(self._jump_address(server, last), self._config_file, self._ambient, earlier)
@@ -141,6 +148,7 @@ class _Route:
                 raise network_failure(error, server.host, server.port, "sshd") from None
             except (asyncssh.Error, ValueError) as error:
                 if isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in str(error):
+                    self._refusals.note(server, offered)
                     raise offered.refusal(server) from None
                 raise HostUnreachable(
                     f"SSH to {server.host}:{server.port} failed: {cause(error)}; try `ssh -v {server.alias}`"

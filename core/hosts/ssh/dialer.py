@@ -46,6 +46,9 @@ class SshDialer(Dialer):
             "the server forwards no socket, so runs start more slowly; set AllowStreamLocalForwarding there",
         )
 
+    def forget_refusals(self) -> None:
+        self._pool.refusals.forget()
+
     async def dial(self) -> Link:
         try:
             if self._engine and not self._engine.connection.ssh.is_closed():

@@ -19,6 +19,7 @@ class Identities:
     keys: list[asyncssh.SSHKeyPair] = field(default_factory=list)
     public: set[bytes] = field(default_factory=set)  # of every key file, usable or not
     locked: list[Path] = field(default_factory=list)
+    agent: str | None = None
 
     def refusal(self, server: ServerConfig) -> NeedsSignIn:
         who = f"{server.user}@{server.host}"
@@ -28,7 +29,10 @@ class Identities:
         else:
             why = "it accepts none of your keys" if self.keys else "there is no key to offer"
             remedy = "`ssh-add` a key that it accepts"
-        return NeedsSignIn(f"{who} needs sign-in: {why}; {remedy}, or add the host with --identity")
+        return NeedsSignIn(
+            f"{who} needs sign-in: {why}; {remedy}, or add the host with --identity;"
+            " `runwatch host check` tries again"
+        )
 
 
 @asynccontextmanager
@@ -38,7 +42,7 @@ async def identities(server: ServerConfig, ambient: Ambient, first: str | None) 
     found = await asyncio.to_thread(
         _load, files + server.files("identityfile"), server.files("certificatefile")
     )
-    path = _agent_path(server, ambient)
+    path = found.agent = _agent_path(server, ambient)
     agent = asyncssh.SSHAgentClient(path) if path else None
     try:
         try:

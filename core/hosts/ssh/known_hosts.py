@@ -8,6 +8,7 @@ from pathlib import Path
 import asyncssh
 from asyncssh.public_key import get_default_certificate_algs, get_default_public_key_algs
 
+from runwatch.core.hosts.base import HostKeyRefused
 from runwatch.core.hosts.messages import cause
 from runwatch.core.hosts.ssh.config import ServerConfig
 from runwatch.core.model.errors import HostFailed, UnknownHostKey
@@ -52,14 +53,14 @@ class KnownHost:
         policy, fingerprint = self._server.get("stricthostkeychecking"), key.get_fingerprint()
         files = self._server.files("userknownhostsfile")
         if self.keys:
-            self._refusal = HostFailed(
+            self._refusal = HostKeyRefused(
                 f"the host key of {self._name} has changed, to {fingerprint}, so this may be another machine;"
                 f" if its owner confirms the key, run: ssh-keygen -R '{self._name}' -f '{self._source}'"
             )
         elif policy in ("accept-new", "false", "no", "off"):
             self._refusal = _append(files[0], self._line(key)) if files else None
         elif policy in ("true", "yes") or not files:
-            self._refusal = HostFailed(
+            self._refusal = HostKeyRefused(
                 f"the host key of {self._name} ({fingerprint}) is not known, and your SSH config forbids"
                 " asking about it; add it to known_hosts"
             )
@@ -74,7 +75,7 @@ class KnownHost:
         return self._refusal is None
 
     def refusal(self, error: Exception) -> HostFailed:
-        return self._refusal or HostFailed(
+        return self._refusal or HostKeyRefused(
             f"the host key of {self._name} is refused: {cause(error)}; ask the server's owner"
         )
 

@@ -10,6 +10,7 @@ import asyncssh
 from runwatch.core.hosts.messages import cause
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.hosts.ssh.connection import connect
+from runwatch.core.hosts.ssh.refusals import Refusals
 from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import Ambient, Endpoint
 
@@ -47,6 +48,7 @@ class Pool:
     def __init__(self, endpoint: Endpoint, ambient: Callable[[], Ambient]) -> None:
         self._endpoint, self._ambient = endpoint, ambient
         self._keepers: dict[Connection, asyncio.Task[None]] = {}
+        self.refusals = Refusals()
         self._add = SharedCall(self._connect)
 
     async def first(self) -> Connection:
@@ -89,7 +91,7 @@ class Pool:
 
     async def _connect(self) -> Connection:
         async with AsyncExitStack() as owner:
-            connection = Connection(await connect(self._endpoint, self._ambient(), owner))
+            connection = Connection(await connect(self._endpoint, self._ambient(), self.refusals, owner))
             self._keepers[connection] = asyncio.create_task(self._keep(connection, owner.pop_all()))
         return connection
 

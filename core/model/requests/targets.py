@@ -14,7 +14,10 @@ class ListTargets(Feed[HostListing], frozen=True):
 
 
 class WatchTargets(Feed[HostListing], frozen=True):
-    """A listing for each host, and again whenever it or its targets change. A removed host is `absent`."""
+    """A listing for each host, and again whenever it or its targets change. A removed host is `absent`.
+
+    So is `docker` while there is no engine. A host that is slow to answer is first listed as `unknown`.
+    """
 
 
 class Usage(Struct, frozen=True):
@@ -30,7 +33,7 @@ class WatchUsage(Feed[dict[str, Usage]], frozen=True):
 
 
 class TailTarget(Feed[list[Event]], frozen=True):
-    """The container's own output."""
+    """The container's own output. When following, what befalls the container comes as SYSTEM events."""
 
     repeatable = False
     target: str
@@ -73,7 +76,8 @@ class OpenShell(Feed[ShellOutput], frozen=True):
 
 
 class WriteShell(Call[None], frozen=True):
-    repeatable = False
+    """Waits while the shell does not read. A repeat is harmless, as a shell ends with its supervisor."""
+
     shell: str
     data: bytes = b""
     size: tuple[int, int] | None = None  # rows, columns

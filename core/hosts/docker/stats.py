@@ -1,0 +1,49 @@
+"""A container's CPU and memory, counted as `docker stats` counts them."""
+
+from msgspec import Struct, field
+
+from runwatch.core.hosts.base import Sample
+
+
+class _CpuUsage(Struct):
+    total_usage: int = 0
+    percpu_usage: list[int] | None = None
+
+
+class _Cpu(Struct):
+    cpu_usage: _CpuUsage = field(default_factory=_CpuUsage)
+    system_cpu_usage: int = 0  # of all cores together
+    online_cpus: int = 0
+
+
+class _Cache(Struct):
+    total_inactive_file: int | None = None  # cgroup v1
+    inactive_file: int = 0
+
+
+class _Memory(Struct):
+    usage: int = 0
+    limit: int = 0
+    stats: _Cache | None = None
+
+
+class Stats(Struct):
+    id: str = ""
+    cpu_stats: _Cpu = field(default_factory=_Cpu)
+    memory_stats: _Memory = field(default_factory=_Memory)
+
+    def sample(self) -> Sample | None:
+        """None for one that is not running, of which the engine reports zeros."""
+        cpu, memory = self.cpu_stats, self.memory_stats
+        if not cpu.system_cpu_usage:
+            return None
+        cores = cpu.online_cpus or len(cpu.cpu_usage.percpu_usage or ()) or 1
+        cache = memory.stats or _Cache()
+        inactive = cache.inactive_file if cache.total_inactive_file is None else cache.total_inactive_file
+        return Sample(
+            target_id=self.id,
+            cpu_ns=cpu.cpu_usage.total_usage,
+            clock_ns=cpu.system_cpu_usage // cores,
+            memory_bytes=memory.usage - inactive if inactive < memory.usage else memory.usage,
+            memory_limit=memory.limit or None,
+        )

@@ -1,0 +1,36 @@
+#!/bin/sh
+# Runs beside an interactive shell, and hangs it up when this stdin ends, as it does when the
+# supervisor lets go, dies or loses the link. An engine would leave the shell waiting for ever.
+#
+# It prints the best shell there is, and reads that shell's pid. A further line dismisses it.
+trap '' HUP INT PIPE
+
+# Sets `born`, and `job` to the foreground process group. Fails for a process that has ended.
+look() {
+  read -r stat <"/proc/$shell/stat" || return
+  # shellcheck disable=SC2086 # split into fields
+  set -- ${stat##*) }
+  born=${20}
+  [ "$1" != Z ] && [ "$born" = "${first:-$born}" ] && job=$6
+}
+
+signal() {
+  [ "${job:-0}" -gt 1 ] && kill "-$1" "-$job"
+  job_got=$?
+  { [ -z "$first" ] || (look); } && kill "-$1" "$shell" || return "$job_got"
+}
+
+exec 2>/dev/null
+if command -v bash >/dev/null; then echo "shell=bash;"; else echo "shell=sh;"; fi
+read -r shell || exit 0
+look && first=$born
+read -r _ && exit 0
+look
+signal HUP
+signal CONT
+# Two seconds to save what they must. A `sleep` that takes no fractions makes it the longer kind.
+for _ in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; do
+  signal 0 || exit 0
+  sleep 0.1 || { sleep 2; break; }
+done
+signal KILL

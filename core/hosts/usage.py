@@ -1,0 +1,124 @@
+"""CPU and memory of targets, at a cost that does not grow with the targets or with those who ask."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from typing import NamedTuple
+
+from runwatch.core.hosts.base import Host, Sample
+from runwatch.core.model.errors import HostFailed
+from runwatch.core.model.hosts import Capability
+from runwatch.core.model.requests.targets import Usage
+
+EVERY_SECONDS = 3
+SECOND_SAMPLE_SECONDS = 1
+# An engine before 23 takes up to a second over each, and runs need their share of its requests.
+AT_ONCE = 8
+LEAST_SECONDS_EACH = 0.4  # so at most 20 a second on a host
+FORGET_SECONDS = 180
+GATHER_SECONDS = 0.2
+
+
+class _Reading(NamedTuple):
+    at: float
+    sample: Sample | None  # None where the target is not running
+    usage: Usage | None
+
+    @property
+    def due(self) -> float:
+        unfinished = self.usage and self.usage.cpu_percent is None
+        return self.at + (SECOND_SAMPLE_SECONDS if unfinished else EVERY_SECONDS)
+
+
+class _Meter:
+    """One host's latest readings, whoever asked for them."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._turns = asyncio.Semaphore(AT_ONCE)
+        self._reading: set[str] = set()
+        self.readings: dict[str, _Reading] = {}
+
+    async def keep_fresh(self, names: list[str], progress: asyncio.Event) -> None:
+        async def work() -> None:
+            while name := next(waiting, None):
+                await self._read(name)
+                progress.set()
+
+        while True:
+            now = time.monotonic()
+            self.readings = {
+                name: one for name, one in self.readings.items() if now - one.at < FORGET_SECONDS
+            }
+            waiting = iter(sorted(names, key=self._due))
+            async with asyncio.TaskGroup() as group:
+                for _ in range(min(AT_ONCE, len(names))):
+                    group.create_task(work())
+            await asyncio.sleep(max(min(map(self._due, names)) - time.monotonic(), LEAST_SECONDS_EACH))
+
+    def _due(self, name: str) -> float:
+        return self.readings[name].due if name in self.readings else 0
+
+    async def _read(self, name: str) -> None:
+        if name in self._reading or self._due(name) > time.monotonic() + LEAST_SECONDS_EACH:
+            return
+        self._reading.add(name)
+        try:
+            async with self._turns:
+                began, sample = time.monotonic(), None
+                with suppress(HostFailed):  # it has no figures then; the host's listing says why
+                    sample = await self._host.sample(name)
+                earlier = self.readings.get(name)
+                self.readings[name] = _Reading(began, sample, _usage(earlier, sample) if sample else None)
+                await asyncio.sleep(began + LEAST_SECONDS_EACH - time.monotonic())
+        finally:
+            self._reading.discard(name)
+
+
+def _usage(earlier: _Reading | None, now: Sample) -> Usage:
+    percent = None
+    if earlier and (then := earlier.sample) and then.target_id == now.target_id:
+        used, elapsed = now.cpu_ns - then.cpu_ns, now.clock_ns - then.clock_ns
+        if used >= 0 and elapsed > 0:  # a restart counts from nothing
+            percent = round(100 * used / elapsed, 1)
+    return Usage(percent, now.memory_bytes, now.memory_limit)
+
+
+class Meters:
+    def __init__(self) -> None:
+        self._meters: dict[Host, _Meter] = {}
+
+    async def watch(self, targets: tuple[str, ...], hosts: list[Host]) -> AsyncGenerator[dict[str, Usage]]:
+        """No host waits for another. A host that is unknown or has no figures is passed over."""
+        wanted: dict[_Meter, dict[str, str]] = {}
+        for host in hosts:
+            prefix = f"{host.name}/"
+            names = {
+                one.removeprefix(prefix): one for one in targets if one.startswith(prefix) and one != prefix
+            }
+            if names and Capability.USAGE in host.capabilities:
+                wanted[self._meters.setdefault(host, _Meter(host))] = names
+        progress = asyncio.Event()
+        tasks = [asyncio.create_task(meter.keep_fresh([*names], progress)) for meter, names in wanted.items()]
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(EVERY_SECONDS if tasks else GATHER_SECONDS):
+                        await progress.wait()
+                await asyncio.sleep(GATHER_SECONDS)
+                progress.clear()
+                for task in tasks:
+                    if task.done():
+                        task.result()
+                yield {
+                    target: reading.usage
+                    for meter, names in wanted.items()
+                    for name, target in names.items()
+                    if (reading := meter.readings.get(name)) and reading.usage
+                }
+                await asyncio.sleep(SECOND_SAMPLE_SECONDS if tasks else EVERY_SECONDS)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)

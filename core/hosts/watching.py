@@ -1,0 +1,163 @@
+"""Live listings: one subscription to a host, shared by all who watch it, and none when nobody does."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+
+from msgspec.structs import replace
+
+from runwatch.core.hosts.asking import failed
+from runwatch.core.hosts.base import Host, HostKeyRefused
+from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidSettings, UnknownHostKey
+from runwatch.core.model.hosts import HostInfo, HostListing, HostState
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 15
+# For what only a person can put right, such as a host key. Checking the host cuts it short.
+REFUSED_PAUSE = 300
+STEADY_SECONDS = 10  # a link that lasts so long has recovered
+PING_SECONDS = 4
+UNKNOWN_SECONDS = 0.25  # a host that has not answered by then is listed as unknown
+REREAD_SECONDS = 5  # for hosts that someone changes with an editor
+
+logger = logging.getLogger(__name__)
+
+
+class Watches:
+    def __init__(self) -> None:
+        self._watches: dict[object, _Watch] = {}
+        self._watchers: set[asyncio.Event] = set()
+
+    def hosts_changed(self) -> None:
+        for changed in self._watchers:
+            changed.set()
+
+    def try_again(self, up: HostInfo) -> None:
+        """For a host that has just answered someone else."""
+        if watch := self._watches.get((up.name, up.endpoint, None)):
+            watch.hurry.set()
+
+    async def listings(
+        self, hosts: Callable[[], list[Host]], with_options: Callable[[HostInfo], HostInfo]
+    ) -> AsyncGenerator[HostListing]:
+        """A slow reader gets each host's latest listing, and none in between."""
+        changed, current = asyncio.Event(), hosts()
+        joined: dict[object, _Watch] = {}
+        sent: dict[str, HostListing] = {}
+        self._watchers.add(changed)
+        try:
+            while True:
+                wanted = {_key(host): host for host in current}
+                joined |= {
+                    key: self._join(host, changed) for key, host in wanted.items() if key not in joined
+                }
+                await self._leave([joined.pop(key) for key in joined.keys() - wanted.keys()], changed)
+                for name in sent.keys() - {host.name for host in current}:
+                    gone = replace(sent.pop(name).host, state=HostState.ABSENT, problem=None, latency_ms=None)
+                    yield HostListing(gone, [])
+                for watch in list(joined.values()):
+                    if watch.listing:
+                        listing = HostListing(with_options(watch.listing.host), watch.listing.targets)
+                        if listing != sent.get(watch.host.name):
+                            sent[watch.host.name] = listing
+                            yield listing
+                await _wait(changed, REREAD_SECONDS)
+                with suppress(
+                    InvalidSettings
+                ):  # it is reported to whoever uses a host; these stay as they were
+                    current = hosts()
+        finally:
+            self._watchers.discard(changed)
+            await self._leave(list(joined.values()), changed)
+
+    def _join(self, host: Host, changed: asyncio.Event) -> "_Watch":
+        if _key(host) not in self._watches:
+            self._watches[_key(host)] = _Watch(host)
+        watch = self._watches[_key(host)]
+        watch.watchers.add(changed)
+        return watch
+
+    async def _leave(self, watches: list["_Watch"], changed: asyncio.Event) -> None:
+        for watch in watches:
+            watch.watchers.discard(changed)
+        if ending := [self._watches.pop(_key(watch.host)).task for watch in watches if not watch.watchers]:
+            for task in ending:
+                task.cancel()
+            await asyncio.wait(ending)
+
+
+class _Watch:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.listing: HostListing | None = None
+        self.watchers: set[asyncio.Event] = set()
+        self.hurry = asyncio.Event()
+        self._up_since = 0.0
+        self.task = asyncio.create_task(self._keep_up())
+        self._placeholder = asyncio.get_running_loop().call_later(
+            UNKNOWN_SECONDS, lambda: self._publish(HostListing(host.describe(), []))
+        )
+
+    def _publish(self, listing: HostListing) -> None:
+        self._placeholder.cancel()
+        if listing != self.listing:
+            self.listing = listing
+            for changed in self.watchers:
+                changed.set()
+
+    async def _keep_up(self) -> None:
+        pause = FIRST_PAUSE
+        while True:
+            try:
+                async with asyncio.TaskGroup() as group:
+                    info = await self.host.check()
+                    group.create_task(self._follow(info, group))
+            except* Exception as errors:
+                error = self._as_failure(errors.exceptions[0])
+            if self.listing and self.listing.host.state is HostState.UP:
+                self.hurry.clear()
+                pause = FIRST_PAUSE if time.monotonic() - self._up_since > STEADY_SECONDS else pause
+            self._publish(HostListing(failed(self.host, error), []))
+            refused = isinstance(error, UnknownHostKey | HostKeyRefused)
+            await _wait(self.hurry, REFUSED_PAUSE if refused else pause)
+            pause = min(pause * 2, LONGEST_PAUSE)
+
+    async def _follow(self, info: HostInfo, group: asyncio.TaskGroup) -> None:
+        async with aclosing(self.host.watch()) as changes:
+            self._publish(HostListing(info, await anext(changes)))
+            self._up_since = time.monotonic()
+            if info.latency_ms is not None:
+                group.create_task(self._ping(info.latency_ms))
+            async for targets in changes:
+                assert self.listing
+                self._publish(HostListing(self.listing.host, targets))
+        raise HostUnreachable(f"the link to '{self.host.name}' was closed; try again")
+
+    async def _ping(self, shown: float) -> None:
+        """Notices silence. Jitter is not passed on, as each change sends all of the targets again."""
+        recent = deque([shown], maxlen=3)
+        while True:
+            await asyncio.sleep(PING_SECONDS)
+            recent.append(await self.host.ping())
+            if abs(min(recent) - shown) > max(2, shown / 4) and self.listing:
+                shown = min(recent)
+                self._publish(HostListing(replace(self.listing.host, latency_ms=shown), self.listing.targets))
+
+    def _as_failure(self, error: Exception) -> HostFailed:
+        if isinstance(error, HostFailed):
+            return error
+        logger.error("watching %s failed", self.host.name, exc_info=error)
+        return HostFailed(f"watching it failed ({error!r}); please report it, with supervisor.log")
+
+
+def _key(host: Host) -> object:
+    return host.name, host.endpoint, host.describe().problem
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    event.clear()

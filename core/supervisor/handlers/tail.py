@@ -1,0 +1,56 @@
+"""Streams a target's own output: as events, or into a spool."""
+
+import codecs
+from collections import Counter
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, closing
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+from runwatch.core.hosts.base import Printed
+from runwatch.core.hosts.lookup import find_target
+from runwatch.core.hosts.tailing import Tail
+from runwatch.core.model.output import Event, Stream
+from runwatch.core.model.requests.targets import Spool, SpoolTarget, TailTarget
+from runwatch.core.supervisor.operations import handles
+from runwatch.core.supervisor.services import Session
+from runwatch.core.supervisor.spools import Spooler
+
+EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+@handles(TailTarget)
+async def tail_target(session: Session, request: TailTarget) -> AsyncGenerator[list[Event], None]:
+    found = await find_target(session.services.hosts, session.caller.ambient, request.target, request.service)
+    tail, numbering = Tail(*found, request.lines), _Numbering()
+    async with aclosing(tail.follow(waits_for_start=False) if request.follow else tail.read()) as batches:
+        async for batch in batches:
+            if batch:
+                yield [numbering.event(piece) for piece in batch]
+
+
+@handles(SpoolTarget)
+async def spool_target(session: Session, request: SpoolTarget) -> AsyncGenerator[Spool, None]:
+    found = await find_target(session.services.hosts, session.caller.ambient, request.target, None)
+    tail = Tail(*found, request.lines)
+    with closing(Spooler(session.services)) as spooler:
+        async with aclosing(spooler.fill(tail)) as states:
+            async for state in states:
+                yield state
+
+
+class _Numbering:
+    def __init__(self) -> None:
+        self._seq = count()
+        self._offsets = Counter[Stream]()
+        self._unfinished: dict[Stream, bytes] = {}
+
+    def event(self, piece: Printed) -> Event:
+        time_ns, stream, data = piece
+        lead, offset = self._unfinished.pop(stream, b""), self._offsets[stream]
+        self._offsets[stream] += len(data)
+        end = (lead + data[-3:])[-3:]
+        if held := len(end) - codecs.utf_8_decode(end, "replace", False)[1]:
+            self._unfinished[stream] = end[-held:]
+        time = EPOCH + timedelta(microseconds=time_ns // 1000)
+        return Event(next(self._seq), time, stream, data, offset, lead, held)

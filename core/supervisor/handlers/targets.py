@@ -1,0 +1,28 @@
+"""Streams targets as they change, and what they use."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from runwatch.core.model.errors import TooMany
+from runwatch.core.model.hosts import HostListing
+from runwatch.core.model.requests.targets import Usage, WatchTargets, WatchUsage
+from runwatch.core.supervisor.operations import handles
+from runwatch.core.supervisor.services import Session
+
+MOST_METERED = 10_000
+
+
+@handles(WatchTargets, needs_settings=False)
+async def watch_targets(session: Session, request: WatchTargets) -> AsyncGenerator[HostListing, None]:
+    async with aclosing(session.services.hosts.watch(session.caller.ambient)) as listings:
+        async for listing in listings:
+            yield listing
+
+
+@handles(WatchUsage, needs_settings=False)
+async def watch_usage(session: Session, request: WatchUsage) -> AsyncGenerator[dict[str, Usage], None]:
+    if len(request.targets) > MOST_METERED:
+        raise TooMany(f"usage is reported for at most {MOST_METERED:,} targets at once; name fewer")
+    async with aclosing(session.services.hosts.usage(request.targets, session.caller.ambient)) as reports:
+        async for report in reports:
+            yield report
