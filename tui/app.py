@@ -1,73 +1,152 @@
 """The dashboard."""
 
-from difflib import get_close_matches
+import gc
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from textual.app import App
+from textual.dom import DOMNode
+from textual.filter import Monochrome
+from textual.widget import Widget
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.errors import InvalidSettings
+from runwatch.core.model.errors import InvalidSettings, TooMany
+from runwatch.core.model.requests.runs import GetRun
 from runwatch.core.model.requests.supervisor import GetSettings
+from runwatch.core.model.runs import Run
+from runwatch.tui import actions, host_colors, theming
 from runwatch.tui.hangup import Hangup, HangupDriver
+from runwatch.tui.no_color import WithoutColor
 from runwatch.tui.screens.main import MainScreen
-from runwatch.tui.theming import load_themes
 
 VIA = "dashboard"
+MOST_WATCHED = 9
 
 
 class Dashboard(App[None]):
     TITLE = "runwatch"
     CSS_PATH = "dashboard.tcss"
-    ENABLE_COMMAND_PALETTE = False  # the table of actions opens it
+    ENABLE_COMMAND_PALETTE = False  # the table of actions has its own
     ALLOW_SELECT = False
 
-    def __init__(self, client: AsyncClient, theme: str = "dark") -> None:
+    def __init__(
+        self,
+        client: AsyncClient,
+        theme: str = "dark",
+        keys: Mapping[str, str] | None = None,
+        watch: Sequence[Run] = (),
+    ) -> None:
         super().__init__(driver_class=HangupDriver)
         self.hangup = Hangup()
         self._client = client
-        self._theme_files = load_themes()
-        for name, file in self._theme_files.items():
-            self.register_theme(file.for_textual(name))
+        self._watched = watch
+        self._own_themes = client.paths.config_dir / "themes"
+        self._without_color = WithoutColor()
+        self._filters = [found for found in self._filters if not isinstance(found, Monochrome)]
+        self.no_color = bool(os.environ.get("NO_COLOR"))
+        if self.no_color:
+            self._filters.append(self._without_color)
+        host_colors.use_colors(())
+        self._remapped = self._checked(keys) if keys else {}
+        actions.use_keys(self._remapped)
         self._use_theme(theme)
 
+    @property
+    def theme_names(self) -> list[str]:
+        return list(theming.theme_files(self._own_themes))
+
     def get_default_screen(self) -> MainScreen:
-        return MainScreen(self._client)
+        self._main = MainScreen(self._client, self._watched)
+        return self._main
 
     def on_mount(self) -> None:
         if not self.is_headless:
             self.run_worker(self._leave_on_hangup())
 
+    def on_ready(self) -> None:
+        gc.enable()
+        for file in theming.theme_files(self._own_themes).values():
+            if file.parent == self._own_themes:
+                try:
+                    theming.load_theme(file)
+                except InvalidSettings as error:
+                    self._name_broken_theme(error)
+
     def on_unmount(self) -> None:
         self._client.close()
 
+    async def action_quit(self) -> None:
+        await self._main.leave()
+
     def action_next_theme(self) -> None:
-        names = list(self._theme_files)
-        self._use_theme(names[(names.index(self.theme) + 1) % len(names)])
+        names = self.theme_names
+        for name in sorted(names, key=lambda name: name <= self.theme):
+            if self.switch_theme(name):
+                return
+
+    def switch_theme(self, name: str) -> bool:
+        try:
+            self._use_theme(name)
+        except InvalidSettings as error:
+            self._name_broken_theme(error)
+            return False
+        return True
 
     def _use_theme(self, name: str) -> None:
-        if name not in self._theme_files:
-            nearest = get_close_matches(name, self._theme_files, n=1)
-            choice = (
-                f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(self._theme_files)}"
-            )
+        if (file := theming.theme_files(self._own_themes).get(name)) is None:
             raise InvalidSettings(
-                f"{self._client.paths.config_file}: dashboard.theme: there is no theme {name!r}; {choice}"
+                f"{self._client.paths.config_file}: dashboard.theme: there is no theme {name!r}; "
+                + theming.advice(name, self.theme_names)
             )
-        self.ansi_theme_dark = self.ansi_theme_light = self._theme_files[name].for_output()
+        theme = theming.load_theme(file)
+        self.register_theme(theme.for_textual(name))
+        self._without_color.use(theme.colors)
+        self.ansi_theme_dark = self.ansi_theme_light = theme.for_output()
         self.theme = name
+
+    def _name_broken_theme(self, error: InvalidSettings) -> None:
+        self.notify(error.message, title="A theme is broken", severity="warning", timeout=15, markup=False)
+
+    def _checked(self, keys: Mapping[str, str]) -> dict[str, str]:
+        from runwatch.tui import keymap
+
+        try:
+            return keymap.checked(keys)
+        except InvalidSettings as error:
+            file = self._client.paths.config_file
+            raise InvalidSettings(f"{file}: dashboard.keys: {error.message}") from None
+
+    def _register_child(self, parent: DOMNode, child: Widget, before: int | None, after: int | None) -> None:
+        if self._remapped:
+            from runwatch.tui import keymap
+
+            keymap.rebind(child._bindings, self._remapped)
+        super()._register_child(parent, child, before, after)
 
     async def _leave_on_hangup(self) -> None:
         await self.hangup.wait()
         self.exit()
 
 
-def run_dashboard(home: Path | None = None) -> None:
-    """Returns when the user quits. Broken settings raise a RunwatchError before anything is drawn."""
+def run_dashboard(home: Path | None = None, watch: Sequence[str] = ()) -> None:
+    """Returns when the user quits, having opened on the runs in `watch`.
+
+    Broken settings, or a run that does not exist, raise a RunwatchError before anything is drawn.
+    """
     with Client(home, via=VIA) as client:
-        settings = client.call(GetSettings())
-    dashboard = Dashboard(AsyncClient(home, via=VIA), settings.dashboard.theme)
-    with dashboard.hangup.catching_signals():
-        dashboard.run()
+        settings = client.call(GetSettings()).dashboard
+        runs = {run.id: run for run in (client.call(GetRun(name)) for name in watch)}
+    if len(runs) > MOST_WATCHED:
+        raise TooMany(f"the dashboard shows at most {MOST_WATCHED} runs at once; name fewer")
+    dashboard = Dashboard(AsyncClient(home, via=VIA), settings.theme, settings.keys, list(runs.values()))
+    gc.freeze()
+    gc.disable()  # until the first paint, before which nearly all that is made is kept
+    try:
+        with dashboard.hangup.catching_signals():
+            dashboard.run()
+    finally:
+        gc.enable()
     if dashboard.return_code:
         raise SystemExit(dashboard.return_code)

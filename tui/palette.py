@@ -1,34 +1,39 @@
-"""Offers the table's actions in Textual's command palette."""
+"""The command palette: the actions that apply now, and the themes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING, cast
 
-from textual.command import DiscoveryHit, Hit, Hits, Provider
-from textual.content import Content
-from textual.types import IgnoreReturnCallbackType
+from textual.screen import Screen
 
+from runwatch.core.model.display import printable
 from runwatch.tui.actions import available, key_label
+from runwatch.tui.screens.picker import Choice, Picker
 
-SUMMARY_WIDTH = 44
+if TYPE_CHECKING:
+    from runwatch.tui.app import Dashboard
 
-
-class ActionProvider(Provider):
-    async def discover(self) -> Hits:
-        for summary, key, run in self._offers():
-            yield DiscoveryHit(_beside(Content(summary), key), run, summary)
-
-    async def search(self, query: str) -> Hits:
-        matcher = self.matcher(query)
-        for summary, key, run in self._offers():
-            if score := matcher.match(summary):
-                yield Hit(score, _beside(matcher.highlight(summary), key), run, summary)
-
-    def _offers(self) -> Iterator[tuple[str, str, IgnoreReturnCallbackType]]:
-        for action, active in available(self.screen):
-            if action.palette:
-                run = partial(self.app.run_action, action.handler, active.node)
-                yield action.summary, key_label(active.binding.key), run
+Deed = Callable[[], object]
 
 
-def _beside(summary: Content, key: str) -> Content:
-    return Content.assemble(summary, " " * (SUMMARY_WIDTH - summary.cell_length), (key, "bold $primary"))
+async def open_palette(screen: Screen[None]) -> None:
+    app = cast("Dashboard", screen.app)
+    choices: list[tuple[Choice, Deed]] = [
+        (
+            Choice(action.summary, [(key_label(active.binding.key), "bold primary")]),
+            partial(app.run_action, action.handler, active.node),
+        )
+        for action, active in available(screen)
+        if action.palette
+    ]
+    for name in app.theme_names:
+        aside = [("in use", "muted")] if name == app.theme else []
+        choices.append((Choice(f"Theme: {printable(name)}", aside), partial(app.switch_theme, name)))
+    palette = Picker[Deed]("Actions", "a few letters of an action's name")
+    palette.offer(choices)
+
+    def chosen(deed: Deed | None) -> None:
+        if deed:
+            app.call_next(deed)
+
+    await app.push_screen(palette, chosen)

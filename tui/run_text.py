@@ -4,10 +4,12 @@ from runwatch.core.model.display import printable, status_label, status_symbol
 from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_duration, format_size
 from runwatch.tui import clock
+from runwatch.tui.host_colors import host_role
 from runwatch.tui.parts import Part, joined
 
 NOT_ISOLATED = "not isolated"
 BAR_CELLS = 6
+QUIET_SECONDS = 30
 
 STATUS_ROLES = {
     Status.WAITING: "warning",
@@ -22,10 +24,45 @@ STATUS_ROLES = {
     Status.LOST: "error",
 }
 
+SYMBOLS: list[tuple[Part, str]] = [
+    (("○", "muted"), "Queued"),
+    (("●", "primary"), "Running"),
+    (("◎", "accent"), f"Running, but quiet for {QUIET_SECONDS} seconds or more"),
+    (("◌", "warning"), "Running, with its host disconnected"),
+    (("◐", "warning"), "Stopping"),
+    (("✓", "success"), "Succeeded"),
+    (("✗", "error"), "Failed, with this exit status"),
+    (("◷", "warning"), "Timed out"),
+    (("■", "muted"), "Cancelled"),
+    (("⊘", "error"), "Not started"),
+    (("!", "error"), "Lost: how it ended can't be known"),
+    (("◆", "accent"), "Pinned"),
+    (("≡", "muted"), "One of a batch"),
+]
+
 
 def status(run: Run) -> Part:
     troubled = not run.status.finished and (run.stopping or not run.connected)
+    if not troubled and (quiet := _quiet_for(run)):
+        return f"◎ quiet {quiet}", "accent"
     return f"{status_symbol(run)} {status_label(run)}", "warning" if troubled else STATUS_ROLES[run.status]
+
+
+def _quiet_for(run: Run) -> str | None:
+    since = run.last_output_at or run.started_at
+    if run.status is not Status.RUNNING or since is None:
+        return None
+    seconds = int((clock.now() - since).total_seconds())
+    for unit, name in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")):
+        if seconds >= max(unit, QUIET_SECONDS):
+            return f"{seconds // unit}{name}"
+    return None
+
+
+def target(name: str) -> list[Part]:
+    """HOST/NAME, which must be printable, in its host's colour."""
+    host, slash, rest = name.partition("/")
+    return [(host + slash, host_role(host)), (rest, host_role(host, "foreground"))]
 
 
 def isolated(run: Run) -> bool:

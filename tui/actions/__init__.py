@@ -3,16 +3,30 @@
 It feeds the keys, the footer, the palette, the help and docs/keys.md.
 """
 
+import string
 from collections.abc import Mapping
+from typing import Any
 
 from textual.binding import ActiveBinding, Binding, BindingType
-from textual.keys import key_to_character
+from textual.keys import _character_to_key, key_to_character
 from textual.screen import Screen
 
 from runwatch.tui.actions import audit, frame, hosts, output, runs, targets
 from runwatch.tui.actions.base import Action, Scope
 
-__all__ = ["ACTIONS", "Action", "Scope", "available", "bindings", "first_key", "key_label", "key_labels"]
+__all__ = [
+    "ACTIONS",
+    "Action",
+    "Scope",
+    "available",
+    "bindings",
+    "bound_key",
+    "first_key",
+    "key_label",
+    "key_labels",
+    "typed_by",
+    "use_keys",
+]
 
 # The footer keeps this order, and drops from the end what does not fit.
 ACTIONS: tuple[Action, ...] = (
@@ -33,9 +47,9 @@ _KEY_LABELS = {
     "left": "←",
     "right": "→",
     "space": "space",
-    "enter": "enter",
-    "tab": "tab",
 }
+# Textual can't tell the character of a key whose name it has shortened, such as `slash`.
+_PUNCTUATION = {_character_to_key(character): character for character in string.punctuation}
 
 _keys = {action.id: action.keys for action in ACTIONS}
 
@@ -54,15 +68,30 @@ def bindings(scope: Scope) -> list[BindingType]:
     ]
 
 
-def available(screen: Screen[object]) -> list[tuple[Action, ActiveBinding]]:
+def available(screen: Screen[Any]) -> list[tuple[Action, ActiveBinding]]:
     """The actions that would do something now, in the table's order, each with its first key."""
-    active = {found.binding.id: found for found in reversed(screen.active_bindings.values())}
-    return [(action, active[action.id]) for action in ACTIONS if action.id in active]
+    active = {(found.binding.id, key): found for key, found in screen.active_bindings.items()}
+    return [
+        (action, working[0])
+        for action in ACTIONS
+        if (
+            working := [
+                found for key in _keys[action.id].split(",") if (found := active.get((action.id, key)))
+            ]
+        )
+    ]
 
 
 def key_label(key: str) -> str:
-    character = key_to_character(key)
-    return _KEY_LABELS.get(key) or (character if character and character.isprintable() else key)
+    return _KEY_LABELS.get(key) or typed_by(key) or key
+
+
+def typed_by(key: str) -> str | None:
+    """The character that a key puts into a text field, if any."""
+    character = _PUNCTUATION.get(key) or key_to_character(key)
+    return (
+        character if character and character.isprintable() and _character_to_key(character) == key else None
+    )
 
 
 def key_labels(action: Action) -> list[str]:
@@ -71,4 +100,9 @@ def key_labels(action: Action) -> list[str]:
 
 def first_key(action_id: str) -> str:
     """For a hint. Call it when the hint is shown, not on import: the user may have remapped it."""
-    return key_label(_keys[action_id].split(",")[0])
+    return key_label(bound_key(action_id))
+
+
+def bound_key(action_id: str) -> str:
+    """Its first key, as Textual names it."""
+    return _keys[action_id].split(",")[0]

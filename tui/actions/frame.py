@@ -3,9 +3,10 @@
 from runwatch.tui.actions.base import Action, Scope
 
 MAIN = Scope("Everywhere")
-LINES = Scope("Lists and output", (MAIN,))
-CONFIRM = Scope("Questions")
-HELP = Scope("Help")
+LINES = Scope("Lists and output")
+CONFIRM = Scope("Questions", (LINES,))
+HELP = Scope("Help", (LINES,))
+PICKER = Scope("Palette", typing=True)
 
 ACTIONS = (
     Action("lines.up", LINES, "up,k", "step(-1)", "Up"),
@@ -18,13 +19,17 @@ ACTIONS = (
     Action("tab.targets", MAIN, "2", "show_tab('targets')", "Show the targets", palette=True),
     Action("tab.audit", MAIN, "3", "show_tab('audit')", "Show the audit trail", palette=True),
     Action("tab.hosts", MAIN, "4", "show_tab('hosts')", "Show the hosts", palette=True),
-    Action("focus.next", MAIN, "tab", "focus_pane(1)", "Next pane", "pane"),
+    Action("focus.next", MAIN, "tab", "focus_pane(1)", "Next pane"),
     Action("focus.previous", MAIN, "shift+tab", "focus_pane(-1)", "Previous pane"),
     Action("app.refresh", MAIN, "ctrl+r,f5", "reload", "Refresh", palette=True),
     Action("app.theme", MAIN, "ctrl+t", "app.next_theme", "Switch the theme", palette=True),
     Action("app.palette", MAIN, "colon,ctrl+p", "palette", "Find an action by name", "actions"),
     Action("app.help", MAIN, "question_mark", "help", "Show the help", "help", True),
     Action("app.quit", MAIN, "q,ctrl+c", "app.quit", "Quit; runs go on", "quit", True),
+    Action("picker.choose", PICKER, "enter", "choose", "Take this one", "choose"),
+    Action("picker.up", PICKER, "up,ctrl+p", "step(-1)", "Previous"),
+    Action("picker.down", PICKER, "down,ctrl+n", "step(1)", "Next"),
+    Action("picker.close", PICKER, "escape", "dismiss", "Close", "close"),
     Action("confirm.yes", CONFIRM, "y,enter", "answer(True)", "Yes", "yes"),
     Action("confirm.no", CONFIRM, "n,escape", "answer(False)", "No", "no"),
     Action("help.close", HELP, "escape,question_mark,q", "dismiss", "Close the help", "close"),

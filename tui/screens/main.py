@@ -1,53 +1,74 @@
-"""The top bar, the current tab and the footer."""
+"""The top bar, the current tab and the footer, and the feeds that they share."""
+
+from collections.abc import Sequence
 
 from textual import events
 from textual.app import ComposeResult
-from textual.command import CommandPalette
 from textual.screen import Screen
+from textual.widget import Widget
 from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.tui.actions import bindings
+from runwatch.core.model.runs import Run
+from runwatch.tui import host_colors
+from runwatch.tui.actions import available, bindings
 from runwatch.tui.actions.frame import MAIN
-from runwatch.tui.palette import ActionProvider
-from runwatch.tui.tabs.audit import AuditTab
-from runwatch.tui.tabs.base import Tab
-from runwatch.tui.tabs.runs import RunsTab
+from runwatch.tui.messages import LaunchIn, ShowRun
+from runwatch.tui.runs.counters import counters
+from runwatch.tui.runs.feed import News, RunFeed
+from runwatch.tui.runs.tab import RunsTab
+from runwatch.tui.tabs.base import REFRESH_SECONDS, Tab, attempt
+from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.widgets.bars import KeyBar, TopBar
 
-TABS: dict[str, type[Tab]] = {"runs": RunsTab, "audit": AuditTab}
+TABS = {"runs": "Runs", "targets": "Targets", "audit": "Audit", "hosts": "Hosts"}
 LEAST_WIDTH, LEAST_HEIGHT = 50, 14
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
     BINDINGS = bindings(MAIN)
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (100, "wide")]  # noqa: RUF012
-    AUTO_FOCUS = "RunList"
+    AUTO_FOCUS = ""
 
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncClient, watch: Sequence[Run]) -> None:
         super().__init__()
         self._client = client
-        self._top_bar = TopBar({name: tab.TITLE for name, tab in TABS.items()})
-        self._current: Tab = RunsTab(client)
+        self._runs = RunFeed(client)
+        self._targets = TargetFeed(client, self._relisted)
+        self._top_bar = TopBar(TABS)
+        self._runs_tab = RunsTab(client, self._runs, self._targets, watch)
+        self._current: Tab = self._runs_tab
         self._built: dict[str, Tab] = {"runs": self._current}  # the others wait until they are first shown
         self._too_small = Static(f"Too small.\nNeeds {LEAST_WIDTH}x{LEAST_HEIGHT}.", id="too-small")
 
     def compose(self) -> ComposeResult:
         self._top_bar.show_tab("runs")
-        yield self._top_bar
-        yield self._current
-        yield KeyBar()
-        yield self._too_small
+        yield from (self._top_bar, self._current, KeyBar(), self._too_small)
+
+    def on_mount(self) -> None:
+        self._runs.subscribers.append(self._take)
+        self._watch_runs()
+        self.run_worker(self._targets.watch())
+        self.set_interval(REFRESH_SECONDS, self._count)  # failures grow old
 
     def on_resize(self, event: events.Resize) -> None:
         self._too_small.display = event.size.width < LEAST_WIDTH or event.size.height < LEAST_HEIGHT
 
-    def on_runs_tab_counted(self, message: RunsTab.Counted) -> None:
-        self._top_bar.show_counters(message.counters)
+    async def on_launch_in(self, message: LaunchIn) -> None:
+        await self._runs_tab.launcher.open(message.targets)
 
-    def on_runs_tab_activity(self) -> None:
-        if isinstance(self._current, AuditTab):
-            self._current.reload()
+    async def on_show_run(self, message: ShowRun) -> None:
+        await self.action_show_tab("runs")
+        await attempt(self, self._runs_tab.show_run(message.run_id), "The run can't be shown")
+
+    async def leave(self) -> None:
+        """Quits, asking first if that would stop a run."""
+        if not (runs := self._runs_tab.being_fed):
+            self.app.exit()
+            return
+        from runwatch.tui.runs.questions import to_quit
+
+        await self.app.push_screen(to_quit(runs), lambda yes: self.app.exit() if yes else None)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "focus_pane" or len(self.focus_chain) > 1
@@ -60,7 +81,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             return
         self._current.display = False
         if name not in self._built:
-            self._built[name] = TABS[name](self._client)
+            self._built[name] = self._build(name)
             await self.mount(self._built[name], after=self._current)
         self._current = self._built[name]
         self._current.display = True
@@ -68,12 +89,46 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._current.enter()
 
     def action_reload(self) -> None:
+        if self._current is self._runs_tab:
+            self._targets.restart()
+        self._watch_runs()
         self._current.reload()
 
     async def action_palette(self) -> None:
-        await self.app.push_screen(CommandPalette([ActionProvider], placeholder="Find an action…"))
+        from runwatch.tui.palette import open_palette
+
+        await open_palette(self)
 
     async def action_help(self) -> None:
         from runwatch.tui.screens.help import Help
 
-        await self.app.push_screen(Help())
+        await self.app.push_screen(Help(list(dict.fromkeys(action.scope for action, _ in available(self)))))
+
+    def _build(self, name: str) -> Tab:
+        if name == "targets":
+            from runwatch.tui.targets.tab import TargetsTab
+
+            return TargetsTab(self._client, self._targets)
+        if name == "hosts":
+            from runwatch.tui.hosts.tab import HostsTab
+
+            return HostsTab(self._client, self._targets)
+        from runwatch.tui.audit.tab import AuditTab
+
+        return AuditTab(self._client)
+
+    def _watch_runs(self) -> None:
+        self.run_worker(self._runs.watch, group="runs", exclusive=True)  # type: ignore[arg-type]
+
+    def _take(self, news: News) -> None:
+        if news.reordered:
+            self._count()
+
+    def _relisted(self) -> None:
+        if host_colors.use_colors(listing.host for listing in self._targets.listings.values()):
+            for widget in self.walk_children(Widget):
+                widget.refresh()
+        self._count()
+
+    def _count(self) -> None:
+        self._top_bar.show_counters(counters(self._runs, self._targets))

@@ -1,5 +1,6 @@
 """What the main screen asks of a tab."""
 
+from collections.abc import Awaitable
 from typing import ClassVar
 
 from textual.widget import Widget
@@ -26,4 +27,15 @@ class Tab(Widget):
         raise NotImplementedError
 
     def complain(self, what: str, error: RunwatchError) -> None:
-        self.notify(printable(error.message), title=what, severity="error", timeout=10, markup=False)
+        complain(self, what, error)
+
+
+def complain(widget: Widget, what: str, error: RunwatchError) -> None:
+    widget.notify(printable(error.message), title=what, severity="error", timeout=10, markup=False)
+
+
+async def attempt(widget: Widget, work: Awaitable[object], failure: str) -> None:
+    try:
+        await work
+    except RunwatchError as error:
+        complain(widget, failure, error)

@@ -1,5 +1,6 @@
 """The top bar and the footer: one row each, where a click stands for a key."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from textual import events
 from textual.strip import Strip
 from textual.widget import Widget
 
-from runwatch.tui.actions import available, first_key, key_label
+from runwatch.tui.actions import available, bound_key, key_label
 from runwatch.tui.parts import Part, as_segments, width_of
 
 
@@ -53,15 +54,18 @@ class TopBar(Bar):
             self.refresh()
 
     def items(self) -> list[Item]:
-        items = [Item([(" run", "bold foreground"), ("watch  ", "bold primary")])]
+        items = [Item([(" run", "bold foreground"), ("watch ", "bold primary")])]
         for tab, title in self._tabs.items():
-            key = first_key(f"tab.{tab}")
+            raw = bound_key(f"tab.{tab}")
+            key = key_label(raw)
             if tab == self._current:
-                items.append(Item([(f" {key} {title} ", "bold background on primary"), (" ", "")], key))
+                items.append(Item([(f" {key} {title} ", "bold background on primary")], raw))
             else:
-                items.append(Item([(f" {key} ", "primary"), (f"{title}  ", "muted")], key))
-        counters = [(f"  {text} ", role) for text, role in self._counters]
-        room = self.size.width - sum(width_of(item.parts) for item in items)
+                items.append(Item([(f" {key} ", "primary"), (f"{title} ", "muted")], raw))
+        counters = [(f"  {text}", role) for text, role in self._counters]
+        room = self.size.width - sum(width_of(item.parts) for item in items) - 1
+        if width_of(counters) > room:  # "● 2 running" becomes "● 2"
+            counters = [(re.sub(r"^(  . [\d,+]+) .*", r"\1", text), role) for text, role in counters]
         while counters and width_of(counters) > room:
             del counters[0]  # trouble comes last, and is kept longest
         return [*items, Item([(" " * (room - width_of(counters)), ""), *counters])]
@@ -74,11 +78,13 @@ class KeyBar(Bar):
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self.refresh())
 
     def items(self) -> list[Item]:
-        items = [
-            Item([(f" {key_label(key)} ", "bold primary"), (f"{action.footer}  ", "muted")], key)
+        items = {
+            action.id: Item([(f" {key_label(key)} ", "bold primary"), (f"{action.footer} ", "muted")], key)
             for action, active in available(self.screen)
             if action.footer and (key := active.binding.key)
-        ]
-        while len(items) > 2 and sum(width_of(item.parts) for item in items) > self.size.width + 2:
-            del items[-3]  # the last two lead to the help, and out
-        return items
+        }
+        # The way to the help, and the way out of a dialog, are the last to go.
+        spare = [name for name in items if name != "app.help" and not name.endswith(".close")]
+        while spare and sum(width_of(item.parts) for item in items.values()) > self.size.width + 1:
+            del items[spare.pop()]
+        return list(items.values())

@@ -1,21 +1,40 @@
 """Text fields. Textual's own send a pasted escape sequence to the terminal as it is."""
 
+import asyncio
+
 from rich.segment import Segment
 from textual.strip import Strip
+from textual.widget import Widget
 from textual.widgets import Input, TextArea
+
+from runwatch.tui.actions import typed_by
 
 _NO_CONTROLS = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0)])
 
 
 class LineField(Input):
+    def check_consume_key(self, key: str, character: str | None = None) -> bool:
+        return super().check_consume_key(key, character or typed_by(key))
+
     def render_line(self, y: int) -> Strip:
         return _harmless(super().render_line(y))
 
 
 class LinesField(TextArea):
+    def check_consume_key(self, key: str, character: str | None = None) -> bool:
+        return super().check_consume_key(key, character or typed_by(key))
+
     def render_line(self, y: int) -> Strip:
         return _harmless(super().render_line(y))
 
 
 def _harmless(strip: Strip) -> Strip:
     return Strip(Segment(segment.text.translate(_NO_CONTROLS), segment.style) for segment in strip)
+
+
+async def catch_up(*fields: Widget) -> None:
+    """Waits for the keys that are still in the fields' queues, which a priority key overtakes."""
+    for field in fields:
+        done = asyncio.Event()
+        if field.call_later(done.set):
+            await done.wait()

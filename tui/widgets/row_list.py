@@ -22,6 +22,7 @@ class RowList(LineView, Generic[Key]):
         border-title-style: bold;
         border-subtitle-color: $muted;
         &:focus { border: round $primary; border-title-color: $primary; }
+        &:focus:nocolor { border: heavy $primary; }
     }
     """
 
@@ -49,6 +50,11 @@ class RowList(LineView, Generic[Key]):
     @property
     def selected(self) -> Key | None:
         return self.keys[self.cursor] if self.keys else None
+
+    @property
+    def lit(self) -> bool:
+        """Whether the keys move its cursor."""
+        return self.has_focus
 
     @property
     def near_end(self) -> bool:
@@ -83,8 +89,8 @@ class RowList(LineView, Generic[Key]):
         parts = self.row_parts(self.keys[index], width - 1)
         if index != self.cursor:
             return self.strip([(" ", ""), *parts])
-        row = self.strip([("▌", "primary" if self.has_focus else "muted"), *parts]).adjust_cell_length(width)
-        return row.apply_style(role_style("on selection" if self.has_focus else "", self.app.theme_variables))
+        row = self.strip([("▌", "primary" if self.lit else "muted"), *parts]).adjust_cell_length(width)
+        return row.apply_style(role_style("on selection" if self.lit else "", self.app.theme_variables))
 
     def on_click(self, event: events.Click) -> None:
         if (offset := event.get_content_offset(self)) is not None and self.top + offset.y < self.count:

@@ -1,13 +1,15 @@
 """The runs that the dashboard knows of, in the order it lists them."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from runwatch.core.model.runs import Run, Status
 from runwatch.tui import clock
 
 PAGE = 200
 MOST_KEPT = 10 * PAGE
+MOST_FAILURES = 1000
+DAY = timedelta(days=1)
 FAILURES = (Status.FAILED, Status.TIMED_OUT, Status.NOT_STARTED, Status.LOST)
 
 
@@ -16,6 +18,7 @@ class RunBook:
         self.runs: dict[str, Run] = {}
         self.order: list[str] = []  # unfinished runs, then finished ones; each newest first
         self.edge: Run | None = None  # older runs than this one are still to be fetched
+        self._failures: dict[str, datetime] = {}  # of the last day, listed or not
 
     def add_page(self, runs: Sequence[Run]) -> None:
         """The newest runs, or those after `edge`. Unfinished runs from further back may be among them."""
@@ -26,9 +29,10 @@ class RunBook:
     def update(self, runs: Sequence[Run]) -> bool:
         """True if a run is new, or has another status."""
         changed = False
+        self.count_failures(runs)
         for run in runs:
             known = self.runs.get(run.id)
-            if known and _progress(known) > _progress(run):
+            if known and latest(known, run) is known:
                 continue  # a reply that the feed has overtaken
             changed = changed or known is None or known.status is not run.status
             self.runs[run.id] = run
@@ -48,12 +52,18 @@ class RunBook:
     def unfinished(self) -> list[Run]:
         return [run for run in self.runs.values() if not run.status.finished]
 
+    def count_failures(self, runs: Sequence[Run]) -> None:
+        self._failures.update({run.id: run.created_at for run in runs if run.status in FAILURES})
+
     def recent_failures(self) -> int:
-        since = clock.now() - timedelta(days=1)
-        return sum(
-            run.status in FAILURES and (run.finished_at or run.created_at) > since
-            for run in self.runs.values()
-        )
+        since = clock.now() - DAY
+        self._failures = {run: created for run, created in self._failures.items() if created >= since}
+        return len(self._failures)
+
+
+def latest(known: Run, fresh: Run) -> Run:
+    """Of two records of one run, which may have come in either order."""
+    return known if _progress(known) > _progress(fresh) else fresh
 
 
 def _progress(run: Run) -> tuple[bool, bool, int]:

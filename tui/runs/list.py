@@ -1,19 +1,16 @@
 """The list of runs."""
 
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from rich.cells import cell_len
 from textual.geometry import Region
-from textual.message import Message
 from textual.strip import Strip
 
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.runs import Run
 from runwatch.tui import clock, run_text
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.runs import RUN_LIST
 from runwatch.tui.parts import Part, fit, width_of
-from runwatch.tui.run_book import RunBook
 from runwatch.tui.widgets.row_list import RowList
 
 GAP = 2
@@ -32,46 +29,37 @@ class Columns(NamedTuple):
 
 
 class RunList(RowList[str]):
-    BINDINGS = bindings(RUN_LIST)
-    BORDER_TITLE = "Runs"
-
-    class Chosen(Message):
-        pass
-
-    def __init__(self, book: RunBook) -> None:
+    def __init__(self, find: Callable[[str], Run]) -> None:
         super().__init__()
-        self._book = book
+        self.pinned: Callable[[], Collection[str]] = tuple
+        self._find = find
         self._columns = Columns()
         self.set_notice(("Loading runs…", "muted"))
 
     @property
     def selected_run(self) -> Run | None:
-        return self._book.runs.get(self.selected or "")
-
-    def action_choose(self) -> None:
-        self.post_message(self.Chosen())
-
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "choose" or bool(self.keys)
+        return None if self.selected is None else self._find(self.selected)
 
     def render_lines(self, crop: Region) -> list[Strip]:
         # Measured over more rows than are in sight, so that columns hold still from one row to the next.
         start = self.top - self.top % 25
-        nearby = [self._book.runs[run_id] for run_id in self.keys[start : start + 25 + self.page_rows]]
+        nearby = [self._find(run_id) for run_id in self.keys[start : start + 25 + self.page_rows]]
         self._columns = _columns(nearby, self.size.width - 2) if nearby else Columns()
         return super().render_lines(crop)
 
     def row_parts(self, key: str, width: int) -> list[Part]:
-        run, columns = self._book.runs[key], self._columns
+        run, columns = self._find(key), self._columns
         label, role = run_text.status(run)
-        host, slash, name = fit(printable(run.target), columns.target - GAP).partition("/")
+        marks = [("◆ ", "accent")] * (key in self.pinned()) + [("≡ ", "muted")] * bool(run.batch)
         warning = "" if run_text.isolated(run) else " " + run_text.NOT_ISOLATED
-        room = width - sum(columns[:5]) - GAP - len(warning)
+        room = width - sum(columns[:5]) - GAP - len(warning) - width_of(marks)
         timing = run_text.timing(run, bar=columns.bar)
         return [
             (fit(label, columns.status), role),
-            (" " * GAP + host + slash, "muted"),
-            (name + " " * GAP, "foreground"),
+            (" " * GAP, ""),
+            *run_text.target(fit(printable(run.target), columns.target - GAP)),
+            (" " * GAP, ""),
+            *marks,
             (
                 fit(command_text(run.command), room),
                 "foreground" if run.status.finished else "bold foreground",

@@ -1,0 +1,165 @@
+"""What is typed into the launch form, and the spec that it stands for."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from runwatch.cli.environment import read_env_file
+from runwatch.core.model.errors import InvalidInput, TooLarge
+from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
+from runwatch.core.model.units import format_duration, format_size, parse_duration, parse_size
+
+
+class Draft(NamedTuple):
+    target: str = ""
+    command: str = ""
+    parallel: str = ""
+    user: str = ""
+    directory: str = ""
+    environment: str = ""
+    timeout: str = ""
+    service: str = ""
+    key: str = ""
+    env_file: str = ""
+    secrets: str = ""
+    idle_timeout: str = ""
+    grace: str = ""
+    max_bytes: str = ""
+    stdin_file: str = ""
+    stdin: str = ""
+    argv: bool = False
+    tty: bool = False
+    no_log: bool = False
+
+    @classmethod
+    def of(cls, spec: RunSpec) -> "Draft":
+        """It gives the same spec again, but for stdin, which is not kept."""
+        shell = len(spec.command) == 3 and spec.command[:2] == ("sh", "-c") and bool(spec.command[2].strip())
+        grace = None if spec.grace_ms == DEFAULT_GRACE_MS else spec.grace_ms
+        return cls(
+            target=spec.target,
+            command=spec.command[2] if shell else shlex.join(spec.command),
+            user=spec.user or "",
+            directory=spec.workdir or "",
+            environment=" ".join(
+                f"{shlex.quote(name)}={shlex.quote(text)}" for name, text in spec.env.items()
+            ),
+            timeout=_duration_text(spec.timeout_ms),
+            service=spec.service or "",
+            secrets=" ".join(spec.secret_names),
+            idle_timeout=_duration_text(spec.idle_timeout_ms),
+            grace=_duration_text(grace),
+            max_bytes=_size_text(spec.max_bytes),
+            argv=not shell,
+            tty=spec.tty,
+            no_log=spec.no_log,
+        )
+
+    def spec(self) -> RunSpec:
+        """Reads the env file. Errors, here and below, have the `field` at fault in their details."""
+        if not self.command.strip():
+            raise InvalidInput("there is no command; type one, as uname -a", field="command")
+        with _blaming("command"):
+            command = tuple(_words(self.command, "the command")) if self.argv else ("sh", "-c", self.command)
+        with _blaming("env_file"):
+            env = read_env_file(_file(self.env_file)) if self.env_file.strip() else {}
+        with _blaming("environment"):
+            env |= _environment(self.environment)
+        with _blaming("grace"):
+            grace = parse_duration(self.grace) if self.grace.strip() else DEFAULT_GRACE_MS
+        return RunSpec(
+            target=self.target.strip(),
+            command=command,
+            service=self.service.strip() or None,
+            user=self.user.strip() or None,
+            workdir=self.directory.strip() or None,
+            env=env,
+            secret_names=tuple(dict.fromkeys(self.secrets.replace(",", " ").split())),
+            stdin=bool(self.stdin or self.stdin_file.strip()),
+            timeout_ms=self._limit("timeout", parse_duration),
+            idle_timeout_ms=self._limit("idle_timeout", parse_duration),
+            grace_ms=grace,
+            max_bytes=self._limit("max_bytes", parse_size),
+            no_log=self.no_log,
+            tty=self.tty,
+        )
+
+    def at_once(self) -> int | None:
+        return self._limit("parallel", _count)
+
+    def input(self) -> bytes | Path | None:
+        if not self.stdin_file.strip():
+            return (self.stdin.removesuffix("\n") + "\n").encode() if self.stdin else None
+        if self.stdin:
+            raise InvalidInput("stdin is both text and a file; empty one of them", field="stdin_file")
+        with _blaming("stdin_file"):
+            return _file(self.stdin_file)
+
+    def _limit(self, field: str, parse: Callable[[str], int]) -> int | None:
+        if not (text := getattr(self, field).strip()):
+            return None
+        with _blaming(field):
+            if not (limit := parse(text)):
+                raise InvalidInput("a limit of 0 allows nothing; leave it empty for none")
+        return limit
+
+
+@contextmanager
+def _blaming(field: str) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidInput, TooLarge) as error:
+        raise type(error)(error.message, field=field) from None
+
+
+def _file(text: str) -> Path:
+    """A pipe or a device could block for ever, or be the dashboard's own terminal."""
+    try:
+        path = Path(text.strip()).expanduser()
+        if path.exists() and not path.is_file():
+            raise InvalidInput(f"{path} is not a regular file; name one that is")
+        path.open("rb").close()
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise InvalidInput(f"can't read {text.strip()[:200]} ({cause}); check the path") from None
+    return path
+
+
+def _words(text: str, what: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise InvalidInput(
+            f"{what} ends inside a quote or after a backslash; finish it as in a shell"
+        ) from None
+
+
+def _environment(text: str) -> dict[str, str]:
+    env = {}
+    for word in _words(text, "the environment"):
+        name, equals, value = word.partition("=")
+        if name and equals:
+            env[name] = value
+        elif word != "export":
+            raise InvalidInput(f"{word[:40]!r} is not NAME=VALUE; put quotes around a value that has spaces")
+    return env
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise InvalidInput(f"{text[:40]!r} is not a number of runs; write one such as 4")
+    return int(text)
+
+
+def _duration_text(ms: int | None) -> str:
+    if ms is None:
+        return ""
+    return format_duration(ms) if parse_duration(format_duration(ms)) == ms else f"{ms}ms"
+
+
+def _size_text(size: int | None) -> str:
+    if size is None:
+        return ""
+    return format_size(size) if parse_size(format_size(size)) == size else str(size)

@@ -1,0 +1,153 @@
+"""The launch form's fields, and where each sits."""
+
+from collections.abc import Iterator, Sequence
+
+from textual.app import ComposeResult, RenderResult
+from textual.containers import HorizontalGroup, VerticalGroup
+from textual.reactive import reactive
+from textual.widget import Widget
+from textual.widgets import Input, Static, TextArea
+
+from runwatch.tui.actions import first_key
+from runwatch.tui.launch.draft import Draft
+from runwatch.tui.parts import as_content
+from runwatch.tui.widgets.fields import LineField, LinesField
+
+TEXTS = {  # a label, and a hint
+    "target": ("Target", "a few letters, a glob, or a comma list"),
+    "command": ("Command", "shell text, run by sh -c"),
+    "parallel": ("At once", "all of them; or a number"),
+    "user": ("User", "the target's own"),
+    "directory": ("Directory", "the target's own"),
+    "environment": ("Environment", "NAME=VALUE OTHER='two words'"),
+    "timeout": ("Timeout", "none; or 90, 10m, 1h30m"),
+    "service": ("Service", "of a Compose project"),
+    "key": ("Key", "starts it only once"),
+    "env_file": ("Env file", "a path here"),
+    "secrets": ("Secrets", "your variables' names"),
+    "idle_timeout": ("Idle timeout", "none"),
+    "grace": ("Grace", "5s"),
+    "max_bytes": ("Max bytes", "none; or 5MB"),
+    "stdin_file": ("Stdin file", "a path here"),
+    "stdin": ("Stdin", "none; or text"),
+}
+SWITCHES = {"argv": "No shell", "tty": "Terminal", "no_log": "No log"}
+COMMON = (("command",), ("parallel",), ("user", "directory"), ("environment",), ("timeout",))
+RARE = (("service", "key"), ("env_file", "secrets"), ("idle_timeout", "grace"), ("max_bytes", "stdin_file"))
+FOLDED = (*(name for row in RARE for name in row), "stdin", *SWITCHES)
+# A one-line field would keep only the first line of a pasted script.
+MANY_LINES = ("command", "environment", "stdin")
+
+
+class Switch(Widget, can_focus=True):
+    value = reactive(False)
+
+    def __init__(self, name: str) -> None:
+        super().__init__(id=name)
+        self._label = SWITCHES[name]
+
+    def render(self) -> RenderResult:
+        return as_content([("[x] " if self.value else "[ ] ", "primary"), (self._label, "foreground")])
+
+    def on_click(self) -> None:
+        self.value = not self.value
+
+
+class Fields(VerticalGroup):
+    DEFAULT_CSS = """
+    Fields {
+        .label { width: 13; color: $muted; }
+        .label.second { width: 13; padding-left: 2; }
+        .label.current { color: $primary; text-style: bold; }
+        #timeout-row { margin-bottom: 1; }
+        #switches { margin-left: 13; }
+        Switch { width: auto; height: 1; padding: 0 1; margin-right: 1; }
+        Switch:focus { background: $selection; }
+    }
+    """
+
+    def __init__(self, draft: Draft, under_target: Widget) -> None:
+        super().__init__()
+        self.by_name: dict[str, Input | TextArea | Switch] = {name: _field(name) for name in Draft._fields}
+        self._under_target = under_target
+        self._labels = {name: Static(label, classes="label") for name, (label, _) in TEXTS.items()}
+        self._first = draft
+        self._fold = Static(id="fold")
+        self._rare = VerticalGroup()
+
+    @property
+    def draft(self) -> Draft:
+        fields = self.by_name.values()
+        return Draft._make(field.text if isinstance(field, TextArea) else field.value for field in fields)
+
+    @property
+    def unfolded(self) -> bool:
+        return self._rare.display
+
+    def compose(self) -> ComposeResult:
+        yield from self._rows([("target",)])
+        yield self._under_target
+        yield from self._rows(COMMON)
+        yield self._fold
+        with self._rare:
+            yield from self._rows([*RARE, ("stdin",)])
+            yield HorizontalGroup(*(self.by_name[name] for name in SWITCHES), id="switches")
+
+    def on_mount(self) -> None:
+        self.fill(self._first)
+
+    def fill(self, draft: Draft) -> None:
+        for name, value in draft._asdict().items():
+            self.put(name, value)
+        self.unfold(any(getattr(draft, name) for name in FOLDED))
+
+    def put(self, name: str, value: str | bool) -> None:
+        field = self.by_name[name]
+        if isinstance(field, Switch):
+            field.value = bool(value)
+        elif isinstance(field, TextArea):
+            field.text = str(value)
+            field.move_cursor(field.document.end)
+        else:
+            field.value = str(value)
+            field.cursor_position = len(field.value)
+
+    def unfold(self, unfolded: bool) -> None:
+        self._rare.display = unfolded
+        labels = SWITCHES | {name: label for name, (label, _) in TEXTS.items()}
+        hidden = [labels[name].lower() for name in FOLDED if not unfolded and getattr(self.draft, name)]
+        parts = [(f"{'▾' if unfolded else '▸'} More options ", "muted"), (first_key("form.more"), "primary")]
+        self._fold.update(as_content([*parts, (f"  {', '.join(hidden)}", "warning")]))
+
+    def offer_parallel(self, offered: bool) -> None:
+        self.query_one("#parallel-row").display = offered
+
+    def blame(self, name: str | None) -> None:
+        for each, field in self.by_name.items():
+            field.set_class(each == name, "wrong")
+        if name in self.by_name:
+            self.unfold(self.unfolded or name in FOLDED)
+            self.screen.set_focus(self.by_name[name])
+
+    def on_descendant_focus(self) -> None:
+        for name, label in self._labels.items():
+            label.set_class(self.by_name[name] is self.screen.focused, "current")
+
+    def _rows(self, rows: Sequence[tuple[str, ...]]) -> Iterator[Widget]:
+        for names in rows:
+            self._labels[names[-1]].set_class(len(names) > 1, "second")
+            cells = [cell for name in names for cell in (self._labels[name], self.by_name[name])]
+            yield HorizontalGroup(*cells, id=f"{names[0]}-row")
+
+
+def _field(name: str) -> Input | TextArea | Switch:
+    if name in SWITCHES:
+        return Switch(name)
+    hint = TEXTS[name][1]
+    field: Input | TextArea
+    if name in MANY_LINES:
+        field = LinesField(id=name, placeholder=hint, compact=True, highlight_cursor_line=False)
+    else:
+        field = LineField(placeholder=hint, id=name, compact=True, select_on_focus=name == "target")
+    field.cursor_blink = False
+    return field.add_class("field")

@@ -1,0 +1,239 @@
+"""The launch form."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+from textual import events
+from textual.app import ComposeResult
+from textual.containers import VerticalGroup
+from textual.screen import ModalScreen
+from textual.widgets import Static, TextArea
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.requests.runs import GetSpec
+from runwatch.core.model.requests.saved import SavedCommand
+from runwatch.core.model.runs import Run, RunSpec
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.runs import FORM
+from runwatch.tui.launch.draft import Draft
+from runwatch.tui.launch.fields import Fields, Switch
+from runwatch.tui.launch.history import History
+from runwatch.tui.launch.recall import Naming, Recall
+from runwatch.tui.launch.target_choice import TargetChoice, is_batch
+from runwatch.tui.parts import as_content
+from runwatch.tui.screens.confirm import Confirm
+from runwatch.tui.tabs.base import complain
+from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.widgets.bars import KeyBar
+from runwatch.tui.widgets.fields import catch_up
+
+HOLD_SECONDS = 0.5
+STDIN_NOT_KEPT = "It read stdin, which is not kept; give it again, or it gets none."
+
+Ask = Callable[[Confirm], Awaitable[bool]]
+Start = Callable[[Draft, bool, Ask], Awaitable[list[Run]]]
+
+
+class LaunchForm(ModalScreen[Draft | list[Run]]):
+    """Closes with the runs that it started, or else with what was typed."""
+
+    BINDINGS = bindings(FORM)
+    AUTO_FOCUS = ""
+    DEFAULT_CSS = "LaunchForm #outcome { max-height: 3; min-height: 1; }"
+
+    def __init__(self, client: AsyncClient, feed: TargetFeed, draft: Draft, start: Start) -> None:
+        super().__init__()
+        self._client = client
+        self._feed = feed
+        self._start = start
+        self._starting = False
+        self._answered = asyncio.Event()
+        self._history = History(client)
+        self._choice = TargetChoice(client, feed)
+        self._fields = Fields(draft, self._choice)
+        self._target, self._command = self._fields.by_name["target"], self._fields.by_name["command"]
+        self._outcome = Static(id="outcome")
+
+    def compose(self) -> ComposeResult:
+        with VerticalGroup(classes="dialog") as dialog:
+            dialog.border_title = "Run a command"
+            yield from (self._fields, self._outcome, KeyBar())
+
+    def on_mount(self) -> None:
+        self.set_focus(self._command if self._fields.draft.target else self._target)
+        self._describe_target()
+
+    def take(self, spec: RunSpec) -> None:
+        """Fills the form from a spec."""
+        self._fields.fill(Draft.of(spec))
+        self._say(STDIN_NOT_KEPT if spec.stdin else "", "warning")
+        self.set_focus(self._command if spec.target else self._target)
+        self._fields.blame("stdin" if spec.stdin else None)
+
+    def on_input_changed(self) -> None:
+        self._describe_target()
+
+    def on_descendant_focus(self) -> None:
+        self._describe_target()
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self._choice.matches:
+            self._complete()
+            self.set_focus(self._command)
+        elif event.widget and event.widget.id == "fold":
+            self.action_more()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "step" and self.focused is not self._target:
+            field = self.focused
+            if field is not self._command or not isinstance(field, TextArea):
+                return False
+            return field.cursor_at_first_line if parameters == (-1,) else field.cursor_at_last_line
+        needs = {"newline": TextArea, "flip": Switch}
+        return isinstance(self.focused, needs.get(action, object))
+
+    async def action_step(self, rows: int) -> None:
+        await self._catch_up()
+        if self.focused is self._target:
+            self._choice.matches.action_step(rows)
+            return
+        try:
+            command, argv = await self._history.step(self._fields.draft, -rows)
+        except RunwatchError as error:
+            self._refuse(error)
+            return
+        self._fields.put("command", command)
+        self._fields.put("argv", argv)
+        self._fields.unfold(self._fields.unfolded)
+
+    async def action_move(self, direction: int) -> None:
+        await self._catch_up()
+        if direction > 0:
+            self._complete()
+        (self.focus_next if direction > 0 else self.focus_previous)()
+        self._describe_target()
+        await self._catch_up()  # the target selects its text when it gets the focus
+
+    def action_more(self) -> None:
+        self._fields.unfold(not self._fields.unfolded)
+        self.set_focus(self._fields.by_name["service"] if self._fields.unfolded else self._command)
+
+    def action_flip(self) -> None:
+        if isinstance(self.focused, Switch):
+            self.focused.value = not self.focused.value
+
+    async def action_newline(self) -> None:
+        await self._catch_up()
+        if isinstance(self.focused, TextArea):
+            self.focused.insert("\n")
+
+    async def action_clear(self) -> None:
+        await self._catch_up()
+        self._fields.fill(Draft(self._fields.draft.target))
+        self._fields.blame(None)
+        self._say("")
+        self.set_focus(self._command)
+
+    async def action_recall(self) -> None:
+        await self._catch_up()
+        recall = Recall(self._client, self._history.runs)
+        await self.app.push_screen(recall, self._recalled)
+        await recall.load()
+
+    async def action_save(self) -> None:
+        await self._catch_up()
+        self._complete()
+        try:
+            spec = await asyncio.to_thread(self._fields.draft.spec)
+        except RunwatchError as error:
+            self._refuse(error)
+            return
+        await self.app.push_screen(Naming(self._client, spec), self._saved)
+
+    async def action_close(self) -> None:
+        await self._catch_up()
+        self.dismiss(self._fields.draft)
+
+    async def action_submit(self) -> None:
+        await self._catch_up()
+        if self.focused is self._target:
+            await self.action_move(1)
+        elif not self._starting:
+            self._starting = True
+            self._answered.clear()
+            # The app owns it, so that closing the form never leaves a start half made.
+            self.app.run_worker(self._submit())
+            # Keys typed next are held for a moment, since they are meant for what follows the form.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._answered.wait(), HOLD_SECONDS)
+
+    async def _submit(self) -> None:
+        self._fields.blame(None)
+        self._say("Starting…", "muted")
+        try:
+            runs = await self._start(self._fields.draft, self._is_batch(), self._ask)
+        except RunwatchError as error:
+            self._refuse(error)
+        else:
+            self._say("")
+            if runs and self.is_active:
+                self.dismiss(runs)
+        self._starting = False
+        self._answered.set()
+
+    async def _ask(self, question: Confirm) -> bool:
+        if not self.is_active:
+            return False
+        answer: asyncio.Future[bool | None] = asyncio.get_running_loop().create_future()
+        await self.app.push_screen(question, answer.set_result)
+        self._answered.set()
+        return bool(await answer)
+
+    async def _recalled(self, chosen: SavedCommand | Run | None) -> None:
+        """A saved command brings its own target, if it has one; one from the history keeps the form's."""
+        target = self._fields.draft.target
+        if isinstance(chosen, SavedCommand):
+            self.take(replace(chosen.spec, target=chosen.spec.target or target))
+        elif chosen:
+            try:
+                spec = await self._client.call(GetSpec(chosen.id))
+            except RunwatchError as error:
+                self._refuse(error)
+            else:
+                self.take(replace(spec, target=target, service=None) if target else spec)
+
+    def _saved(self, name: str | None) -> None:
+        if name:
+            self._say(f"✓ Saved as {name}", "success")
+
+    def _is_batch(self) -> bool:
+        target = self._fields.draft.target.strip()
+        return is_batch(target) and target not in self._feed.targets
+
+    def _describe_target(self) -> None:
+        self._choice.show(self._fields.draft.target, self.focused is self._target)
+        self._fields.offer_parallel(self._is_batch())
+
+    def _complete(self) -> None:
+        if self.focused is self._target and (completed := self._choice.completed):
+            self._fields.put("target", completed)
+
+    def _refuse(self, error: RunwatchError) -> None:
+        if not self.is_attached:
+            complain(self.app.screen, "The command was not started", error)
+            return
+        self._say(f"✗ {error.message}", "error")
+        field = error.details.get("field")
+        self._fields.blame({"workdir": "directory", "env": "environment"}.get(field or "", field))
+
+    def _say(self, text: str, role: str = "") -> None:
+        self._outcome.update(as_content([(printable(text), role)]))
+
+    async def _catch_up(self) -> None:
+        """Keys typed just before may still wait in a field's queue, and half a command must never run."""
+        await catch_up(*self._fields.by_name.values())
+        self._describe_target()

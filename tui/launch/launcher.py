@@ -1,0 +1,75 @@
+"""Opens the launch form, reruns, and owns the stdin that is on its way to runs."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+
+from textual.widget import Widget
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.requests.runs import GetSpec, Launch, StartRun
+from runwatch.core.model.runs import Run, RunSpec
+from runwatch.tui.launch import starting
+from runwatch.tui.launch.draft import Draft
+from runwatch.tui.launch.form import Ask, LaunchForm
+from runwatch.tui.launch.secrets import secrets_named
+from runwatch.tui.tabs.base import attempt
+from runwatch.tui.targets.feed import TargetFeed
+
+
+class Launcher:
+    def __init__(
+        self,
+        owner: Widget,
+        client: AsyncClient,
+        targets: TargetFeed,
+        started: Callable[[list[Run], bool], Awaitable[None]],
+    ) -> None:
+        """`started` is told of the new runs, and whether they are a plain rerun."""
+        self.feeding: dict[str, Run] = {}
+        self._owner = owner
+        self._client = client
+        self._targets = targets
+        self._started = started
+        self._draft = Draft()
+
+    async def open(self, targets: Sequence[str]) -> None:
+        await self._open(self._draft._replace(target=",".join(targets) or self._draft.target))
+
+    async def edit(self, run: Run) -> None:
+        await self._edit(await self._client.call(GetSpec(run.id)))
+
+    async def rerun(self, run: Run) -> None:
+        spec = await self._client.call(GetSpec(run.id))
+        if spec.stdin:
+            await self._edit(spec)
+            return
+        launch = Launch(secrets=secrets_named(spec.secret_names))
+        await self._started([await self._client.call(StartRun(spec, launch, rerun_of=run.id))], True)
+
+    async def _edit(self, spec: RunSpec) -> None:
+        (await self._open(Draft())).take(spec)
+
+    async def _open(self, draft: Draft) -> LaunchForm:
+        form = LaunchForm(self._client, self._targets, draft, self._start)
+        await self._owner.app.push_screen(form, self._closed)
+        return form
+
+    async def _closed(self, outcome: Draft | list[Run] | None) -> None:
+        if isinstance(outcome, Draft):
+            self._draft = outcome
+        elif outcome:
+            await self._started(outcome, False)
+
+    async def _start(self, draft: Draft, batch: bool, ask: Ask) -> list[Run]:
+        runs, stdin = await starting.start(self._client, draft, batch=batch, ask=ask)
+        if runs:
+            self._draft = Draft()
+        # A key can bring back a run that is already being fed.
+        if stdin is not None and runs[0].id not in self.feeding:
+            self.feeding[runs[0].id] = runs[0]
+            self._owner.run_worker(self._feed(runs[0], stdin))
+        return runs
+
+    async def _feed(self, run: Run, stdin: bytes | Path) -> None:
+        await attempt(self._owner, starting.send_input(self._client, run.id, stdin), "Its stdin was not sent")
+        del self.feeding[run.id]

@@ -1,0 +1,119 @@
+"""Saved commands and history: the list to take one from, and the dialog that saves one."""
+
+from collections.abc import Awaitable, Callable
+
+from textual.app import ComposeResult
+from textual.containers import VerticalGroup
+from textual.screen import ModalScreen
+from textual.widgets import Static
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import command_text, printable
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.requests.saved import ListSaved, RemoveSaved, SaveCommand, SavedCommand
+from runwatch.core.model.runs import Run, RunSpec
+from runwatch.tui import run_text
+from runwatch.tui.actions import bindings, first_key
+from runwatch.tui.actions.runs import NAMING, RECALL
+from runwatch.tui.parts import Part, as_content, shorten
+from runwatch.tui.screens.confirm import Confirm
+from runwatch.tui.screens.picker import Choice, Picker
+from runwatch.tui.widgets.bars import KeyBar
+from runwatch.tui.widgets.fields import LineField, catch_up
+
+
+class Recall(Picker[SavedCommand | Run]):
+    BINDINGS = bindings(RECALL)
+
+    def __init__(self, client: AsyncClient, runs: Callable[[], Awaitable[list[Run]]]) -> None:
+        super().__init__("Saved commands and history", "a few letters of a name or a command")
+        self._client = client
+        self._history = runs
+        self.rows.set_notice(("Loading…", "muted"))
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "remove" or (isinstance(self.selected, SavedCommand) and self.selected.editable)
+
+    def on_row_list_moved(self) -> None:
+        self.refresh_bindings()
+
+    async def action_remove(self) -> None:
+        await self.settle()
+        if not isinstance(saved := self.selected, SavedCommand):
+            return
+
+        async def remove() -> None:
+            await self._client.call(RemoveSaved(saved.name))
+            await self.load()
+
+        question = _question(f"Remove {shorten(saved.name, 40)}?", saved, "Its runs stay in the history.")
+        await question.guard(self, remove, "It was not removed")
+
+    async def load(self) -> None:
+        choices: list[tuple[Choice, SavedCommand | Run]] = []
+        try:
+            for saved in await self._client.call(ListSaved()):
+                text = f"★ {printable(saved.name)}  {command_text(saved.spec.command)}"
+                choices.append((Choice(text, _place(saved.spec.target)), saved))
+            for run in await self._history():
+                choices.append((Choice(f"  {command_text(run.command)}", _place(run.target)), run))
+        except RunwatchError as error:
+            self.rows.set_notice(
+                ("They can't be listed", "bold error"), (printable(error.message), "foreground")
+            )
+            choices = []
+        else:
+            hint = (
+                f"Commands that you run appear here, and those that you save with {first_key('form.save')}."
+            )
+            self.rows.set_notice(("Nothing yet", "bold foreground"), (hint, "muted"))
+        self.offer(choices)
+
+
+class Naming(ModalScreen[str | None]):
+    """Closes with the name, once the command is saved under it."""
+
+    BINDINGS = bindings(NAMING)
+    DEFAULT_CSS = "Naming Static { margin-top: 1; }"
+
+    def __init__(self, client: AsyncClient, spec: RunSpec) -> None:
+        super().__init__()
+        self._client = client
+        self._spec = spec
+        self._field = LineField(placeholder="a name", compact=True, classes="field")
+        self._field.cursor_blink = False
+        note = (
+            "Its target and options are saved in the settings, with its variables' values, but no secret's."
+        )
+        self._note = Static(as_content([(note, "muted")]))
+
+    def compose(self) -> ComposeResult:
+        with VerticalGroup(classes="dialog") as dialog:
+            dialog.border_title = "Save this command"
+            yield from (self._field, self._note, KeyBar())
+
+    async def action_save(self) -> None:
+        await catch_up(self._field)
+        self.run_worker(self._save(self._field.value.strip()), exclusive=True)
+
+    async def _save(self, name: str) -> None:
+        try:
+            for saved in await self._client.call(ListSaved()):
+                if saved.name == name and saved.editable:
+                    question = _question(f"Replace {shorten(name, 40)}?", saved, "This is what it runs now.")
+                    if not await self.app.push_screen_wait(question):
+                        return
+            await self._client.call(SaveCommand(name, self._spec))
+        except RunwatchError as error:
+            self._note.update(as_content([(f"✗ {printable(error.message)}", "error")]))
+        else:
+            self.dismiss(name)
+
+
+def _place(target: str) -> list[Part]:
+    return run_text.target(shorten(printable(target), 24))
+
+
+def _question(question: str, saved: SavedCommand, effect: str) -> Confirm:
+    subject, target = command_text(saved.spec.command), saved.spec.target or "any target"
+    return Confirm(question, subject=subject, target=target, effect=effect, danger=True)

@@ -1,0 +1,61 @@
+"""Starts what the form holds, and feeds it its stdin."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from runwatch.core.client.aio import INPUT_CHUNK, AsyncClient
+from runwatch.core.model.display import command_text
+from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.requests.batches import MatchTargets, StartBatch
+from runwatch.core.model.requests.runs import Launch, StartRun, WriteInput
+from runwatch.core.model.runs import Run
+from runwatch.tui.launch.draft import Draft
+from runwatch.tui.launch.secrets import secrets_named
+from runwatch.tui.screens.confirm import Confirm
+
+
+async def start(
+    client: AsyncClient, draft: Draft, *, batch: bool, ask: Callable[[Confirm], Awaitable[bool]]
+) -> tuple[list[Run], bytes | Path | None]:
+    """The runs, and the stdin that is still to be sent. There are none if a batch was not agreed to."""
+    if not draft.target.strip():
+        raise InvalidInput("there is no target; type a few letters of one", field="target")
+    spec, stdin = await asyncio.to_thread(lambda: (draft.spec(), draft.input()))
+    launch = Launch(secrets=secrets_named(spec.secret_names), key=draft.key.strip() or None)
+    if not batch:
+        return [await client.call(StartRun(spec, launch))], stdin
+    parallel = draft.at_once()
+    if spec.stdin:
+        field = "stdin" if draft.stdin else "stdin_file"
+        raise InvalidInput("a batch can't share one stdin; put the input in the command", field=field)
+    targets = tuple(found.target for found in await client.call(MatchTargets(spec.target, spec.service)))
+    question = Confirm(
+        f"Run in {len(targets):,} target{'s' * (len(targets) != 1)}?",
+        subject=command_text(spec.command),
+        target=targets,
+        effect=f"{parallel:,} at a time." if parallel and parallel < len(targets) else "All at once.",
+    )
+    if not await ask(question):
+        return [], None
+    return await client.call(StartBatch(targets, spec, launch, parallel)), None
+
+
+async def send_input(client: AsyncClient, run: str, stdin: bytes | Path) -> None:
+    if isinstance(stdin, bytes):
+        await client.write_input(run, stdin)
+        return
+    # The supervisor stops a run whose writer goes away before the end, so this has a connection of its own.
+    async with AsyncClient(via="dashboard") as writer:
+        writer.paths, offset = client.paths, 0
+        try:
+            if not await writer.call(WriteInput(run, 0)):
+                return
+            with await asyncio.to_thread(stdin.open, "rb") as file:
+                while chunk := await asyncio.to_thread(file.read, INPUT_CHUNK):
+                    if not await writer.call(WriteInput(run, offset, chunk)):
+                        return
+                    offset += len(chunk)
+        except OSError as error:
+            raise InvalidInput(f"can't read {stdin} ({error.strerror}), so the run is stopped") from None
+        await writer.call(WriteInput(run, offset, end=True))

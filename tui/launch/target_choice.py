@@ -1,0 +1,128 @@
+"""What the form shows under its target: those that match what is typed, or facts about the one chosen."""
+
+import asyncio
+from functools import partial
+
+from textual.app import ComposeResult
+from textual.containers import VerticalGroup
+from textual.widgets import Static
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.hosts import Target, TargetState
+from runwatch.core.model.requests.batches import MatchTargets
+from runwatch.tui import fuzzy, run_text
+from runwatch.tui.parts import Part, as_content, joined, shorten, spread, width_of
+from runwatch.tui.screens.picker import Choice, ChoiceList
+from runwatch.tui.targets.feed import TargetFeed
+
+TYPING_SECONDS = 0.15
+MOST_ROWS = 5
+MOST_NAMED = 12
+
+
+def is_batch(text: str) -> bool:
+    return any(character in text for character in "*?[,")
+
+
+class Matches(ChoiceList):
+    def row_parts(self, key: int, width: int) -> list[Part]:
+        name, aside = self.choices[key]
+        left = run_text.target(shorten(name, width))
+        return spread(left, aside if width_of(left) + width_of(aside) < width else [], width)
+
+
+class TargetChoice(VerticalGroup):
+    DEFAULT_CSS = """
+    TargetChoice { margin-left: 13; }
+    TargetChoice Static { height: 1; padding-left: 1; text-wrap: nowrap; text-overflow: ellipsis; }
+    """
+
+    def __init__(self, client: AsyncClient, feed: TargetFeed) -> None:
+        super().__init__()
+        self.matches = Matches()
+        self._client = client
+        self._feed = feed
+        self._names: list[str] = []
+        self._facts = Static()
+        self._shown: tuple[str, bool] | None = None
+
+    @property
+    def completed(self) -> str | None:
+        """The field's text, with the match under the cursor in place of what is being typed."""
+        if self._shown is None or self.matches.selected is None:
+            return None
+        before, comma, _ = self._shown[0].rpartition(",")
+        return before + comma + self._names[self.matches.selected]
+
+    def compose(self) -> ComposeResult:
+        yield from (self.matches, self._facts)
+
+    def on_mount(self) -> None:
+        self._feed.subscribe(self._relisted)
+
+    def on_unmount(self) -> None:
+        self._feed.unsubscribe(self._relisted)
+
+    def show(self, text: str, typing: bool) -> None:
+        if (text, typing) == self._shown:
+            return
+        self._shown = text, typing
+        last = text.rpartition(",")[2].strip()
+        known = self._known() if typing and (last or not text) and not is_batch(last) else {}
+        self._names = [last] if last in known else fuzzy.ranked(last, known)
+        self.matches.choices = [Choice(printable(name), known[name]) for name in self._names]
+        self.matches.offer(range(len(self._names)))
+        self.matches.styles.height = min(len(self._names), MOST_ROWS)
+        self.matches.display, self._facts.display = bool(self._names), not self._names
+        self.workers.cancel_group(self, "matching")
+        if target := self._feed.targets.get(text.strip()):
+            self._say(self._about(target))
+        elif is_batch(text) and not self._names:
+            self._say([("matching…", "muted")])
+            self.run_worker(partial(self._match, text), group="matching")  # type: ignore[arg-type]
+        else:
+            self._say([("no listed target matches", "muted")] if typing and text else [])
+
+    def _relisted(self) -> None:
+        if self._shown:
+            chosen = self.completed
+            (text, typing), self._shown = self._shown, None
+            self.show(text, typing)
+            if chosen and (name := chosen.rpartition(",")[2]) in self._names:
+                self.matches.select(self._names.index(name))
+
+    def _known(self) -> dict[str, list[Part]]:
+        targets = sorted(self._feed.targets.values(), key=lambda each: each.state is not TargetState.RUNNING)
+        projects = {f"{each.host}/{each.project}": [("project", "muted")] for each in targets if each.project}
+        return {target.target: self._about(target, brief=True) for target in targets} | {
+            name: aside for name, aside in projects.items() if name not in self._feed.targets
+        }
+
+    def _about(self, target: Target, *, brief: bool = False) -> list[Part]:
+        warnings = {
+            run_text.NOT_ISOLATED: not target.isolated,
+            "read-only": self._feed.listings[target.host].host.read_only,
+            target.state.value: target.state is not TargetState.RUNNING,
+        }
+        facts = (target.image,) if brief else (target.image, target.status)
+        return joined(
+            [
+                *([(warning, "warning")] for warning, applies in warnings.items() if applies),
+                *([(shorten(printable(fact), 30), "muted")] for fact in facts if fact),
+            ]
+        )
+
+    async def _match(self, pattern: str) -> None:
+        await asyncio.sleep(TYPING_SECONDS)
+        try:
+            targets = await self._client.call(MatchTargets(pattern))
+        except RunwatchError as error:
+            self._say([(printable(error.message), "warning")])
+            return
+        names = joined((run_text.target(printable(each.target)) for each in targets[:MOST_NAMED]), (" ", ""))
+        self._say([(f"{len(targets):,} target{'s' * (len(targets) != 1)}: ", "bold foreground"), *names])
+
+    def _say(self, parts: list[Part]) -> None:
+        self._facts.update(as_content(parts))

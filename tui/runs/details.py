@@ -1,0 +1,131 @@
+"""All that is recorded of a run."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from textual.app import ComposeResult
+from textual.containers import VerticalGroup
+from textual.screen import ModalScreen
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import command_text, printable
+from runwatch.core.model.requests.runs import GetSpec
+from runwatch.core.model.runs import Guarantee, Run, RunSpec
+from runwatch.core.model.units import format_duration, format_size
+from runwatch.tui import run_text
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.runs import DETAILS
+from runwatch.tui.host_colors import host_role
+from runwatch.tui.parts import shorten
+from runwatch.tui.runs.feed import News, RunFeed
+from runwatch.tui.tabs.base import attempt
+from runwatch.tui.widgets.bars import KeyBar
+from runwatch.tui.widgets.page import Page, Paragraph
+
+LONGEST_VALUE = 10_000
+LACKS = {
+    Guarantee.RECOVERY: "Output written while its host is out of reach can't be recovered.",
+    Guarantee.STOP: "It can't be stopped from here.",
+    Guarantee.STOP_DETACHED: "Stopping it may miss processes that detach themselves.",
+    Guarantee.STDIN_END: "A broken link can look like the end of its stdin.",
+    Guarantee.ISOLATION: "It is not isolated: it can see your own files and processes.",
+    Guarantee.OFFLINE_LIMITS: "Its time limits hold only while its host can be reached.",
+    Guarantee.SEPARATE_STREAMS: "Its stderr is mixed into its stdout.",
+    Guarantee.EXACT_BYTES: "A terminal changes its output, as in line endings.",
+}
+
+
+class Details(ModalScreen[None]):
+    BINDINGS = bindings(DETAILS)
+
+    def __init__(self, client: AsyncClient, feed: RunFeed, run: Run) -> None:
+        super().__init__()
+        self._client = client
+        self._feed = feed
+        self._run = run
+        self._spec: RunSpec | None = None
+        self._page = Page(paragraphs(run, None), label_width=14)
+
+    def compose(self) -> ComposeResult:
+        with VerticalGroup(classes="dialog") as dialog:
+            dialog.border_title = f"Run {self._run.id}"
+            yield from (self._page, KeyBar())
+
+    def on_mount(self) -> None:
+        self._feed.subscribers.append(self._take)
+        self.run_worker(attempt(self, self._load(), "The run's options can't be read"))
+        if not self._run.status.finished:
+            self.set_interval(1, self._show)
+
+    def on_unmount(self) -> None:
+        self._feed.subscribers.remove(self._take)
+
+    def action_copy(self) -> None:
+        self.app.copy_to_clipboard(self._run.id)
+        self.notify(f"Copied {self._run.id}.", timeout=3)
+
+    async def _load(self) -> None:
+        self._spec = await self._client.call(GetSpec(self._run.id))
+        self._show()
+
+    def _take(self, news: News) -> None:
+        self._run = next((run for run in news.runs if run.id == self._run.id), self._run)
+        if news.reordered:
+            self._show()
+
+    def _show(self) -> None:
+        self._page.show(paragraphs(self._run, self._spec))
+
+
+def paragraphs(run: Run, spec: RunSpec | None) -> list[Paragraph]:
+    return [
+        Paragraph(printable(shorten(text, LONGEST_VALUE)), role, (label, "muted"))
+        for label, text, role in _facts(run, spec)
+        if text
+    ]
+
+
+def _facts(run: Run, spec: RunSpec | None) -> Iterator[tuple[str, str | None, str]]:
+    status, role = run_text.status(run)
+    yield "Command", command_text(run.command), "bold foreground"
+    yield "Target", run.target, host_role(run.target, "foreground")
+    yield "Status", status, f"bold {role}"
+    yield "Reason", run.reason, "foreground"
+    plain = {
+        "Exit status": None if run.exit_code is None else str(run.exit_code),
+        "Principal": run.principal,
+        "Workspace": run.workspace,
+        "Batch": run.batch,
+        "Asked for": _time(run.created_at),
+        "Started": _time(run.started_at),
+        "Last output": _time(run.last_output_at),
+        "Ended": _time(run.finished_at),
+        "Took" if run.status.finished else "So far": "".join(text for text, _ in run_text.timing(run)),
+        "Output": f"{format_size(run.stdout_bytes)} of stdout, {format_size(run.stderr_bytes)} of stderr",
+        "User": run.user,
+        "Directory": run.workdir,
+        "Variables": ", ".join(name for name in run.env_names if not spec or name not in spec.secret_names),
+        "Timeout": run.timeout_ms and format_duration(run.timeout_ms),
+        "Idle timeout": run.idle_timeout_ms and format_duration(run.idle_timeout_ms),
+    }
+    if spec:
+        options = {"stdin was given": spec.stdin, "a terminal": spec.tty, "no log": spec.no_log}
+        plain |= {
+            "Grace": format_duration(spec.grace_ms),
+            "Max bytes": spec.max_bytes and format_size(spec.max_bytes),
+            "Service": spec.service,
+            "Secrets": ", ".join(spec.secret_names),
+            "Options": ", ".join(option for option, chosen in options.items() if chosen),
+        }
+    yield from ((label, text or None, "foreground") for label, text in plain.items())
+    warnings = [
+        run.truncated and "The log reached its cap, and holds only the start and the end.",
+        run.missing_bytes and f"{format_size(run.missing_bytes)} of output is missing.",
+        run.pruned and "The log was pruned.",
+        *(LACKS[guarantee] for guarantee in run.missing_guarantees),
+    ]
+    yield from (("Note", text, "warning") for text in warnings if text)
+
+
+def _time(time: datetime | None) -> str | None:
+    return None if time is None else f"{time.astimezone():%a %Y-%m-%d %H:%M:%S %Z}"

@@ -1,0 +1,81 @@
+"""Tells of runs that end out of sight: once for a batch, and never in a flood."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from textual.widget import Widget
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import command_text, printable
+from runwatch.core.model.requests.runs import ListRuns
+from runwatch.core.model.runs import Run, Status
+from runwatch.tui import run_text
+from runwatch.tui.parts import shorten
+from runwatch.tui.runs.book import FAILURES, RunBook
+from runwatch.tui.tabs.base import attempt
+
+PAUSE_SECONDS = 2
+LARGEST_BATCH = 1000
+MOST_NAMED = 3
+
+
+class Endings:
+    def __init__(
+        self, widget: Widget, client: AsyncClient, book: RunBook, seen: Callable[[Run], bool]
+    ) -> None:
+        self._widget = widget
+        self._client = client
+        self._book = book
+        self._seen = seen
+        self._runs: list[Run] = []
+        self._batches: dict[str, None] = {}
+        self._waiting = asyncio.Event()
+
+    def take(self, ended: Sequence[Run]) -> None:
+        if unseen := [run for run in ended if not self._seen(run)]:
+            self._runs += [run for run in unseen if not run.batch]
+            going = {run.batch for run in self._book.unfinished()}
+            self._batches |= {run.batch: None for run in unseen if run.batch and run.batch not in going}
+            if self._runs or self._batches:
+                self._waiting.set()
+
+    async def tell(self) -> None:
+        while await self._waiting.wait():
+            self._waiting.clear()
+            runs, batches, self._runs, self._batches = self._runs, self._batches, [], {}
+            if runs:
+                self._tell_of_runs(runs)
+            for batch in batches:
+                await attempt(self._widget, self._tell_of_batch(batch), "A batch ended, and can't be read")
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    def _tell_of_runs(self, runs: list[Run]) -> None:
+        named = sorted(runs, key=lambda run: run.status not in FAILURES)[:MOST_NAMED]
+        if len(runs) == 1:
+            self._notify(run_text.status(runs[0])[0], _what(runs[0]), runs)
+        else:
+            lines = [f"{run_text.status(run)[0]}: {_what(run)}" for run in named]
+            self._notify(f"{len(runs):,} runs ended: {_tally(runs)}", "\n".join(lines), runs)
+
+    async def _tell_of_batch(self, batch: str) -> None:
+        runs = await self._client.call(ListRuns(batch=batch, limit=LARGEST_BATCH))
+        if runs and all(run.status.finished for run in runs):
+            what = f"{shorten(command_text(runs[0].command), 60)} in {len(runs):,} targets"
+            self._notify(f"A batch ended: {_tally(runs)}", what, runs)
+
+    def _notify(self, title: str, message: str, runs: list[Run]) -> None:
+        if any(run.status in FAILURES for run in runs):
+            self._widget.notify(message, title=title, severity="error", timeout=15, markup=False)
+        else:
+            self._widget.notify(message, title=title, timeout=4, markup=False)
+
+
+def _what(run: Run) -> str:
+    return f"{shorten(command_text(run.command), 60)} in {printable(run.target)}"
+
+
+def _tally(runs: list[Run]) -> str:
+    counts = Counter(Status.FAILED if run.status in FAILURES else run.status for run in runs)
+    ordered = sorted(counts, key=lambda status: (status is not Status.FAILED, status))
+    return ", ".join(f"{counts[status]:,} {status}" for status in ordered)

@@ -1,0 +1,112 @@
+"""The keys of the run list."""
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.runs import Run, Status
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.runs import RUN_LIST
+from runwatch.tui.output.grid import MOST_PANES, PaneGrid
+from runwatch.tui.output.pane import OutputPane
+from runwatch.tui.runs.browser import RunBrowser
+from runwatch.tui.runs.feed import RunFeed
+from runwatch.tui.runs.query import Query
+
+STATUSES = ("failed", "running")
+SPANS = ("16h", "1h", "7d")  # the first reaches from one working day to the next
+NEED_A_RUN = {"open", "zoom", "pin", "shell", "logs", "same_host", "same_principal"}
+
+
+class RunPanel(RunBrowser):
+    BINDINGS = bindings(RUN_LIST)
+
+    def __init__(self, client: AsyncClient, feed: RunFeed, grid: PaneGrid) -> None:
+        super().__init__(client, feed)
+        self._grid = grid
+        self.rows.pinned = lambda: grid.pinned
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if self.screen.focused is not self.rows:
+            return False
+        if action == "clear":
+            return not self.wanted.plain
+        if action == "unpin_all":
+            return bool(self._grid.pinned)
+        return action not in NEED_A_RUN or bool(self.rows.keys)
+
+    def pin_only(self, runs: list[Run]) -> None:
+        wanted = {run.id: run for run in runs[:MOST_PANES]}
+        for pane in self._grid.query(OutputPane):
+            if pane.run and pane.run.id in self._grid.pinned and pane.run.id not in wanted:
+                self._grid.toggle_pin(pane.run)
+        for run in wanted.values():
+            if run.id not in self._grid.pinned:
+                self._grid.toggle_pin(run)
+        self.rows.refresh()
+        if len(runs) > MOST_PANES:
+            self.notify(f"The first {MOST_PANES} of {len(runs):,} are pinned.", timeout=4)
+
+    def action_open(self) -> None:
+        self._grid.preview(self.rows.selected_run)
+        self._grid.enter()
+
+    def action_zoom(self) -> None:
+        self.action_open()
+        self._grid.action_zoom()
+
+    def action_pin(self) -> None:
+        if run := self.rows.selected_run:
+            self._grid.preview(run)
+            self._grid.toggle_pin(run)
+            self.rows.refresh()
+
+    def action_pin_all(self) -> None:
+        running = [run for run in self._feed.book.unfinished() if run.status is Status.RUNNING]
+        unpinned = [run for run in running if run.id not in self._grid.pinned]
+        # One more than there is room for, so that the grid says why the rest are left out.
+        for run in sorted(unpinned, key=lambda run: run.created_at)[
+            : MOST_PANES + 1 - len(self._grid.pinned)
+        ]:
+            self._grid.toggle_pin(run)
+        if not running:
+            self.notify("Nothing is running.", timeout=3)
+        self.rows.refresh()
+
+    def action_unpin_all(self) -> None:
+        self.pin_only([])
+
+    def action_shell(self) -> None:
+        from runwatch.tui.targets.opening import open_shell
+
+        if run := self.rows.selected_run:
+            open_shell(self.app, self._client, run.target)
+
+    def action_logs(self) -> None:
+        from runwatch.tui.targets.opening import open_output
+
+        if run := self.rows.selected_run:
+            open_output(self.app, self._client, run.target)
+
+    async def action_filter(self) -> None:
+        await self.edit_filter()
+
+    def action_clear(self) -> None:
+        self.ask_for(Query())
+
+    def action_next_status(self) -> None:
+        self.ask_for(self.wanted.cycled("status", STATUSES))
+
+    def action_next_since(self) -> None:
+        self.ask_for(self.wanted.cycled("since", SPANS))
+
+    def action_same_host(self) -> None:
+        if run := self.rows.selected_run:
+            self.ask_for(self.wanted.cycled("host", [run.target.partition("/")[0]]))
+
+    def action_same_principal(self) -> None:
+        if run := self.rows.selected_run:
+            self.ask_for(self.wanted.cycled("by", [run.principal]))
+
+    def action_next_order(self) -> None:
+        self.ask_for(self.wanted.next_order())
+
+    def action_reverse(self) -> None:
+        self.ask_for(self.wanted._replace(reverse=not self.wanted.reverse))

@@ -1,0 +1,257 @@
+"""The Runs tab: targets, runs, and their output."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from textual.app import ComposeResult
+from textual.widget import Widget
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.requests.runs import CancelRun, GetRun
+from runwatch.core.model.runs import Guarantee, Run
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.runs import RUNS
+from runwatch.tui.output.grid import PaneGrid
+from runwatch.tui.runs.endings import Endings
+from runwatch.tui.runs.feed import News, RunFeed
+from runwatch.tui.runs.panel import RunPanel
+from runwatch.tui.tabs.base import REFRESH_SECONDS, Tab, attempt
+from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.targets.tree import TargetTree
+
+if TYPE_CHECKING:
+    from runwatch.tui.batch.screen import BatchScreen, Choice
+    from runwatch.tui.launch.launcher import Launcher
+    from runwatch.tui.screens.confirm import Confirm
+
+
+class RunsTab(Tab):
+    """Its dialogs are imported when they are first opened, which keeps the first paint quick."""
+
+    TITLE = "Runs"
+    BINDINGS = bindings(RUNS)
+    DEFAULT_CSS = """
+    RunsTab {
+        & > TargetTree { dock: left; height: 100%; width: 22%; min-width: 28; max-width: 40; }
+        & > RunPanel { height: 38%; min-height: 5; max-height: 16; }
+    }
+    """
+
+    def __init__(self, client: AsyncClient, runs: RunFeed, targets: TargetFeed, watch: Sequence[Run]) -> None:
+        super().__init__(client)
+        self._summary: BatchScreen | None = None
+        self._last_state: object = None
+        self._runs = runs
+        self._targets = targets
+        self._watched = list(watch)
+        self._tree = TargetTree()
+        self._grid = PaneGrid(client)
+        self._panel = RunPanel(client, runs, self._grid)
+        self._endings = Endings(self, client, runs.book, self._in_sight)
+        self._last_focused: Widget = self._panel.rows
+
+    @cached_property
+    def launcher(self) -> "Launcher":
+        from runwatch.tui.launch.launcher import Launcher
+
+        return Launcher(self, self.client, self._targets, self._show_started)
+
+    @property
+    def being_fed(self) -> list[Run]:
+        """The runs whose stdin this dashboard is still sending."""
+        return list(self.launcher.feeding.values()) if "launcher" in vars(self) else []
+
+    @property
+    def current_run(self) -> Run | None:
+        return self._grid.focused_run or self._panel.rows.selected_run
+
+    def compose(self) -> ComposeResult:
+        yield from (self._tree, self._panel, self._grid)
+
+    def on_mount(self) -> None:
+        self._ticker = self.set_interval(1, self._tick, pause=True)
+        self.set_interval(REFRESH_SECONDS, self._recheck)
+        self.run_worker(self._endings.tell())
+        self._runs.subscribers.append(self._take)
+        self._targets.subscribe(self._show_targets)
+        self._arrange()
+        self._take(News([], True, []))
+        self.enter()
+        if self._watched:
+            self.call_later(self._pin, self._watched, zoom=len(self._watched) == 1)
+
+    def enter(self) -> None:
+        focusable = self._last_focused in self.screen.focus_chain
+        self.screen.set_focus(self._last_focused if focusable else self._panel.rows)
+
+    def reload(self) -> None:
+        self._panel.ask_for(self._panel.wanted)
+        self._grid.reload()
+
+    async def show_run(self, run_id: str) -> None:
+        self._select(await self.client.call(GetRun(run_id)))
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "launch" or (run := self.current_run) is None:
+            return action == "launch"
+        stoppable = Guarantee.STOP not in run.missing_guarantees
+        return {
+            "cancel": not run.status.finished and stoppable,
+            "abandon": not run.status.finished and not (run.connected and stoppable),
+            "batch": run.batch is not None,
+        }.get(action, True)
+
+    async def action_launch(self) -> None:
+        run = None if self._tree.has_focus else self.current_run
+        if self._tree.display and (self._tree.has_focus or self._tree.marks.names):
+            await self.launcher.open(self._tree.chosen)
+        else:
+            await self.launcher.open([run.target] if run else [])
+
+    async def action_edit(self) -> None:
+        if run := self.current_run:
+            await attempt(self, self.launcher.edit(run), "The run can't be edited")
+
+    async def action_rerun(self) -> None:
+        from runwatch.tui.runs.questions import to_rerun
+
+        await self._ask(to_rerun, self.launcher.rerun, "The run was not started again")
+
+    async def action_cancel(self) -> None:
+        from runwatch.tui.runs.questions import to_cancel
+
+        await self._ask(to_cancel, lambda run: self._stop(CancelRun(run.id)), "The run was not cancelled")
+
+    async def action_abandon(self) -> None:
+        from runwatch.tui.runs.questions import to_abandon
+
+        failure = "The run was not abandoned"
+        await self._ask(to_abandon, lambda run: self._stop(CancelRun(run.id, abandon=True)), failure)
+
+    async def action_details(self) -> None:
+        from runwatch.tui.runs.details import Details
+
+        if run := self.current_run:
+            await self.app.push_screen(Details(self.client, self._runs, run))
+
+    async def action_batch(self) -> None:
+        if (run := self.current_run) and run.batch:
+            await self._show_batch(run.batch)
+
+    def on_descendant_focus(self) -> None:
+        if (focused := self.screen.focused) and self in focused.ancestors:
+            self._last_focused = focused
+
+    def on_resize(self) -> None:
+        self._arrange()
+
+    def on_pane_grid_zoomed(self) -> None:
+        self._arrange()
+
+    def on_pane_grid_left(self) -> None:
+        self.screen.set_focus(self._panel.rows)
+
+    def on_row_list_moved(self) -> None:
+        self._grid.preview(self._panel.rows.selected_run)
+        self.refresh_bindings()
+
+    def on_target_tree_open_shell(self, message: TargetTree.OpenShell) -> None:
+        from runwatch.tui.targets.opening import open_shell
+
+        open_shell(self.app, self.client, message.target)
+
+    def on_target_tree_open_output(self, message: TargetTree.OpenOutput) -> None:
+        from runwatch.tui.targets.opening import open_output
+
+        open_output(self.app, self.client, message.target)
+
+    def _show_targets(self) -> None:
+        self._tree.show(self._targets.listings, self._targets.error)
+
+    def _arrange(self) -> None:
+        """Where columns are scarce, the Targets tab stands in for the tree."""
+        self._panel.display = not self._grid.zoomed
+        self._tree.display = not self._grid.zoomed and self.app.size.width >= 100
+        if self._tree.has_focus and not self._tree.display:
+            self.screen.set_focus(self._panel.rows)
+
+    def _take(self, news: News) -> None:
+        self._panel.take(news)
+        self._grid.update_runs(news.runs)
+        self._endings.take(news.ended)
+        unfinished = self._runs.book.unfinished()
+        if news.reordered:
+            self._tree.mark_busy({run.target for run in unfinished})
+            (self._ticker.resume if unfinished else self._ticker.pause)()
+        # A run's link or its stopping can change which keys apply, though its status does not.
+        state = [(run.connected, run.stopping, run.missing_guarantees) for run in unfinished]
+        if state != self._last_state or news.reordered:
+            self._last_state = state
+            self._panel.rows.refresh()
+            self.refresh_bindings()
+
+    def _tick(self) -> None:
+        if self.display:
+            self._panel.rows.refresh()
+
+    def _recheck(self) -> None:
+        if not self._runs.error:
+            self.run_worker(attempt(self, self._runs.recheck(), "A run can't be read"))
+
+    def _in_sight(self, run: Run) -> bool:
+        if run.batch:
+            return self._summary is not None and self._summary.batch_id == run.batch
+        return self.screen.is_active and self.display and run.id in self._grid.in_sight
+
+    def _select(self, run: Run) -> None:
+        self._runs.take([run])
+        self._panel.select(run)
+        self._leave_zoom()
+        self.screen.set_focus(self._panel.rows)
+        self._grid.preview(self._panel.rows.selected_run)
+
+    def _leave_zoom(self) -> None:
+        if self._grid.zoomed:
+            self._grid.action_zoom()
+            self._arrange()
+
+    def _pin(self, runs: list[Run], *, zoom: bool = False) -> None:
+        self._runs.take(runs)
+        self._panel.pin_only([self._runs.book.runs[run.id] for run in runs])
+        self._select(runs[0])
+        (self._panel.action_zoom if zoom else self._panel.action_open)()
+
+    async def _show_started(self, runs: list[Run], stay: bool) -> None:
+        """`stay` leaves a filtered list as it is, for the next run in it."""
+        self._runs.take(runs)
+        if stay and not self._panel.wanted.plain:
+            self.notify("It is running again; the filter may hide it.", timeout=3)
+            return
+        await self.screen.run_action("show_tab('runs')")
+        self._select(runs[0])
+        if runs[0].batch:
+            await self._show_batch(runs[0].batch)
+
+    async def _show_batch(self, batch: str) -> None:
+        from runwatch.tui.batch.screen import BatchScreen
+
+        self._summary = BatchScreen(self.client, self._runs, batch)
+        await self.app.push_screen(self._summary, self._leave_batch)
+
+    def _leave_batch(self, choice: "Choice | None") -> None:
+        self._summary = None
+        if choice and choice.pin:
+            self._pin(choice.runs)
+        elif choice:
+            self._select(choice.runs[0])
+            self._panel.action_open()
+
+    async def _stop(self, request: CancelRun) -> None:
+        self._runs.take([await self.client.call(request)])
+
+    async def _ask(
+        self, question: Callable[[Run], "Confirm"], deed: Callable[[Run], Awaitable[None]], failure: str
+    ) -> None:
+        if run := self.current_run:
+            await question(run).guard(self, partial(deed, run), failure)
