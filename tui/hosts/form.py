@@ -89,7 +89,9 @@ class HostForm(ModalScreen[HostDraft | None]):
     async def action_move(self, direction: int) -> None:
         await catch_up(*self._fields.values())
         self.on_input_changed()
-        (self.focus_next if direction > 0 else self.focus_previous)()
+        fields = [field for name, field in self._fields.items() if self._rows[name].display]
+        place = next((place for place, field in enumerate(fields) if field is self.focused), 0)
+        self.set_focus(fields[(place + direction) % len(fields)])
 
     async def action_close(self) -> None:
         await catch_up(*self._fields.values())

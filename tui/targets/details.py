@@ -29,9 +29,15 @@ class Details(LineView):
         border: round $line;
         border-title-color: $muted;
         border-title-style: bold;
-        &:focus { border: round $primary; border-title-color: $primary; }
+        &:focus { height: 70%; max-height: 100%; border: round $primary; border-title-color: $primary; }
     }
-    .beside > Details { dock: right; width: 30%; min-width: 46; height: 100%; max-height: 100%; }
+    .beside > Details, .beside > Details:focus {
+        dock: right;
+        width: 30%;
+        min-width: 46;
+        height: 100%;
+        max-height: 100%;
+    }
     """
     SCOPED_CSS = False
 

@@ -35,7 +35,7 @@ class LiveTab(Tab):
         self._look()
 
     def _look(self) -> None:
-        if (shown := self.display and self.screen.is_current) != self.shown:
+        if (shown := self.display and self.screen.is_active) != self.shown:
             self.shown = shown
             self.workers.cancel_group(self, _GROUP)
             self.start_afresh()

@@ -1,0 +1,155 @@
+import asyncio
+
+import pytest
+
+from runwatch.core.model.errors import StorageFailed
+from runwatch.core.model.requests.audit import ListAudit
+from runwatch.tui.audit import feed
+from runwatch.tui.audit.query import PAGE
+from runwatch.tui.audit.tab import AuditTab
+from runwatch.tui.audit.table import AuditTable
+from tests.tui.driving import burst, drive, eventually, screen_text, see, see_no
+from tests.tui.targets.frame import SMALL, VERY_WIDE, Alone, cursor_row, go_to, offered, place_of, see_row
+
+SCRIPT = 'set -e\nfor table in orders carts; do\n  psql -c "vacuum $table"\ndone'
+
+
+@pytest.fixture
+def app(stage, monkeypatch):
+    monkeypatch.setattr(feed, "POLL_SECONDS", 0.05)
+
+    def search(request):
+        found = [
+            entry
+            for entry in reversed(stage.audit)
+            if request.principal in (None, entry.principal) and entry.seq < (request.before or 1e9)
+        ]
+        return found[: request.limit]
+
+    stage.answers[ListAudit] = search
+    return Alone(AuditTab, stage)
+
+
+@pytest.mark.parametrize("size", [SMALL, VERY_WIDE], ids=["small", "wide"])
+def test_an_entry_shows_its_whole_command_and_leads_to_its_run(app, morning, snap_compare, size):
+    run = morning.start("prod/shop-db-1", SCRIPT)
+
+    async def flow(pilot):
+        await see(pilot, "Entry 8")
+        await pilot.press("tab")
+        await see(pilot, '  psql -c "vacuum $table"', f"run {run}", "owner via dashboard")
+        await pilot.press("enter")
+        assert app.frame.shown_runs == [run]
+
+    assert snap_compare(app, run_before=flow, terminal_size=size)
+
+
+def test_the_filter_is_sent_to_the_supervisor(app, morning, snap_compare):
+    async def flow(pilot):
+        await see(pilot, "./migrate.sh")
+        burst(pilot, "slash", list("principal:ci pytest"), "enter")
+        await see(pilot, "2 matching", "Entry 6")
+        assert "owner" not in screen_text(app)
+        assert ListAudit(principal="ci", text="pytest", limit=PAGE) in morning.sent(ListAudit)
+
+    assert snap_compare(app, run_before=flow, terminal_size=SMALL)
+
+
+def test_a_mistake_in_the_filter_is_said_in_place(app, morning):
+    async def flow(pilot):
+        await see(pilot, "./migrate.sh")
+        burst(pilot, "slash", list("since:soon"), "enter")
+        await see(pilot, "✗ since:soon is no time")
+        assert "list_filter.keep" in offered(pilot)
+        burst(pilot, "escape", "slash", list("principal:nobody"), "enter")
+        await see(pilot, "No entry matches")
+        await pilot.press("escape")
+        await see(pilot, "./migrate.sh")
+        assert "✗" not in screen_text(app)
+
+    drive(app, flow)
+
+
+def test_new_entries_arrive_and_move_only_a_cursor_that_is_on_the_newest(app, morning):
+    async def flow(pilot):
+        await see(pilot, "./migrate.sh")
+        morning.start("docker/api", "first")
+        await see_row(pilot, "▌", "first")
+        await go_to(pilot, "pytest")
+        morning.start("docker/api", "second")
+        await see(pilot, "second")
+        assert "pytest" in cursor_row(pilot)
+
+    drive(app, flow)
+
+
+def test_the_filter_is_not_asked_again_until_the_trail_grows(app, morning):
+    async def flow(pilot):
+        await eventually(pilot, lambda: len(morning.sent(ListAudit)) > 5, "some polls")
+        assert [request.limit for request in morning.sent(ListAudit)].count(PAGE) == 1
+
+    drive(app, flow)
+
+
+def test_older_pages_are_fetched_and_a_flood_leaves_no_gap(app, stage):
+    def flood():
+        for n in range(PAGE * 2 + 10):
+            stage.start("docker/api", f"job {n}")
+
+    async def read_to_the_start(pilot):
+        table = app.query_one(AuditTable)
+        await see(pilot, f"Entry {len(stage.audit)}")
+        while table.selected != 1:
+            await pilot.press("end")
+        assert list(table.keys) == list(range(len(stage.audit), 0, -1))
+
+    async def flow(pilot):
+        await read_to_the_start(pilot)
+        await pilot.press("home")
+        flood()
+        await read_to_the_start(pilot)
+
+    flood()
+    drive(app, flow)
+
+
+def test_a_long_command_can_be_read_to_its_end_and_copied(app, stage):
+    command = "echo [/bold]\x1b[2J " + "x" * 100_000 + " the-end"
+    run = stage.start("docker/api", command)
+
+    async def flow(pilot):
+        await see(pilot, r"Command  echo [/bold]\e[2J")
+        await pilot.click(offset=place_of(pilot, "run.start"), times=2)
+        await eventually(pilot, lambda: app.frame.shown_runs == [run], "the run")
+        await pilot.click(offset=place_of(pilot, "Command"))
+        await pilot.press("end", "y")
+        await see(pilot, "the-end")
+        assert app.clipboard == command
+
+    drive(app, flow)
+
+
+def test_the_list_says_when_it_is_loading_empty_failed_or_stale(app, stage):
+    search, answer = stage.answers[ListAudit], asyncio.Event()
+
+    async def slowly(request):
+        await answer.wait()
+        return search(request)
+
+    stage.answers[ListAudit] = slowly
+
+    async def flow(pilot):
+        await see(pilot, "Loading the audit trail…")
+        answer.set()
+        await see(pilot, "Nothing has happened yet")
+        stage.faults[ListAudit] = StorageFailed("the disk failed")
+        await see(pilot, "The audit trail can't be read", "the disk failed")
+        stage.faults.clear()
+        stage.start("docker/api", "true")
+        await see(pilot, "Entry 1")
+        stage.faults[ListAudit] = StorageFailed("the disk failed")
+        await see(pilot, "✗ not up to date: the disk failed", "Entry 1")
+        stage.faults.clear()
+        await see_no(pilot, "not up to date")
+
+    drive(app, flow)

@@ -1,0 +1,86 @@
+"""One tab with no bars around it, so that its pictures do not change with theirs."""
+
+from pathlib import Path
+
+from textual.app import App
+from textual.screen import Screen
+
+from runwatch.tui import theming
+from runwatch.tui.actions import available
+from runwatch.tui.audit.tab import AuditTab
+from runwatch.tui.host_colors import use_colors
+from runwatch.tui.targets.feed import TargetFeed
+from tests.tui.driving import eventually, row_with, screen_text
+
+SMALL, WIDE, VERY_WIDE = (80, 24), (120, 32), (160, 32)
+
+
+class TabScreen(Screen):
+    def __init__(self, kind, client):
+        super().__init__()
+        self.feed = TargetFeed(client, self._color)
+        self.tab = kind(client) if kind is AuditTab else kind(client, self.feed)
+        self.launched, self.shown_runs = [], []
+
+    def compose(self):
+        yield self.tab
+
+    def on_mount(self):
+        self._color()
+        self.run_worker(self.feed.watch())
+        self.tab.enter()
+
+    def on_launch_in(self, message):
+        self.launched.append(message.targets)
+
+    def on_show_run(self, message):
+        self.shown_runs.append(message.run_id)
+
+    def _color(self):
+        use_colors(listing.host for listing in self.feed.listings.values())
+
+
+class Alone(App):
+    CSS_PATH = Path(theming.__file__).with_name("dashboard.tcss")
+    ALLOW_SELECT = False
+
+    def __init__(self, kind, client):
+        super().__init__()
+        self.register_theme(theming.load_theme(theming.BUILT_IN / "dark.toml").for_textual("dark"))
+        self.theme = "dark"
+        self._kind, self._tab_client = kind, client
+
+    def get_default_screen(self):
+        self.frame = TabScreen(self._kind, self._tab_client)
+        return self.frame
+
+
+def offered(pilot):
+    return {action.id for action, _ in available(pilot.app.screen)}
+
+
+def cursor_row(pilot):
+    return next((row for row in screen_text(pilot.app).splitlines() if "▌" in row), "")
+
+
+async def see_row(pilot, name, *texts):
+    """Waits for a row that has the name and all of the texts."""
+
+    def found():
+        return any(all(text in row for text in (name, *texts)) for row in screen_text(pilot.app).splitlines())
+
+    await eventually(pilot, found, (name, *texts))
+
+
+async def go_to(pilot, text):
+    await see_row(pilot, text)
+    await pilot.press("home")
+    while text not in (before := cursor_row(pilot)):
+        await pilot.press("down")
+        assert cursor_row(pilot) != before, f"the cursor never came to {row_with(pilot, text)}"
+
+
+def place_of(pilot, text):
+    """For a click."""
+    rows = screen_text(pilot.app).splitlines()
+    return next((row.index(text), y) for y, row in enumerate(rows) if text in row)
