@@ -211,6 +211,8 @@ def test_shells_that_a_silent_link_left_are_ended_by_the_next_contact(far):
             result = far.result(run)
             assert (result.stdout.split()[-2:], result.ending) == ([b"3000000", b"9"], ("succeeded", 0))
             assert result.run.stdout_bytes == len(result.stdout) == 22_888_904
-            until(lambda: not far.leftovers(), "nothing to be left")
+            # Not by an exec: the engine finishes none while an ended one's output is unread.
+            until(lambda: len(far.lab.docker("top", far.container).splitlines()) == 2, "nothing to be left")
         finally:
             os.kill(frozen, signal.SIGKILL)
+    assert far.leftovers() == ""

@@ -8,7 +8,7 @@ from tests.lab import images
 
 @pytest.fixture
 def blind(open_site, engine):
-    site = open_site(engine, images.GNU, "--privileged")
+    site = open_site(engine, images.GNU, "--cap-add", "SYS_ADMIN")
     engine.docker("cp", "/bin/busybox", f"{site.container}:/bin/busybox")
     # The engine needs /proc to start an exec, so only the shell loses it. `ps` sees it elsewhere.
     site.look(
