@@ -3,6 +3,7 @@
 import gc
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from textual.app import App
@@ -13,12 +14,13 @@ from textual.widget import Widget
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import InvalidSettings, TooMany
-from runwatch.core.model.requests.runs import GetRun
+from runwatch.core.model.requests.runs import GetRun, WatchRuns
 from runwatch.core.model.requests.supervisor import GetSettings
 from runwatch.core.model.runs import Run
 from runwatch.tui import actions, host_colors, theming
 from runwatch.tui.hangup import Hangup, HangupDriver
 from runwatch.tui.no_color import WithoutColor
+from runwatch.tui.runs.book import PAGE
 from runwatch.tui.screens.main import MainScreen
 
 VIA = "dashboard"
@@ -37,11 +39,14 @@ class Dashboard(App[None]):
         theme: str = "dark",
         keys: Mapping[str, str] | None = None,
         watch: Sequence[Run] = (),
+        first_page: list[Run] | None = None,
     ) -> None:
+        """`first_page` is the start of WatchRuns, so that the very first paint has runs in it."""
         super().__init__(driver_class=HangupDriver)
         self.hangup = Hangup()
         self._client = client
         self._watched = watch
+        self._first_page = first_page
         self._own_themes = client.paths.config_dir / "themes"
         self._without_color = WithoutColor()
         self._filters = [found for found in self._filters if not isinstance(found, Monochrome)]
@@ -52,14 +57,22 @@ class Dashboard(App[None]):
         self._remapped = self._checked(keys) if keys else {}
         actions.use_keys(self._remapped)
         self._use_theme(theme)
+        self.stylesheet.set_variables(self.get_css_variables())
+        self._styled_for = theme
 
     @property
     def theme_names(self) -> list[str]:
         return list(theming.theme_files(self._own_themes))
 
     def get_default_screen(self) -> MainScreen:
-        self._main = MainScreen(self._client, self._watched)
+        self._main = MainScreen(self._client, self._watched, self._first_page)
         return self._main
+
+    def refresh_css(self, animate: bool = True) -> None:
+        """Textual asks for this twice as it starts, and each time parses every rule again."""
+        if self._styled_for != self.theme:
+            self._styled_for = self.theme
+            super().refresh_css(animate=False)
 
     def on_mount(self) -> None:
         if not self.is_headless:
@@ -138,9 +151,13 @@ def run_dashboard(home: Path | None = None, watch: Sequence[str] = ()) -> None:
     with Client(home, via=VIA) as client:
         settings = client.call(GetSettings()).dashboard
         runs = {run.id: run for run in (client.call(GetRun(name)) for name in watch)}
+        with closing(client.stream(WatchRuns(PAGE))) as pages:
+            first_page = next(pages)
     if len(runs) > MOST_WATCHED:
         raise TooMany(f"the dashboard shows at most {MOST_WATCHED} runs at once; name fewer")
-    dashboard = Dashboard(AsyncClient(home, via=VIA), settings.theme, settings.keys, list(runs.values()))
+    dashboard = Dashboard(
+        AsyncClient(home, via=VIA), settings.theme, settings.keys, list(runs.values()), first_page
+    )
     gc.freeze()
     gc.disable()  # until the first paint, before which nearly all that is made is kept
     try:

@@ -78,6 +78,8 @@ def _heading(group: ResultGroup) -> list[Part]:
     note = "" if count == 1 or not first.status.finished else ", the same output"
     if first.status.finished and not group.last_lines:
         note = ", no output"
+    if first.status.finished and first.reason:  # which they share
+        note += f" · {printable(first.reason)}"
     return [
         (label, f"bold {run_text.STATUS_ROLES[first.status]}"),
         (f"  {count:,} {'run' if count == 1 else 'runs'}{note}", "muted"),
@@ -90,7 +92,7 @@ def _run_parts(run: Run, width: int) -> list[Part]:
     label, role = run_text.status(run)
     if not run.status.finished and run.status not in label:
         left.append((f"  {label}", role))
-    if run.reason:
+    if run.reason and run.started_at and not run.status.finished:
         room = width - width_of(left) - width_of(right) - 4
         left.append((f"  {shorten(printable(run.reason), room)}", "muted"))
     return spread(left, right, width)

@@ -11,7 +11,8 @@ from textual.widgets import Input, Static, TextArea
 from runwatch.tui.actions import first_key
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.parts import as_content
-from runwatch.tui.widgets.fields import LineField, LinesField
+from runwatch.tui.widgets.fields import LineField
+from runwatch.tui.widgets.lines_field import LinesField
 
 TEXTS = {  # a label, and a hint
     "target": ("Target", "a few letters, a glob, or a comma list"),

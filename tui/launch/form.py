@@ -188,6 +188,7 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
     async def _ask(self, question: Confirm) -> bool:
         if not self.is_active:
             return False
+        self._say("")
         answer: asyncio.Future[bool | None] = asyncio.get_running_loop().create_future()
         await self.app.push_screen(question, answer.set_result)
         self._answered.set()

@@ -229,7 +229,7 @@ class RunsTab(Tab):
             self.notify("It is running again; the filter may hide it.", timeout=3)
             return
         await self.screen.run_action("show_tab('runs')")
-        self._select(runs[0])
+        self._select(runs[-1])
         if runs[0].batch:
             await self._show_batch(runs[0].batch)
 
@@ -240,12 +240,15 @@ class RunsTab(Tab):
         await self.app.push_screen(self._summary, self._leave_batch)
 
     def _leave_batch(self, choice: "Choice | None") -> None:
+        batch = self._summary and self._summary.batch_id
         self._summary = None
         if choice and choice.pin:
             self._pin(choice.runs)
         elif choice:
             self._select(choice.runs[0])
             self._panel.action_open()
+        elif (run := self.current_run) and run.batch != batch:  # it has moved on, to a rerun's batch
+            self._select(next((each for each in self._runs.book.runs.values() if each.batch == batch), run))
 
     async def _stop(self, request: CancelRun) -> None:
         self._runs.take([await self.client.call(request)])

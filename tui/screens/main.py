@@ -27,13 +27,14 @@ LEAST_WIDTH, LEAST_HEIGHT = 50, 14
 
 class MainScreen(Screen[None], inherit_bindings=False):
     BINDINGS = bindings(MAIN)
-    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (100, "wide")]  # noqa: RUF012
     AUTO_FOCUS = ""
 
-    def __init__(self, client: AsyncClient, watch: Sequence[Run]) -> None:
+    def __init__(self, client: AsyncClient, watch: Sequence[Run], first_page: list[Run] | None) -> None:
         super().__init__()
         self._client = client
         self._runs = RunFeed(client)
+        if first_page is not None:
+            self._runs.take(first_page, page=True)
         self._targets = TargetFeed(client, self._relisted)
         self._top_bar = TopBar(TABS)
         self._runs_tab = RunsTab(client, self._runs, self._targets, watch)
@@ -47,8 +48,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self._runs.subscribers.append(self._take)
-        self._watch_runs()
-        self.run_worker(self._targets.watch())
+        self._count()
+        self.call_after_refresh(self._start_feeds)
         self.set_interval(REFRESH_SECONDS, self._count)  # failures grow old
 
     def on_resize(self, event: events.Resize) -> None:
@@ -116,6 +117,10 @@ class MainScreen(Screen[None], inherit_bindings=False):
         from runwatch.tui.audit.tab import AuditTab
 
         return AuditTab(self._client)
+
+    def _start_feeds(self) -> None:
+        self._watch_runs()
+        self.run_worker(self._targets.watch())
 
     def _watch_runs(self) -> None:
         self.run_worker(self._runs.watch, group="runs", exclusive=True)  # type: ignore[arg-type]

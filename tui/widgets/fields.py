@@ -5,7 +5,7 @@ import asyncio
 from rich.segment import Segment
 from textual.strip import Strip
 from textual.widget import Widget
-from textual.widgets import Input, TextArea
+from textual.widgets import Input
 
 from runwatch.tui.actions import typed_by
 
@@ -17,18 +17,10 @@ class LineField(Input):
         return super().check_consume_key(key, character or typed_by(key))
 
     def render_line(self, y: int) -> Strip:
-        return _harmless(super().render_line(y))
+        return harmless(super().render_line(y))
 
 
-class LinesField(TextArea):
-    def check_consume_key(self, key: str, character: str | None = None) -> bool:
-        return super().check_consume_key(key, character or typed_by(key))
-
-    def render_line(self, y: int) -> Strip:
-        return _harmless(super().render_line(y))
-
-
-def _harmless(strip: Strip) -> Strip:
+def harmless(strip: Strip) -> Strip:
     return Strip(Segment(segment.text.translate(_NO_CONTROLS), segment.style) for segment in strip)
 
 

@@ -31,6 +31,7 @@ class LineView(Widget, can_focus=True):
         self._notice: list[Part] = []
         self._notice_rows: list[Part] = []
         self._base = Style()
+        self._width = 0
 
     @property
     def count(self) -> int:
@@ -77,14 +78,14 @@ class LineView(Widget, can_focus=True):
         return Strip(as_segments(parts, self.app.theme_variables))
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self._base = self.rich_style
+        self._base, self._width = self.rich_style, self.size.width - 1
         if not self.count:
             width = min(self.size.width - 2, 70)
             self._notice_rows = [(row, role) for text, role in self._notice for row in wrapped(text, width)]
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        width = self.size.width - 1
+        width = self._width
         if not self.count:
             row = self._notice_row(y)
         elif self.top + y < self.count:
