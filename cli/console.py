@@ -83,6 +83,11 @@ def say(message: str, end: str = "\n", *, style: Style | None = None) -> None:
         write_all(STDERR, encoded(f"{start}runwatch: {styled(printable(message), style, STDERR)}{end}"))
 
 
+def note_ctrl_c() -> None:
+    """The terminal has echoed ^C, and left the cursor after it."""
+    _Cursor.mid_line |= os.isatty(STDERR)
+
+
 def styled(text: str, style: Style | None, descriptor: int = STDOUT) -> str:
     if not style or not text or not os.isatty(descriptor) or os.environ.get("NO_COLOR") or _is_dumb():
         return text

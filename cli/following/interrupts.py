@@ -70,6 +70,8 @@ class Interrupts:
             self._writing = False
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT:
+            console.note_ctrl_c()
         # `timeout` signals both its child and its group, so only Ctrl-C counts twice.
         if self.received and number == signal.SIGINT:
             raise Detached

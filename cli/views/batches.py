@@ -15,6 +15,7 @@ from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_size
 
 BRIEF_TARGETS, BRIEF_GROUPS = 12, 10
+LONGEST_QUOTE = 200
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 Line = tuple[str, console.Style | None]
@@ -102,4 +103,5 @@ def _footnotes(summary: BatchSummary) -> Iterator[Line]:
 
 def _as_left_on_screen(line: str) -> str:
     """Without colours, or the earlier states of a progress bar."""
-    return _ESCAPE_SEQUENCE.sub("", line).rstrip("\r").rpartition("\r")[2].expandtabs()
+    text = _ESCAPE_SEQUENCE.sub("", line).rstrip("\r").rpartition("\r")[2].expandtabs()
+    return text if len(text) <= LONGEST_QUOTE else "…" + text[-LONGEST_QUOTE:]

@@ -70,7 +70,7 @@ def test_a_second_ctrl_c_detaches_while_the_stop_goes_on(cli, terminal):
     screen.expect("not yet")
     screen.type("\x03")
     assert screen.finish() == 130
-    screen.expect("detached while the run is stopping")
+    screen.expect("^C\nrunwatch: detached while the run is stopping")
     cli("wait", "last", status=130)
 
 
