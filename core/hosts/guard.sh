@@ -25,10 +25,11 @@ if command -v bash >/dev/null; then echo "shell=bash;"; else echo "shell=sh;"; f
 read -r shell || exit 0
 look && first=$born
 read -r _ && exit 0
+job=
 look
 signal HUP
 signal CONT
-# Two seconds to save what they must. A `sleep` that takes no fractions makes it the longer kind.
+# Two seconds to save what they must. Not every `sleep` takes a fraction.
 for _ in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; do
   signal 0 || exit 0
   sleep 0.1 || { sleep 2; break; }

@@ -151,7 +151,7 @@ class HostRegistry:
         return self._watches.listings(lambda: self._all(ambient), self.with_options)
 
     def usage(self, targets: tuple[str, ...], ambient: Ambient) -> AsyncGenerator[dict[str, Usage]]:
-        return self._meters.watch(targets, self._all(ambient))
+        return self._meters.watch(targets, lambda: self._all(ambient))
 
     async def close(self) -> None:
         await asyncio.gather(*(host.close() for host in (self._local, *self._engines.values())))

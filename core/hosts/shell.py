@@ -72,7 +72,7 @@ class Shell:
                 await self._process.write(data)
 
     async def resize(self, rows: int, columns: int) -> None:
-        with suppress(HostUnreachable):  # as above
+        with suppress(HostFailed):  # a broken link is its reader's to report
             await self._process.resize(rows, columns)
 
     async def exit_code(self) -> int | None:

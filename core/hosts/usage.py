@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
 from typing import NamedTuple
 
 from runwatch.core.hosts.base import Host, Sample
-from runwatch.core.model.errors import HostFailed
+from runwatch.core.model.errors import HostFailed, InvalidSettings
 from runwatch.core.model.hosts import Capability
 from runwatch.core.model.requests.targets import Usage
 
@@ -89,15 +89,30 @@ class Meters:
     def __init__(self) -> None:
         self._meters: dict[Host, _Meter] = {}
 
-    async def watch(self, targets: tuple[str, ...], hosts: list[Host]) -> AsyncGenerator[dict[str, Usage]]:
+    async def watch(
+        self, targets: tuple[str, ...], hosts: Callable[[], list[Host]]
+    ) -> AsyncGenerator[dict[str, Usage]]:
         """No host waits for another. A host that is unknown or has no figures is passed over."""
+
+        def metered() -> list[Host]:
+            return [host for host in hosts() if Capability.USAGE in host.capabilities]
+
+        current = metered()
+        while True:
+            async with aclosing(self._reports(targets, began_with := current)) as reports:
+                while current == began_with:
+                    yield await anext(reports)
+                    with suppress(InvalidSettings):  # it is reported to whoever uses a host
+                        current = metered()
+
+    async def _reports(self, targets: tuple[str, ...], hosts: list[Host]) -> AsyncGenerator[dict[str, Usage]]:
         wanted: dict[_Meter, dict[str, str]] = {}
         for host in hosts:
             prefix = f"{host.name}/"
             names = {
                 one.removeprefix(prefix): one for one in targets if one.startswith(prefix) and one != prefix
             }
-            if names and Capability.USAGE in host.capabilities:
+            if names:
                 wanted[self._meters.setdefault(host, _Meter(host))] = names
         progress = asyncio.Event()
         tasks = [asyncio.create_task(meter.keep_fresh([*names], progress)) for meter, names in wanted.items()]

@@ -1,0 +1,170 @@
+"""Relays this process's terminal to a shell in a target."""
+
+import os
+import select
+import signal
+import termios
+import threading
+import tty
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from runwatch.core.client.blocking import Client
+from runwatch.core.model.errors import InvalidInput, NotFound, SupervisorUnavailable
+from runwatch.core.model.requests.targets import OpenShell, WriteShell
+
+STDIN, STDOUT = 0, 1
+READ_SIZE = 64 << 10
+USUAL_SIZE = (24, 80)
+SIZE_SECONDS = 0.25  # how often the size is looked at where no signal can be caught
+# Undoes what a full-screen program leaves when it is cut off: its screen, mouse reports, bracketed paste,
+# cursor and keypad modes, a hidden cursor and colours. Unlike 1049, 1047 leaves the cursor where it is.
+RESET = b"\x1b[?1047l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[?1l\x1b>\x1b[?25h\x1b[m\r\n"
+
+
+def run_shell(
+    client: Client,
+    target: str,
+    *,
+    service: str | None = None,
+    user: str | None = None,
+    workdir: str | None = None,
+) -> int | None:
+    """The shell's exit status. However this ends, the terminal is as it was and the shell is gone."""
+    if not (os.isatty(STDIN) and os.isatty(STDOUT)):
+        raise InvalidInput("a shell needs a terminal; in a script or a pipe, use `runwatch exec -i`")
+    size = _size()
+    request = OpenShell(target, *size, os.environ.get("TERM") or "xterm", service, user, workdir)
+    client.close()  # a kept connection may be to a supervisor that has gone, and this can't be sent twice
+    with closing(client.stream(request)) as replies:
+        shell = next(replies).shell  # until it is open, Ctrl-C is still ours
+        with _signals() as wakeup, _raw(), _typing(client, shell, size, wakeup):
+            ended = False
+            try:
+                for reply in replies:
+                    if not _show(reply.data):
+                        break
+                    if reply.ended:
+                        ended = (reply.exit_code or 0) < 128
+                        return reply.exit_code
+            except SupervisorUnavailable:
+                raise SupervisorUnavailable(
+                    "the supervisor stopped, and the shell with it; open another"
+                ) from None
+            finally:
+                if not ended:
+                    _show(RESET)
+    return None
+
+
+def _size() -> tuple[int, int]:
+    rows, columns = termios.tcgetwinsize(STDOUT)
+    return (rows, columns) if rows and columns else USUAL_SIZE
+
+
+def _show(data: bytes) -> bool:
+    """False if the terminal is gone."""
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(STDOUT, rest) :]
+        except BlockingIOError:
+            select.select([], [STDOUT], [])
+        except OSError:
+            return False
+    return True
+
+
+@contextmanager
+def _raw() -> Iterator[None]:
+    modes = termios.tcgetattr(STDIN)
+    try:
+        tty.setraw(STDIN, termios.TCSADRAIN)  # what was typed ahead is kept
+        yield
+    finally:
+        with suppress(termios.error):  # the terminal is gone
+            termios.tcsetattr(STDIN, termios.TCSADRAIN, modes)
+
+
+@contextmanager
+def _signals() -> Iterator[int | None]:
+    """Yields a descriptor that a resize makes readable. A signal that would kill waits for the clean-up."""
+    if threading.current_thread() is not threading.main_thread():
+        yield None
+        return
+    fatal: list[int] = []
+
+    def resized(*_: object) -> None:
+        with suppress(BlockingIOError):
+            os.write(writing, b".")
+
+    def leave(number: int, _: object) -> None:
+        fatal.append(number)
+        raise SystemExit(128 + number)
+
+    def pass_on() -> None:
+        if fatal:
+            signal.raise_signal(fatal[0])
+
+    with ExitStack() as undo:
+        reading, writing = os.pipe()
+        os.set_blocking(writing, False)
+        undo.callback(pass_on)
+        undo.callback(os.close, reading)
+        undo.callback(os.close, writing)
+        undo.callback(signal.signal, signal.SIGWINCH, signal.signal(signal.SIGWINCH, resized))
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                undo.callback(signal.signal, number, signal.signal(number, leave))
+        yield reading
+
+
+@contextmanager
+def _typing(client: Client, shell: str, size: tuple[int, int], wakeup: int | None) -> Iterator[None]:
+    """Keys go by a thread and a connection of their own, so that neither direction can block the other."""
+    stop, stopping = os.pipe()
+    reading = threading.Lock()  # once the block is left, no key is taken from whoever reads next
+    stopped = False
+
+    def relay(writer: Client) -> None:
+        sent = size
+        while True:
+            with reading:
+                if stopped:
+                    return
+                sources = [STDIN, stop] if wakeup is None else [STDIN, stop, wakeup]
+                now = _size()
+                ready = select.select(
+                    sources, [], [], 0 if now != sent else None if wakeup else SIZE_SECONDS
+                )[0]
+                if stop in ready:
+                    return
+                if wakeup in ready:
+                    os.read(wakeup, READ_SIZE)
+                data = os.read(STDIN, READ_SIZE) if STDIN in ready else b""
+                if STDIN in ready and not data:
+                    return
+            if data or now != sent:
+                writer.call(WriteShell(shell, data, now if now != sent else None))
+                sent = now
+
+    def work() -> None:
+        # Each of these means that the shell or the terminal has ended, which the output reports.
+        with Client(start=False) as writer, suppress(NotFound, SupervisorUnavailable, OSError, termios.error):
+            writer.paths = client.paths
+            relay(writer)
+
+    thread = threading.Thread(target=work, name="shell keys", daemon=True)
+    # The thread inherits the mask, so signals go to the one that can run their handlers.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        thread.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    try:
+        yield
+    finally:
+        os.close(stopping)
+        with reading:
+            stopped = True
+        os.close(stop)

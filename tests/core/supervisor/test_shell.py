@@ -1,0 +1,210 @@
+import hashlib
+import os
+import random
+import re
+import select
+import signal
+import subprocess
+import sys
+import termios
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from runwatch.core.access import Caller
+from runwatch.core.model.errors import HostFailed, InvalidInput, NotAllowed, NotFound, Unsupported
+from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.requests.hosts import EditHost
+from runwatch.core.model.requests.targets import OpenShell, WriteShell
+from runwatch.core.supervisor import shells
+from tests.core.supervisor.feeds import Feed
+from tests.lab import images
+from tests.waiting import until
+
+PROGRAM = """
+import fcntl, sys, termios
+from runwatch.core.client.blocking import Client
+from runwatch.core.client.terminal import run_shell
+from runwatch.core.model.errors import RunwatchError
+fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+try:
+    print("status", run_shell(Client(sys.argv[1]), sys.argv[2]), "then", input())
+except RunwatchError as error:
+    sys.exit(error.message)
+"""
+
+
+class Terminal:
+    """run_shell in a process of its own, on a real pseudo-terminal."""
+
+    def __init__(self, site):
+        self.ours, self.theirs = os.openpty()
+        termios.tcsetwinsize(self.ours, (30, 100))
+        self.modes = termios.tcgetattr(self.theirs)
+        self.seen = b""
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", PROGRAM, site.home, site.target],
+            **dict.fromkeys(("stdin", "stdout", "stderr"), self.theirs),
+            env=os.environ | {"TERM": "no-such-terminal"},
+            start_new_session=True,
+        )
+
+    def type(self, keys):
+        while keys:
+            keys = keys[os.write(self.ours, keys) :]
+
+    def expect(self, pattern):
+        while not (found := re.search(pattern, self.seen)):
+            assert select.select([self.ours], [], [], 30)[0], f"no {pattern} in {self.seen[-500:]}"
+            self.seen += os.read(self.ours, 1 << 16)
+        self.seen = self.seen[found.end() :]
+        return found
+
+    def is_restored(self):
+        return termios.tcgetattr(self.theirs) == self.modes
+
+
+@contextmanager
+def terminal_on(site):
+    terminal = Terminal(site)
+    try:
+        terminal.expect(rb"[#$] ")
+        yield terminal
+    finally:
+        terminal.process.kill()
+        terminal.process.wait()
+        os.close(terminal.ours)
+        os.close(terminal.theirs)
+
+
+def entries(site):
+    return site.call(ListAudit(action="shell"))
+
+
+def test_a_shell_has_a_real_terminal_and_gives_back_its_status_and_the_keyboard(site):
+    with terminal_on(site) as terminal:
+        terminal.type(b'stty size; echo "$0" $TERM hunter2\r')
+        program = terminal.expect(rb"30 100\r\n(\w+) xterm hunter2")[1].decode()
+        assert program == ("bash" if site.look("command -v bash") else "sh")
+        termios.tcsetwinsize(terminal.ours, (41, 123))
+        terminal.type(b"until stty size | grep 41; do sleep 0.05; done\r")
+        terminal.expect(b"41 123")
+        terminal.type(b"sleep 7101\r")
+        until(lambda: site.sleepers(7101))
+        terminal.type(b"\x03")
+        terminal.expect(rb"\^C[^#$]*[#$] ")
+        terminal.type(b"echo $?; exit 42\r")
+        terminal.expect(b"130")
+        until(terminal.is_restored)
+        terminal.type(b"mine\r")
+        terminal.expect(b"status 42 then mine")
+    closed, opened = entries(site)[:2]
+    assert (opened.action, opened.outcome, opened.target) == ("shell.open", "accepted", site.target)
+    assert opened.command == (program,)
+    assert closed.action == "shell.close" and re.fullmatch(r"after \d+\.\ds, exit 42", closed.detail)
+    assert not any(b"hunter2" in file.read_bytes() for file in site.home.glob("*") if file.is_file())
+
+
+def test_a_large_paste_arrives_exactly_while_output_flows(site):
+    data = random.Random(1).randbytes(1 << 20) + b"."
+    with terminal_on(site) as terminal:
+        terminal.type(b"stty raw -echo; echo go$?; head -c %d | tee /dev/tty | md5sum\r" % len(data))
+        terminal.expect(b"go0")
+        typist = threading.Thread(target=terminal.type, args=[data], daemon=True)
+        typist.start()
+        terminal.expect(hashlib.md5(data).hexdigest().encode())
+        typist.join()
+
+
+@pytest.mark.parametrize(
+    "event", ["client killed", "client terminated", "supervisor stops", "supervisor killed"]
+)
+def test_neither_the_shell_nor_its_foreground_job_is_left_running(site, event):
+    # On `local` the terminal goes with a supervisor that is killed, and with it the record of who had it.
+    stubborn = event == "client killed" or (event == "supervisor killed" and site.lab)
+    with terminal_on(site) as terminal:
+        terminal.type(b"echo pid$$; sh -c '%s sleep 7102; :'\r" % (b'trap "" HUP;' if stubborn else b""))
+        pid = int(terminal.expect(rb"pid(\d+)\r")[1])
+        until(lambda: site.sleepers(7102))
+        if event.startswith("client"):
+            number = signal.SIGKILL if event == "client killed" else signal.SIGTERM
+            terminal.process.send_signal(number)
+            assert terminal.process.wait() == -number
+        else:
+            site.client.stop_supervisor() if event == "supervisor stops" else site.kill_supervisor()
+            terminal.expect(b"the supervisor stopped|was lost")
+        assert event == "client killed" or terminal.is_restored()
+    until(lambda: not site.sleepers(7102) and not site.look(f"grep -v ') Z' /proc/{pid}/stat 2>/dev/null"))
+    if event != "supervisor killed":
+        until(lambda: entries(site)[0].action == "shell.close")
+        assert (
+            f"hung up, as {'its' if 'client' in event else 'the'} {event.split()[0]} left"
+            in entries(site)[0].detail
+        )
+
+
+def test_a_cut_link_ends_the_shell_on_both_sides_but_spares_what_nohup_started(open_site, remote):
+    site = open_site(remote, images.GNU, over_ssh=True)
+    with terminal_on(site) as terminal:
+        terminal.type(b"nohup sleep 7103 >/dev/null 2>&1 & sleep 7104\r")
+        until(lambda: site.sleepers(7103) and site.sleepers(7104))
+        remote.cut()
+        terminal.expect(b"was lost|broke")
+        assert terminal.is_restored()
+    until(lambda: "bash" not in site.leftovers())
+    until(lambda: not site.sleepers(7104))
+    assert site.sleepers(7103) == 1
+    assert ", lost: " in entries(site)[0].detail
+
+
+def test_a_shell_takes_a_user_and_a_directory(open_site, engine):
+    site = open_site(engine)
+    with Feed(site.home, OpenShell(site.target, 24, 80, user="nobody", workdir="/etc")) as feed:
+        site.call(WriteShell(feed.until(lambda: feed.replies)[0].shell, b"echo $(id -u)$PWD; exit\r"))
+        until(lambda: feed.ended)
+    assert b"65534/etc" in b"".join(reply.data for reply in feed.replies)
+    assert (feed.replies[-1].ended, feed.replies[-1].exit_code) == (True, 0)
+    assert entries(site)[1].detail == "as nobody in /etc"
+    with pytest.raises(NotFound):
+        site.call(WriteShell(feed.replies[0].shell, b"x"))
+    until(lambda: not site.leftovers())
+
+
+def test_a_shell_that_can_not_be_opened_says_why_and_is_audited(open_site, engine, start_container):
+    site = open_site(engine)
+    bare, stopped = start_container(engine, images.NOSHELL), start_container(engine, command=("echo",))
+    engine.docker("wait", stopped)
+
+    def refused(kind, words, target=site.target, rows=24, **options):
+        with pytest.raises(kind, match=words) as failure:
+            next(site.client.stream(OpenShell(target, rows, 80, **options)))
+        entry = entries(site)[0]
+        assert (entry.action, entry.outcome, entry.detail) == ("shell.open", "refused", failure.value.message)
+
+    refused(Unsupported, "neither bash nor sh", f"near/{bare}")
+    refused(HostFailed, "is stopped", f"near/{stopped}")
+    refused(NotFound, "no target", "near/nothing")
+    refused(HostFailed, "no user 'ghost'", user="ghost")
+    refused(HostFailed, "/nowhere", workdir="/nowhere")
+    refused(InvalidInput, "rows", rows=0)
+    refused(InvalidInput, "TERM", term="$(id)")
+    site.call(EditHost("near", read_only=True))
+    refused(NotAllowed, "read-only")
+    until(lambda: not site.leftovers())
+
+
+def test_a_client_that_leaves_while_its_shell_opens_leaves_nothing(open_site, engine):
+    site = open_site(engine)
+    with Feed(site.home, OpenShell(site.target, 24, 80)):
+        until(lambda: engine.docker("inspect", "--format", "{{len .ExecIDs}}", site.container) != "0")
+    until(lambda: [entry.action for entry in entries(site)] == ["shell.close", "shell.open"])
+    until(lambda: not site.leftovers())
+
+
+def test_only_its_own_principal_finds_a_shell(monkeypatch):
+    shell = object()
+    monkeypatch.setitem(shells._open, ("owner", "name"), shell)
+    assert shells.find(Caller(via="cli"), "name") is shell
+    with pytest.raises(NotFound):
+        shells.find(Caller(via="cli", principal="ci"), "name")
