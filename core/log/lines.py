@@ -5,9 +5,10 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from runwatch.core.log.colors import colors_in_force
 from runwatch.core.log.format import STREAMS, Record
 from runwatch.core.log.reader import LogReader
-from runwatch.core.model.output import Event, Line, LinePage, Stream
+from runwatch.core.model.output import OMISSION, Event, Line, LinePage, Stream
 
 LINE_END_BYTES = 32 << 10  # how much of each end of a very long line is shown
 PAGE_BYTES = 4 << 20
@@ -27,7 +28,7 @@ class Lines:
             lines.append(line)
             if (room := room - len(line.text)) < 0:
                 break
-        return LinePage(self.total, lines)
+        return LinePage(self.total, lines, self._colors_before(lines[0].number) if lines else "")
 
     def first_event(self, number: int) -> Event | None:
         """The event in which a line begins, cut to begin with it."""
@@ -65,6 +66,12 @@ class Lines:
             event = self._next_event(seq)
         if line and number < self.total:
             yield line.finished(number, b"")
+
+    def _colors_before(self, number: int) -> str:
+        if not number or not (event := self.first_event(number)):
+            return ""
+        whole = self._log.raw_event(event.seq).data
+        return colors_in_force(self._log, self._stream, event.seq, whole[: len(whole) - len(event.data)])
 
     def _skip_middle(self, line: "_Growing", seq: int, number: int) -> int:
         """Jumps to near the end of a long line, and returns the last event passed over."""
@@ -118,8 +125,11 @@ class _Growing:
 
     def finished(self, number: int, part: bytes) -> Line:
         self.add(part)
-        text = self.head + (" … ".encode() if self.omitted else b"") + self.body
-        return Line(number, self._first.time, self._first.stream, text.decode(errors="replace"), self.omitted)
+        time, stream = self._first.time, self._first.stream
+        if not self.omitted:
+            return Line(number, time, stream, (self.head + self.body).decode(errors="replace"))
+        head, tail = self.head.decode(errors="replace"), self.body.decode(errors="replace")
+        return Line(number, time, stream, head + OMISSION + tail, self.omitted, len(head))
 
 
 def _character_start(text: bytearray, position: int) -> int:

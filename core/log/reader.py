@@ -44,6 +44,23 @@ class LogReader:
         lead, held = before.partial(stream), len(record.partial(stream))
         return Event(seq, record_time(record), stream, data, offset, lead, held)
 
+    def joined(self, start: int, stop: int, stream: Stream | None) -> bytes:
+        """The bytes of a range of events end to end, or of those that belong to one stream."""
+        before, last = self.record(start - 1), self.record(stop - 1)
+        if before.offset(stream) == last.offset(stream):
+            return b""
+        data = self._read("data", before.end, last.end - before.end)
+        if stream is None:
+            return data
+        index = self._read("index", fmt.record_position(start), (stop - start) * fmt.RECORD_SIZE)
+        wanted, parts, begin = fmt.STREAMS.index(stream), [], 0
+        for position in range(0, len(index), fmt.RECORD_SIZE):
+            record = Record._make(fmt.FIELDS.unpack_from(index, position))
+            if record.stream == wanted:
+                parts.append(data[begin : record.end - before.end])
+            begin = record.end - before.end
+        return b"".join(parts)
+
     def events(self, after: int, most_bytes: int = 1 << 20) -> list[Event]:
         """At least one, unless there are no more."""
         events = []

@@ -128,14 +128,17 @@ class PaneGrid(Widget):
         after = panes.index(self._current) + 1
         self._go_to(next((pane for pane in panes[after:] + panes[:after] if pane.failed), self._current))
 
+    def on_mount(self) -> None:
+        self.set_interval(1, self._tick)
+
     def on_resize(self) -> None:
         self._arrange()
 
     def on_descendant_focus(self) -> None:
         self._current = next((pane for pane in self._shown if pane.has_focus_within), self._current)
 
-    def on_output_pane_wants_zoom(self, message: OutputPane.WantsZoom) -> None:
-        self._go_to(message.pane)
+    def on_framed_log_wants_zoom(self, message: OutputPane.WantsZoom) -> None:
+        self._current = next((pane for pane in self._shown if pane is message.pane), self._current)
         if message.toggle or not self.zoomed:
             self.action_zoom()
 
@@ -145,6 +148,11 @@ class PaneGrid(Widget):
             self.action_zoom()
         else:
             self.post_message(self.Left())
+
+    def _tick(self) -> None:
+        for pane in self._shown:
+            if pane.subject and pane.subject.live:
+                pane.describe()
 
     def _pin(self, run: Run) -> None:
         fresh = OutputPane(self._client)
@@ -183,17 +191,17 @@ class PaneGrid(Widget):
             self._current = panes[0]
         # Before the first layout there is no size to go by.
         width, height = self.size if self.size else self.app.size
-        fit = tile(1 if self.zoomed else len(panes), width, height).count
+        fit = tile(1 if self.zoomed else len(panes), width, height).panes
         first = panes.index(self._current) // fit * fit
         self._shown = panes[first : first + fit]
         self._tiling = tiling = tile(len(self._shown), width, height)
         # The last row's panes stretch to fill it.
-        last_row = tiling.count - (tiling.rows - 1) * tiling.columns
+        last_row = tiling.panes - (tiling.rows - 1) * tiling.columns
         tracks = lcm(tiling.columns, last_row)
         self.styles.grid_size_columns, self.styles.grid_size_rows = tracks, tiling.rows
         for index, pane in enumerate(self._shown):
             pane.styles.column_span = tracks // (
-                tiling.columns if index < tiling.count - last_row else last_row
+                tiling.columns if index < tiling.panes - last_row else last_row
             )
         for pane in (*self._pins.values(), self._preview):
             pane.display = pane in self._shown

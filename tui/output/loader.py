@@ -1,53 +1,74 @@
-"""Fetches the lines that output panes ask for."""
+"""Fetches the lines that a pane wants."""
 
 import asyncio
 import time
 
-from msgspec.structs import replace
+from textual.worker import Worker
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.output import LinePage
-from runwatch.core.model.requests.lines import ReadLines
+from runwatch.tui.output.listing import Listing
 from runwatch.tui.output.view import OutputView
-from runwatch.tui.output.window import Window
 
-LEAST_PAUSE = 0.02
+LEAST_PAUSE = 0.04
 LONGEST_PAUSE = 0.5
 
 
 class LineLoader:
-    """One request at a time for each pane, so a run that prints faster only makes it skip further."""
+    """One request at a time, so a run that prints faster only makes the pane skip further."""
 
-    def __init__(self, client: AsyncClient) -> None:
-        self._client = client
-        self._busy: set[OutputView] = set()
+    def __init__(self, client: AsyncClient, view: OutputView) -> None:
+        self.listing: Listing | None = None
+        self.fold = True
+        self.loaded = False
+        self._client, self._view = client, view
+        self._stale = self._failed = False
+        self._worker: Worker[None] | None = None
+        self._urgent = asyncio.Event()
 
-    def serve(self, view: OutputView) -> None:
-        if view not in self._busy:
-            self._busy.add(view)
-            view.run_worker(self._fetch(view))
+    def use(self, listing: Listing | None) -> None:
+        if self._worker:
+            self._worker.cancel()
+        self.listing, self._worker, self.loaded = listing, None, False
+        self.reload()
 
-    async def _fetch(self, view: OutputView) -> None:
+    def reload(self) -> None:
+        self._stale, self._failed = True, False
+        self.serve()
+
+    def serve(self) -> None:
+        view = self._view
+        if not self.listing or self._failed or not view.is_attached or not view.size:
+            return
+        if view.port.wanted(stale=False):
+            self._urgent.set()  # the user has moved, and is waiting
+        if (not self._worker or self._worker.is_finished) and view.port.wanted(stale=self._stale):
+            self._worker = view.run_worker(self._fetch)
+
+    async def _fetch(self) -> None:
+        view, port = self._view, self._view.port
+        while (listing := self.listing) and view.size and (wanted := port.wanted(stale=self._stale)):
+            self._stale, began = False, time.monotonic()
+            try:
+                start, page = await listing.read(self._client, *wanted)
+            except RunwatchError as error:
+                self._failed, self.loaded = True, False
+                view.reset()
+                view.set_failure("The output can't be read", error)
+                break
+            self._urgent.clear()
+            filtered = listing.search is not None
+            port.window.replace(start, page, filtered=filtered, fold=self.fold, keep=view.painter.current)
+            port.received()
+            self.loaded = True
+            view.update()
+            # Resting as long as the work took leaves time for keys, however heavy the lines are.
+            await self._rest(min(max(time.monotonic() - began, LEAST_PAUSE), LONGEST_PAUSE))
+        self._worker = None
+
+    async def _rest(self, seconds: float) -> None:
+        timer = asyncio.get_running_loop().call_later(seconds, self._urgent.set)
         try:
-            while request := view.next_request():
-                began = time.monotonic()
-                try:
-                    view.receive(request, await self._read(request))
-                except RunwatchError as error:
-                    if view.run and view.run.id == request.run:
-                        view.window = Window()
-                        view.set_failure("The output can't be read", error)
-                # Resting as long as the work took leaves time for keys, however heavy the lines are.
-                await asyncio.sleep(min(max(time.monotonic() - began, LEAST_PAUSE), LONGEST_PAUSE))
+            await self._urgent.wait()
         finally:
-            self._busy.discard(view)
-
-    async def _read(self, request: ReadLines) -> LinePage:
-        """A page of very long lines comes back short, and the rest has to be asked for."""
-        page = await self._client.call(request)
-        lines, total = page.lines, page.total
-        while page.lines and len(lines) < request.count and (start := lines[-1].number + 1) < total:
-            page = await self._client.call(replace(request, start=start, count=request.count - len(lines)))
-            lines = lines + page.lines
-        return LinePage(max(total, lines[-1].number + 1) if lines else total, lines)
+            timer.cancel()

@@ -1,113 +1,270 @@
-"""One run's output in a frame that says what it is and how it ended. Any number can be shown at once."""
+"""One pane, and what its keys do."""
 
-from textual.app import ComposeResult
-from textual.message import Message
-from textual.widget import Widget
-from textual.widgets import Static
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.display import command_text, printable
-from runwatch.core.model.runs import Run
-from runwatch.tui import run_text
-from runwatch.tui.output.loader import LineLoader
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.output import Stream
+from runwatch.core.model.units import format_size
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.output import OUTPUT
+from runwatch.tui.output import captions, clipboard
+from runwatch.tui.output.bar import Question
+from runwatch.tui.output.copying import selected_text
+from runwatch.tui.output.finder import Finder
+from runwatch.tui.output.framed import FramedLog
+from runwatch.tui.output.saving import Saver
+from runwatch.tui.output.selection import Point, Selection
+from runwatch.tui.output.subject import Subject
 from runwatch.tui.output.view import OutputView
-from runwatch.tui.parts import Part, as_content, joined, shorten, width_of
-from runwatch.tui.widgets.line_view import wrapped
+from runwatch.tui.parts import Part
 
-MOST_SUMMARY_ROWS = 4
+NEXT_STREAM = {None: Stream.STDERR, Stream.STDERR: Stream.STDOUT, Stream.STDOUT: None}
+ROOMY_WIDTH, ROOMY_HEIGHT = 36, 4  # a smaller pane is zoomed before it asks anything
 
 
-class OutputPane(Widget):
-    DEFAULT_CSS = """
-    OutputPane {
-        height: 1fr;
-        width: 1fr;
-        layout: vertical;
-        border: round $line;
-        border-title-color: $muted;
-        border-title-style: bold;
-        &:focus-within { border: round $primary; border-title-color: $primary; }
-        OutputView { height: 1fr; }
-        .summary { height: 0; padding: 0 1 0 2; background: $surface; }
-    }
-    """
+class OutputPane(FramedLog):
+    BINDINGS = bindings(OUTPUT)
 
-    BORDER_TITLE = "Output"
+    def __init__(self, client: AsyncClient) -> None:
+        super().__init__(client)
+        self.finder = Finder(self, self._in_turn)
+        self._saver = Saver(self, self._say)
+        self._turn = asyncio.Lock()
+        self._message: list[Part] = []
+        self._offered: object = None
 
-    class WantsZoom(Message):
-        def __init__(self, pane: "OutputPane", *, toggle: bool) -> None:
-            super().__init__()
-            self.pane, self.toggle = pane, toggle
-
-    def __init__(self, client: AsyncClient | None = None) -> None:
-        super().__init__()
-        self.pinned = False
-        self._loader = client and LineLoader(client)
-        self.view = OutputView()
-        self._summary = Static(classes="summary", markup=False)
-        self._shown: tuple[list[Part], ...] = ([], [], [])
-
-    def compose(self) -> ComposeResult:
-        yield self.view
-        yield self._summary
-
-    @property
-    def run(self) -> Run | None:
-        return self.view.run
-
-    @property
-    def failed(self) -> bool:
-        return bool(self.run and run_text.STATUS_ROLES[self.run.status] == "error")
-
-    def show(self, run: Run | None) -> None:
-        if run:
-            self.view.show(run)
-            self.describe()
-
-    def enter(self) -> None:
-        self.screen.set_focus(self.view)
+    def start_over(self) -> None:
+        self._stop_waiting()
+        if self.finder.search:
+            self.finder.clear()
+        self._message = []
+        super().start_over()
 
     def reload(self) -> None:
-        self.view.reload()
+        if self.finder.search and self.finder.search.error:
+            self.finder.restart()
+        super().reload()
 
-    def tell_of(self, hidden: "list[OutputPane]") -> None:
-        self.tooltip = f"{len(hidden)} more" if hidden else None
+    def view_changed(self) -> None:
+        if self.finder.search:
+            self.finder.search.mark()
+        super().view_changed()
 
-    def on_output_view_wants_lines(self) -> None:
-        if self._loader:
-            self._loader.serve(self.view)
-
-    def on_output_view_changed(self) -> None:
-        self.describe()
-
-    def on_resize(self) -> None:
-        self.describe()
-
-    def on_show(self) -> None:
-        self.describe()
+    def why_empty(self, subject: Subject) -> str:
+        if self.finder.filtering and self.finder.search:
+            return "No lines match." if self.finder.search.caught_up else "Searching…"
+        return super().why_empty(subject)
 
     def describe(self) -> None:
-        if (run := self.view.run) is None or not self.size:
+        if not self.is_attached:
             return
-        shown = (self._title(run), self._subtitle(run), run_text.summary(run))
-        title, subtitle, summary = (as_content(parts) for parts in shown)
-        if shown[:2] != self._shown[:2]:
-            self.border_title, self.border_subtitle = title, subtitle
-        if shown[2] != self._shown[2]:
-            self._summary.update(summary, layout=False)
-        # A height of `auto` would lay the screen out again on every tick of the clock.
-        self._summary.styles.height = min(len(wrapped(summary.plain, self.size.width - 3)), MOST_SUMMARY_ROWS)
-        self._shown = shown
+        selection = self.view.painter.selection
+        left, right = (
+            captions.selecting(selection) if selection and selection.lines else self.finder.describe()
+        )
+        self.bar.show(self._message or left, right)
+        super().describe()
+        if (
+            offered := (self.view.port.following, bool(self.finder.search), bool(self.subject))
+        ) != self._offered:
+            self._offered = offered
+            self.refresh_bindings()
 
-    def _title(self, run: Run) -> list[Part]:
-        state: list[Part] = []
-        if not self.view.following:
-            state = [("paused", "warning")]
-        elif not run.status.finished:
-            state = [("following", "muted")]
-        command = shorten(command_text(run.command), self.size.width - width_of(state) - 8)
-        return joined([[(command, "bold foreground")], state])
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "follow":
+            return not self.view.port.following
+        if action == "match":
+            return self.finder.search is not None
+        return action == "leave" or self.subject is not None
 
-    def _subtitle(self, run: Run) -> list[Part]:
-        facts = [printable(run.target), printable(run.principal), run.id]
-        return [(" · ".join(facts), "muted")]
+    def on_descendant_blur(self) -> None:
+        if self._message and not self.has_focus_within:
+            self._say([])
+
+    def on_pointed_view_selected(self) -> None:
+        self.action_copy()
+
+    def action_leave(self) -> None:
+        self._stop_waiting()
+        self._message = []
+        if self.view.painter.selection:
+            self.view.select(None)
+        elif self.finder.search:
+            self.finder.clear()
+        else:
+            self.view.painter.current = None
+            self.view.update()
+            self.post_message(OutputView.Left())
+
+    def action_follow(self) -> None:
+        self._stop_waiting()
+        self._message = []
+        self.view.follow()
+
+    def action_pan(self, direction: int) -> None:
+        self.view.pan(direction)
+
+    def action_wrap(self) -> None:
+        port = self.view.port
+        port.wrap, port.column, port.skip = not port.wrap, 0, 0
+        self.view.update()
+
+    def action_numbers(self) -> None:
+        self.view.painter.numbers = not self.view.painter.numbers
+        self.view.update()
+
+    def action_times(self) -> None:
+        self.view.painter.times = not self.view.painter.times
+        self.view.update()
+
+    def action_frames(self) -> None:
+        self.loader.fold = not self.loader.fold
+        self.loader.reload()
+        self._say(
+            [("Showing only the last frame" if self.loader.fold else "Showing every frame", "foreground")]
+        )
+
+    def action_stream(self) -> None:
+        self._stop_waiting()
+        self.stream, self._message = NEXT_STREAM[self.stream], []
+        super().start_over()
+        self.finder.restart()
+
+    def action_search(self) -> None:
+        self._make_room()
+        self.finder.ask(filtering=False)
+
+    def action_filter(self) -> None:
+        self._message = []
+        if self.finder.search:
+            self.finder.toggle_filter()
+        else:
+            self._make_room()
+            self.finder.ask(filtering=True)
+
+    def action_match(self, direction: int) -> None:
+        self._say([])
+        self.finder.step(direction)
+
+    def action_go_to(self) -> None:
+        self._make_room()
+        self.bar.ask(Question("Go to line", self._go_to))
+
+    def action_select(self) -> None:
+        self._message = []
+        selection, rows = self.view.painter.selection, self.view.port.rows
+        if selection and selection.lines:
+            self.view.select(Selection(selection.head, selection.head, anchored=not selection.anchored))
+        elif rows:
+            point = self._current() or Point(rows[-1].entry.key)
+            self.view.select(Selection(point, point))
+
+    def action_copy(self) -> None:
+        self._in_turn(partial(self._copy, self.view.painter.selection))
+
+    def action_save(self) -> None:
+        if self.subject:
+            self._make_room()
+            self._saver.ask(self.subject)
+
+    def _go_to(self, answer: str | None) -> None:
+        digits = (answer or "").strip().replace(",", "").replace("_", "")
+        if not digits.isdecimal():
+            self._say([(f"{printable(digits)} is not a line's number", "error")] if digits else [])
+            return
+        search = self.finder.search
+        total = (
+            search.state.lines
+            if self.finder.filtering and search and search.state
+            else self.view.port.window.total
+        )
+        if self.finder.filtering:
+            self.finder.toggle_filter()
+        if total:
+            self.view.painter.current = line = max(min(int(digits), total) - 1, 0)
+            self.loader.reload()
+            self.view.go_to(line)
+        self._say(
+            [(f"There are only {captions.counted(total, 'line')}", "warning")] if int(digits) > total else []
+        )
+
+    def _current(self) -> Point | None:
+        """The line that was gone to, unless the user has moved away."""
+        view, search = self.view, self.finder.search
+        if view.seeking and view.painter.current is not None:
+            return Point(
+                search.current.index
+                if self.finder.filtering and search and search.current
+                else view.painter.current
+            )
+        return next(
+            (Point(row.entry.key) for row in view.port.rows if row.entry.line.number == view.painter.current),
+            None,
+        )
+
+    async def _copy(self, selection: Selection | None) -> None:
+        rows, listing = self.view.port.rows, self.loader.listing
+        if not selection and (point := self._current()):
+            selection = Selection(point, point)
+        elif (
+            not selection
+            and rows
+            and not (self.finder.search and not self.finder.filtering and not self.finder.search.current)
+        ):
+            selection = Selection(Point(rows[0].entry.key), Point(rows[-1].entry.key))
+        if not selection or not listing:
+            self._say([("Nothing to copy", "warning")])
+            return
+        copied = await selected_text(
+            self.client, listing, self.view.port.window, selection, fold=self.loader.fold
+        )
+        if not copied.text.strip():
+            self._say([("Nothing to copy", "warning")])
+            return
+        ways = await clipboard.copy(self.app, copied.text)
+        one_part = not selection.lines and copied.lines == 1
+        amount = (
+            captions.counted(len(copied.text), "character")
+            if one_part
+            else captions.counted(copied.lines, "line")
+        )
+        lacking = f" without {format_size(copied.omitted)} of a long line" if copied.omitted else ""
+        if selection.lines and self.view.painter.selection == selection:
+            self.view.select(None)
+        self._say(
+            [
+                (f"Copied {amount}", "bold success"),
+                (lacking, "bold warning"),
+                (f" through {' and '.join(ways)}", "muted"),
+            ]
+        )
+
+    def _say(self, message: list[Part]) -> None:
+        self._message = message
+        self.describe()
+
+    def _make_room(self) -> None:
+        self._stop_waiting()
+        self._message = []
+        if self.size.width < ROOMY_WIDTH or self.size.height < ROOMY_HEIGHT:
+            self.post_message(self.WantsZoom(self, toggle=False))
+
+    def _in_turn(self, step: Callable[[], Awaitable[None]]) -> None:
+        """Keys typed ahead, such as a copy right after a search, wait for those before them."""
+
+        async def take_turn() -> None:
+            async with self._turn:
+                try:
+                    await step()
+                except RunwatchError as error:
+                    self.notify(printable(error.message), severity="error", timeout=10, markup=False)
+
+        self.run_worker(take_turn, group="turns")  # type: ignore[arg-type]
+
+    def _stop_waiting(self) -> None:
+        if self.is_attached:
+            self.workers.cancel_group(self, "turns")

@@ -77,3 +77,12 @@ def _extended(arguments: list[int]) -> Color | None:
         case [2, red, green, blue] | [2, _, red, green, blue] if max(red, green, blue) < 256:
             return Color.from_rgb(red, green, blue)
     return None
+
+
+@lru_cache(256)
+def sequence_for(pen: Pen) -> str:
+    """The escape sequence that sets it, whatever was set before."""
+    codes = ["0", *(str(code) for code, name in _SETS.items() if name in pen.attributes)]
+    codes += pen.color.get_ansi_codes() if pen.color else ()
+    codes += pen.background.get_ansi_codes(foreground=False) if pen.background else ()
+    return f"\x1b[{';'.join(codes)}m"

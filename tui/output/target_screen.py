@@ -6,45 +6,58 @@ from textual.app import ComposeResult
 from textual.screen import ModalScreen
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.targets import SpoolTarget
-from runwatch.core.model.runs import Run, Status
-from runwatch.tui import clock
+from runwatch.core.model.requests.targets import Spool, SpoolTarget
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.frame import LINES
+from runwatch.tui.actions.output import OUTPUT, TARGET_OUTPUT
 from runwatch.tui.output.pane import OutputPane
+from runwatch.tui.output.subject import Subject
 from runwatch.tui.widgets.bars import KeyBar
 
 
-class TargetOutputScreen(ModalScreen[None]):
+class TargetOutputScreen(ModalScreen[None], inherit_bindings=False):
+    DEFAULT_CSS = "TargetOutputScreen { background: $background; }"
+    BINDINGS = bindings(TARGET_OUTPUT)
+    AUTO_FOCUS = "OutputView"
+
     def __init__(self, client: AsyncClient, target: str) -> None:
         super().__init__()
         self._client = client
         self._target = target
         self._pane = OutputPane(client)
+        self._pane.heading = f"Output of {printable(target)}"
 
     def compose(self) -> ComposeResult:
         yield self._pane
         yield KeyBar()
 
     def on_mount(self) -> None:
-        self.run_worker(self._watch())
+        self.action_reload()
 
     def on_output_view_left(self) -> None:
-        self.dismiss()
+        if self.is_current:
+            self.dismiss()
+
+    def action_reload(self) -> None:
+        self._pane.show_subject(None)
+        self._pane.view.set_notice(("Loading…", "muted"))
+        self.run_worker(self._watch(), group="spool", exclusive=True)
+
+    async def action_help(self) -> None:
+        from runwatch.tui.screens.help import Help
+
+        await self.app.push_screen(Help((OUTPUT, TARGET_OUTPUT, LINES)))
 
     async def _watch(self) -> None:
         try:
             async with aclosing(self._client.stream(SpoolTarget(self._target))) as spools:
                 async for spool in spools:
-                    self._pane.show(
-                        Run(
-                            id=spool.log,
-                            target=self._target,
-                            command=(self._target,),
-                            status=Status.RUNNING,
-                            principal="",
-                            created_at=clock.now(),
-                            last_seq=spool.last_seq,
-                        )
-                    )
+                    self._show(spool)
         except RunwatchError as error:
+            self._pane.show_subject(None)  # its log has gone with the feed
             self._pane.view.set_failure("The output can't be read", error)
+
+    def _show(self, spool: Spool) -> None:
+        self._pane.show_subject(Subject.of_target(self._target, spool))

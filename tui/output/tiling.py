@@ -7,18 +7,18 @@ GOOD_WIDTH, GOOD_HEIGHT = 64, 12
 
 
 class Tiling(NamedTuple):
-    count: int  # how many panes fit at once
+    panes: int  # how many fit at once
     columns: int
 
     @property
     def rows(self) -> int:
-        return -(-self.count // self.columns)
+        return -(-self.panes // self.columns)
 
     def neighbour(self, index: int, across: int, down: int) -> int:
         row, column = divmod(index, self.columns)
         row = max(min(row + down, self.rows - 1), 0)
         column = max(min(column + across, self.columns - 1), 0)
-        return min(row * self.columns + column, self.count - 1)
+        return min(row * self.columns + column, self.panes - 1)
 
 
 def tile(panes: int, width: int, height: int) -> Tiling:

@@ -1,145 +1,171 @@
-"""The rows of a run's output. It says which lines it wants; a loader fetches them."""
+"""The rows of a log on the screen, and moving through them. A loader fetches the lines that it wants."""
+
+from collections.abc import Callable
 
 from textual.message import Message
 from textual.strip import Strip
 
-from runwatch.core.model.output import LinePage, Stream
-from runwatch.core.model.requests.lines import ReadLines
-from runwatch.core.model.runs import Run
-from runwatch.core.model.units import format_size
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.output import OUTPUT
-from runwatch.tui.output.window import Window
-from runwatch.tui.parts import Part, role_style, width_of
+from runwatch.core.model.requests.lines import Span
+from runwatch.tui.output.painting import GUTTERS, Painter
+from runwatch.tui.output.selection import Point, Selection
+from runwatch.tui.output.viewport import Viewport
 from runwatch.tui.widgets.line_view import LineView
 
-GUTTERS = {Stream.STDOUT: ("  ", ""), Stream.STDERR: ("▎ ", "error"), Stream.SYSTEM: ("» ", "accent")}
-GUTTER_WIDTH = 2
-TAIL_MARGIN = 20
+__all__ = ["GUTTERS", "OutputView"]
 
 
 class OutputView(LineView):
-    BINDINGS = bindings(OUTPUT)
-
-    class WantsLines(Message):
-        def __init__(self, view: "OutputView") -> None:
-            super().__init__()
-            self.view = view
-
-    class Changed(Message):
-        """Its length has changed, or whether it follows."""
-
     class Left(Message):
-        pass
+        """The user wants to go back to where they came from."""
 
-    def __init__(self) -> None:
+    def __init__(self, changed: Callable[[], None]) -> None:
         super().__init__()
-        self.run: Run | None = None
-        self.following = True
-        self.window = Window()
-        self._column = 0
-        self._stale = False
+        self.port = Viewport()
+        self.painter = Painter()
+        self.marks: dict[str, list[Span]] = {}
+        self._changed = changed
+        self._sought: tuple[int, bool] | None = None  # a line to reveal once it is held; and its match too
+        self._painted: object = None
 
     @property
     def count(self) -> int:
-        return self.window.total
+        return max(self.port.window.total, self.top + len(self.port.rows)) if self.port.rows else 0
 
-    def show(self, run: Run) -> None:
-        before, self.run = self.run, run
-        if before is None or before.id != run.id or before.pruned != run.pruned:
-            self.window, self.top, self._column = Window(), 0, 0
-            self._set_following(True)
-            self.set_notice()
-            self.reload()
-        elif (before.last_seq, before.status) != (run.last_seq, run.status):
-            self.reload()
+    @property
+    def last_top(self) -> int:
+        return self.top if self.port.following else super().last_top
 
-    def reload(self) -> None:
-        self._stale = True
-        self.post_message(self.WantsLines(self))
+    @property
+    def seeking(self) -> bool:
+        return self._sought is not None
 
-    def next_request(self) -> ReadLines | None:
-        rows = self.page_rows
-        if self.run is None or not rows or (not self._stale and self.window.holds(self.top, self.top + rows)):
-            return None
-        self._stale = False
-        if self.following:
-            return ReadLines(self.run.id, -(rows + TAIL_MARGIN), rows + TAIL_MARGIN)
-        return ReadLines(self.run.id, max(self.top - rows, 0), 3 * rows)
+    def reset(self) -> None:
+        self.port.reset()
+        self.painter.selection = self.painter.current = self._sought = None
+        self.set_notice()
+        self.update()
 
-    def receive(self, request: ReadLines, page: LinePage) -> None:
-        if self.run is None or request.run != self.run.id:
-            return
-        before = self._in_sight()
-        self.window.replace(page)
-        self.top = self.last_top if self.following else min(self.top, self.last_top)
-        self.set_notice((_why_empty(self.run), "muted"))
-        if self._in_sight() != before:
+    def update(self) -> None:
+        """After any change to what it holds, where it is, or how it shows it."""
+        port, painter = self.port, self.painter
+        entries = port.window.entries
+        painter.digits = len(str(entries[-1].line.number + 1)) if entries else 1
+        port.width = max(self.size.width - 1 - painter.gutter_width(self.size.width), 1)
+        port.height = self.size.height
+        port.lay_out()
+        self._seek()
+        self.top = port.rows[0].entry.key if port.rows else 0
+        if (picture := self._picture()) != self._painted:
+            self._painted = picture
             self.refresh()
-        self.post_message(self.Changed())
+        self._changed()
+
+    def go_to(self, key: int, *, to_match: bool = False) -> None:
+        port = self.port
+        port.following, self._sought = False, (key, to_match)
+        if not port.window.holds(key):
+            port.top, port.skip = key, 0
+        self.update()
+
+    def select(self, selection: Selection | None) -> None:
+        self.painter.selection = selection
+        if selection:
+            self.port.following = False
+        self.update()
 
     def move_to(self, top: int) -> None:
-        super().move_to(top)
-        self._set_following(self.top == self.last_top)
-        self.post_message(self.WantsLines(self))
+        self.scroll_rows(top - self.top)
+
+    def scroll_rows(self, rows: int) -> None:
+        port = self.port
+        self._sought = None
+        if not port.rows or (rows >= 0 and port.following):
+            return
+        port.scroll(rows)
+        if port.at_end and port.window.holds(port.top) and not self.painter.selection:
+            port.follow()
+        self.update()
+
+    def action_step(self, rows: int) -> None:
+        selection, window = self.painter.selection, self.port.window
+        if not selection or not selection.lines:
+            return self.scroll_rows(rows)
+        index = window.index_of(selection.head.key) + rows
+        held = window.holds(selection.head.key) and 0 <= index < len(window.entries)
+        return self._move_head(selection, window.entries[index].key if held else selection.head.key + rows)
+
+    def action_first(self) -> None:
+        self._sought = None
+        if self.painter.selection and self.painter.selection.lines:
+            self._move_head(self.painter.selection, 0)
+        elif self.port.top or self.port.skip:
+            self.port.jump(0)
+            self.update()
+
+    def action_last(self) -> None:
+        if self.painter.selection and self.painter.selection.lines:
+            self._move_head(self.painter.selection, self.port.window.total)
+        else:
+            self.follow()
+
+    def follow(self) -> None:
+        self.painter.selection = self._sought = None
+        self.port.follow()
+        self.update()
+
+    def pan(self, direction: int) -> None:
+        port = self.port
+        edge = port.column + port.width
+        if direction < 0 or any(len(row.entry.row(edge)) > edge for row in port.rows):
+            port.column = max(port.column + direction * max(port.width // 2, 1), 0)
+            self.update()
 
     def on_resize(self) -> None:
-        self.move_to(self.last_top if self.following else self.top)
+        self.update()
 
     def on_show(self) -> None:
-        self.on_resize()
-
-    def action_follow(self) -> None:
-        self.action_last()
-
-    def action_pan(self, direction: int) -> None:
-        width = self.size.width - GUTTER_WIDTH - 1
-        column = max(self._column + direction * (width // 2), 0)
-        lines = filter(None, map(self.window.lines.get, range(self.top, self.top + self.page_rows)))
-        edge = self._column + width
-        if direction < 0 or any(self.window.drawn(line, edge).cell_length > edge for line in lines):
-            self._column = column
-            self.refresh()
-
-    def action_leave(self) -> None:
-        self.post_message(self.Left())
-
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "follow" or not self.following
+        self.update()
 
     def draw_row(self, index: int, width: int) -> Strip:
-        if (line := self.window.lines.get(index)) is None:
+        if (y := index - self.top) >= len(self.port.rows):
             return Strip([])
-        room = width - GUTTER_WIDTH
-        text = self.window.drawn(line, self._column + room)
-        end: list[Part] = []
-        if line.omitted:
-            end = [(f" … {format_size(line.omitted)} omitted", "italic accent")]
-        elif text.cell_length > self._column + room:
-            end = [("…", "muted")]
-        text = text.crop(self._column, self._column + max(room - width_of(end), 0))
-        if line.stream is Stream.SYSTEM:
-            text = text.apply_style(role_style("italic accent", self.app.theme_variables))
-        return Strip([*self.strip([GUTTERS[line.stream]]), *text, *self.strip(end)])
+        return Strip(
+            self.painter.paint(
+                self.port.rows[y], width + 1, self.port.wrap, self.marks, self.app.theme_variables
+            )
+        )
 
-    def _in_sight(self) -> list[object]:
+    def _move_head(self, selection: Selection, key: int) -> None:
+        port = self.port
+        key = max(min(key, port.window.total - 1), 0)
+        self.painter.selection = selection.moved(Point(key))
+        keys = [row.entry.key for row in port.rows]
+        if keys and key < keys[0]:
+            port.jump(key)
+        elif keys and key > keys[-1] and not port.wrap:
+            port.scroll(key - keys[-1])
+        elif key not in keys:
+            return self.go_to(key)
+        return self.update()
+
+    def _seek(self) -> None:
+        port = self.port
+        if self._sought and port.height and port.window.holds(self._sought[0]):
+            key, to_match = self._sought
+            entry = port.window.entries[port.window.index_of(key)]
+            spans = entry.marked(self.marks) if to_match else []
+            port.reveal(entry, *(spans[0] if spans else (0, 0)))
+            if not to_match or all(part in self.marks for part in entry.parts):
+                self._sought = None
+
+    def _picture(self) -> object:
         """Whatever a repaint would show, so that a run that repeats itself costs none."""
-        lines = map(self.window.lines.get, range(self.top, self.top + self.page_rows))
-        thumb = self.count and (self.page_rows**2 // self.count, 4 * self.page_rows * self.top // self.count)
-        return [thumb, *(line and (line.text, line.stream, line.omitted) for line in lines)]
-
-    def _set_following(self, following: bool) -> None:
-        if following != self.following:
-            self.following = following
-            self.refresh_bindings()
-            self.post_message(self.Changed())
-
-
-def _why_empty(run: Run) -> str:
-    if run.pruned:
-        return "This run's log was pruned."
-    if not run.status.finished:
-        return "No output yet."
-    if run.stdout_bytes or run.stderr_bytes:
-        return "This run's output was not kept."
-    return "It printed nothing." if run.started_at else "It never ran."
+        port, painter, count = self.port, self.painter, self.count
+        thumb = count and (port.height**2 // count, 4 * port.height * self.top // count)
+        placed = painter.numbers or painter.times or painter.selection or painter.current is not None
+        rows = [
+            (line if placed else (line.text, line.stream, line.omitted), entry.pen, start, end, marked)
+            for entry, _, start, end in port.rows
+            for line, marked in [(entry.line, [self.marks.get(part) for part in entry.parts])]
+        ]
+        return thumb, port.wrap, tuple(vars(painter).values()), rows

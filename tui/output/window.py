@@ -1,45 +1,53 @@
 """The few lines of a log that a pane holds: those in sight, and a margin around them."""
 
-from textual.strip import Strip
+from bisect import bisect_right
 
-from runwatch.core.model.output import Line, LinePage, Stream
-from runwatch.tui.output import terminal
+from runwatch.core.model.output import Line, LinePage
+from runwatch.tui.output import frames
+from runwatch.tui.output.entry import Entry
 from runwatch.tui.output.pen import PLAIN, Pen, pen_after
-
-COLUMN_STEP = 256
 
 
 class Window:
     def __init__(self) -> None:
-        self.total = 0
-        self.lines: dict[int, Line] = {}
-        self._pens: dict[int, Pen] = {}
-        self._drawn: dict[tuple[str, Pen, int], Strip] = {}
+        self.start = self.end = self.total = 0  # keys
+        self.entries: list[Entry] = []
+        self.folded = False  # lines that were drawn over are left out
 
-    def replace(self, page: LinePage) -> None:
-        self.total = page.total
-        held, pens = self.lines, self._pens
-        self.lines = {line.number: line for line in page.lines}
-        # Colours carry over from line to line, but not from before the lines that were ever held.
-        pen = self._pens.get(page.lines[0].number, PLAIN) if page.lines else PLAIN
-        self._pens = {}
-        for line in page.lines:
-            self._pens[line.number] = pen
-            unchanged = held.get(line.number) == line and pens[line.number] == pen
-            pen = (unchanged and pens.get(line.number + 1)) or pen_after(line.text, pen)
-        texts = {line.text for line in page.lines}
-        self._drawn = {key: strip for key, strip in self._drawn.items() if key[0] in texts}
+    def replace(
+        self, start: int, page: LinePage, *, filtered: bool, fold: bool, keep: int | None = None
+    ) -> None:
+        """Nothing is folded if that would hide or change the line numbered `keep`."""
+        self.start, self.end, self.total = start, start + len(page.lines), page.total
+        pen, drawn = pen_after(page.colors, PLAIN), None
+        if fold and not filtered and frames.redraws(page.lines):
+            drawn = frames.last_frame(page.lines, pen)
+            kept = keep is not None and start <= keep < self.end and page.lines[keep - start]
+            if kept and all(line != kept for line, _ in drawn):
+                drawn = None
+        self.folded = drawn is not None
+        if drawn is None:
+            drawn = [(line, PLAIN) for line in page.lines] if filtered else self._with_pens(page.lines, pen)
+        held = {entry.key: entry for entry in self.entries}
+        self.entries = []
+        for key, (line, pen) in enumerate(drawn, start):
+            entry = held.get(key := key if filtered else line.number)
+            self.entries.append(
+                entry if entry and (entry.line, entry.pen) == (line, pen) else Entry(key, line, pen)
+            )
+        if self.entries:
+            self.start = min(start, self.entries[0].key)
 
-    def holds(self, start: int, end: int) -> bool:
-        start, end = max(start, 0), min(end, self.total)
-        return start >= end or (start in self.lines and end - 1 in self.lines)
+    def holds(self, key: int) -> bool:
+        return bool(self.entries) and self.start <= key < self.end
 
-    def drawn(self, line: Line, columns: int) -> Strip:
-        """At least its first `columns` cells, and one more if there are more."""
-        pen = PLAIN if line.stream is Stream.SYSTEM else self._pens[line.number]
-        key = (line.text, pen, (columns // COLUMN_STEP + 1) * COLUMN_STEP)
-        if key not in self._drawn:
-            if len(self._drawn) > 2 * len(self.lines):
-                self._drawn.clear()
-            self._drawn[key] = Strip(terminal.draw(*key))
-        return self._drawn[key]
+    def index_of(self, key: int) -> int:
+        """Of the entry with that key, or else of the one before."""
+        return max(bisect_right(self.entries, key, key=lambda entry: entry.key) - 1, 0)
+
+    def _with_pens(self, lines: list[Line], pen: Pen) -> list[tuple[Line, Pen]]:
+        drawn = []
+        for line in lines:
+            drawn.append((line, pen))
+            pen = pen_after(line.text, pen)
+        return drawn

@@ -1,0 +1,74 @@
+"""Copies what a command wrote from its log to a file."""
+
+import os
+import stat
+from collections.abc import Generator
+from pathlib import Path
+
+from runwatch.core.log.pieces import Piece, pieces
+from runwatch.core.log.reader import LogReader
+from runwatch.core.model.errors import Conflict, InvalidInput
+from runwatch.core.model.output import Stream
+from runwatch.core.model.requests.lines import Saved
+
+REPORT_BYTES = 8 << 20
+
+
+def save(
+    log: LogReader, stream: Stream | None, name: str, *, overwrite: bool
+) -> Generator[Saved, None, None]:
+    """Closed early, or failing, it leaves the folder as it was."""
+    if "\0" in name or not Path(name).is_absolute():
+        raise InvalidInput(f"{name!r} is not the full path of a file; name one")
+    if name.endswith("/"):
+        raise InvalidInput(f"{name} is a folder; name a file")
+    try:
+        path = Path(os.path.realpath(name))
+        mode = _check(path, overwrite)
+        draft = path.with_name(f".runwatch-{os.urandom(6).hex()}")
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                size, reported = log.record(log.count - 1).end, 0
+                for piece in pieces(log):
+                    file.write(_output(log, piece, stream))
+                    if reported + REPORT_BYTES <= piece.last.end < size:
+                        reported = piece.last.end
+                        yield Saved(file.tell(), reported / size)
+                written = file.tell()
+                file.flush()
+                os.fsync(descriptor)
+            if mode is not None:
+                draft.chmod(mode)
+            _check(path, overwrite)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except FileNotFoundError:
+        raise InvalidInput(f"there is no folder {Path(name).parent}; make it, or name another") from None
+    except OSError as error:
+        raise InvalidInput(f"can't write {name} ({error.strerror}); name another place") from None
+    yield Saved(written, 1)
+
+
+def _check(path: Path, overwrite: bool) -> int | None:
+    """The mode of the file that is there, if one is."""
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(mode):
+        kind = "a folder" if stat.S_ISDIR(mode) else "not a plain file"
+        raise InvalidInput(f"{path} is {kind}; name a file")
+    if not overwrite:
+        raise Conflict(f"{path} exists; overwrite it, or name another file")
+    if not os.access(path, os.W_OK):
+        raise InvalidInput(f"{path} is read-only; name another file")
+    return stat.S_IMODE(mode)
+
+
+def _output(log: LogReader, piece: Piece, stream: Stream | None) -> bytes:
+    if stream or piece.before.system_lines == piece.last.system_lines:
+        return log.joined(piece.start, piece.stop, stream)
+    events = map(log.raw_event, range(piece.start, piece.stop))
+    return b"".join(event.data for event in events if event.stream is not Stream.SYSTEM)

@@ -1,0 +1,155 @@
+"""The row under a pane's output. It tells of a search or a selection, and takes what the user types.
+
+It edits its own text: Textual's Input is slow to import, and would let Enter overtake the keys before it.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from rich.segment import Segment
+from textual import events
+from textual.strip import Strip
+from textual.widget import Widget
+
+from runwatch.core.model.display import printable
+from runwatch.core.model.requests.lines import LONGEST_QUERY
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.output import PROMPT
+from runwatch.tui.parts import Part, as_segments, shorten, spread, width_of
+
+
+@dataclass
+class Question:
+    label: str
+    answered: Callable[[str | None], None]  # None: the user has backed out
+    typed: Callable[[str], None] = lambda _: None
+    switch: Callable[[], None] | None = None
+    text: str = ""
+    earlier: str = ""  # what the up arrow brings back
+
+
+class PaneBar(Widget):
+    DEFAULT_CSS = "PaneBar { height: 1; display: none; background: $surface; }"
+    BINDINGS = bindings(PROMPT)
+
+    def __init__(self, view: Widget) -> None:
+        super().__init__()
+        self.question: Question | None = None
+        self._view = view
+        self._cursor = 0
+        self._left: list[Part] = []
+        self._right: list[Part] = []
+
+    def show(self, left: list[Part], right: list[Part]) -> None:
+        """While it asks, only `right` is shown."""
+        self.display = bool(left or right or self.question)
+        if (left, right) != (self._left, self._right):
+            self._left, self._right = left, right
+            self.refresh()
+
+    def ask(self, question: Question) -> None:
+        self.question, self._cursor = question, len(question.text)
+        self.display = self.can_focus = True
+        self.screen.set_focus(self, scroll_visible=False)
+        self.refresh()
+
+    def check_consume_key(self, key: str, character: str | None) -> bool:
+        return key != "ctrl+c"
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return self.question is not None and (action != "switch" or self.question.switch is not None)
+
+    async def action_answer(self, accept: bool) -> None:
+        await self._keys_typed_so_far()
+        self.screen.set_focus(self._view, scroll_visible=False)
+        self._close(accept)
+
+    async def action_switch(self) -> None:
+        await self._keys_typed_so_far()
+        if self.question and self.question.switch:
+            self.question.switch()
+            self.refresh()
+
+    def on_blur(self) -> None:
+        if self.app.app_focus and self.screen.focused is not self:  # not for a look at another window
+            self._close(False)
+
+    def on_paste(self, event: events.Paste) -> None:
+        event.stop()
+        line = next((line for line in event.text.splitlines() if line.strip()), "")
+        self._edit(self._cursor, self._cursor, line)
+
+    def on_key(self, event: events.Key) -> None:
+        event.stop()
+        event.prevent_default()
+        if not self.question:
+            return
+        text, at = self.question.text, self._cursor
+        word = max(text[:at].rstrip(" /").rfind(separator) for separator in " /") + 1
+        moves = {
+            "left": at - 1,
+            "right": at + 1,
+            "home": 0,
+            "ctrl+a": 0,
+            "end": len(text),
+            "ctrl+e": len(text),
+        }
+        cuts = {"backspace": at - 1, "delete": at + 1, "ctrl+u": 0, "ctrl+k": len(text), "ctrl+w": word}
+        if event.key in moves:
+            self._cursor = max(min(moves[event.key], len(text)), 0)
+            self.refresh()
+        elif event.key in cuts:
+            start, end = sorted((at, max(cuts[event.key], 0)))
+            self._edit(start, end, "")
+        elif event.key == "up" and self.question.earlier:
+            self._edit(0, len(text), self.question.earlier)
+        elif event.is_printable and event.character:
+            self._edit(at, at, event.character)
+
+    def render_line(self, y: int) -> Strip:
+        width = self.size.width - 2
+        if self.question:
+            right = _cut(self._right, width * 3 // 5)
+            left = self._field(self.question, width - width_of(right) - 1)
+        else:
+            right = _cut(self._right, max(width * 3 // 5, width - width_of(self._left) - 1))
+            left = _cut(self._left, width - width_of(right) - bool(right))
+        segments = as_segments([(" ", ""), *spread(left, right, width)], self.app.theme_variables)
+        row = Strip(segments).adjust_cell_length(self.size.width)
+        return Strip(Segment.apply_style(row, self.rich_style), self.size.width)
+
+    def _field(self, question: Question, width: int) -> list[Part]:
+        text, at = question.text + " ", self._cursor
+        label, before = question.label + " ", printable(text[max(at - width, 0) : at])
+        while before and cell_len(label + before) > width - 2:
+            before = before[1:]
+        cursor, after = (printable(text[at]), "background on primary"), printable(text[at + 1 :].rstrip())
+        return _cut([(label, "bold primary"), (before, "foreground"), cursor, (after, "foreground")], width)
+
+    def _edit(self, start: int, end: int, new: str) -> None:
+        if question := self.question:
+            new = new[: LONGEST_QUERY + 1]  # enough to be refused, with the reason
+            question.text, self._cursor = question.text[:start] + new + question.text[end:], start + len(new)
+            question.typed(question.text)
+            self.refresh()
+
+    def _close(self, accept: bool) -> None:
+        question, self.question, self.can_focus = self.question, None, False
+        self.refresh()
+        if question:
+            question.answered(question.text if accept else None)
+
+    async def _keys_typed_so_far(self) -> None:
+        handled = asyncio.Event()
+        if self.call_later(handled.set):
+            await handled.wait()
+
+
+def _cut(parts: list[Part], width: int) -> list[Part]:
+    kept = []
+    for text, role in parts:
+        kept.append((shorten(text, width), role))
+        width -= cell_len(kept[-1][0])
+    return kept

@@ -1,0 +1,66 @@
+"""Puts text on the user's clipboard, by every way that there is."""
+
+import asyncio
+import os
+import shutil
+import sys
+from asyncio.subprocess import DEVNULL, PIPE
+
+from textual.app import App
+
+from runwatch.core.model.errors import TooLarge
+from runwatch.core.model.units import format_size
+
+TERMINAL_BYTES = 70_000  # in base64, under the 100,000 at which some terminals cut it short or drop it
+PROGRAM_SECONDS = 3
+
+
+async def copy(app: App[object], text: str) -> list[str]:
+    """Returns the ways that took it. A terminal never says whether it did."""
+    data = text.encode()
+    ways = []
+    if len(data) <= TERMINAL_BYTES:
+        app.copy_to_clipboard(text)
+        ways.append("the terminal")
+    # By default tmux ignores OSC 52 from programs, but passes on a buffer that it is given.
+    tmux = (
+        [["tmux", "load-buffer", "-w", "-"], ["tmux", "load-buffer", "-"]] if os.environ.get("TMUX") else []
+    )
+    for choices in (tmux, _desktop_programs()):
+        for command in choices:
+            if shutil.which(command[0]) and await _feed(command, data):
+                ways.append(command[0])
+                break
+    if not ways:
+        limit = format_size(TERMINAL_BYTES)
+        raise TooLarge(
+            f"it is {format_size(len(data))}, and a terminal takes {limit}; select less, or save it"
+        )
+    return ways
+
+
+def _desktop_programs() -> list[list[str]]:
+    programs = []
+    if sys.platform == "darwin" and not os.environ.get("SSH_CONNECTION"):
+        programs.append(["pbcopy"])
+    if os.environ.get("WAYLAND_DISPLAY"):
+        programs.append(["wl-copy"])
+    if os.environ.get("DISPLAY"):
+        programs += [["xclip", "-selection", "clipboard"], ["xsel", "--clipboard", "--input"]]
+    return programs
+
+
+async def _feed(command: list[str], data: bytes) -> bool:
+    try:
+        process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL)
+    except OSError:
+        return False
+    try:
+        await asyncio.wait_for(process.communicate(data), PROGRAM_SECONDS)
+    except TimeoutError:
+        return False
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    return process.returncode == 0

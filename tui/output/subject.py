@@ -1,0 +1,65 @@
+"""Whose output a pane shows, and what its frame says of that."""
+
+from typing import NamedTuple
+
+from runwatch.core.model.display import command_text, printable
+from runwatch.core.model.requests.targets import Spool
+from runwatch.core.model.runs import Run, Status
+from runwatch.tui import run_text
+from runwatch.tui.parts import Part
+
+
+class Subject(NamedTuple):
+    log: str
+    version: object  # differs whenever there may be more to read
+    name: str
+    target: str
+    live: bool
+    why_empty: str
+    run: Run | None = None
+    ended: str = ""
+
+    @classmethod
+    def of_run(cls, run: Run) -> "Subject":
+        name, live = command_text(run.command), not run.status.finished
+        return cls(run.id, (run.last_seq, run.status), name, run.target, live, _why_empty(run), run)
+
+    @classmethod
+    def of_target(cls, target: str, spool: Spool) -> "Subject":
+        name, ended = f"Output of {printable(target)}", printable(spool.ended or "")
+        why_empty = "It printed nothing." if ended else "No output yet."
+        return cls(spool.log, spool.last_seq, name, target, not ended, why_empty, ended=ended)
+
+    @property
+    def failed(self) -> bool:
+        ended = self.run and self.run.status.finished
+        return bool(self.run and ended and self.run.status not in (Status.SUCCEEDED, Status.CANCELLED))
+
+    @property
+    def incomplete(self) -> bool:
+        return bool(self.run and (self.run.truncated or self.run.missing_bytes))
+
+    def status(self) -> list[Part]:
+        """Nothing while all is well and it runs."""
+        run = self.run
+        if not run:
+            return [("ended", "warning")] if self.ended else []
+        if run.status is Status.RUNNING and run.connected and not run.stopping:
+            return []
+        label, role = run_text.status(run)
+        return [(f" {label} ", "bold background on error") if self.failed else (label, role)]
+
+    def summary(self) -> list[Part]:
+        if self.run:
+            return run_text.summary(self.run)
+        return [(self.ended, "warning")] if self.ended else []
+
+
+def _why_empty(run: Run) -> str:
+    if run.pruned:
+        return "This run's log was pruned."
+    if not run.status.finished:
+        return "No output yet."
+    if run.stdout_bytes or run.stderr_bytes:
+        return "This run's output was not kept."
+    return "It printed nothing." if run.started_at else printable(run.reason or "It never ran.")

@@ -1,0 +1,148 @@
+"""Which rows of which lines a pane shows, and which lines it needs for that."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from runwatch.tui.output.entry import Entry
+from runwatch.tui.output.window import Window
+
+TAIL_MARGIN = 20
+MOST_LINES = 5000  # read at once, to get past a display that redraws itself
+
+
+class Visual(NamedTuple):
+    """One row of the screen."""
+
+    entry: Entry
+    nth: int  # among the rows of a wrapped line
+    start: int  # columns of the line
+    end: int
+
+
+class Viewport:
+    def __init__(self) -> None:
+        self.width = self.height = 0
+        self.wrap = False
+        self.reset()
+
+    def reset(self) -> None:
+        self.window = Window()
+        self.following = True
+        self.top = self.skip = self.column = 0  # the first line's key, its rows above the top, the left edge
+        self.rows: list[Visual] = []  # they stay as they were until the lines for a new place arrive
+        self.seen: int | None = 0  # lines past this one came while it was paused
+        self._spread = 1
+
+    @property
+    def new_lines(self) -> int:
+        return 0 if self.following or self.seen is None else max(self.window.total - self.seen, 0)
+
+    @property
+    def at_end(self) -> bool:
+        return self._has_end() and (not self.rows or self.rows[-1] == next(self._backward_from_end(), None))
+
+    def wanted(self, *, stale: bool) -> tuple[int, int] | None:
+        """The first line to read (negative: from the end) and how many, if any are needed."""
+        window = self.window
+        if not self.height or (self._suffices() and not stale):
+            return None
+        if self.following:
+            count = min((self.height + TAIL_MARGIN) * self._spread, MOST_LINES)
+            return -count, count
+        margin = min(self.height * self._spread, MOST_LINES // 3)
+        steady = window.folded and self._suffices()  # another start would number its rows anew
+        return (window.start if steady else max(self.top - margin, 0)), 3 * margin
+
+    def received(self) -> None:
+        if not self.window.folded:
+            self._spread = 1
+        self.lay_out()
+        if self.window.folded and not self._suffices():
+            self._spread *= 4
+
+    def lay_out(self) -> None:
+        window = self.window
+        if not window.total:
+            self.rows = []
+        elif self._has_end() and (self.following or self.top >= window.total):
+            self._settle(list(islice(self._backward_from_end(), self.height))[::-1])
+        elif not self.following and window.holds(self.top):
+            rows = list(islice(self._forward(window.index_of(self.top), self.skip), self.height))
+            if len(rows) < self.height and self._has_end():
+                rows = list(islice(self._backward_from_end(), self.height))[::-1]
+            self._settle(rows)
+
+    def scroll(self, rows: int) -> None:
+        """Past the lines that are held, a line is taken to be one row."""
+        window = self.window
+        if self.following and not self._has_end():
+            self.top, self.skip = max(window.total - self.height, 0), 0
+        self.following = False
+        if not window.holds(self.top):
+            return self.jump(self.top + rows)
+        index = window.index_of(self.top)
+        walk = self._forward(index, self.skip + 1) if rows > 0 else self._backward(index, self.skip)
+        passed = list(islice(walk, abs(rows)))
+        if (beyond := abs(rows) - len(passed)) and (window.end < window.total if rows > 0 else window.start):
+            return self.jump(window.end - 1 + beyond if rows > 0 else window.start - beyond)
+        if passed:
+            self.top, self.skip = passed[-1].entry.key, passed[-1].nth
+        return self.lay_out()
+
+    def jump(self, key: int) -> None:
+        self.following = False
+        self.top, self.skip = max(min(key, self.window.total), 0), 0
+        self.lay_out()
+
+    def follow(self) -> None:
+        self.following = True
+        self.lay_out()
+
+    def reveal(self, entry: Entry, start: int, end: int) -> None:
+        """Brings these columns of a line that is held into sight, with some lines above."""
+        if not self.wrap and not self.column <= start <= end < self.column + self.width - 1:
+            self.column = 0 if end < self.width - 1 else max(start - self.width // 3, 0)
+        nth = max(row.nth for row in self._rows_of(entry) if row.start <= start or not row.nth)
+        self.lay_out()
+        if not any(row.entry is entry and row.nth == nth for row in self.rows):
+            above = islice(self._backward(self.window.index_of(entry.key), nth), self.height // 3)
+            self.top, self.skip = min([(entry.key, nth), *((row.entry.key, row.nth) for row in above)])
+            self.lay_out()
+
+    def _settle(self, rows: list[Visual]) -> None:
+        self.rows = rows
+        if rows:
+            self.top, self.skip = rows[0].entry.key, rows[0].nth
+            everything = self.following or self.seen is None
+            self.seen = self.window.total if everything else max(self.seen or 0, rows[-1].entry.key + 1)
+
+    def _has_end(self) -> bool:
+        return self.window.end >= self.window.total
+
+    def _suffices(self) -> bool:
+        window = self.window
+        if not (self._has_end() if self.following else window.holds(self.top) or not window.total):
+            return False
+        whole = self._has_end() and not window.start
+        return len(self.rows) >= self.height or whole or self.height * self._spread >= MOST_LINES
+
+    def _rows_of(self, entry: Entry) -> list[Visual]:
+        if not self.wrap:
+            return [Visual(entry, 0, self.column, self.column + self.width)]
+        starts = entry.row().breaks(max(self.width, 2))
+        ends = [*starts[1:], starts[-1] + self.width]
+        return [Visual(entry, nth, *columns) for nth, columns in enumerate(zip(starts, ends, strict=True))]
+
+    def _forward(self, index: int, skip: int) -> Iterator[Visual]:
+        for entry in self.window.entries[index:]:
+            yield from self._rows_of(entry)[skip:]
+            skip = 0
+
+    def _backward(self, index: int, before: int | None) -> Iterator[Visual]:
+        for entry in reversed(self.window.entries[: index + 1]):
+            yield from reversed(self._rows_of(entry)[:before])
+            before = None
+
+    def _backward_from_end(self) -> Iterator[Visual]:
+        return self._backward(len(self.window.entries) - 1, None)
