@@ -4,14 +4,15 @@ import asyncio
 import os
 import random
 import secrets
+from contextlib import aclosing
 
 import pytest
 
 from runwatch.core.hosts.base import ProgramNotFound, StartFailed
-from runwatch.core.model.errors import HostUnreachable
+from runwatch.core.model.errors import HostUnreachable, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, HostState, TargetState
 from runwatch.core.model.output import Stream
-from tests.core.hosts.helpers import eventually, execute, finish, over_ssh, over_tls, shell
+from tests.core.hosts.helpers import collect, eventually, execute, finish, over_ssh, over_tls, shell
 
 KINDS = ("local", "local-not-isolated", "socket", "tls", "ssh", "ssh-no-forwarding")
 
@@ -44,6 +45,13 @@ def place(request, run, registry, container_in):
     }[kind]()
     host = registry.at("box", endpoint)
     return host, run(host.find(container_in(lab))).id
+
+
+@pytest.fixture
+def lab_of(request):
+    """The engine behind `place`, if there is one."""
+    kind = request.node.callspec.params["place"]
+    return None if "local" in kind else request.getfixturevalue("engine" if kind == "socket" else "remote")
 
 
 def scratch_file(host):
@@ -188,6 +196,51 @@ def test_a_terminal_loses_no_output_and_tells_a_failure_to_start(run, place):
         run(execute(*place, "/etc/passwd", terminal=(24, 80)))
     with pytest.raises(StartFailed, match="/no/such/folder"):
         run(execute(*place, "true", workdir="/no/such/folder", terminal=(24, 80)))
+
+
+def test_watching_starts_with_the_targets_and_tells_of_a_new_one(run, place, lab_of, start_container):
+    host, target = place
+
+    async def scenario():
+        async with aclosing(host.watch()) as changes:
+            assert target in [one.id for one in await anext(changes)]
+            if lab_of:
+                name = await asyncio.to_thread(start_container, lab_of)
+                while (name, "Up") not in [(one.name, one.status) for one in await anext(changes)]:
+                    pass
+
+    run(scenario())
+
+
+def test_a_targets_own_output_is_read_and_followed_where_the_host_says_so(run, place):
+    host, target = place
+    word = secrets.token_hex(4)
+
+    async def scenario():
+        async with aclosing(host.output(target, lines=0, follow=True)) as batches:
+            assert await anext(batches) == []
+            await shell(host, target, f"echo {word} >/proc/1/fd/2")
+            (piece,) = await anext(batches)
+        assert piece[1:] == (Stream.STDERR, f"{word}\n".encode())
+        assert await collect(host.output(target, lines=1)) == [[], [piece]]
+        assert await collect(host.output(target, lines=None, since_ns=piece.time_ns)) == [[], [piece]]
+        assert await collect(host.output(target, lines=None, since_ns=piece.time_ns + 1)) == [[]]
+
+    if Capability.TARGET_OUTPUT in host.capabilities:
+        run(scenario())
+    else:
+        with pytest.raises(Unsupported):
+            run(scenario())
+
+
+def test_a_target_is_sampled_where_the_host_says_so(run, place):
+    host, target = place
+    sample = run(host.sample(target))
+    assert (sample is not None) == (Capability.USAGE in host.capabilities)
+    if sample:
+        assert sample.target_id == target and 0 < sample.memory_bytes < sample.memory_limit
+        assert 0 < sample.cpu_ns < sample.clock_ns
+    assert run(host.sample("nothing")) is None
 
 
 def test_a_cancelled_read_loses_nothing(run, place):

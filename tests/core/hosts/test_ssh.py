@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from runwatch.core.hosts.base import HostKeyRefused
 from runwatch.core.hosts.ssh import connection
 from runwatch.core.model.errors import HostFailed, HostUnreachable, NeedsSignIn, UnknownHostKey
 from runwatch.core.model.hosts import Endpoint, HostState
@@ -170,7 +171,7 @@ def test_a_changed_host_key_is_refused(check, configured, known, remote, tmp_pat
     known.write_text(before := f"[127.0.0.1]:{remote.ssh_port} {(tmp_path / 'old.pub').read_text()}")
     with pytest.raises(HostFailed, match=r"has changed.*ssh-keygen -R") as failure:
         check(configured(f"StrictHostKeyChecking {policy}"))
-    assert type(failure.value) is HostFailed and known.read_text() == before
+    assert type(failure.value) is HostKeyRefused and known.read_text() == before
 
 
 def test_a_revoked_host_key_is_refused(check, configured, known, remote):
