@@ -12,6 +12,7 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.audit import ListAudit
 
 POLL_SECONDS = 1
+MOST_KEPT = 1000
 
 
 class AuditFeed:
@@ -29,6 +30,11 @@ class AuditFeed:
     def want_older(self) -> None:
         if self.more and not self.error:
             self._older_wanted.set()
+
+    def trim(self) -> None:
+        """Lets go of the oldest, which can be paged in again."""
+        if len(self.entries) > MOST_KEPT:
+            self.entries, self.more = dict(sorted(self.entries.items())[-MOST_KEPT:]), True
 
     async def watch(self) -> None:
         """The one task that loads, so that pages can't arrive out of order."""
@@ -51,11 +57,17 @@ class AuditFeed:
         head = await self._client.call(ListAudit(limit=1))
         if head == self._head:
             return False
-        page = await self._client.call(self.query)
-        if not any(entry.seq in self.entries for entry in page):
-            # Nothing joins this page to the entries held, and a list with a silent gap would mislead.
-            self.entries, self.more = {}, len(page) == self.query.limit
-        self.entries |= {entry.seq: entry for entry in page}
+        newer: dict[int, AuditEntry] = {}
+        while True:
+            page = await self._client.call(replace(self.query, before=min(newer, default=None)))
+            newer |= {entry.seq: entry for entry in page}
+            if newer.keys() & self.entries.keys():
+                break
+            if len(page) < self.query.limit or not self.entries or len(newer) >= MOST_KEPT:
+                # Nothing joins these to the entries held, and a list with a silent gap would mislead.
+                self.entries, self.more = {}, len(page) == self.query.limit
+                break
+        self.entries |= newer
         self._head, self.loaded = head, True
         return True
 

@@ -121,6 +121,8 @@ class AuditTab(LiveTab):
         else:
             hint = "Every request that runs or changes something is recorded here."
             table.set_notice(("Nothing has happened yet", "bold foreground"), (hint, "muted"))
+        if not table.cursor and not table.top:
+            feed.trim()
         table.show(feed.entries)
         count = f"{len(feed.entries):,}{'+' if feed.more else ''}"
         table.border_title = f"Audit · {count} matching" if self._applied and feed.loaded else "Audit"

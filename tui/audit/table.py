@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 
 from rich.cells import cell_len
 from textual.message import Message
@@ -18,7 +19,7 @@ from runwatch.tui.targets.headed_list import HeadedList
 OUTCOME_ROLES = {"refused": "error", "done": "success"} | {
     status.value: role for status, role in STATUS_ROLES.items()
 }
-WIDE, GAP = 100, 2
+WIDE, GAP, SHORT_TIME = 100, 2, 8
 
 
 class AuditTable(HeadedList[int]):
@@ -31,6 +32,7 @@ class AuditTable(HeadedList[int]):
         super().__init__()
         self._entries: Mapping[int, AuditEntry] = {}
         self._widest: dict[str, int] = {}
+        self._one_principal = True
         self.set_notice(("Loading the audit trail…", "muted"))
 
     @property
@@ -45,6 +47,7 @@ class AuditTable(HeadedList[int]):
             field: _widest({field, *(getattr(entry, field) or "" for entry in entries.values())})
             for field in ("principal", "via", "action", "outcome", "target")
         }
+        self._one_principal = len({entry.principal for entry in entries.values()}) == 1
         self.set_keys(sorted(entries, reverse=True))
         if on_newest:
             self.action_first()
@@ -57,9 +60,9 @@ class AuditTable(HeadedList[int]):
         return "".join(fit(name.upper(), size + GAP) for name, size in self._columns(width).items())
 
     def row_parts(self, key: int, width: int) -> list[Part]:
-        entry = self._entries[key]
+        entry, columns = self._entries[key], self._columns(width)
         cells = {
-            "time": (clock.moment(entry.time), "muted"),
+            "time": (_when(entry.time, columns["time"] > SHORT_TIME), "muted"),
             "principal": (entry.principal, "foreground"),
             "via": (entry.via, "muted"),
             "action": (entry.action, "accent"),
@@ -69,12 +72,16 @@ class AuditTable(HeadedList[int]):
         }
         return [
             (fit(printable(cells[name][0]), size) + " " * GAP, cells[name][1])
-            for name, size in self._columns(width).items()
+            for name, size in columns.items()
         ]
 
     def _columns(self, width: int) -> dict[str, int]:
-        most = {"principal": 14, "via": 10 if width >= WIDE else 0, "target": width // 5}
-        sizes = {"time": 8} | {name: min(size, most.get(name, size)) for name, size in self._widest.items()}
+        most = {"principal": 14, "target": width // 5}
+        if width < WIDE:  # the command comes first; the details have the rest
+            most |= {"via": 0} | ({"principal": 0} if self._one_principal else {})
+        oldest = self._entries[self.keys[-1]].time
+        sizes = {"time": len(_when(oldest, width >= WIDE).ljust(SHORT_TIME))}
+        sizes |= {name: min(size, most.get(name, size)) for name, size in self._widest.items()}
         columns = {name: size for name, size in sizes.items() if size}
         return columns | {"what": width - sum(size + GAP for size in columns.values())}
 
@@ -96,6 +103,13 @@ def whole_command(entry: AuditEntry) -> str:
     command = entry.command or ()
     is_shell_text = len(command) == 3 and command[:2] == ("sh", "-c") and command[2].strip()
     return command[2] if is_shell_text else shlex.join(command)
+
+
+def _when(time: datetime, roomy: bool) -> str:
+    """What happened overnight needs its hour as well as its date."""
+    local = time.astimezone()
+    today = local.date() == clock.now().astimezone().date()
+    return clock.moment(time) if today or not roomy else f"{local:%b %d %H:%M}"
 
 
 def _outcome(entry: AuditEntry) -> Part:

@@ -18,8 +18,8 @@ class HostBook:
     @property
     def listings(self) -> dict[str, HostListing]:
         # The feed leaves out an absent `docker`; here it is listed, with the reason.
-        absent = {name: host for name, host in self._checked.items() if host.state is HostState.ABSENT}
-        found = {name: HostListing(host, []) for name, host in absent.items() if self._live}
+        absent = [host for host in self._checked.values() if host.builtin and host.state is HostState.ABSENT]
+        found = {host.name: HostListing(host, []) for host in absent if self._live}
         found |= {name: self._joined(listing) for name, listing in self._live.items()}
         return {name: found[name] for name in sorted(found, key=host_order)}
 

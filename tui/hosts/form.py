@@ -33,17 +33,10 @@ class HostForm(ModalScreen[HostDraft | None]):
     AUTO_FOCUS = ""
     DEFAULT_CSS = """
     HostForm {
+        .dialog { margin-top: 3; }
         HorizontalGroup { margin-bottom: 1; }
         .label { width: 13; color: $muted; }
-        HorizontalGroup:focus-within .label { color: $primary; text-style: bold; }
-        LineField, LineField:focus {
-            width: 1fr;
-            padding: 0 1;
-            background: $selection;
-            background-tint: transparent;
-        }
-        LineField.wrong, LineField.wrong:focus { background: $error 25%; }
-        LineField > .input--placeholder { color: $muted; }
+        .label.current { color: $primary; text-style: bold; }
     }
     """
 
@@ -55,7 +48,7 @@ class HostForm(ModalScreen[HostDraft | None]):
         self._saving = False
         self._heading = f"Edit {printable(draft.name)}" if editing else "Add a host"
         self._fields = {
-            name: LineField(text, getattr(HINTS, name), id=name, compact=True, select_on_focus=False)
+            name: LineField(text, getattr(HINTS, name), id=name, classes="field", compact=True)
             for name, text in draft._asdict().items()
         }
         self._rows = {
@@ -64,6 +57,7 @@ class HostForm(ModalScreen[HostDraft | None]):
         }
         self._rows["name"].display = not editing
         self._outcome = Static()
+        self.styles.align_vertical = "top"  # so that its fields hold still as it grows
 
     def compose(self) -> ComposeResult:
         with VerticalGroup(classes="dialog") as dialog:
@@ -74,13 +68,17 @@ class HostForm(ModalScreen[HostDraft | None]):
 
     def on_mount(self) -> None:
         for field in self._fields.values():
-            field.cursor_blink = False
+            field.cursor_blink = field.select_on_focus = False
         self.on_input_changed()
         self.set_focus(self._fields["name" if self._rows["name"].display else "url"])
 
     @property
     def draft(self) -> HostDraft:
         return HostDraft(*(field.value.strip() for field in self._fields.values()))
+
+    def on_descendant_focus(self) -> None:
+        for name, row in self._rows.items():
+            row.query_one(".label").set_class(self._fields[name] is self.focused, "current")
 
     def on_input_changed(self) -> None:
         for name in HostDraft._fields[2:]:

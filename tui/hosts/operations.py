@@ -8,10 +8,10 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.trust import trust_host_key
 from runwatch.core.model.errors import NotAllowed, UnknownHostKey
 from runwatch.core.model.hosts import HostInfo
-from runwatch.core.model.requests.hosts import AddHost, CheckHosts, EditHost
+from runwatch.core.model.requests.hosts import AddHost, CheckHosts, EditHost, RemoveHost
 from runwatch.core.model.requests.runs import ListRuns
-from runwatch.core.model.runs import Run, Status
-from runwatch.tui.hosts.questions import MOST_RUNS, ask_to_trust
+from runwatch.core.model.runs import Status
+from runwatch.tui.hosts.questions import MOST_RUNS, ask_to_remove, ask_to_trust
 
 
 async def save(app: App[Any], client: AsyncClient, request: AddHost | EditHost) -> HostInfo:
@@ -42,6 +42,8 @@ async def check(app: App[Any], client: AsyncClient, name: str) -> HostInfo:
         trust_host_key(host.problem_details)
 
 
-async def unfinished_runs(client: AsyncClient, name: str) -> list[Run]:
+async def remove(app: App[Any], client: AsyncClient, host: HostInfo) -> None:
     statuses = tuple(status for status in Status if not status.finished)
-    return await client.call(ListRuns(statuses, target=f"{name}/*", limit=MOST_RUNS))
+    unfinished = await client.call(ListRuns(statuses, target=f"{host.name}/*", limit=MOST_RUNS))
+    if await app.push_screen_wait(ask_to_remove(host, unfinished)):
+        await client.call(RemoveHost(host.name))

@@ -34,11 +34,11 @@ def ask_to_trust(message: str, key: Mapping[str, str]) -> Confirm:
     fingerprint = key["fingerprint"]
     cause = cause_of(message).replace(f" ({fingerprint})", "")
     paragraphs = [
-        Paragraph(printable(f"{cause[:1].upper()}{cause[1:]}. Its fingerprint is")),
+        Paragraph(printable(f"{cause[:1].upper()}{cause[1:]}.")),
         BLANK,
         Paragraph(printable(fingerprint), "bold warning"),
         BLANK,
-        Paragraph("Compare it with `ssh-keygen -lf` of the key on the server.", "muted"),
+        Paragraph("Compare this with what `ssh-keygen -l` says on the server.", "muted"),
         Paragraph(printable(f"Trusting it adds a line to {key['known_hosts']}."), "muted"),
     ]
     return KeyQuestion("Trust this host key?", paragraphs)

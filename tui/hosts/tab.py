@@ -1,17 +1,17 @@
 """The Hosts tab."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import aclosing
-from functools import partial
 
 from textual.app import ComposeResult
+from textual.notifications import SeverityLevel
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import HostInfo, HostListing, HostState
-from runwatch.core.model.requests.hosts import AddHost, CheckHosts, EditHost, RemoveHost
+from runwatch.core.model.requests.hosts import AddHost, CheckHosts, EditHost
 from runwatch.tui.actions import bindings, first_key
 from runwatch.tui.actions.hosts import HOSTS
 from runwatch.tui.hosts import operations, questions
@@ -21,12 +21,10 @@ from runwatch.tui.hosts.draft import HostDraft
 from runwatch.tui.hosts.facts import host_facts, state_text
 from runwatch.tui.hosts.form import HostForm
 from runwatch.tui.hosts.table import HostTable
-from runwatch.tui.tabs.base import REFRESH_SECONDS
+from runwatch.tui.tabs.base import REFRESH_SECONDS, attempt
 from runwatch.tui.targets.details import Details
 from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.targets.live_tab import LiveTab
-
-Work = Callable[[], Awaitable[object]]
 
 
 class HostsTab(LiveTab):
@@ -109,26 +107,19 @@ class HostsTab(LiveTab):
         if (name := self._table.selected) and name not in self._checking:
             self._checking.add(name)
             self._show()
-            self._attempt(partial(self._check, name), f"{name} was not checked")
+            self._attempt(self._check(name), f"{name} was not checked")
 
-    async def action_remove(self) -> None:
-        if (listing := self._selected) is None:
-            return
-        name = listing.host.name
-        failure = f"{name} was not removed"
-        try:
-            runs = await operations.unfinished_runs(self.client, name)
-        except RunwatchError as error:
-            self.complain(failure, error)
-        else:
-            remove = self._if_yes(partial(self.client.call, RemoveHost(name)), failure)
-            await self.app.push_screen(questions.ask_to_remove(listing.host, runs), remove)
+    def action_remove(self) -> None:
+        if listing := self._selected:
+            work = operations.remove(self.app, self.client, listing.host)
+            self._attempt(work, f"{listing.host.name} was not removed")
 
     async def action_read_only(self) -> None:
         if listing := self._selected:
             request = EditHost(listing.host.name, read_only=not listing.host.read_only)
-            switch = self._if_yes(partial(self.client.call, request), f"{request.name} was not changed")
-            await self.app.push_screen(questions.ask_to_switch(listing.host), switch)
+            await self.app.push_screen(
+                questions.ask_to_switch(listing.host), lambda yes: self._edit(request) if yes else None
+            )
 
     async def action_color(self) -> None:
         if (listing := self._selected) is None:
@@ -136,8 +127,7 @@ class HostsTab(LiveTab):
 
         def chosen(color: str | None) -> None:
             if color is not None:
-                request = EditHost(listing.host.name, color=color)
-                self._attempt(partial(self.client.call, request), f"{request.name} was not changed")
+                self._edit(EditHost(listing.host.name, color=color))
 
         await self.app.push_screen(ColorPicker(listing.host), chosen)
 
@@ -162,11 +152,8 @@ class HostsTab(LiveTab):
 
     def _report(self, host: HostInfo) -> None:
         self._take_checked(host)
-        if host.state is HostState.UP:
-            self.notify(printable(state_text(host)), title=printable(host.name), markup=False)
-        else:
-            problem = printable(host.problem or "")
-            self.notify(problem, title=printable(host.name), severity="warning", markup=False)
+        severity: SeverityLevel = "information" if host.state is HostState.UP else "warning"
+        self.notify(printable(f"{host.name}: {state_text(host)}"), severity=severity, timeout=3, markup=False)
 
     def _take_checked(self, host: HostInfo) -> None:
         self._book.take_checked(host)
@@ -189,14 +176,8 @@ class HostsTab(LiveTab):
             table.say()
         self.on_row_list_moved()
 
-    def _if_yes(self, work: Work, failure: str) -> Callable[[bool | None], None]:
-        return lambda yes: self._attempt(work, failure) if yes else None
+    def _edit(self, request: EditHost) -> None:
+        self._attempt(self.client.call(request), f"{request.name} was not changed")
 
-    def _attempt(self, work: Work, failure: str) -> None:
-        async def attempt() -> None:
-            try:
-                await work()
-            except RunwatchError as error:
-                self.complain(failure, error)
-
-        self.run_worker(attempt())
+    def _attempt(self, work: Awaitable[object], failure: str) -> None:
+        self.run_worker(attempt(self, work, failure))

@@ -30,6 +30,7 @@ class Details(LineView):
         border-title-color: $muted;
         border-title-style: bold;
         &:focus { height: 70%; max-height: 100%; border: round $primary; border-title-color: $primary; }
+        &:focus:nocolor { border: heavy $primary; }
     }
     .beside > Details, .beside > Details:focus {
         dock: right;
@@ -46,6 +47,7 @@ class Details(LineView):
         self._title = ""
         self._facts: list[Fact] = []
         self._rows: list[list[Part]] = []
+        self.set_notice(("The selected row's details appear here.", "muted"))
 
     @property
     def count(self) -> int:

@@ -33,7 +33,7 @@ class FilterBar(HorizontalGroup):
 
     def __init__(self, hint: str) -> None:
         super().__init__()
-        self._field = LineField(placeholder=hint, compact=True, select_on_focus=False)
+        self._field = LineField(placeholder=hint, compact=True)
         self._field.cursor_blink = False
 
     def compose(self) -> ComposeResult:

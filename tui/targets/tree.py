@@ -10,7 +10,7 @@ from runwatch.core.model.hosts import HostInfo, HostListing, Target
 from runwatch.tui.actions import bindings, first_key
 from runwatch.tui.actions.targets import TARGETS
 from runwatch.tui.messages import LaunchIn
-from runwatch.tui.parts import Part, shorten, spread, width_of
+from runwatch.tui.parts import Part, as_content, shorten, spread, width_of
 from runwatch.tui.targets import offers, words
 from runwatch.tui.targets.delivery import deliver
 from runwatch.tui.targets.headed_list import HeadedList
@@ -242,7 +242,8 @@ class TargetTree(HeadedList[Node]):
         listed = self.outline.targets
         of = f" · {len(listed)} of {len(self.targets)}" if self._filter else ""
         self.border_title = f"Targets{of}"
-        self.border_subtitle = words.marked(len(self.marks.names), self.marks.among(listed))
+        marked = words.marked(len(self.marks.names), self.marks.among(listed))
+        self.border_subtitle = as_content([(marked, "bold primary")]) if marked else ""
         self.refresh()
         if self.is_attached:
             self.refresh_bindings()

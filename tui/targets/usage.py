@@ -33,7 +33,7 @@ class UsageFeed:
             self._moved.set()
 
     async def watch(self) -> None:
-        self._keep(())  # what was measured when the tab was last shown is stale
+        self._take({})  # what was measured when the tab was last shown is stale
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._moved.clear()
@@ -43,31 +43,24 @@ class UsageFeed:
 
     async def _follow(self, targets: tuple[str, ...]) -> None:
         await asyncio.sleep(SETTLE_SECONDS)
-        self._keep(targets)
         while targets:
             try:
-                async with aclosing(self._client.stream(WatchUsage(targets))) as samples:
-                    async for sample in samples:
-                        self._take(sample)
+                async with aclosing(self._client.stream(WatchUsage(targets))) as reports:
+                    async for report in reports:
+                        self._take(report)
             except RunwatchError as error:
-                self.error = error
-                self._keep(())
+                self._take({}, error)
             await asyncio.sleep(RETRY_SECONDS)
 
-    def _take(self, sample: dict[str, Usage]) -> None:
-        self.error = None
-        for name, usage in sample.items():
+    def _take(self, report: dict[str, Usage], error: RunwatchError | None = None) -> None:
+        """A report is whole: a target that it leaves out has no figures now."""
+        if report == self.latest and error is self.error:
+            return
+        self.latest, self.error = report, error
+        self.cpu_history = {name: self.cpu_history.get(name, deque(maxlen=SAMPLES)) for name in report}
+        for name, usage in report.items():
             if usage.cpu_percent is not None:
-                self.cpu_history.setdefault(name, deque(maxlen=SAMPLES)).append(usage.cpu_percent)
-            elif before := self.latest.get(name):  # a new feed's first sample has no CPU
-                usage = Usage(before.cpu_percent, usage.memory_bytes, usage.memory_limit)
-            self.latest[name] = usage
-        self._changed()
-
-    def _keep(self, targets: tuple[str, ...]) -> None:
-        for name in self.latest.keys() - targets:
-            del self.latest[name]
-            self.cpu_history.pop(name, None)
+                self.cpu_history[name].append(usage.cpu_percent)
         self._changed()
 
 

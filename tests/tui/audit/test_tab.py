@@ -93,7 +93,7 @@ def test_the_filter_is_not_asked_again_until_the_trail_grows(app, morning):
 
 def test_older_pages_are_fetched_and_a_flood_leaves_no_gap(app, stage):
     def flood():
-        for n in range(PAGE * 2 + 10):
+        for n in range(feed.MOST_KEPT + PAGE + 10):
             stage.start("docker/api", f"job {n}")
 
     async def read_to_the_start(pilot):
@@ -110,6 +110,18 @@ def test_older_pages_are_fetched_and_a_flood_leaves_no_gap(app, stage):
         await read_to_the_start(pilot)
 
     flood()
+    drive(app, flow)
+
+
+def test_the_entry_being_read_stays_while_pages_of_new_ones_arrive(app, morning):
+    async def flow(pilot):
+        await go_to(pilot, "pytest")
+        table = app.query_one(AuditTable)
+        for _ in range(PAGE * 2):
+            morning.start("docker/api", "true")
+        await eventually(pilot, lambda: table.count == len(morning.audit), "every entry")
+        await see_row(pilot, "▌", "pytest")
+
     drive(app, flow)
 
 

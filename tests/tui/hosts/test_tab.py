@@ -78,6 +78,12 @@ async def add(pilot, name, url, *more):
     burst(pilot, "a", list(name), "tab", list(url), *more, "enter")
 
 
+async def answer_removal(pilot, key):
+    await pilot.press("d")
+    await see(pilot, "Remove this host?")
+    await pilot.press(key)
+
+
 @pytest.mark.parametrize("size", [SMALL, WIDE], ids=["small", "wide"])
 def test_hosts_show_their_state_and_a_down_one_its_remedy(app, snap_compare, size):
     async def flow(pilot):
@@ -179,7 +185,8 @@ def test_removing_names_the_host_and_its_unfinished_runs(app, stage, snap_compar
 
     async def flow(pilot):
         await go_to(pilot, "prod")
-        await pilot.press("d", "n", "d")
+        await answer_removal(pilot, "n")
+        await pilot.press("d")
         await see(pilot, "Remove this host?", "1 run has not ended", "prod/shop-web-1  ./migrate.sh")
         assert not stage.sent(RemoveHost)
 
@@ -191,10 +198,10 @@ def test_a_host_is_removed_or_the_failure_is_said(app, stage):
 
     async def flow(pilot):
         await go_to(pilot, "prod")
-        await pilot.press("d", "y")
+        await answer_removal(pilot, "y")
         await see(pilot, "prod was not removed", "the disk is full")
         stage.faults.clear()
-        await pilot.press("d", "y")
+        await answer_removal(pilot, "y")
         await see_no(pilot, "deploy@prod")
 
     drive(app, flow)

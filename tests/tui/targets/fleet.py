@@ -14,6 +14,7 @@ from runwatch.core.model.hosts import (
     TargetState,
 )
 from runwatch.core.model.requests.targets import Usage, WatchUsage
+from runwatch.tui.targets.usage import SAMPLES
 
 REFUSED = "edge refused the connection; check that sshd runs there"
 
@@ -55,7 +56,7 @@ def fleet(stage):
     async def usage(request):
         stage.watched.append(request.targets)
         try:
-            for share in (0.25, 1, 0.5):
+            for share in (0.25, 1, 0.5) * SAMPLES:  # the same history, however often it is asked
                 yield {
                     name: Usage(share * (170 if "db" in name else 25), len(name) * 9_000_000, 512 << 20)
                     for name in request.targets

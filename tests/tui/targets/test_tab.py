@@ -6,9 +6,10 @@ from textual.screen import Screen
 from runwatch.core.model.errors import HostFailed, InvalidSettings
 from runwatch.core.model.hosts import HostState
 from runwatch.core.model.requests.hosts import ListHosts
-from runwatch.core.model.requests.targets import WatchUsage
+from runwatch.core.model.requests.targets import Usage, WatchUsage
 from runwatch.core.model.runs import Status
 from runwatch.tui.targets.tab import TargetsTab
+from runwatch.tui.targets.table import TargetTable
 from tests.tui.driving import burst, drive, eventually, row_with, screen_text, see, see_no
 from tests.tui.targets.fleet import changed, container, fleet, host
 from tests.tui.targets.frame import (
@@ -36,6 +37,12 @@ async def launched(pilot):
     return pilot.app.frame.launched.pop()
 
 
+async def measured(pilot):
+    table = pilot.app.query_one(TargetTable)
+    await pilot.pause()
+    await eventually(pilot, lambda: table.usage.keys() == set(table.in_sight), "the figures in sight")
+
+
 @pytest.mark.parametrize("size", [SMALL, VERY_WIDE], ids=["small", "wide"])
 def test_targets_are_grouped_with_their_state_usage_and_runs(app, stage, snap_compare, size):
     stage.start("eu/shop-db-1", "pg_dump shop")
@@ -44,6 +51,7 @@ def test_targets_are_grouped_with_their_state_usage_and_runs(app, stage, snap_co
         await see_row(pilot, "scratch", "running", "not isolated")
         await see_row(pilot, "edge", "offline")
         await go_to(pilot, "shop-db-1")
+        await measured(pilot)
         await see_row(pilot, "shop-db-1", "85.0%", "103 MiB", "● 1", "postgres:16")
         await see(pilot, "edge refused the connection", "103 MiB of 512 MiB (20%)", "● pg_dump shop")
 
@@ -57,7 +65,7 @@ def test_twelve_containers_on_three_hosts_are_marked_by_a_filter_and_one_key(app
         assert await launched(pilot) == TWELVE
         await see(pilot, "◆ 12 marked", "12 of 18", "eu ◆4")
         await see_row(pilot, "edge", "offline")
-        await see(pilot, "12.5%", "Memory")
+        await measured(pilot)
 
     assert snap_compare(app, run_before=flow, terminal_size=SMALL)
 
@@ -173,6 +181,25 @@ def test_usage_is_asked_only_for_rows_in_sight_and_only_while_the_tab_is(app, st
         await eventually(pilot, lambda: not stage.watched, "the feed to close under another screen")
 
     drive(app, flow, size=SMALL)
+
+
+def test_figures_that_are_no_longer_reported_are_not_shown(app, stage):
+    reports = asyncio.Queue()
+
+    async def usage(_):
+        while True:
+            yield await reports.get()
+
+    stage.answers[WatchUsage] = usage
+
+    async def flow(pilot):
+        await go_to(pilot, "shop-web-1")
+        reports.put_nowait({"eu/shop-web-1": Usage(77.7, 1 << 20)})
+        await see_row(pilot, "shop-web-1", "77.7%")
+        reports.put_nowait({})
+        await see_no(pilot, "77.7%")
+
+    drive(app, flow)
 
 
 def test_the_mouse_selects_marks_folds_and_launches(app):
