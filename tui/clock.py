@@ -13,6 +13,15 @@ def moment(time: datetime) -> str:
     return f"{local:%H:%M:%S}" if local.date() == now().astimezone().date() else f"{local:%b} {local.day}"
 
 
+def brief(time: datetime) -> str:
+    """Local: the minute, with the day if that is an earlier one of this week; else the date."""
+    local = time.astimezone()
+    days = (now().astimezone().date() - local.date()).days
+    if days >= 7:
+        return f"{local:%b} {local.day}"
+    return f"{local:%a %H:%M}" if days else f"{local:%H:%M}"
+
+
 def stopwatch(ms: int) -> str:
     minutes, seconds = divmod(max(ms, 0) // 1000, 60)
     hours, minutes = divmod(minutes, 60)

@@ -5,6 +5,9 @@ import pytest
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import Status
 from runwatch.tui import clock
+from runwatch.tui.actions import use_keys
+from runwatch.tui.app import Dashboard
+from tests.tui.driving import WIDE
 from tests.tui.stage import NOW, Stage, listing
 
 
@@ -18,6 +21,15 @@ def stage():
         time.tzset()
         yield Stage()
     time.tzset()
+    use_keys({})
+
+
+@pytest.fixture
+def picture(snap_compare):
+    def compare(stage, flow, size=WIDE, **options):
+        return snap_compare(Dashboard(stage, **options), run_before=flow, terminal_size=size)
+
+    return compare
 
 
 @pytest.fixture

@@ -4,6 +4,9 @@ import asyncio
 import time
 
 from textual import events
+from textual.keys import _character_to_key
+
+WIDE, SMALL = (120, 32), (80, 24)
 
 
 def screen_text(app):
@@ -35,7 +38,7 @@ def burst(pilot, *keys):
     for key in keys:
         if isinstance(key, list):
             for character in key:
-                pilot.app.post_message(events.Key(character, character))
+                pilot.app.post_message(events.Key(_character_to_key(character), character))
         else:
             pilot.app.post_message(events.Key(key, None))
 
@@ -46,11 +49,19 @@ async def launch(pilot, command, *, target=None, user="", directory="", environm
     if target:
         if pilot.app.focused.id != "target":
             burst(pilot, "shift+tab")
-            await eventually(pilot, lambda: pilot.app.focused.id == "target", "the target field")
-            await pilot.pause()
         burst(pilot, list(target), "tab")
     burst(pilot, list(command), "tab", list(user), "tab", list(directory), "tab", list(environment))
     burst(pilot, "tab", list(timeout), "enter")
+
+
+async def fill(pilot, **fields):
+    """Tabs to each field of the launch form, and types into it."""
+    for name, text in fields.items():
+        chain = pilot.app.screen.focus_chain
+        steps = [field.id for field in chain].index(name) - chain.index(pilot.app.focused)
+        burst(pilot, *["tab"] * steps, *["shift+tab"] * -steps)
+        await eventually(pilot, lambda name=name: pilot.app.focused.id == name, name)
+        burst(pilot, "space" if text is True else list(text))
 
 
 def drive(app, flow, size=(120, 32)):

@@ -6,6 +6,7 @@ An area's tests add requests of their own, or replace an answer, through `answer
 import asyncio
 import inspect
 from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
@@ -41,6 +42,21 @@ def listing(host, kind, *names, stopped=(), problem=None):
     return HostListing(HostInfo(name=host, kind=kind, url=kind, state=state, problem=problem), targets)
 
 
+def _wanted(run, request):
+    """Roughly as the supervisor filters; tests against the real one hold the details."""
+    return all(
+        (
+            not request.before or run.id < request.before,
+            not request.statuses or run.status in request.statuses,
+            not request.since or run.created_at >= request.since,
+            fnmatchcase(run.target, request.target or "*"),
+            request.principal in (None, run.principal),
+            request.batch in (None, run.batch),
+            (request.text or "") in " ".join(run.command),
+        )
+    )
+
+
 class Stage:
     paths = Paths.find("/home/user/runwatch")
 
@@ -59,10 +75,14 @@ class Stage:
     def start(self, target, command, *, ago=0, principal="owner", **spec):
         return self._start(RunSpec(target=target, command=("sh", "-c", command), **spec), ago, principal)
 
+    def start_batch(self, targets, spec):
+        batch = f"b{len(self.runs) + 1:07}"
+        return [self._start(replace(spec, target=target), 0, "owner", batch=batch) for target in targets]
+
     def write(self, run, *texts, stream=Stream.STDOUT, omitted=0):
         log = self.logs[run]
         log.extend([Line(number, NOW, stream, text, omitted) for number, text in enumerate(texts, len(log))])
-        self.change(run, last_seq=self.runs[run].last_seq + 1)
+        self.change(run, last_seq=self.runs[run].last_seq + 1, last_output_at=NOW)
 
     def end(self, run, status, exit_code=None, took=1200, reason=None):
         finished = self.runs[run].started_at + timedelta(milliseconds=took)
@@ -102,12 +122,15 @@ class Stage:
                 return self.specs[run]
             case GetRun(run):
                 return self.runs[run]
+            case CancelRun(run, abandon=True):
+                self.end(run, Status.LOST, reason="it was abandoned by owner, and may still be running")
+                return self.runs[run]
             case CancelRun(run):
                 self.change(run, stopping=True)
                 self._record(self.runs[run], "run.cancel", "accepted", NOW, "dashboard")
                 return self.runs[run]
-            case ListRuns(limit=limit, before=before):
-                return [run for run in reversed(self.runs.values()) if run.id < before][:limit]
+            case ListRuns():
+                return [run for run in reversed(self.runs.values()) if _wanted(run, request)][: request.limit]
             case ListAudit(limit=limit, before=before):
                 return [entry for entry in reversed(self.audit) if not before or entry.seq < before][:limit]
         raise AssertionError(request)
@@ -141,7 +164,7 @@ class Stage:
         if fault := self.faults.get(type(request)):
             raise fault
 
-    def _start(self, spec, ago, principal):
+    def _start(self, spec, ago, principal, **record):
         started = NOW - timedelta(seconds=ago)
         run = Run(
             id=f"r{len(self.runs) + 1:07}",
@@ -154,6 +177,7 @@ class Stage:
             timeout_ms=spec.timeout_ms,
             missing_guarantees=(Guarantee.ISOLATION,) if spec.target.startswith("local/") else (),
         )
+        run = replace(run, **record)
         self.runs[run.id], self.specs[run.id], self.logs[run.id] = run, spec, []
         self._record(run, "run.start", "accepted", started, "cli" if ago else "dashboard")
         self.change(run.id)

@@ -1,11 +1,15 @@
 import pytest
+from msgspec.structs import replace
+from textual import events
 
-from runwatch.core.model.errors import HostFailed, NotFound
+from runwatch.core.model.errors import HostFailed
+from runwatch.core.model.requests.batches import MatchTargets
 from runwatch.core.model.requests.runs import CancelRun, ListRuns, StartRun
 from runwatch.core.model.runs import Status
 from runwatch.tui.app import Dashboard
-from runwatch.tui.widgets.run_list import RunList
-from tests.tui.driving import burst, drive, eventually, launch, row_with, screen_text, see, see_no
+from runwatch.tui.output.grid import PaneGrid
+from runwatch.tui.runs.list import RunList
+from tests.tui.driving import WIDE, burst, drive, eventually, launch, row_with, screen_text, see, see_no
 from tests.tui.stage import listing
 
 
@@ -26,8 +30,10 @@ def test_markup_in_output_a_command_or_a_name_is_shown_as_typed(stage, text):
         await see(pilot, f"in h/t{text}")
         await pilot.press("y")
         await see(pilot, "The run was not cancelled", f"e{text}")
-        await pilot.press("2")
-        await see(pilot, "Entry 1", f"· h/t{text} ·", f"c{text}")
+        await pilot.press("i")
+        await see(pilot, f"Reason        r{text}")
+        burst(pilot, "escape", "slash", list(text), "enter")
+        await see(pilot, f"Runs · {text}", "1 found")
 
     drive(Dashboard(stage), flow, size=(160, 40))
 
@@ -38,7 +44,7 @@ def test_escape_sequences_in_a_command_or_a_name_are_spelt_out(stage):
 
     async def flow(pilot):
         await see(pilot, r"echo \e]0;x\x07\nls · following", r"   a\e[2Jb")
-        for keys, sign in [("c", "Cancel this"), ("n2", "Entry 1"), ("1x", "Environment")]:
+        for keys, sign in [("c", "Cancel this"), ("ni", "Principal"), ("qe", "Environment")]:
             await pilot.press(*keys)
             await see(pilot, sign)
             assert "\x1b" not in screen_text(pilot.app)
@@ -49,7 +55,7 @@ def test_escape_sequences_in_a_command_or_a_name_are_spelt_out(stage):
 def test_a_tiny_terminal_gets_a_message_and_then_the_dashboard(morning):
     async def flow(pilot):
         await see(pilot, "Too small.")
-        await pilot.press("down", "up", "question_mark", "escape", "x", "escape", "2", "1")
+        await pilot.press("down", "up", "question_mark", "escape", "x", "escape", *"231")
         await pilot.resize_terminal(200, 60)
         await see(pilot, "0041_orders", "shop-db-1", "check that sshd runs")
         assert "Too small" not in screen_text(pilot.app)
@@ -70,7 +76,7 @@ def test_the_cursor_stays_on_its_run_when_others_start_and_end(morning):
     drive(Dashboard(morning), flow)
 
 
-def test_older_runs_and_audit_entries_arrive_page_by_page(stage):
+def test_older_runs_arrive_page_by_page(stage):
     stage.start("docker/api", "old but running", ago=9000)
     for n in range(450):
         stage.end(stage.start("docker/api", f"job {n}.", ago=5000 - n), Status.SUCCEEDED, 0)
@@ -80,65 +86,87 @@ def test_older_runs_and_audit_entries_arrive_page_by_page(stage):
 
     async def flow(pilot):
         await see(pilot, "old but running", "job 449.")
-        assert not stage.sent(ListRuns)
+        assert not any(request.before for request in stage.sent(ListRuns))
         await to_the_end(pilot, "job 0.")
         assert pilot.app.query_one(RunList).count == 451
-        await pilot.press("2")
-        await to_the_end(pilot, "Entry 1 ")
 
     drive(Dashboard(stage), flow)
 
 
-def test_any_of_a_thousand_targets_can_be_chosen_and_a_host_folds(stage):
-    stage.listings = [listing("big", "ssh", *(f"web-{n:04}" for n in range(1000)))]
-
+def test_targets_marked_in_the_tree_or_the_targets_tab_fill_the_form(morning):
     async def flow(pilot):
-        await see(pilot, "web-0000")
-        await pilot.press("shift+tab", "end", "enter")
-        await see(pilot, "big/web-0999")
-        await pilot.press("escape", "home", "enter")
-        await see(pilot, "▸ big")
-        await see_no(pilot, "web-0")
+        await see(pilot, "0041_orders", "shop-db-1", "offline")
+        burst(pilot, "shift+tab", "a", "x")
+        await see(pilot, "docker/api,prod/shop-db-1,prod/shop-web-1", "At once")
+        burst(pilot, "escape", "2", "slash", list("db-1"), "enter", "x", list("date"), "enter")
+        await see(pilot, "date · following")
+        assert morning.sent(StartRun)[0].spec.target == "prod/shop-db-1"
 
-    drive(Dashboard(stage), flow)
+    morning.answers[MatchTargets] = lambda request: []
+    drive(Dashboard(morning), flow)
 
 
-def test_keys_typed_ahead_reach_the_form_and_start_one_whole_command(morning):
+def test_an_audit_entry_leads_to_its_run_through_a_filter_that_hid_it(morning):
     async def flow(pilot):
         await see(pilot, "0041_orders")
-        burst(pilot, "x", list("cat quarter.txt"), "ctrl+j", list("exit 2"), "enter")
-        await see(pilot, r"cat quarter.txt\nexit 2 · following")
-        assert [request.spec.command[2] for request in morning.sent(StartRun)] == ["cat quarter.txt\nexit 2"]
+        await pilot.press("f")
+        await see(pilot, "2 found")
+        await pilot.press("3")
+        await see(pilot, "run.start")
+        await pilot.press("enter")
+        await see(pilot, "▌● running", "0041_orders")
 
     drive(Dashboard(morning), flow)
 
 
-def test_a_closed_form_keeps_what_was_typed(morning):
-    morning.faults[StartRun] = NotFound("gone")
+def test_a_host_s_colour_shows_on_its_runs(morning):
+    def colors(pilot):
+        rows = pilot.app.query_one(RunList)
+        return {
+            segment.text.strip(): segment.style.color.name for segment in rows.render_line(0) if segment.style
+        }
 
     async def flow(pilot):
-        await see(pilot, "0041_orders")
-        await launch(pilot, "a long command", timeout="soon")
-        await see(pilot, "'soon' is not a duration")
-        await pilot.press("escape")
-        await see_no(pilot, "a long command")
-        await pilot.press("x")
-        await see(pilot, "a long command", "soon")
-        assert not morning.sent(StartRun)
+        await see(pilot, "0041_orders", "offline")
+        red = pilot.app.theme_variables["host_red"]
+        assert colors(pilot)["prod/"] != red
+        prod = morning.listings[2]
+        morning.relist(replace(prod, host=replace(prod.host, color="red")))
+        await eventually(pilot, lambda: colors(pilot)["prod/"] == colors(pilot)["shop-web-1"] == red, "red")
 
     drive(Dashboard(morning), flow)
 
 
-def test_a_run_that_read_stdin_is_not_rerun_without_it(stage):
-    stage.end(stage.start("docker/api", "psql", stdin=True), Status.SUCCEEDED, 0)
+def test_the_mouse_selects_scrolls_and_presses_the_footer(morning):
+    for n in range(30):
+        morning.end(morning.start("docker/api", f"job {n}.", ago=100_000 + n), Status.SUCCEEDED, 0)
 
     async def flow(pilot):
-        await see(pilot, "r rerun")
-        await pilot.press("r", "y")
-        await see(pilot, "it read stdin")
-        assert not stage.sent(StartRun)
+        await see(pilot, "0041_orders")
+        await pilot.click(RunList, offset=(20, 2))
+        await see(pilot, "▌✗ exit 3", "AssertionError")
+        await see_no(pilot, "job 7.")
+        pilot.app.query_one(RunList).post_message(
+            events.MouseScrollDown(None, 5, 3, 0, 1, 0, False, False, False)
+        )
+        await see(pilot, "job 7.")
+        await pilot.click(offset=(row_with(pilot, "r rerun").index("rerun"), WIDE[1] - 1))
+        await see(pilot, "Run this again?", "in docker/api")
 
-    drive(Dashboard(stage), flow)
+    drive(Dashboard(morning), flow)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_it_opens_straight_onto_the_runs_to_watch(morning, count):
+    watched = list(morning.runs.values())[-count:]
+
+    async def flow(pilot):
+        await see(pilot, "0041_orders", *(["AssertionError", "dumping contents"] if count > 1 else []))
+        grid = pilot.app.query_one(PaneGrid)
+        assert (grid.pinned, grid.focused_run.id) == ([run.id for run in watched], watched[0].id)
+        assert grid.zoomed == (count == 1)
+
+    drive(Dashboard(morning, watch=watched), flow)
 
 
 def test_the_palette_runs_an_action_and_a_click_on_a_tab_shows_it(morning):
@@ -146,9 +174,9 @@ def test_the_palette_runs_an_action_and_a_click_on_a_tab_shows_it(morning):
         await see(pilot, "0041_orders")
         await pilot.press("colon", *"audit")
         await see(pilot, "Show the audit trail")
-        await see_no(pilot, "Switch the theme")
+        await see_no(pilot, "Rerun the selected")
         await pilot.press("enter")
-        await see(pilot, "Entry 7")
+        await see(pilot, "run.start")
         await pilot.click("TopBar", offset=(14, 0))
         await see(pilot, "0041_orders")
 

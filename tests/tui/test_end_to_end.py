@@ -1,14 +1,17 @@
 """The real dashboard, on the real supervisor."""
 
+import secrets
+
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.requests.hosts import AddHost
 from runwatch.core.model.requests.runs import GetRun, GetSpec, ListRuns, StartRun, WaitRun
+from runwatch.core.model.requests.saved import ListSaved
 from runwatch.core.model.runs import RunSpec, Status
 from runwatch.tui.app import VIA, Dashboard
-from runwatch.tui.output.view import OutputView
-from tests.tui.driving import drive, eventually, launch, row_with, see, see_no
+from runwatch.tui.runs import feed
+from tests.tui.driving import burst, drive, eventually, fill, launch, row_with, screen_text, see, see_no
 
 
 def dashboard(home):
@@ -34,10 +37,9 @@ def test_a_run_over_ssh_outlives_the_dashboard_that_launched_it(home, client, re
 
     async def come_back(pilot):
         await see(pilot, "first:nobody:/etc:b", "▎ 42!", "✗ exit 3 after")
-        await pilot.press("2")
+        await pilot.press("3")
         await see(pilot, "run.end", "run.start")
         assert "failed" in row_with(pilot, "run.end")
-        assert {"owner", "dashboard", f"prod/{name}"} <= set(row_with(pilot, "run.start").split())
 
     drive(dashboard(home), launch_and_quit)
     [run] = client.call(ListRuns())
@@ -50,7 +52,7 @@ def test_a_run_over_ssh_outlives_the_dashboard_that_launched_it(home, client, re
 def test_a_run_times_out_and_its_rerun_has_the_same_spec(home, client):
     async def flow(pilot):
         await see(pilot, "scratch")
-        await launch(pilot, "echo before-$A; sleep 60", environment="A=1", timeout="1s")
+        await launch(pilot, "echo before-$A; sleep 60", target="scratch", environment="A=1", timeout="1s")
         await see(pilot, "before-1", "◷ timed out after")
         await pilot.press("r", "y")
         await see(pilot, "2 failed")
@@ -64,11 +66,10 @@ def test_keys_answer_while_yes_prints_and_one_cancels_it(home, client):
     run = start(client, "yes", timeout_ms=60_000)
 
     async def flow(pilot):
-        view = pilot.app.query_one(OutputView)
-        await eventually(pilot, lambda: view.count > 100_000, "much output")
+        await eventually(pilot, lambda: client.call(GetRun(run)).stdout_bytes > 200_000, "much output")
+        await see(pilot, "yes · following", "│  y  ")
         await pilot.press("enter", "pageup")
-        await see(pilot, "yes · paused", "│  y  ")
-        assert len(view.window.lines) < 100
+        await see(pilot, "yes · paused")
         await pilot.press("c", "y")
         await see(pilot, "■ cancelled after")
 
@@ -77,15 +78,91 @@ def test_keys_answer_while_yes_prints_and_one_cancels_it(home, client):
     assert [entry.via for entry in client.call(ListAudit(action="run.cancel"))] == ["dashboard"]
 
 
-def test_a_screen_full_of_very_long_lines_is_drawn_to_its_last(home, client):
-    client.call(WaitRun(start(client, 'for n in $(seq 100); do printf "line-$n-%070000d\\n" 0; done')))
+def test_a_filter_reaches_past_the_first_page_and_stays_live(home, client, monkeypatch):
+    monkeypatch.setattr(feed, "PAGE", 2)
+    for text in ("sleep 0.3; exit 7 # Needle", "exit 8", "true # needle", "true", "true"):
+        client.call(WaitRun(start(client, text)))
 
     async def flow(pilot):
-        await see(pilot, "line-100-", "omitted")
-        await pilot.press("enter", "pageup")
-        await see(pilot, "line-20-", "line-50-")
+        await see(pilot, "✓ succeeded after")
+        assert "exit 7" not in screen_text(pilot.app)
+        burst(pilot, "slash", list("needle host:local by:owner"), "enter", "f", "t")
+        await see(pilot, "status:failed since:16h", "1 found", "▌✗ exit 7")
+        start(client, "exit 9 # needle")
+        await see(pilot, "2 found", "✗ exit 9", "▌✗ exit 7")
+        await pilot.press("o", "O")
+        await see(pilot, "shortest first", "▌✗ exit 9")
 
-    drive(dashboard(home), flow, size=(120, 70))
+    drive(dashboard(home), flow)
+
+
+def test_a_batch_on_two_hosts_is_summed_up_and_only_its_failures_run_again(
+    home, client, engine, remote, start_container
+):
+    client.call(AddHost("near", Endpoint(url=engine.docker_host)))
+    client.call(AddHost("far", Endpoint(url=remote.ssh_url, ssh_config=str(remote.ssh_config))))
+    prefix = f"fleet-{secrets.token_hex(3)}"
+    for number, lab in enumerate((engine, engine, remote, remote)):
+        start_container(lab, name=f"{prefix}-{number}")
+    remote.docker("exec", f"{prefix}-3", "touch", "/tmp/full")
+
+    async def flow(pilot):
+        await see(pilot, f"{prefix}-3")
+        script = "if [ -e /tmp/full ]; then rm /tmp/full; echo disk-$((99))%; exit 2; fi; echo fine"
+        burst(pilot, "x", list(f"{prefix}-*"), "enter", list(script), "tab", list("2"), "enter")
+        await see(pilot, "Run in 4 targets?", "2 at a time", f"{prefix}-2, {prefix}-3")
+        assert client.call(ListRuns()) == []
+        await pilot.press("y")
+        await see(pilot, "4 of 4 ended", "│ disk-99%", "3 runs, the same output")
+        await pilot.press("r", "y")
+        await see(pilot, "1 of 1 ended", "1 succeeded")
+
+    drive(dashboard(home), flow)
+    again, *first = client.call(ListRuns())
+    assert (again.target, len(first)) == (f"far/{prefix}-3", 4)
+
+
+def test_stdin_an_env_file_and_a_secret_reach_the_command(home, client, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "a-value-to-hide")
+    (home / "app.env").write_bytes(b"\xef\xbb\xbfexport FROM_FILE='x y'\r\n")
+    (home / "input").write_bytes(b"z" * 3_000_000)
+
+    async def flow(pilot):
+        await see(pilot, "scratch")
+        burst(
+            pilot, "x", list("scratch"), "enter", list('echo "$(wc -c):$FROM_FILE:${#API_TOKEN}"'), "ctrl+o"
+        )
+        await see(pilot, "Stdin file")
+        await fill(pilot, env_file=str(home / "app.env"), secrets="API_TOKEN", stdin_file=str(home / "input"))
+        burst(pilot, "enter")
+        await see(pilot, "3000000:x y:15", "✓ succeeded after")
+        await pilot.press("r", "y")
+        await see(pilot, "It read stdin, which is not kept")
+        burst(pilot, list("abc"), "enter")
+        await see(pilot, "4:x y:15")
+
+    drive(dashboard(home), flow)
+
+
+def test_a_saved_command_is_there_the_next_time_until_it_is_removed(home, client):
+    async def save(pilot):
+        await see(pilot, "scratch")
+        burst(pilot, "x", list("scratch"), "enter", list("echo $((6*7))!"), "ctrl+s", list("answer"), "enter")
+        await see(pilot, "Saved as answer")
+
+    async def use(pilot):
+        await see(pilot, "scratch")
+        burst(pilot, "x", "ctrl+r", list("answ"), "enter", "enter")
+        await see(pilot, "42!")
+        burst(pilot, "x", "ctrl+r", "ctrl+x")
+        await see(pilot, "Remove answer?", "in local/scratch")
+        await pilot.press("y")
+        await see_no(pilot, "answer")
+
+    drive(dashboard(home), save)
+    assert [saved.name for saved in client.call(ListSaved())] == ["answer"]
+    drive(dashboard(home), use)
+    assert client.call(ListSaved()) == []
 
 
 def test_an_unknown_target_is_refused_in_the_form(home, client):

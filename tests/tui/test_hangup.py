@@ -104,7 +104,11 @@ def test_quitting_restores_the_terminal_which_output_never_acted_on(terminal, cl
 
 @pytest.mark.parametrize(
     ("settings", "named"),
-    [("[dashboard\n", "line 1"), ('[dashboard]\ntheme = "ligth"\n', "did you mean 'light'?")],
+    [
+        ("[dashboard\n", "line 1"),
+        ('[dashboard]\ntheme = "ligth"\n', "did you mean 'light'?"),
+        ('[dashboard.keys]\n"run.lanch" = "a"\n', "did you mean 'run.launch'?"),
+    ],
 )
 def test_broken_settings_get_one_line(terminal, home, settings, named):
     (home / "config.toml").write_text(settings)

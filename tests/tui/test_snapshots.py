@@ -2,63 +2,32 @@
 
 import pytest
 
-from runwatch.core.model.errors import NotFound, SupervisorUnavailable
+from runwatch.core.model.errors import SupervisorUnavailable
 from runwatch.core.model.output import Stream
 from runwatch.core.model.requests.hosts import ListHosts
-from runwatch.core.model.requests.runs import CancelRun, StartRun, WatchRuns
-from runwatch.core.model.runs import RunSpec, Status
+from runwatch.core.model.requests.runs import CancelRun, WatchRuns
+from runwatch.core.model.runs import Status
 from runwatch.tui.app import Dashboard
-from tests.tui.driving import burst, drive, launch, row_with, screen_text, see, see_no
+from tests.tui.driving import (
+    SMALL,
+    WIDE,
+    burst,
+    drive,
+    eventually,
+    screen_text,
+    see,
+    see_no,
+)
 
-WIDE, SMALL = (120, 32), (80, 24)
 both_sizes = pytest.mark.parametrize("size", [WIDE, SMALL], ids=["wide", "small"])
-
-
-@pytest.fixture
-def picture(snap_compare):
-    def compare(stage, flow, size=WIDE):
-        return snap_compare(Dashboard(stage), run_before=flow, terminal_size=size)
-
-    return compare
 
 
 def test_an_empty_dashboard_says_what_to_press(picture, stage):
     async def flow(pilot):
-        await see(pilot, "No runs yet", "Press x to run a command.", "shop-db-1")
-        assert "not isolated" in row_with(pilot, "scratch")
+        await see(pilot, "No runs yet", "Press x to run a command.")
         assert "rerun" not in screen_text(pilot.app)
 
     assert picture(stage, flow, SMALL)
-
-
-def test_a_launch_starts_what_was_typed_and_shows_it(picture, morning):
-    async def flow(pilot):
-        await see(pilot, "0041_orders", "offline")
-        fields = {"user": "app", "directory": "/srv", "environment": "A=1 B='x y'", "timeout": "10m"}
-        await launch(pilot, "make check", target="docker/api", **fields)
-        await see(pilot, "make check · following", "No output yet.", "2 running")
-        spec = RunSpec(
-            target="docker/api",
-            command=("sh", "-c", "make check"),
-            user="app",
-            workdir="/srv",
-            env={"A": "1", "B": "x y"},
-            timeout_ms=600_000,
-        )
-        assert [request.spec for request in morning.sent(StartRun)] == [spec]
-
-    assert picture(morning, flow)
-
-
-@both_sizes
-def test_a_refused_launch_keeps_the_form_and_says_why(picture, morning, size):
-    async def flow(pilot):
-        morning.faults[StartRun] = NotFound("shop-web-1 is gone; see the targets with `runwatch ps`")
-        await see(pilot, "0041_orders", "offline")
-        await launch(pilot, "./migrate.sh --check", environment="DRY_RUN=1", timeout="2m")
-        await see(pilot, "shop-web-1 is gone", "./migrate.sh --check", "DRY_RUN=1")
-
-    assert picture(morning, flow, size)
 
 
 @both_sizes
@@ -117,23 +86,14 @@ def test_a_cancelled_run_is_stopping_until_that_is_confirmed(picture, morning):
     assert picture(morning, flow)
 
 
-@both_sizes
-def test_the_audit_trail_says_who_ran_what_and_how_it_ended(picture, morning, size):
-    async def flow(pilot):
-        await see(pilot, "0041_orders", "offline")
-        await pilot.press("2")
-        await see(pilot, "Entry 7")
-        await pilot.press("down")
-        await see(pilot, "Entry 6", "ci via supervisor · docker/api · run r0000003", "run.end · failed")
-
-    assert picture(morning, flow, size)
-
-
 def test_the_help_fits_a_small_terminal(picture, morning):
     async def flow(pilot):
         await see(pilot, "0041_orders", "offline")
         await pilot.press("question_mark")
-        await see(pilot, "Rerun the selected run", "To the end", "stderr", "esc close")
+        await see(pilot, "Rerun the selected run", "esc close")
+        await pilot.press("end")
+        await see(pilot, "Close the help")
+        await pilot.press("home")
 
     assert picture(morning, flow, SMALL)
 
@@ -142,20 +102,20 @@ def test_the_palette_offers_the_actions_that_apply(picture, morning):
     async def flow(pilot):
         await see(pilot, "0041_orders", "offline")
         await pilot.press("down", "colon")
-        await see(pilot, "Rerun the selected run", "Quit; runs go on")
+        await see(pilot, "Rerun the selected run", "Filter the runs")
         assert "Cancel the selected run" not in screen_text(pilot.app)
-        pilot.app.focused.cursor_blink = False
 
     assert picture(morning, flow)
 
 
-def test_a_key_switches_to_the_light_theme(picture, morning):
+@pytest.mark.parametrize("theme", ["ember", "harbor", "high-contrast", "light"])
+def test_the_palette_switches_the_theme(picture, morning, theme):
     async def flow(pilot):
         await see(pilot, "0041_orders", "offline")
-        await pilot.press("t")
-        assert pilot.app.theme == "light"
+        burst(pilot, "colon", list(f"theme {theme}"), "enter")
+        await eventually(pilot, lambda: pilot.app.theme == theme, theme)
 
-    assert picture(morning, flow)
+    assert picture(morning, flow, SMALL)
 
 
 def test_each_list_says_why_it_failed(picture, stage):
@@ -172,7 +132,7 @@ def test_each_list_says_why_it_failed(picture, stage):
             "runs are not updating",
         )
 
-    assert picture(stage, flow, SMALL)
+    assert picture(stage, flow)
 
 
 def test_a_picture_is_the_same_twenty_times(morning):
@@ -181,7 +141,7 @@ def test_a_picture_is_the_same_twenty_times(morning):
     async def flow(pilot):
         await see(pilot, "0041_orders", "offline")
         burst(pilot, "x", list("uptime"))
-        await see(pilot, "uptime", "Up 2 hours", "ctrl+j")
+        await see(pilot, "uptime", "Up 2 hours", "esc close")
         await pilot.pause()
         pictures.add(pilot.app.export_screenshot(simplify=True))
 

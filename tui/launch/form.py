@@ -80,12 +80,12 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
     def on_descendant_focus(self) -> None:
         self._describe_target()
 
-    def on_click(self, event: events.Click) -> None:
+    async def on_click(self, event: events.Click) -> None:
         if event.widget is self._choice.matches:
             self._complete()
             self.set_focus(self._command)
         elif event.widget and event.widget.id == "fold":
-            self.action_more()
+            await self.action_more()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "step" and self.focused is not self._target:
@@ -118,7 +118,8 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
         self._describe_target()
         await self._catch_up()  # the target selects its text when it gets the focus
 
-    def action_more(self) -> None:
+    async def action_more(self) -> None:
+        await self._catch_up()
         self._fields.unfold(not self._fields.unfolded)
         self.set_focus(self._fields.by_name["service"] if self._fields.unfolded else self._command)
 
@@ -224,7 +225,7 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
             self._fields.put("target", completed)
 
     def _refuse(self, error: RunwatchError) -> None:
-        if not self.is_attached:
+        if self not in self.app.screen_stack:
             complain(self.app.screen, "The command was not started", error)
             return
         self._say(f"✗ {error.message}", "error")

@@ -14,7 +14,8 @@ from runwatch.tui.parts import Part, fit, width_of
 from runwatch.tui.widgets.row_list import RowList
 
 GAP = 2
-LEAST_COMMAND = 20
+LEAST_COMMAND = 16
+GOOD_COMMAND = 26
 
 
 class Columns(NamedTuple):
@@ -22,10 +23,9 @@ class Columns(NamedTuple):
 
     status: int = 0
     target: int = 0
-    timing: int = 0
+    times: int = 0
     principal: int = 0
-    created: int = 0
-    bar: bool = True
+    created: int = 0  # within `times`, where a run that has not ended has its bar instead
 
 
 class RunList(RowList[str]):
@@ -40,11 +40,20 @@ class RunList(RowList[str]):
     def selected_run(self) -> Run | None:
         return None if self.selected is None else self._find(self.selected)
 
+    def tick(self) -> None:
+        """Draws again the rows that have a clock in them."""
+        in_sight = self.keys[self.top : self.top + self.page_rows]
+        if rows := [y for y, key in enumerate(in_sight) if not self._find(key).status.finished]:
+            self.refresh(Region(0, rows[0], self.size.width, rows[-1] - rows[0] + 1))
+
     def render_lines(self, crop: Region) -> list[Strip]:
         # Measured over more rows than are in sight, so that columns hold still from one row to the next.
         start = self.top - self.top % 25
         nearby = [self._find(run_id) for run_id in self.keys[start : start + 25 + self.page_rows]]
-        self._columns = _columns(nearby, self.size.width - 2) if nearby else Columns()
+        if nearby and (columns := _columns(nearby, self.size.width - 2)) != self._columns:
+            if self._columns != Columns():
+                self.refresh()  # a tick may have asked for only some rows
+            self._columns = columns
         return super().render_lines(crop)
 
     def row_parts(self, key: str, width: int) -> list[Part]:
@@ -52,8 +61,8 @@ class RunList(RowList[str]):
         label, role = run_text.status(run)
         marks = [("◆ ", "accent")] * (key in self.pinned()) + [("≡ ", "muted")] * bool(run.batch)
         warning = "" if run_text.isolated(run) else " " + run_text.NOT_ISOLATED
-        room = width - sum(columns[:5]) - GAP - len(warning) - width_of(marks)
-        timing = run_text.timing(run, bar=columns.bar)
+        times = _times(run, columns.created)
+        room = width - sum(columns[:4]) - GAP - len(warning) - width_of(marks)
         return [
             (fit(label, columns.status), role),
             (" " * GAP, ""),
@@ -65,28 +74,31 @@ class RunList(RowList[str]):
                 "foreground" if run.status.finished else "bold foreground",
             ),
             (warning, "warning"),
-            (" " * (columns.timing - width_of(timing)), ""),
-            *timing,
+            (" " * (columns.times - width_of(times)), ""),
+            *times,
             (fit(" " * GAP + printable(run.principal), columns.principal), "muted"),
-            (clock.moment(run.created_at).rjust(columns.created) if columns.created else "", "muted"),
         ]
+
+
+def _times(run: Run, created: int) -> list[Part]:
+    timing = run_text.timing(run, bar=bool(created))
+    if not created or (run.started_at and run.timeout_ms and not run.status.finished):
+        return timing
+    return [*timing, (clock.brief(run.created_at).rjust(created), "muted")]
 
 
 def _columns(runs: list[Run], width: int) -> Columns:
     """Gives up the least needed columns until the command has room."""
+    created = GAP + max(len(clock.brief(run.created_at)) for run in runs)
     columns = Columns(
         status=max(11, *(len(run_text.status(run)[0]) for run in runs)),
         target=GAP + min(max(cell_len(printable(run.target)) for run in runs), max(width // 4, 18)),
-        timing=GAP + max(width_of(run_text.timing(run)) for run in runs),
+        times=GAP + max(width_of(_times(run, created)) for run in runs),
         principal=GAP + min(max(cell_len(run.principal) for run in runs), 12),
-        created=GAP + 8,
+        created=created,
     )
-    wanted = GAP + LEAST_COMMAND + (0 if all(map(run_text.isolated, runs)) else len(run_text.NOT_ISOLATED))
-    if width - sum(columns[:5]) < wanted + 6:
-        columns = columns._replace(created=0)
-    if width - sum(columns[:5]) < wanted:
-        short = GAP + max(width_of(run_text.timing(run, bar=False)) for run in runs)
-        columns = columns._replace(timing=short, bar=False)
-    if width - sum(columns[:5]) < wanted:
+    if width - sum(columns[:4]) < GAP + GOOD_COMMAND:
         columns = columns._replace(principal=0)
+    if width - sum(columns[:4]) < GAP + LEAST_COMMAND:
+        columns = columns._replace(created=0, times=GAP + max(width_of(_times(run, 0)) for run in runs))
     return columns

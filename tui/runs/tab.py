@@ -193,7 +193,7 @@ class RunsTab(Tab):
 
     def _tick(self) -> None:
         if self.display:
-            self._panel.rows.refresh()
+            self._panel.rows.tick()
 
     def _recheck(self) -> None:
         if not self._runs.error:

@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
 from runwatch.core.model.runs import Status
-from runwatch.tui.run_book import MOST_KEPT, RunBook
+from runwatch.tui.runs.book import MOST_KEPT, RunBook
 
 
 def test_a_late_reply_does_not_bring_a_finished_run_back(stage):
