@@ -74,7 +74,7 @@ def search_progress(search: Search) -> list[Part]:
         return [("no matches", "warning")]
     if not search.current:
         return [(counted(state.matches, "match"), "foreground")]
-    wrapped = [("wrapped round · ", "warning")] if search.wrapped else []
+    wrapped = [("wrapped round · ", "warning")] if search.wrapped and state.matches > 1 else []
     return [*wrapped, (f"{search.current.index + 1:,} of {counted(state.matches, 'match')}", "foreground")]
 
 

@@ -40,7 +40,8 @@ class Entry:
             self._rows = [play(self.parts[0], self.pen, limit)]
             if self.line.omitted and len(self._rows[0]) < limit:
                 self._rows += [Row(" ", PLAIN), play(self.omission, _NOTE)]
-                self._rows += [play(tail, PLAIN, limit) for tail in self.parts[1:]]
+                for tail in self.parts[1:]:
+                    self._rows += [Row(" ", PLAIN), play(tail, PLAIN, limit)]
             self._row = Row.joined(self._rows)
         return self._row
 

@@ -58,7 +58,8 @@ class LineLoader:
                 break
             self._urgent.clear()
             filtered = listing.search is not None
-            port.window.replace(start, page, filtered=filtered, fold=self.fold, keep=view.painter.current)
+            keep = None if port.following else view.painter.current
+            port.window.replace(start, page, filtered=filtered, fold=self.fold, keep=keep)
             port.received()
             self.loaded = True
             view.update()

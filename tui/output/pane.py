@@ -104,6 +104,7 @@ class OutputPane(FramedLog):
         self._stop_waiting()
         self._message = []
         self.view.follow()
+        self.loader.reload()  # frames that were shown for a match are folded again
 
     def action_pan(self, direction: int) -> None:
         self.view.pan(direction)
@@ -164,7 +165,7 @@ class OutputPane(FramedLog):
             self.view.select(Selection(point, point))
 
     def action_copy(self) -> None:
-        self._in_turn(partial(self._copy, self.view.painter.selection))
+        self._in_turn(partial(self._copy, self.view.painter.selection), "Not copied")
 
     def action_save(self) -> None:
         if self.subject:
@@ -253,7 +254,7 @@ class OutputPane(FramedLog):
         if self.size.width < ROOMY_WIDTH or self.size.height < ROOMY_HEIGHT:
             self.post_message(self.WantsZoom(self, toggle=False))
 
-    def _in_turn(self, step: Callable[[], Awaitable[None]]) -> None:
+    def _in_turn(self, step: Callable[[], Awaitable[None]], failure: str = "Not found") -> None:
         """Keys typed ahead, such as a copy right after a search, wait for those before them."""
 
         async def take_turn() -> None:
@@ -261,7 +262,9 @@ class OutputPane(FramedLog):
                 try:
                     await step()
                 except RunwatchError as error:
-                    self.notify(printable(error.message), severity="error", timeout=10, markup=False)
+                    self.notify(
+                        printable(error.message), title=failure, severity="error", timeout=10, markup=False
+                    )
 
         self.run_worker(take_turn, group="turns")  # type: ignore[arg-type]
 

@@ -64,7 +64,7 @@ class OutputView(LineView):
         port = self.port
         port.following, self._sought = False, (key, to_match)
         if not port.window.holds(key):
-            port.top, port.skip = key, 0
+            port.top, port.skip = max(key - port.height // 3, 0), 0
         self.update()
 
     def select(self, selection: Selection | None) -> None:

@@ -8,6 +8,7 @@ from runwatch.tui.output.entry import Entry
 from runwatch.tui.output.window import Window
 
 TAIL_MARGIN = 20
+OMITTED_NOTE = 20  # columns that it covers at the right edge
 MOST_LINES = 5000  # read at once, to get past a display that redraws itself
 
 
@@ -101,8 +102,9 @@ class Viewport:
 
     def reveal(self, entry: Entry, start: int, end: int) -> None:
         """Brings these columns of a line that is held into sight, with some lines above."""
-        if not self.wrap and not self.column <= start <= end < self.column + self.width - 1:
-            self.column = 0 if end < self.width - 1 else max(start - self.width // 3, 0)
+        clear = self.width - (OMITTED_NOTE if entry.line.omitted else 1)
+        if not self.wrap and not self.column <= start <= end < self.column + clear:
+            self.column = 0 if end < clear else max(start - self.width // 3, 0)
         nth = max(row.nth for row in self._rows_of(entry) if row.start <= start or not row.nth)
         self.lay_out()
         if not any(row.entry is entry and row.nth == nth for row in self.rows):

@@ -5,7 +5,7 @@ from runwatch.core.log.search.plain import plain
 
 WHOLE_BYTES = 1 << 20  # a longer line is searched a part at a time
 OVERLAP_BYTES = 16 << 10  # so this is the longest match that is sure to be found in one
-AROUND = 30
+BEFORE, AFTER = 12, 120  # characters of an excerpt, from the start of the match
 
 
 class OpenLine:
@@ -37,5 +37,4 @@ class OpenLine:
             return None
         if not at_end and match.end() > len(text) - margin and match.start() > len(text) - 4 * margin:
             return None  # the next part holds it whole
-        start = match.start()
-        return text[max(start - AROUND, 0) : min(match.end(), start + 4 * AROUND) + AROUND]
+        return text[max(match.start() - BEFORE, 0) : match.start() + AFTER]

@@ -2,10 +2,11 @@
 
 import asyncio
 import os
+import socket
 import sys
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 
 from runwatch.core import wire
 from runwatch.core.model.errors import NotFound
@@ -17,9 +18,8 @@ def search_ended() -> NotFound:
 
 
 class SearchProcess:
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
-        assert process.stdin and process.stdout
-        self._questions, self._answers = process.stdin, process.stdout
+    def __init__(self, answers: asyncio.StreamReader, questions: asyncio.StreamWriter) -> None:
+        self._answers, self._questions = answers, questions
         self._waiting: deque[asyncio.Future[tuple[int, bytes] | None]] = deque()
         self._ended = False
 
@@ -37,7 +37,7 @@ class SearchProcess:
 
     async def hand_out_answers(self) -> None:
         """Apart from `ask`, so that one who gives up waiting leaves the rest in step."""
-        with suppress(asyncio.IncompleteReadError):
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
             while True:
                 size, kind = wire.HEADER.unpack(await self._answers.readexactly(wire.HEADER.size))
                 body = await self._answers.readexactly(size)
@@ -53,14 +53,17 @@ class SearchProcess:
 async def search_process() -> AsyncIterator[SearchProcess]:
     """It is killed on the way out, whatever it is doing."""
     command = (sys.executable, "-P", "-m", "runwatch.core.log.search", str(os.getpid()))
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, limit=1 << 20)
-    search = SearchProcess(process)
-    answering = asyncio.create_task(search.hand_out_answers())
-    try:
-        yield search
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await answering
-        await process.wait()
+    ours, theirs = socket.socketpair()
+    with theirs:
+        answers, questions = await asyncio.open_unix_connection(sock=ours, limit=1 << 20)
+        with closing(questions):
+            process = await asyncio.create_subprocess_exec(*command, stdin=theirs, stdout=theirs)
+            theirs.close()
+            search = SearchProcess(answers, questions)
+            answering = asyncio.create_task(search.hand_out_answers())
+            try:
+                yield search
+            finally:
+                with suppress(ProcessLookupError):
+                    process.kill()
+                await asyncio.gather(answering, process.wait())

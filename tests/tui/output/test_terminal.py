@@ -3,10 +3,12 @@ import unicodedata
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rich.cells import cell_len
 from rich.style import Style
 
+from runwatch.core.log.search.plain import plain
 from runwatch.tui.output.pen import PLAIN, pen_after
-from runwatch.tui.output.terminal import draw
+from runwatch.tui.output.terminal import draw, play
 
 
 def shown(text, columns=200):
@@ -40,6 +42,7 @@ def shown(text, columns=200):
         ("safe\u202etxt.exe", "safetxt.exe"),
         ("cut short \x1b[3", "cut short "),
         ("a\x1b[999999999Cb\rc", "c"),
+        ("a\tb\rxyz", "xyz     b"),
         ("\x1b[" + "9" * 5000 + "mtext\x1b[" + "9" * 5000 + "C", "text"),
     ],
     ids=lambda text: ascii(text)[:30],
@@ -85,3 +88,28 @@ def test_no_control_character_ever_comes_out(written):
     segments = draw(written, PLAIN, 40)
     assert all(unicodedata.category(character) != "Cc" for segment in segments for character in segment.text)
     assert not any(segment.control or segment.style.link for segment in segments)
+
+
+SCRIPT = [
+    *"ab 日é\r\b\t\x07",
+    "e\u0301",
+    *(f"\x1b[{end}" for end in ("31m", "K", "1K", "2D", "3C", "2G", "X", "A", "J")),
+]
+lines = st.lists(st.sampled_from(SCRIPT), max_size=30).map("".join)
+
+
+@given(lines)
+def test_a_search_reads_a_line_as_a_pane_draws_it(written):
+    assert plain(written) == play(written, PLAIN).text()
+
+
+@given(lines, st.integers(2, 12))
+def test_wrapped_rows_fit_and_lose_nothing(written, width):
+    row = play(written, PLAIN)
+    starts = row.breaks(width)
+    texts = [
+        "".join(part.text for part in row.segments(start, end))
+        for start, end in zip(starts, [*starts[1:], len(row)], strict=True)
+    ]
+    assert max(map(cell_len, texts)) <= width
+    assert "".join(texts) == shown(written, 2000)
