@@ -1,8 +1,6 @@
 """hosts.toml: the hosts that `host add` saved, and what `host edit` set."""
 
-import os
 import re
-import tempfile
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,8 +10,9 @@ from msgspec import Struct
 
 from runwatch.core.hosts.messages import cause, nearest, one_line
 from runwatch.core.hosts.urls import parse_url
-from runwatch.core.model.errors import Conflict, InvalidInput, InvalidSettings, StorageFailed
+from runwatch.core.model.errors import Conflict, InvalidInput, InvalidSettings
 from runwatch.core.model.hosts import HOST_COLORS, Endpoint
+from runwatch.core.settings.writing import write_private
 
 FORMAT = 1
 BUILT_IN = ("local", "docker")
@@ -98,23 +97,7 @@ class SavedHosts:
     def write(self, saved: Saved) -> None:
         import tomli_w
 
-        text = HEADER + tomli_w.dumps(_document(saved))
-        file = self._file.resolve()  # a link into someone's dotfiles stays a link
-        try:
-            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=f".{file.name}.")
-            try:
-                with os.fdopen(descriptor, "wb") as stream:
-                    stream.write(text.encode())
-                    stream.flush()
-                    os.fsync(descriptor)
-                Path(draft).replace(file)
-            finally:
-                Path(draft).unlink(missing_ok=True)
-        except OSError as error:
-            raise StorageFailed(
-                f"{file} can't be written: {cause(error)}; check its folder's permissions and free space"
-            ) from None
+        write_private(self._file, (HEADER + tomli_w.dumps(_document(saved))).encode())
 
 
 def _document(saved: Saved) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 import zlib
+from collections.abc import Callable
 
 from runwatch.core.log import format as fmt
 from runwatch.core.log.format import LogFiles, Record
@@ -20,7 +21,8 @@ class LogEnded(Exception):
 class LogWriter:
     """Makes no file until there is an event. `sync` may run in another thread."""
 
-    def __init__(self, files: LogFiles) -> None:
+    def __init__(self, files: LogFiles, clock_ns: Callable[[], int] = time.time_ns) -> None:
+        self._clock_ns = clock_ns
         self.files = files
         self.count = 0
         self.last = Record()
@@ -112,7 +114,7 @@ class LogWriter:
             bits = 1 << number | fmt.ANY_LINE_OPEN
             open_lines = open_lines & ~bits if content.endswith(b"\n") else open_lines | bits
         record = record._replace(
-            time_us=time.time_ns() // 1000,
+            time_us=self._clock_ns() // 1000,
             end=record.end + len(content),
             stream=number,
             open_lines=open_lines,

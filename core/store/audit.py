@@ -53,6 +53,26 @@ def append(connection: sqlite3.Connection, act: Act) -> None:
     )
 
 
+def close_abandoned_shells(connection: sqlite3.Connection) -> None:
+    """A supervisor that was killed could not record that its shells ended with it."""
+    still_open = connection.execute(
+        "SELECT principal, workspace, target, sum(iif(action = 'shell.close', -1, outcome = 'accepted'))"
+        " FROM audit WHERE action IN ('shell.open', 'shell.close') GROUP BY principal, workspace, target"
+    ).fetchall()
+    for principal, workspace, target, count in still_open:
+        act = Act(
+            principal=principal,
+            workspace=workspace,
+            via="supervisor",
+            action="shell.close",
+            outcome="lost",
+            target=target,
+            detail="it ended some time before, when the supervisor was killed",
+        )
+        for _ in range(count):
+            append(connection, act)
+
+
 def search(connection: sqlite3.Connection, wanted: ListAudit, run_id: str | None) -> list[AuditEntry]:
     where = (
         Conditions()

@@ -49,6 +49,8 @@ MIGRATIONS = (
         hash TEXT NOT NULL
     );
     CREATE INDEX audit_by_run ON audit (run_id) WHERE run_id IS NOT NULL;
+    CREATE INDEX audit_of_shells ON audit (principal, workspace, target)
+        WHERE action IN ('shell.open', 'shell.close');
     """,
 )
 

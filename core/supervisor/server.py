@@ -5,6 +5,7 @@ import logging
 import signal
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from runwatch.core import wire
 from runwatch.core.access import Caller
@@ -13,6 +14,8 @@ from runwatch.core.model.requests.runs import Prune
 from runwatch.core.model.settings import Retention
 from runwatch.core.paths import Paths, socket_address
 from runwatch.core.runs.tasks import beside
+from runwatch.core.store import audit
+from runwatch.core.supervisor import spools
 from runwatch.core.supervisor.connection import Connection
 from runwatch.core.supervisor.handlers.prune import prune
 from runwatch.core.supervisor.services import Services, Session
@@ -52,6 +55,9 @@ async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, services.leaving.set)
     try:
+        spools.sweep(paths)
+        with suppress(StorageFailed):  # it must start on a full disk too, and the next one tries again
+            await services.database.write(audit.close_abandoned_shells, durable=False)
         await services.runs.recover()
         with socket_address(paths.socket) as address:
             server = await asyncio.start_unix_server(accept, address, backlog=1024, limit=1 << 20)

@@ -1,7 +1,6 @@
 """Spools: a target's own output as a temporary log, which is read and searched as a run's is."""
 
 import asyncio
-import os
 import secrets
 import shutil
 from collections import deque
@@ -39,8 +38,6 @@ def _folder(paths: Paths) -> Path:
 class Spooler:
     def __init__(self, services: Services) -> None:
         self._services = services
-        if not services.spools:
-            sweep(services.paths)
         self._names: list[str] = []  # the one before the present is kept for reads that are under way
         self._recent: deque[Printed] = deque()
         self._recent_size = 0
@@ -99,20 +96,18 @@ def _joined(batch: list[Printed]) -> Iterator[Printed]:
 
 
 class _DatedLog(LogWriter):
-    """Its events bear the time when they were printed, not when they came. It is never recovered."""
+    """Its events bear the time when they were printed, not when they came."""
+
+    def __init__(self, files: fmt.LogFiles) -> None:
+        super().__init__(files, lambda: self._printed_at)
+        self._printed_at: int = 0
 
     def add(self, piece: Printed) -> None:
-        time_ns, stream, data = piece
+        self._printed_at, stream, data = piece
         if stream is Stream.SYSTEM:
             self.remark(data.decode().removesuffix("\n"))
-            self._date(time_ns)
             return
         for start in range(0, len(data), fmt.LARGEST_EVENT):
             part = data[start : start + fmt.LARGEST_EVENT]
             offset = self.last.offset(stream) + len(part)
             self.append(stream, part, offset, offset, 0)
-            self._date(time_ns)
-
-    def _date(self, time_ns: int) -> None:
-        self.last = self.last._replace(time_us=time_ns // 1000)
-        os.pwrite(self._open()[1], fmt.FIELDS.pack(*self.last), fmt.record_position(self.count - 1))

@@ -136,8 +136,11 @@ def test_neither_the_shell_nor_its_foreground_job_is_left_running(site, event):
             terminal.expect(b"the supervisor stopped|was lost")
         assert event == "client killed" or terminal.is_restored()
     until(lambda: not site.sleepers(7102) and not site.look(f"grep -v ') Z' /proc/{pid}/stat 2>/dev/null"))
-    if event != "supervisor killed":
-        until(lambda: entries(site)[0].action == "shell.close")
+    until(lambda: entries(site)[0].action == "shell.close")
+    if event == "supervisor killed":
+        site.client.stop_supervisor()
+        assert [entry.outcome for entry in entries(site)].count("lost") == 1
+    else:
         assert (
             f"hung up, as {'its' if 'client' in event else 'the'} {event.split()[0]} left"
             in entries(site)[0].detail
