@@ -3,12 +3,12 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator
-from typing import Self
+from typing import Any, Self
 
 from runwatch.core import wire
 from runwatch.core.client.connect import Disconnected, connect
 from runwatch.core.client.retry import Breaks, keyed, request_frame
-from runwatch.core.model.requests.base import Call, Feed, Reply
+from runwatch.core.model.requests.base import Call, Feed, Reply, Request
 from runwatch.core.model.requests.runs import WriteInput
 from runwatch.core.paths import Paths
 
@@ -36,49 +36,11 @@ class AsyncClient:
         self._idle: list[_Connection] = []
 
     async def call(self, request: Call[Reply]) -> Reply:
-        frame = request_frame(keyed(request))
-        breaks = Breaks()
-        while True:
-            connection = await self._take(fresh=not request.repeatable)
-            try:
-                connection.writer.write(frame)
-                kind, body = await connection.receive()
-                break
-            except BaseException as error:
-                connection.writer.close()
-                if not isinstance(error, Disconnected):
-                    raise
-                self.close()
-                await asyncio.sleep(breaks.pause_after(request))
-        self._keep(connection)
-        if kind is wire.Kind.ERROR:
-            raise wire.decode_error(body)
-        reply: Reply = wire.reply_decoder(type(request)).decode(body)
-        return reply
+        replies: list[Reply] = [reply async for reply in self._exchange(keyed(request))]
+        return replies[0]
 
-    async def stream(self, request: Feed[Reply]) -> AsyncGenerator[Reply, None]:
-        decoder = wire.reply_decoder(type(request))
-        breaks = Breaks()
-        while True:
-            connection = await self._take()
-            try:
-                connection.writer.write(request_frame(request))
-                kind, body = await connection.receive()
-                while kind is wire.Kind.REPLY:
-                    reply = decoder.decode(body)
-                    request = request.resumed(reply)
-                    yield reply
-                    kind, body = await connection.receive()
-                break
-            except BaseException as error:
-                connection.writer.close()
-                if not isinstance(error, Disconnected):
-                    raise
-                self.close()
-                await asyncio.sleep(breaks.pause_after(request))
-        self._keep(connection)
-        if kind is wire.Kind.ERROR:
-            raise wire.decode_error(body)
+    def stream(self, request: Feed[Reply]) -> AsyncGenerator[Reply, None]:
+        return self._exchange(request)
 
     async def write_input(self, run: str, data: bytes) -> None:
         """Sends a run all of its stdin."""
@@ -98,6 +60,32 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         self.close()
+
+    async def _exchange(self, request: Request) -> AsyncGenerator[Any, None]:
+        decoder = wire.reply_decoder(type(request))
+        breaks = Breaks()
+        while True:
+            connection = await self._take(fresh=not request.repeatable)
+            try:
+                connection.writer.write(request_frame(request))
+                kind, body = await connection.receive()
+                while kind is wire.Kind.REPLY and isinstance(request, Feed):
+                    reply = decoder.decode(body)
+                    request = request.resumed(reply)
+                    yield reply
+                    kind, body = await connection.receive()
+                break
+            except BaseException as error:
+                connection.writer.close()
+                if not isinstance(error, Disconnected):
+                    raise
+                self.close()
+                await asyncio.sleep(breaks.pause_after(request))
+        self._keep(connection)
+        if kind is wire.Kind.ERROR:
+            raise wire.decode_error(body)
+        if kind is wire.Kind.REPLY:
+            yield decoder.decode(body)
 
     async def _take(self, *, fresh: bool = False) -> _Connection:
         if self._idle and not fresh:

@@ -4,13 +4,13 @@ import os
 import socket
 import time
 from collections.abc import Generator, Iterable
-from typing import Self
+from typing import Any, Self
 
 from runwatch.core import wire
 from runwatch.core.client.connect import Disconnected, connect, receive, send, supervisor_alive
 from runwatch.core.client.retry import Breaks, keyed, request_frame
 from runwatch.core.model.errors import SupervisorUnavailable
-from runwatch.core.model.requests.base import Call, Feed, Reply
+from runwatch.core.model.requests.base import Call, Feed, Reply, Request
 from runwatch.core.model.requests.runs import WriteInput
 from runwatch.core.model.requests.supervisor import GetStatus, StopSupervisor
 from runwatch.core.paths import Paths
@@ -26,47 +26,11 @@ class Client:
         self._idle: socket.socket | None = None
 
     def call(self, request: Call[Reply]) -> Reply:
-        frame = request_frame(keyed(request))
-        breaks = Breaks()
-        while True:
-            connection = self._take(fresh=not request.repeatable)
-            try:
-                send(connection, frame)
-                kind, body = receive(connection)
-                break
-            except BaseException as error:
-                connection.close()
-                if not isinstance(error, Disconnected):
-                    raise
-                time.sleep(breaks.pause_after(request))
-        self._keep(connection)
-        if kind is wire.Kind.ERROR:
-            raise wire.decode_error(body)
-        reply: Reply = wire.reply_decoder(type(request)).decode(body)
-        return reply
+        replies: list[Reply] = list(self._exchange(keyed(request)))
+        return replies[0]
 
     def stream(self, request: Feed[Reply]) -> Generator[Reply, None, None]:
-        decoder = wire.reply_decoder(type(request))
-        breaks = Breaks()
-        while True:
-            connection = self._take()
-            try:
-                send(connection, request_frame(request))
-                kind, body = receive(connection)
-                while kind is wire.Kind.REPLY:
-                    reply = decoder.decode(body)
-                    request = request.resumed(reply)
-                    yield reply
-                    kind, body = receive(connection)
-                break
-            except BaseException as error:
-                connection.close()
-                if not isinstance(error, Disconnected):
-                    raise
-                time.sleep(breaks.pause_after(request))
-        self._keep(connection)
-        if kind is wire.Kind.ERROR:
-            raise wire.decode_error(body)
+        return self._exchange(request)
 
     def write_input(self, run: str, chunks: Iterable[bytes]) -> None:
         """Sends a run its stdin, and then the end of it. Chunks of up to 1 MiB are the fastest."""
@@ -107,6 +71,31 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _exchange(self, request: Request) -> Generator[Any, None, None]:
+        decoder = wire.reply_decoder(type(request))
+        breaks = Breaks()
+        while True:
+            connection = self._take(fresh=not request.repeatable)
+            try:
+                send(connection, request_frame(request))
+                kind, body = receive(connection)
+                while kind is wire.Kind.REPLY and isinstance(request, Feed):
+                    reply = decoder.decode(body)
+                    request = request.resumed(reply)
+                    yield reply
+                    kind, body = receive(connection)
+                break
+            except BaseException as error:
+                connection.close()
+                if not isinstance(error, Disconnected):
+                    raise
+                time.sleep(breaks.pause_after(request))
+        self._keep(connection)
+        if kind is wire.Kind.ERROR:
+            raise wire.decode_error(body)
+        if kind is wire.Kind.REPLY:
+            yield decoder.decode(body)
 
     def _take(self, *, fresh: bool = False) -> socket.socket:
         if fresh:

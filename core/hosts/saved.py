@@ -45,10 +45,11 @@ def check_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", name):
         raise InvalidInput(
             f"'{one_line(name)}' can't name a host; use up to 63 letters, digits, '.', '_' and '-',"
-            " starting with a letter or digit"
+            " starting with a letter or digit",
+            field="name",
         )
     if name in BUILT_IN:
-        raise Conflict(f"'{name}' is a built-in host; choose another name")
+        raise Conflict(f"'{name}' is a built-in host; choose another name", field="name")
 
 
 def check_color(color: str) -> None:

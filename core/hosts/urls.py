@@ -24,7 +24,7 @@ class Address(NamedTuple):
 def parse_url(url: str) -> Address:
     def refusal(why: str) -> InvalidInput:
         shown = one_line(re.sub(r"(://[^/:@]*):[^/]*@", r"\1:***@", url))
-        return InvalidInput(f"'{shown}' is not a host URL: {why}; write {FORMS}")
+        return InvalidInput(f"'{shown}' is not a host URL: {why}; write {FORMS}", field="url")
 
     scheme, separator, rest = url.partition("://")
     if not url.isprintable():
