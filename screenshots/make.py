@@ -1,6 +1,6 @@
 """Rebuilds the pictures in this folder from the real dashboard, with real runs in real containers.
 
-It starts the tests' two private engines, one of them behind SSH, so it needs what they need (tests/lab).
+It starts the tests' private engines, two of them behind SSH, so it needs what they need (tests/lab).
 """
 
 import os
@@ -15,19 +15,23 @@ sys.path.insert(0, str(HERE.parent))
 from runwatch.core.client.aio import AsyncClient  # noqa: E402
 from runwatch.core.client.blocking import Client  # noqa: E402
 from runwatch.core.model.hosts import Endpoint  # noqa: E402
-from runwatch.core.model.requests.hosts import AddHost  # noqa: E402
+from runwatch.core.model.requests.hosts import AddHost, EditHost  # noqa: E402
 from runwatch.core.model.requests.runs import StartRun, WaitRun  # noqa: E402
 from runwatch.core.model.runs import RunSpec  # noqa: E402
 from runwatch.tui.app import VIA, Dashboard  # noqa: E402
+from tests.lab import images  # noqa: E402
 from tests.lab.lab import Lab, LabUnavailable  # noqa: E402
-from tests.tui.driving import burst, drive, see  # noqa: E402
+from tests.tui.driving import burst, drive, see, see_no  # noqa: E402
 
-SIZE = (120, 29)
+SIZE, SMALL = (120, 32), (80, 24)
+SHOP = ("web-1", "web-2", "db-1", "cache-1")
 
 
-def add_containers(lab, *names):
+def add_containers(lab, names, project=None):
     for name in names:
-        lab.container(name=name)
+        labels = {"project": project, "service": name.rpartition("-")[0]} if project else {}
+        options = [f"--label=com.docker.compose.{label}={value}" for label, value in labels.items()]
+        name = lab.container(images.BUSYBOX, *options, name=f"{project}-{name}" if project else name)
         for script in (HERE / "samples").iterdir():
             path = f"/bin/{script.stem}"
             lab.docker(
@@ -47,7 +51,9 @@ def start_runs(client):
         ("docker/api", "check-cart --all"),
     ):
         client.call(WaitRun(start(*run)))
-    start("docker/worker", "nc -l -p 8080")
+    start("docker/worker", "work mail")
+    start("staging/shop-web-1", "work thumbnails")
+    start("prod/shop-web-2", "work invoices")
     start("prod/shop-web-1", "migrate --to 0042", 30_000)
 
 
@@ -55,43 +61,101 @@ def standalone(svg):
     """With no fonts to fetch, and with the spaces that viewers other than browsers would drop."""
     svg = re.sub(r"@font-face \{.*?\}\s*", "", svg, flags=re.DOTALL)
     svg = svg.replace("Fira Code, monospace", "Fira Code, Menlo, DejaVu Sans Mono, Consolas, monospace")
+    svg = svg.replace("font-size: 20px", "font-size: 19.83px")  # fits the cells where textLength is ignored
     return re.sub(r"terminal-\d+", "terminal", svg).replace("<svg ", '<svg xml:space="preserve" ', 1)
 
 
-async def take_pictures(pilot):
-    async def save(name):
-        await pilot.pause()
-        (HERE / f"{name}.svg").write_text(standalone(pilot.app.export_screenshot(simplify=True)))
+async def save(pilot, name):
+    pilot.app.clear_notifications()
+    await pilot.pause()
+    (HERE / f"{name}.svg").write_text(standalone(pilot.app.export_screenshot(simplify=True)))
 
-    await see(pilot, "shop-cache-1", "mailer", " 60%")
-    await save("dashboard")
-    await pilot.press("x")
-    burst(pilot, list("migrate --check"), "tab", "tab", "tab", list("LOG_LEVEL=debug"), "tab", list("10m"))
-    await see(pilot, "10m")
-    await save("launch")
-    await pilot.press("escape", "2", "down", "down")
-    await see(pilot, "run.end · failed")
-    await save("audit")
-    await pilot.press("1", "down", "down", "t")
-    await see(pilot, "exit 3 after")
-    await save("light")
+
+async def picture_runs(pilot):
+    await see(pilot, "shop-cache-1", "mailer", "0033_carts")
+    await pilot.press("p", *["down"] * 4)
+    await see(pilot, "FAIL", " 30%")
+    await save(pilot, "dashboard")
+    await pilot.press("p", "P", "home", "down")
+    await see(pilot, "thumbnails #", "invoices #", "mail #")
+    await save(pilot, "grid")
+    await pilot.press("U", "home")
+    await see(pilot, "0041_order_events")
+    burst(pilot, "z", "slash", list("order"), "enter")
+    await see(pilot, "of 3 matches")
+    await save(pilot, "search")
+    await pilot.press("escape", "escape", "escape", "x")
+    burst(
+        pilot,
+        list("migrate --check"),
+        "tab",
+        "tab",
+        "tab",
+        list("LOG_LEVEL=debug"),
+        "tab",
+        list("10m"),
+        "ctrl+o",
+    )
+    await see(pilot, "10m", "Idle timeout")
+    await save(pilot, "launch")
+    burst(pilot, "ctrl+l", "shift+tab", list("*/*"), "enter", list("check-disk"), "tab", list("4"), "enter")
+    await see(pilot, "4 at a time")
+    await pilot.press("y")
+    await see(pilot, "10 of 10 ended")
+    await save(pilot, "batch")
+    await pilot.press("escape")
+
+
+async def picture_tabs(pilot):
+    await pilot.press("2")
+    await see(pilot, "shop-cache-1", "%")
+    await pilot.press("end", "up")
+    await save(pilot, "targets")
+    await pilot.press("3", "down", "down")
+    await see(pilot, "run.start")
+    await save(pilot, "audit")
+    await pilot.press("4", "down", "down")
+    await see(pilot, "staging", " ms")
+    await save(pilot, "hosts")
+    await pilot.press("1")
+
+
+async def picture_themes(pilot):
+    await pilot.resize_terminal(*SMALL)
+    burst(pilot, "slash", list("check-cart"), "enter")
+    await see(pilot, "1 found", "FAIL")
+    await pilot.press("escape")
+    await see_no(pilot, "1 found")
+    for name in pilot.app.theme_names:
+        pilot.app.switch_theme(name)
+        await pilot.pause()
+        await save(pilot, f"theme-{name}")
+
+
+async def take_pictures(pilot):
+    for pictures in (picture_runs, picture_tabs, picture_themes):
+        await pictures(pilot)
 
 
 def main():
     with (
         Lab() as near,
-        Lab() as far,
+        Lab() as prod,
+        Lab() as staging,
         tempfile.TemporaryDirectory() as home,
         Client(home, via="cli") as client,
     ):
         os.environ.pop("DOCKER_CONTEXT", None)
         os.environ.pop("NO_COLOR", None)
         os.environ["DOCKER_HOST"] = near.docker_host
-        add_containers(near, "api", "worker", "mailer")
+        add_containers(near, ("api", "worker", "mailer"))
         near.docker("stop", "mailer")
-        add_containers(far, "shop-web-1", "shop-web-2", "shop-db-1", "shop-cache-1")
         try:
-            client.call(AddHost("prod", Endpoint(url=far.ssh_url, ssh_config=str(far.ssh_config))))
+            for name, lab, color in (("prod", prod, "orange"), ("staging", staging, "cyan")):
+                add_containers(lab, SHOP, "shop")
+                lab.docker("exec", "shop-db-1", "touch", "/tmp/full")
+                client.call(AddHost(name, Endpoint(url=lab.ssh_url, ssh_config=str(lab.ssh_config))))
+                client.call(EditHost(name, color=color))
             start_runs(client)
             drive(Dashboard(AsyncClient(home, via=VIA)), take_pictures, SIZE)
         finally:

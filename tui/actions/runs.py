@@ -34,7 +34,7 @@ ACTIONS = (
     Action("runs.sort", RUN_LIST, "o", "next_order", "Sort the runs another way", palette=True),
     Action("runs.reverse", RUN_LIST, "O", "reverse", "Reverse the order", palette=True),
     Action("runs.zoom", RUN_LIST, "z", "zoom", "Zoom the run's output", palette=True),
-    Action("runs.pin_all", RUN_LIST, "P", "pin_all", "Pin every running run", palette=True),
+    Action("runs.pin_all", RUN_LIST, "P", "pin_all", "Pin every run that has not ended", palette=True),
     Action("runs.unpin_all", RUN_LIST, "U", "unpin_all", "Unpin every run", palette=True),
     Action("filter.keep", FILTER, "enter,down", "finish(True)", "Keep the filter", "keep"),
     Action("filter.clear", FILTER, "escape", "finish(False)", "Clear the filter", "clear"),

@@ -1,6 +1,7 @@
 """The live summary of a batch."""
 
 import asyncio
+import time
 from collections import Counter
 from typing import NamedTuple
 
@@ -22,10 +23,10 @@ from runwatch.tui.batch.groups import GroupList
 from runwatch.tui.launch.secrets import secrets_named
 from runwatch.tui.parts import Part, as_content, joined, shorten
 from runwatch.tui.runs.feed import News, RunFeed
+from runwatch.tui.runs.found import pause_after
 from runwatch.tui.screens.confirm import Confirm
 from runwatch.tui.widgets.bars import KeyBar
 
-LEAST_PAUSE = 0.25
 RETRY_SECONDS = 2
 BAR_CELLS = 16
 
@@ -133,6 +134,7 @@ class BatchScreen(ModalScreen[Choice | None]):
     async def _keep_fresh(self) -> None:
         while True:
             self._stale.clear()
+            began = time.monotonic()
             try:
                 groups = (await self._client.call(SummarizeBatch(self.batch_id))).groups
             except RunwatchError as error:
@@ -147,7 +149,7 @@ class BatchScreen(ModalScreen[Choice | None]):
             self._groups.show(groups)
             self._progress.update(as_content(_progress(self._runs)))
             self.refresh_bindings()
-            await asyncio.sleep(LEAST_PAUSE)
+            await pause_after(began)
             await self._stale.wait()
 
 

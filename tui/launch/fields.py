@@ -57,7 +57,7 @@ class Switch(Widget, can_focus=True):
 class Fields(VerticalGroup):
     DEFAULT_CSS = """
     Fields {
-        .label { width: 13; color: $muted; }
+        .label { width: 13; color: $foreground; }
         .label.second { width: 13; padding-left: 2; }
         .label.current { color: $primary; text-style: bold; }
         #timeout-row { margin-bottom: 1; }
@@ -69,17 +69,21 @@ class Fields(VerticalGroup):
 
     def __init__(self, draft: Draft, under_target: Widget) -> None:
         super().__init__()
-        self.by_name: dict[str, Input | TextArea | Switch] = {name: _field(name) for name in Draft._fields}
+        # The folded ones are made when they are first shown, so that the form opens sooner.
+        self.by_name = {name: _field(name) for name in Draft._fields if name not in FOLDED}
+        self._unmade = draft._asdict()
         self._under_target = under_target
-        self._labels = {name: Static(label, classes="label") for name, (label, _) in TEXTS.items()}
-        self._first = draft
+        self._labels: dict[str, Static] = {}
         self._fold = Static(id="fold")
         self._rare = VerticalGroup()
 
     @property
     def draft(self) -> Draft:
-        fields = self.by_name.values()
-        return Draft._make(field.text if isinstance(field, TextArea) else field.value for field in fields)
+        typed = {
+            name: field.text if isinstance(field, TextArea) else field.value
+            for name, field in self.by_name.items()
+        }
+        return Draft._make((self._unmade | typed).values())
 
     @property
     def unfolded(self) -> bool:
@@ -89,22 +93,20 @@ class Fields(VerticalGroup):
         yield from self._rows([("target",)])
         yield self._under_target
         yield from self._rows(COMMON)
-        yield self._fold
-        with self._rare:
-            yield from self._rows([*RARE, ("stdin",)])
-            yield HorizontalGroup(*(self.by_name[name] for name in SWITCHES), id="switches")
+        yield from (self._fold, self._rare)
 
-    def on_mount(self) -> None:
-        self.fill(self._first)
+    async def on_mount(self) -> None:
+        await self.fill(Draft(**self._unmade))
 
-    def fill(self, draft: Draft) -> None:
+    async def fill(self, draft: Draft) -> None:
         for name, value in draft._asdict().items():
             self.put(name, value)
-        self.unfold(any(getattr(draft, name) for name in FOLDED))
+        await self.unfold(any(getattr(draft, name) for name in FOLDED))
 
     def put(self, name: str, value: str | bool) -> None:
-        field = self.by_name[name]
-        if isinstance(field, Switch):
+        if (field := self.by_name.get(name)) is None:
+            self._unmade[name] = value
+        elif isinstance(field, Switch):
             field.value = bool(value)
         elif isinstance(field, TextArea):
             field.text = str(value)
@@ -113,8 +115,16 @@ class Fields(VerticalGroup):
             field.value = str(value)
             field.cursor_position = len(field.value)
 
-    def unfold(self, unfolded: bool) -> None:
+    async def unfold(self, unfolded: bool) -> None:
         self._rare.display = unfolded
+        if unfolded and not self._rare.children:
+            made = {name: _field(name) for name in FOLDED}
+            values = {name: self._unmade[name] for name in FOLDED}
+            self.by_name |= made
+            switches = HorizontalGroup(*(made[name] for name in SWITCHES), id="switches")
+            await self._rare.mount(*self._rows([*RARE, ("stdin",)]), switches)
+            for name, value in values.items():
+                self.put(name, value)
         labels = SWITCHES | {name: label for name, (label, _) in TEXTS.items()}
         hidden = [labels[name].lower() for name in FOLDED if not unfolded and getattr(self.draft, name)]
         parts = [(f"{'▾' if unfolded else '▸'} More options ", "muted"), (first_key("form.more"), "primary")]
@@ -123,11 +133,21 @@ class Fields(VerticalGroup):
     def offer_parallel(self, offered: bool) -> None:
         self.query_one("#parallel-row").display = offered
 
-    def blame(self, name: str | None) -> None:
+    def move(self, direction: int) -> None:
+        """Textual goes by place on the screen, which a row that was just shown does not have yet."""
+        hidden: tuple[str, ...] = () if self.unfolded else FOLDED
+        if not self.query_one("#parallel-row").display:
+            hidden += ("parallel",)
+        shown: list[Widget] = [self.by_name[name] for name in Draft._fields if name not in hidden]
+        place = shown.index(self.screen.focused) + direction if self.screen.focused in shown else 0
+        self.screen.set_focus(shown[place % len(shown)])
+
+    async def blame(self, name: str | None) -> None:
+        if name in FOLDED:
+            await self.unfold(True)
         for each, field in self.by_name.items():
             field.set_class(each == name, "wrong")
         if name in self.by_name:
-            self.unfold(self.unfolded or name in FOLDED)
             self.screen.set_focus(self.by_name[name])
 
     def on_descendant_focus(self) -> None:
@@ -136,6 +156,7 @@ class Fields(VerticalGroup):
 
     def _rows(self, rows: Sequence[tuple[str, ...]]) -> Iterator[Widget]:
         for names in rows:
+            self._labels |= {name: Static(TEXTS[name][0], classes="label") for name in names}
             self._labels[names[-1]].set_class(len(names) > 1, "second")
             cells = [cell for name in names for cell in (self._labels[name], self.by_name[name])]
             yield HorizontalGroup(*cells, id=f"{names[0]}-row")

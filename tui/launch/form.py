@@ -67,12 +67,12 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
         self.set_focus(self._command if self._fields.draft.target else self._target)
         self._describe_target()
 
-    def take(self, spec: RunSpec) -> None:
+    async def take(self, spec: RunSpec) -> None:
         """Fills the form from a spec."""
-        self._fields.fill(Draft.of(spec))
+        await self._fields.fill(Draft.of(spec))
         self._say(STDIN_NOT_KEPT if spec.stdin else "", "warning")
         self.set_focus(self._command if spec.target else self._target)
-        self._fields.blame("stdin" if spec.stdin else None)
+        await self._fields.blame("stdin" if spec.stdin else None)
 
     def on_input_changed(self) -> None:
         self._describe_target()
@@ -104,23 +104,23 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
         try:
             command, argv = await self._history.step(self._fields.draft, -rows)
         except RunwatchError as error:
-            self._refuse(error)
+            await self._refuse(error)
             return
         self._fields.put("command", command)
         self._fields.put("argv", argv)
-        self._fields.unfold(self._fields.unfolded)
+        await self._fields.unfold(self._fields.unfolded)
 
     async def action_move(self, direction: int) -> None:
         await self._catch_up()
         if direction > 0:
             self._complete()
-        (self.focus_next if direction > 0 else self.focus_previous)()
+        self._fields.move(direction)
         self._describe_target()
         await self._catch_up()  # the target selects its text when it gets the focus
 
     async def action_more(self) -> None:
         await self._catch_up()
-        self._fields.unfold(not self._fields.unfolded)
+        await self._fields.unfold(not self._fields.unfolded)
         self.set_focus(self._fields.by_name["service"] if self._fields.unfolded else self._command)
 
     def action_flip(self) -> None:
@@ -134,8 +134,8 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
 
     async def action_clear(self) -> None:
         await self._catch_up()
-        self._fields.fill(Draft(self._fields.draft.target))
-        self._fields.blame(None)
+        await self._fields.fill(Draft(self._fields.draft.target))
+        await self._fields.blame(None)
         self._say("")
         self.set_focus(self._command)
 
@@ -151,7 +151,7 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
         try:
             spec = await asyncio.to_thread(self._fields.draft.spec)
         except RunwatchError as error:
-            self._refuse(error)
+            await self._refuse(error)
             return
         await self.app.push_screen(Naming(self._client, spec), self._saved)
 
@@ -173,12 +173,12 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
                 await asyncio.wait_for(self._answered.wait(), HOLD_SECONDS)
 
     async def _submit(self) -> None:
-        self._fields.blame(None)
+        await self._fields.blame(None)
         self._say("Starting…", "muted")
         try:
             runs = await self._start(self._fields.draft, self._is_batch(), self._ask)
         except RunwatchError as error:
-            self._refuse(error)
+            await self._refuse(error)
         else:
             self._say("")
             if runs and self.is_active:
@@ -199,14 +199,14 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
         """A saved command brings its own target, if it has one; one from the history keeps the form's."""
         target = self._fields.draft.target
         if isinstance(chosen, SavedCommand):
-            self.take(replace(chosen.spec, target=chosen.spec.target or target))
+            await self.take(replace(chosen.spec, target=chosen.spec.target or target))
         elif chosen:
             try:
                 spec = await self._client.call(GetSpec(chosen.id))
             except RunwatchError as error:
-                self._refuse(error)
+                await self._refuse(error)
             else:
-                self.take(replace(spec, target=target, service=None) if target else spec)
+                await self.take(replace(spec, target=target, service=None) if target else spec)
 
     def _saved(self, name: str | None) -> None:
         if name:
@@ -224,13 +224,13 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
         if self.focused is self._target and (completed := self._choice.completed):
             self._fields.put("target", completed)
 
-    def _refuse(self, error: RunwatchError) -> None:
+    async def _refuse(self, error: RunwatchError) -> None:
         if self not in self.app.screen_stack:
             complain(self.app.screen, "The command was not started", error)
             return
         self._say(f"✗ {error.message}", "error")
         field = error.details.get("field")
-        self._fields.blame({"workdir": "directory", "env": "environment"}.get(field or "", field))
+        await self._fields.blame({"workdir": "directory", "env": "environment"}.get(field or "", field))
 
     def _say(self, text: str, role: str = "") -> None:
         self._outcome.update(as_content([(printable(text), role)]))

@@ -47,7 +47,8 @@ class Launcher:
         await self._started([await self._client.call(StartRun(spec, launch, rerun_of=run.id))], True)
 
     async def _edit(self, spec: RunSpec) -> None:
-        (await self._open(Draft())).take(spec)
+        form = await self._open(Draft())
+        await form.take(spec)
 
     async def _open(self, draft: Draft) -> LaunchForm:
         form = LaunchForm(self._client, self._targets, draft, self._start)

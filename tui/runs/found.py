@@ -12,7 +12,12 @@ from runwatch.tui.runs.query import Query
 
 TYPING_SECONDS = 0.08
 LEAST_PAUSE = 0.25
-PAUSE_FACTOR = 4  # a slow query is repeated less often
+PAUSE_FACTOR = 4
+
+
+async def pause_after(began: float) -> None:
+    """Before a request is repeated: longer for one that was slow."""
+    await asyncio.sleep(max(LEAST_PAUSE, PAUSE_FACTOR * (time.monotonic() - began)))
 
 
 class Found:
@@ -34,7 +39,7 @@ class Found:
             began = time.monotonic()
             await self._load()
             self._changed(self)
-            await asyncio.sleep(max(LEAST_PAUSE, PAUSE_FACTOR * (time.monotonic() - began)))
+            await pause_after(began)
             await self._stale.wait()
 
     def update(self, runs: list[Run], *, reordered: bool) -> None:

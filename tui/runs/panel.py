@@ -1,7 +1,7 @@
 """The keys of the run list."""
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.runs import Run
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.runs import RUN_LIST
 from runwatch.tui.output.grid import MOST_PANES, PaneGrid
@@ -59,14 +59,14 @@ class RunPanel(RunBrowser):
             self.rows.refresh()
 
     def action_pin_all(self) -> None:
-        running = [run for run in self._feed.book.unfinished() if run.status is Status.RUNNING]
-        unpinned = [run for run in running if run.id not in self._grid.pinned]
+        unfinished = sorted(
+            self._feed.book.unfinished(), key=lambda run: (not run.started_at, run.created_at)
+        )
+        unpinned = [run for run in unfinished if run.id not in self._grid.pinned]
         # One more than there is room for, so that the grid says why the rest are left out.
-        for run in sorted(unpinned, key=lambda run: run.created_at)[
-            : MOST_PANES + 1 - len(self._grid.pinned)
-        ]:
+        for run in unpinned[: MOST_PANES + 1 - len(self._grid.pinned)]:
             self._grid.toggle_pin(run)
-        if not running:
+        if not unfinished:
             self.notify("Nothing is running.", timeout=3)
         self.rows.refresh()
 

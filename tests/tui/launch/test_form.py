@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from runwatch.core.model.errors import NotFound, Unsupported
+from runwatch.core.model.requests.batches import MatchTargets
 from runwatch.core.model.requests.runs import Launch, StartRun
 from runwatch.core.model.requests.saved import ListSaved, SaveCommand, SavedCommand
 from runwatch.core.model.runs import RunSpec, Status
@@ -119,6 +120,21 @@ def test_keys_typed_ahead_start_one_whole_command_and_then_reach_the_list(mornin
         burst(pilot, "x", list("cat quarter.txt"), "ctrl+j", list("exit 2"), "enter", "i")
         await see(pilot, r"Command       cat quarter.txt\nexit 2")
         assert [spec.command[2] for spec in started(morning)] == ["cat quarter.txt\nexit 2"]
+
+    drive(Dashboard(morning), flow)
+
+
+def test_keys_typed_ahead_find_fields_that_have_only_just_appeared(morning):
+    morning.answers[MatchTargets] = lambda request: morning.listings[2].targets
+
+    async def flow(pilot):
+        await see(pilot, "0041_orders")
+        burst(
+            pilot, "x", "ctrl+o", list("web"), "ctrl+l", "shift+tab", list("prod/*"), "enter", list("uptime")
+        )
+        burst(pilot, "tab", list("1"), "enter")
+        await see(pilot, "Run in 2 targets?", "1 at a time")
+        assert morning.sent(MatchTargets)[-1] == MatchTargets("prod/*")
 
     drive(Dashboard(morning), flow)
 
