@@ -107,7 +107,7 @@ def _start(client: Client, text: str, timeout_ms: int | None = None) -> str:
 def _install_toolong(venv: Path) -> str:
     """Apart, because it needs an older Textual."""
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-    subprocess.run([venv / "bin/pip", "install", "-q", "--disable-pip-version-check", TOOLONG], check=True)
+    subprocess.run([venv / "bin/pip", "install", "-qq", "--disable-pip-version-check", TOOLONG], check=True)
     return str(venv / "bin/tl")
 
 

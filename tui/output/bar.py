@@ -111,7 +111,8 @@ class PaneBar(Widget):
     def render_line(self, y: int) -> Strip:
         width = self.size.width - 2
         if self.question:
-            right = _cut(self._right, width * 3 // 5)
+            typed = cell_len(self.question.label + self.question.text) + 5
+            right = _cut(self._right, max(width // 3, width - typed))
             left = self._field(self.question, width - width_of(right) - 1)
         else:
             right = _cut(self._right, max(width * 3 // 5, width - width_of(self._left) - 1))

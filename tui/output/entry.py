@@ -1,6 +1,8 @@
 """One line in a pane, drawn no further than is needed."""
 
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from operator import itemgetter
 
 from runwatch.core.model.output import OMISSION, Line, Stream
 from runwatch.core.model.requests.lines import Span
@@ -45,17 +47,18 @@ class Entry:
             self._row = Row.joined(self._rows)
         return self._row
 
-    def marked(self, marks: Marks, columns: int = WHOLE) -> list[Span]:
-        """The columns that match, at least as far as `columns`."""
-        whole = self.row(columns)
+    def marked(self, marks: Marks, start: int = 0, end: int = WHOLE) -> Iterator[Span]:
+        """The columns of each match that reaches into this range of columns."""
+        whole = self.row(end)
         head, tail = self._rows[0], self._rows[-1]
         places = [(head, 0), *([(tail, len(whole) - len(tail))] if len(self._rows) > 3 else [])]
-        return [
-            (shift + first, shift + last)
-            for part, (row, shift) in zip(self.parts, places, strict=False)
-            for first, last in (row.columns_of(*span) for span in marks.get(part, ()))
-            if first < min(len(row), columns - shift)
-        ]
+        for part, (row, shift) in zip(self.parts, places, strict=False):
+            spans = marks.get(part, [])
+            for span in spans[bisect_right(spans, row.offset_of(start - shift), key=itemgetter(1)) :]:
+                first, last = row.columns_of(*span)
+                if first >= min(len(row), end - shift):
+                    break
+                yield shift + first, shift + last
 
 
 def _parts(line: Line) -> tuple[str, ...]:

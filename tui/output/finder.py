@@ -144,8 +144,10 @@ class Finder:
     async def _go_to_first(self) -> None:
         """From the end of a log, the latest match is the one that is wanted."""
         port = self._view.port
-        if port.following or not port.rows:
+        if not port.rows:
             await self._go(END, backward=True)
+        elif port.following:  # not from END, which a flood can keep ahead of the search
+            await self._go(port.rows[-1].entry.line.number, backward=True)
         else:
             await self._go(port.rows[0].entry.line.number, backward=False)
 

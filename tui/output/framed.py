@@ -80,13 +80,14 @@ class FramedLog(Widget):
     def show_subject(self, subject: Subject | None) -> None:
         before, self.subject = self.subject, subject
         if _identity(before) != _identity(subject):
-            self.start_over()
+            # A container's output moves to a new log now and then.
+            self.start_over(same_source=bool(before and subject and not subject.run))
         elif before and subject and before.version != subject.version:
             self.loader.reload()
         self.set_class(self.failed, "failed")
         self.describe()
 
-    def start_over(self) -> None:
+    def start_over(self, *, same_source: bool) -> None:
         self.loader.use(Listing(self.subject.log, self.stream) if self.subject else None)
         self.view.reset()
         if not self.subject:

@@ -50,8 +50,7 @@ class Painter:
             overlays.append((0, WHOLE, role_style("italic accent", colors)))
         if marks:
             match = role_style(MATCH, colors)
-            spans = entry.marked(marks, end)
-            overlays += [(first, last, match) for first, last in spans if last > start]
+            overlays += [(first, last, match) for first, last in entry.marked(marks, start, end)]
             if ending and not entry.line.omitted and _matches_beyond(visual, marks, end):
                 ending = [("…", MATCH)]
         if self.selection and entry.key in self.selection.keys:

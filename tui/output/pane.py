@@ -37,12 +37,13 @@ class OutputPane(FramedLog):
         self._message: list[Part] = []
         self._offered: object = None
 
-    def start_over(self) -> None:
+    def start_over(self, *, same_source: bool) -> None:
         self._stop_waiting()
-        if self.finder.search:
+        if self.finder.search and not same_source:
             self.finder.clear()
         self._message = []
-        super().start_over()
+        super().start_over(same_source=same_source)
+        self.finder.restart()
 
     def reload(self) -> None:
         if self.finder.search and self.finder.search.error:
@@ -130,10 +131,8 @@ class OutputPane(FramedLog):
         )
 
     def action_stream(self) -> None:
-        self._stop_waiting()
-        self.stream, self._message = NEXT_STREAM[self.stream], []
-        super().start_over()
-        self.finder.restart()
+        self.stream = NEXT_STREAM[self.stream]
+        self.start_over(same_source=True)
 
     def action_search(self) -> None:
         self._make_room()

@@ -51,6 +51,11 @@ class Row:
             last += 1
         return bisect_right(self._ends, start), last
 
+    def offset_of(self, column: int) -> int:
+        """How many characters of `text()` come before the one in that column."""
+        column = min(self.character_at(max(column, 0)), len(self))
+        return column if isinstance(self.cells, str) or not column else self._ends[column - 1]
+
     def breaks(self, width: int) -> list[int]:
         """Where each row begins when it is wrapped. A wide character is never cut."""
         if self._breaks[0] != width:

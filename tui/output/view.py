@@ -153,8 +153,7 @@ class OutputView(LineView):
         if self._sought and port.height and port.window.holds(self._sought[0]):
             key, to_match = self._sought
             entry = port.window.entries[port.window.index_of(key)]
-            spans = entry.marked(self.marks) if to_match else []
-            port.reveal(entry, *(spans[0] if spans else (0, 0)))
+            port.reveal(entry, *next(entry.marked(self.marks if to_match else {}), (0, 0)))
             if not to_match or all(part in self.marks for part in entry.parts):
                 self._sought = None
 

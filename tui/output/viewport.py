@@ -9,7 +9,7 @@ from runwatch.tui.output.window import Window
 
 TAIL_MARGIN = 20
 OMITTED_NOTE = 20  # columns that it covers at the right edge
-MOST_LINES = 5000  # read at once, to get past a display that redraws itself
+MOST_LINES = 2000  # read at once, to get past a display that redraws itself
 
 
 class Visual(NamedTuple):
@@ -58,6 +58,8 @@ class Viewport:
     def received(self) -> None:
         if not self.window.folded:
             self._spread = 1
+        if self.window.start >= self.window.total:  # the place is past the end
+            self.following = True
         self.lay_out()
         if self.window.folded and not self._suffices():
             self._spread *= 4

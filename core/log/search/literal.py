@@ -5,18 +5,26 @@ import re
 import sys
 from collections.abc import Callable
 
+SPARSE = 24  # past this many matches in a block, one pass of a pattern beats a loop
 
-def _finder() -> Callable[[bytes, bytes], bool]:
-    """On Linux, memmem is several times as fast as `in`."""
+
+def _finder() -> Callable[[bytes, bytes, int], int]:
+    """As `bytes.find`. On Linux, memmem is up to twice as fast."""
     if sys.platform != "linux":
-        return bytes.__contains__
+        return bytes.find
     memmem = ctypes.CDLL(None).memmem
-    memmem.argtypes = [ctypes.c_char_p, ctypes.c_size_t] * 2
+    memmem.argtypes = [ctypes.c_void_p, ctypes.c_size_t] * 2
     memmem.restype = ctypes.c_void_p
-    return lambda block, needle: memmem(block, len(block), needle, len(needle)) is not None
+
+    def find(block: bytes, needle: bytes, start: int) -> int:
+        address = ctypes.c_void_p.from_buffer_copy(ctypes.c_char_p(block)).value or 0
+        found = memmem(address + start, len(block) - start, needle, len(needle))
+        return -1 if found is None else int(found - address)
+
+    return find
 
 
-_contains = _finder()
+_find = _finder()
 
 
 class Literal:
@@ -24,17 +32,22 @@ class Literal:
         """With `any_case`, the needle is ASCII and has no capitals."""
         self._needle = needle
         self._capitals = set(needle.upper()) - set(needle) if any_case else set()
-        self._to_line_end = re.compile(re.escape(needle) + b"().*")
+        self._to_line_end = re.compile(re.escape(needle) + b"().*+")
 
     def count(self, block: bytes) -> int:
         """How many of its lines hold the needle."""
         if capitals := bytes(capital for capital in self._capitals if capital in block):
             # Lowering costs more than searching, so first look for a part that needs none.
             part = max(re.split(b"[%s]" % capitals.lower(), self._needle), key=len)
-            if len(part) > 2 and not _contains(block, part):
+            if len(part) > 2 and _find(block, part, 0) < 0:
                 return 0
             block = block.lower()
-        return len(self._to_line_end.findall(block)) if _contains(block, self._needle) else 0
+        start = 0
+        for found in range(SPARSE):
+            if (at := _find(block, self._needle, start)) < 0:
+                return found
+            start = block.find(b"\n", at) + 1 or len(block)
+        return SPARSE + len(self._to_line_end.findall(block, start))
 
     def flags(self, block: bytes) -> list[bool]:
         needle = self._needle

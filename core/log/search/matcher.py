@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from itertools import compress, count
 
 from runwatch.core.log.search.literal import Literal
-from runwatch.core.log.search.plain import plain
+from runwatch.core.log.search.plain import INERT, plain
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.requests.lines import Query, Span
 
 MOST_SPANS = 5000
 
-_SGR = re.compile(rb"\x1b\[[0-9;:]*m")
+_INERT = re.compile(INERT.encode())
 _NOT_LITERAL = re.compile(r"\\N\{[^}]*\}|\\(?:x..|u.{4}|U.{8}|.)|\(\?P(?:<\w*>|=\w*)")
 
 
@@ -69,9 +69,8 @@ class Matcher:
 def _as_shown(block: bytes) -> bytes:
     if not _needs_playing(block):
         return block
-    block = _SGR.sub(b"", block).replace(b"\r\n", b"\n")
-    if not _needs_playing(block):
-        return block
+    if not _needs_playing(bare := _INERT.sub(b"", block.replace(b"\r\n", b"\n"))):
+        return bare
     return "\n".join(map(plain, block.decode(errors="replace").split("\n"))).encode()
 
 

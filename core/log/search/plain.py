@@ -7,16 +7,17 @@ from runwatch.core.model.output import CHANGES_ROW, TOKEN
 
 TAB = 8
 WIDEST_MOVE = 1000
+INERT = r"\x1b\[(?:[0-9;:]*m|0?K)"  # they change no text, as long as the cursor never goes back
 
 _TOKEN = re.compile(TOKEN)
 _CHANGES_ROW = re.compile(CHANGES_ROW)
-_SGR = re.compile(r"\x1b\[[0-9;:]*m")
+_INERT = re.compile(INERT)
 
 
 def plain(line: str) -> str:
     if line.isprintable():
         return line
-    if (bare := _SGR.sub("", line).rstrip("\r")).replace("\t", "").isprintable():
+    if (bare := _INERT.sub("", line.rstrip("\r"))).replace("\t", "").isprintable():
         return bare
     return " ".join(filter(None, map(_played, _CHANGES_ROW.split(line))))
 

@@ -57,7 +57,8 @@ async def search_process() -> AsyncIterator[SearchProcess]:
     with theirs:
         answers, questions = await asyncio.open_unix_connection(sock=ours, limit=1 << 20)
         with closing(questions):
-            process = await asyncio.create_subprocess_exec(*command, stdin=theirs, stdout=theirs)
+            end = theirs.fileno()
+            process = await asyncio.create_subprocess_exec(*command, stdin=end, stdout=end)
             theirs.close()
             search = SearchProcess(answers, questions)
             answering = asyncio.create_task(search.hand_out_answers())

@@ -1,8 +1,7 @@
 import pytest
 
-from runwatch.core.log import writer
 from runwatch.tui.app import Dashboard
-from tests.tui.output.logs import FrozenTime, Logs
+from tests.tui.output.logs import Logs
 
 
 @pytest.fixture(autouse=True)
@@ -14,8 +13,7 @@ def no_clipboard_programs(monkeypatch):
 
 
 @pytest.fixture
-def logs(stage, tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "time", FrozenTime)
+def logs(stage, tmp_path):
     logs = Logs(stage, tmp_path / "logs")
     yield logs
     for log in logs.spools.values():

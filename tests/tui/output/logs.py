@@ -21,12 +21,6 @@ HANDLERS = {
 }
 
 
-class FrozenTime:
-    @staticmethod
-    def time_ns():
-        return int(NOW.timestamp()) * 10**9
-
-
 class Logs:
     """It is the handlers' session too, in which every log is a spool."""
 
@@ -40,7 +34,7 @@ class Logs:
 
     def start(self, command, *lines, target="docker/api"):
         run = self.stage.start(target, command, ago=42)
-        self.spools[run] = LogWriter(LogFiles.of(self._folder, run))
+        self.spools[run] = LogWriter(LogFiles.of(self._folder, run), lambda: int(NOW.timestamp()) * 10**9)
         self.write(run, *lines)
         return run
 
@@ -51,7 +45,7 @@ class Logs:
             event = data[start : start + LARGEST_EVENT]
             offset = log.last.offset(stream) + len(event)
             log.append(stream, event, offset, offset, 0)
-        self.stage.change(run, last_seq=log.count - 1)
+        self.stage.change(run, last_seq=log.count - 1, last_output_at=NOW)
 
     def watch(self, runs, flow, size=(80, 24)):
         drive(Dashboard(self.stage, watch=[self.stage.runs[run] for run in runs]), flow, size)

@@ -1,9 +1,12 @@
 """Panes on the real supervisor."""
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.requests.hosts import AddHost
 from runwatch.core.model.requests.runs import CancelRun, StartRun, WaitRun
 from runwatch.core.model.runs import RunSpec
 from runwatch.tui.app import VIA, Dashboard
+from runwatch.tui.output.target_screen import TargetOutputScreen
 from tests.tui.driving import burst, drive, see
 
 
@@ -47,7 +50,7 @@ def test_a_filter_rides_through_a_restart_of_the_supervisor(home, client):
 
 
 def test_keys_answer_and_a_search_keeps_up_while_yes_prints(home, client):
-    runs = [start(client, f"yes {word}", timeout_ms=60_000, max_bytes=200_000_000) for word in ("ay", "aye")]
+    runs = [start(client, f"yes {word}", timeout_ms=60_000, max_bytes=50_000_000) for word in ("ay", "aye")]
 
     async def flow(pilot):
         await see(pilot, "│  ay ", "│  aye ")
@@ -59,3 +62,24 @@ def test_keys_answer_and_a_search_keeps_up_while_yes_prints(home, client):
     for run in runs:
         client.call(CancelRun(run.id))
         client.call(WaitRun(run.id))
+
+
+def test_a_containers_own_output_is_filtered_live_and_across_a_restart(home, client, engine, start_container):
+    name = start_container(engine)
+    client.call(AddHost("lab", Endpoint(url=engine.docker_host)))
+
+    def say(text):
+        engine.docker("exec", name, "sh", "-c", f"echo {text} >/proc/1/fd/1")
+
+    async def flow(pilot):
+        say("miss")
+        say("hit two")
+        await pilot.app.push_screen(TargetOutputScreen(AsyncClient(home, via=VIA), f"lab/{name}"))
+        await see(pilot, "miss", "hit two")
+        burst(pilot, "ampersand", list("hit"), "enter")
+        await see(pilot, "1 match")
+        client.stop_supervisor()
+        say("hit three")
+        await see(pilot, "Filter hit", "2 matches", "hit three")
+
+    drive(watching(home), flow)
