@@ -46,6 +46,8 @@ def main(supervisor: int) -> None:
     signal.signal(signal.SIGALRM, leave_if_orphaned)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.nice(5)
+    # Once glibc has freed a large block it keeps that much, and stops asking the kernel for each piece anew.
+    bytes(8 << 20)
     searcher, decoder = Searcher(), msgspec.msgpack.Decoder(Question)
     while header := sys.stdin.buffer.read(wire.HEADER.size):
         question = decoder.decode(sys.stdin.buffer.read(wire.HEADER.unpack(header)[0]))
