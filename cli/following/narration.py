@@ -46,7 +46,7 @@ def worth_saying(run: Run) -> list[Guarantee]:
 
 
 def say_ending(run: Run, *, undelivered: int = 0) -> None:
-    if run.reason:
+    if run.reason and run.status is not Status.SUCCEEDED:
         label = status_label(run)
         console.say(
             run.reason if run.status is Status.FAILED or label in run.reason else f"{label}: {run.reason}"

@@ -9,7 +9,7 @@ from contextlib import suppress
 from runwatch.cli import console
 from runwatch.cli.connection import connect
 from runwatch.cli.following.interrupts import Interrupts
-from runwatch.core.model.errors import InvalidInput, RunwatchError
+from runwatch.core.model.errors import Conflict, InvalidInput, RunwatchError
 from runwatch.core.model.requests.runs import CancelRun
 
 CHUNK = 1 << 20
@@ -29,6 +29,8 @@ class StdinSender(threading.Thread):
         try:
             with connect() as client:
                 client.write_input(self._run_id, self._chunks())
+        except Conflict:  # a retry with --key, while the first caller is still sending
+            return
         except RunwatchError as error:
             self._fail(error)
 

@@ -17,7 +17,11 @@ from runwatch.core.paths import Paths, socket_address
 
 START_SECONDS = 30
 # The supervisor outlives this shell, so it inherits only what Python and TLS need.
-INHERITED = ("HOME", "USER", "LOGNAME", "PATH", "LANG", "LC_", "TZ", "PYTHON", "SSL_CERT_", "LD_LIBRARY_PATH")
+INHERITED = {"HOME", "USER", "LOGNAME", "PATH", "LANG", "TZ", "LD_LIBRARY_PATH"}
+INHERITED |= {"LC_ALL", "LC_CTYPE", "SSL_CERT_DIR", "SSL_CERT_FILE"}
+INHERITED |= {
+    f"PYTHON{name}" for name in ("PATH", "HOME", "USERBASE", "UTF8", "DONTWRITEBYTECODE", "PYCACHEPREFIX")
+}
 
 
 class Disconnected(Exception):
@@ -134,7 +138,7 @@ def _start_lock(paths: Paths) -> Iterator[None]:
 def supervisor_command(paths: Paths) -> tuple[list[str], dict[str, str]]:
     """The arguments and environment that run the supervisor in the foreground."""
     argv = [sys.executable, "-P", "-m", "runwatch.core.supervisor", *map(str, paths)]
-    return argv, {name: value for name, value in os.environ.items() if name.startswith(INHERITED)}
+    return argv, {name: value for name, value in os.environ.items() if name in INHERITED}
 
 
 def _start(paths: Paths) -> None:

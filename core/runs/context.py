@@ -39,7 +39,7 @@ class RunContext:
         self.pool = pool
         self.journal_limit = journal_limit
         self.place = Place(host, live.placement.target_id, live.spec.user)
-        self.notes = Notes()
+        self.notes = Notes(leader=live.placement.leader)
         hidden = list(live.secrets.values())
         if live.spec.tty:  # which changes the newlines in them
             hidden += [value.replace("\n", "\r\n") for value in hidden]
@@ -76,7 +76,7 @@ class RunContext:
     async def take_note(self, note: str) -> None:
         self.notes.take(note)
         if self.notes.leader is not None:
-            await self.live.started(self.notes.started_at)
+            await self.live.started(self.notes.started_at, self.notes.leader)
         if self.notes.stop:
             self.live.show(stopping=True)
 

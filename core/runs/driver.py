@@ -51,6 +51,8 @@ class Driver:
             self._journal_feeder.drop_link()
         for letter, capture in self._context.captures.items():
             capture.end()
+            if capture.left_open and not ending.reason:
+                ending = ending._replace(reason=endings.LEFT_OPEN)
             if letter in self._context.notes.spoiled:
                 self._live.recorder.unknown_gap(
                     f"some of {capture.stream} is missing: the target could not keep it"

@@ -13,6 +13,7 @@ from runwatch.core.runs.notes import Notes
 from runwatch.core.store.runs import Placement, StopCause
 
 NOT_FOUND = 127
+LEFT_OPEN = "it left a process running, whose later output is not logged"
 # Linux's numbers, whatever this machine is.
 SIGNAL_NAMES = {number: signal.Signals(number).name for number in (1, 2, 3, 4, 6, 8, 9, 11, 13, 14, 15)}
 

@@ -7,7 +7,7 @@ from runwatch.core.runs.link import orders
 from runwatch.core.runs.link.shell import Shell
 from runwatch.core.store.runs import Mode
 
-JOURNAL_TOOLS = frozenset({"cat", "dd", "mkdir", "mkfifo", "mv", "rm", "sleep"})
+JOURNAL_TOOLS = frozenset({"cat", "dd", "mkdir", "mv", "rm", "sleep"})
 FEEDING_TOOLS = frozenset({"head", "tee", "wc"})
 
 
@@ -58,7 +58,9 @@ def launch_order(verb: str, context: RunContext, shell: Shell) -> str:
 def terminal_argv(context: RunContext, shell: Shell) -> list[str]:
     return [
         shell.program,
-        *orders.on_terminal(context.live.id, context.live.spec, _environment(context, shell)),
+        *orders.on_terminal(
+            context.live.id, context.live.placement.mark, context.live.spec, _environment(context, shell)
+        ),
     ]
 
 

@@ -14,6 +14,7 @@ from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
+from runwatch.core.runs import clients
 from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.output.recorder import Recorder
 from runwatch.core.runs.output.spill import Spill
@@ -44,7 +45,7 @@ class LiveRun:
         self.behind_others = False  # it is waiting for a slot
         self.abandoned: str | None = None
         self.revision = 0  # counts the changes that are not just output
-        self.spill = Spill(placement.attached, self.notify)
+        self.spill = Spill(placement.attached, self.client_may_return, self.notify)
         self.recorder = Recorder(log, spec, log_limit, self.spill, self.notify)
         self._run = run
         self._database = database
@@ -67,6 +68,9 @@ class LiveRun:
             last_seq=self.recorder.log.count - 1,
             last_output_at=self.recorder.last_output_at or self._run.last_output_at,
         )
+
+    def client_may_return(self) -> bool:
+        return not self.placement.stop_cause and clients.is_alive(self.placement.client)
 
     def notify(self) -> None:
         changed, self._changed = self._changed, asyncio.Event()
@@ -94,6 +98,7 @@ class LiveRun:
 
     async def save(self, act: audit.Act | None = None, *, durable: bool = True, **changes: Any) -> None:
         """For what has happened already, and so must not fail for want of a disk."""
+        self.placement = replace(self.placement, attached=self.spill.wanted)
         run, placement = replace(self.run, **changes), self.placement
 
         def write(connection: sqlite3.Connection) -> None:
@@ -107,8 +112,9 @@ class LiveRun:
             logger.warning("run %s: %s", self.id, error)
         self.show(**changes)
 
-    async def started(self, time: datetime | None = None) -> None:
+    async def started(self, time: datetime | None = None, leader: int | None = None) -> None:
         if self.status is not Status.RUNNING:
+            self.placement = replace(self.placement, leader=leader)
             await self.save(
                 durable=False, status=Status.RUNNING, started_at=time or datetime.now(UTC), reason=None
             )

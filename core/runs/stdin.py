@@ -15,7 +15,7 @@ from runwatch.core.runs.tasks import beside
 from runwatch.core.store.runs import StopCause
 
 PIECE_BYTES = 1 << 20
-WRITER_SECONDS = 30  # for a writer to appear, after the start or a restart of the supervisor
+WRITER_SECONDS = 5  # between looks for a writer that has not come, or not come back after a restart
 
 
 class InputLost(Exception):
@@ -136,7 +136,7 @@ class Input:
             with suppress(TimeoutError):
                 async with asyncio.timeout(WRITER_SECONDS):
                     await live.until(lambda: self._writer_left or live.placement.input_ended)
-            if self._writer is None and not live.spill.reader_present:
+            if self._writer is None and not live.client_may_return():
                 break
         if not live.spec.stdin or live.placement.input_ended:
             return

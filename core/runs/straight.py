@@ -1,6 +1,7 @@
 """Runs whose output comes straight down the link: with nowhere to write, with no shell, or on a terminal."""
 
 import asyncio
+import time
 from contextlib import suppress
 
 from runwatch.core.hosts.base import Process, StartFailed
@@ -17,6 +18,7 @@ from runwatch.core.store.runs import StopCause
 
 LETTERS = {Stream.STDOUT: "o", Stream.STDERR: "e"}
 SETTLE_SECONDS = 0.1
+LATE_QUIET_SECONDS, LATE_SECONDS, LATE_BYTES = 0.4, 2.0, 8 << 20
 TERM, TERMINAL_SIZE = "xterm-256color", (24, 80)
 END_OF_FILE = b"\x04"
 
@@ -62,19 +64,40 @@ class _PlainFeeder(Feeder):
 async def pass_through(context: RunContext, shell: Shell, stdin: Input) -> None:
     """Follows a shell that was given the order `pass_through`. Its notes come in the output, marked."""
     stdin.deliver_by(feeder := _PlainFeeder(shell.process, counted=True))
-    while not all(capture.ended for capture in context.captures.values()):
-        stream, data = await context.hear(shell.read, answers_pings=False)
-        for note in context.captures[LETTERS[stream]].feed(data, marked=True):
+    over = 0
+    while over < len(LETTERS):
+        for note in await _take(context, await context.hear(shell.read, answers_pings=False), marked=True):
+            over += note == "over"
             if note in ("fed", "closed"):
                 feeder.open &= note == "fed"
                 feeder.confirmations.release()
-            else:
-                await context.take_note(note)
-        await context.live.recorder.publish()
     if context.live.spec.stdin and feeder.open:
         with suppress(HostUnreachable, TimeoutError):  # or the runner would take the closing link for a break
             async with asyncio.timeout(1):
                 await feeder.end()
+    await _await_streams(context, shell)
+
+
+async def _await_streams(context: RunContext, shell: Shell) -> None:
+    """As the runner does for a journal: what the command left may still be passing its output on."""
+    seconds, size = LATE_SECONDS, LATE_BYTES
+    with suppress(LinkBroken):  # which is how it ends once nothing holds the streams
+        with suppress(TimeoutError):
+            while seconds > 0 and size > 0:
+                began = time.monotonic()
+                async with asyncio.timeout(LATE_QUIET_SECONDS):
+                    output = await shell.read()
+                seconds, size = seconds - (time.monotonic() - began), size - len(output[1])
+                await _take(context, output, marked=True)
+        context.captures["o"].left_open = True
+
+
+async def _take(context: RunContext, output: tuple[Stream, bytes], *, marked: bool) -> list[str]:
+    notes = [note.rstrip() for note in context.captures[LETTERS[output[0]]].feed(output[1], marked=marked)]
+    for note in notes:
+        await context.take_note(note)
+    await context.live.recorder.publish()
+    return notes
 
 
 async def run_directly(context: RunContext, stdin: Input, wrapped: list[str] | None = None) -> Ending:
@@ -94,13 +117,13 @@ async def run_directly(context: RunContext, stdin: Input, wrapped: list[str] | N
     try:
         await process.confirm_started()
         stdin.deliver_by(feeder := _PlainFeeder(process, typed=spec.tty))
-        await live.started()
+        if not wrapped:  # which notes its own start
+            await live.started()
         if not spec.stdin and not spec.tty:
             with suppress(HostUnreachable):  # it may have ended already
                 await feeder.end()
         while output := await context.hear(process.read, answers_pings=False):
-            context.captures[LETTERS[output[0]]].feed(output[1], marked=False)
-            await live.recorder.publish()
+            await _take(context, output, marked=bool(wrapped) and context.notes.leader is None)
         code = await process.exit_code()
     except StartFailed as error:
         return endings.not_started(error, spec)

@@ -51,6 +51,8 @@ class Placement(Struct, frozen=True, kw_only=True, omit_defaults=True):
     mark: str
     mode: Mode | None = None  # committed before the command can start
     incarnation: str | None = None
+    leader: int | None = None  # the command's process id in the target
+    client: str | None = None  # the process that started it, to read its output or write its input
     attached: bool = False
     parallel: int | None = None  # how many of its batch run at once
     stop_cause: StopCause | None = None

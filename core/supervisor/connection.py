@@ -49,7 +49,7 @@ class Connection:
             self._writer.close()
 
     async def _greet(self) -> Session | None:
-        _check_peer(self._writer.get_extra_info("socket"))
+        pid = _own_users_pid(self._writer.get_extra_info("socket"))
         try:
             hello = msgspec.msgpack.decode(await self._receive(), type=wire.Hello)
         except msgspec.DecodeError as error:
@@ -68,7 +68,7 @@ class Connection:
         return (
             None
             if services.leaving.is_set()
-            else Session(services, Caller(via=hello.via, ambient=hello.ambient))
+            else Session(services, Caller(via=hello.via, ambient=hello.ambient), pid)
         )
 
     async def _serve_requests(self, session: Session) -> None:
@@ -130,10 +130,12 @@ class Connection:
         await self._writer.drain()
 
 
-def _check_peer(connection: socket.socket) -> None:
+def _own_users_pid(connection: socket.socket) -> int:
     if hasattr(socket, "SO_PEERCRED"):
-        _, uid, _ = struct.unpack("3I", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    else:  # macOS: LOCAL_PEERCRED gives a struct xucred
+        pid, uid, _ = struct.unpack("3I", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    else:  # macOS: LOCAL_PEERCRED gives a struct xucred, and LOCAL_PEERPID the id
         _, uid = struct.unpack_from("2I", connection.getsockopt(0, 1, 76))
+        pid = connection.getsockopt(0, 2)
     if uid != os.geteuid():
         raise NotAllowed("this supervisor belongs to another user; set RUNWATCH_HOME to a folder of your own")
+    return int(pid)

@@ -19,6 +19,7 @@ from runwatch.core.model.errors import Conflict, TooMany, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, Target
 from runwatch.core.model.requests.runs import Launch, ListRuns
 from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
+from runwatch.core.runs import clients
 from runwatch.core.runs.output.marks import new_mark
 from runwatch.core.runs.output.masking import masked
 from runwatch.core.runs.validation import validate
@@ -53,6 +54,7 @@ class Recording:
         detail: str | None = None,
     ) -> None:
         self._session, self._spec, self._launch = session, spec, launch
+        self._client = clients.identify(session.pid) if launch.attach or spec.stdin else None
         self._batch = _new_id() if batch_of else None
         self._parallel, self._detail = parallel, detail
         self._targets = ",".join(batch_of) or spec.target
@@ -137,6 +139,7 @@ class Recording:
             target_id="",
             journal=self._session.services.runs.pool.journal_prefix + run.id,
             mark=new_mark(),
+            client=self._client,
             attached=self._launch.attach,
             parallel=self._parallel,
         )

@@ -58,6 +58,7 @@ class Services:
 class Session:
     services: Services
     caller: Caller
+    pid: int = 0
     on_close: ExitStack = field(default_factory=ExitStack)
     writing_to: set[str] = field(default_factory=set)
 

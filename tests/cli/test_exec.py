@@ -140,6 +140,18 @@ def test_a_key_makes_a_retry_return_the_first_run(cli):
     assert cli.json("exec", "--key", "deploy-1", SCRATCH, "true", status=125)["error"]["code"] == "conflict"
 
 
+def test_a_retry_with_stdin_follows_the_first_run_and_does_not_disturb_it(cli):
+    args = ("exec", "-i", "--key", "load-1", SCRATCH, "cat")
+    first = cli.start(*args, stdin=subprocess.PIPE)
+    first.stdin.write(b"one\n")
+    first.stdin.flush()
+    assert first.stdout.readline() == b"one\n"
+    retry = cli.start(*args, stdin=subprocess.PIPE)
+    assert retry.stdout.readline() == b"one\n"
+    assert (first.communicate(b"two\n")[0], first.returncode) == (b"two\n", 0)
+    assert (retry.stdout.read(), retry.wait()) == (b"two\n", 0)
+
+
 def test_a_secret_reaches_the_command_and_is_masked_without_losing_output(cli):
     args = ("exec", "--secret", "TOKEN", SCRATCH, "-c", 'echo "<$TOKEN>"; echo ${#TOKEN}')
     masked, length = cli(*args, env={"TOKEN": "hunter2hunter2"}).stdout.decode().splitlines()

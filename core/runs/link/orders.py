@@ -68,10 +68,10 @@ def launch(verb: str, spec: RunSpec, environment: Mapping[str, str], journal_lim
     )
 
 
-def on_terminal(run_id: str, spec: RunSpec, environment: Mapping[str, str]) -> list[str]:
+def on_terminal(run_id: str, mark: str, spec: RunSpec, environment: Mapping[str, str]) -> list[str]:
     """The arguments of an exec that marks itself as the run's and becomes the command."""
-    mark = _lock_mark(run_id)
-    script = f"""ulimit -x {mark} 2>/dev/null || ulimit -w {mark} 2>/dev/null
+    locks = _lock_mark(run_id)
+    script = f"""ulimit -x {locks} 2>/dev/null || ulimit -w {locks} 2>/dev/null; echo "{mark}command $$ 0"
         cd "$1" || exit; shift; exec "$@"{"" if spec.stdin else " </dev/null"}"""
     others = [f"{name}={value}" for name, value in environment.items() if not shell_carries(name)]
     through = ["env", "--", *others] if others else []

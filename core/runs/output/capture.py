@@ -13,6 +13,7 @@ class Capture:
         self.stream = stream
         self.received = self._passed = recorder.state.tracks[stream].source
         self.ended = False
+        self.left_open = False  # it ended at its mark, with some process still able to write
         self._recorder = recorder
         self._marks = MarkSplitter(mark)
         self._masker = Masker(secrets)
@@ -25,11 +26,14 @@ class Capture:
         """Returns the notes found in it. Unless it can be `marked`, nothing is held back to look for one."""
         self.received += len(data)
         notes = []
+        if not marked:
+            self._pass_on(self._marks.flush())
         for part in self._marks.feed(data) if marked else (data,):
             if isinstance(part, bytes):
                 if not self.ended:
                     self._pass_on(part)
             elif part == END:
+                self.left_open = True
                 self.end()
             else:
                 notes.append(part)

@@ -6,36 +6,38 @@ from contextlib import contextmanager
 
 from runwatch.core.model.output import Event
 
-ARRIVAL_SECONDS = 15
+LOOK_SECONDS = 1
 
 
 class Spill:
-    def __init__(self, expected: bool, notify: Callable[[], None]) -> None:
+    def __init__(self, expected: bool, may_return: Callable[[], bool], notify: Callable[[], None]) -> None:
+        """A reader that is blocked on its own output can take any time to come back after a restart."""
         self.wanted = expected
         self.reader_present = False
         self.offered: list[Event] = []
-        self._notify = notify
+        self._may_return, self._notify = may_return, notify
         self._moved = asyncio.Event()
 
     async def put(self, events: list[Event]) -> bool:
         """Whether the reader has them."""
-        self.offered = events
+        self.offered = list(events)
         self._notify()
         try:
             while self.wanted and self.offered:
                 self._moved.clear()
                 try:
-                    async with asyncio.timeout(None if self.reader_present else ARRIVAL_SECONDS):
+                    async with asyncio.timeout(None if self.reader_present else LOOK_SECONDS):
                         await self._moved.wait()
                 except TimeoutError:
-                    self.wanted = False
+                    self.wanted = self.reader_present or self._may_return()
             return not self.offered
         finally:
             self.offered = []
 
-    def delivered(self) -> None:
-        self.offered = []
-        self._moved.set()
+    def delivered(self, events: list[Event]) -> None:
+        if events is self.offered:  # or a break withdrew them, and more are on offer by now
+            self.offered = []
+            self._moved.set()
 
     @contextmanager
     def reading(self) -> Iterator[None]:

@@ -4,8 +4,12 @@
 # Keeps the command's end of the pipe open until that end is announced.
 hold_input() {
   aside
-  exec 4<>"$journal/in.end" 3>"$journal/in"
+  pipe_of self 3 in && exec 3>"$pipe"
   read -r _ <&4
+}
+
+end_input() { # NOTES
+  helper_alive "$holder" "$1" && pipe_of "$holder" 4 in.end && echo 1<>"$pipe"
 }
 
 # Turns this shell into the run's feeder. It never takes orders again: what is left unread is users' data.
@@ -21,11 +25,14 @@ feed() {
   done
   [ "${value#* }" = 0 ] || { echo uncounted && exit; }
   fed=${value% *}
+  find_helpers
+  helper_alive "$holder" "$journal/notes" || { echo closed && exit; }
+  pipe_of "$holder" 3 in
   # shellcheck disable=SC2094
-  exec 7>>"$journal/notes" 3<>"$journal/in" 4>"$journal/in" 3<&-
+  exec 7>>"$journal/notes" 3<>"$pipe" 4>"$pipe" 3<&-
   echo "fed $fed"
   while [ -z "$retired" ] && read -r size; do
-    [ "$size" != end ] || { echo 1<>"$journal/in.end" && echo closed && exit; }
+    [ "$size" != end ] || { exec 4>&- && end_input "$journal/notes" && echo closed; exit; }
     keep fed "$fed $$"
     # Only `head` dies with the link, so that what it passed on is delivered and counted.
     took=$(

@@ -3,12 +3,12 @@
 
 launch() {
   if [ -z "$journal" ]; then
-    exec <&8 2>&9 6>/dev/null
+    exec <&8 2>&9
   else
-    if [ "$with_input" ]; then exec <"$journal/in"; else exec </dev/null; fi
-    exec >"$journal/o" 2>"$journal/e" 6<>"$journal/wake"
+    if [ "$with_input" ]; then exec <&3; else exec </dev/null; fi
+    exec >&4 2>&5
   fi
-  exec 8<&- 9>&-
+  exec 3<&- 4>&- 5>&- 8<&- 9>&-
   find_program "$1"
   case $applets:$1 in 1:* | :-*) shift && set -- "$found" "$@" ;; esac
   # Inherited through everything, and readable where another user's environment is not.

@@ -6,10 +6,11 @@
 # acknowledged, so that claiming costs next to nothing. STREAM-head holds "OFFSET SEGMENT READS": READS is
 # how many the current dd takes (above 1 it has to be polled), or 0 while the pump waits for room.
 
-pump() { # STREAM
+pump() { # STREAM DESCRIPTOR
   aside
   stream=$1
-  exec <"$journal/$stream" 3<>"$journal/$stream.0.32768"
+  pipe_of self "$2" "$stream"
+  exec <"$pipe" 4>&- 5>&- 3<>"$journal/$stream.0.32768"
   at=0 base=0 size=32768 reads=1 quick=0 unanswered=0 waited=0 acks='' spoiled=
   while :; do
     room=$((base + size - at))
@@ -25,7 +26,7 @@ pump() { # STREAM
     began=$now
     take
     [ "$taken" != 0 ] || [ $at != $before ] || break
-    [ -e "$journal/notes" ] || drain
+    journal_intact || drain
     [ -z "$offsets" ] || pace
     publish $reads
   done
@@ -61,9 +62,9 @@ pace() {
 publish() { # READS
   keep "$stream-head" "$at $base $1"
   read_acks
-  # A sender stuck on a silent link stops emptying the FIFO, which must never fill.
+  # With no sender, or a stuck one, nothing empties that pipe, and it must never fill.
   unanswered=$((unanswered + 1))
-  [ $unanswered -gt 10000 ] || wake
+  [ $unanswered -gt 500 ] || wake
 }
 
 read_acks() {
@@ -93,7 +94,7 @@ list_segments() { # STREAM END
 next_segment() {
   naps=0 tried=
   until try_segment; do
-    [ -e "$journal/notes" ] || drain
+    journal_intact || drain
     [ $naps != 0 ] || publish 0
     naps=$((naps + 1))
     if [ $naps -lt 50 ]; then
@@ -134,7 +135,7 @@ reuse_oldest() { command eval 'mv "$oldest" "$journal/$stream.$at.$size"'; }
 claim_segment() {
   size=$((total > 8388608 ? 8388608 : total))
   size=$((size > journal_limit - total ? journal_limit - total : size))
-  [ $size -ge 32768 ] && command eval measure_space || return
+  [ $size -ge 32768 ] && measure_space || return
   size=$(((size > spare ? spare : size) / 32768 * 32768))
   [ $size -gt 0 ] || return
   segment=$journal/$stream.$at.$size
@@ -147,9 +148,10 @@ claim_segment() {
 measure_space() {
   held=0 spare=$size
   for segment in "$journal"/[oe].*.*; do held=$((held + ${segment##*.})); done
-  report=$(df -Pk "$journal") || return 0
+  capture df -Pk "$journal" || return 0
   # shellcheck disable=SC2086
-  set -- ${report##*"$newline"}
+  set -- ${captured##*"$newline"}
+  case $3$4 in '' | *[!0-9]*) return 0 ;; esac
   free=$(($4 * 1024))
   case $1 in tmpfs | shm | none)
     for file in /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes; do
@@ -166,7 +168,7 @@ measure_space() {
 drain() {
   note spoiled "$stream"
   trap - TERM
-  exec cat 3>&- 7>&-
+  exec cat 3>&- 6>&- 7>&-
 }
 
 # Sets $head, $head_base and $head_reads: how far a pump has come, even in the middle of a dd.

@@ -7,16 +7,15 @@ resume() { # STDOUT-OFFSET STDERR-OFFSET
   find_journal || { echo absent && return; }
   # The shell that made it has been retired, and had not come as far as starting anything.
   first_note keeper || { rm -rf "$journal" && echo absent && return; }
-  # A FIFO of its own, so that no earlier sender takes this one's wake-ups.
-  mkfifo "$journal/wake.$$" && mv "$journal/wake.$$" "$journal/wake"
-  attend "$@" || exit
+  find_helpers
+  { join_wake && attend "$@"; } || exit
+  exec 6>&-
   trap - HUP TERM PIPE
   echo idle
 }
 
 # Succeeds once the journal is released, and fails when the link has ended.
 attend() { # STDOUT-OFFSET STDERR-OFFSET
-  command exec 3<>"$journal/wake" || return
   retired=
   trap - HUP
   trap '' TERM
@@ -26,21 +25,29 @@ attend() { # STDOUT-OFFSET STDERR-OFFSET
   while [ -z "$retired" ] && read -r order details; do
     case $order in
       ack) keep acked "$details" ;;
-      ping) echo ping >&3 ;;
+      ping) echo ping >&6 ;;
       trim) command eval 'trim o "${details% *}"; trim e "${details#* }"' ;;
       release) break ;;
     esac
     order=
   done
   kill -HUP $sender
-  echo leave >&3
+  echo "leave $$" >&6
   collect $sender
-  exec 3>&-
-  [ "$order" = release ] || return
-  first_note keeper && [ "$noted" != $$ ] && helper_alive "$noted" "$journal/notes" && keeper=$noted || keeper=
+  [ "$order" = release ] && remove_journal
+}
+
+remove_journal() {
+  find_helpers
+  if ! helper_alive "$keeper" "$journal/notes"; then
+    # It may have been killed before it could end these.
+    keeper=$$
+    helper_alive "$timer" "$journal/notes" && kill -USR1 "$timer"
+    end_input "$journal/notes"
+  fi
   rm -rf "$journal" || rm -rf "$journal"
   # An earlier shell may be waiting to learn that.
-  [ -z "$keeper" ] || kill -HUP "$keeper"
+  [ "$keeper" = $$ ] || kill -HUP "$keeper"
   return 0
 }
 
@@ -54,18 +61,18 @@ trim() { # STREAM ACKNOWLEDGED
 
 send() { # STDOUT-OFFSET STDERR-OFFSET
   trap - HUP PIPE
-  exec 6<"$journal/notes"
+  exec 3<"$journal/notes"
   out_at=$1 err_at=$2 out_segment='' err_segment='' keeper=0 out_pump=0 err_pump=0 polled=0 order=
   clock
   echo "attached $now"
   send_notes
-  while [ "$order" != leave ]; do
+  while [ "$order" != "leave $$" ]; do
     # Each is read before what it speaks of: a helper seen dead has written its last, and an end mark
     # comes after the note that announces it.
     vitals=
     if [ "$order" = ping ]; then
       for helper in $keeper $out_pump $err_pump; do
-        [ "$helper" != 0 ] && helper_alive "$helper" /proc/self/fd/6 && vitals="$vitals 1" || vitals="$vitals 0"
+        [ "$helper" != 0 ] && helper_alive "$helper" /proc/self/fd/3 && vitals="$vitals 1" || vitals="$vitals 0"
       done
     fi
     find_head o "$out_pump"
@@ -82,16 +89,13 @@ send() { # STDOUT-OFFSET STDERR-OFFSET
     done
     [ $busy = $polled ] || echo "polled $((polled = busy))"
     [ -z "$vitals" ] || echo "pong$vitals"
-    read -r order <&3 || return
+    read -r order <&6 || return
   done
 }
 
 send_notes() {
-  while read -r word noted <&6; do
-    case $word in
-      keeper) keeper=$noted ;;
-      pumps) out_pump=${noted% *} err_pump=${noted#* } ;;
-    esac
+  while read -r word noted <&3; do
+    take_helper
     printf 'note %s %s\n' "$word" "$noted"
   done
 }

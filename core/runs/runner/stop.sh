@@ -5,6 +5,7 @@ keep_time() {
   inherited=$!
   trap '[ "$!" = "$inherited" ] || kill -9 $!; wait; exit' USR1
   aside
+  exec 3<&- 4>&- 5>&-
   # Where the clock counts whole seconds, it must not make a deadline early.
   [ "$proc" ] || now=$((now + 100))
   deadline=$((now + timeout)) active=$now heads=
@@ -16,7 +17,7 @@ keep_time() {
       [ $left -ge 0 ] || { why=timeout && break; }
     fi
     if [ "$idle_timeout" != 0 ]; then
-      watch_output
+      watch_output && active=$now
       [ $((now - active)) -le "$idle_timeout" ] || { why=idle && break; }
       step=$((idle_timeout > 10000 ? 500 : idle_timeout / 20))
       left=$((step < left ? step : left))
@@ -33,28 +34,35 @@ keep_time() {
 }
 
 end_timer() {
-  [ "$timer" ] || return 0
+  [ "$timer" != 0 ] || return 0
   kill -USR1 "$timer"
   collect "$timer"
 }
 
-# A pump that waits for room is holding the command back, which is not idleness.
+# Whether there was output since the last look. A pump that waits for room is holding some back.
 watch_output() {
   find_head o "$out_pump"
   out_head=$head out_reads=$head_reads
   find_head e "$err_pump"
-  [ "$out_head $head" = "${heads:-0 0}" ] && [ $((out_reads * head_reads)) != 0 ] || active=$now
-  heads="$out_head $head"
+  before=${heads:-0 0} heads="$out_head $head"
+  [ "$heads" != "$before" ] || [ $((out_reads * head_reads)) = 0 ]
 }
 
 # The order to stop a run from another shell. It finishes even if the link does not last.
 halt() { # WHY
   trap '' HUP TERM PIPE
   note_prefix=
-  if find_journal && first_note keeper; then exec 7>>"$journal/notes"; else journal= && exec 7>/dev/null; fi
+  exec 6>/dev/null 7>/dev/null
+  if find_journal && first_note keeper; then
+    find_helpers
+    join_wake
+    exec 7>>"$journal/notes"
+  else
+    journal=
+  fi
   signalled='' survivors=
   stop "$1"
-  exec 7>&-
+  exec 6>&- 7>&-
   echo "halted ${signalled:-0} $survivors"
   trap - HUP TERM PIPE
 }
@@ -68,7 +76,7 @@ count_processes() {
 
 # For a run whose keeper was killed before it could.
 close_streams() {
-  find_journal && mark_ends
+  find_journal && find_helpers && mark_ends "$journal/notes"
   echo idle
 }
 
@@ -79,7 +87,6 @@ stop() { # WHY
     first_note exit stop
     [ "$word" = stop ] || return 0
     wake
-    first_note keeper && keeper=$noted
     await_note command exit
     first_note command && helper_alive "$keeper" "$journal/notes" && leader=${noted% *}
   fi
@@ -101,7 +108,7 @@ stop() { # WHY
   done
   [ -e "$journal/notes" ] && [ -z "$members" ] && await_note exit
   note stopped "$now" "$survivors"
-  [ -z "$journal" ] || { wake && mark_ends; }
+  [ -z "$journal" ] || { wake && mark_ends /proc/self/fd/7; }
   return 0
 }
 
@@ -162,7 +169,9 @@ list_processes() {
   processes=
   if [ "$proc" ]; then
     # A command that has used up the limit on processes leaves none for cat.
-    if ! command eval 'table=$(cat /proc/[0-9]*/stat; [ $? -le 1 ])'; then
+    if capture cat /proc/[0-9]*/stat; then
+      table=$captured
+    else
       table=
       for file in /proc/[0-9]*/stat; do
         while read -r line; do table=$table$line$newline; done <"$file"

@@ -24,7 +24,7 @@ survey() { # OWNER
 }
 
 discard() { # JOURNAL-NAME...
-  for journal_name; do find_journal && rm -rf "$journal"; done
+  for journal_name; do find_journal && remove_journal; done
 }
 
 retire() { # TAG...

@@ -49,7 +49,7 @@ async def follow_run(
                 continue
             if attached and (offered := live.spill.offered):
                 yield Progress(offered)
-                live.spill.delivered()
+                live.spill.delivered(offered)
             elif revision != live.revision:
                 revision, run = live.revision, live.run
                 if not run.status.finished:

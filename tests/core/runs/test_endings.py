@@ -133,3 +133,17 @@ def test_a_deleted_journal_costs_output_which_is_marked_but_not_the_exit_status(
     assert result.run.missing_bytes > 0
     assert "is missing" in result.remarks
     until(lambda: ".runwatch" not in site.leftovers(), "the journal to be removed")
+
+
+def test_a_run_that_deletes_its_journal_and_leaves_a_daemon_still_ends(open_site, engine):
+    site = open_site(engine)
+    assert site.run("rm -rf /tmp/* /tmp/.[!.]*; sleep 434 & exit 6").ending == ("failed", 6)
+
+
+def test_the_helpers_of_a_killed_keeper_are_ended_with_the_run(open_site, engine):
+    site = open_site(engine, images.GNU, "--init")
+    run = site.start("kill -9 $PPID", stdin=True, timeout_ms=3_600_000)
+    assert site.result(run).run.status == "lost"
+    until(lambda: "runwatch" not in site.leftovers(), "the journal to be removed")
+    site.client.stop_supervisor()
+    until(lambda: len(site.leftovers().splitlines()) == 1, "only the container's own sleep to be left")

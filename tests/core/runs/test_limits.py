@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from itertools import islice
+import time
+from itertools import chain, islice
 
 import pytest
 
@@ -78,6 +79,25 @@ def test_an_attached_reader_gets_every_byte_that_the_log_does_not_keep(here, no_
     assert hashlib.sha256(written).digest() == hashlib.sha256(numbers(3_000_000)).digest()
     assert (ended.status, ended.truncated, ended.missing_bytes) == ("succeeded", True, 0)
     assert len(here.result(run).stdout) == (0 if no_log else (1 << 20) - (64 << 10))
+
+
+@pytest.mark.parametrize("fault", ["cut", "restart"])
+def test_an_attached_reader_that_is_blocked_through_a_break_misses_nothing(open_site, remote, fault):
+    site = open_site(remote, over_ssh=True)
+    run = site.start("seq 1 3000000", attach=True, no_log=True)
+    replies = site.follow(run, attach=True)
+    first = next(replies)
+
+    def standing_still(seconds):
+        before, deadline = site.show(run).stdout_bytes, time.monotonic() + seconds
+        until(lambda: time.monotonic() > deadline)
+        return site.show(run).stdout_bytes == before > 0
+
+    until(lambda: standing_still(0.3), "the run to be held up by its reader")
+    remote.cut() if fault == "cut" else site.client.stop_supervisor()
+    until(lambda: standing_still(2.5) and site.show(run).connected, "the run to be held up again")
+    written, ended = attached_stdout(chain([first], replies))
+    assert (written == numbers(3_000_000), ended.missing_bytes) == (True, 0)
 
 
 def test_a_run_goes_on_when_its_attached_reader_leaves(here):

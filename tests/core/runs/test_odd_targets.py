@@ -176,3 +176,18 @@ def test_a_process_that_became_another_users_is_stopped_too(open_site, engine):
     run = site.start_ready(script, user="nobody", grace_ms=200)
     site.cancel(run)
     assert (site.result(run).run.status, site.sleepers(427)) == ("cancelled", 0)
+
+
+def test_a_timeout_holds_in_busybox_with_no_process_to_spare(open_site, engine):
+    site = open_site(engine, images.BUSYBOX, "--init", "--pids-limit", "40")
+    script = "sleep 0.3; (while :; do sleep 428 & done) 2>/dev/null; sleep 428 & exec sleep 428"
+    assert site.run(script, timeout_ms=1500, grace_ms=200).run.status == "timed_out"
+    assert site.sleepers(428) == 0
+
+
+def test_with_nowhere_to_write_late_output_is_kept_and_a_daemon_keeps_no_run_going(read_only):
+    assert read_only.run("(sleep 0.1; echo late) & echo first").stdout == b"first\nlate\n"
+    assert "left a process running" in read_only.run("sleep 429 &").run.reason
+    run = read_only.start_ready("sleep 429 & echo ready; sleep 1")
+    read_only.kill_supervisor()
+    assert read_only.result(run).run.status == "lost"

@@ -179,8 +179,24 @@ def test_a_daemon_outlives_its_run_and_may_still_write(site):
     )
     result = site.run(f"({daemon}) & echo started")
     assert (result.stdout, result.ending, result.run.missing_bytes) == (b"started\n", ("succeeded", 0), 0)
+    assert "left a process running" in result.run.reason
     site.look("touch /tmp/speak")
     until(lambda: site.look("ls /tmp/spoke 2>/dev/null"), "the daemon to write")
+
+
+def test_output_that_a_helper_passes_on_after_the_exit_is_kept(site):
+    script = "mkfifo /tmp/late; (sleep 0.1; sort -n) </tmp/late & exec >/tmp/late; rm /tmp/late; seq 1 10000"
+    result = site.run(script)
+    assert (len(result.stdout), result.run.reason) == (48_894, None)
+
+
+def test_the_journal_has_no_pipe_that_a_search_of_tmp_could_read_from(site):
+    assert site.run("find /tmp -type p", stdin=b"").stdout == b""
+
+
+def test_stdin_can_be_opened_by_its_path_after_it_has_ended(site):
+    result = site.run("sleep 0.3; cat /dev/stdin >/dev/stderr", stdin=b"hi\n", timeout_ms=20_000)
+    assert (result.stderr, result.ending) == (b"hi\n", ("succeeded", 0))
 
 
 def test_a_daemon_that_floods_does_not_keep_its_run_from_ending(site):

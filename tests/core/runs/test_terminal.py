@@ -39,7 +39,9 @@ def test_limits_and_a_cancel_end_every_process(site):
 def test_after_a_break_it_is_still_timed_out_and_the_gap_is_marked(open_site, engine):
     site = open_site(engine, images.GNU)
     run = site.start_ready("echo ready; sleep 471", tty=True, timeout_ms=3000)
+    parent = site.start_ready("trap '' HUP; sleep 472 & echo ready; sleep 1", tty=True)
     site.kill_supervisor()
     result = site.result(run)
     assert (result.run.status, site.sleepers(471)) == ("timed_out", 0)
     assert "is missing" in result.remarks
+    assert (site.result(parent).run.status, site.sleepers(472)) == ("lost", 1)

@@ -32,10 +32,10 @@ def test_twenty_clients_at_once_start_one_supervisor(home):
 def test_its_folder_is_private_and_it_keeps_nothing_of_the_shell_that_started_it(home, monkeypatch, client):
     home.chmod(0o755)
     monkeypatch.setenv("SSH_AUTH_SOCK", "/no/agent")
-    monkeypatch.setenv("API_TOKEN", "hush")
+    monkeypatch.setenv("LANGUAGE_API_KEY", "hush")
     pid = client.call(GetStatus()).pid
     environment = Path(f"/proc/{pid}/environ").read_text()
-    assert not [name for name in ("DOCKER_HOST", "SSH_AUTH_SOCK", "API_TOKEN") if name in environment]
+    assert not [name for name in ("DOCKER_HOST", "SSH_AUTH_SOCK", "LANGUAGE_API_KEY") if name in environment]
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (home, *home.iterdir())} == {0}
     assert os.getsid(pid) != os.getsid(0)
 
