@@ -42,12 +42,16 @@ def measure() -> Iterator[Row]:
 
 def _measure(site: sites.Site, image: str, over_ssh: bool) -> Iterator[Row]:
     lab = site.lab
-    way = ["ssh", "-F", str(lab.ssh_config), "lab", "docker"] if over_ssh else ["docker", "-H", lab.docker_host]
+    way = (
+        ["ssh", "-F", str(lab.ssh_config), "lab", "docker"] if over_ssh else ["docker", "-H", lab.docker_host]
+    )
     peer, where = ("`ssh host docker exec`", "over SSH") if over_ssh else ("`docker exec`", "local engine")
 
     def bare(*command: str) -> None:
         with (site.home / "peer-output").open("wb") as file:
-            subprocess.run([*way, "exec", site.container, *command], stdout=file, stdin=subprocess.DEVNULL, check=True)
+            subprocess.run(
+                [*way, "exec", site.container, *command], stdout=file, stdin=subprocess.DEVNULL, check=True
+            )
 
     def command_line() -> None:
         subprocess.run([RUNWATCH, "exec", site.target, "--", "true"], check=True)

@@ -13,6 +13,7 @@ from runwatch.core.runs.tasks import beside
 HEARTBEAT_SECONDS = 2.5
 FASTEST_POLL, SLOWEST_POLL = 0.025, 0.2
 ACK_BYTES = 16 << 10  # half of the smallest segment, so that a journal on a full disk never waits long
+LINE_SECONDS = 0.05  # how long the start of a line waits for its rest
 TRIM_BYTES = 1 << 20
 OVERDUE_SECONDS = 20  # past the grace period, for a stop that the target began and never finished
 
@@ -27,17 +28,30 @@ class Attachment:
         self._stopping_since: float | None = None
         self._orphaned = False  # the keeper and the command are both gone, with no exit noted
         self._unacknowledged = 0
+        self._line_due = {letter: 0.0 for letter, capture in self._captures.items() if capture.unended}
         self._ack_due, self._ping_due = asyncio.Event(), asyncio.Event()
 
     async def follow(self) -> None:
         async with beside(self._acknowledge(), self._ping()):
             while not self._complete():
-                reply = await self._context.hear(self._shell.receive, answers_pings=True)
+                reply = await self._next_reply()
                 if isinstance(reply, Frame):
                     await self._take_frame(reply)
                 else:
                     await self._take_line(reply)
         await self._live.recorder.publish()
+
+    async def _next_reply(self) -> str | Frame:
+        while self._line_due:
+            letter, due = min(self._line_due.items(), key=lambda entry: entry[1])
+            with suppress(TimeoutError):
+                async with asyncio.timeout(due - time.monotonic()):
+                    return await self._shell.receive()
+            del self._line_due[letter]
+            self._captures[letter].release_line()
+            await self._live.recorder.publish()
+            self._unacknowledged += 1
+        return await self._context.hear(self._shell.receive, answers_pings=True)
 
     def _complete(self) -> bool:
         for letter, capture in self._captures.items():
@@ -50,9 +64,13 @@ class Attachment:
         capture = self._captures[frame.stream]
         if frame.offset != capture.received and not capture.ended:
             raise LinkBroken("a frame of output is out of place")
-        capture.feed(frame.data, marked=self._notes.over or self._orphaned)
+        capture.feed(frame.data, marked=self._notes.over or self._orphaned, by_lines=True)
         await self._live.recorder.publish()
         self._output_at = time.monotonic()
+        if len(capture.unended) <= len(frame.data):  # the line that was waiting has ended
+            self._line_due.pop(frame.stream, None)
+        if capture.unended:
+            self._line_due.setdefault(frame.stream, self._output_at + LINE_SECONDS)
         self._unacknowledged += len(frame.data)
         if self._unacknowledged >= ACK_BYTES:
             self._ack_due.set()

@@ -15,10 +15,10 @@ from runwatch.tui.audit.query import FIELDS, parse_query
 from runwatch.tui.audit.table import AuditTable, entry_facts, whole_command
 from runwatch.tui.messages import ShowRun
 from runwatch.tui.parts import as_content
-from runwatch.tui.targets.delivery import deliver
-from runwatch.tui.targets.details import Details
-from runwatch.tui.targets.filter_bar import FilterBar
-from runwatch.tui.targets.live_tab import LiveTab
+from runwatch.tui.tabs.delivery import deliver
+from runwatch.tui.tabs.live_tab import LiveTab
+from runwatch.tui.widgets.details import Details
+from runwatch.tui.widgets.filter_bar import FilterBar
 
 TYPING_SECONDS = 0.2
 

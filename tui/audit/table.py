@@ -13,8 +13,8 @@ from runwatch.tui import clock
 from runwatch.tui.host_colors import host_role
 from runwatch.tui.parts import Part, fit
 from runwatch.tui.run_text import STATUS_ROLES
-from runwatch.tui.targets.details import Fact
-from runwatch.tui.targets.headed_list import HeadedList
+from runwatch.tui.widgets.details import Fact
+from runwatch.tui.widgets.headed_list import HeadedList
 
 OUTCOME_ROLES = {"refused": "error", "done": "success"} | {
     status.value: role for status, role in STATUS_ROLES.items()

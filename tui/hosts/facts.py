@@ -4,7 +4,7 @@ from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, HostListin
 from runwatch.tui.host_colors import color_role
 from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.targets import words
-from runwatch.tui.targets.details import Fact
+from runwatch.tui.widgets.details import Fact
 
 
 def host_facts(listing: HostListing) -> list[Fact]:

@@ -22,9 +22,9 @@ from runwatch.tui.hosts.facts import host_facts, state_text
 from runwatch.tui.hosts.form import HostForm
 from runwatch.tui.hosts.table import HostTable
 from runwatch.tui.tabs.base import REFRESH_SECONDS, attempt
-from runwatch.tui.targets.details import Details
+from runwatch.tui.tabs.live_tab import LiveTab
 from runwatch.tui.targets.feed import TargetFeed
-from runwatch.tui.targets.live_tab import LiveTab
+from runwatch.tui.widgets.details import Details
 
 
 class HostsTab(LiveTab):

@@ -10,8 +10,8 @@ from runwatch.core.model.hosts import HostInfo, HostListing, HostState
 from runwatch.tui.host_colors import color_role
 from runwatch.tui.hosts.facts import latency, notes
 from runwatch.tui.parts import Part, as_content, fit
-from runwatch.tui.targets.headed_list import HeadedList
 from runwatch.tui.targets.words import HOST_STATES
+from runwatch.tui.widgets.headed_list import HeadedList
 
 HEADINGS = ("NAME", "STATE", "LATENCY", "KIND", "TARGETS", "VERSION", "COLOUR", "NOTES", "URL")
 LEAST_NEEDED_FIRST = ("COLOUR", "TARGETS", "VERSION", "KIND")

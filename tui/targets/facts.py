@@ -8,8 +8,8 @@ from runwatch.core.model.runs import Run
 from runwatch.tui.parts import shorten
 from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.targets import offers, words
-from runwatch.tui.targets.details import Fact
 from runwatch.tui.targets.usage import UsageFeed, cpu_part, memory_part, memory_text, sparkline
+from runwatch.tui.widgets.details import Fact
 
 MOST_RUNS = 5
 

@@ -9,15 +9,15 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.targets import TARGETS_TAB
 from runwatch.tui.hosts.facts import host_facts
+from runwatch.tui.tabs.live_tab import LiveTab
 from runwatch.tui.targets.activity import ActivityFeed
-from runwatch.tui.targets.details import Details
 from runwatch.tui.targets.facts import project_facts, target_facts
 from runwatch.tui.targets.feed import TargetFeed
-from runwatch.tui.targets.filter_bar import FilterBar
-from runwatch.tui.targets.live_tab import LiveTab
 from runwatch.tui.targets.opening import open_output, open_shell
 from runwatch.tui.targets.table import TargetTable
 from runwatch.tui.targets.usage import UsageFeed
+from runwatch.tui.widgets.details import Details
+from runwatch.tui.widgets.filter_bar import FilterBar
 
 
 class TargetsTab(LiveTab):

@@ -11,11 +11,11 @@ from runwatch.tui.actions import bindings, first_key
 from runwatch.tui.actions.targets import TARGETS
 from runwatch.tui.messages import LaunchIn
 from runwatch.tui.parts import Part, as_content, shorten, spread, width_of
+from runwatch.tui.tabs.delivery import deliver
 from runwatch.tui.targets import offers, words
-from runwatch.tui.targets.delivery import deliver
-from runwatch.tui.targets.headed_list import HeadedList
 from runwatch.tui.targets.marks import Marks
 from runwatch.tui.targets.nodes import Filter, Node, Outline
+from runwatch.tui.widgets.headed_list import HeadedList
 
 
 class TargetTree(HeadedList[Node]):

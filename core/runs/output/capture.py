@@ -7,6 +7,8 @@ from runwatch.core.runs.output.marks import END, MarkSplitter
 from runwatch.core.runs.output.masking import Masker
 from runwatch.core.runs.output.recorder import Recorder
 
+LONGEST_HELD_LINE = 8 << 10
+
 
 class Capture:
     def __init__(self, stream: Stream, recorder: Recorder, mark: str, secrets: Iterable[str]) -> None:
@@ -14,30 +16,36 @@ class Capture:
         self.received = self._passed = recorder.state.tracks[stream].source
         self.ended = False
         self.left_open = False  # it ended at its mark, with some process still able to write
+        self.unended = b""  # the start of a line, kept a moment so that the other stream can't split it
         self._recorder = recorder
         self._marks = MarkSplitter(mark)
         self._masker = Masker(secrets)
 
     @property
     def held(self) -> int:
-        return len(self._marks.held) + len(self._masker.held)
+        return len(self.unended) + len(self._marks.held) + len(self._masker.held)
 
-    def feed(self, data: bytes, *, marked: bool) -> list[str]:
-        """Returns the notes found in it. Unless it can be `marked`, nothing is held back to look for one."""
+    def feed(self, data: bytes, *, marked: bool, by_lines: bool = False) -> list[str]:
+        """Returns the notes found in it. Unless it can be `marked`, nothing is held back to look for one.
+
+        With `by_lines`, an unended line waits for its rest, or for `release_line`.
+        """
         self.received += len(data)
         notes = []
-        if not marked:
-            self._pass_on(self._marks.flush())
-        for part in self._marks.feed(data) if marked else (data,):
+        for part in self._marks.feed(data) if marked else (self._marks.flush() + data,):
             if isinstance(part, bytes):
                 if not self.ended:
-                    self._pass_on(part)
+                    self._pass_on(self._whole_lines(part) if by_lines else part)
             elif part == END:
                 self.left_open = True
                 self.end()
             else:
                 notes.append(part)
         return notes
+
+    def release_line(self) -> None:
+        unended, self.unended = self.unended, b""
+        self._pass_on(unended)
 
     def skip_to(self, source: int) -> None:
         """The journal no longer has what lies before."""
@@ -52,6 +60,13 @@ class Capture:
             self._flush(gap=False)
             self.ended = True
 
+    def _whole_lines(self, data: bytes) -> bytes:
+        data, self.unended = self.unended + data, b""
+        start = data.rfind(b"\n", -LONGEST_HELD_LINE) + 1
+        if len(data) - start <= LONGEST_HELD_LINE and b"\0" not in data[start:]:
+            data, self.unended = data[:start], data[start:]
+        return data
+
     def _pass_on(self, data: bytes) -> None:
         start = 0
         while start < len(data):
@@ -62,6 +77,7 @@ class Capture:
                 self._recorder.add(self.stream, shown, self._passed - len(self._masker.held))
 
     def _flush(self, *, gap: bool) -> None:
+        self.release_line()
         self._pass_on(self._marks.flush())
         rest = self._masker.flush(gap=gap)
         if rest or self._recorder.log.last.partial(self.stream):

@@ -6,10 +6,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runwatch.core.log.format import LogFiles
+from runwatch.core.log.lines import Lines
+from runwatch.core.log.reader import LogReader
+from runwatch.core.log.writer import LogWriter
+from runwatch.core.model.output import Stream
+from runwatch.core.model.runs import RunSpec
 from runwatch.core.runs.link.replies import Frame, LinkBroken, ReplyParser
 from runwatch.core.runs.notes import Notes
+from runwatch.core.runs.output.capture import Capture
 from runwatch.core.runs.output.marks import MarkSplitter, new_mark
 from runwatch.core.runs.output.masking import Masker
+from runwatch.core.runs.output.recorder import Recorder
+from runwatch.core.runs.output.spill import Spill
 
 MARK = "\x1e" + "ab" * 16
 IMITATIONS = [b"ok\n", b"void\n", b"data o 0 3\n", b"note exit 0 1\n", b"idle\n", b"\n", b"\0\xff", b"end\n"]
@@ -131,3 +140,24 @@ def test_the_first_ending_noted_wins_however_often_the_notes_are_read(written, s
     for note in written * 2:
         notes.take(note)
     assert (notes.stop, notes.over) == (stop, over)
+
+
+@given(st.lists(st.tuples(st.sampled_from("oe"), st.integers(1, 30)), max_size=40))
+def test_frames_that_end_in_the_middle_of_a_line_do_not_mix_the_streams_lines(tmp_path_factory, turns):
+    log = LogWriter(LogFiles.of(tmp_path_factory.mktemp("logs"), "run"))
+    spill = Spill(False, bool, tuple)
+    recorder = Recorder(log, RunSpec(target="", command=()), 1 << 20, spill, tuple)
+    streams = {"o": Stream.STDOUT, "e": Stream.STDERR}
+    captures = {letter: Capture(stream, recorder, MARK, ()) for letter, stream in streams.items()}
+    texts = {
+        letter: "".join(f"{stream} {n}\n" for n in range(20)).encode() for letter, stream in streams.items()
+    }
+    for letter, size in [*turns, ("o", 999), ("e", 999)]:
+        capture = captures[letter]
+        capture.feed(texts[letter][capture.received :][:size], marked=size % 2 == 0, by_lines=True)
+    with LogReader(log.files, log.count) as reader:
+        lines = [(line.stream, line.text) for line in Lines(reader).page(0, 99).lines]
+    log.close()
+    assert sorted(lines) == sorted(
+        (stream, f"{stream} {n}") for stream in streams.values() for n in range(20)
+    )

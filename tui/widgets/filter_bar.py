@@ -7,7 +7,7 @@ from textual.widgets import Input, Static
 
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.targets import FILTER
-from runwatch.tui.targets.delivery import deliver
+from runwatch.tui.tabs.delivery import deliver
 from runwatch.tui.widgets.fields import LineField, catch_up
 
 LONGEST_FILTER = 500
