@@ -18,6 +18,7 @@ from runwatch.tui.runs.feed import News, RunFeed
 from runwatch.tui.runs.panel import RunPanel
 from runwatch.tui.tabs.base import REFRESH_SECONDS, Tab, attempt
 from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.targets.marks import Marks
 from runwatch.tui.targets.tree import TargetTree
 
 if TYPE_CHECKING:
@@ -38,14 +39,14 @@ class RunsTab(Tab):
     }
     """
 
-    def __init__(self, client: AsyncClient, runs: RunFeed, targets: TargetFeed, watch: Sequence[Run]) -> None:
+    def __init__(self, client: AsyncClient, runs: RunFeed, targets: TargetFeed, marks: Marks, watch: Sequence[Run]) -> None:
         super().__init__(client)
         self._summary: BatchScreen | None = None
         self._last_state: object = None
         self._runs = runs
         self._targets = targets
         self._watched = list(watch)
-        self._tree = TargetTree()
+        self._tree = TargetTree(marks)
         self._grid = PaneGrid(client)
         self._panel = RunPanel(client, runs, self._grid)
         self._endings = Endings(self, client, runs.book, self._in_sight)
@@ -82,6 +83,8 @@ class RunsTab(Tab):
             self.call_later(self._pin, self._watched, zoom=len(self._watched) == 1)
 
     def enter(self) -> None:
+        if self._tree.listings:
+            self._tree.show_marks()
         focusable = self._last_focused in self.screen.focus_chain
         self.screen.set_focus(self._last_focused if focusable else self._panel.rows)
 

@@ -19,6 +19,7 @@ from runwatch.tui.runs.feed import News, RunFeed
 from runwatch.tui.runs.tab import RunsTab
 from runwatch.tui.tabs.base import REFRESH_SECONDS, Tab, attempt
 from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.targets.marks import Marks
 from runwatch.tui.widgets.bars import KeyBar, TopBar
 
 TABS = {"runs": "Runs", "targets": "Targets", "audit": "Audit", "hosts": "Hosts"}
@@ -36,8 +37,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if first_page is not None:
             self._runs.take(first_page, page=True)
         self._targets = TargetFeed(client, self._relisted)
+        self._marks = Marks()
         self._top_bar = TopBar(TABS)
-        self._runs_tab = RunsTab(client, self._runs, self._targets, watch)
+        self._runs_tab = RunsTab(client, self._runs, self._targets, self._marks, watch)
         self._current: Tab = self._runs_tab
         self._built: dict[str, Tab] = {"runs": self._current}  # the others wait until they are first shown
         self._too_small = Static(f"Too small.\nNeeds {LEAST_WIDTH}x{LEAST_HEIGHT}.", id="too-small")
@@ -109,7 +111,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if name == "targets":
             from runwatch.tui.targets.tab import TargetsTab
 
-            return TargetsTab(self._client, self._targets)
+            return TargetsTab(self._client, self._targets, self._runs, self._marks)
         if name == "hosts":
             from runwatch.tui.hosts.tab import HostsTab
 

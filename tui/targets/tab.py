@@ -1,6 +1,5 @@
 """The Targets tab: the targets of all hosts, and the details of one."""
 
-import asyncio
 from collections import Counter
 
 from textual.app import ComposeResult
@@ -10,7 +9,9 @@ from runwatch.tui.actions import bindings
 from runwatch.tui.actions.targets import TARGETS_TAB
 from runwatch.tui.hosts.facts import host_facts
 from runwatch.tui.tabs.live_tab import LiveTab
-from runwatch.tui.targets.activity import ActivityFeed
+from runwatch.tui.runs.feed import News, RunFeed
+from runwatch.tui.targets.marks import Marks
+from runwatch.core.model.runs import Run
 from runwatch.tui.targets.facts import project_facts, target_facts
 from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.targets.opening import open_output, open_shell
@@ -24,13 +25,13 @@ class TargetsTab(LiveTab):
     TITLE = "Targets"
     BINDINGS = bindings(TARGETS_TAB)
 
-    def __init__(self, client: AsyncClient, feed: TargetFeed) -> None:
+    def __init__(self, client: AsyncClient, feed: TargetFeed, runs: RunFeed, marks: Marks) -> None:
         super().__init__(client)
         self._feed = feed
         self._usage = UsageFeed(client, self._show_figures)
-        self._activity = ActivityFeed(client, self._show_figures)
+        self._runs = runs
         self._filter = FilterBar("name, host, image or state · web,db · !stopped · prod/*-1")
-        self._table = TargetTable()
+        self._table = TargetTable(marks)
         self._details = Details()
 
     def compose(self) -> ComposeResult:
@@ -38,9 +39,11 @@ class TargetsTab(LiveTab):
 
     def on_mount(self) -> None:
         self._feed.subscribe(self._feed_changed)
+        self._runs.subscribers.append(self._take)
 
     def on_unmount(self) -> None:
         self._feed.unsubscribe(self._feed_changed)
+        self._runs.subscribers.remove(self._take)
 
     def enter(self) -> None:
         self._show_targets()
@@ -52,7 +55,8 @@ class TargetsTab(LiveTab):
 
     async def while_shown(self) -> None:
         self._show_targets()
-        await asyncio.gather(self._usage.watch(), self._activity.watch())
+        self._show_figures()
+        await self._usage.watch()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if self._filter.typing:
@@ -99,13 +103,20 @@ class TargetsTab(LiveTab):
         if self.shown:
             self._show_targets()
 
+    def _take(self, news: News) -> None:
+        if self.shown and news.reordered:
+            self._show_figures()
+
+    def _unfinished(self) -> list[Run]:
+        return [] if self._runs.error else self._runs.book.unfinished()
+
     def _show_targets(self) -> None:
         self._table.show(self._feed.listings, self._feed.error)
         self._describe()
 
     def _show_figures(self) -> None:
         self._table.usage = self._usage.latest
-        self._table.runs = Counter(run.target for run in self._activity.runs.values())
+        self._table.runs = Counter(run.target for run in self._unfinished())
         self._table.refresh()
         self._describe()
 
@@ -114,7 +125,7 @@ class TargetsTab(LiveTab):
         if (node := table.selected) is None:
             self._details.show("", [])
         elif node.target:
-            runs = [run for run in self._activity.runs.values() if run.target == node.target]
+            runs = [run for run in self._unfinished() if run.target == node.target]
             facts = target_facts(table.host_of(node), table.targets[node.target], self._usage, runs)
             self._details.show(node.target, facts)
         elif node.project:

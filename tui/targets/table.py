@@ -16,6 +16,7 @@ from runwatch.core.model.requests.targets import Usage
 from runwatch.tui.parts import Part, fit, joined, spread, width_of
 from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.targets import offers, words
+from runwatch.tui.targets.marks import Marks
 from runwatch.tui.targets.nodes import Node
 from runwatch.tui.targets.tree import TargetTree
 from runwatch.tui.targets.usage import cpu_part, memory_part
@@ -37,8 +38,8 @@ class TargetTable(TargetTree):
     class Scrolled(Message):
         """Other targets are in sight."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, marks: Marks) -> None:
+        super().__init__(marks)
         self.usage: Mapping[str, Usage] = {}
         self.runs: Mapping[str, int] = Counter()
         self.in_sight: tuple[str, ...] = ()  # those that have a usage to show

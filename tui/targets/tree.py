@@ -34,12 +34,12 @@ class TargetTree(HeadedList[Node]):
     class OpenOutput(Opening):
         """For `opening.open_output`."""
 
-    def __init__(self) -> None:
+    def __init__(self, marks: Marks) -> None:
         super().__init__()
         self.targets: dict[str, Target] = {}
         self.listings: Mapping[str, HostListing] = {}
         self.outline = Outline()
-        self.marks = Marks()
+        self.marks = marks
         self.busy: Set[str] = frozenset()
         self._filter = Filter()
         self._error: RunwatchError | None = None
@@ -136,7 +136,7 @@ class TargetTree(HeadedList[Node]):
 
     def action_unmark(self) -> None:
         self.marks.names.clear()
-        self._summarise()
+        self.show_marks()
 
     def action_fold(self) -> None:
         if (node := self.selected) and node.is_group and node not in self._folded:
@@ -215,7 +215,7 @@ class TargetTree(HeadedList[Node]):
 
     def _toggle_marks(self, targets: list[Target]) -> None:
         self.marks.toggle(targets)
-        self._summarise()
+        self.show_marks()
 
     def _toggle_fold(self, group: Node) -> None:
         self._folded ^= {group}
@@ -233,12 +233,13 @@ class TargetTree(HeadedList[Node]):
             hint = f"Press {first_key('targets.clear')} to clear the filter."
             self.set_notice(("No target matches", "bold foreground"), (hint, "muted"))
         self._list_rows()
-        self._summarise()
+        self.show_marks()
 
     def _list_rows(self) -> None:
         self.set_keys(self.outline.rows(self._folded, self.size.width - 5))
 
-    def _summarise(self) -> None:
+    def show_marks(self) -> None:
+        """Also for when the other tree that shares them has changed them."""
         listed = self.outline.targets
         of = f" · {len(listed)} of {len(self.targets)}" if self._filter else ""
         self.border_title = f"Targets{of}"

@@ -9,7 +9,10 @@ from runwatch.tui import theming
 from runwatch.tui.actions import available
 from runwatch.tui.audit.tab import AuditTab
 from runwatch.tui.host_colors import use_colors
+from runwatch.tui.runs.feed import RunFeed
 from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.targets.marks import Marks
+from runwatch.tui.targets.tab import TargetsTab
 from tests.tui.driving import eventually, row_with, screen_text
 
 SMALL, WIDE, VERY_WIDE = (80, 24), (120, 32), (160, 32)
@@ -19,7 +22,9 @@ class TabScreen(Screen):
     def __init__(self, kind, client):
         super().__init__()
         self.feed = TargetFeed(client, self._color)
-        self.tab = kind(client) if kind is AuditTab else kind(client, self.feed)
+        self.runs = RunFeed(client)
+        shared = {AuditTab: (), TargetsTab: (self.feed, self.runs, Marks())}
+        self.tab = kind(client, *shared.get(kind, (self.feed,)))
         self.launched, self.shown_runs = [], []
 
     def compose(self):
@@ -28,6 +33,7 @@ class TabScreen(Screen):
     def on_mount(self):
         self._color()
         self.run_worker(self.feed.watch())
+        self.run_worker(self.runs.watch())
         self.tab.enter()
 
     def on_launch_in(self, message):

@@ -3,6 +3,7 @@
 from textual.screen import Screen
 
 from runwatch.tui.host_colors import use_colors
+from runwatch.tui.targets.marks import Marks
 from runwatch.tui.targets.tree import TargetTree
 from tests.tui.driving import see
 from tests.tui.targets.fleet import fleet
@@ -15,7 +16,7 @@ class TreeScreen(Screen):
         self.listings, self.asked = listings, []
 
     def compose(self):
-        yield TargetTree()
+        yield TargetTree(Marks())
 
     def on_mount(self):
         use_colors(listing.host for listing in self.listings)
