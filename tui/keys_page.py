@@ -12,7 +12,7 @@ one, give its id and its new keys in `config.toml`:
 
 ```toml
 [dashboard.keys]
-"run.launch" = "a,f2"
+"run.launch" = "R,f2"
 "app.quit" = "ctrl+q"
 ```
 

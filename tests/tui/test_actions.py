@@ -1,3 +1,4 @@
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,12 @@ from tests.tui.driving import burst, drive, row_with, screen_text, see
 def test_the_keys_page_is_made_from_the_table():
     page = Path(__file__).parents[2] / "docs" / "keys.md"
     assert page.read_text() == keys_page(), "run: python -m runwatch.tui.keys_page >docs/keys.md"
+
+
+def test_the_example_on_the_keys_page_is_accepted():
+    example = keys_page().partition("```toml")[2].partition("```")[0]
+    keys = tomllib.loads(example)["dashboard"]["keys"]
+    assert keymap.checked(keys).keys() == keys.keys() != set()
 
 
 def test_no_id_is_used_twice():
