@@ -30,15 +30,24 @@ async def start(
         field = "stdin" if draft.stdin else "stdin_file"
         raise InvalidInput("a batch can't share one stdin; put the input in the command", field=field)
     targets = tuple(found.target for found in await client.call(MatchTargets(spec.target, spec.service)))
+    pace = f"{parallel:,} at a time." if parallel and parallel < len(targets) else "All at once."
     question = Confirm(
         f"Run in {len(targets):,} target{'s' * (len(targets) != 1)}?",
         subject=command_text(spec.command),
         target=targets,
-        effect=f"{parallel:,} at a time." if parallel and parallel < len(targets) else "All at once.",
+        effect=pace + _about_repeats(spec.target, len(targets)),
     )
     if not await ask(question):
         return [], None
     return await client.call(StartBatch(targets, spec, launch, parallel)), None
+
+
+def _about_repeats(pattern: str, found: int) -> str:
+    """Two hosts can be one engine, and then fewer targets are listed than were marked."""
+    named = len(set(filter(None, map(str.strip, pattern.split(",")))))
+    return (
+        f" Some of the {named:,} names mean the same container, which runs it once." if named > found else ""
+    )
 
 
 async def send_input(client: AsyncClient, run: str, stdin: bytes | Path) -> None:

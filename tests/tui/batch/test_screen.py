@@ -15,7 +15,7 @@ from runwatch.core.model.requests.batches import (
 from runwatch.core.model.runs import RunSpec, Status
 from runwatch.tui.app import Dashboard
 from runwatch.tui.output.grid import PaneGrid
-from tests.tui.driving import SMALL, WIDE, burst, drive, see
+from tests.tui.driving import SMALL, WIDE, burst, drive, screen_text, see
 from tests.tui.stage import listing
 
 CHECK = RunSpec(target="", command=("sh", "-c", "check-disk"))
@@ -164,5 +164,31 @@ def test_a_summary_that_cannot_be_read_says_why(fleet, batch):
         await see(pilot, "b batch")
         await pilot.press("b", "r", "c", "p", "enter")
         await see(pilot, "The batch can't be read", "the disk failed")
+
+    drive(Dashboard(fleet), flow)
+
+
+def test_the_question_says_why_it_has_fewer_targets_than_were_named(fleet):
+    fleet.answers[MatchTargets] = lambda request: fleet.targets[:2]
+
+    async def flow(pilot):
+        await see(pilot, "No runs yet")
+        burst(pilot, "x", list("eu/web-1,eu/web-2,us/web-1"), "enter", list("check-disk"), "enter")
+        await see(pilot, "Run in 2 targets?", "Some of the 3 names mean the same container")
+
+    drive(Dashboard(fleet), flow)
+
+
+def test_those_that_run_are_listed_above_the_queue(fleet):
+    _, *queued = fleet.start_batch([each.target for each in fleet.targets], CHECK)
+    for run in queued:
+        fleet.change(run, status=Status.QUEUED, started_at=None)
+
+    async def flow(pilot):
+        await see(pilot, "b batch")
+        burst(pilot, "b")
+        await see(pilot, "● running  1 run", "○ queued  11 runs")
+        text = screen_text(pilot.app)
+        assert text.index("● running  1 run") < text.index("○ queued  11 runs")
 
     drive(Dashboard(fleet), flow)
