@@ -28,6 +28,21 @@ def shorten(text: str, width: int) -> str:
     return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
 
 
+def shorten_target(target: str, width: int) -> str:
+    """HOST/NAME, cut after the host: the end of a name is what tells replicas apart."""
+    host, slash, name = target.partition("/")
+    if cell_len(target) <= width or not slash or width < 8:
+        return shorten(target, width)
+    host = shorten(host, max(width // 2, width - 1 - cell_len(name)))
+    room = width - 1 - cell_len(host)
+    if cell_len(name) > room:
+        name = name[-room:]
+        while cell_len(name) >= room:
+            name = name[1:]
+        name = "…" + name
+    return f"{host}/{name}"
+
+
 def fit(text: str, width: int) -> str:
     """Exactly `width` cells."""
     return set_cell_size(shorten(text, width), max(width, 0))

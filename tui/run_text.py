@@ -52,6 +52,8 @@ def _quiet_for(run: Run) -> str | None:
     since = run.last_output_at or run.started_at
     if run.status is not Status.RUNNING or since is None:
         return None
+    if run.reason and Guarantee.RECOVERY in run.missing_guarantees:
+        return None  # its output no longer arrives, which is not to say that there is none
     seconds = int((clock.now() - since).total_seconds())
     for unit, name in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")):
         if seconds >= max(unit, QUIET_SECONDS):

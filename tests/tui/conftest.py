@@ -11,6 +11,14 @@ from tests.tui.driving import WIDE
 from tests.tui.stage import NOW, Stage, listing
 
 
+@pytest.fixture(autouse=True)
+def no_clipboard_programs(monkeypatch):
+    """So that no test reaches the clipboard of whoever runs it."""
+    for name in ("TMUX", "DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("SSH_CONNECTION", "test")
+
+
 @pytest.fixture
 def stage():
     """An empty history, at a frozen time."""

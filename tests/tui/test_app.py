@@ -98,7 +98,7 @@ def test_targets_marked_in_the_tree_or_the_targets_tab_fill_the_form(morning):
         await see(pilot, "0041_orders", "shop-db-1", "offline")
         burst(pilot, "shift+tab", "a", "x")
         await see(pilot, "docker/api,prod/shop-db-1,prod/shop-web-1", "At once")
-        burst(pilot, "escape", "2", "slash", list("db-1"), "enter", "x", list("date"), "enter")
+        burst(pilot, "escape", "2", "u", "slash", list("db-1"), "enter", "x", list("date"), "enter")
         await see(pilot, "date · following")
         assert morning.sent(StartRun)[0].spec.target == "prod/shop-db-1"
 

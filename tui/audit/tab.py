@@ -14,6 +14,7 @@ from runwatch.tui.audit.feed import AuditFeed
 from runwatch.tui.audit.query import FIELDS, parse_query
 from runwatch.tui.audit.table import AuditTable, entry_facts, whole_command
 from runwatch.tui.messages import ShowRun
+from runwatch.tui.output.clipboard import copy_and_tell
 from runwatch.tui.parts import as_content
 from runwatch.tui.tabs.delivery import deliver
 from runwatch.tui.tabs.live_tab import LiveTab
@@ -74,10 +75,9 @@ class AuditTab(LiveTab):
         if (entry := self._table.selected_entry) and entry.run_id:
             await deliver(self, ShowRun(entry.run_id))
 
-    def action_copy(self) -> None:
+    async def action_copy(self) -> None:
         if entry := self._table.selected_entry:
-            self.app.copy_to_clipboard(whole_command(entry))
-            self.notify(f"Copied the command of entry {entry.seq}")
+            await copy_and_tell(self, whole_command(entry), f"the command of entry {entry.seq}")
 
     def on_audit_table_chosen(self) -> None:
         if (entry := self._table.selected_entry) and entry.run_id:

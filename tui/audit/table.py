@@ -11,7 +11,7 @@ from runwatch.core.model.audit import AuditEntry
 from runwatch.core.model.display import command_text, printable
 from runwatch.tui import clock
 from runwatch.tui.host_colors import host_role
-from runwatch.tui.parts import Part, fit
+from runwatch.tui.parts import Part, fit, shorten_target
 from runwatch.tui.run_text import STATUS_ROLES
 from runwatch.tui.widgets.details import Fact
 from runwatch.tui.widgets.headed_list import HeadedList
@@ -61,13 +61,14 @@ class AuditTable(HeadedList[int]):
 
     def row_parts(self, key: int, width: int) -> list[Part]:
         entry, columns = self._entries[key], self._columns(width)
+        target = shorten_target(printable(entry.target or ""), columns["target"])
         cells = {
             "time": (_when(entry.time, columns["time"] > SHORT_TIME), "muted"),
             "principal": (entry.principal, "foreground"),
             "via": (entry.via, "muted"),
             "action": (entry.action, "accent"),
             "outcome": _outcome(entry),
-            "target": (entry.target or "", host_role(entry.target or "", "foreground")),
+            "target": (target, host_role(entry.target or "", "foreground")),
             "what": (command_text(entry.command) if entry.command else entry.detail or "", "foreground"),
         }
         return [

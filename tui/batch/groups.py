@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from runwatch.core.model.display import printable, status_label, status_symbol
 from runwatch.core.model.requests.batches import ResultGroup
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import Run, Status
 from runwatch.tui import run_text
 from runwatch.tui.output.pen import Pen
 from runwatch.tui.output.terminal import draw
-from runwatch.tui.parts import Part, shorten, spread, width_of
+from runwatch.tui.parts import Part, shorten, shorten_target, spread, width_of
 from runwatch.tui.widgets.row_list import RowList
 
 
@@ -46,7 +46,7 @@ class GroupList(RowList[Row]):
         return self._runs[row.run][0] if row.run else self._groups[row.group].runs[0]
 
     def show(self, groups: list[ResultGroup]) -> None:
-        self._groups = groups
+        self._groups = groups = sorted(groups, key=_rank)
         self._runs = {run.id: (run, group) for group in groups for run in group.runs}
         rows = []
         for index, group in enumerate(groups):
@@ -69,6 +69,12 @@ class GroupList(RowList[Row]):
         return [("  │ ", "muted"), (shorten(drawn, width - 4), "foreground")]
 
 
+def _rank(group: ResultGroup) -> tuple[bool, bool, bool]:
+    """Failures first; and a long queue does not push what is running out of sight."""
+    status = group.runs[0].status
+    return status is Status.SUCCEEDED, not status.finished, status is Status.QUEUED
+
+
 def _heading(group: ResultGroup) -> list[Part]:
     first, count = group.runs[0], len(group.runs)
     if first.status.finished:
@@ -88,7 +94,7 @@ def _heading(group: ResultGroup) -> list[Part]:
 
 def _run_parts(run: Run, width: int) -> list[Part]:
     right = run_text.timing(run)
-    left = [("    ", ""), *run_text.target(shorten(printable(run.target), width // 2))]
+    left = [("    ", ""), *run_text.target(shorten_target(printable(run.target), width // 2))]
     label, role = run_text.status(run)
     if not run.status.finished and run.status not in label:
         left.append((f"  {label}", role))

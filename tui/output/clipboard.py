@@ -7,6 +7,7 @@ import sys
 from asyncio.subprocess import DEVNULL, PIPE
 
 from textual.app import App
+from textual.widget import Widget
 
 from runwatch.core.model.errors import TooLarge
 from runwatch.core.model.units import format_size
@@ -37,6 +38,18 @@ async def copy(app: App[object], text: str) -> list[str]:
             f"it is {format_size(len(data))}, and a terminal takes {limit}; select less, or save it"
         )
     return ways
+
+
+async def copy_and_tell(widget: Widget, text: str, what: str) -> None:
+    """For a place that has no line of its own on which to say how it went."""
+    try:
+        ways = await copy(widget.app, text)
+    except TooLarge:
+        size, limit = format_size(len(text.encode())), format_size(TERMINAL_BYTES)
+        problem = f"it is {size}, and a terminal takes {limit}; use the command line's --json"
+        widget.notify(problem, title="Nothing was copied", severity="error", markup=False)
+    else:
+        widget.notify(f"Copied {what} through {' and '.join(ways)}.", timeout=3, markup=False)
 
 
 def _desktop_programs() -> list[list[str]]:

@@ -8,7 +8,7 @@ from textual.containers import VerticalGroup
 from textual.screen import ModalScreen
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.display import command_text, printable
+from runwatch.core.model.display import command_text, has_failed, printable
 from runwatch.core.model.requests.runs import GetSpec
 from runwatch.core.model.runs import Guarantee, Run, RunSpec
 from runwatch.core.model.units import format_duration, format_size
@@ -16,6 +16,7 @@ from runwatch.tui import run_text
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.runs import DETAILS
 from runwatch.tui.host_colors import host_role
+from runwatch.tui.output.clipboard import copy_and_tell
 from runwatch.tui.parts import shorten
 from runwatch.tui.runs.feed import News, RunFeed
 from runwatch.tui.tabs.base import attempt
@@ -35,7 +36,7 @@ LACKS = {
 }
 
 
-class Details(ModalScreen[None]):
+class RunDetails(ModalScreen[None]):
     BINDINGS = bindings(DETAILS)
 
     def __init__(self, client: AsyncClient, feed: RunFeed, run: Run) -> None:
@@ -60,9 +61,8 @@ class Details(ModalScreen[None]):
     def on_unmount(self) -> None:
         self._feed.subscribers.remove(self._take)
 
-    def action_copy(self) -> None:
-        self.app.copy_to_clipboard(self._run.id)
-        self.notify(f"Copied {self._run.id}.", timeout=3)
+    async def action_copy(self) -> None:
+        await copy_and_tell(self, self._run.id, self._run.id)
 
     async def _load(self) -> None:
         self._spec = await self._client.call(GetSpec(self._run.id))
@@ -90,7 +90,7 @@ def _facts(run: Run, spec: RunSpec | None) -> Iterator[tuple[str, str | None, st
     yield "Command", command_text(run.command), "bold foreground"
     yield "Target", run.target, host_role(run.target, "foreground")
     yield "Status", status, f"bold {role}"
-    yield "Reason", run.reason, "foreground"
+    yield "Reason" if has_failed(run) else "Note", run.reason, "foreground"
     plain = {
         "Exit status": None if run.exit_code is None else str(run.exit_code),
         "Principal": run.principal,

@@ -10,7 +10,7 @@ from textual.strip import Strip
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.runs import Run
 from runwatch.tui import clock, run_text
-from runwatch.tui.parts import Part, fit, width_of
+from runwatch.tui.parts import Part, fit, shorten_target, width_of
 from runwatch.tui.widgets.row_list import RowList
 
 GAP = 2
@@ -62,11 +62,12 @@ class RunList(RowList[str]):
         marks = [("◆ ", "accent")] * (key in self.pinned()) + [("≡ ", "muted")] * bool(run.batch)
         warning = "" if run_text.isolated(run) else " " + run_text.NOT_ISOLATED
         times = _times(run, columns.created)
+        target = shorten_target(printable(run.target), columns.target - GAP)
         room = width - sum(columns[:4]) - GAP - len(warning) - width_of(marks)
         return [
             (fit(label, columns.status), role),
             (" " * GAP, ""),
-            *run_text.target(fit(printable(run.target), columns.target - GAP)),
+            *run_text.target(fit(target, columns.target - GAP)),
             (" " * GAP, ""),
             *marks,
             (

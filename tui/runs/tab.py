@@ -39,7 +39,9 @@ class RunsTab(Tab):
     }
     """
 
-    def __init__(self, client: AsyncClient, runs: RunFeed, targets: TargetFeed, marks: Marks, watch: Sequence[Run]) -> None:
+    def __init__(
+        self, client: AsyncClient, runs: RunFeed, targets: TargetFeed, marks: Marks, watch: Sequence[Run]
+    ) -> None:
         super().__init__(client)
         self._summary: BatchScreen | None = None
         self._last_state: object = None
@@ -133,10 +135,10 @@ class RunsTab(Tab):
         await self._ask(to_abandon, lambda run: self._stop(CancelRun(run.id, abandon=True)), failure)
 
     async def action_details(self) -> None:
-        from runwatch.tui.runs.details import Details
+        from runwatch.tui.runs.details import RunDetails
 
         if run := self.current_run:
-            await self.app.push_screen(Details(self.client, self._runs, run))
+            await self.app.push_screen(RunDetails(self.client, self._runs, run))
 
     async def action_batch(self) -> None:
         if (run := self.current_run) and run.batch:

@@ -5,15 +5,15 @@ from collections import Counter
 from textual.app import ComposeResult
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.runs import Run
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.targets import TARGETS_TAB
 from runwatch.tui.hosts.facts import host_facts
-from runwatch.tui.tabs.live_tab import LiveTab
 from runwatch.tui.runs.feed import News, RunFeed
-from runwatch.tui.targets.marks import Marks
-from runwatch.core.model.runs import Run
+from runwatch.tui.tabs.live_tab import LiveTab
 from runwatch.tui.targets.facts import project_facts, target_facts
 from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.targets.marks import Marks
 from runwatch.tui.targets.opening import open_output, open_shell
 from runwatch.tui.targets.table import TargetTable
 from runwatch.tui.targets.usage import UsageFeed

@@ -9,7 +9,9 @@ from textual.widgets import Input
 
 from runwatch.tui.actions import typed_by
 
-_NO_CONTROLS = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0)])
+# These would reorder the rest of the row, so that a command reads as another.
+_DIRECTION_MARKS = (0x61C, 0x200E, 0x200F, *range(0x2028, 0x202F), *range(0x2066, 0x206A))
+_NO_CONTROLS = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0), *_DIRECTION_MARKS])
 
 
 class LineField(Input):

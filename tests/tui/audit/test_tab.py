@@ -126,7 +126,7 @@ def test_the_entry_being_read_stays_while_pages_of_new_ones_arrive(app, morning)
 
 
 def test_a_long_command_can_be_read_to_its_end_and_copied(app, stage):
-    command = "echo [/bold]\x1b[2J " + "x" * 100_000 + " the-end"
+    command = "echo [/bold]\x1b[2J " + "x" * 60_000 + " the-end"
     run = stage.start("docker/api", command)
 
     async def flow(pilot):
@@ -139,6 +139,34 @@ def test_a_long_command_can_be_read_to_its_end_and_copied(app, stage):
         assert app.clipboard == command
 
     drive(app, flow)
+
+
+def test_a_command_too_long_for_the_terminal_is_not_said_to_be_copied(app, stage):
+    stage.start("docker/api", "x" * 100_000)
+
+    async def flow(pilot):
+        await see(pilot, "Command  xxx")
+        await pilot.press("y")
+        await see(pilot, "Nothing was copied")
+        assert app.clipboard == ""
+
+    drive(app, flow)
+
+
+def test_a_copy_goes_to_tmux_as_one_from_a_pane_does(app, stage, tmp_path, monkeypatch):
+    (tmux := tmp_path / "tmux").write_text(f"#!/bin/sh\n/bin/cat > '{tmp_path}/buffer'\n")
+    tmux.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("TMUX", "set")
+    stage.start("docker/api", "df -h")
+
+    async def flow(pilot):
+        await see(pilot, "Command  df -h")
+        await pilot.press("y")
+        await see(pilot, "Copied the command", "tmux")
+
+    drive(app, flow)
+    assert (tmp_path / "buffer").read_text() == "df -h"
 
 
 def test_the_list_says_when_it_is_loading_empty_failed_or_stale(app, stage):

@@ -4,14 +4,6 @@ from runwatch.tui.app import Dashboard
 from tests.tui.output.logs import Logs
 
 
-@pytest.fixture(autouse=True)
-def no_clipboard_programs(monkeypatch):
-    """So that no test reaches the clipboard of whoever runs it."""
-    for name in ("TMUX", "DISPLAY", "WAYLAND_DISPLAY"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("SSH_CONNECTION", "test")
-
-
 @pytest.fixture
 def logs(stage, tmp_path):
     logs = Logs(stage, tmp_path / "logs")
