@@ -31,7 +31,7 @@ def test_markup_in_output_a_command_or_a_name_is_shown_as_typed(stage, text):
         await pilot.press("y")
         await see(pilot, "The run was not cancelled", f"e{text}")
         await pilot.press("i")
-        await see(pilot, f"Reason        r{text}")
+        await see(pilot, f"Note          r{text}")
         burst(pilot, "escape", "slash", list(text), "enter")
         await see(pilot, f"Runs · {text}", "1 found")
 
