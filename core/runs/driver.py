@@ -57,7 +57,7 @@ class Driver:
                 self._live.recorder.unknown_gap(
                     f"some of {capture.stream} is missing: the target could not keep it"
                 )
-        return ending
+        return ending._replace(elapsed=self._context.notes.elapsed if ending.time else None)
 
     async def release(self) -> None:
         """Once the ending is on the disk, removes the journal and frees the shell for another run."""

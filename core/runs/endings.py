@@ -1,7 +1,7 @@
 """How a run ended, in words. Every final status is decided here."""
 
 import signal
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from runwatch.core.hosts.base import Inspection, ProgramNotFound
@@ -23,6 +23,7 @@ class Ending(NamedTuple):
     reason: str | None = None
     exit_code: int | None = None
     time: datetime | None = None
+    elapsed: timedelta | None = None
 
 
 def exited(code: int, time: datetime | None = None, *, out_of_memory: bool = False) -> Ending:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sqlite3
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from msgspec.structs import replace
@@ -21,6 +21,8 @@ from runwatch.core.runs.output.spill import Spill
 from runwatch.core.store import audit, runs
 from runwatch.core.store.database import Database
 from runwatch.core.store.runs import Placement, StopCause
+
+CLOCK_STEP = timedelta(milliseconds=10)
 
 logger = logging.getLogger(__name__)
 
@@ -131,6 +133,13 @@ class LiveRun:
         now = datetime.now(UTC)
         started_at = None if ending.status in (Status.NOT_STARTED, Status.DENIED) else self._run.started_at
         finished_at = max(ending.time or now, started_at or self._run.created_at)
+        if started_at and ending.elapsed is not None:
+            # These are the times at which the news arrived. Where one came late, the target's clock shows it.
+            late = finished_at - started_at - ending.elapsed
+            if late > CLOCK_STEP:
+                finished_at -= late
+            elif late < -CLOCK_STEP:
+                started_at = max(started_at + late, self._run.created_at)
         run = replace(
             self.run,
             status=ending.status,

@@ -100,6 +100,18 @@ def test_an_attached_reader_that_is_blocked_through_a_break_misses_nothing(open_
     assert (written == numbers(3_000_000), ended.missing_bytes) == (True, 0)
 
 
+def test_a_reader_that_delays_the_news_of_the_exit_does_not_lengthen_the_run(here):
+    run = here.start("seq 1 100000; sleep 0.2; touch /tmp/exited", attach=True, no_log=True)
+    replies = here.follow(run, attach=True)
+    next(replies)
+    until(lambda: here.look("ls /tmp/exited"))
+    exited_by = time.time()
+    until(lambda: time.time() > exited_by + 1)
+    ended = list(replies)[-1].run
+    assert ended.duration_ms >= 190
+    assert ended.finished_at.timestamp() < exited_by + 0.7
+
+
 def test_a_run_goes_on_when_its_attached_reader_leaves(here):
     run = here.start("seq 1 3000000", attach=True, no_log=True)
     replies = here.follow(run, attach=True)

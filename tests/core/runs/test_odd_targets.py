@@ -191,3 +191,12 @@ def test_with_nowhere_to_write_late_output_is_kept_and_a_daemon_keeps_no_run_goi
     run = read_only.start_ready("sleep 429 & echo ready; sleep 1")
     read_only.kill_supervisor()
     assert read_only.result(run).run.status == "lost"
+
+
+def test_with_no_shell_and_no_exit_status_from_the_engine_the_run_is_lost(open_site, remote):
+    site = open_site(remote, images.NOSHELL, over_ssh=True)
+    run = site.start(["sleep", "419"])
+    until(lambda: site.show(run).status == "running")
+    remote.cut()
+    ended = site.result(run).run
+    assert (ended.status, ended.exit_code, "may still be running" in ended.reason) == ("lost", None, True)
