@@ -5,8 +5,10 @@ It starts the tests' private engines, two of them behind SSH, so it needs what t
 
 import os
 import re
+import shutil
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -137,6 +139,22 @@ async def take_pictures(pilot):
         await pictures(pilot)
 
 
+@contextmanager
+def presentable(near, **remote):
+    """Plain addresses for the labs, since the pictures show them."""
+    folder = Path("/run/example")
+    folder.mkdir()
+    try:
+        (folder / "docker.sock").symlink_to(near.docker_host.removeprefix("unix://"))
+        hosts = (
+            lab.ssh_config.read_text().replace("Host lab", f"Host {name}") for name, lab in remote.items()
+        )
+        (folder / "ssh_config").write_text("".join(hosts))
+        yield f"unix://{folder}/docker.sock", str(folder / "ssh_config")
+    finally:
+        shutil.rmtree(folder)
+
+
 def main():
     with (
         Lab() as near,
@@ -144,17 +162,18 @@ def main():
         Lab() as staging,
         tempfile.TemporaryDirectory() as home,
         Client(home, via="cli") as client,
+        presentable(near, prod=prod, staging=staging) as (docker_host, ssh_config),
     ):
         os.environ.pop("DOCKER_CONTEXT", None)
         os.environ.pop("NO_COLOR", None)
-        os.environ["DOCKER_HOST"] = near.docker_host
+        os.environ["DOCKER_HOST"] = docker_host
         add_containers(near, ("api", "worker", "mailer"))
         near.docker("stop", "mailer")
         try:
             for name, lab, color in (("prod", prod, "orange"), ("staging", staging, "cyan")):
                 add_containers(lab, SHOP, "shop")
                 lab.docker("exec", "shop-db-1", "touch", "/tmp/full")
-                client.call(AddHost(name, Endpoint(url=lab.ssh_url, ssh_config=str(lab.ssh_config))))
+                client.call(AddHost(name, Endpoint(url=f"ssh://{name}", ssh_config=ssh_config)))
                 client.call(EditHost(name, color=color))
             start_runs(client)
             drive(Dashboard(AsyncClient(home, via=VIA)), take_pictures, SIZE)
