@@ -1,0 +1,57 @@
+"""What each format stored opens whole. A folder here was written in that format, and is never edited."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.requests.hosts import ListHosts
+from runwatch.core.model.requests.lines import ReadLines
+from runwatch.core.model.requests.runs import GetSpec, ListRuns
+from runwatch.core.model.requests.saved import ListSaved
+from runwatch.core.model.requests.supervisor import GetSettings
+from runwatch.core.store.migrations import MIGRATIONS
+from tests.sites import Site
+
+FORMATS = [Path(__file__).with_name(str(number)) for number in range(1, len(MIGRATIONS) + 1)]
+
+
+@pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
+def stored(request, home):
+    shutil.copytree(request.param / "home", home, dirs_exist_ok=True)
+    with closing(sqlite3.connect(home / "runwatch.db")) as connection:
+        connection.executescript((request.param / "runwatch.sql").read_text())
+    return request.param
+
+
+def test_its_records_and_audit_entries_keep_every_key_and_value(stored, client):
+    for name, request in (("runs.json", ListRuns()), ("audit.json", ListAudit())):
+        then = {
+            record.get("id", record.get("seq")): record for record in json.loads((stored / name).read_text())
+        }
+        now = json.loads(msgspec.json.encode(client.call(request)))
+        assert len(now) == len(then) > 0
+        for record in now:
+            assert then[record.get("id", record.get("seq"))].items() <= record.items()
+
+
+def test_its_logs_keys_and_settings_still_serve(stored, client, home):
+    site = Site(home)
+    site.client = client
+    first = client.call(ListRuns(reverse=True))[0]
+    result = site.result(first)
+    assert (result.stdout, result.stderr) == ("hello 中\n".encode(), b"oops")
+    assert [line.text for line in client.call(ReadLines(first.id, -1, 1)).lines] == ["oops"]
+    assert client.call(GetSpec(first.id)).env == {"GREETING": "hello"}
+    again = site.start(first.command, env={"GREETING": "hello"}, timeout_ms=60_000, key="first")
+    assert again.id == first.id
+    assert client.call(GetSettings()).limits.log_size == 2 << 30
+    assert client.call(ListHosts())[0].color == "green"
+    assert [(saved.name, saved.spec.command) for saved in client.call(ListSaved())] == [
+        ("disk", ("df", "-h"))
+    ]
