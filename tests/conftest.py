@@ -1,3 +1,4 @@
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -7,6 +8,11 @@ from runwatch.core.client.blocking import Client
 from tests import sites
 
 pytest_plugins = ["tests.lab.fixtures"]
+
+# Under nohup or as a background job these are ignored, and the programs under test would inherit that.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
