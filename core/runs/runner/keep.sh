@@ -92,8 +92,8 @@ await_streams() {
 
 # An end mark follows each stream down its own pipe, since a daemon may keep that open.
 mark_ends() { # NOTES
-  helper_alive "$out_pump" "$1" && pipe_of "$out_pump" 0 o && printf '%send\n' "$mark" 1<>"$pipe"
-  helper_alive "$err_pump" "$1" && pipe_of "$err_pump" 0 e && printf '%send\n' "$mark" 1<>"$pipe"
+  helper_alive "$out_pump" "$1" && pipe_of "$out_pump" 4 o && printf '%send\n' "$mark" 1<>"$pipe"
+  helper_alive "$err_pump" "$1" && pipe_of "$err_pump" 4 e && printf '%send\n' "$mark" 1<>"$pipe"
 }
 
 # With nowhere to write, output and notes go straight to the link.

@@ -10,7 +10,8 @@ pump() { # STREAM DESCRIPTOR
   aside
   stream=$1
   pipe_of self "$2" "$stream"
-  exec <"$pipe" 4>&- 5>&- 3<>"$journal/$stream.0.32768"
+  # Others reach the pipe as descriptor 4, because 0 is something else during each `read`.
+  exec <"$pipe" 4<&0 5>&- 3<>"$journal/$stream.0.32768"
   at=0 base=0 size=32768 reads=1 quick=0 unanswered=0 waited=0 acks='' spoiled=
   while :; do
     room=$((base + size - at))
@@ -168,7 +169,7 @@ measure_space() {
 drain() {
   note spoiled "$stream"
   trap - TERM
-  exec cat 3>&- 6>&- 7>&-
+  exec cat 3>&- 4<&- 6>&- 7>&-
 }
 
 # Sets $head, $head_base and $head_reads: how far a pump has come, even in the middle of a dd.
