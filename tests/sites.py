@@ -12,7 +12,7 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.connect import supervisor_alive
-from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.hosts import Capability, Endpoint
 from runwatch.core.model.output import Stream
 from runwatch.core.model.requests.hosts import AddHost, ListHosts
 from runwatch.core.model.requests.runs import (
@@ -32,6 +32,7 @@ from tests.waiting import until
 # Between them they cover each kind of host and each kind of sh.
 KINDS = {
     "local": (None, None),
+    "local-not-isolated": (None, None),
     "docker-ash": ("engine", images.BUSYBOX),
     "docker-bash": ("engine", images.BASH),
     "ssh-dash": ("remote", images.GNU),
@@ -52,6 +53,8 @@ class Result(NamedTuple):
 
 
 class Site:
+    """Without a lab, its commands may run on this very machine: they must keep to their working directory."""
+
     def __init__(self, home, lab=None, container=None, over_ssh=False):
         self.home, self.lab, self.container = Path(home), lab, container
         self.client = Client(home)
@@ -62,6 +65,10 @@ class Site:
                 remote = over_ssh and Endpoint(url=lab.ssh_url, ssh_config=str(lab.ssh_config))
                 self.call(AddHost(host, remote or Endpoint(url=lab.docker_host)))
             self.target = f"{host}/{container}"
+
+    @property
+    def isolated(self):
+        return Capability.ISOLATION in self.call(ListHosts())[0].capabilities
 
     def call(self, request):
         return self.client.call(request)
@@ -118,7 +125,8 @@ class Site:
     def sleepers(self, seconds):
         """Tests tell their own processes by how long they sleep."""
         pattern = f"^(/bin/|/usr/bin/)?sleep {seconds} $"
-        commands = 'for f in /proc/[0-9]*/cmdline; do tr "\\0" " " <$f; echo; done 2>/dev/null'
+        ours = ":" if self.lab else "[ $p/cwd -ef . ]"
+        commands = f'for p in /proc/[0-9]*; do {ours} && tr "\\0" " " <$p/cmdline; echo; done 2>/dev/null'
         return int(self.look(f'{commands} | grep -cE "{pattern}"'))
 
     def leftovers(self):
@@ -168,9 +176,23 @@ def opened(home, lab=None, image=images.BUSYBOX, *options, over_ssh=False, **key
         site.close()
 
 
+@contextmanager
 def opened_kind(kind, request, home):
     lab, image = KINDS[kind]
-    return opened(home, lab and request.getfixturevalue(lab), image, over_ssh=lab == "remote")
+    with pytest.MonkeyPatch.context() as patch:
+        if kind == "local-not-isolated":
+            patch.setenv("PATH", f"{broken_bubblewrap(home)}:{os.environ['PATH']}")
+        with opened(home, lab and request.getfixturevalue(lab), image, over_ssh=lab == "remote") as site:
+            yield site
+
+
+def broken_bubblewrap(folder):
+    """A folder for PATH, as on a machine that allows no namespaces."""
+    program = folder / "broken" / "bwrap"
+    program.parent.mkdir()
+    program.write_text("#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2\nexit 1\n")
+    program.chmod(0o755)
+    return program.parent
 
 
 @contextmanager

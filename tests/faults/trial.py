@@ -45,7 +45,7 @@ ANYWHERE = (stop_supervisor, kill_supervisor)
 OVER_SSH = (cut_link, silence_link, restart_sshd, *ANYWHERE)
 
 # Each round is a trickle, a burst on both streams, and a secret written in two parts.
-SCRIPT = """echo started >>/tmp/starts-{name}
+SCRIPT = """echo started >>./starts-{name}
 round=0
 while [ $round -lt {rounds} ]; do
   echo "round $round"; sleep 0.04
@@ -122,5 +122,5 @@ def trial(site, seed, faults):
             time.sleep(chance.uniform(0, 0.6))
             hits += bool(site.call(ListRuns(statuses=("queued", "running"))))
             fault(site, chance)
-    assert site.look(f"cat /tmp/starts-{seed}-*; rm /tmp/starts-{seed}-*").split() == ["started"] * len(names)
+    assert site.look(f"cat ./starts-{seed}-*; rm ./starts-{seed}-*").split() == ["started"] * len(names)
     return hits

@@ -42,8 +42,4 @@ def registry(run, paths, ambient):
 @pytest.fixture
 def broken_bubblewrap(tmp_path, monkeypatch):
     """As on a machine that allows no user namespaces."""
-    program = tmp_path / "broken" / "bwrap"
-    program.parent.mkdir()
-    program.write_text("#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2\nexit 1\n")
-    program.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{sites.broken_bubblewrap(tmp_path)}:{os.environ['PATH']}")

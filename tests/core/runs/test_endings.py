@@ -110,11 +110,9 @@ def test_a_container_restarted_between_two_runs_serves_the_second(open_site, eng
 
 
 def test_a_killed_keeper_leaves_the_run_running_until_its_command_is_gone(site):
-    run = site.start_ready(
-        "kill -9 $PPID; echo ready; until [ -e /tmp/leave ]; do sleep 0.05; done; echo after"
-    )
+    run = site.start_ready("kill -9 $PPID; echo ready; until [ -e ./leave ]; do sleep 0.05; done; echo after")
     assert site.show(run).status == "running"
-    site.look("touch /tmp/leave")
+    site.look("touch ./leave")
     result = site.result(run)
     assert (result.stdout, result.ending) == (b"ready\nafter\n", ("lost", None))
     assert "runner was killed" in result.run.reason
@@ -147,3 +145,8 @@ def test_the_helpers_of_a_killed_keeper_are_ended_with_the_run(open_site, engine
     until(lambda: "runwatch" not in site.leftovers(), "the journal to be removed")
     site.client.stop_supervisor()
     until(lambda: len(site.leftovers().splitlines()) == 1, "only the container's own sleep to be left")
+
+
+def test_emptying_tmp_the_usual_way_spares_the_journal(open_site, engine):
+    result = open_site(engine).run("echo one; rm -rf /tmp/*; echo two; exit 7")
+    assert (result.stdout, result.ending, result.run.missing_bytes) == (b"one\ntwo\n", ("failed", 7), 0)

@@ -101,10 +101,10 @@ def test_an_attached_reader_that_is_blocked_through_a_break_misses_nothing(open_
 
 
 def test_a_reader_that_delays_the_news_of_the_exit_does_not_lengthen_the_run(here):
-    run = here.start("seq 1 100000; sleep 0.2; touch /tmp/exited", attach=True, no_log=True)
+    run = here.start("seq 1 100000; sleep 0.2; touch ./exited", attach=True, no_log=True)
     replies = here.follow(run, attach=True)
     next(replies)
-    until(lambda: here.look("ls /tmp/exited"))
+    until(lambda: here.look("ls ./exited"))
     exited_by = time.time()
     until(lambda: time.time() > exited_by + 1)
     ended = list(replies)[-1].run

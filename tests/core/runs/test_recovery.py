@@ -46,10 +46,10 @@ def test_a_run_that_ends_with_no_supervisor_is_recovered_whole(site):
 
 
 def test_a_secret_split_by_a_recovery_is_still_masked(site):
-    script = f'printf "ready hush-"; {GATE.format("rest")}; rm /tmp/rest; echo "hush $TOKEN"'
+    script = 'printf "ready hush-"; until [ -e rest ]; do sleep 0.05; done; echo "hush $TOKEN"'
     run = site.start_ready(script, secrets={"TOKEN": "hush-hush"})
     site.kill_supervisor()
-    site.look("touch /tmp/rest")
+    site.look("touch rest")
     assert site.result(run).stdout == b"ready *** ***\n"
 
 

@@ -10,6 +10,7 @@ import pytest
 from runwatch.core.model.errors import Unsupported
 from runwatch.core.model.output import Stream
 from runwatch.core.model.requests.lines import ReadLines
+from runwatch.core.model.requests.runs import WaitRun
 from runwatch.core.model.runs import Guarantee
 from tests.sites import Site
 from tests.waiting import until
@@ -50,9 +51,9 @@ def test_a_command_ended_by_a_signal_names_it(site):
 
 
 def test_output_arrives_while_the_command_runs(site):
-    run = site.start_ready("printf ready; until [ -e /tmp/go-on ]; do sleep 0.05; done; rm /tmp/go-on")
+    run = site.start_ready("printf ready; until [ -e ./go-on ]; do sleep 0.05; done; rm ./go-on")
     assert site.show(run).status == "running"
-    site.look("touch /tmp/go-on")
+    site.look("touch ./go-on")
     assert site.result(run).ending == ("succeeded", 0)
 
 
@@ -83,7 +84,7 @@ def test_a_character_written_a_byte_at_a_time_is_whole_in_events_and_lines(site)
 
 def test_random_bytes_are_exact_through_stdin_and_both_streams(site):
     data = random.Random(1).randbytes(1 << 20)
-    result = site.run("cat >/tmp/random; cat /tmp/random; cat /tmp/random >&2; rm /tmp/random", stdin=data)
+    result = site.run("cat >./random; cat ./random; cat ./random >&2; rm ./random", stdin=data)
     assert (result.stdout, result.stderr) == (data, data)
 
 
@@ -162,36 +163,35 @@ def test_the_user_and_the_directory_are_honoured(site):
         (["/etc/passwd"], {}, None, "not an executable"),
         (["/etc"], {}, None, "not an executable"),
         (["ls"], {"workdir": "/no/such"}, None, "'/no/such' does not exist"),
-        (["/tmp/bad-interpreter"], {}, None, "could not be executed"),
-        (["/tmp/bad-interpreter"], {"env": {"a.b": "1"}}, None, "could not be executed"),
+        (["./bad-interpreter"], {}, None, "could not be executed"),
+        (["./bad-interpreter"], {"env": {"a.b": "1"}}, None, "could not be executed"),
     ],
 )
 def test_what_cannot_start_says_why(site, command, options, code, reason):
-    site.run("echo '#!/no/such' >/tmp/bad-interpreter; chmod +x /tmp/bad-interpreter")
+    site.run("echo '#!/no/such' >./bad-interpreter; chmod +x ./bad-interpreter")
     result = site.run(command, **options)
     assert (result.ending, result.stdout, result.run.started_at) == (("not_started", code), b"", None)
     assert reason in result.run.reason
 
 
 def test_a_daemon_outlives_its_run_and_may_still_write(site):
-    daemon = (
-        "until [ -e /tmp/speak ]; do sleep 0.05; done; seq 1 200000; seq 1 200000 >&2 && touch /tmp/spoke"
-    )
+    daemon = "until [ -e ./speak ]; do sleep 0.05; done; seq 1 200000; seq 1 200000 >&2 && touch ./spoke"
     result = site.run(f"({daemon}) & echo started")
     assert (result.stdout, result.ending, result.run.missing_bytes) == (b"started\n", ("succeeded", 0), 0)
     assert "left a process running" in result.run.reason
-    site.look("touch /tmp/speak")
-    until(lambda: site.look("ls /tmp/spoke 2>/dev/null"), "the daemon to write")
+    site.look("touch ./speak")
+    until(lambda: site.look("ls ./spoke 2>/dev/null"), "the daemon to write")
 
 
 def test_output_that_a_helper_passes_on_after_the_exit_is_kept(site):
-    script = "mkfifo /tmp/late; (sleep 0.1; sort -n) </tmp/late & exec >/tmp/late; rm /tmp/late; seq 1 10000"
+    script = "mkfifo ./late; (sleep 0.1; sort -n) <./late & exec >./late; rm ./late; seq 1 10000"
     result = site.run(script)
     assert (len(result.stdout), result.run.reason) == (48_894, None)
 
 
 def test_the_journal_has_no_pipe_that_a_search_of_tmp_could_read_from(site):
-    assert site.run("find /tmp -type p", stdin=b"").stdout == b""
+    folders = "/tmp" if site.lab or site.isolated else f"'{site.home}'/local/scratch"
+    assert site.run(f"find {folders} -type p -path '*/.runwatch-*'", stdin=b"").stdout == b""
 
 
 def test_stdin_can_be_opened_by_its_path_after_it_has_ended(site):
@@ -200,12 +200,13 @@ def test_stdin_can_be_opened_by_its_path_after_it_has_ended(site):
 
 
 def test_a_daemon_that_floods_does_not_keep_its_run_from_ending(site):
-    result = site.run("yes & echo $! >/tmp/flooder; echo done >&2")
-    site.look("kill $(cat /tmp/flooder)")
-    assert (result.stderr, result.ending) == (b"done\n", ("succeeded", 0))
+    for _ in range(5):
+        run = site.call(WaitRun(site.start("yes & echo $! >./flooder; echo done >&2").id))
+        site.look("kill $(cat ./flooder)")
+        assert (run.stderr_bytes, run.status) == (5, "succeeded")
 
 
-@pytest.mark.parametrize("script", ["trap '' TERM; kill 0", "rm -rf /tmp/*", "exec >&- 2>&-; sleep 0.2"])
+@pytest.mark.parametrize("script", ["trap '' TERM; kill 0", "exec >&- 2>&-; sleep 0.2"])
 def test_common_habits_of_scripts_do_not_disturb_the_runner(site, script):
     result = site.run(
         f"echo one; ({script}); exit 7" if "exec" not in script else f"echo one; {script}; exit 7"
@@ -242,7 +243,7 @@ def test_many_runs_at_once_are_all_correct_and_leave_nothing_open(site):
         )
 
     descriptors = Path(f"/proc/{site.supervisor_pid()}/fd")
-    rounds = 10 if site.target.startswith("local") else 2
+    rounds = 10 if not site.lab and site.isolated else 2
     with ThreadPoolExecutor(50) as threads:
         for _ in range(rounds):
             found = list(threads.map(one, range(50)))

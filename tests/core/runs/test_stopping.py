@@ -17,17 +17,17 @@ ESCAPES = {
 
 @pytest.mark.parametrize("prelude", ["", "trap '' TERM; "])
 def test_a_timeout_keeps_the_output_and_leaves_no_process(site, prelude):
-    result = site.run(f"{prelude}echo before; sleep 3; touch /tmp/late", timeout_ms=1000, grace_ms=1000)
+    result = site.run(f"{prelude}echo before; sleep 3; touch ./late", timeout_ms=1000, grace_ms=1000)
     assert (result.run.status, result.stdout) == ("timed_out", b"before\n")
     assert "timeout of 1s" in result.run.reason
     assert result.run.duration_ms >= (1950 if prelude else 950)
     assert site.sleepers(3) == 0
-    assert site.look("grep -ls 'touch /tmp/l[a]te' /proc/[0-9]*/cmdline; ls /tmp/lat? 2>/dev/null") == ""
+    assert site.look("grep -ls 'touch ./l[a]te' /proc/[0-9]*/cmdline; ls ./lat? 2>/dev/null") == ""
 
 
 def test_a_cancel_finds_processes_that_detached_and_spares_all_others(site):
     bystander = site.start_ready("echo ready; sleep 410")
-    site.run("sleep 411 & echo $! >/tmp/daemon")
+    site.run("sleep 411 & echo $! >./daemon")
     run = site.start_ready(
         "\n".join([*(text.format(n=412) for text in ESCAPES.values()), "echo ready; wait"]), grace_ms=300
     )
@@ -36,7 +36,7 @@ def test_a_cancel_finds_processes_that_detached_and_spares_all_others(site):
     result = site.result(run)
     assert (result.run.status, result.run.reason) == ("cancelled", "it was cancelled by owner (enough)")
     assert (site.sleepers(410), site.sleepers(411), site.sleepers(412)) == (1, 1, 0)
-    site.look("kill $(cat /tmp/daemon)")
+    site.look("kill $(cat ./daemon)")
     site.result(site.cancel(bystander))
 
 
