@@ -25,6 +25,7 @@ start() { # PROGRAM [ARGUMENT...]
   note pumps $out_pump $err_pump
   pipe_of self 4 o && exec 4>"$pipe"
   pipe_of self 5 e && exec 5>"$pipe"
+  pipe_of $$ 7 notes && notes=$pipe # which the command can't delete before the sender has it
   { exec <&8 3<&- 4>&- 5>&- 7>&- 8<&- 9>&- && attend 0 0; } &
   attendant=$!
   run_command "$@"
@@ -67,7 +68,11 @@ make_journal() {
 
 # Something emptied the folder. The lock and the exit status must still be there after a break.
 remake_journal() {
-  mkdir -m 700 "$journal" && printf '%s\n' "keeper $$" "spoiled o" "exit $status $now" >"$journal/notes"
+  mkdir -m 700 "$journal" || return
+  {
+    cat /proc/$$/fd/7 || printf '%s\n' "keeper $$" "command 0 0" "exit $status $now"
+    echo spoiled o
+  } >"$journal/notes"
 }
 
 pumps_alive() { helper_alive "$out_pump" /proc/self/fd/7 || helper_alive "$err_pump" /proc/self/fd/7; }

@@ -11,7 +11,8 @@ pump() { # STREAM DESCRIPTOR
   stream=$1
   pipe_of self "$2" "$stream"
   # Others reach the pipe as descriptor 4, because 0 is something else during each `read`.
-  exec <"$pipe" 4<&0 5>&- 3<>"$journal/$stream.0.32768"
+  exec <"$pipe" 4<&0 5>&-
+  command exec 3<>"$journal/$stream.0.32768" || drain
   at=0 base=0 size=32768 reads=1 quick=0 unanswered=0 waited=0 acks='' spoiled=
   while :; do
     room=$((base + size - at))

@@ -8,6 +8,7 @@ resume() { # STDOUT-OFFSET STDERR-OFFSET
   # The shell that made it has been retired, and had not come as far as starting anything.
   first_note keeper || { rm -rf "$journal" && echo absent && return; }
   find_helpers
+  notes=$journal/notes
   { join_wake && attend "$@"; } || exit
   exec 6>&-
   trap - HUP TERM PIPE
@@ -61,7 +62,7 @@ trim() { # STREAM ACKNOWLEDGED
 
 send() { # STDOUT-OFFSET STDERR-OFFSET
   trap - HUP PIPE
-  exec 3<"$journal/notes"
+  exec 3<"$notes"
   out_at=$1 err_at=$2 out_segment='' err_segment='' keeper=0 out_pump=0 err_pump=0 polled=0 order=
   clock
   echo "attached $now"

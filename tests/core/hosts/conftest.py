@@ -6,6 +6,7 @@ import pytest
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.hosts import Ambient
 from runwatch.core.paths import Paths
+from tests import sites
 
 
 @pytest.fixture

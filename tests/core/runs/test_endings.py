@@ -135,7 +135,8 @@ def test_a_deleted_journal_costs_output_which_is_marked_but_not_the_exit_status(
 
 def test_a_run_that_deletes_its_journal_and_leaves_a_daemon_still_ends(open_site, engine):
     site = open_site(engine)
-    assert site.run("rm -rf /tmp/* /tmp/.[!.]*; sleep 434 & exit 6").ending == ("failed", 6)
+    runs = [site.start("rm -rf /tmp/.runwatch-*-$RUNWATCH_RUN_ID; sleep 434 & exit 6") for _ in range(10)]
+    assert {site.result(run).ending for run in runs} == {("failed", 6)}
 
 
 def test_the_helpers_of_a_killed_keeper_are_ended_with_the_run(open_site, engine):
