@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from runwatch.cli import console
 from runwatch.cli.views.table import Cell, Column, Row, Table
-from runwatch.core.model.hosts import HostInfo, HostListing, Target, TargetState
+from runwatch.core.model.hosts import HostInfo, HostListing, Target, TargetState, name_order
 
 # Hosts that answer this soon are lined up as one table.
 GATHER_SECONDS = 0.4
@@ -32,7 +32,7 @@ def print_targets(listings: Iterable[HostListing]) -> bool:
 
 def in_order(listings: Iterable[HostListing]) -> list[Target]:
     targets = [target for listing in listings for target in listing.targets]
-    return sorted(targets, key=lambda each: (each.host, each.state is TargetState.STOPPED, each.name))
+    return sorted(targets, key=lambda each: (each.host, each.state is TargetState.STOPPED, name_order(each)))
 
 
 def say_problems(listings: Iterable[HostListing]) -> bool:

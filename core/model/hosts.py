@@ -97,3 +97,8 @@ class Target(Struct, frozen=True, kw_only=True):
 class HostListing(Struct, frozen=True):
     host: HostInfo
     targets: list[Target]
+
+
+def name_order(target: Target) -> tuple[str, int, str]:
+    """web-2 comes before web-10."""
+    return target.name.rstrip("0123456789"), len(target.name), target.name

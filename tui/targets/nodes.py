@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from runwatch.core.model.display import printable
-from runwatch.core.model.hosts import HostListing, HostState, Target, TargetState
+from runwatch.core.model.hosts import HostListing, HostState, Target, TargetState, name_order
 from runwatch.tui.targets.feed import HOST_TROUBLE
 from runwatch.tui.widgets.line_view import wrapped
 
@@ -115,10 +115,9 @@ def _matches(word: str, fact: str) -> bool:
 
 
 def _order(target: Target) -> tuple[object, ...]:
-    """Projects first, and stopped targets last; web-2 comes before web-10."""
-    stem = target.name.rstrip("0123456789")
+    """Projects first, and stopped targets last."""
     stopped = target.state is TargetState.STOPPED
-    return not target.project, target.project or "", stopped, stem, len(target.name), target.name
+    return not target.project, target.project or "", stopped, name_order(target)
 
 
 def _note_rows(host: str, note: str | None, width: int) -> list[Node]:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from runwatch.core.hosts.lookup import find_target
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound, TooLarge
-from runwatch.core.model.hosts import HostListing, HostState, Target, TargetState
+from runwatch.core.model.hosts import HostListing, HostState, Target, TargetState, name_order
 from runwatch.core.model.requests.batches import MatchTargets
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.recording import LARGEST_BATCH
@@ -69,7 +69,7 @@ async def _expand(
             )
         targets += sorted(
             (target for target in listing.targets if _matches(target, name_glob, service)),
-            key=lambda t: t.name,
+            key=name_order,
         )
     if not targets:
         raise NotFound(f"no running target matches {glob!r}; `runwatch ps` lists them", field="target")
