@@ -12,6 +12,7 @@ from runwatch.core.hosts.base import ProgramNotFound, StartFailed
 from runwatch.core.model.errors import HostUnreachable, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, HostState, TargetState
 from runwatch.core.model.output import Stream
+from tests import signals
 from tests.core.hosts.helpers import collect, eventually, execute, finish, over_ssh, over_tls, shell
 
 KINDS = ("local", "local-not-isolated", "socket", "tls", "ssh", "ssh-no-forwarding")
@@ -106,8 +107,8 @@ def test_arguments_environment_and_directory_arrive_unchanged(run, place):
 
 
 def test_a_process_starts_clean_in_a_session_of_its_own(run, place):
-    status = run(execute(*place, "grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status")).stdout.split()
-    assert [int(mask, 16) for mask in status[1::2]] == [0, 0]
+    status = run(execute(*place, "grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status")).stdout
+    assert signals.named_in(status) == set()
     assert run(execute(*place, "ls", "/proc/self/fd")).stdout.split() == [b"0", b"1", b"2", b"3"]  # 3 is ls's
     stat = run(execute(*place, "cat", "/proc/self/stat")).stdout.split()
     assert stat[0] == stat[5]

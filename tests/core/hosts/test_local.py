@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from runwatch.core.model.hosts import Capability, HostState
+from tests import signals
 from tests.core.hosts.helpers import execute, shell
 from tests.waiting import until
 
@@ -102,7 +103,7 @@ def test_a_command_sees_none_of_the_owners_files_or_processes(start, folder, uid
 def test_a_command_inherits_nothing_of_the_supervisors_state(start):
     run = start().run
     assert run("umask; ulimit -Sn").split() == ["0022", "321"]
-    assert run("exec grep -E '^Sig(Ign|Blk)' /proc/self/status").split()[1::2] == ["0" * 16] * 2
+    assert signals.named_in(run("exec grep -E '^Sig(Ign|Blk)' /proc/self/status")) == set()
     assert run("ls /proc/$$/fd; :").split() == ["0", "1", "2"]
     names = {line.partition("=")[0] for line in run("env").splitlines()}
     assert names - {"PWD", "SHLVL", "_"} == {"PATH", "HOME", "LANG", "USER"}

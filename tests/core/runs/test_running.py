@@ -12,6 +12,7 @@ from runwatch.core.model.output import Stream
 from runwatch.core.model.requests.lines import ReadLines
 from runwatch.core.model.requests.runs import WaitRun
 from runwatch.core.model.runs import Guarantee
+from tests import signals
 from tests.sites import Site
 from tests.waiting import until
 
@@ -140,7 +141,7 @@ def test_a_command_starts_as_under_docker_exec(site, command):
     else:
         assert lines
         assert not [line for line in lines if line.startswith(("RUNWATCH", "LC_ALL", "SHLVL", "4"))]
-        assert {line.split()[1] for line in lines if line.startswith("Sig")} <= {"0" * 16}
+        assert command[0] != "grep" or signals.named_in(result.stdout) == set()
 
 
 def test_the_user_and_the_directory_are_honoured(site):

@@ -1,0 +1,8 @@
+import signal
+
+
+def named_in(status):
+    """The signals in the Sig lines of /proc/PID/status, less the C library's own two, which make ignores."""
+    masks = [int(mask, 16) for mask in status.split()[1::2]]
+    assert masks
+    return {number for number in signal.valid_signals() if any(mask >> (number - 1) & 1 for mask in masks)}
