@@ -40,7 +40,7 @@ class AsyncClient:
         return replies[0]
 
     def stream(self, request: Feed[Reply]) -> AsyncGenerator[Reply, None]:
-        return self._exchange(request)
+        return self._exchange(keyed(request))
 
     async def write_input(self, run: str, data: bytes) -> None:
         """Sends a run all of its stdin."""

@@ -30,7 +30,7 @@ class Client:
         return replies[0]
 
     def stream(self, request: Feed[Reply]) -> Generator[Reply, None, None]:
-        return self._exchange(request)
+        return self._exchange(keyed(request))
 
     def write_input(self, run: str, chunks: Iterable[bytes]) -> None:
         """Sends a run its stdin, and then the end of it. Chunks of up to 1 MiB are the fastest."""

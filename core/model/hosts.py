@@ -11,6 +11,12 @@ class Capability(StrEnum):
     TERMINAL = "terminal"  # can give a process a terminal
     TARGET_OUTPUT = "target_output"  # keeps what a target's first process prints
     USAGE = "usage"  # reports a target's CPU and memory
+    # What its sandboxes can have.
+    IMAGES = "images"
+    LIMITS = "limits"  # on CPU, memory and processes
+    VOLUMES = "volumes"
+    NETWORK_OFF = "network_off"
+    SNAPSHOTS = "snapshots"
 
 
 class HostState(StrEnum):
@@ -92,6 +98,7 @@ class Target(Struct, frozen=True, kw_only=True):
     project: str | None = None  # Compose
     service: str | None = None
     isolated: bool = True
+    sandbox: str | None = None  # its id as a sandbox, if it is one
 
 
 class HostListing(Struct, frozen=True):

@@ -77,6 +77,8 @@ class Run(Struct, frozen=True, kw_only=True):
     principal: str
     workspace: str | None = None
     batch: str | None = None
+    sandbox: str | None = None  # its id, where the target is one
+    snapshot: str | None = None  # the one taken after it
     user: str | None = None
     workdir: str | None = None
     env_names: tuple[str, ...] = ()

@@ -28,6 +28,21 @@ class SupervisorSettings(Struct, frozen=True):
     idle_exit: Duration = 600_000
 
 
+class Flavor(Struct, frozen=True):
+    cpus: Annotated[float, Meta(gt=0)] | None = None
+    memory: Size | None = None
+
+
+class SandboxSettings(Struct, frozen=True):
+    host: str | None = None  # `docker` where there is one, else `local`
+    image: str = "python:3.12"
+    ttl: Duration = 3_600_000
+    max_ttl: Duration = 86_400_000
+    flavor: str | None = None
+    processes: Count = 1024
+    keep_snapshots: Count = 3  # automatic ones
+
+
 class DashboardSettings(Struct, frozen=True):
     theme: str = "dark"
     keys: dict[str, str] = {}  # an action's id, and its keys with commas between
@@ -62,5 +77,7 @@ class Settings(Struct, frozen=True):
     limits: Limits = Limits()
     retention: Retention = Retention()
     supervisor: SupervisorSettings = SupervisorSettings()
+    sandboxes: SandboxSettings = SandboxSettings()
+    flavors: dict[str, Flavor] = {}
     dashboard: DashboardSettings = DashboardSettings()
     commands: dict[str, CommandSettings] = {}

@@ -44,7 +44,7 @@ async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle:
     async def leave_when_idle() -> None:
         nonlocal last_busy
         while paths.supervisor_lock.exists():  # or the state folder was deleted
-            if connections or services.runs.active:
+            if connections or services.busy:
                 last_busy = time.monotonic()
             limit = services.settings.supervisor.idle_exit / 1000
             if leaves_when_idle and time.monotonic() - last_busy > limit:

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from runwatch.core.access import Caller
+from runwatch.core.hosts.base import Host
+from runwatch.core.hosts.lookup import find_target
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.log.format import LogFiles
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import InvalidSettings
+from runwatch.core.model.hosts import Target
 from runwatch.core.model.runs import Run
 from runwatch.core.model.settings import Settings
 from runwatch.core.paths import Paths
@@ -34,6 +37,11 @@ class Services:
         self.database = Database(paths.database)
         self.hosts = HostRegistry(paths)
         self.runs = RunManager(paths, self.database, self.hosts, lambda: self.settings.limits)
+
+    @property
+    def busy(self) -> bool:
+        """Whether the supervisor is needed, though no client is connected."""
+        return bool(self.runs.active)
 
     def reload_settings(self) -> None:
         try:
@@ -61,6 +69,9 @@ class Session:
     pid: int = 0
     on_close: ExitStack = field(default_factory=ExitStack)
     writing_to: set[str] = field(default_factory=set)
+
+    async def find_target(self, text: str, service: str | None = None) -> tuple[Host, Target]:
+        return await find_target(self.services.hosts, self.caller.ambient, text, service)
 
     def log_of(self, run: Run) -> tuple[LogFiles, int]:
         """Its files, and how many events they hold."""

@@ -10,7 +10,6 @@ from collections.abc import AsyncGenerator
 from msgspec.structs import replace
 
 from runwatch.core.access import Caller, record, refusals_recorded
-from runwatch.core.hosts.lookup import find_target
 from runwatch.core.hosts.shell import Shell
 from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput, NotFound, StorageFailed
 from runwatch.core.model.requests.targets import OpenShell, ShellOutput
@@ -82,7 +81,7 @@ async def _open_shell(session: Session, request: OpenShell) -> tuple[Shell, Act,
     act = caller.act("shell.open", "accepted", target=request.target[:LONGEST_OPTION])
     async with refusals_recorded(services.database, act):
         _check(request)
-        host, target = await find_target(services.hosts, caller.ambient, request.target, request.service)
+        host, target = await session.find_target(request.target, request.service)
     options = [f"{word} {value}" for word, value in (("as", request.user), ("in", request.workdir)) if value]
     act = replace(act, target=target.target, detail=" ".join(options) or None)
     async with refusals_recorded(services.database, act):

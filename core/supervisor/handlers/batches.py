@@ -6,7 +6,6 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from runwatch.core.hosts.lookup import find_target
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotFound
 from runwatch.core.model.requests.batches import (
     BatchProgress,
@@ -54,7 +53,7 @@ async def _find_all(session: Session, names: list[str]) -> list[Destination]:
         async with turns[host]:
             try:
                 if host not in failed:
-                    return await find_target(session.services.hosts, session.caller.ambient, name, None)
+                    return await session.find_target(name)
             except NotFound as error:
                 return Missing(name, error.message)
             except HostFailed as error:

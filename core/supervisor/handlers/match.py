@@ -4,7 +4,6 @@ import asyncio
 from contextlib import aclosing
 from fnmatch import fnmatchcase
 
-from runwatch.core.hosts.lookup import find_target
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound, TooLarge
 from runwatch.core.model.hosts import HostListing, HostState, Target, TargetState, name_order
 from runwatch.core.model.requests.batches import MatchTargets
@@ -32,9 +31,7 @@ async def match_targets(session: Session, request: MatchTargets) -> list[Target]
         if any(character in part for character in "*?["):
             targets = await _expand(session, part, request.service, listings)
         else:
-            targets = [
-                (await find_target(session.services.hosts, session.caller.ambient, part, request.service))[1]
-            ]
+            targets = [(await session.find_target(part, request.service))[1]]
         # Two names for one engine must not run the command twice in one container.
         for target in targets:
             found.setdefault((target.id, target.name), target)

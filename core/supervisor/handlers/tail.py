@@ -8,7 +8,6 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 from runwatch.core.hosts.base import Printed
-from runwatch.core.hosts.lookup import find_target
 from runwatch.core.hosts.tailing import Tail
 from runwatch.core.model.output import Event, Stream
 from runwatch.core.model.requests.targets import Spool, SpoolTarget, TailTarget
@@ -21,7 +20,7 @@ EPOCH = datetime.fromtimestamp(0, UTC)
 
 @handles(TailTarget)
 async def tail_target(session: Session, request: TailTarget) -> AsyncGenerator[list[Event], None]:
-    found = await find_target(session.services.hosts, session.caller.ambient, request.target, request.service)
+    found = await session.find_target(request.target, request.service)
     tail, numbering = Tail(*found, request.lines), _Numbering()
     async with aclosing(tail.follow(waits_for_start=False) if request.follow else tail.read()) as batches:
         async for batch in batches:
@@ -31,7 +30,7 @@ async def tail_target(session: Session, request: TailTarget) -> AsyncGenerator[l
 
 @handles(SpoolTarget)
 async def spool_target(session: Session, request: SpoolTarget) -> AsyncGenerator[Spool, None]:
-    found = await find_target(session.services.hosts, session.caller.ambient, request.target, None)
+    found = await session.find_target(request.target)
     tail = Tail(*found, request.lines)
     with closing(Spooler(session.services)) as spooler:
         async with aclosing(spooler.fill(tail)) as states:

@@ -1,0 +1,16 @@
+"""A loopback port of this machine that leads to a server in a target."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+
+class Preview(Struct, frozen=True, kw_only=True):
+    id: str
+    url: str
+    target: str  # HOST/NAME
+    port: int  # in the target
+    relay: str  # the program that carries it, or "address"
+    principal: str
+    workspace: str | None = None
+    created_at: datetime
