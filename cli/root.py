@@ -8,7 +8,7 @@ import runwatch
 from runwatch.cli.parsing import Group
 
 COMMANDS = (
-    *("exec", "ps", "runs", "show", "logs", "wait", "cancel", "rerun", "watch", "tail", "shell"),
+    *("exec", "ps", "runs", "show", "logs", "wait", "cancel", "rerun", "watch", "tail", "shell", "cp"),
     *("audit", "host", "prune", "doctor", "supervisor", "demo", "completion"),
 )
 

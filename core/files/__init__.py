@@ -1,0 +1,1 @@
+"""Lists and copies the files of a target, by scripts that run there as any command would."""

@@ -1,0 +1,51 @@
+#!/bin/sh
+# Comes before each of the other scripts, whose first argument is a path.
+# They answer on stdout, in fields that end with a NUL. What a tool says of a failure goes to stderr.
+LC_ALL=C COPYFILE_DISABLE=1
+export LC_ALL COPYFILE_DISABLE
+unset TAR_OPTIONS QUOTING_STYLE CDPATH
+
+say() { printf '%s\0' "$@"; }
+fail() {
+  say fail "$1" "$2"
+  exit 1
+}
+has() { command -v "$1" >/dev/null; }
+present() { [ -e "$1" ] || [ -L "$1" ]; }
+real_folder() { [ -d "$1" ] && [ ! -L "$1" ]; }
+
+# facts GNU-FORMAT BSD-FORMAT FILE...
+facts() {
+  format=$1
+  if [ -d /System/Library ] && ! stat -c %s / >/dev/null 2>&1; then
+    format=$2
+    shift 2
+    stat -f "$format" "$@"
+  else
+    shift 2
+    stat -c "$format" "$@"
+  fi
+}
+
+# Sets $link. The dot keeps a newline at the end of a name.
+read_link() {
+  link=$(readlink "$@" && echo .) || return
+  link=${link%??}
+}
+
+# `test` can't tell what is missing from what is forbidden, but an attempt to open it can.
+require_present() {
+  [ -e "$1" ] && return
+  (true <"$1")
+  fail read "$1"
+}
+
+# Absolute, so that no name passes for an option.
+case $1 in
+  /*) path=$1 ;;
+  \~ | \~/*) path=${HOME%/}${1#?} ;;
+  '') path=$PWD ;;
+  *) path=${PWD%/}/$1 ;;
+esac
+path=${path:-/}
+shift

@@ -1,0 +1,88 @@
+"""A file or a folder of a target, as a command there reads it."""
+
+import re
+import secrets
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from msgspec.structs import replace
+
+from runwatch.core.files.place import Place
+from runwatch.core.files.reader import Ended, Reader
+from runwatch.core.files.script import Script, running
+from runwatch.core.files.untar import untar
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.model.errors import HostFailed
+from runwatch.core.model.files import FileKind, Member, Piece
+from runwatch.core.model.requests.files import Download, Opened
+
+# GNU tar ends with 1 for these, though each file that it sent is whole.
+_HARMLESS = re.compile(
+    "file changed as we read it|file removed before we read it|socket ignored", re.IGNORECASE
+)
+_SUMMARY = re.compile("previous errors|error exit delayed", re.IGNORECASE)
+
+
+async def download(place: Place, request: Download) -> AsyncGenerator[Opened | Piece]:
+    mark, file_mark = (f"@{secrets.token_hex(24)}" for _ in range(2))
+    flags = ("1" if flag else "" for flag in (request.only_file, request.measure))
+    async with running(place, "send", place.path, mark, file_mark, *flags) as script:
+        await script.expect("ready")
+        form, path, facts = [await script.reader.text() for _ in range(3)]
+        script.place = place = place.at(path)
+        body = script.reader.until(mark.encode())
+        understood = True
+        if form == "file":
+            member = _member(b"", facts)
+            yield Opened(place.target.target, place.path, FileKind.FILE, member.size)
+            yield replace(member, size=None)  # a log grows, and a file of /proc has none
+            async for data in body:
+                yield data
+        else:
+            total = int(facts) if re.fullmatch(r"[0-9]{1,18}", facts) else None
+            yield Opened(place.target.target, place.path, FileKind.FOLDER, total)
+            pieces = untar(Reader(body)) if form == "archive" else _walk(Reader(body), file_mark.encode())
+            try:
+                async with aclosing(pieces):
+                    async for piece in pieces:
+                        yield piece
+            except Ended:
+                understood = False
+            async for _ in body:
+                pass
+        await _check_status(script)
+        if not understood:
+            raise HostFailed(f"what was sent of {place} is no whole archive; check the target's `tar`")
+
+
+async def _check_status(script: Script) -> None:
+    if (status := await script.reader.text()) == "0":
+        return
+    await script.leave()
+    lines = [line for line in script.complaint.splitlines() if not _SUMMARY.search(line)]
+    faults = [line for line in lines if not _HARMLESS.search(line)]
+    if status == "1" and lines and not faults:
+        return
+    fault = faults[0] if faults else f"its reader ended with status {one_line(status)}"
+    named = re.search(r"[ ']\./([^:']+)", f" {fault}")
+    raise script.place.failure("read", f"{script.place.path}/{named[1]}" if named else "", fault)
+
+
+async def _walk(reader: Reader, mark: bytes) -> AsyncGenerator[Piece]:
+    while not await reader.at_end():
+        path, facts = await reader.field(), await reader.text()
+        member = replace(_member(path[2:], facts), link=await reader.field())
+        yield member
+        if member.kind is FileKind.FILE:
+            left = member.size or 0  # as in tar, what a file gains while it is read is left out
+            async for data in reader.until(mark):
+                if left > 0:
+                    yield data[:left]
+                left -= len(data)
+
+
+def _member(path: bytes, facts: str) -> Member:
+    if not (found := re.fullmatch(r"([0-9a-fA-F]{1,8}) ([0-9]{1,18}) (-?[0-9]{1,18})", facts)):
+        return Member(path, FileKind.FILE)  # the image has no `stat`
+    mode = int(found[1], 16)
+    return Member(path, FileKind.of_mode(mode), mode & 0o777, int(found[3]), int(found[2]))

@@ -1,0 +1,77 @@
+"""Writes a file or a folder in a target, as a command there would.
+
+One script guards a hidden folder, and another fills it. To the second a break looks like the end of its
+input, so only a line to the first puts the copy in place.
+"""
+
+import asyncio
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from runwatch.core.files.forms import Form, OneFile, Walk, stamp
+from runwatch.core.files.place import Place
+from runwatch.core.files.script import Script, running
+from runwatch.core.model.errors import HostUnreachable
+from runwatch.core.model.files import STAGING_PREFIX, FileKind, Piece
+from runwatch.core.model.requests.files import Upload
+from runwatch.core.model.tar import TarWriter
+from runwatch.core.model.tree import Tree
+
+
+class Staged:
+    def __init__(self, guard: Script, kind: FileKind, folder: str, has_tar: bool) -> None:
+        self.place, self.tree = guard.place, Tree(kind)
+        self._guard, self._folder = guard, folder
+        self._all_sent = False
+        self._form: Form = OneFile() if kind is FileKind.FILE else TarWriter(b"item") if has_tar else Walk()
+
+    async def fill(self, batches: AsyncGenerator[list[Piece]]) -> None:
+        form = {OneFile: "file", TarWriter: "archive", Walk: "walk"}[type(self._form)]
+        async with running(self.place, "receive", self._folder, form) as receiver:
+            feeding = asyncio.create_task(self._feed(receiver, batches))
+            answer = asyncio.create_task(receiver.expect("received"))
+            try:
+                await asyncio.wait([feeding, answer], return_when=asyncio.FIRST_COMPLETED)
+                if feeding.done():
+                    feeding.result()
+                await answer
+            finally:
+                feeding.cancel()
+                answer.cancel()
+                await asyncio.gather(feeding, answer, return_exceptions=True)
+        if not self._all_sent:
+            raise self.place.cut_off()
+
+    async def commit(self) -> None:
+        top = self._form.member if isinstance(self._form, OneFile) else None
+        mode = "-" if top is None or top.mode is None else f"{top.permissions:o}"
+        time = "-" if top is None or top.modified is None else stamp(top.modified)
+        await self._guard.process.write(f"{self.tree.size} {mode} {time}\n".encode())
+        await self._guard.expect("placed")
+
+    async def _feed(self, receiver: Script, batches: AsyncGenerator[list[Piece]]) -> None:
+        with suppress(HostUnreachable):  # the receiver has ended, and its answer says why
+            async for pieces in batches:
+                if data := self._form.pack(self.tree.admit(pieces)):
+                    await receiver.process.write(data)
+            self.tree.check_whole()
+            self._all_sent = True
+            if ending := self._form.ending():
+                await receiver.process.write(ending)
+            await receiver.process.close_stdin()
+
+
+@asynccontextmanager
+async def staging(place: Place, request: Upload) -> AsyncIterator[Staged]:
+    """Unless the block commits it, the target is left as it was."""
+    arguments = (place.path, request.kind or "", request.name or "", STAGING_PREFIX + secrets.token_hex(6))
+    async with running(place, "place stage", *arguments) as guard:
+        await guard.expect("ready")
+        kind, path, folder, has_tar = [await guard.reader.text() for _ in range(4)]
+        guard.place = place.at(path)
+        try:
+            yield Staged(guard, FileKind.FILE if kind == "file" else FileKind.FOLDER, folder, bool(has_tar))
+        except Exception:
+            await guard.leave()
+            raise

@@ -1,0 +1,61 @@
+"""Between the pieces of a copy and a tar archive."""
+
+import tarfile
+import time
+
+from runwatch.core.model.files import FileKind, Member, Piece
+
+BLOCK = tarfile.BLOCKSIZE
+ENCODING, ERRORS = "utf-8", "surrogateescape"  # so that any name passes unchanged
+_TYPES = {
+    FileKind.FILE: tarfile.REGTYPE,
+    FileKind.FOLDER: tarfile.DIRTYPE,
+    FileKind.LINK: tarfile.SYMTYPE,
+    FileKind.HARD_LINK: tarfile.LNKTYPE,
+}
+
+
+def member_of(info: tarfile.TarInfo, top: bytes = b".") -> Member:
+    """`top` is what the archive calls the top of the copy. Names are not checked here."""
+    kinds = (kind for kind, code in _TYPES.items() if code == info.type)
+    kind = FileKind.FILE if info.isreg() else next(kinds, FileKind.OTHER)
+    path, link = (name.encode(ENCODING, ERRORS) for name in (info.name, info.linkname))
+    return Member(
+        b"" if path == top else path.removeprefix(top + b"/"),
+        kind,
+        info.mode & 0o777,
+        int(info.mtime),
+        info.size if kind is FileKind.FILE else None,
+        link.removeprefix(top + b"/") if kind is FileKind.HARD_LINK else link,
+    )
+
+
+class TarWriter:
+    """For pieces that a Tree has admitted."""
+
+    def __init__(self, top: bytes) -> None:
+        self._top = top
+        self._padding = 0
+
+    def header(self, member: Member) -> bytes:
+        info = tarfile.TarInfo(self._name(member.path))
+        info.type, info.mode = _TYPES[member.kind], member.permissions
+        info.mtime = int(time.time()) if member.modified is None else max(member.modified, 0)
+        if member.kind is FileKind.FILE:
+            info.size = member.size or 0
+        elif member.kind is FileKind.HARD_LINK:
+            info.linkname = self._name(member.link)
+        else:
+            info.linkname = member.link.decode(ENCODING, ERRORS)
+        before, self._padding = bytes(self._padding), -info.size % BLOCK
+        # Of the formats with long names and large files, this is the one that every tar reads.
+        return before + info.tobuf(tarfile.GNU_FORMAT, ENCODING, ERRORS)
+
+    def pack(self, pieces: list[Piece]) -> bytes:
+        return b"".join(self.header(piece) if isinstance(piece, Member) else piece for piece in pieces)
+
+    def ending(self) -> bytes:
+        return bytes(self._padding + 2 * BLOCK)
+
+    def _name(self, path: bytes) -> str:
+        return (self._top + b"/" + path if path else self._top).decode(ENCODING, ERRORS)
