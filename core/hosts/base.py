@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, Target, TargetState
 from runwatch.core.model.output import Stream
@@ -141,6 +142,13 @@ class Host(ABC):
         An empty batch comes first, once the host has accepted. Following ends when the target stops.
         """
         raise Unsupported(f"'{self.name}' keeps no output of its targets; see `runwatch logs`")
+
+    async def dial(self, target_id: str, port: int) -> Duplex:
+        """Connects to a port at the target's own address.
+
+        Raises ConnectionRefusedError where nothing listens, and Unsupported with a clause that says why not.
+        """
+        raise Unsupported("it has no network address of its own")
 
     async def sample(self, name: str) -> Sample | None:
         """None unless the target is running and the host has Capability.USAGE."""

@@ -4,6 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
+HIGHEST_PORT = 65535
+
 
 class Preview(Struct, frozen=True, kw_only=True):
     id: str
@@ -14,3 +16,4 @@ class Preview(Struct, frozen=True, kw_only=True):
     principal: str
     workspace: str | None = None
     created_at: datetime
+    listening: bool | None = None  # whether a server was there; known only in the reply to opening it

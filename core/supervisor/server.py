@@ -59,6 +59,7 @@ async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle:
         with suppress(StorageFailed):  # it must start on a full disk too, and the next one tries again
             await services.database.write(audit.close_abandoned_shells, durable=False)
         await services.runs.recover()
+        await services.previews.recover()
         with socket_address(paths.socket) as address:
             server = await asyncio.start_unix_server(accept, address, backlog=1024, limit=1 << 20)
         on_ready()

@@ -16,6 +16,7 @@ from runwatch.core.model.hosts import Target
 from runwatch.core.model.runs import Run
 from runwatch.core.model.settings import Settings
 from runwatch.core.paths import Paths
+from runwatch.core.previews.manager import Previews
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.runs.manager import RunManager
 from runwatch.core.settings.loading import load_settings
@@ -37,11 +38,12 @@ class Services:
         self.database = Database(paths.database)
         self.hosts = HostRegistry(paths)
         self.runs = RunManager(paths, self.database, self.hosts, lambda: self.settings.limits)
+        self.previews = Previews(paths, self.database, self.hosts)
 
     @property
     def busy(self) -> bool:
         """Whether the supervisor is needed, though no client is connected."""
-        return bool(self.runs.active)
+        return bool(self.runs.active or self.previews.all())
 
     def reload_settings(self) -> None:
         try:
@@ -58,6 +60,7 @@ class Services:
 
     async def close(self) -> None:
         await self.runs.close()
+        await self.previews.close()
         await self.hosts.close()
         self.database.close()
 

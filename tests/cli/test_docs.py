@@ -9,6 +9,7 @@ from runwatch.cli.root import root
 from runwatch.cli.views.hosts import Finding, host_record
 from runwatch.core.model.audit import AuditEntry
 from runwatch.core.model.hosts import HostInfo, Target
+from runwatch.core.model.previews import Preview
 from runwatch.core.model.requests.batches import BatchSummary, ResultGroup
 from runwatch.core.model.requests.runs import Pruned
 from runwatch.core.model.requests.supervisor import SupervisorStatus
@@ -32,6 +33,7 @@ def test_the_reference_is_the_commands_own_help():
     {
         "run": Run,
         "target": Target,
+        "preview": Preview,
         "audit entry": AuditEntry,
         "finding": Finding,
         "summary": BatchSummary,

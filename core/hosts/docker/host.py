@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runwatch.core.hosts.base import Host, Inspection, Printed, Process, Sample, StartFailed
+from runwatch.core.hosts.docker.addresses import dial_container
 from runwatch.core.hosts.docker.api import Api
 from runwatch.core.hosts.docker.containers import Inspected
 from runwatch.core.hosts.docker.events import list_targets, watch_targets
@@ -19,6 +20,7 @@ from runwatch.core.hosts.docker.logs import read_logs
 from runwatch.core.hosts.docker.over_ssh import LazySshDialer
 from runwatch.core.hosts.docker.sockets import TcpDialer, UnixDialer, missing_socket
 from runwatch.core.hosts.docker.stats import Stats
+from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.hosts import Ambient, Capability, Endpoint, HostInfo, HostState, Target
@@ -116,6 +118,9 @@ class DockerHost(Host):
             async with aclosing(read_logs(self._api, container, lines, since_ns, follow)) as batches:
                 async for batch in batches:
                     yield batch
+
+    async def dial(self, target_id: str, port: int) -> Duplex:
+        return await dial_container(self._api, self._dialer, target_id, port)
 
     async def sample(self, name: str) -> Sample | None:
         if not NAME_OR_ID.fullmatch(name):

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
+from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.messages import cause
-from runwatch.core.model.errors import HostFailed, HostUnreachable
+from runwatch.core.model.errors import HostFailed, HostUnreachable, Unsupported
 
 LONGEST_LINE = 64 << 10
 
@@ -180,6 +181,10 @@ class Dialer(ABC):
     @abstractmethod
     async def dial(self) -> Link:
         """Raises HostFailed with the cause and the remedy."""
+
+    async def dial_beside(self, address: str, port: int, gateway: str) -> Duplex:
+        """A connection from the engine's machine to one of its containers, as Host.dial."""
+        raise Unsupported("its address can't be reached through a tcp:// engine")
 
     def warnings(self) -> tuple[str, ...]:
         return ()

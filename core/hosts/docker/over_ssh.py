@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Callable
 
 from runwatch.core.hosts.docker.link import Dialer, Link
+from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.model.hosts import Ambient, Endpoint
 
@@ -17,6 +18,9 @@ class LazySshDialer(Dialer):
 
     async def dial(self) -> Link:
         return await (self._dialer or await self._load()).dial()
+
+    async def dial_beside(self, address: str, port: int, gateway: str) -> Duplex:
+        return await (self._dialer or await self._load()).dial_beside(address, port, gateway)
 
     def warnings(self) -> tuple[str, ...]:
         return self._dialer.warnings() if self._dialer else ()

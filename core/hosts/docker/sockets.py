@@ -5,7 +5,9 @@ import errno
 import socket
 from pathlib import Path
 
+from runwatch.core.hosts.docker.addresses import dial_from_here
 from runwatch.core.hosts.docker.link import Dialer, Link, SocketLink
+from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.messages import cause
 from runwatch.core.hosts.urls import Address
 from runwatch.core.model.errors import HostFailed, HostUnreachable
@@ -48,6 +50,9 @@ class UnixDialer(Dialer):
             raise HostUnreachable(
                 f"the engine at {self._path} is not running ({cause(error)}); start Docker"
             ) from None
+
+    async def dial_beside(self, address: str, port: int, gateway: str) -> Duplex:
+        return await dial_from_here(address, port, gateway)
 
 
 class TcpDialer(Dialer):

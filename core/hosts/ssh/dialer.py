@@ -11,12 +11,14 @@ from typing import NamedTuple
 import asyncssh
 
 from runwatch.core.hosts.docker.link import Dialer, Link
+from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.hosts.ssh.channels import Channel, Script
+from runwatch.core.hosts.ssh.forwarding import forward
 from runwatch.core.hosts.ssh.pool import WINDOW, Connection, NoSessions, Pool
 from runwatch.core.hosts.urls import parse_url
-from runwatch.core.model.errors import HostUnreachable
+from runwatch.core.model.errors import HostUnreachable, Unsupported
 from runwatch.core.model.hosts import Ambient, Endpoint
 
 FIND_ENGINE = files(__package__).joinpath("find_engine.sh").read_text()
@@ -68,6 +70,11 @@ class SshDialer(Dialer):
             raise HostUnreachable(
                 f"the link to '{self._host}' broke: {cause(error)}; see `runwatch host check {self._host}`"
             ) from None
+
+    async def dial_beside(self, address: str, port: int, gateway: str) -> Duplex:
+        if self._engine and not self._engine.url.startswith("unix://"):
+            raise Unsupported("its engine is not on the SSH server itself")
+        return await forward(await self._pool.first(), address, port)
 
     async def close(self) -> None:
         await self._find.cancel()

@@ -10,6 +10,7 @@ class OpenPreview(Call[Preview], frozen=True):
     target: str
     port: int
     service: str | None = None
+    local_port: int | None = None  # None: any that is free
 
 
 class ListPreviews(Call[list[Preview]], frozen=True):

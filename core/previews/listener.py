@@ -1,0 +1,73 @@
+"""A preview's port on this machine, and the connections that come to it."""
+
+import asyncio
+import errno
+import logging
+import socket
+from collections.abc import Callable
+
+from runwatch.core.hosts.messages import cause
+from runwatch.core.model.errors import Conflict, NotAllowed, RunwatchError
+from runwatch.core.previews.route import Route
+from runwatch.core.previews.splice import break_off, splice, turn_away
+
+LOOPBACK = "127.0.0.1"
+MOST_CONNECTIONS = 64  # each costs the target three processes. More wait in the backlog
+BACKLOG = 1024
+
+logger = logging.getLogger(__name__)
+
+
+def listen(port: int | None) -> socket.socket:
+    try:
+        listener = socket.create_server((LOOPBACK, port or 0), backlog=BACKLOG)
+    except OSError as error:
+        kind = Conflict if error.errno == errno.EADDRINUSE else NotAllowed
+        raise kind(
+            f"can't listen on port {port or 0} of this machine: {cause(error)}; choose another local port",
+            field="local_port",
+        ) from None
+    listener.setblocking(False)
+    return listener
+
+
+async def serve(listener: socket.socket, route: Route, permit: Callable[[], None]) -> None:
+    """Until it is cancelled. `permit` raises where a connection may no longer be made."""
+    room = asyncio.Semaphore(MOST_CONNECTIONS)
+    async with asyncio.TaskGroup() as connections:
+        while True:
+            await room.acquire()
+            client = await _accept(listener)
+            task = connections.create_task(_carry(client, route, permit))
+            task.add_done_callback(lambda _, client=client: client.close())  # type: ignore[misc]
+            task.add_done_callback(lambda _: room.release())
+
+
+async def _accept(listener: socket.socket) -> socket.socket:
+    while True:
+        try:
+            return (await asyncio.get_running_loop().sock_accept(listener))[0]
+        except OSError as error:  # as when descriptors run out, which passes
+            logger.warning("a preview can't accept a connection: %s", error)
+            await asyncio.sleep(1)
+
+
+async def _carry(client: socket.socket, route: Route, permit: Callable[[], None]) -> None:
+    connected = finished = False
+    try:
+        permit()
+        async with route.connection() as server:
+            connected = True
+            await splice(client, server)
+            finished = True
+    except RunwatchError as error:
+        if not connected:
+            await turn_away(client, error.message)
+            finished = True
+    except OSError:
+        pass  # one end has broken off, and the other is told by the same means
+    except Exception:
+        logger.exception("a connection to a preview failed")
+    finally:
+        if not finished:
+            break_off(client)

@@ -1,0 +1,205 @@
+"""The previews that are open, and their entries in the audit trail."""
+
+import asyncio
+import logging
+import os
+import secrets
+from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from runwatch.core.access import Caller, record
+from runwatch.core.hosts.base import Host, Inspection
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.model.errors import Conflict, NotFound, RunwatchError, StorageFailed, TooMany
+from runwatch.core.model.hosts import Target, TargetState
+from runwatch.core.model.previews import Preview
+from runwatch.core.paths import Paths
+from runwatch.core.previews.listener import LOOPBACK, listen
+from runwatch.core.previews.live import LivePreview
+from runwatch.core.previews.route import Route
+from runwatch.core.previews.saved import FILE_NAME, Saved, load, save
+from runwatch.core.store.database import Database
+
+MOST_PREVIEWS = 100
+
+logger = logging.getLogger(__name__)
+
+
+class Previews:
+    def __init__(self, paths: Paths, database: Database, hosts: HostRegistry) -> None:
+        self._file, self._database, self._hosts = paths.state_dir / FILE_NAME, database, hosts
+        self._open: dict[str, LivePreview] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._changing = asyncio.Lock()  # never held while a host is asked
+        self._changed = asyncio.Event()
+
+    def all(self) -> list[Preview]:
+        return [live.saved.preview for live in self._open.values()]
+
+    async def watch(self) -> AsyncGenerator[list[Preview]]:
+        while True:
+            changed = self._changed
+            yield self.all()
+            await changed.wait()
+
+    async def open(self, caller: Caller, host: Host, target: Target, port: int, local: int | None) -> Preview:
+        self._hosts.require_writable(host)
+        now = await self._running(host, target)
+        async with AsyncExitStack() as undo:
+            if not (live := self._existing(caller, host, target, port, local)):
+                listener = undo.enter_context(listen(local))
+                local_port = listener.getsockname()[1]
+                route = Route(host, target.target, target.id, port)
+                undo.push_async_callback(route.close)
+            else:
+                listener, route = live.listener, live.route
+            listening = await route.explore(os.fstat(listener.fileno()).st_ino)
+            async with self._changing:
+                if not (live := live or self._existing(caller, host, target, port, local)):
+                    preview = Preview(
+                        id=f"pv-{secrets.token_hex(4)}",
+                        url=f"http://{LOOPBACK}:{local_port}",
+                        target=target.target,
+                        port=port,
+                        relay=route.relay,
+                        principal=caller.principal,
+                        workspace=caller.workspace,
+                        created_at=datetime.now(UTC),
+                    )
+                    saved = Saved(
+                        preview=preview,
+                        local_port=local_port,
+                        host=host.name,
+                        endpoint=host.endpoint,
+                        target_id=target.id,
+                        incarnation=now.incarnation,
+                    )
+                    live = await self._add(caller, LivePreview(saved, listener, route))
+                    undo.pop_all()
+        return replace(live.saved.preview, listening=listening)
+
+    async def close_one(self, caller: Caller, name: str) -> Preview:
+        for live in self._open.values():
+            preview = live.saved.preview
+            if name.rstrip("/") in (preview.id, preview.url):
+                await self._remove(live, caller)
+                return preview
+        raise NotFound(f"there is no preview '{one_line(name)}'; see `runwatch expose --list`")
+
+    async def recover(self) -> None:
+        """Contacts no host. One whose target has gone meanwhile closes at the first look."""
+        taken = []
+        for saved in load(self._file):
+            preview = saved.preview
+            route = Route(
+                self._hosts.at(saved.host, saved.endpoint),
+                preview.target,
+                saved.target_id,
+                preview.port,
+                preview.relay,
+            )
+            try:
+                self._serve(LivePreview(saved, listen(saved.local_port), route))
+            except RunwatchError:
+                taken.append(preview)
+        async with self._changing:
+            for preview in taken:
+                await self._note_closed(preview, None, "its port was taken while no supervisor ran")
+
+    async def close(self) -> None:
+        """They stay in the file, for the next supervisor."""
+        await asyncio.gather(*(live.end() for live in self._open.values()), *self._tasks)
+
+    async def _running(self, host: Host, target: Target) -> Inspection:
+        now = await host.inspect(target.id)
+        # One from before a restart is about to close, and may hold the port that is wanted again.
+        for live in list(self._open.values()):
+            saved = live.saved
+            if saved.endpoint == host.endpoint and saved.preview.target == target.target:
+                then = now if saved.target_id == target.id else await host.inspect(saved.target_id)
+                if fate := live.fate(then):
+                    await self._remove(live, None, fate)
+        if now is None or now.state is not TargetState.RUNNING:
+            raise Conflict(f"{target.target} is {now.state if now else 'gone'}; expose it once it runs")
+        return now
+
+    def _existing(
+        self, caller: Caller, host: Host, target: Target, port: int, local: int | None
+    ) -> LivePreview | None:
+        for live in self._open.values():
+            saved = live.saved
+            place = saved.endpoint, saved.target_id, saved.preview.port, saved.preview.workspace
+            if place == (host.endpoint, target.id, port, caller.workspace) and local in (
+                None,
+                saved.local_port,
+            ):
+                return live
+        return None
+
+    async def _add(self, caller: Caller, live: LivePreview) -> LivePreview:
+        if len(self._open) >= MOST_PREVIEWS:
+            raise TooMany(f"{MOST_PREVIEWS} previews are open; close one with `runwatch expose --close`")
+        preview = live.saved.preview
+        await self._save(live.saved)
+        try:
+            detail = f"{_described(preview)}, through {preview.relay}"
+            await record(self._database, caller.act("preview.open", target=preview.target, detail=detail))
+        except StorageFailed:
+            await self._save()
+            raise
+        self._serve(live)
+        return live
+
+    def _serve(self, live: LivePreview) -> None:
+        async def serve() -> None:
+            try:
+                fate = await live.serve(self._hosts)
+            except Exception as error:
+                logger.exception("the preview %s failed", live.saved.preview.id)
+                fate = f"it failed ({error!r})"
+            if fate:
+                await self._remove(live, None, fate)
+
+        self._open[live.saved.preview.id] = live
+        task = asyncio.create_task(serve())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        self._announce()
+
+    async def _remove(self, live: LivePreview, caller: Caller | None, why: str | None = None) -> None:
+        await live.end()
+        async with self._changing:
+            if live.saved.preview.id in self._open:
+                await self._note_closed(live.saved.preview, caller, why)
+
+    async def _note_closed(self, preview: Preview, caller: Caller | None, why: str | None) -> None:
+        caller = caller or Caller(principal=preview.principal, workspace=preview.workspace, via="supervisor")
+        detail = _described(preview) + (f", as {why}" if why else "")
+        try:
+            await record(
+                self._database, caller.act("preview.close", target=preview.target, detail=detail), urgent=True
+            )
+        except StorageFailed as error:  # closing must work on a full disk too
+            logger.error("the closing of the preview %s was not audited: %s", preview.id, error)
+        self._open.pop(preview.id, None)
+        self._announce()
+        try:
+            await self._save()
+        except StorageFailed as error:
+            logger.error("no preview will be reopened by the next supervisor: %s", error)
+            self._file.unlink(missing_ok=True)  # or the one that was closed would be
+
+    async def _save(self, *more: Saved) -> None:
+        await asyncio.to_thread(save, self._file, [*(live.saved for live in self._open.values()), *more])
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+
+def _described(preview: Preview) -> str:
+    return f"port {preview.port} at {preview.url}"

@@ -1,0 +1,74 @@
+import socket
+from contextlib import contextmanager
+from pathlib import Path
+
+from runwatch.core.model.requests.previews import ClosePreview, ListPreviews, OpenPreview
+from tests.core.previews import servers
+from tests.lab import images
+from tests.waiting import until
+
+WITH_IPV6 = ("--sysctl", "net.ipv6.conf.lo.disable_ipv6=0")
+
+
+@contextmanager
+def serving(lab, *options):
+    """A container that runs servers.py. Those that share its network hold nothing but relays."""
+    command = ("/opt/python3/python3", "-c", Path(servers.__file__).read_text())
+    name = lab.container(images.RELAYS, *WITH_IPV6, *options, command=command)
+    try:
+        until(lambda: "ready" in lab.docker("logs", name), "the servers")
+        yield name
+    finally:
+        lab.remove(name)
+
+
+def beside(server, relay):
+    """The image and options of a container in that one's network, which has only this to relay with."""
+    image = images.BUSYBOX if relay == "nc-busybox" else images.RELAYS
+    return image, "--network", f"container:{server}", "--env", f"PATH=/opt/{relay}:/bin"
+
+
+def expose(site, port=servers.PLAIN, **options):
+    return site.call(OpenPreview(site.target, port, **options))
+
+
+def close_all(site):
+    for preview in site.call(ListPreviews()):
+        site.call(ClosePreview(preview.id))
+
+
+def port_of(preview):
+    return int(preview.url.rpartition(":")[2])
+
+
+def connect(preview, order):
+    connection = socket.create_connection(("127.0.0.1", port_of(preview)), timeout=60)
+    connection.sendall(f"{order}\n".encode())
+    return connection
+
+
+def read_all(connection):
+    with connection.makefile("rb") as stream:
+        return stream.read()
+
+
+def ask(preview, order):
+    with connect(preview, order) as connection:
+        return read_all(connection)
+
+
+def echoes(connection, data=b"ping"):
+    connection.sendall(data)
+    return connection.recv(len(data)) == data
+
+
+def hanging(preview):
+    """A connection whose server neither reads nor closes, so its relay never ends by itself."""
+    connection = connect(preview, "hang")
+    assert connection.recv(100) == b"hanging"
+    return connection
+
+
+def refuses(preview):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port_of(preview))) != 0

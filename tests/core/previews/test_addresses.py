@@ -1,0 +1,113 @@
+"""Targets with nothing to relay with, which are reached by their address."""
+
+import ctypes
+import hashlib
+import os
+import secrets
+import socket
+import struct
+from contextlib import contextmanager
+
+import pytest
+
+from runwatch.core.model.errors import Unsupported
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.requests.hosts import AddHost
+from runwatch.core.model.requests.previews import ListPreviews
+from tests.core.previews import servers
+from tests.core.previews.helpers import ask, connect, expose, read_all, serving
+from tests.lab import images
+from tests.sites import Site
+from tests.waiting import until
+
+BODY = servers.body(12)
+DIGEST = hashlib.sha256(BODY).hexdigest().encode()
+
+
+def engine_pid(lab):
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(lab.folder / "docker.sock"))
+        return struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+
+
+@contextmanager
+def in_network_of(lab):
+    """This thread, and what it starts. A lab's containers can be reached from nowhere else."""
+    setns = ctypes.CDLL(None).setns
+    ours, theirs = (os.open(f"/proc/{who}/ns/net", os.O_RDONLY) for who in ("thread-self", engine_pid(lab)))
+    try:
+        assert setns(theirs, 0) == 0
+        yield
+    finally:
+        assert setns(ours, 0) == 0
+        os.close(ours)
+        os.close(theirs)
+
+
+def through_ssh(site, *sshd_options):
+    """Makes the site's target one behind an SSH server in the engine's network."""
+    sshd, config = site.lab.sshd(*sshd_options), site.home / "ssh_config"
+    inside = f"nsenter --target {engine_pid(site.lab)} --net --mount --pid"
+    config.write_text(
+        f"{sshd.ssh_config.read_text()} ProxyCommand {inside} /usr/sbin/sshd -i -f {sshd.sshd_config}\n"
+    )
+    site.call(AddHost("far", Endpoint(url=site.lab.ssh_url, ssh_config=str(config))))
+    site.target = f"far/{site.container}"
+    return site
+
+
+@pytest.fixture(scope="module")
+def bridged(remote):
+    with serving(remote, "--network", "bridge") as name:
+        yield name
+
+
+@pytest.fixture(params=["socket", "ssh"])
+def site(request, home, remote, bridged):
+    if request.param == "ssh":
+        yield through_ssh(Site(home, remote, bridged))
+    else:
+        with in_network_of(remote):
+            yield Site(home, remote, bridged)
+
+
+def test_a_server_is_reached_by_address_and_each_direction_ends_by_itself(site):
+    preview, name = expose(site, servers.ON_ANY), secrets.token_hex(4)
+    assert (preview.relay, preview.listening) == ("address", True)
+    assert ask(preview, "send 12") == BODY
+    with connect(preview, "digest") as connection:
+        connection.sendall(BODY)
+        connection.shutdown(socket.SHUT_WR)
+        assert read_all(connection) == DIGEST
+    with connect(preview, f"finish-first {name}") as connection:
+        assert read_all(connection) == b"finished"
+        connection.sendall(BODY)
+    assert until(lambda: ask(preview, f"uploaded {name}")) == DIGEST
+
+    on_loopback = expose(site, servers.PLAIN)
+    assert on_loopback.listening is False
+    assert b"bound to 0.0.0.0" in ask(on_loopback, "GET / HTTP/1.1\r")
+
+
+def test_an_ssh_server_that_forwards_no_ports_is_named_as_the_cause(home, remote, bridged):
+    site = through_ssh(Site(home, remote, bridged), "AllowTcpForwarding no")
+    with pytest.raises(
+        Unsupported, match=r"has none of socat, python3, nc and bash, and .*AllowTcpForwarding"
+    ):
+        expose(site, servers.ON_ANY)
+
+
+def test_an_address_is_not_dialled_from_outside_its_network(home, engine, remote, start_container):
+    """The supervisor is in one lab's network, and the container on a subnet that only the other has."""
+    network = f"test-{secrets.token_hex(4)}"
+    remote.docker("network", "create", "--subnet", "10.213.7.0/24", network)
+    container = start_container(remote, images.NOSHELL, "--network", network)
+    with in_network_of(engine), pytest.raises(Unsupported, match="that this machine is not part of"):
+        expose(Site(home, remote, container))
+
+
+def test_a_target_with_no_shell_and_no_network_says_why_not(open_site, engine):
+    site = open_site(engine, images.NOSHELL)
+    with pytest.raises(Unsupported, match=r"has no shell to relay with, and it has no network .*; add socat"):
+        expose(site)
+    assert site.call(ListPreviews()) == []
