@@ -11,7 +11,7 @@ from textual.binding import ActiveBinding, Binding, BindingType
 from textual.keys import _character_to_key, key_to_character
 from textual.screen import Screen
 
-from runwatch.tui.actions import audit, frame, hosts, output, runs, targets
+from runwatch.tui.actions import audit, files, frame, hosts, output, runs, targets
 from runwatch.tui.actions.base import Action, Scope
 
 __all__ = [
@@ -34,6 +34,7 @@ ACTIONS: tuple[Action, ...] = (
     *targets.ACTIONS,
     *audit.ACTIONS,
     *hosts.ACTIONS,
+    *files.ACTIONS,
     *runs.ACTIONS,
     *frame.ACTIONS,
 )

@@ -1,0 +1,188 @@
+"""Browses the files of a target."""
+
+import posixpath
+
+from msgspec.structs import replace
+from textual.app import ComposeResult
+from textual.screen import ModalScreen
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.files import FileEntry, Folder
+from runwatch.core.model.requests.files import ListFolder, Location
+from runwatch.tui.actions import bindings, first_key
+from runwatch.tui.actions.files import FILES, PATH, VIEWER
+from runwatch.tui.actions.frame import LINES
+from runwatch.tui.files.asking import Ask
+from runwatch.tui.files.copying import CopyBar
+from runwatch.tui.files.table import FileTable
+from runwatch.tui.files.transfers import Transfers
+from runwatch.tui.files.viewer import FileViewer
+from runwatch.tui.files.words import counted, title
+from runwatch.tui.parts import as_content
+from runwatch.tui.screens.confirm import Confirm
+from runwatch.tui.screens.help import Help
+from runwatch.tui.tabs.base import complain
+from runwatch.tui.widgets.bars import KeyBar
+from runwatch.tui.widgets.filter_bar import FilterBar
+
+
+class FileBrowser(ModalScreen[None], inherit_bindings=False):
+    DEFAULT_CSS = "FileBrowser { background: $background; }"
+    BINDINGS = bindings(FILES)
+    AUTO_FOCUS = "FileTable"
+
+    def __init__(self, client: AsyncClient, target: str) -> None:
+        """It opens on the target's working directory."""
+        super().__init__()
+        self._client = client
+        self._shown = self._wanted = Location(target, "")  # they differ while a folder loads
+        self._folder: Folder | None = None
+        self._table, self._filter, self._copy = FileTable(), FilterBar("part of a name"), CopyBar(client)
+        self._transfers = Transfers(self._copy)
+
+    def compose(self) -> ComposeResult:
+        yield from (self._table, self._filter, self._copy, KeyBar())
+
+    def on_mount(self) -> None:
+        self._table.border_title = as_content(title(self._shown))
+        self._table.set_notice(("Loading…", "muted"))
+        self.action_reload()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        copying, entry = self._copy.label is not None, self._table.selected_entry
+        needs = {
+            "open": entry,
+            "parent": self._wanted.path not in ("", "/"),
+            "download": entry and not copying,
+            "upload": self._folder and not copying,
+            "filter": self._folder,
+            "cancel": copying,
+        }
+        return not self._filter.typing and bool(needs.get(action, True))
+
+    async def action_open(self) -> None:
+        if not (entry := self._table.selected_entry):
+            return
+        if entry.is_folder:
+            self._go(self._location_of(entry))
+            return
+
+        async def closed(wants_it: bool | None) -> None:
+            if wants_it and self._copy.label is not None:
+                self.notify("Wait for it to end, or cancel it.", title="Another copy is under way")
+            elif wants_it:
+                await self._transfers.download(location, entry)
+
+        await self.app.push_screen(FileViewer(self._client, location := self._location_of(entry)), closed)
+
+    def action_parent(self) -> None:
+        above, name = posixpath.split(self._wanted.path)
+        self._go(replace(self._wanted, path=above), name)
+
+    def action_reload(self) -> None:
+        entry = self._table.selected_entry
+        self._go(self._wanted, entry.name if entry else None)
+
+    async def action_go_to(self) -> None:
+        def answered(path: str | None) -> None:
+            if path:
+                path = path if path.startswith("~") else posixpath.join(self._shown.path, path)
+                self._go(replace(self._shown, path=path))
+
+        await self.app.push_screen(
+            Ask("Go to", f"A folder in {self._shown.target}:", self._shown.path), answered
+        )
+
+    async def action_user(self) -> None:
+        def answered(user: str | None) -> None:
+            if user is not None:
+                self._go(replace(self._shown, user=user or None))
+
+        question = "A name or UID[:GID], or nothing for the target's own:"
+        await self.app.push_screen(Ask("Read and write as", question, self._shown.user or ""), answered)
+
+    async def action_download(self) -> None:
+        if entry := self._table.selected_entry:
+            await self._transfers.download(self._location_of(entry), entry)
+
+    async def action_upload(self) -> None:
+        def arrived(name: str) -> None:
+            if self._wanted == folder:
+                self._go(folder, name)
+
+        if self._folder:
+            await self._transfers.upload(folder := self._shown, self._folder.entries, arrived)
+
+    def action_cancel(self) -> None:
+        self._copy.stop()
+
+    def action_filter(self) -> None:
+        self._filter.open()
+
+    async def action_back(self) -> None:
+        await (self._filter.action_clear() if self._filter.text else self.action_close())
+
+    async def action_close(self) -> None:
+        def answered(yes: bool | None) -> None:
+            if yes:
+                self.dismiss()
+
+        if (label := self._copy.label) is None:
+            self.dismiss()
+            return
+        effect = "What has been copied so far is discarded."
+        asking = Confirm(
+            "Cancel the copy, and close?", subject=label, target=self._shown.target, effect=effect
+        )
+        await self.app.push_screen(asking, answered)
+
+    async def action_help(self) -> None:
+        await self.app.push_screen(Help((FILES, VIEWER, PATH, LINES)))
+
+    def on_filter_bar_changed(self) -> None:
+        entry = self._table.selected_entry
+        self._show(entry.name if entry else None)
+
+    def on_filter_bar_left(self) -> None:
+        self.on_filter_bar_changed()
+        self.set_focus(self._table)
+
+    def _location_of(self, entry: FileEntry) -> Location:
+        return replace(self._shown, path=posixpath.join(self._shown.path, entry.name))
+
+    def _go(self, location: Location, cursor_on: str | None = None) -> None:
+        self._wanted, self._table.border_subtitle = location, "loading…"
+        self.run_worker(self._load(location, cursor_on), group="listing", exclusive=True)
+
+    async def _load(self, location: Location, cursor_on: str | None) -> None:
+        try:
+            folder = await self._client.call(ListFolder(location))
+        except RunwatchError as error:
+            self._wanted = self._shown
+            if self._folder:
+                complain(self, "The folder can't be listed", error)
+                self.on_filter_bar_changed()
+            else:
+                retry = f"Press {first_key('files.refresh')} to try again."
+                what = ("The files can't be listed", "bold error")
+                self._table.set_notice(what, (printable(error.message), "foreground"), (retry, "muted"))
+                self._table.border_subtitle = None
+            return
+        if self._filter.text and folder.path != self._shown.path:
+            await self._filter.action_clear()
+        self._folder = folder
+        self._shown = self._wanted = replace(location, target=folder.target, path=folder.path)
+        self._show(cursor_on)
+
+    def _show(self, cursor_on: str | None) -> None:
+        if not (folder := self._folder):
+            return
+        table = self._table
+        table.show(folder.entries, self._filter.text, cursor_on)
+        table.set_notice(("No name holds that." if folder.entries else "The folder is empty.", "muted"))
+        table.border_title = as_content(title(self._shown))
+        said = ("the first " if folder.truncated else "") + counted(len(folder.entries), "item")
+        table.border_subtitle = f"{table.count:,} of {said}" if self._filter.text else said
+        self.refresh_bindings()

@@ -1,0 +1,116 @@
+"""The start of a file: text with its control characters spelt out, or else a hex dump."""
+
+import codecs
+from contextlib import aclosing
+
+from rich.cells import chop_cells
+from textual.app import ComposeResult
+from textual.screen import ModalScreen
+from textual.strip import Strip
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.requests.files import Download, Location, Opened
+from runwatch.core.model.units import format_size
+from runwatch.tui.actions import bindings, first_key
+from runwatch.tui.actions.files import VIEWER
+from runwatch.tui.files.words import title
+from runwatch.tui.parts import as_content
+from runwatch.tui.widgets.bars import KeyBar
+from runwatch.tui.widgets.line_view import LineView
+
+MOST_SHOWN = 256 << 10
+HEX_ROW = 16
+
+
+class Contents(LineView):
+    DEFAULT_CSS = """
+    Contents { height: 1fr; border: round $primary; border-title-style: bold; border-subtitle-color: $muted; }
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: list[tuple[str, str]] = []  # each with what stands in the margin
+        self._rows: list[tuple[str, str]] = []
+
+    @property
+    def count(self) -> int:
+        return len(self._rows)
+
+    def show(self, data: bytes) -> None:
+        self._lines = _hex_lines(data) if b"\0" in data else _text_lines(data)
+        self.on_resize()
+
+    def on_resize(self) -> None:
+        margin = len(self._lines[-1][0]) if self._lines else 0
+        width = max(self.size.width - margin - 4, 8)
+        self._rows = [
+            (("" if at else label).rjust(margin), row)
+            for label, line in self._lines
+            for at, row in enumerate([line] if len(line) * 2 <= width else chop_cells(line, width))
+        ]
+        self.move_to(self.top)
+
+    def draw_row(self, index: int, width: int) -> Strip:
+        label, text = self._rows[index]
+        return self.strip([(f" {label}  ", "muted"), (text, "foreground")])
+
+
+class FileViewer(ModalScreen[bool], inherit_bindings=False):
+    """Its result is whether to download the file."""
+
+    DEFAULT_CSS = "FileViewer { background: $background; }"
+    BINDINGS = bindings(VIEWER)
+
+    def __init__(self, client: AsyncClient, location: Location) -> None:
+        super().__init__()
+        self._client, self._location = client, location
+        self._contents = Contents()
+        self._contents.border_title = as_content(title(location))
+        self._contents.set_notice(("Loading…", "muted"))
+
+    def compose(self) -> ComposeResult:
+        yield from (self._contents, KeyBar())
+
+    def on_mount(self) -> None:
+        self.action_reload()
+
+    def action_reload(self) -> None:
+        self.run_worker(self._read(), group="read", exclusive=True)
+
+    async def _read(self) -> None:
+        data, total, contents = b"", 0, self._contents
+        request = Download(self._location, only_file=True, head=MOST_SHOWN + 1)
+        try:
+            async with aclosing(self._client.stream(request)) as replies:
+                async for reply in replies:
+                    if isinstance(reply, Opened):
+                        total = reply.total or 0
+                    else:
+                        data += b"".join(piece for piece in reply if isinstance(piece, bytes))
+        except RunwatchError as error:
+            contents.show(b"")
+            contents.border_subtitle = None
+            contents.set_notice(("The file can't be read", "bold error"), (printable(error.message), ""))
+            return
+        contents.set_notice(("The file is empty.", "muted"))
+        contents.show(data[:MOST_SHOWN])
+        said = format_size(len(data))
+        if len(data) > MOST_SHOWN:
+            whole = f" of {format_size(total)}" if total > MOST_SHOWN else ""
+            said = f"the first {format_size(MOST_SHOWN)}{whole} · {first_key('viewer.download')} gets it all"
+        contents.border_subtitle = as_content([(said, "warning" if len(data) > MOST_SHOWN else "")])
+
+
+def _text_lines(data: bytes) -> list[tuple[str, str]]:
+    # Only a character that our own cut has split is left out.
+    text = codecs.getincrementaldecoder("utf-8-sig")("replace").decode(data, final=len(data) < MOST_SHOWN)
+    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+    return [(str(number), printable(line.expandtabs())) for number, line in enumerate(lines, 1)]
+
+
+def _hex_lines(data: bytes) -> list[tuple[str, str]]:
+    dots = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
+    rows = ((at, data[at : at + HEX_ROW]) for at in range(0, len(data), HEX_ROW))
+    return [(f"{at:06x}", f"{row.hex(' '):47}  {row.translate(dots).decode()}") for at, row in rows]
