@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from runwatch.core.hosts.duplex import Duplex
+from runwatch.core.hosts.sandboxes import SandboxProvider
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, Target, TargetState
 from runwatch.core.model.output import Stream
@@ -104,6 +105,7 @@ class Host(ABC):
     name: str
     endpoint: Endpoint
     capabilities: frozenset[Capability]
+    sandboxes: SandboxProvider
     # Where a journal may go, as the target sees it.
     journal_dirs: tuple[str, ...] = ("/tmp", "/var/tmp", "/dev/shm")
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from runwatch.core.hosts.base import Host, Inspection, Process
+from runwatch.core.hosts.sandboxes import SandboxProvider
 from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import Endpoint, HostInfo, HostState, Target
 
@@ -15,6 +16,10 @@ class BrokenHost(Host):
         self.endpoint = Endpoint(url="")
         self.capabilities = frozenset()
         self._problem = problem
+
+    @property
+    def sandboxes(self) -> SandboxProvider:  # type: ignore[override]
+        raise HostFailed(self._problem)
 
     def describe(self) -> HostInfo:
         return HostInfo(

@@ -43,7 +43,7 @@ async def _everywhere(registry: HostRegistry, ambient: Ambient, name: str) -> li
 
 
 def _choose(targets: list[Target], text: str, name: str, service: str | None) -> Target:
-    named = [target for target in targets if name in (target.name, target.id)]
+    named = [target for target in targets if name in (target.name, target.id, target.sandbox)]
     members = [target for target in targets if target.project == name and target.service]
     # On one host a container's own name comes first, unless --service asks for the project.
     if service is None:

@@ -51,6 +51,12 @@ AMBIENT_VARIABLES = (
     "DOCKER_API_VERSION",
     "SSH_AUTH_SOCK",
     "XDG_RUNTIME_DIR",
+    # What helpers for registry logins read.
+    "DBUS_SESSION_BUS_ADDRESS",
+    "GNUPGHOME",
+    "PASSWORD_STORE_DIR",
+    "AWS_PROFILE",
+    "CLOUDSDK_CONFIG",
     "HOME",
     "PATH",
 )

@@ -11,7 +11,7 @@ from runwatch.core.model.errors import InvalidInput
 
 WORKDIR = "/sandbox"
 SANDBOX_ID = re.compile(r"sb-[0-9a-f]{12}")
-SNAPSHOT_ID = re.compile(r"snap-[0-9a-f]{12}")
+SANDBOX_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,62}")
 
 
 class SandboxState(StrEnum):
@@ -51,6 +51,10 @@ class Volume(Struct, frozen=True):
                 f"{text[:200]!r} is not a volume; write SOURCE:PATH or SOURCE:PATH:ro", field="volumes"
             )
         return cls(parts[0], posixpath.normpath(parts[1]), mode == "ro")
+
+    @property
+    def is_host_path(self) -> bool:
+        return self.source.startswith("/")
 
     def __str__(self) -> str:
         return f"{self.source}:{self.path}{':ro' if self.read_only else ''}"

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import TypeVar
 from weakref import WeakSet
@@ -17,6 +17,7 @@ from runwatch.core.hosts.messages import cause
 from runwatch.core.model.errors import HostFailed, HostUnreachable
 
 ANSWER_SECONDS = 10
+SLOW_SECONDS = 300
 REQUESTS_AT_ONCE = 16
 IDLE_LINKS = 8
 IDLE_SECONDS = 30
@@ -84,6 +85,31 @@ class Api:
         self._start_pulse()
         return Body(link, response)
 
+    async def slow(
+        self, method: str, path: str, body: object = None, *, patience: float | None = SLOW_SECONDS
+    ) -> Response:
+        """For what keeps the engine busy. It is sent once, and holds up no other request."""
+        async with self._own_link(patience) as link:
+            response = await exchange(link, method, f"/v{self._version}{path}", body)
+        self._keep(link)
+        return response
+
+    async def slow_stream(
+        self,
+        method: str,
+        path: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        upload: AsyncIterable[bytes] | None = None,
+    ) -> Body | Response:
+        async with self._own_link(None) as link:
+            path = f"/v{self._version}{path}"
+            response = await exchange(link, method, path, stream=True, headers=headers, upload=upload)
+        if response.status == 200:
+            return Body(link, response)
+        link.close()
+        return response
+
     def refusal(self, response: Response) -> HostFailed:
         return HostFailed(f"the engine of '{self._host}' refused: {response.message}; see the engine's log")
 
@@ -122,6 +148,23 @@ class Api:
                     self._outage = time.monotonic(), error
                 raise
             self._answered_at = time.monotonic()
+
+    @asynccontextmanager
+    async def _own_link(self, patience: float | None) -> AsyncIterator[Link]:
+        await self.version()
+        async with self._turn():
+            link = await self._dial()
+        self._start_pulse()
+        try:
+            async with asyncio.timeout(patience):
+                yield link
+        except BaseException as error:
+            link.close()
+            if isinstance(error, TimeoutError):
+                raise self._silence(patience or 0) from None
+            if isinstance(error, ValueError):
+                raise self._not_an_engine(cause(error)) from None
+            raise
 
     async def _versioned(
         self, method: str, path: str, body: object, *, stream: bool = False

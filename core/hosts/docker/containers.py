@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from runwatch.core.hosts.base import Inspection
+from runwatch.core.hosts.docker.labels import container_name, marks_of
 from runwatch.core.model.hosts import Target, TargetState
 
 COMPOSE = "com.docker.compose"
@@ -15,6 +16,7 @@ class Listed(Struct, rename="pascal"):
     state: str = ""
     status: str = ""
     image: str | None = None
+    image_id: str = field(default="", name="ImageID")
     labels: dict[str, str] | None = None
 
     def target(self, host: str) -> Target | None:
@@ -23,7 +25,7 @@ class Listed(Struct, rename="pascal"):
         own = [name for name in self.names or () if "/" not in name[1:]]
         if not own:
             return None
-        return _target(host, own[0], self.id, self.state, self.status, self.image, self.labels)
+        return _target(host, own[0], self.id, self.state, self.status, self.image, self.image_id, self.labels)
 
 
 class _State(Struct, rename="pascal"):
@@ -52,11 +54,14 @@ class Inspected(Struct, rename="pascal"):
     name: str
     state: _State
     config: _Config
+    image: str = ""  # its id
     host_config: _HostConfig = _HostConfig()
 
     def target(self, host: str) -> Target:
         status = self.state.status
-        return _target(host, self.name, self.id, status, status, self.config.image, self.config.labels)
+        return _target(
+            host, self.name, self.id, status, status, self.config.image, self.image, self.config.labels
+        )
 
     def inspection(self) -> Inspection:
         state = STATES.get(self.state.status, TargetState.STOPPED)
@@ -69,9 +74,18 @@ class Inspected(Struct, rename="pascal"):
 
 
 def _target(
-    host: str, name: str, id: str, state: str, status: str, image: str | None, labels: dict[str, str] | None
+    host: str,
+    name: str,
+    id: str,
+    state: str,
+    status: str,
+    image: str | None,
+    image_id: str,
+    labels: dict[str, str] | None,
 ) -> Target:
     name, labels = name.removeprefix("/"), labels or {}
+    if marks := marks_of(labels, image_id):
+        name, image = marks.name if name == container_name(marks.name) else name, marks.image
     # What `docker compose run` starts belongs to the project, but does not stand for its service.
     one_off = labels.get(f"{COMPOSE}.oneoff", "").lower() == "true"
     return Target(
@@ -84,4 +98,5 @@ def _target(
         image=image,
         project=labels.get(f"{COMPOSE}.project"),
         service=None if one_off else labels.get(f"{COMPOSE}.service"),
+        sandbox=marks.id if marks else None,
     )

@@ -34,15 +34,14 @@ class _Event(Struct):
     Actor: _Actor
 
 
-async def list_targets(api: Api, host: str, ids: set[str] | None = None) -> list[Target]:
+async def list_targets(api: Api, host: str, only: str = "") -> list[Target]:
     # One request and no inspections, so a container that vanishes meanwhile breaks nothing.
-    only = f"&{_filters(id=sorted(ids))}" if ids else ""
-    listed = api.decode(await api.request("GET", f"/containers/json?all=1{only}"), list[Listed])
+    listed = api.decode(await api.request("GET", f"/containers/json?all=1&{only}"), list[Listed])
     return [target for container in listed if (target := container.target(host))]
 
 
 async def watch_targets(api: Api, host: str) -> AsyncGenerator[list[Target]]:
-    body = await api.stream(f"/events?{_filters(type=['container'], event=ACTIONS.split())}")
+    body = await api.stream(f"/events?{filters(type=['container'], event=ACTIONS.split())}")
     if isinstance(body, Response):
         raise api.refusal(body)
     with closing(body):
@@ -50,7 +49,7 @@ async def watch_targets(api: Api, host: str) -> AsyncGenerator[list[Target]]:
         changed: set[str] = set()
         stale: set[str] | None = None  # all of them
         while True:
-            fresh = await list_targets(api, host, stale)
+            fresh = await list_targets(api, host, filters(id=sorted(stale)) if stale else "")
             known = {id: target for id, target in known.items() if stale and id not in stale}
             known |= {target.id: replace(target, status=AGE.sub("", target.status)) for target in fresh}
             yield sorted(known.values(), key=lambda target: target.name)
@@ -80,5 +79,5 @@ class _Events:
         return ids
 
 
-def _filters(**filters: object) -> str:
-    return f"filters={quote(msgspec.json.encode(filters))}"
+def filters(**wanted: object) -> str:
+    return f"filters={quote(msgspec.json.encode(wanted))}"

@@ -15,9 +15,11 @@ from runwatch.core.hosts.docker.api import Api
 from runwatch.core.hosts.docker.containers import Inspected
 from runwatch.core.hosts.docker.events import list_targets, watch_targets
 from runwatch.core.hosts.docker.execs import start_exec
+from runwatch.core.hosts.docker.labels import container_name
 from runwatch.core.hosts.docker.link import Dialer
 from runwatch.core.hosts.docker.logs import read_logs
 from runwatch.core.hosts.docker.over_ssh import LazySshDialer
+from runwatch.core.hosts.docker.sandboxes import DockerSandboxes
 from runwatch.core.hosts.docker.sockets import TcpDialer, UnixDialer, missing_socket
 from runwatch.core.hosts.docker.stats import Stats
 from runwatch.core.hosts.duplex import Duplex
@@ -41,6 +43,11 @@ class DockerHost(Host):
             Capability.TERMINAL,
             Capability.TARGET_OUTPUT,
             Capability.USAGE,
+            Capability.IMAGES,
+            Capability.LIMITS,
+            Capability.VOLUMES,
+            Capability.NETWORK_OFF,
+            Capability.SNAPSHOTS,
         ]
     )
 
@@ -56,6 +63,7 @@ class DockerHost(Host):
         else:
             self._kind, self._dialer = "docker", UnixDialer(name, address.path)
         self._api = Api(name, self._dialer, pulse=address.scheme == "tcp")
+        self.sandboxes = DockerSandboxes(self._api, name)
 
     def describe(self) -> HostInfo:
         return HostInfo(
@@ -100,7 +108,7 @@ class DockerHost(Host):
     async def find(self, name: str) -> Target | None:
         if not NAME_OR_ID.fullmatch(name):
             return None
-        response = await self._api.request("GET", f"/containers/{name}/json")
+        response = await self._api.request("GET", f"/containers/{container_name(name)}/json")
         # The engine also takes the start of an id, and complains of one that several share.
         if response.status == 404 or (response.status >= 400 and "multiple ids" in response.message.lower()):
             return None
@@ -125,7 +133,9 @@ class DockerHost(Host):
     async def sample(self, name: str) -> Sample | None:
         if not NAME_OR_ID.fullmatch(name):
             return None
-        response = await self._api.request("GET", f"/containers/{name}/stats?stream=0&one-shot=1")
+        response = await self._api.request(
+            "GET", f"/containers/{container_name(name)}/stats?stream=0&one-shot=1"
+        )
         if response.status in (404, 409) or not response.body:  # it is gone, or went while it was measured
             return None
         return self._api.decode(response, Stats).sample()

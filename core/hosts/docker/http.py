@@ -4,6 +4,7 @@ A general client would not do: an exec takes over the stream, with no byte lost,
 SSH channel.
 """
 
+from collections.abc import AsyncIterable, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -28,7 +29,15 @@ class Response(NamedTuple):
 
 
 async def exchange(
-    link: Link, method: str, path: str, body: object = None, *, upgrade: bool = False, stream: bool = False
+    link: Link,
+    method: str,
+    path: str,
+    body: object = None,
+    *,
+    upgrade: bool = False,
+    stream: bool = False,
+    headers: Mapping[str, str] | None = None,
+    upload: AsyncIterable[bytes] | None = None,
 ) -> Response:
     """Raises ValueError if the answer is not HTTP. With `stream`, the body of a success is left unread."""
     content = b"" if body is None else msgspec.json.encode(body)
@@ -37,7 +46,14 @@ async def exchange(
         head += f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n"
     if upgrade:
         head += "Connection: Upgrade\r\nUpgrade: tcp\r\n"
+    if upload:
+        head += "Content-Type: application/x-tar\r\nTransfer-Encoding: chunked\r\n"
+    head += "".join(f"{name}: {value}\r\n" for name, value in (headers or {}).items())
     await link.send(f"{head}\r\n".encode() + content)
+    if upload:
+        async for piece in upload:
+            await link.send(b"%x\r\n%b\r\n" % (len(piece), piece))
+        await link.send(b"0\r\n\r\n")
 
     if (opening := await link.read_exactly(5)) != b"HTTP/":
         raise ValueError(f"it answered {opening!r}")

@@ -1,4 +1,4 @@
-"""Isolating local/scratch with bubblewrap."""
+"""Isolating the targets of `local` with bubblewrap."""
 
 import asyncio
 import os
@@ -8,18 +8,20 @@ import stat
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from runwatch.core.hosts.base import Process, ProgramNotFound, StartFailed
 from runwatch.core.hosts.local.children import Child
 from runwatch.core.hosts.local.holder import Holder
+from runwatch.core.hosts.local.namespaces import WayIn, network_options, open_namespaces
 from runwatch.core.hosts.local.process import LocalProcess
-from runwatch.core.hosts.local.view import view_options
+from runwatch.core.hosts.local.view import View, scratch_view
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.paths import Paths
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-CONFINED = ("--cap-drop", "ALL", "--new-session", "--unshare-ipc", "--ro-bind", "/", "/")
+CONFINED = ("--cap-drop", "ALL", "--new-session", "--unshare-ipc")
 
 
 class CannotIsolate(Exception):
@@ -30,21 +32,43 @@ class Bubblewrap:
     def __init__(self, paths: Paths, folder: Path) -> None:
         """Tries it out, and raises CannotIsolate where it does not work."""
         self._program = _find_program()
-        view = view_options(paths, folder)
-        self._options = [*CONFINED, "--dev", "/dev", *view]
-        # With --dev, bubblewrap would nest a second user namespace, from which the first can't be joined.
-        holder = [self._program, "--unshare-pid", "--as-pid-1", *CONFINED, "--tmpfs", "/dev"]
-        holder += ["--dev-bind", "/dev/null", "/dev/null", *view, "--chdir", "/"]
-        holder += ["--unshare-user"] if os.getuid() else []
+        self._view = scratch_view(paths, folder)
+        holder = self.first_process(self._view)
         _try_out(holder)
         self._holder = Holder(folder, holder, {"PATH": SYSTEM_PATH})
         self.setsid = shutil.which("setsid", path=SYSTEM_PATH)
+        self.nsenter = shutil.which("nsenter", path=SYSTEM_PATH)
+
+    def first_process(self, view: View, *, network: bool = True) -> list[str]:
+        """What runs a command as the first of a new process space."""
+        user = ["--unshare-user"] if os.getuid() else []
+        # With --dev, bubblewrap would nest a second user namespace, from which the first can't be joined.
+        first = [self._program, "--unshare-pid", "--as-pid-1", *CONFINED, *view.root, "--tmpfs", "/dev"]
+        first += ["--dev-bind", "/dev/null", "/dev/null", *view.rest, "--chdir", "/", *user]
+        # Bubblewrap can't join a network. So one is made outside it, for nsenter to join first.
+        return first if network else [self._program, *user, "--unshare-net", "--dev-bind", "/", "/", *first]
+
+    def way_into(self, pid: int, held: ExitStack, *, network: bool) -> WayIn:
+        prefix = () if network else [self.nsenter or "nsenter", *network_options(pid)]
+        return WayIn(open_namespaces(pid, held), prefix)
 
     async def spawn(
         self, argv: Sequence[str], workdir: str, env: Mapping[str, str], terminal: tuple[int, int] | None
     ) -> Process:
-        namespaces = await self._holder.namespaces()
-        options = [*self._options, "--chdir", workdir]
+        """In local/scratch."""
+        return self.enter(self._view, WayIn(await self._holder.namespaces()), argv, workdir, env, terminal)
+
+    def enter(
+        self,
+        view: View,
+        way_in: WayIn,
+        argv: Sequence[str],
+        workdir: str,
+        env: Mapping[str, str],
+        terminal: tuple[int, int] | None,
+    ) -> Process:
+        namespaces = way_in.descriptors
+        options = [*CONFINED, *view.root, "--dev", "/dev", *view.rest, "--chdir", workdir]
         if terminal:
             if not self.setsid:
                 raise StartFailed("'local' needs the program setsid to give a terminal; install util-linux")
@@ -61,7 +85,7 @@ class Bubblewrap:
         with os.fdopen(os.memfd_create("options"), "w+b") as file:
             file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
             file.seek(0)
-            command = [self._program, "--args", str(file.fileno())]
+            command = [*way_in.prefix, self._program, "--args", str(file.fileno())]
             return IsolatedProcess(command, argv, [file.fileno(), *namespaces.values()], terminal)
 
     async def close(self) -> None:
@@ -78,7 +102,7 @@ class IsolatedProcess(LocalProcess):
     ) -> None:
         # Bubblewrap reports the child's pid here, and its exit code only if the program was executed.
         self._status = os.fdopen(os.memfd_create("status"), "rb", buffering=0)
-        self._name = Path(bubblewrap[0]).name[:15]
+        self._name = Path(bubblewrap[-3]).name[:15]  # before --args and its descriptor
         self._setsid = os.fsencode(f"{argv[0]}\0-c\0--\0") if terminal else None
         status = self._status.fileno()
         command = [*bubblewrap, "--json-status-fd", str(status), "--", *argv]

@@ -4,7 +4,6 @@ import asyncio
 import fcntl
 import json
 import os
-import re
 import secrets
 import signal
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from runwatch.core.hosts.local.children import Child
+from runwatch.core.hosts.local.namespaces import open_namespaces
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.model.errors import HostUnreachable
@@ -94,20 +94,8 @@ class Holder:
             if (more := self._hear()) is None:
                 return False
             heard = heard[-len(word) :] + more
-        self._namespaces = self._open_namespaces(self._pid())
+        self._namespaces = open_namespaces(self._pid(), self._held)
         return True
-
-    def _open_namespaces(self, pid: int) -> dict[str, int]:
-        """Bubblewrap leaves these open in the command, unless one is also its --block-fd."""
-        if "--unshare-user" in self._bubblewrap and _kernel() >= (5, 8):  # one pidfd stands for both
-            descriptor = os.pidfd_open(pid)
-            self._held.callback(os.close, descriptor)
-            return dict.fromkeys(("--userns", "--pidns", "--block-fd"), descriptor)
-        descriptor = _open(self._held, Path(f"/proc/{pid}/ns/pid"), os.O_RDONLY)
-        namespaces = dict.fromkeys(("--pidns", "--block-fd"), descriptor)
-        if "--unshare-user" in self._bubblewrap:
-            namespaces["--userns"] = _open(self._held, Path(f"/proc/{pid}/ns/user"), os.O_RDONLY)
-        return namespaces
 
     def _start(self, theirs: ExitStack, stdin: int, stdout: int) -> None:
         info, log = (
@@ -143,9 +131,3 @@ def _try_lock(descriptor: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def _kernel() -> tuple[int, ...]:
-    """The version, or none where this Python can't use what newer ones offer."""
-    numbers = re.findall(r"\d+", os.uname().release)[:2]
-    return tuple(map(int, numbers)) if hasattr(os, "pidfd_open") else ()

@@ -1,11 +1,12 @@
-"""The host `local`, and its one target."""
+"""The host `local`, with its target `scratch` and its sandboxes."""
 
+import asyncio
 import errno
 import os
 import pwd
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -15,8 +16,11 @@ from runwatch.core.hosts.base import Host, Inspection, Process, ProgramNotFound,
 from runwatch.core.hosts.local.bubblewrap import SYSTEM_PATH, Bubblewrap, CannotIsolate
 from runwatch.core.hosts.local.children import Child
 from runwatch.core.hosts.local.process import LocalProcess
+from runwatch.core.hosts.local.room import MARK_VARIABLE
+from runwatch.core.hosts.local.sandboxes import LocalSandboxes
 from runwatch.core.hosts.local.view import WORK_FOLDER, WRITABLE
 from runwatch.core.hosts.messages import cause, one_line
+from runwatch.core.hosts.sandboxes import ENVIRONMENT
 from runwatch.core.hosts.saved import LOCAL
 from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import Capability, HostInfo, HostState, Target, TargetState
@@ -34,6 +38,8 @@ class LocalHost(Host):
         self._paths = paths
         self._folder = paths.state_dir / "local" / SCRATCH
         self._warnings: tuple[str, ...] = ()
+        self._changed = asyncio.Event()
+        self.sandboxes = self._sandboxes = LocalSandboxes(paths, lambda: self._bubblewrap, self._announce)
 
     @cached_property
     def _bubblewrap(self) -> Bubblewrap | None:
@@ -47,9 +53,15 @@ class LocalHost(Host):
 
     @cached_property
     def capabilities(self) -> frozenset[Capability]:  # type: ignore[override]
-        if not self._bubblewrap:
-            return frozenset([Capability.TERMINAL])
-        return frozenset([Capability.ISOLATION, *([Capability.TERMINAL] if self._bubblewrap.setsid else [])])
+        bubblewrap = self._bubblewrap
+        has = {
+            Capability.SNAPSHOTS: True,
+            Capability.TERMINAL: not bubblewrap or bubblewrap.setsid,
+            Capability.ISOLATION: bubblewrap,
+            Capability.VOLUMES: bubblewrap,
+            Capability.NETWORK_OFF: bubblewrap and bubblewrap.nsenter,
+        }
+        return frozenset(capability for capability, present in has.items() if present)
 
     @cached_property
     def journal_dirs(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -77,20 +89,22 @@ class LocalHost(Host):
         return replace(self.describe(), state=HostState.UP, version=f"{system.sysname} {system.release}")
 
     async def targets(self) -> list[Target]:
-        isolated = self._bubblewrap is not None
-        scratch = Target(
-            target=f"{self.name}/{SCRATCH}",
-            host=self.name,
-            name=SCRATCH,
-            id=SCRATCH,
-            state=TargetState.RUNNING,
-            status="isolated" if isolated else "not isolated",
-            isolated=isolated,
-        )
-        return [scratch]
+        sandboxes = [room.sandbox for room in self._sandboxes.rooms()]
+        return [
+            _target(SCRATCH, None, isolated=self._bubblewrap is not None),
+            *(_target(one.name, one.id, isolated=one.isolated) for one in sandboxes),
+        ]
+
+    async def watch(self) -> AsyncGenerator[list[Target]]:
+        while True:
+            changed = self._changed
+            yield await self.targets()
+            await changed.wait()
 
     async def inspect(self, target_id: str) -> Inspection | None:
-        return Inspection(state=TargetState.RUNNING, incarnation=_boot()) if target_id == SCRATCH else None
+        if target_id != SCRATCH and not self._sandboxes.room(target_id):
+            return None
+        return Inspection(state=TargetState.RUNNING, incarnation=_boot())
 
     async def spawn(
         self,
@@ -102,16 +116,22 @@ class LocalHost(Host):
         env: Mapping[str, str] | None = None,
         terminal: tuple[int, int] | None = None,
     ) -> Process:
-        if target_id != SCRATCH:
+        room = self._sandboxes.room(target_id)
+        if target_id != SCRATCH and not room:
             raise StartFailed(f"there is no target local/{one_line(target_id)}; use local/{SCRATCH}")
         if user is not None:
             raise StartFailed("'local' can't run a command as another user; leave out --user")
-        self._make_folders()
-        home = WORK_FOLDER if self._bubblewrap else str(self._folder / WRITABLE[WORK_FOLDER])
+        if room:
+            home, own = room.workdir, ENVIRONMENT | {MARK_VARIABLE: target_id}
+        else:
+            self._make_folders()
+            home, own = WORK_FOLDER if self._bubblewrap else str(self._folder / WRITABLE[WORK_FOLDER]), {}
         directory = str(Path(home, workdir or ""))
-        environment = _environment(home) | ({"TERM": "xterm"} if terminal else {}) | dict(env or {})
+        environment = _environment(home) | own | ({"TERM": "xterm"} if terminal else {}) | dict(env or {})
         try:
-            if self._bubblewrap:
+            if room and room.sandbox.isolated:
+                return room.enter(argv, directory, environment, terminal)
+            if self._bubblewrap and not room:
                 return await self._bubblewrap.spawn(argv, directory, environment, terminal)
             return LocalProcess(
                 lambda stdio: Child(
@@ -126,6 +146,10 @@ class LocalHost(Host):
         if bubblewrap := vars(self).get("_bubblewrap"):
             await bubblewrap.close()
 
+    def _announce(self) -> None:
+        changed, self._changed = self._changed, asyncio.Event()
+        changed.set()
+
     def _make_folders(self) -> None:
         try:
             self._paths.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -135,6 +159,19 @@ class LocalHost(Host):
             raise HostFailed(
                 f"{self._folder} can't be made: {cause(error)}; check its permissions and free space"
             ) from None
+
+
+def _target(name: str, sandbox: str | None, *, isolated: bool) -> Target:
+    return Target(
+        target=f"local/{name}",
+        host="local",
+        name=name,
+        id=sandbox or name,
+        state=TargetState.RUNNING,
+        status="isolated" if isolated else "not isolated",
+        isolated=isolated,
+        sandbox=sandbox,
+    )
 
 
 def _start_failure(error: OSError | ValueError, program: str, directory: str) -> StartFailed:

@@ -1,0 +1,148 @@
+"""Sandboxes as containers."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from contextlib import closing
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from runwatch.core.hosts.docker import labels, snapshots
+from runwatch.core.hosts.docker.api import Api
+from runwatch.core.hosts.docker.blueprint import blueprint
+from runwatch.core.hosts.docker.containers import Inspected
+from runwatch.core.hosts.docker.events import filters, list_targets
+from runwatch.core.hosts.docker.execs import start_exec
+from runwatch.core.hosts.docker.http import Response
+from runwatch.core.hosts.docker.images import inspect_image, pull
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.hosts.sandboxes import SandboxProvider, name_in_use, snapshot_gone
+from runwatch.core.model.errors import HostFailed, InvalidInput, NotFound, RunwatchError, Unsupported
+from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.sandboxes import WORKDIR, PullProgress, Sandbox
+
+POLL_SECONDS, POLLS = 0.05, 600
+# The words by which an engine names an option, and the option.
+OPTIONS = (("memory", "memory_bytes"), ("cpu", "cpus"), ("pids", "processes"), ("mount|volume", "volumes"))
+
+
+class _Created(Struct, rename="pascal"):
+    id: str
+    warnings: list[str] | None = None
+
+
+class _Volume(Struct, rename="pascal"):
+    labels: dict[str, str] | None = None
+
+
+class DockerSandboxes(SandboxProvider):
+    def __init__(self, api: Api, host: str) -> None:
+        self._api, self._host = api, host
+
+    async def prepare(
+        self, sandbox: Sandbox, ambient: Ambient, on_pull: Callable[[PullProgress], None]
+    ) -> None:
+        if not await inspect_image(self._api, _origin(sandbox)):
+            if sandbox.snapshot:
+                raise snapshot_gone(sandbox)
+            await pull(self._api, self._host, _origin(sandbox), ambient, on_pull)
+
+    async def create(self, sandbox: Sandbox) -> str:
+        if not (image := await inspect_image(self._api, _origin(sandbox))):
+            raise NotFound(f"the image '{_origin(sandbox)}' was removed meanwhile; try again", field="image")
+        container = await self._make(sandbox, image.id)
+        response = await self._api.slow("POST", f"/containers/{container}/start")
+        if response.status not in (204, 304):
+            raise self._refusal(response)
+        # The engine makes the working directory for root.
+        if (user := image.setting("User")) and all(volume.path != WORKDIR for volume in sandbox.volumes):
+            argv = ("chown", "--", user, WORKDIR)
+            with closing(await start_exec(self._api, container, argv, "0", None, {}, None)) as chown:
+                complaint = await chown.read()
+                if complaint:
+                    raise HostFailed(f"{WORKDIR} can't be given to '{user}' ({one_line(complaint[1])})")
+        return container
+
+    async def recall(self, target_id: str) -> Sandbox | None:
+        container = await self._inspect(target_id)
+        if not container or not container.target(self._host).sandbox:
+            return None
+        return labels.record_in(container.config.labels or {})
+
+    async def remove(self, sandbox: Sandbox, *, unused: bool = False) -> None:
+        # By label, as it may have been renamed, and its name may be another's by now.
+        for target in await list_targets(self._api, self._host, filters(label=[_label(sandbox)])):
+            if target.sandbox == sandbox.id:
+                await self._delete(target.id)
+        for volume in sandbox.volumes if unused else ():
+            path = f"/volumes/{quote(volume.source)}"
+            if not volume.is_host_path and (found := await self._api.request("GET", path)).status == 200:
+                made_for = (self._api.decode(found, _Volume).labels or {}).get(labels.SANDBOX)
+                if made_for == sandbox.id:
+                    await self._api.request("DELETE", path)
+
+    async def take_snapshot(self, target_id: str, snapshot_id: str) -> int:
+        if not (container := await self._inspect(target_id)):
+            raise NotFound("the sandbox is gone; see `runwatch sandbox ls`")
+        return await snapshots.take(self._api, container, snapshot_id)
+
+    async def remove_snapshot(self, snapshot_id: str) -> bool:
+        return await snapshots.remove(self._api, snapshot_id)
+
+    async def _make(self, sandbox: Sandbox, image_id: str) -> str:
+        name = labels.container_name(sandbox.name)
+        for _ in range(POLLS):
+            response = await self._api.slow(
+                "POST", f"/containers/create?name={name}", blueprint(sandbox, image_id)
+            )
+            if response.status != 409:
+                break
+            # The name is the lock. Its holder is not shown until the engine has finished making it.
+            holder = await self._inspect(name)
+            if holder and holder.name.removeprefix("/") == name:
+                if holder.target(self._host).sandbox != sandbox.id:
+                    raise name_in_use(sandbox)
+                return holder.id
+            await asyncio.sleep(POLL_SECONDS)
+        if response.status >= 300:
+            raise self._refusal(response)
+        created = self._api.decode(response, _Created)
+        for warning in created.warnings or ():
+            if "discarded" in warning.lower():
+                raise Unsupported(
+                    f"'{self._host}' can't honour a limit ({one_line(warning)}); use another host",
+                    **_option_in(warning),
+                )
+        return created.id
+
+    async def _delete(self, container: str) -> None:
+        for _ in range(POLLS):
+            response = await self._api.slow("DELETE", f"/containers/{container}?force=1&v=1")
+            if response.status in (204, 404):
+                return
+            if response.status != 409:  # which means that the engine is removing it already
+                break
+            await asyncio.sleep(POLL_SECONDS)
+        raise self._api.refusal(response)
+
+    async def _inspect(self, name: str) -> Inspected | None:
+        response = await self._api.request("GET", f"/containers/{name}/json")
+        return None if response.status == 404 else self._api.decode(response, Inspected)
+
+    def _refusal(self, response: Response) -> RunwatchError:
+        if response.status == 400 and (option := _option_in(response.message)):
+            return InvalidInput(f"'{self._host}' refused: {response.message}; change that option", **option)
+        return self._api.refusal(response)
+
+
+def _origin(sandbox: Sandbox) -> str:
+    return snapshots.tag(sandbox.snapshot) if sandbox.snapshot else sandbox.image or ""
+
+
+def _label(sandbox: Sandbox) -> str:
+    return f"{labels.SANDBOX}={sandbox.id}"
+
+
+def _option_in(message: str) -> dict[str, str]:
+    return next(({"field": field} for words, field in OPTIONS if re.search(words, message.lower())), {})

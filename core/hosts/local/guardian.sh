@@ -1,0 +1,19 @@
+#!/bin/sh
+# Runs a local sandbox's first process, and clears up after it, with or without a supervisor.
+#
+# guardian.sh FOLDER MARK COMMAND... Stdin is a locked file, which tells that the sandbox is there.
+# Where it has no process space of its own, its processes are those with MARK in their environment.
+folder=$1 mark=$2
+shift 2
+"$@" </dev/null 3>"$folder/first.json"
+for _ in 1 2 3 4 5 6 7 8 9; do
+  [ "$mark" ] || break
+  files=$(grep -lsF -e "$mark" /proc/[0-9]*/environ)
+  [ "$files" ] || break
+  for file in $files; do
+    file=${file#/proc/}
+    kill -KILL "${file%/*}"
+  done
+done
+chmod -R u+rwX "$folder"
+rm -rf "$folder"

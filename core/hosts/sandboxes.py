@@ -1,0 +1,66 @@
+"""What a host does for sandboxes. When to do it is decided in core/sandboxes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from runwatch.core.hosts.scripts import script
+from runwatch.core.model.errors import Conflict
+from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.sandboxes import PullProgress, Sandbox
+
+PRIVATE_FOLDER = "/dev/.runwatch"  # under /dev, it leaves not even a mount point in a snapshot
+ENVIRONMENT = {"PYTHONUNBUFFERED": "1"}
+
+
+class SandboxProvider(ABC):
+    """Every step can be done again after a break, and none touches what runwatch did not make."""
+
+    @abstractmethod
+    async def prepare(
+        self, sandbox: Sandbox, ambient: Ambient, on_pull: Callable[[PullProgress], None]
+    ) -> None:
+        """Gets what it is made from, and makes nothing that would have to be removed. Safe to cancel."""
+
+    @abstractmethod
+    async def create(self, sandbox: Sandbox) -> str:
+        """Starts it with keeper.sh, unless that was done already, and returns its id as a target."""
+
+    @abstractmethod
+    async def recall(self, target_id: str) -> Sandbox | None:
+        """The record that it was created with, perhaps on another machine."""
+
+    @abstractmethod
+    async def remove(self, sandbox: Sandbox, *, unused: bool = False) -> None:
+        """Whatever there is of it. If it was `unused`, also the volumes that were made for it."""
+
+    @abstractmethod
+    async def take_snapshot(self, target_id: str, snapshot_id: str) -> int:
+        """Returns its size."""
+
+    @abstractmethod
+    async def remove_snapshot(self, snapshot_id: str) -> bool:
+        """Whatever there is of it: false if it was not there. Raises Conflict while it is in use."""
+
+    def private_folder(self, target_id: str) -> str:
+        """Holds the deadline and the journals, as the sandbox sees it. No snapshot has it."""
+        return PRIVATE_FOLDER
+
+
+def keeper(sandbox: Sandbox, folder: str = PRIVATE_FOLDER) -> list[str]:
+    lifetimes = (
+        str(max(1, round((end - sandbox.created_at).total_seconds() * 100)))
+        for end in (sandbox.expires_at, sandbox.max_expires_at)
+    )
+    return ["/bin/sh", "-c", script(__package__, "keeper.sh"), "keeper", folder, *lifetimes, sandbox.id]
+
+
+def name_in_use(sandbox: Sandbox) -> Conflict:
+    return Conflict(f"{sandbox.target} exists already; choose another name, or give none", field="name")
+
+
+def snapshot_gone(sandbox: Sandbox) -> Conflict:
+    return Conflict(
+        f"the snapshot {sandbox.snapshot} was deleted from '{sandbox.host}' outside runwatch;"
+        f" forget it with `runwatch sandbox snapshots rm {sandbox.snapshot}`",
+        field="snapshot",
+    )
