@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -60,8 +61,16 @@ SIZE = Parsed("N", parse_size)
 SIZE_LIMIT = Parsed("N", _not_zero(parse_size))
 
 
+def command_of(program: tuple[str, ...], shell_text: str | None, *, after: str) -> tuple[str, ...]:
+    if shell_text is not None and program:
+        raise click.UsageError("there is both -c TEXT and a program; put the whole text in quotes")
+    if shell_text is None and not program:
+        raise click.UsageError(f"there is nothing to run; after {after}, add -- PROGRAM or -c TEXT")
+    return program if shell_text is None else ("sh", "-c", shell_text)
+
+
 def completing(kind: str) -> Callable[[click.Context, click.Parameter, str], "list[CompletionItem[str]]"]:
-    """Completes targets, hosts, runs, batches or services. Only a shell's Tab pays for the import."""
+    """Completes one of the kinds in suggestions.py. Only a shell's Tab pays for the import."""
 
     def complete(ctx: click.Context, param: click.Parameter, start: str) -> "list[CompletionItem[str]]":
         from runwatch.cli.suggestions import suggest
@@ -98,4 +107,24 @@ detach_option = click.option(
 stdin_option = click.option("-i", "--stdin", is_flag=True, help="Send stdin to the command.")
 key_option = click.option(
     "--key", metavar="KEY", help="Make a retry safe: the same key gives the first run, and starts nothing."
+)
+shell_text_option = click.option("-c", "--command", "shell_text", metavar="TEXT", help="Run TEXT with sh -c.")
+timeout_option = click.option(
+    "--timeout", "timeout_ms", type=TIME_LIMIT, help="Stop it after D, such as 90 or 1h30m."
+)
+result_json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the run and its output as JSON, at the end."
+)
+env_option = click.option(
+    "-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="Set a variable, or pass on yours."
+)
+env_file_option = click.option(
+    "--env-file",
+    metavar="FILE",
+    type=click.Path(path_type=Path, readable=False),
+    multiple=True,
+    help="Set the variables in FILE.",
+)
+secret_option = click.option(
+    "--secret", metavar="NAME", multiple=True, help="Pass on your variable, masked in the output."
 )

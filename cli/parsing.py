@@ -18,7 +18,7 @@ class Invocation:
 
 
 class Command(click.Command):
-    """`reports_run`: it exits with a run's status. `takes_program`: a target and a program follow."""
+    """`reports_run`: it exits with a run's status. `takes_program`: a program follows, after any target."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Command(click.Command):
         """Puts `--` before the program, so that in `exec web ls -d` the option belongs to ls."""
         options = [param for param in self.params if isinstance(param, click.Option)]
         valued = {name for option in options if not option.is_flag for name in option.opts}
-        has_target = is_value = False
+        has_target, is_value = all(param.name != "target" for param in self.params), False
         for at, word in enumerate(args):
             if is_value:
                 is_value = False

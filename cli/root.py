@@ -9,7 +9,7 @@ from runwatch.cli.parsing import Group
 
 COMMANDS = (
     *("exec", "ps", "runs", "show", "logs", "wait", "cancel", "rerun", "watch", "tail", "shell", "cp"),
-    *("expose", "audit", "host", "prune", "doctor", "supervisor", "demo", "completion"),
+    *("expose", "sandbox", "audit", "host", "prune", "doctor", "supervisor", "demo", "completion"),
 )
 
 

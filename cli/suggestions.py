@@ -1,4 +1,4 @@
-"""What a shell's Tab offers for targets, services, hosts, runs and batches."""
+"""What a shell's Tab offers."""
 
 import re
 import threading
@@ -14,6 +14,7 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.requests.hosts import ListHosts
 from runwatch.core.model.requests.runs import ListRuns
+from runwatch.core.model.requests.sandboxes import ListSandboxes, ListSnapshots
 from runwatch.core.model.requests.targets import ListTargets
 
 PATIENCE_SECONDS = 2
@@ -78,4 +79,23 @@ def _services(client: Client, start: str) -> Suggestions:
         }.items()
 
 
-_SOURCES = {"targets": _targets, "services": _services, "hosts": _hosts, "runs": _runs, "batches": _batches}
+def _sandboxes(client: Client, start: str) -> Suggestions:
+    for sandbox in client.call(ListSandboxes()).sandboxes:
+        words = (sandbox.name, sandbox.target, sandbox.id)
+        yield next((word for word in words if word.startswith(start)), sandbox.name), sandbox.image or ""
+
+
+def _snapshots(client: Client, start: str) -> Suggestions:
+    for snapshot in client.call(ListSnapshots()):
+        yield snapshot.id, f"{snapshot.host}/{snapshot.sandbox}"
+
+
+_SOURCES = {
+    "sandboxes": _sandboxes,
+    "snapshots": _snapshots,
+    "targets": _targets,
+    "services": _services,
+    "hosts": _hosts,
+    "runs": _runs,
+    "batches": _batches,
+}

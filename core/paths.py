@@ -44,6 +44,10 @@ class Paths(NamedTuple):
         return self.state_dir / "secrets"
 
     @property
+    def sandbox_secrets_dir(self) -> Path:
+        return self.state_dir / "sandbox-secrets"
+
+    @property
     def socket(self) -> Path:
         return self.state_dir / "supervisor.sock"
 

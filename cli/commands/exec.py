@@ -26,7 +26,7 @@ from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 )
 @options.target_argument
 @click.argument("program", nargs=-1, metavar="[-- PROGRAM [ARG]...]")
-@click.option("-c", "--command", "shell_text", metavar="TEXT", help="Run TEXT with sh -c.")
+@options.shell_text_option
 @options.detach_option
 @options.stdin_option
 @click.option(
@@ -37,19 +37,11 @@ from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 )
 @options.user_option
 @options.workdir_option
-@click.option("-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="Set a variable, or pass on yours.")
-@click.option(
-    "--env-file",
-    metavar="FILE",
-    type=click.Path(path_type=Path, readable=False),
-    multiple=True,
-    help="Set the variables in FILE.",
-)
-@click.option("--secret", metavar="NAME", multiple=True, help="Pass on your variable, masked in the output.")
+@options.env_option
+@options.env_file_option
+@options.secret_option
 @options.service_option
-@click.option(
-    "--timeout", "timeout_ms", type=options.TIME_LIMIT, help="Stop it after D, such as 90 or 1h30m."
-)
+@options.timeout_option
 @click.option(
     "--idle-timeout", "idle_timeout_ms", type=options.TIME_LIMIT, help="Stop it after D of silence."
 )
@@ -67,7 +59,7 @@ from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 @options.key_option
 @options.parallel_option
 @options.yes_option
-@click.option("--json", "as_json", is_flag=True, help="Print the run and its output as JSON, at the end.")
+@options.result_json_option
 def command(
     program: tuple[str, ...],
     shell_text: str | None,
@@ -89,12 +81,8 @@ def command(
     A glob or a comma list as TARGET runs it in each match, as one batch. On a terminal, the matches are
     listed first for you to confirm.
     """
-    if shell_text is not None and program:
-        raise click.UsageError("there is both -c TEXT and a program; put the whole text in quotes")
-    if shell_text is None and not program:
-        raise click.UsageError("there is nothing to run; after the target, add -- PROGRAM or -c TEXT")
     spec = RunSpec(
-        command=program if shell_text is None else ("sh", "-c", shell_text),
+        command=options.command_of(program, shell_text, after="the target"),
         env=gather_variables(env_file, env),
         secret_names=tuple(dict.fromkeys(secret)),
         **spec_fields,

@@ -46,7 +46,9 @@ def worth_saying(run: Run) -> list[Guarantee]:
 
 
 def say_ending(run: Run, *, undelivered: int = 0) -> None:
-    if run.reason and run.status is not Status.SUCCEEDED:
+    if run.reason and run.status is Status.SUCCEEDED and run.snapshot and "sandbox" in run.reason:
+        console.say(run.reason)
+    elif run.reason and run.status is not Status.SUCCEEDED:
         label = status_label(run)
         console.say(
             run.reason if run.status is Status.FAILED or label in run.reason else f"{label}: {run.reason}"

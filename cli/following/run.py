@@ -1,6 +1,7 @@
 """One run in the foreground."""
 
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 from runwatch.cli import console, exits
 from runwatch.cli.following.foreground import Foreground, to_open_streams
@@ -12,12 +13,15 @@ from runwatch.core.client.blocking import Client
 from runwatch.core.model.requests.runs import CancelRun, FollowRun, GetRun, StartRun, WaitRun
 from runwatch.core.model.runs import Run, Status
 
+if TYPE_CHECKING:
+    from runwatch.core.model.requests.sandboxes import RunFromSnapshot
+
 
 class ForegroundRun(Foreground):
     noun = "run"
     reference = "last"
 
-    def __init__(self, client: Client, request: StartRun) -> None:
+    def __init__(self, client: Client, request: "StartRun | RunFromSnapshot") -> None:
         super().__init__(client)
         self._request = request
         self._narrator = Narrator()

@@ -61,6 +61,8 @@ def print_run(run: Run) -> None:
             ("principal", run.principal),
             ("workspace", run.workspace),
             ("batch", run.batch),
+            ("sandbox", run.sandbox),
+            ("snapshot", run.snapshot),
             ("created", local_time(run.created_at)),
             ("started", local_time(run.started_at)),
             ("finished", local_time(run.finished_at)),

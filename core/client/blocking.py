@@ -25,6 +25,10 @@ class Client:
         self._start = start
         self._idle: socket.socket | None = None
 
+    def open(self) -> None:
+        """Connects now, where the first request would."""
+        self._keep(self._take())
+
     def call(self, request: Call[Reply]) -> Reply:
         replies: list[Reply] = list(self._exchange(keyed(request)))
         return replies[0]

@@ -5,8 +5,9 @@
 # In FOLDER, `deadline` and `held` may be moved from outside, each written twice so that a torn one shows.
 # A run's journal there keeps the sandbox too, until the log has all of it.
 folder=$1
-trap '' HUP INT QUIT TERM # so that it outlives `killall sh`
-trap 'exit 0' USR1        # the sandbox's stop signal
+# It outlives `killall sh`, and so the sandbox has a stop signal of its own.
+trap '' HUP INT QUIT TERM
+trap 'exit 0' USR1
 PATH=$PATH:/usr/bin:/bin
 command -v sleep >/dev/null || exit 1
 

@@ -10,6 +10,8 @@ from runwatch.core.model.sandboxes import PullProgress, Sandbox
 
 PRIVATE_FOLDER = "/dev/.runwatch"  # under /dev, it leaves not even a mount point in a snapshot
 ENVIRONMENT = {"PYTHONUNBUFFERED": "1"}
+# With the script in its arguments, the keeper would be found by `pkill -f` of any word in it.
+FROM_FILE = 'printf "%s\\n" "$0" >"$1/keeper" && exec /bin/sh "$1/keeper" "$@"'
 
 
 class SandboxProvider(ABC):
@@ -51,7 +53,7 @@ def keeper(sandbox: Sandbox, folder: str = PRIVATE_FOLDER) -> list[str]:
         str(max(1, round((end - sandbox.created_at).total_seconds() * 100)))
         for end in (sandbox.expires_at, sandbox.max_expires_at)
     )
-    return ["/bin/sh", "-c", script(__package__, "keeper.sh"), "keeper", folder, *lifetimes, sandbox.id]
+    return ["/bin/sh", "-c", FROM_FILE, script(__package__, "keeper.sh"), folder, *lifetimes, sandbox.id]
 
 
 def name_in_use(sandbox: Sandbox) -> Conflict:

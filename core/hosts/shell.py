@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 
 from runwatch.core.hosts.base import Host, Process, ProgramNotFound, StartFailed
@@ -36,7 +37,7 @@ class Shell:
         self._ended = False
 
     @classmethod
-    async def open(cls, host: Host, target: Target, request: OpenShell) -> "Shell":
+    async def open(cls, host: Host, target: Target, request: OpenShell, env: Mapping[str, str]) -> "Shell":
         """Not to be cancelled: until its guard knows the shell, nothing would hang that up."""
         if Capability.TERMINAL not in host.capabilities:
             raise Unsupported(f"'{host.name}' can't give a shell a terminal; use `runwatch exec`")
@@ -48,7 +49,7 @@ class Shell:
                 [program, "-c", OPENING, program],
                 user=request.user,
                 workdir=request.workdir,
-                env={"TERM": request.term},
+                env={**env, "TERM": request.term},
                 terminal=(request.rows, request.columns),
             )
             pid, early = await _announcement(process, rb"pid=(\d+);")

@@ -38,7 +38,6 @@ class RunContext:
         self.host = host
         self.pool = pool
         self.journal_limit = journal_limit
-        self.place = Place(host, live.placement.target_id, live.spec.user)
         self.notes = Notes(leader=live.placement.leader)
         hidden = list(live.secrets.values())
         if live.spec.tty:  # which changes the newlines in them
@@ -48,13 +47,19 @@ class RunContext:
             for letter, stream in (("o", Stream.STDOUT), ("e", Stream.STDERR))
         }
 
+    @property
+    def place(self) -> Place:
+        live = self.live
+        return Place(self.host, live.placement.target_id, live.spec.user, sandbox=live.sandbox is not None)
+
     def order(self, text: str, *, journal: bool = True) -> str:
-        live, folders = self.live, self.host.journal_dirs if journal else ()
+        live, folders = self.live, self.place.journal_dirs if journal else ()
         return f"{orders.identity(live.id, live.spec, live.placement, folders)}\n{text}"
 
     def environment(self) -> dict[str, str]:
         """What the run adds to the image's."""
-        return {**self.live.spec.env, **self.live.secrets, orders.RUN_ID_VARIABLE: self.live.id}
+        live = self.live
+        return {**live.placement.env, **live.spec.env, **live.secrets, orders.RUN_ID_VARIABLE: live.id}
 
     async def ask(self, text: str) -> str:
         """A quick order with a one-line reply, through any free shell."""

@@ -59,8 +59,10 @@ class Driver:
                 )
         return ending._replace(elapsed=self._context.notes.elapsed if ending.time else None)
 
-    async def release(self) -> None:
+    async def release(self, *, target_gone: bool) -> None:
         """Once the ending is on the disk, removes the journal and frees the shell for another run."""
+        if target_gone:
+            self._close_shell()
         if shell := self._shell:
             try:
                 async with asyncio.timeout(REPLY_SECONDS):

@@ -91,7 +91,7 @@ def target_changed(inspection: Inspection | None, placement: Placement) -> Endin
         what = "was restarted"
     else:
         return None
-    noun = "machine" if placement.endpoint.url == "local" else "container"
+    noun = "container" if placement.endpoint.url != "local" else "machine" if inspection else "sandbox"
     return Ending(Status.LOST, f"its {noun} {what} before the command's ending was known")
 
 

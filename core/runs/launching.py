@@ -41,7 +41,7 @@ def refusal(mode: Mode, context: RunContext, shell: Shell | None) -> Ending | No
         reason = f"{limit} can't be enforced in a target with nowhere to write; use --timeout"
     elif spec.stdin and mode is Mode.PASS_THROUGH and "head" not in shell.tools:
         reason = "stdin can't be delivered in a target with a shell but no `head`; run without -i"
-    elif odd := next((name for name in spec.env if not orders.shell_carries(name)), None):
+    elif odd := next((name for name in context.environment() if not orders.shell_carries(name)), None):
         if "env" not in shell.tools:
             reason = f"the variable {odd!r} can't be set in a target with no `env`; rename it"
         elif "=" in spec.command[0]:

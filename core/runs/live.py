@@ -41,6 +41,7 @@ class LiveRun:
         on_change: Callable[["LiveRun"], None],
     ) -> None:
         self.id = run.id
+        self.sandbox = run.sandbox
         self.spec = spec
         self.placement = placement
         self.secrets = secrets

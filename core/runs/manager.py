@@ -7,7 +7,11 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Protocol
 from weakref import WeakValueDictionary
+
+from msgspec.structs import astuple, replace
 
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.log.format import LogFiles
@@ -27,7 +31,7 @@ from runwatch.core.runs.tasks import beside
 from runwatch.core.runs.vault import Vault
 from runwatch.core.store import runs
 from runwatch.core.store.database import Database
-from runwatch.core.store.runs import Placement
+from runwatch.core.store.runs import Outcome, Placement
 
 logger = logging.getLogger(__name__)
 
@@ -39,12 +43,23 @@ class Active:
     task: asyncio.Task[None]
 
 
+class Stage(Protocol):
+    """Makes a run's target before it starts, and clears that away before it counts as ended."""
+
+    async def set_up(self, live: LiveRun) -> Ending | None:
+        """Returns an ending if the command must not start."""
+
+    async def take_down(self, live: LiveRun, ending: Ending) -> Ending: ...
+
+
 class _EndedEarly(Exception):
     def __init__(self, ending: Ending) -> None:
         self.ending = ending
 
 
 class RunManager:
+    stage: Stage
+
     def __init__(
         self, paths: Paths, database: Database, hosts: HostRegistry, limits: Callable[[], Limits]
     ) -> None:
@@ -63,9 +78,8 @@ class RunManager:
         self._paths.logs_dir.mkdir(exist_ok=True)
         for run, spec, placement in await self._database.read(runs.unfinished):
             self.slots(placement.endpoint).claims += 1
-            self.adopt(
-                run, spec, placement, self.vault.recall(run.id) if spec.secret_names else {}, recovered=True
-            )
+            values = self.vault.recall(run.id) if spec.secret_names or placement.secret_names else {}
+            self.adopt(run, spec, placement, values, recovered=True)
         self.vault.forget_all_but(self.active)
 
     def slots(self, endpoint: Endpoint) -> Slots:
@@ -144,8 +158,12 @@ class RunManager:
         try:
             try:
                 async with beside(self._end_early(live)), AsyncExitStack() as held:
-                    queued = await self._take_slots(live, held)
-                    ending = await driver.run_to_ending(patient=queued or recovered)
+                    ending = await self.stage.set_up(live) if live.placement.staged else None
+                    if outcome := live.placement.outcome:
+                        ending = Ending(*astuple(outcome))
+                    if not ending:
+                        queued = await self._take_slots(live, held)
+                        ending = await driver.run_to_ending(patient=queued or recovered)
             except _EndedEarly as early:
                 ending = early.ending
             except Exception as error:
@@ -155,14 +173,31 @@ class RunManager:
                 )
             finally:
                 slots.claims -= 1
+            if live.placement.staged:
+                ending = await self._take_down(live, ending)
             await live.finish(ending)
-            if live.spec.secret_names:
+            if live.spec.secret_names or live.placement.secret_names:
                 with suppress(OSError):  # the next supervisor tries again
                     self.vault.forget(live.id)
-            await driver.release()
+            await driver.release(target_gone=live.placement.staged)
         finally:
             live.recorder.log.close()
             del self.active[live.id]
+
+    async def _take_down(self, live: LiveRun, ending: Ending) -> Ending:
+        """The output and the ending go to the disk first, as the journal goes with the target."""
+        await live.recorder.flush()
+        ending = ending._replace(time=ending.time or datetime.now(UTC))
+        live.placement = replace(live.placement, outcome=live.placement.outcome or Outcome(*ending))
+        await live.save()
+        live.notify()
+        try:
+            return await self.stage.take_down(live, ending)
+        except Exception as error:
+            logger.exception("run %s", live.id)
+            return ending._replace(
+                reason=f"runwatch failed while clearing up ({error!r}); see supervisor.log"
+            )
 
     async def _take_slots(self, live: LiveRun, held: AsyncExitStack) -> bool:
         """Returns whether it had to queue."""

@@ -52,6 +52,33 @@ MIGRATIONS = (
     CREATE INDEX audit_of_shells ON audit (principal, workspace, target)
         WHERE action IN ('shell.open', 'shell.close');
     """,
+    """
+    CREATE TABLE sandboxes (
+        number INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        name TEXT NOT NULL,
+        host TEXT NOT NULL,
+        principal TEXT NOT NULL,
+        workspace TEXT,
+        gone INTEGER NOT NULL DEFAULT 0,
+        key TEXT,
+        fingerprint TEXT,
+        record TEXT NOT NULL,
+        plan TEXT NOT NULL
+    );
+    CREATE UNIQUE INDEX sandboxes_by_key ON sandboxes (principal, key) WHERE key IS NOT NULL;
+    CREATE INDEX sandboxes_by_name ON sandboxes (name);
+    CREATE INDEX live_sandboxes ON sandboxes (number) WHERE NOT gone;
+
+    CREATE TABLE snapshots (
+        number INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        workspace TEXT,
+        whole INTEGER NOT NULL,
+        record TEXT NOT NULL,
+        endpoint TEXT NOT NULL
+    );
+    """,
 )
 
 

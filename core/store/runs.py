@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 
 import msgspec
@@ -41,6 +41,16 @@ class StopCause(StrEnum):
     INPUT = "input"
 
 
+class Outcome(Struct, frozen=True):
+    """How a command ended, while its run has steps still to take."""
+
+    status: Status
+    reason: str | None
+    exit_code: int | None
+    time: datetime | None
+    elapsed: timedelta | None
+
+
 class Placement(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a later supervisor needs to find a run again, and to carry on where this one left off."""
 
@@ -59,6 +69,10 @@ class Placement(Struct, frozen=True, kw_only=True, omit_defaults=True):
     stop_reason: str | None = None
     input_begun: bool = False
     input_ended: bool = False
+    env: dict[str, str] = {}  # what its sandbox adds
+    secret_names: tuple[str, ...] = ()  # likewise
+    staged: bool = False  # its target is made for it, and has no id until then
+    outcome: Outcome | None = None
 
 
 def _json(value: object) -> str:

@@ -5,7 +5,7 @@ import hashlib
 import secrets
 import sqlite3
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -24,6 +24,7 @@ from runwatch.core.runs.output.marks import new_mark
 from runwatch.core.runs.output.masking import masked
 from runwatch.core.runs.validation import validate
 from runwatch.core.store import audit, runs
+from runwatch.core.store.database import Query
 from runwatch.core.store.runs import Placement
 from runwatch.core.supervisor.services import Session
 
@@ -52,21 +53,30 @@ class Recording:
         batch_of: Sequence[str] = (),
         parallel: int | None = None,
         detail: str | None = None,
+        also_asked: Sequence[object] = (),
+        also_hidden: Iterable[str] = (),
     ) -> None:
         self._session, self._spec, self._launch = session, spec, launch
         self._client = clients.identify(session.pid) if launch.attach or spec.stdin else None
         self._batch = _new_id() if batch_of else None
-        self._parallel, self._detail = parallel, detail
+        self._parallel, self._detail, self._hidden = parallel, detail, also_hidden
         self._targets = ",".join(batch_of) or spec.target
         # Defaults are left out of the encoding, so a field added later changes no earlier fingerprint.
-        asked = msgspec.json.encode([spec, sorted(batch_of)], order="sorted")
+        asked = msgspec.json.encode([spec, sorted(batch_of), *also_asked], order="sorted")
         self._fingerprint = hashlib.sha256(asked).hexdigest()
+        self._secrets: dict[str, dict[str, str]] = {}  # each run's, with its sandbox's
+        self._first: Query[object] | None = None
         self.runs: list[Run] = []
 
     @asynccontextmanager
     async def checked(self) -> AsyncIterator[None]:
         """Audits a refusal in the block. A retry gets its first runs even if the targets are gone by now."""
-        session, values = self._session, self._launch.secrets.values()
+        session = self._session
+        values = [
+            *self._launch.secrets.values(),
+            *self._hidden,
+            *session.services.sandboxes.secrets_of(session.caller.workspace),
+        ]
         shown = tuple(masked(word, values)[:REFUSED_LENGTH] for word in self._spec.command[:REFUSED_WORDS])
         refusal = session.caller.act("run.start", target=self._targets[:REFUSED_LENGTH], command=shown)
         async with refusals_recorded(session.services.database, refusal):
@@ -79,8 +89,11 @@ class Recording:
                 self.runs = earlier
         self.runs = [session.services.runs.current(run) for run in self.runs]
 
-    async def record(self, destinations: Sequence[Destination]) -> None:
-        services, values = self._session.services, self._launch.secrets
+    async def record(
+        self, destinations: Sequence[Destination], *, first: Query[object] | None = None
+    ) -> None:
+        """`first` records the sandbox that is to be made for the run, in the same transaction."""
+        services, self._first = self._session.services, first
         manager = services.runs
         hosts = Counter(found[0] for found in destinations if not isinstance(found, Missing))
         for host, count in hosts.items():
@@ -91,14 +104,15 @@ class Recording:
             manager.slots(host.endpoint).claims += count
         recorded = False
         try:
-            for run, _, _ in placed if values else ():
-                await asyncio.to_thread(manager.vault.keep, run.id, values)
+            for run, _, _ in placed:
+                if values := self._secrets[run.id]:
+                    await asyncio.to_thread(manager.vault.keep, run.id, values)
             earlier = await services.database.write(lambda db: self._insert_unless_earlier(db, rows))
             self.runs, recorded = earlier or [run for run, _, _ in rows], not earlier
         finally:
             for run, spec, placement in placed:
                 if recorded:
-                    manager.adopt(run, spec, placement, values, recovered=False)
+                    manager.adopt(run, spec, placement, self._secrets[run.id], recovered=False)
                 else:
                     manager.slots(placement.endpoint).claims -= 1
                     manager.vault.forget(run.id)
@@ -149,11 +163,30 @@ class Recording:
             host, target = destination
             placement = replace(placement, host=host.name, endpoint=host.endpoint, target_id=target.id)
             run = replace(run, missing_guarantees=() if target.isolated else (Guarantee.ISOLATION,))
+            self._secrets[run.id] = self._launch.secrets
+            if target.sandbox:
+                run, placement = self._in_sandbox(target.sandbox, run, placement)
         return run, replace(spec, target=run.target, service=None), placement
+
+    def _in_sandbox(self, sandbox: str, run: Run, placement: Placement) -> tuple[Run, Placement]:
+        """The run's own variables and secrets win over the sandbox's."""
+        env, values = (
+            {name: value for name, value in given.items() if name not in run.env_names}
+            for given in self._session.services.sandboxes.given_to_runs(sandbox)
+        )
+        merged = self._secrets[run.id] = values | self._launch.secrets
+        whole = replace(self._spec, env=env | self._spec.env, secret_names=tuple(merged))
+        validate(whole, Launch(secrets=merged))
+        return (
+            replace(run, sandbox=sandbox, env_names=(*env, *values, *run.env_names)),
+            replace(placement, env=env, secret_names=tuple(values), staged=self._first is not None),
+        )
 
     def _insert_unless_earlier(self, connection: sqlite3.Connection, rows: list[Row]) -> list[Run]:
         if earlier := self._earlier(connection):
             return earlier
+        if self._first:
+            self._first(connection)
         caller, key = self._session.caller, self._launch.key
         detail = ", ".join(filter(None, [self._batch and f"batch {self._batch}", self._detail])) or None
         for run, spec, placement in rows:

@@ -58,7 +58,9 @@ async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle:
         spools.sweep(paths)
         with suppress(StorageFailed):  # it must start on a full disk too, and the next one tries again
             await services.database.write(audit.close_abandoned_shells, durable=False)
+        await services.sandboxes.load()
         await services.runs.recover()
+        services.sandboxes.resume()
         await services.previews.recover()
         with socket_address(paths.socket) as address:
             server = await asyncio.start_unix_server(accept, address, backlog=1024, limit=1 << 20)
@@ -86,4 +88,6 @@ async def _keep_house(services: Services) -> None:
                 await prune(session, Prune())
             except StorageFailed as error:
                 logger.warning("retention: %s", error)
+        with suppress(StorageFailed):
+            await services.sandboxes.snapshots.sweep()
         await asyncio.sleep(HOUSEKEEPING_SECONDS)

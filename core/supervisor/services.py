@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 
 from runwatch.core.access import Caller
 from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.lookup import find_target
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.log.format import LogFiles
 from runwatch.core.log.writer import LogWriter
@@ -19,6 +18,9 @@ from runwatch.core.paths import Paths
 from runwatch.core.previews.manager import Previews
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.runs.manager import RunManager
+from runwatch.core.sandboxes.carrying import Carrier
+from runwatch.core.sandboxes.finding import find_target
+from runwatch.core.sandboxes.manager import SandboxManager
 from runwatch.core.settings.loading import load_settings
 from runwatch.core.store import runs
 from runwatch.core.store.database import Database
@@ -39,11 +41,13 @@ class Services:
         self.hosts = HostRegistry(paths)
         self.runs = RunManager(paths, self.database, self.hosts, lambda: self.settings.limits)
         self.previews = Previews(paths, self.database, self.hosts)
+        self.sandboxes = SandboxManager(paths, self.database, self.hosts, self.runs)
+        self.runs.stage = Carrier(self.sandboxes, lambda: self.settings.sandboxes.keep_snapshots)
 
     @property
     def busy(self) -> bool:
         """Whether the supervisor is needed, though no client is connected."""
-        return bool(self.runs.active or self.previews.all())
+        return bool(self.runs.active or self.sandboxes.busy or self.previews.all())
 
     def reload_settings(self) -> None:
         try:
@@ -61,6 +65,7 @@ class Services:
     async def close(self) -> None:
         await self.runs.close()
         await self.previews.close()
+        await self.sandboxes.close()
         await self.hosts.close()
         self.database.close()
 
@@ -74,7 +79,7 @@ class Session:
     writing_to: set[str] = field(default_factory=set)
 
     async def find_target(self, text: str, service: str | None = None) -> tuple[Host, Target]:
-        return await find_target(self.services.hosts, self.caller.ambient, text, service)
+        return await find_target(self.services.sandboxes, self.caller, text, service)
 
     def log_of(self, run: Run) -> tuple[LogFiles, int]:
         """Its files, and how many events they hold."""

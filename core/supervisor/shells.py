@@ -86,7 +86,8 @@ async def _open_shell(session: Session, request: OpenShell) -> tuple[Shell, Act,
     act = replace(act, target=target.target, detail=" ".join(options) or None)
     async with refusals_recorded(services.database, act):
         services.hosts.require_writable(host)
-        shell = await Shell.open(host, target, request)
+        env, secret_values = services.sandboxes.given_to_runs(target.sandbox)
+        shell = await Shell.open(host, target, request, env | secret_values)
     act = replace(act, command=(shell.program,))
     try:
         await record(services.database, act)  # before anything can be typed

@@ -14,6 +14,7 @@ from runwatch.core.model.requests.batches import BatchSummary, ResultGroup
 from runwatch.core.model.requests.runs import Pruned
 from runwatch.core.model.requests.supervisor import SupervisorStatus
 from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.sandboxes import Sandbox, Snapshot, Volume
 from tests.cli.reference import MARK, PAGE, contexts, current_page
 
 PROSE = PAGE.read_text().partition(MARK)[0]
@@ -34,6 +35,9 @@ def test_the_reference_is_the_commands_own_help():
         "run": Run,
         "target": Target,
         "preview": Preview,
+        "sandbox": Sandbox,
+        "volume": Volume,
+        "snapshot": Snapshot,
         "audit entry": AuditEntry,
         "finding": Finding,
         "summary": BatchSummary,

@@ -16,4 +16,4 @@ def test_the_faults_left_nothing_behind(site):
         site.client.stop_supervisor()
         until(lambda: not site.leftovers(), "nothing to be left")
     else:
-        until(lambda: not list(site.home.glob("**/.runwatch-*")), "no journal to be left")
+        until(lambda: not list(site.home.glob("local/scratch/*/.runwatch-*")), "no journal to be left")

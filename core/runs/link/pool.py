@@ -85,7 +85,7 @@ class ShellPool:
             closings, found = shells.closings, set()
             try:
                 async with asyncio.timeout(REPLY_SECONDS):
-                    folders = orders.assignments(journal_dirs=orders.words(shell.place.host.journal_dirs))
+                    folders = orders.assignments(journal_dirs=orders.words(shell.place.journal_dirs))
                     await shell.order(f"{folders}\nsurvey {self._owner}")
                     while (line := await shell.line()) != "idle":
                         found.add(line)

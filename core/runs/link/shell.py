@@ -24,6 +24,13 @@ class Place(NamedTuple):
     host: Host
     target_id: str
     user: str | None
+    sandbox: bool = False
+
+    @property
+    def journal_dirs(self) -> tuple[str, ...]:
+        return (
+            (self.host.sandboxes.private_folder(self.target_id),) if self.sandbox else self.host.journal_dirs
+        )
 
 
 class Shell:

@@ -158,10 +158,14 @@ class Recorder:
             await asyncio.to_thread(self._sync, saved)
         return sources
 
-    async def finish(self) -> None:
+    async def flush(self) -> None:
+        """Once there is no more output."""
         await self.publish()
         self._close_overflow()
         await self.sync()
+
+    async def finish(self) -> None:
+        await self.flush()
         self.log.close()
 
     def forget_state(self) -> None:

@@ -31,7 +31,7 @@ def test_a_run_that_ends_with_no_supervisor_is_recovered_whole(site):
     journals = site.home if not site.lab else None
     until(
         lambda: (
-            any("exit 9" in notes.read_text() for notes in journals.glob("**/.runwatch-*/notes"))
+            any("exit 9" in notes.read_text() for notes in journals.glob("local/scratch/*/.runwatch-*/notes"))
             if journals
             else site.look("grep -s '^exit 9' /tmp/.runwatch*/notes")
         ),

@@ -15,8 +15,8 @@ from tests.sites import Site
 from tests.waiting import until
 
 # Counts on both streams without a pause worth the name, and carries on after a restart.
-COUNTER = """n=$(cat /n 2>/dev/null || echo 0); trap 'echo $n >/n; exit 0' TERM
-while :; do echo $((n += 1)); echo $n >&2; sleep 0.01; done"""
+COUNTER = """n=$(cat /n 2>/dev/null || echo 0); trap stop=1 TERM
+until [ "$stop" ]; do echo $((n += 1)); echo $n >&2; sleep 0.01; done; echo $n >/n"""
 
 
 @pytest.fixture

@@ -1,0 +1,61 @@
+from typing import Any
+
+import click
+
+from runwatch.cli import options
+from runwatch.cli.commands.sandbox.spec import gather_spec, spec_options
+from runwatch.cli.connection import connect
+from runwatch.cli.environment import gather_secrets
+from runwatch.cli.parsing import Command
+from runwatch.core.model.requests.runs import Launch
+from runwatch.core.model.requests.sandboxes import RunFromSnapshot
+from runwatch.core.model.runs import RunSpec
+
+
+@click.command(
+    "run",
+    cls=Command,
+    reports_run=True,
+    takes_program=True,
+    examples=[
+        "runwatch sandbox run -- pip install requests",
+        "runwatch sandbox run -c 'python fetch.py >out'",
+    ],
+)
+@click.argument("program", nargs=-1, metavar="[-- PROGRAM [ARG]...]")
+@options.shell_text_option
+@options.detach_option
+@options.stdin_option
+@options.workdir_option
+@options.timeout_option
+@click.option("--fresh", is_flag=True, help="Start from the image, whatever snapshots there are.")
+@spec_options
+@options.key_option
+@options.result_json_option
+def run(
+    program: tuple[str, ...],
+    shell_text: str | None,
+    detach: bool,
+    stdin: bool,
+    workdir: str | None,
+    timeout_ms: int | None,
+    fresh: bool,
+    key: str | None,
+    as_json: bool,
+    **fields: Any,
+) -> int:
+    """Run a command from the latest snapshot, so that files carry from call to call.
+
+    Makes a sandbox from the host's latest snapshot, or from the image if there is none; runs the command as
+    `exec` does; takes the next snapshot; and removes the sandbox. Calls that overlap take turns. With
+    --image, only the snapshots of that image count.
+    """
+    from runwatch.cli.following.run import ForegroundRun
+
+    command = options.command_of(program, shell_text, after="the options")
+    spec = RunSpec(target="", command=command, stdin=stdin, workdir=workdir, timeout_ms=timeout_ms)
+    sandbox = gather_spec(**fields)
+    launch = Launch(secrets=gather_secrets(sandbox.secret_names), key=key, attach=not detach)
+    with connect() as client:
+        request = RunFromSnapshot(spec, sandbox, fresh, launch)
+        return ForegroundRun(client, request).attend(detach=detach, as_json=as_json)

@@ -1,0 +1,1 @@
+"""Sandboxes from request to removal, and their snapshots."""

@@ -1,0 +1,122 @@
+"""The steps around a run from the latest snapshot: its sandbox, the next snapshot, and the removal."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from runwatch.core.access import Caller, refusals_recorded
+from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.model.errors import HostUnreachable, RunwatchError
+from runwatch.core.model.runs import Status
+from runwatch.core.model.sandboxes import SandboxState, Snapshot
+from runwatch.core.runs.context import backoff
+from runwatch.core.runs.endings import Ending
+from runwatch.core.runs.live import LiveRun
+from runwatch.core.sandboxes.finding import failure_of
+from runwatch.core.sandboxes.kept import Kept
+from runwatch.core.sandboxes.manager import SandboxManager
+
+WORTH_KEEPING = (Status.SUCCEEDED, Status.FAILED, Status.TIMED_OUT)
+
+
+class Carrier:
+    """Runs of one workspace on one host take turns, so that each starts from what the one before left."""
+
+    def __init__(self, manager: SandboxManager, keep: Callable[[], int]) -> None:
+        self._manager, self._keep = manager, keep
+        self._waiting: dict[LiveRun, asyncio.Event] = {}  # in the order they came; set once it is their turn
+
+    async def set_up(self, live: LiveRun) -> Ending | None:
+        turn = self._waiting[live] = asyncio.Event()
+        if (ahead := self._first_in_line(live)) is not live:
+            live.behind_others = True
+            live.show(reason=f"it waits for the snapshot of run {ahead.id}")
+            await turn.wait()
+            live.behind_others = False
+        if live.placement.target_id or live.placement.outcome:
+            return None
+        if not (kept := self._manager.kept.get(live.sandbox or "")):
+            return Ending(Status.NOT_STARTED, "its sandbox was removed before it started")
+        live.show(reason=None)
+        if kept.state is SandboxState.CREATING:
+            await self._choose_origin(kept)
+        kept.wanted = True
+        kept.notify()
+        await kept.until(lambda: kept.state is not SandboxState.CREATING or kept.pull)
+        if kept.pull:
+            live.behind_others = True
+            live.show(reason=f"{kept.pull.image} is being pulled")
+        await kept.until(lambda: kept.state is not SandboxState.CREATING)
+        live.behind_others = False
+        if kept.plan.fate:
+            return Ending(Status.NOT_STARTED, f"its sandbox could not be created: {failure_of(kept).message}")
+        live.placement = replace(live.placement, target_id=kept.plan.target_id or "")  # stored with its start
+        return None
+
+    async def take_down(self, live: LiveRun, ending: Ending) -> Ending:
+        kept, problems = self._manager.kept.get(live.sandbox or ""), []
+        try:
+            if ending.status in WORTH_KEEPING:
+                try:
+                    live.show(snapshot=(await self._snapshot(live, kept)).id)
+                except RunwatchError as error:
+                    problems.append(f"its snapshot failed, so its changes are lost: {error.message}")
+                    ending = (
+                        ending._replace(status=Status.FAILED) if ending.status is Status.SUCCEEDED else ending
+                    )
+        finally:
+            self._leave_line(live)
+        if kept:
+            live.show(connected=True, reason="its sandbox is being removed")
+            await kept.doom(SandboxState.REMOVED, f"its run, {live.id}, had ended")
+            await kept.until(lambda: kept.settled)
+            if kept.obstacle and not kept.state.gone:
+                problems.append(f"its sandbox is not removed yet: {kept.obstacle.message}")
+        return ending._replace(reason="; ".join(filter(None, [ending.reason, *problems])) or None)
+
+    async def _choose_origin(self, kept: Kept) -> None:
+        sandbox, plan = kept.sandbox, kept.plan
+        if not (plan.fresh or sandbox.snapshot):
+            image = None if plan.any_image else sandbox.image
+            if latest := await self._manager.snapshots.latest(sandbox.workspace, plan.endpoint, image):
+                kept.show(snapshot=latest.id, image=latest.image)
+                await kept.save(durable=False)
+
+    async def _snapshot(self, live: LiveRun, kept: Kept | None) -> Snapshot:
+        run, snapshots = live.run, self._manager.snapshots
+        caller = Caller(principal=run.principal, workspace=run.workspace, via="supervisor")
+        delays, stopped_before = backoff(), live.placement.stop_cause
+        taken = next((one for one, _ in await snapshots.of(run.workspace) if one.run_id == run.id), None)
+        async with refusals_recorded(self._manager.database, caller.act_on(run, "snapshot.take", "", None)):
+            while not taken:
+                if not kept or kept.plan.fate:
+                    raise RunwatchError("its sandbox was gone by then")
+                live.show(reason="its snapshot is being taken")
+                try:
+                    taken = await snapshots.take(
+                        caller, kept.host, kept.sandbox, live.placement.target_id, run.id
+                    )
+                except HostUnreachable as error:
+                    if live.abandoned or live.placement.stop_cause != stopped_before:
+                        raise
+                    live.show(connected=False, reason=error.message)
+                    await asyncio.sleep(next(delays))
+        with suppress(RunwatchError):  # it is tried again after the next run
+            await snapshots.thin_out(caller, taken, live.placement.endpoint, self._keep())
+        return taken
+
+    def _first_in_line(self, live: LiveRun) -> LiveRun:
+        return next((other for other in self._waiting if _same_line(other, live)), live)
+
+    def _leave_line(self, live: LiveRun) -> None:
+        self._waiting.pop(live, None)
+        if turn := self._waiting.get(self._first_in_line(live)):
+            turn.set()
+
+
+def _same_line(one: LiveRun, other: LiveRun) -> bool:
+    return one.run.workspace == other.run.workspace and same_place(
+        one.placement.endpoint, other.placement.endpoint
+    )

@@ -1,0 +1,144 @@
+"""All live sandboxes: this supervisor's own, and those that its hosts show for other machines."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from msgspec.structs import replace
+
+from runwatch.core.access import Caller
+from runwatch.core.hosts.asking import listed
+from runwatch.core.hosts.base import Host
+from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.model.errors import HostFailed, RunwatchError
+from runwatch.core.model.hosts import HostListing, HostState, Target
+from runwatch.core.model.requests.sandboxes import Sandboxes
+from runwatch.core.model.sandboxes import Sandbox, SandboxState
+from runwatch.core.sandboxes import deadline
+from runwatch.core.sandboxes.expiry import STATES, look
+from runwatch.core.sandboxes.finding import recalled
+from runwatch.core.sandboxes.manager import SandboxManager
+
+PATIENCE_SECONDS = 5
+REFRESH_SECONDS = 30  # another machine's extension raises no event
+REST_SECONDS = 0.1
+
+
+class Census:
+    def __init__(self, manager: SandboxManager, caller: Caller) -> None:
+        self._manager, self._caller = manager, caller
+        self._foreign: dict[
+            str, dict[str, tuple[float, Sandbox]]
+        ] = {}  # by host and id, with when it was read
+        self._unreached: dict[str, str] = {}
+
+    async def once(self, host_name: str | None) -> Sandboxes:
+        registry, ambient = self._manager.hosts, self._caller.ambient
+        hosts = (
+            await registry.visible(ambient) if host_name is None else [await registry.get(host_name, ambient)]
+        )
+        await asyncio.gather(*map(self._ask, hosts))
+        return Sandboxes(self._all(None if host_name is None else hosts[0]), self._unreached)
+
+    async def changes(self) -> AsyncGenerator[list[Sandbox]]:
+        changed, sent = asyncio.Event(), None
+        following = asyncio.create_task(self._follow_hosts())
+        following.add_done_callback(lambda _: changed.set())
+        try:
+            with self._manager.watching(changed.set):
+                while not following.done():
+                    changed.clear()
+                    sandboxes = self._all(None)
+                    if (timeless := [replace(one, age_ms=0, time_left_ms=0) for one in sandboxes]) != sent:
+                        sent = timeless
+                        yield sandboxes
+                    await asyncio.sleep(REST_SECONDS)
+                    await changed.wait()
+            following.result()
+        finally:
+            following.cancel()
+            await asyncio.wait([following])
+
+    def _all(self, host: Host | None) -> list[Sandbox]:
+        own = self._manager.kept.values()
+        found = {id: sandbox for known in self._foreign.values() for id, (_, sandbox) in known.items()}
+        found |= {
+            kept.id: replace(kept.sandbox, reason=kept.obstacle.message) if kept.obstacle else kept.sandbox
+            for kept in own
+            if not kept.state.gone and (not host or same_place(kept.plan.endpoint, host.endpoint))
+        }
+        return sorted(map(self._manager.current, found.values()), key=lambda sandbox: sandbox.created_at)
+
+    async def _ask(self, host: Host) -> None:
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                listing = await listed(host)
+        except TimeoutError:
+            problem = f"'{host.name}' gave no answer in {PATIENCE_SECONDS} s; see `runwatch host check`"
+            listing = HostListing(replace(host.describe(), state=HostState.DOWN, problem=problem), [])
+        await self._take_in(host, listing)
+
+    async def _follow_hosts(self) -> None:
+        async def keep_fresh(listing: HostListing) -> None:
+            while True:
+                if listing.host.endpoint:
+                    await self._take_in(
+                        self._manager.hosts.at(listing.host.name, listing.host.endpoint), listing
+                    )
+                self._manager.notify()
+                await asyncio.sleep(REFRESH_SECONDS)
+
+        tasks: dict[str, asyncio.Task[None]] = {}
+        async with (
+            aclosing(self._manager.hosts.watch(self._caller.ambient)) as listings,
+            asyncio.TaskGroup() as group,
+        ):
+            async for listing in listings:
+                if earlier := tasks.get(listing.host.name):
+                    earlier.cancel()
+                tasks[listing.host.name] = group.create_task(keep_fresh(listing))
+
+    async def _take_in(self, host: Host, listing: HostListing) -> None:
+        shown = {target.sandbox: target for target in listing.targets if target.sandbox}
+        own = [kept for kept in self._manager.kept.values() if same_place(kept.plan.endpoint, host.endpoint)]
+        if listing.host.problem and listing.host.state is not HostState.UP:
+            self._unreached[host.name] = listing.host.problem
+            for kept in own:
+                if kept.plan.target_id:
+                    kept.show(state=SandboxState.UNREACHABLE, reason=listing.host.problem)
+        elif listing.host.state is HostState.UP:
+            odd = [
+                kept for kept in own if kept.id not in shown or STATES.get(shown[kept.id].state) != kept.state
+            ]
+            await asyncio.gather(*map(look, odd))
+        others = [target for id, target in shown.items() if id not in self._manager.kept]
+        read = await asyncio.gather(*(self._read(host, target) for target in others))
+        self._foreign[host.name] = {entry[1].id: entry for entry in read if entry}
+
+    async def _read(self, host: Host, target: Target) -> tuple[float, Sandbox] | None:
+        known = self._foreign.get(host.name, {}).get(target.sandbox or "")
+        if (
+            known
+            and known[0] > time.monotonic() - REFRESH_SECONDS
+            and known[1].state == STATES.get(target.state)
+        ):
+            return known
+        try:
+            sandbox = await recalled(host, target)
+        except HostFailed:
+            return known
+        return (
+            (time.monotonic(), await with_true_times(self._manager, host, target.id, sandbox))
+            if sandbox
+            else None
+        )
+
+
+async def with_true_times(manager: SandboxManager, host: Host, target_id: str, sandbox: Sandbox) -> Sandbox:
+    """Labels hold only the first deadline."""
+    if sandbox.state is SandboxState.RUNNING:
+        with suppress(RunwatchError):
+            manager.hosts.require_writable(host)
+            return (await deadline.ask(manager.pool, host, target_id)).applied(sandbox)
+    return sandbox

@@ -1,0 +1,104 @@
+"""Refuses a sandbox that could not be made as it was meant. Each error's `field` names the option."""
+
+import posixpath
+import re
+
+from runwatch.core.hosts.base import Host
+from runwatch.core.hosts.messages import one_line, some
+from runwatch.core.model.errors import InvalidInput, RunwatchError, TooLarge, Unsupported
+from runwatch.core.model.hosts import Capability
+from runwatch.core.model.requests.runs import Launch
+from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.sandboxes import SANDBOX_ID, SANDBOX_NAME, SandboxSpec, Volume
+from runwatch.core.model.settings import Settings
+from runwatch.core.model.units import LARGEST_SIZE, format_duration, format_size
+from runwatch.core.runs.validation import LONGEST_NAME, validate
+
+IMAGE = re.compile(r"[A-Za-z0-9\[][\w.:/@\[\]-]{0,511}", re.ASCII)
+VOLUME_NAME = re.compile(r"[A-Za-z0-9][\w.-]{1,199}", re.ASCII)
+MOST_VOLUMES = 100
+FEWEST_CPUS, MOST_CPUS = 0.01, 4096
+LEAST_MEMORY = 6 << 20
+
+
+def check_spec(spec: SandboxSpec, launch: Launch, settings: Settings) -> None:
+    if spec.name is not None and not SANDBOX_NAME.fullmatch(spec.name):
+        raise InvalidInput(
+            f"{spec.name[:70]!r} can't be a sandbox's name; use 1 to 63 letters, digits and hyphens,"
+            " with no hyphen first",
+            field="name",
+        )
+    if spec.name and SANDBOX_ID.fullmatch(spec.name):
+        raise InvalidInput(f"'{spec.name}' would pass for a sandbox's id; choose another name", field="name")
+    if spec.image is not None and spec.snapshot is not None:
+        raise InvalidInput("there is both an image and a snapshot; give one of them", field="snapshot")
+    longest = settings.sandboxes.max_ttl
+    if spec.ttl_ms is not None and not 0 < spec.ttl_ms <= longest:
+        raise InvalidInput(
+            f"a sandbox's lifetime must be above zero and at most {format_duration(longest)};"
+            " give another, or raise sandboxes.max_ttl",
+            field="ttl_ms",
+        )
+    _check_volumes(spec.volumes)
+    try:
+        validate(RunSpec(target="", command=("sh",), env=spec.env, secret_names=spec.secret_names), launch)
+    except RunwatchError as error:
+        raise type(error)(
+            error.message, field="secret_names" if "secret" in error.message else "env"
+        ) from None
+
+
+def check_image(image: str) -> None:
+    if not IMAGE.fullmatch(image) or ".." in image or "//" in image:
+        raise InvalidInput(f"{image[:100]!r} is not an image's name; write one as python:3.12", field="image")
+
+
+def check_flavor(flavor: str, settings: Settings) -> None:
+    if flavor not in settings.flavors:
+        known = f"choose from {some(settings.flavors)}" if settings.flavors else "add it to config.toml"
+        raise InvalidInput(f"there is no flavor '{one_line(flavor)}'; {known}", field="flavor")
+
+
+def check_limits(cpus: float | None, memory: int | None) -> None:
+    if cpus is not None and not FEWEST_CPUS <= cpus <= MOST_CPUS:
+        raise InvalidInput(f"{cpus:g} CPUs won't do; give a number from {FEWEST_CPUS} up", field="cpus")
+    if memory is not None and not LEAST_MEMORY <= memory <= LARGEST_SIZE:
+        raise InvalidInput(
+            f"{format_size(memory)} of memory won't do; give 6 MiB or more, as 512MiB", field="memory_bytes"
+        )
+
+
+def check_host(host: Host, spec: SandboxSpec) -> None:
+    needs = (
+        ("image", spec.image is not None, Capability.IMAGES, "start from an image (--image)"),
+        ("snapshot", spec.snapshot is not None, Capability.SNAPSHOTS, "start from a snapshot (--from)"),
+        ("flavor", spec.flavor is not None, Capability.LIMITS, "limit CPU and memory (--flavor)"),
+        ("cpus", spec.cpus is not None, Capability.LIMITS, "limit CPU (--cpus)"),
+        ("memory_bytes", spec.memory_bytes is not None, Capability.LIMITS, "limit memory (--memory)"),
+        ("volumes", bool(spec.volumes), Capability.VOLUMES, "mount a volume (-v)"),
+        ("network", not spec.network, Capability.NETWORK_OFF, "turn the network off (--network none)"),
+    )
+    for field, wanted, capability, what in needs:
+        if wanted and capability not in host.capabilities:
+            raise Unsupported(f"'{host.name}' can't {what}; leave that out, or use another host", field=field)
+
+
+def _check_volumes(volumes: tuple[Volume, ...]) -> None:
+    if len(volumes) > MOST_VOLUMES:
+        raise TooLarge(f"a sandbox has at most {MOST_VOLUMES} volumes; give fewer", field="volumes")
+    taken: set[str] = set()
+    for volume in volumes:
+        path, problem = "/" + posixpath.normpath(volume.path).lstrip("/"), None
+        if "\0" in str(volume) or len(str(volume)) > LONGEST_NAME:
+            problem = f"it has a NUL or over {LONGEST_NAME:,} characters; correct it"
+        elif not volume.is_host_path and not VOLUME_NAME.fullmatch(volume.source):
+            problem = "its source must be an absolute path, or a name of two or more letters, digits and _.-"
+        elif not volume.path.startswith("/"):
+            problem = "its place in the sandbox must be an absolute path, as /data"
+        elif path.split("/")[1] in ("", "dev", "proc", "sys"):
+            problem = "the sandbox needs that place itself; choose another, as /data"
+        elif path in taken:
+            problem = "another volume is at that place; choose a different one"
+        if problem:
+            raise InvalidInput(f"the volume '{one_line(str(volume))}' won't do: {problem}", field="volumes")
+        taken.add(path)

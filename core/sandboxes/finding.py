@@ -1,0 +1,135 @@
+"""From what a user typed to a sandbox, or to any target, with what became of a sandbox that is gone."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from runwatch.core.access import Caller
+from runwatch.core.hosts import lookup
+from runwatch.core.hosts.base import Host
+from runwatch.core.hosts.messages import one_line, some
+from runwatch.core.model.errors import Conflict, InvalidInput, NotFound, RunwatchError
+from runwatch.core.model.hosts import Target
+from runwatch.core.model.sandboxes import SANDBOX_ID, Sandbox, SandboxState
+from runwatch.core.sandboxes.expiry import STATES, look
+from runwatch.core.sandboxes.kept import Kept
+from runwatch.core.sandboxes.manager import SandboxManager
+from runwatch.core.store import sandboxes
+
+PAST = {
+    SandboxState.EXPIRED: "has expired",
+    SandboxState.REMOVED: "is gone",
+    SandboxState.FAILED: "could not be created",
+}
+
+
+class Found(NamedTuple):
+    sandbox: Sandbox
+    host: Host
+    target_id: str | None
+    kept: Kept | None  # None for another machine's
+
+    def running(self) -> str:
+        """Its id as a target."""
+        if self.kept:
+            _require_usable(self.kept)
+        assert self.target_id
+        return self.target_id
+
+
+async def find_target(
+    manager: SandboxManager, caller: Caller, text: str, service: str | None
+) -> tuple[Host, Target]:
+    if service is None and (kept := await _own_by_id(manager, text)):
+        _require_usable(kept)
+        if not (target := await kept.host.find(kept.plan.target_id or "")):
+            await look(kept)
+            raise gone(kept.sandbox, kept.plan.fate or SandboxState.REMOVED)
+        return kept.host, target
+    try:
+        host, target = await lookup.find_target(manager.hosts, caller.ambient, text, service)
+    except NotFound:
+        await _explain_absence(manager, text)
+        raise
+    if kept := manager.kept.get(target.sandbox or ""):
+        _require_usable(kept)
+    return host, target
+
+
+async def find_sandbox(manager: SandboxManager, caller: Caller, text: str) -> Found:
+    if not (kept := await _own_by_id(manager, text) or await _own_by_name(manager, caller, text)):
+        try:
+            host, target = await lookup.find_target(manager.hosts, caller.ambient, text, None)
+        except NotFound:
+            await _explain_absence(manager, text)
+            raise NotFound(f"there is no sandbox '{one_line(text)}'; see `runwatch sandbox ls`") from None
+        if not (kept := manager.kept.get(target.sandbox or "")):
+            if not (sandbox := await recalled(host, target)):
+                raise InvalidInput(
+                    f"{target.target} is not a sandbox that runwatch created; see `runwatch sandbox ls`"
+                )
+            return Found(sandbox, host, target.id, None)
+    return Found(kept.sandbox, kept.host, kept.plan.target_id, kept)
+
+
+async def recalled(host: Host, target: Target) -> Sandbox | None:
+    """Another machine's sandbox, under this machine's name for its host."""
+    if not (target.sandbox and (sandbox := await host.sandboxes.recall(target.id))):
+        return None
+    state = STATES.get(target.state, SandboxState.STOPPED)
+    return replace(sandbox, id=target.sandbox, host=host.name, target=target.target, state=state)
+
+
+def gone(sandbox: Sandbox, fate: SandboxState) -> NotFound:
+    why = (
+        ""
+        if fate is SandboxState.EXPIRED and "maximum" not in str(sandbox.reason)
+        else f" ({sandbox.reason})"
+    )
+    return NotFound(
+        f"the sandbox {sandbox.target} {PAST[fate]}{why}; create another with `runwatch sandbox create`",
+        state=fate.value,
+    )
+
+
+def _require_usable(kept: Kept) -> None:
+    if kept.plan.fate:
+        raise gone(kept.sandbox, kept.plan.fate)
+    if kept.state is SandboxState.CREATING:
+        raise Conflict(f"the sandbox {kept.sandbox.target} is still being created; try again in a moment")
+
+
+async def _own_by_id(manager: SandboxManager, text: str) -> Kept | None:
+    """Its record says where it is, so no other host is asked."""
+    if not SANDBOX_ID.fullmatch(text):
+        return None
+    if text not in manager.kept:
+        past = await manager.database.read(lambda db: sandboxes.latest(db, text, None))
+        if past and past.state.gone and "never confirmed" not in str(past.reason):
+            raise gone(past, past.state)
+    return manager.kept.get(text)
+
+
+async def _own_by_name(manager: SandboxManager, caller: Caller, text: str) -> Kept | None:
+    host_name, slash, name = text.rpartition("/")
+    if slash:
+        return manager.named(await manager.hosts.get(host_name, caller.ambient), name)
+    named = [kept for kept in manager.kept.values() if kept.sandbox.name == name]
+    if len(named) > 1:
+        choices = some(f"{kept.sandbox.target} ({kept.id})" for kept in named)
+        raise InvalidInput(f"'{name}' could be any of {choices}; write one of those")
+    return named[0] if named else None
+
+
+async def _explain_absence(manager: SandboxManager, text: str) -> None:
+    host_name, _, name = text.rpartition("/")
+    past = await manager.database.read(lambda db: sandboxes.latest(db, name, host_name or None))
+    if kept := manager.kept.get(past.id if past else ""):
+        await look(kept)
+        _require_usable(kept)
+    elif past and past.state.gone:
+        raise gone(past, past.state)
+
+
+def failure_of(kept: Kept) -> RunwatchError:
+    return kept.failure or gone(kept.sandbox, kept.plan.fate or SandboxState.FAILED)

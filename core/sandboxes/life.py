@@ -1,0 +1,126 @@
+"""Takes one sandbox from its record to its removal, from wherever the last supervisor left it."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from runwatch.core.access import Caller
+from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput, RunwatchError
+from runwatch.core.model.hosts import TargetState
+from runwatch.core.model.sandboxes import SandboxState
+from runwatch.core.runs.context import backoff
+from runwatch.core.runs.link.pool import ShellPool
+from runwatch.core.runs.tasks import beside
+from runwatch.core.sandboxes import deadline
+from runwatch.core.sandboxes.expiry import keep_until_doomed, pause
+from runwatch.core.sandboxes.kept import Kept
+from runwatch.core.sandboxes.occupancy import Occupancy
+
+STRAGGLER_SECONDS = 3  # an engine may still be making a container whose request was cut off
+RETRY_SECONDS = 15
+
+logger = logging.getLogger(__name__)
+
+
+class _CalledOff(Exception):
+    pass
+
+
+class Life:
+    def __init__(self, kept: Kept, pool: ShellPool, occupancy: Occupancy, *, recovered: bool) -> None:
+        self._kept, self._pool, self._occupancy, self._recovered = kept, pool, occupancy, recovered
+        self._touched_host = recovered
+        self._cut_off = recovered and not kept.plan.target_id
+
+    async def lead(self) -> None:
+        kept = self._kept
+        try:
+            if kept.state is SandboxState.CREATING:
+                with suppress(_CalledOff):
+                    await self._create()
+            await keep_until_doomed(kept, self._pool, self._occupancy)
+        except Exception as error:
+            if not isinstance(error, RunwatchError):
+                logger.exception("sandbox %s", kept.id)
+                error = RunwatchError(f"runwatch failed while keeping it ({error!r}); see supervisor.log")
+            kept.failure = error
+            await kept.doom(SandboxState.FAILED, error.message)
+        if self._lived or kept.plan.fate is not SandboxState.FAILED:  # a failure is for its run to report
+            await self._occupancy.clear(kept.id, f"its sandbox is gone: {kept.sandbox.reason}")
+        if self._touched_host:
+            await self._remove()
+        sandbox = kept.sandbox
+        caller = Caller(principal=sandbox.principal, workspace=sandbox.workspace, via="supervisor")
+        detail = f"{kept.id}: {sandbox.reason}"
+        await kept.bury(caller.act("sandbox.end", str(kept.plan.fate), target=sandbox.target, detail=detail))
+
+    @property
+    def _lived(self) -> bool:
+        return self._kept.plan.target_id is not None
+
+    async def _create(self) -> None:
+        kept = self._kept
+        for delay in backoff():
+            try:
+                async with beside(self._notice_doom()):
+                    await kept.until(lambda: kept.wanted)
+                    await kept.host.sandboxes.prepare(kept.sandbox, kept.plan.ambient, kept.show_pull)
+                kept.show_pull(None)
+                # Not to be cancelled: the host would go on with it, unseen.
+                await self._start()
+                return
+            except HostUnreachable as error:
+                self._cut_off |= self._touched_host
+                # Whoever asked is told at once. After a restart nobody may be there, so it is tried again.
+                if not self._recovered or datetime.now(UTC) > kept.sandbox.expires_at:
+                    raise
+                kept.show(reason=error.message)
+                await asyncio.sleep(delay)
+
+    async def _notice_doom(self) -> None:
+        await self._kept.until(lambda: self._kept.plan.fate)
+        raise _CalledOff
+
+    async def _start(self) -> None:
+        kept = self._kept
+        self._touched_host = True
+        target_id = await kept.host.sandboxes.create(kept.sandbox)
+        try:
+            reading = await deadline.ask(self._pool, kept.host, target_id)
+        except deadline.NoAnswer as error:
+            inspection = await kept.host.inspect(target_id)
+            if inspection and inspection.state is TargetState.RUNNING and "no shell" not in error.message:
+                raise HostFailed(f"the sandbox started, but {error.message}; check its limits") from None
+            raise InvalidInput(
+                f"the sandbox stopped at once; '{kept.sandbox.image}' must have /bin/sh and sleep,"
+                " and be built for this host's architecture",
+                field="image",
+            ) from None
+        self._cut_off = False
+        kept.plan = replace(kept.plan, target_id=target_id)
+        times = {"expires_at": reading.expires_at, "max_expires_at": reading.max_expires_at}
+        # Its life counts from its start, however long the image took.
+        born = reading.max_expires_at - (kept.sandbox.max_expires_at - kept.sandbox.created_at)
+        kept.show(state=SandboxState.RUNNING, reason=None, created_at=born, **times)
+        await kept.save(durable=False)
+
+    async def _remove(self) -> None:
+        kept = self._kept
+        for delay in backoff():
+            try:
+                await kept.host.sandboxes.remove(kept.sandbox, unused=not self._lived)
+                if not self._cut_off:
+                    return
+                self._cut_off, delay = False, STRAGGLER_SECONDS
+            except RunwatchError as error:
+                if datetime.now(UTC) > kept.sandbox.max_expires_at:
+                    reason = f"{kept.sandbox.reason}, but its removal was never confirmed: {error.message}"
+                    kept.sandbox = replace(kept.sandbox, reason=reason)
+                    return
+                kept.obstacle = error
+                kept.notify()
+                delay *= RETRY_SECONDS / 4
+            await pause(kept, delay)

@@ -1,0 +1,143 @@
+"""Holds this supervisor's live sandboxes, each with the task that leads its life."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from runwatch.core.hosts.base import Host
+from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.hosts.sandboxes import name_in_use
+from runwatch.core.model.errors import Conflict
+from runwatch.core.model.sandboxes import Sandbox, SandboxState
+from runwatch.core.paths import Paths
+from runwatch.core.runs.manager import RunManager
+from runwatch.core.runs.vault import Vault
+from runwatch.core.sandboxes.kept import Kept
+from runwatch.core.sandboxes.life import Life
+from runwatch.core.sandboxes.occupancy import Occupancy
+from runwatch.core.sandboxes.snapshots import Snapshots
+from runwatch.core.store import sandboxes
+from runwatch.core.store.database import Database
+from runwatch.core.store.sandboxes import Plan
+
+
+class SandboxManager:
+    def __init__(self, paths: Paths, database: Database, hosts: HostRegistry, runs: RunManager) -> None:
+        self.kept: dict[str, Kept] = {}
+        self.database, self.hosts, self.pool = database, hosts, runs.pool
+        self.snapshots = Snapshots(database, hosts)
+        self.occupancy = Occupancy(self._on_runs_changed)
+        self._vault = Vault(paths.sandbox_secrets_dir)
+        self._lives: dict[str, asyncio.Task[None]] = {}
+        self._watchers: list[Callable[[], None]] = []
+        self._held = ExitStack()
+        self._held.enter_context(runs.watching(self.occupancy.notice))
+
+    @property
+    def busy(self) -> bool:
+        """One that only waits for its host to come back is left to the next supervisor."""
+        return any(not kept.obstacle for kept in self.kept.values())
+
+    async def load(self) -> None:
+        for sandbox, plan in await self.database.read(sandboxes.live):
+            host = self.hosts.at(sandbox.host, plan.endpoint)
+            values = self._vault.recall(sandbox.id) if plan.secret_names else {}
+            self.kept[sandbox.id] = Kept(sandbox, plan, host, values, self.database, self.notify)
+        self._vault.forget_all_but(self.kept)
+
+    def resume(self) -> None:
+        """Once the runs are recovered, so that none is overlooked."""
+        for kept in self.kept.values():
+            self.begin(kept, recovered=True)
+
+    def named(self, host: Host, name: str) -> Kept | None:
+        same_name = (kept for kept in self.kept.values() if kept.sandbox.name == name and not kept.state.gone)
+        return next((kept for kept in same_name if same_place(kept.plan.endpoint, host.endpoint)), None)
+
+    @asynccontextmanager
+    async def admitting(
+        self, sandbox: Sandbox, plan: Plan, host: Host, secrets: Mapping[str, str]
+    ) -> AsyncIterator[Kept]:
+        """Claims its name. The block records it and calls `begin`, or else the claim is dropped."""
+        if self.named(host, sandbox.name):
+            raise name_in_use(sandbox)
+        kept = self.kept[sandbox.id] = Kept(sandbox, plan, host, secrets, self.database, self.notify)
+        try:
+            if secrets:
+                await asyncio.to_thread(self._vault.keep, sandbox.id, secrets)
+            yield kept
+        finally:
+            if sandbox.id not in self._lives and not kept.state.gone:
+                self._forget(kept)
+
+    def begin(self, kept: Kept, *, recovered: bool = False) -> None:
+        async def lead() -> None:
+            await Life(kept, self.pool, self.occupancy, recovered=recovered).lead()
+            del self._lives[kept.id]
+            self._forget(kept)
+
+        self._lives[kept.id] = asyncio.create_task(lead())
+        self.notify()
+
+    def given_to_runs(self, sandbox_id: str | None) -> tuple[dict[str, str], dict[str, str]]:
+        """Its variables and its secrets. Those of another machine's sandbox stay on that machine."""
+        if not (kept := self.kept.get(sandbox_id or "")):
+            return {}, {}
+        if kept.secrets is None:
+            raise Conflict(
+                f"the secrets of {kept.sandbox.target} were deleted from the state folder; create another"
+            )
+        return kept.plan.env, dict(kept.secrets)
+
+    def secrets_of(self, workspace: str | None) -> set[str]:
+        theirs = (kept for kept in self.kept.values() if kept.sandbox.workspace == workspace)
+        return {value for kept in theirs for value in (kept.secrets or {}).values()}
+
+    def current(self, sandbox: Sandbox) -> Sandbox:
+        """With what depends on the moment."""
+        now = datetime.now(UTC)
+        # Until it has started, none of its time is used.
+        since = sandbox.created_at if sandbox.state is SandboxState.CREATING else now
+        return replace(
+            sandbox,
+            age_ms=max(0, round((now - sandbox.created_at).total_seconds() * 1000)),
+            time_left_ms=0
+            if sandbox.state.gone
+            else max(0, round((sandbox.expires_at - since).total_seconds() * 1000)),
+            active_runs=self.occupancy.count(sandbox.id),
+        )
+
+    @contextmanager
+    def watching(self, on_change: Callable[[], None]) -> Iterator[None]:
+        self._watchers.append(on_change)
+        try:
+            yield
+        finally:
+            self._watchers.remove(on_change)
+
+    def notify(self) -> None:
+        for watcher in self._watchers:
+            watcher()
+
+    async def close(self) -> None:
+        """Lets go of the sandboxes, which keep their own deadlines."""
+        self._held.close()
+        lives = list(self._lives.values())
+        for life in lives:
+            life.cancel()
+        await asyncio.gather(*lives, return_exceptions=True)
+
+    def _forget(self, kept: Kept) -> None:
+        del self.kept[kept.id]
+        with suppress(OSError):  # the next supervisor tries again
+            self._vault.forget(kept.id)
+        self.notify()
+
+    def _on_runs_changed(self, sandbox_id: str) -> None:
+        if (kept := self.kept.get(sandbox_id)) and self.current(kept.sandbox).time_left_ms <= 5000:
+            kept.stirred.set()
+        self.notify()

@@ -1,0 +1,42 @@
+"""Which unfinished runs each sandbox has."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from runwatch.core.runs.live import LiveRun
+from runwatch.core.store.runs import StopCause
+
+STOP_SECONDS = 10  # beyond the runs' own grace
+LONGEST_GRACE_SECONDS = 20
+
+
+class Occupancy:
+    def __init__(self, on_change: Callable[[str], None]) -> None:
+        self._on_change = on_change
+        self._runs: dict[str, set[LiveRun]] = {}
+
+    def notice(self, live: LiveRun) -> None:
+        if not (sandbox := live.sandbox) or (live in self._runs.get(sandbox, ())) != live.status.finished:
+            return
+        self._runs[sandbox] = self._runs.get(sandbox, set()) ^ {live}
+        if not self._runs[sandbox]:
+            del self._runs[sandbox]
+        self._on_change(sandbox)
+
+    def count(self, sandbox_id: str) -> int:
+        return len(self._runs.get(sandbox_id, ()))
+
+    async def clear(self, sandbox_id: str, reason: str) -> None:
+        """Cancels them, so that each ends with all its output. One that won't stop goes with the sandbox."""
+        runs = [live for live in self._runs.get(sandbox_id, ()) if not live.placement.outcome]
+        await asyncio.gather(*(live.request_stop(StopCause.CANCEL, reason) for live in runs))
+        grace = min(max((live.spec.grace_ms for live in runs), default=0) / 1000, LONGEST_GRACE_SECONDS)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(grace + STOP_SECONDS):
+                for live in runs:
+                    await _ended(live)
+
+
+async def _ended(live: LiveRun) -> None:
+    await live.until(lambda: live.status.finished or live.placement.outcome or not live.run.connected)

@@ -1,0 +1,121 @@
+"""From a request to the record of a sandbox that is still to be made."""
+
+import secrets
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+from runwatch.core.access import Caller
+from runwatch.core.hosts.base import Host
+from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.hosts.sandboxes import name_in_use
+from runwatch.core.model.errors import InvalidInput, NotFound
+from runwatch.core.model.hosts import Capability
+from runwatch.core.model.sandboxes import Sandbox, SandboxSpec, SandboxState, Snapshot
+from runwatch.core.model.settings import Flavor, Settings
+from runwatch.core.sandboxes import checking
+from runwatch.core.sandboxes.expiry import look
+from runwatch.core.sandboxes.manager import SandboxManager
+from runwatch.core.sandboxes.names import random_name
+from runwatch.core.sandboxes.snapshots import Snapshots
+from runwatch.core.store.sandboxes import Plan
+
+PLAIN_NAMES = 5  # tries, before a number is added
+
+
+async def choose_origin(
+    spec: SandboxSpec, caller: Caller, settings: Settings, hosts: HostRegistry, snapshots: Snapshots
+) -> tuple[Host, Snapshot | None]:
+    if spec.snapshot not in (None, "latest"):
+        snapshot, endpoint = await snapshots.find(caller, spec.snapshot or "")
+        if spec.host is None:
+            return hosts.at(snapshot.host, endpoint), snapshot
+        host = await _named_host(spec.host, caller, hosts)
+        if not same_place(host.endpoint, endpoint):
+            raise InvalidInput(
+                f"the snapshot {snapshot.id} is on '{snapshot.host}', and can't move; leave out --host",
+                field="host",
+            )
+        return host, snapshot
+    if (name := settings.sandboxes.host if spec.host is None else spec.host) is None:
+        name = "local" if (await hosts.get("docker", caller.ambient)).absence() else "docker"
+    host = await _named_host(name, caller, hosts)
+    if spec.snapshot is None:
+        return host, None
+    if not (latest := await snapshots.latest(caller.workspace, host.endpoint)):
+        raise NotFound(
+            f"'{host.name}' has no snapshot yet; take one with `runwatch sandbox snapshot`", field="snapshot"
+        )
+    return host, latest
+
+
+async def choose_name(
+    wanted: str | None, host: Host, is_ours: Callable[[str], bool], *, ask_host: bool
+) -> str:
+    """One that is wanted and taken is refused by whoever records it, or by its host."""
+    tries = 0
+    while wanted is None:
+        name = random_name(numbered=not ask_host or tries >= PLAIN_NAMES)
+        if not (is_ours(name) or (ask_host and await host.find(name))):
+            return name
+        tries += 1
+    return wanted
+
+
+async def free_name(manager: SandboxManager, host: Host, sandbox: Sandbox) -> None:
+    """Waits for a sandbox of that name that is on its way out."""
+    if holder := manager.named(host, sandbox.name):
+        await look(holder)
+        await holder.until(lambda: not holder.plan.fate or holder.settled)
+    if await host.find(sandbox.name):
+        raise name_in_use(sandbox)
+
+
+def draft(
+    spec: SandboxSpec, name: str, host: Host, snapshot: Snapshot | None, caller: Caller, settings: Settings
+) -> tuple[Sandbox, Plan]:
+    defaults, limited = settings.sandboxes, Capability.LIMITS in host.capabilities
+    image = snapshot.image if snapshot else spec.image
+    if image is None and Capability.IMAGES in host.capabilities:
+        image = defaults.image
+    if image is not None:
+        checking.check_image(image)
+    flavor_name = defaults.flavor if spec.flavor is None and limited else spec.flavor
+    if flavor_name is not None:
+        checking.check_flavor(flavor_name, settings)
+    flavor = settings.flavors.get(flavor_name or "", Flavor())
+    cpus = flavor.cpus if spec.cpus is None else spec.cpus
+    memory = flavor.memory if spec.memory_bytes is None else spec.memory_bytes
+    checking.check_limits(cpus, memory)
+    now = datetime.now(UTC)
+    sandbox = Sandbox(
+        id=f"sb-{secrets.token_hex(6)}",
+        name=name,
+        host=host.name,
+        target=f"{host.name}/{name}",
+        state=SandboxState.CREATING,
+        image=image,
+        snapshot=snapshot.id if snapshot else None,
+        principal=caller.principal,
+        workspace=caller.workspace,
+        created_at=now,
+        expires_at=now + timedelta(milliseconds=spec.ttl_ms or min(defaults.ttl, defaults.max_ttl)),
+        max_expires_at=now + timedelta(milliseconds=defaults.max_ttl),
+        flavor=flavor_name,
+        cpus=cpus,
+        memory_bytes=memory,
+        processes=defaults.processes if limited else None,
+        network=spec.network,
+        volumes=spec.volumes,
+        env_names=(*spec.env, *dict.fromkeys(spec.secret_names)),
+        isolated=Capability.ISOLATION in host.capabilities,
+    )
+    plan = Plan(endpoint=host.endpoint, ambient=caller.ambient, env=spec.env, secret_names=spec.secret_names)
+    return sandbox, plan
+
+
+async def _named_host(name: str, caller: Caller, hosts: HostRegistry) -> Host:
+    try:
+        return await hosts.get(name, caller.ambient)
+    except NotFound as error:
+        raise NotFound(error.message, field="host") from None

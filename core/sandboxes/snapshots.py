@@ -1,0 +1,137 @@
+"""Takes, finds and removes snapshots. Each is recorded before its host is asked, so none is orphaned."""
+
+import asyncio
+import logging
+import secrets
+import sqlite3
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from msgspec.structs import replace
+
+from runwatch.core.access import Caller
+from runwatch.core.hosts.base import Host
+from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.hosts.messages import one_line, some
+from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound, RunwatchError
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.sandboxes import Sandbox, Snapshot
+from runwatch.core.model.units import format_size
+from runwatch.core.store import audit, snapshots
+from runwatch.core.store.database import Database
+from runwatch.core.store.snapshots import Stored
+
+STRAGGLER = timedelta(hours=1)  # an engine goes on with a commit whose caller has gone
+
+logger = logging.getLogger(__name__)
+
+
+class Snapshots:
+    def __init__(self, database: Database, hosts: HostRegistry) -> None:
+        self._database, self._hosts = database, hosts
+        self._under_way: set[str] = set()
+
+    async def of(self, workspace: str | None) -> list[Stored]:
+        """Newest first."""
+        return await self._database.read(lambda db: snapshots.newest_first(db, workspace))
+
+    async def latest(
+        self, workspace: str | None, endpoint: Endpoint, image: str | None = None
+    ) -> Snapshot | None:
+        here = (one.snapshot for one in await self.of(workspace) if same_place(one.endpoint, endpoint))
+        return next((snapshot for snapshot in here if image in (None, snapshot.image)), None)
+
+    async def find(self, caller: Caller, name: str) -> Stored:
+        start = f"snap-{name.strip().lower().removeprefix('snap-')}"
+        found = [one for one in await self.of(caller.workspace) if one.snapshot.id.startswith(start)]
+        if not found or start == "snap-":
+            raise NotFound(
+                f"there is no snapshot '{one_line(name)}'; `runwatch sandbox snapshots` lists them",
+                field="snapshot",
+            )
+        if len(found) > 1:
+            ids = some((one.snapshot.id for one in found), 4)
+            raise InvalidInput(f"'{one_line(name)}' could be any of {ids}; give more of it", field="snapshot")
+        return found[0]
+
+    async def take(
+        self, caller: Caller, host: Host, sandbox: Sandbox, target_id: str, run_id: str | None = None
+    ) -> Snapshot:
+        snapshot = Snapshot(
+            id=f"snap-{secrets.token_hex(6)}",
+            host=host.name,
+            sandbox=sandbox.name,
+            sandbox_id=sandbox.id,
+            image=sandbox.image,
+            parent=sandbox.snapshot,
+            run_id=run_id,
+            automatic=run_id is not None,
+            principal=caller.principal,
+            workspace=caller.workspace,
+            created_at=datetime.now(UTC),
+        )
+        begun = Stored(snapshot, host.endpoint)
+        self._under_way.add(snapshot.id)
+        try:
+            await self._database.write(lambda db: snapshots.put(db, begun, whole=False))
+            snapshot = replace(
+                snapshot, size_bytes=await host.sandboxes.take_snapshot(target_id, snapshot.id)
+            )
+            detail = f"{snapshot.id}, {format_size(snapshot.size_bytes)}"
+            act = caller.act("snapshot.take", target=sandbox.target, run_id=run_id, detail=detail)
+
+            def record(connection: sqlite3.Connection) -> None:
+                snapshots.put(connection, Stored(snapshot, host.endpoint), whole=True)
+                audit.append(connection, act)
+
+            await self._database.write(record, urgent=True)
+        except RunwatchError as error:
+            if not isinstance(error, HostUnreachable):  # which is left for `sweep`
+                await self._discard(begun, certain=True)
+            raise
+        finally:
+            self._under_way.discard(snapshot.id)
+        return snapshot
+
+    async def remove(self, caller: Caller, stored: Stored) -> None:
+        snapshot = stored.snapshot
+        await self._hosts.at(snapshot.host, stored.endpoint).sandboxes.remove_snapshot(snapshot.id)
+        act = caller.act("snapshot.remove", target=f"{snapshot.host}/{snapshot.sandbox}", detail=snapshot.id)
+
+        def record(connection: sqlite3.Connection) -> None:
+            snapshots.delete(connection, snapshot.id)
+            audit.append(connection, act)
+
+        await self._database.write(record, urgent=True)
+
+    async def thin_out(self, caller: Caller, newest: Snapshot, endpoint: Endpoint, keep: int) -> None:
+        """Removes the older automatic ones of its line. One that is in use waits for the next time."""
+        line = [
+            one
+            for one in await self.of(newest.workspace)
+            if one.snapshot.automatic
+            and one.snapshot.image == newest.image
+            and same_place(one.endpoint, endpoint)
+        ]
+        for stored in reversed(line[keep:]):
+            try:
+                await self.remove(caller, stored)
+            except RunwatchError as error:
+                logger.info("snapshot %s stays for now: %s", stored.snapshot.id, error)
+
+    async def sweep(self) -> None:
+        """Clears the hosts of snapshots that a break cut short."""
+        busy = set(self._under_way)
+        partial = await self._database.read(snapshots.partial)
+        stale = [one for one in partial if one.snapshot.id not in busy | self._under_way]
+        await asyncio.gather(*(self._discard(one, certain=False) for one in stale))
+
+    async def _discard(self, stored: Stored, *, certain: bool) -> None:
+        snapshot = stored.snapshot
+        with suppress(RunwatchError):  # the row stays, for the next sweep
+            found = await self._hosts.at(snapshot.host, stored.endpoint).sandboxes.remove_snapshot(
+                snapshot.id
+            )
+            if found or certain or datetime.now(UTC) - snapshot.created_at > STRAGGLER:
+                await self._database.write(lambda db: snapshots.delete(db, snapshot.id))

@@ -1,0 +1,42 @@
+"""Snapshots' rows. One that is not `whole` stands for what its host may still have to be cleared of."""
+
+import sqlite3
+from typing import NamedTuple
+
+import msgspec
+
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.sandboxes import Snapshot
+
+
+class Stored(NamedTuple):
+    snapshot: Snapshot
+    endpoint: Endpoint
+
+
+def put(connection: sqlite3.Connection, stored: Stored, *, whole: bool) -> None:
+    snapshot = stored.snapshot
+    connection.execute(
+        "REPLACE INTO snapshots (id, workspace, whole, record, endpoint) VALUES (?, ?, ?, ?, ?)",
+        (snapshot.id, snapshot.workspace, whole, *(msgspec.json.encode(part).decode() for part in stored)),
+    )
+
+
+def delete(connection: sqlite3.Connection, snapshot_id: str) -> None:
+    connection.execute("DELETE FROM snapshots WHERE id = ?", (snapshot_id,))
+
+
+def newest_first(connection: sqlite3.Connection, workspace: str | None) -> list[Stored]:
+    return _select(connection, "whole AND workspace IS ? ORDER BY number DESC", workspace)
+
+
+def partial(connection: sqlite3.Connection) -> list[Stored]:
+    return _select(connection, "NOT whole")
+
+
+def _select(connection: sqlite3.Connection, condition: str, *parameters: object) -> list[Stored]:
+    rows = connection.execute(f"SELECT record, endpoint FROM snapshots WHERE {condition}", parameters)
+    return [
+        Stored(msgspec.json.decode(record, type=Snapshot), msgspec.json.decode(endpoint, type=Endpoint))
+        for record, endpoint in rows
+    ]

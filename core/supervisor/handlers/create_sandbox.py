@@ -1,0 +1,161 @@
+"""Creates a sandbox, by itself or for one run from the latest snapshot."""
+
+import asyncio
+import hashlib
+import sqlite3
+from collections.abc import AsyncGenerator
+
+import msgspec
+from msgspec.structs import replace
+
+from runwatch.core.access import refusals_recorded
+from runwatch.core.hosts.base import Host
+from runwatch.core.model.errors import Conflict, InvalidInput, Unsupported
+from runwatch.core.model.hosts import Capability, Target, TargetState
+from runwatch.core.model.requests.runs import Launch
+from runwatch.core.model.requests.sandboxes import CreateSandbox, Creation, RunFromSnapshot
+from runwatch.core.model.runs import Run
+from runwatch.core.model.sandboxes import Sandbox, SandboxSpec, SandboxState
+from runwatch.core.model.units import format_duration
+from runwatch.core.sandboxes import checking, planning
+from runwatch.core.sandboxes.finding import failure_of, gone
+from runwatch.core.sandboxes.kept import Kept
+from runwatch.core.store import audit, sandboxes
+from runwatch.core.store.audit import Act
+from runwatch.core.store.sandboxes import Plan
+from runwatch.core.supervisor.operations import handles
+from runwatch.core.supervisor.recording import Recording
+from runwatch.core.supervisor.services import Session
+
+PROGRESS_SECONDS = 0.05
+
+
+@handles(CreateSandbox)
+async def create_sandbox(session: Session, request: CreateSandbox) -> AsyncGenerator[Creation, None]:
+    admission = asyncio.create_task(_admit(session, request))
+    try:
+        kept = await asyncio.shield(admission)
+    finally:  # once it is recorded it must have its task, though the caller has left
+        await asyncio.gather(admission, return_exceptions=True)
+    manager = session.services.sandboxes
+    while kept.state is SandboxState.CREATING:
+        shown = kept.pull
+        yield Creation(manager.current(kept.sandbox), shown)
+        await asyncio.sleep(PROGRESS_SECONDS if shown else 0)
+        await kept.until(lambda: kept.state is not SandboxState.CREATING or kept.pull != shown)  # noqa: B023
+    await kept.until(lambda: kept.settled)
+    if kept.plan.fate:
+        raise failure_of(kept)
+    yield Creation(manager.current(kept.sandbox))
+
+
+@handles(RunFromSnapshot, changes=True)
+async def run_from_snapshot(session: Session, request: RunFromSnapshot) -> Run:
+    wanted, manager = request.sandbox, session.services.sandboxes
+    own = {name: value for name, value in request.launch.secrets.items() if name in wanted.secret_names}
+    values = {
+        n: v for n, v in request.launch.secrets.items() if n in request.spec.secret_names or n not in own
+    }
+    spec, launch = replace(request.spec, target=wanted.host or "", service=None), request.launch
+    recording = Recording(
+        session,
+        spec,
+        replace(launch, secrets=values),
+        also_asked=(wanted, request.fresh),
+        also_hidden=own.values(),
+    )
+    async with recording.checked():
+        if request.fresh and wanted.snapshot:
+            raise InvalidInput(
+                "a run can't start both afresh and from a snapshot; choose one", field="snapshot"
+            )
+        wanted = replace(wanted, snapshot=None) if wanted.snapshot == "latest" else wanted
+        host, sandbox, plan = await _draft(session, wanted, Launch(secrets=own), ask_host=False)
+        if Capability.SNAPSHOTS not in host.capabilities:
+            raise Unsupported(f"'{host.name}' can't take snapshots; use another host", field="host")
+        plan = replace(plan, for_run=True, fresh=request.fresh, any_image=wanted.image is None)
+        target = Target(
+            target=sandbox.target,
+            host=host.name,
+            name=sandbox.name,
+            id="",
+            state=TargetState.STOPPED,
+            isolated=sandbox.isolated,
+            sandbox=sandbox.id,
+        )
+        async with manager.admitting(sandbox, plan, host, own) as kept:
+            await recording.record([(host, target)], first=lambda db: _insert(db, session, kept))
+            if recording.runs[0].sandbox == kept.id:
+                manager.begin(kept)
+    return recording.runs[0]
+
+
+async def _admit(session: Session, request: CreateSandbox) -> Kept:
+    services, spec, key = session.services, request.spec, request.launch.key
+    fingerprint = hashlib.sha256(msgspec.json.encode(spec, order="sorted")).hexdigest()
+
+    def earlier(connection: sqlite3.Connection) -> Sandbox | None:
+        found = sandboxes.with_key(connection, session.caller.principal, key) if key else None
+        if found and found[1] != fingerprint:
+            raise Conflict(f"the key {key!r} belongs to {found[0].id}, a different request; use another key")
+        return found[0] if found else None
+
+    named = "/".join(part[:70] for part in (spec.host, spec.name) if part) or None
+    async with refusals_recorded(services.database, session.caller.act("sandbox.create", target=named)):
+        if not (first := await services.database.read(earlier)):
+            host, sandbox, plan = await _draft(session, spec, request.launch, ask_host=True)
+            async with services.sandboxes.admitting(sandbox, plan, host, request.launch.secrets) as kept:
+                first = await services.database.write(
+                    lambda db: earlier(db) or _insert(db, session, kept, key, fingerprint)
+                )
+                if first.id == kept.id:
+                    services.sandboxes.begin(kept)
+    if first.id not in services.sandboxes.kept:
+        raise gone(first, first.state if first.state.gone else SandboxState.REMOVED)
+    return services.sandboxes.kept[first.id]
+
+
+async def _draft(
+    session: Session, spec: SandboxSpec, launch: Launch, *, ask_host: bool
+) -> tuple[Host, Sandbox, Plan]:
+    services, caller = session.services, session.caller
+    manager, settings = services.sandboxes, services.settings
+    checking.check_spec(spec, launch, settings)
+    host, snapshot = await planning.choose_origin(spec, caller, settings, services.hosts, manager.snapshots)
+    if problem := host.describe().problem:
+        raise Unsupported(problem, field="host")
+    services.hosts.require_writable(host)
+    checking.check_host(host, spec)
+    name = await planning.choose_name(
+        spec.name, host, lambda name: bool(manager.named(host, name)), ask_host=ask_host
+    )
+    sandbox, plan = planning.draft(spec, name, host, snapshot, caller, settings)
+    if spec.name:
+        await planning.free_name(manager, host, sandbox)
+    return host, sandbox, plan
+
+
+def _insert(
+    connection: sqlite3.Connection,
+    session: Session,
+    kept: Kept,
+    key: str | None = None,
+    fingerprint: str = "",
+) -> Sandbox:
+    sandboxes.insert(connection, kept.sandbox, kept.plan, key, fingerprint)
+    audit.append(connection, _creation(session, kept.sandbox, kept.plan))
+    return kept.sandbox
+
+
+def _creation(session: Session, sandbox: Sandbox, plan: Plan) -> Act:
+    origin = "the latest snapshot" if plan.for_run and not plan.fresh else sandbox.image
+    lifetime = format_duration(round((sandbox.expires_at - sandbox.created_at).total_seconds() * 1000))
+    facts = [
+        sandbox.id,
+        f"from {sandbox.snapshot or origin}" if sandbox.snapshot or origin else None,
+        f"for {lifetime}",
+        None if sandbox.network else "network off",
+        *(f"volume {volume}" for volume in sandbox.volumes),
+    ]
+    detail = ", ".join(filter(None, facts))
+    return session.caller.act("sandbox.create", "accepted", target=sandbox.target, detail=detail)

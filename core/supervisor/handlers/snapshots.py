@@ -1,0 +1,46 @@
+"""Takes, lists and removes snapshots."""
+
+from runwatch.core.access import refusals_recorded
+from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.hosts.messages import some
+from runwatch.core.model.errors import Conflict, Unsupported
+from runwatch.core.model.hosts import Capability
+from runwatch.core.model.requests.sandboxes import ListSnapshots, RemoveSnapshot, TakeSnapshot
+from runwatch.core.model.sandboxes import Snapshot
+from runwatch.core.supervisor.handlers.sandboxes import LONGEST_AUDITED, find_current
+from runwatch.core.supervisor.operations import handles
+from runwatch.core.supervisor.services import Session
+
+
+@handles(TakeSnapshot, changes=True)
+async def take_snapshot(session: Session, request: TakeSnapshot) -> Snapshot:
+    services, caller = session.services, session.caller
+    act = caller.act("snapshot.take", target=request.sandbox[:LONGEST_AUDITED])
+    async with refusals_recorded(services.database, act):
+        found = await find_current(session, request.sandbox)
+        services.hosts.require_writable(found.host)
+        if Capability.SNAPSHOTS not in found.host.capabilities:
+            raise Unsupported(f"'{found.host.name}' can't take snapshots; copy files out with `runwatch cp`")
+        return await services.sandboxes.snapshots.take(caller, found.host, found.sandbox, found.running())
+
+
+@handles(ListSnapshots, needs_settings=False)
+async def list_snapshots(session: Session, request: ListSnapshots) -> list[Snapshot]:
+    services, caller = session.services, session.caller
+    host = None if request.host is None else await services.hosts.get(request.host, caller.ambient)
+    stored = await services.sandboxes.snapshots.of(caller.workspace)
+    return [snapshot for snapshot, endpoint in stored if not host or same_place(endpoint, host.endpoint)]
+
+
+@handles(RemoveSnapshot, changes=True, needs_settings=False)
+async def remove_snapshot(session: Session, request: RemoveSnapshot) -> Snapshot:
+    services, caller = session.services, session.caller
+    act = caller.act("snapshot.remove", target=request.snapshot[:LONGEST_AUDITED])
+    async with refusals_recorded(services.database, act):
+        snapshot, endpoint = stored = await services.sandboxes.snapshots.find(caller, request.snapshot)
+        services.hosts.require_writable(services.hosts.at(snapshot.host, endpoint))
+        live = (kept.sandbox for kept in services.sandboxes.kept.values() if not kept.state.gone)
+        if users := [sandbox.target for sandbox in live if sandbox.snapshot == snapshot.id]:
+            raise Conflict(f"{snapshot.id} is in use by {some(users, 5)}; remove that first")
+        await services.sandboxes.snapshots.remove(caller, stored)
+    return snapshot
