@@ -14,10 +14,10 @@ def moment(time: datetime) -> str:
 
 
 def brief(time: datetime) -> str:
-    """Local: the minute, with the day if that is an earlier one of this week; else the date."""
+    """Local: the minute, with the day if that is another within a week; else the date."""
     local = time.astimezone()
     days = (now().astimezone().date() - local.date()).days
-    if days >= 7:
+    if abs(days) >= 7:
         return f"{local:%b} {local.day}"
     return f"{local:%a %H:%M}" if days else f"{local:%H:%M}"
 

@@ -11,6 +11,22 @@ class LaunchIn(Message):
         self.targets = targets
 
 
+class BrowseFiles(Message):
+    """Open the file browser on this target."""
+
+    def __init__(self, target: str) -> None:
+        super().__init__()
+        self.target = target
+
+
+class Expose(Message):
+    """Ask which port of this target to expose, and show its preview."""
+
+    def __init__(self, target: str) -> None:
+        super().__init__()
+        self.target = target
+
+
 class ShowRun(Message):
     """Go to this run in the Runs tab."""
 

@@ -16,7 +16,9 @@ from runwatch.core.model.output import Line, LinePage, Stream
 from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.requests.hosts import ListHosts
 from runwatch.core.model.requests.lines import ReadLines
+from runwatch.core.model.requests.previews import WatchPreviews
 from runwatch.core.model.requests.runs import CancelRun, GetRun, GetSpec, ListRuns, StartRun, WatchRuns
+from runwatch.core.model.requests.sandboxes import ListSnapshots, WatchSandboxes
 from runwatch.core.model.requests.targets import ListTargets, WatchTargets
 from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
 from runwatch.core.paths import Paths
@@ -131,6 +133,8 @@ class Stage:
                 return self.runs[run]
             case ListRuns():
                 return [run for run in reversed(self.runs.values()) if _wanted(run, request)][: request.limit]
+            case ListSnapshots():
+                return []
             case ListAudit(limit=limit, before=before):
                 return [entry for entry in reversed(self.audit) if not before or entry.seq < before][:limit]
         raise AssertionError(request)
@@ -149,6 +153,9 @@ class Stage:
             while isinstance(request, WatchTargets):
                 yield await changes.get()
             return
+        if isinstance(request, WatchSandboxes | WatchPreviews):
+            yield []
+            await asyncio.Future()
         assert isinstance(request, WatchRuns), request
         self._watchers.append(batches := asyncio.Queue())
         newest = list(reversed(self.runs.values()))

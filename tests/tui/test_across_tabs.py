@@ -61,7 +61,7 @@ def test_replicas_with_long_names_are_told_apart_in_a_small_terminal(stage):
 
     async def flow(pilot):
         await see_row(pilot, "job1", "prod/…", "worker-1")
-        await pilot.press("3")
+        await pilot.press("4")
         await see_row(pilot, "run.start", "job2", "prod/…", "worker-2")
 
     drive(Dashboard(stage), flow, SMALL)

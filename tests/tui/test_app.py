@@ -55,7 +55,7 @@ def test_escape_sequences_in_a_command_or_a_name_are_spelt_out(stage):
 def test_a_tiny_terminal_gets_a_message_and_then_the_dashboard(morning):
     async def flow(pilot):
         await see(pilot, "Too small.")
-        await pilot.press("down", "up", "question_mark", "escape", "x", "escape", *"231")
+        await pilot.press("down", "up", "question_mark", "escape", "x", "escape", *"2341")
         await pilot.resize_terminal(200, 60)
         await see(pilot, "0041_orders", "shop-db-1", "check that sshd runs")
         assert "Too small" not in screen_text(pilot.app)
@@ -111,7 +111,7 @@ def test_an_audit_entry_leads_to_its_run_through_a_filter_that_hid_it(morning):
         await see(pilot, "0041_orders")
         await pilot.press("f")
         await see(pilot, "2 found")
-        await pilot.press("3")
+        await pilot.press("4")
         await see(pilot, "run.start")
         await pilot.press("enter")
         await see(pilot, "▌● running", "0041_orders")

@@ -37,7 +37,7 @@ def test_a_run_over_ssh_outlives_the_dashboard_that_launched_it(home, client, re
 
     async def come_back(pilot):
         await see(pilot, "first:nobody:/etc:b", "▎ 42!", "✗ exit 3 after")
-        await pilot.press("3")
+        await pilot.press("4")
         await see(pilot, "run.end", "run.start")
         assert "failed" in row_with(pilot, "run.end")
 

@@ -11,7 +11,7 @@ from textual.binding import ActiveBinding, Binding, BindingType
 from textual.keys import _character_to_key, key_to_character
 from textual.screen import Screen
 
-from runwatch.tui.actions import audit, files, frame, hosts, output, runs, targets
+from runwatch.tui.actions import audit, files, frame, hosts, output, runs, sandboxes, targets
 from runwatch.tui.actions.base import Action, Scope
 
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
 # The footer keeps this order, and drops from the end what does not fit.
 ACTIONS: tuple[Action, ...] = (
     *output.ACTIONS,
+    *sandboxes.ACTIONS,
     *targets.ACTIONS,
     *audit.ACTIONS,
     *hosts.ACTIONS,

@@ -7,6 +7,7 @@ LINES = Scope("Lists and output")
 CONFIRM = Scope("Questions", (LINES,))
 HELP = Scope("Help", (LINES,))
 PICKER = Scope("Palette", typing=True)
+VALUE = Scope("Typing a port or a time", typing=True)
 
 ACTIONS = (
     Action("lines.up", LINES, "up,k", "step(-1)", "Up"),
@@ -17,8 +18,9 @@ ACTIONS = (
     Action("lines.last", LINES, "end,G", "last", "To the end"),
     Action("tab.runs", MAIN, "1", "show_tab('runs')", "Show the runs", palette=True),
     Action("tab.targets", MAIN, "2", "show_tab('targets')", "Show the targets", palette=True),
-    Action("tab.audit", MAIN, "3", "show_tab('audit')", "Show the audit trail", palette=True),
-    Action("tab.hosts", MAIN, "4", "show_tab('hosts')", "Show the hosts", palette=True),
+    Action("tab.sandboxes", MAIN, "3", "show_tab('sandboxes')", "Show the sandboxes", palette=True),
+    Action("tab.audit", MAIN, "4", "show_tab('audit')", "Show the audit trail", palette=True),
+    Action("tab.hosts", MAIN, "5", "show_tab('hosts')", "Show the hosts", palette=True),
     Action("focus.next", MAIN, "tab", "focus_pane(1)", "Next pane"),
     Action("focus.previous", MAIN, "shift+tab", "focus_pane(-1)", "Previous pane"),
     Action("app.refresh", MAIN, "ctrl+r,f5", "reload", "Refresh", palette=True),
@@ -30,6 +32,8 @@ ACTIONS = (
     Action("picker.up", PICKER, "up,ctrl+p", "step(-1)", "Previous"),
     Action("picker.down", PICKER, "down,ctrl+n", "step(1)", "Next"),
     Action("picker.close", PICKER, "escape", "dismiss", "Close", "close"),
+    Action("value.submit", VALUE, "enter", "submit", "Go ahead", "go ahead"),
+    Action("value.close", VALUE, "escape", "dismiss", "Close", "close"),
     Action("confirm.yes", CONFIRM, "y,enter", "answer(True)", "Yes", "yes"),
     Action("confirm.no", CONFIRM, "n,escape", "answer(False)", "No", "no"),
     Action("help.close", HELP, "escape,question_mark,q", "dismiss", "Close the help", "close"),

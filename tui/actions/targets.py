@@ -6,7 +6,7 @@ from runwatch.tui.actions.runs import RUNS
 
 TARGETS_TAB = Scope("Targets tab", (MAIN,))
 TARGETS = Scope("Targets", (RUNS, TARGETS_TAB, LINES))
-FILTER = Scope("Filter of targets or of the audit trail", typing=True)
+FILTER = Scope("Filter of targets, sandboxes or the audit trail", typing=True)
 
 ACTIONS = (
     Action(
@@ -17,6 +17,8 @@ ACTIONS = (
     Action("targets.filter", TARGETS_TAB, "slash", "filter", "Filter the targets", "filter", True),
     Action("targets.shell", TARGETS, "s", "shell", "Open a shell in the target", "shell", True),
     Action("targets.output", TARGETS, "l", "output", "Show the container's own output", "logs", True),
+    Action("targets.files", TARGETS, "f", "files", "Browse the target's files", "files", True),
+    Action("targets.expose", TARGETS, "p", "expose", "Expose a port of the target", "port", True),
     Action("targets.mark_all", TARGETS, "a", "mark_all", "Mark all that are listed", "mark all", True),
     Action("targets.clear", TARGETS_TAB, "escape", "clear", "Clear the filter, or else the marks"),
     Action("targets.choose", TARGETS, "enter", "choose", "Run in a target, or fold a host or project"),

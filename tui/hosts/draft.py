@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.hosts import Endpoint, HostInfo
+from runwatch.tui.typed import absolute, blaming
 
 SCHEMES = {"ssh_config": "ssh://", "identity": "ssh://", "tls_dir": "tcp://"}  # what each path goes with
 
@@ -51,8 +52,5 @@ class HostDraft(NamedTuple):
 
 
 def _absolute(path: str, field: str) -> Path:
-    """The supervisor runs elsewhere, and later."""
-    try:
-        return Path(path).expanduser().absolute()
-    except (RuntimeError, OSError, ValueError):
-        raise InvalidInput(f"can't tell where {path} is; give its full path", field=field) from None
+    with blaming(field):
+        return absolute(path)

@@ -1,15 +1,15 @@
 """What is typed into the launch form, and the spec that it stands for."""
 
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from runwatch.cli.environment import read_env_file
-from runwatch.core.model.errors import InvalidInput, TooLarge
+from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 from runwatch.core.model.units import format_duration, format_size, parse_duration, parse_size
+from runwatch.tui.typed import blaming, names, shell_words, variables
 
 
 class Draft(NamedTuple):
@@ -61,13 +61,15 @@ class Draft(NamedTuple):
         """Reads the env file. Errors, here and below, have the `field` at fault in their details."""
         if not self.command.strip():
             raise InvalidInput("there is no command; type one, as uname -a", field="command")
-        with _blaming("command"):
-            command = tuple(_words(self.command, "the command")) if self.argv else ("sh", "-c", self.command)
-        with _blaming("env_file"):
+        with blaming("command"):
+            command = (
+                tuple(shell_words(self.command, "the command")) if self.argv else ("sh", "-c", self.command)
+            )
+        with blaming("env_file"):
             env = read_env_file(_file(self.env_file)) if self.env_file.strip() else {}
-        with _blaming("environment"):
-            env |= _environment(self.environment)
-        with _blaming("grace"):
+        with blaming("environment"):
+            env |= variables(self.environment)
+        with blaming("grace"):
             grace = parse_duration(self.grace) if self.grace.strip() else DEFAULT_GRACE_MS
         return RunSpec(
             target=self.target.strip(),
@@ -76,7 +78,7 @@ class Draft(NamedTuple):
             user=self.user.strip() or None,
             workdir=self.directory.strip() or None,
             env=env,
-            secret_names=tuple(dict.fromkeys(self.secrets.replace(",", " ").split())),
+            secret_names=names(self.secrets),
             stdin=bool(self.stdin or self.stdin_file.strip()),
             timeout_ms=self._limit("timeout", parse_duration),
             idle_timeout_ms=self._limit("idle_timeout", parse_duration),
@@ -94,24 +96,16 @@ class Draft(NamedTuple):
             return (self.stdin.removesuffix("\n") + "\n").encode() if self.stdin else None
         if self.stdin:
             raise InvalidInput("stdin is both text and a file; empty one of them", field="stdin_file")
-        with _blaming("stdin_file"):
+        with blaming("stdin_file"):
             return _file(self.stdin_file)
 
     def _limit(self, field: str, parse: Callable[[str], int]) -> int | None:
         if not (text := getattr(self, field).strip()):
             return None
-        with _blaming(field):
+        with blaming(field):
             if not (limit := parse(text)):
                 raise InvalidInput("a limit of 0 allows nothing; leave it empty for none")
         return limit
-
-
-@contextmanager
-def _blaming(field: str) -> Iterator[None]:
-    try:
-        yield
-    except (InvalidInput, TooLarge) as error:
-        raise type(error)(error.message, field=field) from None
 
 
 def _file(text: str) -> Path:
@@ -125,26 +119,6 @@ def _file(text: str) -> Path:
         cause = error.strerror if isinstance(error, OSError) else error
         raise InvalidInput(f"can't read {text.strip()[:200]} ({cause}); check the path") from None
     return path
-
-
-def _words(text: str, what: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError:
-        raise InvalidInput(
-            f"{what} ends inside a quote or after a backslash; finish it as in a shell"
-        ) from None
-
-
-def _environment(text: str) -> dict[str, str]:
-    env = {}
-    for word in _words(text, "the environment"):
-        name, equals, value = word.partition("=")
-        if name and equals:
-            env[name] = value
-        elif word != "export":
-            raise InvalidInput(f"{word[:40]!r} is not NAME=VALUE; put quotes around a value that has spaces")
-    return env
 
 
 def _count(text: str) -> int:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from msgspec.structs import replace
 from textual import events
@@ -27,11 +26,11 @@ from runwatch.tui.launch.target_choice import TargetChoice, is_batch
 from runwatch.tui.parts import as_content
 from runwatch.tui.screens.confirm import Confirm
 from runwatch.tui.tabs.base import complain
+from runwatch.tui.tabs.delivery import hold_keys
 from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import catch_up
 
-HOLD_SECONDS = 0.5
 STDIN_NOT_KEPT = "It read stdin, which is not kept; give it again, or it gets none."
 
 Ask = Callable[[Confirm], Awaitable[bool]]
@@ -168,9 +167,7 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
             self._answered.clear()
             # The app owns it, so that closing the form never leaves a start half made.
             self.app.run_worker(self._submit())
-            # Keys typed next are held for a moment, since they are meant for what follows the form.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._answered.wait(), HOLD_SECONDS)
+            await hold_keys(self._answered.wait())
 
     async def _submit(self) -> None:
         await self._fields.blame(None)

@@ -96,6 +96,8 @@ def _facts(run: Run, spec: RunSpec | None) -> Iterator[tuple[str, str | None, st
         "Principal": run.principal,
         "Workspace": run.workspace,
         "Batch": run.batch,
+        "Sandbox": run.sandbox,
+        "Snapshot": run.snapshot,
         "Asked for": _time(run.created_at),
         "Started": _time(run.started_at),
         "Last output": _time(run.last_output_at),

@@ -10,6 +10,7 @@ from textual.widget import Widget
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.requests.runs import CancelRun, GetRun
 from runwatch.core.model.runs import Guarantee, Run
+from runwatch.core.model.sandboxes import Sandbox
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.runs import RUNS
 from runwatch.tui.output.grid import PaneGrid
@@ -17,6 +18,7 @@ from runwatch.tui.runs.endings import Endings
 from runwatch.tui.runs.feed import News, RunFeed
 from runwatch.tui.runs.panel import RunPanel
 from runwatch.tui.tabs.base import REFRESH_SECONDS, Tab, attempt
+from runwatch.tui.tabs.list_feed import ListFeed
 from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.targets.marks import Marks
 from runwatch.tui.targets.tree import TargetTree
@@ -40,13 +42,20 @@ class RunsTab(Tab):
     """
 
     def __init__(
-        self, client: AsyncClient, runs: RunFeed, targets: TargetFeed, marks: Marks, watch: Sequence[Run]
+        self,
+        client: AsyncClient,
+        runs: RunFeed,
+        targets: TargetFeed,
+        sandboxes: ListFeed[Sandbox],
+        marks: Marks,
+        watch: Sequence[Run],
     ) -> None:
         super().__init__(client)
         self._summary: BatchScreen | None = None
         self._last_state: object = None
         self._runs = runs
         self._targets = targets
+        self._sandboxes = sandboxes
         self._watched = list(watch)
         self._tree = TargetTree(marks)
         self._grid = PaneGrid(client)
@@ -78,9 +87,11 @@ class RunsTab(Tab):
         self.run_worker(self._endings.tell())
         self._runs.subscribers.append(self._take)
         self._targets.subscribe(self._show_targets)
+        self._sandboxes.subscribers.append(lambda: self._tree.count_down(self._sandboxes.items))
         self._arrange()
         self._take(News([], True, []))
-        self.enter()
+        if self.display:  # a key that was typed ahead may have shown another tab
+            self.enter()
         if self._watched:
             self.call_later(self._pin, self._watched, zoom=len(self._watched) == 1)
 

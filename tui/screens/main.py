@@ -9,20 +9,23 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.previews import Preview
+from runwatch.core.model.requests.sandboxes import WatchSandboxes
 from runwatch.core.model.runs import Run
 from runwatch.tui import host_colors
 from runwatch.tui.actions import available, bindings
 from runwatch.tui.actions.frame import MAIN
-from runwatch.tui.messages import LaunchIn, ShowRun
+from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, ShowRun
 from runwatch.tui.runs.counters import counters
 from runwatch.tui.runs.feed import News, RunFeed
 from runwatch.tui.runs.tab import RunsTab
 from runwatch.tui.tabs.base import REFRESH_SECONDS, Tab, attempt
+from runwatch.tui.tabs.list_feed import ListFeed
 from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.targets.marks import Marks
 from runwatch.tui.widgets.bars import KeyBar, TopBar
 
-TABS = {"runs": "Runs", "targets": "Targets", "audit": "Audit", "hosts": "Hosts"}
+TABS = {"runs": "Runs", "targets": "Targets", "sandboxes": "Sandboxes", "audit": "Audit", "hosts": "Hosts"}
 LEAST_WIDTH, LEAST_HEIGHT = 50, 14
 
 
@@ -37,9 +40,11 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if first_page is not None:
             self._runs.take(first_page, page=True)
         self._targets = TargetFeed(client, self._relisted)
+        self._sandboxes = ListFeed(client, WatchSandboxes())
+        self._needs_sandboxes = False
         self._marks = Marks()
         self._top_bar = TopBar(TABS)
-        self._runs_tab = RunsTab(client, self._runs, self._targets, self._marks, watch)
+        self._runs_tab = RunsTab(client, self._runs, self._targets, self._sandboxes, self._marks, watch)
         self._current: Tab = self._runs_tab
         self._built: dict[str, Tab] = {"runs": self._current}  # the others wait until they are first shown
         self._too_small = Static(f"Too small.\nNeeds {LEAST_WIDTH}x{LEAST_HEIGHT}.", id="too-small")
@@ -59,6 +64,16 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     async def on_launch_in(self, message: LaunchIn) -> None:
         await self._runs_tab.launcher.open(message.targets)
+
+    async def on_browse_files(self, message: BrowseFiles) -> None:
+        from runwatch.tui.files.browser import FileBrowser
+
+        await self.app.push_screen(FileBrowser(self._client, message.target))
+
+    async def on_expose(self, message: Expose) -> None:
+        from runwatch.tui.previews.exposing import ask_for_port
+
+        await self.app.push_screen(ask_for_port(self._client, message.target), self._show_preview)
 
     async def on_show_run(self, message: ShowRun) -> None:
         await self.action_show_tab("runs")
@@ -94,6 +109,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def action_reload(self) -> None:
         if self._current is self._runs_tab:
             self._targets.restart()
+        if self._needs_sandboxes:
+            self._watch_sandboxes()
         self._watch_runs()
         self._current.reload()
 
@@ -111,7 +128,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if name == "targets":
             from runwatch.tui.targets.tab import TargetsTab
 
-            return TargetsTab(self._client, self._targets, self._runs, self._marks)
+            return TargetsTab(self._client, self._targets, self._runs, self._sandboxes, self._marks)
+        if name == "sandboxes":
+            from runwatch.tui.sandboxes.tab import SandboxesTab
+
+            self._watch_sandboxes()
+            return SandboxesTab(self._client, self._sandboxes, self._targets)
         if name == "hosts":
             from runwatch.tui.hosts.tab import HostsTab
 
@@ -127,6 +149,19 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def _watch_runs(self) -> None:
         self.run_worker(self._runs.watch, group="runs", exclusive=True)  # type: ignore[arg-type]
 
+    def _watch_sandboxes(self) -> None:
+        """Not before there is one to count down, or their tab is opened."""
+        self._needs_sandboxes = True
+        self.run_worker(self._sandboxes.watch, group="sandboxes", exclusive=True)  # type: ignore[arg-type]
+
+    async def _show_preview(self, preview: Preview | None) -> None:
+        from runwatch.tui.previews.panel import PreviewPanel
+
+        if preview:
+            if not self._current.query(PreviewPanel):
+                await self.action_show_tab("targets")
+            self._current.query_one(PreviewPanel).go_to(preview)
+
     def _take(self, news: News) -> None:
         if news.reordered:
             self._count()
@@ -135,6 +170,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if host_colors.use_colors(listing.host for listing in self._targets.listings.values()):
             for widget in self.walk_children(Widget):
                 widget.refresh()
+        if not self._needs_sandboxes and any(target.sandbox for target in self._targets.targets.values()):
+            self._watch_sandboxes()
         self._count()
 
     def _count(self) -> None:

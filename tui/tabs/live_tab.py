@@ -5,11 +5,12 @@ from textual import events
 from runwatch.core.client.aio import AsyncClient
 from runwatch.tui.tabs.base import Tab
 
-WIDTH_FOR_DETAILS_BESIDE = 140
 _GROUP = "while shown"
 
 
 class LiveTab(Tab):
+    WIDTH_FOR_DETAILS_BESIDE = 140
+
     def __init__(self, client: AsyncClient) -> None:
         super().__init__(client)
         self.shown = False
@@ -26,7 +27,7 @@ class LiveTab(Tab):
         self.app.screen_change_signal.subscribe(self, lambda _: self._look())
 
     def on_resize(self, event: events.Resize) -> None:
-        self.set_class(event.size.width >= WIDTH_FOR_DETAILS_BESIDE, "beside")
+        self.set_class(event.size.width >= self.WIDTH_FOR_DETAILS_BESIDE, "beside")
 
     def on_show(self) -> None:
         self._look()

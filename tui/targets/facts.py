@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from runwatch.core.model.display import command_text
 from runwatch.core.model.hosts import HostInfo, Target, TargetState
 from runwatch.core.model.runs import Run
+from runwatch.core.model.sandboxes import Sandbox
 from runwatch.tui.parts import shorten
 from runwatch.tui.run_text import NOT_ISOLATED
+from runwatch.tui.sandboxes import countdown
 from runwatch.tui.targets import offers, words
 from runwatch.tui.targets.usage import UsageFeed, cpu_part, memory_part, memory_text, sparkline
 from runwatch.tui.widgets.details import Fact
@@ -14,7 +16,9 @@ from runwatch.tui.widgets.details import Fact
 MOST_RUNS = 5
 
 
-def target_facts(host: HostInfo, target: Target, usage: UsageFeed, runs: Sequence[Run]) -> list[Fact]:
+def target_facts(
+    host: HostInfo, target: Target, sandbox: Sandbox | None, usage: UsageFeed, runs: Sequence[Run]
+) -> list[Fact]:
     state, role = words.state(target)
     commands = [f"● {shorten(command_text(run.command), 200)}" for run in runs[:MOST_RUNS]]
     if len(runs) > MOST_RUNS:
@@ -23,11 +27,13 @@ def target_facts(host: HostInfo, target: Target, usage: UsageFeed, runs: Sequenc
         Fact("State", " · ".join(filter(None, (state, target.status))), role),
         Fact("Note", _limit(host, target), "warning"),
         Fact("Warning", None if target.isolated else f"{NOT_ISOLATED}: commands see your files", "warning"),
+        *([Fact("Time left", *countdown.time_left_in_full(sandbox))] if sandbox else ()),
         *(_usage_facts(target.target, usage) if offers.has_usage(host, target) else ()),
         Fact("Runs", "\n".join(commands), "primary"),
         Fact("Image", target.image),
         Fact("Service", target.project and f"{target.service} of {target.project}"),
-        Fact("Id", target.id[:12] if target.id != target.name else None),
+        Fact("Sandbox", target.sandbox),
+        Fact("Id", target.id[:12] if target.id not in (target.name, target.sandbox) else None),
     ]
 
 

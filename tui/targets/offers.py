@@ -11,6 +11,10 @@ def can_open_shell(host: HostInfo, target: Target) -> bool:
     return can_run(host, target) and Capability.TERMINAL in host.capabilities
 
 
+def can_browse(target: Target) -> bool:
+    return target.state is TargetState.RUNNING
+
+
 def can_open_output(host: HostInfo) -> bool:
     return Capability.TARGET_OUTPUT in host.capabilities
 

@@ -23,6 +23,7 @@ from runwatch.tui.targets.usage import cpu_part, memory_part
 
 STATE, CPU, MEMORY, RUNS = 10, 7, 10, 7
 AROUND_NAME = 8  # the deepest indent with its mark, or a group's count of marks; and a gap
+SANDBOX_SPARE = 3  # of that, what a sandbox leaves, since it is in no project
 LEAST_STATUS = 14
 
 
@@ -48,6 +49,8 @@ class TargetTable(TargetTree):
     def show(self, listings: Mapping[str, HostListing], error: RunwatchError | None = None) -> None:
         targets = [target for listing in listings.values() for target in listing.targets]
         self._widest_name = _widest({target.name for target in targets} | listings.keys())
+        sandboxes = {f"{target.name} 23h59m" for target in targets if target.sandbox}
+        self._widest_name = max(self._widest_name, _widest(sandboxes) - SANDBOX_SPARE)
         self._widest_image = _widest({target.image or "" for target in targets} | {NOT_ISOLATED})
         super().show(listings, error)
 
@@ -70,7 +73,8 @@ class TargetTable(TargetTree):
         columns = self._columns(width)
         if key.note is not None:
             return self.name_parts(key, width)
-        name = spread(self.name_parts(key, columns.name - 1), [], columns.name)
+        left = self.time_left(self.targets[key.target]) if key.target else []
+        name = spread([*self.name_parts(key, columns.name - 1 - width_of(left)), *left], [], columns.name)
         rest = self._figures(self.targets[key.target], columns) if key.target else self._about_group(key)
         return [*name, *rest[:-1], (fit(rest[-1][0], width - width_of(name + rest[:-1])), rest[-1][1])]
 

@@ -1,21 +1,25 @@
 """Targets under their hosts and projects, to fold and to mark."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 
 from textual.message import Message
 
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import HostInfo, HostListing, Target
+from runwatch.core.model.sandboxes import Sandbox
 from runwatch.tui.actions import bindings, first_key
 from runwatch.tui.actions.targets import TARGETS
-from runwatch.tui.messages import LaunchIn
+from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn
 from runwatch.tui.parts import Part, as_content, shorten, spread, width_of
+from runwatch.tui.sandboxes import countdown
 from runwatch.tui.tabs.delivery import deliver
 from runwatch.tui.targets import offers, words
 from runwatch.tui.targets.marks import Marks
 from runwatch.tui.targets.nodes import Filter, Node, Outline
 from runwatch.tui.widgets.headed_list import HeadedList
+
+LEAST_NAME = 11  # with its indent
 
 
 class TargetTree(HeadedList[Node]):
@@ -34,6 +38,9 @@ class TargetTree(HeadedList[Node]):
     class OpenOutput(Opening):
         """For `opening.open_output`."""
 
+    class Counted(Message):
+        """A sandbox's time left reads differently."""
+
     def __init__(self, marks: Marks) -> None:
         super().__init__()
         self.targets: dict[str, Target] = {}
@@ -41,6 +48,8 @@ class TargetTree(HeadedList[Node]):
         self.outline = Outline()
         self.marks = marks
         self.busy: Set[str] = frozenset()
+        self.sandboxes: dict[str, Sandbox] = {}
+        self._time_left: dict[str, Part] = {}
         self._filter = Filter()
         self._error: RunwatchError | None = None
         self._folded: set[Node] = set()
@@ -89,12 +98,28 @@ class TargetTree(HeadedList[Node]):
             self.busy = targets
             self.refresh()
 
+    def count_down(self, sandboxes: Sequence[Sandbox]) -> None:
+        self.sandboxes = {sandbox.id: sandbox for sandbox in sandboxes}
+        (self._ticker.resume if sandboxes else self._ticker.pause)()
+        self._tick()
+
+    def time_left(self, target: Target) -> list[Part]:
+        text, role = self._time_left.get(target.sandbox or "", ("", ""))
+        return [(f" {text}", role)] if text else []
+
+    def on_mount(self) -> None:
+        self._ticker = self.set_interval(1, self._tick, pause=True)
+
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         node = self.selected
         target = self.targets.get(node.target or "") if node else None
         match action:
             case "shell":
                 return target is not None and offers.can_open_shell(self.host_of(target), target)
+            case "files":
+                return target is not None and offers.can_browse(target)
+            case "expose":
+                return target is not None and offers.can_run(self.host_of(target), target)
             case "output":
                 return target is not None and offers.can_open_output(self.host_of(target))
             case "mark":
@@ -120,6 +145,12 @@ class TargetTree(HeadedList[Node]):
 
     async def action_output(self) -> None:
         await deliver(self, self.OpenOutput(self.selected_target or ""))
+
+    async def action_files(self) -> None:
+        await deliver(self, BrowseFiles(self.selected_target or ""))
+
+    async def action_expose(self) -> None:
+        await deliver(self, Expose(self.selected_target or ""))
 
     def action_mark(self) -> None:
         """Moves on to the next row of its rank, so that one key after another marks host after host."""
@@ -177,7 +208,10 @@ class TargetTree(HeadedList[Node]):
 
     def row_parts(self, key: Node, width: int) -> list[Part]:
         if key.target:
-            tags = words.target_tags(self.targets[key.target], key.target in self.busy)
+            target = self.targets[key.target]
+            tags, left = words.target_tags(target, key.target in self.busy), self.time_left(target)
+            if width - width_of(left + tags) >= LEAST_NAME:  # a warning matters more
+                tags = left + tags
         else:
             tags = words.host_tags(self.host_of(key)) if key == Node(key.host) else []
         return spread(self.name_parts(key, width - width_of(tags)), tags, width)
@@ -196,6 +230,13 @@ class TargetTree(HeadedList[Node]):
             name, role = words.group_name(key)
         name = shorten(printable(name), width - key.indent - 2 - len(after))
         return [(" " * key.indent, ""), symbol, (" " + name, role), (after, "bold primary")]
+
+    def _tick(self) -> None:
+        time_left = {key: countdown.time_left(sandbox) for key, sandbox in self.sandboxes.items()}
+        if time_left != self._time_left:
+            self._time_left = time_left
+            self.refresh()
+            self.post_message(self.Counted())
 
     def _runnable(self, node: Node | None) -> list[Target]:
         return [target for target in self.members(node) if offers.can_run(self.host_of(target), target)]

@@ -1,5 +1,6 @@
 """The panel that says all about a list's selected row."""
 
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -52,6 +53,11 @@ class Details(LineView):
     @property
     def count(self) -> int:
         return len(self._rows)
+
+    @property
+    def _focus_sort_key(self) -> tuple[int, int]:
+        """Textual goes by place on the screen, where this can be level with the first of several lists."""
+        return sys.maxsize, 0
 
     def show(self, title: str, facts: Sequence[Fact]) -> None:
         facts = [fact for fact in facts if fact.text]

@@ -52,6 +52,10 @@ class FilterBar(HorizontalGroup):
         self.display = True
         self.screen.set_focus(self._field)
 
+    def empty(self) -> None:
+        self._field.value = ""
+        self.display = False
+
     async def action_keep(self) -> None:
         await catch_up(self._field)
         await deliver(self, self.Left())

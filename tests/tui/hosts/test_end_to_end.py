@@ -26,7 +26,7 @@ def test_an_ssh_host_is_trusted_added_coloured_and_removed(home, client, remote,
         return {host.name: host.color for host in client.call(ListHosts()) if not host.builtin}
 
     async def flow(pilot):
-        await pilot.press("4")
+        await pilot.press("5")
         await see(pilot, "Press a to add a host")
         burst(pilot, "a", list("prod"), "tab", list(remote.ssh_url), "tab", list(str(config)), "enter")
         await see(pilot, "Trust this host key?", fingerprint)
@@ -38,7 +38,7 @@ def test_an_ssh_host_is_trusted_added_coloured_and_removed(home, client, remote,
         assert saved() == {"prod": "red"}
         await pilot.press("2")
         await see_row(pilot, name, "running")
-        await pilot.press("4", "d")
+        await pilot.press("5", "d")
         await see(pilot, "Remove this host?")
         await pilot.press("y")
         await see_no(pilot, remote.ssh_url)
@@ -53,7 +53,7 @@ def test_read_only_refuses_a_run_and_the_audit_trail_shows_it(home, client):
         return client.call(StartRun(RunSpec(target="local/scratch", command=("sh", "-c", text))))
 
     async def flow(pilot):
-        await pilot.press("4")
+        await pilot.press("5")
         await go_to(pilot, "local")
         await pilot.press("r", "y")
         await see_row(pilot, "▌local", "read-only")
@@ -62,10 +62,10 @@ def test_read_only_refuses_a_run_and_the_audit_trail_shows_it(home, client):
         await pilot.press("2")
         await see(pilot, "local is read-only")
         assert not offered(pilot) & {"targets.launch", "targets.shell"}
-        await pilot.press("4", "r", "y")
+        await pilot.press("5", "r", "y")
         await see_no(pilot, "no commands and no shells")
         assert client.call(WaitRun(start("echo $((6*7))!").id)).status is Status.SUCCEEDED
-        await pilot.press("3")
+        await pilot.press("4")
         await see(pilot, "host.edit", "run.end")
         burst(pilot, "slash", list("outcome:refused target:local since:1h forbidden"), "enter")
         await see(pilot, "1 matching", "echo forbidden")

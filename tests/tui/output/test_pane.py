@@ -152,7 +152,7 @@ def test_output_that_came_while_another_tab_was_shown_is_there_on_return(logs):
 
     async def flow(pilot):
         await see(pilot, "before")
-        await pilot.press("3")
+        await pilot.press("4")
         await see_no(pilot, "before")
         logs.write(run, "meanwhile")
         await pilot.press("1")

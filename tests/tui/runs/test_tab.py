@@ -29,7 +29,7 @@ def test_every_state_has_a_symbol_of_its_own(picture, stage):
     stage.write(stage.start("docker/api", "prints", ago=50, timeout_ms=60_000), "tick")
 
     async def flow(pilot):
-        await see(pilot, "prints", "4 running", "1 queued")
+        await see(pilot, "prints", "● 4  ○ 1")
         labels = {
             "ended": "✓ succeeded",
             "waits": "○ queued",
@@ -148,7 +148,7 @@ def test_only_a_run_that_cannot_be_stopped_can_be_abandoned(picture, morning):
         await pilot.press("A")
         await see(pilot, "Abandon this run?", "in prod/shop-web-1")
         await pilot.press("y")
-        await see(pilot, "▌! lost", "3 failed")
+        await see(pilot, "▌! lost", "✗ 3")
         assert morning.sent(CancelRun) == [CancelRun(morning.migration, abandon=True)]
 
     assert picture(morning, flow, SMALL)

@@ -5,11 +5,13 @@ from pathlib import Path
 from textual.app import App
 from textual.screen import Screen
 
+from runwatch.core.model.requests.sandboxes import WatchSandboxes
 from runwatch.tui import theming
 from runwatch.tui.actions import available
 from runwatch.tui.audit.tab import AuditTab
 from runwatch.tui.host_colors import use_colors
 from runwatch.tui.runs.feed import RunFeed
+from runwatch.tui.tabs.list_feed import ListFeed
 from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.targets.marks import Marks
 from runwatch.tui.targets.tab import TargetsTab
@@ -23,7 +25,10 @@ class TabScreen(Screen):
         super().__init__()
         self.feed = TargetFeed(client, self._color)
         self.runs = RunFeed(client)
-        shared = {AuditTab: (), TargetsTab: (self.feed, self.runs, Marks())}
+        shared = {
+            AuditTab: (),
+            TargetsTab: (self.feed, self.runs, ListFeed(client, WatchSandboxes()), Marks()),
+        }
         self.tab = kind(client, *shared.get(kind, (self.feed,)))
         self.launched, self.shown_runs = [], []
 

@@ -1,0 +1,30 @@
+import pytest
+
+from runwatch.core.model.sandboxes import Volume
+from tests.tui.sandboxes.yard import Yard
+
+
+@pytest.fixture
+def yard(stage):
+    """Four hosts, and no sandbox."""
+    return Yard(stage)
+
+
+@pytest.fixture
+def busy(yard):
+    """A sandbox of each sort. The first is `busy.orbit`."""
+    yard.orbit = yard.add(
+        "docker/calm-orbit",
+        left=41 * 60 + 7,
+        flavor="small",
+        cpus=1,
+        memory_bytes=512 << 20,
+        network=False,
+        volumes=(Volume("wheels", "/wheels", read_only=True),),
+        env_names=("DEBUG", "API_TOKEN"),
+        active_runs=2,
+    )
+    yard.add("prod/nightly-eval", left=-90, principal="ci", image="node:22-slim", active_runs=1)
+    yard.add("local/quiet-fern", left=200)
+    yard.add("vault/audit-copy", left=3000)
+    return yard

@@ -1,0 +1,25 @@
+"""Asks which port of a target to expose."""
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.previews import HIGHEST_PORT, Preview
+from runwatch.core.model.requests.previews import OpenPreview
+from runwatch.tui.screens.prompt import Prompt
+
+NOTE = "It gets a URL that only this machine can open, until you close it or its target stops."
+
+
+def ask_for_port(client: AsyncClient, target: str) -> Prompt[Preview]:
+    async def expose(text: str) -> Preview:
+        return await client.call(OpenPreview(target, _port(text)))
+
+    hint = "the one that its server listens on, such as 8000"
+    return Prompt(f"Expose a port of {target}", expose, label="Port", hint=hint, note=NOTE)
+
+
+def _port(text: str) -> int:
+    if not text:
+        raise InvalidInput("there is no port; type the one that the server listens on, such as 8000")
+    if not (text.isascii() and text.isdigit() and len(text) < 10 and 0 < int(text) <= HIGHEST_PORT):
+        raise InvalidInput(f"{text[:40]!r} is not a port; write a number from 1 to {HIGHEST_PORT}")
+    return int(text)

@@ -1,0 +1,96 @@
+"""The previews that are open."""
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import printable
+from runwatch.core.model.previews import Preview
+from runwatch.core.model.requests.previews import ClosePreview, WatchPreviews
+from runwatch.tui import clock, run_text
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.sandboxes import PREVIEWS
+from runwatch.tui.output.clipboard import copy_and_tell
+from runwatch.tui.screens.confirm import Confirm
+from runwatch.tui.tabs.list_feed import ListFeed
+from runwatch.tui.tabs.panel import MinorPanel
+from runwatch.tui.widgets.cell_list import CellList, Cells
+from runwatch.tui.widgets.details import Fact
+
+
+class PreviewList(CellList):
+    HEADING_ROWS = 0
+    LEAST_NEEDED_FIRST = ("CREATOR",)
+    MAY_BE_CUT = ("TARGET",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.previews: dict[str, Preview] = {}
+
+    def cells(self, key: str) -> Cells:
+        preview = self.previews[key]
+        return {
+            "TARGET": run_text.target(printable(preview.target)),
+            "PORT": [("port ", "muted"), (str(preview.port), "foreground")],
+            "URL": [(printable(preview.url), "accent")],
+            "CREATOR": [(printable(preview.principal), "muted")],
+        }
+
+
+class PreviewPanel(MinorPanel):
+    """Its tab runs `feed.watch`."""
+
+    BINDINGS = bindings(PREVIEWS)
+
+    def __init__(self, client: AsyncClient) -> None:
+        self._list = PreviewList()
+        super().__init__(client, self._list)
+        self.feed = ListFeed(client, WatchPreviews())
+        self.feed.subscribers.append(self._show)
+
+    @property
+    def selected(self) -> Preview | None:
+        return self._list.previews.get(self._list.selected or "")
+
+    def go_to(self, preview: Preview) -> None:
+        self.feed.include(preview)
+        self._list.select(preview.id)
+        self.screen.set_focus(self._list)
+
+    def describe(self) -> tuple[str, list[Fact]]:
+        if (preview := self.selected) is None:
+            return "", []
+        relay = "the target's own address" if preview.relay == "address" else f"{preview.relay} in the target"
+        return f"Port {preview.port} of {preview.target}", [
+            Fact("URL", preview.url, "accent"),
+            Fact("Through", relay),
+            Fact("Opened", f"{clock.brief(preview.created_at)}, by {preview.principal}"),
+            Fact("Workspace", preview.workspace),
+        ]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return self.selected is not None
+
+    async def action_copy(self) -> None:
+        if preview := self.selected:
+            await copy_and_tell(self, preview.url, printable(preview.url))
+
+    async def action_close(self) -> None:
+        if (preview := self.selected) is None:
+            return
+
+        async def close() -> None:
+            await self.client.call(ClosePreview(preview.id))
+
+        question = Confirm(
+            "Close this preview?",
+            subject=f"{preview.url}, to port {preview.port}",
+            target=preview.target,
+            effect="The URL stops working, and its connections end. The server goes on.",
+            danger=True,
+        )
+        await question.guard(self, close, "The preview was not closed")
+
+    async def on_cell_list_chosen(self) -> None:
+        await self.action_copy()
+
+    def _show(self) -> None:
+        self._list.previews = {preview.id: preview for preview in self.feed.items}
+        self.list_rows("Previews", list(self._list.previews), self.feed.error)

@@ -1,0 +1,92 @@
+"""Opens the sandbox form, and follows each creation to its end, whether the form is still open or not."""
+
+from collections.abc import Callable, Sequence, Set
+from contextlib import aclosing
+
+from textual.widget import Widget
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.requests.sandboxes import CreateSandbox, Creation
+from runwatch.core.model.requests.supervisor import GetSettings
+from runwatch.core.model.sandboxes import Sandbox, Snapshot
+from runwatch.tui.actions import first_key
+from runwatch.tui.sandboxes.draft import SandboxDraft
+from runwatch.tui.sandboxes.fields import SandboxFields
+from runwatch.tui.sandboxes.form import SandboxForm
+from runwatch.tui.tabs.list_feed import ListFeed
+from runwatch.tui.targets.feed import TargetFeed
+
+
+class Creator:
+    def __init__(
+        self,
+        owner: Widget,
+        client: AsyncClient,
+        feed: ListFeed[Sandbox],
+        targets: TargetFeed,
+        called_off: Set[str],
+        changed: Callable[[str | None], None],
+    ) -> None:
+        """`changed` is given the id of a sandbox that has just been recorded."""
+        self.under_way: dict[str, Creation] = {}
+        self._called_off = called_off
+        self._owner = owner
+        self._client = client
+        self._feed = feed
+        self._targets = targets
+        self._changed = changed
+        self._draft = SandboxDraft()
+        self._refusal: RunwatchError | None = None  # of that draft, after its form had closed
+
+    async def open(self, snapshots: Sequence[Snapshot], source: Snapshot | None = None) -> None:
+        draft = self._draft._replace(host=source.host, snapshot=source.id) if source else self._draft
+        fields = SandboxFields(await self._client.call(GetSettings()), snapshots)
+        form = SandboxForm(fields, self._targets, draft, self._send)
+        await self._owner.app.push_screen(form, self._closed)
+        if self._refusal and not source:
+            form.refuse(self._refusal)
+        self._refusal = None
+
+    def _closed(self, draft: SandboxDraft | None) -> None:
+        if draft is not None:
+            self._draft = draft
+
+    def _send(self, form: SandboxForm, request: CreateSandbox) -> None:
+        self._draft = SandboxDraft()
+        self._owner.run_worker(self._create(form, request))
+
+    async def _create(self, form: SandboxForm, request: CreateSandbox) -> None:
+        sandbox = None
+        try:
+            async with aclosing(self._client.stream(request)) as steps:
+                async for step in steps:
+                    is_new, sandbox = sandbox is None, step.sandbox
+                    self.under_way[sandbox.id] = step
+                    self._changed(sandbox.id if is_new else None)
+                    # Until a layer has a size, the image may not exist, which is for the form to say.
+                    if step.pull and step.pull.total_bytes:
+                        form.finish()
+        except RunwatchError as error:
+            self._fail(form, error, sandbox is not None and sandbox.id in self._called_off)
+        else:
+            if sandbox and sandbox.id not in self._called_off:
+                self._feed.include(sandbox)
+                if not form.is_active:
+                    self._owner.notify(f"{printable(sandbox.target)} is ready.", markup=False)
+            form.finish()
+        if sandbox:
+            del self.under_way[sandbox.id]
+            self._changed(None)
+
+    def _fail(self, form: SandboxForm, error: RunwatchError, called_off: bool) -> None:
+        if form.is_active:
+            form.refuse(error)
+            return
+        self._draft, self._refusal = form.draft, None if called_off else error
+        if not called_off:
+            again = f"{first_key('sandboxes.create')} on the Sandboxes tab brings its form back."
+            title = "The sandbox was not created"
+            message = f"{printable(error.message)}\n{again}"
+            self._owner.notify(message, title=title, severity="error", timeout=15, markup=False)

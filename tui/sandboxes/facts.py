@@ -1,0 +1,75 @@
+"""The details of a sandbox or of a snapshot."""
+
+from runwatch.core.model.hosts import HostInfo
+from runwatch.core.model.sandboxes import Health, PullProgress, Sandbox, SandboxState, Snapshot
+from runwatch.core.model.units import format_size
+from runwatch.tui import clock
+from runwatch.tui.parts import Part
+from runwatch.tui.run_text import NOT_ISOLATED
+from runwatch.tui.sandboxes import countdown, words
+from runwatch.tui.sandboxes.health import Checkup
+from runwatch.tui.targets.words import READ_ONLY
+from runwatch.tui.widgets.details import Fact
+
+
+def sandbox_facts(
+    sandbox: Sandbox, host: HostInfo | None, checkup: Checkup | None, pull: PullProgress | None
+) -> list[Fact]:
+    """What the list does not show comes first, since a small terminal has few lines for them."""
+    read_only = host is not None and host.read_only
+    return [
+        _condition(sandbox, checkup, pull),
+        Fact("Reason", sandbox.reason),
+        Fact("Warning", None if sandbox.isolated else f"{NOT_ISOLATED}: commands see your files", "warning"),
+        Fact("Note", f"{sandbox.host} is {READ_ONLY}: no changes" if read_only else None, "warning"),
+        Fact("Time left", *countdown.time_left_in_full(sandbox)),
+        Fact("Resources", _resources(sandbox)),
+        Fact("Network", "on" if sandbox.network else "off"),
+        Fact("Volumes", "\n".join(map(str, sandbox.volumes))),
+        Fact("Variables", ", ".join(sandbox.env_names)),
+        Fact("Runs", f"{sandbox.active_runs:,} not ended" if sandbox.active_runs else None, "primary"),
+        Fact("Age", countdown.roughly(-countdown.ms_until(sandbox.created_at))),
+        Fact("Image", sandbox.image),
+        Fact("Snapshot", sandbox.snapshot),
+        Fact("Creator", sandbox.principal),
+        Fact("Workspace", sandbox.workspace),
+        Fact("Id", sandbox.id),
+    ]
+
+
+def snapshot_facts(snapshot: Snapshot) -> list[Fact]:
+    how = f"after the run {snapshot.run_id}" if snapshot.run_id else "by itself" if snapshot.automatic else ""
+    return [
+        Fact("Of", f"{snapshot.host}/{snapshot.sandbox}"),
+        Fact("Taken", f"{clock.brief(snapshot.created_at)} {how}".strip()),
+        Fact("Size", f"{format_size(snapshot.size_bytes)}{', with its image' if snapshot.image else ''}"),
+        Fact("Image", snapshot.image),
+        Fact("Parent", snapshot.parent),
+        Fact("Creator", snapshot.principal),
+        Fact("Workspace", snapshot.workspace),
+    ]
+
+
+def _condition(sandbox: Sandbox, checkup: Checkup | None, pull: PullProgress | None) -> Fact:
+    if sandbox.state is SandboxState.RUNNING:
+        return Fact("Health", *_health(checkup))
+    if pull:
+        return Fact("Pulling", f"{pull.image}: {words.pull_text(pull)}", "primary")
+    return Fact("State", *words.STATES[sandbox.state])
+
+
+def _health(checkup: Checkup | None) -> Part:
+    if checkup is None:
+        return "checking…", "muted"
+    if checkup.health is Health.HEALTHY:
+        return "✓ healthy: a command answers", "success"
+    text, role = ("✗ unhealthy", "error") if checkup.health is Health.UNHEALTHY else ("unknown", "warning")
+    return f"{text}: {checkup.reason}" if checkup.reason else text, role
+
+
+def _resources(sandbox: Sandbox) -> str:
+    limits = words.limits(sandbox.cpus, sandbox.memory_bytes)
+    if sandbox.processes:
+        limits.append(f"{sandbox.processes:,} processes")
+    text = ", ".join(limits) or "no limits"
+    return f"{sandbox.flavor}: {text}" if sandbox.flavor else text

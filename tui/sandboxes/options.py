@@ -1,0 +1,61 @@
+"""What the sandbox form offers to choose from, and its hints."""
+
+from collections.abc import Iterable
+
+from runwatch.core.model.display import printable
+from runwatch.core.model.hosts import Capability, HostInfo, HostState
+from runwatch.core.model.sandboxes import Snapshot
+from runwatch.core.model.settings import Flavor, Settings
+from runwatch.core.model.units import format_duration, format_size
+from runwatch.tui import clock
+from runwatch.tui.parts import Part
+from runwatch.tui.run_text import NOT_ISOLATED
+from runwatch.tui.sandboxes import words
+from runwatch.tui.targets.words import HOST_STATES
+from runwatch.tui.widgets.chooser import Option
+
+NETWORKS = (Option("", "on"), Option("off", "off", ("its ports can still be exposed", "muted")))
+
+
+def hints(settings: Settings) -> dict[str, str]:
+    """Each begins with what an empty field means."""
+    usual = settings.sandboxes
+    flavor = settings.flavors.get(usual.flavor or "", Flavor())
+    return {
+        "name": "one is made up; or letters, digits and hyphens",
+        "image": printable(usual.image),
+        "ttl_ms": f"{format_duration(usual.ttl)}; or 30m, 2h, up to {format_duration(usual.max_ttl)}",
+        "cpus": f"{flavor.cpus:g}" if flavor.cpus else "no limit; or 2, 0.5",
+        "memory_bytes": format_size(flavor.memory) if flavor.memory else "no limit; or 512MiB, 4GiB",
+        "volumes": "none; or NAME:/data /srv/models:/models:ro",
+        "env": "none; or NAME=VALUE OTHER='two words'",
+        "secret_names": "none; or names of your own variables",
+    }
+
+
+def hosts(found: Iterable[HostInfo]) -> list[Option]:
+    return [Option(host.name, host.name, _about(host)) for host in found]
+
+
+def sources(host: HostInfo, snapshots: Iterable[Snapshot]) -> list[Option]:
+    fresh = "an image" if Capability.IMAGES in host.capabilities else "an empty folder"
+    return [Option("", fresh)] + [
+        Option(each.id, each.id, (f"{each.sandbox} at {clock.brief(each.created_at)}", "muted"))
+        for each in snapshots
+        if each.host == host.name
+    ]
+
+
+def flavors(settings: Settings) -> list[Option]:
+    return [Option("", "custom", ("as below", "muted"))] + [
+        Option(name, name, (", ".join(words.limits(flavor.cpus, flavor.memory)), "muted"))
+        for name, flavor in settings.flavors.items()
+    ]
+
+
+def _about(host: HostInfo) -> Part:
+    if host.state is not HostState.UP:
+        return HOST_STATES[host.state]
+    if Capability.ISOLATION not in host.capabilities:
+        return f"{NOT_ISOLATED}: it sees your files", "warning"
+    return "" if host.kind == host.name else host.kind, "muted"

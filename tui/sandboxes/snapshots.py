@@ -1,0 +1,91 @@
+"""The snapshots, and what can be done with the selected one."""
+
+import asyncio
+from contextlib import suppress
+
+from textual.message import Message
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.requests.sandboxes import ListSnapshots, RemoveSnapshot
+from runwatch.core.model.sandboxes import Snapshot
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.sandboxes import SNAPSHOTS
+from runwatch.tui.output.clipboard import copy_and_tell
+from runwatch.tui.sandboxes import offers, questions
+from runwatch.tui.sandboxes.facts import snapshot_facts
+from runwatch.tui.sandboxes.table import SnapshotList
+from runwatch.tui.tabs.base import REFRESH_SECONDS
+from runwatch.tui.tabs.delivery import deliver
+from runwatch.tui.tabs.panel import MinorPanel
+from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.widgets.details import Fact
+
+
+class SnapshotPanel(MinorPanel):
+    """Its tab runs `follow`."""
+
+    BINDINGS = bindings(SNAPSHOTS)
+
+    class Use(Message):
+        """Open the form on the selected snapshot."""
+
+    def __init__(self, client: AsyncClient, targets: TargetFeed) -> None:
+        self.table = SnapshotList()
+        super().__init__(client, self.table)
+        self._targets = targets
+        self._stale = asyncio.Event()
+
+    @property
+    def selected(self) -> Snapshot | None:
+        return self.table.snapshots.get(self.table.selected or "")
+
+    async def follow(self) -> None:
+        while True:
+            self._stale.clear()
+            try:
+                self._show(await self.client.call(ListSnapshots()), None)
+            except RunwatchError as error:
+                self._show([], error)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stale.wait(), REFRESH_SECONDS)
+
+    def relist(self) -> None:
+        self._stale.set()
+
+    def describe(self) -> tuple[str, list[Fact]]:
+        return (snapshot.id, snapshot_facts(snapshot)) if (snapshot := self.selected) else ("", [])
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if (snapshot := self.selected) is None:
+            return False
+        return action == "copy" or snapshot.host in offers.writable(self._targets.listings)
+
+    async def action_use(self) -> None:
+        await deliver(self, self.Use())
+
+    async def action_copy(self) -> None:
+        if snapshot := self.selected:
+            await copy_and_tell(self, snapshot.id, printable(snapshot.id))
+
+    async def action_remove(self) -> None:
+        if (snapshot := self.selected) is None:
+            return
+
+        async def remove() -> None:
+            await self.client.call(RemoveSnapshot(snapshot.id))
+            self.relist()
+
+        await questions.to_remove_snapshot(snapshot).guard(self, remove, "The snapshot was not removed")
+
+    def on_cell_list_chosen(self) -> None:
+        if self.check_action("use", ()):
+            self.post_message(self.Use())
+
+    def _show(self, snapshots: list[Snapshot], error: RunwatchError | None) -> None:
+        on_newest = not self.table.cursor and not self.table.has_focus
+        self.table.snapshots = {snapshot.id: snapshot for snapshot in snapshots}
+        self.list_rows("Snapshots", list(self.table.snapshots), error)
+        if on_newest:
+            self.table.action_first()

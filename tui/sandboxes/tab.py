@@ -1,0 +1,141 @@
+"""The Sandboxes tab: the sandboxes, their snapshots, the previews, and the details of one of them."""
+
+import asyncio
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from textual.app import ComposeResult
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.sandboxes import Sandbox, Snapshot
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.sandboxes import SANDBOXES_TAB
+from runwatch.tui.previews.panel import PreviewPanel
+from runwatch.tui.sandboxes import offers
+from runwatch.tui.sandboxes.panel import SandboxPanel
+from runwatch.tui.sandboxes.snapshots import SnapshotPanel
+from runwatch.tui.sandboxes.table import TIME_LEFT
+from runwatch.tui.tabs.base import attempt
+from runwatch.tui.tabs.list_feed import ListFeed
+from runwatch.tui.tabs.live_tab import LiveTab
+from runwatch.tui.tabs.panel import Panel
+from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.widgets.details import Details
+from runwatch.tui.widgets.filter_bar import FilterBar
+
+if TYPE_CHECKING:
+    from runwatch.tui.sandboxes.creator import Creator
+
+
+class SandboxesTab(LiveTab):
+    TITLE = "Sandboxes"
+    BINDINGS = bindings(SANDBOXES_TAB)
+    WIDTH_FOR_DETAILS_BESIDE = 120
+    DEFAULT_CSS = "SandboxesTab > Details { height: 1fr; max-height: 15; }"
+
+    def __init__(self, client: AsyncClient, feed: ListFeed[Sandbox], targets: TargetFeed) -> None:
+        super().__init__(client)
+        self._feed = feed
+        self._targets = targets
+        self._filter = FilterBar("name, host, image, creator or state · ci,owner · !local")
+        self._sandboxes = SandboxPanel(client, targets)
+        self._snapshots = SnapshotPanel(client, targets)
+        self._previews = PreviewPanel(client)
+        self._described: Panel = self._sandboxes
+        self._details = Details()
+
+    @cached_property
+    def _creator(self) -> "Creator":
+        from runwatch.tui.sandboxes.creator import Creator
+
+        return Creator(self, self.client, self._feed, self._targets, self._sandboxes.called_off, self._show)
+
+    def compose(self) -> ComposeResult:
+        yield from (self._filter, self._sandboxes, self._snapshots, self._previews, self._details)
+
+    def on_mount(self) -> None:
+        self._feed.subscribers.append(self._show)
+        self._targets.subscribe(self._show)
+
+    def on_unmount(self) -> None:
+        self._feed.subscribers.remove(self._show)
+        self._targets.unsubscribe(self._show)
+
+    def enter(self) -> None:
+        self._show()
+        self.screen.set_focus(self._sandboxes.rows)
+
+    def reload(self) -> None:
+        self._targets.restart()
+        self.start_afresh()
+
+    async def while_shown(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for work in (self._sandboxes.health.watch, self._snapshots.follow, self._previews.feed.watch):
+                tasks.create_task(work())
+            while True:
+                self._sandboxes.rows.refresh_column(TIME_LEFT)
+                self.on_panel_changed()
+                await asyncio.sleep(1)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if self._filter.typing:
+            return False
+        return {
+            "create": bool(offers.writable(self._targets.listings)),
+            "filter": bool(self._sandboxes.table.sandboxes),
+            "clear": bool(self._filter.text) or not self._sandboxes.rows.has_focus,
+        }.get(action, True)
+
+    async def action_create(self) -> None:
+        await self._open_form(None)
+
+    def action_filter(self) -> None:
+        self._filter.open()
+
+    async def action_clear(self) -> None:
+        if self.screen.focused is self._sandboxes.rows:
+            await self._filter.action_clear()
+        else:
+            self.enter()
+
+    def on_filter_bar_changed(self) -> None:
+        self._show()
+
+    def on_filter_bar_left(self) -> None:
+        self.enter()
+
+    def on_minor_panel_left(self) -> None:
+        self.enter()
+
+    async def on_snapshot_panel_use(self) -> None:
+        await self._open_form(self._snapshots.selected)
+
+    def on_sandbox_panel_snapshot_taken(self) -> None:
+        self._snapshots.relist()
+
+    def on_descendant_focus(self) -> None:
+        if (focused := self.screen.focused) and isinstance(focused.parent, Panel):
+            self._described = focused.parent
+            self.on_panel_changed()
+
+    def on_panel_changed(self) -> None:
+        self._details.show(*self._described.describe())
+
+    async def _open_form(self, source: Snapshot | None) -> None:
+        snapshots = list(self._snapshots.table.snapshots.values())
+        await attempt(self, self._creator.open(snapshots, source), "No sandbox can be created")
+
+    def _show(self, new: str | None = None) -> None:
+        table = self._sandboxes.table
+        before = set(table.sandboxes)
+        creations = self._creator.under_way if "_creator" in vars(self) else {}
+        table.show(self._feed, creations, "" if new else self._filter.text, self._targets.listings)
+        if new:
+            self._filter.empty()
+            table.select(new)
+            if self.display:
+                self.screen.set_focus(table)
+        if before - table.sandboxes.keys():
+            self._snapshots.relist()  # one that a run made for itself leaves a snapshot as it goes
+        self._sandboxes.changed()

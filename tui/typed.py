@@ -1,0 +1,49 @@
+"""Reads what is typed into a form."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from runwatch.core.model.errors import InvalidInput, TooLarge
+
+
+@contextmanager
+def blaming(field: str) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidInput, TooLarge) as error:
+        raise type(error)(error.message, field=field) from None
+
+
+def shell_words(text: str, what: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise InvalidInput(
+            f"{what} ends inside a quote or after a backslash; finish it as in a shell"
+        ) from None
+
+
+def variables(text: str) -> dict[str, str]:
+    env = {}
+    for word in shell_words(text, "the environment"):
+        name, equals, value = word.partition("=")
+        if name and equals:
+            env[name] = value
+        elif word != "export":
+            raise InvalidInput(f"{word[:40]!r} is not NAME=VALUE; put quotes around a value that has spaces")
+    return env
+
+
+def names(text: str) -> tuple[str, ...]:
+    """With spaces or commas between; each once."""
+    return tuple(dict.fromkeys(text.replace(",", " ").split()))
+
+
+def absolute(path: str) -> Path:
+    """The supervisor runs elsewhere, and later."""
+    try:
+        return Path(path).expanduser().absolute()
+    except (RuntimeError, OSError, ValueError):
+        raise InvalidInput(f"can't tell where {path} is; give its full path") from None
