@@ -18,6 +18,7 @@ from runwatch.core.model.sandboxes import Sandbox, SandboxState
 from runwatch.core.sandboxes import deadline
 from runwatch.core.sandboxes.expiry import STATES, look
 from runwatch.core.sandboxes.finding import recalled
+from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.sandboxes.manager import SandboxManager
 
 PATIENCE_SECONDS = 5
@@ -111,7 +112,7 @@ class Census:
             odd = [
                 kept for kept in own if kept.id not in shown or STATES.get(shown[kept.id].state) != kept.state
             ]
-            await asyncio.gather(*map(look, odd))
+            await asyncio.gather(*map(_look_again, odd))
         others = [target for id, target in shown.items() if id not in self._manager.kept]
         read = await asyncio.gather(*(self._read(host, target) for target in others))
         self._foreign[host.name] = {entry[1].id: entry for entry in read if entry}
@@ -129,13 +130,22 @@ class Census:
         except HostFailed:
             return known
         return (
-            (time.monotonic(), await with_true_times(self._manager, host, target.id, sandbox))
+            (time.monotonic(), await _with_true_times(self._manager, host, target.id, sandbox))
             if sandbox
             else None
         )
 
 
-async def with_true_times(manager: SandboxManager, host: Host, target_id: str, sandbox: Sandbox) -> Sandbox:
+async def _look_again(kept: Kept) -> None:
+    """One that turns out to be gone is not listed for the moment that it takes to note that."""
+    if not kept.plan.fate:
+        await look(kept)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await kept.until(lambda: not kept.plan.fate or kept.settled)
+
+
+async def _with_true_times(manager: SandboxManager, host: Host, target_id: str, sandbox: Sandbox) -> Sandbox:
     """Labels hold only the first deadline."""
     if sandbox.state is SandboxState.RUNNING:
         with suppress(RunwatchError):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from runwatch.core.hosts.base import Host
 from runwatch.core.model.errors import RunwatchError, StorageFailed
+from runwatch.core.model.hosts import Ambient
 from runwatch.core.model.sandboxes import PullProgress, Sandbox, SandboxState
 from runwatch.core.store import audit, sandboxes
 from runwatch.core.store.database import Database
@@ -86,7 +87,7 @@ class Kept:
 
     async def bury(self, act: audit.Act) -> None:
         sandbox = replace(self.sandbox, state=self.plan.fate)
-        await self._write(sandbox, replace(self.plan, env={}), act, durable=True)
+        await self._write(sandbox, replace(self.plan, env={}, ambient=Ambient()), act, durable=True)
         self.sandbox, self.secrets = sandbox, {}
         self.notify()
 

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Callable
-from contextlib import closing
 from urllib.parse import quote
 
 from msgspec import Struct
@@ -13,12 +12,12 @@ from runwatch.core.hosts.docker.api import Api
 from runwatch.core.hosts.docker.blueprint import blueprint
 from runwatch.core.hosts.docker.containers import Inspected
 from runwatch.core.hosts.docker.events import filters, list_targets
-from runwatch.core.hosts.docker.execs import start_exec
 from runwatch.core.hosts.docker.http import Response
 from runwatch.core.hosts.docker.images import inspect_image, pull
+from runwatch.core.hosts.docker.workdir import hand_over
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.sandboxes import SandboxProvider, name_in_use, snapshot_gone
-from runwatch.core.model.errors import HostFailed, InvalidInput, NotFound, RunwatchError, Unsupported
+from runwatch.core.model.errors import InvalidInput, NotFound, RunwatchError, Unsupported
 from runwatch.core.model.hosts import Ambient
 from runwatch.core.model.sandboxes import WORKDIR, PullProgress, Sandbox
 
@@ -55,13 +54,8 @@ class DockerSandboxes(SandboxProvider):
         response = await self._api.slow("POST", f"/containers/{container}/start")
         if response.status not in (204, 304):
             raise self._refusal(response)
-        # The engine makes the working directory for root.
-        if (user := image.setting("User")) and all(volume.path != WORKDIR for volume in sandbox.volumes):
-            argv = ("chown", "--", user, WORKDIR)
-            with closing(await start_exec(self._api, container, argv, "0", None, {}, None)) as chown:
-                complaint = await chown.read()
-                if complaint:
-                    raise HostFailed(f"{WORKDIR} can't be given to '{user}' ({one_line(complaint[1])})")
+        if image.setting("User") and all(volume.path != WORKDIR for volume in sandbox.volumes):
+            await hand_over(self._api, container)
         return container
 
     async def recall(self, target_id: str) -> Sandbox | None:

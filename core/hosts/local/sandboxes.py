@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +11,7 @@ import msgspec
 
 from runwatch.core.hosts.local.bubblewrap import SYSTEM_PATH, Bubblewrap
 from runwatch.core.hosts.local.room import FOLDERS, KEPT, Room
-from runwatch.core.hosts.local.view import Mount, View, sandbox_view
+from runwatch.core.hosts.local.view import Mount, sandbox_view
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.sandboxes import PRIVATE_FOLDER, SandboxProvider, snapshot_gone
 from runwatch.core.model.errors import HostFailed, InvalidInput, NotFound
@@ -129,30 +128,31 @@ class LocalSandboxes(SandboxProvider):
         confined, origin, into = [], str(source), str(destination)
         if bubblewrap := self._bubblewrap():
             origin, into = "/.from", "/.to"
-            view: View = sandbox_view(self._paths, [Mount(source, origin, True), Mount(destination, into)])
+            view = sandbox_view(self._paths, [Mount(source, origin, True), Mount(destination, into)])
             confined = bubblewrap.first_process(view)
-        await _run(*confined, "cp", "-a", *(f"{origin}/{name}" for name in KEPT.values()), into)
+        if complaint := await _run(
+            *confined, "cp", "-a", *(f"{origin}/{name}" for name in KEPT.values()), into
+        ):
+            raise HostFailed(f"its files can't be copied ({complaint}); check their modes, and free space")
 
 
-async def _run(*argv: str) -> None:
-    options = {"env": {"PATH": SYSTEM_PATH}, "stdin": subprocess.DEVNULL, "capture_output": True}
-    done = await asyncio.to_thread(subprocess.run, argv, **options)  # type: ignore[arg-type]
-    if done.returncode:
-        raise HostFailed(f"its files can't be copied ({one_line(done.stderr)}); check modes and free space")
+async def _run(*argv: str | Path) -> str | None:
+    """Its complaint, if it fails."""
+
+    def run() -> str | None:
+        done = subprocess.run(argv, env={"PATH": SYSTEM_PATH}, stdin=subprocess.DEVNULL, capture_output=True)
+        return one_line(done.stderr) or f"exit status {done.returncode}" if done.returncode else None
+
+    return await asyncio.to_thread(run)
 
 
 async def _delete(folder: Path) -> bool:
-    def delete() -> None:
-        # Some tools leave folders that their owner may not write to.
-        subprocess.run(["/bin/chmod", "-R", "u+rwX", folder], capture_output=True)
-        shutil.rmtree(folder)
-
-    if not folder.exists():
+    """A sandbox's guardian may be at it too."""
+    if not folder.is_dir():
         return False
-    try:
-        await asyncio.to_thread(delete)
-    except OSError as error:
-        raise HostFailed(f"{folder} can't be deleted ({cause(error)}); delete it by hand") from None
+    await _run("chmod", "-R", "u+rwX", folder)  # some tools leave folders that their owner may not write to
+    if (complaint := await _run("rm", "-rf", folder)) and folder.exists():
+        raise HostFailed(f"{folder} can't be deleted ({complaint}); delete it by hand")
     return True
 
 

@@ -1,0 +1,41 @@
+"""Gives /sandbox, which an engine makes for root, to an image's own user."""
+
+import io
+import re
+import tarfile
+from collections.abc import AsyncIterator
+from contextlib import closing
+
+from runwatch.core.hosts.base import StartFailed
+from runwatch.core.hosts.docker.api import Api
+from runwatch.core.hosts.docker.execs import start_exec
+from runwatch.core.hosts.docker.http import Response
+from runwatch.core.model.sandboxes import WORKDIR
+
+IDS_UNLESS_OWNER = f'[ -O {WORKDIR} ] || while read -r line; do echo "$line"; done </proc/self/status'
+
+
+async def hand_over(api: Api, container: str) -> None:
+    """Not by chown: under no-new-privileges, some engines leave root no capability in such a container."""
+    status = b""
+    try:
+        argv = ("/bin/sh", "-c", IDS_UNLESS_OWNER)
+        with closing(await start_exec(api, container, argv, None, None, {}, None)) as process:
+            while piece := await process.read():
+                status += piece[1]
+    except StartFailed:
+        return  # the first command finds that out, and says why
+    if len(ids := re.findall(rb"^[UG]id:\s+(\d+)", status, re.MULTILINE)) != 2:
+        return
+    folder = tarfile.TarInfo(WORKDIR.lstrip("/"))
+    folder.type, folder.mode, (folder.uid, folder.gid) = tarfile.DIRTYPE, 0o755, map(int, ids)
+
+    async def archive() -> AsyncIterator[bytes]:
+        with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
+            tar.addfile(folder)
+        yield buffer.getvalue()
+
+    answer = await api.slow_stream("PUT", f"/containers/{container}/archive?path=/", upload=archive())
+    if isinstance(answer, Response):
+        raise api.refusal(answer)
+    answer.close()

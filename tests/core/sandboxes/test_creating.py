@@ -1,0 +1,266 @@
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from runwatch.core.model.errors import Conflict, InvalidInput, NotAllowed, NotFound, Unsupported
+from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.requests.hosts import EditHost
+from runwatch.core.model.requests.sandboxes import (
+    ExtendSandbox,
+    GetSandbox,
+    RemoveSandbox,
+    TakeSnapshot,
+    WatchSandboxes,
+)
+from runwatch.core.model.sandboxes import Volume
+from tests.core.supervisor.feeds import Feed
+from tests.lab import images
+from tests.waiting import until
+
+SECRET = "hunter2-and-more"
+
+
+def test_a_sandbox_is_made_used_and_removed_and_its_runs_outlive_it(yard):
+    box = yard.create()
+    sandbox = box.sandbox
+    assert re.fullmatch(r"[a-z]+-[a-z]+", sandbox.name)
+    assert (sandbox.state, sandbox.target) == ("running", f"{yard.host}/{sandbox.name}")
+    assert (sandbox.expires_at - sandbox.created_at).total_seconds() == 3600
+    result = box.run('pwd; echo "$PYTHONUNBUFFERED"; ls -A')
+    folder, unbuffered = result.stdout.decode().split()
+    assert (folder == "/sandbox") == sandbox.isolated
+    assert (unbuffered, result.run.sandbox, result.run.target) == ("1", sandbox.id, sandbox.target)
+    assert [one.id for one in yard.listed()] == [sandbox.id] == list(yard.present())
+    for name in (sandbox.id, sandbox.name, sandbox.target):
+        assert yard.call(GetSandbox(name)).health == "healthy"
+
+    assert yard.call(RemoveSandbox(sandbox.name)).state == "removed"
+    assert not yard.listed() and not yard.present()
+    assert box.result(result.run).stdout == result.stdout
+    for box.target in (sandbox.id, sandbox.name, sandbox.target):
+        with pytest.raises(NotFound, match=f"{sandbox.target} is gone .*removed by owner"):
+            box.start("true")
+    assert yard.audited(sandbox.target)[:5] == [
+        ("sandbox.create", "accepted"),
+        ("run.start", "accepted"),
+        ("run.end", "succeeded"),
+        ("sandbox.remove", "accepted"),
+        ("sandbox.end", "removed"),
+    ]
+
+
+def test_two_sandboxes_share_no_file(yard):
+    one, other = yard.create("a"), yard.create("B" * 63)
+    one.run("echo mine >file")
+    assert (other.run("ls -A").stdout, one.run("cat file").stdout) == (b"", b"mine\n")
+    one.target = f"{yard.host}/a"
+    assert one.run("cat file").stdout == b"mine\n"
+
+
+def test_variables_and_secrets_reach_each_run_and_are_not_left_lying(yard):
+    box = yard.create(env={"PLAIN": "a value", "a.b": "dotted"}, secrets={"TOKEN": SECRET})
+    yard.site.kill_supervisor()
+    result = box.run('echo "$PLAIN ${#TOKEN} $TOKEN"')
+    assert result.stdout.startswith(f"a value {len(SECRET)} ".encode())
+    assert SECRET.encode() not in result.stdout
+    assert set(result.run.env_names) == {"PLAIN", "a.b", "TOKEN"} == set(box.sandbox.env_names)
+    assert b"a.b=dotted\n" in box.run(["env"]).stdout
+    assert box.run('echo "$PLAIN $TOKEN"', env={"PLAIN": "own", "TOKEN": "too"}).stdout == b"own too\n"
+    with pytest.raises(InvalidInput, match="TOKEN is in the command"):
+        box.start(f"echo {SECRET}")
+    assert SECRET not in repr(yard.call(ListAudit()))
+    if yard.lab:
+        assert not re.search(f"{SECRET}|a value", repr(yard.inspect(box)))
+    yard.call(RemoveSandbox(box.sandbox.id))
+    files = (path for path in yard.site.home.rglob("*") if path.is_file())
+    until(lambda: not list(yard.site.home.glob("*secrets/*")))
+    assert not [path for path in files if SECRET.encode() in path.read_bytes()]
+
+
+def test_removing_cancels_its_runs_with_their_output_and_ends_its_daemons(yard):
+    box = yard.create()
+    box.run("setsid sleep 7001 >/dev/null 2>&1 &")
+    run = box.start_ready(
+        "trap 'echo bye; exit 3' TERM; echo ready; while :; do sleep 0.05; done 2>/dev/null"
+    )
+    assert yard.status(box).active_runs == 1
+    yard.call(RemoveSandbox(box.sandbox.id))
+    result = box.result(run)
+    assert (result.run.status, result.stdout) == ("cancelled", b"ready\nbye\n")
+    assert "removed by owner" in result.run.reason
+    assert not yard.present() and not sleeping("7001")
+
+
+def sleeping(seconds):
+    def command(path):
+        with suppress(OSError):
+            return path.read_bytes()
+
+    return f"sleep\0{seconds}\0".encode() in map(command, Path("/proc").glob("[0-9]*/cmdline"))
+
+
+def test_a_name_in_use_is_refused_and_is_free_again_after_removal(yard):
+    first = yard.create("twin")
+    for taken in ("twin", yard.site.target.partition("/")[2]):
+        with pytest.raises(Conflict, match=f"{yard.host}/{taken} exists already") as refusal:
+            yard.create(taken)
+        assert refusal.value.details == {"field": "name"}
+    assert yard.present() == {first.sandbox.id}
+    yard.call(RemoveSandbox("twin"))
+    assert yard.create("twin").run("echo hi").stdout == b"hi\n"
+
+
+def test_the_same_key_gives_the_first_sandbox(yard):
+    first = yard.create(key="once")
+    assert yard.create(key="once").sandbox.id == first.sandbox.id
+    with pytest.raises(Conflict, match="different request"):
+        yard.create(key="once", ttl_ms=5000)
+    assert yard.present() == {first.sandbox.id}
+
+
+def test_a_watcher_hears_of_each_change(yard):
+    with Feed(yard.site.home, WatchSandboxes()) as feed:
+        feed.until(lambda: feed.replies == [[]])
+        box = yard.create(ttl_ms=60_000)
+        feed.until(lambda: [one.state for one in feed.replies[-1]] == ["running"])
+        later = yard.call(ExtendSandbox(box.sandbox.id)).expires_at
+        feed.until(lambda: feed.replies[-1][0].expires_at == later)
+        box.start("sleep 100")
+        feed.until(lambda: feed.replies[-1][0].active_runs == 1)
+        yard.call(RemoveSandbox(box.sandbox.id))
+        feed.until(lambda: feed.replies[-1] == [])
+
+
+@pytest.mark.parametrize(
+    ("options", "field", "words"),
+    [
+        *(
+            ({"name": name}, "name", "letters, digits")
+            for name in ("", "a b", "a_b", "-a", "é", "a\n", "x" * 64)
+        ),
+        ({"name": "sb-0123456789ab"}, "name", "pass for"),
+        ({"image": "a b"}, "image", "not an image's name"),
+        ({"image": "../containers/x"}, "image", "not an image's name"),
+        ({"image": "x", "snapshot": "latest"}, "snapshot", "both"),
+        ({"ttl_ms": 0}, "ttl_ms", "above zero"),
+        ({"ttl_ms": 86_400_001}, "ttl_ms", "at most 1d"),
+        ({"flavor": "huge"}, "flavor", "no flavor 'huge'"),
+        ({"cpus": 0}, "cpus", "from 0.01"),
+        ({"cpus": float("nan")}, "cpus", "from 0.01"),
+        ({"cpus": 4000}, "cpus", "refused: .*CPUs"),
+        ({"memory_bytes": 512}, "memory_bytes", "6 MiB"),
+        ({"env": {"A=B": ""}}, "env", "variable's name"),
+        ({"volumes": (Volume("data", "relative"),)}, "volumes", "absolute path"),
+        ({"volumes": (Volume("data", "/dev/.runwatch"),)}, "volumes", "needs that place"),
+        ({"volumes": (Volume("../up", "/data"),)}, "volumes", "its source"),
+        ({"volumes": (Volume("aa", "/d"), Volume("bb", "/d/"))}, "volumes", "another volume"),
+        ({"volumes": (Volume("made", "/d"), Volume("/no/such", "/e"))}, "volumes", "does not exist"),
+        ({"image": images.NOSHELL, "volumes": (Volume("made", "/d"),)}, "image", "must have /bin/sh"),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("kind_of_yard", ["docker-ash"], indirect=True)
+def test_bad_input_is_refused_by_name_and_leaves_nothing(yard, options, field, words):
+    yard.lab.docker("image", "inspect", images.NOSHELL)
+    with pytest.raises(InvalidInput, match=words) as refusal:
+        yard.create(**options)
+    assert refusal.value.details["field"] == field
+    assert not yard.listed() and not yard.present()
+    assert "made" not in yard.lab.docker("volume", "ls", "--quiet").split()
+    assert yard.call(ListAudit(limit=1))[0].outcome in ("refused", "failed")
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [({"image": "x"}, "--image"), ({"cpus": 1}, "--cpus"), ({"memory_bytes": 1 << 30}, "--memory")],
+)
+def test_local_refuses_by_name_what_it_can_not_honour(open_yard, options, named):
+    with pytest.raises(Unsupported, match=f"'local' can't .*{named}"):
+        open_yard().create(**options)
+
+
+def test_volumes_are_mounted_and_kept(yard, tmp_path):
+    (tmp_path / "given").write_text("from the host")
+    volumes = (Volume(str(tmp_path), "/in", read_only=True), Volume("kept", "/sandbox/out"))
+    if yard.host == "local" and not yard.site.isolated:
+        with pytest.raises(Unsupported, match=r"volume \(-v\)"):
+            yard.create(volumes=volumes)
+        return
+    box = yard.create(volumes=volumes)
+    result = box.run("cp /in/given out/copy; touch /in/new")
+    assert b"Read-only" in result.stderr
+    assert yard.status(box).volumes == volumes
+    yard.call(RemoveSandbox(box.sandbox.id))
+    assert yard.create(volumes=(Volume("kept", "/data"),)).run("cat /data/copy").stdout == b"from the host"
+
+
+def test_with_the_network_off_runs_share_a_loopback_and_nothing_else(yard):
+    if yard.host == "local" and not yard.site.isolated:
+        with pytest.raises(Unsupported, match="--network none"):
+            yard.create(network=False)
+        return
+    box = yard.create(network=False)
+    look = "readlink /proc/self/ns/net; cat /proc/net/route | wc -l; grep -c '^ *eth' /proc/net/dev"
+    busy = box.start_ready(f"{look}; echo ready; sleep 100")
+    seen = box.run(look).stdout
+    box.cancel(busy)
+    assert seen + b"ready\n" == box.result(busy).stdout
+    assert seen.split()[1:] in ([b"0", b"0"], [b"1", b"0"])  # at most the table's heading
+
+
+def test_a_container_is_safe_by_default_and_has_its_limits(docker):
+    docker.configure('processes = 64\nflavor = "small"\n[flavors.small]\ncpus = 0.5\nmemory = "64MiB"')
+    box = docker.create(cpus=1)
+    assert (box.sandbox.flavor, box.sandbox.cpus, box.sandbox.memory_bytes) == ("small", 1, 64 << 20)
+    assert docker.inspect(box)["HostConfig"]["NanoCpus"] == 10**9
+    status = dict(re.findall(r"(\w+):\s+(\w+)", box.run("cat /proc/self/status").stdout.decode()))
+    assert (status["NoNewPrivs"], int(status["CapBnd"], 16).bit_count()) == ("1", 8)
+    box.run("(true &) ; killall sh sleep; pkill -9 -f deadline")
+    assert b"Z" not in box.run("sleep 0.1; ps -o stat").stdout
+    assert "out of memory" in box.run(["dd", "if=/dev/zero", "of=/dev/null", "bs=200M", "count=1"]).run.reason
+    assert b"can't fork" in box.run("for i in $(seq 99); do sleep 1 & done").stderr
+    until(lambda: docker.status(box).health == "healthy")
+
+
+def test_an_image_with_a_user_an_entrypoint_and_a_volume_works_and_leaves_no_volume(docker, start_container):
+    changes = ("USER nobody", 'ENTRYPOINT ["false"]', "VOLUME /cache", "WORKDIR /etc")
+    origin = start_container(docker.lab)
+    docker.lab.docker("commit", *(f"--change={change}" for change in changes), origin, "odd")
+    volumes = docker.lab.docker("volume", "ls", "--quiet")
+    box = docker.create(image="odd")
+    assert box.run("id -un; touch here; ls").stdout == b"nobody\nhere\n"
+    assert box.run("id -un", user="root").stdout == b"root\n"
+    assert docker.call(ExtendSandbox(box.sandbox.id)).time_left_ms > 3_600_000
+    docker.clear()
+    assert docker.lab.docker("volume", "ls", "--quiet") == volumes
+    docker.lab.docker("rmi", "odd")
+
+
+def test_a_paused_sandbox_is_unhealthy_and_a_stopped_one_is_gone(docker):
+    box = docker.create()
+    docker.lab.docker("pause", box.container)
+    status = docker.status(box)
+    assert (status.state, status.health) == ("paused", "unhealthy")
+    docker.lab.docker("unpause", box.container)
+    box.run("rm /bin/sh /bin/sleep /bin/busybox")
+    docker.site.client.stop_supervisor()
+    assert docker.status(box).health == "unhealthy"
+    docker.lab.docker("stop", "--time", "100", box.container)
+    until(lambda: not docker.listed())
+    with pytest.raises(NotFound, match="from elsewhere"):
+        docker.status(box)
+
+
+def test_a_read_only_host_refuses_every_change(docker):
+    box = docker.create()
+    docker.call(EditHost("near", read_only=True))
+    for request in (ExtendSandbox, TakeSnapshot, RemoveSandbox):
+        with pytest.raises(NotAllowed, match="read-only"):
+            docker.call(request(box.sandbox.id))
+    for start in (docker.create, lambda: docker.carry("true")):
+        with pytest.raises(NotAllowed, match="read-only"):
+            start()
+    assert docker.status(box).health == "unknown"
+    docker.call(EditHost("near", read_only=False))

@@ -1,0 +1,140 @@
+import os
+import random
+import signal
+import time
+
+import pytest
+
+from runwatch.core import wire
+from runwatch.core.client.connect import connect, send
+from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound
+from runwatch.core.model.requests.sandboxes import (
+    ExtendSandbox,
+    GetSandbox,
+    ListSandboxes,
+    RemoveSandbox,
+    TakeSnapshot,
+)
+from tests.sites import in_background
+from tests.waiting import until
+
+
+def kill_during(yard, request, seconds):
+    """The caller does not come back, so no retry can tidy up."""
+    pid = yard.site.supervisor_pid()
+    with connect(yard.site.client.paths, "python", start=True) as connection:
+        send(connection, wire.encode(wire.Kind.REQUEST, request))
+        time.sleep(seconds)
+        os.kill(pid, signal.SIGKILL)
+
+
+def agrees(yard):
+    listed = yard.listed()
+    return all(one.state == "running" for one in listed) and {one.id for one in listed} == yard.present()
+
+
+def test_a_kill_at_any_step_leaves_a_listed_sandbox_or_nothing(yard):
+    began = time.monotonic()
+    yard.create()
+    whole = time.monotonic() - began
+    for step in range(8):
+        kill_during(yard, yard.request(), whole * (step / 8) ** 2)
+        until(lambda: agrees(yard), "the list and the host to agree")
+    sandboxes = yard.listed()
+    assert len(sandboxes) > 2
+    for step, sandbox in enumerate(sandboxes):
+        assert yard.site_of(sandbox).run("echo fine").stdout == b"fine\n"
+        kill_during(yard, RemoveSandbox(sandbox.id), step * 0.004)
+        until(lambda: agrees(yard), "the list and the host to agree")
+
+
+def test_a_caller_rides_through_a_kill_and_gets_one_sandbox(yard):
+    pid = yard.site.supervisor_pid()
+    with in_background(lambda: yard.create("survivor")) as made:
+        until(lambda: made or yard.present())
+        os.kill(pid, signal.SIGKILL)
+    assert yard.present() == {made[0].sandbox.id}
+
+
+def test_a_snapshot_that_a_kill_cut_short_is_listed_or_cleared(yard):
+    box = yard.create()
+    box.run("head -c 20000000 /dev/urandom >big")
+    for seconds in (0.003, 0.02, 0.1):
+        kill_during(yard, TakeSnapshot(box.sandbox.id), seconds)
+        until(lambda: yard.status(box).health == "healthy")
+    yard.await_no_stray_snapshot()
+
+
+def test_runs_from_snapshots_lose_nothing_to_kills(yard):
+    chance = random.Random(5)
+    runs = [yard.carry(f"echo {number} >>steps; cat steps; exit {number}") for number in range(4)]
+    while not yard.site.show(runs[-1]).status.finished:
+        time.sleep(chance.uniform(0.01, 0.6 if yard.lab else 0.08))
+        yard.site.kill_supervisor()
+    for number, run in enumerate(runs):
+        result = yard.site.result(run)
+        assert (result.run.exit_code, result.run.reason) == (number, None)
+        assert result.stdout.split() == [b"%d" % step for step in range(number + 1)]
+    assert not yard.present()
+
+
+def test_a_removal_during_an_outage_is_carried_out_afterwards(open_yard, remote):
+    yard = open_yard(remote, over_ssh=True)
+    box = yard.create()
+    remote.stop_sshd()
+    try:
+        found = yard.call(ListSandboxes())
+        assert ([one.state for one in found.sandboxes], list(found.unreached)) == (["unreachable"], ["far"])
+        with pytest.raises(HostUnreachable):
+            yard.create()
+        with pytest.raises(HostUnreachable, match="will be removed"):
+            yard.call(RemoveSandbox(box.sandbox.id))
+        assert [one.state for one in yard.listed()] == ["removing"]
+    finally:
+        remote.start_sshd()
+    until(lambda: not yard.present() and not yard.listed())
+
+
+def test_its_id_works_from_another_machine(open_yard, remote, tmp_path):
+    here = open_yard(remote, over_ssh=True)
+    there = open_yard(remote, folder=tmp_path)
+    box = here.create("x", ttl_ms=600_000, memory_bytes=64 << 20)
+    here.call(ExtendSandbox(box.sandbox.id, 600_000))
+    [seen] = there.listed()
+    assert (seen.id, seen.target, seen.memory_bytes) == (box.sandbox.id, "near/x", 64 << 20)
+    assert seen.time_left_ms > 1_100_000
+    assert there.site_of(seen).run("pwd").stdout == b"/sandbox\n"
+    there.call(ExtendSandbox(seen.id, 600_000))
+    assert here.status(box).time_left_ms > 1_700_000
+    assert there.call(TakeSnapshot(seen.id)).sandbox_id == seen.id
+    there.call(RemoveSandbox(seen.id))
+    assert not here.listed() and not here.present()
+
+
+def test_another_machines_run_keeps_it_past_its_deadline(open_yard, engine, tmp_path):
+    here, there = open_yard(engine), open_yard(engine, folder=tmp_path)
+    box = there.site_of(here.create(ttl_ms=3000).sandbox)
+    assert box.run("sleep 6; echo whole").stdout == b"whole\n"
+    until(lambda: not here.present())
+
+
+def test_what_runwatch_did_not_create_is_never_removed(docker, start_container):
+    lab, box = docker.lab, docker.create("original")
+    lab.docker("commit", "original", "by-hand")
+    lab.docker("rename", "original", "renamed")
+    # With every label inherited, and even the name.
+    start_container(lab, "by-hand", "--entrypoint", "sleep", name="original", command=["1000"])
+    plain = start_container(lab)
+    assert [one.id for one in docker.listed()] == [box.sandbox.id]
+    docker.call(RemoveSandbox(box.sandbox.id))
+    for name in ("original", plain):
+        for request in (RemoveSandbox, GetSandbox, TakeSnapshot):
+            with pytest.raises(InvalidInput, match="is not a sandbox"):
+                docker.call(request(f"near/{name}"))
+    with pytest.raises(NotFound):
+        docker.call(RemoveSandbox(box.sandbox.id))
+    assert {"original", plain} == {"original", plain, "renamed"} & set(
+        lab.docker("ps", "--format", "{{.Names}}").split()
+    )
+    lab.remove("original")
+    lab.docker("rmi", "by-hand")

@@ -1,0 +1,165 @@
+import json
+import shutil
+
+import pytest
+
+from runwatch.core.model.errors import Conflict, NotFound
+from runwatch.core.model.requests.sandboxes import RemoveSandbox, RemoveSnapshot, TakeSnapshot
+from runwatch.core.model.sandboxes import Volume
+from tests.core.sandboxes.test_creating import SECRET
+from tests.lab import images
+from tests.waiting import until
+
+
+def test_a_snapshot_is_taken_listed_used_and_removed(yard):
+    box = yard.create("first", env={"OWN": "1"})
+    box.run("mkdir deep; echo kept >deep/file; chmod 751 deep/file; ln -s /nowhere link; chmod 555 deep")
+    snapshot = yard.call(TakeSnapshot("first"))
+    box.run("echo later >after")
+    yard.call(RemoveSandbox("first"))
+    assert yard.snapshots() == [snapshot]
+    assert (snapshot.sandbox, snapshot.image, snapshot.automatic) == ("first", yard.image, False)
+
+    for name in (snapshot.id, snapshot.id[5:10], "latest"):
+        child = yard.create(snapshot=name)
+        assert (child.sandbox.snapshot, child.sandbox.image) == (snapshot.id, yard.image)
+    seen = child.run('ls; cat deep/file; stat -c %a deep/file; readlink link; echo "${OWN-unset}"')
+    assert seen.stdout.split() == b"deep link kept 751 /nowhere unset".split()
+    with pytest.raises(Conflict, match="in use by"):
+        yard.call(RemoveSnapshot(snapshot.id))
+    yard.clear()
+    assert not yard.snapshots() and not yard.stored_snapshots()
+    for name in (snapshot.id, "latest", ""):
+        with pytest.raises(NotFound, match="no snapshot"):
+            yard.create(snapshot=name)
+
+
+def test_no_secret_journal_or_volume_gets_into_a_snapshot(yard):
+    volumes = (Volume("private", "/sandbox/volume"),) if yard.lab or yard.site.isolated else ()
+    box = yard.create(secrets={"TOKEN": SECRET}, volumes=volumes)
+    run = box.start_ready('echo "$TOKEN" >volume/file; echo "$TOKEN"; echo ready; sleep 100')
+    snapshot = yard.call(TakeSnapshot(box.sandbox.id))
+    if yard.lab:
+        stored = yard.lab.docker("save", f"runwatch-snapshot:{snapshot.id}")
+    else:
+        files = yard.stored_snapshots()[0].rglob("*")
+        stored = "".join(f"{path}{path.read_text() if path.is_file() else ''}" for path in files)
+    assert "tmp" in stored
+    assert SECRET not in stored and run.id not in stored
+
+
+def test_run_by_hand_a_snapshot_is_an_ordinary_image(docker, start_container):
+    snapshot = docker.call(TakeSnapshot(docker.create().sandbox.id))
+    name = start_container(docker.lab, f"runwatch-snapshot:{snapshot.id}")
+    assert len(docker.listed()) == 1
+    docker.call(RemoveSandbox(snapshot.sandbox_id))
+    with pytest.raises(Conflict, match="a container was made from"):
+        docker.call(RemoveSnapshot(snapshot.id))
+    assert docker.lab.docker("exec", name, "ps", "-o", "comm").split() == ["COMMAND", "sleep", "ps"]
+    docker.lab.remove(name)
+
+
+def test_an_image_that_lost_its_tag_is_not_removed_with_a_snapshot(docker, start_container):
+    theirs = docker.lab.docker("commit", start_container(docker.lab), "theirs")
+    docker.carried("touch file", image="theirs")
+    docker.lab.docker("rmi", "theirs")
+    docker.clear()
+    assert not docker.stored_snapshots()
+    assert theirs in docker.lab.docker("rmi", theirs)
+
+
+def test_state_carries_from_run_to_run_and_the_last_few_snapshots_stay(yard):
+    yard.configure("keep_snapshots = 2")
+    first = yard.carry("echo one >file", key="first")
+    assert (first.status, first.snapshot) == ("queued", None)
+    assert first.sandbox.startswith("sb-")
+    assert yard.carry("echo one >file", key="first").id == first.id
+    results = [
+        yard.site.result(first),
+        yard.carried("echo two >>file; exit 3"),
+        yard.carried("echo three >>file; sleep 100", timeout_ms=1000),
+        yard.carried('cat file; echo "$TOKEN" >&2', secrets={"TOKEN": SECRET}),
+    ]
+    assert [result.run.status for result in results] == ["succeeded", "failed", "timed_out", "succeeded"]
+    assert results[-1].stdout == b"one\ntwo\nthree\n"
+    assert results[-1].stderr.strip() and SECRET.encode() not in results[-1].stderr
+    assert not yard.present() and not yard.listed()
+    assert [(one.id, one.run_id) for one in yard.snapshots()] == [
+        (result.run.snapshot, result.run.id) for result in (results[3], results[2])
+    ]
+    assert yard.carried("ls", fresh=True).stdout == b""
+
+
+def test_runs_that_overlap_take_turns_and_a_cancelled_one_leaves_no_trace(yard):
+    first = yard.carry("echo first >>file; echo ready; sleep 100")
+    second, dropped, third = (yard.carry(f"echo {word} >>file; cat file") for word in ("b", "dropped", "c"))
+    yard.site.await_output(first)
+    waiting = yard.site.show(second)
+    assert (waiting.status, waiting.reason) == ("queued", f"it waits for the snapshot of run {first.id}")
+    for run in (dropped, first):
+        yard.site.cancel(run)
+        ended = yard.site.result(run).run
+        assert (ended.status, ended.snapshot) == ("cancelled", None)
+    assert yard.site.result(third).stdout == b"b\nc\n"
+    assert not yard.present()
+
+
+def test_each_image_has_its_own_line(docker):
+    docker.configure("keep_snapshots = 1")
+    docker.lab.docker("image", "inspect", images.GNU)
+    docker.carried("echo ash >file")
+    assert docker.carried("ls; echo dash >file", image=images.GNU).stdout == b""
+    assert docker.carried("cat file").stdout == b"dash\n"
+    assert docker.carried("cat file", image=images.BUSYBOX).stdout == b"ash\n"
+
+
+def test_a_sandbox_that_can_not_be_made_shows_in_the_run(yard):
+    snapshot = yard.carried("touch file").run.snapshot
+    if yard.lab:
+        yard.lab.docker("rmi", f"runwatch-snapshot:{snapshot}")
+    else:
+        shutil.rmtree(yard.stored_snapshots()[0])
+    run = yard.carried("true").run
+    assert run.status == "not_started"
+    assert "sandbox could not be created" in run.reason and f"snapshots rm {snapshot}" in run.reason
+    yard.call(RemoveSnapshot(snapshot))
+    assert yard.carried("true").ending == ("succeeded", 0)
+
+
+def test_a_snapshot_that_fails_shows_in_the_run_beside_the_true_exit_code(open_yard):
+    yard = open_yard()
+    (yard.site.home / "local").mkdir(exist_ok=True)
+    (yard.site.home / "local/snapshots").touch()
+    result = yard.carried("echo done")
+    assert (result.ending, result.stdout, result.run.snapshot) == (("failed", 0), b"done\n", None)
+    assert "its snapshot failed" in result.run.reason
+    assert ("snapshot.take", "refused") in yard.audited(result.run.target)
+    assert not yard.present()
+
+
+def test_a_snapshot_waits_out_a_break_of_the_link(open_yard, remote):
+    yard = open_yard(remote, over_ssh=True)
+    run = yard.carry("head -c 50000000 /dev/urandom >big")
+    until(lambda: "snapshot" in str(yard.site.show(run).reason))
+    remote.cut()
+    assert yard.site.result(run).ending == ("succeeded", 0)
+    assert yard.carried("wc -c <big").stdout.strip() == b"50000000"
+    yard.await_no_stray_snapshot()
+
+
+def test_state_carries_through_150_calls_though_an_engine_stops_at_125_layers(docker, start_container):
+    lab, before = docker.lab, set(docker.lab.docker("images", "--all", "--quiet").split())
+    changes = ("USER nobody", 'ENV ODD="two \\"words\\" \\$HOME"', "VOLUME /cache")
+    lab.docker("commit", *(f"--change={change}" for change in changes), start_container(lab), "origin")
+    for number in range(149):
+        last = docker.carry(f"echo {number} >>steps", image="origin", network=False)
+    result = docker.carried('cat steps; id -un; stat -c %U steps; echo "$ODD"; touch steps', image="origin")
+    expected = [*map(str, range(149)), "nobody", "nobody", 'two "words" $HOME']
+    assert (result.stdout.decode().splitlines(), docker.site.show(last).status) == (expected, "succeeded")
+    assert len(docker.snapshots()) == 3
+    [image] = json.loads(lab.docker("inspect", f"runwatch-snapshot:{result.run.snapshot}"))
+    assert len(image["RootFS"]["Layers"]) < 60
+    docker.clear()
+    lab.docker("rmi", "origin")
+    assert set(lab.docker("images", "--all", "--quiet").split()) == before
+    assert "flatten" not in lab.docker("ps", "--all")

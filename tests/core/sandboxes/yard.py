@@ -1,0 +1,116 @@
+"""A host to make sandboxes on, and a way to see what is really there."""
+
+import copy
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from runwatch.core.model.errors import NotFound
+from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.requests.runs import Launch, ListRuns, WaitRun
+from runwatch.core.model.requests.sandboxes import (
+    CreateSandbox,
+    GetSandbox,
+    ListSandboxes,
+    ListSnapshots,
+    RemoveSandbox,
+    RemoveSnapshot,
+    RunFromSnapshot,
+)
+from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.sandboxes import SandboxSpec
+from tests.waiting import until
+
+
+class Yard:
+    def __init__(self, site, image):
+        self.site, self.lab, self.image = site, site.lab, image
+        self.call = site.call
+        self.host = site.target.partition("/")[0]
+        if image:
+            self.lab.docker("image", "inspect", image)
+        self.configure()
+
+    def configure(self, text=""):
+        """`text` goes on under [sandboxes]. No test may fall back on an image that would be pulled."""
+        self.site.configure(f'[sandboxes]\nhost = "{self.host}"\nimage = "{self.image or "none"}"\n{text}')
+
+    def request(self, name=None, *, secrets=None, key=None, **options):
+        spec = SandboxSpec(name=name, secret_names=tuple(secrets or ()), **options)
+        return CreateSandbox(spec, Launch(secrets=secrets or {}, key=key))
+
+    def create(self, name=None, **options):
+        """A site whose target is the new sandbox, which is its `sandbox`."""
+        return self.site_of(list(self.site.client.stream(self.request(name, **options)))[-1].sandbox)
+
+    def site_of(self, sandbox):
+        inside = copy.copy(self.site)
+        inside.sandbox, inside.target, inside.container = sandbox, sandbox.id, sandbox.name
+        return inside
+
+    def carry(self, script, *, fresh=False, timeout_ms=None, key=None, secrets=None, **options):
+        spec = RunSpec(target="", command=("sh", "-c", script), timeout_ms=timeout_ms, grace_ms=500)
+        sandbox = SandboxSpec(secret_names=tuple(secrets or ()), **options)
+        return self.call(RunFromSnapshot(spec, sandbox, fresh, Launch(secrets=secrets or {}, key=key)))
+
+    def carried(self, script, **options):
+        return self.site.result(self.carry(script, **options))
+
+    def status(self, box):
+        return self.call(GetSandbox(box.sandbox.id))
+
+    def listed(self):
+        return self.call(ListSandboxes(self.host)).sandboxes
+
+    def snapshots(self):
+        return self.call(ListSnapshots())
+
+    def audited(self, target):
+        entries = reversed(self.call(ListAudit(target=target)))
+        return [(entry.action, entry.outcome) for entry in entries]
+
+    def present(self):
+        """The ids of the sandboxes of which anything is on the host, seen without runwatch."""
+        if self.lab:
+            template = '{{.Label "runwatch.sandbox"}}'
+            return set(self.lab.docker("ps", "--all", "--format", template).split())
+        found = {folder.name for folder in self.site.home.glob("local/sandboxes/*")}
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                words = (process / "cmdline").read_bytes().split(b"\0")
+                if any(os.fsencode(self.site.home) in word for word in words) and words[-2].startswith(
+                    b"sb-"
+                ):
+                    found.add(words[-2].decode())
+        return found
+
+    def stored_snapshots(self):
+        """Likewise, one for each snapshot or piece of one."""
+        if self.lab:
+            return self.lab.docker("images", "--all", "--quiet", "--filter", "label=runwatch.record").split()
+        return list(self.site.home.glob("local/snapshots/*"))
+
+    def await_no_stray_snapshot(self):
+        def agree():
+            return len(self.snapshots()) == len(self.stored_snapshots())
+
+        def swept():
+            self.site.client.stop_supervisor()  # the next one sweeps at once, and then only once a minute
+            with suppress(AssertionError):
+                return until(agree, seconds=5)
+
+        until(swept, "the host to have only the snapshots that are listed")
+
+    def inspect(self, box):
+        return json.loads(self.lab.docker("inspect", box.container))[0]
+
+    def clear(self):
+        self.configure()
+        for sandbox in self.listed():
+            with suppress(NotFound):
+                self.call(RemoveSandbox(sandbox.id))
+        for run in self.call(ListRuns()):
+            self.call(WaitRun(run.id))
+        for snapshot in self.snapshots():
+            self.call(RemoveSnapshot(snapshot.id))
