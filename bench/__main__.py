@@ -6,7 +6,7 @@ import sys
 
 from bench.rows import HEADING
 
-NAMES = ("runs", "output", "dashboard")
+NAMES = ("runs", "sandboxes", "output", "dashboard")
 
 
 def main(names: list[str]) -> int:

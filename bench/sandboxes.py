@@ -28,7 +28,9 @@ def measure() -> Iterator[Row]:
 
 def _measure(yard: Yard, over_ssh: bool) -> Iterator[Row]:
     lab, made = yard.lab, []
-    way = ["ssh", "-F", str(lab.ssh_config), "lab", "docker"] if over_ssh else ["docker", "-H", lab.docker_host]
+    way = (
+        ["ssh", "-F", str(lab.ssh_config), "lab", "docker"] if over_ssh else ["docker", "-H", lab.docker_host]
+    )
     where = "over SSH" if over_ssh else "local engine"
 
     def bare() -> None:
@@ -45,7 +47,9 @@ def _measure(yard: Yard, over_ssh: bool) -> Iterator[Row]:
     for name, work in {"command line": command_line, "client": client}.items():
         ours, theirs = race(work, bare, 15)
         peer = "`docker run -d`, `docker exec`" + ", each by `ssh`" * over_ssh
-        yield Row(f"a sandbox and its first command, {name}, {where}", ours * 1000, "ms", peer, theirs * 1000, LIMIT)
+        yield Row(
+            f"a sandbox and its first command, {name}, {where}", ours * 1000, "ms", peer, theirs * 1000, LIMIT
+        )
         lab.remove(*made)
         yard.clear()
 
