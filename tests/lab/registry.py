@@ -16,7 +16,7 @@ PASSWORD_HASH = "$2b$04$yT92OD9v9FH4cKlzwS5wUuYYb7sB9pMIiuh96KtiD9l38qgfxMgQ2"
 
 @contextmanager
 def registry(lab, folder):
-    """Yields its container's name. `folder` gets a config.json with the login, as `docker login` writes it."""
+    """Yields its container's name. `folder` gets a config.json with the login, by `docker login`."""
     if not (program := shutil.which("docker-registry")):
         pytest.skip("docker-registry not found; install tests/lab/packages.txt")
     (folder / "passwords").write_text(f"{USER}:{PASSWORD_HASH}\n")
