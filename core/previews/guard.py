@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 from runwatch.core.hosts.base import Host, Process, ProgramNotFound, StartFailed
 from runwatch.core.hosts.messages import one_line
@@ -15,6 +15,9 @@ GUARD = script(__package__, "guard.sh")
 ENVIRONMENT = {"LC_ALL": "C"}  # what dd and the relays say is read
 ANSWER_SECONDS = 30
 LONGEST_ANSWER = 4 << 20
+# Where dozens of execs end while another starts, containerd stalls that container's execs for 30 s.
+ENDING_AT_ONCE = 4
+TURN_SECONDS, ENDING_SECONDS = 3, 1
 
 
 class Guard:
@@ -24,6 +27,7 @@ class Guard:
         self._process = process
         self._waiting: deque[asyncio.Future[list[str] | None]] = deque()
         self._writing = asyncio.Lock()
+        self._ending = asyncio.Semaphore(ENDING_AT_ONCE)
         self._unread = b""
         self._dismissed = False
         self._reader = asyncio.create_task(self._read())
@@ -58,6 +62,18 @@ class Guard:
 
     async def sockets(self, pattern: str) -> list[Socket]:
         return parse_sockets(await self.ask("rows", pattern), big_endian=self.survey.big_endian)
+
+    async def end(self, pid: int, relay: Process) -> None:
+        """Waits a little for it to go. A guard that has lost its link acts by itself."""
+        async with AsyncExitStack() as turn:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(TURN_SECONDS):
+                    await turn.enter_async_context(self._ending)
+            with suppress(HostFailed, TimeoutError):
+                async with asyncio.timeout(ENDING_SECONDS):
+                    await self.ask("end", pid)
+                    while await relay.read():
+                        pass
 
     def dismiss(self) -> None:
         """It ends the relays that are left, and then itself."""

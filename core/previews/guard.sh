@@ -32,12 +32,14 @@ identify() {
 }
 
 end() {
-  kept=
+  kept='' ended=0
   for watched in $relays; do
     pid=${watched%:*}
     if [ "${1:-$pid}" = "$pid" ]; then
       identify "$pid"
       [ "$relay" = "$watched" ] && kill -TERM "-$pid"
+      # A few at a time, or the engine stalls.
+      [ $(((ended += 1) % 4)) != 0 ] || sleep 0.1
     else
       kept="$kept $watched"
     fi

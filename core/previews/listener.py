@@ -53,21 +53,21 @@ async def _accept(listener: socket.socket) -> socket.socket:
 
 
 async def _carry(client: socket.socket, route: Route, permit: Callable[[], None]) -> None:
-    connected = finished = False
+    connected = False
     try:
         permit()
         async with route.connection() as server:
             connected = True
-            await splice(client, server)
-            finished = True
+            with client:  # at once, as the relay takes a moment to end
+                try:
+                    await splice(client, server)
+                except BaseException:
+                    break_off(client)
+                    raise
     except RunwatchError as error:
         if not connected:
             await turn_away(client, error.message)
-            finished = True
     except OSError:
         pass  # one end has broken off, and the other is told by the same means
     except Exception:
         logger.exception("a connection to a preview failed")
-    finally:
-        if not finished:
-            break_off(client)

@@ -13,7 +13,6 @@ from runwatch.core.previews.guard import ANSWER_SECONDS, Guard
 
 # Where the server can't be told that the client has finished, so much silence ends the connection.
 SILENCE_SECONDS = 3
-ENDING_SECONDS = 2
 LONGEST_NOTE = 2048
 BROKEN = re.compile("reset by peer|refused|unreachable|not found", re.IGNORECASE)
 
@@ -81,8 +80,7 @@ class Relay(Duplex):
     async def close(self) -> None:
         try:
             if self._pid:
-                with suppress(HostFailed, TimeoutError):  # a guard that has lost its link acts by itself
-                    await asyncio.wait_for(self._guard.ask("end", self._pid), ENDING_SECONDS)
+                await self._guard.end(self._pid, self._process)
         finally:
             self._process.close()
 
