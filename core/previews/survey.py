@@ -16,7 +16,7 @@ PROGRAMS = {
     "nc": {"counter", "sleep", "table", "grep", "ls"},
     "bash": {"dd", "sleep", "cat"},
 }
-WORDS = {"counter": "dd", "table": "/proc/net/tcp"}
+WORDS = {"counter": "tee and wc", "table": "/proc/net/tcp"}
 BIG_ENDIAN = ("s390", "s390x", "ppc", "ppc64", "sparc64")
 
 

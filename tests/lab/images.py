@@ -14,7 +14,8 @@ GNU = "runwatch-test/gnu"  # dash as sh, with bash, coreutils, grep, sed and set
 BASH = "runwatch-test/bash"  # the same, with bash as sh
 NOSHELL = "runwatch-test/noshell"  # sleep, echo, seq and cat alone
 RELAYS = "runwatch-test/relays"  # dash and a few tools; each of RELAY_FOLDERS can be put on its PATH
-ALL = (BUSYBOX, GNU, BASH, NOSHELL, RELAYS)
+PYTHON = "runwatch-test/python"  # GNU, with python3: stands in for the default image of a sandbox
+ALL = (BUSYBOX, GNU, BASH, NOSHELL, RELAYS, PYTHON)
 
 # Each is a folder in /opt, with these programs under these names.
 RELAY_FOLDERS = {
@@ -45,9 +46,11 @@ ACCOUNTS = {
 def archive(image):
     """The image's root, as `docker import` takes it."""
     folders, others = {}, {}
-    if image in (GNU, BASH):
+    if image in (GNU, BASH, PYTHON):
         programs = {name: path for name in GNU_PROGRAMS.split() if (path := shutil.which(name))}
-        links = {"sh": "dash" if image == GNU else "bash"}
+        links = {"sh": "bash" if image == BASH else "dash"}
+        if image == PYTHON:
+            folders, others = _python_folders(), {"bin/python3": _system("python3")}
     elif image == BUSYBOX:
         programs = {"busybox": shutil.which("busybox")}
         names = subprocess.check_output(["busybox", "--list"], text=True).split()

@@ -1,0 +1,76 @@
+"""The public Python API. What `runwatch.__all__` names is only ever added to; docs/python.md describes it."""
+
+from runwatch.core.client.api.client import Client
+from runwatch.core.client.api.options import RunOptions, SandboxOptions
+from runwatch.core.client.api.results import OutputIncomplete, Result, RunFailed
+from runwatch.core.client.api.runs import RunHandle, StillRunning
+from runwatch.core.client.api.sandboxes import SandboxHandle
+from runwatch.core.client.api.targets import TargetHandle
+from runwatch.core.model.errors import (
+    Conflict,
+    HostFailed,
+    HostUnreachable,
+    InvalidInput,
+    InvalidSettings,
+    NeedsSignIn,
+    NotAllowed,
+    NotFound,
+    RunwatchError,
+    StorageFailed,
+    SupervisorUnavailable,
+    TooLarge,
+    TooMany,
+    UnknownHostKey,
+    Unsupported,
+)
+from runwatch.core.model.files import Copied, FileEntry, FileKind, Folder
+from runwatch.core.model.hosts import Target, TargetState
+from runwatch.core.model.output import Event, Stream
+from runwatch.core.model.previews import Preview
+from runwatch.core.model.runs import Guarantee, Run, Status
+from runwatch.core.model.sandboxes import Health, Sandbox, SandboxState, Snapshot, Volume
+
+__all__ = [
+    "Client",
+    "Conflict",
+    "Copied",
+    "Event",
+    "FileEntry",
+    "FileKind",
+    "Folder",
+    "Guarantee",
+    "Health",
+    "HostFailed",
+    "HostUnreachable",
+    "InvalidInput",
+    "InvalidSettings",
+    "NeedsSignIn",
+    "NotAllowed",
+    "NotFound",
+    "OutputIncomplete",
+    "Preview",
+    "Result",
+    "Run",
+    "RunFailed",
+    "RunHandle",
+    "RunOptions",
+    "RunwatchError",
+    "Sandbox",
+    "SandboxHandle",
+    "SandboxOptions",
+    "SandboxState",
+    "Snapshot",
+    "Status",
+    "StillRunning",
+    "StorageFailed",
+    "Stream",
+    "SupervisorUnavailable",
+    "Target",
+    "TargetHandle",
+    "TargetState",
+    "TooLarge",
+    "TooMany",
+    "UnknownHostKey",
+    "Unsupported",
+    "Volume",
+]

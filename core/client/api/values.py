@@ -1,0 +1,89 @@
+"""From the values that are handy in Python to those of requests."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+
+from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.runs import Status
+from runwatch.core.model.units import LONGEST_DURATION, parse_duration, parse_size
+
+Command = str | Sequence[str | os.PathLike[str]]
+Duration = float | str | timedelta
+Size = int | str
+Secrets = Mapping[str, str] | Iterable[str]
+
+
+def argv(command: Command) -> tuple[str, ...]:
+    if isinstance(command, str):
+        return ("sh", "-c", command)
+    if isinstance(command, bytes) or not isinstance(command, Sequence):
+        raise InvalidInput("a command is shell text or a list of arguments; give one", field="command")
+    return tuple(os.fspath(word) if isinstance(word, os.PathLike) else word for word in command)
+
+
+def milliseconds(name: str, duration: Duration | None) -> int | None:
+    """Rounds up, so only zero is zero."""
+    if duration is None:
+        return None
+    if isinstance(duration, str):
+        return _parsed(name, parse_duration, duration)
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if not _is_number(seconds, int, float) or not 0 <= seconds <= LONGEST_DURATION / 1000:
+        raise InvalidInput(
+            f"{name}: {duration!r:.60} is not a duration; give seconds, a timedelta or text such as '10m'",
+            field=name,
+        )
+    return max(round(seconds * 1000), math.ceil(min(seconds, 1)))
+
+
+def size(name: str, amount: Size | None) -> int | None:
+    if isinstance(amount, str):
+        return _parsed(name, parse_size, amount)
+    if amount is not None and not (_is_number(amount, int) and amount >= 0):
+        raise InvalidInput(
+            f"{name}: {amount!r:.60} is not a size; give whole bytes, or text such as '5MB'", field=name
+        )
+    return amount
+
+
+def secret_values(secrets: Secrets) -> dict[str, str]:
+    """A name alone takes its value from this process's environment."""
+    if isinstance(secrets, Mapping):
+        return dict(secrets)
+    names = [secrets] if isinstance(secrets, str) else list(secrets)
+    for name in names:
+        if name not in os.environ:
+            shown = name.partition("=")[0]
+            raise InvalidInput(
+                f"the secret {shown!r} is not set in your environment; set it, or pass a dict of values",
+                field="secrets",
+            )
+    return {name: os.environ[name] for name in names}
+
+
+def moment(name: str, when: datetime | Duration | None) -> datetime | None:
+    """A duration is how long ago, and a time with no zone is local."""
+    if isinstance(when, datetime):
+        return when.astimezone(UTC)
+    ago = milliseconds(name, when)
+    return None if ago is None else datetime.now(UTC) - timedelta(milliseconds=ago)
+
+
+def statuses(names: str | Iterable[str]) -> tuple[Status, ...]:
+    try:
+        return tuple(map(Status, [names] if isinstance(names, str) else names))
+    except ValueError as error:
+        raise InvalidInput(f"{error}; give any of {', '.join(Status)}", field="status") from None
+
+
+def _is_number(value: object, *kinds: type) -> bool:
+    return isinstance(value, kinds) and not isinstance(value, bool)
+
+
+def _parsed(name: str, parse: Callable[[str], int], text: str) -> int:
+    try:
+        return parse(text)
+    except InvalidInput as error:
+        raise InvalidInput(f"{name}: {error.message}", field=name) from None
