@@ -9,6 +9,7 @@ from runwatch.core.model.hosts import Ambient
 from runwatch.core.model.sandboxes import PullProgress, Sandbox
 
 PRIVATE_FOLDER = "/dev/.runwatch"  # under /dev, it leaves not even a mount point in a snapshot
+KEEPER = script(__package__, "keeper.sh")
 ENVIRONMENT = {"PYTHONUNBUFFERED": "1"}
 # With the script in its arguments, the keeper would be found by `pkill -f` of any word in it.
 FROM_FILE = 'printf "%s\\n" "$0" >"$1/keeper" && exec /bin/sh "$1/keeper" "$@"'
@@ -20,8 +21,8 @@ class SandboxProvider(ABC):
     @abstractmethod
     async def prepare(
         self, sandbox: Sandbox, ambient: Ambient, on_pull: Callable[[PullProgress], None]
-    ) -> None:
-        """Gets what it is made from, and makes nothing that would have to be removed. Safe to cancel."""
+    ) -> str | None:
+        """Gets what it is made from. Returns the id of an image that was there already. Safe to cancel."""
 
     @abstractmethod
     async def create(self, sandbox: Sandbox) -> str:
@@ -53,7 +54,7 @@ def keeper(sandbox: Sandbox, folder: str = PRIVATE_FOLDER) -> list[str]:
         str(max(1, round((end - sandbox.created_at).total_seconds() * 100)))
         for end in (sandbox.expires_at, sandbox.max_expires_at)
     )
-    return ["/bin/sh", "-c", FROM_FILE, script(__package__, "keeper.sh"), folder, *lifetimes, sandbox.id]
+    return ["/bin/sh", "-c", FROM_FILE, KEEPER, folder, *lifetimes, sandbox.id]
 
 
 def name_in_use(sandbox: Sandbox) -> Conflict:

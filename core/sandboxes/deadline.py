@@ -37,6 +37,10 @@ class NoAnswer(HostFailed):
     """The sandbox gave none, though its host may be well."""
 
 
+class LacksTools(NoAnswer):
+    pass
+
+
 async def ask(pool: ShellPool, host: Host, target_id: str, *, more_ms: int = 0, hold_ms: int = 0) -> Reading:
     """Adds `more_ms` to the deadline, and keeps the sandbox for `hold_ms` from now whatever that is."""
     place = Place(host, target_id, None, sandbox=True)
@@ -45,16 +49,18 @@ async def ask(pool: ShellPool, host: Host, target_id: str, *, more_ms: int = 0, 
     )
     try:
         async with asyncio.timeout(ANSWER_SECONDS), pool.borrow(place) as shell:
+            if "sleep" not in shell.tools:
+                raise LacksTools("it has no `sleep`")
             await shell.order(f"{values}\n{ORDER}")
             left, most, others = map(int, (await shell.line()).split())
             now = datetime.now(UTC)
         return Reading(now + timedelta(seconds=left / 100), now + timedelta(seconds=most / 100), bool(others))
-    except HostUnreachable:
+    except (HostUnreachable, NoAnswer):
         raise
     except TimeoutError:
         raise NoAnswer(f"a command gave no answer in {ANSWER_SECONDS} s") from None
     except NoShell:
-        raise NoAnswer("it has no shell") from None
+        raise LacksTools("it has no shell") from None
     except (ValueError, OverflowError):
         raise NoAnswer("a command could not be run, or its deadline could not be read") from None
     except (HostFailed, LinkBroken) as error:

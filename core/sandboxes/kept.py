@@ -34,6 +34,7 @@ class Kept:
         self.secrets = secrets  # None if they were deleted from the state folder
         self.pull: PullProgress | None = None
         self.wanted = not plan.for_run  # whether its time to be made has come
+        self.warming = False  # its first shell is being opened
         self.failure: RunwatchError | None = None  # why it could not be made
         self.obstacle: RunwatchError | None = None  # why it is not removed yet
         self.stirred = asyncio.Event()  # it should be looked at now
@@ -57,6 +58,9 @@ class Kept:
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
             await self._changed.wait()
+
+    async def warmed_up(self) -> None:
+        await self.until(lambda: not self.warming)
 
     def show(self, **changes: Any) -> None:
         """For what a later supervisor would find out again."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -23,6 +24,7 @@ STRAGGLER_SECONDS = 3  # an engine may still be making a container whose request
 RETRY_SECONDS = 15
 
 logger = logging.getLogger(__name__)
+_proven: deque[object] = deque(maxlen=64)  # kinds of sandbox that have worked
 
 
 class _CalledOff(Exception):
@@ -67,10 +69,10 @@ class Life:
             try:
                 async with beside(self._notice_doom()):
                     await kept.until(lambda: kept.wanted)
-                    await kept.host.sandboxes.prepare(kept.sandbox, kept.plan.ambient, kept.show_pull)
+                    image = await kept.host.sandboxes.prepare(kept.sandbox, kept.plan.ambient, kept.show_pull)
                 kept.show_pull(None)
                 # Not to be cancelled: the host would go on with it, unseen.
-                await self._start()
+                await self._start(image)
                 return
             except HostUnreachable as error:
                 self._cut_off |= self._touched_host
@@ -84,27 +86,57 @@ class Life:
         await self._kept.until(lambda: self._kept.plan.fate)
         raise _CalledOff
 
-    async def _start(self) -> None:
-        kept = self._kept
+    async def _start(self, image_id: str | None) -> None:
+        """It counts as running once a command has answered, in it or in an earlier one just like it."""
+        kept, sandbox = self._kept, self._kept.sandbox
+        kind = (kept.plan.endpoint, image_id, sandbox.memory_bytes, sandbox.processes, sandbox.volumes)
         self._touched_host = True
-        target_id = await kept.host.sandboxes.create(kept.sandbox)
+        target_id = await kept.host.sandboxes.create(sandbox)
+        if kind in _proven and not self._recovered:
+            kept.warming = True
+            try:
+                await self._mark_running(target_id, datetime.now(UTC))
+                with suppress(HostUnreachable):
+                    await self._first_answer(target_id)
+            finally:
+                kept.warming = False
+                kept.notify()
+            return
+        reading = await self._first_answer(target_id)
+        if image_id:
+            _proven.append(kind)
+        await self._mark_running(
+            target_id, reading.max_expires_at - (sandbox.max_expires_at - sandbox.created_at)
+        )
+
+    async def _first_answer(self, target_id: str) -> deadline.Reading:
+        """The shell that gives it stays open, for the first run."""
+        kept = self._kept
         try:
-            reading = await deadline.ask(self._pool, kept.host, target_id)
+            return await deadline.ask(self._pool, kept.host, target_id)
         except deadline.NoAnswer as error:
             inspection = await kept.host.inspect(target_id)
-            if inspection and inspection.state is TargetState.RUNNING and "no shell" not in error.message:
+            running = inspection and inspection.state is TargetState.RUNNING
+            if running and not isinstance(error, deadline.LacksTools):
                 raise HostFailed(f"the sandbox started, but {error.message}; check its limits") from None
             raise InvalidInput(
                 f"the sandbox stopped at once; '{kept.sandbox.image}' must have /bin/sh and sleep,"
                 " and be built for this host's architecture",
                 field="image",
             ) from None
-        self._cut_off = False
+
+    async def _mark_running(self, target_id: str, born: datetime) -> None:
+        """Its life counts from its start, however long the image took."""
+        kept, sandbox = self._kept, self._kept.sandbox
+        self._cut_off, delay = False, born - sandbox.created_at
         kept.plan = replace(kept.plan, target_id=target_id)
-        times = {"expires_at": reading.expires_at, "max_expires_at": reading.max_expires_at}
-        # Its life counts from its start, however long the image took.
-        born = reading.max_expires_at - (kept.sandbox.max_expires_at - kept.sandbox.created_at)
-        kept.show(state=SandboxState.RUNNING, reason=None, created_at=born, **times)
+        kept.show(
+            state=SandboxState.RUNNING,
+            reason=None,
+            created_at=born,
+            expires_at=sandbox.expires_at + delay,
+            max_expires_at=sandbox.max_expires_at + delay,
+        )
         await kept.save(durable=False)
 
     async def _remove(self) -> None:

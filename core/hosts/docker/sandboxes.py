@@ -41,11 +41,13 @@ class DockerSandboxes(SandboxProvider):
 
     async def prepare(
         self, sandbox: Sandbox, ambient: Ambient, on_pull: Callable[[PullProgress], None]
-    ) -> None:
-        if not await inspect_image(self._api, _origin(sandbox)):
-            if sandbox.snapshot:
-                raise snapshot_gone(sandbox)
-            await pull(self._api, self._host, _origin(sandbox), ambient, on_pull)
+    ) -> str | None:
+        if image := await inspect_image(self._api, _origin(sandbox)):
+            return image.id
+        if sandbox.snapshot:
+            raise snapshot_gone(sandbox)
+        await pull(self._api, self._host, _origin(sandbox), ambient, on_pull)
+        return None
 
     async def create(self, sandbox: Sandbox) -> str:
         if not (image := await inspect_image(self._api, _origin(sandbox))):

@@ -24,6 +24,7 @@ from runwatch.core.model.sandboxes import WORKDIR, Sandbox
 # Inside the sandbox, and the folder of ours that stands there.
 KEPT = {WORKDIR: "work", "/tmp": "tmp", "/var/tmp": "var-tmp"}  # by a snapshot
 FOLDERS = KEPT | {"/dev/shm": "shm", PRIVATE_FOLDER: "private"}
+GUARDIAN = script(__package__, "guardian.sh")
 MARK_VARIABLE = "RUNWATCH_SANDBOX"
 POLL_SECONDS = 0.005
 START_SECONDS = 10
@@ -56,7 +57,7 @@ class Room:
         else:
             announce = ["/bin/sh", "-c", 'echo "{\\"child-pid\\": $$}" >&3 && exec env "$@"', "sh", mark]
             command = [mark, *announce, *keeper(self.sandbox, str(private))]
-        guardian = ["/bin/sh", "-c", script(__package__, "guardian.sh"), "guardian", str(self.folder)]
+        guardian = ["/bin/sh", "-c", GUARDIAN, "guardian", str(self.folder)]
         with (self.folder / "lock").open("w") as lock, tempfile.TemporaryFile(dir=self.folder) as said:
             fcntl.flock(lock, fcntl.LOCK_EX)
             stdio = (lock.fileno(), subprocess.DEVNULL, said.fileno())

@@ -153,3 +153,20 @@ def test_output_ends_though_a_daemon_keeps_the_pipes(run, registry, ambient):
     host = run(registry.get("local", ambient))
     pid = int(run(shell(host, "scratch", "sleep 100 & echo $!")).stdout)
     assert run(shell(host, "scratch", f"kill {pid}")).code == 0
+
+
+@pytest.mark.parametrize("network", [True, False])
+def test_a_sandbox_works_for_any_user(start, folder, uid, network):
+    start().kill()  # which skips where nothing can be isolated
+    where = "readlink /proc/self/ns/net /proc/self/ns/pid"
+    commands = [
+        where,
+        where,
+        "mkdir closed; id -u >closed/file; chmod 500 closed",
+        "cat /sandbox/closed/file",
+    ]
+    python = [sys.executable, "-m", "tests.core.hosts.ordinary_user", folder, str(uid), str(network)]
+    first, second, _, copied = json.loads(subprocess.check_output([*python, *commands], cwd=CHECKOUT))
+    assert not list(folder.glob("state/local/s[an]*/*"))
+    assert (first, copied) == (second, str(uid))
+    assert (str(Path("/proc/self/ns/net").readlink()) in first) == network
