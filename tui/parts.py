@@ -34,13 +34,17 @@ def shorten_target(target: str, width: int) -> str:
     if cell_len(target) <= width or not slash or width < 8:
         return shorten(target, width)
     host = shorten(host, max(width // 2, width - 1 - cell_len(name)))
-    room = width - 1 - cell_len(host)
-    if cell_len(name) > room:
-        name = name[-room:]
-        while cell_len(name) >= room:
-            name = name[1:]
-        name = "…" + name
-    return f"{host}/{name}"
+    return f"{host}/{keep_end(name, width - 1 - cell_len(host))}"
+
+
+def keep_end(text: str, width: int) -> str:
+    """As `shorten`, but it cuts the start."""
+    if cell_len(text) <= width:
+        return text
+    text = text[-width:]
+    while text and cell_len(text) >= width:
+        text = text[1:]
+    return "…" + text
 
 
 def fit(text: str, width: int) -> str:

@@ -59,6 +59,8 @@ def test_a_tiny_terminal_gets_a_message_and_then_the_dashboard(morning):
         await pilot.resize_terminal(200, 60)
         await see(pilot, "0041_orders", "shop-db-1", "check that sshd runs")
         assert "Too small" not in screen_text(pilot.app)
+        await pilot.resize_terminal(50, 14)
+        await see(pilot, "1 Runs  2  3  4  5 ", "edge offline")
         await pilot.resize_terminal(20, 5)
         await see(pilot, "Too small.")
 

@@ -47,14 +47,13 @@ class Creator:
         await self._owner.app.push_screen(form, self._closed)
         if self._refusal and not source:
             form.refuse(self._refusal)
-        self._refusal = None
 
     def _closed(self, draft: SandboxDraft | None) -> None:
         if draft is not None:
-            self._draft = draft
+            self._draft, self._refusal = draft, None
 
     def _send(self, form: SandboxForm, request: CreateSandbox) -> None:
-        self._draft = SandboxDraft()
+        self._draft, self._refusal = SandboxDraft(), None
         self._owner.run_worker(self._create(form, request))
 
     async def _create(self, form: SandboxForm, request: CreateSandbox) -> None:

@@ -12,6 +12,8 @@ from textual.widget import Widget
 from runwatch.tui.actions import available, bound_key, key_label
 from runwatch.tui.parts import Part, as_segments, width_of
 
+WIDTH_FOR_EVERY_TITLE = 72
+
 
 class Item(NamedTuple):
     parts: list[Part]
@@ -61,7 +63,8 @@ class TopBar(Bar):
             if tab == self._current:
                 items.append(Item([(f" {key} {title} ", "bold background on primary")], raw))
             else:
-                items.append(Item([(f" {key} ", "primary"), (f"{title} ", "muted")], raw))
+                name = f"{title} " if self.size.width >= WIDTH_FOR_EVERY_TITLE else ""
+                items.append(Item([(f" {key} ", "primary"), (name, "muted")], raw))
         counters = [(f"  {text}", role) for text, role in self._counters]
         room = self.size.width - sum(width_of(item.parts) for item in items) - 1
         if width_of(counters) > room:  # "● 2 running" becomes "● 2"

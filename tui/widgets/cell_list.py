@@ -6,7 +6,7 @@ from typing import ClassVar
 from textual.geometry import Region
 from textual.message import Message
 
-from runwatch.tui.parts import Part, fit, width_of
+from runwatch.tui.parts import Part, fit, keep_end, width_of
 from runwatch.tui.widgets.headed_list import HeadedList
 
 GAP, LEAST_CUT = 2, 12
@@ -16,7 +16,7 @@ Cells = dict[str, list[Part]]  # by heading
 class CellList(HeadedList[str]):
     LEAST_WIDTHS: ClassVar[Mapping[str, int]] = {}  # for cells that change, so that the columns hold still
     LEAST_NEEDED_FIRST: ClassVar[Sequence[str]] = ()
-    MAY_BE_CUT: ClassVar[Sequence[str]] = ()
+    MAY_BE_CUT: ClassVar[Sequence[str]] = ()  # at the start: the end of a name or an image says the most
 
     class Chosen(Message):
         """A row was double-clicked."""
@@ -57,7 +57,8 @@ class CellList(HeadedList[str]):
         cells, parts = self.cells(key), []
         for heading, size in self._columns(width).items():
             *whole, (text, role) = cells[heading] or [("", "")]
-            parts += [*whole, (fit(text, size - GAP - width_of(whole)), role), (" " * GAP, "")]
+            room = size - GAP - width_of(whole)
+            parts += [*whole, (fit(keep_end(text, room), room), role), (" " * GAP, "")]
         return parts
 
     def _columns(self, width: int) -> dict[str, int]:

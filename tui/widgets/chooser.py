@@ -28,6 +28,7 @@ class Chooser(Widget, can_focus=True):
         super().__init__(id=name, classes="field")
         self.value = ""
         self._options: Sequence[Option] = ()
+        self._right_arrow_ends = 0
 
     def offer(self, options: Sequence[Option], default: str = "") -> None:
         """It keeps its value if that is among them."""
@@ -43,7 +44,8 @@ class Chooser(Widget, can_focus=True):
             self.post_message(self.Changed())
 
     def on_click(self, event: events.Click) -> None:
-        self.turn(-1 if event.x <= self.gutter.left else 1)
+        if (offset := event.get_content_offset(self)) is not None and offset.x < self._right_arrow_ends:
+            self.turn(1 if offset.x > 1 else -1)
 
     def render(self) -> RenderResult:
         if not self._options:
@@ -53,6 +55,7 @@ class Chooser(Widget, can_focus=True):
         count = [(f" {self._place + 1} of {len(self._options)}", "muted")]
         name = shorten(printable(label), width // 2)
         chosen = [("◂ ", "primary"), (name, "foreground"), (" ▸  ", "primary")]
+        self._right_arrow_ends = width_of(chosen)
         about = (shorten(printable(aside), width - width_of(chosen + count)), role)
         return as_content(spread([*chosen, about], count, width))
 

@@ -192,7 +192,7 @@ def test_a_sandbox_that_becomes_ready_out_of_sight_says_so(yard):
     drive(Dashboard(yard.stage), flow)
 
 
-def test_a_pull_is_called_off_with_no_complaint_and_its_form_is_kept(yard):
+def test_a_pull_is_called_off_with_no_complaint_and_its_form_is_kept(picture, yard):
     async def flow(pilot):
         await start_pull(pilot, yard, "pytorch:2")
         await pilot.press("escape", "c")
@@ -203,8 +203,13 @@ def test_a_pull_is_called_off_with_no_complaint_and_its_form_is_kept(yard):
         await see(pilot, "Create a sandbox", "pytorch:2")
         assert len(yard.stage.sent(RemoveSandbox)) == 1
         assert "removed while" not in screen_text(pilot.app)
+        await pilot.press("enter")
+        yard.cues.put_nowait(PullProgress("pytorch:2", 100_000_000, 1_000_000_000))
+        await see(pilot, "c call off")
+        await pilot.press("c")
+        await see(pilot, "Call this sandbox off?")
 
-    drive(Dashboard(yard.stage), flow)
+    assert picture(yard.stage, flow, SMALL)
 
 
 @pytest.mark.parametrize("closed", [False, True], ids=["form open", "form closed"])

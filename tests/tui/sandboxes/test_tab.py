@@ -49,6 +49,16 @@ def test_each_sandbox_has_its_state_countdown_host_image_and_creator(picture, bu
     assert picture(busy.stage, flow, size)
 
 
+def test_long_names_and_images_keep_their_ends_and_every_column(yard):
+    yard.add(f"docker/{'evaluation-' * 5}17", image="registry.example.com/research/tools/[b]torch:2.4")
+
+    async def flow(pilot):
+        await pilot.press("3")
+        await see_row(pilot, "▌…", "evaluation-17", "● running", "1:00:00", "docker", "[b]torch:2.4", "owner")
+
+    drive(Dashboard(yard.stage), flow, SMALL)
+
+
 def test_with_none_it_says_what_a_sandbox_is_and_what_to_press(picture, yard):
     yard.stage.listings.append(host("edge", state=HostState.DOWN, problem=REFUSED))
 
