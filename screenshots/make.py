@@ -18,8 +18,11 @@ from runwatch.core.client.aio import AsyncClient  # noqa: E402
 from runwatch.core.client.blocking import Client  # noqa: E402
 from runwatch.core.model.hosts import Endpoint  # noqa: E402
 from runwatch.core.model.requests.hosts import AddHost, EditHost  # noqa: E402
+from runwatch.core.model.requests.previews import OpenPreview  # noqa: E402
 from runwatch.core.model.requests.runs import StartRun, WaitRun  # noqa: E402
+from runwatch.core.model.requests.sandboxes import CreateSandbox, TakeSnapshot  # noqa: E402
 from runwatch.core.model.runs import RunSpec  # noqa: E402
+from runwatch.core.model.sandboxes import SandboxSpec, Volume  # noqa: E402
 from runwatch.tui.app import VIA, Dashboard  # noqa: E402
 from tests.lab import images  # noqa: E402
 from tests.lab.lab import Lab, LabUnavailable  # noqa: E402
@@ -27,6 +30,14 @@ from tests.tui.driving import burst, drive, see, see_no  # noqa: E402
 
 SIZE, SMALL = (120, 32), (80, 24)
 SHOP = ("web-1", "web-2", "db-1", "cache-1")
+SETTINGS = f"""
+[sandboxes]
+image = "{images.BUSYBOX}"
+
+[flavors.small]
+cpus = 1
+memory = "512MiB"
+"""
 
 
 def add_containers(lab, names, project=None):
@@ -57,6 +68,19 @@ def start_runs(client):
     start("staging/shop-web-1", "work thumbnails")
     start("prod/shop-web-2", "work invoices")
     start("prod/shop-web-1", "migrate --to 0042", 30_000)
+
+
+def add_sandboxes(client):
+    def create(name, **spec):
+        *_, last = client.stream(CreateSandbox(SandboxSpec(name=name, **spec)))
+        return last.sandbox
+
+    volumes, env = (Volume("wheels", "/wheels", read_only=True),), {"LOG_LEVEL": "debug"}
+    first = create("calm-orbit", ttl_ms=42 * 60_000, flavor="small", network=False, volumes=volumes, env=env)
+    create("nightly-eval", host="staging", ttl_ms=8 * 3_600_000)
+    create("quiet-fern", ttl_ms=5 * 60_000)
+    client.call(TakeSnapshot(first.id))
+    client.call(OpenPreview(first.target, 8000))
 
 
 def standalone(svg):
@@ -100,7 +124,17 @@ async def picture_runs(pilot):
     )
     await see(pilot, "10m", "Idle timeout")
     await save(pilot, "launch")
-    burst(pilot, "ctrl+l", "shift+tab", list("*/*"), "enter", list("check-disk"), "tab", list("4"), "enter")
+    burst(
+        pilot,
+        "ctrl+l",
+        "shift+tab",
+        list("*/shop-*,api,worker"),
+        "enter",
+        list("check-disk"),
+        "tab",
+        list("4"),
+        "enter",
+    )
     await see(pilot, "4 at a time")
     await pilot.press("y")
     await see(pilot, "10 of 10 ended")
@@ -112,11 +146,15 @@ async def picture_tabs(pilot):
     await pilot.press("2")
     await see(pilot, "shop-cache-1", "%")
     await pilot.press("end", "up")
+    await see(pilot, "Memory")
     await save(pilot, "targets")
-    await pilot.press("3", "down", "down")
+    await pilot.press("3")
+    await see(pilot, "✓ healthy", "Snapshots", "Previews")
+    await save(pilot, "sandboxes")
+    await pilot.press("4", "down", "down")
     await see(pilot, "run.start")
     await save(pilot, "audit")
-    await pilot.press("4", "down", "down")
+    await pilot.press("5", "down", "down")
     await see(pilot, "staging", " ms")
     await save(pilot, "hosts")
     await pilot.press("1")
@@ -167,6 +205,7 @@ def main():
         os.environ.pop("DOCKER_CONTEXT", None)
         os.environ.pop("NO_COLOR", None)
         os.environ["DOCKER_HOST"] = docker_host
+        Path(home, "config.toml").write_text(SETTINGS)
         add_containers(near, ("api", "worker", "mailer"))
         near.docker("stop", "mailer")
         try:
@@ -175,6 +214,7 @@ def main():
                 lab.docker("exec", "shop-db-1", "touch", "/tmp/full")
                 client.call(AddHost(name, Endpoint(url=f"ssh://{name}", ssh_config=ssh_config)))
                 client.call(EditHost(name, color=color))
+            add_sandboxes(client)
             start_runs(client)
             drive(Dashboard(AsyncClient(home, via=VIA)), take_pictures, SIZE)
         finally:
