@@ -7,9 +7,10 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
+from runwatch.core.files.outside import from_outside
 from runwatch.core.files.place import Place
 from runwatch.core.files.reader import Ended, Reader
-from runwatch.core.files.script import Script, running
+from runwatch.core.files.script import CannotRun, Script, running
 from runwatch.core.files.untar import untar
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import HostFailed
@@ -24,6 +25,17 @@ _SUMMARY = re.compile("previous errors|error exit delayed", re.IGNORECASE)
 
 
 async def download(place: Place, request: Download) -> AsyncGenerator[Opened | Piece]:
+    try:
+        async with aclosing(_from_inside(place, request)) as pieces:
+            async for piece in pieces:
+                yield piece
+    except CannotRun as why:  # which comes before any piece
+        async with aclosing(from_outside(place, request, why)) as pieces:
+            async for piece in pieces:
+                yield piece
+
+
+async def _from_inside(place: Place, request: Download) -> AsyncGenerator[Opened | Piece]:
     mark, file_mark = (f"@{secrets.token_hex(24)}" for _ in range(2))
     flags = ("1" if flag else "" for flag in (request.only_file, request.measure))
     async with running(place, "send", place.path, mark, file_mark, *flags) as script:

@@ -27,7 +27,7 @@ class CannotRun(Unsupported):
 
     @classmethod
     def because(cls, place: Place, cause: str, remedy: str) -> "CannotRun":
-        message = f"{place.target.target} {cause}, so its files can't be listed or written; {remedy}"
+        message = f"{place.target.target} {cause}, so files can only be downloaded, by their path; {remedy}"
         return cls(message, cause=cause, remedy=remedy)
 
 

@@ -17,7 +17,7 @@ async def untar(reader: Reader) -> AsyncGenerator[Piece]:
     """The first entry is taken for the top of the copy."""
     top = None
     while info := await _header(reader):
-        top = top or info.name.encode(ENCODING, ERRORS)
+        top = info.name.encode(ENCODING, ERRORS) if top is None else top
         member = member_of(info, top)
         yield member
         if member.size:

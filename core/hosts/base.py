@@ -45,6 +45,13 @@ class Printed(NamedTuple):
     data: bytes
 
 
+class Archive(NamedTuple):
+    """A file or a folder as a tar archive, whose first entry it is."""
+
+    path: str  # absolute, with its links followed
+    chunks: AsyncGenerator[bytes]
+
+
 class Sample(Struct, frozen=True, kw_only=True):
     """A target's counters. Between two samples it used `cpu_ns` of one core's `clock_ns`."""
 
@@ -155,6 +162,13 @@ class Host(ABC):
     async def sample(self, name: str) -> Sample | None:
         """None unless the target is running and the host has Capability.USAGE."""
         return None
+
+    async def archive(self, target_id: str, path: str, *, running: bool) -> Archive:
+        """Reads a path from outside, for a target that can run nothing. Raises NotFound if there is none.
+
+        Raises Unsupported, with a clause that says why, rather than give what a command would not see.
+        """
+        raise Unsupported(f"'{self.name}' can't read its files from outside")
 
     async def find(self, name: str) -> Target | None:
         """The target with exactly this name or id."""

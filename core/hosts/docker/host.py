@@ -9,9 +9,10 @@ from contextlib import aclosing
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runwatch.core.hosts.base import Host, Inspection, Printed, Process, Sample, StartFailed
+from runwatch.core.hosts.base import Archive, Host, Inspection, Printed, Process, Sample, StartFailed
 from runwatch.core.hosts.docker.addresses import dial_container
 from runwatch.core.hosts.docker.api import Api
+from runwatch.core.hosts.docker.archive import read_archive
 from runwatch.core.hosts.docker.containers import Inspected
 from runwatch.core.hosts.docker.events import list_targets, watch_targets
 from runwatch.core.hosts.docker.execs import start_exec
@@ -139,6 +140,9 @@ class DockerHost(Host):
         if response.status in (404, 409) or not response.body:  # it is gone, or went while it was measured
             return None
         return self._api.decode(response, Stats).sample()
+
+    async def archive(self, target_id: str, path: str, *, running: bool) -> Archive:
+        return await read_archive(self._api, target_id, path, running=running)
 
     async def spawn(
         self,

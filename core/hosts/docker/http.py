@@ -64,7 +64,8 @@ async def exchange(
         return Response(SWITCHED, headers)
     if stream and status == 200:
         return Response(status, headers)
-    response = Response(status, headers, b"" if status in (204, 304) else await _read_body(link, headers))
+    empty = status in (204, 304) or method == "HEAD"
+    response = Response(status, headers, b"" if empty else await _read_body(link, headers))
     if headers.get("connection", "").lower() == "close":
         link.close()
     return response

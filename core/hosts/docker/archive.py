@@ -1,0 +1,85 @@
+"""A container's files as the engine reads them: from outside, as root, and blind to what is in memory."""
+
+import base64
+import posixpath
+from collections.abc import AsyncGenerator
+from pathlib import PurePosixPath
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Struct
+
+from runwatch.core.hosts.base import Archive
+from runwatch.core.hosts.docker.api import Api
+from runwatch.core.hosts.docker.http import Response
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.model.errors import NotFound, Unsupported
+
+KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
+
+
+class _Mount(Struct, rename="pascal"):
+    type: str = ""
+    destination: str = ""
+
+
+class _Config(Struct, frozen=True, rename="pascal"):
+    working_dir: str = ""
+
+
+class _HostConfig(Struct, frozen=True, rename="pascal"):
+    tmpfs: dict[str, str] | None = None
+
+
+class _Container(Struct, rename="pascal"):
+    config: _Config = _Config()
+    host_config: _HostConfig = _HostConfig()
+    mounts: list[_Mount] | None = None
+
+
+class _Stat(Struct, rename="camel"):
+    link_target: str = ""
+
+
+async def read_archive(api: Api, container: str, path: str, *, running: bool) -> Archive:
+    found = api.decode(await api.request("GET", f"/containers/{container}/json"), _Container)
+    in_memory = [*(found.host_config.tmpfs or ())]
+    in_memory += (mount.destination for mount in found.mounts or () if mount.type == "tmpfs")
+    url = f"/containers/{container}/archive?path="
+
+    # A link at a time, as any of them may lead into memory, where the engine would read what lies beneath.
+    real = PurePosixPath("/")
+    names = posixpath.join(found.config.working_dir, path).split("/")
+    for name in filter(None, names):
+        real = PurePosixPath(posixpath.normpath(real / name))
+        _refuse_any([mount for mount in (*in_memory, *KERNEL_FOLDERS) if real.is_relative_to(mount)])
+        response = await api.request("HEAD", url + quote(str(real)))
+        if response.status >= 300:
+            raise NotFound("check the path")
+        real = PurePosixPath(_link_target(api, response) or real)  # the engine follows it to the end
+    _refuse_any([mount for mount in (*in_memory, *KERNEL_FOLDERS) if real.is_relative_to(mount)])
+    _refuse_any([mount for mount in in_memory if running and PurePosixPath(mount).is_relative_to(real)])
+
+    async def chunks() -> AsyncGenerator[bytes]:
+        if isinstance(body := await api.stream(url + quote(str(real))), Response):
+            raise api.refusal(body)
+        try:
+            while pieces := await body.read():
+                yield b"".join(pieces)
+        finally:
+            body.close()
+
+    return Archive(str(real), chunks())
+
+
+def _refuse_any(mounts: list[str]) -> None:
+    if mounts:
+        raise Unsupported(f"{one_line(mounts[0])} is in memory, which only a command can read")
+
+
+def _link_target(api: Api, response: Response) -> str:
+    try:
+        stat = base64.b64decode(response.headers.get("x-docker-container-path-stat", ""))
+        return msgspec.json.decode(stat, type=_Stat).link_target
+    except (ValueError, msgspec.DecodeError):
+        raise api.refusal(response) from None
