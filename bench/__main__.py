@@ -6,7 +6,7 @@ import sys
 
 from bench.rows import HEADING
 
-NAMES = ("runs", "sandboxes", "output", "dashboard")
+NAMES = ("runs", "sandboxes", "output", "dashboard", "files")
 
 
 def main(names: list[str]) -> int:

@@ -20,7 +20,12 @@ FLOOD_BYTES = 500_000_000
 IMAGES = {"busybox": images.BUSYBOX, "GNU": images.GNU}
 
 
-def race(ours: Callable[[], object], theirs: Callable[[], object], times: int) -> tuple[float, float]:
+def race(
+    ours: Callable[[], object],
+    theirs: Callable[[], object],
+    times: int,
+    between: Callable[[], object] = lambda: None,
+) -> tuple[float, float]:
     """Medians in seconds. They take turns, after one turn each to warm up."""
     taken: tuple[list[float], list[float]] = ([], [])
     for _ in range(times + 1):
@@ -28,6 +33,7 @@ def race(ours: Callable[[], object], theirs: Callable[[], object], times: int) -
             began = time.perf_counter()
             work()
             seconds.append(time.perf_counter() - began)
+            between()
     return statistics.median(taken[0][1:]), statistics.median(taken[1][1:])
 
 

@@ -30,7 +30,7 @@ def read_archive(stream: BinaryIO) -> Iterator[Piece]:
                 yield member
                 if member.kind is FileKind.FILE and (contents := archive.extractfile(info)):
                     while data := contents.read(READ_SIZE):
-                        yield data
+                        yield memoryview(data)
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise InvalidInput(
             f"the destination is a folder, and the input is no whole tar archive ({error});"

@@ -6,7 +6,7 @@ import socket
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import msgspec
 
@@ -16,6 +16,7 @@ from runwatch.core.model.hosts import AMBIENT_VARIABLES, Ambient
 from runwatch.core.paths import Paths, socket_address
 
 START_SECONDS = 30
+ROOMY = 2 << 20
 # The supervisor outlives this shell, so it inherits only what Python and TLS need.
 INHERITED = {"HOME", "USER", "LOGNAME", "PATH", "LANG", "TZ", "LD_LIBRARY_PATH"}
 INHERITED |= {"LC_ALL", "LC_CTYPE", "SSL_CERT_DIR", "SSL_CERT_FILE"}
@@ -60,6 +61,9 @@ def _exactly(connection: socket.socket, size: int) -> bytes:
 
 
 def send(connection: socket.socket, frame: bytearray) -> None:
+    if len(frame) >= ROOMY // 2:  # an upload: with room for a whole frame, each side is woken once for it
+        with suppress(OSError):
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, ROOMY)
     try:
         connection.sendall(frame)
     except ConnectionError:

@@ -16,7 +16,6 @@ from runwatch.core.client.unpacking import Destination, as_stream
 from runwatch.core.model.errors import TooLarge
 from runwatch.core.model.files import LARGEST_FILE, Copied, FileKind, Folder, Member, Piece
 from runwatch.core.model.requests.files import Download, ListFolder, Location, Upload
-from runwatch.core.model.units import format_size
 
 LocalPath = str | os.PathLike[str]
 
@@ -120,6 +119,6 @@ def download(
 def _check_size(size: int, remedy: str) -> None:
     if size > LARGEST_FILE:
         raise TooLarge(
-            f"the file is over the limit of {format_size(LARGEST_FILE)} for one request;"
+            f"the file is over the limit of {LARGEST_FILE >> 20} MiB for one request;"
             f" {remedy} it, or use `runwatch cp`"
         )

@@ -24,7 +24,7 @@ def one_file(stream: BinaryIO, member: Member) -> Generator[Piece, None, None]:
     left = member.size
     while left != 0 and (data := stream.read(READ_SIZE if left is None else min(left, READ_SIZE))):
         left = None if left is None else left - len(data)
-        yield data
+        yield memoryview(data)
 
 
 class Source:

@@ -10,7 +10,7 @@ from runwatch.core.model.requests.files import Download, Opened, Upload, WriteUp
 from runwatch.core.model.tree import Tree
 
 Progress = Callable[[int, int | None], object]  # bytes done, and their total where it is known
-BATCH_BYTES = 256 << 10
+BATCH_BYTES = 1 << 20
 MEMBER_BYTES = 512  # what a member counts for in a batch
 
 

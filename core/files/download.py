@@ -8,7 +8,7 @@ from contextlib import aclosing
 from msgspec.structs import replace
 
 from runwatch.core.files.outside import from_outside
-from runwatch.core.files.place import Place
+from runwatch.core.files.place import Place, faults_in
 from runwatch.core.files.reader import Ended, Reader
 from runwatch.core.files.script import CannotRun, Script, running
 from runwatch.core.files.untar import untar
@@ -21,7 +21,6 @@ from runwatch.core.model.requests.files import Download, Opened
 _HARMLESS = re.compile(
     "file changed as we read it|file removed before we read it|socket ignored", re.IGNORECASE
 )
-_SUMMARY = re.compile("previous errors|error exit delayed", re.IGNORECASE)
 
 
 async def download(place: Place, request: Download) -> AsyncGenerator[Opened | Piece]:
@@ -49,7 +48,7 @@ async def _from_inside(place: Place, request: Download) -> AsyncGenerator[Opened
             yield Opened(place.target.target, place.path, FileKind.FILE, member.size)
             yield replace(member, size=None)  # a log grows, and a file of /proc has none
             async for data in body:
-                yield data
+                yield memoryview(data)
         else:
             total = int(facts) if re.fullmatch(r"[0-9]{1,18}", facts) else None
             yield Opened(place.target.target, place.path, FileKind.FOLDER, total)
@@ -71,7 +70,7 @@ async def _check_status(script: Script) -> None:
     if (status := await script.reader.text()) == "0":
         return
     await script.leave()
-    lines = [line for line in script.complaint.splitlines() if not _SUMMARY.search(line)]
+    lines = faults_in(script.complaint)
     faults = [line for line in lines if not _HARMLESS.search(line)]
     if status == "1" and lines and not faults:
         return
@@ -89,7 +88,7 @@ async def _walk(reader: Reader, mark: bytes) -> AsyncGenerator[Piece]:
             left = member.size or 0  # as in tar, what a file gains while it is read is left out
             async for data in reader.until(mark):
                 if left > 0:
-                    yield data[:left]
+                    yield memoryview(data)[:left]
                 left -= len(data)
 
 

@@ -17,7 +17,12 @@ from runwatch.core.model.errors import (
 )
 from runwatch.core.model.hosts import Capability, Target
 
-DISK_FULL = re.compile("no space left|quota exceeded|short write", re.IGNORECASE)
+DISK_FULL = re.compile("no space left|quota exceeded|short write|wrote only", re.IGNORECASE)
+_SUMMARY = re.compile("previous errors|error exit delayed", re.IGNORECASE)
+
+
+def faults_in(complaint: str) -> list[str]:
+    return [line for line in complaint.splitlines() if line.strip() and not _SUMMARY.search(line)]
 
 
 class Place(NamedTuple):
@@ -56,8 +61,7 @@ class Place(NamedTuple):
         return place._explained(one_line(code), complaint)
 
     def _explained(self, verb: str, complaint: str) -> RunwatchError:
-        # The last line is of the last way that was tried.
-        last = one_line(complaint.strip().rpartition("\n")[2])
+        last = one_line(["", *faults_in(complaint)][-1])  # of the last way that was tried
         cannot = f"can't {verb} {self}"
         if DISK_FULL.search(complaint):
             return HostFailed(f"{cannot}: its disk is full; free some space there, or choose another folder")

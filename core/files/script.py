@@ -7,7 +7,7 @@ from functools import cache
 
 from runwatch.core.files.place import DISK_FULL, Place
 from runwatch.core.files.reader import Ended, Reader
-from runwatch.core.hosts.base import Process, ProgramNotFound
+from runwatch.core.hosts.base import Process, ProgramNotFound, StartFailed
 from runwatch.core.hosts.scripts import script
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import TargetState
@@ -91,6 +91,8 @@ async def running(place: Place, names: str, *arguments: str) -> AsyncIterator[Sc
             process.close()
     except ProgramNotFound:
         raise CannotRun.because(place, "has no shell", "add `sh` to its image") from None
+    except StartFailed as error:  # which is no error that a client knows
+        raise HostFailed(error.message) from None
 
 
 @cache

@@ -22,7 +22,7 @@ async def untar(reader: Reader) -> AsyncGenerator[Piece]:
         yield member
         if member.size:
             async for data in reader.pieces(member.size):
-                yield data
+                yield memoryview(data)
             await reader.exactly(-member.size % BLOCK)
 
 

@@ -8,6 +8,7 @@ import asyncio
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import cast
 
 from runwatch.core.files.forms import Form, OneFile, Walk, stamp
 from runwatch.core.files.place import Place
@@ -53,7 +54,10 @@ class Staged:
     async def _feed(self, receiver: Script, batches: AsyncGenerator[list[Piece]]) -> None:
         with suppress(HostUnreachable):  # the receiver has ended, and its answer says why
             async for pieces in batches:
-                if data := self._form.pack(self.tree.admit(pieces)):
+                admitted = self.tree.admit(pieces)
+                # Most batches of a large file are one piece, which every host can send without a copy.
+                alone = len(admitted) == 1 and isinstance(admitted[0], memoryview)
+                if data := cast(bytes, admitted[0]) if alone else self._form.pack(admitted):
                     await receiver.process.write(data)
             self.tree.check_whole()
             self._all_sent = True

@@ -68,4 +68,4 @@ class Member(Struct, frozen=True, array_like=True):
         return 0o644 if self.mode is None else self.mode & 0o777
 
 
-Piece = Member | bytes
+Piece = Member | memoryview  # a view, so that decoding copies nothing

@@ -17,6 +17,7 @@ from runwatch.core.access import Caller
 from runwatch.core.model.errors import InvalidInput, NotAllowed, RunwatchError, TooLarge
 from runwatch.core.model.requests.base import Request
 from runwatch.core.store.runs import Mode
+from runwatch.core.supervisor.intake import read_body
 from runwatch.core.supervisor.operations import operations
 from runwatch.core.supervisor.services import Services, Session
 
@@ -119,11 +120,11 @@ class Connection:
                 )
             await self._send(frame)
 
-    async def _receive(self) -> bytes:
+    async def _receive(self) -> bytes | bytearray:
         size, _ = wire.HEADER.unpack(await self._reader.readexactly(wire.HEADER.size))
         if size > wire.LARGEST_REQUEST:
             raise TooLarge("the request is over the limit of 16 MiB; send large input on stdin")
-        return await self._reader.readexactly(size)
+        return await read_body(self._reader, self._writer, size)
 
     async def _send(self, frame: bytearray) -> None:
         self._writer.write(frame)

@@ -88,7 +88,7 @@ class FileViewer(ModalScreen[bool], inherit_bindings=False):
                     if isinstance(reply, Opened):
                         total = reply.total or 0
                     else:
-                        data += b"".join(piece for piece in reply if isinstance(piece, bytes))
+                        data += b"".join(piece for piece in reply if isinstance(piece, memoryview))
         except RunwatchError as error:
             contents.show(b"")
             contents.border_subtitle = None

@@ -12,6 +12,7 @@ from runwatch.core.hosts.messages import cause
 from runwatch.core.model.errors import HostFailed, HostUnreachable, Unsupported
 
 LONGEST_LINE = 64 << 10
+ROOMY = 2 << 20
 
 
 class Wire(Protocol):
@@ -159,6 +160,13 @@ class SocketLink(Link):
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self._socket = transport.get_extra_info("socket")
+
+    async def send(self, data: bytes) -> None:
+        # With room for a whole write, we are woken once for it. TCP sizes its own buffer.
+        if len(data) >= ROOMY // 2 and self._socket.family == socket.AF_UNIX:
+            with suppress(OSError):
+                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, ROOMY)
+        await super().send(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if isinstance(exc, ConnectionError):

@@ -62,7 +62,7 @@ async def send(session: Session, request: Download) -> AsyncGenerator[Opened | l
         left = request.head if opened.kind is FileKind.FILE else None
         async for piece in source:
             assert not isinstance(piece, Opened)
-            if left is not None and isinstance(piece, bytes):
+            if left is not None and isinstance(piece, memoryview):
                 piece = piece[: max(left, 0)]
                 left -= len(piece)
             tree.admit([piece])

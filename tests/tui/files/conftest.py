@@ -51,7 +51,7 @@ def shop(stage, tmp_path, monkeypatch):
     async def sent(request):
         data = stage.contents[request.location.path]
         yield Opened(request.location.target, request.location.path, FileKind.FILE, len(data))
-        yield [Member(b"", FileKind.FILE), data[: request.head]]
+        yield [Member(b"", FileKind.FILE), memoryview(data)[: request.head]]
 
     stage.answers |= {ListFolder: listed, Download: sent}
     monkeypatch.setenv("HOME", str(tmp_path))
