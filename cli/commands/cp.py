@@ -1,5 +1,6 @@
 import io
 import os
+import select
 import signal
 import sys
 from typing import BinaryIO, cast
@@ -10,6 +11,7 @@ from runwatch.cli import console, options
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.cli.progress import ProgressBar
+from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.files import Copied
 
 STREAM = "-"
@@ -57,7 +59,7 @@ def command(source: str, destination: str, user: str | None, service: str | None
         on_screen = any(side == STREAM and os.isatty(at) for at, side in enumerate((source, destination)))
         progress = bar.update if bar.visible and not on_screen else None
         if to_target:
-            local = sys.stdin.buffer if source == STREAM else source
+            local: BinaryIO | str = io.BufferedReader(_Stdin()) if source == STREAM else source
             copied = files.upload(client, local, *to_target, service=service, user=user, progress=progress)
         elif from_target:
             local = cast(BinaryIO, _Stdout()) if destination == STREAM else destination
@@ -81,6 +83,22 @@ def _report(copied: Copied, as_json: bool) -> None:
         console.say(f"left out, as devices, FIFOs or sockets: {', '.join(skipped[:MOST_NAMED])}{rest}")
     if as_json:
         console.print_json(copied)
+
+
+class _Stdin(io.RawIOBase):
+    """Waits even if another program made it non-blocking, where a pause would pass for the end."""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        while True:
+            try:
+                return os.readv(console.STDIN, [buffer])
+            except BlockingIOError:
+                select.select([console.STDIN], [], [])
+            except OSError as error:
+                raise InvalidInput(f"can't read stdin ({error.strerror}); name a file instead") from None
 
 
 class _Stdout(io.RawIOBase):

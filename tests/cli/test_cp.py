@@ -1,5 +1,6 @@
 import hashlib
 import os
+import select
 import signal
 import subprocess
 from pathlib import Path
@@ -61,6 +62,20 @@ def test_a_dash_is_stdin_or_stdout(cli):
     for data in (os.urandom(70_000), b""):
         cli("cp", "-", f"{SCRATCH}:piped", input=data)
         assert cli("cp", f"{SCRATCH}:~/piped", "-").stdout == data
+
+
+def test_a_pause_in_a_stdin_that_does_not_block_is_not_its_end(cli, client):
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    files.write_file(client, SCRATCH, "paused/file", "old")
+    copy = cli.start("cp", "-", f"{SCRATCH}:paused/file", stdin=reading)
+    os.write(writing, b"one ")
+    until(lambda: not select.select([reading], [], [], 0)[0], "the first part to be read")
+    assert len(names_in(client, "paused")) == 2
+    os.write(writing, b"two")
+    os.close(writing)
+    os.close(reading)
+    assert (copy.wait(), files.read_file(client, SCRATCH, "paused/file")) == (0, b"one two")
 
 
 def test_what_is_left_out_is_named(cli, tmp_path):
