@@ -39,7 +39,7 @@ async def splice(client: socket.socket, server: Duplex) -> None:
 async def _notice_leaving(client: socket.socket) -> None:
     """A client that has closed looks like one that has finished sending, until something is sent to it."""
     client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE"):  # Linux, macOS
+    for name in ("TCP_KEEPINTVL", "TCP_KEEPIDLE", "TCP_KEEPALIVE"):  # the last is macOS's name for the second
         if hasattr(socket, name):
             client.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), KEEPALIVE_SECONDS)
     while not (number := client.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)):

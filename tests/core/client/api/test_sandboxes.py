@@ -1,4 +1,5 @@
 import io
+from urllib.request import urlopen
 
 import pytest
 
@@ -98,9 +99,15 @@ def test_a_run_from_a_snapshot_has_its_ids_at_once_and_takes_stdin_and_secrets(c
     assert (result.stdout, result.run.snapshot) == ("in 12 13 c\n", client.snapshots()[0].id)
 
 
-def test_a_sandbox_on_local_has_a_preview_that_closes_with_it(client):
-    with client.sandbox(host="local") as box:
-        kept, closed = box.expose(free_port()), box.expose(free_port())
-        client.close_preview(closed.url)
+@pytest.mark.parametrize("host", ["local", "docker"])
+def test_a_preview_reaches_a_sandbox_with_the_network_off_and_closes_with_it(client, host, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    port = free_port()
+    with client.sandbox(host=host, network=False) as box:
+        box.write("index.html", "hello")
+        box.start(f"python3 -m http.server --bind 127.0.0.1 {port}")
+        kept = until(lambda: (preview := box.expose(port)).listening and preview, "the server")
+        assert urlopen(kept.url).read() == b"hello"
+        client.close_preview(box.expose(port + 1).url)
         assert [preview.id for preview in client.previews()] == [kept.id]
     until(lambda: not client.previews(), "the preview to close")
