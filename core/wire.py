@@ -29,17 +29,27 @@ class Kind(IntEnum):
     ERROR = 3
 
 
+class Claim(Struct, frozen=True, kw_only=True):
+    """Narrows a connection to a principal, for good."""
+
+    token: str | None = None
+    ssh_key: str | None = None  # its name: sshd has checked the key
+    key_id: str | None = None  # tells it from an earlier key of that name
+
+
 class Hello(Struct, frozen=True):
     """Every release reads this and `Welcome`, so that a newer client can replace an older supervisor."""
 
     build: tuple[int, ...]
     via: str
     ambient: Ambient
+    claim: Claim | None = None
 
 
 class Welcome(Struct, frozen=True):
     pid: int
     outdated: bool = False  # the supervisor is leaving, to make way for the client's own
+    narrowed: bool = False
 
 
 class Failure(Struct, frozen=True):

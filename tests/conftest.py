@@ -1,3 +1,4 @@
+import os
 import signal
 from contextlib import ExitStack
 
@@ -14,6 +15,8 @@ for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
     if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
 
+os.environ.pop("RUNWATCH_TOKEN", None)  # the tests act as the owner of their own state folders
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -26,6 +29,8 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/no-engine.sock")
     monkeypatch.delenv("DOCKER_CONTEXT", raising=False)
     yield folder
+    for name in ("RUNWATCH_TOKEN", "RUNWATCH_SSH_KEY"):
+        monkeypatch.delenv(name, raising=False)
     Client(folder).stop_supervisor()
 
 

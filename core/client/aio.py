@@ -30,9 +30,12 @@ class _Connection:
 
 
 class AsyncClient:
-    def __init__(self, home: str | os.PathLike[str] | None = None, *, via: str = "python") -> None:
+    def __init__(
+        self, home: str | os.PathLike[str] | None = None, *, via: str = "python", token: str | None = None
+    ) -> None:
         self.paths = Paths.find(home)
         self._via = via
+        self.token = token  # None: that of RUNWATCH_TOKEN, if any
         self._idle: list[_Connection] = []
 
     async def call(self, request: Call[Reply]) -> Reply:
@@ -44,7 +47,7 @@ class AsyncClient:
 
     async def write_input(self, run: str, data: bytes) -> None:
         """Sends a run all of its stdin."""
-        async with AsyncClient(via=self._via) as writer:
+        async with AsyncClient(via=self._via, token=self.token) as writer:
             writer.paths = self.paths
             for offset in range(0, len(data), INPUT_CHUNK):
                 if not await writer.call(WriteInput(run, offset, data[offset : offset + INPUT_CHUNK])):
@@ -90,7 +93,7 @@ class AsyncClient:
     async def _take(self, *, fresh: bool = False) -> _Connection:
         if self._idle and not fresh:
             return self._idle.pop()
-        greeted = await asyncio.to_thread(connect, self.paths, self._via, start=True)
+        greeted = await asyncio.to_thread(connect, self.paths, self._via, start=True, token=self.token)
         return _Connection(*await asyncio.open_unix_connection(sock=greeted, limit=1 << 20))
 
     def _keep(self, connection: _Connection) -> None:

@@ -18,11 +18,17 @@ from runwatch.core.paths import Paths
 
 class Client:
     def __init__(
-        self, home: str | os.PathLike[str] | None = None, *, via: str = "python", start: bool = True
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        via: str = "python",
+        start: bool = True,
+        token: str | None = None,
     ) -> None:
         self.paths = Paths.find(home)
         self._via = via
         self._start = start
+        self.token = token  # None: that of RUNWATCH_TOKEN, if any
         self._idle: socket.socket | None = None
 
     def open(self) -> None:
@@ -38,7 +44,7 @@ class Client:
 
     def write_input(self, run: str, chunks: Iterable[bytes]) -> None:
         """Sends a run its stdin, and then the end of it. Chunks of up to 1 MiB are the fastest."""
-        with Client(via=self._via, start=self._start) as writer:
+        with Client(via=self._via, start=self._start, token=self.token) as writer:
             writer.paths = self.paths
             offset = 0
             if not writer.call(WriteInput(run, offset)):
@@ -105,7 +111,7 @@ class Client:
         if fresh:
             self.close()
         connection, self._idle = self._idle, None
-        return connection or connect(self.paths, self._via, start=self._start)
+        return connection or connect(self.paths, self._via, start=self._start, token=self.token)
 
     def _keep(self, connection: socket.socket) -> None:
         self.close()

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from runwatch.core import wire
+from runwatch.core.client import credentials
 from runwatch.core.model.errors import SupervisorUnavailable
 from runwatch.core.model.hosts import AMBIENT_VARIABLES, Ambient
 from runwatch.core.paths import Paths, socket_address
@@ -70,9 +71,9 @@ def send(connection: socket.socket, frame: bytearray) -> None:
         raise Disconnected from None
 
 
-def connect(paths: Paths, via: str, *, start: bool) -> socket.socket:
+def connect(paths: Paths, via: str, *, start: bool, token: str | None = None) -> socket.socket:
     """A greeted connection. With `start` false, raises SupervisorUnavailable if none is running."""
-    hello = wire.Hello(wire.build() if start else (), via, current_ambient())
+    hello = wire.Hello(wire.build() if start else (), via, current_ambient(), credentials.claim(token))
     if connection := _greet(paths, hello):
         return connection
     if not start:
@@ -99,7 +100,11 @@ def _greet(paths: Paths, hello: wire.Hello) -> socket.socket | None:
         kind, body = receive(connection)
         if kind is wire.Kind.ERROR:
             raise wire.decode_error(body)
-        if not msgspec.msgpack.decode(body, type=wire.Welcome).outdated:
+        if not (welcome := msgspec.msgpack.decode(body, type=wire.Welcome)).outdated:
+            if hello.claim and not welcome.narrowed:
+                raise SupervisorUnavailable(
+                    "the supervisor is too old to know credentials; have it restarted"
+                )
             connection.settimeout(None)
             return socket.socket(fileno=connection.detach())
     except (FileNotFoundError, NotADirectoryError, ConnectionError, Disconnected):

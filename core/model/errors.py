@@ -10,6 +10,7 @@ class RunwatchError(Exception):
         super().__init__(message)
         self.message = message
         self.details = details
+        self.audited = False
 
 
 class InvalidInput(RunwatchError):
@@ -34,6 +35,12 @@ class NotFound(RunwatchError):
 
 class NotAllowed(RunwatchError):
     code = "not_allowed"
+
+
+class NotAuthenticated(NotAllowed):
+    """The token or key is unknown, has expired or was revoked."""
+
+    code = "not_authenticated"
 
 
 class Conflict(RunwatchError):

@@ -76,6 +76,7 @@ class Run(Struct, frozen=True, kw_only=True):
     reason: str | None = None
     principal: str
     workspace: str | None = None
+    approved_by: str | None = None
     batch: str | None = None
     sandbox: str | None = None  # its id, where the target is one
     snapshot: str | None = None  # the one taken after it

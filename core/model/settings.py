@@ -43,6 +43,17 @@ class SandboxSettings(Struct, frozen=True):
     keep_snapshots: Count = 3  # automatic ones
 
 
+class ApprovalSettings(Struct, frozen=True):
+    expiry: Duration = 3_600_000
+
+
+class Grants(Struct, frozen=True):
+    """What a workspace's people may name, but not read here."""
+
+    secrets: dict[str, str] = {}
+    secret_files: dict[str, str] = {}  # each is read at every use
+
+
 class DashboardSettings(Struct, frozen=True):
     theme: str = "dark"
     keys: dict[str, str] = {}  # an action's id, and its keys with commas between
@@ -79,5 +90,7 @@ class Settings(Struct, frozen=True):
     supervisor: SupervisorSettings = SupervisorSettings()
     sandboxes: SandboxSettings = SandboxSettings()
     flavors: dict[str, Flavor] = {}
+    approvals: ApprovalSettings = ApprovalSettings()
+    workspaces: dict[str, Grants] = {}
     dashboard: DashboardSettings = DashboardSettings()
     commands: dict[str, CommandSettings] = {}
