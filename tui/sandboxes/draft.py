@@ -1,6 +1,7 @@
 """What is typed into the sandbox form, and the request that it stands for."""
 
 import math
+import os
 from collections.abc import Callable, Collection
 from typing import NamedTuple, TypeVar
 
@@ -92,4 +93,4 @@ def _volumes(text: str) -> tuple[Volume, ...]:
 
 def _source(text: str) -> str:
     """No shell has expanded it, and the supervisor has a directory of its own."""
-    return str(typed.absolute(text)) if text.startswith((".", "~")) else text
+    return os.path.normpath(typed.absolute(text)) if text.startswith((".", "~")) else text

@@ -27,7 +27,7 @@ def test_a_bad_value_names_its_field_and_the_cause(field, text, cause):
 def test_a_volume_from_here_or_from_home_gets_its_full_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", "/home/user")
-    spec = SandboxDraft(volumes="./src:/src\n~/data:/data:ro cache:/cache").request().spec
+    spec = SandboxDraft(volumes="./lib/../src:/src\n~/data:/data:ro cache:/cache").request().spec
     assert [str(volume) for volume in spec.volumes] == [
         f"{tmp_path}/src:/src",
         "/home/user/data:/data:ro",
