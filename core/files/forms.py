@@ -30,6 +30,11 @@ class Walk:
 Form = OneFile | TarWriter | Walk
 
 
+def opening(form: Form, folder: bytes) -> bytes:
+    name = {OneFile: "file", TarWriter: "archive", Walk: "walk"}[type(form)]
+    return f"{name} {_escaped(folder)}\n".encode()
+
+
 def stamp(seconds: float) -> str:
     """For `touch -t`, in UTC."""
     return time.strftime("%Y%m%d%H%M.%S", time.gmtime(min(max(seconds, 0), LATEST_STAMP)))
@@ -37,6 +42,11 @@ def stamp(seconds: float) -> str:
 
 def _line(member: Member) -> bytes:
     link = b"item/" + member.link if member.kind is FileKind.HARD_LINK else member.link
-    names = ("".join(f"\\0{byte:03o}" for byte in name) for name in (b"item/" + member.path, link))
+    names = map(_escaped, (b"item/" + member.path, link))
     modified = stamp(time.time() if member.modified is None else member.modified)
     return f"{member.kind} {member.permissions:o} {modified} {member.size or 0} {' '.join(names)}\n".encode()
+
+
+def _escaped(name: bytes) -> str:
+    """For `printf %b`."""
+    return "".join(f"\\0{byte:03o}" for byte in name)

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Fills the hidden folder of an upload from stdin, and answers `received`.
-# shellcheck disable=SC2154,SC2317  # common.sh comes first; each form is called by its name
+# Fills the hidden folder of an upload from stdin, whose first line is `FORM FOLDER`. Answers `received`.
+# shellcheck disable=SC2317  # each form is called by its name
 
 file() { cat >item; }
 archive() { tar -xopf -; }
@@ -25,5 +25,6 @@ take() {
   [ $(($1 % 65536)) = 0 ] || dd bs=$(($1 % 65536)) count=1 iflag=fullblock status=none
 }
 
-{ cd "$path" && "$1"; } || fail write ''
+read -r form folder || exit
+{ cd "$(printf %b "$folder")" && "$form"; } || fail write ''
 say received

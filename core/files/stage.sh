@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes a hidden folder for an upload, and answers `ready KIND PATH FOLDER HAS-TAR`. Another process fills
+# Makes a hidden folder for an upload, and answers `ready KIND PATH HAS-TAR FOLDER`. Another process fills
 # it. A line on stdin then puts the copy in place; the end of stdin, as after any break, discards it.
 # shellcheck disable=SC2154  # common.sh and place.sh come first
 kind=$1 name=$2 hidden=$3
@@ -53,7 +53,7 @@ elif [ -d "$path" ] || { [ -e "$path" ] && (true >>"$path"); }; then
   done
 fi
 [ "$stage" ] || fail write "$path"
-say ready "$kind" "$path" "$stage" "$(! has tar || echo 1)"
+say ready "$kind" "$path" "$(! has tar || echo 1)" "$stage"
 
 read -r size mode stamp || exit
 item=$stage/item

@@ -10,8 +10,9 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import cast
 
-from runwatch.core.files.forms import Form, OneFile, Walk, stamp
+from runwatch.core.files.forms import Form, OneFile, Walk, opening, stamp
 from runwatch.core.files.place import Place
+from runwatch.core.files.reader import Ended
 from runwatch.core.files.script import Script, running
 from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.files import STAGING_PREFIX, FileKind, Piece
@@ -21,28 +22,29 @@ from runwatch.core.model.tree import Tree
 
 
 class Staged:
-    def __init__(self, guard: Script, kind: FileKind, folder: str, has_tar: bool) -> None:
+    def __init__(self, guard: Script, receiver: Script, kind: FileKind, folder: bytes, has_tar: bool) -> None:
         self.place, self.tree = guard.place, Tree(kind)
-        self._guard, self._folder = guard, folder
+        self._guard, self._receiver, self._folder = guard, receiver, folder
         self._all_sent = False
         self._form: Form = OneFile() if kind is FileKind.FILE else TarWriter(b"item") if has_tar else Walk()
 
     async def fill(self, batches: AsyncGenerator[list[Piece]]) -> None:
-        form = {OneFile: "file", TarWriter: "archive", Walk: "walk"}[type(self._form)]
-        async with running(self.place, "receive", self._folder, form) as receiver:
-            feeding = asyncio.create_task(self._feed(receiver, batches))
-            answer = asyncio.create_task(receiver.expect("received"))
-            try:
-                await asyncio.wait([feeding, answer], return_when=asyncio.FIRST_COMPLETED)
-                if feeding.done():
-                    feeding.result()
-                await answer
-            finally:
-                feeding.cancel()
-                answer.cancel()
-                await asyncio.gather(feeding, answer, return_exceptions=True)
+        feeding = asyncio.create_task(self._feed(self._receiver, batches))
+        answer = asyncio.create_task(self._receiver.expect("received"))
+        try:
+            await asyncio.wait([feeding, answer], return_when=asyncio.FIRST_COMPLETED)
+            if feeding.done():
+                feeding.result()
+            await answer
+        except Ended:
+            await self._receiver.process.confirm_started()
+            raise
+        finally:
+            feeding.cancel()
+            answer.cancel()
+            await asyncio.gather(feeding, answer, return_exceptions=True)
         if not self._all_sent:
-            raise self.place.cut_off()
+            raise Ended
 
     async def commit(self) -> None:
         top = self._form.member if isinstance(self._form, OneFile) else None
@@ -53,6 +55,7 @@ class Staged:
 
     async def _feed(self, receiver: Script, batches: AsyncGenerator[list[Piece]]) -> None:
         with suppress(HostUnreachable):  # the receiver has ended, and its answer says why
+            await receiver.process.write(opening(self._form, self._folder))
             async for pieces in batches:
                 admitted = self.tree.admit(pieces)
                 # Most batches of a large file are one piece, which every host can send without a copy.
@@ -70,12 +73,20 @@ class Staged:
 async def staging(place: Place, request: Upload) -> AsyncIterator[Staged]:
     """Unless the block commits it, the target is left as it was."""
     arguments = (place.path, request.kind or "", request.name or "", STAGING_PREFIX + secrets.token_hex(6))
-    async with running(place, "place stage", *arguments) as guard:
+    # Both start at once, since a start is most of what a small upload takes.
+    async with (
+        running(place, "place stage", *arguments) as guard,
+        running(place, "receive", "") as receiver,
+    ):
         await guard.expect("ready")
-        kind, path, folder, has_tar = [await guard.reader.text() for _ in range(4)]
-        guard.place = place.at(path)
+        kind, path, has_tar = [await guard.reader.text() for _ in range(3)]
+        guard.place = receiver.place = place.at(path)
+        folder = await guard.reader.field()
         try:
-            yield Staged(guard, FileKind.FILE if kind == "file" else FileKind.FOLDER, folder, bool(has_tar))
+            yield Staged(
+                guard, receiver, FileKind.FILE if kind == "file" else FileKind.FOLDER, folder, bool(has_tar)
+            )
         except Exception:
+            receiver.process.close()
             await guard.leave()
             raise
