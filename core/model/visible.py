@@ -1,0 +1,117 @@
+"""What a run would do, for whoever approves it: nothing is hidden, and no two values read the same.
+
+What can't be seen is named in a mark, as ‹TAB›, ‹U+200B›, ‹0xFF› or ‹SP×3›, and a newline is ↵. Where the
+text itself has one of those signs, it is named too.
+"""  # noqa: RUF002
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from runwatch.core.model.requests.approvals import Pending
+
+OPEN, CLOSE, TIMES, NEWLINE = "\u2039", "\u203a", "\u00d7", "\u21b5"
+
+_NAMES = {" ": "SP", "\n": "LF", "\r": "CR", "\t": "TAB", "\x1b": "ESC", "\0": "NUL", "\x7f": "DEL"}
+# Unicode calls these printable, but they draw nothing: fillers, joiners and variation selectors.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
+    "\U00016fe4\U0001d159\U000e0100-\U000e01ef]"
+)
+# Blanks at either end of the value or at the end of a line, enough of them or of empty lines to push the
+# rest out of sight, and whatever is not plain ASCII.
+_DOUBTFUL = re.compile(r"\A +| {33,}| +(?=[\r\n]|\Z)|\n{4,}|\n|[^ -~\n]+")
+
+
+class Span(NamedTuple):
+    text: str
+    marked: bool = False  # these are our words, not the value's: give them a colour
+
+
+Line = list[Span]
+
+
+class Field(NamedTuple):
+    label: str
+    lines: list[Line]
+
+
+def pending_fields(pending: Pending) -> list[Field]:
+    """Each argument is a field of its own, so that no quoting has to be read."""
+    run = pending.run
+    fields = [
+        Field("target", visible_lines(run.target)),
+        Field("container", _or_else(pending.target_id, "a new sandbox")),
+        Field("user", _or_else(run.user, "the target's own")),
+        Field("directory", _or_else(run.workdir, "the target's own")),
+        *(Field("variable", visible_lines(f"{name}={value}")) for name, value in pending.env.items()),
+        *(Field("secret", visible_lines(name)) for name in pending.secret_names),
+    ]
+    if pending.tty:
+        fields.append(Field("terminal", _remark("it gets one")))
+    for at, argument in enumerate(run.command):
+        fields.append(Field(f"argument {at}" if at else "program", visible_lines(argument)))
+    if pending.stdin is not None:
+        return [*fields, Field("stdin", visible_lines(pending.stdin))]
+    size = pending.stdin_bytes
+    return [*fields, Field("stdin", _remark("none" if size is None else f"{size} bytes, not shown"))]
+
+
+def visible_lines(value: str | bytes) -> list[Line]:
+    """At least one. None of their characters can act on a terminal."""
+    text = value if isinstance(value, str) else value.decode(errors="surrogateescape")
+    lines: list[Line] = [[]]
+    for span in _spans(text):
+        lines[-1].append(span)
+        if span.text == NEWLINE:
+            lines.append([])
+    return [line for line in lines if line] or _remark("empty")
+
+
+def _spans(text: str) -> Iterator[Span]:
+    done = 0
+    for found in _DOUBTFUL.finditer(text):
+        if found.start() > done:
+            yield Span(text[done : found.start()])
+        done = found.end()
+        if found[0][0] != "\n":
+            yield from _spelt(found[0], after=text[found.start() - 1 : found.start()])
+            continue
+        if len(found[0]) > 1:
+            yield _mark("\n", len(found[0]) - 1)
+        yield Span(NEWLINE, True)
+    if done < len(text):
+        yield Span(text[done:])
+
+
+def _spelt(text: str, after: str) -> Iterator[Span]:
+    on_letter = after.isalpha()
+    for character, repeats in groupby(text):
+        count = len(list(repeats))
+        # An accent belongs on a letter. Anywhere else it could disguise a quote or a blank.
+        is_accent = unicodedata.category(character).startswith("M")
+        shown = _is_seen(character) and (not is_accent or (on_letter and count == 1))
+        on_letter = shown and (is_accent or character.isalpha())
+        yield Span(character * count) if shown else _mark(character, count)
+
+
+def _is_seen(character: str) -> bool:
+    reserved = character in (" ", OPEN, CLOSE, NEWLINE)
+    return character.isprintable() and not reserved and not _BLANK.match(character)
+
+
+def _mark(character: str, count: int) -> Span:
+    code = ord(character)
+    is_invalid_byte = 0xDC80 <= code <= 0xDCFF
+    name = f"0x{code - 0xDC00:X}" if is_invalid_byte else _NAMES.get(character, f"U+{code:04X}")
+    return Span(f"{OPEN}{name}{f'{TIMES}{count}' if count > 1 else ''}{CLOSE}", True)
+
+
+def _remark(words: str) -> list[Line]:
+    return [[Span(f"{OPEN}{words}{CLOSE}", True)]]
+
+
+def _or_else(value: str | None, words: str) -> list[Line]:
+    return _remark(words) if value is None else visible_lines(value)
