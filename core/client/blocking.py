@@ -42,10 +42,15 @@ class Client:
     def stream(self, request: Feed[Reply]) -> Generator[Reply, None, None]:
         return self._exchange(keyed(request))
 
+    def twin(self, *, start: bool = True) -> "Client":
+        """For another thread: the same supervisor, and the same principal."""
+        twin = Client(self.paths.state_dir, via=self._via, start=start and self._start, token=self.token)
+        twin.paths = self.paths
+        return twin
+
     def write_input(self, run: str, chunks: Iterable[bytes]) -> None:
         """Sends a run its stdin, and then the end of it. Chunks of up to 1 MiB are the fastest."""
-        with Client(via=self._via, start=self._start, token=self.token) as writer:
-            writer.paths = self.paths
+        with self.twin() as writer:
             offset = 0
             if not writer.call(WriteInput(run, offset)):
                 return

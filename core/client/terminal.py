@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.errors import InvalidInput, NotFound, SupervisorUnavailable
+from runwatch.core.model.errors import InvalidInput, NotAllowed, NotFound, SupervisorUnavailable
 from runwatch.core.model.requests.targets import OpenShell, WriteShell
 
 STDIN, STDOUT = 0, 1
@@ -150,8 +150,8 @@ def _typing(client: Client, shell: str, size: tuple[int, int], wakeup: int | Non
 
     def work() -> None:
         # Each of these means that the shell or the terminal has ended, which the output reports.
-        with Client(start=False) as writer, suppress(NotFound, SupervisorUnavailable, OSError, termios.error):
-            writer.paths = client.paths
+        ended = (NotFound, NotAllowed, SupervisorUnavailable, OSError, termios.error)
+        with client.twin(start=False) as writer, suppress(*ended):
             relay(writer)
 
     thread = threading.Thread(target=work, name="shell keys", daemon=True)

@@ -4,10 +4,10 @@
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ['Client', 'Conflict', 'Copied', 'Event', 'FileEntry', 'FileKind', 'Folder', 'Guarantee', 'Health', 'HostFailed', 'HostUnreachable', 'InvalidInput', 'InvalidSettings', 'NeedsSignIn', 'NotAllowed', 'NotFound', 'OutputIncomplete', 'Preview', 'Result', 'Run', 'RunFailed', 'RunHandle', 'RunOptions', 'RunwatchError', 'Sandbox', 'SandboxHandle', 'SandboxOptions', 'SandboxState', 'Snapshot', 'Status', 'StillRunning', 'StorageFailed', 'Stream', 'SupervisorUnavailable', 'Target', 'TargetHandle', 'TargetState', 'TooLarge', 'TooMany', 'UnknownHostKey', 'Unsupported', 'Volume', '__version__']
+__all__ = ['Client', 'Conflict', 'Copied', 'Event', 'FileEntry', 'FileKind', 'Folder', 'Guarantee', 'Health', 'HostFailed', 'HostUnreachable', 'InvalidInput', 'InvalidSettings', 'NeedsSignIn', 'NotAllowed', 'NotAuthenticated', 'NotFound', 'OutputIncomplete', 'Preview', 'Result', 'Run', 'RunFailed', 'RunHandle', 'RunOptions', 'RunwatchError', 'Sandbox', 'SandboxHandle', 'SandboxOptions', 'SandboxState', 'Snapshot', 'Status', 'StillRunning', 'StorageFailed', 'Stream', 'SupervisorUnavailable', 'Target', 'TargetHandle', 'TargetState', 'TooLarge', 'TooMany', 'UnknownHostKey', 'Unsupported', 'Volume', '__version__']
 
 if TYPE_CHECKING:
-    from runwatch.core.client.api import Client, Conflict, Copied, Event, FileEntry, FileKind, Folder, Guarantee, Health, HostFailed, HostUnreachable, InvalidInput, InvalidSettings, NeedsSignIn, NotAllowed, NotFound, OutputIncomplete, Preview, Result, Run, RunFailed, RunHandle, RunOptions, RunwatchError, Sandbox, SandboxHandle, SandboxOptions, SandboxState, Snapshot, Status, StillRunning, StorageFailed, Stream, SupervisorUnavailable, Target, TargetHandle, TargetState, TooLarge, TooMany, UnknownHostKey, Unsupported, Volume
+    from runwatch.core.client.api import Client, Conflict, Copied, Event, FileEntry, FileKind, Folder, Guarantee, Health, HostFailed, HostUnreachable, InvalidInput, InvalidSettings, NeedsSignIn, NotAllowed, NotAuthenticated, NotFound, OutputIncomplete, Preview, Result, Run, RunFailed, RunHandle, RunOptions, RunwatchError, Sandbox, SandboxHandle, SandboxOptions, SandboxState, Snapshot, Status, StillRunning, StorageFailed, Stream, SupervisorUnavailable, Target, TargetHandle, TargetState, TooLarge, TooMany, UnknownHostKey, Unsupported, Volume
 else:
     # Loaded on first use, as the command line imports this package too, and must start fast.
     def __getattr__(name):

@@ -36,11 +36,12 @@ from runwatch.core.model.sandboxes import Sandbox, Snapshot
 class Client:
     """Runs commands through the supervisor, which its first call starts if need be. Threads can share it.
 
-    `home` is the folder of settings and state, as RUNWATCH_HOME is.
+    `home` is the folder of settings and state, as RUNWATCH_HOME is. With `token`, or else RUNWATCH_TOKEN, it
+    acts as that token's principal, and with neither as the owner.
     """
 
-    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
-        self._connections = Connections(home)
+    def __init__(self, home: str | os.PathLike[str] | None = None, *, token: str | None = None) -> None:
+        self._connections = Connections(home, token)
 
     def target(self, name: str, *, service: str | None = None) -> TargetHandle:
         """A target, written as on the command line. It is looked up each time that it is used."""
@@ -75,7 +76,8 @@ class Client:
         self, name: str | None = None, *, progress: Progress | None = None, **options: Unpack[SandboxOptions]
     ) -> SandboxHandle:
         """Creates one, and returns when it runs. `progress` gets the bytes of a pull, and their total."""
-        return sandboxes.create(self._connections, *sandbox_request(name, options), progress)
+        spec, secrets = sandbox_request(name, options, self._connections.narrowed)
+        return sandboxes.create(self._connections, spec, secrets, progress)
 
     def get_sandbox(self, sandbox: str) -> SandboxHandle:
         """By its id, its name or HOST/NAME."""
@@ -120,11 +122,12 @@ class Client:
         **options: Unpack[RunOptions],
     ) -> RunHandle:
         """As `run_from_snapshot`, but returns once the run is recorded."""
-        spec, launch = run_request("", None, command, options)
-        place, secrets = sandbox_request(None, sandbox or {})
+        spec, launch = run_request("", None, command, options, self._connections.narrowed)
+        place, secrets = sandbox_request(None, sandbox or {}, self._connections.narrowed)
         # The sandbox has this one run, so its secrets are simply the run's.
         launch = replace(launch, secrets=secrets | launch.secrets)
-        spec, place = replace(spec, secret_names=tuple(launch.secrets)), replace(place, secret_names=())
+        names = tuple(dict.fromkeys(place.secret_names + spec.secret_names))
+        spec, place = replace(spec, secret_names=names), replace(place, secret_names=())
         return runs.start(
             self._connections, RunFromSnapshot(spec, place, fresh, launch), options.get("stdin")
         )

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 import msgspec
 
 from runwatch.core.client import blocking
+from runwatch.core.client.credentials import TOKEN_VARIABLE
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.requests.base import Call, Feed, Reply, Request
 from runwatch.core.model.requests.files import WriteUpload
@@ -17,8 +18,13 @@ MOST_IDLE = 8
 
 
 class Connections:
-    def __init__(self, home: str | os.PathLike[str] | None) -> None:
+    def __init__(self, home: str | os.PathLike[str] | None, token: str | None) -> None:
+        if not isinstance(token, str | None):
+            raise InvalidInput("token takes text; decode it", field="token")
         self._paths = Paths.find(home)
+        # Read once, so that a later change to the environment can't make the owner of this client.
+        self._token = os.environ.get(TOKEN_VARIABLE) if token is None else token
+        self.narrowed = self._token is not None
         self._idle: deque[blocking.Client] = deque()
         self._pid = os.getpid()
         self._closed = False
@@ -39,7 +45,7 @@ class Connections:
         try:
             client = self._idle.pop()
         except IndexError:
-            client = _CheckingClient(self._paths.state_dir)
+            client = _CheckingClient(self._paths.state_dir, token=self._token)
             client.paths = self._paths
         try:
             yield client

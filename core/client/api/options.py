@@ -11,7 +11,7 @@ from runwatch.core.client.api.values import (
     Size,
     argv,
     milliseconds,
-    secret_values,
+    named_secrets,
     size,
 )
 from runwatch.core.model.requests.runs import Launch
@@ -52,10 +52,10 @@ class SandboxOptions(TypedDict, total=False):
 
 
 def run_request(
-    target: str, service: str | None, command: Command, options: RunOptions
+    target: str, service: str | None, command: Command, options: RunOptions, has_grants: bool
 ) -> tuple[RunSpec, Launch]:
     _check_keywords(options, RunOptions.__annotations__)
-    secrets = secret_values(options.get("secrets") or {})
+    secret_names, secrets = named_secrets(options.get("secrets") or {}, has_grants)
     grace = milliseconds("grace", options.get("grace"))
     spec = RunSpec(
         target=target,
@@ -63,7 +63,7 @@ def run_request(
         command=argv(command),
         stdin=options.get("stdin") is not None,
         env=dict(options.get("env") or {}),
-        secret_names=tuple(secrets),
+        secret_names=secret_names,
         user=options.get("user"),
         workdir=options.get("workdir"),
         timeout_ms=milliseconds("timeout", options.get("timeout")),
@@ -75,10 +75,12 @@ def run_request(
     return spec, Launch(secrets=secrets, key=options.get("key"))
 
 
-def sandbox_request(name: str | None, options: SandboxOptions) -> tuple[SandboxSpec, dict[str, str]]:
+def sandbox_request(
+    name: str | None, options: SandboxOptions, has_grants: bool
+) -> tuple[SandboxSpec, dict[str, str]]:
     """And the values of its secrets."""
     _check_keywords(options, SandboxOptions.__annotations__)
-    secrets = secret_values(options.get("secrets") or {})
+    secret_names, secrets = named_secrets(options.get("secrets") or {}, has_grants)
     volumes = options.get("volumes") or ()
     spec = SandboxSpec(
         name=name,
@@ -95,7 +97,7 @@ def sandbox_request(name: str | None, options: SandboxOptions) -> tuple[SandboxS
             for volume in ([volumes] if isinstance(volumes, str) else volumes)
         ),
         env=dict(options.get("env") or {}),
-        secret_names=tuple(secrets),
+        secret_names=secret_names,
     )
     return spec, secrets
 

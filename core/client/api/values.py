@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
+from runwatch.core.client.credentials import secrets_from_environment
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import Status
 from runwatch.core.model.units import LONGEST_DURATION, parse_duration, parse_size
@@ -48,19 +49,19 @@ def size(name: str, amount: Size | None) -> int | None:
     return amount
 
 
-def secret_values(secrets: Secrets) -> dict[str, str]:
-    """A name alone takes its value from this process's environment."""
+def named_secrets(secrets: Secrets, has_grants: bool) -> tuple[tuple[str, ...], dict[str, str]]:
+    """All names, and the values at hand. A name alone is a variable of this process, or else a grant."""
     if isinstance(secrets, Mapping):
-        return dict(secrets)
-    names = [secrets] if isinstance(secrets, str) else list(secrets)
+        return tuple(secrets), dict(secrets)
+    names = (secrets,) if isinstance(secrets, str) else tuple(dict.fromkeys(secrets))
     for name in names:
-        if name not in os.environ:
+        if name not in os.environ and ("=" in name or not has_grants):
             shown = name.partition("=")[0]
             raise InvalidInput(
                 f"the secret {shown!r} is not set in your environment; set it, or pass a dict of values",
                 field="secrets",
             )
-    return {name: os.environ[name] for name in names}
+    return names, secrets_from_environment(names)
 
 
 def moment(name: str, when: datetime | Duration | None) -> datetime | None:
