@@ -98,10 +98,10 @@ def color_named(name: str | None) -> Style | None:
     return cast(Style, name) if name in _STYLE_CODES else None
 
 
-def terminal_width() -> int | None:
-    if not os.isatty(STDOUT):
+def terminal_width(descriptor: int = STDOUT) -> int | None:
+    if not os.isatty(descriptor):
         return None
-    return os.get_terminal_size(STDOUT).columns or 80
+    return os.get_terminal_size(descriptor).columns or 80
 
 
 def can_draw() -> bool:
@@ -139,5 +139,5 @@ def _is_dumb() -> bool:
     return os.environ.get("TERM") == "dumb"
 
 
-def encoded(text: str) -> bytes:
-    return text.encode(sys.getfilesystemencoding(), errors="replace")
+def encoded(text: str, errors: str = "replace") -> bytes:
+    return text.encode(sys.getfilesystemencoding(), errors=errors)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from runwatch.core.client import credentials
 from runwatch.core.model.errors import InvalidInput, TooLarge
 from runwatch.core.model.requests.runs import Launch
 from runwatch.core.model.runs import RunSpec
@@ -31,12 +32,14 @@ def gather_launch(spec: RunSpec, key: str | None, detach: bool) -> Launch:
 
 
 def gather_secrets(names: Iterable[str]) -> dict[str, str]:
+    """The values at hand. For anyone but the owner, the supervisor looks for the rest among the grants."""
     secrets = {}
     for name in names:
         if "=" in name:
             name = name.partition("=")[0]
             raise InvalidInput(f"--secret takes only a name; export {name}, then write --secret {name}")
-        secrets[name] = _callers(name, "export it, since a secret's value is taken from there")
+        if credentials.claim() is None or credentials.secrets_from_environment([name]):
+            secrets[name] = _callers(name, "export it, since a secret's value is taken from there")
     return secrets
 
 

@@ -36,6 +36,8 @@ def _run(arguments: list[str]) -> int:
     from runwatch.cli.root import root
     from runwatch.core.model.errors import RunwatchError
 
+    if arguments[:1] == ["ssh-entry"]:  # click acts on it before any command can drop it
+        os.environ.pop("_RUNWATCH_COMPLETE", None)
     invocation = Invocation()
     try:
         return int(root.main(arguments, "runwatch", standalone_mode=False, obj=invocation) or 0)

@@ -22,11 +22,11 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the 
 
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name = name
-        self._parse = parse
+        self.parse = parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
         try:
-            return self._parse(value) if isinstance(value, str) else value
+            return self.parse(value) if isinstance(value, str) else value
         except InvalidInput as error:
             raise click.UsageError(f"{param.opts[-1] if param else self.name}: {error.message}") from None
 
@@ -54,6 +54,14 @@ def _time_ago(text: str) -> datetime:
     return datetime.now(UTC) - timedelta(milliseconds=parse_duration(text))
 
 
+def _cpus(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InvalidInput(f"{text[:40]!r} is not a number of CPUs; write one as 2 or 0.5") from None
+
+
+CPUS = Parsed("N", _cpus)
 DURATION = Parsed("D", parse_duration)
 TIME_LIMIT = Parsed("D", _not_zero(parse_duration))
 TIME_AGO = Parsed("D", _time_ago)
@@ -69,13 +77,19 @@ def command_of(program: tuple[str, ...], shell_text: str | None, *, after: str) 
     return program if shell_text is None else ("sh", "-c", shell_text)
 
 
+def target_side(side: str) -> tuple[str, str] | None:
+    """The target and path, unless this side of a copy is local. No target's name starts as local paths do."""
+    target, colon, path = side.partition(":")
+    return (target, path) if colon and target and not target.startswith(("/", ".", "~")) else None
+
+
 def completing(kind: str) -> Callable[[click.Context, click.Parameter, str], "list[CompletionItem[str]]"]:
     """Completes one of the kinds in suggestions.py. Only a shell's Tab pays for the import."""
 
     def complete(ctx: click.Context, param: click.Parameter, start: str) -> "list[CompletionItem[str]]":
         from runwatch.cli.suggestions import suggest
 
-        return suggest("batches" if kind == "runs" and ctx.params.get("batch") else kind, start)
+        return suggest("batches" if kind in ("runs", "waiting") and ctx.params.get("batch") else kind, start)
 
     return complete
 
@@ -126,5 +140,8 @@ env_file_option = click.option(
     help="Set the variables in FILE.",
 )
 secret_option = click.option(
-    "--secret", metavar="NAME", multiple=True, help="Pass on your variable, masked in the output."
+    "--secret",
+    metavar="NAME",
+    multiple=True,
+    help="Pass on your variable, or your workspace's secret, masked in the output.",
 )

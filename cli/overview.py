@@ -2,7 +2,7 @@
 
 from runwatch.cli import console
 from runwatch.cli.connection import connect
-from runwatch.cli.views.runs import print_runs
+from runwatch.cli.views.runs import first_command, print_runs
 from runwatch.cli.views.targets import print_targets
 from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.requests.targets import ListTargets
@@ -22,4 +22,4 @@ def show_overview() -> None:
         if runs := client.call(ListRuns(limit=RECENT_RUNS)):
             print_runs(runs)
         else:
-            console.print_line("No runs yet. Try: runwatch exec local/scratch -- echo hello")
+            console.print_line(f"No runs yet. Try: {first_command()}")

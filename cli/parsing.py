@@ -2,11 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import click
 
 from runwatch.core.model.errors import InvalidInput
+
+
+class Gate(Protocol):
+    """Narrows the command line, for someone who came by SSH."""
+
+    def offers(self, ctx: click.Context, name: str) -> bool: ...
+
+    def check(self, ctx: click.Context, args: list[str]) -> None: ...
 
 
 class Invocation:
@@ -15,6 +23,7 @@ class Invocation:
     command_path = "runwatch"
     wants_json = False
     reports_run = False
+    gate: Gate | None = None
 
 
 class Command(click.Command):
@@ -40,6 +49,8 @@ class Command(click.Command):
         invocation.command_path = ctx.command_path
         invocation.reports_run = self._reports_run
         invocation.wants_json = "--json" in (args[: args.index("--")] if "--" in args else args)
+        if invocation.gate:
+            invocation.gate.check(ctx, args)
         return super().parse_args(ctx, args)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

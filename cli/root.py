@@ -5,22 +5,24 @@ from importlib import import_module
 import click
 
 import runwatch
-from runwatch.cli.parsing import Group
+from runwatch.cli.parsing import Group, Invocation
 
 COMMANDS = (
     *("exec", "ps", "runs", "show", "logs", "wait", "cancel", "rerun", "watch", "tail", "shell", "cp"),
-    *("expose", "sandbox", "audit", "host", "prune", "doctor", "supervisor", "demo", "completion"),
+    *("expose", "sandbox", "approvals", "approve", "deny", "audit", "whoami", "host", "workspace", "token"),
+    *("ssh-key", "ssh-entry", "prune", "doctor", "supervisor", "demo", "completion"),
 )
 
 
 class _Root(Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        gate = ctx.ensure_object(Invocation).gate
+        return [name for name in COMMANDS if not gate or gate.offers(ctx, name)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"runwatch.cli.commands.{cmd_name}").command
+        command: click.Command = import_module(f"runwatch.cli.commands.{cmd_name.replace('-', '_')}").command
         return command
 
     def resolve_command(

@@ -2,16 +2,21 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from click.shell_completion import CompletionItem
 
 from runwatch.cli.connection import connect
+from runwatch.cli.credentials import is_live
 from runwatch.core.client.blocking import Client
+from runwatch.core.model.access import CredentialKind
 from runwatch.core.model.display import command_text, printable, status_label
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import TargetState
+from runwatch.core.model.requests.access import ListCredentials, ListWorkspaces
+from runwatch.core.model.requests.approvals import ListPending
 from runwatch.core.model.requests.hosts import ListHosts
 from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.requests.sandboxes import ListSandboxes, ListSnapshots
@@ -90,7 +95,26 @@ def _snapshots(client: Client, start: str) -> Suggestions:
         yield snapshot.id, f"{snapshot.host}/{snapshot.sandbox}"
 
 
-_SOURCES = {
+def _waiting(client: Client, start: str) -> Suggestions:
+    for pending in client.call(ListPending()):
+        yield pending.run.id, f"{pending.run.principal}: {command_text(pending.run.command)}"
+
+
+def _workspaces(client: Client, start: str) -> Suggestions:
+    for workspace in client.call(ListWorkspaces()):
+        yield workspace.name, " ".join(workspace.targets)
+
+
+def _credentials(kind: CredentialKind, client: Client, start: str) -> Suggestions:
+    for credential in filter(is_live, client.call(ListCredentials(kind))):
+        yield credential.name, f"{credential.role} in {credential.workspace}"
+
+
+_SOURCES: dict[str, Callable[[Client, str], Suggestions]] = {
+    "waiting": _waiting,
+    "workspaces": _workspaces,
+    "tokens": partial(_credentials, CredentialKind.TOKEN),
+    "ssh-keys": partial(_credentials, CredentialKind.SSH_KEY),
     "sandboxes": _sandboxes,
     "snapshots": _snapshots,
     "targets": _targets,

@@ -16,6 +16,8 @@ class Paths(NamedTuple):
     @classmethod
     def find(cls, home: str | os.PathLike[str] | None = None) -> "Paths":
         """One folder for both if `home` or RUNWATCH_HOME names it, else the platform's folders."""
+        if _pinned and not home:
+            return _pinned
         if home := home or os.environ.get("RUNWATCH_HOME"):
             folder = Path(home).expanduser().absolute()
             return cls(folder, folder)
@@ -58,6 +60,15 @@ class Paths(NamedTuple):
     @property
     def supervisor_log(self) -> Path:
         return self.state_dir / "supervisor.log"
+
+
+_pinned: Paths | None = None
+
+
+def pin(paths: Paths) -> None:
+    """From now on this process finds these, whatever its environment says."""
+    global _pinned
+    _pinned = paths
 
 
 @contextmanager

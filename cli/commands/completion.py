@@ -21,6 +21,6 @@ _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
 def command(ctx: click.Context, shell: str) -> None:
     """Print the completion script for bash, zsh or fish.
 
-    It completes commands and options, and also targets, services, hosts, and the ids of runs and batches.
+    It completes commands and options, and also the names and ids of targets, hosts, runs and the like.
     """
     console.print_line(_SHELLS[shell](ctx.find_root().command, {}, "runwatch", "_RUNWATCH_COMPLETE").source())

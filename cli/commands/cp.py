@@ -9,6 +9,7 @@ import click
 
 from runwatch.cli import console, options
 from runwatch.cli.connection import connect
+from runwatch.cli.following.hangup import check_end_of_input
 from runwatch.cli.parsing import Command
 from runwatch.cli.progress import ProgressBar
 from runwatch.core.model.errors import InvalidInput
@@ -42,7 +43,7 @@ def command(source: str, destination: str, user: str | None, service: str | None
     As with cp -R, the copy goes inside a folder that exists, and FOLDER/. means its contents. Parents are
     created. An interrupted copy changes nothing.
     """
-    from_target, to_target = _remote(source), _remote(destination)
+    from_target, to_target = options.target_side(source), options.target_side(destination)
     if from_target and to_target:
         raise click.UsageError(
             "both sides are TARGET:PATH; write a local name that has a colon as ./NAME,"
@@ -71,12 +72,6 @@ def command(source: str, destination: str, user: str | None, service: str | None
     _report(copied, as_json)
 
 
-def _remote(side: str) -> tuple[str, str] | None:
-    """No target's name starts as these local paths do."""
-    target, colon, path = side.partition(":")
-    return (target, path) if colon and target and not target.startswith(("/", ".", "~")) else None
-
-
 def _report(copied: Copied, as_json: bool) -> None:
     if skipped := copied.skipped:
         rest = f" and {len(skipped) - MOST_NAMED} more" if len(skipped) > MOST_NAMED else ""
@@ -94,7 +89,9 @@ class _Stdin(io.RawIOBase):
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         while True:
             try:
-                return os.readv(console.STDIN, [buffer])
+                if not (count := os.readv(console.STDIN, [buffer])):
+                    check_end_of_input()
+                return count
             except BlockingIOError:
                 select.select([console.STDIN], [], [])
             except OSError as error:

@@ -10,6 +10,7 @@ import click
 from runwatch.cli import console
 from runwatch.cli.connection import connect
 from runwatch.cli.following.relay import Relay
+from runwatch.cli.owner import require_owner
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.runs import print_runs
 from runwatch.core.client.blocking import Client
@@ -38,6 +39,7 @@ def command() -> None:
     Four real commands run on this machine: one succeeds, one fails, one times out and one keeps printing.
     Without a terminal, prints their output and how they ended.
     """
+    require_owner("demo")
     with _throwaway() as client:
         runs = [client.call(StartRun(spec)) for spec in (SUCCEEDS, FAILS, TIMES_OUT, KEEPS_PRINTING)]
         if console.can_draw():

@@ -11,9 +11,12 @@ from runwatch.cli.parsing import Command
 from runwatch.cli.trust import settled
 from runwatch.cli.views.hosts import Finding, host_finding, print_finding
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.errors import RunwatchError
+from runwatch.core.client.credentials import claim
+from runwatch.core.model.errors import NotAllowed, RunwatchError
+from runwatch.core.model.requests.access import GetIdentity
 from runwatch.core.model.requests.hosts import CheckHosts
 from runwatch.core.model.requests.supervisor import GetSettings, GetStatus
+from runwatch.core.model.requests.targets import ListTargets
 from runwatch.core.model.units import format_size
 
 LOW_SPACE = 1 << 30
@@ -25,11 +28,11 @@ def command(as_json: bool) -> int:
     """Say what is wrong, and how to fix it.
 
     Checks the supervisor, the state folder, its free space, the settings and each host. Exits 1 if any has a
-    problem; a warning is not one.
+    problem; a warning is not one. With a token, checks that and its workspace's hosts.
     """
     findings = []
     with connect() as client:
-        for finding in _findings(client):
+        for finding in _as_principal(client) if claim() else _findings(client):
             findings.append(finding)
             if not as_json:
                 print_finding(finding)
@@ -52,6 +55,17 @@ def _findings(client: Client) -> Iterator[Finding]:
     except RunwatchError as error:
         if error.message != settings.problem:
             yield Finding("hosts", "not checked", error.message)
+
+
+def _as_principal(client: Client) -> Iterator[Finding]:
+    try:
+        me = client.call(GetIdentity())
+        yield Finding("token", f"{me.principal}, {me.role} in {me.workspace and me.workspace.name}")
+        for listing in client.stream(ListTargets()):
+            yield host_finding(listing.host)
+    except RunwatchError as error:
+        subject = "token" if isinstance(error, NotAllowed) else "supervisor"
+        yield Finding(subject, "not usable", error.message)
 
 
 def _supervisor(client: Client) -> Finding:

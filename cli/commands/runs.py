@@ -7,7 +7,7 @@ from runwatch.cli import console, options
 from runwatch.cli.batches import LARGEST_BATCH
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
-from runwatch.cli.views.runs import print_runs
+from runwatch.cli.views.runs import first_command, print_runs
 from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.runs import Status
 
@@ -63,4 +63,4 @@ def command(
     elif wanted or any(filters.values()):
         console.say("no runs match")
     else:
-        console.say("no runs yet; try `runwatch exec local/scratch -- echo hello`")
+        console.say(f"no runs yet; try `{first_command()}`")

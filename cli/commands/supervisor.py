@@ -4,6 +4,7 @@ import click
 
 from runwatch.cli import console, options
 from runwatch.cli.connection import connect
+from runwatch.cli.owner import require_owner
 from runwatch.cli.parsing import Group
 from runwatch.cli.views.table import print_fields
 from runwatch.cli.views.times import local_time
@@ -56,5 +57,6 @@ def stop() -> None:
 @command.command("run", examples=["runwatch supervisor run"])
 def run() -> None:
     """Run the supervisor in the foreground, as for systemd."""
+    require_owner("supervisor", "run")
     argv, env = supervisor_command(Paths.find())
     os.execve(argv[0], argv, env)

@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from runwatch.cli import console, exits
 from runwatch.cli.batches import cancel_batch, wait_for_all
 from runwatch.cli.following.foreground import Foreground, to_open_streams
-from runwatch.cli.following.narration import Narrator
+from runwatch.cli.following.narration import Narrator, say_waiting
 from runwatch.cli.following.prefixes import prefixed_relays
 from runwatch.cli.following.relay import Relay
 from runwatch.cli.views.batches import say_summary
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.requests.batches import FollowBatch, RerunFailed, StartBatch, SummarizeBatch
-from runwatch.core.model.runs import Run, RunSpec
+from runwatch.core.model.runs import Run, RunSpec, Status
 from runwatch.core.model.units import format_size
 
 
@@ -29,6 +29,8 @@ class ForegroundBatch(Foreground):
         self._runs = self._client.call(self._request)
         self._batch = self._runs[0].batch or ""
         self.reference = f"--batch {self._batch}"
+        if any(run.status is Status.WAITING for run in self._runs):
+            say_waiting("the batch", self.reference, self._runs[0])
 
     def _see_off(self, as_json: bool) -> int:
         status = self._wait() if self._interrupts.received else 0

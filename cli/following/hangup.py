@@ -1,9 +1,11 @@
 """Tells `| head` from a lost SSH connection: one cancels a run, and the other only detaches."""
 
+import errno
 import os
 import select
 
 from runwatch.cli.console import STDERR, STDOUT
+from runwatch.core.client.credentials import is_remote
 
 # A server that lost its client closes the two streams one after the other.
 BOTH_CLOSE_WITHIN_MS = 100
@@ -15,6 +17,12 @@ def caller_hung_up() -> bool:
         # `2>&1 | head`, unless the one pipe can be the connection itself.
         return "SSH_CONNECTION" in os.environ and "SSH_TTY" not in os.environ
     return is_closed(STDOUT, BOTH_CLOSE_WITHIN_MS) and is_closed(STDERR, BOTH_CLOSE_WITHIN_MS)
+
+
+def check_end_of_input() -> None:
+    """sshd closes stdin when it loses its client, just as when the client has sent all."""
+    if is_remote() and is_closed(STDERR, BOTH_CLOSE_WITHIN_MS):
+        raise OSError(errno.ECONNRESET, "the SSH connection was lost")
 
 
 def is_closed(descriptor: int, within_ms: int = 0) -> bool:

@@ -14,13 +14,20 @@ class Narrator:
         self._cut_off: dict[str, set[str]] = {}  # each host's runs that have no link
         self._named: set[Guarantee] = set()
         self._reason: str | None = None
+        self._waited = False
 
     def notice(self, run: Run) -> None:
         if lacking := [guarantee for guarantee in worth_saying(run) if guarantee not in self._named]:
             self._named.update(lacking)
             console.say(f"in {run.target}, {'; '.join(map(guarantee_text, lacking))}")
         self.notice_link(run)
-        if run.status in (Status.WAITING, Status.QUEUED) and run.reason and run.reason != self._reason:
+        if run.status is Status.WAITING and not self._waited:
+            self._waited = True
+            say_waiting(f"run {run.id}", run.id, run)
+        elif run.approved_by and self._waited:
+            self._waited = False
+            console.say(f"approved by {run.approved_by}")
+        if run.status is Status.QUEUED and run.reason and run.reason != self._reason:
             self._reason = run.reason
             console.say(f"{status_label(run)}: {run.reason}")
 
@@ -35,6 +42,11 @@ class Narrator:
             cut_off.add(run.id)
         if bool(cut_off) != was_lost and not run.status.finished:
             console.say(f"the link to {host} " + ("is back" if was_lost else "is lost; reconnecting"))
+
+
+def say_waiting(what: str, reference: str, run: Run) -> None:
+    who = f"an admin of {run.workspace} other than {run.principal}"
+    console.say(f"{what} waits for approval; {who} can give it with `runwatch approve {reference}`")
 
 
 def worth_saying(run: Run) -> list[Guarantee]:

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from runwatch.cli import console
 from runwatch.cli.connection import connect
+from runwatch.cli.following.hangup import check_end_of_input
 from runwatch.cli.following.interrupts import Interrupts
 from runwatch.core.model.errors import Conflict, InvalidInput, RunwatchError
 from runwatch.core.model.requests.runs import CancelRun
@@ -37,6 +38,7 @@ class StdinSender(threading.Thread):
     def _chunks(self) -> Iterator[bytes]:
         try:
             yield from read_chunks(console.STDIN)
+            check_end_of_input()
         except OSError as error:
             self._fail(InvalidInput(f"can't read stdin ({error.strerror}); give -i a file or a pipe"))
         # Ctrl-C ends the program that feeds us too, so that end is not the input's.

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from runwatch.cli.console import Style
 from runwatch.cli.views.table import Cell, Column, Table, print_fields
 from runwatch.cli.views.times import ago, local_time, ms_since
+from runwatch.core.client.credentials import claim
 from runwatch.core.model.display import command_text, guarantee_text, status_label, status_symbol
 from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_duration, format_size
@@ -60,6 +61,7 @@ def print_run(run: Run) -> None:
             ("variables", ", ".join(run.env_names)),
             ("principal", run.principal),
             ("workspace", run.workspace),
+            ("approved by", run.approved_by),
             ("batch", run.batch),
             ("sandbox", run.sandbox),
             ("snapshot", run.snapshot),
@@ -76,6 +78,11 @@ def print_run(run: Run) -> None:
             *(("caveat", Cell(guarantee_text(guarantee), "yellow")) for guarantee in lacking),
         ]
     )
+
+
+def first_command() -> str:
+    """To suggest where there are no runs. Only the owner has `local`."""
+    return f"runwatch exec {'TARGET' if claim() else 'local/scratch'} -- echo hello"
 
 
 def status_cell(run: Run) -> Cell:

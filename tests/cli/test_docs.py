@@ -7,9 +7,11 @@ import pytest
 from runwatch.cli import exits
 from runwatch.cli.root import root
 from runwatch.cli.views.hosts import Finding, host_record
+from runwatch.core.model.access import Credential, Identity, Workspace
 from runwatch.core.model.audit import AuditEntry
 from runwatch.core.model.hosts import HostInfo, Target
 from runwatch.core.model.previews import Preview
+from runwatch.core.model.requests.approvals import Pending
 from runwatch.core.model.requests.batches import BatchSummary, ResultGroup
 from runwatch.core.model.requests.runs import Pruned
 from runwatch.core.model.requests.supervisor import SupervisorStatus
@@ -40,6 +42,10 @@ def test_the_reference_is_the_commands_own_help():
         "snapshot": Snapshot,
         "audit entry": AuditEntry,
         "finding": Finding,
+        "pending": Pending,
+        "identity": Identity,
+        "workspace": Workspace,
+        "credential": Credential,
         "summary": BatchSummary,
         "group": ResultGroup,
         "pruned": Pruned,

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from runwatch.cli import options
 from runwatch.cli.environment import gather_variables
-from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.sandboxes import SandboxSpec, Volume
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -21,13 +20,6 @@ def _volume(text: str) -> Volume:
     if volume.source.startswith(("~", ".")) or "/" in volume.source:
         return replace(volume, source=os.path.abspath(os.path.expanduser(volume.source)))  # noqa: PTH100, PTH111
     return volume
-
-
-def _cpus(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise InvalidInput(f"{text[:40]!r} is not a number of CPUs; write one as 2 or 0.5") from None
 
 
 sandbox_argument = click.argument("sandbox", shell_complete=options.completing("sandboxes"))
@@ -50,7 +42,7 @@ _OPTIONS = (
         help="Start from this snapshot, or `latest`.",
     ),
     click.option("--flavor", metavar="NAME", help="Take the limits of a flavor in the settings."),
-    click.option("--cpus", type=options.Parsed("N", _cpus), help="At most N CPUs, such as 0.5."),
+    click.option("--cpus", type=options.CPUS, help="At most N CPUs, such as 0.5."),
     click.option(
         "--memory", "memory_bytes", type=options.SIZE_LIMIT, help="At most N of memory, such as 2GiB."
     ),

@@ -14,6 +14,14 @@ class WatchIdentity(Feed[Identity], frozen=True):
     """Again when the workspace changes. It ends with NotAuthenticated when the credential does."""
 
 
+class ReportRefusal(Call[None], frozen=True):
+    """Audits, in the caller's own name, what the SSH entry or a command refused by itself."""
+
+    repeatable = False
+    command: tuple[str, ...]  # its name, without arguments
+    reason: str
+
+
 class ListWorkspaces(Call[list[Workspace]], frozen=True):
     pass
 

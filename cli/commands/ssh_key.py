@@ -1,0 +1,62 @@
+import click
+
+from runwatch.cli import console, credentials, options
+from runwatch.cli.connection import connect
+from runwatch.cli.parsing import Group
+from runwatch.cli.ssh.authorized_keys import authorized_line, entry_command, line_comment
+from runwatch.cli.ssh.public_keys import read_public_key
+from runwatch.core.model.access import CredentialKind, Role
+from runwatch.core.model.requests.access import AddSshKey
+
+_EXAMPLE = "runwatch ssh-key add oncall oncall.pub --workspace shop --role admin >>~/.ssh/authorized_keys"
+
+
+@click.group("ssh-key", cls=Group, examples=[_EXAMPLE])
+def command() -> None:
+    """Add, list and revoke the SSH keys of people who come to this server.
+
+    Such a key opens the dashboard and the command line, and nothing else here.
+    """
+
+
+@command.command("add", examples=[_EXAMPLE])
+@click.argument("name")
+@click.argument("file", type=click.Path(readable=False, allow_dash=True))
+@credentials.workspace_option
+@credentials.role_option
+@credentials.expires_option("never")
+@options.json_option
+def add(name: str, file: str, workspace: str, role: str, expires_ms: int | None, as_json: bool) -> None:
+    """Give a public key to the principal NAME, and print its line for authorized_keys.
+
+    FILE may be - for stdin. The key works once the line is in this account's ~/.ssh/authorized_keys.
+    """
+    key = read_public_key(file)
+    with connect() as client:
+        entry = entry_command(client.paths)  # first, so that a failure leaves no key without a line
+        added = client.call(AddSshKey(name, workspace, Role(role), key.fingerprint, expires_ms))
+    credentials.print_new(added, "line", authorized_line(entry, added, key), as_json)
+    if console.terminal_width():
+        console.say("add that line to ~/.ssh/authorized_keys, and remove any other line with the same key")
+
+
+@command.command("ls", examples=["runwatch ssh-key ls"])
+@options.json_option
+def ls(as_json: bool) -> None:
+    """List SSH keys, with those that have expired or were revoked."""
+    credentials.list_credentials(CredentialKind.SSH_KEY, as_json, advice="see `runwatch ssh-key add --help`")
+
+
+@command.command("revoke", examples=["runwatch ssh-key revoke oncall"])
+@click.argument("name", shell_complete=options.completing("ssh-keys"))
+@options.yes_option
+@options.json_option
+def revoke(name: str, yes: bool, as_json: bool) -> None:
+    """Revoke an SSH key, and end its open sessions.
+
+    Its line in authorized_keys is dead from then on. Its runs that wait for approval are denied, and the
+    others go on.
+    """
+    revoked = credentials.revoke_credential(CredentialKind.SSH_KEY, name, yes, as_json)
+    if console.terminal_width():
+        console.say(f"you can delete the line of authorized_keys that ends in {line_comment(revoked)}")

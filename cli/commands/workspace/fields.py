@@ -1,0 +1,95 @@
+"""The options that set the fields of a workspace."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from click.core import ParameterSource
+
+from runwatch.cli import options
+from runwatch.cli.words import split_words
+from runwatch.core.model.access import Approval, Workspace
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_DEFAULTS = Workspace(name="")
+
+
+def _clearable(kind: options.Parsed) -> options.Parsed:
+    return options.Parsed(kind.name, lambda text: kind.parse(text) if text else "")
+
+
+_COUNT = _clearable(options.whole_number(0))
+_OPTIONS = (
+    click.option(
+        "--target",
+        "targets",
+        metavar="GLOB",
+        multiple=True,
+        shell_complete=options.completing("targets"),
+        help="Its containers or Compose projects, as HOST/NAME or a glob. Repeat for several.",
+    ),
+    click.option(
+        "--sandbox-host",
+        metavar="HOST",
+        shell_complete=options.completing("hosts"),
+        help="Where its sandboxes go (default: it has none).",
+    ),
+    click.option(
+        "--image",
+        "images",
+        metavar="IMAGE",
+        multiple=True,
+        help="An image for its sandboxes. Repeat for several; the first is the default.",
+    ),
+    click.option(
+        "--max-sandboxes", type=_COUNT, help=f"At most N sandboxes (default {_DEFAULTS.max_sandboxes})."
+    ),
+    click.option(
+        "--max-snapshots", type=_COUNT, help=f"At most N snapshots (default {_DEFAULTS.max_snapshots})."
+    ),
+    click.option("--cpus", type=_clearable(options.CPUS), help="At most N CPUs for a sandbox."),
+    click.option(
+        "--memory", "memory_bytes", type=_clearable(options.SIZE), help="At most N of memory for a sandbox."
+    ),
+    click.option(
+        "--max-ttl", "max_ttl_ms", type=_clearable(options.DURATION), help="A sandbox lives for at most D."
+    ),
+    click.option(
+        "--network", type=click.Choice(["default", "none"]), help="`none` turns it off in every sandbox."
+    ),
+    click.option("--previews/--no-previews", help="Let its people open previews, or not (the default)."),
+    click.option(
+        "--approval",
+        type=click.Choice([approval.value for approval in Approval]),
+        help="Whether a run waits for an admin (default never).",
+    ),
+    click.option(
+        "--allow",
+        metavar="COMMAND",
+        type=options.Parsed("COMMAND", lambda text: tuple(split_words(text))),
+        multiple=True,
+        help="A command that starts with these arguments needs no approval. Repeat for several.",
+    ),
+)
+
+
+def field_options(function: Function) -> Function:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
+
+
+def given_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    source = click.get_current_context().get_parameter_source
+    typed = (name for name in fields if source(name) is ParameterSource.COMMANDLINE)
+    return {name: _field(name, fields[name]) for name in typed}
+
+
+def _field(name: str, value: Any) -> object:
+    if value == "":
+        return getattr(_DEFAULTS, name)
+    if isinstance(value, tuple):
+        return tuple(dict.fromkeys(filter(None, value)))
+    if name == "network":
+        return value != "none"
+    return Approval(value) if name == "approval" else value
