@@ -8,7 +8,7 @@ from runwatch.cli.owner import require_owner
 from runwatch.cli.parsing import Group
 from runwatch.cli.views.table import print_fields
 from runwatch.cli.views.times import local_time
-from runwatch.core.client.connect import supervisor_command
+from runwatch.core.client.connect import start_lock, supervisor_command
 from runwatch.core.model.requests.supervisor import GetStatus
 from runwatch.core.paths import Paths
 
@@ -54,9 +54,16 @@ def stop() -> None:
     console.print_line("stopped the supervisor" if stopped else "the supervisor is not running")
 
 
-@command.command("run", examples=["runwatch supervisor run"])
-def run() -> None:
+@command.command("run", examples=["runwatch supervisor run", "runwatch supervisor run --replace"])
+@click.option("--replace", is_flag=True, help="Take over from one that is running. Its runs go on.")
+def run(replace: bool) -> None:
     """Run the supervisor in the foreground, as for systemd."""
     require_owner("supervisor", "run")
     argv, env = supervisor_command(Paths.find())
-    os.execve(argv[0], argv, env)
+    if not replace:
+        os.execve(argv[0], argv, env)
+    # An open dashboard starts a supervisor the moment that there is none, and would always be first.
+    with connect(start=False) as client, start_lock(client.paths) as lock:
+        client.stop_supervisor()
+        os.set_inheritable(lock, True)
+        os.execve(argv[0], [*argv, "--release", str(lock)], env)

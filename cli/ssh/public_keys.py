@@ -12,7 +12,7 @@ from runwatch.core.model.text import decode_text
 LARGEST_FILE = 64 << 10
 NEW_KEY = "make one with `ssh-keygen -t ed25519`"
 
-_ANY_KEY = re.compile(r"(?<!\S)((?:ssh|ecdsa|sk)-\S+)[ \t]+(AAAA\S*)")
+_ANY_KEY = re.compile(r"((?:ssh|ecdsa|sk)-[\w.@-]{1,60})[ \t]+(AAAA\S*)")
 _ACCEPTED = re.compile(r"(sk-)?(ssh-ed25519|ecdsa-sha2-nistp\d+)(@openssh\.com)?|ssh-rsa")
 _BLOCK_START = re.compile(r"^-+ ?BEGIN ", re.MULTILINE)
 
@@ -51,7 +51,7 @@ def parse_public_key(data: bytes) -> PublicKey:
     lines = [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")]
     text = "\n".join(lines)
     blocks = len(_BLOCK_START.findall(text))
-    keys = [key for line in lines if (key := _ANY_KEY.search(line))]
+    keys = [key for line in lines for key in _ANY_KEY.finditer(line)]
     if blocks + len(keys) > 1:
         raise InvalidInput(f"holds {blocks + len(keys)} keys; add each under a name of its own")
     if blocks:

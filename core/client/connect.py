@@ -79,7 +79,7 @@ def connect(paths: Paths, via: str, *, start: bool, token: str | None = None) ->
     if not start:
         raise SupervisorUnavailable("the supervisor is not running; any command that needs it starts it")
     deadline = time.monotonic() + START_SECONDS
-    with _start_lock(paths):
+    with start_lock(paths):
         while time.monotonic() < deadline:
             if connection := _greet(paths, hello):
                 return connection
@@ -131,7 +131,8 @@ def supervisor_alive(paths: Paths) -> bool:
 
 
 @contextmanager
-def _start_lock(paths: Paths) -> Iterator[None]:
+def start_lock(paths: Paths) -> Iterator[int]:
+    """Whoever holds this descriptor open is the only one to start a supervisor."""
     try:
         paths.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder = os.open(paths.state_dir, os.O_RDONLY | os.O_DIRECTORY)
@@ -139,7 +140,7 @@ def _start_lock(paths: Paths) -> Iterator[None]:
         raise _unusable(paths, error) from None
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
+        yield folder
     finally:
         os.close(folder)
 

@@ -1,4 +1,4 @@
-"""Starts the supervisor: `python -m runwatch.core.supervisor CONFIG_DIR STATE_DIR [--detach]`."""
+"""Starts the supervisor. Its arguments are CONFIG_DIR STATE_DIR [--detach | --release FD]."""
 
 import fcntl
 import logging
@@ -26,6 +26,8 @@ def main(arguments: list[str]) -> int:
     try:
         _make_private(paths.state_dir)
         _lock(paths)
+        if arguments[2:3] == ["--release"]:  # the lock that has kept clients from starting their own
+            os.close(int(arguments[3]))
         import runwatch.core.hosts.local.children  # noqa: F401  # notes the limit that commands should get
 
         _raise_descriptor_limit()

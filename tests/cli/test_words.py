@@ -1,0 +1,50 @@
+import shlex
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runwatch.cli.words import split_words
+from runwatch.core.model.errors import InvalidInput
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "  exec\tweb  --  ls \n",
+        """a'b c'"d e"f '' "" \\  \\' \\;""",
+        r'"\$HOME \` \" \\ \n" \n',
+        "one\\\ntwo \\\n three \"fo\\\nur\" 'fi\\\nve'",
+        "a#b '#c' \\#d # a comment; with 'more",
+        "'a;b|c' \"d&e<f>\" 数据\xa0x",
+    ],
+)
+def test_words_are_split_as_sh_splits_them(text):
+    printed = subprocess.check_output(["sh", "-c", f"printf '%s\\0' {text}"], text=True)
+    assert split_words(text) == printed.split("\0")[:-1]
+
+
+@given(st.lists(st.text()))
+def test_quoted_words_arrive_unchanged(words):
+    assert split_words(shlex.join(words)) == words
+
+
+def test_nothing_is_expanded():
+    assert split_words('$HOME "$(id)" `id` ~ *') == ["$HOME", "$(id)", "`id`", "~", "*"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("rm -r old && ls /", "'&' can't work"),
+        ("ls|wc", "'|' can't work"),
+        ("ls\nid", r"'\\n' can't work"),
+        ("echo 'a", "' that is not closed"),
+        ('echo "a\\"', '" that is not closed'),
+        ("echo \\", "ends in a backslash"),
+    ],
+)
+def test_what_only_a_shell_could_do_is_refused(text, cause):
+    with pytest.raises(InvalidInput, match=cause.replace("|", r"\|")):
+        split_words(text)
