@@ -1,4 +1,4 @@
-"""The audit trail. Each entry's hash covers the entry and the hash before it."""
+"""Writes the audit trail. Each entry's hash covers the entry and the hash before it."""
 
 import hashlib
 import json
@@ -10,13 +10,10 @@ import msgspec
 from msgspec import Struct
 
 from runwatch.core.model.audit import AuditEntry
-from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.store.database import stored_time
-from runwatch.core.store.filters import Conditions
 
 COLUMNS = AuditEntry.__struct_fields__
 FIRST_HASH = "0" * 64
-_COMMAND = "(SELECT group_concat(value, ' ') FROM json_each(command))"
 
 
 class Act(Struct, frozen=True, kw_only=True):
@@ -71,28 +68,3 @@ def close_abandoned_shells(connection: sqlite3.Connection) -> None:
         )
         for _ in range(count):
             append(connection, act)
-
-
-def search(connection: sqlite3.Connection, wanted: ListAudit, run_id: str | None) -> list[AuditEntry]:
-    where = (
-        Conditions()
-        .add("principal = ?", wanted.principal)
-        .target(wanted.target)
-        .add("action GLOB ? OR action GLOB ? || '.*'", wanted.action)
-        .add("outcome = ?", wanted.outcome)
-        .add("run_id = ?", run_id)
-        .add("time >= ?", wanted.since and stored_time(wanted.since))
-        .add("seq < ?", wanted.before)
-        .words(wanted.text, "principal", "via", "action", "target", "run_id", "outcome", "detail", _COMMAND)
-    )
-    rows = connection.execute(
-        f"SELECT {', '.join(COLUMNS)} FROM audit WHERE {where} ORDER BY seq DESC LIMIT ?",
-        [*where.parameters, wanted.limit],
-    )
-    return [_entry(dict(zip(COLUMNS, row, strict=True))) for row in rows]
-
-
-def _entry(fields: dict[str, str]) -> AuditEntry:
-    return msgspec.convert(
-        fields | {"command": fields["command"] and json.loads(fields["command"])}, AuditEntry
-    )

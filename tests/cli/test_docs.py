@@ -8,7 +8,7 @@ from runwatch.cli import exits
 from runwatch.cli.root import root
 from runwatch.cli.views.hosts import Finding, host_record
 from runwatch.core.model.access import Credential, Identity, Workspace
-from runwatch.core.model.audit import AuditEntry
+from runwatch.core.model.audit import AuditEntry, AuditHead, Fault, Verdict
 from runwatch.core.model.hosts import HostInfo, Target
 from runwatch.core.model.previews import Preview
 from runwatch.core.model.requests.approvals import Pending
@@ -41,6 +41,9 @@ def test_the_reference_is_the_commands_own_help():
         "volume": Volume,
         "snapshot": Snapshot,
         "audit entry": AuditEntry,
+        "head": AuditHead,
+        "verdict": Verdict,
+        "fault": Fault,
         "finding": Finding,
         "pending": Pending,
         "identity": Identity,
