@@ -9,6 +9,7 @@ from runwatch.cli.options import target_side
 
 _RUN = "program --command --detach --stdin --workdir --timeout --key --json"
 _SANDBOX = "--host --image --from --flavor --cpus --memory --network --volume --env --secret"
+_AUDIT = "--principal --workspace --via --target --action --outcome --run --text --since --until --json"
 _VERDICT = "names --batch --reason --yes --json"
 
 # Each command, with its arguments and options.
@@ -41,12 +42,13 @@ OFFERED = {
     "approvals": "run --watch --json",
     "approve": _VERDICT,
     "deny": _VERDICT,
-    "audit": "--principal --target --action --outcome --run --text --since --limit --json",
+    "audit": f"{_AUDIT} --limit",
+    "audit export": f"{_AUDIT} --format",
     "whoami": "--json",
 }
 
 WITHHELD_COMMANDS = (
-    *("host", "workspace", "token", "ssh-key", "ssh-entry"),
+    *("host", "workspace", "token", "ssh-key", "ssh-entry", "audit verify", "audit head"),
     *("prune", "doctor", "supervisor", "demo", "completion"),
 )
 WITHHELD_OPTIONS = {
