@@ -3,8 +3,10 @@ import os
 import re
 import signal
 
+import msgspec
 import pytest
 
+from runwatch.core.hosts.docker.images import Report
 from tests.cli.driver import RUNWATCH, only_line
 from tests.lab import images
 from tests.lab.registry import ADDRESS, PASSWORD, USER, registry
@@ -74,6 +76,11 @@ def test_an_image_that_can_not_be_had_is_named_with_the_cause(cli, engine, pulli
     assert image in error["message"] and cause in error["message"]
     assert cli.json("sandbox ls") == []
     assert not engine.docker("ps", "--all", "--quiet", "--filter", "label=runwatch.sandbox")
+
+
+@pytest.mark.parametrize("line", [b'{"error": "denied"}', b'{"errorDetail": {"message": "denied"}}'])
+def test_a_failed_pull_is_understood_from_old_and_new_engines(line):
+    assert msgspec.json.decode(line, type=Report).failure == "denied"
 
 
 def test_ctrl_c_calls_a_pull_off(cli, engine, pulling):

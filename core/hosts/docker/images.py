@@ -45,13 +45,22 @@ class _Amounts(Struct, frozen=True):
     total: int = 0
 
 
+class _Failure(Struct, frozen=True):
+    message: str = ""
+
+
 class Report(Struct, rename="camel"):
     """A line of an engine's account of a pull or an import."""
 
     id: str = ""
     status: str = ""
     progress_detail: _Amounts | None = None
-    error: str = ""
+    error_detail: _Failure | None = None
+    error: str = ""  # deprecated since API 1.48
+
+    @property
+    def failure(self) -> str:
+        return self.error or (self.error_detail.message if self.error_detail else "")
 
 
 class Refused(HostFailed):
@@ -102,6 +111,6 @@ async def reports(api: Api, answer: Body | Response) -> AsyncGenerator[Report]:
         while chunks := await answer.read():
             *lines, rest = b"".join([rest, *chunks]).split(b"\n")
             for line in filter(bytes.strip, lines):
-                if (report := api.decode(Response(200, {}, line), Report)).error:
-                    raise Refused(one_line(report.error))
+                if (report := api.decode(Response(200, {}, line), Report)).failure:
+                    raise Refused(one_line(report.failure))
                 yield report
