@@ -36,7 +36,8 @@ def test_a_sandbox_from_creation_to_removal_with_no_engine(cli, tmp_path):
     assert "no sandbox 'typo'" in only_line(cli("sandbox", "rm", "lab", "typo", "copy", status=1).stderr)
     assert cli.json("sandbox ls") == []
     assert "local/lab is gone" in only_line(cli("exec", sandbox, "ls", status=125).stderr)
-    cli("sandbox", "snapshots", "rm", snapshot)
+    refusal = only_line(cli("sandbox", "snapshots", "rm", "snap-typo", snapshot, status=1).stderr)
+    assert "no snapshot 'snap-typo'" in refusal
     assert cli.json("sandbox snapshots") == []
 
 

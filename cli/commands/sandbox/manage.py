@@ -1,13 +1,13 @@
 import click
 
 from runwatch.cli import console, exits, options
+from runwatch.cli.commands.sandbox.removing import remove_each
 from runwatch.cli.commands.sandbox.spec import host_option, sandbox_argument
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.sandboxes import print_sandbox, print_sandboxes, time_left
 from runwatch.cli.views.times import local_time
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.sandboxes import ExtendSandbox, GetSandbox, ListSandboxes, RemoveSandbox
 from runwatch.core.model.sandboxes import Sandbox
 
@@ -75,18 +75,7 @@ def rm(names: tuple[str, ...], yes: bool, as_json: bool) -> int:
     Their unfinished runs are cancelled first. Logs, audit entries, snapshots and named volumes stay.
     """
     with connect() as client:
-        if len(names) == 1:
-            removed = [_remove(client, names[0], yes)]
-        else:
-            removed = []
-            for name in dict.fromkeys(names):
-                try:
-                    removed.append(_remove(client, name, yes))
-                except RunwatchError as error:
-                    console.say(error.message)
-    if as_json:
-        console.print_json(removed[0] if len(names) == 1 else removed)
-    return 0 if len(removed) == len(set(names)) else exits.FAILURE
+        return remove_each(names, lambda name: _remove(client, name, yes), as_json=as_json)
 
 
 def _remove(client: Client, name: str, yes: bool) -> Sandbox:

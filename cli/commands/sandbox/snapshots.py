@@ -1,6 +1,7 @@
 import click
 
 from runwatch.cli import console, options
+from runwatch.cli.commands.sandbox.removing import remove_each
 from runwatch.cli.commands.sandbox.spec import host_option, sandbox_argument
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command, Group
@@ -52,10 +53,8 @@ def snapshots(ctx: click.Context, host: str | None, as_json: bool) -> None:
 )
 @options.yes_option
 @options.json_option
-def rm(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
+def rm(names: tuple[str, ...], yes: bool, as_json: bool) -> int:
     """Remove snapshots, named by their ids or the starts of them."""
     console.confirm(f"remove {', '.join(names)}?", yes=yes)
     with connect() as client:
-        removed = [client.call(RemoveSnapshot(name)) for name in dict.fromkeys(names)]
-    if as_json:
-        console.print_json(removed[0] if len(names) == 1 else removed)
+        return remove_each(names, lambda name: client.call(RemoveSnapshot(name)), as_json=as_json)
