@@ -57,10 +57,12 @@ class Carrier:
 
     async def take_down(self, live: LiveRun, ending: Ending) -> Ending:
         kept, problems = self._manager.kept.get(live.sandbox or ""), []
+        taken = None
         try:
             if ending.status in WORTH_KEEPING:
                 try:
-                    live.show(snapshot=(await self._snapshot(live, kept)).id)
+                    taken = await self._snapshot(live, kept)
+                    live.show(snapshot=taken.id)
                 except RunwatchError as error:
                     problems.append(f"its snapshot failed, so its changes are lost: {error.message}")
                     ending = (
@@ -74,6 +76,11 @@ class Carrier:
             await kept.until(lambda: kept.settled)
             if kept.obstacle and not kept.state.gone:
                 problems.append(f"its sandbox is not removed yet: {kept.obstacle.message}")
+        if taken:  # only now, since its sandbox was using the one before
+            with suppress(RunwatchError):  # it is tried again after the next run
+                await self._manager.snapshots.thin_out(
+                    _caller(live), taken, live.placement.endpoint, self._keep()
+                )
         return ending._replace(reason="; ".join(filter(None, [ending.reason, *problems])) or None)
 
     async def _choose_origin(self, kept: Kept) -> None:
@@ -85,8 +92,7 @@ class Carrier:
                 await kept.save(durable=False)
 
     async def _snapshot(self, live: LiveRun, kept: Kept | None) -> Snapshot:
-        run, snapshots = live.run, self._manager.snapshots
-        caller = Caller(principal=run.principal, workspace=run.workspace, via="supervisor")
+        run, snapshots, caller = live.run, self._manager.snapshots, _caller(live)
         delays, stopped_before = backoff(), live.placement.stop_cause
         taken = next((one for one, _ in await snapshots.of(run.workspace) if one.run_id == run.id), None)
         async with refusals_recorded(self._manager.database, caller.act_on(run, "snapshot.take", "", None)):
@@ -103,8 +109,6 @@ class Carrier:
                         raise
                     live.show(connected=False, reason=error.message)
                     await asyncio.sleep(next(delays))
-        with suppress(RunwatchError):  # it is tried again after the next run
-            await snapshots.thin_out(caller, taken, live.placement.endpoint, self._keep())
         return taken
 
     def _first_in_line(self, live: LiveRun) -> LiveRun:
@@ -114,6 +118,10 @@ class Carrier:
         self._waiting.pop(live, None)
         if turn := self._waiting.get(self._first_in_line(live)):
             turn.set()
+
+
+def _caller(live: LiveRun) -> Caller:
+    return Caller(principal=live.run.principal, workspace=live.run.workspace, via="supervisor")
 
 
 def _same_line(one: LiveRun, other: LiveRun) -> bool:

@@ -45,7 +45,9 @@ async def look(kept: Kept) -> None:
     if stopped and _until(kept.sandbox.expires_at) <= 0:
         await kept.doom(SandboxState.EXPIRED, TIME_UP)
     elif not inspection:
-        await kept.doom(SandboxState.REMOVED, "it was stopped or removed from elsewhere")
+        await kept.doom(
+            SandboxState.REMOVED, "it was stopped or removed from elsewhere, or its first process was killed"
+        )
     else:
         kept.show(state=STATES.get(inspection.state, SandboxState.STOPPED), reason=None)
         if stopped:  # its host is most likely removing it

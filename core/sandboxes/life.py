@@ -19,9 +19,11 @@ from runwatch.core.sandboxes import deadline
 from runwatch.core.sandboxes.expiry import keep_until_doomed, pause
 from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.sandboxes.occupancy import Occupancy
+from runwatch.core.sandboxes.snapshots import Snapshots
 
 STRAGGLER_SECONDS = 3  # an engine may still be making a container whose request was cut off
 RETRY_SECONDS = 15
+SNAPSHOT_SECONDS = 300  # that a removal waits for one
 
 logger = logging.getLogger(__name__)
 _proven: deque[object] = deque(maxlen=64)  # kinds of sandbox that have worked
@@ -32,7 +34,10 @@ class _CalledOff(Exception):
 
 
 class Life:
-    def __init__(self, kept: Kept, pool: ShellPool, occupancy: Occupancy, *, recovered: bool) -> None:
+    def __init__(
+        self, kept: Kept, pool: ShellPool, occupancy: Occupancy, snapshots: Snapshots, *, recovered: bool
+    ) -> None:
+        self._snapshots = snapshots
         self._kept, self._pool, self._occupancy, self._recovered = kept, pool, occupancy, recovered
         self._touched_host = recovered
         self._cut_off = recovered and not kept.plan.target_id
@@ -45,13 +50,10 @@ class Life:
                     await self._create()
             await keep_until_doomed(kept, self._pool, self._occupancy)
         except Exception as error:
-            if not isinstance(error, RunwatchError):
-                logger.exception("sandbox %s", kept.id)
-                error = RunwatchError(f"runwatch failed while keeping it ({error!r}); see supervisor.log")
-            kept.failure = error
-            await kept.doom(SandboxState.FAILED, error.message)
+            kept.failure = self._explained(error)
+            await kept.doom(SandboxState.FAILED, kept.failure.message)
         if self._lived or kept.plan.fate is not SandboxState.FAILED:  # a failure is for its run to report
-            await self._occupancy.clear(kept.id, f"its sandbox is gone: {kept.sandbox.reason}")
+            await self._occupancy.cancel(kept.id, f"its sandbox is gone: {kept.sandbox.reason}")
         if self._touched_host:
             await self._remove()
         sandbox = kept.sandbox
@@ -62,6 +64,12 @@ class Life:
     @property
     def _lived(self) -> bool:
         return self._kept.plan.target_id is not None
+
+    def _explained(self, error: Exception) -> RunwatchError:
+        if isinstance(error, RunwatchError):
+            return error
+        logger.error("sandbox %s", self._kept.id, exc_info=error)
+        return RunwatchError(f"runwatch failed while keeping it ({error!r}); see supervisor.log")
 
     async def _create(self) -> None:
         kept = self._kept
@@ -96,8 +104,9 @@ class Life:
             kept.warming = True
             try:
                 await self._mark_running(target_id, datetime.now(UTC))
-                with suppress(HostUnreachable):
-                    await self._first_answer(target_id)
+                # It is its user's by now, who may have paused it, as a snapshot does.
+                with suppress(HostFailed):
+                    await deadline.ask(self._pool, kept.host, target_id)
             finally:
                 kept.warming = False
                 kept.notify()
@@ -143,11 +152,13 @@ class Life:
         kept = self._kept
         for delay in backoff():
             try:
+                await self._let_work_end()
                 await kept.host.sandboxes.remove(kept.sandbox, unused=not self._lived)
                 if not self._cut_off:
                     return
                 self._cut_off, delay = False, STRAGGLER_SECONDS
-            except RunwatchError as error:
+            except Exception as failure:
+                error = self._explained(failure)
                 if datetime.now(UTC) > kept.sandbox.max_expires_at:
                     reason = f"{kept.sandbox.reason}, but its removal was never confirmed: {error.message}"
                     kept.sandbox = replace(kept.sandbox, reason=reason)
@@ -156,3 +167,14 @@ class Life:
                 kept.notify()
                 delay *= RETRY_SECONDS / 4
             await pause(kept, delay)
+
+    async def _let_work_end(self) -> None:
+        """At each try, since what runs wrote during an outage can only be fetched after it."""
+        kept = self._kept
+        with suppress(TimeoutError):
+            async with asyncio.timeout(SNAPSHOT_SECONDS):
+                await self._snapshots.await_taken(kept.id)
+        if kept.plan.target_id and self._occupancy.under_way(kept.id):
+            inspection = await kept.host.inspect(kept.plan.target_id)
+            if inspection and inspection.state is TargetState.RUNNING:
+                await self._occupancy.await_endings(kept.id)

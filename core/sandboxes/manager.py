@@ -29,7 +29,7 @@ class SandboxManager:
     def __init__(self, paths: Paths, database: Database, hosts: HostRegistry, runs: RunManager) -> None:
         self.kept: dict[str, Kept] = {}
         self.database, self.hosts, self.pool = database, hosts, runs.pool
-        self.snapshots = Snapshots(database, hosts)
+        self.snapshots = Snapshots(database, hosts, self._made_from)
         self.occupancy = Occupancy(self._on_runs_changed)
         self._vault = Vault(paths.sandbox_secrets_dir)
         self._lives: dict[str, asyncio.Task[None]] = {}
@@ -65,6 +65,8 @@ class SandboxManager:
         """Claims its name. The block records it and calls `begin`, or else the claim is dropped."""
         if self.named(host, sandbox.name):
             raise name_in_use(sandbox)
+        if sandbox.snapshot:
+            self.snapshots.require_staying(sandbox.snapshot)
         kept = self.kept[sandbox.id] = Kept(sandbox, plan, host, secrets, self.database, self.notify)
         try:
             if secrets:
@@ -76,7 +78,7 @@ class SandboxManager:
 
     def begin(self, kept: Kept, *, recovered: bool = False) -> None:
         async def lead() -> None:
-            await Life(kept, self.pool, self.occupancy, recovered=recovered).lead()
+            await Life(kept, self.pool, self.occupancy, self.snapshots, recovered=recovered).lead()
             del self._lives[kept.id]
             self._forget(kept)
 
@@ -130,6 +132,10 @@ class SandboxManager:
         for life in lives:
             life.cancel()
         await asyncio.gather(*lives, return_exceptions=True)
+
+    def _made_from(self, snapshot_id: str) -> list[Sandbox]:
+        live = (kept.sandbox for kept in self.kept.values() if not kept.state.gone)
+        return [sandbox for sandbox in live if sandbox.snapshot == snapshot_id]
 
     def _forget(self, kept: Kept) -> None:
         del self.kept[kept.id]

@@ -28,15 +28,26 @@ class Occupancy:
         return len(self._runs.get(sandbox_id, ()))
 
     async def clear(self, sandbox_id: str, reason: str) -> None:
-        """Cancels them, so that each ends with all its output. One that won't stop goes with the sandbox."""
-        runs = [live for live in self._runs.get(sandbox_id, ()) if not live.placement.outcome]
+        await self.cancel(sandbox_id, reason)
+        await self.await_endings(sandbox_id)
+
+    async def cancel(self, sandbox_id: str, reason: str) -> None:
+        runs = self.under_way(sandbox_id)
         await asyncio.gather(*(live.request_stop(StopCause.CANCEL, reason) for live in runs))
+
+    async def await_endings(self, sandbox_id: str) -> None:
+        """So that each ends with all its output. One that won't stop goes with the sandbox."""
+        runs = self.under_way(sandbox_id)
         grace = min(max((live.spec.grace_ms for live in runs), default=0) / 1000, LONGEST_GRACE_SECONDS)
         with suppress(TimeoutError):
             async with asyncio.timeout(grace + STOP_SECONDS):
                 for live in runs:
                     await _ended(live)
 
+    def under_way(self, sandbox_id: str) -> list[LiveRun]:
+        """Those whose ending is not known yet."""
+        return [live for live in self._runs.get(sandbox_id, ()) if not live.placement.outcome]
+
 
 async def _ended(live: LiveRun) -> None:
-    await live.until(lambda: live.status.finished or live.placement.outcome or not live.run.connected)
+    await live.until(lambda: live.status.finished or live.placement.outcome)

@@ -4,8 +4,10 @@ import asyncio
 import logging
 import secrets
 import sqlite3
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,7 +16,7 @@ from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.endpoints import same_place
 from runwatch.core.hosts.messages import one_line, some
 from runwatch.core.hosts.registry import HostRegistry
-from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound, RunwatchError
+from runwatch.core.model.errors import Conflict, HostUnreachable, InvalidInput, NotFound, RunwatchError
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.sandboxes import Sandbox, Snapshot
 from runwatch.core.model.units import format_size
@@ -27,10 +29,18 @@ STRAGGLER = timedelta(hours=1)  # an engine goes on with a commit whose caller h
 logger = logging.getLogger(__name__)
 
 
+class _Work(NamedTuple):
+    stored: Stored
+    done: asyncio.Event
+
+
 class Snapshots:
-    def __init__(self, database: Database, hosts: HostRegistry) -> None:
-        self._database, self._hosts = database, hosts
-        self._under_way: set[str] = set()
+    def __init__(
+        self, database: Database, hosts: HostRegistry, made_from: Callable[[str], list[Sandbox]]
+    ) -> None:
+        self._database, self._hosts, self._made_from = database, hosts, made_from
+        self._taking: dict[str, _Work] = {}
+        self._removing: dict[str, _Work] = {}
 
     async def of(self, workspace: str | None) -> list[Stored]:
         """Newest first."""
@@ -39,8 +49,29 @@ class Snapshots:
     async def latest(
         self, workspace: str | None, endpoint: Endpoint, image: str | None = None
     ) -> Snapshot | None:
-        here = (one.snapshot for one in await self.of(workspace) if same_place(one.endpoint, endpoint))
-        return next((snapshot for snapshot in here if image in (None, snapshot.image)), None)
+        """Waits to see what comes of the removal of one that could be the answer."""
+        while True:
+            removals = list(self._removing.values())
+            here = (one.snapshot for one in await self.of(workspace) if same_place(one.endpoint, endpoint))
+            found = next((snapshot for snapshot in here if image in (None, snapshot.image)), None)
+            for (snapshot, place), done in (*removals, *self._removing.values()):
+                if same_place(place, endpoint) and (not found or snapshot.created_at >= found.created_at):
+                    await done.wait()
+                    break
+            else:
+                return found
+
+    def require_staying(self, snapshot_id: str) -> None:
+        if snapshot_id in self._removing:
+            raise NotFound(
+                f"the snapshot {snapshot_id} is being removed; `runwatch sandbox snapshots` lists the others",
+                field="snapshot",
+            )
+
+    async def await_taken(self, sandbox_id: str) -> None:
+        for (snapshot, _), done in list(self._taking.values()):
+            if snapshot.sandbox_id == sandbox_id:
+                await done.wait()
 
     async def find(self, caller: Caller, name: str) -> Stored:
         start = f"snap-{name.strip().lower().removeprefix('snap-')}"
@@ -72,38 +103,43 @@ class Snapshots:
             created_at=datetime.now(UTC),
         )
         begun = Stored(snapshot, host.endpoint)
-        self._under_way.add(snapshot.id)
-        try:
-            await self._database.write(lambda db: snapshots.put(db, begun, whole=False))
-            snapshot = replace(
-                snapshot, size_bytes=await host.sandboxes.take_snapshot(target_id, snapshot.id)
-            )
-            detail = f"{snapshot.id}, {format_size(snapshot.size_bytes)}"
-            act = caller.act("snapshot.take", target=sandbox.target, run_id=run_id, detail=detail)
+        with _noted(self._taking, begun):
+            try:
+                await self._database.write(lambda db: snapshots.put(db, begun, whole=False))
+                size = await host.sandboxes.take_snapshot(target_id, snapshot.id)
+                snapshot, detail = replace(snapshot, size_bytes=size), f"{snapshot.id}, {format_size(size)}"
+                act = caller.act("snapshot.take", target=sandbox.target, run_id=run_id, detail=detail)
 
-            def record(connection: sqlite3.Connection) -> None:
-                snapshots.put(connection, Stored(snapshot, host.endpoint), whole=True)
-                audit.append(connection, act)
+                def record(connection: sqlite3.Connection) -> None:
+                    snapshots.put(connection, Stored(snapshot, host.endpoint), whole=True)
+                    audit.append(connection, act)
 
-            await self._database.write(record, urgent=True)
-        except RunwatchError as error:
-            if not isinstance(error, HostUnreachable):  # which is left for `sweep`
-                await self._discard(begun, certain=True)
-            raise
-        finally:
-            self._under_way.discard(snapshot.id)
+                await self._database.write(record, urgent=True)
+            except RunwatchError as error:
+                if not isinstance(error, HostUnreachable):  # which is left for `sweep`
+                    await self._discard(begun, certain=True)
+                raise
         return snapshot
 
     async def remove(self, caller: Caller, stored: Stored) -> None:
         snapshot = stored.snapshot
-        await self._hosts.at(snapshot.host, stored.endpoint).sandboxes.remove_snapshot(snapshot.id)
+        self.require_staying(snapshot.id)
+        if users := [sandbox.target for sandbox in self._made_from(snapshot.id)]:
+            raise Conflict(f"{snapshot.id} is in use by {some(users, 5)}; remove that first")
         act = caller.act("snapshot.remove", target=f"{snapshot.host}/{snapshot.sandbox}", detail=snapshot.id)
 
         def record(connection: sqlite3.Connection) -> None:
             snapshots.delete(connection, snapshot.id)
             audit.append(connection, act)
 
-        await self._database.write(record, urgent=True)
+        with _noted(self._removing, stored):
+            await self._set_whole(snapshot, whole=False)  # so that what a kill leaves of it is never used
+            try:
+                await self._hosts.at(snapshot.host, stored.endpoint).sandboxes.remove_snapshot(snapshot.id)
+            except (Conflict, HostUnreachable):
+                await self._set_whole(snapshot, whole=True)
+                raise
+            await self._database.write(record, urgent=True)
 
     async def thin_out(self, caller: Caller, newest: Snapshot, endpoint: Endpoint, keep: int) -> None:
         """Removes the older automatic ones of its line. One that is in use waits for the next time."""
@@ -122,10 +158,13 @@ class Snapshots:
 
     async def sweep(self) -> None:
         """Clears the hosts of snapshots that a break cut short."""
-        busy = set(self._under_way)
+        busy = self._taking | self._removing
         partial = await self._database.read(snapshots.partial)
-        stale = [one for one in partial if one.snapshot.id not in busy | self._under_way]
+        stale = [one for one in partial if one.snapshot.id not in busy | self._taking | self._removing]
         await asyncio.gather(*(self._discard(one, certain=False) for one in stale))
+
+    async def _set_whole(self, snapshot: Snapshot, *, whole: bool) -> None:
+        await self._database.write(lambda db: snapshots.set_whole(db, snapshot.id, whole=whole), urgent=True)
 
     async def _discard(self, stored: Stored, *, certain: bool) -> None:
         snapshot = stored.snapshot
@@ -135,3 +174,12 @@ class Snapshots:
             )
             if found or certain or datetime.now(UTC) - snapshot.created_at > STRAGGLER:
                 await self._database.write(lambda db: snapshots.delete(db, snapshot.id))
+
+
+@contextmanager
+def _noted(works: dict[str, _Work], stored: Stored) -> Iterator[None]:
+    works[stored.snapshot.id] = _Work(stored, asyncio.Event())
+    try:
+        yield
+    finally:
+        works.pop(stored.snapshot.id).done.set()

@@ -22,6 +22,10 @@ def put(connection: sqlite3.Connection, stored: Stored, *, whole: bool) -> None:
     )
 
 
+def set_whole(connection: sqlite3.Connection, snapshot_id: str, *, whole: bool) -> None:
+    connection.execute("UPDATE snapshots SET whole = ? WHERE id = ?", (whole, snapshot_id))
+
+
 def delete(connection: sqlite3.Connection, snapshot_id: str) -> None:
     connection.execute("DELETE FROM snapshots WHERE id = ?", (snapshot_id,))
 

@@ -15,5 +15,6 @@ for _ in 1 2 3 4 5 6 7 8 9; do
     kill -KILL "${file%/*}"
   done
 done
-chmod -R u+rwX "$folder"
+# Only folders: a file may be a hard link to the user's own.
+find "$folder" -type d ! -perm -700 -exec chmod u+rwx {} \;
 rm -rf "$folder"

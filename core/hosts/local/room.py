@@ -63,7 +63,7 @@ class Room:
             stdio = (lock.fileno(), subprocess.DEVNULL, said.fileno())
             child = Child([*guardian, *command], stdio, env={"PATH": SYSTEM_PATH})
             for _ in range(round(START_SECONDS / POLL_SECONDS)):
-                if (private / "deadline").exists() and self._first_pid():
+                if (private / "deadline").exists() and self.first_pid():
                     return
                 if (await asyncio.wait([child.exit], timeout=POLL_SECONDS))[0]:
                     break
@@ -84,24 +84,24 @@ class Room:
             )
         bubblewrap, view = self._isolation
         with ExitStack() as held:
-            pid, way_in = self._first_pid(), None
+            pid, way_in = self.first_pid(), None
             with suppress(OSError):
                 way_in = pid and bubblewrap.way_into(pid, held, network=self.sandbox.network)
-            if not way_in or self._first_pid() != pid:
+            if not way_in or self.first_pid() != pid:
                 raise StartFailed("its sandbox no longer exists")
             return bubblewrap.enter(view, way_in, argv, workdir, env, terminal)
 
     async def stop(self) -> None:
         """Returns once the guardian has cleared up."""
         while True:
-            if pid := self._first_pid():
+            if pid := self.first_pid():
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             if not self.alive:
                 return
             await asyncio.sleep(POLL_SECONDS)
 
-    def _first_pid(self) -> int | None:
+    def first_pid(self) -> int | None:
         try:
             pid = int(json.loads((self.folder / "first.json").read_bytes())["child-pid"])
             if not Path("/proc/self").exists():

@@ -2,10 +2,10 @@
 
 import asyncio
 import os
-import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 import msgspec
 
@@ -20,6 +20,7 @@ from runwatch.core.model.sandboxes import SANDBOX_ID, PullProgress, Sandbox, Vol
 from runwatch.core.paths import Paths
 
 RECORD = "sandbox.json"
+OPEN_FOLDERS = ("-type", "d", "!", "-perm", "-700", "-exec", "chmod", "u+rwx", "{}", ";")
 
 
 class LocalSandboxes(SandboxProvider):
@@ -104,7 +105,13 @@ class LocalSandboxes(SandboxProvider):
         folder = self._snapshots / snapshot_id
         try:
             folder.mkdir(mode=0o700, parents=True)
-            await self._copy(room.folder, folder)
+            try:
+                await self._copy(room.folder, folder)
+            finally:
+                if not room.first_pid():  # its guardian may have deleted files before they were reached
+                    raise NotFound(
+                        "the sandbox ended while its snapshot was taken; see `runwatch sandbox ls`"
+                    )
             return await asyncio.to_thread(_size, folder)
         except OSError as error:
             raise _failure(error, folder) from None
@@ -138,21 +145,25 @@ class LocalSandboxes(SandboxProvider):
 
 async def _run(*argv: str | Path) -> str | None:
     """Its complaint, if it fails."""
-
-    def run() -> str | None:
-        done = subprocess.run(argv, env={"PATH": SYSTEM_PATH}, stdin=subprocess.DEVNULL, capture_output=True)
-        return one_line(done.stderr) or f"exit status {done.returncode}" if done.returncode else None
-
-    return await asyncio.to_thread(run)
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *argv, env={"PATH": SYSTEM_PATH}, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE
+        )
+    except OSError as error:
+        return f"{argv[0]}: {cause(error)}"
+    _, complaint = await process.communicate()
+    return one_line(complaint) or f"exit status {process.returncode}" if process.returncode else None
 
 
 async def _delete(folder: Path) -> bool:
     """A sandbox's guardian may be at it too."""
     if not folder.is_dir():
         return False
-    await _run("chmod", "-R", "u+rwX", folder)  # some tools leave folders that their owner may not write to
-    if (complaint := await _run("rm", "-rf", folder)) and folder.exists():
-        raise HostFailed(f"{folder} can't be deleted ({complaint}); delete it by hand")
+    # Some tools leave folders that their owner may not write to. A file may be a hard link to the user's own.
+    if await _run("rm", "-rf", folder):
+        await _run("find", folder, *OPEN_FOLDERS)
+        if (complaint := await _run("rm", "-rf", folder)) and folder.exists():
+            raise HostFailed(f"{folder} can't be deleted ({complaint}); delete it by hand")
     return True
 
 

@@ -2,6 +2,7 @@ import os
 import random
 import signal
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -13,6 +14,7 @@ from runwatch.core.model.requests.sandboxes import (
     GetSandbox,
     ListSandboxes,
     RemoveSandbox,
+    RemoveSnapshot,
     TakeSnapshot,
 )
 from tests.sites import in_background
@@ -138,3 +140,27 @@ def test_what_runwatch_did_not_create_is_never_removed(docker, start_container):
     )
     lab.remove("original")
     lab.docker("rmi", "by-hand")
+
+
+def test_a_snapshot_whose_removal_a_kill_cut_short_is_whole_or_cleared(open_yard):
+    yard = open_yard()
+    snapshot = yard.carried("seq 10000 | xargs touch").run.snapshot
+    work, pid = yard.stored_snapshots()[0] / "work", yard.site.supervisor_pid()
+    untouched = work.stat().st_mtime_ns
+    with connect(yard.site.client.paths, "python", start=True) as connection:
+        send(connection, wire.encode(wire.Kind.REQUEST, RemoveSnapshot(snapshot)))
+        with suppress(FileNotFoundError):
+            while work.stat().st_mtime_ns == untouched:
+                pass
+        os.kill(pid, signal.SIGKILL)
+    assert yard.snapshots() == []
+    yard.await_no_stray_snapshot()
+
+
+@pytest.mark.parametrize("kind_of_yard", ["local-not-isolated"], indirect=True)
+def test_a_file_that_was_linked_into_a_sandbox_keeps_its_mode(yard, tmp_path):
+    (own := tmp_path / "own").touch(0o400)
+    box = yard.create()
+    assert box.run(f"mkdir -p shut/in && ln {own} shut/in && chmod 0 shut/in shut").ending == ("succeeded", 0)
+    yard.call(RemoveSandbox(box.sandbox.id))
+    assert (own.stat().st_mode & 0o777, own.stat().st_nlink) == (0o400, 1)

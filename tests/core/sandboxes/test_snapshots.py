@@ -163,3 +163,17 @@ def test_state_carries_through_150_calls_though_an_engine_stops_at_125_layers(do
     lab.docker("rmi", "origin")
     assert set(lab.docker("images", "--all", "--quiet").split()) == before
     assert "flatten" not in lab.docker("ps", "--all")
+
+
+def test_only_the_last_snapshot_stays_if_one_is_to_be_kept(yard):
+    yard.configure("keep_snapshots = 1")
+    taken = [yard.carried("touch file").run.snapshot for _ in range(2)]
+    assert [one.id for one in yard.snapshots()] == taken[1:]
+
+
+def test_an_automatic_snapshot_stays_while_a_sandbox_uses_it(yard):
+    yard.configure("keep_snapshots = 1")
+    used = yard.carried("touch file").run.snapshot
+    yard.create(snapshot=used)
+    newest = yard.carried("true").run.snapshot
+    assert [one.id for one in yard.snapshots()] == [newest, used]

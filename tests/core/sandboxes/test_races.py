@@ -1,0 +1,84 @@
+"""Two things that happen to one sandbox or snapshot at once."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from runwatch.core.client.blocking import Client
+from runwatch.core.model.errors import Conflict, HostUnreachable, NotFound
+from runwatch.core.model.requests.sandboxes import RemoveSandbox, RemoveSnapshot
+from tests.sites import in_background
+from tests.waiting import until
+
+FILES = 4000
+FILL = f"seq {FILES} | xargs touch"
+
+
+def apart(yard, request):
+    """On a connection of its own."""
+    with Client(yard.site.home) as client:
+        return client.call(request)
+
+
+def test_a_removal_waits_for_a_snapshot_that_is_being_taken(yard):
+    run = yard.carry(FILL)
+    until(lambda: "snapshot" in str((shown := yard.site.show(run)).reason) or shown.status.finished)
+    with suppress(NotFound):
+        yard.call(RemoveSandbox(run.sandbox))
+    assert yard.site.result(run).ending == ("succeeded", 0)
+    assert int(yard.carried("ls | wc -l").stdout) == FILES
+
+
+def test_a_run_never_starts_from_a_snapshot_that_is_being_removed(yard):
+    yard.carried("touch first")
+    latest = yard.carried(FILL).run.snapshot
+
+    def remove():
+        with suppress(Conflict):
+            return apart(yard, RemoveSnapshot(latest))
+
+    with in_background(remove) as removed:
+        result = yard.carried("ls | wc -l")
+    assert result.ending == ("succeeded", 0), result.run.reason
+    assert int(result.stdout) in ((1, FILES + 1) if removed[0] else (FILES + 1,))
+
+
+def test_a_run_whose_sandbox_vanished_is_lost_and_not_cancelled(docker):
+    box = docker.create()
+    run = box.start_ready("echo ready; sleep 100")
+    docker.site.kill_supervisor()
+    docker.lab.remove(box.container)
+    ended = box.result(run).run
+    assert (ended.status, docker.listed()) == ("lost", []), ended.reason
+
+
+def test_a_removal_during_an_outage_still_fetches_the_output(open_yard, remote):
+    yard = open_yard(remote, over_ssh=True)
+    box = yard.create()
+    run = box.start_ready(
+        "echo ready; until [ -e go ]; do sleep 0.05; done; seq 200000; touch done; sleep 100"
+    )
+    remote.stop_sshd()
+    try:
+        until(lambda: not box.show(run).connected)
+        box.look("touch go; until [ -e done ]; do sleep 0.05; done")
+        with pytest.raises(HostUnreachable, match="will be removed"):
+            yard.call(RemoveSandbox(box.sandbox.id))
+    finally:
+        remote.start_sshd()
+    with suppress(NotFound):
+        yard.call(RemoveSandbox(box.sandbox.id))
+    result = box.result(run)
+    assert (result.run.status, result.stdout[-7:]) == ("cancelled", b"200000\n")
+    assert not yard.present()
+
+
+def test_of_many_creations_of_one_name_one_succeeds(yard):
+    def create(_):
+        with Client(yard.site.home) as client, suppress(Conflict):
+            return list(client.stream(yard.request("wanted")))[-1].sandbox.id
+
+    with ThreadPoolExecutor(6) as pool:
+        [made] = filter(None, pool.map(create, range(6)))
+    assert yard.present() == {made}
