@@ -50,6 +50,10 @@ class Paths(NamedTuple):
         return self.state_dir / "sandbox-secrets"
 
     @property
+    def approvals_dir(self) -> Path:
+        return self.state_dir / "approvals"
+
+    @property
     def socket(self) -> Path:
         return self.state_dir / "supervisor.sock"
 

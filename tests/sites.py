@@ -80,7 +80,7 @@ class Site:
         return self.call(StartRun(spec, Launch(secrets=secrets or {}, key=key, attach=attach)))
 
     def follow(self, run, **options):
-        with Client(self.home) as client:
+        with Client(self.home, token=self.client.token) as client:
             yield from client.stream(FollowRun(run.id, **options))
 
     def result(self, run, **options):

@@ -5,33 +5,35 @@ from contextlib import aclosing
 
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.messages import nearest, one_line, some
-from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.hosts.reach import Reach
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound
-from runwatch.core.model.hosts import Ambient, HostState, Target, TargetState
+from runwatch.core.model.hosts import HostState, Target, TargetState
 
 # Any shorter, and a mistyped name such as `db` would too often be the start of some container's id.
 SHORTEST_ID_PREFIX = 4
 
 
-async def find_target(
-    registry: HostRegistry, ambient: Ambient, text: str, service: str | None
-) -> tuple[Host, Target]:
+async def find_target(reach: Reach, text: str, service: str | None) -> tuple[Host, Target]:
     """The target may be stopped."""
     host_name, slash, name = text.partition("/")
     if not host_name or (slash and not name):
         raise InvalidInput(f"'{one_line(text)}' is not a target; write HOST/NAME, as `runwatch ps` lists it")
     if not slash:
-        target = _choose(await _everywhere(registry, ambient, text), text, text, service)
-        return await registry.get(target.host, ambient), target
-    host = await registry.get(host_name, ambient)
-    if service is None and (found := await host.find(name)):
+        target = _choose(await _everywhere(reach, text), text, text, service)
+        return await reach.get(target.host), target
+    host = await reach.get(host_name)
+    if not reach.could_have(host_name, name):
+        raise _not_found([], text, name)
+    if service is None and (found := await host.find(name)) and reach.admits(found):
         return host, found
-    return host, _choose(await host.targets(), text, name, service)
+    return host, _choose(list(filter(reach.admits, await host.targets())), text, name, service)
 
 
-async def _everywhere(registry: HostRegistry, ambient: Ambient, name: str) -> list[Target]:
-    targets = []
-    async with aclosing(registry.listings(None, ambient)) as listings:
+async def _everywhere(reach: Reach, name: str) -> list[Target]:
+    targets: list[Target] = []
+    if not any(reach.could_have(host.name, name) for host in await reach.visible()):
+        return targets
+    async with aclosing(reach.listings(None)) as listings:
         async for listing in listings:
             if listing.host.state is not HostState.UP:
                 raise HostUnreachable(

@@ -1,7 +1,7 @@
 """Which hosts there are, and the one object for each."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 
 from msgspec.structs import replace
@@ -57,14 +57,12 @@ class HostRegistry:
             return self._callers_docker(ambient)
         saved = self._saved.read().endpoints
         if name not in saved:
-            raise _no_such_host(name, [*BUILT_IN, *saved])
+            raise no_such_host(name, [*BUILT_IN, *saved])
         return self.at(name, saved[name])
 
     def with_options(self, info: HostInfo) -> HostInfo:
         """Adds the colour and the read-only switch, which a host does not know itself."""
-        saved = self._saved.read_or_recall()
-        read_only = bool(info.endpoint and _switches_at(info.endpoint, saved.read_only))
-        return replace(info, color=saved.colors.get(info.name), read_only=read_only)
+        return _with_options(info, self._saved.read_or_recall())
 
     def require_writable(self, host: Host) -> None:
         """To be called before anything is started on a host."""
@@ -75,7 +73,14 @@ class HostRegistry:
                 f" `runwatch host edit {host.name} --writable` allows it"
             )
 
-    async def add(self, name: str, endpoint: Endpoint, ambient: Ambient) -> HostInfo:
+    async def add(
+        self,
+        name: str,
+        endpoint: Endpoint,
+        ambient: Ambient,
+        announce: Callable[[HostInfo], Awaitable[None]] | None = None,
+    ) -> HostInfo:
+        """Nothing is saved unless `announce` returns."""
         self.offer(ambient)
         check_name(name)
         endpoint = pinned(endpoint, ambient)
@@ -83,11 +88,18 @@ class HostRegistry:
         info = await _try_out(name, endpoint, ambient)
         async with self._changing() as saved:
             _require_unused(name, saved)
+            if announce:
+                await announce(info)
             saved.endpoints[name] = endpoint
         return self.with_options(info)
 
-    async def edit(self, edit: EditHost, ambient: Ambient) -> tuple[HostInfo, HostInfo]:
-        """The host as it was, and as it is."""
+    async def edit(
+        self,
+        edit: EditHost,
+        ambient: Ambient,
+        announce: Callable[[HostInfo, HostInfo], Awaitable[None]] | None = None,
+    ) -> tuple[HostInfo, HostInfo]:
+        """The host as it was, and as it is. Nothing is saved unless `announce`, given the same, returns."""
         name, endpoint = edit.name, edit.endpoint
         host = await self.get(name, ambient)
         info = host.describe()
@@ -116,7 +128,10 @@ class HostRegistry:
                     saved.read_only = [one for one in saved.read_only if one[0] != name]
             elif edit.read_only and (name, endpoint) not in saved.read_only:
                 saved.read_only.append((name, endpoint))
-        return before, self.with_options(info)
+            after = _with_options(info, saved)
+            if announce:
+                await announce(before, after)
+        return before, after
 
     async def remove(self, name: str) -> None:
         """Its runs keep their connection, which closes once it is idle."""
@@ -124,7 +139,7 @@ class HostRegistry:
             raise InvalidInput(f"'{name}' is built in, and can't be removed; see `runwatch host ls`")
         async with self._changing() as saved:
             if saved.endpoints.pop(name, None) is None:
-                raise _no_such_host(name, list(saved.endpoints))
+                raise no_such_host(name, list(saved.endpoints))
 
     async def check(self, name: str | None, ambient: Ambient) -> AsyncGenerator[HostInfo]:
         """Someone is asking, so a sign-in that was refused lately is tried again."""
@@ -140,6 +155,11 @@ class HostRegistry:
 
     async def listings(self, name: str | None, ambient: Ambient) -> AsyncGenerator[HostListing]:
         hosts = await self.visible(ambient) if name is None else [await self.get(name, ambient)]
+        async with aclosing(self.listings_of(hosts)) as listings:
+            async for listing in listings:
+                yield listing
+
+    async def listings_of(self, hosts: list[Host]) -> AsyncGenerator[HostListing]:
         async with aclosing(as_they_answer(hosts, listed)) as answers:
             async for listing in answers:
                 if listing.host.state is HostState.UP:
@@ -148,10 +168,21 @@ class HostRegistry:
 
     def watch(self, ambient: Ambient) -> AsyncGenerator[HostListing]:
         self.offer(ambient)  # only now: a watcher must not bring back an agent that a later caller replaced
-        return self._watches.listings(lambda: self._all(ambient), self.with_options)
+        return self.watch_of(lambda: self._all(ambient))
+
+    def watch_of(self, hosts: Callable[[], list[Host]]) -> AsyncGenerator[HostListing]:
+        return self._watches.listings(hosts, self.with_options)
 
     def usage(self, targets: tuple[str, ...], ambient: Ambient) -> AsyncGenerator[dict[str, Usage]]:
-        return self._meters.watch(targets, lambda: self._all(ambient))
+        return self.usage_of(targets, lambda: self._all(ambient))
+
+    def usage_of(
+        self, targets: tuple[str, ...], hosts: Callable[[], list[Host]]
+    ) -> AsyncGenerator[dict[str, Usage]]:
+        return self._meters.watch(targets, hosts)
+
+    def saved_endpoints(self) -> dict[str, Endpoint]:
+        return self._saved.read().endpoints
 
     async def close(self) -> None:
         await asyncio.gather(*(host.close() for host in (self._local, *self._engines.values())))
@@ -175,6 +206,11 @@ class HostRegistry:
         self._watches.hosts_changed()
 
 
+def _with_options(info: HostInfo, saved: Saved) -> HostInfo:
+    read_only = bool(info.endpoint and _switches_at(info.endpoint, saved.read_only))
+    return replace(info, color=saved.colors.get(info.name), read_only=read_only)
+
+
 def _switches_at(endpoint: Endpoint, switches: list[tuple[str, Endpoint]]) -> list[str]:
     return [name for name, bound in switches if same_place(bound, endpoint)]
 
@@ -195,7 +231,7 @@ async def _try_out(name: str, endpoint: Endpoint, ambient: Ambient) -> HostInfo:
         await trial.close()
 
 
-def _no_such_host(name: str, names: list[str]) -> NotFound:
+def no_such_host(name: str, names: list[str]) -> NotFound:
     guess = nearest(name, names)
     advice = f"did you mean '{guess}'?" if guess else "see `runwatch host ls`"
     return NotFound(f"there is no host '{one_line(name)}'; {advice}")

@@ -99,10 +99,20 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     memory_bytes: int | None = None
     processes: int | None = None  # the most at once
     network: bool = True
+    network_name: str | None = None  # of its workspace's own
     volumes: tuple[Volume, ...] = ()
     env_names: tuple[str, ...] = ()
     isolated: bool = True
     active_runs: int = 0
+
+    @property
+    def target_name(self) -> str:
+        return target_name(self.name, self.workspace)
+
+
+def target_name(name: str, workspace: str | None) -> str:
+    """No sandbox's own name has a dot, so each workspace has all the names to itself."""
+    return f"{name}.{workspace}" if workspace else name
 
 
 class PullProgress(Struct, frozen=True):

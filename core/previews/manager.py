@@ -85,7 +85,8 @@ class Previews:
     async def close_one(self, caller: Caller, name: str) -> Preview:
         for live in self._open.values():
             preview = live.saved.preview
-            if name.rstrip("/") in (preview.id, preview.url):
+            if name.rstrip("/") in (preview.id, preview.url) and caller.sees(preview):
+                caller.require_own(preview, f"the preview {preview.id}")
                 await self._remove(live, caller)
                 return preview
         raise NotFound(f"there is no preview '{one_line(name)}'; see `runwatch expose --list`")

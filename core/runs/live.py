@@ -41,7 +41,7 @@ class LiveRun:
         on_change: Callable[["LiveRun"], None],
     ) -> None:
         self.id = run.id
-        self.sandbox = run.sandbox
+        self.principal, self.workspace, self.sandbox = run.principal, run.workspace, run.sandbox
         self.spec = spec
         self.placement = placement
         self.secrets = secrets
@@ -98,6 +98,17 @@ class LiveRun:
         self.placement = replace(self.placement, **changes)
         run, placement = self.run, self.placement
         await self._database.write(lambda connection: runs.update(connection, run, placement))
+
+    async def commit(self, act: audit.Act, **changes: Any) -> None:
+        """For what must not happen unless it is stored, with its audit entry."""
+        run, placement = replace(self.run, **changes), self.placement
+
+        def write(connection: sqlite3.Connection) -> None:
+            runs.update(connection, run, placement)
+            audit.append(connection, act)
+
+        await self._database.write(write)
+        self.show(**changes)
 
     async def save(self, act: audit.Act | None = None, *, durable: bool = True, **changes: Any) -> None:
         """For what has happened already, and so must not fail for want of a disk."""

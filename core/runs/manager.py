@@ -21,6 +21,7 @@ from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.runs import Run, RunSpec, Status
 from runwatch.core.model.settings import Limits
 from runwatch.core.paths import Paths
+from runwatch.core.runs.approval import Gate
 from runwatch.core.runs.context import RunContext
 from runwatch.core.runs.driver import Driver
 from runwatch.core.runs.endings import Ending
@@ -40,6 +41,7 @@ logger = logging.getLogger(__name__)
 class Active:
     live: LiveRun
     driver: Driver
+    gate: Gate
     task: asyncio.Task[None]
 
 
@@ -81,6 +83,7 @@ class RunManager:
             values = self.vault.recall(run.id) if spec.secret_names or placement.secret_names else {}
             self.adopt(run, spec, placement, values, recovered=True)
         self.vault.forget_all_but(self.active)
+        Vault(self._paths.approvals_dir).forget_all_but(self.active)
 
     def slots(self, endpoint: Endpoint) -> Slots:
         if endpoint not in self._slots:
@@ -119,8 +122,9 @@ class RunManager:
         host = self._hosts.at(placement.host, placement.endpoint)
         context = RunContext(live, host, self.pool, limits.journal_size)
         driver = Driver(context, lambda: self._hosts.require_writable(host))
+        gate = Gate(live, self._paths.approvals_dir)
         self.active[run.id] = Active(
-            live, driver, asyncio.create_task(self._carry_out(live, driver, recovered))
+            live, driver, gate, asyncio.create_task(self._carry_out(live, driver, gate, recovered))
         )
         self._changed(live)
         return live
@@ -129,6 +133,14 @@ class RunManager:
         """A record from the store lacks the progress of a run that is going."""
         active = self.active.get(run.id)
         return active.live.run if active and not run.status.finished else run
+
+    async def deny_waiting(self, chosen: Callable[[Run], bool], reason: str) -> None:
+        gates = [
+            one.gate
+            for one in self.active.values()
+            if one.live.status is Status.WAITING and chosen(one.live.run)
+        ]
+        await asyncio.gather(*(gate.deny(reason) for gate in gates))
 
     @contextmanager
     def watching(self, on_change: Callable[[LiveRun], None]) -> Iterator[None]:
@@ -153,16 +165,20 @@ class RunManager:
         for watcher in self._watchers:
             watcher(live)
 
-    async def _carry_out(self, live: LiveRun, driver: Driver, recovered: bool) -> None:
+    async def _carry_out(self, live: LiveRun, driver: Driver, gate: Gate, recovered: bool) -> None:
         slots = self.slots(live.placement.endpoint)
         try:
             try:
                 async with beside(self._end_early(live)), AsyncExitStack() as held:
-                    ending = await self.stage.set_up(live) if live.placement.staged else None
+                    ending = await gate.wait()
+                    if live.placement.staged and not ending:
+                        ending = await self.stage.set_up(live)
                     if outcome := live.placement.outcome:
                         ending = Ending(*astuple(outcome))
                     if not ending:
                         queued = await self._take_slots(live, held)
+                        if live.placement.input_sealed:
+                            await held.enter_async_context(beside(gate.feed(driver.input)))
                         ending = await driver.run_to_ending(patient=queued or recovered)
             except _EndedEarly as early:
                 ending = early.ending
@@ -176,6 +192,7 @@ class RunManager:
             if live.placement.staged:
                 ending = await self._take_down(live, ending)
             await live.finish(ending)
+            gate.forget()
             if live.spec.secret_names or live.placement.secret_names:
                 with suppress(OSError):  # the next supervisor tries again
                     self.vault.forget(live.id)

@@ -8,7 +8,6 @@ from contextlib import aclosing, suppress
 from msgspec.structs import replace
 
 from runwatch.core.access import Caller
-from runwatch.core.hosts.asking import listed
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.endpoints import same_place
 from runwatch.core.model.errors import HostFailed, RunwatchError
@@ -17,7 +16,7 @@ from runwatch.core.model.requests.sandboxes import Sandboxes
 from runwatch.core.model.sandboxes import Sandbox, SandboxState
 from runwatch.core.sandboxes import deadline
 from runwatch.core.sandboxes.expiry import STATES, look
-from runwatch.core.sandboxes.finding import recalled
+from runwatch.core.sandboxes.finding import reach_of, recalled
 from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.sandboxes.manager import SandboxManager
 
@@ -28,17 +27,14 @@ REST_SECONDS = 0.1
 
 class Census:
     def __init__(self, manager: SandboxManager, caller: Caller) -> None:
-        self._manager, self._caller = manager, caller
+        self._manager, self._caller, self._reach = manager, caller, reach_of(manager, caller)
         self._foreign: dict[
             str, dict[str, tuple[float, Sandbox]]
         ] = {}  # by host and id, with when it was read
         self._unreached: dict[str, str] = {}
 
     async def once(self, host_name: str | None) -> Sandboxes:
-        registry, ambient = self._manager.hosts, self._caller.ambient
-        hosts = (
-            await registry.visible(ambient) if host_name is None else [await registry.get(host_name, ambient)]
-        )
+        hosts = await self._reach.visible() if host_name is None else [await self._reach.get(host_name)]
         await asyncio.gather(*map(self._ask, hosts))
         return Sandboxes(self._all(None if host_name is None else hosts[0]), self._unreached)
 
@@ -61,8 +57,11 @@ class Census:
             following.cancel()
             await asyncio.wait([following])
 
+    def _own(self) -> list[Kept]:
+        return [kept for kept in self._manager.kept.values() if self._caller.sees(kept.sandbox)]
+
     def _all(self, host: Host | None) -> list[Sandbox]:
-        own = self._manager.kept.values()
+        own = self._own()
         found = {id: sandbox for known in self._foreign.values() for id, (_, sandbox) in known.items()}
         found |= {
             kept.id: replace(kept.sandbox, reason=kept.obstacle.message) if kept.obstacle else kept.sandbox
@@ -73,8 +72,11 @@ class Census:
 
     async def _ask(self, host: Host) -> None:
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                listing = await listed(host)
+            async with (
+                asyncio.timeout(PATIENCE_SECONDS),
+                aclosing(self._reach.listings(host.name)) as answers,
+            ):
+                listing = await anext(answers)
         except TimeoutError:
             problem = f"'{host.name}' gave no answer in {PATIENCE_SECONDS} s; see `runwatch host check`"
             listing = HostListing(replace(host.describe(), state=HostState.DOWN, problem=problem), [])
@@ -83,16 +85,16 @@ class Census:
     async def _follow_hosts(self) -> None:
         async def keep_fresh(listing: HostListing) -> None:
             while True:
-                if listing.host.endpoint:
-                    await self._take_in(
-                        self._manager.hosts.at(listing.host.name, listing.host.endpoint), listing
-                    )
+                if listing.host.state is HostState.ABSENT:
+                    self._foreign.pop(listing.host.name, None)
+                with suppress(RunwatchError):  # the host has been removed
+                    await self._take_in(await self._reach.get(listing.host.name), listing)
                 self._manager.notify()
                 await asyncio.sleep(REFRESH_SECONDS)
 
         tasks: dict[str, asyncio.Task[None]] = {}
         async with (
-            aclosing(self._manager.hosts.watch(self._caller.ambient)) as listings,
+            aclosing(self._reach.watch()) as listings,
             asyncio.TaskGroup() as group,
         ):
             async for listing in listings:
@@ -102,7 +104,7 @@ class Census:
 
     async def _take_in(self, host: Host, listing: HostListing) -> None:
         shown = {target.sandbox: target for target in listing.targets if target.sandbox}
-        own = [kept for kept in self._manager.kept.values() if same_place(kept.plan.endpoint, host.endpoint)]
+        own = [kept for kept in self._own() if same_place(kept.plan.endpoint, host.endpoint)]
         if listing.host.problem and listing.host.state is not HostState.UP:
             self._unreached[host.name] = listing.host.problem
             for kept in own:

@@ -5,12 +5,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runwatch.core.access import Caller
+from runwatch.core.access.fence import Fence
 from runwatch.core.hosts import lookup
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.messages import one_line, some
+from runwatch.core.hosts.reach import Reach
 from runwatch.core.model.errors import Conflict, InvalidInput, NotFound, RunwatchError
 from runwatch.core.model.hosts import Target
-from runwatch.core.model.sandboxes import SANDBOX_ID, Sandbox, SandboxState
+from runwatch.core.model.sandboxes import SANDBOX_ID, SANDBOX_NAME, Sandbox, SandboxState, target_name
 from runwatch.core.sandboxes.expiry import STATES, look
 from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.sandboxes.manager import SandboxManager
@@ -37,10 +39,16 @@ class Found(NamedTuple):
         return self.target_id
 
 
+def reach_of(manager: SandboxManager, caller: Caller) -> Reach:
+    if not caller.membership:
+        return Reach(manager.hosts, caller.ambient)
+    return Fence(manager.hosts, caller.membership.bound, lambda id: _kept(manager, caller, id) is not None)
+
+
 async def find_target(
     manager: SandboxManager, caller: Caller, text: str, service: str | None
 ) -> tuple[Host, Target]:
-    if service is None and (kept := await _own_by_id(manager, text)):
+    if service is None and (kept := await _own_by_id(manager, caller, text)):
         await kept.warmed_up()
         _require_usable(kept)
         if not (target := await kept.host.find(kept.plan.target_id or "")):
@@ -48,9 +56,12 @@ async def find_target(
             raise gone(kept.sandbox, kept.plan.fate or SandboxState.REMOVED)
         return kept.host, target
     try:
-        host, target = await lookup.find_target(manager.hosts, caller.ambient, text, service)
+        host, target = await lookup.find_target(reach_of(manager, caller), text, service)
     except NotFound:
-        await _explain_absence(manager, text)
+        # Only now, so that no sandbox can take the place of a container that has its name.
+        if caller.workspace and service is None and (kept := await _own_by_name(manager, caller, text)):
+            return await find_target(manager, caller, kept.id, None)
+        await _explain_absence(manager, caller, text)
         raise
     if kept := manager.kept.get(target.sandbox or ""):
         _require_usable(kept)
@@ -58,11 +69,11 @@ async def find_target(
 
 
 async def find_sandbox(manager: SandboxManager, caller: Caller, text: str) -> Found:
-    if not (kept := await _own_by_id(manager, text) or await _own_by_name(manager, caller, text)):
+    if not (kept := await _own_by_id(manager, caller, text) or await _own_by_name(manager, caller, text)):
         try:
-            host, target = await lookup.find_target(manager.hosts, caller.ambient, text, None)
+            host, target = await lookup.find_target(reach_of(manager, caller), text, None)
         except NotFound:
-            await _explain_absence(manager, text)
+            await _explain_absence(manager, caller, text)
             raise NotFound(f"there is no sandbox '{one_line(text)}'; see `runwatch sandbox ls`") from None
         if not (kept := manager.kept.get(target.sandbox or "")):
             if not (sandbox := await recalled(host, target)):
@@ -100,31 +111,54 @@ def _require_usable(kept: Kept) -> None:
         raise Conflict(f"the sandbox {kept.sandbox.target} is still being created; try again in a moment")
 
 
-async def _own_by_id(manager: SandboxManager, text: str) -> Kept | None:
+def _kept(manager: SandboxManager, caller: Caller, sandbox_id: str) -> Kept | None:
+    kept = manager.kept.get(sandbox_id)
+    return kept if kept and caller.sees(kept.sandbox) else None
+
+
+def _in_full(caller: Caller, name: str) -> str:
+    return (
+        target_name(name, caller.workspace)
+        if SANDBOX_NAME.fullmatch(name) and not SANDBOX_ID.fullmatch(name)
+        else name
+    )
+
+
+async def _own_by_id(manager: SandboxManager, caller: Caller, text: str) -> Kept | None:
     """Its record says where it is, so no other host is asked."""
     if not SANDBOX_ID.fullmatch(text):
         return None
-    if text not in manager.kept:
-        past = await manager.database.read(lambda db: sandboxes.latest(db, text, None))
+    if not _kept(manager, caller, text):
+        past = await manager.database.read(lambda db: sandboxes.latest(db, text, None, caller.workspace))
         if past and past.state.gone and "never confirmed" not in str(past.reason):
             raise gone(past, past.state)
-    return manager.kept.get(text)
+    if (kept := _kept(manager, caller, text)) and caller.membership:
+        await reach_of(manager, caller).get(kept.sandbox.host)  # which the owner may have removed
+    return kept
 
 
 async def _own_by_name(manager: SandboxManager, caller: Caller, text: str) -> Kept | None:
     host_name, slash, name = text.rpartition("/")
+    reach, name = reach_of(manager, caller), _in_full(caller, name)
     if slash:
-        return manager.named(await manager.hosts.get(host_name, caller.ambient), name)
-    named = [kept for kept in manager.kept.values() if kept.sandbox.name == name]
+        kept = manager.named(await reach.get(host_name), name)
+        return kept and _kept(manager, caller, kept.id)
+    named = [
+        kept
+        for kept in manager.kept.values()
+        if kept.sandbox.target_name == name and caller.sees(kept.sandbox)
+    ]
     if len(named) > 1:
         choices = some(f"{kept.sandbox.target} ({kept.id})" for kept in named)
         raise InvalidInput(f"'{name}' could be any of {choices}; write one of those")
     return named[0] if named else None
 
 
-async def _explain_absence(manager: SandboxManager, text: str) -> None:
+async def _explain_absence(manager: SandboxManager, caller: Caller, text: str) -> None:
     host_name, _, name = text.rpartition("/")
-    past = await manager.database.read(lambda db: sandboxes.latest(db, name, host_name or None))
+    past = await manager.database.read(
+        lambda db: sandboxes.latest(db, _in_full(caller, name), host_name or None, caller.workspace)
+    )
     if kept := manager.kept.get(past.id if past else ""):
         await look(kept)
         _require_usable(kept)

@@ -55,7 +55,9 @@ class SandboxManager:
             self.begin(kept, recovered=True)
 
     def named(self, host: Host, name: str) -> Kept | None:
-        same_name = (kept for kept in self.kept.values() if kept.sandbox.name == name and not kept.state.gone)
+        same_name = (
+            kept for kept in self.kept.values() if kept.sandbox.target_name == name and not kept.state.gone
+        )
         return next((kept for kept in same_name if same_place(kept.plan.endpoint, host.endpoint)), None)
 
     @asynccontextmanager

@@ -1,36 +1,44 @@
 """From a request to the record of a sandbox that is still to be made."""
 
 import secrets
-from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+
+from msgspec.structs import replace
 
 from runwatch.core.access import Caller
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.endpoints import same_place
-from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.sandboxes import name_in_use
-from runwatch.core.model.errors import InvalidInput, NotFound
+from runwatch.core.model.errors import InvalidInput, NotAllowed, NotFound
 from runwatch.core.model.hosts import Capability
-from runwatch.core.model.sandboxes import Sandbox, SandboxSpec, SandboxState, Snapshot
+from runwatch.core.model.sandboxes import Sandbox, SandboxSpec, SandboxState, Snapshot, target_name
 from runwatch.core.model.settings import Flavor, Settings
 from runwatch.core.sandboxes import checking
 from runwatch.core.sandboxes.expiry import look
+from runwatch.core.sandboxes.finding import reach_of
 from runwatch.core.sandboxes.manager import SandboxManager
 from runwatch.core.sandboxes.names import random_name
-from runwatch.core.sandboxes.snapshots import Snapshots
 from runwatch.core.store.sandboxes import Plan
 
 PLAIN_NAMES = 5  # tries, before a number is added
 
 
 async def choose_origin(
-    spec: SandboxSpec, caller: Caller, settings: Settings, hosts: HostRegistry, snapshots: Snapshots
+    spec: SandboxSpec, caller: Caller, settings: Settings, manager: SandboxManager
 ) -> tuple[Host, Snapshot | None]:
+    reach, snapshots = reach_of(manager, caller), manager.snapshots
+    if caller.membership:
+        if spec.host not in (None, own := settings.sandboxes.host):
+            raise NotAllowed(
+                f"the sandboxes of '{caller.workspace}' are on '{own}'; leave out --host", field="host"
+            )
+        spec = replace(spec, host=own)
     if spec.snapshot not in (None, "latest"):
         snapshot, endpoint = await snapshots.find(caller, spec.snapshot or "")
         if spec.host is None:
-            return hosts.at(snapshot.host, endpoint), snapshot
-        host = await _named_host(spec.host, caller, hosts)
+            return manager.hosts.at(snapshot.host, endpoint), snapshot
+        host = await _named_host(spec.host, reach)
         if not same_place(host.endpoint, endpoint):
             raise InvalidInput(
                 f"the snapshot {snapshot.id} is on '{snapshot.host}', and can't move; leave out --host",
@@ -38,8 +46,8 @@ async def choose_origin(
             )
         return host, snapshot
     if (name := settings.sandboxes.host if spec.host is None else spec.host) is None:
-        name = "local" if (await hosts.get("docker", caller.ambient)).absence() else "docker"
-    host = await _named_host(name, caller, hosts)
+        name = "local" if (await reach.get("docker")).absence() else "docker"
+    host = await _named_host(name, reach)
     if spec.snapshot is None:
         return host, None
     if not (latest := await snapshots.latest(caller.workspace, host.endpoint)):
@@ -50,13 +58,14 @@ async def choose_origin(
 
 
 async def choose_name(
-    wanted: str | None, host: Host, is_ours: Callable[[str], bool], *, ask_host: bool
+    wanted: str | None, manager: SandboxManager, host: Host, caller: Caller, *, ask_host: bool
 ) -> str:
     """One that is wanted and taken is refused by whoever records it, or by its host."""
     tries = 0
     while wanted is None:
         name = random_name(numbered=not ask_host or tries >= PLAIN_NAMES)
-        if not (is_ours(name) or (ask_host and await host.find(name))):
+        whole = target_name(name, caller.workspace)
+        if not (manager.named(host, whole) or (ask_host and await host.find(whole))):
             return name
         tries += 1
     return wanted
@@ -64,10 +73,10 @@ async def choose_name(
 
 async def free_name(manager: SandboxManager, host: Host, sandbox: Sandbox) -> None:
     """Waits for a sandbox of that name that is on its way out."""
-    if holder := manager.named(host, sandbox.name):
+    if holder := manager.named(host, sandbox.target_name):
         await look(holder)
         await holder.until(lambda: not holder.plan.fate or holder.settled)
-    if await host.find(sandbox.name):
+    if await host.find(sandbox.target_name):
         raise name_in_use(sandbox)
 
 
@@ -92,7 +101,7 @@ def draft(
         id=f"sb-{secrets.token_hex(6)}",
         name=name,
         host=host.name,
-        target=f"{host.name}/{name}",
+        target=f"{host.name}/{target_name(name, caller.workspace)}",
         state=SandboxState.CREATING,
         image=image,
         snapshot=snapshot.id if snapshot else None,
@@ -114,8 +123,8 @@ def draft(
     return sandbox, plan
 
 
-async def _named_host(name: str, caller: Caller, hosts: HostRegistry) -> Host:
+async def _named_host(name: str, reach: Reach) -> Host:
     try:
-        return await hosts.get(name, caller.ambient)
+        return await reach.get(name)
     except NotFound as error:
         raise NotFound(error.message, field="host") from None

@@ -46,6 +46,13 @@ class Snapshots:
         """Newest first."""
         return await self._database.read(lambda db: snapshots.newest_first(db, workspace))
 
+    async def seen_by(self, caller: Caller) -> list[Stored]:
+        return (
+            await self.of(caller.workspace)
+            if caller.workspace
+            else await self._database.read(snapshots.of_everyone)
+        )
+
     async def latest(
         self, workspace: str | None, endpoint: Endpoint, image: str | None = None
     ) -> Snapshot | None:
@@ -75,7 +82,7 @@ class Snapshots:
 
     async def find(self, caller: Caller, name: str) -> Stored:
         start = f"snap-{name.strip().lower().removeprefix('snap-')}"
-        found = [one for one in await self.of(caller.workspace) if one.snapshot.id.startswith(start)]
+        found = [one for one in await self.seen_by(caller) if one.snapshot.id.startswith(start)]
         if not found or start == "snap-":
             raise NotFound(
                 f"there is no snapshot '{one_line(name)}'; `runwatch sandbox snapshots` lists them",

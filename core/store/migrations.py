@@ -70,6 +70,15 @@ MIGRATIONS = (
     CREATE INDEX sandboxes_by_name ON sandboxes (name);
     CREATE INDEX live_sandboxes ON sandboxes (number) WHERE NOT gone;
 
+    CREATE TABLE workspaces (name TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE credentials (
+        number INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        hash TEXT NOT NULL,
+        record TEXT NOT NULL
+    );
+    CREATE INDEX runs_by_workspace ON runs (workspace) WHERE workspace IS NOT NULL;
+
     CREATE TABLE snapshots (
         number INTEGER PRIMARY KEY,
         id TEXT NOT NULL UNIQUE,

@@ -18,6 +18,7 @@ from runwatch.core.store.filters import Conditions
 
 _decode_run = msgspec.json.Decoder(Run).decode
 _COMMAND = "(SELECT group_concat(value, ' ') FROM json_each(record, '$.command'))"
+_IN_SCOPE = "(?1 IS NULL OR workspace = ?1)"
 _ORDERS = {  # what to sort by, and whether downwards
     RunOrder.NEWEST: ("number", True),
     RunOrder.LONGEST: ("iif(finished_at IS NULL, 1e18, json_extract(record, '$.duration_ms'))", True),
@@ -73,6 +74,9 @@ class Placement(Struct, frozen=True, kw_only=True, omit_defaults=True):
     secret_names: tuple[str, ...] = ()  # likewise
     staged: bool = False  # its target is made for it, and has no id until then
     outcome: Outcome | None = None
+    approval_due: datetime | None = None  # it needs approval, by then
+    input_sealed: bool = False  # all of its stdin was taken in, to be approved with it
+    denial: str | None = None
 
 
 def _json(value: object) -> str:
@@ -109,18 +113,17 @@ def update(connection: sqlite3.Connection, run: Run, placement: Placement, log_s
     return changed.rowcount == 1
 
 
-def find(connection: sqlite3.Connection, name: str, principal: str) -> Run:
-    """`name` is an id, a unique prefix of one, or `last`."""
+def find(connection: sqlite3.Connection, name: str, principal: str, workspace: str | None = None) -> Run:
+    """`name` is an id, a unique prefix of one, or `last`. With no workspace, it may be in any."""
     if name == "last":
-        query = "SELECT record FROM runs WHERE principal = ? ORDER BY number DESC LIMIT 1"
-        if row := connection.execute(query, (principal,)).fetchone():
+        query = f"SELECT record FROM runs WHERE principal = ?2 AND {_IN_SCOPE} ORDER BY number DESC LIMIT 1"
+        if row := connection.execute(query, (workspace, principal)).fetchone():
             return _decode_run(row[0])
         raise NotFound("you have no runs yet; start one with `runwatch exec`")
     prefix = name.strip().lower()
-    query = "SELECT record FROM runs WHERE id >= ? AND id < ? LIMIT 4"
-    runs = (
-        [_decode_run(row[0]) for row in connection.execute(query, (prefix, prefix + "~"))] if prefix else []
-    )
+    query = f"SELECT record FROM runs WHERE id >= ?2 AND id < ?3 AND {_IN_SCOPE} LIMIT 4"
+    rows = connection.execute(query, (workspace, prefix, prefix + "~")) if prefix else ()
+    runs = [_decode_run(row[0]) for row in rows]
     if not runs:
         raise NotFound(f"there is no run {name[:40]!r}; `runwatch runs` lists them")
     if len(runs) > 1:
@@ -135,18 +138,17 @@ def with_key(connection: sqlite3.Connection, principal: str, key: str) -> tuple[
     return (_decode_run(row[0]), row[1]) if row else None
 
 
-def find_batch(connection: sqlite3.Connection, name: str, principal: str) -> list[Run]:
+def find_batch(
+    connection: sqlite3.Connection, name: str, principal: str, workspace: str | None = None
+) -> list[Run]:
     """`name` is an id, a unique prefix of one, the id of one of its runs, or `last`."""
-    prefix = name.strip().lower()
+    prefix, batches = name.strip().lower(), f"SELECT batch FROM runs WHERE batch NOT NULL AND {_IN_SCOPE}"
     if name == "last":
-        query = "SELECT batch FROM runs WHERE principal = ? AND batch NOT NULL ORDER BY number DESC LIMIT 1"
-        found = connection.execute(query, (principal,)).fetchall()
+        query = f"{batches} AND principal = ?2 ORDER BY number DESC LIMIT 1"
+        found = connection.execute(query, (workspace, principal)).fetchall()
     else:
-        query = (
-            "SELECT batch FROM runs WHERE batch >= ?1 AND batch < ?2 UNION"
-            " SELECT batch FROM runs WHERE id >= ?1 AND id < ?2 AND batch NOT NULL LIMIT 2"
-        )
-        found = connection.execute(query, (prefix, prefix + "~")).fetchall() if prefix else []
+        query = f"{batches} AND batch >= ?2 AND batch < ?3 UNION {batches} AND id >= ?2 AND id < ?3 LIMIT 2"
+        found = connection.execute(query, (workspace, prefix, prefix + "~")).fetchall() if prefix else []
     if not found:
         raise NotFound(f"there is no batch {name[:40]!r}; `runwatch show RUN` names a run's batch")
     if len(found) > 1:
@@ -162,7 +164,9 @@ def plan_of(connection: sqlite3.Connection, run_id: str) -> tuple[RunSpec, Place
     return msgspec.json.decode(spec, type=RunSpec), msgspec.json.decode(placement, type=Placement)
 
 
-def search(connection: sqlite3.Connection, wanted: ListRuns) -> list[Run]:
+def search(connection: sqlite3.Connection, wanted: ListRuns, workspace: str | None = None) -> list[Run]:
+    cursor = f"SELECT number FROM runs WHERE id = ?2 AND {_IN_SCOPE}"
+    before = wanted.before and (connection.execute(cursor, (workspace, wanted.before)).fetchone() or [0])[0]
     statuses = json.dumps(wanted.statuses) if wanted.statuses else None
     where = (
         Conditions()
@@ -171,7 +175,8 @@ def search(connection: sqlite3.Connection, wanted: ListRuns) -> list[Run]:
         .add("principal = ?", wanted.principal)
         .add("batch = ?", wanted.batch)
         .add("created_at >= ?", wanted.since and stored_time(wanted.since))
-        .add("number < (SELECT number FROM runs WHERE id = ?)", wanted.before)
+        .add("workspace = ?", workspace)
+        .add("number < ?", before)
         .words(wanted.text, "id", "target", "batch", _COMMAND, "json_extract(record, '$.reason')")
     )
     key, descending = _ORDERS[wanted.order]

@@ -34,7 +34,7 @@ def insert(
         "INSERT INTO sandboxes (id, name, host, principal, workspace, key, fingerprint, record, plan)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
-            *(sandbox.id, sandbox.name, sandbox.host, sandbox.principal, sandbox.workspace),
+            *(sandbox.id, sandbox.target_name, sandbox.host, sandbox.principal, sandbox.workspace),
             *(key, fingerprint, _json(sandbox), _json(plan)),
         ),
     )
@@ -52,13 +52,15 @@ def live(connection: sqlite3.Connection) -> list[tuple[Sandbox, Plan]]:
     return [(_record(record), msgspec.json.decode(plan, type=Plan)) for record, plan in rows]
 
 
-def latest(connection: sqlite3.Connection, name: str, host: str | None) -> Sandbox | None:
-    """The last to have had that id or name."""
+def latest(
+    connection: sqlite3.Connection, name: str, host: str | None, workspace: str | None = None
+) -> Sandbox | None:
+    """The last to have had that id, or that name as a target. With no workspace, it may be in any."""
     query = (
         "SELECT record FROM sandboxes WHERE (id = ?1 OR name = ?1) AND host = coalesce(?2, host)"
-        " ORDER BY number DESC LIMIT 1"
+        " AND (?3 IS NULL OR workspace = ?3) ORDER BY number DESC LIMIT 1"
     )
-    row = connection.execute(query, (name, host)).fetchone()
+    row = connection.execute(query, (name, host, workspace)).fetchone()
     return _record(row[0]) if row else None
 
 

@@ -34,6 +34,10 @@ def newest_first(connection: sqlite3.Connection, workspace: str | None) -> list[
     return _select(connection, "whole AND workspace IS ? ORDER BY number DESC", workspace)
 
 
+def of_everyone(connection: sqlite3.Connection) -> list[Stored]:
+    return _select(connection, "whole ORDER BY number DESC")
+
+
 def partial(connection: sqlite3.Connection) -> list[Stored]:
     return _select(connection, "NOT whole")
 

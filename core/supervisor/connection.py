@@ -14,15 +14,19 @@ import msgspec
 
 from runwatch.core import wire
 from runwatch.core.access import Caller
+from runwatch.core.access.policy import authorize
 from runwatch.core.model.errors import InvalidInput, NotAllowed, RunwatchError, TooLarge
 from runwatch.core.model.requests.base import Request
+from runwatch.core.runs.tasks import beside
 from runwatch.core.store.runs import Mode
+from runwatch.core.supervisor import membership
 from runwatch.core.supervisor.intake import read_body
 from runwatch.core.supervisor.operations import operations
 from runwatch.core.supervisor.services import Services, Session
 
 logger = logging.getLogger(__name__)
 
+LAST_WORD_SECONDS = 2
 OPERATIONS = operations()
 _requests = msgspec.msgpack.Decoder(functools.reduce(operator.or_, OPERATIONS))
 
@@ -32,6 +36,7 @@ class Connection:
         self, services: Services, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         self._services, self._reader, self._writer = services, reader, writer
+        self._under_way: Request | None = None
         # A reply counts as delivered only once the kernel has it, where it survives this process.
         writer.transport.set_write_buffer_limits(0)
 
@@ -42,9 +47,10 @@ class Connection:
                 try:
                     if session := await self._greet():
                         with session.on_close:
-                            await self._serve_requests(session)
+                            async with beside(membership.guard(session, lambda: self._under_way)):
+                                await self._serve_requests(session)
                 except RunwatchError as error:
-                    await self._send(wire.encode_error(error))
+                    await self._send_last(error)
         finally:
             self._services.clients -= 1
             self._writer.close()
@@ -58,19 +64,20 @@ class Connection:
                 f"the supervisor does not understand this client ({error}); upgrade both"
             ) from None
         services = self._services
+        if hello.claim:
+            caller = await membership.admit(services, hello.claim, hello.via)
+        else:
+            caller = Caller(via=hello.via, ambient=hello.ambient)
+            services.hosts.offer(hello.ambient)
         # A run with no journal would not survive the change.
         fragile = any(
             active.live.placement.mode not in (None, Mode.JOURNAL) for active in services.runs.active.values()
         )
         if hello.build > wire.build() and not fragile:
             services.leaving.set()
-        await self._send(wire.encode(wire.Kind.REPLY, wire.Welcome(os.getpid(), services.leaving.is_set())))
-        services.hosts.offer(hello.ambient)
-        return (
-            None
-            if services.leaving.is_set()
-            else Session(services, Caller(via=hello.via, ambient=hello.ambient), pid)
-        )
+        welcome = wire.Welcome(os.getpid(), services.leaving.is_set(), narrowed=bool(hello.claim))
+        await self._send(wire.encode(wire.Kind.REPLY, welcome))
+        return None if welcome.outdated else Session(services, caller, pid)
 
     async def _serve_requests(self, session: Session) -> None:
         body = await self._receive()
@@ -93,32 +100,40 @@ class Connection:
                 await asyncio.wait([answering])
 
     async def _answer(self, session: Session, request: Request) -> None:
-        operation = OPERATIONS[type(request)]
+        self._under_way = request
         with suppress(ConnectionError):
             try:
-                if operation.needs_settings:
-                    self._services.reload_settings()
-                    if broken := self._services.settings_error:
-                        raise type(broken)(broken.message)
-                answer = operation.handle(session, request)
-                if isinstance(answer, AsyncGenerator):
-                    async with aclosing(answer):
-                        async for reply in answer:
-                            await self._send(wire.encode(wire.Kind.REPLY, reply))
-                    frame = wire.encode(wire.Kind.END, None)
-                else:
-                    frame = wire.encode(wire.Kind.REPLY, await answer)
+                frame = await self._carry_out(session, request)
             except RunwatchError as error:
-                frame = wire.encode_error(error)
+                frame = wire.encode_error(await membership.told(session, request, error))
             except Exception as error:
                 if isinstance(error, ConnectionError) and self._writer.is_closing():
                     return
                 logger.exception("%s failed", type(request).__name__)
+                what = type(error).__name__ if session.caller.membership else repr(error)
                 log = self._services.paths.supervisor_log
-                frame = wire.encode_error(
-                    RunwatchError(f"the supervisor failed ({error!r}); please report it, with {log}")
-                )
+                failure = RunwatchError(f"the supervisor failed ({what}); please report it, with {log}")
+                frame = wire.encode_error(await membership.told(session, request, failure))
+            finally:
+                self._under_way = None
             await self._send(frame)
+
+    async def _carry_out(self, session: Session, request: Request) -> bytearray:
+        """Returns the last frame."""
+        membership.refresh(session)
+        authorize(session.caller, request)
+        operation = OPERATIONS[type(request)]
+        if operation.needs_settings:
+            self._services.reload_settings()
+            if broken := self._services.settings_error:
+                raise type(broken)(broken.message)
+        answer = operation.handle(session, request)
+        if not isinstance(answer, AsyncGenerator):
+            return wire.encode(wire.Kind.REPLY, await answer)
+        async with aclosing(answer):
+            async for reply in answer:
+                await self._send(wire.encode(wire.Kind.REPLY, reply))
+        return wire.encode(wire.Kind.END, None)
 
     async def _receive(self) -> bytes | bytearray:
         size, _ = wire.HEADER.unpack(await self._reader.readexactly(wire.HEADER.size))
@@ -129,6 +144,12 @@ class Connection:
     async def _send(self, frame: bytearray) -> None:
         self._writer.write(frame)
         await self._writer.drain()
+
+    async def _send_last(self, error: RunwatchError) -> None:
+        try:
+            await asyncio.wait_for(self._send(wire.encode_error(error)), LAST_WORD_SECONDS)
+        except TimeoutError:
+            self._writer.transport.abort()
 
 
 def _own_users_pid(connection: socket.socket) -> int:

@@ -52,6 +52,8 @@ class Audited:
             if not reason:
                 return
             outcome, amount = "refused", ""
+            if isinstance(error, RunwatchError):
+                error.audited = True
         else:
             outcome = "done" if self.done else "failed" if isinstance(error, Exception) else "cancelled"
             amount = f", {'' if self.done else 'after '}{tree.size} bytes"

@@ -6,20 +6,22 @@ import secrets
 import sqlite3
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
-from datetime import UTC, datetime
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from runwatch.core.access import Caller, refusals_recorded
+from runwatch.core.access.allow_list import needs_approval
 from runwatch.core.hosts.base import Host
-from runwatch.core.model.errors import Conflict, TooMany, Unsupported
+from runwatch.core.model.errors import Conflict, RunwatchError, TooMany, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, Target
 from runwatch.core.model.requests.runs import Launch, ListRuns
 from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
 from runwatch.core.runs import clients
+from runwatch.core.runs.approval import WAITING
 from runwatch.core.runs.output.marks import new_mark
 from runwatch.core.runs.output.masking import masked
 from runwatch.core.runs.validation import validate
@@ -72,6 +74,8 @@ class Recording:
     async def checked(self) -> AsyncIterator[None]:
         """Audits a refusal in the block. A retry gets its first runs even if the targets are gone by now."""
         session = self._session
+        with suppress(RunwatchError):  # it is refused below, once the command can be shown safely
+            self._launch = session.with_secrets(self._launch, self._spec.secret_names)
         values = [
             *self._launch.secrets.values(),
             *self._hidden,
@@ -80,7 +84,7 @@ class Recording:
         shown = tuple(masked(word, values)[:REFUSED_LENGTH] for word in self._spec.command[:REFUSED_WORDS])
         refusal = session.caller.act("run.start", target=self._targets[:REFUSED_LENGTH], command=shown)
         async with refusals_recorded(session.services.database, refusal):
-            validate(self._spec, self._launch)
+            validate(self._spec, session.with_secrets(self._launch, self._spec.secret_names))
             try:
                 yield
             except Exception:
@@ -166,6 +170,11 @@ class Recording:
             self._secrets[run.id] = self._launch.secrets
             if target.sandbox:
                 run, placement = self._in_sandbox(target.sandbox, run, placement)
+            whole = replace(spec, env=placement.env | spec.env, secret_names=tuple(self._secrets[run.id]))
+            if caller.membership and needs_approval(caller.membership.bound.workspace, whole):
+                patience = timedelta(milliseconds=self._session.services.settings.approvals.expiry)
+                run = replace(run, status=Status.WAITING, reason=WAITING)
+                placement = replace(placement, approval_due=now + patience)
         return run, replace(spec, target=run.target, service=None), placement
 
     def _in_sandbox(self, sandbox: str, run: Run, placement: Placement) -> tuple[Run, Placement]:
@@ -187,19 +196,25 @@ class Recording:
             return earlier
         if self._first:
             self._first(connection)
-        caller, key = self._session.caller, self._launch.key
+        caller = self._session.caller
+        key = caller.key(self._launch.key)
         detail = ", ".join(filter(None, [self._batch and f"batch {self._batch}", self._detail])) or None
         for run, spec, placement in rows:
             runs.insert(connection, run, spec, placement, key, self._fingerprint)
             key = None  # a batch's first run holds it
-            audit.append(connection, caller.act_on(run, "run.start", "accepted", detail))
+            audit.append(
+                connection,
+                caller.act_on(
+                    run, "run.start", "waiting" if run.status is Status.WAITING else "accepted", detail
+                ),
+            )
             if run.status.finished:
                 audit.append(connection, Caller.ending(run))
         return []
 
     def _earlier(self, connection: sqlite3.Connection) -> list[Run]:
-        key = self._launch.key
-        if not key or not (found := runs.with_key(connection, self._session.caller.principal, key)):
+        caller, key = self._session.caller, self._launch.key
+        if not key or not (found := runs.with_key(connection, caller.principal, caller.key(key) or key)):
             return []
         run, fingerprint = found
         if fingerprint != self._fingerprint:

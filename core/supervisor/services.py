@@ -1,17 +1,22 @@
 """What handlers work with: the supervisor's parts, and the connection that asks."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from runwatch.core.access import Caller
+from runwatch.core.access.grants import with_secrets
+from runwatch.core.access.roster import Roster
 from runwatch.core.hosts.base import Host
+from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.log.format import LogFiles
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import InvalidSettings
 from runwatch.core.model.hosts import Target
+from runwatch.core.model.requests.runs import Launch
 from runwatch.core.model.runs import Run
 from runwatch.core.model.settings import Settings
 from runwatch.core.paths import Paths
@@ -19,7 +24,7 @@ from runwatch.core.previews.manager import Previews
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.runs.manager import RunManager
 from runwatch.core.sandboxes.carrying import Carrier
-from runwatch.core.sandboxes.finding import find_target
+from runwatch.core.sandboxes.finding import find_target, reach_of
 from runwatch.core.sandboxes.manager import SandboxManager
 from runwatch.core.settings.loading import load_settings
 from runwatch.core.store import runs
@@ -31,13 +36,14 @@ class Services:
         self.paths = paths
         self.started_at = datetime.now(UTC)
         self.clients = 0
-        self.spools: dict[str, LogWriter] = {}  # temporary logs, by name
+        self.spools: dict[tuple[str | None, str], LogWriter] = {}  # temporary logs, by workspace and name
         self.leaving = asyncio.Event()
         self.settings = Settings()  # the last good ones
         self.settings_error: InvalidSettings | None = None
         self._settings_stamp: object = ()
         self.reload_settings()
         self.database = Database(paths.database)
+        self.roster = Roster(self.database)
         self.hosts = HostRegistry(paths)
         self.runs = RunManager(paths, self.database, self.hosts, lambda: self.settings.limits)
         self.previews = Previews(paths, self.database, self.hosts)
@@ -78,6 +84,17 @@ class Session:
     on_close: ExitStack = field(default_factory=ExitStack)
     writing_to: set[str] = field(default_factory=set)
 
+    @property
+    def reach(self) -> Reach:
+        return reach_of(self.services.sandboxes, self.caller)
+
+    def with_secrets(self, launch: Launch, names: Iterable[str]) -> Launch:
+        services = self.services
+        return with_secrets(launch, names, self.caller, services.settings, services.paths.config_dir)
+
+    def spool(self, name: str) -> LogWriter | None:
+        return self.services.spools.get((self.caller.workspace, name))
+
     async def find_target(self, text: str, service: str | None = None) -> tuple[Host, Target]:
         return await find_target(self.services.sandboxes, self.caller, text, service)
 
@@ -86,21 +103,23 @@ class Session:
         return LogFiles.of(self.services.paths.logs_dir, run.id), 0 if run.pruned else run.last_seq + 1
 
     async def find_log(self, name: str) -> tuple[LogFiles, int]:
-        if spool := self.services.spools.get(name):
+        if spool := self.spool(name):
             return spool.files, spool.count
         return self.log_of((await self.find_run(name))[0])
 
     async def find_batch(self, name: str) -> list[Run]:
         members = await self.services.database.read(
-            lambda db: runs.find_batch(db, name, self.caller.principal)
+            lambda db: runs.find_batch(db, name, self.caller.principal, self.caller.workspace)
         )
         return [self.services.runs.current(run) for run in members]
 
     async def find_run(self, name: str) -> tuple[Run, LiveRun | None]:
         """The run as it is now, and its live state while it is unfinished."""
-        services = self.services
-        if not (active := services.runs.active.get(name)):
-            run = await services.database.read(lambda db: runs.find(db, name, self.caller.principal))
+        services, caller = self.services, self.caller
+        if not (active := services.runs.active.get(name)) or not caller.sees(active.live.run):
+            run = await services.database.read(
+                lambda db: runs.find(db, name, caller.principal, caller.workspace)
+            )
             if run.status.finished:
                 return run, None
             if not (active := services.runs.active.get(run.id)):  # it has only just ended, or only just begun

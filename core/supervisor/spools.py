@@ -36,8 +36,8 @@ def _folder(paths: Paths) -> Path:
 
 
 class Spooler:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, services: Services, workspace: str | None) -> None:
+        self._services, self._workspace = services, workspace
         self._names: list[str] = []  # the one before the present is kept for reads that are under way
         self._recent: deque[Printed] = deque()
         self._recent_size = 0
@@ -63,7 +63,7 @@ class Spooler:
 
     def _begin(self) -> None:
         name = f"spool-{secrets.token_hex(8)}"
-        self._log = self._services.spools[name] = _DatedLog(
+        self._log = self._services.spools[self._workspace, name] = _DatedLog(
             fmt.LogFiles.of(_folder(self._services.paths), name)
         )
         self._names.append(name)
@@ -71,7 +71,7 @@ class Spooler:
             self._remove_oldest()
 
     def _remove_oldest(self) -> None:
-        log = self._services.spools.pop(self._names.pop(0))
+        log = self._services.spools.pop((self._workspace, self._names.pop(0)))
         log.close()
         log.files.delete()
 

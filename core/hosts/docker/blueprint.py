@@ -29,7 +29,7 @@ def blueprint(sandbox: Sandbox, image_id: str) -> dict[str, object]:
             "NanoCpus": round((sandbox.cpus or 0) * 1e9),
             "Memory": sandbox.memory_bytes or 0,
             "MemorySwap": sandbox.memory_bytes or 0,
-            "NetworkMode": "default" if sandbox.network else "none",
+            "NetworkMode": (sandbox.network_name or "default") if sandbox.network else "none",
             "Tmpfs": {PRIVATE_FOLDER: "mode=1777"},
             "Mounts": [_mount(volume, sandbox) for volume in sandbox.volumes],
         },

@@ -11,6 +11,7 @@ NAME = "runwatch.name"
 IMAGE = "runwatch.image"
 IMAGE_ID = "runwatch.image-id"
 RECORD = "runwatch.record"
+WORKER = "runwatch-flatten."  # how the name of a container begins that serves a snapshot
 BLANKED = dict.fromkeys((SANDBOX, NAME, IMAGE, IMAGE_ID, RECORD), "")  # a commit can't drop a label
 
 

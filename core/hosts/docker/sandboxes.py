@@ -14,6 +14,7 @@ from runwatch.core.hosts.docker.containers import Inspected
 from runwatch.core.hosts.docker.events import filters, list_targets
 from runwatch.core.hosts.docker.http import Response
 from runwatch.core.hosts.docker.images import inspect_image, pull
+from runwatch.core.hosts.docker.networks import Networks
 from runwatch.core.hosts.docker.workdir import hand_over
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.sandboxes import SandboxProvider, name_in_use, snapshot_gone
@@ -38,6 +39,7 @@ class _Volume(Struct, rename="pascal"):
 class DockerSandboxes(SandboxProvider):
     def __init__(self, api: Api, host: str) -> None:
         self._api, self._host = api, host
+        self._networks = Networks(api)
 
     async def prepare(
         self, sandbox: Sandbox, ambient: Ambient, on_pull: Callable[[PullProgress], None]
@@ -52,8 +54,9 @@ class DockerSandboxes(SandboxProvider):
     async def create(self, sandbox: Sandbox) -> str:
         if not (image := await inspect_image(self._api, _origin(sandbox))):
             raise NotFound(f"the image '{_origin(sandbox)}' was removed meanwhile; try again", field="image")
-        container = await self._make(sandbox, image.id)
-        response = await self._api.slow("POST", f"/containers/{container}/start")
+        async with self._networks.held(sandbox.network_name):
+            container = await self._make(sandbox, image.id)
+            response = await self._api.slow("POST", f"/containers/{container}/start")
         if response.status not in (204, 304):
             raise self._refusal(response)
         if image.setting("User") and all(volume.path != WORKDIR for volume in sandbox.volumes):
@@ -71,6 +74,7 @@ class DockerSandboxes(SandboxProvider):
         for target in await list_targets(self._api, self._host, filters(label=[_label(sandbox)])):
             if target.sandbox == sandbox.id:
                 await self._delete(target.id)
+        await self._networks.release(sandbox.network_name)
         for volume in sandbox.volumes if unused else ():
             path = f"/volumes/{quote(volume.source)}"
             if not volume.is_host_path and (found := await self._api.request("GET", path)).status == 200:
@@ -87,7 +91,7 @@ class DockerSandboxes(SandboxProvider):
         return await snapshots.remove(self._api, snapshot_id)
 
     async def _make(self, sandbox: Sandbox, image_id: str) -> str:
-        name = labels.container_name(sandbox.name)
+        name = labels.container_name(sandbox.target_name)
         for _ in range(POLLS):
             response = await self._api.slow(
                 "POST", f"/containers/create?name={name}", blueprint(sandbox, image_id)

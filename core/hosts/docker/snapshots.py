@@ -75,7 +75,7 @@ async def _pieces(body: Body) -> AsyncGenerator[bytes]:
 
 def _worker(snapshot_id: str) -> str:
     """A container that is never started."""
-    return f"runwatch-flatten.{snapshot_id}"
+    return labels.WORKER + snapshot_id
 
 
 async def _remove_worker(api: Api, snapshot_id: str) -> None:

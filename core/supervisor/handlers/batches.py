@@ -82,6 +82,7 @@ async def rerun_failed(session: Session, request: RerunFailed) -> list[Run]:
 @handles(CancelBatch, changes=True, needs_settings=False)
 async def cancel_batch(session: Session, request: CancelBatch) -> list[Run]:
     members = await session.find_batch(request.batch)
+    session.caller.require_own(members[0], f"batch {members[0].batch}")
     # All at once: a slot that one of them frees must not start another.
     stoppable = [
         run for run in members if not run.status.finished and Guarantee.STOP not in run.missing_guarantees

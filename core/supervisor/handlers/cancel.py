@@ -21,6 +21,7 @@ async def cancel_run(session: Session, request: CancelRun) -> Run:
     act = caller.act_on(run, action, "accepted", why)
     unstoppable = Guarantee.STOP in run.missing_guarantees
     async with refusals_recorded(session.services.database, act):
+        caller.require_own(run, f"run {run.id}")
         if request.abandon and run.connected and not unstoppable:
             raise Conflict(f"run {run.id} can be reached, so it can be stopped; cancel it without --abandon")
         if unstoppable and not request.abandon:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runwatch.core.access import refusals_recorded
+from runwatch.core.access.discretion import for_workspace
 from runwatch.core.hosts.base import Host
 from runwatch.core.model.errors import Conflict, InvalidInput, Unsupported
 from runwatch.core.model.hosts import Capability, Target, TargetState
@@ -17,7 +18,7 @@ from runwatch.core.model.requests.sandboxes import CreateSandbox, Creation, RunF
 from runwatch.core.model.runs import Run
 from runwatch.core.model.sandboxes import Sandbox, SandboxSpec, SandboxState
 from runwatch.core.model.units import format_duration
-from runwatch.core.sandboxes import checking, planning
+from runwatch.core.sandboxes import allowance, checking, planning
 from runwatch.core.sandboxes.finding import failure_of, gone
 from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.store import audit, sandboxes
@@ -52,11 +53,9 @@ async def create_sandbox(session: Session, request: CreateSandbox) -> AsyncGener
 @handles(RunFromSnapshot, changes=True)
 async def run_from_snapshot(session: Session, request: RunFromSnapshot) -> Run:
     wanted, manager = request.sandbox, session.services.sandboxes
-    own = {name: value for name, value in request.launch.secrets.items() if name in wanted.secret_names}
-    values = {
-        n: v for n, v in request.launch.secrets.items() if n in request.spec.secret_names or n not in own
-    }
     spec, launch = replace(request.spec, target=wanted.host or "", service=None), request.launch
+    own = {name: value for name, value in launch.secrets.items() if name in wanted.secret_names}
+    values = {n: v for n, v in launch.secrets.items() if n in spec.secret_names or n not in own}
     recording = Recording(
         session,
         spec,
@@ -70,20 +69,27 @@ async def run_from_snapshot(session: Session, request: RunFromSnapshot) -> Run:
                 "a run can't start both afresh and from a snapshot; choose one", field="snapshot"
             )
         wanted = replace(wanted, snapshot=None) if wanted.snapshot == "latest" else wanted
-        host, sandbox, plan = await _draft(session, wanted, Launch(secrets=own), ask_host=False)
+        launch = session.with_secrets(Launch(secrets=own), wanted.secret_names)
+        host, sandbox, plan = await _draft(session, wanted, launch, ask_host=False)
         if Capability.SNAPSHOTS not in host.capabilities:
             raise Unsupported(f"'{host.name}' can't take snapshots; use another host", field="host")
-        plan = replace(plan, for_run=True, fresh=request.fresh, any_image=wanted.image is None)
+        plan = replace(
+            plan,
+            for_run=True,
+            fresh=request.fresh,
+            any_image=wanted.image is None and await _may_use_latest(session, host),
+        )
         target = Target(
             target=sandbox.target,
             host=host.name,
-            name=sandbox.name,
+            name=sandbox.target_name,
             id="",
             state=TargetState.STOPPED,
             isolated=sandbox.isolated,
             sandbox=sandbox.id,
         )
-        async with manager.admitting(sandbox, plan, host, own) as kept:
+        async with manager.admitting(sandbox, plan, host, launch.secrets) as kept:
+            allowance.check_count(manager, session.caller)
             await recording.record([(host, target)], first=lambda db: _insert(db, session, kept))
             if recording.runs[0].sandbox == kept.id:
                 manager.begin(kept)
@@ -91,20 +97,24 @@ async def run_from_snapshot(session: Session, request: RunFromSnapshot) -> Run:
 
 
 async def _admit(session: Session, request: CreateSandbox) -> Kept:
-    services, spec, key = session.services, request.spec, request.launch.key
+    services, spec, key = session.services, request.spec, session.caller.key(request.launch.key)
     fingerprint = hashlib.sha256(msgspec.json.encode(spec, order="sorted")).hexdigest()
 
     def earlier(connection: sqlite3.Connection) -> Sandbox | None:
         found = sandboxes.with_key(connection, session.caller.principal, key) if key else None
         if found and found[1] != fingerprint:
-            raise Conflict(f"the key {key!r} belongs to {found[0].id}, a different request; use another key")
+            raise Conflict(
+                f"the key {request.launch.key!r} is {found[0].id}'s, a different request; use another key"
+            )
         return found[0] if found else None
 
     named = "/".join(part[:70] for part in (spec.host, spec.name) if part) or None
     async with refusals_recorded(services.database, session.caller.act("sandbox.create", target=named)):
         if not (first := await services.database.read(earlier)):
-            host, sandbox, plan = await _draft(session, spec, request.launch, ask_host=True)
-            async with services.sandboxes.admitting(sandbox, plan, host, request.launch.secrets) as kept:
+            launch = session.with_secrets(request.launch, spec.secret_names)
+            host, sandbox, plan = await _draft(session, spec, launch, ask_host=True)
+            async with services.sandboxes.admitting(sandbox, plan, host, launch.secrets) as kept:
+                allowance.check_count(services.sandboxes, session.caller)
                 first = await services.database.write(
                     lambda db: earlier(db) or _insert(db, session, kept, key, fingerprint)
                 )
@@ -120,19 +130,30 @@ async def _draft(
 ) -> tuple[Host, Sandbox, Plan]:
     services, caller = session.services, session.caller
     manager, settings = services.sandboxes, services.settings
+    if bound := caller.membership and caller.membership.bound:
+        settings = for_workspace(settings, bound)
+        allowance.check_request(spec, bound)
     checking.check_spec(spec, launch, settings)
-    host, snapshot = await planning.choose_origin(spec, caller, settings, services.hosts, manager.snapshots)
+    host, snapshot = await planning.choose_origin(spec, caller, settings, manager)
     if problem := host.describe().problem:
         raise Unsupported(problem, field="host")
     services.hosts.require_writable(host)
     checking.check_host(host, spec)
-    name = await planning.choose_name(
-        spec.name, host, lambda name: bool(manager.named(host, name)), ask_host=ask_host
-    )
+    name = await planning.choose_name(spec.name, manager, host, caller, ask_host=ask_host)
     sandbox, plan = planning.draft(spec, name, host, snapshot, caller, settings)
+    if bound:
+        sandbox = allowance.confined(sandbox, bound)
     if spec.name:
         await planning.free_name(manager, host, sandbox)
     return host, sandbox, plan
+
+
+async def _may_use_latest(session: Session, host: Host) -> bool:
+    """Its image may have been taken off the workspace's list. Then the default image's line goes on."""
+    if not (membership := session.caller.membership):
+        return True
+    latest = await session.services.sandboxes.snapshots.latest(session.caller.workspace, host.endpoint)
+    return not latest or allowance.is_listed(latest.image or "", membership.bound)
 
 
 def _insert(

@@ -21,7 +21,12 @@ async def follow_run(
         raise InvalidInput("a cursor is -1 or an event's number, and a tail is 0 lines or more; check them")
     run, live = await session.find_run(request.run)
     with LogReader(*session.log_of(run)) as log, ExitStack() as stack:
-        attached = bool(live and request.attach and not live.spill.reader_present)
+        attached = bool(
+            live
+            and request.attach
+            and run.principal == session.caller.principal
+            and not live.spill.reader_present
+        )
         if live and attached:
             stack.enter_context(live.spill.reading())
         revision = live.revision if live else 0

@@ -1,11 +1,12 @@
 """Lists, checks, adds, edits and removes hosts, and lists their targets."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext, suppress
 
 from msgspec.structs import asdict, replace
 
 from runwatch.core.access import record, refusals_recorded
+from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.hosts import HostInfo, HostListing
 from runwatch.core.model.requests.hosts import AddHost, CheckHosts, EditHost, ListHosts, RemoveHost
 from runwatch.core.model.requests.targets import ListTargets
@@ -15,15 +16,15 @@ from runwatch.core.supervisor.services import Session
 
 @handles(ListTargets)
 async def list_targets(session: Session, request: ListTargets) -> AsyncGenerator[HostListing, None]:
-    async with aclosing(session.services.hosts.listings(request.host, session.caller.ambient)) as listings:
+    async with aclosing(session.reach.listings(request.host)) as listings:
         async for listing in listings:
             yield listing
 
 
 @handles(ListHosts)
 async def list_hosts(session: Session, request: ListHosts) -> list[HostInfo]:
-    hosts = session.services.hosts
-    return [hosts.with_options(host.describe()) for host in await hosts.visible(session.caller.ambient)]
+    reach = session.reach
+    return [reach.describe(host) for host in await reach.visible()]
 
 
 @handles(CheckHosts, needs_settings=False)
@@ -37,21 +38,27 @@ async def check_hosts(session: Session, request: CheckHosts) -> AsyncGenerator[H
 async def add_host(session: Session, request: AddHost) -> HostInfo:
     services = session.services
     act = session.caller.act("host.add", target=request.name[:200])
+
+    async def announce(info: HostInfo) -> None:
+        await record(services.database, replace(act, detail=info.url))
+
     async with refusals_recorded(services.database, act):
-        info = await services.hosts.add(request.name, request.endpoint, session.caller.ambient)
-    await record(services.database, replace(act, detail=info.url))
-    return info
+        return await services.hosts.add(request.name, request.endpoint, session.caller.ambient, announce)
 
 
 @handles(EditHost, changes=True)
 async def edit_host(session: Session, request: EditHost) -> HostInfo:
     services = session.services
     act = session.caller.act("host.edit", target=request.name[:200])
+
+    async def announce(before: HostInfo, after: HostInfo) -> None:
+        stops = after.read_only and after.endpoint == before.endpoint  # which must work with no trail too
+        if changes := _changes(before, after):
+            with suppress(StorageFailed) if stops else nullcontext():
+                await record(services.database, replace(act, detail="; ".join(changes)), urgent=True)
+
     async with refusals_recorded(services.database, act):
-        before, after = await services.hosts.edit(request, session.caller.ambient)
-    if changes := _changes(before, after):
-        await record(services.database, replace(act, detail="; ".join(changes)), urgent=True)
-    return after
+        return (await services.hosts.edit(request, session.caller.ambient, announce))[1]
 
 
 def _changes(before: HostInfo, after: HostInfo) -> list[str]:
@@ -77,4 +84,5 @@ async def remove_host(session: Session, request: RemoveHost) -> None:
     act = session.caller.act("host.remove", target=request.name[:200])
     async with refusals_recorded(services.database, act):
         await services.hosts.remove(request.name)
-    await record(services.database, act, urgent=True)
+    with suppress(StorageFailed):  # it is removed, whatever can be said of it
+        await record(services.database, act, urgent=True)

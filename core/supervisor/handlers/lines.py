@@ -4,15 +4,17 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from msgspec.structs import replace
 
+from runwatch.core.access import record
 from runwatch.core.log.lines import Lines
 from runwatch.core.log.reader import LogReader
 from runwatch.core.log.saving import save
 from runwatch.core.log.search.process import SearchProcess, search_ended, search_process
 from runwatch.core.log.search.protocol import Advance, Begin
-from runwatch.core.model.errors import InvalidInput, TooLarge, TooMany
+from runwatch.core.model.errors import InvalidInput, StorageFailed, TooLarge, TooMany
 from runwatch.core.model.output import LinePage
 from runwatch.core.model.requests.lines import (
     LONGEST_QUERY,
@@ -36,7 +38,7 @@ STALLED_SECONDS = 2
 GROWTH_SECONDS = 0.05
 SPOOL_SECONDS = 0.25
 
-_searches: dict[str, SearchProcess | None] = {}  # by a name that can't be guessed
+_searches: dict[tuple[str | None, str], SearchProcess | None] = {}  # by workspace and name
 
 
 @handles(ReadLines, needs_settings=False)
@@ -58,16 +60,17 @@ async def search_log(session: Session, request: SearchLog) -> AsyncGenerator[Sea
     if not request.query.text or "\n" in request.query.text:
         raise InvalidInput("a search is for some text within one line; type it")
     log = request.run
-    if log not in session.services.spools:
+    if not session.spool(log):
         log = (await session.find_run(log))[0].id  # `last` may come to mean another
     files, count = await session.find_log(log)
-    if len(_searches) >= MOST_SEARCHES:
+    workspace = session.caller.workspace
+    if sum(key[0] == workspace for key in _searches) >= MOST_SEARCHES:
         raise TooMany(f"{MOST_SEARCHES} searches are open, which is the limit; close one")
     state = SearchState(os.urandom(16).hex())
-    _searches[state.search] = None
+    _searches[workspace, state.search] = None
     try:
         async with search_process() as process:
-            _searches[state.search] = process
+            _searches[workspace, state.search] = process
             await process.ask(Begin(bytes(files.data), bytes(files.index), request.query, request.stream))
             while True:
                 advancing = asyncio.create_task(process.ask(Advance(count)))
@@ -81,29 +84,33 @@ async def search_log(session: Session, request: SearchLog) -> AsyncGenerator[Sea
                 if state.share == 1:
                     count = await _growth(session, log, count)
     finally:
-        del _searches[state.search]
+        del _searches[workspace, state.search]
 
 
 @handles(ReadMatches, needs_settings=False)
 async def read_matches(session: Session, request: ReadMatches) -> LinePage:
     _check_page(request.count)
-    return await _search(request.search).ask(request)
+    return await _search(session, request.search).ask(request)
 
 
 @handles(FindMatch, needs_settings=False)
 async def find_match(session: Session, request: FindMatch) -> Match | None:
-    return await _search(request.search).ask(request)
+    return await _search(session, request.search).ask(request)
 
 
 @handles(MarkMatches, needs_settings=False)
 async def mark_matches(session: Session, request: MarkMatches) -> list[list[Span]]:
-    return await _search(request.search).ask(request)
+    return await _search(session, request.search).ask(request)
 
 
 @handles(SaveLog, needs_settings=False)
 async def save_log(session: Session, request: SaveLog) -> AsyncGenerator[Saved, None]:
     """The only request by which a log is written to a place of the caller's choosing."""
-    log = LogReader(*await session.find_log(request.run))
+    found = await session.find_log(request.run)
+    act = session.caller.act("log.save", "accepted", detail=f"{request.run[:40]} to {request.path[:4096]}")
+    with suppress(StorageFailed):  # getting a log off a full disk must work
+        await record(session.services.database, act)
+    log = LogReader(*found)
     saving = save(log, request.stream, request.path, overwrite=request.overwrite)
     # One thread takes every step, so that clearing up comes after a step that is still under way.
     thread = ThreadPoolExecutor(1)
@@ -121,8 +128,8 @@ def _check_page(count: int) -> None:
         raise InvalidInput(f"a page holds at most {LONGEST_PAGE:,} lines; ask for fewer")
 
 
-def _search(name: str) -> SearchProcess:
-    if process := _searches.get(name):
+def _search(session: Session, name: str) -> SearchProcess:
+    if process := _searches.get((session.caller.workspace, name)):
         return process
     raise search_ended()
 
@@ -131,7 +138,7 @@ async def _growth(session: Session, log: str, count: int) -> int:
     """Waits until the log holds more than `count` events, which may be never."""
     await asyncio.sleep(GROWTH_SECONDS)
     while (now := (await session.find_log(log))[1]) <= count:
-        if log in session.services.spools:
+        if session.spool(log):
             await asyncio.sleep(SPOOL_SECONDS)
             continue
         run, live = await session.find_run(log)

@@ -42,18 +42,18 @@ async def match_targets(session: Session, request: MatchTargets) -> list[Target]
 async def _expand(
     session: Session, glob: str, service: str | None, listings: dict[str, HostListing]
 ) -> list[Target]:
-    registry, ambient = session.services.hosts, session.caller.ambient
+    reach = session.reach
     host_glob, _, name_glob = glob.rpartition("/")
     hosts = [
         host.name
-        for host in await registry.visible(ambient)
+        for host in await reach.visible()
         if host.name == host_glob or (host.name != "local" and fnmatchcase(host.name, host_glob or "*"))
     ]
     if not hosts and host_glob and not any(character in host_glob for character in "*?["):
-        hosts = [(await registry.get(host_glob, ambient)).name]  # for its error, or its listing's
+        hosts = [(await reach.get(host_glob)).name]  # for its error, or its listing's
 
     async def list_once(name: str) -> None:
-        async with aclosing(registry.listings(name, ambient)) as answers:
+        async with aclosing(reach.listings(name)) as answers:
             listings[name] = await anext(answers)
 
     await asyncio.gather(*(list_once(name) for name in hosts if name not in listings))

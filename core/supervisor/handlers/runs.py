@@ -35,7 +35,9 @@ async def list_runs(session: Session, request: ListRuns) -> list[Run]:
         raise InvalidInput("a list can't skip a negative number of runs; skip 0 or more")
     if request.batch is not None:
         request = replace(request, batch=(await session.find_batch(request.batch))[0].batch)
-    stored = await session.services.database.read(lambda db: runs.search(db, request))
+    stored = await session.services.database.read(
+        lambda db: runs.search(db, request, session.caller.workspace)
+    )
     current = map(session.services.runs.current, stored)
     return [run for run in current if not request.statuses or run.status in request.statuses]
 

@@ -66,6 +66,7 @@ async def extend_sandbox(session: Session, request: ExtendSandbox) -> Sandbox:
         if request.by_ms is not None and request.by_ms <= 0:
             raise InvalidInput("an extension must be above zero; give one such as 30m", field="by_ms")
         found = await find_current(session, request.sandbox)
+        session.caller.require_own(found.sandbox, found.sandbox.target)
         services.hosts.require_writable(found.host)
         before = await _read_deadline(session, found)
         room = round(
@@ -81,10 +82,9 @@ async def extend_sandbox(session: Session, request: ExtendSandbox) -> Sandbox:
                 field="by_ms",
             )
         more = min(request.by_ms or services.settings.sandboxes.ttl, room + 1000)
-        sandbox = await _read_deadline(session, found, more)
-    detail = f"{sandbox.id}, by {format_duration(min(more, room))}"
-    await record(services.database, replace(act, target=sandbox.target, detail=detail), urgent=True)
-    return services.sandboxes.current(sandbox)
+        act = replace(act, target=before.target, detail=f"{before.id}, by {format_duration(min(more, room))}")
+        await record(services.database, act)  # first, so that no time is granted without it
+        return services.sandboxes.current(await _read_deadline(session, found, more))
 
 
 @handles(RemoveSandbox, changes=True, needs_settings=False)
@@ -94,6 +94,7 @@ async def remove_sandbox(session: Session, request: RemoveSandbox) -> Sandbox:
     reason = f"it was removed by {caller.principal}"
     async with refusals_recorded(services.database, act):
         sandbox, host, _, kept = await find_sandbox(services.sandboxes, caller, request.sandbox)
+        caller.require_own(sandbox, sandbox.target)
         services.hosts.require_writable(host)
         act = replace(act, target=sandbox.target, detail=sandbox.id)
         if not kept:

@@ -3,7 +3,7 @@
 from runwatch.core.access import refusals_recorded
 from runwatch.core.hosts.endpoints import same_place
 from runwatch.core.hosts.messages import some
-from runwatch.core.model.errors import Conflict, Unsupported
+from runwatch.core.model.errors import Conflict, TooMany, Unsupported
 from runwatch.core.model.hosts import Capability
 from runwatch.core.model.requests.sandboxes import ListSnapshots, RemoveSnapshot, TakeSnapshot
 from runwatch.core.model.sandboxes import Snapshot
@@ -21,14 +21,21 @@ async def take_snapshot(session: Session, request: TakeSnapshot) -> Snapshot:
         services.hosts.require_writable(found.host)
         if Capability.SNAPSHOTS not in found.host.capabilities:
             raise Unsupported(f"'{found.host.name}' can't take snapshots; copy files out with `runwatch cp`")
+        if caller.membership:
+            most = caller.membership.bound.workspace.max_snapshots
+            if (
+                sum(not one.automatic for one, _ in await services.sandboxes.snapshots.seen_by(caller))
+                >= most
+            ):
+                raise TooMany(f"'{caller.workspace}' has its limit of {most} snapshots; remove one")
         return await services.sandboxes.snapshots.take(caller, found.host, found.sandbox, found.running())
 
 
 @handles(ListSnapshots, needs_settings=False)
 async def list_snapshots(session: Session, request: ListSnapshots) -> list[Snapshot]:
     services, caller = session.services, session.caller
-    host = None if request.host is None else await services.hosts.get(request.host, caller.ambient)
-    stored = await services.sandboxes.snapshots.of(caller.workspace)
+    host = None if request.host is None else await session.reach.get(request.host)
+    stored = await services.sandboxes.snapshots.seen_by(caller)
     return [snapshot for snapshot, endpoint in stored if not host or same_place(endpoint, host.endpoint)]
 
 
@@ -38,9 +45,12 @@ async def remove_snapshot(session: Session, request: RemoveSnapshot) -> Snapshot
     act = caller.act("snapshot.remove", target=request.snapshot[:LONGEST_AUDITED])
     async with refusals_recorded(services.database, act):
         snapshot, endpoint = stored = await services.sandboxes.snapshots.find(caller, request.snapshot)
+        caller.require_own(snapshot, snapshot.id)
         services.hosts.require_writable(services.hosts.at(snapshot.host, endpoint))
         live = (kept.sandbox for kept in services.sandboxes.kept.values() if not kept.state.gone)
-        if users := [sandbox.target for sandbox in live if sandbox.snapshot == snapshot.id]:
+        if users := [
+            one.target if caller.sees(one) else "the owner" for one in live if one.snapshot == snapshot.id
+        ]:
             raise Conflict(f"{snapshot.id} is in use by {some(users, 5)}; remove that first")
         await services.sandboxes.snapshots.remove(caller, stored)
     return snapshot

@@ -1,6 +1,6 @@
 """Passes a piece of stdin to a run."""
 
-from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.errors import InvalidInput, NotAllowed
 from runwatch.core.model.requests.runs import WriteInput
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
@@ -11,10 +11,15 @@ async def write_input(session: Session, request: WriteInput) -> bool:
     if request.offset < 0:
         raise InvalidInput("an offset in stdin can't be negative; start at 0")
     run, live = await session.find_run(request.run)
+    if run.principal != session.caller.principal:
+        raise NotAllowed(f"the stdin of run {run.id} is {run.principal}'s to write")
     if not live:
         return False
-    stdin = session.services.runs.active[run.id].driver.input
+    active = session.services.runs.active[run.id]
+    stdin, held = active.driver.input, live.placement.approval_due is not None
     if run.id not in session.writing_to:
         session.writing_to.add(run.id)
-        session.on_close.callback(stdin.writer_gone, session)
+        session.on_close.callback(active.gate.writer_gone if held else lambda: stdin.writer_gone(session))
+    if held:
+        return await active.gate.take_input(request.offset, request.data, end=request.end)
     return await stdin.write(session, request.offset, request.data, end=request.end)

@@ -6,6 +6,7 @@ import os
 
 import runwatch
 from runwatch.core.access import record
+from runwatch.core.access.discretion import plain_settings
 from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.requests.supervisor import GetSettings, GetStatus, StopSupervisor, SupervisorStatus
 from runwatch.core.model.settings import Settings
@@ -17,7 +18,8 @@ logger = logging.getLogger(__name__)
 
 @handles(GetSettings)
 async def get_settings(session: Session, request: GetSettings) -> Settings:
-    return session.services.settings
+    membership = session.caller.membership
+    return plain_settings(session.services.settings, membership.bound if membership else None)
 
 
 @handles(GetStatus, needs_settings=False)

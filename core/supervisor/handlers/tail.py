@@ -32,7 +32,7 @@ async def tail_target(session: Session, request: TailTarget) -> AsyncGenerator[l
 async def spool_target(session: Session, request: SpoolTarget) -> AsyncGenerator[Spool, None]:
     found = await session.find_target(request.target)
     tail = Tail(*found, request.lines)
-    with closing(Spooler(session.services)) as spooler:
+    with closing(Spooler(session.services, session.caller.workspace)) as spooler:
         async with aclosing(spooler.fill(tail)) as states:
             async for state in states:
                 yield state

@@ -14,7 +14,7 @@ MOST_METERED = 10_000
 
 @handles(WatchTargets, needs_settings=False)
 async def watch_targets(session: Session, request: WatchTargets) -> AsyncGenerator[HostListing, None]:
-    async with aclosing(session.services.hosts.watch(session.caller.ambient)) as listings:
+    async with aclosing(session.reach.watch()) as listings:
         async for listing in listings:
             yield listing
 
@@ -23,6 +23,6 @@ async def watch_targets(session: Session, request: WatchTargets) -> AsyncGenerat
 async def watch_usage(session: Session, request: WatchUsage) -> AsyncGenerator[dict[str, Usage], None]:
     if len(request.targets) > MOST_METERED:
         raise TooMany(f"usage is reported for at most {MOST_METERED:,} targets at once; name fewer")
-    async with aclosing(session.services.hosts.usage(request.targets, session.caller.ambient)) as reports:
+    async with aclosing(session.reach.usage(request.targets)) as reports:
         async for report in reports:
             yield report

@@ -20,12 +20,17 @@ async def watch_runs(session: Session, request: WatchRuns) -> AsyncGenerator[lis
     something = asyncio.Event()
 
     def on_change(live: LiveRun) -> None:
-        changed[live.id] = live
-        something.set()
+        if session.caller.sees(live):
+            changed[live.id] = live
+            something.set()
 
     with manager.watching(on_change):
         first = {run.id: run for run in await list_runs(session, ListRuns(limit=request.limit))}
-        first |= {run_id: active.live.run for run_id, active in manager.active.items()}
+        first |= {
+            run_id: active.live.run
+            for run_id, active in manager.active.items()
+            if session.caller.sees(active.live)
+        }
         yield sorted(first.values(), key=lambda run: run.created_at, reverse=True)
         while await something.wait():
             something.clear()

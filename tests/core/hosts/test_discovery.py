@@ -8,6 +8,7 @@ import pytest
 
 from runwatch.core.hosts.docker import discovery
 from runwatch.core.hosts.lookup import find_target
+from runwatch.core.hosts.reach import Reach
 from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.hosts import Endpoint, HostState
 from tests.core.hosts.helpers import collect, with_env
@@ -69,11 +70,11 @@ def test_a_rootless_socket_serves_where_the_systems_does_not(ambient, tmp_path, 
 
 def test_with_no_engine_it_is_absent_and_not_down(run, registry, ambient):
     assert [host.name for host in run(registry.visible(ambient))] == ["local"]
-    assert run(find_target(registry, ambient, "scratch", None))[1].target == "local/scratch"
+    assert run(find_target(Reach(registry, ambient), "scratch", None))[1].target == "local/scratch"
     checked = {info.name: info for info in run(collect(registry.check(None, ambient)))}
     assert checked["docker"].state is HostState.ABSENT and "none.sock" in checked["docker"].problem
     with pytest.raises(HostUnreachable, match=r"no Docker engine at .*none\.sock"):
-        run(find_target(registry, ambient, "docker/web", None))
+        run(find_target(Reach(registry, ambient), "docker/web", None))
 
 
 @pytest.mark.parametrize(

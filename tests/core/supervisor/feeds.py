@@ -10,7 +10,8 @@ from tests.waiting import until
 
 
 class Feed:
-    def __init__(self, home, request):
+    def __init__(self, home, request, token=None):
+        self._token = token
         self.replies, self.error, self.ended = [], None, False
         self._task = None
         self._thread = threading.Thread(target=asyncio.run, args=[self._read(home, request)], daemon=True)
@@ -41,7 +42,7 @@ class Feed:
     async def _read(self, home, request):
         self._task = asyncio.current_task()
         try:
-            async with AsyncClient(home) as client, aclosing(client.stream(request)) as replies:
+            async with AsyncClient(home, token=self._token) as client, aclosing(client.stream(request)) as replies:
                 async for reply in replies:
                     self.replies.append(reply)
         except RunwatchError as error:

@@ -1,0 +1,132 @@
+"""The one place that decides whether a request may be made. One that has no rule is the owner's alone.
+
+What an allowed request can see is then narrowed by fence.py, and by `Caller.sees`.
+"""
+
+from typing import NamedTuple
+
+from runwatch.core.access.caller import Caller
+from runwatch.core.access.roles import BY_ROLE, withheld
+from runwatch.core.model.access import Permission
+from runwatch.core.model.errors import NotAllowed
+from runwatch.core.model.requests import (
+    access,
+    approvals,
+    audit,
+    batches,
+    files,
+    hosts,
+    lines,
+    previews,
+    runs,
+    sandboxes,
+    saved,
+    supervisor,
+    targets,
+)
+from runwatch.core.model.requests.base import Request
+
+READ, RUN, SANDBOXES, MANAGE = Permission.READ, Permission.RUN, Permission.SANDBOXES, Permission.MANAGE
+
+
+class Rule(NamedTuple):
+    action: str  # in the audit trail
+    needs: Permission
+    in_targets: bool = False  # it stays open on the workspace's targets, so a change to those ends it
+
+
+RULES: dict[type[Request], Rule] = {
+    access.GetIdentity: Rule("identity.read", READ),
+    access.WatchIdentity: Rule("identity.read", READ, in_targets=True),
+    supervisor.GetSettings: Rule("settings.read", READ),
+    hosts.ListHosts: Rule("host.list", READ),
+    targets.ListTargets: Rule("target.list", READ),
+    targets.WatchTargets: Rule("target.list", READ, in_targets=True),
+    targets.WatchUsage: Rule("target.list", READ, in_targets=True),
+    batches.MatchTargets: Rule("target.list", READ),
+    targets.TailTarget: Rule("target.tail", READ, in_targets=True),
+    targets.SpoolTarget: Rule("target.tail", READ, in_targets=True),
+    runs.ListRuns: Rule("run.list", READ),
+    runs.WatchRuns: Rule("run.list", READ),
+    runs.GetRun: Rule("run.read", READ),
+    runs.WaitRun: Rule("run.read", READ),
+    runs.FollowRun: Rule("log.read", READ),
+    batches.FollowBatch: Rule("log.read", READ),
+    batches.SummarizeBatch: Rule("log.read", READ),
+    lines.ReadLines: Rule("log.read", READ),
+    lines.SearchLog: Rule("log.search", READ),
+    lines.ReadMatches: Rule("log.search", READ),
+    lines.FindMatch: Rule("log.search", READ),
+    lines.MarkMatches: Rule("log.search", READ),
+    sandboxes.ListSandboxes: Rule("sandbox.list", READ),
+    sandboxes.WatchSandboxes: Rule("sandbox.list", READ, in_targets=True),
+    sandboxes.GetSandbox: Rule("sandbox.read", READ),
+    sandboxes.ListSnapshots: Rule("snapshot.list", READ),
+    previews.ListPreviews: Rule("preview.list", READ),
+    previews.WatchPreviews: Rule("preview.list", READ),
+    runs.GetSpec: Rule("run.read", RUN),  # it has the values of variables
+    runs.StartRun: Rule("run.start", RUN),
+    batches.StartBatch: Rule("run.start", RUN),
+    batches.RerunFailed: Rule("run.start", RUN),
+    runs.WriteInput: Rule("run.input", RUN),
+    runs.CancelRun: Rule("run.cancel", RUN),
+    batches.CancelBatch: Rule("run.cancel", RUN),
+    sandboxes.CreateSandbox: Rule("sandbox.create", SANDBOXES),
+    sandboxes.RunFromSnapshot: Rule("run.start", SANDBOXES),
+    sandboxes.ExtendSandbox: Rule("sandbox.extend", SANDBOXES),
+    sandboxes.RemoveSandbox: Rule("sandbox.remove", SANDBOXES),
+    sandboxes.TakeSnapshot: Rule("snapshot.take", SANDBOXES),
+    sandboxes.RemoveSnapshot: Rule("snapshot.remove", SANDBOXES),
+    targets.OpenShell: Rule("shell.open", Permission.SHELL, in_targets=True),
+    targets.WriteShell: Rule("shell.input", Permission.SHELL),
+    files.ListFolder: Rule("file.list", Permission.COPY),
+    files.Download: Rule("file.download", Permission.COPY, in_targets=True),
+    files.Upload: Rule("file.upload", Permission.COPY, in_targets=True),
+    files.WriteUpload: Rule("file.upload", Permission.COPY),
+    previews.OpenPreview: Rule("preview.open", Permission.PREVIEW),
+    previews.ClosePreview: Rule("preview.close", Permission.PREVIEW),
+    approvals.ListPending: Rule("approval.list", Permission.APPROVE),
+    approvals.WatchPending: Rule("approval.list", Permission.APPROVE),
+    approvals.GetPending: Rule("approval.read", Permission.APPROVE),
+    approvals.ApproveRun: Rule("run.approve", Permission.APPROVE),
+    approvals.DenyRun: Rule("run.deny", Permission.APPROVE),
+    audit.ListAudit: Rule("audit.read", Permission.AUDIT),
+    hosts.CheckHosts: Rule("host.check", MANAGE),
+    hosts.AddHost: Rule("host.add", MANAGE),
+    hosts.EditHost: Rule("host.edit", MANAGE),
+    hosts.RemoveHost: Rule("host.remove", MANAGE),
+    access.ListWorkspaces: Rule("workspace.list", MANAGE),
+    access.AddWorkspace: Rule("workspace.add", MANAGE),
+    access.EditWorkspace: Rule("workspace.edit", MANAGE),
+    access.RemoveWorkspace: Rule("workspace.remove", MANAGE),
+    access.ListCredentials: Rule("credential.list", MANAGE),
+    access.CreateToken: Rule("token.create", MANAGE),
+    access.AddSshKey: Rule("ssh_key.add", MANAGE),
+    access.RevokeCredential: Rule("credential.revoke", MANAGE),
+    saved.ListSaved: Rule("command.list", MANAGE),
+    saved.SaveCommand: Rule("command.save", MANAGE),
+    saved.RemoveSaved: Rule("command.remove", MANAGE),
+    lines.SaveLog: Rule("log.save", MANAGE),
+    runs.Prune: Rule("log.prune", MANAGE),
+    supervisor.GetStatus: Rule("supervisor.status", MANAGE),
+    supervisor.StopSupervisor: Rule("supervisor.stop", MANAGE),
+}
+
+
+def rule_for(request: Request) -> Rule:
+    return RULES.get(type(request)) or Rule(type(request).__name__, MANAGE)
+
+
+def authorize(caller: Caller, request: Request) -> None:
+    """Looks at nothing but who asks and for what, so a refusal contacts no host and gives nothing away."""
+    action, needs, _ = rule_for(request)
+    if needs in caller.permissions:
+        return
+    workspace = caller.membership.bound.workspace if caller.membership else None
+    if workspace and needs in BY_ROLE[caller.role]:
+        raise NotAllowed(f"the workspace '{workspace.name}' {withheld(needs, workspace)}")
+    least = next((f"an {role}" for role, has in BY_ROLE.items() if needs in has), "the owner")
+    article = "a" if caller.role == "viewer" else "an"
+    raise NotAllowed(
+        f"{action} takes {least}, and {caller.principal} is {article} {caller.role}; ask {least}"
+    )

@@ -1,0 +1,56 @@
+"""A workspace's own network, which is there while a sandbox uses it: an engine has room for only about 30."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from msgspec import Struct
+
+from runwatch.core.hosts.docker.api import Api
+from runwatch.core.model.errors import Conflict
+
+LABEL = "runwatch.network"
+
+
+class _Network(Struct, rename="pascal"):
+    id: str
+    labels: dict[str, str] | None = None
+    containers: dict[str, object] | None = None
+
+
+class Networks:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._changing = asyncio.Lock()  # an engine would make two of one name
+        self._awaited = Counter[str]()  # by containers that have not joined yet
+
+    @asynccontextmanager
+    async def held(self, name: str | None) -> AsyncIterator[None]:
+        if name is None:
+            yield
+            return
+        self._awaited[name] += 1
+        try:
+            async with self._changing:
+                if not (network := await self._find(name)):
+                    wanted = {"Name": name, "CheckDuplicate": True, "Labels": {LABEL: name}}
+                    if (response := await self._api.slow("POST", "/networks/create", wanted)).status >= 300:
+                        raise self._api.refusal(response)
+                elif LABEL not in (network.labels or {}):
+                    raise Conflict(f"the network {name} is not runwatch's own; its owner must remove it")
+            yield
+        finally:
+            self._awaited[name] -= 1
+
+    async def release(self, name: str | None) -> None:
+        if name is None:
+            return
+        async with self._changing:
+            network = None if self._awaited[name] else await self._find(name)
+            if network and not network.containers and LABEL in (network.labels or {}):
+                await self._api.slow("DELETE", f"/networks/{network.id}")
+
+    async def _find(self, name: str) -> _Network | None:
+        response = await self._api.request("GET", f"/networks/{name}")
+        return None if response.status == 404 else self._api.decode(response, _Network)

@@ -1,0 +1,38 @@
+"""The hosts and targets that one caller can name. The owner's is all of them."""
+
+from collections.abc import AsyncGenerator
+
+from runwatch.core.hosts.base import Host
+from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.model.hosts import Ambient, HostInfo, HostListing, Target
+from runwatch.core.model.requests.targets import Usage
+
+
+class Reach:
+    def __init__(self, registry: HostRegistry, ambient: Ambient) -> None:
+        self._registry, self._ambient = registry, ambient
+
+    async def visible(self) -> list[Host]:
+        return await self._registry.visible(self._ambient)
+
+    async def get(self, name: str) -> Host:
+        return await self._registry.get(name, self._ambient)
+
+    def describe(self, host: Host) -> HostInfo:
+        return self._registry.with_options(host.describe())
+
+    def could_have(self, host: str, name: str) -> bool:
+        """False where the host need not be asked."""
+        return True
+
+    def admits(self, target: Target) -> bool:
+        return True
+
+    def listings(self, name: str | None) -> AsyncGenerator[HostListing]:
+        return self._registry.listings(name, self._ambient)
+
+    def watch(self) -> AsyncGenerator[HostListing]:
+        return self._registry.watch(self._ambient)
+
+    def usage(self, targets: tuple[str, ...]) -> AsyncGenerator[dict[str, Usage]]:
+        return self._registry.usage(targets, self._ambient)

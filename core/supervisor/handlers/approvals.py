@@ -1,0 +1,93 @@
+"""Lists the runs that wait for approval, and approves or denies one."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+
+from runwatch.core.access import refusals_recorded
+from runwatch.core.model.errors import Conflict, NotAllowed, StorageFailed
+from runwatch.core.model.requests.approvals import (
+    ApproveRun,
+    DenyRun,
+    GetPending,
+    ListPending,
+    Pending,
+    WatchPending,
+)
+from runwatch.core.model.runs import Run, Status
+from runwatch.core.runs.approval import Gate
+from runwatch.core.runs.live import LiveRun
+from runwatch.core.supervisor.operations import handles
+from runwatch.core.supervisor.services import Session
+
+LONGEST_REASON = 500
+REST_SECONDS = 0.1
+
+
+@handles(ListPending, needs_settings=False)
+async def list_pending(session: Session, request: ListPending) -> list[Pending]:
+    found = []
+    for active in session.services.runs.active.values():
+        if active.gate.open_to_decision and session.caller.sees(active.live.run):
+            with suppress(StorageFailed):  # what can't be shown can't be approved, and expires
+                found.append(active.gate.pending())
+    return found
+
+
+@handles(WatchPending, needs_settings=False)
+async def watch_pending(session: Session, request: WatchPending) -> AsyncGenerator[list[Pending], None]:
+    changed = asyncio.Event()
+    sent: list[Pending] | None = None
+
+    def on_change(live: LiveRun) -> None:
+        if live.status is Status.WAITING or any(one.run.id == live.id for one in sent or ()):
+            changed.set()
+
+    with session.services.runs.watching(on_change):
+        while True:
+            changed.clear()
+            if (now := await list_pending(session, ListPending())) != sent:
+                sent = now
+                yield now
+            await asyncio.sleep(REST_SECONDS)
+            await changed.wait()
+
+
+@handles(GetPending, needs_settings=False)
+async def get_pending(session: Session, request: GetPending) -> Pending:
+    return _gate(session, *await session.find_run(request.run)).pending(with_stdin=True)
+
+
+@handles(ApproveRun, changes=True, needs_settings=False)
+async def approve_run(session: Session, request: ApproveRun) -> Run:
+    caller, (run, live) = session.caller, await session.find_run(request.run)
+    act = caller.act_on(run, "run.approve", "done", request.reason and request.reason[:LONGEST_REASON])
+    async with refusals_recorded(session.services.database, act):
+        gate = _gate(session, run, live)
+        if run.principal == caller.principal:
+            raise NotAllowed(f"run {run.id} is your own; ask another admin to approve it")
+        await gate.approve(caller.principal, act)
+    return (await session.find_run(run.id))[0]
+
+
+@handles(DenyRun, changes=True, needs_settings=False)
+async def deny_run(session: Session, request: DenyRun) -> Run:
+    caller, (run, live) = session.caller, await session.find_run(request.run)
+    why = request.reason and request.reason[:LONGEST_REASON]
+    act = caller.act_on(run, "run.deny", "done", why)
+    async with refusals_recorded(session.services.database, act):
+        reason = f"it was denied by {caller.principal}" + (f" ({why})" if why else "")
+        await _gate(session, run, live).deny(reason, act)
+    assert live
+    await live.until(lambda: live.status.finished)
+    return live.run
+
+
+def _gate(session: Session, run: Run, live: LiveRun | None) -> Gate:
+    if not live:
+        raise Conflict(
+            f"run {run.id} does not wait for approval, as it has ended: {run.reason or run.status}"
+        )
+    gate = session.services.runs.active[run.id].gate
+    gate.require_open()
+    return gate

@@ -1,0 +1,71 @@
+"""A connection that is not the owner's: its admission, each of its requests, and its end."""
+
+from collections.abc import Callable
+
+from runwatch.core.access import Caller, refusals_recorded
+from runwatch.core.access.discretion import plain_error
+from runwatch.core.access.policy import rule_for
+from runwatch.core.access.roles import permissions_of
+from runwatch.core.access.trail import record_refusal
+from runwatch.core.model.access import Role
+from runwatch.core.model.errors import NotAllowed, NotFound, RunwatchError
+from runwatch.core.model.requests.base import Request
+from runwatch.core.store.workspaces import Bound
+from runwatch.core.supervisor.services import Services, Session
+from runwatch.core.wire import Claim
+
+LONGEST = 200
+
+
+async def admit(services: Services, claim: Claim, via: str) -> Caller:
+    via = "ssh" if claim.ssh_key is not None else via[:20]
+    async with refusals_recorded(services.database, Caller(principal="unknown", via=via).act("sign_in")):
+        credential = services.roster.identify(claim)
+    # The name of a revoked one's workspace may be another's by now.
+    workspace = None if credential.revoked_at else credential.workspace
+    known = Caller(principal=credential.name, workspace=workspace, via=via)
+    async with refusals_recorded(services.database, known.act("sign_in")):
+        return Caller.member(services.roster.membership(credential.id), via)
+
+
+def refresh(session: Session) -> None:
+    if membership := session.caller.membership:
+        session.caller = Caller.member(
+            session.services.roster.membership(membership.credential.id), session.caller.via
+        )
+
+
+async def told(session: Session, request: Request, error: RunwatchError) -> RunwatchError:
+    """The error as the caller may see it, once it is audited."""
+    if not (membership := session.caller.membership):
+        return error
+    # What is another workspace's is "not found", so every such answer counts, or the trail would tell.
+    if isinstance(error, NotAllowed | NotFound):
+        subject = getattr(request, "spec", None) or getattr(request, "location", request)
+        names = (getattr(subject, field, None) for field in ("target", "sandbox", "pattern", "host"))
+        target = next((name[:LONGEST] for name in names if name and isinstance(name, str)), None)
+        # The command is left out, as it may hold a secret that nothing has masked.
+        act = session.caller.act(rule_for(request).action, target=target)
+        await record_refusal(session.services.database, act, error)
+    return plain_error(error, membership.bound, session.services.paths)
+
+
+async def guard(session: Session, under_way: Callable[[], Request | None]) -> None:
+    """Raises once the connection must end."""
+    membership = session.caller.membership
+    while membership:
+        before, membership = membership, await session.services.roster.outlast(membership)
+        if (request := under_way()) and rule_for(request).in_targets:
+            if request.repeatable:
+                raise ConnectionAbortedError  # the client asks again by itself
+            if is_narrower(membership.bound, before.bound):
+                raise NotAllowed(f"the workspace '{session.caller.workspace}' was changed; try again")
+
+
+def is_narrower(now: Bound, before: Bound) -> bool:
+    return not (
+        set(before.workspace.targets) <= set(now.workspace.targets)
+        and set(before.target_hosts) <= set(now.target_hosts)
+        and all(now.endpoints.get(name) == endpoint for name, endpoint in before.endpoints.items())
+        and permissions_of(Role.ADMIN, before.workspace) <= permissions_of(Role.ADMIN, now.workspace)
+    )

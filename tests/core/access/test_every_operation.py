@@ -1,0 +1,217 @@
+"""Every operation, as every role, on things inside the workspace and outside it."""
+
+import copy
+from contextlib import closing
+from typing import NamedTuple
+
+import pytest
+
+from runwatch.core.access.policy import RULES
+from runwatch.core.client.blocking import Client
+from runwatch.core.model.access import Approval, CredentialKind, Role, Workspace
+from runwatch.core.model.errors import NotAllowed, RunwatchError
+from runwatch.core.model.files import FileKind
+from runwatch.core.model.requests import (
+    access,
+    approvals,
+    audit,
+    batches,
+    files,
+    hosts,
+    lines,
+    previews,
+    runs,
+    sandboxes,
+    saved,
+    supervisor,
+    targets,
+)
+from runwatch.core.model.requests.base import Feed
+from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.sandboxes import SandboxSpec
+from runwatch.core.supervisor.operations import operations
+from tests.core.access.team import Team
+from tests.core.access.things import Things, nothing_like, unused_name
+
+ROLES = VIEWER, OPERATOR, ADMIN, OWNER = "viewer", "operator", "admin", "owner"
+TRUE = RunSpec(target="", command=("true",))
+
+
+class Row(NamedTuple):
+    least: str  # the least role that may
+    arguments: object = lambda it: ()  # from the things that it names
+    own: bool = False  # an operator may only where the thing is their own
+    gated: bool = False  # in a workspace that requires approval
+
+
+def in_target(it):
+    return RunSpec(target=it.target, command=("true",))
+
+
+TABLE = {
+    access.GetIdentity: Row(VIEWER),
+    access.WatchIdentity: Row(VIEWER),
+    supervisor.GetSettings: Row(VIEWER),
+    hosts.ListHosts: Row(VIEWER),
+    targets.ListTargets: Row(VIEWER),
+    targets.WatchTargets: Row(VIEWER),
+    targets.WatchUsage: Row(VIEWER, lambda it: [(it.target,)]),
+    batches.MatchTargets: Row(VIEWER, lambda it: [it.target + "*"]),
+    targets.TailTarget: Row(VIEWER, lambda it: [it.target]),
+    targets.SpoolTarget: Row(VIEWER, lambda it: [it.target]),
+    runs.ListRuns: Row(VIEWER, lambda it: [(), None, None, 50, it.run]),
+    runs.WatchRuns: Row(VIEWER),
+    runs.GetRun: Row(VIEWER, lambda it: [it.running]),
+    runs.WaitRun: Row(VIEWER, lambda it: [it.run]),
+    runs.FollowRun: Row(VIEWER, lambda it: [it.run]),
+    batches.FollowBatch: Row(VIEWER, lambda it: [it.run]),
+    batches.SummarizeBatch: Row(VIEWER, lambda it: [it.run]),
+    lines.ReadLines: Row(VIEWER, lambda it: [it.spool, 0, 1]),
+    lines.SearchLog: Row(VIEWER, lambda it: [it.run, lines.Query("x")]),
+    lines.ReadMatches: Row(VIEWER, lambda it: [it.search, 0, 1]),
+    lines.FindMatch: Row(VIEWER, lambda it: [it.search, 0]),
+    lines.MarkMatches: Row(VIEWER, lambda it: [it.search, ["x"]]),
+    sandboxes.ListSandboxes: Row(VIEWER),
+    sandboxes.WatchSandboxes: Row(VIEWER),
+    sandboxes.GetSandbox: Row(VIEWER, lambda it: [it.sandbox]),
+    sandboxes.ListSnapshots: Row(VIEWER),
+    previews.ListPreviews: Row(VIEWER),
+    previews.WatchPreviews: Row(VIEWER),
+    runs.GetSpec: Row(OPERATOR, lambda it: [it.run]),
+    runs.StartRun: Row(OPERATOR, lambda it: [in_target(it)]),
+    batches.StartBatch: Row(OPERATOR, lambda it: [(it.target,), TRUE]),
+    batches.RerunFailed: Row(OPERATOR, lambda it: [it.run]),
+    runs.WriteInput: Row(OPERATOR, lambda it: [it.reading, 0, b"", True]),
+    runs.CancelRun: Row(OPERATOR, lambda it: [it.running], own=True),
+    batches.CancelBatch: Row(OPERATOR, lambda it: [it.running], own=True),
+    sandboxes.CreateSandbox: Row(OPERATOR, lambda it: [SandboxSpec(snapshot=it.snapshot, network=False)]),
+    sandboxes.RunFromSnapshot: Row(OPERATOR, lambda it: [TRUE, SandboxSpec(snapshot=it.snapshot, network=False)]),
+    sandboxes.ExtendSandbox: Row(OPERATOR, lambda it: [it.sandbox], own=True),
+    sandboxes.RemoveSandbox: Row(OPERATOR, lambda it: [it.sandbox], own=True),
+    sandboxes.TakeSnapshot: Row(OPERATOR, lambda it: [it.sandbox]),
+    sandboxes.RemoveSnapshot: Row(OPERATOR, lambda it: [it.snapshot], own=True),
+    targets.OpenShell: Row(OPERATOR, lambda it: [it.target, 24, 80]),
+    targets.WriteShell: Row(OPERATOR, lambda it: [it.shell, b"\n"]),
+    files.ListFolder: Row(OPERATOR, lambda it: [files.Location(it.target, "/")]),
+    files.Download: Row(OPERATOR, lambda it: [files.Location(it.target, "/etc/passwd")]),
+    files.Upload: Row(OPERATOR, lambda it: [files.Location(it.target, "/new"), FileKind.FILE]),
+    files.WriteUpload: Row(OPERATOR, lambda it: [it.upload, []]),
+    previews.OpenPreview: Row(OPERATOR, lambda it: [it.target, 80]),
+    previews.ClosePreview: Row(OPERATOR, lambda it: [it.preview], own=True),
+    approvals.ListPending: Row(ADMIN, gated=True),
+    approvals.WatchPending: Row(ADMIN, gated=True),
+    approvals.GetPending: Row(ADMIN, lambda it: [it.running], gated=True),
+    approvals.ApproveRun: Row(ADMIN, lambda it: [it.running], gated=True),
+    approvals.DenyRun: Row(ADMIN, lambda it: [it.running], gated=True),
+    audit.ListAudit: Row(ADMIN),
+    hosts.CheckHosts: Row(OWNER),
+    hosts.AddHost: Row(OWNER, lambda it: [unused_name(), it.endpoint]),
+    hosts.EditHost: Row(OWNER, lambda it: [it.host, None, "red"]),
+    hosts.RemoveHost: Row(OWNER, lambda it: [it.host]),
+    access.ListWorkspaces: Row(OWNER),
+    access.AddWorkspace: Row(OWNER, lambda it: [Workspace(name=unused_name())]),
+    access.EditWorkspace: Row(OWNER, lambda it: [Workspace(name=it.workspace, previews=True)]),
+    access.RemoveWorkspace: Row(OWNER, lambda it: [it.workspace]),
+    access.ListCredentials: Row(OWNER),
+    access.CreateToken: Row(OWNER, lambda it: [unused_name(), it.workspace, Role.ADMIN]),
+    access.AddSshKey: Row(OWNER, lambda it: [unused_name(), it.workspace, Role.ADMIN, unused_name()]),
+    access.RevokeCredential: Row(OWNER, lambda it: [CredentialKind.TOKEN, it.token]),
+    saved.ListSaved: Row(OWNER),
+    saved.SaveCommand: Row(OWNER, lambda it: [unused_name(), TRUE]),
+    saved.RemoveSaved: Row(OWNER, lambda it: [it.saved]),
+    lines.SaveLog: Row(OWNER, lambda it: [it.run, str(it.home / unused_name())]),
+    runs.Prune: Row(OWNER, lambda it: [(it.run,)]),
+    supervisor.GetStatus: Row(OWNER),
+    supervisor.StopSupervisor: Row(OWNER),
+}
+
+
+@pytest.fixture(scope="module")
+def server(engine, tmp_path_factory):
+    """People of `red` try things on `red` and on `blue`, where one of everything exists throughout."""
+    with pytest.MonkeyPatch.context() as patch:
+        home = tmp_path_factory.mktemp("home")
+        patch.setenv("DOCKER_HOST", f"unix://{home}/no-engine.sock")
+        with closing(Team(home, engine)) as team:
+            team.yard.configure('[workspaces.blue]\nsecrets = { BLUE_KEY = "blue-value" }')
+            team.people, team.blue = {}, {}
+            for gated, suffix in enumerate(("", "-gated")):
+                options = {"approval": Approval.ALWAYS} if gated else {"previews": True}
+                for name in ("red", "blue"):
+                    team.workspace(name + suffix, max_sandboxes=99, max_snapshots=99, **options)
+                people = {role: team.person(role + suffix, "red" + suffix, role) for role in ROLES[:3]}
+                people["colleague"] = team.person("colleague" + suffix, "red" + suffix, OPERATOR)
+                people[OWNER] = owner = copy.copy(team.owner)
+                owner.target, owner.yard = people[VIEWER].target, team.yard
+                team.people[gated] = people
+                team.blue[gated] = Things(team, team.person("blue-lead" + suffix, "blue" + suffix, ADMIN))
+            assert team.blue[True].running and team.blue[False].snapshot and team.blue[False].preview
+            with team.blue[False]:
+                yield team
+
+
+def attempt(person, request):
+    """The first reply, or the error."""
+    with Client(person.home, token=person.client.token) as client:
+        try:
+            if not isinstance(request, Feed):
+                return client.call(request)
+            with closing(client.stream(request)) as replies:
+                return next(replies)
+        except RunwatchError as error:
+            return error
+
+
+def test_every_operation_has_a_row_and_a_rule():
+    assert set(TABLE) == set(operations()) == set(RULES)
+
+
+@pytest.mark.parametrize("kind", TABLE, ids=lambda kind: kind.__name__)
+def test_an_operation_as_every_role(server, kind):
+    row = TABLE[kind]
+    people, blue = server.people[row.gated], server.blue[row.gated]
+    with Things(server, people["colleague"]) as colleagues:
+        for role in ROLES:
+            person = people[role]
+            if ROLES.index(role) < ROLES.index(row.least):
+                for things in (colleagues, blue):
+                    assert_refused(server, person, kind(*row.arguments(things)))
+                continue
+            if role != OWNER:
+                assert_blind(person, kind, row, blue)
+            if row.own and role == OPERATOR:
+                assert_refused(server, person, kind(*row.arguments(colleagues)))
+            is_anothers = role == VIEWER or row.gated or (row.own and role != OPERATOR)
+            maker = people["colleague"] if is_anothers and (role != OWNER or row.least != VIEWER) else person
+            with Things(server, maker) as things:
+                answer = attempt(person, kind(*row.arguments(things)))
+            assert not isinstance(answer, Exception), (role, answer)
+            assert role == OWNER or "blue" not in repr(answer)
+
+
+def assert_refused(server, person, request):
+    before = server.call(audit.ListAudit(limit=1))[0].seq
+    assert type(attempt(person, request)) is NotAllowed, person.name
+    [entry] = [one for one in server.call(audit.ListAudit(principal=person.name, outcome="refused")) if one.seq > before]
+    assert (entry.action, entry.via) == (RULES[type(request)].action, "python")
+
+
+def assert_blind(person, kind, row, blue):
+    """What is blue's is answered for exactly as what does not exist."""
+    real = kind(*row.arguments(blue))
+    ghosts = nothing_like(blue)
+    if (unreal := kind(*row.arguments(ghosts))) == real:
+        answer = repr(attempt(person, real))
+        assert not [name for name in ("blue", *blue.names().values()) if name in answer]
+        return
+
+    def gist(request, things):
+        answer = attempt(person, request)
+        if isinstance(answer, list):  # runs, each with an id and times of its own
+            answer = [(run.status, run.reason) for run in answer]
+        text = repr(answer)
+        for what in blue.names():
+            text = text.replace(getattr(things, what), what)
+        return text
+
+    assert gist(real, blue) == gist(unreal, ghosts), person.name
