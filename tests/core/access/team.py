@@ -3,13 +3,14 @@
 import copy
 from itertools import count
 
+from msgspec.structs import replace
+
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.access import Role, Workspace
 from runwatch.core.model.requests.access import AddWorkspace, CreateToken, EditWorkspace, ListWorkspaces
 from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.requests.runs import CancelRun, ListRuns, WaitRun
 from runwatch.core.model.requests.sandboxes import ListSandboxes, ListSnapshots, RemoveSandbox, RemoveSnapshot
-from msgspec.structs import replace
 from tests import sites
 from tests.core.sandboxes.yard import Yard
 from tests.lab import images
@@ -28,7 +29,9 @@ class Team:
     def workspace(self, name, **fields):
         """With a container of its own, and sandboxes."""
         prefix = f"{name}{next(_numbers)}"
-        self.containers[name] = self.lab.container(name=f"{prefix}-web", command=("sh", "-c", "echo up; sleep 9999"))
+        self.containers[name] = self.lab.container(
+            name=f"{prefix}-web", command=("sh", "-c", "echo up; sleep 9999")
+        )
         defaults = {"targets": (f"{self.host}/{prefix}-*",), "sandbox_host": self.host}
         return self.call(AddWorkspace(Workspace(name=name, **defaults | fields)))
 

@@ -85,7 +85,9 @@ TABLE = {
     runs.CancelRun: Row(OPERATOR, lambda it: [it.running], own=True),
     batches.CancelBatch: Row(OPERATOR, lambda it: [it.running], own=True),
     sandboxes.CreateSandbox: Row(OPERATOR, lambda it: [SandboxSpec(snapshot=it.snapshot, network=False)]),
-    sandboxes.RunFromSnapshot: Row(OPERATOR, lambda it: [TRUE, SandboxSpec(snapshot=it.snapshot, network=False)]),
+    sandboxes.RunFromSnapshot: Row(
+        OPERATOR, lambda it: [TRUE, SandboxSpec(snapshot=it.snapshot, network=False)]
+    ),
     sandboxes.ExtendSandbox: Row(OPERATOR, lambda it: [it.sandbox], own=True),
     sandboxes.RemoveSandbox: Row(OPERATOR, lambda it: [it.sandbox], own=True),
     sandboxes.TakeSnapshot: Row(OPERATOR, lambda it: [it.sandbox]),
@@ -192,7 +194,11 @@ def test_an_operation_as_every_role(server, kind):
 def assert_refused(server, person, request):
     before = server.call(audit.ListAudit(limit=1))[0].seq
     assert type(attempt(person, request)) is NotAllowed, person.name
-    [entry] = [one for one in server.call(audit.ListAudit(principal=person.name, outcome="refused")) if one.seq > before]
+    [entry] = [
+        one
+        for one in server.call(audit.ListAudit(principal=person.name, outcome="refused"))
+        if one.seq > before
+    ]
     assert (entry.action, entry.via) == (RULES[type(request)].action, "python")
 
 

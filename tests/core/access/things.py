@@ -42,18 +42,26 @@ class Things(ExitStack):
         return next(self.enter_context(closing(client.stream(feed))))
 
     def _batch(self, *command):
-        return self._maker.call(StartBatch((self.target,), RunSpec(target="", command=command, grace_ms=0)))[0]
+        return self._maker.call(StartBatch((self.target,), RunSpec(target="", command=command, grace_ms=0)))[
+            0
+        ]
 
-    run = cached_property(lambda self: self._maker.call(WaitRun(self._batch("sh", "-c", "echo x; false").id)).id)
+    run = cached_property(
+        lambda self: self._maker.call(WaitRun(self._batch("sh", "-c", "echo x; false").id)).id
+    )
     running = cached_property(lambda self: self._batch("sleep", "999").id)
     reading = cached_property(lambda self: self._maker.start(["cat"], stdin=True).id)
     sandbox = cached_property(lambda self: self._maker.yard.create(network=False).sandbox.id)
     snapshot = cached_property(lambda self: self._maker.call(TakeSnapshot(self.sandbox)).id)
-    preview = cached_property(lambda self: self._maker.call(OpenPreview(self.target, 1000 + next(_numbers))).id)
+    preview = cached_property(
+        lambda self: self._maker.call(OpenPreview(self.target, 1000 + next(_numbers))).id
+    )
     search = cached_property(lambda self: self._open(SearchLog(self.run, Query("x"))).search)
     spool = cached_property(lambda self: self._open(SpoolTarget(self.target)).log)
     shell = cached_property(lambda self: self._open(OpenShell(self.target, 24, 80)).shell)
-    upload = cached_property(lambda self: self._open(Upload(Location(self.target, "/up"), FileKind.FILE)).upload)
+    upload = cached_property(
+        lambda self: self._open(Upload(Location(self.target, "/up"), FileKind.FILE)).upload
+    )
 
     @cached_property
     def host(self):

@@ -42,7 +42,10 @@ class Feed:
     async def _read(self, home, request):
         self._task = asyncio.current_task()
         try:
-            async with AsyncClient(home, token=self._token) as client, aclosing(client.stream(request)) as replies:
+            async with (
+                AsyncClient(home, token=self._token) as client,
+                aclosing(client.stream(request)) as replies,
+            ):
                 async for reply in replies:
                     self.replies.append(reply)
         except RunwatchError as error:
