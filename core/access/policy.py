@@ -38,6 +38,7 @@ class Rule(NamedTuple):
 RULES: dict[type[Request], Rule] = {
     access.GetIdentity: Rule("identity.read", READ),
     access.WatchIdentity: Rule("identity.read", READ, in_targets=True),
+    access.ReportRefusal: Rule("command", READ),
     supervisor.GetSettings: Rule("settings.read", READ),
     hosts.ListHosts: Rule("host.list", READ),
     targets.ListTargets: Rule("target.list", READ),
@@ -91,6 +92,9 @@ RULES: dict[type[Request], Rule] = {
     approvals.ApproveRun: Rule("run.approve", Permission.APPROVE),
     approvals.DenyRun: Rule("run.deny", Permission.APPROVE),
     audit.ListAudit: Rule("audit.read", Permission.AUDIT),
+    audit.ExportAudit: Rule("audit.export", Permission.AUDIT),
+    audit.GetAuditHead: Rule("audit.head", MANAGE),
+    audit.VerifyAudit: Rule("audit.verify", MANAGE),
     hosts.CheckHosts: Rule("host.check", MANAGE),
     hosts.AddHost: Rule("host.add", MANAGE),
     hosts.EditHost: Rule("host.edit", MANAGE),

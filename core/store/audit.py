@@ -36,8 +36,11 @@ def chain_hash(previous: str, row: Sequence[object]) -> str:
 
 
 def append(connection: sqlite3.Connection, act: Act) -> None:
-    last = connection.execute("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1").fetchone()
-    seq, previous = last or (0, FIRST_HASH)
+    # As bytes, so that a damaged entry, which `audit verify` will name, stops no later one.
+    last = connection.execute(
+        "SELECT seq, CAST(hash AS BLOB) FROM audit ORDER BY seq DESC LIMIT 1"
+    ).fetchone()
+    seq, previous = (last[0], last[1].decode(errors="replace")) if last else (0, FIRST_HASH)
     fields = msgspec.structs.asdict(act) | {
         "seq": seq + 1,
         "time": stored_time(datetime.now(UTC)),
@@ -54,7 +57,9 @@ def close_abandoned_shells(connection: sqlite3.Connection) -> None:
     """A supervisor that was killed could not record that its shells ended with it."""
     still_open = connection.execute(
         "SELECT principal, workspace, target, sum(iif(action = 'shell.close', -1, outcome = 'accepted'))"
-        " FROM audit WHERE action IN ('shell.open', 'shell.close') GROUP BY principal, workspace, target"
+        " FROM audit WHERE action IN ('shell.open', 'shell.close')"
+        " AND 'blob' NOT IN (typeof(principal), typeof(workspace), typeof(target))"
+        " GROUP BY principal, workspace, target"
     ).fetchall()
     for principal, workspace, target, count in still_open:
         act = Act(

@@ -46,8 +46,9 @@ async def remove(api: Api, snapshot_id: str) -> bool:
 
 
 async def _commit(api: Api, container: str, name: str, config: object) -> None:
+    """With no pause: one that catches an exec as it starts freezes the container for good."""
     query = urlencode({"container": container, "repo": REPOSITORY, "tag": name, "comment": COMMENT})
-    _require(api, await api.slow("POST", f"/commit?{query}", config, patience=None))
+    _require(api, await api.slow("POST", f"/commit?{query}&pause=0", config, patience=None))
 
 
 async def _flatten(api: Api, snapshot_id: str) -> None:

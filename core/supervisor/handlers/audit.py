@@ -51,5 +51,7 @@ async def _visible(
     run_id = None if wanted.run is None else (await session.find_run(wanted.run))[0].id
     where = audit_search.matching(wanted, run_id).add("workspace = ?", session.caller.workspace)
     start = LOWEST_SEQ if after is None else after + 1
+    if session.caller.workspace:
+        start = max(start, session.caller.audit_from)
     stop = await session.services.database.read(audit_search.newest_seq) + 1
     return where, range(start, stop if before is None else min(stop, before))

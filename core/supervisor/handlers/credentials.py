@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
-from runwatch.core.access import refusals_recorded
+from runwatch.core.access import record, refusals_recorded
 from runwatch.core.access.grants import granted_names
 from runwatch.core.access.roster import new_token
 from runwatch.core.hosts.messages import one_line
@@ -20,6 +20,7 @@ from runwatch.core.model.requests.access import (
     GetIdentity,
     ListCredentials,
     NewToken,
+    ReportRefusal,
     RevokeCredential,
     WatchIdentity,
 )
@@ -51,6 +52,13 @@ async def watch_identity(session: Session, request: WatchIdentity) -> AsyncGener
     """A change ends the connection, and the client's next request gets the new one."""
     yield await get_identity(session, GetIdentity())
     await asyncio.Event().wait()
+
+
+@handles(ReportRefusal, changes=True, needs_settings=False)
+async def report_refusal(session: Session, request: ReportRefusal) -> None:
+    command = tuple(word[:100] for word in request.command[:4]) or None
+    act = session.caller.act("command", "refused", command=command, detail=request.reason[:500])
+    await record(session.services.database, act)
 
 
 @handles(CreateToken, changes=True)

@@ -51,6 +51,7 @@ def in_target(it):
 TABLE = {
     access.GetIdentity: Row(VIEWER),
     access.WatchIdentity: Row(VIEWER),
+    access.ReportRefusal: Row(VIEWER, lambda it: [("demo",), "it is not offered"]),
     supervisor.GetSettings: Row(VIEWER),
     hosts.ListHosts: Row(VIEWER),
     targets.ListTargets: Row(VIEWER),
@@ -106,6 +107,9 @@ TABLE = {
     approvals.ApproveRun: Row(ADMIN, lambda it: [it.running], gated=True),
     approvals.DenyRun: Row(ADMIN, lambda it: [it.running], gated=True),
     audit.ListAudit: Row(ADMIN),
+    audit.ExportAudit: Row(ADMIN),
+    audit.GetAuditHead: Row(OWNER),
+    audit.VerifyAudit: Row(OWNER),
     hosts.CheckHosts: Row(OWNER),
     hosts.AddHost: Row(OWNER, lambda it: [unused_name(), it.endpoint]),
     hosts.EditHost: Row(OWNER, lambda it: [it.host, None, "red"]),
