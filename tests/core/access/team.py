@@ -1,14 +1,17 @@
 """A server with workspaces, and their people."""
 
 import copy
+from contextlib import closing
 from itertools import count
 
 from msgspec.structs import replace
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.access import Role, Workspace
+from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.access import AddWorkspace, CreateToken, EditWorkspace, ListWorkspaces
 from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.requests.base import Feed
 from runwatch.core.model.requests.runs import CancelRun, ListRuns, WaitRun
 from runwatch.core.model.requests.sandboxes import ListSandboxes, ListSnapshots, RemoveSandbox, RemoveSnapshot
 from tests import sites
@@ -30,7 +33,7 @@ class Team:
         """With a container of its own, and sandboxes."""
         prefix = f"{name}{next(_numbers)}"
         self.containers[name] = self.lab.container(
-            name=f"{prefix}-web", command=("sh", "-c", "echo up; sleep 9999")
+            name=f"{prefix}-web", command=("sh", "-c", "echo up; exec sleep 9999")
         )
         defaults = {"targets": (f"{self.host}/{prefix}-*",), "sandbox_host": self.host}
         return self.call(AddWorkspace(Workspace(name=name, **defaults | fields)))
@@ -67,3 +70,15 @@ class Team:
             self.call(RemoveSnapshot(snapshot.id))
         self.lab.remove(*self.containers.values())
         self.owner.close()
+
+
+def attempt(person, request):
+    """The first reply, or the error."""
+    with Client(person.home, token=person.client.token) as client:
+        try:
+            if not isinstance(request, Feed):
+                return client.call(request)
+            with closing(client.stream(request)) as replies:
+                return next(replies)
+        except RunwatchError as error:
+            return error

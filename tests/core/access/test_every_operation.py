@@ -7,9 +7,8 @@ from typing import NamedTuple
 import pytest
 
 from runwatch.core.access.policy import RULES
-from runwatch.core.client.blocking import Client
 from runwatch.core.model.access import Approval, CredentialKind, Role, Workspace
-from runwatch.core.model.errors import NotAllowed, RunwatchError
+from runwatch.core.model.errors import NotAllowed
 from runwatch.core.model.files import FileKind
 from runwatch.core.model.requests import (
     access,
@@ -26,11 +25,10 @@ from runwatch.core.model.requests import (
     supervisor,
     targets,
 )
-from runwatch.core.model.requests.base import Feed
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.model.sandboxes import SandboxSpec
 from runwatch.core.supervisor.operations import operations
-from tests.core.access.team import Team
+from tests.core.access.team import Team, attempt
 from tests.core.access.things import Things, nothing_like, unused_name
 
 ROLES = VIEWER, OPERATOR, ADMIN, OWNER = "viewer", "operator", "admin", "owner"
@@ -156,18 +154,6 @@ def server(engine, tmp_path_factory):
                 yield team
 
 
-def attempt(person, request):
-    """The first reply, or the error."""
-    with Client(person.home, token=person.client.token) as client:
-        try:
-            if not isinstance(request, Feed):
-                return client.call(request)
-            with closing(client.stream(request)) as replies:
-                return next(replies)
-        except RunwatchError as error:
-            return error
-
-
 def test_every_operation_has_a_row_and_a_rule():
     assert set(TABLE) == set(operations()) == set(RULES)
 
@@ -192,7 +178,18 @@ def test_an_operation_as_every_role(server, kind):
             with Things(server, maker) as things:
                 answer = attempt(person, kind(*row.arguments(things)))
             assert not isinstance(answer, Exception), (role, answer)
-            assert role == OWNER or "blue" not in repr(answer)
+            if role != OWNER:
+                assert_nothing_of(blue, answer)
+
+
+def test_none_of_that_changed_the_other_workspace(server):
+    plain, gated = server.blue[False], server.blue[True]
+    assert server.call(runs.GetRun(gated.running)).status == "waiting"
+    assert server.call(runs.WaitRun(plain.running, until_started=True)).status == "running"
+    sandbox = server.call(sandboxes.GetSandbox(plain.sandbox))
+    assert sandbox.time_left_ms < 3_600_000
+    assert plain.snapshot in [snapshot.id for snapshot in server.call(sandboxes.ListSnapshots())]
+    assert plain.preview in [preview.id for preview in server.call(previews.ListPreviews())]
 
 
 def assert_refused(server, person, request):
@@ -206,13 +203,20 @@ def assert_refused(server, person, request):
     assert (entry.action, entry.via) == (RULES[type(request)].action, "python")
 
 
+def assert_nothing_of(blue, answer):
+    if isinstance(answer, list) and all(hasattr(record, "workspace") for record in answer):
+        # Red's own runs and entries may repeat the names that its people tried.
+        assert {record.workspace for record in answer} <= {"red", "red-gated"}
+    else:
+        assert not [name for name in ("blue", *blue.names().values()) if name in repr(answer)]
+
+
 def assert_blind(person, kind, row, blue):
     """What is blue's is answered for exactly as what does not exist."""
     real = kind(*row.arguments(blue))
     ghosts = nothing_like(blue)
     if (unreal := kind(*row.arguments(ghosts))) == real:
-        answer = repr(attempt(person, real))
-        assert not [name for name in ("blue", *blue.names().values()) if name in answer]
+        assert_nothing_of(blue, attempt(person, real))
         return
 
     def gist(request, things):
