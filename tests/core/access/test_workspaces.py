@@ -155,7 +155,8 @@ def test_narrowing_ends_what_is_open_and_widening_does_not(team):
 def test_secrets_come_from_its_own_grants_and_no_setting_leaks(team, home):
     (home / "key").write_bytes(b"\xef\xbb\xbffrom-a-file\r\n")
     team.yard.configure(
-        '[workspaces.red]\nsecrets = { ONE = "red-value" }\nsecret_files = { TWO = "key", LOST = "nowhere" }\n'
+        '[workspaces.red]\nsecrets = { ONE = "red-value" }\n'
+        'secret_files = { TWO = "key", LOST = "nowhere" }\n'
         '[workspaces.blue]\nsecrets = { THREE = "blue-value" }\n[commands.private]\ncommand = "ls"'
     )
     team.workspace("red")
