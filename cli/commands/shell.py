@@ -5,6 +5,7 @@ import click
 from runwatch.cli import console, exits, options
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
+from runwatch.core.client.credentials import is_remote
 
 
 @click.command(
@@ -23,7 +24,8 @@ def command(target: str, user: str | None, workdir: str | None, service: str | N
     Exits with the shell's status. Opening and closing are audited; what is typed and printed is not kept.
     """
     if not (os.isatty(console.STDIN) and os.isatty(console.STDOUT)):
-        raise click.UsageError("a shell needs a terminal; for a script, use `runwatch exec -i TARGET -- sh`")
+        remedy = "use `ssh -t`" if is_remote() else "for a script, use `runwatch exec -i TARGET -- sh`"
+        raise click.UsageError(f"a shell needs a terminal; {remedy}")
     from runwatch.core.client.terminal import run_shell
 
     with connect() as client:

@@ -38,4 +38,6 @@ def command(
     except InvalidInput as error:
         gate.refuse("", f"{error.message}. Your own shell takes off one layer of quotes")
     arguments = words[1:] if words[:1] == ["runwatch"] else words
+    if arguments[:1] == ["help"]:  # ssh would take `--help` for its own
+        arguments = [*arguments[1:], "--help"]
     return ctx.find_root().command.main(arguments, "runwatch", standalone_mode=False, obj=invocation)

@@ -4,6 +4,7 @@ from runwatch.cli import console, options
 from runwatch.cli.batches import find_run, runs_of
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
+from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.runs import Run, Status
 
 MOST_PANES = 9
@@ -20,7 +21,8 @@ def command(names: tuple[str, ...], batch: bool) -> None:
     if len(set(names)) > MOST_PANES:
         raise click.UsageError(f"at most {MOST_PANES} runs can be watched at once; name fewer")
     if not console.can_draw():
-        raise click.UsageError("the dashboard needs a terminal; without one, use `runwatch logs -f RUN`")
+        remedy = "use `ssh -t`" if is_remote() else "without one, use `runwatch logs -f RUN`"
+        raise click.UsageError(f"the dashboard needs a terminal; {remedy}")
     with connect() as client:
         found = (runs_of(client, name)[1] if batch else [find_run(client, name)] for name in names)
         runs = list({run.id: run for some in found for run in some}.values())

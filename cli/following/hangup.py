@@ -20,8 +20,8 @@ def caller_hung_up() -> bool:
 
 
 def check_end_of_input() -> None:
-    """sshd closes stdin when it loses its client, just as when the client has sent all."""
-    if is_remote() and is_closed(STDERR, BOTH_CLOSE_WITHIN_MS):
+    """sshd closes stdin when it loses its client, just as when that has sent all. Only stdout tells which."""
+    if is_remote() and is_closed(STDOUT, BOTH_CLOSE_WITHIN_MS):
         raise OSError(errno.ECONNRESET, "the SSH connection was lost")
 
 

@@ -26,7 +26,7 @@ def check(ctx: click.Context, args: list[str]) -> None:
     """With click's own parser, so that no spelling of an option means one thing here and another there."""
     path = _path(ctx)
     if path not in OFFERED:
-        refuse(path, f"`{path}` is not offered over SSH; `--help` lists what is")
+        refuse(path, f"`{path}` is not offered over SSH; `help` lists what is")
     values, rest, given = ctx.command.make_parser(ctx).parse_args(list(args))
     for param in given:
         name = spelling(param)
@@ -52,9 +52,9 @@ def refuse(command: str, reason: str) -> NoReturn:
 def _refuse_command(ctx: click.Context, group: click.Group, word: str) -> NoReturn:
     name = printable(f"{_path(ctx)} {word.partition('=')[0][:60]}".strip())
     if name in WITHHELD_COMMANDS:
-        refuse(name, f"`{name}` is for the server's owner, and not offered over SSH; `--help` lists what is")
+        refuse(name, f"`{name}` is for the server's owner, and not offered over SSH; `help` lists what is")
     close = get_close_matches(word, group.list_commands(ctx), 1, 0.7)
-    advice = f"did you mean {close[0]!r}?" if close else "`--help` lists them"
+    advice = f"did you mean {close[0]!r}?" if close else "`help` lists them"
     refuse(name, f"this key runs only commands of runwatch, and `{name}` is not one; {advice}")
 
 

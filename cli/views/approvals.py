@@ -21,7 +21,7 @@ def inbox_table() -> Table:
         Column("TARGET", least=20),
         Column("ASKED", optional=True),
         Column("EXPIRES", optional=True),
-        Column("WITH", least=10),
+        Column("WITH", least=15),
         Column("COMMAND", least=14),
     )
 

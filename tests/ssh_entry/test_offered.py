@@ -9,7 +9,8 @@ ADVICE = "decide in cli/ssh/offered.py whether someone who comes by SSH may use 
 
 
 def test_every_command_is_either_offered_or_withheld():
-    not_withheld = {path for path in COMMANDS if path.partition(" ")[0] not in WITHHELD_COMMANDS}
+    withheld = tuple(f"{name} " for name in WITHHELD_COMMANDS)
+    not_withheld = {path for path in COMMANDS if not f"{path} ".startswith(withheld)}
     assert not_withheld == set(OFFERED), ADVICE
     assert set(WITHHELD_COMMANDS) <= set(COMMANDS)
 

@@ -18,6 +18,11 @@ def _clearable(kind: options.Parsed) -> options.Parsed:
     return options.Parsed(kind.name, lambda text: kind.parse(text) if text else "")
 
 
+class _ClearableChoice(click.Choice):  # type: ignore[type-arg]  # generic only in the newest click
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value and super().convert(value, param, ctx)
+
+
 _COUNT = _clearable(options.whole_number(0))
 _OPTIONS = (
     click.option(
@@ -55,12 +60,12 @@ _OPTIONS = (
         "--max-ttl", "max_ttl_ms", type=_clearable(options.DURATION), help="A sandbox lives for at most D."
     ),
     click.option(
-        "--network", type=click.Choice(["default", "none"]), help="`none` turns it off in every sandbox."
+        "--network", type=_ClearableChoice(["default", "none"]), help="`none` turns it off in every sandbox."
     ),
     click.option("--previews/--no-previews", help="Let its people open previews, or not (the default)."),
     click.option(
         "--approval",
-        type=click.Choice([approval.value for approval in Approval]),
+        type=_ClearableChoice([approval.value for approval in Approval]),
         help="Whether a run waits for an admin (default never).",
     ),
     click.option(
