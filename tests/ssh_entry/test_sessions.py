@@ -151,3 +151,10 @@ def test_a_supervisor_that_a_session_starts_has_the_owners_folders_and_nothing_o
         assert "SSH" not in variables
     finally:
         cli("supervisor", "stop", env=env)
+
+
+def test_a_name_alone_serves_as_a_forced_command_but_never_for_the_owner_or_a_token(cli, team, admin):
+    env = {"SSH_ORIGINAL_COMMAND": "whoami --json"}
+    assert json.loads(cli("ssh-entry", "--as", admin.name, env=env).stdout)["principal"] == admin.name
+    for name in ("owner", "", team.token("admin")[0]):
+        assert "key" in only_line(cli("ssh-entry", "--as", name, env=env, status=1).stderr)
