@@ -1,5 +1,6 @@
 """Two things that happen to one sandbox or snapshot at once."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -7,7 +8,7 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import Conflict, HostUnreachable, NotFound
-from runwatch.core.model.requests.sandboxes import RemoveSandbox, RemoveSnapshot
+from runwatch.core.model.requests.sandboxes import RemoveSandbox, RemoveSnapshot, TakeSnapshot
 from tests.sites import in_background
 from tests.waiting import until
 
@@ -19,6 +20,17 @@ def apart(yard, request):
     """On a connection of its own."""
     with Client(yard.site.home) as client:
         return client.call(request)
+
+
+def test_a_snapshot_never_pauses_its_container(docker):
+    """With an exec starting at that moment, it could be neither unpaused nor removed."""
+    box = docker.create()
+    docker.call(TakeSnapshot(box.sandbox.id))
+    span = ("--since", "0", "--until", str(time.time()))
+    events = docker.lab.docker(
+        "events", *span, "--filter", f"container={box.container}", "--format", "{{.Action}}"
+    )
+    assert {"commit", "pause"} & set(events.split()) == {"commit"}
 
 
 def test_a_removal_waits_for_a_snapshot_that_is_being_taken(yard):
