@@ -71,7 +71,8 @@ class Carrier:
         finally:
             self._leave_line(live)
         if kept:
-            live.show(connected=True, reason="its sandbox is being removed")
+            if live.status is Status.RUNNING:  # on a queued one, it would read as what it waits for
+                live.show(connected=True, reason="its sandbox is being removed")
             await kept.doom(SandboxState.REMOVED, f"its run, {live.id}, had ended")
             await kept.until(lambda: kept.settled)
             if kept.obstacle and not kept.state.gone:

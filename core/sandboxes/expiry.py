@@ -24,7 +24,7 @@ TIME_UP = "its time was up"
 async def keep_until_doomed(kept: Kept, pool: ShellPool, occupancy: Occupancy) -> None:
     while not kept.plan.fate:
         await look(kept)
-        if _until(kept.sandbox.expires_at) <= NEAR_SECONDS and not kept.plan.fate:
+        if (kept.restarted or _until(kept.sandbox.expires_at) <= NEAR_SECONDS) and not kept.plan.fate:
             await _judge(kept, pool, occupancy)
         left, most = _until(kept.sandbox.expires_at), _until(kept.sandbox.max_expires_at)
         if not kept.plan.fate:
@@ -52,6 +52,10 @@ async def look(kept: Kept) -> None:
         kept.show(state=STATES.get(inspection.state, SandboxState.STOPPED), reason=None)
         if stopped:  # its host is most likely removing it
             asyncio.get_running_loop().call_later(1, kept.stirred.set)
+        elif kept.incarnation not in (None, inspection.incarnation):
+            kept.restarted = True
+            kept.stirred.set()
+        kept.incarnation = inspection.incarnation
 
 
 async def pause(kept: Kept, seconds: float) -> None:
@@ -68,7 +72,7 @@ async def _judge(kept: Kept, pool: ShellPool, occupancy: Occupancy) -> None:
             hold_ms = HOLD_MS if occupancy.count(kept.id) else 0
             reading = await deadline.ask(pool, kept.host, kept.plan.target_id, hold_ms=hold_ms)
             await kept.adopt_times(reading.applied(kept.sandbox))
-            in_use = reading.others_running
+            in_use, kept.restarted = reading.others_running, False
         except HostFailed:
             in_use = _until(kept.sandbox.expires_at) > -DOUBT_SECONDS
     sandbox = kept.sandbox

@@ -35,6 +35,8 @@ class Kept:
         self.pull: PullProgress | None = None
         self.wanted = not plan.for_run  # whether its time to be made has come
         self.warming = False  # its first shell is being opened
+        self.incarnation: str | None = None  # as last seen
+        self.restarted = False  # so its first process has a new deadline, which is still to be read
         self.failure: RunwatchError | None = None  # why it could not be made
         self.obstacle: RunwatchError | None = None  # why it is not removed yet
         self.stirred = asyncio.Event()  # it should be looked at now

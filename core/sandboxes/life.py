@@ -104,7 +104,7 @@ class Life:
             kept.warming = True
             try:
                 await self._mark_running(target_id, datetime.now(UTC))
-                # It is its user's by now, who may have paused it, as a snapshot does.
+                # It is its user's by now, who may have paused or stopped it.
                 with suppress(HostFailed):
                     await deadline.ask(self._pool, kept.host, target_id)
             finally:
@@ -128,6 +128,12 @@ class Life:
             running = inspection and inspection.state is TargetState.RUNNING
             if running and not isinstance(error, deadline.LacksTools):
                 raise HostFailed(f"the sandbox started, but {error.message}; check its limits") from None
+            if snapshot := kept.sandbox.snapshot:
+                raise InvalidInput(
+                    f"the sandbox stopped at once, as its snapshot has no working /bin/sh or sleep;"
+                    f" remove it with `runwatch sandbox snapshots rm {snapshot}`",
+                    field="snapshot",
+                ) from None
             raise InvalidInput(
                 f"the sandbox stopped at once; '{kept.sandbox.image}' must have /bin/sh and sleep,"
                 " and be built for this host's architecture",

@@ -44,6 +44,7 @@ def test_a_sandbox_from_creation_to_removal_with_no_engine(cli, tmp_path):
 def test_sandbox_run_carries_files_and_exits_as_the_command_did(cli):
     assert cli("sandbox", "run", "-i", "-c", "cat >file; exit 4", input=b"carried", status=4).stderr == b""
     assert cli("sandbox", "run", "wc", "-c", "file").stdout == b"7 file\n"
+    assert "not found" in only_line(cli("sandbox", "run", "no-such-program", status=127).stderr)
     run = cli.json("sandbox run", "-d", "--", "cat", "file")
     result = cli.json("wait", run["id"])
     assert (result["sandbox"], result["stdout"]) == (run["sandbox"], "carried")

@@ -4,7 +4,7 @@ import pytest
 
 from runwatch.core.client.connect import supervisor_alive
 from runwatch.core.model.errors import Conflict, InvalidInput, NotFound
-from runwatch.core.model.requests.sandboxes import ExtendSandbox, RemoveSandbox
+from runwatch.core.model.requests.sandboxes import ExtendSandbox, RemoveSandbox, TakeSnapshot
 from tests.waiting import until
 
 SHORT = 3000
@@ -92,3 +92,11 @@ def test_a_live_sandbox_keeps_the_supervisor(open_yard):
     until(lambda: not supervisor_alive(yard.site.client.paths))
     assert datetime.now(UTC) > box.sandbox.expires_at
     assert not yard.present()
+
+
+def test_after_a_restart_the_countdown_is_the_one_that_holds(docker):
+    box = docker.create(ttl_ms=600_000)
+    docker.call(ExtendSandbox(box.sandbox.id, 3_600_000))
+    docker.lab.docker("restart", box.container)
+    docker.call(TakeSnapshot(box.sandbox.id))  # which makes the supervisor look now, not within 30 s
+    until(lambda: docker.listed()[0].time_left_ms <= 600_000)

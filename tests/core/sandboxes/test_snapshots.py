@@ -177,3 +177,10 @@ def test_an_automatic_snapshot_stays_while_a_sandbox_uses_it(yard):
     yard.create(snapshot=used)
     newest = yard.carried("true").run.snapshot
     assert [one.id for one in yard.snapshots()] == [newest, used]
+
+
+def test_a_snapshot_that_can_not_start_is_blamed_and_not_its_image(docker):
+    docker.lab.docker("image", "inspect", images.GNU)
+    broken = docker.carried("rm /bin/sleep", image=images.GNU).run.snapshot
+    run = docker.carried("true").run
+    assert run.status == "not_started" and f"snapshots rm {broken}" in run.reason
