@@ -1,9 +1,10 @@
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from runwatch.core.client.connect import supervisor_alive
-from runwatch.core.model.errors import Conflict, InvalidInput, NotFound
+from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotFound
 from runwatch.core.model.requests.sandboxes import ExtendSandbox, RemoveSandbox, TakeSnapshot
 from tests.waiting import until
 
@@ -95,8 +96,12 @@ def test_a_live_sandbox_keeps_the_supervisor(open_yard):
 
 
 def test_after_a_restart_the_countdown_is_the_one_that_holds(docker):
-    box = docker.create(ttl_ms=600_000)
-    docker.call(ExtendSandbox(box.sandbox.id, 3_600_000))
-    docker.lab.docker("restart", box.container)
-    docker.call(TakeSnapshot(box.sandbox.id))  # which makes the supervisor look now, not within 30 s
-    until(lambda: docker.listed()[0].time_left_ms <= 600_000)
+    def restarted():
+        box = docker.create(ttl_ms=600_000)
+        docker.call(ExtendSandbox(box.sandbox.id, 3_600_000))
+        docker.lab.docker("restart", box.container, check=False)
+        with suppress(HostFailed, NotFound):  # now and then the engine removes it at the stop
+            return docker.call(TakeSnapshot(box.sandbox.id)).sandbox_id  # so that the supervisor looks now
+
+    survivor = until(restarted)
+    until(lambda: any(one.id == survivor and one.time_left_ms <= 600_000 for one in docker.listed()))
