@@ -23,7 +23,7 @@ class AuditEntry(Struct, frozen=True, kw_only=True):
     target: str | None = None
     command: tuple[str, ...] | None = None
     run_id: str | None = None
-    outcome: str  # accepted, refused, done, or a run's final status
+    outcome: str  # as accepted, refused, done, or a run's final status
     detail: str | None = None
     hash: str
 

@@ -26,13 +26,13 @@ _MOMENT = options.Parsed("TIME", _moment)
 _FILTERS = (
     click.option("--principal", metavar="NAME", help="Only what this principal asked for."),
     click.option("--workspace", metavar="NAME", help="Only this workspace."),
-    click.option("--via", metavar="WAY", help="Only what came this way, such as cli or dashboard."),
+    click.option("--via", metavar="WAY", help="Only what came this way, such as cli, dashboard or ssh."),
     options.target_option,
     click.option(
         "--action", metavar="ACTION", help="Only this action, or glob, such as run.start or 'host.*'."
     ),
     click.option(
-        "--outcome", metavar="OUTCOME", help="Only accepted, refused, done or a run's final status."
+        "--outcome", metavar="OUTCOME", help="Only this outcome, such as refused, done or timed_out."
     ),
     click.option("--run", metavar="RUN", shell_complete=options.completing("runs"), help="Only this run."),
     click.option("--text", metavar="WORDS", help="Only entries that hold each of these words."),
