@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from runwatch.core.hosts.base import StartFailed
-from runwatch.core.model.errors import HostFailed, InvalidSettings, NotAllowed, StorageFailed
+from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidSettings, NotAllowed, StorageFailed
 from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.runs import Status
 from runwatch.core.runs import endings, launching
@@ -26,6 +26,7 @@ from runwatch.core.store.runs import Mode
 START_SECONDS = 30  # for a host that fails between the request and the start
 STEADY_SECONDS = 5  # an attempt that lasted this long starts the backoff afresh
 LOOK_SECONDS = 2
+MOST_FALSE_STARTS = 8  # about ten seconds
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class Driver:
         self._stopper = Stopper(context)
         self._journal_feeder = JournalFeeder(context)
         self._shell: Shell | None = None
+        self._false_starts = 0  # in a row, in a target that is there and well
 
     async def run_to_ending(self, *, patient: bool) -> Ending:
         """Unless `patient`, it gives up on a host that can't be reached before the start."""
@@ -103,6 +105,7 @@ class Driver:
                 inspection = await self._context.inspect()
         except (HostFailed, TimeoutError) as failure:
             live.show(connected=False, reason=str(failure) or f"{self._context.host.name} does not answer")
+            self._false_starts = 0
             return None
         if inspection and inspection.state is TargetState.PAUSED:
             live.show(connected=True, reason=PAUSED)
@@ -112,6 +115,10 @@ class Driver:
             # A restarted container may still hold the journal, and in it the last output and the exit.
             reachable = inspection and inspection.state is TargetState.RUNNING
             return None if reachable and isinstance(error, LinkBroken) and self._has_journal else ending
+        elif live.status is not Status.RUNNING and not isinstance(error, HostUnreachable):
+            self._false_starts += 1
+            if self._false_starts >= MOST_FALSE_STARTS:
+                return Ending(Status.LOST, endings.NO_PROCESSES)
         elif not isinstance(error, LinkBroken):
             live.show(connected=False, reason=str(error) or "the target's shell is gone")
         return None

@@ -14,6 +14,7 @@ from runwatch.core.store.runs import Placement, StopCause
 
 NOT_FOUND = 127
 LEFT_OPEN = "it left a process running, whose later output is not logged"
+NO_PROCESSES = "the target keeps failing to start processes, so whether it ran is not known; check its limits"
 # Linux's numbers, whatever this machine is.
 SIGNAL_NAMES = {number: signal.Signals(number).name for number in (1, 2, 3, 4, 6, 8, 9, 11, 13, 14, 15)}
 

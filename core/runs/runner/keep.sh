@@ -5,7 +5,7 @@
 start() { # PROGRAM [ARGUMENT...]
   note_prefix=
   if find_journal; then echo taken && return; fi
-  make_journal || { echo nowhere && return; }
+  { has_room_for_helpers && make_journal; } || { echo nowhere && return; }
   # From here on HUP can't end this shell, and a later one finds the keeper's note.
   trap '' HUP TERM PIPE
   open_pipe 6 wake
@@ -47,6 +47,15 @@ start() { # PROGRAM [ARGUMENT...]
   [ $released = 0 ] || exit
   trap - HUP TERM PIPE
   echo idle
+}
+
+# Near a limit on processes, a command can still pass its output straight through.
+has_room_for_helpers() {
+  for folder in /sys/fs/cgroup /sys/fs/cgroup/pids; do
+    [ -r "$folder/pids.max" ] && read -r most <"$folder/pids.max" && [ "$most" != max ] &&
+      read -r used <"$folder/pids.current" && [ $((most - used)) -lt 12 ] && return 1
+  done
+  return 0
 }
 
 make_journal() {

@@ -165,6 +165,23 @@ def test_a_command_that_uses_up_the_processes_is_heard_and_timed_out(open_site, 
     assert (result.run.status, result.stdout, result.run.missing_bytes) == ("timed_out", b"full\n", 0)
 
 
+@pytest.mark.parametrize("image", [images.BUSYBOX, images.GNU])
+def test_in_a_target_with_few_processes_left_a_run_passes_straight_through(open_site, engine, image):
+    site = open_site(engine, image, "--init", "--pids-limit", "60")
+    assert site.run(["true"]).run.missing_guarantees == ()
+    site.client.stop_supervisor()
+    site.look("for i in $(seq 48); do sleep 430 >/dev/null 2>&1 & done")
+    result = site.run(["echo", "hi"])
+    assert (result.stdout, result.run.missing_guarantees) == (b"hi\n", ("recovery",))
+
+
+def test_a_run_whose_shell_keeps_dying_at_its_start_is_given_up(open_site, engine):
+    site = open_site(engine, images.GNU)
+    site.look("rm /bin/mkdir; printf '#!/bin/sh\\nkill -9 $PPID' >/bin/mkdir; chmod +x /bin/mkdir")
+    run = site.run(["true"]).run
+    assert (run.status, "keeps failing to start processes" in run.reason) == ("lost", True)
+
+
 def test_a_process_that_became_another_users_is_stopped_too(open_site, engine):
     site = open_site(engine, images.GNU)
     site.lab.docker("cp", "/usr/bin/setpriv", f"{site.container}:/bin/")
