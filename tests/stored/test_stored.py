@@ -9,10 +9,15 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from runwatch.core.model.requests.audit import ListAudit
+import runwatch
+from runwatch.core.client.blocking import Client
+from runwatch.core.model.requests.access import ListCredentials, ListWorkspaces
+from runwatch.core.model.requests.approvals import GetPending
+from runwatch.core.model.requests.audit import ListAudit, VerifyAudit
 from runwatch.core.model.requests.hosts import ListHosts
 from runwatch.core.model.requests.lines import ReadLines
 from runwatch.core.model.requests.runs import GetSpec, ListRuns
+from runwatch.core.model.requests.sandboxes import ListSnapshots
 from runwatch.core.model.requests.saved import ListSaved
 from runwatch.core.model.requests.supervisor import GetSettings
 from runwatch.core.store.migrations import MIGRATIONS
@@ -55,3 +60,21 @@ def test_its_logs_keys_and_settings_still_serve(stored, client, home):
     assert [(saved.name, saved.spec.command) for saved in client.call(ListSaved())] == [
         ("disk", ("df", "-h"))
     ]
+
+
+@pytest.mark.parametrize("stored", FORMATS[1:], indirect=True, ids=lambda folder: folder.name)
+def test_its_snapshots_workspaces_tokens_and_waiting_runs_still_serve(stored, client, home):
+    for name, request in (("snapshots.json", ListSnapshots()), ("workspaces.json", ListWorkspaces())):
+        [then], [now] = json.loads((stored / name).read_text()), client.call(request)
+        assert then.items() <= json.loads(msgspec.json.encode(now)).items()
+    with runwatch.Client(home) as owner, owner.sandbox(host="local", snapshot="latest") as box:
+        assert box.run("cat file").stdout == "kept\n"
+    with Client(home, token=(stored / "token").read_text()) as member:
+        [waiting] = member.call(ListRuns())
+    pending = client.call(GetPending(waiting.id))
+    assert (pending.run.principal, pending.env, pending.stdin) == ("ci", {"MODE": "safe"}, b"select 1;\n")
+    assert [bool(one.revoked_at) for one in client.call(ListCredentials())] == [False, True]
+
+
+def test_its_audit_chain_is_whole(stored, client):
+    assert client.call(VerifyAudit()).ok
