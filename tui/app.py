@@ -6,18 +6,25 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from textual.app import App
 from textual.dom import DOMNode
 from textual.filter import Monochrome
 from textual.widget import Widget
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.blocking import Client
+from runwatch.core.client.credentials import is_remote
+from runwatch.core.model.access import Identity
 from runwatch.core.model.errors import InvalidSettings, TooMany
+from runwatch.core.model.requests.access import GetIdentity
 from runwatch.core.model.requests.runs import GetRun, WatchRuns
 from runwatch.core.model.requests.supervisor import GetSettings
 from runwatch.core.model.runs import Run
+from runwatch.core.paths import Paths
 from runwatch.tui import actions, host_colors, theming
+from runwatch.tui.access.crashes import discreetly
+from runwatch.tui.access.gate import GatedApp
+from runwatch.tui.access.rights import Rights
+from runwatch.tui.access.session import Session
 from runwatch.tui.hangup import Hangup, HangupDriver
 from runwatch.tui.no_color import WithoutColor
 from runwatch.tui.runs.book import PAGE
@@ -27,7 +34,7 @@ VIA = "dashboard"
 MOST_WATCHED = 9
 
 
-class Dashboard(App[None]):
+class Dashboard(GatedApp):
     TITLE = "runwatch"
     CSS_PATH = "dashboard.tcss"
     ENABLE_COMMAND_PALETTE = False  # the table of actions has its own
@@ -40,14 +47,18 @@ class Dashboard(App[None]):
         keys: Mapping[str, str] | None = None,
         watch: Sequence[Run] = (),
         first_page: list[Run] | None = None,
+        identity: Identity | None = None,
     ) -> None:
         """`first_page` is the start of WatchRuns, so that the very first paint has runs in it."""
         super().__init__(driver_class=HangupDriver)
         self.hangup = Hangup()
-        self._client = client
+        self.rights = Rights(identity)
+        self._client = Session(client, self.exit)
         self._watched = watch
         self._first_page = first_page
-        self._own_themes = client.paths.config_dir / "themes"
+        self._own_themes = None if is_remote() else client.paths.config_dir / "themes"
+        if is_remote() and theme not in self.theme_names:
+            theme = "dark"  # the owner's own themes are files of the server
         self._without_color = WithoutColor()
         self._filters = [found for found in self._filters if not isinstance(found, Monochrome)]
         self.no_color = bool(os.environ.get("NO_COLOR"))
@@ -74,12 +85,18 @@ class Dashboard(App[None]):
             self._styled_for = self.theme
             super().refresh_css(animate=False)
 
+    async def on_load(self) -> None:
+        """Nothing is drawn, and no key is read, before it is known who is here."""
+        if self.rights.identity is None:
+            self.rights = Rights(await self._client.call(GetIdentity()))
+
     def on_mount(self) -> None:
         if not self.is_headless:
             self.run_worker(self._leave_on_hangup())
 
     def on_ready(self) -> None:
         gc.enable()
+        self.run_worker(self._client.watch_identity(self._become))
         for file in theming.theme_files(self._own_themes).values():
             if file.parent == self._own_themes:
                 try:
@@ -89,6 +106,14 @@ class Dashboard(App[None]):
 
     def on_unmount(self) -> None:
         self._client.close()
+
+    def raise_what_ended_it(self) -> None:
+        if self._client.refusal:
+            raise self._client.refusal
+        if self._exception and is_remote():
+            raise self._exception
+        if self.return_code:
+            raise SystemExit(self.return_code)
 
     async def action_quit(self) -> None:
         await self._main.leave()
@@ -106,6 +131,16 @@ class Dashboard(App[None]):
             self._name_broken_theme(error)
             return False
         return True
+
+    def _become(self, identity: Identity) -> None:
+        if identity != self.rights.identity:
+            self.rights = Rights(identity)
+            self._main.call_later(self._main.rights_changed)
+            self.screen.refresh_bindings()
+
+    def _print_error_renderables(self) -> None:
+        if not is_remote():
+            super()._print_error_renderables()
 
     def _use_theme(self, name: str) -> None:
         if (file := theming.theme_files(self._own_themes).get(name)) is None:
@@ -147,17 +182,27 @@ def run_dashboard(home: Path | None = None, watch: Sequence[str] = ()) -> None:
     """Returns when the user quits, having opened on the runs in `watch`.
 
     Broken settings, or a run that does not exist, raise a RunwatchError before anything is drawn.
+    A credential that is revoked or expires ends it with NotAuthenticated.
     """
+    with discreetly(Paths.find(home)):
+        _run(_prepare(home, watch))
+
+
+def _prepare(home: Path | None, watch: Sequence[str]) -> Dashboard:
     with Client(home, via=VIA) as client:
+        identity = client.call(GetIdentity())
         settings = client.call(GetSettings()).dashboard
         runs = {run.id: run for run in (client.call(GetRun(name)) for name in watch)}
         with closing(client.stream(WatchRuns(PAGE))) as pages:
             first_page = next(pages)
     if len(runs) > MOST_WATCHED:
         raise TooMany(f"the dashboard shows at most {MOST_WATCHED} runs at once; name fewer")
-    dashboard = Dashboard(
-        AsyncClient(home, via=VIA), settings.theme, settings.keys, list(runs.values()), first_page
+    return Dashboard(
+        AsyncClient(home, via=VIA), settings.theme, settings.keys, list(runs.values()), first_page, identity
     )
+
+
+def _run(dashboard: Dashboard) -> None:
     gc.freeze()
     gc.disable()  # until the first paint, before which nearly all that is made is kept
     try:
@@ -165,5 +210,4 @@ def run_dashboard(home: Path | None = None, watch: Sequence[str] = ()) -> None:
             dashboard.run()
     finally:
         gc.enable()
-    if dashboard.return_code:
-        raise SystemExit(dashboard.return_code)
+    dashboard.raise_what_ended_it()

@@ -9,6 +9,8 @@ from typing import Any, TextIO, cast
 
 from textual.drivers.linux_driver import LinuxDriver
 
+from runwatch.core.client.credentials import is_remote
+
 CHECK_SECONDS = 0.5
 
 
@@ -18,6 +20,10 @@ class HangupDriver(LinuxDriver):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._file = cast(Any, _Output(cast(TextIO, self._file)))
+        if is_remote():
+            # Keys send these while the terminal is lent. No shell is there to resume it or wants its core.
+            for number in (signal.SIGTSTP, signal.SIGQUIT):
+                signal.signal(number, signal.SIG_IGN)
 
 
 class _Output:

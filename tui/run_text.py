@@ -4,6 +4,7 @@ from runwatch.core.model.display import printable, status_label, status_symbol
 from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_duration, format_size
 from runwatch.tui import clock
+from runwatch.tui.access.rights import rights
 from runwatch.tui.host_colors import host_role
 from runwatch.tui.parts import Part, joined
 
@@ -25,6 +26,7 @@ STATUS_ROLES = {
 }
 
 SYMBOLS: list[tuple[Part, str]] = [
+    (("?", "warning"), "Waiting for approval"),
     (("○", "muted"), "Queued"),
     (("●", "primary"), "Running"),
     (("◎", "accent"), f"Running, but quiet for {QUIET_SECONDS} seconds or more"),
@@ -34,7 +36,7 @@ SYMBOLS: list[tuple[Part, str]] = [
     (("✗", "error"), "Failed, with this exit status"),
     (("◷", "warning"), "Timed out"),
     (("■", "muted"), "Cancelled"),
-    (("⊘", "error"), "Not started"),
+    (("⊘", "error"), "Not started, or denied"),
     (("!", "error"), "Lost: how it ended can't be known"),
     (("◆", "accent"), "Pinned"),
     (("≡", "muted"), "One of a batch"),
@@ -65,6 +67,10 @@ def target(name: str) -> list[Part]:
     """HOST/NAME, which must be printable, in its host's colour."""
     host, slash, rest = name.partition("/")
     return [(host + slash, host_role(host)), (rest, host_role(host, "foreground"))]
+
+
+def author(run: Run) -> str:
+    return printable(rights().signature(run.principal, run.workspace))
 
 
 def isolated(run: Run) -> bool:
@@ -101,6 +107,7 @@ def summary(run: Run) -> list[Part]:
         [
             state,
             [(f"exit {run.exit_code}", "muted")] if exit_status else [],
+            [(f"approved by {printable(run.approved_by)}", "muted")] if run.approved_by else [],
             *([(caveat, "warning")] for caveat in _caveats(run)),
             [(printable(run.reason), "foreground")] if run.reason else [],
         ]

@@ -89,9 +89,9 @@ class ThemeFile(Struct, frozen=True):
         )
 
 
-def theme_files(own_folder: Path) -> dict[str, Path]:
+def theme_files(own_folder: Path | None) -> dict[str, Path]:
     """By name. The user's own replaces a built-in one."""
-    files = [*BUILT_IN.glob("*.toml"), *own_folder.glob("[!.]*.toml")]
+    files = [*BUILT_IN.glob("*.toml"), *(own_folder.glob("[!.]*.toml") if own_folder else ())]
     return dict(sorted({file.stem: file for file in files}.items()))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.errors import InvalidInput, TooLarge
 
 
@@ -43,6 +44,8 @@ def names(text: str) -> tuple[str, ...]:
 
 def absolute(path: str) -> Path:
     """The supervisor runs elsewhere, and later."""
+    if is_remote():
+        raise InvalidInput("the server's files are out of reach; name no path of it")
     try:
         return Path(path).expanduser().absolute()
     except (RuntimeError, OSError, ValueError):

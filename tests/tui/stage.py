@@ -10,9 +10,12 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
+from runwatch.core.model.access import Identity, Permission, Role
 from runwatch.core.model.audit import AuditEntry
 from runwatch.core.model.hosts import HostInfo, HostListing, HostState, Target, TargetState
 from runwatch.core.model.output import Line, LinePage, Stream
+from runwatch.core.model.requests.access import GetIdentity, ListWorkspaces, WatchIdentity
+from runwatch.core.model.requests.approvals import WatchPending
 from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.requests.hosts import ListHosts
 from runwatch.core.model.requests.lines import ReadLines
@@ -61,6 +64,7 @@ def _wanted(run, request):
 
 class Stage:
     paths = Paths.find("/home/user/runwatch")
+    token = None
 
     def __init__(self):
         self.listings = [
@@ -68,6 +72,9 @@ class Stage:
             listing("docker", "docker", "api", "worker", stopped=["worker"]),
             listing("prod", "ssh", "shop-web-1", "shop-db-1"),
         ]
+        self.identity = Identity(principal="owner", role=Role.OWNER, permissions=tuple(Permission))
+        self.workspaces, self.pending = [], {}
+        self._changes = []
         self.runs, self.specs, self.logs = {}, {}, {}
         self.audit, self.requests = [], []
         self.faults = {}  # by kind of request
@@ -105,6 +112,11 @@ class Stage:
         for watcher in self._target_watchers:
             watcher.put_nowait(item)
 
+    def announce(self):
+        """The identity, or the runs that wait for approval, have changed."""
+        for changed in self._changes:
+            changed.set()
+
     def sent(self, kind):
         return [request for request in self.requests if isinstance(request, kind)]
 
@@ -114,12 +126,16 @@ class Stage:
             reply = answer(request)
             return await reply if inspect.isawaitable(reply) else reply
         match request:
+            case GetIdentity():
+                return self.identity
+            case ListWorkspaces():
+                return self.workspaces
             case ListHosts():
                 return [replace(item.host, state=HostState.UNKNOWN) for item in self.listings]
             case ReadLines(run, start, count):
                 return LinePage(len(self.logs[run]), self.logs[run][start:][:count])
             case StartRun(spec):
-                return self.runs[self._start(spec, 0, "owner")]
+                return self.runs[self._start(spec, 0, self.identity.principal)]
             case GetSpec(run):
                 return self.specs[run]
             case GetRun(run):
@@ -153,6 +169,12 @@ class Stage:
             while isinstance(request, WatchTargets):
                 yield await changes.get()
             return
+        if isinstance(request, WatchIdentity | WatchPending):
+            self._changes.append(changed := asyncio.Event())
+            while True:
+                changed.clear()
+                yield self.identity if isinstance(request, WatchIdentity) else list(self.pending.values())
+                await changed.wait()
         if isinstance(request, WatchSandboxes | WatchPreviews):
             yield []
             await asyncio.Future()

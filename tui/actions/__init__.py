@@ -1,6 +1,6 @@
 """The one table of actions, joined from a file for each area.
 
-It feeds the keys, the footer, the palette, the help and docs/keys.md.
+It feeds the keys, the footer, the palette, the help and docs/keys.md. needs.py says who gets each.
 """
 
 import string
@@ -11,7 +11,7 @@ from textual.binding import ActiveBinding, Binding, BindingType
 from textual.keys import _character_to_key, key_to_character
 from textual.screen import Screen
 
-from runwatch.tui.actions import audit, files, frame, hosts, output, runs, sandboxes, targets
+from runwatch.tui.actions import audit, files, frame, hosts, inbox, output, runs, sandboxes, targets
 from runwatch.tui.actions.base import Action, Scope
 
 __all__ = [
@@ -35,6 +35,7 @@ ACTIONS: tuple[Action, ...] = (
     *targets.ACTIONS,
     *audit.ACTIONS,
     *hosts.ACTIONS,
+    *inbox.ACTIONS,
     *files.ACTIONS,
     *runs.ACTIONS,
     *frame.ACTIONS,

@@ -11,12 +11,14 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.access import Permission
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.batches import CancelBatch, RerunFailed, SummarizeBatch
 from runwatch.core.model.requests.runs import GetSpec, Launch
 from runwatch.core.model.runs import Run, Status
 from runwatch.tui import run_text
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.runs import BATCH
 from runwatch.tui.batch.groups import GroupList
@@ -68,7 +70,7 @@ class BatchScreen(ModalScreen[Choice | None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         needs = {
             "rerun": self._failures(),
-            "cancel": self._unfinished(),
+            "cancel": self._unfinished() and rights().may(Permission.RUN, owned_by=self._runs[0].principal),
             "open": self._runs,
             "pin": self._runs,
         }

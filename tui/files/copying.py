@@ -81,7 +81,7 @@ class CopyBar(Bar):
 
     def _work(self, work: Work, outcome: Future[Copied]) -> None:
         try:
-            with Client(via="dashboard") as client:
+            with Client(via="dashboard", token=self._client.token) as client:
                 client.paths = self._client.paths
                 outcome.set_result(work(client, self._note))
         except Exception as error:

@@ -13,6 +13,7 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.files import Download, Location, Opened
 from runwatch.core.model.units import format_size
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings, first_key
 from runwatch.tui.actions.files import VIEWER
 from runwatch.tui.files.words import title
@@ -99,7 +100,9 @@ class FileViewer(ModalScreen[bool], inherit_bindings=False):
         said = format_size(len(data))
         if len(data) > MOST_SHOWN:
             whole = f" of {format_size(total)}" if total > MOST_SHOWN else ""
-            said = f"the first {format_size(MOST_SHOWN)}{whole} · {first_key('viewer.download')} gets it all"
+            said = f"the first {format_size(MOST_SHOWN)}{whole}"
+            if rights().allows("viewer.download"):
+                said += f" · {first_key('viewer.download')} gets it all"
         contents.border_subtitle = as_content([(said, "warning" if len(data) > MOST_SHOWN else "")])
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runwatch.cli.environment import read_env_file
+from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 from runwatch.core.model.units import format_duration, format_size, parse_duration, parse_size
@@ -110,6 +111,8 @@ class Draft(NamedTuple):
 
 def _file(text: str) -> Path:
     """A pipe or a device could block for ever, or be the dashboard's own terminal."""
+    if is_remote():
+        raise InvalidInput("the server's files are out of reach; paste what the file holds")
     try:
         path = Path(text.strip()).expanduser()
         if path.exists() and not path.is_file():

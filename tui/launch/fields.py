@@ -8,8 +8,10 @@ from textual.reactive import reactive
 from textual.widget import Widget
 from textual.widgets import Input, Static, TextArea
 
+from runwatch.core.client.credentials import is_remote
 from runwatch.tui.actions import first_key
 from runwatch.tui.launch.draft import Draft
+from runwatch.tui.launch.secrets import secrets_hint
 from runwatch.tui.parts import as_content
 from runwatch.tui.widgets.fields import LineField
 from runwatch.tui.widgets.lines_field import LinesField
@@ -36,6 +38,7 @@ SWITCHES = {"argv": "No shell", "tty": "Terminal", "no_log": "No log"}
 COMMON = (("command",), ("parallel",), ("user", "directory"), ("environment",), ("timeout",))
 RARE = (("service", "key"), ("env_file", "secrets"), ("idle_timeout", "grace"), ("max_bytes", "stdin_file"))
 FOLDED = (*(name for row in RARE for name in row), "stdin", *SWITCHES)
+FILES = ("env_file", "stdin_file")  # of this machine, so not for a remote person
 # A one-line field would keep only the first line of a pasted script.
 MANY_LINES = ("command", "environment", "stdin")
 
@@ -72,6 +75,7 @@ class Fields(VerticalGroup):
         # The folded ones are made when they are first shown, so that the form opens sooner.
         self.by_name = {name: _field(name) for name in Draft._fields if name not in FOLDED}
         self._unmade = draft._asdict()
+        self._withheld = FILES if is_remote() else ()
         self._under_target = under_target
         self._labels: dict[str, Static] = {}
         self._fold = Static(id="fold")
@@ -118,11 +122,12 @@ class Fields(VerticalGroup):
     async def unfold(self, unfolded: bool) -> None:
         self._rare.display = unfolded
         if unfolded and not self._rare.children:
-            made = {name: _field(name) for name in FOLDED}
+            made = {name: _field(name) for name in FOLDED if name not in self._withheld}
             values = {name: self._unmade[name] for name in FOLDED}
             self.by_name |= made
             switches = HorizontalGroup(*(made[name] for name in SWITCHES), id="switches")
-            await self._rare.mount(*self._rows([*RARE, ("stdin",)]), switches)
+            rows = [tuple(name for name in row if name in made) for row in (*RARE, ("stdin",))]
+            await self._rare.mount(*self._rows(rows), switches)
             for name, value in values.items():
                 self.put(name, value)
         labels = SWITCHES | {name: label for name, (label, _) in TEXTS.items()}
@@ -135,7 +140,7 @@ class Fields(VerticalGroup):
 
     def move(self, direction: int) -> None:
         """Textual goes by place on the screen, which a row that was just shown does not have yet."""
-        hidden: tuple[str, ...] = () if self.unfolded else FOLDED
+        hidden: tuple[str, ...] = self._withheld if self.unfolded else FOLDED
         if not self.query_one("#parallel-row").display:
             hidden += ("parallel",)
         shown: list[Widget] = [self.by_name[name] for name in Draft._fields if name not in hidden]
@@ -165,7 +170,7 @@ class Fields(VerticalGroup):
 def _field(name: str) -> Input | TextArea | Switch:
     if name in SWITCHES:
         return Switch(name)
-    hint = TEXTS[name][1]
+    hint = secrets_hint(TEXTS[name][1]) if name == "secrets" else TEXTS[name][1]
     field: Input | TextArea
     if name in MANY_LINES:
         field = LinesField(id=name, placeholder=hint, compact=True, highlight_cursor_line=False)

@@ -16,6 +16,7 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.runs import GetSpec
 from runwatch.core.model.requests.saved import SavedCommand
 from runwatch.core.model.runs import Run, RunSpec
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.runs import FORM
 from runwatch.tui.launch.draft import Draft
@@ -60,7 +61,11 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
     def compose(self) -> ComposeResult:
         with VerticalGroup(classes="dialog") as dialog:
             dialog.border_title = "Run a command"
-            yield from (self._fields, self._outcome, KeyBar())
+            yield self._fields
+            if (workspace := rights().workspace) and rights().needs_approval:
+                exempt = ", unless its command is on the allow list" if workspace.allow else ""
+                yield Static(as_content([(f"It will wait for an admin's approval{exempt}.", "warning")]))
+            yield from (self._outcome, KeyBar())
 
     def on_mount(self) -> None:
         self.set_focus(self._command if self._fields.draft.target else self._target)

@@ -3,6 +3,7 @@
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.runs import Run, RunSpec
+from runwatch.tui.access.rights import rights
 from runwatch.tui.launch.draft import Draft
 
 DEPTH = 2000  # runs, which is more than the largest batch
@@ -16,10 +17,10 @@ class History:
         self._place = 0
 
     async def runs(self) -> list[Run]:
-        """The owner's latest run of each command. Others' commands are not one key from running."""
+        """My latest run of each command. Others' commands are not one key from running."""
         if self._runs is None:
             latest: dict[tuple[str, ...], Run] = {}
-            for run in await self._client.call(ListRuns(principal="owner", limit=DEPTH)):
+            for run in await self._client.call(ListRuns(principal=rights().principal, limit=DEPTH)):
                 latest.setdefault(run.command, run)
             self._runs = list(latest.values())
         return self._runs

@@ -13,6 +13,7 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.saved import ListSaved, RemoveSaved, SaveCommand, SavedCommand
 from runwatch.core.model.runs import Run, RunSpec
 from runwatch.tui import run_text
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings, first_key
 from runwatch.tui.actions.runs import NAMING, RECALL
 from runwatch.tui.parts import Part, as_content, shorten
@@ -26,7 +27,11 @@ class Recall(Picker[SavedCommand | Run]):
     BINDINGS = bindings(RECALL)
 
     def __init__(self, client: AsyncClient, runs: Callable[[], Awaitable[list[Run]]]) -> None:
-        super().__init__("Saved commands and history", "a few letters of a name or a command")
+        self._has_saved = rights().allows("form.save")
+        if self._has_saved:
+            super().__init__("Saved commands and history", "a few letters of a name or a command")
+        else:
+            super().__init__("History", "a few letters of a command")
         self._client = client
         self._history = runs
         self.rows.set_notice(("Loading…", "muted"))
@@ -52,7 +57,7 @@ class Recall(Picker[SavedCommand | Run]):
     async def load(self) -> None:
         choices: list[tuple[Choice, SavedCommand | Run]] = []
         try:
-            for saved in await self._client.call(ListSaved()):
+            for saved in await self._client.call(ListSaved()) if self._has_saved else ():
                 text = f"★ {printable(saved.name)}  {command_text(saved.spec.command)}"
                 choices.append((Choice(text, _place(saved.spec.target)), saved))
             for run in await self._history():
@@ -63,9 +68,8 @@ class Recall(Picker[SavedCommand | Run]):
             )
             choices = []
         else:
-            hint = (
-                f"Commands that you run appear here, and those that you save with {first_key('form.save')}."
-            )
+            saving = f", and those that you save with {first_key('form.save')}" if self._has_saved else ""
+            hint = f"Commands that you run appear here{saving}."
             self.rows.set_notice(("Nothing yet", "bold foreground"), (hint, "muted"))
         self.offer(choices)
 

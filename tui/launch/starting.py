@@ -55,7 +55,7 @@ async def send_input(client: AsyncClient, run: str, stdin: bytes | Path) -> None
         await client.write_input(run, stdin)
         return
     # The supervisor stops a run whose writer goes away before the end, so this has a connection of its own.
-    async with AsyncClient(via="dashboard") as writer:
+    async with AsyncClient(via="dashboard", token=client.token) as writer:
         writer.paths, offset = client.paths, 0
         try:
             if not await writer.call(WriteInput(run, 0)):

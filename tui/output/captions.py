@@ -2,6 +2,7 @@
 
 from runwatch.core.model.display import printable
 from runwatch.core.model.output import Stream
+from runwatch.tui import run_text
 from runwatch.tui.actions import first_key
 from runwatch.tui.host_colors import host_role
 from runwatch.tui.output.search import Search
@@ -50,7 +51,7 @@ def subtitle(subject: Subject, port: Viewport, warnings: list[Part], width: int)
     if not port.following and port.rows:
         facts.append([(f"{port.rows[-1].entry.key + 1:,} of {port.window.total:,}", "muted")])
     if subject.run:
-        facts += [[(printable(subject.run.principal), "muted")], [(subject.run.id, "muted")]]
+        facts += [[(run_text.author(subject.run), "muted")], [(subject.run.id, "muted")]]
     while len(facts) > 1 and width_of(joined(facts)) > width:
         facts.pop()
     return joined(facts)

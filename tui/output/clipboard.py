@@ -9,8 +9,10 @@ from asyncio.subprocess import DEVNULL, PIPE
 from textual.app import App
 from textual.widget import Widget
 
+from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.errors import TooLarge
 from runwatch.core.model.units import format_size
+from runwatch.tui.access.rights import rights
 
 TERMINAL_BYTES = 70_000  # in base64, under the 100,000 at which some terminals cut it short or drop it
 PROGRAM_SECONDS = 3
@@ -27,7 +29,7 @@ async def copy(app: App[object], text: str) -> list[str]:
     tmux = (
         [["tmux", "load-buffer", "-w", "-"], ["tmux", "load-buffer", "-"]] if os.environ.get("TMUX") else []
     )
-    for choices in (tmux, _desktop_programs()):
+    for choices in () if is_remote() else (tmux, _desktop_programs()):  # those are the server's
         for command in choices:
             if shutil.which(command[0]) and await _feed(command, data):
                 ways.append(command[0])
@@ -35,7 +37,7 @@ async def copy(app: App[object], text: str) -> list[str]:
     if not ways:
         limit = format_size(TERMINAL_BYTES)
         raise TooLarge(
-            f"it is {format_size(len(data))}, and a terminal takes {limit}; select less, or save it"
+            f"it is {format_size(len(data))}, and a terminal takes {limit}; {instead_of_copying()}"
         )
     return ways
 
@@ -50,6 +52,10 @@ async def copy_and_tell(widget: Widget, text: str, what: str) -> None:
         widget.notify(problem, title="Nothing was copied", severity="error", markup=False)
     else:
         widget.notify(f"Copied {what} through {' and '.join(ways)}.", timeout=3, markup=False)
+
+
+def instead_of_copying() -> str:
+    return f"select less, or {'save it' if rights().allows('output.save') else 'use `runwatch logs`'}"
 
 
 def _desktop_programs() -> list[list[str]]:

@@ -7,6 +7,7 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import TooLarge
 from runwatch.core.model.output import Line, LinePage
 from runwatch.core.model.units import format_size
+from runwatch.tui.output.clipboard import instead_of_copying
 from runwatch.tui.output.listing import Listing
 from runwatch.tui.output.selection import Selection
 from runwatch.tui.output.window import Window
@@ -43,9 +44,8 @@ async def selected_text(
 
 
 async def _read(client: AsyncClient, listing: Listing, keys: range, fold: bool) -> Window:
-    too_much = (
-        f"a copy holds at most {MOST_LINES:,} lines and {format_size(MOST_CHARACTERS)}; save it instead"
-    )
+    most = f"{MOST_LINES:,} lines and {format_size(MOST_CHARACTERS)}"
+    too_much = f"a copy holds at most {most}; {instead_of_copying()}"
     if len(keys) > MOST_LINES:
         raise TooLarge(too_much)
     lines: list[Line] = []

@@ -58,6 +58,8 @@ class Subject(NamedTuple):
 def _why_empty(run: Run) -> str:
     if run.pruned:
         return "This run's log was pruned."
+    if run.status is Status.WAITING:
+        return "It starts once an admin approves it."
     if not run.status.finished:
         return "No output yet."
     if run.stdout_bytes or run.stderr_bytes:

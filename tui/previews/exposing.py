@@ -1,12 +1,11 @@
 """Asks which port of a target to expose."""
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.previews import HIGHEST_PORT, Preview
 from runwatch.core.model.requests.previews import OpenPreview
 from runwatch.tui.screens.prompt import Prompt
-
-NOTE = "It gets a URL that only this machine can open, until you close it or its target stops."
 
 
 def ask_for_port(client: AsyncClient, target: str) -> Prompt[Preview]:
@@ -14,7 +13,9 @@ def ask_for_port(client: AsyncClient, target: str) -> Prompt[Preview]:
         return await client.call(OpenPreview(target, _port(text)))
 
     hint = "the one that its server listens on, such as 8000"
-    return Prompt(f"Expose a port of {target}", expose, label="Port", hint=hint, note=NOTE)
+    here = "the server itself" if is_remote() else "this machine"
+    note = f"It gets a URL that only {here} can open, until you close it or its target stops."
+    return Prompt(f"Expose a port of {target}", expose, label="Port", hint=hint, note=note)
 
 
 def _port(text: str) -> int:

@@ -1,10 +1,12 @@
 """The previews that are open."""
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.access import Permission
 from runwatch.core.model.display import printable
 from runwatch.core.model.previews import Preview
 from runwatch.core.model.requests.previews import ClosePreview, WatchPreviews
 from runwatch.tui import clock, run_text
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.sandboxes import PREVIEWS
 from runwatch.tui.output.clipboard import copy_and_tell
@@ -66,7 +68,9 @@ class PreviewPanel(MinorPanel):
         ]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return self.selected is not None
+        if (preview := self.selected) is None:
+            return False
+        return action != "close" or rights().may(Permission.PREVIEW, owned_by=preview.principal)
 
     async def action_copy(self) -> None:
         if preview := self.selected:

@@ -9,6 +9,7 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import Run
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import first_key
 from runwatch.tui.parts import as_content, joined
 from runwatch.tui.runs.feed import News, RunFeed
@@ -116,6 +117,8 @@ class RunBrowser(Widget):
             self.rows.set_notice(("No run matches", "bold foreground"), clear)
         elif self._feed.loaded:
             hint = f"Press {first_key('run.launch')} to run a command."
+            if not rights().allows("run.launch"):
+                hint = "The workspace's runs appear here, live."
             self.rows.set_notice(("No runs yet", "bold foreground"), (hint, "muted"))
         self._describe()
 

@@ -13,10 +13,12 @@ def counters(runs: RunFeed, targets: TargetFeed) -> list[Part]:
         return [("! runs are not updating", "bold error")]
     unfinished = runs.book.unfinished()
     running = sum(run.status is Status.RUNNING for run in unfinished)
+    waiting = sum(run.status is Status.WAITING for run in unfinished)
     failed = runs.book.recent_failures()
     counts = [
         ("● {:,} running", running, "primary"),
-        ("○ {:,} queued", len(unfinished) - running, "muted"),
+        ("○ {:,} queued", len(unfinished) - running - waiting, "muted"),
+        ("? {:,} waiting", waiting, "warning"),
         ("✗ {:,}+ failed" if failed >= MOST_FAILURES else "✗ {:,} failed", failed, "error"),
     ]
     parts = [(text.format(count), role) for text, count, role in counts if count]

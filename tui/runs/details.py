@@ -8,11 +8,13 @@ from textual.containers import VerticalGroup
 from textual.screen import ModalScreen
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.access import Permission
 from runwatch.core.model.display import command_text, has_failed, printable
 from runwatch.core.model.requests.runs import GetSpec
 from runwatch.core.model.runs import Guarantee, Run, RunSpec
 from runwatch.core.model.units import format_duration, format_size
 from runwatch.tui import run_text
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.runs import DETAILS
 from runwatch.tui.host_colors import host_role
@@ -54,7 +56,8 @@ class RunDetails(ModalScreen[None]):
 
     def on_mount(self) -> None:
         self._feed.subscribers.append(self._take)
-        self.run_worker(attempt(self, self._load(), "The run's options can't be read"))
+        if rights().may(Permission.RUN):
+            self.run_worker(attempt(self, self._load(), "The run's options can't be read"))
         if not self._run.status.finished:
             self.set_interval(1, self._show)
 
@@ -95,6 +98,7 @@ def _facts(run: Run, spec: RunSpec | None) -> Iterator[tuple[str, str | None, st
         "Exit status": None if run.exit_code is None else str(run.exit_code),
         "Principal": run.principal,
         "Workspace": run.workspace,
+        "Approved by": run.approved_by,
         "Batch": run.batch,
         "Sandbox": run.sandbox,
         "Snapshot": run.snapshot,

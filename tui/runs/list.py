@@ -77,7 +77,7 @@ class RunList(RowList[str]):
             (warning, "warning"),
             (" " * (columns.times - width_of(times)), ""),
             *times,
-            (fit(" " * GAP + printable(run.principal), columns.principal), "muted"),
+            (fit(" " * GAP + run_text.author(run), columns.principal), "muted"),
         ]
 
 
@@ -95,7 +95,7 @@ def _columns(runs: list[Run], width: int) -> Columns:
         status=max(11, *(len(run_text.status(run)[0]) for run in runs)),
         target=GAP + min(max(cell_len(printable(run.target)) for run in runs), max(width // 4, 18)),
         times=GAP + max(width_of(_times(run, created)) for run in runs),
-        principal=GAP + min(max(cell_len(run.principal) for run in runs), 12),
+        principal=GAP + min(max(cell_len(run_text.author(run)) for run in runs), 20),
         created=created,
     )
     if width - sum(columns[:4]) < GAP + GOOD_COMMAND:

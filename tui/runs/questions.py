@@ -3,6 +3,7 @@
 from runwatch.core.model.display import command_text
 from runwatch.core.model.runs import Run
 from runwatch.tui import run_text
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import first_key
 from runwatch.tui.screens.confirm import Confirm
 
@@ -28,6 +29,8 @@ def to_rerun(run: Run) -> Confirm:
     effect = "It starts with the same user, directory, environment and limits."
     if not run.status.finished:
         effect += " The first run has not ended, and goes on."
+    if rights().needs_approval:
+        effect += " It may have to wait for approval."
     return _ask("Run this again?", run, effect)
 
 

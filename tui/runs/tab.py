@@ -8,9 +8,11 @@ from textual.app import ComposeResult
 from textual.widget import Widget
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.access import Permission
 from runwatch.core.model.requests.runs import CancelRun, GetRun
 from runwatch.core.model.runs import Guarantee, Run
 from runwatch.core.model.sandboxes import Sandbox
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.runs import RUNS
 from runwatch.tui.output.grid import PaneGrid
@@ -112,9 +114,10 @@ class RunsTab(Tab):
         if action == "launch" or (run := self.current_run) is None:
             return action == "launch"
         stoppable = Guarantee.STOP not in run.missing_guarantees
+        mine_to_end = not run.status.finished and rights().may(Permission.RUN, owned_by=run.principal)
         return {
-            "cancel": not run.status.finished and stoppable,
-            "abandon": not run.status.finished and not (run.connected and stoppable),
+            "cancel": mine_to_end and stoppable,
+            "abandon": mine_to_end and not (run.connected and stoppable),
             "batch": run.batch is not None,
         }.get(action, True)
 

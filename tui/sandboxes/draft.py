@@ -12,6 +12,7 @@ from runwatch.core.model.requests.sandboxes import CreateSandbox
 from runwatch.core.model.sandboxes import SandboxSpec, Volume
 from runwatch.core.model.units import parse_duration, parse_size
 from runwatch.tui import typed
+from runwatch.tui.access.rights import rights
 from runwatch.tui.launch.secrets import secrets_named
 
 Value = TypeVar("Value")
@@ -54,6 +55,7 @@ class SandboxDraft(NamedTuple):
         return SandboxDraft(**{name: getattr(self, name) for name in fields})
 
     def request(self) -> CreateSandbox:
+        workspace = rights().workspace
         spec = SandboxSpec(
             name=self.name or None,
             host=self.host or None,
@@ -63,7 +65,7 @@ class SandboxDraft(NamedTuple):
             flavor=self.flavor or None,
             cpus=self._read("cpus", _cpus),
             memory_bytes=self._read("memory_bytes", parse_size),
-            network=not self.network,
+            network=not self.network and (workspace is None or workspace.network),
             volumes=self._read("volumes", _volumes) or (),
             env=self._read("env", typed.variables) or {},
             secret_names=typed.names(self.secret_names),
@@ -93,4 +95,6 @@ def _volumes(text: str) -> tuple[Volume, ...]:
 
 def _source(text: str) -> str:
     """No shell has expanded it, and the supervisor has a directory of its own."""
+    if rights().workspace and text.startswith((".", "~", "/")):
+        raise InvalidInput("only the owner can mount a path; name a volume, as cache:/cache")
     return os.path.normpath(typed.absolute(text)) if text.startswith((".", "~")) else text

@@ -9,6 +9,7 @@ from textual.widgets import Static
 from runwatch.core.model.hosts import HostInfo
 from runwatch.core.model.sandboxes import Snapshot
 from runwatch.core.model.settings import Settings
+from runwatch.tui.access.rights import rights
 from runwatch.tui.sandboxes import offers, options
 from runwatch.tui.sandboxes.draft import SandboxDraft
 from runwatch.tui.widgets.chooser import Chooser
@@ -81,6 +82,9 @@ class SandboxFields(VerticalGroup):
             "flavor": options.flavors(settings),
             "network": list(options.NETWORKS),
         }
+        if workspace := rights().workspace:
+            choosers["image"].offer(options.images(workspace))
+            choices["network"] = choices["network"] if workspace.network else []
         for name, offered in choices.items():
             choosers[name].offer(offered)
         applying = self.draft.applying(host.capabilities if host else ())

@@ -2,12 +2,20 @@
 
 from collections.abc import Mapping
 
+from runwatch.core.model.access import Permission
 from runwatch.core.model.hosts import Capability, HostInfo, HostListing
 from runwatch.core.model.sandboxes import Sandbox, SandboxState
+from runwatch.tui.access.rights import rights
 
 
 def writable(listings: Mapping[str, HostListing]) -> dict[str, HostInfo]:
-    return {name: listing.host for name, listing in listings.items() if not listing.host.read_only}
+    """The hosts on which I can have sandboxes."""
+    workspace = rights().workspace
+    return {
+        name: listing.host
+        for name, listing in listings.items()
+        if not listing.host.read_only and (workspace is None or name == workspace.sandbox_host)
+    }
 
 
 def default_host(hosts: Mapping[str, HostInfo], chosen_in_settings: str | None) -> str:
@@ -22,13 +30,14 @@ def offered(sandbox: Sandbox, host: HostInfo | None) -> set[str]:
     reading = {"copy", "files"} if running else {"copy"}
     if host is None or host.read_only:
         return reading
+    mine = rights().may(Permission.SANDBOXES, owned_by=sandbox.principal)
     applies = {
-        "call_off": sandbox.state is SandboxState.CREATING,
+        "call_off": mine and sandbox.state is SandboxState.CREATING,
         "launch": running,
         "shell": running and Capability.TERMINAL in host.capabilities,
         "expose": running,
-        "extend": running,
+        "extend": mine and running,
         "snapshot": running and Capability.SNAPSHOTS in host.capabilities,
-        "remove": sandbox.state not in (SandboxState.CREATING, SandboxState.REMOVING),
+        "remove": mine and sandbox.state not in (SandboxState.CREATING, SandboxState.REMOVING),
     }
     return reading | {action for action, does in applies.items() if does}

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 
+from runwatch.core.model.access import Workspace
 from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import Capability, HostInfo, HostState
 from runwatch.core.model.sandboxes import Snapshot
 from runwatch.core.model.settings import Flavor, Settings
 from runwatch.core.model.units import format_duration, format_size
 from runwatch.tui import clock
+from runwatch.tui.access.rights import rights
+from runwatch.tui.launch.secrets import secrets_hint
 from runwatch.tui.parts import Part
 from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.sandboxes import words
@@ -21,7 +24,7 @@ def hints(settings: Settings) -> dict[str, str]:
     """Each begins with what an empty field means."""
     usual = settings.sandboxes
     flavor = settings.flavors.get(usual.flavor or "", Flavor())
-    return {
+    typed = {
         "name": "one is made up; or letters, digits and hyphens",
         "image": printable(usual.image),
         "ttl_ms": f"{format_duration(usual.ttl)}; or 30m, 2h, up to {format_duration(usual.max_ttl)}",
@@ -29,8 +32,22 @@ def hints(settings: Settings) -> dict[str, str]:
         "memory_bytes": format_size(flavor.memory) if flavor.memory else "no limit; or 512MiB, 4GiB",
         "volumes": "none; or NAME:/data /srv/models:/models:ro",
         "env": "none; or NAME=VALUE OTHER='two words'",
-        "secret_names": "none; or names of your own variables",
+        "secret_names": secrets_hint("none; or names of your own variables"),
     }
+    if (workspace := rights().workspace) is None:
+        return typed
+    del typed["image"]  # it is chosen from the workspace's
+    typed["volumes"] = "none; or NAME:/data OTHER:/models:ro"
+    if workspace.cpus:
+        typed["cpus"] = f"{workspace.cpus:g}; or fewer"
+    if workspace.memory_bytes:
+        typed["memory_bytes"] = f"{format_size(workspace.memory_bytes)}; or less"
+    return typed
+
+
+def images(workspace: Workspace) -> list[Option]:
+    """The first is the default."""
+    return [Option(image if place else "", image) for place, image in enumerate(workspace.images)]
 
 
 def hosts(found: Iterable[HostInfo]) -> list[Option]:
@@ -50,7 +67,13 @@ def flavors(settings: Settings) -> list[Option]:
     return [Option("", "custom", ("as below", "muted"))] + [
         Option(name, name, (", ".join(words.limits(flavor.cpus, flavor.memory)), "muted"))
         for name, flavor in settings.flavors.items()
+        if _fits(flavor, rights().workspace)
     ]
+
+
+def _fits(flavor: Flavor, workspace: Workspace | None) -> bool:
+    pairs = ((flavor.cpus, workspace.cpus), (flavor.memory, workspace.memory_bytes)) if workspace else ()
+    return all(not most or (asked or 0) <= most for asked, most in pairs)
 
 
 def _about(host: HostInfo) -> Part:

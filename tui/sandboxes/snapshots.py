@@ -6,10 +6,12 @@ from contextlib import suppress
 from textual.message import Message
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.access import Permission
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.sandboxes import ListSnapshots, RemoveSnapshot
 from runwatch.core.model.sandboxes import Snapshot
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.sandboxes import SNAPSHOTS
 from runwatch.tui.output.clipboard import copy_and_tell
@@ -59,6 +61,8 @@ class SnapshotPanel(MinorPanel):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if (snapshot := self.selected) is None:
+            return False
+        if action == "remove" and not rights().may(Permission.SANDBOXES, owned_by=snapshot.principal):
             return False
         return action == "copy" or snapshot.host in offers.writable(self._targets.listings)
 

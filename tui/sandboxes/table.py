@@ -9,6 +9,7 @@ from runwatch.core.model.requests.sandboxes import Creation
 from runwatch.core.model.sandboxes import PullProgress, Sandbox, Snapshot
 from runwatch.core.model.units import format_size
 from runwatch.tui import clock, run_text
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import first_key
 from runwatch.tui.host_colors import host_role
 from runwatch.tui.parts import as_content
@@ -23,7 +24,7 @@ TIME_LEFT = "TIME LEFT"
 class SandboxList(CellList):
     BORDER_TITLE = "Sandboxes"
     LEAST_WIDTHS: ClassVar = {"STATE": 10, TIME_LEFT: len(countdown.KEPT)}
-    LEAST_NEEDED_FIRST = ("RUNS", "CREATOR", "HOST")
+    LEAST_NEEDED_FIRST = ("RUNS", "CREATOR", "HOST", "WORKSPACE")
     MAY_BE_CUT = ("NAME", "IMAGE")
 
     def __init__(self) -> None:
@@ -67,12 +68,14 @@ class SandboxList(CellList):
             "HOST": [(printable(sandbox.host), host_role(sandbox.host, "foreground"))],
             "IMAGE": [image if sandbox.isolated else (run_text.NOT_ISOLATED, "warning")],
             "CREATOR": [(printable(sandbox.principal), "muted")],
+            "WORKSPACE": [("" if rights().workspace else printable(sandbox.workspace or ""), "accent")],
             "RUNS": [(f"● {sandbox.active_runs}" if sandbox.active_runs else "", "primary")],
         }
 
 
 def _facts(sandbox: Sandbox) -> tuple[str | None, ...]:
-    return sandbox.target, sandbox.name, sandbox.id, sandbox.image, sandbox.principal, sandbox.state
+    names = sandbox.target, sandbox.name, sandbox.id, sandbox.image
+    return *names, sandbox.principal, sandbox.workspace, sandbox.state
 
 
 class SnapshotList(CellList):
@@ -92,5 +95,5 @@ class SnapshotList(CellList):
             "TAKEN": [(clock.brief(snapshot.created_at), "muted")],
             "SIZE": [(format_size(snapshot.size_bytes), "muted")],
             "KIND": [("automatic" if snapshot.automatic else "", "muted")],
-            "CREATOR": [(printable(snapshot.principal), "muted")],
+            "CREATOR": [(printable(rights().signature(snapshot.principal, snapshot.workspace)), "muted")],
         }

@@ -6,6 +6,7 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import HostListing
 from runwatch.core.model.sandboxes import PullProgress, Sandbox, SandboxState
 from runwatch.core.model.units import format_size
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import first_key
 from runwatch.tui.parts import Part
 from runwatch.tui.targets.feed import HOST_TROUBLE
@@ -52,6 +53,8 @@ def none_yet(*, can_create: bool) -> list[Part]:
     step = (
         f"Press {first_key('sandboxes.create')} to create one." if can_create else "Every host is read-only."
     )
+    if not rights().allows("sandboxes.create"):
+        step = "The workspace's sandboxes appear here."
     about = "A sandbox is a clean place to run commands, which goes away by itself."
     return [("No sandboxes", "bold foreground"), (about, "foreground"), (step, "muted")]
 

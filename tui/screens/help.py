@@ -6,6 +6,7 @@ from textual.app import ComposeResult
 from textual.containers import VerticalGroup
 from textual.screen import ModalScreen
 
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import ACTIONS, Scope, bindings, key_labels
 from runwatch.tui.actions.frame import HELP
 from runwatch.tui.parts import fit
@@ -40,9 +41,10 @@ class Help(ModalScreen[None]):
 
 
 def _keys(scope: Scope) -> Iterator[Paragraph]:
+    if not (actions := [each for each in ACTIONS if each.scope is scope and rights().allows(each.id)]):
+        return
     yield Paragraph(scope.title, "bold accent")
-    for action in ACTIONS:
-        if action.scope is scope:
-            keys = fit(" ".join(key_labels(action)), KEYS_WIDTH - 1)
-            yield Paragraph(action.summary, label=(keys, "bold primary"))
+    for action in actions:
+        keys = fit(" ".join(key_labels(action)), KEYS_WIDTH - 1)
+        yield Paragraph(action.summary, label=(keys, "bold primary"))
     yield Paragraph("")

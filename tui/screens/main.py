@@ -13,8 +13,11 @@ from runwatch.core.model.previews import Preview
 from runwatch.core.model.requests.sandboxes import WatchSandboxes
 from runwatch.core.model.runs import Run
 from runwatch.tui import host_colors
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import available, bindings
 from runwatch.tui.actions.frame import MAIN
+from runwatch.tui.inbox.arrivals import announce
+from runwatch.tui.inbox.feed import InboxFeed
 from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, ShowRun
 from runwatch.tui.runs.counters import counters
 from runwatch.tui.runs.feed import News, RunFeed
@@ -23,9 +26,10 @@ from runwatch.tui.tabs.base import REFRESH_SECONDS, Tab, attempt
 from runwatch.tui.tabs.list_feed import ListFeed
 from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.targets.marks import Marks
-from runwatch.tui.widgets.bars import KeyBar, TopBar
+from runwatch.tui.widgets.bars import KeyBar
+from runwatch.tui.widgets.top_bar import TopBar
 
-TABS = {"runs": "Runs", "targets": "Targets", "sandboxes": "Sandboxes", "audit": "Audit", "hosts": "Hosts"}
+TABS = ("runs", "targets", "sandboxes", "audit", "hosts", "inbox")
 LEAST_WIDTH, LEAST_HEIGHT = 50, 14
 
 
@@ -42,8 +46,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._targets = TargetFeed(client, self._relisted)
         self._sandboxes = ListFeed(client, WatchSandboxes())
         self._needs_sandboxes = False
+        self._inbox = InboxFeed(client)
         self._marks = Marks()
-        self._top_bar = TopBar(TABS)
+        self._top_bar = TopBar()
         self._runs_tab = RunsTab(client, self._runs, self._targets, self._sandboxes, self._marks, watch)
         self._current: Tab = self._runs_tab
         self._built: dict[str, Tab] = {"runs": self._current}  # the others wait until they are first shown
@@ -51,10 +56,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def compose(self) -> ComposeResult:
         self._top_bar.show_tab("runs")
+        self._offer_tabs()
         yield from (self._top_bar, self._current, KeyBar(), self._too_small)
 
     def on_mount(self) -> None:
         self._runs.subscribers.append(self._take)
+        self._inbox.subscribers.append(self._offer_tabs)
         self._count()
         self.call_after_refresh(self._start_feeds)
         self.set_interval(REFRESH_SECONDS, self._count)  # failures grow old
@@ -63,7 +70,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._too_small.display = event.size.width < LEAST_WIDTH or event.size.height < LEAST_HEIGHT
 
     async def on_launch_in(self, message: LaunchIn) -> None:
-        await self._runs_tab.launcher.open(message.targets)
+        if rights().allows("run.launch"):  # a double click is no action of the table
+            await self._runs_tab.launcher.open(message.targets)
 
     async def on_browse_files(self, message: BrowseFiles) -> None:
         from runwatch.tui.files.browser import FileBrowser
@@ -88,7 +96,15 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
         await self.app.push_screen(to_quit(runs), lambda yes: self.app.exit() if yes else None)
 
+    async def rights_changed(self) -> None:
+        self._offer_tabs()
+        self._targets.restart()
+        if self._current not in [self._built.get(name) for name in self._tabs()]:
+            await self.action_show_tab("runs")
+
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "show_tab":
+            return parameters[0] in self._tabs()
         return action != "focus_pane" or len(self.focus_chain) > 1
 
     def action_focus_pane(self, direction: int) -> None:
@@ -112,6 +128,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if self._needs_sandboxes:
             self._watch_sandboxes()
         self._watch_runs()
+        self._watch_inbox()
         self._current.reload()
 
     async def action_palette(self) -> None:
@@ -124,7 +141,24 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
         await self.app.push_screen(Help(list(dict.fromkeys(action.scope for action, _ in available(self)))))
 
+    async def action_identity(self) -> None:
+        from runwatch.tui.access.who import WhoAmI
+
+        if identity := rights().identity:
+            await self.app.push_screen(WhoAmI(identity))
+
+    def _tabs(self) -> list[str]:
+        allowed = [name for name in TABS if rights().allows(f"tab.{name}")]
+        return [name for name in allowed if name != "inbox" or self._inbox.in_use]
+
+    def _offer_tabs(self) -> None:
+        self._top_bar.offer(self._tabs(), {"inbox": len(self._inbox.for_me)}, rights().identity)
+
     def _build(self, name: str) -> Tab:
+        if name == "inbox":
+            from runwatch.tui.inbox.tab import InboxTab
+
+            return InboxTab(self._client, self._inbox)
         if name == "targets":
             from runwatch.tui.targets.tab import TargetsTab
 
@@ -145,6 +179,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def _start_feeds(self) -> None:
         self._watch_runs()
         self.run_worker(self._targets.watch())
+        self.run_worker(announce(self, self._inbox))
+        self._watch_inbox()
+
+    def _watch_inbox(self) -> None:
+        if rights().allows("tab.inbox"):
+            self.run_worker(self._inbox.watch, group="inbox", exclusive=True)  # type: ignore[arg-type]
 
     def _watch_runs(self) -> None:
         self.run_worker(self._runs.watch, group="runs", exclusive=True)  # type: ignore[arg-type]

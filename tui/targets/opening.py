@@ -35,7 +35,7 @@ def _relay(client: AsyncClient, target: str) -> RunwatchError | None:
 
     os.write(1, f"runwatch: a shell in {printable(target)}; exit it to go back to the dashboard\n".encode())
     try:
-        with Client(via="dashboard") as blocking:
+        with Client(via="dashboard", token=client.token) as blocking:
             blocking.paths = client.paths
             run_shell(blocking, target)
     except RunwatchError as error:

@@ -1,0 +1,96 @@
+"""Who I am: my role, my workspace, and its limits."""
+
+import shlex
+from collections.abc import Iterator
+
+from textual.app import ComposeResult
+from textual.containers import VerticalGroup
+from textual.screen import ModalScreen
+
+from runwatch.core.client.credentials import is_remote
+from runwatch.core.model.access import Approval, Identity, Permission, Workspace
+from runwatch.core.model.display import printable
+from runwatch.core.model.units import format_duration
+from runwatch.tui.access.rights import Rights
+from runwatch.tui.actions import bindings
+from runwatch.tui.actions.frame import IDENTITY
+from runwatch.tui.sandboxes import countdown, words
+from runwatch.tui.widgets.bars import KeyBar
+from runwatch.tui.widgets.page import Page, Paragraph
+
+DEEDS = {
+    Permission.READ: "read runs and output",
+    Permission.RUN: "run commands",
+    Permission.SANDBOXES: "create sandboxes",
+    Permission.SHELL: "open shells",
+    Permission.COPY: "browse files",
+    Permission.PREVIEW: "expose ports",
+    Permission.OVERSEE: "stop what others started",
+    Permission.APPROVE: "approve runs",
+    Permission.AUDIT: "read the audit trail",
+    Permission.MANAGE: "manage hosts, workspaces and credentials",
+}
+
+
+class WhoAmI(ModalScreen[None]):
+    BINDINGS = bindings(IDENTITY)
+
+    def __init__(self, identity: Identity) -> None:
+        super().__init__()
+        self._page = Page(_paragraphs(identity), label_width=12)
+
+    def compose(self) -> ComposeResult:
+        with VerticalGroup(classes="dialog") as dialog:
+            dialog.border_title = "Who I am"
+            yield from (self._page, KeyBar())
+
+
+def _paragraphs(identity: Identity) -> list[Paragraph]:
+    return [
+        Paragraph(
+            printable(line), "bold foreground" if label == "Principal" else "foreground", (lead, "muted")
+        )
+        for label, lines in _facts(identity)
+        for lead, line in zip([label, *[""] * len(lines)], lines, strict=False)
+    ]
+
+
+def _facts(identity: Identity) -> Iterator[tuple[str, list[str]]]:
+    workspace = identity.workspace
+    yield "Principal", [identity.principal]
+    yield "Role", [identity.role.value]
+    yield "Workspace", [workspace.name if workspace else "none; you see every workspace"]
+    held = [each for each in DEEDS if identity.may(each)]
+    if not Rights(identity).allows("sandboxes.create"):
+        held = [each for each in held if each is not Permission.SANDBOXES]
+    yield "May", [", ".join(DEEDS[each] for each in held)]
+    if workspace:
+        yield "Signed in", ["with an SSH key" if is_remote() else "with a token"]
+        yield "Expires", [_expiry(identity)]
+        yield from _workspace_facts(workspace)
+        yield "Secrets", [", ".join(identity.secret_names) or "none are granted"]
+
+
+def _workspace_facts(workspace: Workspace) -> Iterator[tuple[str, list[str]]]:
+    yield "Targets", [", ".join(workspace.targets) or "none"]
+    if workspace.approval is Approval.ALWAYS:
+        exempt = [f"  {shlex.join(command)}" for command in workspace.allow]
+        yield "Approval", ["every run needs it" + (", but for these commands:" if exempt else ""), *exempt]
+    else:
+        yield "Approval", ["not needed"]
+    if workspace.sandbox_host is None:
+        yield "Sandboxes", ["none"]
+        return
+    most = f"up to {workspace.max_sandboxes:,} on {workspace.sandbox_host}"
+    yield "Sandboxes", [f"{most}, and {workspace.max_snapshots:,} snapshots"]
+    yield "Images", [", ".join(workspace.images) or "none"]
+    limits = words.limits(workspace.cpus, workspace.memory_bytes)
+    limits += [f"{format_duration(workspace.max_ttl_ms)} of life"] if workspace.max_ttl_ms else []
+    limits += [] if workspace.network else ["no network"]
+    yield "Limits", [", ".join(limits) or "none of its own"]
+
+
+def _expiry(identity: Identity) -> str:
+    if (time := identity.expires_at) is None:
+        return "never"
+    return f"in {countdown.roughly(countdown.ms_until(time))}, on {time.astimezone():%a %Y-%m-%d %H:%M %Z}"

@@ -1,0 +1,1 @@
+"""The runs that wait for approval."""

@@ -1,0 +1,63 @@
+"""The dashboard's one subscription to the runs that wait for approval."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.access import Approval, Permission
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.requests.access import ListWorkspaces
+from runwatch.core.model.requests.approvals import Pending, WatchPending
+from runwatch.tui.access.rights import rights
+
+RETRY_SECONDS = 2
+
+
+class InboxFeed:
+    """Its owner runs `watch`, for those who may approve."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self.requests: dict[str, Pending] = {}  # by run, oldest first
+        self.error: RunwatchError | None = None
+        self.loaded = False
+        self.subscribers: list[Callable[[], None]] = []
+        self._client = client
+        self._has_use = False
+
+    @property
+    def in_use(self) -> bool:
+        """It stays so after the last request has gone, or the tab would vanish under its reader."""
+        return self._has_use or rights().needs_approval
+
+    @property
+    def for_me(self) -> list[Pending]:
+        return [each for each in self.requests.values() if not is_own(each)]
+
+    async def watch(self) -> None:
+        while True:
+            try:
+                if rights().may(Permission.MANAGE):
+                    workspaces = await self._client.call(ListWorkspaces())
+                    self._has_use |= any(each.approval is Approval.ALWAYS for each in workspaces)
+                async with aclosing(self._client.stream(WatchPending())) as lists:
+                    async for requests in lists:
+                        self._take(requests)
+            except RunwatchError as error:
+                self._take([], error)
+            await asyncio.sleep(RETRY_SECONDS)
+
+    def forget(self, run: str) -> None:
+        """After a decision, whose reply may have outrun the feed."""
+        self._take([each for each in self.requests.values() if each.run.id != run], self.error)
+
+    def _take(self, requests: list[Pending], error: RunwatchError | None = None) -> None:
+        self.requests = {each.run.id: each for each in requests}
+        self.error, self.loaded = error, True
+        self._has_use |= bool(requests)
+        for changed in list(self.subscribers):
+            changed()
+
+
+def is_own(pending: Pending) -> bool:
+    return pending.run.principal == rights().principal
