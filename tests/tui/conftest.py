@@ -7,6 +7,7 @@ from runwatch.core.model.runs import Status
 from runwatch.tui import clock
 from runwatch.tui.actions import use_keys
 from runwatch.tui.app import Dashboard
+from tests.tui.access.team import Team
 from tests.tui.driving import WIDE
 from tests.tui.stage import NOW, Stage, listing
 
@@ -38,6 +39,12 @@ def picture(snap_compare):
         return snap_compare(Dashboard(stage, **options), run_before=flow, terminal_size=size)
 
     return compare
+
+
+@pytest.fixture
+def team(stage):
+    """The workspace `shop`, seen by the owner until someone signs in."""
+    return Team(stage)
 
 
 @pytest.fixture

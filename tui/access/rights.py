@@ -1,4 +1,4 @@
-"""What the person at the dashboard may do. The supervisor decides; this keeps keys from leading to a refusal."""
+"""What the person here may do. The supervisor decides; this only keeps keys from leading to a refusal."""
 
 from typing import NamedTuple
 

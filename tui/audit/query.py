@@ -7,7 +7,7 @@ from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.units import parse_duration
 from runwatch.tui import clock
 
-FIELDS = ("principal", "action", "outcome", "target", "since", "run")
+FIELDS = ("principal", "action", "outcome", "target", "since", "until", "run", "workspace", "via")
 PAGE = 200
 
 
@@ -31,16 +31,19 @@ def parse_query(text: str) -> ListAudit:
         outcome=outcome and outcome.lower().replace("-", "_"),
         target=fields.get("target"),
         run=fields.get("run"),
-        since=_since(fields["since"]) if "since" in fields else None,
+        workspace=fields.get("workspace"),
+        via=fields.get("via"),
+        since=_time("since", fields["since"]) if "since" in fields else None,
+        until=_time("until", fields["until"]) if "until" in fields else None,
         text=" ".join(words) or None,
         limit=PAGE,
     )
 
 
-def _since(text: str) -> datetime:
+def _time(name: str, text: str) -> datetime:
     try:
         if "-" in text:
             return datetime.fromisoformat(text).astimezone()
         return clock.now() - timedelta(milliseconds=parse_duration(text))
     except (InvalidInput, ValueError, OverflowError):
-        raise InvalidInput(f"since:{text[:40]} is no time; write since:2h or since:2026-03-12") from None
+        raise InvalidInput(f"{name}:{text[:40]} is no time; write {name}:2h or {name}:2026-03-12") from None

@@ -1,4 +1,4 @@
-"""All that a waiting run would do. It wraps at the edge, not at words, so no blank is lost and nothing is cut."""
+"""All that a waiting run would do. It wraps at the edge, not at words, so that no blank is lost."""
 
 import asyncio
 from collections.abc import Iterator, Sequence

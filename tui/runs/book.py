@@ -66,5 +66,5 @@ def latest(known: Run, fresh: Run) -> Run:
     return known if _progress(known) > _progress(fresh) else fresh
 
 
-def _progress(run: Run) -> tuple[bool, bool, int]:
-    return run.status.finished, run.started_at is not None, run.last_seq
+def _progress(run: Run) -> tuple[bool, bool, bool, int]:
+    return run.status.finished, run.started_at is not None, run.approved_by is not None, run.last_seq

@@ -11,6 +11,7 @@ from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.runs import Run, Status
 from runwatch.tui import run_text
+from runwatch.tui.access.rights import rights
 from runwatch.tui.parts import shorten
 from runwatch.tui.runs.book import FAILURES, RunBook
 from runwatch.tui.tabs.base import attempt
@@ -33,12 +34,17 @@ class Endings:
         self._waiting = asyncio.Event()
 
     def take(self, ended: Sequence[Run]) -> None:
-        if unseen := [run for run in ended if not self._seen(run)]:
+        if unseen := [run for run in ended if not self._seen(run) and not _denied_to_another(run)]:
             self._runs += [run for run in unseen if not run.batch]
             going = {run.batch for run in self._book.unfinished()}
             self._batches |= {run.batch: None for run in unseen if run.batch and run.batch not in going}
             if self._runs or self._batches:
                 self._waiting.set()
+
+    def tell_of_approvals(self, approved: Sequence[Run]) -> None:
+        for run in approved:
+            if run.principal == rights().principal and not run.batch and not self._seen(run):
+                self._notify(f"Approved by {printable(run.approved_by or '')}", _what(run), [])
 
     async def tell(self) -> None:
         while await self._waiting.wait():
@@ -53,7 +59,8 @@ class Endings:
     def _tell_of_runs(self, runs: list[Run]) -> None:
         named = sorted(runs, key=lambda run: run.status not in FAILURES)[:MOST_NAMED]
         if len(runs) == 1:
-            self._notify(run_text.status(runs[0])[0], _what(runs[0]), runs)
+            why = f"\n{printable(runs[0].reason or '')}" if runs[0].status is Status.DENIED else ""
+            self._notify(run_text.status(runs[0])[0], _what(runs[0]) + why, runs)
         else:
             lines = [f"{run_text.status(run)[0]}: {_what(run)}" for run in named]
             self._notify(f"{len(runs):,} runs ended: {_tally(runs)}", "\n".join(lines), runs)
@@ -65,10 +72,14 @@ class Endings:
             self._notify(f"A batch ended: {_tally(runs)}", what, runs)
 
     def _notify(self, title: str, message: str, runs: list[Run]) -> None:
-        if any(run.status in FAILURES for run in runs):
+        if any(run.status in (*FAILURES, Status.DENIED) for run in runs):
             self._widget.notify(message, title=title, severity="error", timeout=15, markup=False)
         else:
             self._widget.notify(message, title=title, timeout=4, markup=False)
+
+
+def _denied_to_another(run: Run) -> bool:
+    return run.status is Status.DENIED and run.principal != rights().principal
 
 
 def _what(run: Run) -> str:

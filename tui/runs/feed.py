@@ -1,14 +1,14 @@
 """The dashboard's one subscription to runs."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from typing import NamedTuple
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.runs import GetRun, ListRuns, WatchRuns
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import Run, Status
 from runwatch.tui import clock
 from runwatch.tui.runs.book import DAY, FAILURES, MOST_FAILURES, PAGE, RunBook
 
@@ -19,6 +19,7 @@ class News(NamedTuple):
     runs: list[Run]  # as the book now has them
     reordered: bool  # the list itself changed, not only a run's progress
     ended: list[Run]  # since the dashboard opened
+    approved: Sequence[Run] = ()
 
 
 class RunFeed:
@@ -46,11 +47,12 @@ class RunFeed:
     def take(self, runs: list[Run], *, page: bool = False) -> None:
         """Records from the feed, or from a reply that has outrun it."""
         ended = [run for run in runs if run.status.finished and self._was_unfinished(run)]
+        approved = [run for run in runs if run.approved_by and self._was_waiting(run)]
         if page:
             self.error, self.loaded = None, True
             self.book.add_page(runs)
         reordered = page or self.book.update(runs)
-        self._tell(News([self.book.runs[run.id] for run in runs], reordered, ended))
+        self._tell(News([self.book.runs[run.id] for run in runs], reordered, ended, approved))
 
     async def load_older(self) -> None:
         if edge := self.book.edge:
@@ -76,6 +78,9 @@ class RunFeed:
             return not known.status.finished
         edge = self.book.edge
         return self.loaded and run.created_at >= max(self._opened, edge.created_at if edge else self._opened)
+
+    def _was_waiting(self, run: Run) -> bool:
+        return run.id in self.book.runs and self.book.runs[run.id].status is Status.WAITING
 
     def _tell(self, news: News) -> None:
         for subscriber in list(self.subscribers):

@@ -199,6 +199,7 @@ class RunsTab(Tab):
         self._panel.take(news)
         self._grid.update_runs(news.runs)
         self._endings.take(news.ended)
+        self._endings.tell_of_approvals(news.approved)
         unfinished = self._runs.book.unfinished()
         if news.reordered:
             self._tree.mark_busy({run.target for run in unfinished})

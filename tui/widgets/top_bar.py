@@ -9,7 +9,7 @@ from runwatch.tui.actions import bound_key, key_label
 from runwatch.tui.parts import Part, joined, shorten, width_of
 from runwatch.tui.widgets.bars import Bar, Item
 
-LEAST_FOR_COUNTERS = 12
+LEAST_FOR_COUNTERS = 11
 NAME = Item([(" run", "bold foreground"), ("watch ", "bold primary")])
 
 
@@ -36,22 +36,28 @@ class TopBar(Bar):
             self.refresh()
 
     def items(self) -> list[Item]:
-        """Where room is short, the name goes first, then the tabs' titles."""
         width = self.size.width - 1
-        wanted = width + 1 - width_of(self._who(width)) - LEAST_FOR_COUNTERS
-        titled, plain = ([self._tab(tab, titles) for tab in self._tabs] for titles in (True, False))
-        crowded = bool(self._who(width)) or "inbox" in self._tabs
-        choices = ([NAME, *titled], titled, plain) if crowded else ([NAME, *titled], [NAME, *plain])
-        items = next((each for each in choices if _width(each) <= wanted), choices[-1])
+        counters = [(f"  {text}", role) for text, role in self._counters]
+        # "● 2 running" becomes "● 2"
+        brief = [(re.sub(r"^(  . [\d,+]+) .*", r"\1", text), role) for text, role in counters]
+        items = self._left_side(width - width_of(self._who(width)), width_of(brief[-1:]))
         who = self._who(width - _width(items))
         room = width - _width(items) - width_of(who)
-        counters = [(f"  {text}", role) for text, role in self._counters]
-        if width_of(counters) > room:  # "● 2 running" becomes "● 2"
-            counters = [(re.sub(r"^(  . [\d,+]+) .*", r"\1", text), role) for text, role in counters]
+        if width_of(counters) > room:
+            counters = brief
         while counters and width_of(counters) > room:
             del counters[0]  # trouble comes last, and is kept longest
         gap = (" " * (room - width_of(counters)), "")
         return [*items, Item([gap, *counters]), Item(who, bound_key("app.identity"))]
+
+    def _left_side(self, room: int, last_counter: int) -> list[Item]:
+        """In a crowded bar the name goes first, then the tabs' titles."""
+        titled, plain = ([self._tab(tab, titles) for tab in self._tabs] for titles in (True, False))
+        if _width([NAME, *titled]) + LEAST_FOR_COUNTERS <= room:
+            return [NAME, *titled]
+        if not self._who(room) and "inbox" not in self._tabs:
+            return [NAME, *plain]
+        return titled if _width(titled) + last_counter <= room else plain
 
     def _tab(self, tab: str, titled: bool) -> Item:
         raw = bound_key(f"tab.{tab}")

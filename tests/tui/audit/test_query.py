@@ -19,6 +19,10 @@ from tests.tui.stage import NOW
         ("since:2026-03-11T08:30", {"since": datetime(2026, 3, 11, 8, 30, tzinfo=UTC)}),
         ("since: action:run outcome:", {"action": "run"}),
         ("ssh://prod", {"text": "ssh://prod"}),
+        (
+            "workspace:shop via:ssh until:1h",
+            {"workspace": "shop", "via": "ssh", "until": NOW - timedelta(hours=1)},
+        ),
     ],
 )
 def test_a_filter_becomes_a_request(stage, text, fields):

@@ -1,0 +1,19 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runwatch.core.model.visible import Field, visible_lines
+from runwatch.tui.inbox.sheet import rows_of
+from runwatch.tui.parts import width_of
+
+
+@given(
+    st.text(max_size=200) | st.text("a 中\t\u0301", max_size=200) | st.binary(max_size=200),
+    st.integers(20, 60),
+)
+def test_wrapping_loses_nothing_and_leaves_nothing_beyond_the_edge(value, width):
+    lines = visible_lines(value)
+    rows = rows_of([Field("stdin", lines)], width)
+    assert "".join(text for row in rows for text, _ in row[1:]) == "".join(
+        span.text for line in lines for span in line
+    )
+    assert max(map(width_of, rows)) <= width
