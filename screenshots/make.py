@@ -16,7 +16,9 @@ sys.path.insert(0, str(HERE.parent))
 
 from runwatch.core.client.aio import AsyncClient  # noqa: E402
 from runwatch.core.client.blocking import Client  # noqa: E402
+from runwatch.core.model.access import Approval, Role, Workspace  # noqa: E402
 from runwatch.core.model.hosts import Endpoint  # noqa: E402
+from runwatch.core.model.requests.access import AddWorkspace, CreateToken  # noqa: E402
 from runwatch.core.model.requests.hosts import AddHost, EditHost  # noqa: E402
 from runwatch.core.model.requests.previews import OpenPreview  # noqa: E402
 from runwatch.core.model.requests.runs import StartRun, WaitRun  # noqa: E402
@@ -37,6 +39,9 @@ image = "{images.BUSYBOX}"
 [flavors.small]
 cpus = 1
 memory = "512MiB"
+
+[workspaces.shop.secrets]
+DB_PASSWORD = "only-an-example"
 """
 
 
@@ -177,6 +182,74 @@ async def take_pictures(pilot):
         await pictures(pilot)
 
 
+def add_workspace(client):
+    """Returns a token for each of its people."""
+    workspace = Workspace(
+        name="shop",
+        targets=("prod/shop-*",),
+        sandbox_host="staging",
+        images=(images.BUSYBOX,),
+        cpus=1,
+        memory_bytes=512 << 20,
+        max_ttl_ms=4 * 3_600_000,
+        approval=Approval.ALWAYS,
+        allow=(("check-disk",), ("work",)),
+    )
+    client.call(AddWorkspace(workspace))
+    roles = {"support": Role.VIEWER, "oncall": Role.OPERATOR, "lead": Role.ADMIN}
+    month = 30 * 24 * 3_600_000
+    return {name: client.call(CreateToken(name, "shop", role, month)).token for name, role in roles.items()}
+
+
+def ask_for_runs(client):
+    def start(target, *command, **options):
+        return client.call(StartRun(RunSpec(target=f"prod/{target}", command=command, **options))).id
+
+    for target in ("shop-web-1", "shop-db-1"):
+        client.call(WaitRun(start(target, "check-disk")))
+    options = {
+        "user": "nobody",
+        "workdir": "/tmp",
+        "env": {"MODE": "dry\u200b"},
+        "secret_names": ("DB_PASSWORD",),
+    }
+    run = start("shop-db-1", "psql", "--single-transaction", "shop", stdin=True, **options)
+    client.write_input(run, b"update carts\n\tset state = 'expired'\n\twhere age > 30;\r\nvacuum carts;\n")
+    start("shop-web-1", "migrate", "--to", "0043")
+    start("shop-web-2", "work", "invoices")
+
+
+async def picture_viewer(pilot):
+    await see(pilot, "support · viewer", "shop-cache-1", "invoices #")
+    await save(pilot, "viewer")
+
+
+async def picture_operator(pilot):
+    await see(pilot, "shop-cache-1", "invoices #")
+    await pilot.press("W")
+    await see(pilot, "DB_PASSWORD")
+    await save(pilot, "who-i-am")
+
+
+async def picture_admin(pilot):
+    await see(pilot, "Inbox  2")
+    await pilot.press("6", "enter")
+    await see(pilot, "vacuum carts", "a approve")
+    await save(pilot, "inbox")
+
+
+def picture_workspace(client, home):
+    tokens = add_workspace(client)
+    with Client(home, via="cli", token=tokens["oncall"]) as oncall:
+        ask_for_runs(oncall)
+    for name, pictures in {
+        "support": picture_viewer,
+        "oncall": picture_operator,
+        "lead": picture_admin,
+    }.items():
+        drive(Dashboard(AsyncClient(home, via=VIA, token=tokens[name])), pictures, SIZE)
+
+
 @contextmanager
 def presentable(near, **remote):
     """Plain addresses for the labs, since the pictures show them."""
@@ -217,6 +290,7 @@ def main():
             add_sandboxes(client)
             start_runs(client)
             drive(Dashboard(AsyncClient(home, via=VIA)), take_pictures, SIZE)
+            picture_workspace(client, home)
         finally:
             client.stop_supervisor()
 

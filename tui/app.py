@@ -135,6 +135,9 @@ class Dashboard(GatedApp):
     def _become(self, identity: Identity) -> None:
         if identity != self.rights.identity:
             self.rights = Rights(identity)
+            if not all(map(self.has_use, self.screen_stack[1:])):
+                self._main.pop_until_active()
+                self.notify("It no longer allows what you had open.", title="The workspace was changed")
             self._main.call_later(self._main.rights_changed)
             self.screen.refresh_bindings()
 

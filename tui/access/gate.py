@@ -34,6 +34,10 @@ class GatedApp(App[None]):
     def open_url(self, url: str, *, new_tab: bool = True) -> None:
         """Never: it starts a program on this machine, which may be a remote person's server."""
 
+    def has_use(self, node: DOMNode) -> bool:
+        """A dialog with none of its actions left could not even be closed."""
+        return any(self.rights.allows(binding.id) for _, binding in node._bindings if binding.id)
+
     def _check_action_state(self, action: str, default_namespace: DOMNode) -> bool | None:
         allowed = self._allowed(action, default_namespace)
         return allowed and super()._check_action_state(action, default_namespace)

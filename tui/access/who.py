@@ -11,7 +11,6 @@ from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.access import Approval, Identity, Permission, Workspace
 from runwatch.core.model.display import printable
 from runwatch.core.model.units import format_duration
-from runwatch.tui.access.rights import Rights
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.frame import IDENTITY
 from runwatch.tui.sandboxes import countdown, words
@@ -61,8 +60,6 @@ def _facts(identity: Identity) -> Iterator[tuple[str, list[str]]]:
     yield "Role", [identity.role.value]
     yield "Workspace", [workspace.name if workspace else "none; you see every workspace"]
     held = [each for each in DEEDS if identity.may(each)]
-    if not Rights(identity).allows("sandboxes.create"):
-        held = [each for each in held if each is not Permission.SANDBOXES]
     yield "May", [", ".join(DEEDS[each] for each in held)]
     if workspace:
         yield "Signed in", ["with an SSH key" if is_remote() else "with a token"]

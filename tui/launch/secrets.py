@@ -9,7 +9,8 @@ from runwatch.tui.access.rights import rights
 
 def secrets_named(names: Iterable[str]) -> dict[str, str]:
     """Those that are granted and not set here are left for the supervisor to fill in."""
-    values = secrets_from_environment(names := list(names))
+    names = list(names)
+    values = {} if _only_granted() else secrets_from_environment(names)
     for name in names:
         if problem := _problem(name, values.get(name)):
             raise InvalidInput(problem, field="secrets")
@@ -17,7 +18,12 @@ def secrets_named(names: Iterable[str]) -> dict[str, str]:
 
 
 def secrets_hint(otherwise: str) -> str:
-    return " ".join(_granted()) or ("none are granted" if is_remote() else otherwise)
+    return " ".join(_granted()) or ("none are granted" if _only_granted() else otherwise)
+
+
+def _only_granted() -> bool:
+    """Under approval a value of one's own would go unseen, so the supervisor takes none."""
+    return is_remote() or rights().needs_approval
 
 
 def _granted() -> tuple[str, ...]:
@@ -26,12 +32,12 @@ def _granted() -> tuple[str, ...]:
 
 
 def _problem(name: str, value: str | None) -> str | None:
-    remedy = "ask the owner to grant it" if is_remote() else "export it, then open the dashboard again"
+    remedy = "ask the owner to grant it" if _only_granted() else "export it, then open the dashboard again"
     if "=" in name:
         return f"a secret is only a name; {remedy}"
     if value is None and name not in _granted():
         remedy += f", or use one of {', '.join(_granted())}" if _granted() else ""
-        return f"the secret {name[:60]!r} is not {'granted' if is_remote() else 'set'}; {remedy}"
+        return f"the secret {name[:60]!r} is not {'granted' if _only_granted() else 'set'}; {remedy}"
     if any("\ud800" <= character <= "\udfff" for character in value or ""):
         return f"the value of {name[:60]!r} is not valid UTF-8; encode it, or send it on stdin"
     return None

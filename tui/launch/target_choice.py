@@ -1,6 +1,8 @@
 """What the form shows under its target: those that match what is typed, or facts about the one chosen."""
 
 import asyncio
+from collections.abc import Collection
+from fnmatch import fnmatchcase
 from functools import partial
 
 from textual.app import ComposeResult
@@ -13,6 +15,7 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import Target, TargetState
 from runwatch.core.model.requests.batches import MatchTargets
 from runwatch.tui import fuzzy, run_text
+from runwatch.tui.access.rights import rights
 from runwatch.tui.parts import Part, as_content, joined, shorten, spread, width_of
 from runwatch.tui.screens.picker import Choice, ChoiceList
 from runwatch.tui.targets.feed import TargetFeed
@@ -116,6 +119,10 @@ class TargetChoice(VerticalGroup):
 
     async def _match(self, pattern: str) -> None:
         await asyncio.sleep(TYPING_SECONDS)
+        # To a workspace's people "not found" is a refusal, and half-typed names would fill the audit trail.
+        if rights().workspace and (unknown := _unmatched(pattern, self._feed.targets.values())):
+            self._say([(f"no listed target matches {printable(unknown)}", "warning")])
+            return
         try:
             targets = await self._client.call(MatchTargets(pattern))
         except RunwatchError as error:
@@ -126,3 +133,17 @@ class TargetChoice(VerticalGroup):
 
     def _say(self, parts: list[Part]) -> None:
         self._facts.update(as_content(parts))
+
+
+def _unmatched(pattern: str, targets: Collection[Target]) -> str | None:
+    """The first of its names or globs that stands for none of these."""
+
+    def matches(part: str, target: Target) -> bool:
+        if is_batch(part):
+            eligible = target.state is TargetState.RUNNING and not target.sandbox
+            return eligible and fnmatchcase(target.target if "/" in part else target.name, part)
+        names = (target.name, target.project, target.sandbox)
+        return part.removeprefix(f"{target.host}/") in names
+
+    parts = filter(None, map(str.strip, pattern.split(",")))
+    return next((part for part in parts if not any(matches(part, each) for each in targets)), None)

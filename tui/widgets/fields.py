@@ -3,6 +3,7 @@
 import asyncio
 
 from rich.segment import Segment
+from textual import events
 from textual.strip import Strip
 from textual.widget import Widget
 from textual.widgets import Input
@@ -18,8 +19,19 @@ class LineField(Input):
     def check_consume_key(self, key: str, character: str | None = None) -> bool:
         return super().check_consume_key(key, character or typed_by(key))
 
+    async def on_key(self, event: events.Key) -> None:
+        await edit_in_order(self, event)
+
     def render_line(self, y: int) -> Strip:
         return harmless(super().render_line(y))
+
+
+async def edit_in_order(field: Widget, event: events.Key) -> None:
+    """Textual acts on a backspace only after the letters behind it, when keys come together as over SSH."""
+    for binding in field._bindings.key_to_bindings.get(event.key, ()):
+        if not binding.priority and await field.app.run_action(binding.action, field):
+            event.stop().prevent_default()
+            return
 
 
 def harmless(strip: Strip) -> Strip:

@@ -1,15 +1,19 @@
 """A text field of several lines. It is apart from the others because it is slow to import."""
 
+from textual import events
 from textual.strip import Strip
 from textual.widgets import TextArea
 
 from runwatch.tui.actions import typed_by
-from runwatch.tui.widgets.fields import harmless
+from runwatch.tui.widgets.fields import edit_in_order, harmless
 
 
 class LinesField(TextArea):
     def check_consume_key(self, key: str, character: str | None = None) -> bool:
         return super().check_consume_key(key, character or typed_by(key))
+
+    async def on_key(self, event: events.Key) -> None:
+        await edit_in_order(self, event)
 
     def render_line(self, y: int) -> Strip:
         return harmless(super().render_line(y))

@@ -66,7 +66,7 @@ class TopBar(Bar):
             parts = [(f" {key} {title} ", "bold background on primary")]
         else:
             parts = [(f" {key} ", "primary"), (f"{title} " if titled or badge else "", "muted")]
-        return Item([*parts, (f" {badge:,} " if badge else "", "bold background on warning")], raw)
+        return Item([*parts, (f" {badge:,} ", "bold background on warning")] if badge else parts, raw)
 
     def _who(self, room: int) -> list[Part]:
         """Nothing for the owner."""

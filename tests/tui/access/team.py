@@ -4,7 +4,8 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from runwatch.core.model.access import Approval, Identity, Permission, Role, Workspace
+from runwatch.core.access.roles import permissions_of
+from runwatch.core.model.access import Approval, Identity, Role, Workspace
 from runwatch.core.model.requests.approvals import ApproveRun, DenyRun, GetPending, Pending
 from runwatch.core.model.runs import RunSpec, Status
 from tests.tui.driving import eventually
@@ -23,12 +24,6 @@ SHOP = Workspace(
     previews=True,
 )
 GUARDED = replace(SHOP, approval=Approval.ALWAYS, allow=(("uptime",), ("df", "-h")))
-_OPERATOR = (Permission.RUN, Permission.SANDBOXES, Permission.SHELL, Permission.COPY, Permission.PREVIEW)
-_MORE = {
-    Role.VIEWER: (),
-    Role.OPERATOR: _OPERATOR,
-    Role.ADMIN: (*_OPERATOR, Permission.OVERSEE, Permission.APPROVE, Permission.AUDIT),
-}
 NAMES = {Role.VIEWER: "support", Role.OPERATOR: "oncall", Role.ADMIN: "lead"}
 
 
@@ -37,7 +32,7 @@ def identity(role, workspace=SHOP):
         principal=NAMES[role],
         role=role,
         workspace=workspace,
-        permissions=(Permission.READ, *_MORE[role]),
+        permissions=tuple(permissions_of(role, workspace)),
         secret_names=("DB_PASSWORD",),
         expires_at=NOW + timedelta(days=30),
     )
@@ -81,7 +76,7 @@ class Team:
         if isinstance(request, ApproveRun):
             self.stage.change(request.run, status=Status.RUNNING, started_at=NOW, approved_by="lead")
         else:
-            reason = f"it was denied by lead: {request.reason}"
+            reason = f"it was denied by lead ({request.reason})"
             self.stage.change(request.run, status=Status.DENIED, finished_at=NOW, reason=reason)
         del self.stage.pending[request.run]
         self.stage.announce()

@@ -138,6 +138,20 @@ def test_a_tab_goes_when_the_workspace_loses_its_use(team):
     drive(Dashboard(team.stage), flow)
 
 
+def test_a_dialog_closes_when_the_workspace_no_longer_allows_it(team):
+    team.sign_in(Role.OPERATOR)
+
+    async def flow(pilot):
+        await targets_listed(pilot)
+        await pilot.press("3", "n")
+        await see(pilot, "Create a sandbox")
+        team.sign_in(Role.OPERATOR, replace(SHOP, sandbox_host=None))
+        await see(pilot, "The workspace was changed", "No runs yet")
+        assert len(pilot.app.screen_stack) == 1
+
+    drive(Dashboard(team.stage), flow)
+
+
 @pytest.mark.parametrize("width", [50, 64, 80])
 def test_long_names_leave_room_for_the_tabs_and_the_role(team, width):
     team.sign_in(Role.ADMIN, replace(GUARDED, name="w" * 40))

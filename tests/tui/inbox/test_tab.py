@@ -141,7 +141,7 @@ def test_the_requester_is_told_beforehand_and_afterwards(team, picture):
         await see(pilot, "? waiting", "It starts once an admin approves it", "shop-db-1")
         assert "Inbox" not in screen_text(pilot.app)
         team.decide(DenyRun(run, "not on a Friday"))
-        await see(pilot, "⊘ denied", "denied by lead: not on a Friday")
+        await see(pilot, "⊘ denied", "denied by lead (not on a Friday)")
         await pilot.press("x")
         await see(pilot, "It will wait for an admin's approval, unless")
 
@@ -158,7 +158,7 @@ def test_the_requester_hears_of_a_decision_from_another_tab(team):
         team.decide(ApproveRun(first))
         await see(pilot, "Approved by lead", "./migrate.sh in")
         team.decide(DenyRun(second, "too much"))
-        await see(pilot, "denied by lead: too much")
+        await see(pilot, "denied by lead (too much)")
 
     drive(Dashboard(team.stage), flow)
 

@@ -247,3 +247,15 @@ def test_quitting_asks_while_stdin_is_being_sent(morning):
         await see(pilot, "Quit?", "still being sent", "shop-web-1")
 
     drive(Dashboard(morning), flow)
+
+
+def test_corrections_that_arrive_together_with_the_letters_keep_their_order(stage):
+    async def flow(pilot):
+        await see(pilot, "shop-db-1")
+        burst(pilot, "x", list("apx"), "backspace", list("i"), "tab")
+        burst(pilot, list("ls /tmx"), "backspace", list("p"), "home", list("time "), "enter")
+        await see(pilot, "following")
+
+    drive(Dashboard(stage), flow)
+    [start] = stage.sent(StartRun)
+    assert (start.spec.target, start.spec.command[2]) == ("docker/api", "time ls /tmp")
