@@ -87,7 +87,7 @@ def test_files_are_browsed_and_viewed_but_not_copied(shop, picture, tmp_path):  
         await pilot.press("escape", "p")
         assert "path.complete" not in offered(pilot)
         await pilot.press("escape")
-        assert "load" not in screen_text(pilot.app)
+        assert "download" not in screen_text(pilot.app)
         assert not list(tmp_path.iterdir())
 
     assert picture(shop, flow, SMALL)

@@ -8,6 +8,7 @@ from tests.tui.output.logs import Logs
 def logs(stage, tmp_path):
     logs = Logs(stage, tmp_path / "logs")
     yield logs
+    logs.database.close()
     for log in logs.spools.values():
         log.close()
 

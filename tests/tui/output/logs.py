@@ -2,10 +2,12 @@
 
 from functools import partial
 
+from runwatch.core.access import Caller
 from runwatch.core.log.format import LARGEST_EVENT, LogFiles
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.output import Stream
 from runwatch.core.model.requests import lines as requests
+from runwatch.core.store.database import Database
 from runwatch.core.supervisor.handlers import lines as handlers
 from runwatch.tui.app import Dashboard
 from tests.tui.driving import drive
@@ -26,8 +28,13 @@ class Logs:
 
     def __init__(self, stage, folder):
         self.stage, self.services, self.spools = stage, self, {}
+        self.caller = Caller(via="dashboard")
+        self.database = Database(folder.with_name("audit.db"))
         self._folder = folder
         stage.answers |= {kind: partial(handler, self) for kind, handler in HANDLERS.items()}
+
+    def spool(self, name):
+        return self.spools.get(name)
 
     async def find_log(self, name):
         return self.spools[name].files, self.spools[name].count
