@@ -105,5 +105,5 @@ class Review(ModalScreen[None]):
             return "Exactly this will run, and nothing else.", "muted"
         if below := self._sheet.rows_below:
             more = f"↓ {below:,} more line{'s' * (below != 1)}"
-            return f"{more}. To approve, scroll to the end ({first_key('lines.last')}).", "warning"
+            return f"{more}. To approve, scroll to the last, or press {first_key('lines.last')}.", "warning"
         return "", ""

@@ -32,6 +32,7 @@ class InboxTab(LiveTab):
         self._feed.subscribers.remove(self._show)
 
     def enter(self) -> None:
+        self.app.clear_notifications()  # those that led here would cover the list
         self._show()
         self.screen.set_focus(self._rows)
 
@@ -48,7 +49,6 @@ class InboxTab(LiveTab):
 
     async def action_review(self) -> None:
         if pending := self._feed.requests.get(self._rows.selected or ""):
-            self.app.clear_notifications()  # none may cover what is to be read
             await self.app.push_screen(Review(self.client, self._feed, pending))
 
     async def on_cell_list_chosen(self) -> None:

@@ -63,7 +63,7 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
             dialog.border_title = "Run a command"
             yield self._fields
             if (workspace := rights().workspace) and rights().needs_approval:
-                exempt = ", unless its command is on the allow list" if workspace.allow else ""
+                exempt = ", unless it is on the allow list" if workspace.allow else ""
                 yield Static(as_content([(f"It will wait for an admin's approval{exempt}.", "warning")]))
             yield from (self._outcome, KeyBar())
 

@@ -97,10 +97,25 @@ def test_a_megabyte_of_stdin_must_be_scrolled_to_its_end(team):
     team.ask("sh", stdin=(b"echo fine\n" * LARGEST_INPUT)[: LARGEST_INPUT - 16] + b"\nthe last words")
 
     async def flow(pilot):
-        await review(pilot, "more lines. To approve, scroll to the end")
+        await review(pilot, "more lines. To approve, scroll to the last")
         assert "review.approve" not in offered(pilot)
         await pilot.press("G")
         await see(pilot, "the last words", "a approve")
+
+    drive(Dashboard(team.stage), flow)
+
+
+def test_no_notification_covers_the_review(team):
+    team.ask("echo first")
+
+    async def flow(pilot):
+        await review(pilot, "a approve")
+        team.ask("echo second")
+        await eventually(pilot, lambda: pilot.app.screen.query("Toast"), "the notification")
+        await pilot.pause()
+        assert "echo second" not in screen_text(pilot.app)
+        await pilot.press("escape")
+        await see(pilot, "echo second in")
 
     drive(Dashboard(team.stage), flow)
 
