@@ -14,7 +14,8 @@ def as_admin(team):
 
 
 async def review(pilot, *texts):
-    await see(pilot, "Inbox")
+    await eventually(pilot, lambda: pilot.app.screen._inbox.loaded, "the requests")
+    await pilot.pause()  # for their notification, which the tab then clears
     await pilot.press("6")
     await see(pilot, "COMMAND")
     await pilot.press("enter")
