@@ -34,6 +34,7 @@ class Claim(Struct, frozen=True, kw_only=True):
 
     token: str | None = None
     ssh_key: str | None = None  # its name: sshd has checked the key
+    agent: bool = False  # the built-in principal, which anyone of the owner's account may be
     key_id: str | None = None  # tells it from an earlier key of that name
 
 

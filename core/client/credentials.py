@@ -10,11 +10,20 @@ TOKEN_VARIABLE = "RUNWATCH_TOKEN"
 SSH_KEY_VARIABLE = "RUNWATCH_SSH_KEY"  # NAME or NAME:ID, set by `ssh-entry` for its own process
 
 
+class _Agent(str):
+    pass
+
+
+AGENT = _Agent("agent")  # as a `token`: this very object, so that no text that arrives can pass for it
+
+
 def claim(token: str | None = None) -> Claim | None:
     """None for the owner."""
     if SSH_KEY_VARIABLE in os.environ:
         name, _, key_id = os.environ[SSH_KEY_VARIABLE].partition(":")
         return Claim(ssh_key=name, key_id=key_id or None)
+    if token is AGENT:
+        return Claim(agent=True)
     if (token := os.environ.get(TOKEN_VARIABLE) if token is None else token) is None:
         return None
     if not token.isascii():

@@ -65,6 +65,7 @@ class RunSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_bytes: int | None = None
     no_log: bool = False
     tty: bool = False
+    bridge: bool = False  # it can call tools that run outside its target
 
 
 class Run(Struct, frozen=True, kw_only=True):
