@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.registry import HostRegistry
-from runwatch.core.model.access import Workspace
+from runwatch.core.model.access import AGENT, Workspace
 from runwatch.core.model.errors import InvalidInput, NotFound, TooLarge
 from runwatch.core.model.hosts import Ambient, Endpoint
 from runwatch.core.model.settings import Settings
 from runwatch.core.store.workspaces import Bound
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
-RESERVED = ("sandbox", "agent")  # the first would make a sandbox's name pass for one of the owner's
+RESERVED = ("sandbox", "owner")  # they would pass for the owner's, in a sandbox's name or in the settings
 MOST_ITEMS, LONGEST_ITEM = 1000, 4096
 
 
@@ -53,6 +53,22 @@ async def bind(
         target_hosts=target_hosts,
         ambient=ambient,
         first_seq=before.first_seq if before else 0,
+    )
+
+
+async def agents_workspace(registry: HostRegistry, ambient: Ambient, settings: Settings) -> Bound:
+    """Only sandboxes, on the engine that the caller's `docker` would reach."""
+    endpoint = (await registry.get("docker", ambient)).endpoint
+    return Bound(
+        workspace=Workspace(
+            name=AGENT, sandbox_host="docker", images=(settings.sandboxes.image,), previews=True
+        ),
+        id="built-in",
+        endpoints={"docker": endpoint} if endpoint.url else {},
+        target_hosts=(),
+        ambient=ambient,
+        first_seq=0,
+        any_image=True,
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runwatch.core.model.errors import HostUnreachable, InvalidSettings, RunwatchError
-from runwatch.core.model.settings import Grants, Settings
+from runwatch.core.model.settings import Settings
 from runwatch.core.store.workspaces import Bound
 
 
@@ -32,12 +32,17 @@ def plain_settings(settings: Settings, bound: Bound | None) -> Settings:
     """Nobody is sent a secret's value. A workspace gets what its dashboard and its forms need."""
     if not bound:
         hidden = {
-            name: Grants(dict.fromkeys(grants.secrets, ""), grants.secret_files)
+            name: replace(grants, secrets=dict.fromkeys(grants.secrets, ""))
             for name, grants in settings.workspaces.items()
         }
-        return replace(settings, workspaces=hidden)
+        tools = {
+            name: replace(tool, env=dict.fromkeys(tool.env, "")) for name, tool in settings.tools.items()
+        }
+        return replace(settings, workspaces=hidden, tools=tools)
     own = for_workspace(settings, bound)
-    return Settings(sandboxes=own.sandboxes, flavors=own.flavors, dashboard=own.dashboard)
+    return Settings(
+        sandboxes=own.sandboxes, flavors=own.flavors, gateway=own.gateway, dashboard=own.dashboard
+    )
 
 
 def for_workspace(settings: Settings, bound: Bound) -> Settings:

@@ -13,8 +13,9 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from runwatch.core.access.caller import Membership
+from runwatch.core.access.roles import permissions_of
 from runwatch.core.hosts.messages import nearest, one_line
-from runwatch.core.model.access import Credential, CredentialKind
+from runwatch.core.model.access import AGENT, Credential, CredentialKind, Permission, Role, Workspace
 from runwatch.core.model.errors import NotAuthenticated, NotFound, StorageFailed
 from runwatch.core.store import audit, workspaces
 from runwatch.core.store.audit import Act
@@ -39,6 +40,7 @@ class Roster:
         self.credentials: dict[str, Credential] = {}
         self.changing = asyncio.Lock()  # held from a check to the change that rests on it
         self._hashes: dict[str, str] = {}
+        self._agents: dict[str, Membership] = {}  # one for each engine
         self._database = database
         self._changed = asyncio.Event()
 
@@ -79,8 +81,37 @@ class Roster:
             )
         return self.credentials[found[1]]
 
+    def admit_agent(self, built_in: Bound) -> Membership:
+        """A workspace that the owner has named `agent` takes the place of the built-in one."""
+        credential = Credential(
+            id=f"{AGENT} {built_in.endpoints}",
+            name=AGENT,
+            kind=CredentialKind.TOKEN,
+            workspace=AGENT,
+            role=Role.OPERATOR,
+            created_at=datetime.fromtimestamp(0, UTC),
+        )
+        self._agents[credential.id] = Membership(credential, built_in)
+        return self.membership(credential.id)
+
+    def standing(self, principal: str, workspace: str) -> frozenset[Permission]:
+        """What they may do now, with whichever credential is still valid."""
+        if principal == AGENT:
+            own = self.workspaces.get(AGENT)
+            return permissions_of(
+                Role.OPERATOR, own.workspace if own else Workspace(name=AGENT, previews=True)
+            )
+        for credential_id in [one.id for one in self.unrevoked(principal)]:
+            with suppress(NotAuthenticated):
+                credential, bound = self.membership(credential_id)
+                if credential.workspace == workspace:
+                    return permissions_of(credential.role, bound.workspace)
+        return frozenset()
+
     def membership(self, credential_id: str) -> Membership:
         """As it is now."""
+        if agent := self._agents.get(credential_id):
+            return agent._replace(bound=self.workspaces.get(AGENT, agent.bound))
         credential = self.credentials[credential_id]
         what = f"the {'token' if credential.kind is CredentialKind.TOKEN else 'SSH key'} of {credential.name}"
         if credential.revoked_at or credential.workspace not in self.workspaces:

@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 OWNER = "owner"
+AGENT = "agent"  # the principal of `runwatch mcp` with no token, and its workspace
 
 
 class Role(StrEnum):

@@ -1,10 +1,13 @@
 """What config.toml can say. Sizes are in bytes and durations in milliseconds, however they were written."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 from runwatch.core.model.runs import DEFAULT_GRACE_MS
+
+PREVIEW_TOOL = "expose_preview"
 
 Size = Annotated[int, Meta(gt=0, extra={"unit": "size"})]
 Duration = Annotated[int, Meta(gt=0, extra={"unit": "duration"})]
@@ -52,6 +55,26 @@ class Grants(Struct, frozen=True):
 
     secrets: dict[str, str] = {}
     secret_files: dict[str, str] = {}  # each is read at every use
+    tools: tuple[str, ...] = ()  # that its runs can call through the bridge
+
+
+class Tool(Struct, frozen=True):
+    """A command of this machine, which is given a call's arguments as JSON on stdin."""
+
+    command: str | tuple[str, ...]  # shell text, or a program and its arguments
+    description: str = ""
+    input_schema: dict[str, Any] = {}
+    env: dict[str, str] = {}
+    timeout: Duration = 60_000
+
+    def __post_init__(self) -> None:
+        if not "".join(self.command[:1] if isinstance(self.command, tuple) else self.command).strip():
+            raise ValueError("its command is empty")
+
+
+class GatewaySettings(Struct, frozen=True):
+    wait: Duration = 50_000  # before a call of an MCP tool answers `running`
+    requests_per_second: Count = 100  # for each token
 
 
 class DashboardSettings(Struct, frozen=True):
@@ -92,5 +115,19 @@ class Settings(Struct, frozen=True):
     flavors: dict[str, Flavor] = {}
     approvals: ApprovalSettings = ApprovalSettings()
     workspaces: dict[str, Grants] = {}
+    tools: dict[str, Tool] = {}
+    gateway: GatewaySettings = GatewaySettings()
     dashboard: DashboardSettings = DashboardSettings()
     commands: dict[str, CommandSettings] = {}
+
+    def __post_init__(self) -> None:
+        for name in self.tools:
+            if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) or name == PREVIEW_TOOL:
+                raise ValueError(
+                    f"{name!r} is not a name for a tool: use letters, digits, _ and -, but not {PREVIEW_TOOL}"
+                )
+        for workspace, grants in self.workspaces.items():
+            if unknown := set(grants.tools) - set(self.tools):
+                raise ValueError(
+                    f"workspaces.{workspace}.tools names {min(unknown)!r}, which is not under [tools]"
+                )

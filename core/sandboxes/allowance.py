@@ -1,5 +1,7 @@
 """What a workspace may ask of a sandbox, and the names that keep its own apart."""
 
+import re
+
 from msgspec.structs import replace
 
 from runwatch.core.access import Caller
@@ -60,6 +62,8 @@ def check_count(manager: SandboxManager, caller: Caller) -> None:
 
 
 def is_listed(image: str, bound: Bound) -> bool:
+    if bound.any_image:  # by name: a snapshot's tag, or an id, could be another workspace's
+        return not re.search(r"runwatch-snapshot|^(sha256:)?[0-9a-f]+$", image)
     return image.removesuffix(":latest") in [one.removesuffix(":latest") for one in bound.workspace.images]
 
 

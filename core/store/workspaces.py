@@ -19,6 +19,7 @@ class Bound(Struct, frozen=True, kw_only=True):
     target_hosts: tuple[str, ...]  # those of them that its globs apply to
     ambient: Ambient  # where the owner keeps registry logins
     first_seq: int  # in the audit trail; 0 until it is stored
+    any_image: bool = False
 
 
 def put(connection: sqlite3.Connection, bound: Bound) -> Bound:

@@ -65,7 +65,7 @@ class Connection:
             ) from None
         services = self._services
         if hello.claim:
-            caller = await membership.admit(services, hello.claim, hello.via)
+            caller = await membership.admit(services, hello.claim, hello.via, hello.ambient)
         else:
             caller = Caller(via=hello.via, ambient=hello.ambient)
             services.hosts.offer(hello.ambient)

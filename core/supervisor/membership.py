@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 from runwatch.core.access import Caller, refusals_recorded
+from runwatch.core.access.binding import agents_workspace
 from runwatch.core.access.discretion import plain_error
 from runwatch.core.access.policy import rule_for
 from runwatch.core.access.roles import permissions_of
 from runwatch.core.access.trail import record_refusal
 from runwatch.core.model.access import Role
 from runwatch.core.model.errors import NotAllowed, NotFound, RunwatchError
+from runwatch.core.model.hosts import Ambient
 from runwatch.core.model.requests.base import Request
 from runwatch.core.store.workspaces import Bound
 from runwatch.core.supervisor.services import Services, Session
@@ -17,9 +19,13 @@ from runwatch.core.wire import Claim
 LONGEST = 200
 
 
-async def admit(services: Services, claim: Claim, via: str) -> Caller:
+async def admit(services: Services, claim: Claim, via: str, ambient: Ambient) -> Caller:
     via = "ssh" if claim.ssh_key is not None else via[:20]
     async with refusals_recorded(services.database, Caller(principal="unknown", via=via).act("sign_in")):
+        if claim.agent:
+            services.reload_settings()
+            built_in = await agents_workspace(services.hosts, ambient, services.settings)
+            return Caller.member(services.roster.admit_agent(built_in), via)
         credential = services.roster.identify(claim)
     # The name of a revoked one's workspace may be another's by now.
     workspace = None if credential.revoked_at else credential.workspace

@@ -1,0 +1,59 @@
+import copy
+
+import pytest
+
+from runwatch.core.client.blocking import Client
+from runwatch.core.client.credentials import AGENT
+from runwatch.core.model.errors import NotAllowed, NotAuthenticated, NotFound
+from runwatch.core.model.requests.access import GetIdentity
+from runwatch.core.model.requests.hosts import CheckHosts
+from runwatch.core.model.requests.sandboxes import TakeSnapshot
+from runwatch.core.model.sandboxes import Volume
+from tests.core.access.team import attempt
+from tests.core.access.test_workspaces import targets_of
+from tests.lab import images
+
+
+@pytest.fixture
+def agent(team, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", team.lab.docker_host)
+    site = copy.copy(team.owner)
+    site.yard = copy.copy(team.yard)
+    site.yard.site, site.yard.call = site, site.call
+    with Client(token=AGENT) as site.client:
+        yield site
+
+
+def test_the_agent_has_only_sandboxes_on_docker(team, agent, start_container):
+    agent.target = f"docker/{start_container(team.lab, images.GNU)}"
+    snapshot = team.call(TakeSnapshot(team.yard.create().sandbox.id))
+    box = agent.yard.create("lab", image=images.GNU)
+    run = box.run("echo hi").run
+    assert (run.principal, run.workspace, run.target) == ("agent", "agent", "docker/lab.agent")
+    assert targets_of(agent) == [run.target]
+    for agent.target in (agent.target, "local/scratch", "near/lab.agent"):  # noqa: B020
+        with pytest.raises(NotFound):
+            agent.start("true")
+    tag = f"runwatch-snapshot:{snapshot.id}"
+    image_id = team.lab.docker("inspect", "--format", "{{.Id}}", tag)
+    for options in (
+        {"image": tag},
+        {"image": image_id},
+        {"image": image_id[7:19]},
+        {"volumes": (Volume("/", "/x"),)},
+    ):
+        with pytest.raises(NotAllowed):
+            agent.yard.create(**options)
+    assert isinstance(attempt(agent, CheckHosts()), NotAllowed)
+
+
+def test_a_workspace_of_its_name_takes_the_place_of_the_built_in_one(team, agent):
+    assert agent.call(GetIdentity()).workspace.targets == ()
+    team.workspace("agent", approval="always")
+    agent.target = f"near/{team.containers['agent']}"
+    assert agent.start("true").status == "waiting"
+
+
+def test_the_word_agent_is_no_token(home):
+    with Client(token="agent") as client, pytest.raises(NotAuthenticated):
+        client.call(GetIdentity())
