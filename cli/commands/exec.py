@@ -56,6 +56,7 @@ from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
     "--max-bytes", type=options.SIZE_LIMIT, help="Keep only N of output, such as 5MB: start and end."
 )
 @click.option("--no-log", is_flag=True, help="Print the output without keeping it.")
+@click.option("--bridge", is_flag=True, help="Let it call granted tools that run outside, as an MCP server.")
 @options.key_option
 @options.parallel_option
 @options.yes_option

@@ -16,7 +16,7 @@ _VERDICT = "names --batch --reason --yes --json"
 OFFERED = {
     "": "--version",
     "exec": f"target {_RUN} --tty --user --env --secret --service --idle-timeout --grace --max-bytes "
-    "--no-log --parallel --yes",
+    "--no-log --bridge --parallel --yes",
     "ps": "host --json",
     "runs": "--status --failed --target --batch --principal --text --since --limit --json",
     "show": "run --batch --json",

@@ -99,6 +99,7 @@ class CommandSettings(Struct, frozen=True, omit_defaults=True):
     grace: Pause = DEFAULT_GRACE_MS
     max_bytes: Size | None = None
     no_log: bool = False
+    bridge: bool = False
 
     def __post_init__(self) -> None:
         if not "".join(self.command[:1] if isinstance(self.command, tuple) else self.command).strip():

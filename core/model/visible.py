@@ -51,6 +51,8 @@ def pending_fields(pending: Pending) -> list[Field]:
     ]
     if pending.tty:
         fields.append(Field("terminal", _remark("it gets one")))
+    if pending.bridge:
+        fields.append(Field("bridge", _remark("it can call the workspace's tools, outside the container")))
     for at, argument in enumerate(run.command):
         fields.append(Field(f"argument {at}" if at else "program", visible_lines(argument)))
     if pending.stdin is not None:

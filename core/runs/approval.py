@@ -40,6 +40,7 @@ class Gate:
             env=placement.env | spec.env,
             secret_names=(*placement.secret_names, *spec.secret_names),
             tty=spec.tty,
+            bridge=spec.bridge,
             stdin_bytes=None if stdin is None else len(stdin),
             stdin=stdin if with_stdin else None,
             expires_at=placement.approval_due,

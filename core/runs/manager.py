@@ -5,7 +5,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Protocol
@@ -61,6 +61,7 @@ class _EndedEarly(Exception):
 
 class RunManager:
     stage: Stage
+    bridge: Callable[[RunContext], AbstractAsyncContextManager[Ending | None]]
 
     def __init__(
         self, paths: Paths, database: Database, hosts: HostRegistry, limits: Callable[[], Limits]
@@ -124,7 +125,7 @@ class RunManager:
         driver = Driver(context, lambda: self._hosts.require_writable(host))
         gate = Gate(live, self._paths.approvals_dir)
         self.active[run.id] = Active(
-            live, driver, gate, asyncio.create_task(self._carry_out(live, driver, gate, recovered))
+            live, driver, gate, asyncio.create_task(self._carry_out(context, driver, gate, recovered))
         )
         self._changed(live)
         return live
@@ -165,7 +166,8 @@ class RunManager:
         for watcher in self._watchers:
             watcher(live)
 
-    async def _carry_out(self, live: LiveRun, driver: Driver, gate: Gate, recovered: bool) -> None:
+    async def _carry_out(self, context: RunContext, driver: Driver, gate: Gate, recovered: bool) -> None:
+        live = context.live
         slots = self.slots(live.placement.endpoint)
         try:
             try:
@@ -179,7 +181,9 @@ class RunManager:
                         queued = await self._take_slots(live, held)
                         if live.placement.input_sealed:
                             await held.enter_async_context(beside(gate.feed(driver.input)))
-                        ending = await driver.run_to_ending(patient=queued or recovered)
+                        if live.spec.bridge:
+                            ending = await held.enter_async_context(self.bridge(context))
+                        ending = ending or await driver.run_to_ending(patient=queued or recovered)
             except _EndedEarly as early:
                 ending = early.ending
             except Exception as error:

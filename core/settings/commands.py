@@ -58,6 +58,7 @@ def to_spec(saved: CommandSettings) -> RunSpec:
         grace_ms=saved.grace,
         max_bytes=saved.max_bytes,
         no_log=saved.no_log,
+        bridge=saved.bridge,
     )
 
 
@@ -79,6 +80,7 @@ def from_spec(spec: RunSpec) -> CommandSettings:
             grace=spec.grace_ms,
             max_bytes=spec.max_bytes,
             no_log=spec.no_log,
+            bridge=spec.bridge,
         )
     except ValueError as error:
         raise InvalidInput(f"it can't be saved: {error}; correct it") from None

@@ -53,6 +53,11 @@ def append(connection: sqlite3.Connection, act: Act) -> None:
     )
 
 
+def has(connection: sqlite3.Connection, run_id: str, action: str, detail: str) -> bool:
+    query = "SELECT 1 FROM audit WHERE run_id = ? AND action = ? AND detail = ?"
+    return connection.execute(query, (run_id, action, detail)).fetchone() is not None
+
+
 def close_abandoned_shells(connection: sqlite3.Connection) -> None:
     """A supervisor that was killed could not record that its shells ended with it."""
     still_open = connection.execute(

@@ -124,9 +124,7 @@ class Connection:
         authorize(session.caller, request)
         operation = OPERATIONS[type(request)]
         if operation.needs_settings:
-            self._services.reload_settings()
-            if broken := self._services.settings_error:
-                raise type(broken)(broken.message)
+            self._services.current_settings()
         answer = operation.handle(session, request)
         if not isinstance(answer, AsyncGenerator):
             return wire.encode(wire.Kind.REPLY, await answer)

@@ -5,10 +5,13 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 
 from runwatch.core.access import Caller
 from runwatch.core.access.grants import with_secrets
 from runwatch.core.access.roster import Roster
+from runwatch.core.bridge.bridge import bridged
+from runwatch.core.bridge.toolbox import Outside
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.registry import HostRegistry
@@ -49,11 +52,19 @@ class Services:
         self.previews = Previews(paths, self.database, self.hosts)
         self.sandboxes = SandboxManager(paths, self.database, self.hosts, self.runs)
         self.runs.stage = Carrier(self.sandboxes, lambda: self.settings.sandboxes.keep_snapshots)
+        outside = Outside(self.database, self.roster, self.previews, self.current_settings, paths.config_dir)
+        self.runs.bridge = partial(bridged, outside)
 
     @property
     def busy(self) -> bool:
         """Whether the supervisor is needed, though no client is connected."""
         return bool(self.runs.active or self.sandboxes.busy or self.previews.all())
+
+    def current_settings(self) -> Settings:
+        self.reload_settings()
+        if broken := self.settings_error:
+            raise type(broken)(broken.message)
+        return self.settings
 
     def reload_settings(self) -> None:
         try:

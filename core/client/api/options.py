@@ -32,6 +32,7 @@ class RunOptions(TypedDict, total=False):
     grace: Duration | None
     max_bytes: Size | None
     tty: bool
+    bridge: bool
     key: str | None
 
 
@@ -71,6 +72,7 @@ def run_request(
         grace_ms=DEFAULT_GRACE_MS if grace is None else grace,
         max_bytes=size("max_bytes", options.get("max_bytes")),
         tty=options.get("tty", False),
+        bridge=options.get("bridge", False),
     )
     return spec, Launch(secrets=secrets, key=options.get("key"))
 

@@ -18,6 +18,7 @@ class Pending(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}  # its sandbox's too
     secret_names: tuple[str, ...] = ()
     tty: bool = False
+    bridge: bool = False
     stdin_bytes: int | None = None  # None: it has no stdin
     stdin: bytes | None = None  # only from GetPending
     expires_at: datetime

@@ -9,6 +9,7 @@ from runwatch.core.model.runs import RunSpec
 from runwatch.core.store.runs import Placement
 
 RUN_ID_VARIABLE = "RUNWATCH_RUN_ID"
+CONFIG_VARIABLE = "RUNWATCH_MCP_CONFIG"  # of the bridge
 PATIENCE_MS = 15_000  # how long a full journal holds a command back for a supervisor that does not answer
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

@@ -52,6 +52,7 @@ def people(team):
                 {"stdin": True},
                 {"secret_names": ("K",)},
                 {"no_log": True},
+                {"bridge": True},
             )
         ),
     ],

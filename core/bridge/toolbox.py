@@ -1,0 +1,137 @@
+"""The tools that one run may call, as things stand at each call, and the calls' audit entries."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from runwatch.core.access import Caller, record, refusals_recorded
+from runwatch.core.access.roster import Roster
+from runwatch.core.bridge.commands import Outcome, run_tool
+from runwatch.core.model.access import OWNER, Permission
+from runwatch.core.model.errors import (
+    Conflict,
+    InvalidInput,
+    NotAllowed,
+    NotFound,
+    RunwatchError,
+    StorageFailed,
+)
+from runwatch.core.model.previews import HIGHEST_PORT
+from runwatch.core.model.settings import PREVIEW_TOOL, Grants, Settings, Tool
+from runwatch.core.previews.manager import Previews
+from runwatch.core.runs.context import RunContext
+from runwatch.core.store import audit
+from runwatch.core.store.database import Database
+
+ACTION = "tool.call"
+PREVIEW = {
+    "name": PREVIEW_TOOL,
+    "description": "Gives the person who runs you a URL for a server that listens in this container.",
+    "inputSchema": {
+        "type": "object",
+        "properties": {"port": {"type": "integer", "minimum": 1, "maximum": HIGHEST_PORT}},
+        "required": ["port"],
+        "additionalProperties": False,
+    },
+}
+
+
+@dataclass
+class Outside:
+    """What calls reach."""
+
+    database: Database
+    roster: Roster
+    previews: Previews
+    settings: Callable[[], Settings]  # raises while they are broken, as a grant may have been taken back
+    folder: Path  # where tools start
+
+
+class Toolbox:
+    def __init__(self, context: RunContext, outside: Outside) -> None:
+        self._context, self._outside, self._run = context, outside, context.live.run
+        self._caller = Caller(principal=self._run.principal, workspace=self._run.workspace, via="bridge")
+
+    def listing(self) -> list[dict[str, Any]]:
+        granted = [
+            {
+                "name": name,
+                "description": tool.description,
+                "inputSchema": {"type": "object", **tool.input_schema},
+            }
+            for name, tool in self._granted().items()
+        ]
+        return [*granted, *([PREVIEW] if Permission.PREVIEW in self._permissions() else [])]
+
+    async def call(self, message_id: str, name: str, arguments: dict[str, Any]) -> Outcome:
+        database, label = self._outside.database, f"call {message_id}"
+        act = self._caller.act(
+            ACTION,
+            "accepted",
+            target=self._run.target,
+            command=(name[:100],),
+            run_id=self._run.id,
+            detail=label,
+        )
+        async with refusals_recorded(database, act):
+            if self._context.live.run.stopping:
+                raise NotAllowed("its run is being stopped")
+            if name not in (names := [tool["name"] for tool in self.listing()]):
+                raise NotFound(f"there is no tool {name[:100]!r}; this run has {', '.join(names) or 'none'}")
+            tool = self._granted().get(name)
+            if await database.read(lambda db: audit.has(db, self._run.id, ACTION, label)):
+                raise Conflict(
+                    "runwatch was restarted during this call, which may have taken effect; check first"
+                )
+            await record(database, act)
+        outcome, ending = None, ("cancelled", label)
+        try:
+            outcome = await (self._run_tool(tool, arguments) if tool else self._expose(arguments))
+            ending = ("failed", f"{label}: {outcome.failure}") if outcome.failure else ("done", label)
+        finally:
+            with suppress(StorageFailed):
+                await asyncio.shield(
+                    record(database, replace(act, outcome=ending[0], detail=ending[1]), urgent=True)
+                )
+        return outcome
+
+    def _permissions(self) -> frozenset[Permission]:
+        run = self._run
+        return (
+            self._outside.roster.standing(run.principal, run.workspace)
+            if run.workspace
+            else frozenset(Permission)
+        )
+
+    def _granted(self) -> dict[str, Tool]:
+        settings = self._outside.settings()
+        names = settings.workspaces.get(self._run.workspace or OWNER, Grants()).tools
+        return {name: settings.tools[name] for name in names if Permission.RUN in self._permissions()}
+
+    async def _run_tool(self, tool: Tool, arguments: dict[str, Any]) -> Outcome:
+        run = self._run
+        facts = {
+            "RUN": run.id,
+            "TARGET": run.target,
+            "PRINCIPAL": run.principal,
+            "WORKSPACE": run.workspace or "",
+        }
+        env = {f"RUNWATCH_CALLER_{name}": value for name, value in facts.items()}
+        return await run_tool(tool, msgspec.json.encode(arguments), self._outside.folder, env)
+
+    async def _expose(self, arguments: dict[str, Any]) -> Outcome:
+        host, port = self._context.host, arguments.get("port")
+        try:
+            if set(arguments) != {"port"} or type(port) is not int or not 0 < port <= HIGHEST_PORT:
+                raise InvalidInput(f"{PREVIEW_TOOL} takes only `port`, a number from 1 to {HIGHEST_PORT}")
+            if not (target := await host.find(self._context.place.target_id)):
+                raise NotFound("its target is gone")
+            return Outcome((await self._outside.previews.open(self._caller, host, target, port, None)).url)
+        except RunwatchError as error:
+            return Outcome(error.message, error.message)
