@@ -214,7 +214,7 @@ def ask_for_runs(client):
         "secret_names": ("DB_PASSWORD",),
     }
     run = start("shop-db-1", "psql", "--single-transaction", "shop", stdin=True, **options)
-    client.write_input(run, b"update carts\n\tset state = 'expired'\n\twhere age > 30;\r\nvacuum carts;\n")
+    client.write_input(run, [b"update carts\n\tset state = 'expired'\n\twhere age > 30;\r\nvacuum carts;\n"])
     start("shop-web-1", "migrate", "--to", "0043")
     start("shop-web-2", "work", "invoices")
 

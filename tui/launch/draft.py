@@ -10,6 +10,7 @@ from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 from runwatch.core.model.units import format_duration, format_size, parse_duration, parse_size
+from runwatch.tui.access.rights import rights
 from runwatch.tui.typed import blaming, names, shell_words, variables
 
 
@@ -63,8 +64,9 @@ class Draft(NamedTuple):
         if not self.command.strip():
             raise InvalidInput("there is no command; type one, as uname -a", field="command")
         with blaming("command"):
+            direct = self.argv or _is_on_allow_list(self.command)
             command = (
-                tuple(shell_words(self.command, "the command")) if self.argv else ("sh", "-c", self.command)
+                tuple(shell_words(self.command, "the command")) if direct else ("sh", "-c", self.command)
             )
         with blaming("env_file"):
             env = read_env_file(_file(self.env_file)) if self.env_file.strip() else {}
@@ -107,6 +109,15 @@ class Draft(NamedTuple):
             if not (limit := parse(text)):
                 raise InvalidInput("a limit of 0 allows nothing; leave it empty for none")
         return limit
+
+
+def _is_on_allow_list(text: str) -> bool:
+    """Through `sh -c` it would wait for approval. Plain words mean the same without a shell."""
+    if not (workspace := rights().workspace) or not rights().needs_approval:
+        return False
+    words = tuple(word for word in text.strip().split(" ") if word)
+    plain = all(shlex.quote(word) == word for word in words)
+    return plain and any(words[: len(rule)] == rule for rule in workspace.allow)
 
 
 def _file(text: str) -> Path:

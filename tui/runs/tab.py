@@ -90,6 +90,7 @@ class RunsTab(Tab):
         self._runs.subscribers.append(self._take)
         self._targets.subscribe(self._show_targets)
         self._sandboxes.subscribers.append(lambda: self._tree.count_down(self._sandboxes.items))
+        self._tree.count_down(self._sandboxes.items)
         self._arrange()
         self._take(News([], True, []))
         if self.display:  # a key that was typed ahead may have shown another tab

@@ -152,6 +152,22 @@ def test_one_run_is_approved_and_another_denied(server):
     assert server.trail(outcome="refused") == []
 
 
+def test_plain_words_on_the_allow_list_do_not_wait_and_shell_text_does(server):
+    server.edit("shop", approval=Approval.ALWAYS, allow=(("expr",),))
+    person = server.person("oncall", "shop", "operator")
+
+    async def flow(pilot):
+        await see(pilot, person.container)
+        await launch(pilot, "expr 4700 + 11", target=person.target)
+        await see(pilot, "4711", "✓ succeeded")
+        await launch(pilot, "expr 1; id")
+        await see(pilot, "? waiting")
+
+    drive(dashboard(person), flow)
+    commands = [run.command for run in person.call(ListRuns())]
+    assert commands == [("sh", "-c", "expr 1; id"), ("expr", "4700", "+", "11")]
+
+
 def test_a_change_to_the_workspace_shows_at_once_and_revoking_ends_the_dashboard(server):
     person = server.person("oncall", "shop", "operator")
     app = dashboard(person)

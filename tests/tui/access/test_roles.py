@@ -106,7 +106,7 @@ def test_the_owner_sees_whose_workspace_each_run_and_sandbox_is_in(busy, picture
         await pilot.press("3")
         await see(pilot, "WORKSPACE")
         await pilot.press("1")
-        await see(pilot, "ci@shop", "oncall@shop", "applying 0042_orders")
+        await see(pilot, "ci@shop", "oncall@shop", "applying 0042_orders", "30m")
         assert "owner" not in top_bar(pilot)
         assert "Inbox" not in top_bar(pilot)
 
