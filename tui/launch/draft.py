@@ -34,6 +34,7 @@ class Draft(NamedTuple):
     argv: bool = False
     tty: bool = False
     no_log: bool = False
+    bridge: bool = False
 
     @classmethod
     def of(cls, spec: RunSpec) -> "Draft":
@@ -57,6 +58,7 @@ class Draft(NamedTuple):
             argv=not shell,
             tty=spec.tty,
             no_log=spec.no_log,
+            bridge=spec.bridge,
         )
 
     def spec(self) -> RunSpec:
@@ -88,6 +90,7 @@ class Draft(NamedTuple):
             grace_ms=grace,
             max_bytes=self._limit("max_bytes", parse_size),
             no_log=self.no_log,
+            bridge=self.bridge,
             tty=self.tty,
         )
 

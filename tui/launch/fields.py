@@ -34,7 +34,7 @@ TEXTS = {  # a label, and a hint
     "stdin_file": ("Stdin file", "a path here"),
     "stdin": ("Stdin", "none; or text"),
 }
-SWITCHES = {"argv": "No shell", "tty": "Terminal", "no_log": "No log"}
+SWITCHES = {"argv": "No shell", "tty": "Terminal", "no_log": "No log", "bridge": "Bridge"}
 COMMON = (("command",), ("parallel",), ("user", "directory"), ("environment",), ("timeout",))
 RARE = (("service", "key"), ("env_file", "secrets"), ("idle_timeout", "grace"), ("max_bytes", "stdin_file"))
 FOLDED = (*(name for row in RARE for name in row), "stdin", *SWITCHES)

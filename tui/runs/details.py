@@ -115,7 +115,12 @@ def _facts(run: Run, spec: RunSpec | None) -> Iterator[tuple[str, str | None, st
         "Idle timeout": run.idle_timeout_ms and format_duration(run.idle_timeout_ms),
     }
     if spec:
-        options = {"stdin was given": spec.stdin, "a terminal": spec.tty, "no log": spec.no_log}
+        options = {
+            "stdin was given": spec.stdin,
+            "a terminal": spec.tty,
+            "no log": spec.no_log,
+            "the bridge": spec.bridge,
+        }
         plain |= {
             "Grace": format_duration(spec.grace_ms),
             "Max bytes": spec.max_bytes and format_size(spec.max_bytes),
