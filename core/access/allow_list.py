@@ -22,6 +22,7 @@ def needs_approval(workspace: Workspace, spec: RunSpec) -> bool:
         "grace_ms",
         "max_bytes",
         "tty",
+        "keep_path",
     )
     plain = RunSpec(**{name: getattr(spec, name) for name in harmless})
     return spec != plain or not any(_matches(rule, spec.command) for rule in workspace.allow)

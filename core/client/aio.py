@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 from typing import Any, Self
 
 from runwatch.core import wire
+from runwatch.core.client.blocking import Client
 from runwatch.core.client.connect import Disconnected, connect
 from runwatch.core.client.retry import Breaks, keyed, request_frame
 from runwatch.core.model.requests.base import Call, Feed, Reply, Request
@@ -53,6 +54,12 @@ class AsyncClient:
                 if not await writer.call(WriteInput(run, offset, data[offset : offset + INPUT_CHUNK])):
                     return
             await writer.call(WriteInput(run, len(data), end=True))
+
+    def blocking(self) -> Client:
+        """For a thread: the same supervisor, and the same principal."""
+        twin = Client(self.paths.state_dir, via=self._via, token=self.token)
+        twin.paths = self.paths
+        return twin
 
     def close(self) -> None:
         while self._idle:

@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 DEFAULT_GRACE_MS = 5000
+LOGIN_SHELL = ("sh", "-lc")
 
 
 class Status(StrEnum):
@@ -66,6 +67,7 @@ class RunSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     no_log: bool = False
     tty: bool = False
     bridge: bool = False  # it can call tools that run outside its target
+    keep_path: bool = False  # for (*LOGIN_SHELL, TEXT): the target's PATH outlasts the shell's profile
 
 
 class Run(Struct, frozen=True, kw_only=True):

@@ -13,6 +13,7 @@ from runwatch.core.runs.context import RunContext
 from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.link.replies import LinkBroken
 from runwatch.core.runs.link.shell import Shell
+from runwatch.core.runs.login_path import arguments_of
 from runwatch.core.runs.stdin import PIECE_BYTES, Feeder, Input, InputLost
 from runwatch.core.store.runs import StopCause
 
@@ -106,7 +107,7 @@ async def run_directly(context: RunContext, stdin: Input, wrapped: list[str] | N
     try:
         process = await context.host.spawn(
             context.place.target_id,
-            wrapped or spec.command,
+            wrapped or arguments_of(spec),
             user=spec.user,
             workdir=None if wrapped else spec.workdir,
             env=({"TERM": TERM} if spec.tty else {}) | context.environment(),

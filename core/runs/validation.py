@@ -6,6 +6,7 @@ from runwatch.core.model.errors import InvalidInput, TooLarge
 from runwatch.core.model.requests.runs import Launch
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.runs.link.orders import CONFIG_VARIABLE, RUN_ID_VARIABLE, shell_carries
+from runwatch.core.runs.login_path import arguments_of
 
 LONGEST_ARGUMENT = (128 << 10) - 1  # the kernel counts the closing NUL
 LONGEST_COMMAND = 1 << 20
@@ -24,7 +25,7 @@ def validate(spec: RunSpec, launch: Launch) -> None:
             raise InvalidInput(f"{name[:60]!r} can't be a variable's name; write NAME=VALUE")
         if name == RUN_ID_VARIABLE or (spec.bridge and name == CONFIG_VARIABLE):
             raise InvalidInput(f"{name} is set by runwatch; use another name")
-    texts = [*spec.command, *(f"{name}={value}" for name, value in variables.items())]
+    texts = [*arguments_of(spec), *(f"{name}={value}" for name, value in variables.items())]
     _check_sizes(len(text.encode()) for text in texts)
     names = [text for text in (spec.target, spec.service, spec.user, spec.workdir) if text]
     if any(len(name) > LONGEST_NAME for name in names):

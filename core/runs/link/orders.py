@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from shlex import quote
 
 from runwatch.core.model.runs import RunSpec
+from runwatch.core.runs.login_path import arguments_of
 from runwatch.core.store.runs import Placement
 
 RUN_ID_VARIABLE = "RUNWATCH_RUN_ID"
@@ -65,7 +66,7 @@ def launch(verb: str, spec: RunSpec, environment: Mapping[str, str], journal_lim
         f"{settings}\n"
         f"prepare() {{ export {exported}; }}\n"
         f'through_env() {{ {become} "$@"; }}\n'
-        f"{verb} {words(spec.command)}"
+        f"{verb} {words(arguments_of(spec))}"
     )
 
 
@@ -83,7 +84,7 @@ def on_terminal(run_id: str, mark: str, spec: RunSpec, environment: Mapping[str,
         "sh",
         workdir if workdir.startswith("/") else f"./{workdir}",
         *through,
-        *spec.command,
+        *arguments_of(spec),
     ]
 
 
