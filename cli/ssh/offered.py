@@ -45,6 +45,7 @@ OFFERED = {
     "audit": f"{_AUDIT} --limit",
     "audit export": f"{_AUDIT} --format",
     "whoami": "--json",
+    "mcp": "",
 }
 
 WITHHELD_COMMANDS = (

@@ -1,0 +1,66 @@
+"""What a model should know of a result, and do next, in the words of the tools."""
+
+from collections.abc import Iterator
+
+from runwatch.core.model.previews import Preview
+from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.sandboxes import Sandbox, SandboxState
+from runwatch.gateway.operations.apps import Logs, Targets
+from runwatch.gateway.operations.results import Result
+from runwatch.gateway.operations.runs import OutputPage
+from runwatch.gateway.operations.sandboxes import Started
+
+
+def note_on(reply: object) -> str:
+    return " ".join(_sentences(reply))
+
+
+def _sentences(reply: object) -> Iterator[str]:
+    match reply:
+        case Run():
+            yield from _on_status(reply.id, reply.status, stopping=reply.stopping)
+            yield from _on_output(reply)
+        case Started():
+            yield from _on_status(reply.run_id, reply.status)
+        case OutputPage(more=True):
+            yield f"There is more: call read_run_output again with after_seq={reply.next_after_seq}."
+        case Logs(truncated=True):
+            yield (
+                "These lines came to over 1 MB, so only their end is here."
+                f" A person can read the rest with `runwatch tail {reply.app}`."
+            )
+        case Sandbox(state=SandboxState.CREATING):
+            yield "It is still being made. Don't create another: commands for it wait until it is ready."
+        case Preview(listening=False):
+            yield f"Nothing listens on port {reply.port} yet; the URL works once a server does."
+        case Targets(targets=[], unreached=unreached) if not unreached:
+            yield "This workspace has no container or sandbox now. The sandbox tool creates one."
+
+
+def _on_status(run_id: str, status: Status, *, stopping: bool = False) -> Iterator[str]:
+    if status.finished:
+        return
+    if stopping:
+        yield f"Run {run_id} is being stopped."
+    elif status is Status.WAITING:
+        yield (
+            f"Run {run_id} is held for approval, and has not started."
+            f" Ask the user to have it approved with `runwatch approve {run_id}`; don't send it again."
+        )
+    else:
+        yield f"Run {run_id} is {status}, and goes on."
+    yield f'Wait for its end with get_task_run_status(run_id="{run_id}", wait_ms=50000).'
+
+
+def _on_output(run: Run) -> Iterator[str]:
+    if run.pruned:
+        yield "Its log was pruned, so its output is gone."
+    elif isinstance(run, Result) and run.rest_after_seq is not None:
+        yield (
+            "The output was cut to its start and its end."
+            f' Read the rest with read_run_output(run_id="{run.id}", after_seq={run.rest_after_seq}).'
+        )
+    elif run.truncated:
+        yield "The output was cut to fit its log, and what is left out was not kept."
+    if run.missing_bytes:
+        yield f"{run.missing_bytes:,} bytes of its output were lost."

@@ -1,0 +1,38 @@
+"""Results and errors as MCP carries them."""
+
+import re
+
+import msgspec
+from mcp import types
+
+from runwatch.core.model.errors import RunwatchError
+from runwatch.gateway.mcp.notes import note_on
+
+# The core's advice names commands and options, which a model with only the tools does not have.
+_IN_TOOL_WORDS = {
+    "see `runwatch ps`": "see list_targets",
+    "as `runwatch ps` lists it": "as list_targets gives it",
+    "see `runwatch sandbox ls`": "see list_targets",
+    "with --service": "with `service`",
+    "leave out --service": "leave out `service`",
+}
+_ADVICE = re.compile("|".join(map(re.escape, _IN_TOOL_WORDS)))
+
+
+def success(reply: msgspec.Struct) -> types.CallToolResult:
+    note = note_on(reply)
+    # The note comes first, as a client that shortens a result keeps its start.
+    fields = ({"note": note} if note else {}) | msgspec.json.decode(msgspec.json.encode(reply))
+    return types.CallToolResult(content=[_as_text(fields)], structured_content=fields)
+
+
+def failure(error: RunwatchError) -> types.CallToolResult:
+    """With no structured content, which some clients would hold against the tool's output schema."""
+    message = _ADVICE.sub(lambda found: _IN_TOOL_WORDS[found[0]], error.message)
+    return types.CallToolResult(
+        content=[_as_text({"error": {"code": error.code, "message": message}})], is_error=True
+    )
+
+
+def _as_text(fields: object) -> types.TextContent:
+    return types.TextContent(type="text", text=msgspec.json.encode(fields).decode())

@@ -1,0 +1,43 @@
+"""Serves one client on this process's stdin and stdout, until stdin closes."""
+
+import asyncio
+import os
+import signal
+
+import anyio
+from mcp.server.stdio import stdio_server
+
+from runwatch.core.client import credentials
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.requests.access import GetIdentity
+from runwatch.gateway.mcp.server import VIA, build_server
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+async def serve() -> None:
+    """As the SSH key or the token that this process has, or else as `agent`: never as the owner."""
+    has_credential = credentials.claim() is not None
+    async with AsyncClient(via=VIA, token=None if has_credential else credentials.AGENT) as client:
+        if has_credential:  # a wrong one is best told of while the client is being set up
+            await client.call(GetIdentity())
+        try:
+            await _serve(client)
+        except* BrokenPipeError:
+            pass  # the client has gone, as when stdin closes
+
+
+async def _serve(client: AsyncClient) -> None:
+    server, serving, received = build_server(lambda _: client), anyio.CancelScope(), []
+
+    def stop(number: int) -> None:
+        received.append(number)
+        serving.cancel()
+
+    for number in SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    async with stdio_server() as (incoming, outgoing):
+        with serving:
+            await server.run(incoming, outgoing, server.create_initialization_options())
+        if received:  # the calls have been wound up, but nothing can interrupt the thread that reads stdin
+            os._exit(128 + received[0])

@@ -1,0 +1,181 @@
+"""Making, asking after and removing sandboxes, and running commands in them."""
+
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.previews import HIGHEST_PORT, Preview
+from runwatch.core.model.requests.previews import OpenPreview
+from runwatch.core.model.requests.runs import Launch
+from runwatch.core.model.requests.sandboxes import (
+    CreateSandbox,
+    Creation,
+    GetSandbox,
+    RemoveSandbox,
+    RunFromSnapshot,
+)
+from runwatch.core.model.runs import LOGIN_SHELL, Run, RunSpec, Status
+from runwatch.core.model.sandboxes import SANDBOX_ID, Sandbox, SandboxSpec, Volume
+from runwatch.core.model.units import LONGEST_DURATION, MINUTE, SECOND, format_size, parse_duration
+from runwatch.gateway.operations.apps import ShellText
+from runwatch.gateway.operations.arguments import Arguments
+from runwatch.gateway.operations.results import Result
+from runwatch.gateway.operations.runs import run_and_wait
+from runwatch.gateway.operations.waiting import Patience, running, undone_if_cancelled, wait_for
+
+Handle = Annotated[str, Meta(min_length=1, description="A sandbox's id, as `create` returned it")]
+Directory = Annotated[str, Meta(description="Where it runs; /sandbox by default")]
+
+
+class Create(Arguments, frozen=True):
+    name: Annotated[str, Meta(description="Letters, digits and -; by default one is made up")] | None = None
+    image: Annotated[str, Meta(description="Such as node:22; by default, the workspace's")] | None = None
+    flavor: Annotated[str, Meta(description="A size that the settings name")] | None = None
+    timeout: (
+        Annotated[str, Meta(description="How long it lives, as 90s, 10m or 2h")]
+        | Annotated[float, Meta(description="Seconds")]
+        | None
+    ) = None
+    volumes: Annotated[tuple[str, ...], Meta(description="Named volumes, as NAME:PATH or NAME:PATH:ro")] = ()
+    secrets: Annotated[
+        tuple[str, ...],
+        Meta(description="Names of secrets granted to the workspace; each becomes a variable"),
+    ] = ()
+
+
+class OneSandbox(Arguments, frozen=True):
+    handle: Handle
+
+
+class SandboxExec(Arguments, frozen=True):
+    handle: Handle
+    cmd: ShellText
+    workdir: Directory | None = None
+    stdin: Annotated[str, Meta(description="Text for the command's stdin")] | None = None
+    timeout: Annotated[
+        float,
+        Meta(gt=0, le=LONGEST_DURATION // SECOND, description="The command is stopped after so many seconds"),
+    ] = 600
+
+
+class SandboxCommand(Arguments, frozen=True):
+    command: Annotated[
+        str, Meta(min_length=1, description="Shell text for `sh -lc`; or, with args, a program's name")
+    ]
+    args: Annotated[tuple[str, ...], Meta(description="The program's arguments, passed as they are")] = ()
+    cwd: Directory | None = None
+
+
+class Expose(Arguments, frozen=True):
+    handle: Handle
+    port: Annotated[int, Meta(ge=1, le=HIGHEST_PORT, description="The server's port in the sandbox")]
+
+
+class HandledSandbox(Sandbox, frozen=True, kw_only=True):
+    handle: str
+
+    @classmethod
+    def of(cls, sandbox: Sandbox) -> "HandledSandbox":
+        return cls(**asdict(sandbox), handle=sandbox.id)
+
+
+class Started(Struct, frozen=True):
+    sandbox_id: str
+    run_id: str
+    status: Status
+
+
+async def create(
+    client: AsyncClient, asked: Create, patience: Patience, key: str | None = None
+) -> HandledSandbox:
+    """If the time is up it is still `creating`, and its runs queue. Cancelling this removes it."""
+    latest: Creation
+
+    async def follow() -> None:
+        nonlocal latest
+        async for step in steps:
+            latest = step
+
+    async def describe() -> str:
+        if pull := latest.pull:
+            return f"pulling {pull.image}: {format_size(pull.done_bytes)} of {format_size(pull.total_bytes)}"
+        return f"creating the sandbox {latest.sandbox.id}"
+
+    async with (
+        aclosing(client.stream(CreateSandbox(_spec(asked), Launch(key=key)))) as steps,
+        undone_if_cancelled(anext(steps), lambda made: client.call(RemoveSandbox(made.sandbox.id))) as latest,
+        running(follow()) as following,
+    ):
+        if await wait_for(client, following, patience, describe):
+            following.result()
+    return HandledSandbox.of(latest.sandbox)
+
+
+async def status(client: AsyncClient, asked: OneSandbox) -> HandledSandbox:
+    return HandledSandbox.of(await client.call(GetSandbox(asked.handle)))
+
+
+async def terminate(client: AsyncClient, asked: OneSandbox) -> HandledSandbox:
+    return HandledSandbox.of(await client.call(RemoveSandbox(asked.handle)))
+
+
+async def sandbox_exec(
+    client: AsyncClient, asked: SandboxExec, patience: Patience, send_input: Callable[[str, bytes], object]
+) -> Result:
+    """`send_input` gets the run's id and its stdin, whose sending may have to outlast this call."""
+
+    def started(run: Run) -> None:
+        if asked.stdin:
+            send_input(run.id, asked.stdin.encode())
+
+    spec = RunSpec(
+        target=await id_of(client, asked.handle),
+        command=(*LOGIN_SHELL, asked.cmd),
+        keep_path=True,
+        workdir=asked.workdir or None,
+        stdin=bool(asked.stdin),
+        timeout_ms=max(1, round(asked.timeout * SECOND)),
+    )
+    return await run_and_wait(client, spec, patience, started=started)
+
+
+async def run_sandbox_command(client: AsyncClient, asked: SandboxCommand, key: str | None = None) -> Started:
+    spec = RunSpec(
+        target="",
+        command=(asked.command, *asked.args) if asked.args else (*LOGIN_SHELL, asked.command),
+        keep_path=not asked.args,
+        workdir=asked.cwd or None,
+        timeout_ms=10 * MINUTE,
+    )
+    run = await client.call(RunFromSnapshot(spec, launch=Launch(key=key)))
+    assert run.sandbox
+    return Started(run.sandbox, run.id, run.status)
+
+
+async def expose_preview(client: AsyncClient, asked: Expose) -> Preview:
+    return await client.call(OpenPreview(await id_of(client, asked.handle), asked.port))
+
+
+async def id_of(client: AsyncClient, handle: str) -> str:
+    """A sandbox's name will do as well, but must not be taken for some other container's."""
+    return handle if SANDBOX_ID.fullmatch(handle) else (await client.call(GetSandbox(handle))).id
+
+
+def _spec(asked: Create) -> SandboxSpec:
+    try:
+        ttl_ms = None if asked.timeout is None else parse_duration(str(asked.timeout))
+    except InvalidInput as error:
+        raise InvalidInput(f"the argument 'timeout' is not valid: {error.message}") from None
+    return SandboxSpec(
+        name=asked.name or None,
+        image=asked.image or None,
+        flavor=asked.flavor or None,
+        ttl_ms=ttl_ms,
+        volumes=tuple(map(Volume.parse, asked.volumes)),
+        secret_names=tuple(dict.fromkeys(asked.secrets)),
+    )
