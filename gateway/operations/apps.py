@@ -65,7 +65,9 @@ async def list_targets(client: AsyncClient) -> Targets:
     )
 
 
-async def apps_exec(client: AsyncClient, asked: AppsExec, patience: Patience) -> Result:
+async def apps_exec(
+    client: AsyncClient, asked: AppsExec, patience: Patience, key: str | None = None
+) -> Result:
     spec = RunSpec(
         target=asked.app,
         command=(*LOGIN_SHELL, asked.command),
@@ -75,7 +77,7 @@ async def apps_exec(client: AsyncClient, asked: AppsExec, patience: Patience) ->
         workdir=asked.workdir or None,
         timeout_ms=asked.timeout_ms,
     )
-    return await run_and_wait(client, spec, patience, asked.max_bytes)
+    return await run_and_wait(client, spec, patience, asked.max_bytes, key=key)
 
 
 async def apps_logs(client: AsyncClient, asked: AppsLogs) -> Logs:

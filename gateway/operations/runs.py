@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import NotFound
 from runwatch.core.model.output import Event, Stream
-from runwatch.core.model.requests.runs import CancelRun, FollowRun, GetRun, StartRun
+from runwatch.core.model.requests.runs import CancelRun, FollowRun, GetRun, Launch, StartRun
 from runwatch.core.model.requests.supervisor import GetSettings
 from runwatch.core.model.runs import Run, RunSpec, Status
 from runwatch.gateway.operations.arguments import Arguments
@@ -69,13 +69,18 @@ async def run_and_wait(
     patience: Patience,
     max_bytes: int = DEFAULT_BYTES,
     started: Callable[[Run], object] | None = None,
+    key: str | None = None,
 ) -> Result:
-    """One that is held for approval is returned at once. Cancelling this cancels the run."""
+    """One that is held for approval is returned at once.
+
+    Cancelling this cancels the run, unless it has a key, with which its caller can come back for it.
+    """
 
     async def cancel(run: Run) -> None:
-        await client.call(CancelRun(run.id, "the call that waited for it was cancelled"))
+        if key is None:
+            await client.call(CancelRun(run.id, "the call that waited for it was cancelled"))
 
-    async with undone_if_cancelled(client.call(StartRun(spec)), cancel) as run:
+    async with undone_if_cancelled(client.call(StartRun(spec, Launch(key=key))), cancel) as run:
         if started:
             started(run)
         if run.status is not Status.WAITING:

@@ -1,0 +1,1 @@
+"""`runwatch serve`: the HTTP API and its streams, and MCP over HTTP."""

@@ -1,0 +1,130 @@
+"""A run's events from a cursor, as server-sent events or WebSocket frames.
+
+Nothing is queued here: the next batch is read from the log only once the follower has taken the last.
+"""
+
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated, cast
+
+from msgspec import Meta, Struct
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.responses import Response
+from starlette.websockets import WebSocket
+
+from runwatch.core.model.errors import InvalidInput, RunwatchError
+from runwatch.core.model.requests.runs import FollowRun, Progress
+from runwatch.core.model.runs import Run
+from runwatch.gateway.http.inputs import Input
+from runwatch.gateway.http.leaving import while_connected
+from runwatch.gateway.http.replies import Failure, Problem, encode, problem, status_of
+from runwatch.gateway.http.routing import Asked, Route
+from runwatch.gateway.http.shared import shared
+from runwatch.gateway.operations.runs import LARGEST_NUMBER, OutputEvent
+
+RESUME_HEADER = "Last-Event-ID"
+
+
+class Cursor(Input, frozen=True):
+    after_seq: Annotated[int, Meta(ge=-1, le=LARGEST_NUMBER, description="The last event that you have")] = -1
+
+
+class OutputFrame(OutputEvent, frozen=True, tag="output"):
+    pass
+
+
+class StatusFrame(Struct, frozen=True, tag="status"):
+    run: Run
+
+
+class ErrorFrame(Struct, frozen=True, tag="error"):
+    error: Problem
+
+
+Frame = OutputFrame | StatusFrame | ErrorFrame
+Feed = AsyncGenerator[Progress, None]
+
+
+async def follow_events(asked: Asked, id: str, query: Cursor) -> Response:
+    """Follow a run as server-sent events.
+
+    Each `output` event has its seq as its id. The last is `status`, with the run, or `error`.
+    A stream that ends with neither was cut: ask again with Last-Event-ID, which overrides after_seq.
+    """
+    after = query.after_seq
+    if resumed := asked.connection.headers.get(RESUME_HEADER):
+        if not re.fullmatch(r"-1|[0-9]{1,18}", resumed):
+            raise InvalidInput(f"{RESUME_HEADER} is {resumed[:40]!r}; send the id of the last event you have")
+        after = int(resumed)
+    return EventSourceResponse(
+        _as_events(await _open(asked, id, after)),
+        ping=shared(asked.connection.scope).heartbeat_seconds,
+        ping_message_factory=lambda: ServerSentEvent(comment="heartbeat", sep="\n"),
+    )
+
+
+async def follow_frames(asked: Asked, id: str, query: Cursor) -> None:
+    """Follow a run over a WebSocket.
+
+    Each text frame is one JSON object. The last is of type `status` or `error`.
+    """
+    socket = cast(WebSocket, asked.connection)
+    feed = await _open(asked, id, query.after_seq)
+    await socket.accept()
+    await while_connected(socket, _send_frames(socket, feed))
+
+
+async def _open(asked: Asked, run: str, after: int) -> Feed:
+    """Has the first reply in hand, so that a refusal still gets its own status."""
+    feed = await asked.held.enter_async_context(aclosing(asked.client.stream(FollowRun(run, after))))
+    return await asked.held.enter_async_context(aclosing(_joined(await anext(feed), feed)))
+
+
+async def _joined(first: Progress, rest: Feed) -> Feed:
+    yield first
+    async for progress in rest:
+        yield progress
+
+
+async def _as_events(feed: Feed) -> AsyncGenerator[bytes, None]:
+    yield b": following\n\n"  # some clients and proxies show no headers until there is a body
+    run = None
+    try:
+        async for progress in feed:
+            run = progress.run or run
+            if progress.events:
+                yield b"".join(
+                    b"id: %d\nevent: output\ndata: %b\n\n" % (event.seq, encode(OutputEvent.of(event)))
+                    for event in progress.events
+                )
+    except RunwatchError as error:
+        yield b"event: error\ndata: %b\n\n" % encode(Failure(problem(error)))
+    else:
+        yield b"event: status\ndata: %b\n\n" % encode(run)
+
+
+async def _send_frames(socket: WebSocket, feed: Feed) -> None:
+    async def send(frame: Frame) -> None:
+        await socket.send_text(encode(frame).decode())
+
+    run = None
+    try:
+        async for progress in feed:
+            run = progress.run or run
+            for event in progress.events:
+                await send(OutputFrame(event.seq, event.time, event.stream, event.text))
+    except RunwatchError as error:
+        await send(ErrorFrame(problem(error)))
+        await socket.close(4000 + status_of(error), error.code)
+    else:
+        await send(StatusFrame(cast(Run, run)))
+        await socket.close()
+
+
+ROUTES = [
+    Route(
+        "GET", "/api/runs/{id}/events", follow_events, headers=[RESUME_HEADER], media_type="text/event-stream"
+    ),
+    Route("GET", "/api/runs/{id}/stream", follow_frames, 101),
+]
