@@ -37,6 +37,15 @@ KINDS = {
     "docker-bash": ("engine", images.BASH),
     "ssh-dash": ("remote", images.GNU),
 }
+# These run the fault suite, and every other test only where RUNWATCH_TEST_SITES names them.
+PODMAN_KINDS = {
+    "podman-ash": ("podman", images.BUSYBOX),
+    "ssh-rootless-podman-dash": ("rootless_podman", images.GNU),
+}
+ALL_KINDS = KINDS | PODMAN_KINDS
+if chosen := os.environ.get("RUNWATCH_TEST_SITES"):
+    KINDS = {kind: ALL_KINDS[kind] for kind in chosen.split(",")}
+    PODMAN_KINDS = {}
 
 
 class Result(NamedTuple):
@@ -178,11 +187,12 @@ def opened(home, lab=None, image=images.BUSYBOX, *options, over_ssh=False, **key
 
 @contextmanager
 def opened_kind(kind, request, home):
-    lab, image = KINDS[kind]
+    lab, image = ALL_KINDS[kind]
     with pytest.MonkeyPatch.context() as patch:
         if kind == "local-not-isolated":
             patch.setenv("PATH", f"{broken_bubblewrap(home)}:{os.environ['PATH']}")
-        with opened(home, lab and request.getfixturevalue(lab), image, over_ssh=lab == "remote") as site:
+        lab = lab and request.getfixturevalue(lab)
+        with opened(home, lab, image, over_ssh=kind.startswith("ssh-")) as site:
             yield site
 
 

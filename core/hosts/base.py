@@ -140,6 +140,9 @@ class Host(ABC):
         """A round trip, in milliseconds."""
         return 0
 
+    async def learn_capabilities(self) -> None:  # noqa: B027
+        """Drops those that this one turns out to lack. It contacts the host only the first time."""
+
     def forget_refusals(self) -> None:  # noqa: B027
         """Lets the next contact try a sign-in that was refused lately."""
 

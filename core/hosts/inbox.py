@@ -63,6 +63,10 @@ class Inbox:
             self._hold(False)
         return stream, data
 
+    def put_back(self, stream: Stream, data: bytes) -> None:
+        self._pieces.appendleft((stream, data))
+        self._size += len(data) + PIECE_OVERHEAD
+
     async def first_words(self) -> str:
         """Waits for output or its end, and takes nothing."""
         while not self.opening and not self.ended:

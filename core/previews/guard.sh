@@ -31,13 +31,29 @@ identify() {
   relay=$relay${20}
 }
 
+# Under some runtimes a relay's group has its leader outside the target, and so no number in here.
+end_family() {
+  family=" $1 " grown=1
+  while [ "$grown" ]; do
+    grown=
+    for file in /proc/[0-9]*/stat; do
+      read -r stat <"$file" || continue
+      # shellcheck disable=SC2086 # split into fields
+      set -- "${stat%% *}" ${stat##*) }
+      case $family in *" $1 "*) ;; *" $3 "*) family="$family$1 " grown=1 ;; esac
+    done
+  done
+  # shellcheck disable=SC2086 # a list
+  kill -TERM $family
+}
+
 end() {
   kept='' ended=0
   for watched in $relays; do
     pid=${watched%:*}
     if [ "${1:-$pid}" = "$pid" ]; then
       identify "$pid"
-      [ "$relay" = "$watched" ] && kill -TERM "-$pid"
+      [ "$relay" = "$watched" ] && { kill -TERM "-$pid" || end_family "$pid"; }
       # A few at a time, or the engine stalls.
       [ $(((ended += 1) % 4)) != 0 ] || sleep 0.1
     else

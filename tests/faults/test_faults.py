@@ -1,7 +1,14 @@
 import pytest
 
+from tests import sites
 from tests.faults.trial import ANYWHERE, OVER_SSH, trial
 from tests.waiting import until
+
+
+@pytest.fixture(scope="module", params=sites.KINDS | sites.PODMAN_KINDS)
+def site(request, tmp_path_factory):
+    with sites.opened_kind(request.param, request, tmp_path_factory.mktemp("home")) as site:
+        yield site
 
 
 @pytest.mark.parametrize("seed", ["quick-1", "quick-2"])

@@ -1,4 +1,4 @@
-"""Throwaway Docker engines and SSH servers, for tests and benchmarks."""
+"""Throwaway engines and SSH servers, for tests and benchmarks."""
 
 from tests.lab.lab import Lab, LabUnavailable
 

@@ -8,12 +8,13 @@ import pytest
 from tests.lab import images
 from tests.lab.engine import Engine
 from tests.lab.lab import Lab, LabUnavailable
+from tests.lab.podman import PodmanLab
 
 
-def _lab():
+def _lab(lab):
     with ExitStack() as stack:
         try:
-            lab = stack.enter_context(Lab())
+            lab = stack.enter_context(lab)
         except LabUnavailable as reason:
             pytest.skip(str(reason))
         yield lab
@@ -26,13 +27,24 @@ def engine():
         with OwnEngine(url) as own:
             yield own
     else:
-        yield from _lab()
+        yield from _lab(Lab())
 
 
 @pytest.fixture(scope="session")
 def remote():
     """A second lab, to reach over SSH."""
-    yield from _lab()
+    yield from _lab(Lab())
+
+
+@pytest.fixture(scope="session")
+def podman():
+    """Rootful, to reach by its socket or over SSH."""
+    yield from _lab(PodmanLab())
+
+
+@pytest.fixture(scope="session")
+def rootless_podman():
+    yield from _lab(PodmanLab(rootless=True))
 
 
 @pytest.fixture

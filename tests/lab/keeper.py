@@ -19,6 +19,9 @@ from pathlib import Path
 def outer(folder):
     namespaces = ["unshare", "--pid", "--fork", "--kill-child", "--mount", "--mount-proc"]
     try:
+        (folder / "outside").write_text(
+            "".join(f"{Path('/proc/self/ns', kind).readlink()}\n" for kind in ("mnt", "pid"))
+        )
         subprocess.run([*namespaces, sys.executable, "-I", __file__, "inner", folder])
     finally:
         for parent, children, _ in os.walk("/sys/fs/cgroup"):
@@ -68,6 +71,9 @@ class Inner:
         argv = ["unshare", "--net", "sh", "-c", script, str(self.folder / "daemon.json")]
         self.engine = self._start(argv, self.tls.fileno())
         return self.tls.getsockname()[1]
+
+    def start_service(self, *argv):
+        self.engine = self._start(argv)
 
     def stop_engine(self):
         self._end([self.engine], signal.SIGTERM)

@@ -16,7 +16,7 @@ from tests.lab.engine import Engine
 from tests.waiting import until
 
 PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
-PROGRAMS = ("dockerd", "docker", "sshd", "ssh", "ssh-keygen", "busybox", "openssl", "unshare", "ip")
+PROGRAMS = ("docker", "sshd", "ssh", "ssh-keygen", "busybox", "openssl", "unshare", "ip")
 
 
 class LabUnavailable(Exception):
@@ -33,6 +33,9 @@ class Lab(Engine):
     """Use it as a context manager. Over SSH, its engine is at the usual /var/run/docker.sock."""
 
     ssh_url = "ssh://lab"
+    programs = ("dockerd",)
+    socket_name = "docker.sock"
+    user = "root"
 
     def __init__(self):
         super().__init__(None)
@@ -41,11 +44,12 @@ class Lab(Engine):
 
     def __enter__(self):
         if sys.platform != "linux" or os.geteuid():
-            raise LabUnavailable("a private Docker engine takes root, on Linux")
-        if missing := [name for name in PROGRAMS if not shutil.which(name, path=PATH)]:
+            raise LabUnavailable("a private engine takes root, on Linux")
+        if missing := [name for name in (*self.programs, *PROGRAMS) if not shutil.which(name, path=PATH)]:
             raise LabUnavailable(f"{', '.join(missing)} not found; install tests/lab/packages.txt")
         self.folder = Path(tempfile.mkdtemp(prefix="runwatch-lab-", dir="/tmp"))  # short: it holds sockets
-        self.docker_host = f"unix://{self.folder}/docker.sock"
+        self.socket = self.folder / self.socket_name
+        self.docker_host = f"unix://{self.socket}"
         self._log = (self.folder / "log").open("a+")
         self._keeper = subprocess.Popen(
             [sys.executable, "-I", Path(__file__).with_name("keeper.py"), "outer", self.folder],
@@ -60,6 +64,7 @@ class Lab(Engine):
         try:
             self._order("engine_runs")  # answers once the namespaces are there
             self._configure()
+            self._configure_engine()
             self.start_engine()
             self._sshd = self.sshd()
             self.ssh_config, self.ssh_port = self._sshd.ssh_config, self._sshd.port
@@ -105,27 +110,32 @@ class Lab(Engine):
         self._order("stop_engine")
 
     def start_engine(self):
-        self.tls_url = f"tcp://127.0.0.1:{self._order('start_engine')}"
+        self._launch_engine()
 
         def answers():
             if not self._order("engine_runs"):
                 raise self._failure("the engine did not start")
             return self.docker("version", "--format", "{{.Server.Version}}", check=False)
 
-        until(lambda: (self.folder / "docker.sock").exists() or answers(), "the engine's socket", 60)
+        until(lambda: self.socket.exists() or answers(), "the engine's socket", 60)
         until(answers, "the engine", 60)
 
     def restart_engine(self):
         self.stop_engine()
         self.start_engine()
 
+    def _launch_engine(self):
+        self.tls_url = f"tcp://127.0.0.1:{self._order('start_engine')}"
+
     def _configure(self):
         self.identity = credentials.ssh_key(self.folder / "identity")
         self.host_key = credentials.ssh_key(self.folder / "host_key")
         self.authorized_keys = Path(shutil.copy(f"{self.identity}.pub", self.folder / "authorized_keys"))
         self.known_hosts = self.folder / "known_hosts"
-        self.tls_dir = credentials.certificates(self.folder / "tls")
         (self.folder / "home").mkdir()
+
+    def _configure_engine(self):
+        self.tls_dir = credentials.certificates(self.folder / "tls")
         settings = {
             "hosts": [self.docker_host, "unix:///run/docker.sock", "fd://"],
             "data-root": str(self.folder / "data"),
@@ -162,7 +172,7 @@ class Lab(Engine):
             lines.append("PerSourcePenalties no")  # or tests of refused keys would lock the others out
         server.sshd_config.write_text("\n".join(lines) + "\n")
         server.ssh_config.write_text(
-            f"Host lab\n HostName 127.0.0.1\n Port {port}\n User root\n IdentityFile {self.identity}\n"
+            f"Host lab\n HostName 127.0.0.1\n Port {port}\n User {self.user}\n IdentityFile {self.identity}\n"
             f" IdentitiesOnly yes\n UserKnownHostsFile {self.known_hosts}\n GlobalKnownHostsFile none\n"
         )
         with self.known_hosts.open("a") as known:

@@ -14,7 +14,9 @@ class Body:
         self._link = link
         self._chunked = "chunked" in head.headers.get("transfer-encoding", "").lower()
         self._rest = b""
-        self._ended = False
+        length = "" if self._chunked else head.headers.get("content-length", "")
+        self._left = int(length) if length.isdecimal() else None  # a short answer may come whole
+        self._ended = self._left == 0
         self._inbox = Inbox(link.hold)
         link.divert(Unframed(self._inbox))
 
@@ -22,9 +24,12 @@ class Body:
         """The chunks that have come; none once the answer is complete. Safe to cancel."""
         while not self._ended:
             if (piece := await self._inbox.take()) is None:
-                if self._chunked:
+                if self._chunked or self._left:
                     raise self._link.failure()
                 break
+            if self._left:
+                self._left -= len(piece[1])
+                self._ended = self._left <= 0
             if chunks := self._split(self._rest + piece[1]) if self._chunked else [piece[1]]:
                 return chunks
         return []

@@ -1,16 +1,18 @@
-"""Which engine the caller's own `docker` command would reach.
+"""Which engine the caller's own `docker` command would reach, or else their Podman.
 
 The Docker SDK can't tell: it reads the environment of the process that it runs in.
 """
 
 import hashlib
 import os
+import shutil
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from runwatch.core.hosts.docker import podman
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.errors import HostFailed, InvalidInput
@@ -55,11 +57,23 @@ def _config_folder(ambient: Ambient) -> Path:
 
 
 def _default(ambient: Ambient) -> Endpoint:
-    if not os.access(SYSTEM_SOCKET, os.W_OK) and (runtime := ambient.env.get("XDG_RUNTIME_DIR")):
-        rootless = Path(ambient.cwd, runtime, "docker.sock")
-        if os.access(rootless, os.F_OK):
-            return Endpoint(url=f"unix://{rootless}")
-    return Endpoint(url=f"unix://{SYSTEM_SOCKET}")
+    return Endpoint(url=f"unix://{_default_socket(ambient)}")
+
+
+def _default_socket(ambient: Ambient) -> Path:
+    system = Path(SYSTEM_SOCKET)
+    if os.access(system, os.W_OK):
+        return system
+    runtime = Path(ambient.cwd, folder) if (folder := ambient.env.get("XDG_RUNTIME_DIR")) else None
+    if runtime and os.access(runtime / "docker.sock", os.F_OK):
+        return runtime / "docker.sock"
+    podmans = podman.sockets(runtime)
+    if usable := next((socket for socket in podmans if os.access(socket, os.W_OK)), None):
+        return usable
+    # With none to use, the one that is missed decides which advice is given.
+    path = ambient.env.get("PATH", os.defpath)
+    has_docker = os.access(system, os.F_OK) or shutil.which("docker", path=path)
+    return podmans[0] if not has_docker and shutil.which("podman", path=path) else system
 
 
 def _from_context(name: str, ambient: Ambient) -> Endpoint:

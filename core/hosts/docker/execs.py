@@ -17,6 +17,8 @@ SIZES_AT_START = (1, 42)
 # The engine can't be told to have none, and holds back the first key until it sees the second. Its own
 # start with Ctrl-P, which shells use; these start with a key that seldom shows anything by itself.
 DETACH_KEYS = ",".join(["ctrl-@", "ctrl-^", "ctrl-_", "ctrl-]"] * 4)
+# Podman looks for them on a pipe too, in any byte that comes by itself. NUL is too likely there.
+PIPE_DETACH_KEYS = ",".join(["ctrl-_", "ctrl-^", "ctrl-]", "ctrl-@"] * 4)
 
 
 async def start_exec(
@@ -36,9 +38,10 @@ async def start_exec(
         "WorkingDir": workdir or "",
         "Env": [f"{name}={value}" for name, value in env.items()],
     }
-    screen = {"Tty": True, "ConsoleSize": terminal} if terminal else {"Tty": False}
+    screen: dict[str, object] = {"Tty": True, "ConsoleSize": terminal} if terminal else {"Tty": False}
+    config["DetachKeys"] = DETACH_KEYS if terminal else PIPE_DETACH_KEYS
     if terminal:
-        config["DetachKeys"] = DETACH_KEYS
+        screen |= {"h": terminal[0], "w": terminal[1]}  # Podman's spelling
 
     async def start(*command: str) -> DockerProcess:
         started = await api.start_exec(container, config | screen | {"Cmd": command}, screen)
@@ -46,7 +49,8 @@ async def start_exec(
             raise start_failure(started.message, argv[0])
         return DockerProcess(api, *started, argv[0], terminal=bool(terminal))
 
-    if not terminal or await api.version() >= SIZES_AT_START:
+    # Podman can drop all that a program prints on a terminal if that ends at once, so it gets the gate too.
+    if not terminal or (await api.version() >= SIZES_AT_START and not api.podman):
         return await start(*argv)
     if all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in env):  # `sh` would drop any other
         gated = await start("sh", "-c", GATE, "sh", GATE_MARK, *argv)

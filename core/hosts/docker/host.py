@@ -1,4 +1,4 @@
-"""A Docker engine as a host."""
+"""A Docker engine, or a Podman that answers as one, as a host."""
 
 import os
 import re
@@ -20,9 +20,11 @@ from runwatch.core.hosts.docker.labels import container_name
 from runwatch.core.hosts.docker.link import Dialer
 from runwatch.core.hosts.docker.logs import read_logs
 from runwatch.core.hosts.docker.over_ssh import LazySshDialer
+from runwatch.core.hosts.docker.podman import NO_CGROUPS, Cgroups
+from runwatch.core.hosts.docker.podman_logs import read_podman_logs
 from runwatch.core.hosts.docker.sandboxes import DockerSandboxes
 from runwatch.core.hosts.docker.sockets import TcpDialer, UnixDialer, missing_socket
-from runwatch.core.hosts.docker.stats import Stats
+from runwatch.core.hosts.docker.stats import PodmanStats, Stats
 from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.urls import parse_url
@@ -64,7 +66,8 @@ class DockerHost(Host):
         else:
             self._kind, self._dialer = "docker", UnixDialer(name, address.path)
         self._api = Api(name, self._dialer, pulse=address.scheme == "tcp")
-        self.sandboxes = DockerSandboxes(self._api, name)
+        self._cgroups = Cgroups(self._api)
+        self.sandboxes = DockerSandboxes(self._api, name, self._cgroups)
 
     def describe(self) -> HostInfo:
         return HostInfo(
@@ -74,7 +77,7 @@ class DockerHost(Host):
             builtin=self._builtin,
             endpoint=self.endpoint,
             capabilities=tuple(sorted(self.capabilities)),
-            warnings=self._dialer.warnings(),
+            warnings=(*self._dialer.warnings(), *([NO_CGROUPS] if self._cgroups.lacking else [])),
         )
 
     def absence(self) -> str | None:
@@ -89,8 +92,14 @@ class DockerHost(Host):
 
     async def check(self) -> HostInfo:
         version = self._api.decode(await self._api.request("GET", "/version"), _Version).Version
+        version = f"Podman {version}" if self._api.podman else version
+        await self.learn_capabilities()
         latency = await self.ping()
         return replace(self.describe(), state=HostState.UP, version=one_line(version), latency_ms=latency)
+
+    async def learn_capabilities(self) -> None:
+        if await self._cgroups.are_lacking():
+            self.capabilities -= {Capability.LIMITS, Capability.USAGE}
 
     async def ping(self) -> float:
         began = time.monotonic()
@@ -124,7 +133,8 @@ class DockerHost(Host):
         self, target_id: str, *, lines: int | None, since_ns: int | None = None, follow: bool = False
     ) -> AsyncGenerator[list[Printed]]:
         if container := await self._container(target_id):
-            async with aclosing(read_logs(self._api, container, lines, since_ns, follow)) as batches:
+            read = read_podman_logs if self._api.podman else read_logs
+            async with aclosing(read(self._api, container, lines, since_ns, follow)) as batches:
                 async for batch in batches:
                     yield batch
 
@@ -132,13 +142,16 @@ class DockerHost(Host):
         return await dial_container(self._api, self._dialer, target_id, port)
 
     async def sample(self, name: str) -> Sample | None:
-        if not NAME_OR_ID.fullmatch(name):
+        await self.learn_capabilities()
+        if Capability.USAGE not in self.capabilities or not NAME_OR_ID.fullmatch(name):
             return None
         response = await self._api.request(
             "GET", f"/containers/{container_name(name)}/stats?stream=0&one-shot=1"
         )
         if response.status in (404, 409) or not response.body:  # it is gone, or went while it was measured
             return None
+        if self._api.podman:  # which takes a stopped container for a fault of its own
+            return self._api.decode(response, PodmanStats).sample() if response.status == 200 else None
         return self._api.decode(response, Stats).sample()
 
     async def archive(self, target_id: str, path: str, *, running: bool) -> Archive:

@@ -25,26 +25,36 @@ SECOND = 10**9
 async def read_logs(
     api: Api, container: Inspected, lines: int | None, since_ns: int | None, follow: bool
 ) -> AsyncGenerator[list[Printed]]:
-    query = f"stdout=1&stderr=1&timestamps=1&follow={follow:d}&tail={'all' if lines is None else lines}"
-    if since_ns:
-        query += f"&since={since_ns // SECOND}.{since_ns % SECOND:09}"
-    body = await api.stream(f"/containers/{container.id}/logs?{query}")
+    body = await api.stream(logs_path(container, lines, since_ns, follow))
     if isinstance(body, Response):
-        if body.status in (404, 409):  # it has been removed, or is about to be
-            return
-        if body.status == 501 or "does not support reading" in body.message:
-            raise Unsupported(
-                f"the logging driver of {one_line(container.name.removeprefix('/'))}"
-                f" ('{one_line(container.host_config.log_config.type)}') keeps nothing that can be read;"
-                " look where it sends the output, or create the container with --log-driver local"
-            )
-        raise api.refusal(body)
+        raise_unless_gone(api, container, body, driver="local")
+        return
     with closing(body):
         messages = Messages(framed=not container.config.tty)
         yield []
         while chunks := await body.read():
             if printed := messages.parse(chunks):
                 yield printed
+
+
+def logs_path(container: Inspected, lines: int | None, since_ns: int | None, follow: bool) -> str:
+    query = f"stdout=1&stderr=1&timestamps=1&follow={follow:d}&tail={'all' if lines is None else lines}"
+    if since_ns:
+        query += f"&since={since_ns // SECOND}.{since_ns % SECOND:09}"
+    return f"/containers/{container.id}/logs?{query}"
+
+
+def raise_unless_gone(api: Api, container: Inspected, refusal: Response, *, driver: str) -> None:
+    """`driver` is one whose output this engine can read."""
+    if refusal.status in (404, 409):  # it has been removed, or is about to be
+        return
+    if refusal.status == 501 or re.search("does not support reading|cannot read logs", refusal.message):
+        raise Unsupported(
+            f"the logging driver of {one_line(container.name.removeprefix('/'))}"
+            f" ('{one_line(container.host_config.log_config.type)}') keeps nothing that can be read;"
+            f" look where it sends the output, or create the container with --log-driver {driver}"
+        )
+    raise api.refusal(refusal)
 
 
 class Messages:

@@ -17,6 +17,12 @@ from runwatch.core.model.output import Stream
 
 START_SECONDS = 60  # an engine that answers may still be slow to start hundreds of execs
 EXIT_SECONDS = 2  # the stream can end just before the engine records the exit code
+# Podman writes its own failures into the output: one to start, and one that may have cost the end of it.
+PODMANS_REFUSAL = re.compile(
+    r"Error: (.*: OCI (runtime|permission denied)|container create failed|.* conmon)"
+)
+PODMANS_LAST_WORDS = re.compile(rb"Error: (read|write) unixpacket @?->/\S+/attach: [a-z: ]+\n\Z")
+LONGEST_LAST_WORDS = 400
 
 
 class _Exec(Struct):
@@ -27,7 +33,10 @@ class _Exec(Struct):
 
 def start_failure(complaint: str, program: str) -> StartFailed:
     """From the words of the engine or its runtime."""
-    complaint = one_line(complaint)
+    complaint = re.sub(r"^Error: |: OCI (runtime|permission denied).*", "", one_line(complaint))
+    if found := re.search(r"chdir(?: to)?(?: `(.*?)`)?: ([^:]*)", complaint):  # crun
+        directory = f"the directory '{found[1]}'" if found[1] else "the directory"
+        return StartFailed(f"{directory} can't be entered: {found[2].lower()}; check --workdir")
     if found := re.search(r'chdir to cwd \(\\?"(.*?)\\?"\).*? failed: ([^:]*)', complaint):
         return StartFailed(f"the directory '{found[1]}' can't be entered: {found[2]}; check --workdir")
     if "Cwd must be an absolute path" in complaint:
@@ -46,7 +55,7 @@ def start_failure(complaint: str, program: str) -> StartFailed:
     ):
         if re.search(words, complaint):
             return StartFailed(f"the container {reason}")
-    detail = re.sub(r"^OCI runtime .*(process( caused)?: )(exec: )?|: unknown$", "", complaint)
+    detail = re.sub(r"^(OCI runtime |runc: ).*(process( caused)?: )(exec: )?|: unknown$", "", complaint)
     return StartFailed(f"the program could not be started: {detail or 'the engine gave no reason'}")
 
 
@@ -55,6 +64,7 @@ class DockerProcess(Process):
         self._api, self._id, self._link, self._program = api, exec_id, link, program
         self._terminal = terminal
         self._started = False
+        self._withheld: tuple[Stream, bytes] | None = None
         self._inbox = Inbox(link.hold)
         link.divert(Unframed(self._inbox) if terminal else Frames(self._inbox))
 
@@ -66,14 +76,16 @@ class DockerProcess(Process):
             state = await self._inspect()
             if state is None:  # gone with its container, so only the output can tell
                 complaint = await self._inbox.first_words()
-                if complaint.startswith(("OCI runtime exec failed", "unable to find user")):
+                if complaint.startswith(("OCI runtime exec failed", "unable to find user")) or (
+                    self._api.podman and PODMANS_REFUSAL.match(complaint)
+                ):
                     raise start_failure(complaint, self._program)
                 self._started = True
             elif state.Pid:
                 self._started = True
             elif not state.Running and state.ExitCode is not None:
                 complaint = await self._inbox.first_words()
-                if state.ExitCode in (126, 127, 128) or complaint.startswith("OCI runtime"):
+                if self._never_ran(state.ExitCode, complaint):
                     raise start_failure(complaint, self._program)
                 self._started = True  # an engine that forgets the pid of an exec that has ended
             elif loop.time() > deadline:
@@ -85,7 +97,23 @@ class DockerProcess(Process):
                 pause = min(pause * 2, 1)
 
     async def read(self) -> tuple[Stream, bytes] | None:
-        return await self._inbox.take()
+        while piece := await self._inbox.take():
+            earlier, self._withheld = self._withheld, None
+            if earlier:  # the output goes on, so that was the program's own
+                self._inbox.put_back(*piece)
+                return earlier
+            stream, data = piece
+            start = max(0, len(data) - LONGEST_LAST_WORDS)
+            if not (self._api.podman and (found := PODMANS_LAST_WORDS.search(data, start))):
+                return piece
+            self._withheld = stream, found[0]
+            if found.start():
+                return stream, data[: found.start()]
+        if self._withheld and not PODMANS_REFUSAL.match(self._inbox.opening.decode(errors="replace")):
+            raise HostUnreachable(
+                "Podman broke off the output, as it can when a program ends with some of its input unread"
+            )
+        return None
 
     async def write(self, data: bytes) -> None:
         await self._link.send(data)
@@ -115,6 +143,11 @@ class DockerProcess(Process):
     def close(self) -> None:
         self._inbox.discard()
         self._link.close()
+
+    def _never_ran(self, code: int, complaint: str) -> bool:
+        if self._api.podman:  # which keeps the pid of no exec that has ended
+            return code != 0 and bool(PODMANS_REFUSAL.match(complaint))
+        return code in (126, 127, 128) or complaint.startswith("OCI runtime")
 
     async def _pause(self, seconds: float) -> None:
         """Cut short by the first output, after which the engine's answer is final."""

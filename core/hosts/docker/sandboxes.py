@@ -15,6 +15,7 @@ from runwatch.core.hosts.docker.events import filters, list_targets
 from runwatch.core.hosts.docker.http import Response
 from runwatch.core.hosts.docker.images import inspect_image, pull
 from runwatch.core.hosts.docker.networks import Networks
+from runwatch.core.hosts.docker.podman import NO_CGROUPS, Cgroups
 from runwatch.core.hosts.docker.workdir import hand_over
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.sandboxes import SandboxProvider, name_in_use, snapshot_gone
@@ -37,8 +38,8 @@ class _Volume(Struct, rename="pascal"):
 
 
 class DockerSandboxes(SandboxProvider):
-    def __init__(self, api: Api, host: str) -> None:
-        self._api, self._host = api, host
+    def __init__(self, api: Api, host: str, cgroups: Cgroups) -> None:
+        self._api, self._host, self._cgroups = api, host, cgroups
         self._networks = Networks(api)
 
     async def prepare(
@@ -52,6 +53,8 @@ class DockerSandboxes(SandboxProvider):
         return None
 
     async def create(self, sandbox: Sandbox) -> str:
+        if (sandbox.cpus or sandbox.memory_bytes or sandbox.processes) and await self._cgroups.are_lacking():
+            raise Unsupported(f"'{self._host}' can't honour the sandbox's limits: {NO_CGROUPS}")
         if not (image := await inspect_image(self._api, _origin(sandbox))):
             raise NotFound(f"the image '{_origin(sandbox)}' was removed meanwhile; try again", field="image")
         async with self._networks.held(sandbox.network_name):

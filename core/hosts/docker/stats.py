@@ -1,5 +1,7 @@
 """A container's CPU and memory, counted as `docker stats` counts them."""
 
+from datetime import datetime
+
 from msgspec import Struct, field
 
 from runwatch.core.hosts.base import Sample
@@ -46,4 +48,25 @@ class Stats(Struct):
             clock_ns=cpu.system_cpu_usage // cores,
             memory_bytes=memory.usage - inactive if inactive < memory.usage else memory.usage,
             memory_limit=memory.limit or None,
+        )
+
+
+class PodmanStats(Struct):
+    """Its `system_cpu_usage` is the time that the machine was busy, which is no clock."""
+
+    read: datetime
+    id: str = ""
+    old_id: str = field(default="", name="Id")
+    cpu_stats: _Cpu = field(default_factory=_Cpu)
+    memory_stats: _Memory = field(default_factory=_Memory)
+
+    def sample(self) -> Sample | None:
+        if not self.memory_stats.usage:
+            return None
+        return Sample(
+            target_id=self.id or self.old_id,
+            cpu_ns=self.cpu_stats.cpu_usage.total_usage,
+            clock_ns=round(self.read.timestamp() * 1e9),
+            memory_bytes=self.memory_stats.usage,
+            memory_limit=self.memory_stats.limit or None,
         )

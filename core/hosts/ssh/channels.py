@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import asyncssh
 
@@ -13,14 +13,20 @@ from runwatch.core.model.errors import HostUnreachable
 MOST_TEXT = 64 << 10
 
 
-class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHUNIXSession[bytes]):
-    """A forwarded socket, or the standard streams of `docker system dial-stdio`."""
+class Carrier(NamedTuple):
+    """The server's command that carries a link, where no socket is forwarded."""
 
-    def __init__(
-        self, host: str, release: Callable[[], None], on_answer: Callable[[], None] | None = None
-    ) -> None:
+    program: str
+    advice: str  # for when it fails
+    on_answer: Callable[[], None]
+
+
+class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHUNIXSession[bytes]):
+    """A forwarded socket, or the standard streams of a carrier."""
+
+    def __init__(self, host: str, release: Callable[[], None], carrier: Carrier | None = None) -> None:
         self.link = Link(host)
-        self._host, self._release, self._on_answer = host, release, on_answer
+        self._host, self._release, self._carrier = host, release, carrier
         self._complaint = b""
         self._status: int | None = None
 
@@ -31,12 +37,12 @@ class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHUNIXSession[bytes]):
         if datatype is not None:
             self._complaint = (self._complaint + data)[-1000:]
             return
-        if self._on_answer and not self.link.received:
-            self._on_answer()
+        if self._carrier and not self.link.received:
+            self._carrier.on_answer()
         self.link.data_received(data)
 
     def eof_received(self) -> bool:
-        if self.link.received or not self._on_answer:  # else wait for the command's status
+        if self.link.received or not self._carrier:  # else wait for the command's status
             self.link.close()
         return True
 
@@ -47,14 +53,16 @@ class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHUNIXSession[bytes]):
         self._release()
         if self._status == 127 and not self.link.received:
             exc = HostUnreachable(
-                f"'{self._host}' can't forward the engine's socket, and has no `docker` command;"
-                " start the engine"
-                " and set AllowStreamLocalForwarding there, or install Docker's command line"
+                f"'{self._host}' can't forward the engine's socket, and has no `docker` command or `podman`;"
+                " start the engine and set AllowStreamLocalForwarding there, or install one of them"
             )
-        elif self._status and not self.link.received:
+        elif self._carrier and self._status and not self.link.received:
+            last_line = self._complaint.strip().rpartition(b"\nError: ")[
+                2
+            ]  # Podman's own advice is for macOS
             exc = HostUnreachable(
-                f"`docker` fails on '{self._host}': {one_line(self._complaint) or f'exit {self._status}'};"
-                " check that `docker ps` works there"
+                f"`{self._carrier.program}` fails on '{self._host}':"
+                f" {one_line(last_line) or f'exit {self._status}'}; {self._carrier.advice}"
             )
         self.link.connection_lost(exc)
 

@@ -1,4 +1,4 @@
-"""Reaching an engine over SSH: by forwarding its socket, or else through the server's `docker` command."""
+"""Reaching an engine over SSH: by forwarding its socket, or else through a command on the server."""
 
 import asyncio
 import re
@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import asyncssh
 
+from runwatch.core.hosts.docker import podman
 from runwatch.core.hosts.docker.link import Dialer, Link
 from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.shared_call import SharedCall
-from runwatch.core.hosts.ssh.channels import Channel, Script
+from runwatch.core.hosts.ssh.channels import Carrier, Channel, Script
 from runwatch.core.hosts.ssh.forwarding import forward
 from runwatch.core.hosts.ssh.pool import WINDOW, Connection, NoSessions, Pool
 from runwatch.core.hosts.urls import parse_url
@@ -28,6 +29,7 @@ SYSTEM_ENGINE = "unix:///var/run/docker.sock"
 
 class _Engine(NamedTuple):
     url: str  # as the server sees it
+    program: str  # the server's command for it
     connection: Connection  # what was found holds as long as this does
 
 
@@ -39,7 +41,7 @@ class SshDialer(Dialer):
         self._pool = Pool(endpoint, ambient)
         self._engine: _Engine | None = None
         self._find = SharedCall(self._find_engine)
-        self._through_command = False  # forwarding failed, and `docker` answered
+        self._through_command = False  # forwarding failed, and the command answered
 
     def warnings(self) -> tuple[str, ...]:
         if not self._through_command:
@@ -55,12 +57,12 @@ class SshDialer(Dialer):
         try:
             if self._engine and not self._engine.connection.ssh.is_closed():
                 if self._through_command:
-                    return await self._run_docker(self._engine)
+                    return await self._run_command(self._engine)
                 if link := await self._forward(self._engine):
                     return link
             # A refusal to forward and a stopped engine look alike, so see what is there now.
             engine = await self._find()
-            return await self._forward(engine) or await self._run_docker(engine)
+            return await self._forward(engine) or await self._run_command(engine)
         except NoSessions as error:
             raise HostUnreachable(
                 f"'{self._host}' can't forward the engine's socket, and {error};"
@@ -90,9 +92,15 @@ class SshDialer(Dialer):
                 # Fed to `sh`, because the login shell may be of another family.
                 script = await self._pool.open_session("sh", lambda release: Script(text, release))
                 output = await script.output()
-        found = re.search(r"^runwatch-engine (\w+) (.+)$", output, re.MULTILINE)
-        state, url = found.groups() if found else ("present", self._named_url or SYSTEM_ENGINE)
+        found = re.search(r"^runwatch-engine (\w+) (docker|podman) (.+)$", output, re.MULTILINE)
+        assumed = "present", "docker", self._named_url or SYSTEM_ENGINE
+        state, program, url = found.groups() if found else assumed
         socket = one_line(url.removeprefix("unix://"))
+        if state == "missing" and podman.is_podmans(socket):
+            raise HostUnreachable(
+                f"Podman's service is not running at {socket} on '{self._host}';"
+                f" start it there with {podman.how_to_start(socket)}"
+            )
         if state == "missing":
             raise HostUnreachable(
                 f"'{self._host}' has no Docker engine at {socket}; install or start Docker there,"
@@ -101,10 +109,11 @@ class SshDialer(Dialer):
         if state == "denied":
             connection.ssh.close()  # a new group counts only from the next login
             user = connection.ssh.get_extra_info("username")
-            raise HostUnreachable(
-                f"permission denied on {socket} on '{self._host}'; add {user} to the group that owns it there"
-            )
-        self._engine = _Engine(url, connection)
+            remedy = f"add {user} to the group that owns it there"
+            if podman.is_podmans(socket):
+                remedy = "a Podman serves its own user alone, so sign in as that user"
+            raise HostUnreachable(f"permission denied on {socket} on '{self._host}'; {remedy}")
+        self._engine = _Engine(url, program, connection)
         return self._engine
 
     async def _forward(self, engine: _Engine) -> Link | None:
@@ -123,13 +132,18 @@ class SshDialer(Dialer):
             raise
         return channel.link
 
-    async def _run_docker(self, engine: _Engine) -> Link:
+    async def _run_command(self, engine: _Engine) -> Link:
         def answered() -> None:
             self._through_command = True
 
-        where = ["--host", engine.url] if engine.url.startswith("unix://") else []
-        command = shlex.join(["docker", *where, "system", "dial-stdio"])
+        option, advice = "--host", "check that `docker ps` works there"
+        if engine.program == "podman":
+            start = podman.how_to_start(engine.url.removeprefix("unix://"))
+            option, advice = "--url", f"start its service there with {start}"
+        where = [option, engine.url] if engine.url.startswith("unix://") else []
+        carrier = Carrier(engine.program, advice, answered)
         channel: Channel = await self._pool.open_session(
-            command, lambda release: Channel(self._host, release, answered)
+            shlex.join([engine.program, *where, "system", "dial-stdio"]),
+            lambda release: Channel(self._host, release, carrier),
         )
         return channel.link

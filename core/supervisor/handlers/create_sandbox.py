@@ -138,6 +138,8 @@ async def _draft(
     if problem := host.describe().problem:
         raise Unsupported(problem, field="host")
     services.hosts.require_writable(host)
+    if ask_host:
+        await host.learn_capabilities()
     checking.check_host(host, spec)
     name = await planning.choose_name(spec.name, manager, host, caller, ask_host=ask_host)
     sandbox, plan = planning.draft(spec, name, host, snapshot, caller, settings)

@@ -14,10 +14,13 @@ class Result(NamedTuple):
 
 
 async def finish(process, stdin=b""):
+    """With None for `stdin`, that is left open."""
+
     async def feed():
         if stdin:
             await process.write(stdin)
-        await process.close_stdin()
+        if stdin is not None:
+            await process.close_stdin()
 
     async def drain():
         while piece := await process.read():
@@ -33,6 +36,8 @@ async def finish(process, stdin=b""):
 
 
 async def execute(host, target, *argv, stdin=b"", **options):
+    """Nothing is typed on a terminal unless it is asked for, not even Ctrl-D."""
+    stdin = (stdin or None) if options.get("terminal") else stdin
     return await finish(await host.spawn(target, argv, **options), stdin)
 
 

@@ -15,7 +15,27 @@ from runwatch.core.model.output import Stream
 from tests import signals
 from tests.core.hosts.helpers import collect, eventually, execute, finish, over_ssh, over_tls, shell
 
-KINDS = ("local", "local-not-isolated", "socket", "tls", "ssh", "ssh-no-forwarding")
+
+def by_socket(lab):
+    return Endpoint(url=lab.docker_host)
+
+
+def without_forwarding(lab):
+    return over_ssh(lab, "DisableForwarding yes")
+
+
+# Each with its lab's fixture, and the way to that lab.
+KINDS = {
+    "local": (None, None),
+    "local-not-isolated": (None, None),
+    "socket": ("engine", by_socket),
+    "tls": ("remote", over_tls),
+    "ssh": ("remote", over_ssh),
+    "ssh-no-forwarding": ("remote", without_forwarding),
+    "podman": ("podman", by_socket),
+    "podman-ssh-no-forwarding": ("podman", without_forwarding),
+    "rootless-podman-ssh": ("rootless_podman", over_ssh),
+}
 
 
 @pytest.fixture(scope="module")
@@ -37,22 +57,17 @@ def place(request, run, registry, container_in):
         if kind == "local" and Capability.ISOLATION not in host.capabilities:
             pytest.skip(host.describe().warnings[0])
         return host, "scratch"
-    lab = request.getfixturevalue("engine" if kind == "socket" else "remote")
-    endpoint = {
-        "socket": lambda: Endpoint(url=lab.docker_host),
-        "tls": lambda: over_tls(lab),
-        "ssh": lambda: over_ssh(lab),
-        "ssh-no-forwarding": lambda: over_ssh(lab, "DisableForwarding yes"),
-    }[kind]()
-    host = registry.at("box", endpoint)
+    fixture, way = KINDS[kind]
+    lab = request.getfixturevalue(fixture)
+    host = registry.at("box", way(lab))
     return host, run(host.find(container_in(lab))).id
 
 
 @pytest.fixture
 def lab_of(request):
     """The engine behind `place`, if there is one."""
-    kind = request.node.callspec.params["place"]
-    return None if "local" in kind else request.getfixturevalue("engine" if kind == "socket" else "remote")
+    fixture, _ = KINDS[request.node.callspec.params["place"]]
+    return fixture and request.getfixturevalue(fixture)
 
 
 def scratch_file(host):
@@ -111,7 +126,7 @@ def test_a_process_starts_clean_in_a_session_of_its_own(run, place):
     assert signals.named_in(status) == set()
     assert run(execute(*place, "ls", "/proc/self/fd")).stdout.split() == [b"0", b"1", b"2", b"3"]  # 3 is ls's
     stat = run(execute(*place, "cat", "/proc/self/stat")).stdout.split()
-    assert stat[0] == stat[5]
+    assert stat[5] in (stat[0], b"0")  # crun leads the session itself, from outside the target
     assert run(shell(*place, "umask; [ -p /dev/stdin ] && [ -p /dev/stdout ]")) == (b"0022\n", b"", 0)
 
 
@@ -182,7 +197,7 @@ def test_a_terminal_is_resized_and_passes_on_every_key(run, place):
         await read_until(process, b"raw")
         await process.write(b"\x10\x11")  # with which `docker` detaches
         await read_until(process, b"10 11")
-        assert (await finish(process)).code == 7
+        assert (await finish(process, None)).code == 7
         await process.resize(1, 1)
 
     run(scenario())
