@@ -30,6 +30,8 @@ class Yard:
         self.host = site.target.partition("/")[0]
         if image:
             self.lab.docker("image", "inspect", image)
+        # What earlier tests left on the engine that they all share.
+        self._leftovers = self._containers() | self._images() if self.lab else set()
         self.configure()
 
     def configure(self, text=""):
@@ -73,8 +75,7 @@ class Yard:
     def present(self):
         """The ids of the sandboxes of which anything is on the host, seen without runwatch."""
         if self.lab:
-            template = '{{.Label "runwatch.sandbox"}}'
-            return set(self.lab.docker("ps", "--all", "--format", template).split())
+            return self._containers() - self._leftovers
         found = {folder.name for folder in self.site.home.glob("local/sandboxes/*")}
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
@@ -88,8 +89,14 @@ class Yard:
     def stored_snapshots(self):
         """Likewise, one for each snapshot or piece of one."""
         if self.lab:
-            return self.lab.docker("images", "--all", "--quiet", "--filter", "label=runwatch.record").split()
+            return list(self._images() - self._leftovers)
         return list(self.site.home.glob("local/snapshots/*"))
+
+    def _containers(self):
+        return set(self.lab.docker("ps", "--all", "--format", '{{.Label "runwatch.sandbox"}}').split())
+
+    def _images(self):
+        return set(self.lab.docker("images", "--all", "--quiet", "--filter", "label=runwatch.record").split())
 
     def await_no_stray_snapshot(self):
         def agree():

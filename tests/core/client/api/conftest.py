@@ -2,6 +2,7 @@ import pytest
 
 from runwatch import Client
 from runwatch.core.client import blocking
+from runwatch.core.model.requests.sandboxes import ListSnapshots, RemoveSnapshot
 from tests.lab import images
 
 
@@ -32,3 +33,7 @@ def with_engine(client, shared_home, engine, monkeypatch):
     engine.docker("image", "inspect", images.PYTHON)
     monkeypatch.setenv("DOCKER_HOST", engine.docker_host)
     (shared_home / "config.toml").write_text(f'[sandboxes]\nimage = "{images.PYTHON}"\n')
+    yield
+    with blocking.Client(shared_home) as owner:  # other tests use this engine too
+        for snapshot in owner.call(ListSnapshots()):
+            owner.call(RemoveSnapshot(snapshot.id))
