@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
+from runwatch.core.access import Caller
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.endpoints import same_place
 from runwatch.core.hosts.registry import HostRegistry
@@ -34,6 +36,7 @@ class SandboxManager:
         self._vault = Vault(paths.sandbox_secrets_dir)
         self._lives: dict[str, asyncio.Task[None]] = {}
         self._watchers: list[Callable[[], None]] = []
+        self._keys: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self._held = ExitStack()
         self._held.enter_context(runs.watching(self.occupancy.notice))
 
@@ -60,12 +63,17 @@ class SandboxManager:
         )
         return next((kept for kept in same_name if same_place(kept.plan.endpoint, host.endpoint)), None)
 
+    def turn_of(self, caller: Caller, key: str | None) -> asyncio.Lock:
+        """Requests with one key take turns, so that a repeat finds the first one's record, not its claim."""
+        stored = caller.key(key)
+        return self._keys.setdefault((caller.principal, stored), asyncio.Lock()) if stored else asyncio.Lock()
+
     @asynccontextmanager
     async def admitting(
         self, sandbox: Sandbox, plan: Plan, host: Host, secrets: Mapping[str, str]
     ) -> AsyncIterator[Kept]:
         """Claims its name. The block records it and calls `begin`, or else the claim is dropped."""
-        if self.named(host, sandbox.name):
+        if self.named(host, sandbox.target_name):
             raise name_in_use(sandbox)
         if sandbox.snapshot:
             self.snapshots.require_staying(sandbox.snapshot)

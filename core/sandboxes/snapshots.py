@@ -53,6 +53,14 @@ class Snapshots:
             else await self._database.read(snapshots.of_everyone)
         )
 
+    async def count_by_hand(self, workspace: str | None) -> int:
+        """With those that are being taken, so that two at once can't both be the last."""
+        before = list(self._taking.values())
+        whole = await self.of(workspace)
+        begun = (work.stored for work in (*before, *self._taking.values()))
+        theirs = [one for one, _ in begun if one.workspace == workspace] + [one for one, _ in whole]
+        return len({one.id for one in theirs if not one.automatic})
+
     async def latest(
         self, workspace: str | None, endpoint: Endpoint, image: str | None = None
     ) -> Snapshot | None:

@@ -63,7 +63,7 @@ async def run_from_snapshot(session: Session, request: RunFromSnapshot) -> Run:
         also_asked=(wanted, request.fresh),
         also_hidden=own.values(),
     )
-    async with recording.checked():
+    async with manager.turn_of(session.caller, launch.key), recording.checked():
         if request.fresh and wanted.snapshot:
             raise InvalidInput(
                 "a run can't start both afresh and from a snapshot; choose one", field="snapshot"
@@ -109,7 +109,10 @@ async def _admit(session: Session, request: CreateSandbox) -> Kept:
         return found[0] if found else None
 
     named = "/".join(part[:70] for part in (spec.host, spec.name) if part) or None
-    async with refusals_recorded(services.database, session.caller.act("sandbox.create", target=named)):
+    async with (
+        services.sandboxes.turn_of(session.caller, request.launch.key),
+        refusals_recorded(services.database, session.caller.act("sandbox.create", target=named)),
+    ):
         if not (first := await services.database.read(earlier)):
             launch = session.with_secrets(request.launch, spec.secret_names)
             host, sandbox, plan = await _draft(session, spec, launch, ask_host=True)

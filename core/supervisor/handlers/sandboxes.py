@@ -68,6 +68,8 @@ async def extend_sandbox(session: Session, request: ExtendSandbox) -> Sandbox:
         found = await find_current(session, request.sandbox)
         session.caller.require_own(found.sandbox, found.sandbox.target)
         services.hosts.require_writable(found.host)
+        if found.sandbox.state is SandboxState.PAUSED:  # its first process keeps the deadline
+            raise Conflict(f"{found.sandbox.target} is paused; unpause it, and then extend it")
         before = await _read_deadline(session, found)
         room = round(
             (before.max_expires_at - max(before.expires_at, datetime.now(UTC))).total_seconds() * 1000

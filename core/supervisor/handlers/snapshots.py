@@ -23,10 +23,7 @@ async def take_snapshot(session: Session, request: TakeSnapshot) -> Snapshot:
             raise Unsupported(f"'{found.host.name}' can't take snapshots; copy files out with `runwatch cp`")
         if caller.membership:
             most = caller.membership.bound.workspace.max_snapshots
-            if (
-                sum(not one.automatic for one, _ in await services.sandboxes.snapshots.seen_by(caller))
-                >= most
-            ):
+            if await services.sandboxes.snapshots.count_by_hand(caller.workspace) >= most:
                 raise TooMany(f"'{caller.workspace}' has its limit of {most} snapshots; remove one")
         return await services.sandboxes.snapshots.take(caller, found.host, found.sandbox, found.running())
 

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -26,7 +27,7 @@ from runwatch.core.model.requests.supervisor import GetSettings
 from runwatch.core.model.requests.targets import ListTargets, OpenShell, WatchTargets
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.model.sandboxes import Volume
-from tests.core.access.team import Team
+from tests.core.access.team import Team, attempt
 from tests.core.supervisor.feeds import Feed
 from tests.lab import images
 from tests.waiting import until
@@ -205,6 +206,25 @@ def test_sandbox_names_volumes_snapshots_and_networks_are_its_own(team):
         people[0].call(GetSandbox(boxes[1].sandbox.id))
     networks = team.lab.docker("network", "ls")
     assert ("runwatch-red-" in networks, "runwatch-blue-" in networks) == (True, False)
+
+
+def test_a_name_is_taken_by_its_own_sandboxes_and_not_by_the_owners(team):
+    team.workspace("red", approval="always")
+    one = team.person("one", "red", "operator")
+    team.yard.create("lab")
+    assert one.yard.create("lab").sandbox.target == "near/lab.red"
+    one.yard.carry("true", name="unmade")
+    with pytest.raises(Conflict, match="exists already"):
+        one.yard.create("unmade")
+
+
+def test_snapshots_that_are_taken_at_once_keep_to_its_limit(team):
+    team.workspace("red", max_snapshots=2)
+    one = team.person("one", "red", "operator")
+    request = TakeSnapshot(one.yard.create().sandbox.id)
+    with ThreadPoolExecutor(6) as pool:
+        answers = list(pool.map(lambda _: attempt(one, request), range(6)))
+    assert (len(one.yard.snapshots()), sum(isinstance(answer, TooMany) for answer in answers)) == (2, 4)
 
 
 def test_its_sandboxes_keep_to_its_images_and_limits(team):

@@ -243,6 +243,8 @@ def test_a_paused_sandbox_is_unhealthy_and_a_stopped_one_is_gone(docker):
     docker.lab.docker("pause", box.container)
     status = docker.status(box)
     assert (status.state, status.health) == ("paused", "unhealthy")
+    with pytest.raises(Conflict, match="is paused; unpause it"):
+        docker.call(ExtendSandbox(box.sandbox.id))
     docker.lab.docker("unpause", box.container)
     box.run("rm /bin/sh /bin/sleep /bin/busybox")
     docker.site.client.stop_supervisor()

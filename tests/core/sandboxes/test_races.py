@@ -1,5 +1,6 @@
 """Two things that happen to one sandbox or snapshot at once."""
 
+import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -8,7 +9,15 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import Conflict, HostUnreachable, NotFound
-from runwatch.core.model.requests.sandboxes import RemoveSandbox, RemoveSnapshot, TakeSnapshot
+from runwatch.core.model.requests.runs import Launch
+from runwatch.core.model.requests.sandboxes import (
+    RemoveSandbox,
+    RemoveSnapshot,
+    RunFromSnapshot,
+    TakeSnapshot,
+)
+from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.sandboxes import SandboxSpec
 from tests.sites import in_background
 from tests.waiting import until
 
@@ -94,3 +103,22 @@ def test_of_many_creations_of_one_name_one_succeeds(yard):
     with ThreadPoolExecutor(6) as pool:
         [made] = filter(None, pool.map(create, range(6)))
     assert yard.present() == {made}
+
+
+def test_many_creations_with_one_key_and_name_all_get_the_one_sandbox(yard):
+    key = secrets.token_hex()
+
+    def create(_):
+        with Client(yard.site.home) as client:
+            return list(client.stream(yard.request("wanted", key=key)))[-1].sandbox.id
+
+    with ThreadPoolExecutor(6) as pool:
+        [made] = set(pool.map(create, range(6)))
+    assert yard.present() == {made}
+
+
+def test_many_runs_from_a_snapshot_with_one_key_and_name_all_get_the_one_run(yard):
+    spec = RunSpec(target="", command=("true",))
+    request = RunFromSnapshot(spec, SandboxSpec(name="wanted"), launch=Launch(key=secrets.token_hex()))
+    with ThreadPoolExecutor(6) as pool:
+        assert len(set(pool.map(lambda _: apart(yard, request).id, range(6)))) == 1
