@@ -5,7 +5,7 @@ from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.approvals import inbox_row, inbox_table, print_request, request_fields
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.display import status_label
+from runwatch.core.model.display import approver, status_label
 from runwatch.core.model.requests.approvals import GetPending, ListPending, WatchPending
 from runwatch.core.model.requests.runs import GetRun
 
@@ -56,7 +56,7 @@ def _watch(client: Client, as_json: bool) -> None:
         if not turn and not inbox:
             console.say("no run waits for approval; watching for one")
         for run in (client.call(GetRun(gone)) for gone in sorted(before - known)):
-            outcome = f"approved by {run.approved_by}" if run.approved_by else run.reason or status_label(run)
+            outcome = f"approved by {approver(run)}" if run.approved_by else run.reason or status_label(run)
             console.say(f"run {run.id}: {outcome}")
         table.print(map(inbox_row, new))
         if turn and new and console.terminal_width():

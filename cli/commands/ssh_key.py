@@ -54,8 +54,8 @@ def ls(as_json: bool) -> None:
 def revoke(name: str, yes: bool, as_json: bool) -> None:
     """Revoke an SSH key, and end its open sessions.
 
-    Its line in authorized_keys is dead from then on. Its runs that wait for approval are denied, and the
-    others go on.
+    Its line in authorized_keys is dead from then on. Its runs that have started go on, and the
+    others are denied.
     """
     revoked = credentials.revoke_credential(CredentialKind.SSH_KEY, name, yes, as_json)
     if console.terminal_width():

@@ -53,6 +53,6 @@ def ls(as_json: bool) -> None:
 def revoke(name: str, yes: bool, as_json: bool) -> None:
     """Revoke a token, and end its open streams.
 
-    Its runs that wait for approval are denied, and the others go on.
+    Its runs that have started go on, and the others are denied.
     """
     credentials.revoke_credential(CredentialKind.TOKEN, name, yes, as_json)

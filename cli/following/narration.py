@@ -1,7 +1,7 @@
 """What runwatch says about a run while following it. A plain run needs no word."""
 
 from runwatch.cli import console
-from runwatch.core.model.display import guarantee_text, status_label
+from runwatch.core.model.display import approver, guarantee_text, status_label
 from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_size
 
@@ -26,7 +26,7 @@ class Narrator:
             say_waiting(f"run {run.id}", run.id, run)
         elif run.approved_by and self._waited:
             self._waited = False
-            console.say(f"approved by {run.approved_by}")
+            console.say(f"approved by {approver(run)}")
         if run.status is Status.QUEUED and run.reason and run.reason != self._reason:
             self._reason = run.reason
             console.say(f"{status_label(run)}: {run.reason}")

@@ -6,7 +6,7 @@ from runwatch.cli.console import Style
 from runwatch.cli.views.table import Cell, Column, Table, print_fields
 from runwatch.cli.views.times import ago, local_time, ms_since
 from runwatch.core.client.credentials import claim
-from runwatch.core.model.display import command_text, guarantee_text, status_label, status_symbol
+from runwatch.core.model.display import approver, command_text, guarantee_text, status_label, status_symbol
 from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_duration, format_size
 
@@ -61,7 +61,7 @@ def print_run(run: Run) -> None:
             ("variables", ", ".join(run.env_names)),
             ("principal", run.principal),
             ("workspace", run.workspace),
-            ("approved by", run.approved_by),
+            ("approved by", approver(run)),
             ("batch", run.batch),
             ("sandbox", run.sandbox),
             ("snapshot", run.snapshot),

@@ -12,7 +12,7 @@ from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.endpoints import same_place
 from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.registry import HostRegistry, no_such_host
-from runwatch.core.model.hosts import HostInfo, HostListing, Target
+from runwatch.core.model.hosts import Endpoint, HostInfo, HostListing, Target
 from runwatch.core.model.requests.targets import Usage
 from runwatch.core.store.workspaces import Bound
 
@@ -33,6 +33,9 @@ class Fence(Reach):
 
     def describe(self, host: Host) -> HostInfo:
         return self._plain(super().describe(host))
+
+    def includes(self, name: str, endpoint: Endpoint) -> bool:
+        return any(host.name == name and same_place(host.endpoint, endpoint) for host in self._hosts())
 
     def could_have(self, host: str, name: str) -> bool:
         if name.endswith(f".{self._bound.workspace.name}") or re.fullmatch("[0-9a-f]{4,64}", name):

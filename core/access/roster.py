@@ -50,6 +50,12 @@ class Roster:
             self.credentials[credential.id], self._hashes[credential.id] = credential, digest
 
     def workspace(self, name: str) -> Bound:
+        if name == AGENT and name not in self.workspaces:
+            raise NotFound(
+                f"the workspace '{AGENT}' is built in; put your own in its place"
+                f" with `runwatch workspace add {AGENT}`",
+                field="workspace",
+            )
         if name not in self.workspaces:
             guess = nearest(name, self.workspaces)
             advice = f"did you mean '{guess}'?" if guess else "see `runwatch workspace ls`"

@@ -11,7 +11,6 @@ import msgspec
 from msgspec.structs import replace
 
 from runwatch.core.access import Caller, record, refusals_recorded
-from runwatch.core.access.roster import Roster
 from runwatch.core.bridge.commands import Outcome, run_tool
 from runwatch.core.model.access import OWNER, Permission
 from runwatch.core.model.errors import (
@@ -26,6 +25,7 @@ from runwatch.core.model.previews import HIGHEST_PORT
 from runwatch.core.model.settings import PREVIEW_TOOL, Grants, Settings, Tool
 from runwatch.core.previews.manager import Previews
 from runwatch.core.runs.context import RunContext
+from runwatch.core.runs.live import LiveRun
 from runwatch.core.store import audit
 from runwatch.core.store.database import Database
 
@@ -47,7 +47,7 @@ class Outside:
     """What calls reach."""
 
     database: Database
-    roster: Roster
+    permissions: Callable[[LiveRun], frozenset[Permission]]
     previews: Previews
     settings: Callable[[], Settings]  # raises while they are broken, as a grant may have been taken back
     folder: Path  # where tools start
@@ -102,12 +102,7 @@ class Toolbox:
         return outcome
 
     def _permissions(self) -> frozenset[Permission]:
-        run = self._run
-        return (
-            self._outside.roster.standing(run.principal, run.workspace)
-            if run.workspace
-            else frozenset(Permission)
-        )
+        return self._outside.permissions(self._context.live)
 
     def _granted(self) -> dict[str, Tool]:
         settings = self._outside.settings()

@@ -79,3 +79,8 @@ def status_symbol(run: Run) -> str:
         if run.stopping:
             return "◐"
     return _SYMBOLS[run.status]
+
+
+def approver(run: Run) -> str | None:
+    """With their reason, if they gave one."""
+    return f"{run.approved_by} ({run.approval_reason})" if run.approval_reason else run.approved_by

@@ -80,6 +80,7 @@ class Run(Struct, frozen=True, kw_only=True):
     principal: str
     workspace: str | None = None
     approved_by: str | None = None
+    approval_reason: str | None = None
     batch: str | None = None
     sandbox: str | None = None  # its id, where the target is one
     snapshot: str | None = None  # the one taken after it

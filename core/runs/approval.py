@@ -70,7 +70,13 @@ class Gate:
     async def approve(self, principal: str, act: Act) -> None:
         async with self._deciding:
             self.require_open()
-            await self._live.commit(act, status=Status.QUEUED, approved_by=principal, reason=None)
+            await self._live.commit(
+                act,
+                status=Status.QUEUED,
+                approved_by=principal,
+                approval_reason=act.detail or None,
+                reason=None,
+            )
 
     async def deny(self, reason: str, act: Act | None = None) -> None:
         live = self._live

@@ -13,10 +13,11 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import astuple, replace
 
+from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.log.format import LogFiles
 from runwatch.core.log.writer import LogWriter
-from runwatch.core.model.errors import StorageFailed
+from runwatch.core.model.errors import NotAllowed, StorageFailed
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.runs import Run, RunSpec, Status
 from runwatch.core.model.settings import Limits
@@ -62,6 +63,7 @@ class _EndedEarly(Exception):
 class RunManager:
     stage: Stage
     bridge: Callable[[RunContext], AbstractAsyncContextManager[Ending | None]]
+    objection: Callable[[LiveRun], str | None]  # to a start, as rights are now
 
     def __init__(
         self, paths: Paths, database: Database, hosts: HostRegistry, limits: Callable[[], Limits]
@@ -122,7 +124,7 @@ class RunManager:
                 live.abandoned = f"its log can't be opened: {error}"
         host = self._hosts.at(placement.host, placement.endpoint)
         context = RunContext(live, host, self.pool, limits.journal_size)
-        driver = Driver(context, lambda: self._hosts.require_writable(host))
+        driver = Driver(context, lambda: self._require_allowed(live, host))
         gate = Gate(live, self._paths.approvals_dir)
         self.active[run.id] = Active(
             live, driver, gate, asyncio.create_task(self._carry_out(context, driver, gate, recovered))
@@ -135,13 +137,9 @@ class RunManager:
         active = self.active.get(run.id)
         return active.live.run if active and not run.status.finished else run
 
-    async def deny_waiting(self, chosen: Callable[[Run], bool], reason: str) -> None:
-        gates = [
-            one.gate
-            for one in self.active.values()
-            if one.live.status is Status.WAITING and chosen(one.live.run)
-        ]
-        await asyncio.gather(*(gate.deny(reason) for gate in gates))
+    async def deny_waiting(self, reason_for: Callable[[LiveRun], str | None]) -> None:
+        waiting = [one for one in self.active.values() if one.live.status is Status.WAITING]
+        await asyncio.gather(*(one.gate.deny(why) for one in waiting if (why := reason_for(one.live))))
 
     @contextmanager
     def watching(self, on_change: Callable[[LiveRun], None]) -> Iterator[None]:
@@ -161,6 +159,11 @@ class RunManager:
             active.task.cancel()
         await asyncio.gather(*(active.task for active in leaving), return_exceptions=True)
         await self.pool.close()
+
+    def _require_allowed(self, live: LiveRun, host: Host) -> None:
+        self._hosts.require_writable(host)
+        if objection := self.objection(live):
+            raise NotAllowed(objection)
 
     def _changed(self, live: LiveRun) -> None:
         for watcher in self._watchers:

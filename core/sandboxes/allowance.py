@@ -45,6 +45,22 @@ def confined(sandbox: Sandbox, bound: Bound) -> Sandbox:
     )
 
 
+def fits(sandbox: Sandbox, bound: Bound) -> bool:
+    """Whether one that was confined earlier could still be asked for."""
+    workspace = bound.workspace
+    longest_ms = round((sandbox.max_expires_at - sandbox.created_at).total_seconds() * 1000)
+    limits = (
+        (sandbox.cpus, workspace.cpus),
+        (sandbox.memory_bytes, workspace.memory_bytes),
+        (longest_ms, workspace.max_ttl_ms),
+    )
+    return (
+        is_listed(sandbox.image or "", bound)
+        and (workspace.network or not sandbox.network)
+        and all(not most or (own and own <= most) for own, most in limits)
+    )
+
+
 def check_count(manager: SandboxManager, caller: Caller) -> None:
     """With the new one admitted, so that two at once can't both be the last."""
     if not caller.membership:

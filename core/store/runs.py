@@ -77,6 +77,7 @@ class Placement(Struct, frozen=True, kw_only=True, omit_defaults=True):
     approval_due: datetime | None = None  # it needs approval, by then
     input_sealed: bool = False  # all of its stdin was taken in, to be approved with it
     denial: str | None = None
+    project: str | None = None  # its target's, which a workspace's glob may match
 
 
 def _json(value: object) -> str:

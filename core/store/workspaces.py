@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runwatch.core.model.access import Credential, Workspace
+from runwatch.core.model.access import AGENT, Credential, Workspace
 from runwatch.core.model.hosts import Ambient, Endpoint
 
 
@@ -25,15 +25,7 @@ class Bound(Struct, frozen=True, kw_only=True):
 def put(connection: sqlite3.Connection, bound: Bound) -> Bound:
     name = bound.workspace.name
     if not bound.first_seq:
-        # What an earlier workspace of that name left is from now on the owner's alone.
-        for table in ("runs", "sandboxes"):
-            query = (
-                f"UPDATE {table} SET workspace = workspace || ' (removed)', key = NULL WHERE workspace = ?"
-            )
-            connection.execute(query, (name,))
-        connection.execute(
-            "UPDATE snapshots SET workspace = workspace || ' (removed)' WHERE workspace = ?", (name,)
-        )
+        _disown(connection, name)
         bound = replace(bound, first_seq=connection.execute("SELECT max(seq) FROM audit").fetchone()[0])
     connection.execute("REPLACE INTO workspaces VALUES (?, ?)", (name, msgspec.json.encode(bound).decode()))
     return bound
@@ -41,6 +33,18 @@ def put(connection: sqlite3.Connection, bound: Bound) -> Bound:
 
 def delete(connection: sqlite3.Connection, name: str) -> None:
     connection.execute("DELETE FROM workspaces WHERE name = ?", (name,))
+    if name == AGENT:  # the built-in one takes that name at once
+        _disown(connection, name)
+
+
+def _disown(connection: sqlite3.Connection, name: str) -> None:
+    """What an earlier workspace of that name left is from now on the owner's alone."""
+    for table in ("runs", "sandboxes"):
+        query = f"UPDATE {table} SET workspace = workspace || ' (removed)', key = NULL WHERE workspace = ?"
+        connection.execute(query, (name,))
+    connection.execute(
+        "UPDATE snapshots SET workspace = workspace || ' (removed)' WHERE workspace = ?", (name,)
+    )
 
 
 def every(connection: sqlite3.Connection) -> list[Bound]:

@@ -165,7 +165,9 @@ class Recording:
             run = replace(run, status=Status.NOT_STARTED, reason=destination.reason, finished_at=now)
         else:
             host, target = destination
-            placement = replace(placement, host=host.name, endpoint=host.endpoint, target_id=target.id)
+            placement = replace(
+                placement, host=host.name, endpoint=host.endpoint, target_id=target.id, project=target.project
+            )
             run = replace(run, missing_guarantees=() if target.isolated else (Guarantee.ISOLATION,))
             self._secrets[run.id] = self._launch.secrets
             if target.sandbox:

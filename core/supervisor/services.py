@@ -32,6 +32,7 @@ from runwatch.core.sandboxes.manager import SandboxManager
 from runwatch.core.settings.loading import load_settings
 from runwatch.core.store import runs
 from runwatch.core.store.database import Database
+from runwatch.core.supervisor.rechecking import Rechecker
 
 
 class Services:
@@ -52,7 +53,11 @@ class Services:
         self.previews = Previews(paths, self.database, self.hosts)
         self.sandboxes = SandboxManager(paths, self.database, self.hosts, self.runs)
         self.runs.stage = Carrier(self.sandboxes, lambda: self.settings.sandboxes.keep_snapshots)
-        outside = Outside(self.database, self.roster, self.previews, self.current_settings, paths.config_dir)
+        rechecker = Rechecker(self.roster, self.sandboxes, self.last_good_settings)
+        self.runs.objection = rechecker.objection
+        outside = Outside(
+            self.database, rechecker.permissions, self.previews, self.current_settings, paths.config_dir
+        )
         self.runs.bridge = partial(bridged, outside)
 
     @property
@@ -64,6 +69,10 @@ class Services:
         self.reload_settings()
         if broken := self.settings_error:
             raise type(broken)(broken.message)
+        return self.settings
+
+    def last_good_settings(self) -> Settings:
+        self.reload_settings()
         return self.settings
 
     def reload_settings(self) -> None:

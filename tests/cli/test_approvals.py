@@ -38,9 +38,9 @@ def test_exec_says_how_it_is_approved_and_goes_on_once_it_is(cli, team, asker):
     process = cli.start("exec", team.target, "echo", "done", env=asker)
     run = process.stderr.readline().decode().rpartition("`runwatch approve ")[2].strip("`\n")
     assert run in cli("approvals", env=admin).stdout.decode()
-    assert cli("approve", run, env=admin).stdout.decode() == f"approved {run}\n"
-    assert process.communicate() == (b"done\n", f"runwatch: approved by {name}\n".encode())
-    assert f"approved by  {name}" in cli("show", run).stdout.decode()
+    assert cli("approve", run, "--reason", "as agreed", env=admin).stdout.decode() == f"approved {run}\n"
+    assert process.communicate() == (b"done\n", f"runwatch: approved by {name} (as agreed)\n".encode())
+    assert f"approved by  {name} (as agreed)" in cli("show", run).stdout.decode()
 
 
 def test_a_request_is_shown_whole_with_nothing_invisible(cli, team, asker, admin):

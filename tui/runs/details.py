@@ -9,7 +9,7 @@ from textual.screen import ModalScreen
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Permission
-from runwatch.core.model.display import command_text, has_failed, printable
+from runwatch.core.model.display import approver, command_text, has_failed, printable
 from runwatch.core.model.requests.runs import GetSpec
 from runwatch.core.model.runs import Guarantee, Run, RunSpec
 from runwatch.core.model.units import format_duration, format_size
@@ -98,7 +98,7 @@ def _facts(run: Run, spec: RunSpec | None) -> Iterator[tuple[str, str | None, st
         "Exit status": None if run.exit_code is None else str(run.exit_code),
         "Principal": run.principal,
         "Workspace": run.workspace,
-        "Approved by": run.approved_by,
+        "Approved by": approver(run),
         "Batch": run.batch,
         "Sandbox": run.sandbox,
         "Snapshot": run.snapshot,

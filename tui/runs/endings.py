@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from textual.widget import Widget
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.display import command_text, printable
+from runwatch.core.model.display import approver, command_text, printable
 from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.runs import Run, Status
 from runwatch.tui import run_text
@@ -44,7 +44,7 @@ class Endings:
     def tell_of_approvals(self, approved: Sequence[Run]) -> None:
         for run in approved:
             if run.principal == rights().principal and not run.batch and not self._seen(run):
-                self._notify(f"Approved by {printable(run.approved_by or '')}", _what(run), [])
+                self._notify(f"Approved by {printable(approver(run) or '')}", _what(run), [])
 
     async def tell(self) -> None:
         while await self._waiting.wait():

@@ -66,6 +66,9 @@ async def approve_run(session: Session, request: ApproveRun) -> Run:
         gate = _gate(session, run, live)
         if run.principal == caller.principal:
             raise NotAllowed(f"run {run.id} is your own; ask another admin to approve it")
+        if live and (objection := session.services.runs.objection(live)):
+            await gate.deny(objection)
+            raise Conflict(f"run {run.id} can't be approved, and is denied: {objection}")
         await gate.approve(caller.principal, act)
     return (await session.find_run(run.id))[0]
 

@@ -96,7 +96,7 @@ async def revoke_credential(session: Session, request: RevokeCredential) -> Cred
             await roster.revoke(live, replace(act, detail=f"in {live[-1].workspace}"))
         finally:
             await services.runs.deny_waiting(
-                lambda run: run.principal == name, f"the access of {name} was revoked"
+                lambda live: f"the access of {name} was revoked" if live.principal == name else None
             )
     return roster.credentials[live[-1].id]
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runwatch.core.access import refusals_recorded
 from runwatch.core.access.binding import bind
-from runwatch.core.model.access import Workspace
+from runwatch.core.model.access import AGENT, Workspace
 from runwatch.core.model.errors import Conflict, NotFound
 from runwatch.core.model.requests.access import AddWorkspace, EditWorkspace, ListWorkspaces, RemoveWorkspace
 from runwatch.core.model.sandboxes import SandboxState
@@ -40,7 +40,9 @@ async def add_workspace(session: Session, request: AddWorkspace) -> Workspace:
         used = {one.live.workspace for one in services.runs.active.values()}
         if name in used | {one.sandbox.workspace for one in services.sandboxes.kept.values()}:
             raise Conflict(
-                f"an earlier '{name}' still has a run or a sandbox; wait, or choose another name",
+                f"the built-in '{name}' still has a run or a sandbox; remove those in `runwatch sandbox ls`"
+                if name == AGENT
+                else f"an earlier '{name}' still has a run or a sandbox; wait, or choose another name",
                 field="name",
             )
         bound = await _bound(session, request.workspace, None)
@@ -58,9 +60,10 @@ async def edit_workspace(session: Session, request: EditWorkspace) -> Workspace:
         await services.roster.put_workspace(bound, replace(act, detail=_changes(before, bound)))
     if is_narrower(bound, before):
         await services.runs.deny_waiting(
-            lambda run: run.workspace == name, "its workspace was narrowed; ask again"
+            lambda live: "its workspace was narrowed; ask again" if live.workspace == name else None
         )
         await _close_previews(session, name)
+    await services.runs.deny_waiting(services.runs.objection)
     if bound.endpoints.get(bound.workspace.sandbox_host or "") != before.endpoints.get(
         before.workspace.sandbox_host or ""
     ):

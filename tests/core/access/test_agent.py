@@ -4,9 +4,11 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.credentials import AGENT
-from runwatch.core.model.errors import NotAllowed, NotAuthenticated, NotFound
-from runwatch.core.model.requests.access import GetIdentity
+from runwatch.core.model.access import Role
+from runwatch.core.model.errors import Conflict, NotAllowed, NotAuthenticated, NotFound
+from runwatch.core.model.requests.access import CreateToken, GetIdentity, RemoveWorkspace
 from runwatch.core.model.requests.hosts import CheckHosts
+from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.requests.sandboxes import TakeSnapshot
 from runwatch.core.model.sandboxes import Volume
 from tests.core.access.team import attempt
@@ -57,3 +59,23 @@ def test_a_workspace_of_its_name_takes_the_place_of_the_built_in_one(team, agent
 def test_the_word_agent_is_no_token(home):
     with Client(token="agent") as client, pytest.raises(NotAuthenticated):
         client.call(GetIdentity())
+
+
+def test_the_built_in_one_gets_nothing_of_a_workspace_that_had_its_name(team, agent):
+    team.workspace("agent")
+    agent.target = f"near/{team.containers['agent']}"
+    run = agent.run("echo private").run
+    agent.call(TakeSnapshot(agent.yard.create().sandbox.id))
+    team.call(RemoveWorkspace("agent"))
+    assert (agent.call(ListRuns()), agent.yard.snapshots()) == ([], [])
+    with pytest.raises(NotFound):
+        agent.show(run)
+    assert team.owner.result(run).stdout == b"private\n"
+
+
+def test_the_owner_is_told_how_to_change_the_built_in_one(team, agent):
+    with pytest.raises(NotFound, match=r"built in; .*`runwatch workspace add agent`"):
+        team.call(CreateToken("bot", "agent", Role.OPERATOR))
+    agent.yard.create()
+    with pytest.raises(Conflict, match=r"built-in 'agent' still has .*`runwatch sandbox ls`"):
+        team.workspace("agent")

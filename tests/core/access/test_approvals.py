@@ -86,6 +86,7 @@ def test_exactly_what_was_shown_runs_after_approval_and_a_restart(team, people):
         inbox.until(lambda: inbox.replies[-1] == [])
     result = oncall.result(run)
     assert (result.stdout, result.run.approved_by) == (b"nobody /etc safe 13\n" + stdin, "lead")
+    assert result.run.approval_reason == "looks right"
     assert [(one.principal, one.action, one.outcome) for one in team.trail(run=run.id, workspace="prod")] == [
         ("oncall", "run.start", "waiting"),
         ("lead", "run.approve", "refused"),

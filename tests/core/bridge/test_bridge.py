@@ -233,6 +233,17 @@ def test_a_workspace_has_only_what_is_granted_and_only_while_its_principal_stand
         assert b"this run has none" in team.owner.result(run).stdout
 
 
+def test_a_target_that_leaves_its_workspace_loses_its_tools(home, engine):
+    with closing(Team(home, engine)) as team:
+        team.workspace("shop", previews=True)
+        team.yard.configure(f'{TOOLS}[workspaces.shop]\ntools = ["echo"]')
+        with talking(team.person("ci", "shop", "operator")) as talk:
+            assert talk.tools() == ["echo", "expose_preview"]
+            team.edit("shop", targets=())
+            assert talk.call("expose_preview", port=80)[1] is True
+            assert (talk.tools(), team.call(ListPreviews())) == ([], [])
+
+
 @pytest.mark.parametrize(
     ("image", "options"), [(images.NOSHELL, ()), (images.BUSYBOX, ("--read-only", "--ipc", "none"))]
 )
