@@ -6,7 +6,7 @@ import sys
 
 from bench.rows import HEADING
 
-NAMES = ("runs", "sandboxes", "output", "dashboard", "files", "audit")
+NAMES = ("runs", "sandboxes", "output", "dashboard", "files", "audit", "followers")
 
 
 def main(names: list[str]) -> int:

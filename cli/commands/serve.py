@@ -12,7 +12,7 @@ from runwatch.core.model.requests.supervisor import GetSettings
 from runwatch.core.model.units import parse_duration
 from runwatch.gateway.http.listening import Address, listen, parse_origin, tls_context
 
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def _interval(text: str) -> int:
