@@ -63,8 +63,9 @@ class Recording:
         self._batch = _new_id() if batch_of else None
         self._parallel, self._detail, self._hidden = parallel, detail, also_hidden
         self._targets = ",".join(batch_of) or spec.target
+        also_input = [launch.input_digest] if launch.input_digest else []
         # Defaults are left out of the encoding, so a field added later changes no earlier fingerprint.
-        asked = msgspec.json.encode([spec, sorted(batch_of), *also_asked], order="sorted")
+        asked = msgspec.json.encode([spec, sorted(batch_of), *also_asked, *also_input], order="sorted")
         self._fingerprint = hashlib.sha256(asked).hexdigest()
         self._secrets: dict[str, dict[str, str]] = {}  # each run's, with its sandbox's
         self._first: Query[object] | None = None

@@ -10,6 +10,8 @@ from msgspec import Struct
 
 from runwatch.core.model.errors import InvalidInput
 
+NULL = msgspec.Raw(b"null")
+
 
 class Input(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A body or a query. As it is, the query of a route that takes none."""
@@ -42,11 +44,17 @@ def parse_query(query: bytes, kind: type[Any]) -> Any:
 
 
 def parse_body(content: bytes, kind: type[Any]) -> Any:
-    """Whatever its Content-Type, which `curl -d` gets wrong."""
+    """Whatever its Content-Type, which `curl -d` gets wrong. A null counts as left out."""
     if kind is bytes:
         return content
     try:
-        return msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8) or b"{}", type=kind)
+        fields = msgspec.json.decode(
+            content.removeprefix(codecs.BOM_UTF8) or b"{}", type=dict[str, msgspec.Raw]
+        )
+        for name in kind.__struct_fields__:
+            if fields.get(name) == NULL:
+                del fields[name]
+        return msgspec.json.decode(msgspec.json.encode(fields), type=kind)
     except msgspec.ValidationError as error:
         raise _refusal("body", error, kind) from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

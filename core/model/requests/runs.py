@@ -14,6 +14,7 @@ class Launch(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     secrets: dict[str, str] = {}  # a value for each of the spec's secret_names
     key: str | None = None
+    input_digest: str | None = None  # of stdin, where that is known: the key then stands for it too
     attach: bool = False  # the caller is about to send FollowRun(attach=True)
 
 

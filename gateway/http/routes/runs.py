@@ -1,5 +1,6 @@
 """Starts, lists, shows and cancels runs."""
 
+import hashlib
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Annotated
@@ -52,11 +53,12 @@ async def start_run(asked: Asked, body: Start) -> Run:
     """Start a run, without waiting for it."""
     fields = msgspec.structs.asdict(body)
     spec = RunSpec(secret_names=fields.pop("secrets"), stdin=fields.pop("stdin") is not None, **fields)
-    start = partial(asked.client.call, StartRun(spec, Launch(key=asked.key)))
     if body.stdin is None:
-        return await start()
-    scope = asked.connection.scope
-    return await shared(scope).feeder.start(admitted(scope), start, body.stdin.encode())
+        return await asked.client.call(StartRun(spec, Launch(key=asked.key)))
+    scope, stdin = asked.connection.scope, body.stdin.encode()
+    launch = Launch(key=asked.key, input_digest=asked.key and hashlib.sha256(stdin).hexdigest())
+    start = partial(asked.client.call, StartRun(spec, launch))
+    return await shared(scope).feeder.start(admitted(scope), start, stdin)
 
 
 async def list_runs(asked: Asked, query: Filters) -> list[Run]:

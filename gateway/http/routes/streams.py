@@ -13,7 +13,7 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.responses import Response
 from starlette.websockets import WebSocket
 
-from runwatch.core.model.errors import InvalidInput, RunwatchError
+from runwatch.core.model.errors import InvalidInput, NotFound, RunwatchError
 from runwatch.core.model.requests.runs import FollowRun, Progress
 from runwatch.core.model.runs import Run
 from runwatch.gateway.http.inputs import Input
@@ -78,7 +78,10 @@ async def follow_frames(asked: Asked, id: str, query: Cursor) -> None:
 async def _open(asked: Asked, run: str, after: int) -> Feed:
     """Has the first reply in hand, so that a refusal still gets its own status."""
     feed = await asked.held.enter_async_context(aclosing(asked.client.stream(FollowRun(run, after))))
-    return await asked.held.enter_async_context(aclosing(_joined(await anext(feed), feed)))
+    first = await anext(feed)
+    if first.run and first.run.pruned and after < first.run.last_seq:  # its status alone would hide the gap
+        raise NotFound(f"the log of run {first.run.id} was pruned; /api/runs/{first.run.id} has its record")
+    return await asked.held.enter_async_context(aclosing(_joined(first, feed)))
 
 
 async def _joined(first: Progress, rest: Feed) -> Feed:

@@ -2,9 +2,15 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
+from runwatch.core.model.access import Workspace
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.requests.access import AddWorkspace, RemoveWorkspace
+from runwatch.core.model.requests.hosts import AddHost, RemoveHost
 from tests.gateway.http.serving import Server, refusal
 from tests.lab import images
 from tests.waiting import until
@@ -92,6 +98,17 @@ def test_logs_are_the_containers_latest_lines(api, team):
         assert kind == (400, "invalid_input") and "5000" in message
     finally:
         team.engine.remove(name)
+
+
+def test_a_host_that_is_down_is_a_502(sign_in, team):
+    with TemporaryDirectory() as folder:
+        Path(folder, "engine.sock").symlink_to(team.engine.docker_host.removeprefix("unix://"))
+        team.owner.call(AddHost("down", Endpoint(url=f"unix://{folder}/engine.sock")))
+        team.owner.call(AddWorkspace(Workspace(name="cut-off", targets=("down/*",))))
+    reply = sign_in(workspace="cut-off").get(f"/api/workspaces/cut-off/apps/down/{team.container}/logs")
+    team.owner.call(RemoveWorkspace("cut-off"))
+    team.owner.call(RemoveHost("down"))
+    assert refusal(reply)[0] == (502, "host_unreachable")
 
 
 @pytest.mark.parametrize("workspace", ["guarded", "no-such"])

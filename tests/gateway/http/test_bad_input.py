@@ -28,7 +28,7 @@ def api(settings, sign_in):
     [
         (b"{", 400, "not JSON"),
         (b'{"target": "\xff"}', 400, "UTF-8"),
-        (b'{"env": ' + b"[" * 100_000, 400, "env"),
+        (b'{"env": ' + b"[" * 100_000, 400, "JSON"),
         (b"[]", 400, "object"),
         (b"", 400, "target"),
         (b'{"target": "a", "command": "ls"}', 400, "command"),
@@ -46,6 +46,12 @@ def test_a_body_from_a_file_with_a_bom_and_no_content_type_works(api, team):
     text = json.dumps({"target": team.target, "command": ["echo", "é"]}, ensure_ascii=False, indent=1)
     run = api.post("/api/runs", content=codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode()).json()
     assert api.result(run["id"])[1] == "é\n"
+
+
+def test_a_null_counts_as_left_out(api, team):
+    nothing = dict.fromkeys(api.contract.document["components"]["schemas"]["Start"]["properties"])
+    run = api.post("/api/runs", json=nothing | {"target": team.target, "command": ["echo", "ran"]}).json()
+    assert api.result(run["id"])[1] == "ran\n"
 
 
 @pytest.mark.parametrize("query", ["limt=1", "limit=x", "limit=1&limit=2", "status=done", "since=yesterday"])

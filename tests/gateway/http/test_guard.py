@@ -1,3 +1,4 @@
+import resource
 import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -94,6 +95,25 @@ def test_a_body_over_the_limit_is_refused_unread_or_as_it_arrives(api, server, p
         assert status_on(connection) == 413
     kind, message = refusal(api.post(path, content=(b" " * (1 << 20) for _ in range(17))))
     assert kind == (413, "too_large") and "16 MiB" in message
+
+
+def test_a_token_can_have_only_so_many_streams_open(sign_in, server, team, gate, settings):
+    settings("[gateway]\nrequests_per_second = 100000\n")
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+    api = sign_in()
+    run = api.start(team.target, gate.wait)
+    with ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        for _ in range(1000):
+            assert (
+                status_on(stack.enter_context(raw(server, head(api, f"GET /api/runs/{run}/events")))) == 200
+            )
+        kind, message = refusal(api.get("/api/runs"))
+        assert kind == (429, "too_many") and "1,000" in message
+        assert sign_in().get("/api/runs").is_success
+    gate.open()
+    until(lambda: api.get("/api/runs").is_success)
 
 
 def test_a_token_can_have_only_so_many_bytes_of_requests_open(api, sign_in, server):

@@ -31,8 +31,8 @@ def test_a_start_is_audited_under_its_token_and_http(api, team):
 
 
 def test_the_same_key_starts_one_run_and_another_request_with_it_is_a_conflict(api, sign_in, team):
-    def start(word, api=api):
-        body = {"target": team.target, "command": ["cat", "-", word], "stdin": "once\n"}
+    def start(word, api=api, stdin="once\n"):
+        body = {"target": team.target, "command": ["cat", "-", word], "stdin": stdin}
         return api.post("/api/runs", json=body, headers={"Idempotency-Key": "deploy-7"})
 
     with ThreadPoolExecutor(6) as pool:
@@ -41,6 +41,7 @@ def test_the_same_key_starts_one_run_and_another_request_with_it_is_a_conflict(a
     assert start("/dev/null").json()["id"] == run
     assert [one["id"] for one in api.get("/api/runs", params={"principal": api.name}).json()] == [run]
     assert refusal(start("/dev/zero"))[0] == (409, "conflict")
+    assert refusal(start("/dev/null", stdin="other\n"))[0] == (409, "conflict")
     assert start("/dev/null", sign_in()).json()["id"] != run
 
 

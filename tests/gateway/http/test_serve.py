@@ -47,6 +47,7 @@ def test_with_a_certificate_it_serves_https_alone(team, certificate):
 def test_a_server_that_cannot_start_says_why(team, server, certificate):
     assert "already in use" in refused("--listen", str(server.port))
     assert "--tls-key" in refused("--listen", "0", "--tls-cert", certificate[0])
+    assert "No such file" in refused("--listen", "0", "--tls-cert", "missing.pem")
     assert "is not an address" in refused("--listen", "http://localhost")
     assert "owner" in refused("--listen", "0", **team.token("admin")[1])
 

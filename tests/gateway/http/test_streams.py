@@ -11,6 +11,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from runwatch.core.model.access import CredentialKind
 from runwatch.core.model.requests.access import RevokeCredential
+from runwatch.core.model.requests.runs import Prune
 from runwatch.core.model.requests.supervisor import GetStatus
 from tests.gateway.http.serving import Server, refusal
 from tests.waiting import until
@@ -123,6 +124,15 @@ def test_last_event_id_overrides_the_cursor_in_the_url(api, team):
 
     assert ids() == list(range(1, run["last_seq"] + 1)) != []
     assert ids(headers={"Last-Event-ID": str(run["last_seq"])}) == []
+
+
+def test_a_pruned_log_is_not_passed_off_as_an_empty_one(api, team):
+    run, _ = api.result(api.start(team.target, "echo gone"))
+    team.owner.call(Prune(runs=(run["id"],)))
+    kind, message = refusal(api.get(f"/api/runs/{run['id']}/events"))
+    assert kind == (404, "not_found") and "pruned" in message
+    with over_sse(api, run["id"], run["last_seq"]) as rest:
+        assert [frame["type"] for frame in rest] == ["status"]
 
 
 def test_output_stays_text_whatever_it_holds(api, team, follow):
