@@ -30,7 +30,7 @@ def _sentences(reply: object) -> Iterator[str]:
                 f" A person can read the rest with `runwatch tail {reply.app}`."
             )
         case Sandbox(state=SandboxState.CREATING):
-            yield "It is still being made. Don't create another: commands for it wait until it is ready."
+            yield "It is still being made. Don't create another: ask for its `status` until it is `running`."
         case Preview(listening=False):
             yield f"Nothing listens on port {reply.port} yet; the URL works once a server does."
         case Targets(targets=[], unreached=unreached) if not unreached:

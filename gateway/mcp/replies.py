@@ -13,6 +13,12 @@ _IN_TOOL_WORDS = {
     "see `runwatch ps`": "see list_targets",
     "as `runwatch ps` lists it": "as list_targets gives it",
     "see `runwatch sandbox ls`": "see list_targets",
+    "see `runwatch host ls`": "see list_targets",
+    "with `runwatch sandbox create`": "with the sandbox tool",
+    "`runwatch runs` lists them": "give the id that the call returned",
+    "start one with `runwatch exec`": "start one with apps_exec or sandbox_exec",
+    "use `runwatch exec`": "use sandbox_exec",
+    "use `runwatch cp`": "move it in parts with sandbox_exec",
     "with --service": "with `service`",
     "leave out --service": "leave out `service`",
 }

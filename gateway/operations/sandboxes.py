@@ -93,7 +93,7 @@ class Started(Struct, frozen=True):
 async def create(
     client: AsyncClient, asked: Create, patience: Patience, key: str | None = None
 ) -> HandledSandbox:
-    """If the time is up it is still `creating`, and its runs queue. Cancelling this removes it."""
+    """If the time is up it is still `creating`, and that goes on. Cancelling this removes it."""
     latest: Creation
 
     async def follow() -> None:
