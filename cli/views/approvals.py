@@ -34,6 +34,8 @@ def inbox_row(pending: Pending) -> Row:
         "variables": pending.env,
         "secrets": pending.secret_names,
         "stdin": pending.stdin_bytes is not None,
+        "volumes": pending.volumes,
+        "bridge": pending.bridge,
     }
     left_ms = max(int((pending.expires_at - datetime.now(UTC)).total_seconds()), 0) * 1000
     return (

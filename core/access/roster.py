@@ -15,7 +15,15 @@ from msgspec.structs import replace
 from runwatch.core.access.caller import Membership
 from runwatch.core.access.roles import permissions_of
 from runwatch.core.hosts.messages import nearest, one_line
-from runwatch.core.model.access import AGENT, Credential, CredentialKind, Permission, Role, Workspace
+from runwatch.core.model.access import (
+    AGENT,
+    AGENT_IS_BUILT_IN,
+    Credential,
+    CredentialKind,
+    Permission,
+    Role,
+    Workspace,
+)
 from runwatch.core.model.errors import NotAuthenticated, NotFound, StorageFailed
 from runwatch.core.store import audit, workspaces
 from runwatch.core.store.audit import Act
@@ -51,11 +59,7 @@ class Roster:
 
     def workspace(self, name: str) -> Bound:
         if name == AGENT and name not in self.workspaces:
-            raise NotFound(
-                f"the workspace '{AGENT}' is built in; put your own in its place"
-                f" with `runwatch workspace add {AGENT}`",
-                field="workspace",
-            )
+            raise NotFound(AGENT_IS_BUILT_IN, field="workspace")
         if name not in self.workspaces:
             guess = nearest(name, self.workspaces)
             advice = f"did you mean '{guess}'?" if guess else "see `runwatch workspace ls`"

@@ -7,6 +7,9 @@ from msgspec import Struct
 
 OWNER = "owner"
 AGENT = "agent"  # the principal of `runwatch mcp` with no token, and its workspace
+AGENT_IS_BUILT_IN = (
+    "the workspace 'agent' is built in; put yours in its place with `runwatch workspace add agent`"
+)
 
 
 class Role(StrEnum):

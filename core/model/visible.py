@@ -40,10 +40,12 @@ class Field(NamedTuple):
 
 def pending_fields(pending: Pending) -> list[Field]:
     """Each argument is a field of its own, so that no quoting has to be read."""
-    run = pending.run
+    run, origin = pending.run, {"image": pending.image, "snapshot": pending.snapshot}
     fields = [
         Field("target", visible_lines(run.target)),
         Field("container", _or_else(pending.target_id, "a new sandbox")),
+        *(Field(label, visible_lines(value)) for label, value in origin.items() if value),
+        *(Field("volume", visible_lines(str(volume))) for volume in pending.volumes),
         Field("user", _or_else(run.user, "the target's own")),
         Field("directory", _or_else(run.workdir, "the target's own")),
         *(Field("variable", visible_lines(f"{name}={value}")) for name, value in pending.env.items()),

@@ -63,5 +63,7 @@ def _extras(pending: Pending) -> str:
         "variables": pending.env,
         "secrets": pending.secret_names,
         "stdin": pending.stdin_bytes is not None,
+        "volumes": pending.volumes,
+        "bridge": pending.bridge,
     }
     return ", ".join(name for name, given in extras.items() if given)

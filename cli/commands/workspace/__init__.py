@@ -11,7 +11,7 @@ from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Group
 from runwatch.cli.views.workspaces import print_workspace, print_workspaces
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import Workspace
+from runwatch.core.model.access import AGENT, AGENT_IS_BUILT_IN, Workspace
 from runwatch.core.model.errors import NotFound
 from runwatch.core.model.requests.access import AddWorkspace, EditWorkspace, ListWorkspaces, RemoveWorkspace
 
@@ -119,6 +119,8 @@ def _find(client: Client, name: str) -> Workspace:
     for workspace in client.call(ListWorkspaces()):
         if workspace.name == name:
             return workspace
+    if name == AGENT:
+        raise NotFound(AGENT_IS_BUILT_IN)
     raise NotFound(f"there is no workspace {name[:100]!r}; `runwatch workspace ls` lists them")
 
 

@@ -95,7 +95,7 @@ class Client:
         return self._connections.call(ListSnapshots(host))
 
     def remove_snapshot(self, snapshot: str) -> Snapshot:
-        """By its id, a unique prefix of one, or `latest`."""
+        """By its id, or a unique prefix of one."""
         return self._connections.call(RemoveSnapshot(snapshot))
 
     def run_from_snapshot(

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from runwatch.core.model.requests.base import Call, Feed
 from runwatch.core.model.runs import Run
+from runwatch.core.model.sandboxes import Volume
 
 LARGEST_INPUT = 1 << 20  # all of it is shown to whoever approves
 
@@ -14,7 +15,10 @@ class Pending(Struct, frozen=True, kw_only=True):
     """Exactly what will run. The run has the command, the target, the user and the directory."""
 
     run: Run
-    target_id: str | None  # that very container; None for a sandbox still to be made from the latest snapshot
+    target_id: str | None  # that very container; None for a sandbox that is still to be made
+    image: str | None = None  # its sandbox's; None if it is whichever the latest snapshot has
+    snapshot: str | None = None  # that its sandbox is made from: an id, or `latest`
+    volumes: tuple[Volume, ...] = ()  # its sandbox's
     env: dict[str, str] = {}  # its sandbox's too
     secret_names: tuple[str, ...] = ()
     tty: bool = False

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from runwatch.core.access import refusals_recorded
 from runwatch.core.model.errors import Conflict, NotAllowed, StorageFailed
 from runwatch.core.model.requests.approvals import (
@@ -30,7 +32,7 @@ async def list_pending(session: Session, request: ListPending) -> list[Pending]:
     for active in session.services.runs.active.values():
         if active.gate.open_to_decision and session.caller.sees(active.live.run):
             with suppress(StorageFailed):  # what can't be shown can't be approved, and expires
-                found.append(active.gate.pending())
+                found.append(_with_sandbox(session, active.gate.pending()))
     return found
 
 
@@ -55,7 +57,8 @@ async def watch_pending(session: Session, request: WatchPending) -> AsyncGenerat
 
 @handles(GetPending, needs_settings=False)
 async def get_pending(session: Session, request: GetPending) -> Pending:
-    return _gate(session, *await session.find_run(request.run)).pending(with_stdin=True)
+    gate = _gate(session, *await session.find_run(request.run))
+    return _with_sandbox(session, gate.pending(with_stdin=True))
 
 
 @handles(ApproveRun, changes=True, needs_settings=False)
@@ -84,6 +87,20 @@ async def deny_run(session: Session, request: DenyRun) -> Run:
     assert live
     await live.until(lambda: live.status.finished)
     return live.run
+
+
+def _with_sandbox(session: Session, pending: Pending) -> Pending:
+    """Its asker chose what it holds and mounts, which decides what the command does."""
+    if not (kept := session.services.sandboxes.kept.get(pending.run.sandbox or "")):
+        return pending
+    sandbox, plan = kept.sandbox, kept.plan
+    from_latest = plan.for_run and not (plan.fresh or sandbox.snapshot or plan.target_id)
+    return replace(
+        pending,
+        image=None if from_latest and plan.any_image else sandbox.image,
+        snapshot="latest" if from_latest else sandbox.snapshot,
+        volumes=sandbox.volumes,
+    )
 
 
 def _gate(session: Session, run: Run, live: LiveRun | None) -> Gate:

@@ -1,4 +1,5 @@
 import copy
+import subprocess
 
 import pytest
 
@@ -11,6 +12,7 @@ from runwatch.core.model.requests.hosts import CheckHosts
 from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.requests.sandboxes import TakeSnapshot
 from runwatch.core.model.sandboxes import Volume
+from tests.cli.driver import RUNWATCH, environment
 from tests.core.access.team import attempt
 from tests.core.access.test_workspaces import targets_of
 from tests.lab import images
@@ -76,6 +78,8 @@ def test_the_built_in_one_gets_nothing_of_a_workspace_that_had_its_name(team, ag
 def test_the_owner_is_told_how_to_change_the_built_in_one(team, agent):
     with pytest.raises(NotFound, match=r"built in; .*`runwatch workspace add agent`"):
         team.call(CreateToken("bot", "agent", Role.OPERATOR))
+    edit = [RUNWATCH, "workspace", "edit", "agent", "--previews"]
+    assert b"is built in" in subprocess.run(edit, capture_output=True, env=environment()).stderr
     agent.yard.create()
     with pytest.raises(Conflict, match=r"built-in 'agent' still has .*`runwatch sandbox ls`"):
         team.workspace("agent")

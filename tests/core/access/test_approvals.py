@@ -11,8 +11,11 @@ from runwatch.core.model.requests.batches import StartBatch
 from runwatch.core.model.requests.files import Download, ListFolder, Location, Upload
 from runwatch.core.model.requests.previews import OpenPreview
 from runwatch.core.model.requests.runs import WriteInput
+from runwatch.core.model.requests.sandboxes import TakeSnapshot
 from runwatch.core.model.requests.targets import OpenShell
 from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.sandboxes import Volume
+from runwatch.core.model.visible import pending_fields
 from tests.core.access.team import attempt
 from tests.core.supervisor.feeds import Feed
 from tests.waiting import until
@@ -176,3 +179,21 @@ def test_shells_copies_previews_batches_and_sandboxes_are_no_way_around_it(peopl
     lead.call(ApproveRun(carried.id))
     assert oncall.result(carried).stdout == b"carried\n"
     assert [one.id for one in oncall.yard.listed()] == [in_sandbox.sandbox]
+
+
+def test_what_a_sandbox_is_made_from_and_mounts_is_shown(people):
+    oncall, lead = people
+    box = oncall.yard.create(volumes=(Volume("data", "/data"),))
+    snapshot = oncall.call(TakeSnapshot(box.sandbox.id)).id
+
+    def shown(run):
+        fields = pending_fields(lead.call(GetPending(run.id)))
+        return {
+            label: lines[0][0].text for label, lines in fields if label in ("image", "snapshot", "volume")
+        }
+
+    image = {"image": oncall.yard.image}
+    assert shown(box.start("rm -r /data/*")) == image | {"volume": f"{box.sandbox.volumes[0].source}:/data"}
+    assert shown(oncall.yard.carry("true")) == {"snapshot": "latest"}
+    assert shown(oncall.yard.carry("true", fresh=True)) == image
+    assert shown(oncall.yard.carry("true", snapshot=snapshot)) == image | {"snapshot": snapshot}

@@ -129,6 +129,19 @@ TABLE = {
     supervisor.StopSupervisor: Row(OWNER),
 }
 
+# The workspace in which not even an admin may, and the operations.
+WITHHELD = {
+    "gated": (
+        *(targets.OpenShell, targets.WriteShell, previews.OpenPreview, previews.ClosePreview),
+        *(files.ListFolder, files.Download, files.Upload, files.WriteUpload),
+    ),
+    "bare": (
+        *(sandboxes.CreateSandbox, sandboxes.RunFromSnapshot, sandboxes.ExtendSandbox),
+        *(sandboxes.RemoveSandbox, sandboxes.TakeSnapshot, sandboxes.RemoveSnapshot),
+        *(previews.OpenPreview, previews.ClosePreview),
+    ),
+}
+
 
 @pytest.fixture(scope="module")
 def server(engine, tmp_path_factory):
@@ -149,6 +162,8 @@ def server(engine, tmp_path_factory):
                 owner.target, owner.yard = people[VIEWER].target, team.yard
                 team.people[gated] = people
                 team.blue[gated] = Things(team, team.person("blue-lead" + suffix, "blue" + suffix, ADMIN))
+            team.workspace("bare", sandbox_host=None)
+            team.admins = {"gated": team.people[True][ADMIN], "bare": team.person("bare-lead", "bare", ADMIN)}
             assert team.blue[True].running and team.blue[False].snapshot and team.blue[False].preview
             with team.blue[False]:
                 yield team
@@ -180,6 +195,17 @@ def test_an_operation_as_every_role(server, kind):
             assert not isinstance(answer, Exception), (role, answer)
             if role != OWNER:
                 assert_nothing_of(blue, answer)
+
+
+@pytest.mark.parametrize(
+    ("workspace", "kind"),
+    [(workspace, kind) for workspace, kinds in WITHHELD.items() for kind in kinds],
+    ids=lambda value: getattr(value, "__name__", value),
+)
+def test_an_operation_that_the_workspace_withholds(server, workspace, kind):
+    request = kind(*TABLE[kind].arguments(server.blue[False]))
+    assert_refused(server, server.admins[workspace], request)
+    assert attempt(server.admins[workspace], request).message.startswith("the workspace ")
 
 
 def test_none_of_that_changed_the_other_workspace(server):
