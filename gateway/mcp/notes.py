@@ -20,6 +20,8 @@ def _sentences(reply: object) -> Iterator[str]:
         case Run():
             yield from _on_status(reply.id, reply.status, stopping=reply.stopping)
             yield from _on_output(reply)
+            if reply.status is Status.NOT_STARTED and reply.exit_code == 127 and " " in reply.command[0]:
+                yield "With `args`, `command` is just a program's name. For shell text, leave `args` out."
         case Started():
             yield from _on_status(reply.run_id, reply.status)
         case OutputPage(more=True):
@@ -47,8 +49,10 @@ def _on_status(run_id: str, status: Status, *, stopping: bool = False) -> Iterat
             f"Run {run_id} is held for approval, and has not started."
             f" Ask the user to have it approved with `runwatch approve {run_id}`; don't send it again."
         )
+    elif status is Status.QUEUED:
+        yield f"Run {run_id} is queued, and will start by itself."
     else:
-        yield f"Run {run_id} is {status}, and goes on."
+        yield f"Run {run_id} is running, and goes on."
     yield f'Wait for its end with get_task_run_status(run_id="{run_id}", wait_ms=50000).'
 
 

@@ -85,6 +85,8 @@ async def _help(call: Call) -> Help:
 
 async def _perform(call: Call, asked: Choice) -> Struct:
     if not asked.operation:
+        if asked.args:
+            raise InvalidInput(f"`args` needs an `operation`; give one of {', '.join(OPERATIONS)}")
         return await _help(call)
     if not (operation := OPERATIONS.get(asked.operation)):
         raise InvalidInput(

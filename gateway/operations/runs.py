@@ -1,6 +1,6 @@
 """Starting a run and waiting for it, and reading, awaiting or cancelling one that was started earlier."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from datetime import datetime
 from typing import Annotated
@@ -68,7 +68,7 @@ async def run_and_wait(
     spec: RunSpec,
     patience: Patience,
     max_bytes: int = DEFAULT_BYTES,
-    started: Callable[[Run], object] | None = None,
+    started: Callable[[Run], Awaitable[None]] | None = None,
     key: str | None = None,
 ) -> Result:
     """One that is held for approval is returned at once.
@@ -82,7 +82,7 @@ async def run_and_wait(
 
     async with undone_if_cancelled(client.call(StartRun(spec, Launch(key=key))), cancel) as run:
         if started:
-            started(run)
+            await started(run)
         if run.status is not Status.WAITING:
             run = await wait_for_run(client, run, patience)
         return await result_of(client, run, max_bytes)

@@ -129,8 +129,10 @@ async def sandbox_exec(
 ) -> Result:
     """`send_input` gets the run's id and its stdin, whose sending may have to outlast this call."""
 
-    def started(run: Run) -> None:
-        if asked.stdin:
+    async def started(run: Run) -> None:
+        if asked.stdin and run.status is Status.WAITING:  # it can't be approved until all of this is taken in
+            await client.write_input(run.id, asked.stdin.encode())
+        elif asked.stdin:
             send_input(run.id, asked.stdin.encode())
 
     spec = RunSpec(

@@ -5,6 +5,9 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from runwatch.core.model.access import Approval, Workspace
+from runwatch.core.model.requests.access import AddWorkspace
+from runwatch.core.model.requests.approvals import ApproveRun, ListPending
 from tests.cli.team import GRANTED
 from tests.lab import images
 from tests.waiting import until
@@ -68,6 +71,7 @@ def test_a_binary_file_of_the_largest_size_goes_both_ways(agent, handle):
     ("operation", "args", "words"),
     [
         ("exec", {}, "no operation 'exec'"),
+        (None, {"name": "lab"}, "needs an `operation`"),
         ("create", {"env": {"A": "1"}}, "unknown argument 'env'"),
         ("create", {"timeout": "soon"}, "'timeout'"),
         ("create", {"flavor": "huge"}, "huge"),
@@ -125,6 +129,20 @@ def test_stdin_is_still_sent_after_the_call_has_answered(agent, handle, settings
     assert int(agent.finish(result["id"])["stdout"]) == 5_000_000
 
 
+def test_a_held_call_has_handed_in_its_stdin_or_is_refused(team, sign_in):
+    careful = Workspace(
+        name="careful", sandbox_host="lab", images=(images.BUSYBOX,), approval=Approval.ALWAYS
+    )
+    team.owner.call(AddWorkspace(careful))
+    agent = sign_in("operator", "careful")
+    call = {"handle": agent.sandbox("create")["handle"], "cmd": "wc -c"}
+    assert "1 MiB" in agent.refused("sandbox_exec", **call, stdin="x" * ((1 << 20) + 1))[1]
+    assert team.owner.call(ListPending()) == []
+    held = agent.call("sandbox_exec", **call, stdin="x" * (1 << 20))
+    team.owner.call(ApproveRun(held["id"]))
+    assert int(agent.finish(held["id"])["stdout"]) == 1 << 20
+
+
 def test_its_timeout_is_in_seconds(agent, handle):
     result = agent.call("sandbox_exec", handle=handle, cmd="sleep 999", timeout=0.5, workdir="/tmp")
     assert (result["status"], result["timeout_ms"], result["workdir"]) == ("timed_out", 500, "/tmp")
@@ -163,3 +181,9 @@ def test_a_command_from_the_latest_snapshot_has_the_files_of_the_one_before(agen
     second = agent.finish(started["run_id"])
     assert second["stdout"] == "kept\n"
     assert len({first["snapshot"], second["snapshot"]} - {None}) == 2
+
+
+def test_shell_text_with_args_is_explained(agent):
+    result = agent.finish(agent.call("run_sandbox_command", command="ls -l", args=["/"])["run_id"])
+    assert result["status"] == "not_started"
+    assert "leave `args` out" in result["note"]
