@@ -6,7 +6,7 @@ import sys
 
 from bench.rows import HEADING
 
-NAMES = ("runs", "sandboxes", "output", "dashboard", "files", "audit", "followers")
+NAMES = ("runs", "sandboxes", "output", "dashboard", "files", "audit", "followers", "agents")
 
 
 def main(names: list[str]) -> int:

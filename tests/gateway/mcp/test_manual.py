@@ -1,0 +1,27 @@
+import json
+import re
+from pathlib import Path
+
+from runwatch.gateway.mcp.sandbox_tool import OPERATIONS
+from runwatch.gateway.mcp.schemas import input_schema
+from runwatch.gateway.mcp.tools import TOOLS
+from tests.gateway.mcp.agent import on_stdio
+
+PAGE = (Path(__file__).parents[3] / "docs/agents.md").read_text()
+
+
+def signature(name, takes):
+    schema = input_schema(takes)
+    return f"{name}({', '.join(key + '?' * (key not in schema['required']) for key in schema['properties'])})"
+
+
+def test_the_page_lists_each_tool_and_operation_with_its_arguments():
+    offered = [signature(name, one.takes) for name, one in (TOOLS | OPERATIONS).items()]
+    assert re.findall(r"^\| `(\w+\(.*?\))` \|", PAGE, re.MULTILINE) == offered
+
+
+def test_the_first_set_up_for_cursor_starts_the_server(home):
+    first, *_ = map(json.loads, re.findall(r"```json\n(.*?)```", PAGE, re.DOTALL))
+    server = first["mcpServers"]["runwatch"]
+    with on_stdio(argv=[server["command"], *server["args"]]) as agent:
+        assert list(agent.tools()) == list(TOOLS)
