@@ -57,6 +57,8 @@ class DockerSandboxes(SandboxProvider):
             raise Unsupported(f"'{self._host}' can't honour the sandbox's limits: {NO_CGROUPS}")
         if not (image := await inspect_image(self._api, _origin(sandbox))):
             raise NotFound(f"the image '{_origin(sandbox)}' was removed meanwhile; try again", field="image")
+        if self._api.podman:
+            await self._prepare_volumes(sandbox)
         async with self._networks.held(sandbox.network_name):
             container = await self._make(sandbox, image.id)
             response = await self._api.slow("POST", f"/containers/{container}/start")
@@ -93,13 +95,28 @@ class DockerSandboxes(SandboxProvider):
     async def remove_snapshot(self, snapshot_id: str) -> bool:
         return await snapshots.remove(self._api, snapshot_id)
 
+    async def _prepare_volumes(self, sandbox: Sandbox) -> None:
+        """Podman joins a mount's fields with commas and parses that again. It also drops a volume's label."""
+        for volume in sandbox.volumes:
+            if re.search(r'[,"\r\n]', volume.source + volume.path):
+                raise InvalidInput(
+                    f"Podman can't mount '{one_line(str(volume))}', as it has a comma, a double quote"
+                    " or a line break; choose another path",
+                    field="volumes",
+                )
+        for volume in sandbox.volumes:
+            path = f"/volumes/{quote(volume.source)}"
+            if not volume.is_host_path and (await self._api.request("GET", path)).status == 404:
+                wanted = {"Name": volume.source, "Labels": {labels.SANDBOX: sandbox.id}}
+                await self._api.request("POST", "/volumes/create", wanted)  # or else the mount makes it
+
     async def _make(self, sandbox: Sandbox, image_id: str) -> str:
         name = labels.container_name(sandbox.target_name)
         for _ in range(POLLS):
             response = await self._api.slow(
                 "POST", f"/containers/create?name={name}", blueprint(sandbox, image_id)
             )
-            if response.status != 409:
+            if response.status != 409 and "name is already in use" not in response.message:  # Podman's 500
                 break
             # The name is the lock. Its holder is not shown until the engine has finished making it.
             holder = await self._inspect(name)

@@ -1,8 +1,12 @@
 """Snapshots as images. One is known by its comment, which no other image inherits."""
 
+import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, closing
+from typing import Any
 from urllib.parse import urlencode
+
+from msgspec import Struct
 
 from runwatch.core.hosts.docker import labels
 from runwatch.core.hosts.docker.api import Api
@@ -16,6 +20,12 @@ REPOSITORY = "runwatch-snapshot"
 COMMENT = "A snapshot of a runwatch sandbox"
 DEEPEST = 100  # an engine refuses an image of about 125 layers
 DEEP, FLAT = "-deep", "-flat"  # after the id, in the tags of a flattening's steps
+IN_USE = 2  # the exit status of `podman rmi`
+
+
+class _Removal(Struct, rename="pascal"):
+    errors: list[str] | None = None
+    exit_code: int = 0
 
 
 def tag(snapshot_id: str) -> str:
@@ -31,7 +41,9 @@ async def take(api: Api, container: Inspected, snapshot_id: str) -> int:
         "StopSignal": origin.setting("StopSignal") or "SIGTERM",
         "Labels": labels.BLANKED,
     }
-    if origin.depth < DEEPEST:
+    if api.podman:
+        await _commit(api, container.id, snapshot_id, {}, _podmans_options(config, origin.depth >= DEEPEST))
+    elif origin.depth < DEEPEST:
         await _commit(api, container.id, snapshot_id, config)
     else:
         await _commit(api, container.id, snapshot_id + DEEP, config)
@@ -45,10 +57,17 @@ async def remove(api: Api, snapshot_id: str) -> bool:
     return await _untag(api, tag(snapshot_id))
 
 
-async def _commit(api: Api, container: str, name: str, config: object) -> None:
+def _podmans_options(config: dict[str, Any], flatten: bool) -> str:
+    """It ignores a commit's settings, but takes them as lines of a Dockerfile."""
+    changes = [f"{name.upper()} {json.dumps(config[name])}" for name in ("Entrypoint", "Cmd")]
+    changes += [f"STOPSIGNAL {config['StopSignal']}", *(f"LABEL {name}=" for name in config["Labels"])]
+    return "&" + urlencode({"changes": changes, "squash": int(flatten)}, doseq=True)
+
+
+async def _commit(api: Api, container: str, name: str, config: object, options: str = "") -> None:
     """With no pause: one that catches an exec as it starts freezes the container for good."""
     query = urlencode({"container": container, "repo": REPOSITORY, "tag": name, "comment": COMMENT})
-    _require(api, await api.slow("POST", f"/commit?{query}&pause=0", config, patience=None))
+    _require(api, await api.slow("POST", f"/commit?{query}&pause=0{options}", config, patience=None))
 
 
 async def _flatten(api: Api, snapshot_id: str) -> None:
@@ -91,11 +110,10 @@ async def _remove_steps(api: Api, snapshot_id: str) -> None:
 
 
 async def _untag(api: Api, name: str) -> bool:
-    """The engine's own pruning of parents is turned off, as it would take a user's untagged image too."""
     image = await inspect_image(api, name)
     if not image or image.comment != COMMENT:
         return False
-    response = await api.slow("DELETE", f"/images/{name}?noprune=1")
+    response = await _delete(api, name)
     if response.status == 409:
         raise Conflict(f"a container was made from that snapshot ({response.message}); remove it first")
     _require(api, response)
@@ -103,9 +121,21 @@ async def _untag(api: Api, name: str) -> bool:
     while image.parent and (image := await inspect_image(api, image.parent)):
         if image.comment != COMMENT or image.repo_tags:
             break
-        if (await api.slow("DELETE", f"/images/{image.id}?noprune=1")).status >= 300:
+        if (await _delete(api, image.id)).status >= 300:
             break
     return True
+
+
+async def _delete(api: Api, name: str) -> Response:
+    """The engine's own pruning of parents is turned off, as it would take a user's untagged image too."""
+    if not api.podman:
+        return await api.slow("DELETE", f"/images/{name}?noprune=1")
+    # Only Podman's own route heeds that in every version.
+    response = await api.slow("DELETE", f"/libpod/images/remove?{urlencode({'images': name})}&noprune=1")
+    removal = api.decode(response, _Removal)
+    if not removal.errors:
+        return response
+    return Response(409 if removal.exit_code == IN_USE else 500, {}, removal.errors[0].encode())
 
 
 async def _image(api: Api, name: str) -> Image:

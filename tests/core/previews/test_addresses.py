@@ -26,7 +26,7 @@ DIGEST = hashlib.sha256(BODY).hexdigest().encode()
 
 def engine_pid(lab):
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(str(lab.folder / "docker.sock"))
+        connection.connect(str(lab.socket))
         return struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
 
 

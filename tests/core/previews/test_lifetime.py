@@ -26,6 +26,7 @@ from tests.core.previews.helpers import (
     hanging,
     port_of,
     refuses,
+    serving,
 )
 from tests.lab import images
 from tests.lab.lab import free_port
@@ -142,6 +143,17 @@ def test_a_client_that_breaks_off_takes_its_relay_along_and_then_the_guard_goes(
     until(lambda: not site.leftovers(), "the relay and its guard to end")
     assert supervisor_alive(site.client.paths)  # long after it would have been idle
     assert works(preview)
+
+
+def test_a_relay_is_ended_where_it_leads_no_process_group(open_site, podman):
+    """As under crun."""
+    with serving(podman) as server:
+        site = open_site(podman, *beside(server, "socat"))
+        with hanging(expose(site)) as connection:
+            assert relays(site) == 1
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        until(lambda: not site.leftovers(), "the relay and its guard to end")
+        podman.remove(site.container)  # Podman keeps a container while another shares its network
 
 
 def test_connections_past_the_bound_wait_their_turn(site):

@@ -1,0 +1,82 @@
+"""Sandboxes where Podman answers otherwise than Docker."""
+
+import asyncio
+import json
+import os
+import secrets
+
+import pytest
+
+from runwatch.core.hosts.docker import snapshots
+from runwatch.core.hosts.docker.host import DockerHost
+from runwatch.core.model.errors import Conflict, InvalidInput, Unsupported
+from runwatch.core.model.hosts import Ambient, Endpoint
+from runwatch.core.model.requests.sandboxes import RemoveSnapshot, TakeSnapshot
+from runwatch.core.model.sandboxes import Volume
+from tests.lab import images
+
+
+def on_host(lab, act):
+    async def scenario():
+        host = DockerHost("box", Endpoint(url=lab.docker_host), Ambient)
+        try:
+            return await act(host.sandboxes)
+        finally:
+            await host.close()
+
+    return asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("fixture", ["podman", "rootless_podman"])
+def test_state_carries_through_a_snapshot_that_is_an_ordinary_image(
+    request, open_yard, start_container, fixture
+):
+    lab = request.getfixturevalue(fixture)
+    yard = open_yard(lab, over_ssh=fixture != "podman")
+    box = yard.create("first")
+    assert box.run("echo kept >file").ending == ("succeeded", 0)
+    snapshot = yard.call(TakeSnapshot(box.sandbox.id))
+    assert yard.create(snapshot=snapshot.id).run("cat file").stdout == b"kept\n"
+    by_hand = start_container(lab, f"runwatch-snapshot:{snapshot.id}")
+    assert lab.docker("exec", by_hand, "cat", "/proc/1/comm") == "sleep" and len(yard.listed()) == 2
+    with pytest.raises(Conflict):
+        yard.call(RemoveSnapshot(snapshot.id))
+    lab.remove(by_hand)
+    yard.clear()
+    assert not yard.present() and not yard.stored_snapshots()
+
+
+def test_creating_twice_finds_the_first_and_a_deep_snapshot_is_flattened(open_yard, podman, monkeypatch):
+    box = open_yard(podman).create()
+    box.run("echo kept >file")
+    container = on_host(podman, lambda provider: provider.create(box.sandbox))
+    assert container == podman.docker("inspect", "--format", "{{.Id}}", box.container)
+    monkeypatch.setattr(snapshots, "DEEPEST", 1)
+    name = secrets.token_hex(4)
+    on_host(podman, lambda provider: provider.take_snapshot(container, name))
+    [image] = json.loads(podman.docker("inspect", snapshots.tag(name)))
+    assert len(image["RootFS"]["Layers"]) == 1
+    assert on_host(podman, lambda provider: provider.remove_snapshot(name))
+
+
+@pytest.mark.parametrize("path", ["/data,ro=false", '/da"ta'])
+def test_a_path_that_podman_would_read_as_options_is_refused(open_yard, podman, path):
+    with pytest.raises(InvalidInput, match="a comma, a double quote"):
+        open_yard(podman).create(volumes=(Volume("data", path, read_only=True),))
+
+
+def test_a_sandbox_that_fails_takes_along_the_volume_that_it_made(open_yard, podman):
+    podman.docker("image", "inspect", images.NOSHELL)
+    podman.docker("volume", "create", "theirs")
+    with pytest.raises(InvalidInput, match="must have /bin/sh"):
+        open_yard(podman).create(image=images.NOSHELL, volumes=(Volume("made", "/a"), Volume("theirs", "/b")))
+    assert podman.docker("volume", "ls", "--quiet").split() == ["theirs"]
+
+
+def test_a_limit_holds_or_is_refused(open_yard, rootless_podman):
+    yard = open_yard(rootless_podman)
+    if os.access("/sys/fs/cgroup/cgroup.controllers", os.F_OK):
+        assert yard.create(memory_bytes=64 << 20).look("cat /sys/fs/cgroup/memory.max") == str(64 << 20)
+    else:
+        with pytest.raises(Unsupported, match="can't limit memory"):
+            yard.create("limited", memory_bytes=64 << 20)
