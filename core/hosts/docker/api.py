@@ -30,7 +30,7 @@ class Api:
         """With `pulse`, the engine is pinged while streams are open: TCP alone would not notice silence."""
         self._host, self._dialer, self._wants_pulse = host, dialer, pulse
         self._version: str | None = None
-        self.podman = False  # known from the first answer on
+        self.podman: str | None = None  # its version, if it is one; known from the first answer on
         self._idle: dict[Link, asyncio.TimerHandle] = {}
         self._links: WeakSet[Link] = WeakSet()
         self._turns = asyncio.Semaphore(REQUESTS_AT_ONCE)
@@ -184,7 +184,7 @@ class Api:
         version = response.headers.get("api-version", "")
         if not re.fullmatch(r"\d+\.\d+", version):
             raise self._not_an_engine(response.message)
-        self._version, self.podman = version, "libpod-api-version" in response.headers
+        self._version, self.podman = version, response.headers.get("libpod-api-version")
         return version
 
     async def _send(

@@ -91,9 +91,11 @@ class DockerHost(Host):
         return None
 
     async def check(self) -> HostInfo:
-        version = self._api.decode(await self._api.request("GET", "/version"), _Version).Version
-        version = f"Podman {version}" if self._api.podman else version
         await self.learn_capabilities()
+        if self._api.podman:  # whose /version is slow
+            version = f"Podman {self._api.podman}"
+        else:
+            version = self._api.decode(await self._api.request("GET", "/version"), _Version).Version
         latency = await self.ping()
         return replace(self.describe(), state=HostState.UP, version=one_line(version), latency_ms=latency)
 

@@ -1,5 +1,6 @@
 """Where Podman's socket is, what to do when it is not there, and what a Podman can't do."""
 
+import asyncio
 import os
 from pathlib import Path
 
@@ -22,13 +23,15 @@ class Cgroups:
 
     def __init__(self, api: Api) -> None:
         self._api = api
+        self._asking = asyncio.Lock()  # it takes Podman a good part of a second
         self.lacking: bool | None = None  # until it has been asked
 
     async def are_lacking(self) -> bool:
         await self._api.version()
-        if self._api.podman and self.lacking is None:
-            info = self._api.decode(await self._api.request("GET", "/info"), _Info)
-            self.lacking = info.rootless and info.cgroup_version == "1"
+        async with self._asking:
+            if self._api.podman and self.lacking is None:
+                info = self._api.decode(await self._api.request("GET", "/info"), _Info)
+                self.lacking = info.rootless and info.cgroup_version == "1"
         return bool(self.lacking)
 
 

@@ -32,25 +32,30 @@ async def read_podman_logs(
 
 
 async def _start_of_last(api: Api, container: Inspected, lines: int) -> int:
-    """The time of the first of the last `lines`; for none, a time just after the last."""
-    second, count = None, 0
+    """The time of the first of the last `lines`; for none, a time just after the last.
+
+    Podman's own last lines serve only to find the place, as it can jumble the parts of a long one.
+    """
+    second, later = None, 0
     async with aclosing(_read(api, container, max(lines, 1), 0, False)) as batches:
         async for batch in batches:
             second = batch[0].time_ns // SECOND if second is None else second
-            count += sum(piece.time_ns // SECOND == second for piece in batch)
-            if batch[-1].time_ns // SECOND > second:
-                break
+            later += sum(piece.time_ns // SECOND > second and _ends_line(piece) for piece in batch)
     if second is None:
         return 0
-    times = deque[int](maxlen=count)
+    ends = deque([second * SECOND - 1], maxlen=max(lines - later, 0) + 1)
     async with aclosing(_numbered(api, container, second * SECOND, False)) as batches:
         async for batch in batches:
-            times.extend(piece.time_ns for piece in batch if piece.time_ns // SECOND == second)
+            ends.extend(
+                piece.time_ns for piece in batch if piece.time_ns // SECOND == second and _ends_line(piece)
+            )
             if batch[-1].time_ns // SECOND > second:
                 break
-    if not times:  # the log has been emptied meanwhile
-        return 0
-    return times[0] if lines else times[-1] + 1
+    return ends[0] + 1
+
+
+def _ends_line(piece: Printed) -> bool:
+    return piece.data.endswith(b"\n")
 
 
 async def _numbered(

@@ -17,6 +17,7 @@ from runwatch.core.model.output import Stream
 
 START_SECONDS = 60  # an engine that answers may still be slow to start hundreds of execs
 EXIT_SECONDS = 2  # the stream can end just before the engine records the exit code
+LINGER_SECONDS = 2
 # Podman writes its own failures into the output: one to start, and one that may have cost the end of it.
 PODMANS_REFUSAL = re.compile(
     r"Error: (.*: OCI (runtime|permission denied)|container create failed|.* conmon)"
@@ -142,7 +143,13 @@ class DockerProcess(Process):
 
     def close(self) -> None:
         self._inbox.discard()
-        self._link.close()
+        if not self._api.podman or self._terminal or self._link.closed:
+            self._link.close()
+            return
+        # If Podman fails to pass on output before it has seen the end of the input, it never ends that.
+        self._link.send_eof()
+        self._link.hold(False)
+        asyncio.get_running_loop().call_later(LINGER_SECONDS, self._link.close)
 
     def _never_ran(self, code: int, complaint: str) -> bool:
         if self._api.podman:  # which keeps the pid of no exec that has ended

@@ -142,6 +142,18 @@ def test_output_that_podman_breaks_off_never_passes_for_whole(run, host, podman,
     assert {run(attempt()) for _ in range(10)} <= {(b"1\n2\n3\n", b"", 0), "Podman broke off the output"}
 
 
+def test_letting_go_of_a_flood_ends_its_stdin(run, host, podman, start_container):
+    name = start_container(podman)
+
+    async def scenario():
+        process = await host.spawn(name, ["sh", "-c", "cat /dev/zero & read -r _; kill $!; : >/ended"])
+        await process.read()
+        process.close()
+        await shell(host, name, "until [ -e /ended ]; do sleep 0.05; done")
+
+    run(scenario())
+
+
 def test_the_detach_keys_pass_through_a_pipe(run, host, podman, start_container):
     name = start_container(podman)
 
@@ -181,6 +193,14 @@ def test_lines_of_one_second_can_each_be_resumed_from(run, host, podman, start_c
     assert [piece.data for piece in whole] == [b"%d\n" % number for number in range(1, 301)]
     assert read(lines=7) == whole[-7:] and read(lines=0) == [] and read(lines=2**31 - 1) == whole
     assert read(lines=None, since_ns=whole[200].time_ns) == whole[200:]
+
+
+def test_a_long_line_counts_as_one_and_comes_in_order(run, host, podman, start_container):
+    text = "echo first; echo second; seq 9000 | tr -d '\\n'; echo; echo last"
+    name = start_container(podman, command=["sh", "-c", text])
+    podman.docker("wait", name)
+    printed = b"".join(piece.data for batch in run(collect(host.output(name, lines=3))) for piece in batch)
+    assert printed.decode() == f"second\n{''.join(map(str, range(1, 9001)))}\nlast\n"
 
 
 def test_a_log_that_is_not_kept_names_its_driver(run, host, podman, start_container):
