@@ -18,6 +18,7 @@ from runwatch.core.model.output import Stream
 START_SECONDS = 60  # an engine that answers may still be slow to start hundreds of execs
 EXIT_SECONDS = 2  # the stream can end just before the engine records the exit code
 LINGER_SECONDS = 2
+LAST_LINE_SECONDS = 0.5
 # Podman writes its own failures into the output: one to start, and one that may have cost the end of it.
 PODMANS_REFUSAL = re.compile(
     r"Error: (.*: OCI (runtime|permission denied)|container create failed|.* conmon)"
@@ -65,6 +66,7 @@ class DockerProcess(Process):
         self._api, self._id, self._link, self._program = api, exec_id, link, program
         self._terminal = terminal
         self._started = False
+        self._typed_at = -LAST_LINE_SECONDS
         self._withheld: tuple[Stream, bytes] | None = None
         self._inbox = Inbox(link.hold)
         link.divert(Unframed(self._inbox) if terminal else Frames(self._inbox))
@@ -117,6 +119,8 @@ class DockerProcess(Process):
         return None
 
     async def write(self, data: bytes) -> None:
+        if self._api.podman and self._terminal:
+            await self._pace(data)
         await self._link.send(data)
 
     async def close_stdin(self) -> None:
@@ -124,7 +128,7 @@ class DockerProcess(Process):
             self._link.send_eof()
             return
         with suppress(HostUnreachable):  # the input has ended already; reading reports the rest
-            await self._link.send(CTRL_D)
+            await self.write(CTRL_D)
 
     async def resize(self, rows: int, columns: int) -> None:
         if self._terminal and not self._link.closed:
@@ -150,6 +154,13 @@ class DockerProcess(Process):
         self._link.send_eof()
         self._link.hold(False)
         asyncio.get_running_loop().call_later(LINGER_SECONDS, self._link.close)
+
+    async def _pace(self, keys: bytes) -> None:
+        """A program often ends on its last line, and a Ctrl-D at that moment makes Podman drop output."""
+        loop = asyncio.get_running_loop()
+        if not keys.strip(CTRL_D):
+            await asyncio.sleep(self._typed_at + LAST_LINE_SECONDS - loop.time())
+        self._typed_at = loop.time()
 
     def _never_ran(self, code: int, complaint: str) -> bool:
         if self._api.podman:  # which keeps the pid of no exec that has ended

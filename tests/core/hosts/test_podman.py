@@ -11,9 +11,10 @@ import pytest
 from runwatch.core.hosts.base import ProgramNotFound, StartFailed
 from runwatch.core.hosts.docker import discovery
 from runwatch.core.hosts.docker import podman as podmans
+from runwatch.core.hosts.docker.networks import Networks
 from runwatch.core.model.errors import HostUnreachable, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, HostState
-from tests.core.hosts.helpers import collect, execute, finish, over_ssh, shell, with_env
+from tests.core.hosts.helpers import collect, eventually, execute, finish, over_ssh, shell, with_env
 from tests.lab import images
 
 NO_FORWARDING = "DisableForwarding yes"
@@ -140,6 +141,42 @@ def test_output_that_podman_breaks_off_never_passes_for_whole(run, host, podman,
             await asyncio.gather(flood, return_exceptions=True)
 
     assert {run(attempt()) for _ in range(10)} <= {(b"1\n2\n3\n", b"", 0), "Podman broke off the output"}
+
+
+def test_a_program_that_ends_on_its_last_line_keeps_its_output(run, host, podman, start_container):
+    name = start_container(podman)
+    text = "stty -echo; echo ready; read -r line; echo $line"
+
+    async def attempt():
+        process = await host.spawn(name, ["sh", "-c", text], terminal=(24, 80))
+        await process.read()
+        return await finish(process, b"last\n")
+
+    for _ in range(5):
+        assert run(attempt()).stdout.endswith(b"last\r\n")
+
+
+def test_the_networks_of_workspaces_are_kept_apart(run, host, podman):
+    async def reaches(client, server):
+        address = podman.docker(
+            "inspect", "-f", "{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}", server
+        )
+        return (await execute(host, client, "nc", "-w", "1", address, "80")).stdout == b"hi\n"
+
+    async def scenario():
+        networks, serve = Networks(host._api), ["nc", "-ll", "-p", "80", "-e", "echo", "hi"]
+        async with networks.held("red"), networks.held("blue"):
+            names = [
+                podman.container(images.BUSYBOX, "--network", network, command=serve)
+                for network in ("red", "red", "blue")
+            ]
+        try:
+            await eventually(lambda: reaches(names[1], names[0]))
+            assert not await reaches(names[2], names[0])
+        finally:
+            podman.remove(*names)
+
+    run(scenario())
 
 
 def test_letting_go_of_a_flood_ends_its_stdin(run, host, podman, start_container):
