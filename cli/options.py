@@ -103,7 +103,7 @@ service_option = click.option(
     "--service",
     metavar="NAME",
     shell_complete=completing("services"),
-    help="The service, where TARGET is a Compose project.",
+    help="The service of a Compose project, or the container of a pod.",
 )
 user_option = click.option("-u", "--user", metavar="USER", help="Run as this user: NAME or UID[:GID].")
 workdir_option = click.option("-w", "--workdir", metavar="DIR", help="Run in this directory of the target.")

@@ -82,6 +82,7 @@ def _services(client: Client, start: str) -> Suggestions:
         yield from {
             target.service: target.project or "" for target in listing.targets if target.service
         }.items()
+        yield from {name: target.name for target in listing.targets for name in target.containers}.items()
 
 
 def _sandboxes(client: Client, start: str) -> Suggestions:

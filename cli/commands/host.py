@@ -19,6 +19,9 @@ _ssh_config_option = click.option(
 _identity_option = click.option(
     "--identity", metavar="FILE", type=_PATH, help="Sign in with this private key, with no agent."
 )
+_kubeconfig_option = click.option(
+    "--kubeconfig", metavar="FILE", type=_PATH, help="Use this in place of KUBECONFIG or ~/.kube/config."
+)
 _tls_dir_option = click.option(
     "--tls-dir", metavar="DIR", type=_PATH, help="The folder of ca.pem, cert.pem and key.pem."
 )
@@ -34,6 +37,7 @@ def command() -> None:
     examples=[
         "runwatch host add prod ssh://deploy@prod",
         "runwatch host add build tcp://build:2376 --tls-dir ~/.docker/build",
+        "runwatch host add shop k8s://prod-eu/shop",
     ],
 )
 @click.argument("name")
@@ -41,16 +45,15 @@ def command() -> None:
 @_ssh_config_option
 @_identity_option
 @_tls_dir_option
+@_kubeconfig_option
 @options.json_option
-def add(
-    name: str, url: str, ssh_config: str | None, identity: str | None, tls_dir: str | None, as_json: bool
-) -> None:
+def add(name: str, url: str, as_json: bool, **files: str | None) -> None:
     """Check a host's connection, and save it.
 
-    URL is unix://PATH, tcp://HOST:PORT (TLS) or ssh://[USER@]HOST[:PORT][/SOCKET]. An SSH host key that is
-    not known yet is shown for you to accept.
+    URL is unix://PATH, tcp://HOST:PORT (TLS), ssh://[USER@]HOST[:PORT][/SOCKET] or k8s://CONTEXT/NAMESPACE.
+    An SSH host key that is not known yet is shown for you to accept.
     """
-    endpoint = _changed(None, url, ssh_config=ssh_config, identity=identity, tls_dir=tls_dir)
+    endpoint = _changed(None, url, **files)
     with connect() as client:
         host = with_trust(lambda: client.call(AddHost(name, endpoint)))
     if as_json:
@@ -83,6 +86,7 @@ def ls(as_json: bool) -> None:
 @_ssh_config_option
 @_identity_option
 @_tls_dir_option
+@_kubeconfig_option
 @click.option(
     "--color",
     metavar="COLOR",

@@ -48,7 +48,7 @@ def _row(target: Target, host: HostInfo) -> Row:
     state = Cell(target.state, styles.get(target.state, "yellow"))
     if notes := ", not isolated" * (not target.isolated) + ", read-only" * host.read_only:
         state = Cell(target.state + notes, "yellow")
-    service = f"{target.project}/{target.service}" if target.project else None
+    service = f"{target.project}/{target.service}" if target.project else ", ".join(target.containers) or None
     return Cell(target.target, console.color_named(host.color)), state, target.image, service, target.status
 
 

@@ -15,6 +15,7 @@ def scrubbed(message: str, bound: Bound, folders: Iterable[Path] = ()) -> str:
     for endpoint in bound.endpoints.values():
         private |= {endpoint.url, endpoint.url.partition("://")[2]}
         private |= {path for path in (endpoint.ssh_config, endpoint.identity, endpoint.tls_dir) if path}
+        private |= set((endpoint.kubeconfig or "").split(":"))
     for text in sorted((text for text in private if "/" in text[1:] or "@" in text), key=len, reverse=True):
         message = message.replace(text, "…")
     return message

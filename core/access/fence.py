@@ -38,6 +38,7 @@ class Fence(Reach):
         return any(host.name == name and same_place(host.endpoint, endpoint) for host in self._hosts())
 
     def could_have(self, host: str, name: str) -> bool:
+        name = name.partition("/")[0]  # a pod's containers go with it
         if name.endswith(f".{self._bound.workspace.name}") or re.fullmatch("[0-9a-f]{4,64}", name):
             return True  # one of its sandboxes, or an id
         # Compose names a project's containers PROJECT-SERVICE-1, or with underscores.

@@ -1,1 +1,1 @@
-"""Where targets live: this machine, and Docker engines by socket, TLS or SSH."""
+"""Where targets live: this machine, engines by socket, TLS or SSH, and Kubernetes namespaces."""

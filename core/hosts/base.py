@@ -185,6 +185,10 @@ class Host(ABC):
     async def inspect(self, target_id: str) -> Inspection | None:
         """None if the target no longer exists."""
 
+    def fate(self, target_id: str) -> str | None:
+        """What has ended the target for good, as "its pod was evicted", if an inspection has shown that."""
+        return None
+
     @abstractmethod
     async def spawn(
         self,
@@ -195,6 +199,7 @@ class Host(ABC):
         workdir: str | None = None,
         env: Mapping[str, str] | None = None,
         terminal: tuple[int, int] | None = None,
+        stdin: bool = True,
     ) -> Process:
         """Starts a process in a session of its own, which outlives the link and the supervisor.
 
@@ -202,6 +207,8 @@ class Host(ABC):
 
         With `terminal` (rows, columns; Capability.TERMINAL) it has a controlling terminal of that size
         and a TERM, and all of its output is STDOUT. Losing the link or the supervisor is then as `close`.
+
+        Without `stdin` the caller will only close that, which lets some hosts be surer of the exit status.
         """
 
     @abstractmethod

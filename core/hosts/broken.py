@@ -1,4 +1,4 @@
-"""A host whose settings say nothing usable."""
+"""A host whose settings say nothing usable, or that lacks its library."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,13 +9,15 @@ from runwatch.core.model.hosts import Endpoint, HostInfo, HostState, Target
 
 
 class BrokenHost(Host):
-    """Stands in for the built-in `docker`, so that it is listed as down beside the hosts that work."""
+    """It is listed as down, beside the hosts that work."""
 
-    def __init__(self, name: str, problem: str) -> None:
+    def __init__(
+        self, name: str, problem: str, endpoint: Endpoint | None = None, kind: str = "docker"
+    ) -> None:
         self.name = name
-        self.endpoint = Endpoint(url="")
+        self.endpoint = endpoint or Endpoint(url="")
         self.capabilities = frozenset()
-        self._problem = problem
+        self._problem, self._kind = problem, kind
 
     @property
     def sandboxes(self) -> SandboxProvider:  # type: ignore[override]
@@ -23,7 +25,13 @@ class BrokenHost(Host):
 
     def describe(self) -> HostInfo:
         return HostInfo(
-            name=self.name, kind="docker", url="", builtin=True, state=HostState.DOWN, problem=self._problem
+            name=self.name,
+            kind=self._kind,
+            url=self.endpoint.url,
+            endpoint=self.endpoint if self.endpoint.url else None,
+            builtin=self.name == "docker",
+            state=HostState.DOWN,
+            problem=self._problem,
         )
 
     async def check(self) -> HostInfo:
@@ -44,6 +52,7 @@ class BrokenHost(Host):
         workdir: str | None = None,
         env: Mapping[str, str] | None = None,
         terminal: tuple[int, int] | None = None,
+        stdin: bool = True,
     ) -> Process:
         raise HostFailed(self._problem)
 

@@ -20,6 +20,10 @@ def pinned(endpoint: Endpoint, ambient: Ambient) -> Endpoint:
     scheme = parse_url(endpoint.url).scheme
     if scheme != "ssh" and (endpoint.ssh_config or endpoint.identity):
         raise InvalidInput("--ssh-config and --identity go with an ssh:// URL alone; leave them out")
+    if scheme == "k8s":
+        endpoint = replace(endpoint, kubeconfig=kubeconfig_of(endpoint.kubeconfig, ambient))
+    elif endpoint.kubeconfig:
+        raise InvalidInput("--kubeconfig goes with a k8s:// URL alone; leave it out")
     if scheme == "tcp" and endpoint.tls and not endpoint.tls_dir:
         folder = certificate_folder(ambient)
         if "DOCKER_CERT_PATH" in ambient.env or folder.is_dir():
@@ -33,6 +37,13 @@ def pinned(endpoint: Endpoint, ambient: Ambient) -> Endpoint:
     return endpoint
 
 
+def kubeconfig_of(given: str | None, ambient: Ambient) -> str:
+    """The files that kubectl would read."""
+    usual = Path(ambient.env.get("HOME") or Path.home(), ".kube/config")
+    names = (given or ambient.env.get("KUBECONFIG") or str(usual)).split(os.pathsep)
+    return os.pathsep.join(str(Path(ambient.cwd, name)) for name in names if name)
+
+
 def same_place(one: Endpoint, other: Endpoint) -> bool:
     """Whether both lead to one engine, as far as their addresses tell. Who signs in makes no difference."""
     return one == other or _place(one) == _place(other)
@@ -44,6 +55,9 @@ def _place(endpoint: Endpoint) -> tuple[object, ...]:
     address = parse_url(endpoint.url)
     if address.scheme == "unix":
         return "unix", os.path.realpath(address.path)
+    if address.scheme == "k8s":  # a context means something else in each kubeconfig
+        files = (endpoint.kubeconfig or "").split(os.pathsep)
+        return "k8s", address.host, address.path, *map(os.path.realpath, filter(None, files))
     server = address.host.lower().rstrip(".")
     server = LOOPBACK[0] if server in LOOPBACK else server
     if address.scheme == "tcp":

@@ -20,13 +20,27 @@ async def find_target(reach: Reach, text: str, service: str | None) -> tuple[Hos
         raise InvalidInput(f"'{one_line(text)}' is not a target; write HOST/NAME, as `runwatch ps` lists it")
     if not slash:
         target = _choose(await _everywhere(reach, text), text, text, service)
-        return await reach.get(target.host), target
+        host = await reach.get(target.host)
+        return host, await in_container(host, target, service)
     host = await reach.get(host_name)
     if not reach.could_have(host_name, name):
         raise _not_found([], text, name)
     if service is None and (found := await host.find(name)) and reach.admits(found):
         return host, found
-    return host, _choose(list(filter(reach.admits, await host.targets())), text, name, service)
+    targets = list(filter(reach.admits, await host.targets()))
+    pod, _, container = name.partition("/")
+    if container and service is None and any(target.name == pod and target.service for target in targets):
+        name, service = pod, container
+    return host, await in_container(host, _choose(targets, text, name, service), service)
+
+
+async def in_container(host: Host, target: Target, service: str | None) -> Target:
+    """The target itself, unless it is a pod and `service` is another of its containers."""
+    if service in (None, target.service):
+        return target
+    if not (found := await host.find(f"{target.name}/{service}")):
+        raise NotFound(f"there is no target '{target.target}' any more; see `runwatch ps`")
+    return found
 
 
 async def _everywhere(reach: Reach, name: str) -> list[Target]:
@@ -62,9 +76,15 @@ def _choose(targets: list[Target], text: str, name: str, service: str | None) ->
         raise InvalidInput(f"'{one_line(text)}' could be any of {some(meanings)}; write one of those")
     if members:
         return _in_project(members, one_line(text), service)
-    if service not in (None, named[0].service):
-        raise InvalidInput(f"{named[0].target} is not a Compose project; leave out --service")
-    return named[0]
+    (target, *_) = named
+    if service in (None, target.service, *target.containers):
+        return target
+    if target.service and not target.project:
+        choices = some(target.containers or [target.service])
+        raise NotFound(
+            f"the pod {target.target} has no container '{one_line(service or '')}'; it has {choices}"
+        )
+    raise InvalidInput(f"{target.target} is not a Compose project; leave out --service")
 
 
 def _in_project(members: list[Target], project: str, service: str | None) -> Target:

@@ -10,8 +10,8 @@ from runwatch.core.hosts.asking import as_they_answer, checked, listed
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.broken import BrokenHost
 from runwatch.core.hosts.docker.discovery import callers_endpoint
-from runwatch.core.hosts.docker.host import DockerHost
 from runwatch.core.hosts.endpoints import pinned, same_place
+from runwatch.core.hosts.kinds import host_at
 from runwatch.core.hosts.local.host import LocalHost
 from runwatch.core.hosts.messages import nearest, one_line
 from runwatch.core.hosts.saved import BUILT_IN, Saved, SavedHosts, check_color, check_name
@@ -42,7 +42,7 @@ class HostRegistry:
         if endpoint == self._local.endpoint:
             return self._local
         if (name, endpoint) not in self._engines:
-            self._engines[name, endpoint] = DockerHost(name, endpoint, lambda: self._ambient)
+            self._engines[name, endpoint] = host_at(name, endpoint, lambda: self._ambient)
         return self._engines[name, endpoint]
 
     async def visible(self, ambient: Ambient) -> list[Host]:
@@ -224,7 +224,7 @@ def _require_unused(name: str, saved: Saved) -> None:
 
 
 async def _try_out(name: str, endpoint: Endpoint, ambient: Ambient) -> HostInfo:
-    trial = DockerHost(name, endpoint, lambda: ambient)
+    trial = host_at(name, endpoint, lambda: ambient)
     try:
         return await trial.check()
     finally:

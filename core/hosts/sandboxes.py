@@ -11,6 +11,8 @@ from runwatch.core.model.sandboxes import PullProgress, Sandbox
 PRIVATE_FOLDER = "/dev/.runwatch"  # under /dev, it leaves not even a mount point in a snapshot
 KEEPER = script(__package__, "keeper.sh")
 ENVIRONMENT = {"PYTHONUNBUFFERED": "1"}
+# What package managers need, and what it takes to stop another user's process.
+CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETGID", "SETUID")
 # With the script in its arguments, the keeper would be found by `pkill -f` of any word in it.
 FROM_FILE = 'printf "%s\\n" "$0" >"$1/keeper" && exec /bin/sh "$1/keeper" "$@"'
 
@@ -27,6 +29,11 @@ class SandboxProvider(ABC):
     @abstractmethod
     async def create(self, sandbox: Sandbox) -> str:
         """Starts it with keeper.sh, unless that was done already, and returns its id as a target."""
+
+    async def await_start(  # noqa: B027
+        self, sandbox: Sandbox, target_id: str, on_wait: Callable[[str], None]
+    ) -> None:
+        """Where `create` only asks for it. `on_wait` is told what it waits for. Safe to cancel."""
 
     @abstractmethod
     async def recall(self, target_id: str) -> Sandbox | None:

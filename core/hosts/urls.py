@@ -7,18 +7,19 @@ from urllib.parse import unquote, urlsplit
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import InvalidInput
 
-FORMS = "unix:///PATH, tcp://HOST:PORT or ssh://[USER@]HOST[:PORT][/SOCKET]"
+FORMS = "unix:///PATH, tcp://HOST:PORT, ssh://[USER@]HOST[:PORT][/SOCKET] or k8s://CONTEXT/NAMESPACE"
 # These reach `ssh` as arguments, and a ProxyCommand as shell words.
 HOST = re.compile(r"[\w:][\w.:%+-]*")
 USER = re.compile(r"\w[\w.@+-]*")
+NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
 class Address(NamedTuple):
     scheme: str
-    host: str = ""
+    host: str = ""  # or a context
     port: int | None = None
     user: str | None = None
-    path: str = ""
+    path: str = ""  # or a namespace
 
 
 def parse_url(url: str) -> Address:
@@ -29,8 +30,15 @@ def parse_url(url: str) -> Address:
     scheme, separator, rest = url.partition("://")
     if not url.isprintable():
         raise refusal("it has a control character")
-    if not separator or scheme not in ("unix", "tcp", "ssh"):
+    if not separator or scheme not in ("unix", "tcp", "ssh", "k8s"):
         raise refusal("its scheme is not known" if separator else "it has no scheme")
+    if scheme == "k8s":
+        context, _, namespace = rest.removesuffix("/").rpartition("/")  # a context may have slashes
+        if not context:
+            raise refusal("it needs both a context and a namespace")
+        if not NAMESPACE.fullmatch(namespace):
+            raise refusal("a namespace has only small letters, digits and hyphens")
+        return Address(scheme, context, path=namespace)
     if scheme == "unix":
         if not rest.startswith("/"):
             raise refusal("the socket's path must be absolute")

@@ -13,7 +13,8 @@ class Capability(StrEnum):
     USAGE = "usage"  # reports a target's CPU and memory
     # What its sandboxes can have.
     IMAGES = "images"
-    LIMITS = "limits"  # on CPU, memory and processes
+    LIMITS = "limits"  # on CPU and memory
+    PROCESS_LIMIT = "process_limit"
     VOLUMES = "volumes"
     NETWORK_OFF = "network_off"
     SNAPSHOTS = "snapshots"
@@ -51,11 +52,16 @@ AMBIENT_VARIABLES = (
     "DOCKER_API_VERSION",
     "SSH_AUTH_SOCK",
     "XDG_RUNTIME_DIR",
-    # What helpers for registry logins read.
+    "KUBECONFIG",
+    # What helpers for registry logins and credential plugins read.
     "DBUS_SESSION_BUS_ADDRESS",
     "GNUPGHOME",
     "PASSWORD_STORE_DIR",
     "AWS_PROFILE",
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AZURE_CONFIG_DIR",
+    "GOOGLE_APPLICATION_CREDENTIALS",
     "CLOUDSDK_CONFIG",
     "HOME",
     "PATH",
@@ -71,6 +77,7 @@ class Endpoint(Struct, frozen=True, kw_only=True, omit_defaults=True):
     url: str  # "local", or a host URL
     ssh_config: str | None = None
     identity: str | None = None
+    kubeconfig: str | None = None  # one file or several, as in KUBECONFIG
     tls_dir: str | None = None  # holds ca.pem, cert.pem and key.pem
     tls: bool = True  # false only where the caller's own `docker` would use plain TCP
     tls_verify: bool = True
@@ -78,7 +85,7 @@ class Endpoint(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class HostInfo(Struct, frozen=True, kw_only=True):
     name: str
-    kind: str  # for display: local, docker, tls, ssh
+    kind: str  # for display: local, docker, tls, ssh, kubernetes
     url: str
     builtin: bool = False
     endpoint: Endpoint | None = None
@@ -101,8 +108,9 @@ class Target(Struct, frozen=True, kw_only=True):
     state: TargetState
     status: str = ""  # the engine's own words, as "Up 2 hours"
     image: str | None = None
-    project: str | None = None  # Compose
-    service: str | None = None
+    project: str | None = None  # of Compose; or the pod, for a container that is not its default
+    service: str | None = None  # of Compose, or a pod's container
+    containers: tuple[str, ...] = ()  # of a pod that has several; each is the target NAME/CONTAINER
     isolated: bool = True
     sandbox: str | None = None  # its id as a sandbox, if it is one
 

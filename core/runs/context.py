@@ -10,6 +10,7 @@ from runwatch.core.hosts.base import Host, Inspection
 from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.output import Stream
+from runwatch.core.runs import endings
 from runwatch.core.runs.link import orders
 from runwatch.core.runs.link.pool import REPLY_SECONDS, ShellPool
 from runwatch.core.runs.link.replies import LinkBroken
@@ -77,6 +78,9 @@ class RunContext:
 
     async def inspect(self) -> Inspection | None:
         return await self.host.inspect(self.place.target_id)
+
+    def target_changed(self, inspection: Inspection | None) -> endings.Ending | None:
+        return endings.target_changed(inspection, self.live.placement, self.host.fate(self.place.target_id))
 
     async def take_note(self, note: str) -> None:
         self.notes.take(note)

@@ -111,7 +111,7 @@ class Driver:
             live.show(connected=True, reason=PAUSED)
         elif live.placement.mode is None:
             return None
-        elif ending := endings.target_changed(inspection, live.placement):
+        elif ending := self._context.target_changed(inspection):
             # A restarted container may still hold the journal, and in it the last output and the exit.
             reachable = inspection and inspection.state is TargetState.RUNNING
             return None if reachable and isinstance(error, LinkBroken) and self._has_journal else ending
@@ -131,7 +131,7 @@ class Driver:
         live, context = self._live, self._context
         if live.placement.mode is Mode.DIRECT:
             reason = "its link ended with no exit status, and a target with no shell has no other way to tell"
-            changed = endings.target_changed(await context.inspect(), live.placement)
+            changed = context.target_changed(await context.inspect())
             return changed or Ending(Status.LOST, f"{reason}; it may still be running")
         if live.placement.mode is Mode.PASS_THROUGH:
             return await self._outlast(
@@ -223,7 +223,7 @@ class Driver:
         await Attachment(self._context, shell, self._stopper).follow()
         if not notes.over and shell.incarnation != self._live.placement.incarnation:
             notes.spoiled.clear()
-            if ending := endings.target_changed(await self._context.inspect(), self._live.placement):
+            if ending := self._context.target_changed(await self._context.inspect()):
                 return ending
         return await self._conclude()
 
@@ -234,7 +234,7 @@ class Driver:
     async def _outlast(self, cause: str) -> Ending:
         """The command can no longer be heard, but it stays running, and can be stopped, until it is gone."""
         live, context = self._live, self._context
-        while not (ending := endings.target_changed(await context.inspect(), live.placement)):
+        while not (ending := context.target_changed(await context.inspect())):
             context.notes.spoiled.add("o")
             if not await context.command_alive():
                 return (

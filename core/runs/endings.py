@@ -80,7 +80,7 @@ def not_started(error: RunwatchError, spec: RunSpec) -> Ending:
     return Ending(Status.NOT_STARTED, error.message)
 
 
-def target_changed(inspection: Inspection | None, placement: Placement) -> Ending | None:
+def target_changed(inspection: Inspection | None, placement: Placement, fate: str | None) -> Ending | None:
     """None while the command's processes can still exist."""
     if inspection is None:
         what = "was removed"
@@ -93,7 +93,7 @@ def target_changed(inspection: Inspection | None, placement: Placement) -> Endin
     else:
         return None
     noun = "container" if placement.endpoint.url != "local" else "machine" if inspection else "sandbox"
-    return Ending(Status.LOST, f"its {noun} {what} before the command's ending was known")
+    return Ending(Status.LOST, f"{fate or f'its {noun} {what}'} before the command's ending was known")
 
 
 def _no_program(spec: RunSpec) -> str:

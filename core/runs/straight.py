@@ -112,6 +112,7 @@ async def run_directly(context: RunContext, stdin: Input, wrapped: list[str] | N
             workdir=None if wrapped else spec.workdir,
             env=({"TERM": TERM} if spec.tty else {}) | context.environment(),
             terminal=TERMINAL_SIZE if spec.tty else None,
+            stdin=spec.stdin,
         )
     except StartFailed as error:
         return endings.not_started(error, spec)
@@ -134,7 +135,7 @@ async def run_directly(context: RunContext, stdin: Input, wrapped: list[str] | N
         raise LinkBroken("the engine reports no exit status")
     if code == 128 + 9:  # as when its container is stopped, which the engine may take a moment to show
         await asyncio.sleep(SETTLE_SECONDS)
-        if changed := endings.target_changed(await context.inspect(), live.placement):
+        if changed := context.target_changed(await context.inspect()):
             return changed
     context.notes.exit_code = code
     if live.placement.stop_cause is StopCause.INPUT and not wrapped:

@@ -44,6 +44,8 @@ async def look(kept: Kept) -> None:
     stopped = not inspection or inspection.state is TargetState.STOPPED
     if stopped and _until(kept.sandbox.expires_at) <= 0:
         await kept.doom(SandboxState.EXPIRED, TIME_UP)
+    elif stopped and (fate := kept.host.fate(kept.plan.target_id)):
+        await kept.doom(SandboxState.REMOVED, fate)
     elif not inspection:
         await kept.doom(
             SandboxState.REMOVED, "it was stopped or removed from elsewhere, or its first process was killed"

@@ -138,7 +138,7 @@ async def _own_by_id(manager: SandboxManager, caller: Caller, text: str) -> Kept
 
 
 async def _own_by_name(manager: SandboxManager, caller: Caller, text: str) -> Kept | None:
-    host_name, slash, name = text.rpartition("/")
+    host_name, slash, name = text.partition("/") if "/" in text else ("", "", text)
     reach, name = reach_of(manager, caller), _in_full(caller, name)
     if slash:
         kept = manager.named(await reach.get(host_name), name)

@@ -100,6 +100,8 @@ class Life:
         kind = (kept.plan.endpoint, image_id, sandbox.memory_bytes, sandbox.processes, sandbox.volumes)
         self._touched_host = True
         target_id = await kept.host.sandboxes.create(sandbox)
+        async with beside(self._notice_doom()):
+            await kept.host.sandboxes.await_start(sandbox, target_id, lambda why: kept.show(reason=why))
         if kind in _proven and not self._recovered:
             kept.warming = True
             try:

@@ -113,7 +113,7 @@ def draft(
         flavor=flavor_name,
         cpus=cpus,
         memory_bytes=memory,
-        processes=defaults.processes if limited else None,
+        processes=defaults.processes if Capability.PROCESS_LIMIT in host.capabilities else None,
         network=spec.network,
         volumes=spec.volumes,
         env_names=(*spec.env, *dict.fromkeys(spec.secret_names)),

@@ -88,7 +88,9 @@ class Cluster:
     def namespace(self, name=None, **labels):
         name = name or f"test-{secrets.token_hex(4)}"
         if name != "default":
-            self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+            self.create(
+                {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
+            )
         # What a controller manager would add, and what a pod's token needs.
         self.kubectl("create", "serviceaccount", "default", "-n", name)
         self.kubectl("create", "configmap", "kube-root-ca.crt", "--from-literal=ca.crt=", "-n", name)

@@ -1,5 +1,6 @@
 """What is typed in the host form."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.hosts import Endpoint, HostInfo
 from runwatch.tui.typed import absolute, blaming
 
-SCHEMES = {"ssh_config": "ssh://", "identity": "ssh://", "tls_dir": "tcp://"}  # what each path goes with
+# What each path goes with.
+SCHEMES = {"ssh_config": "ssh://", "identity": "ssh://", "tls_dir": "tcp://", "kubeconfig": "k8s://"}
 
 
 class HostDraft(NamedTuple):
@@ -18,6 +20,7 @@ class HostDraft(NamedTuple):
     ssh_config: str = ""
     identity: str = ""
     tls_dir: str = ""
+    kubeconfig: str = ""
 
     @classmethod
     def of(cls, host: HostInfo) -> "HostDraft":
@@ -42,6 +45,8 @@ class HostDraft(NamedTuple):
     def _existing(self, field: str) -> str | None:
         if not (text := getattr(self, field)) or not self.uses(field):
             return None
+        if field == "kubeconfig" and os.pathsep in text:  # a list, as in KUBECONFIG
+            return os.pathsep.join(str(_absolute(name, field)) for name in text.split(os.pathsep) if name)
         path = _absolute(text, field)
         try:
             path.stat()

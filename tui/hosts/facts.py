@@ -23,6 +23,7 @@ def host_facts(listing: HostListing) -> list[Fact]:
         Fact("SSH config", endpoint.ssh_config),
         Fact("Identity", endpoint.identity),
         Fact("TLS folder", endpoint.tls_dir),
+        Fact("Kubeconfig", endpoint.kubeconfig),
         Fact("Colour", host.color, color_role(host.color or "")),
     ]
 

@@ -16,13 +16,14 @@ from runwatch.tui.parts import as_content
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import LineField, catch_up
 
-LABELS = HostDraft("Name", "URL", "SSH config", "Identity", "TLS folder")
+LABELS = HostDraft("Name", "URL", "SSH config", "Identity", "TLS folder", "Kubeconfig")
 HINTS = HostDraft(
     name="the HOST of HOST/NAME, such as prod",
-    url="ssh://USER@HOST, tcp://HOST:PORT or unix:///PATH",
+    url="ssh://USER@HOST, k8s://CONTEXT/NAMESPACE, tcp:// or unix://",
     ssh_config="~/.ssh/config",
     identity="your agent and your usual keys",
     tls_dir="holds ca.pem, cert.pem and key.pem",
+    kubeconfig="KUBECONFIG, or ~/.kube/config",
 )
 
 

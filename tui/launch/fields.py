@@ -24,7 +24,7 @@ TEXTS = {  # a label, and a hint
     "directory": ("Directory", "the target's own"),
     "environment": ("Environment", "NAME=VALUE OTHER='two words'"),
     "timeout": ("Timeout", "none; or 90, 10m, 1h30m"),
-    "service": ("Service", "of a Compose project"),
+    "service": ("Service", "of a project or a pod"),
     "key": ("Key", "starts it only once"),
     "env_file": ("Env file", "a path here"),
     "secrets": ("Secrets", "your variables' names"),

@@ -65,7 +65,7 @@ class Creator:
                     self.under_way[sandbox.id] = step
                     self._changed(sandbox.id if is_new else None)
                     # Until a layer has a size, the image may not exist, which is for the form to say.
-                    if step.pull and step.pull.total_bytes:
+                    if (step.pull and step.pull.total_bytes) or sandbox.reason:
                         form.finish()
         except RunwatchError as error:
             self._fail(form, error, sandbox is not None and sandbox.id in self._called_off)

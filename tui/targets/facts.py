@@ -32,6 +32,7 @@ def target_facts(
         Fact("Runs", "\n".join(commands), "primary"),
         Fact("Image", target.image),
         Fact("Service", target.project and f"{target.service} of {target.project}"),
+        Fact("Containers", ", ".join(_containers(target))),
         Fact("Sandbox", target.sandbox),
         Fact("Id", target.id[:12] if target.id not in (target.name, target.sandbox) else None),
     ]
@@ -43,6 +44,10 @@ def project_facts(members: Sequence[Target]) -> list[Fact]:
         Fact("Services", ", ".join(sorted({target.service for target in members if target.service}))),
         Fact("Images", ", ".join(sorted({target.image for target in members if target.image}))),
     ]
+
+
+def _containers(target: Target) -> list[str]:
+    return [f"{name} (default)" if name == target.service else name for name in target.containers]
 
 
 def _limit(host: HostInfo, target: Target) -> str | None:

@@ -47,7 +47,8 @@ def create(key: str | None, as_json: bool, **fields: Any) -> None:
 
 
 def _created(request: CreateSandbox) -> Sandbox:
-    sandbox, bar = None, None
+    sandbox: Sandbox | None = None
+    bar = None
     # Held back until its id is known, without which it could not be called off.
     stops = {signal.SIGINT, signal.SIGTERM}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -56,8 +57,10 @@ def _created(request: CreateSandbox) -> Sandbox:
         signal.pthread_sigmask(signal.SIG_BLOCK, stops)
         try:
             for creation in client.stream(request):
-                sandbox = creation.sandbox
+                earlier, sandbox = sandbox, creation.sandbox
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, stops)
+                if sandbox.reason and sandbox.reason != (earlier and earlier.reason):
+                    console.say(f"{sandbox.target} is pending: {sandbox.reason}")
                 if pull := creation.pull:
                     if not bar:
                         console.say(f"pulling {pull.image} on {sandbox.host}")

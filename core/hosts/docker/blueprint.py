@@ -1,11 +1,8 @@
 """A sandbox, as the container that an engine is asked for. It has no variable or secret of the user's."""
 
 from runwatch.core.hosts.docker import labels
-from runwatch.core.hosts.sandboxes import ENVIRONMENT, PRIVATE_FOLDER, keeper
+from runwatch.core.hosts.sandboxes import CAPABILITIES, ENVIRONMENT, PRIVATE_FOLDER, keeper
 from runwatch.core.model.sandboxes import WORKDIR, Sandbox, Volume
-
-# What package managers need, and what it takes to stop another user's process.
-CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETGID", "SETUID")
 
 
 def blueprint(sandbox: Sandbox, image_id: str) -> dict[str, object]:

@@ -48,6 +48,7 @@ class DockerHost(Host):
             Capability.USAGE,
             Capability.IMAGES,
             Capability.LIMITS,
+            Capability.PROCESS_LIMIT,
             Capability.VOLUMES,
             Capability.NETWORK_OFF,
             Capability.SNAPSHOTS,
@@ -168,6 +169,7 @@ class DockerHost(Host):
         workdir: str | None = None,
         env: Mapping[str, str] | None = None,
         terminal: tuple[int, int] | None = None,
+        stdin: bool = True,
     ) -> Process:
         if not NAME_OR_ID.fullmatch(target_id):
             raise StartFailed(f"there is no container '{one_line(target_id)}'; see `runwatch ps`")

@@ -1,11 +1,8 @@
 """What a container's first process printed, as the engine keeps it."""
 
 import re
-import time
 from collections.abc import AsyncGenerator
 from contextlib import closing
-from datetime import datetime
-from functools import lru_cache
 
 from runwatch.core.hosts.base import Printed
 from runwatch.core.hosts.docker.api import Api
@@ -13,13 +10,12 @@ from runwatch.core.hosts.docker.containers import Inspected
 from runwatch.core.hosts.docker.frames import HEADER_SIZE, STREAMS
 from runwatch.core.hosts.docker.http import Response
 from runwatch.core.hosts.messages import one_line
+from runwatch.core.hosts.stamps import SECOND, STAMP, Stamps
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.output import Stream
 
-STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
 LONGEST_STAMP = 36
 ENGINE_ERROR = 3
-SECOND = 10**9
 
 
 async def read_logs(
@@ -63,7 +59,7 @@ class Messages:
     def __init__(self, *, framed: bool) -> None:
         self.parse = self._from_frames if framed else self._from_terminal
         self._rest = b""
-        self._time_ns = time.time_ns()
+        self._stamps = Stamps()
         self._at_line_start = True
 
     def _from_frames(self, chunks: list[bytes]) -> list[Printed]:
@@ -76,9 +72,9 @@ class Messages:
                 break
             if kind == ENGINE_ERROR:
                 complaint = f"the engine can't read on: {one_line(data[start:end])}"
-                printed.append(Printed(self._time_ns, Stream.SYSTEM, f"{complaint}\n".encode()))
+                printed.append(Printed(self._stamps.time_ns, Stream.SYSTEM, f"{complaint}\n".encode()))
             else:
-                printed.append(self._stamped(STREAMS[kind], data[start:end]))
+                printed.append(self._stamps.read(STREAMS[kind], data[start:end]))
             position = end
         self._rest = data[position:]
         return printed
@@ -93,22 +89,6 @@ class Messages:
                 if self._at_line_start and not ended and len(line) < LONGEST_STAMP and not STAMP.match(line):
                     self._rest = line  # a proxy has cut the timestamp in two
                 else:
-                    printed.append(self._stamped(Stream.STDOUT, line))
+                    printed.append(self._stamps.read(Stream.STDOUT, line))
                     self._at_line_start = ended
         return printed
-
-    def _stamped(self, stream: Stream, message: bytes) -> Printed:
-        if stamp := STAMP.match(message):
-            second, fraction, zone = stamp.groups(b"")
-            if (epoch := _epoch(second + zone)) is not None:
-                self._time_ns = epoch * SECOND + int(fraction.ljust(9, b"0"))
-                message = message[stamp.end() :]
-        return Printed(self._time_ns, stream, message)
-
-
-@lru_cache(maxsize=8)
-def _epoch(second: bytes) -> int | None:
-    try:
-        return max(0, int(datetime.fromisoformat(second.decode()).timestamp()))
-    except ValueError:
-        return None

@@ -115,6 +115,7 @@ class LocalHost(Host):
         workdir: str | None = None,
         env: Mapping[str, str] | None = None,
         terminal: tuple[int, int] | None = None,
+        stdin: bool = True,
     ) -> Process:
         room = self._sandboxes.room(target_id)
         if target_id != SCRATCH and not room:

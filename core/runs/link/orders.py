@@ -1,10 +1,10 @@
 """The text of the orders that concern one run. Users' text enters a shell only here, always quoted."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Mapping
 from shlex import quote
 
+from runwatch.core.hosts.variables import shell_carries
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.runs.login_path import arguments_of
 from runwatch.core.store.runs import Placement
@@ -13,17 +13,6 @@ RUN_ID_VARIABLE = "RUNWATCH_RUN_ID"
 CONFIG_VARIABLE = "RUNWATCH_MCP_CONFIG"  # of the bridge
 PATIENCE_MS = 15_000  # how long a full journal holds a command back for a supervisor that does not answer
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
-_SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SHELLS_OWN = re.compile(
-    r"_|IFS|OPTIND|OPTERR|PWD|OLDPWD|SHLVL|PS[0-4]|PPID|E?UID|GROUPS|S?RANDOM|SECONDS|LINENO|FUNCNAME|HISTCMD"
-    r"|EPOCH(SECONDS|REALTIME)|SHELLOPTS|BASH(OPTS|PID|_[A-Z]+)?|PIPESTATUS|DIRSTACK|POSIXLY_CORRECT"
-)
-
-
-def shell_carries(name: str) -> bool:
-    """Whether `sh` passes a variable of that name on unchanged."""
-    return bool(_SHELL_NAME.fullmatch(name)) and not _SHELLS_OWN.fullmatch(name)
 
 
 def words(texts: Iterable[str]) -> str:

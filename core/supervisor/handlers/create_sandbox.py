@@ -40,10 +40,14 @@ async def create_sandbox(session: Session, request: CreateSandbox) -> AsyncGener
         await asyncio.gather(admission, return_exceptions=True)
     manager = session.services.sandboxes
     while kept.state is SandboxState.CREATING:
-        shown = kept.pull
+        shown, reason = kept.pull, kept.sandbox.reason
         yield Creation(manager.current(kept.sandbox), shown)
         await asyncio.sleep(PROGRESS_SECONDS if shown else 0)
-        await kept.until(lambda: kept.state is not SandboxState.CREATING or kept.pull != shown)  # noqa: B023
+        await kept.until(
+            lambda: (
+                kept.state is not SandboxState.CREATING or (kept.pull, kept.sandbox.reason) != (shown, reason)
+            )  # noqa: B023
+        )
     await kept.until(lambda: kept.settled)
     if kept.plan.fate:
         raise failure_of(kept)
@@ -148,6 +152,12 @@ async def _draft(
     sandbox, plan = planning.draft(spec, name, host, snapshot, caller, settings)
     if bound:
         sandbox = allowance.confined(sandbox, bound)
+        if not sandbox.network and Capability.NETWORK_OFF not in host.capabilities:
+            raise Unsupported(
+                f"the sandboxes of '{caller.workspace}' must have no network, which '{host.name}' can't"
+                " turn off; ask the owner to give the workspace another host",
+                field="network",
+            )
     if spec.name:
         await planning.free_name(manager, host, sandbox)
     return host, sandbox, plan

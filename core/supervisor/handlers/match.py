@@ -4,6 +4,7 @@ import asyncio
 from contextlib import aclosing
 from fnmatch import fnmatchcase
 
+from runwatch.core.hosts.lookup import in_container
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound, TooLarge
 from runwatch.core.model.hosts import HostListing, HostState, Target, TargetState, name_order
 from runwatch.core.model.requests.batches import MatchTargets
@@ -57,23 +58,24 @@ async def _expand(
             listings[name] = await anext(answers)
 
     await asyncio.gather(*(list_once(name) for name in hosts if name not in listings))
-    targets = []
+    targets: list[Target] = []
     for listing in map(listings.__getitem__, hosts):
         if listing.host.state is not HostState.UP:
             raise HostUnreachable(
                 f"{glob!r} could match on {listing.host.name!r},"
                 f" which can't be reached: {listing.host.problem}"
             )
-        targets += sorted(
-            (target for target in listing.targets if _matches(target, name_glob, service)),
-            key=name_order,
+        host = await reach.get(listing.host.name)
+        matches = sorted(
+            (one for one in listing.targets if _matches(one, name_glob, service)), key=name_order
         )
+        targets += await asyncio.gather(*(in_container(host, match, service) for match in matches))
     if not targets:
         raise NotFound(f"no running target matches {glob!r}; `runwatch ps` lists them", field="target")
     return targets
 
 
 def _matches(target: Target, glob: str, service: str | None) -> bool:
-    if target.state is not TargetState.RUNNING or service not in (None, target.service):
+    if target.state is not TargetState.RUNNING or service not in (None, target.service, *target.containers):
         return False
     return fnmatchcase(target.name, glob) or bool(service and fnmatchcase(target.project or "", glob))

@@ -1,0 +1,228 @@
+"""Requests, streams and WebSockets to an API server, none of which hangs on a silent link."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import aiohttp
+import msgspec
+from websockets import InvalidStatus, Subprotocol, WebSocketException
+from websockets.asyncio.client import ClientConnection, connect
+from yarl import URL
+
+from runwatch.core.hosts.kubernetes.refusals import Refused, refusal
+from runwatch.core.hosts.kubernetes.signin import Credentials, SignIn
+from runwatch.core.hosts.messages import cause, one_line
+from runwatch.core.model.errors import HostFailed, HostUnreachable
+
+Shape = TypeVar("Shape")
+Query = Sequence[tuple[str, object]]
+
+SILENT_SECONDS = 8
+SLOW_SECONDS = 40  # for what a node or an admission webhook must answer
+PULSE_SECONDS = 2
+KEEPALIVE_SECONDS = 20  # load balancers drop a connection that is idle for a minute
+LINK_ERRORS = (aiohttp.ClientError, WebSocketException, OSError, EOFError)
+
+
+class Silent(HostUnreachable):
+    pass
+
+
+class Api:
+    def __init__(self, host: str, namespace: str, sign_in: SignIn) -> None:
+        self.host, self.namespace, self.sign_in = host, namespace, sign_in
+        self.pods = f"/api/v1/namespaces/{namespace}/pods"
+        self._session: aiohttp.ClientSession | None = None
+        self._breakers: set[Callable[[], object]] = set()  # of all that waits with no time limit of its own
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._pulse: asyncio.Task[None] | None = None
+
+    async def request(
+        self, method: str, path: str, shape: type[Shape], query: Query = (), body: object = None
+    ) -> Shape:
+        """Raises Refused for any answer but a success."""
+
+        async def send(credentials: Credentials) -> bytes:
+            seconds = SILENT_SECONDS if method == "GET" else SLOW_SECONDS
+            async with await self._send(credentials, method, path, query, body, seconds) as response:
+                return await response.read()
+
+        return self.decode(await (self._signed(send) if method == "GET" else self._slowly(send)), shape)
+
+    async def get(self, path: str, shape: type[Shape]) -> Shape | None:
+        try:
+            return await self.request("GET", path, shape)
+        except Refused as refused:
+            if refused.status == 404:
+                return None
+            raise
+
+    def decode(self, data: bytes | msgspec.Raw, shape: type[Shape]) -> Shape:
+        try:
+            return msgspec.json.decode(data, type=shape)
+        except msgspec.DecodeError as error:
+            raise HostFailed(
+                f"'{self.host}' does not answer as Kubernetes does ({cause(error)}); check its kubeconfig"
+            ) from None
+
+    @asynccontextmanager
+    async def stream(self, path: str, query: Query) -> AsyncIterator[Callable[[], Awaitable[bytes]]]:
+        """Gives a function that reads what has come of the body, and nothing once that has ended."""
+        response = await self._slowly(lambda signed: self._send(signed, "GET", path, query, None, None))
+
+        async def read() -> bytes:
+            with self._as_unreachable():
+                return await response.content.readany()
+
+        try:
+            with self._broken_by_silence(response.close):
+                yield read
+        finally:
+            response.close()
+
+    async def socket(self, path: str, query: Query, protocol: str) -> ClientConnection:
+        async def open_socket(credentials: Credentials) -> ClientConnection:
+            name: dict[str, Any] = {"server_hostname": credentials.server_name}
+            try:
+                return await connect(
+                    f"ws{credentials.server.removeprefix('http')}{path}?{urlencode(query)}",
+                    subprotocols=[Subprotocol(protocol)],
+                    additional_headers=credentials.headers,
+                    user_agent_header="runwatch",
+                    ssl=credentials.tls,
+                    proxy=credentials.proxy,
+                    compression=None,
+                    open_timeout=None,
+                    ping_interval=KEEPALIVE_SECONDS,
+                    ping_timeout=None,  # a pong waits behind output that nobody reads
+                    max_size=None,
+                    max_queue=8,
+                    **(name if credentials.tls and credentials.server_name else {}),
+                )
+            except InvalidStatus as error:
+                raise refusal(self.host, error.response.status_code, bytes(error.response.body)) from None
+
+        async def attend() -> None:
+            try:
+                with self._broken_by_silence(socket.transport.abort):
+                    await socket.wait_closed()
+            finally:
+                socket.transport.abort()
+
+        socket = await self._slowly(open_socket)
+        self._start(attend())
+        return socket
+
+    async def close(self) -> None:
+        await asyncio.sleep(0)  # a task that has not begun would skip its cleaning up
+        self._break_all()
+        for task in (tasks := list(self._tasks)):
+            task.cancel()
+        await asyncio.gather(*tasks, self.sign_in.close(), return_exceptions=True)
+        if session := self._session:
+            self._session = None
+            await session.close()
+
+    async def _send(
+        self,
+        credentials: Credentials,
+        method: str,
+        path: str,
+        query: Query,
+        body: object,
+        seconds: int | None,
+    ) -> aiohttp.ClientResponse:
+        self._session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+        )
+        response = await self._session.request(
+            method,
+            URL(f"{credentials.server}{path}?{urlencode(query)}", encoded=True),
+            data=None if body is None else msgspec.json.encode(body),
+            headers=[*credentials.headers, ("User-Agent", "runwatch"), ("Content-Type", "application/json")],
+            ssl=credentials.tls or True,
+            server_hostname=credentials.server_name if credentials.tls else None,
+            proxy=credentials.proxy,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(connect=SILENT_SECONDS, sock_read=seconds, ceil_threshold=60),
+        )
+        if response.status >= 300:
+            async with response:
+                raise refusal(self.host, response.status, await response.read())
+        return response
+
+    async def _signed(self, send: Callable[[Credentials], Awaitable[Shape]], *, again: bool = True) -> Shape:
+        credentials = await self.sign_in.credentials()
+        try:
+            with self._as_unreachable():
+                return await send(credentials)
+        except Refused as refused:
+            if refused.status != 401:
+                raise
+        if not again:
+            raise self.sign_in.refused(credentials)
+        self.sign_in.doubt(credentials)  # a token can be replaced before it says that it expires
+        return await self._signed(send, again=False)
+
+    async def _slowly(self, send: Callable[[Credentials], Awaitable[Shape]]) -> Shape:
+        """Patient for as long as the server answers others."""
+
+        async def patiently(credentials: Credentials) -> Shape:
+            async with asyncio.timeout(SLOW_SECONDS) as limit:
+                with self._broken_by_silence(lambda: limit.expired() or limit.reschedule(0)):
+                    return await send(credentials)
+
+        return await self._signed(patiently)
+
+    @contextmanager
+    def _broken_by_silence(self, breaker: Callable[[], object]) -> Iterator[None]:
+        self._breakers.add(breaker)
+        if not self._pulse or self._pulse.done():
+            self._pulse = self._start(self._feel_pulse())
+        try:
+            yield
+        finally:
+            self._breakers.discard(breaker)
+
+    async def _feel_pulse(self) -> None:
+        while True:
+            await asyncio.sleep(PULSE_SECONDS)
+            if not self._breakers:
+                return
+            with suppress(HostFailed):  # any other failure is an answer, which leaves open streams be
+                try:
+                    await self.request("GET", "/version", msgspec.Raw)
+                except Silent:
+                    self._break_all()
+
+    def _break_all(self) -> None:
+        for breaker in list(self._breakers):
+            breaker()
+
+    def _start(self, work: Any) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    @contextmanager
+    def _as_unreachable(self) -> Iterator[None]:
+        where = f"the cluster of '{self.host}'"
+        try:
+            yield
+        except TimeoutError:
+            raise Silent(f"{where} does not answer; check the network, and any VPN") from None
+        except ssl.SSLCertVerificationError as error:
+            why = getattr(getattr(error, "certificate_error", error), "verify_message", "") or cause(error)
+            raise HostUnreachable(
+                f"the certificate of {where} is not trusted ({one_line(why)}); fetch a current kubeconfig"
+            ) from None
+        except LINK_ERRORS as error:
+            why = one_line(str(error)) if isinstance(error, ssl.SSLError) else cause(error)
+            raise HostUnreachable(
+                f"{where} can't be reached ({why}); check that it is up, at the address in its kubeconfig"
+            ) from None

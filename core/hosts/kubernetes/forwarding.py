@@ -1,0 +1,81 @@
+"""A connection to a port in a pod, by the cluster's port forwarding."""
+
+import asyncio
+from contextlib import suppress
+
+from websockets import ConnectionClosed
+from websockets.asyncio.client import ClientConnection
+
+from runwatch.core.hosts.duplex import Duplex
+from runwatch.core.hosts.kubernetes.api import Api
+from runwatch.core.hosts.kubernetes.process import PLAIN
+from runwatch.core.hosts.kubernetes.refusals import Refused
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.model.errors import HostUnreachable, Unsupported
+
+DATA, COMPLAINT = 0, 1
+REFUSAL_SECONDS = 0.2  # only a failure to connect is told
+LINGER_SECONDS = 5
+
+
+async def forward(api: Api, pod: str, port: int) -> Duplex:
+    try:
+        socket = await api.socket(f"{api.pods}/{pod}/portforward", [("ports", port)], PLAIN)
+    except Refused as refused:
+        raise Unsupported(refused.message.partition("; ")[0]) from None
+    duplex = _Forwarded(socket)
+    try:
+        await duplex.begin()
+    except BaseException:
+        await duplex.close()
+        raise
+    return duplex
+
+
+class _Forwarded(Duplex):
+    """The server can't be told that the client has finished sending, so it is left after a quiet while."""
+
+    def __init__(self, socket: ClientConnection) -> None:
+        self._socket, self._early = socket, b""
+        self._linger: asyncio.TimerHandle | None = None
+
+    async def begin(self) -> None:
+        try:
+            for _ in (DATA, COMPLAINT):  # each channel opens with the number of the port
+                await self._socket.recv()
+        except ConnectionClosed:
+            raise HostUnreachable("the pod's node closed the connection; try again") from None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(REFUSAL_SECONDS):
+                self._early = await self.read()
+
+    async def read(self) -> bytes:
+        data, self._early = self._early, b""
+        with suppress(ConnectionClosed):
+            while not data:
+                message = await self._socket.recv(decode=False)
+                if message[:1] == bytes([COMPLAINT]) and (words := one_line(message[1:])):
+                    raise (ConnectionRefusedError if "refused" in words else ConnectionError)(words)
+                data = message[1:]
+        if self._linger:
+            await self.write_eof()
+        return data
+
+    async def write(self, data: bytes) -> None:
+        try:
+            await self._socket.send(bytes([DATA]) + data)
+        except ConnectionClosed:
+            raise ConnectionResetError("the forwarded connection has ended") from None
+
+    async def write_eof(self) -> None:
+        if self._linger:
+            self._linger.cancel()
+        self._linger = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._socket.transport.abort)
+
+    async def wait_done(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        if self._linger:
+            self._linger.cancel()
+        self._socket.transport.abort()

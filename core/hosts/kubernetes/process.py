@@ -1,0 +1,135 @@
+"""An exec in a pod, over a WebSocket whose messages each begin with the number of a channel."""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import msgspec
+from websockets import ConnectionClosed
+from websockets.asyncio.client import ClientConnection
+
+from runwatch.core.hosts.base import CTRL_D, Process, ProgramNotFound, StartFailed
+from runwatch.core.hosts.kubernetes.refusals import Status
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.model.errors import HostFailed, HostUnreachable
+from runwatch.core.model.output import Stream
+
+# Only the newer can end stdin. But the API server translates it, and calls a broken link to the node a
+# success; the older goes through to the node as it is.
+TRANSLATED, PLAIN = "v5.channel.k8s.io", "v4.channel.k8s.io"
+STDIN, STATUS, RESIZE, CLOSE = b"\0", 3, b"\4", b"\xff"
+STREAMS = {1: Stream.STDOUT, 2: Stream.STDERR}
+MESSAGE_BYTES = 128 << 10
+DOUBT_SECONDS = 1  # nothing announces a start, but a failure is told at once
+
+
+def start_failure(words: str, program: str) -> HostFailed | None:
+    """None unless the words of the cluster or its runtime say that the process never ran."""
+    if re.search(r"executable file .*not found|exec: .*no such file or directory", words):
+        return ProgramNotFound(
+            f"there is no program '{one_line(program)}' in the target; check its name and PATH"
+        )
+    if re.search(
+        r"container not found|pod does not exist|pods? \S+ not found|CONTAINER_(EXITED|CREATED)|completed pod"
+        r"|stopped (state|container)|not running|no running task|host assigned|failed to find container",
+        words,
+    ):
+        return StartFailed("the container is not running; see `runwatch ps`")
+    if re.search(r"OCI runtime exec failed|failed to (start|create) exec", words):
+        detail = re.sub(r"^.*(process( caused)?: )(exec: )?|: unknown$", "", words)
+        return StartFailed(f"the program could not be started: {one_line(detail)}")
+    return None
+
+
+class PodProcess(Process):
+    def __init__(
+        self,
+        socket: ClientConnection,
+        program: str,
+        node_answers: Callable[[], Awaitable[bool]],
+        *,
+        terminal: bool,
+    ) -> None:
+        self._socket, self._program, self._node_answers = socket, program, node_answers
+        self.terminal = terminal
+        self.unread: deque[tuple[Stream, bytes]] = deque()
+        self.started = False
+        self._status = b""
+        self._ended = False
+        self._receiving = asyncio.Lock()
+
+    @property
+    def status(self) -> Status:
+        """Blank until the end, and after a break."""
+        try:
+            return msgspec.json.decode(self._status, type=Status)
+        except msgspec.DecodeError:
+            return Status()
+
+    async def confirm_started(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(DOUBT_SECONDS):
+                while not (self.started or self._ended or (self.unread and not self.terminal)):
+                    await self._receive()
+        if not self.started and (failure := start_failure(self.status.message, self._program)):
+            raise failure
+
+    async def read(self) -> tuple[Stream, bytes] | None:
+        while not self.unread and not self._ended:
+            await self._receive()
+        return self.unread.popleft() if self.unread else None
+
+    async def write(self, data: bytes) -> None:
+        for start in range(0, len(data), MESSAGE_BYTES):
+            await self._send(STDIN + data[start : start + MESSAGE_BYTES])
+
+    async def close_stdin(self) -> None:
+        with suppress(HostUnreachable):  # the input has ended already; reading reports the rest
+            if self.terminal:
+                await self.write(CTRL_D)
+            elif self._socket.subprotocol == TRANSLATED:
+                await self._send(CLOSE + STDIN)
+
+    async def resize(self, rows: int, columns: int) -> None:
+        if self.terminal:
+            with suppress(HostUnreachable):
+                await self._send(RESIZE + msgspec.json.encode({"Width": columns, "Height": rows}))
+
+    async def exit_code(self) -> int | None:
+        await self.confirm_started()
+        status = self.status
+        if status.status == "Success":
+            return 0 if self._socket.subprotocol == PLAIN or await self._node_answers() else None
+        codes = (cause.message for cause in status.details.causes if cause.reason == "ExitCode")
+        return next((int(code) for code in codes if code.isdecimal() and int(code) < 256), None)
+
+    def close(self) -> None:
+        self._ended = True
+        self.unread.clear()
+        self._socket.transport.abort()
+
+    async def _send(self, message: bytes) -> None:
+        try:
+            if not self._socket.transport.is_closing():
+                return await self._socket.send(message)
+        except ConnectionClosed:
+            pass
+        raise HostUnreachable("the process has ended, or the link to it has")
+
+    async def _receive(self) -> None:
+        waited = self._receiving.locked()
+        async with self._receiving:
+            if waited and (self.unread or self._ended):
+                return
+            try:
+                message = await self._socket.recv(decode=False)
+            except ConnectionClosed:
+                self._ended = True
+                return
+        if len(message) > 1 and not self._ended:
+            if message[0] == STATUS:
+                self._status += message[1:]
+            elif stream := STREAMS.get(message[0]):
+                self.unread.append((stream, message[1:]))

@@ -1,0 +1,132 @@
+"""Sandboxes as pods."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from runwatch.core.hosts.kubernetes.api import Api
+from runwatch.core.hosts.kubernetes.census import Census
+from runwatch.core.hosts.kubernetes.manifest import CONTAINER, manifest
+from runwatch.core.hosts.kubernetes.names import Identity, pod_name
+from runwatch.core.hosts.kubernetes.pods import Pod
+from runwatch.core.hosts.kubernetes.refusals import Refused
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.hosts.sandboxes import SandboxProvider, name_in_use
+from runwatch.core.model.errors import HostFailed, InvalidInput, NotFound, TooMany, Unsupported
+from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.sandboxes import PullProgress, Sandbox
+
+PENDING_SECONDS = 600  # time enough for a cluster to add a node
+GONE_SECONDS = 30
+FIRST_PAUSE, LONGEST_PAUSE = 0.1, 1
+QUIET_SECONDS = 5  # an ordinary start needs no explaining
+NO_SUCH_IMAGE = re.compile(r"not found|denied|unauthorized|manifest unknown|no match for platform", re.I)
+IMAGE_FAULTS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+
+
+class PodSandboxes(SandboxProvider):
+    def __init__(self, api: Api, census: Census) -> None:
+        self._api, self._census = api, census
+
+    async def prepare(
+        self, sandbox: Sandbox, ambient: Ambient, on_pull: Callable[[PullProgress], None]
+    ) -> str | None:
+        return None  # the node pulls, and which node is not known yet
+
+    async def create(self, sandbox: Sandbox) -> str:
+        try:
+            pod = await self._make(sandbox, restricted=False)
+        except Refused as refused:
+            if "violates PodSecurity" not in refused.words:
+                raise
+            pod = await self._make(sandbox, restricted=True)
+        return str(Identity(pod.metadata.uid, pod.metadata.name, CONTAINER))
+
+    async def await_start(self, sandbox: Sandbox, target_id: str, on_wait: Callable[[str], None]) -> None:
+        identity, began, pause = Identity(*target_id.split(":")), time.monotonic(), FIRST_PAUSE
+        while (pod := await self._census.identified(identity)) and not pod.fate():
+            if pod.container(CONTAINER).state.running:
+                return
+            waited = time.monotonic() - began
+            if not (why := self._obstacle(sandbox, pod)) and waited > QUIET_SECONDS:
+                why = f"its node is pulling {sandbox.image}, or starting it"
+                why = why if pod.condition("PodScheduled", "True") else "it waits for the scheduler"
+            if why:
+                on_wait(why)
+            if waited > PENDING_SECONDS:
+                raise HostFailed(f"the pod was still pending after {PENDING_SECONDS // 60} minutes: {why}")
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.1, LONGEST_PAUSE)
+        if not pod or not pod.container(CONTAINER).state.terminated:  # else its first command will tell why
+            raise HostFailed(f"{self._census.fate(identity.uid)} before it started; try again")
+
+    async def recall(self, target_id: str) -> Sandbox | None:
+        identity = Identity.parse(target_id)
+        if not identity or not (pod := await self._census.identified(identity)) or not pod.sandbox:
+            return None
+        try:
+            return msgspec.json.decode(pod.metadata.annotations.record, type=Sandbox)
+        except msgspec.DecodeError:
+            return None
+
+    async def remove(self, sandbox: Sandbox, *, unused: bool = False) -> None:
+        """A pod goes only once its node has confirmed that its processes have."""
+        name, deadline = pod_name(sandbox.target_name), time.monotonic() + GONE_SECONDS
+        while (pod := await self._census.named(name)) and pod.sandbox == sandbox.id:
+            if not pod.metadata.deletion_timestamp:
+                await self._delete(pod)
+            elif time.monotonic() > deadline:
+                raise HostFailed("the pod's node has not confirmed its removal; check that the node is up")
+            await asyncio.sleep(FIRST_PAUSE)
+
+    async def take_snapshot(self, target_id: str, snapshot_id: str) -> int:
+        raise Unsupported(f"'{self._api.host}' can't take snapshots; use another host")
+
+    async def remove_snapshot(self, snapshot_id: str) -> bool:
+        return False
+
+    async def _make(self, sandbox: Sandbox, *, restricted: bool) -> Pod:
+        api = self._api
+        try:
+            return await api.request("POST", api.pods, Pod, body=manifest(sandbox, restricted=restricted))
+        except Refused as refused:
+            # The name is the lock. A quota is checked before it, so any refusal may hide an earlier success.
+            holder = await self._census.named(pod_name(sandbox.target_name))
+            if holder and holder.sandbox == sandbox.id:
+                return holder
+            if refused.status == 409:
+                raise name_in_use(sandbox) from None
+            if "exceeded quota" in refused.words:
+                raise TooMany(f"{refused.message}; remove a sandbox, or ask for less") from None
+            if "must specify" in refused.words:
+                raise InvalidInput(f"{refused.message}; give --cpus and --memory", field="cpus") from None
+            raise
+
+    async def _delete(self, pod: Pod) -> None:
+        body = {"preconditions": {"uid": pod.metadata.uid}}
+        try:
+            await self._api.request("DELETE", f"{self._api.pods}/{pod.metadata.name}", msgspec.Raw, body=body)
+        except Refused as refused:
+            if refused.status not in (404, 409):
+                raise
+
+    def _obstacle(self, sandbox: Sandbox, pod: Pod) -> str | None:
+        """Raises for one that waiting won't clear."""
+        if unscheduled := pod.condition("PodScheduled", "False"):
+            return f"it can't be scheduled: {one_line(unscheduled.message or unscheduled.reason)}"
+        if not (waiting := pod.container(CONTAINER).state.waiting) or not waiting.message:
+            return None
+        words = one_line(waiting.message)
+        if waiting.reason in IMAGE_FAULTS or (
+            waiting.reason == "ErrImagePull" and NO_SUCH_IMAGE.search(words)
+        ):
+            raise NotFound(
+                f"the cluster can't pull '{sandbox.image}' ({words}); check its name, and the pull secrets"
+                " of the namespace's default service account",
+                field="image",
+            )
+        what = "its image can't be pulled" if waiting.reason == "ErrImagePull" else "it can't be started"
+        return f"{what}: {words}"

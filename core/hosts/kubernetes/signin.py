@@ -1,0 +1,183 @@
+"""Where a context's cluster is and what proves who we are, kept for as long as that holds."""
+
+import asyncio
+import os
+import signal
+import ssl
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from runwatch.core.hosts.messages import cause, nearest, one_line, some
+from runwatch.core.hosts.shared_call import SharedCall
+from runwatch.core.model.errors import HostFailed, NeedsSignIn
+from runwatch.core.model.hosts import Ambient
+
+PLUGIN_SECONDS = 30
+REFUSED_SECONDS = 60  # before a plugin is run again unasked, as some open a browser
+EARLY_SECONDS = 30  # before its expiry, a token is replaced
+
+
+class Credentials(NamedTuple):
+    server: str
+    headers: list[tuple[str, str]]
+    tls: ssl.SSLContext | None
+    server_name: str | None
+    proxy: str | None
+
+
+class _Reply(Struct):
+    problem: str | None = None
+    by_plugin: bool = False
+    contexts: list[str] | None = None  # where the wanted one is not among them
+    server: str = ""
+    headers: list[tuple[str, str]] = []
+    authority: str | None = None
+    certificate: str | None = None
+    key: str | None = None
+    verify: bool = True
+    server_name: str | None = None
+    proxy: str | None = None
+    expires: float | None = None
+
+
+class SignIn:
+    def __init__(self, kubeconfig: str, context: str, ambient: Callable[[], Ambient]) -> None:
+        self._kubeconfig, self._context, self._ambient = kubeconfig, context, ambient
+        self._outcome: Credentials | HostFailed | None = None
+        self._good_until = 0.0
+        self._versions: dict[str, tuple[int, int]] = {}
+        self._refused_with: dict[str, str] = {}
+        self._renew = SharedCall(self._sign_in)
+
+    async def credentials(self) -> Credentials:
+        if time.time() > self._good_until or self._versions != self._file_versions():
+            return await self._renew()
+        if isinstance(self._outcome, Credentials):
+            return self._outcome
+        if self._outcome and self._refused_with == self._ambient().env:
+            raise type(self._outcome)(self._outcome.message, **self._outcome.details)
+        return await self._renew()
+
+    def doubt(self, credentials: Credentials) -> None:
+        if self._outcome is credentials:
+            self._outcome = None
+
+    def refused(self, credentials: Credentials) -> NeedsSignIn:
+        error = NeedsSignIn(
+            f"the cluster refuses the credentials of the context '{one_line(self._context)}';"
+            " sign in again as you would for kubectl, then `runwatch host check`"
+        )
+        if self._outcome is credentials:
+            self._remember(error)
+        return error
+
+    def forget_refusal(self) -> None:
+        if isinstance(self._outcome, HostFailed):
+            self._outcome = None
+
+    async def close(self) -> None:
+        await self._renew.cancel()
+
+    def _remember(self, error: HostFailed) -> None:
+        self._outcome, self._good_until = error, time.time() + REFUSED_SECONDS
+        self._refused_with = self._ambient().env
+
+    def _file_versions(self) -> dict[str, tuple[int, int]]:
+        """As for kubectl, one that is missing or empty does not count."""
+        versions = {}
+        for name in filter(None, self._kubeconfig.split(os.pathsep)):
+            with suppress(OSError):
+                if (status := Path(name).stat()).st_size:
+                    versions[name] = status.st_mtime_ns, status.st_size
+        return versions
+
+    async def _sign_in(self) -> Credentials:
+        self._outcome, self._versions = None, self._file_versions()
+        try:
+            if not self._versions:
+                raise self._unusable("it is missing or empty")
+            with tempfile.TemporaryDirectory(prefix="runwatch-") as folder:
+                reply = self._checked(await self._ask_reader(folder))
+                tls = await asyncio.to_thread(self._tls, reply) if reply.server.startswith("https") else None
+        except HostFailed as error:
+            self._remember(error)
+            raise
+        self._outcome = Credentials(reply.server, reply.headers, tls, reply.server_name, reply.proxy)
+        self._good_until = max((reply.expires or float("inf")) - EARLY_SECONDS, time.time() + 5)
+        return self._outcome
+
+    async def _ask_reader(self, folder: str) -> _Reply:
+        request = {
+            "files": list(self._versions),
+            "context": self._context,
+            "folder": folder,
+            "env": self._ambient().env,
+        }
+        pipe = asyncio.subprocess.PIPE
+        reader = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", f"{__package__}.kubeconfig"),
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            start_new_session=True,
+        )
+        try:
+            async with asyncio.timeout(PLUGIN_SECONDS):
+                reply, complaint = await reader.communicate(msgspec.json.encode(request))
+            return msgspec.json.decode(reply, type=_Reply)
+        except TimeoutError:
+            problem = f"its credential plugin gave no answer in {PLUGIN_SECONDS} s"
+            return _Reply(problem=problem, by_plugin=True)
+        except msgspec.DecodeError as error:
+            return _Reply(problem=one_line(complaint[-300:]) or cause(error))
+        finally:
+            if reader.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(reader.pid, signal.SIGKILL)
+                await reader.wait()
+
+    def _checked(self, reply: _Reply) -> _Reply:
+        context = one_line(self._context)
+        if reply.by_plugin:
+            raise NeedsSignIn(
+                f"the context '{context}' can't sign in, as {one_line(reply.problem or '')};"
+                f" make `kubectl --context {context} get pods` work, then `runwatch host check`"
+            )
+        if reply.contexts is not None:
+            guess = nearest(self._context, reply.contexts)
+            advice = (
+                f"did you mean '{one_line(guess)}'?" if guess else f"it has {some(reply.contexts) or 'none'}"
+            )
+            raise HostFailed(
+                f"{one_line(self._kubeconfig)} has no context '{context}'; {advice}", field="url"
+            )
+        if reply.problem is not None or not reply.server.startswith(("https://", "http://")):
+            raise self._unusable(one_line(reply.problem or "the cluster's server is not an https:// address"))
+        return reply
+
+    def _tls(self, reply: _Reply) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(cafile=reply.authority)
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # which older clusters' own authorities fail
+            if not reply.verify:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            if reply.certificate:
+                context.load_cert_chain(reply.certificate, reply.key, password="")
+        except OSError as error:
+            raise self._unusable(f"a certificate or key can't be loaded ({one_line(str(error))})") from None
+        return context
+
+    def _unusable(self, why: str) -> HostFailed:
+        return HostFailed(
+            f"the kubeconfig {one_line(self._kubeconfig)} can't be used: {why};"
+            " correct it, or give another with --kubeconfig",
+            field="kubeconfig",
+        )
