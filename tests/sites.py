@@ -38,14 +38,16 @@ KINDS = {
     "ssh-dash": ("remote", images.GNU),
 }
 # These run the fault suite, and every other test only where RUNWATCH_TEST_SITES names them.
-PODMAN_KINDS = {
+FURTHER_KINDS = {
     "podman-ash": ("podman", images.BUSYBOX),
     "ssh-rootless-podman-dash": ("rootless_podman", images.GNU),
+    "kubernetes-ash": ("cluster", images.BUSYBOX),
+    "kubernetes-dash": ("cluster", images.GNU),
 }
-ALL_KINDS = KINDS | PODMAN_KINDS
+ALL_KINDS = KINDS | FURTHER_KINDS
 if chosen := os.environ.get("RUNWATCH_TEST_SITES"):
     KINDS = {kind: ALL_KINDS[kind] for kind in chosen.split(",")}
-    PODMAN_KINDS = {}
+    FURTHER_KINDS = {}
 
 
 class Result(NamedTuple):
@@ -72,7 +74,7 @@ class Site:
             host = "far" if over_ssh else "near"
             if host not in [known.name for known in self.call(ListHosts())]:
                 remote = over_ssh and Endpoint(url=lab.ssh_url, ssh_config=str(lab.ssh_config))
-                self.call(AddHost(host, remote or Endpoint(url=lab.docker_host)))
+                self.call(AddHost(host, remote or lab.endpoint()))
             self.target = f"{host}/{container}"
 
     @property
@@ -126,7 +128,7 @@ class Site:
     def look(self, script):
         """Runs shell text beside the runs, by another way than runwatch where there is one."""
         if self.lab:
-            return self.lab.docker("exec", self.container, "sh", "-c", f"{script}\n:")
+            return self.lab.execute(self.container, "sh", "-c", f"{script}\n:")
         with Client(self.home) as client:
             run = client.call(StartRun(RunSpec(target=self.target, command=("sh", "-c", script))))
         return self.result(run).stdout.decode().strip()

@@ -1,5 +1,6 @@
 """Chooses how a command can run in its target, and says what that costs."""
 
+from runwatch.core.hosts.variables import shell_carries
 from runwatch.core.model.runs import Guarantee, RunSpec, Status
 from runwatch.core.runs.context import RunContext
 from runwatch.core.runs.endings import Ending
@@ -41,7 +42,7 @@ def refusal(mode: Mode, context: RunContext, shell: Shell | None) -> Ending | No
         reason = f"{limit} can't be enforced in a target with nowhere to write; use --timeout"
     elif spec.stdin and mode is Mode.PASS_THROUGH and "head" not in shell.tools:
         reason = "stdin can't be delivered in a target with a shell but no `head`; run without -i"
-    elif odd := next((name for name in context.environment() if not orders.shell_carries(name)), None):
+    elif odd := next((name for name in context.environment() if not shell_carries(name)), None):
         if "env" not in shell.tools:
             reason = f"the variable {odd!r} can't be set in a target with no `env`; rename it"
         elif "=" in spec.command[0]:
@@ -67,5 +68,5 @@ def terminal_argv(context: RunContext, shell: Shell) -> list[str]:
 def _environment(context: RunContext, shell: Shell) -> dict[str, str]:
     image = {name: value for name, value in shell.environment.items() if name != "PWD"}  # the shell's own
     if "env" not in shell.tools or "=" in context.live.spec.command[0]:
-        image = {name: value for name, value in image.items() if orders.shell_carries(name)}
+        image = {name: value for name, value in image.items() if shell_carries(name)}
     return image | context.environment()

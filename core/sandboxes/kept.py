@@ -48,6 +48,11 @@ class Kept:
         return self.sandbox.state
 
     @property
+    def progress(self) -> object:
+        """Changes with each step of its creation."""
+        return self.state, self.pull, self.sandbox.reason
+
+    @property
     def settled(self) -> bool:
         """It is neither being made, nor at the first try of its removal."""
         return self.state not in (SandboxState.CREATING, SandboxState.REMOVING) or bool(self.obstacle)

@@ -1,11 +1,11 @@
 import pytest
 
 from tests import sites
-from tests.faults.trial import ANYWHERE, OVER_SSH, trial
+from tests.faults.trial import faults_of, trial
 from tests.waiting import until
 
 
-@pytest.fixture(scope="module", params=sites.KINDS | sites.PODMAN_KINDS)
+@pytest.fixture(scope="module", params=sites.KINDS | sites.FURTHER_KINDS)
 def site(request, tmp_path_factory):
     with sites.opened_kind(request.param, request, tmp_path_factory.mktemp("home")) as site:
         yield site
@@ -13,7 +13,7 @@ def site(request, tmp_path_factory):
 
 @pytest.mark.parametrize("seed", ["quick-1", "quick-2"])
 def test_runs_are_exact_through_every_fault(site, seed):
-    faults = OVER_SSH if site.target.startswith("far") else ANYWHERE * 2
+    faults = faults_of(site)
     assert trial(site, seed, faults if seed.endswith("1") else faults[::-1]) > 0
 
 

@@ -10,6 +10,7 @@ from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.output import Stream
 from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.requests.supervisor import GetStatus
+from tests.lab.cluster import Cluster
 from tests.sites import Site, in_background
 from tests.waiting import until
 
@@ -31,6 +32,14 @@ def restart_sshd(site, chance):
     site.lab.start_sshd()
 
 
+def restart_api_server(site, chance):
+    site.lab.restart("kube-apiserver")
+
+
+def restart_node(site, chance):
+    site.lab.restart(chance.choice(["kubelet", "containerd"]))
+
+
 def stop_supervisor(site, chance):
     with Client(site.home) as client:
         client.call(GetStatus())
@@ -43,6 +52,7 @@ def kill_supervisor(site, chance):
 
 ANYWHERE = (stop_supervisor, kill_supervisor)
 OVER_SSH = (cut_link, silence_link, restart_sshd, *ANYWHERE)
+IN_CLUSTER = (cut_link, silence_link, restart_api_server, restart_node, *ANYWHERE)
 
 # Each round is a trickle, a burst on both streams, and a secret written in two parts.
 SCRIPT = """echo started >>./starts-{name}
@@ -54,6 +64,12 @@ while [ $round -lt {rounds} ]; do
   round=$((round + 1))
 done
 sha256sum; exit {code}"""
+
+
+def faults_of(site):
+    if isinstance(site.lab, Cluster):
+        return IN_CLUSTER
+    return OVER_SSH if site.target.startswith("far") else ANYWHERE * 2
 
 
 def expected_output(rounds, burst, stdin):

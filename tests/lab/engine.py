@@ -4,6 +4,7 @@ import os
 import secrets
 import subprocess
 
+from runwatch.core.model.hosts import Endpoint
 from tests.lab import images
 
 
@@ -43,6 +44,12 @@ class Engine:
         command = command or ("sleep", "100000")
         self.docker("run", "--detach", "--name", name, "--stop-timeout", "0", *options, image, *command)
         return name
+
+    def execute(self, container, *argv):
+        return self.docker("exec", container, *argv)
+
+    def endpoint(self):
+        return Endpoint(url=self.docker_host)
 
     def remove(self, *names):
         """Those that are already gone are fine."""

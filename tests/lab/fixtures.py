@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.lab import images
+from tests.lab.cluster import Cluster
 from tests.lab.engine import Engine
 from tests.lab.lab import Lab, LabUnavailable
 from tests.lab.podman import PodmanLab
@@ -45,6 +46,11 @@ def podman():
 @pytest.fixture(scope="session")
 def rootless_podman():
     yield from _lab(PodmanLab(rootless=True))
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    yield from _lab(Cluster())
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -173,7 +173,7 @@ class Api:
 
         async def patiently(credentials: Credentials) -> Shape:
             async with asyncio.timeout(SLOW_SECONDS) as limit:
-                with self._broken_by_silence(lambda: limit.expired() or limit.reschedule(0)):
+                with self._broken_by_silence(lambda: None if limit.expired() else limit.reschedule(0)):
                     return await send(credentials)
 
         return await self._signed(patiently)
@@ -203,7 +203,7 @@ class Api:
         for breaker in list(self._breakers):
             breaker()
 
-    def _start(self, work: Any) -> asyncio.Task[None]:
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

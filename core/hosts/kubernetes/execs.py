@@ -2,20 +2,19 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from runwatch.core.hosts.base import ProgramNotFound, StartFailed
 from runwatch.core.hosts.kubernetes.api import Api
 from runwatch.core.hosts.kubernetes.census import Census
 from runwatch.core.hosts.kubernetes.gate import Gate
 from runwatch.core.hosts.kubernetes.names import Identity
+from runwatch.core.hosts.kubernetes.probes import SHELL, Probes
 from runwatch.core.hosts.kubernetes.process import PLAIN, TRANSLATED, PodProcess, start_failure
 from runwatch.core.hosts.kubernetes.refusals import Refused
-from runwatch.core.model.errors import HostFailed, HostUnreachable
+from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.hosts import TargetState
 
 START_SECONDS = 60
-SHELL = "/bin/sh"
 DISPENSABLE = {"RUNWATCH_RUN_ID", "TERM"}  # variables that nobody asked for
 
 
@@ -95,7 +94,8 @@ class Execs:
         except Refused as refused:
             await self._require_running()
             raise start_failure(refused.words, argv[0]) or StartFailed(refused.message) from None
-        return PodProcess(socket, argv[0], self._node_answers, terminal=terminal)
+        probes = Probes(lambda argv: self._open(argv, PLAIN, terminal=False, stdin=False))
+        return PodProcess(socket, argv[0], probes, terminal=terminal)
 
     async def _require_running(self) -> None:
         identity = self._identity
@@ -106,18 +106,3 @@ class Execs:
                 f"its container is not running ({pod.status_text(identity.container)})" if pod else ""
             )
             raise StartFailed(f"{what or 'its pod has no such container'}; see `runwatch ps`")
-
-    async def _node_answers(self) -> bool:
-        """Whether it can still try a program, which is all that is asked of this one."""
-        with suppress(HostFailed, TimeoutError):
-            async with asyncio.timeout(START_SECONDS):
-                probe = await self._open([SHELL, "-c", ":"], PLAIN, terminal=False, stdin=False)
-                try:
-                    while await probe.read():
-                        pass
-                    return await probe.exit_code() is not None
-                except ProgramNotFound:
-                    return True
-                finally:
-                    probe.close()
-        return False

@@ -24,11 +24,16 @@ class Gate:
         self._shell, self._mark = shell, secrets.token_hex(8)
         self.command = [shell, "-c", GATE, "sh", self._mark]
         self._heard = {Stream.STDOUT: b"", Stream.STDERR: b""}
+        self._pid = 0
 
     async def greeting(self, process: PodProcess) -> dict[str, str]:
         """The environment of the container."""
         await self._hear(process, Stream.STDOUT, "<")
         text = (await self._hear(process, Stream.STDOUT, ">")).decode(errors="surrogateescape")
+        pid, _, text = text.partition(":")
+        if not pid.isdecimal():
+            raise self._no_shell()
+        self._pid = int(pid)
         entries = (text.replace("\r\n", "\n") if process.terminal else text).split("\0")
         return {name: value for name, equals, value in (one.partition("=") for one in entries) if equals}
 
@@ -60,7 +65,7 @@ class Gate:
         if not terminal:  # the two streams keep no order between them
             await self._hear(process, Stream.STDERR, ";")
         process.unread.extendleft((stream, data) for stream, data in self._heard.items() if data)
-        process.started = True
+        process.pid = self._pid
 
     def _script(
         self,
@@ -95,12 +100,15 @@ class Gate:
         mark = f"{self._mark}{sign}".encode()
         while mark not in self._heard[stream]:
             if sum(map(len, self._heard.values())) > MOST_HEARD:
-                raise StartFailed(f"the target's {self._shell} does not behave as a shell; check its image")
+                raise self._no_shell()
             if not (piece := await process.read()):
                 raise self._failure(process)
             self._heard[piece[0]] += piece[1]
         before, _, self._heard[stream] = self._heard[stream].partition(mark)
         return before
+
+    def _no_shell(self) -> StartFailed:
+        return StartFailed(f"the target's {self._shell} does not behave as a shell; check its image")
 
     def _failure(self, process: PodProcess) -> Exception:
         status = process.status

@@ -1,6 +1,6 @@
 #!/bin/sh
 # An exec has no environment or directory of its own, and its arguments go into the cluster's audit log.
-# So this runs first: it shows the environment and the mark $1, then runs the script that comes on stdin,
+# So this runs first: it shows its pid and environment inside the mark $1, then runs the script that comes on stdin,
 # escaped for printf, in lines short enough for a terminal, up to an empty one. See gate.py.
 runnable() (
   case $1 in */*) [ -e "$1" ] || exit 2; [ -f "$1" ] && [ -x "$1" ]; exit ;; esac
@@ -9,7 +9,7 @@ runnable() (
   for folder in $PATH; do [ -f "${folder:-.}/$1" ] && [ -x "${folder:-.}/$1" ] && exit; done
   exit 2
 )
-printf '%s<' "$1"
+printf '%s<%s:' "$1" $$
 cat /proc/$$/environ 2>/dev/null
 printf '%s>' "$1"
 set -- ''

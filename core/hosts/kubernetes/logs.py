@@ -42,7 +42,7 @@ async def read_logs(
 
 def _split(data: bytes) -> tuple[list[bytes], bytes]:
     """The same pieces however the data arrived, since a reader that resumes counts them."""
-    pieces, start = [], 0
+    pieces, start = list[bytes](), 0
     while True:
         end = data.find(b"\n", start, start + LONGEST_PIECE) + 1 or start + LONGEST_PIECE
         if end > len(data):

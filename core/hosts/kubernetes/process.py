@@ -2,15 +2,18 @@
 
 import asyncio
 import re
+import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Coroutine
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 
 from runwatch.core.hosts.base import CTRL_D, Process, ProgramNotFound, StartFailed
+from runwatch.core.hosts.kubernetes.probes import Probes
 from runwatch.core.hosts.kubernetes.refusals import Status
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import HostFailed, HostUnreachable
@@ -22,6 +25,8 @@ TRANSLATED, PLAIN = "v5.channel.k8s.io", "v4.channel.k8s.io"
 STDIN, STATUS, RESIZE, CLOSE = b"\0", 3, b"\4", b"\xff"
 STREAMS = {1: Stream.STDOUT, 2: Stream.STDERR}
 MESSAGE_BYTES = 128 << 10
+PIPE_BYTES = 64 << 10
+STUCK_SECONDS, LONGEST_QUIET = 2, 30
 DOUBT_SECONDS = 1  # nothing announces a start, but a failure is told at once
 
 
@@ -44,21 +49,16 @@ def start_failure(words: str, program: str) -> HostFailed | None:
 
 
 class PodProcess(Process):
-    def __init__(
-        self,
-        socket: ClientConnection,
-        program: str,
-        node_answers: Callable[[], Awaitable[bool]],
-        *,
-        terminal: bool,
-    ) -> None:
-        self._socket, self._program, self._node_answers = socket, program, node_answers
+    def __init__(self, socket: ClientConnection, program: str, probes: Probes, *, terminal: bool) -> None:
+        self._socket, self._program, self._probes = socket, program, probes
         self.terminal = terminal
         self.unread: deque[tuple[Stream, bytes]] = deque()
-        self.started = False
+        self.pid: int | None = None  # once it is known to have started
         self._status = b""
         self._ended = False
         self._receiving = asyncio.Lock()
+        self._written, self._exited = 0, False
+        self._quiet_since = self._probed_at = time.monotonic()
 
     @property
     def status(self) -> Status:
@@ -71,14 +71,15 @@ class PodProcess(Process):
     async def confirm_started(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(DOUBT_SECONDS):
-                while not (self.started or self._ended or (self.unread and not self.terminal)):
+                while not (self.pid or self._ended or (self.unread and not self.terminal)):
                     await self._receive()
-        if not self.started and (failure := start_failure(self.status.message, self._program)):
+        if not self.pid and (failure := start_failure(self.status.message, self._program)):
             raise failure
 
     async def read(self) -> tuple[Stream, bytes] | None:
         while not self.unread and not self._ended:
-            await self._receive()
+            if not await self._unless_stuck(self._receive()) and not self.unread:
+                self.close()
         return self.unread.popleft() if self.unread else None
 
     async def write(self, data: bytes) -> None:
@@ -101,7 +102,7 @@ class PodProcess(Process):
         await self.confirm_started()
         status = self.status
         if status.status == "Success":
-            return 0 if self._socket.subprotocol == PLAIN or await self._node_answers() else None
+            return 0 if self._socket.subprotocol == PLAIN or await self._probes.node_answers() else None
         codes = (cause.message for cause in status.details.causes if cause.reason == "ExitCode")
         return next((int(code) for code in codes if code.isdecimal() and int(code) < 256), None)
 
@@ -111,12 +112,38 @@ class PodProcess(Process):
         self._socket.transport.abort()
 
     async def _send(self, message: bytes) -> None:
-        try:
-            if not self._socket.transport.is_closing():
-                return await self._socket.send(message)
-        except ConnectionClosed:
-            pass
+        self._written += len(message)
+        with suppress(ConnectionClosed):
+            open = not self._exited and not self._socket.transport.is_closing()
+            if open and await self._unless_stuck(self._socket.send(message)):
+                return
         raise HostUnreachable("the process has ended, or the link to it has")
+
+    async def _unless_stuck(self, work: Coroutine[Any, Any, None]) -> bool:
+        """containerd never ends an exec that exits with more input waiting than a pipe holds."""
+        if self._written <= PIPE_BYTES or not self.pid:
+            await work
+            return True
+        task = asyncio.create_task(work)
+        try:
+            while not (await asyncio.wait([task], timeout=self._patience()))[0]:
+                if self._exited:
+                    return False
+                self._probed_at = time.monotonic()
+                self._exited = await self._probes.has_exited(self.pid)
+            self._quiet_since = self._probed_at = time.monotonic()
+            task.result()
+            return True
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+    def _patience(self) -> float:
+        """The longer it has been quiet, the less often it is looked for."""
+        if self._exited:
+            return STUCK_SECONDS
+        pause = min(STUCK_SECONDS + self._probed_at - self._quiet_since, LONGEST_QUIET)
+        return max(self._probed_at + pause - time.monotonic(), STUCK_SECONDS / 4)
 
     async def _receive(self) -> None:
         waited = self._receiving.locked()

@@ -40,14 +40,10 @@ async def create_sandbox(session: Session, request: CreateSandbox) -> AsyncGener
         await asyncio.gather(admission, return_exceptions=True)
     manager = session.services.sandboxes
     while kept.state is SandboxState.CREATING:
-        shown, reason = kept.pull, kept.sandbox.reason
-        yield Creation(manager.current(kept.sandbox), shown)
-        await asyncio.sleep(PROGRESS_SECONDS if shown else 0)
-        await kept.until(
-            lambda: (
-                kept.state is not SandboxState.CREATING or (kept.pull, kept.sandbox.reason) != (shown, reason)
-            )  # noqa: B023
-        )
+        shown = kept.progress
+        yield Creation(manager.current(kept.sandbox), kept.pull)
+        await asyncio.sleep(PROGRESS_SECONDS if kept.pull else 0)
+        await kept.until(lambda: kept.progress != shown)  # noqa: B023
     await kept.until(lambda: kept.settled)
     if kept.plan.fate:
         raise failure_of(kept)

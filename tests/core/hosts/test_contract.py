@@ -35,6 +35,7 @@ KINDS = {
     "podman": ("podman", by_socket),
     "podman-ssh-no-forwarding": ("podman", without_forwarding),
     "rootless-podman-ssh": ("rootless_podman", over_ssh),
+    "kubernetes": ("cluster", lambda cluster: cluster.endpoint()),
 }
 
 
@@ -222,7 +223,8 @@ def test_watching_starts_with_the_targets_and_tells_of_a_new_one(run, place, lab
             assert target in [one.id for one in await anext(changes)]
             if lab_of:
                 name = await asyncio.to_thread(start_container, lab_of)
-                while (name, "Up") not in [(one.name, one.status) for one in await anext(changes)]:
+                up = {(name, "Up"), (name, "Running")}
+                while not up & {(one.name, one.status) for one in await anext(changes)}:
                     pass
 
     run(scenario())
@@ -231,13 +233,14 @@ def test_watching_starts_with_the_targets_and_tells_of_a_new_one(run, place, lab
 def test_a_targets_own_output_is_read_and_followed_where_the_host_says_so(run, place):
     host, target = place
     word = secrets.token_hex(4)
+    stream = Stream.STDOUT if host.describe().kind == "kubernetes" else Stream.STDERR  # a node merges them
 
     async def scenario():
         async with aclosing(host.output(target, lines=0, follow=True)) as batches:
             assert await anext(batches) == []
             await shell(host, target, f"echo {word} >/proc/1/fd/2")
             (piece,) = await anext(batches)
-        assert piece[1:] == (Stream.STDERR, f"{word}\n".encode())
+        assert piece[1:] == (stream, f"{word}\n".encode())
         assert await collect(host.output(target, lines=1)) == [[], [piece]]
         assert await collect(host.output(target, lines=None, since_ns=piece.time_ns)) == [[], [piece]]
         assert await collect(host.output(target, lines=None, since_ns=piece.time_ns + 1)) == [[]]
