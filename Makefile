@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run test check format bench screenshots soak
+.PHONY: run test check format bench screenshots soak kubernetes
 
 run: .venv/installed
 	@$(BIN)/runwatch demo
@@ -30,6 +30,13 @@ screenshots: .venv/installed-dev
 
 soak: .venv/installed-dev
 	$(BIN)/python -m tests.faults.soak $(ARGS)
+
+# The programs of the cluster that the tests start.
+kubernetes: .venv/kubernetes/bin/kubelet
+
+.venv/kubernetes/bin/kubelet: | $(BIN)/pip
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/kubernetes" --channel conda-forge \
+		$(foreach part,server node client,kubernetes-$(part)=1.34.3) etcd=3.4.16
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .

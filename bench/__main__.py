@@ -6,7 +6,7 @@ import sys
 
 from bench.rows import HEADING
 
-NAMES = ("runs", "sandboxes", "output", "dashboard", "files", "audit", "followers", "agents")
+NAMES = ("runs", "sandboxes", "output", "dashboard", "files", "audit", "followers", "agents", "kubernetes")
 
 
 def main(names: list[str]) -> int:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 from runwatch.core.model.hosts import Endpoint
@@ -147,9 +148,17 @@ class Cluster:
 
     def restart(self, program):
         """Kills `kube-apiserver`, `kubelet` or `containerd`, and starts it again. Pods go on."""
+        with self.without(program):
+            pass
+
+    @contextmanager
+    def without(self, program):
         self._order("kill", program)
-        self._start(program)
-        self._await_api()
+        try:
+            yield
+        finally:
+            self._start(program)
+            self._await_api()
 
     def _boot(self):
         self.tls_dir = credentials.certificates(self.folder / "tls")

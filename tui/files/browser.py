@@ -33,10 +33,10 @@ class FileBrowser(ModalScreen[None], inherit_bindings=False):
     BINDINGS = bindings(FILES)
     AUTO_FOCUS = "FileTable"
 
-    def __init__(self, client: AsyncClient, target: str) -> None:
+    def __init__(self, client: AsyncClient, target: str, *, has_users: bool = True) -> None:
         """It opens on the target's working directory."""
         super().__init__()
-        self._client = client
+        self._client, self._has_users = client, has_users
         self._shown = self._wanted = Location(target, "")  # they differ while a folder loads
         self._folder: Folder | None = None
         self._table, self._filter, self._copy = FileTable(), FilterBar("part of a name"), CopyBar(client)
@@ -59,6 +59,7 @@ class FileBrowser(ModalScreen[None], inherit_bindings=False):
             "upload": self._folder and not copying,
             "filter": self._folder,
             "cancel": copying,
+            "user": self._has_users,
         }
         return not self._filter.typing and bool(needs.get(action, True))
 

@@ -138,11 +138,20 @@ class Fields(VerticalGroup):
     def offer_parallel(self, offered: bool) -> None:
         self.query_one("#parallel-row").display = offered
 
+    def offer_user(self, offered: bool) -> None:
+        """One that is filled in stays open, so that it can be cleared."""
+        field = self.by_name["user"]
+        assert isinstance(field, Input)
+        field.disabled = not (offered or field.value or field.has_focus)
+        field.placeholder = TEXTS["user"][1] if offered else "not on this host"
+
     def move(self, direction: int) -> None:
         """Textual goes by place on the screen, which a row that was just shown does not have yet."""
         hidden: tuple[str, ...] = self._withheld if self.unfolded else FOLDED
         if not self.query_one("#parallel-row").display:
             hidden += ("parallel",)
+        if self.by_name["user"].disabled:
+            hidden += ("user",)
         shown: list[Widget] = [self.by_name[name] for name in Draft._fields if name not in hidden]
         place = shown.index(self.screen.focused) + direction if self.screen.focused in shown else 0
         self.screen.set_focus(shown[place % len(shown)])

@@ -28,6 +28,7 @@ from runwatch.tui.parts import as_content
 from runwatch.tui.screens.confirm import Confirm
 from runwatch.tui.tabs.base import complain
 from runwatch.tui.tabs.delivery import hold_keys
+from runwatch.tui.targets import offers
 from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import catch_up
@@ -221,6 +222,7 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
     def _describe_target(self) -> None:
         self._choice.show(self._fields.draft.target, self.focused is self._target)
         self._fields.offer_parallel(self._is_batch())
+        self._fields.offer_user(offers.can_choose_user(self._feed.listings, self._fields.draft.target))
 
     def _complete(self) -> None:
         if self.focused is self._target and (completed := self._choice.completed):

@@ -24,6 +24,7 @@ from runwatch.tui.runs.feed import News, RunFeed
 from runwatch.tui.runs.tab import RunsTab
 from runwatch.tui.tabs.base import REFRESH_SECONDS, Tab, attempt
 from runwatch.tui.tabs.list_feed import ListFeed
+from runwatch.tui.targets import offers
 from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.targets.marks import Marks
 from runwatch.tui.widgets.bars import KeyBar
@@ -76,7 +77,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
     async def on_browse_files(self, message: BrowseFiles) -> None:
         from runwatch.tui.files.browser import FileBrowser
 
-        await self.app.push_screen(FileBrowser(self._client, message.target))
+        users = offers.can_choose_user(self._targets.listings, message.target)
+        await self.app.push_screen(FileBrowser(self._client, message.target, has_users=users))
 
     async def on_expose(self, message: Expose) -> None:
         from runwatch.tui.previews.exposing import ask_for_port

@@ -1,6 +1,8 @@
 """What may be done in a target. The supervisor decides; this only keeps keys from leading to a refusal."""
 
-from runwatch.core.model.hosts import Capability, HostInfo, Target, TargetState
+from collections.abc import Mapping
+
+from runwatch.core.model.hosts import Capability, HostInfo, HostListing, Target, TargetState
 
 
 def can_run(host: HostInfo, target: Target) -> bool:
@@ -9,6 +11,12 @@ def can_run(host: HostInfo, target: Target) -> bool:
 
 def can_open_shell(host: HostInfo, target: Target) -> bool:
     return can_run(host, target) and Capability.TERMINAL in host.capabilities
+
+
+def can_choose_user(listings: Mapping[str, HostListing], target: str) -> bool:
+    """Also where the text does not say which host it is on."""
+    listing = listings.get(target.partition("/")[0]) if "/" in target and "," not in target else None
+    return listing is None or Capability.USER in listing.host.capabilities
 
 
 def can_browse(target: Target) -> bool:
