@@ -8,7 +8,8 @@ name=$1 connect=$2
 shift 2
 PATH=$PATH:/usr/bin:/bin
 umask 077
-exec 2>/dev/null
+# Under Kubernetes, closing stderr would end stdin.
+exec 9>&2 2>/dev/null
 bridge=
 for folder; do
   [ -z "$bridge" ] && [ -d "$folder/$name" ] && [ ! -h "$folder/$name" ] && bridge=$folder/$name

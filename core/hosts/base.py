@@ -204,6 +204,7 @@ class Host(ABC):
         """Starts a process in a session of its own, which outlives the link and the supervisor.
 
         All processes of a target see one another, and the same files. May raise StartFailed.
+        A process that closes its stdout or its stderr may lose its stdin.
 
         With `terminal` (rows, columns; Capability.TERMINAL) it has a controlling terminal of that size
         and a TERM, and all of its output is STDOUT. Losing the link or the supervisor is then as `close`.

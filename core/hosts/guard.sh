@@ -20,7 +20,8 @@ signal() {
   { [ -z "$first" ] || (look); } && kill "-$1" "$shell" || return "$job_got"
 }
 
-exec 2>/dev/null
+# Under Kubernetes, closing stderr would end stdin.
+exec 9>&2 2>/dev/null
 if command -v bash >/dev/null; then echo "shell=bash;"; else echo "shell=sh;"; fi
 read -r shell || exit 0
 look && first=$born

@@ -4,7 +4,8 @@
 #
 # It says what the target has, then answers an order a line. A line with a dot ends each answer.
 trap '' HUP PIPE
-exec 2>/dev/null
+# Under Kubernetes, closing stderr would end stdin.
+exec 9>&2 2>/dev/null
 
 has() { command -v "$1" >/dev/null; }
 

@@ -11,7 +11,7 @@ from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.messages import one_line, some
 from runwatch.core.hosts.reach import Reach
 from runwatch.core.model.errors import Conflict, InvalidInput, NotFound, RunwatchError
-from runwatch.core.model.hosts import Target
+from runwatch.core.model.hosts import Target, TargetState
 from runwatch.core.model.sandboxes import SANDBOX_ID, SANDBOX_NAME, Sandbox, SandboxState, target_name
 from runwatch.core.sandboxes.expiry import STATES, look
 from runwatch.core.sandboxes.kept import Kept
@@ -54,6 +54,7 @@ async def find_target(
         if not (target := await kept.host.find(kept.plan.target_id or "")):
             await look(kept)
             raise gone(kept.sandbox, kept.plan.fate or SandboxState.REMOVED)
+        await _require_alive(kept, target)
         return kept.host, target
     try:
         host, target = await lookup.find_target(reach_of(manager, caller), text, service)
@@ -64,7 +65,7 @@ async def find_target(
         await _explain_absence(manager, caller, text)
         raise
     if kept := manager.kept.get(target.sandbox or ""):
-        _require_usable(kept)
+        await _require_alive(kept, target)
     return host, target
 
 
@@ -102,6 +103,13 @@ def gone(sandbox: Sandbox, fate: SandboxState) -> NotFound:
         f"the sandbox {sandbox.target} {PAST[fate]}{why}; create another with `runwatch sandbox create`",
         state=fate.value,
     )
+
+
+async def _require_alive(kept: Kept, target: Target) -> None:
+    """Some hosts go on listing one that has ended."""
+    if target.state is TargetState.STOPPED:
+        await look(kept)
+    _require_usable(kept)
 
 
 def _require_usable(kept: Kept) -> None:

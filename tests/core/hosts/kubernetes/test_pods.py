@@ -93,9 +93,9 @@ def test_timeouts_stopping_stdin_copies_and_shells_work_in_a_locked_down_pod(cli
 
     terminal = Terminal([RUNWATCH, "shell", "-w", "/etc", "shop/web"])
     try:
-        until(lambda: "$ " in terminal.text, "a prompt")
+        terminal.expect("$ ")
         terminal.type("stty size; pwd; exit 4\n")
-        until(lambda: "30 80" in terminal.text and terminal.process.poll() == 4, "the shell's end")
+        assert terminal.finish() == 4 and "30 80\n/etc\n" in terminal.text
     finally:
         terminal.close()
 
@@ -118,7 +118,7 @@ def test_a_pod_with_no_shell_runs_programs_and_says_what_it_cannot(cli, shop):
     assert cli("exec", "-i", "shop/bare", "--", "cat", input=b"in").stdout == b"in"
     cli("exec", "shop/bare", "--", "cat", "/none", status=1)
     cli("exec", "shop/bare", "--", "none", status=127)
-    assert "no shell" in only_line(cli("exec", "-e", "A=b", "shop/bare", "--", "echo", status=126).stderr)
+    assert b"no shell can't give" in cli("exec", "-e", "A=b", "shop/bare", "--", "echo", status=126).stderr
 
 
 @pytest.mark.parametrize("stdin", [True, False])
