@@ -13,6 +13,7 @@ from runwatch.core.model.requests.lines import ReadLines
 from runwatch.core.model.requests.runs import WaitRun
 from runwatch.core.model.runs import Guarantee
 from tests import signals
+from tests.lab.engine import Engine
 from tests.sites import Site
 from tests.waiting import until
 
@@ -137,7 +138,7 @@ def test_a_command_starts_as_under_docker_exec(site, command):
     result = site.run(command)
     lines = set(result.stdout.decode().splitlines()) - {f"RUNWATCH_RUN_ID={result.run.id}"}
     if site.lab:
-        assert lines == set(site.lab.docker("exec", site.container, *command).splitlines())
+        assert lines == set(site.lab.execute(site.container, *command).splitlines())
     else:
         assert lines
         assert not [line for line in lines if line.startswith(("RUNWATCH", "LC_ALL", "SHLVL", "4"))]
@@ -147,8 +148,9 @@ def test_a_command_starts_as_under_docker_exec(site, command):
 def test_the_user_and_the_directory_are_honoured(site):
     assert site.run(["pwd"], workdir="/etc").stdout == b"/etc\n"
     if site.lab:
-        assert site.run(["id", "-un"], user="nobody").stdout == b"nobody\n"
         assert site.run(["pwd"], workdir="etc").stdout == b"/etc\n"
+    if isinstance(site.lab, Engine):
+        assert site.run(["id", "-un"], user="nobody").stdout == b"nobody\n"
     else:
         with pytest.raises(Unsupported, match="another user"):
             site.start(["id"], user="nobody")

@@ -20,6 +20,7 @@ from runwatch.core.model.requests.sandboxes import (
 )
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.model.sandboxes import SandboxSpec
+from tests.lab.cluster import Cluster
 from tests.waiting import until
 
 
@@ -28,7 +29,9 @@ class Yard:
         self.site, self.lab, self.image = site, site.lab, image
         self.call = site.call
         self.host = site.target.partition("/")[0]
-        if image:
+        if isinstance(self.lab, Cluster):
+            self.lab.load(image)
+        elif image:
             self.lab.docker("image", "inspect", image)
         # What earlier tests left on the engine that they all share.
         self._leftovers = self._containers() | self._images() if self.lab else set()
@@ -93,9 +96,13 @@ class Yard:
         return list(self.site.home.glob("local/snapshots/*"))
 
     def _containers(self):
+        if isinstance(self.lab, Cluster):
+            return set(self.lab.kubectl("get", "pods", "-o", "jsonpath={..labels.runwatch/sandbox}").split())
         return set(self.lab.docker("ps", "--all", "--format", '{{.Label "runwatch.sandbox"}}').split())
 
     def _images(self):
+        if isinstance(self.lab, Cluster):
+            return set()
         return set(self.lab.docker("images", "--all", "--quiet", "--filter", "label=runwatch.record").split())
 
     def await_no_stray_snapshot(self):

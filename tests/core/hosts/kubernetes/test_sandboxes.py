@@ -2,7 +2,10 @@ import json
 import signal
 
 from runwatch.core.client.blocking import Client
+from tests import sites
 from tests.cli.driver import only_line
+from tests.core.sandboxes import test_orphans
+from tests.core.sandboxes.yard import Yard
 from tests.lab import images
 from tests.waiting import until
 
@@ -81,3 +84,18 @@ def test_an_evicted_sandbox_is_gone_and_says_why(cli, shop):
     until(lambda: not cli.json("sandbox ls"), "the sandbox to go")
     assert "evicted" in only_line(cli("exec", id, "--", "true", status=125).stderr)
     until(lambda: "evicted" in (cli.json("show", run)["reason"] or ""), "the run to end")
+
+
+def test_a_killed_supervisor_leaves_a_listed_sandbox_or_nothing(home, cluster):
+    yard = Yard(sites.Site(home, cluster), images.BUSYBOX)
+    try:
+        test_orphans.test_a_caller_rides_through_a_kill_and_gets_one_sandbox(yard)
+        yard.clear()
+        for seconds in (0, 0.02, 0.1, 0.6):
+            yard.listed()
+            test_orphans.kill_during(yard, yard.request(), seconds)
+            until(lambda: test_orphans.agrees(yard), "the list and the cluster to agree", 60)
+    finally:
+        yard.clear()
+        yard.site.close()
+    assert not yard.present()
