@@ -19,6 +19,7 @@ _REMEDIES = {
     TargetState.STOPPED: "start it",
     TargetState.PAUSED: "unpause it",
     TargetState.RESTARTING: "wait until it runs",
+    TargetState.PENDING: "wait until it runs",
 }
 
 

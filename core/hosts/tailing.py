@@ -13,6 +13,7 @@ from runwatch.core.model.output import Stream
 MOST_LINES = 2**31 - 1
 RETURN_SECONDS = 5  # how long a target that has gone may take to come back, as in a restart
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2
+ON_ITS_WAY = (TargetState.RESTARTING, TargetState.PENDING)
 OVERLAP_NS = 10**9  # the two streams are not stored in strict order of time
 
 
@@ -75,7 +76,7 @@ class Tail:
         if not live:
             if self._news != (news := f"{self._target.target} {_absence(now)}"):
                 yield self._tell(news)
-            awaited = now and (waits_for_start or now.state is TargetState.RESTARTING)
+            awaited = now and (waits_for_start or now.state in ON_ITS_WAY)
             if not awaited and time.monotonic() > self._expected_until:
                 self.ended = news
 
@@ -105,8 +106,8 @@ class Tail:
 def _absence(inspection: Inspection | None) -> str:
     if inspection is None:
         return "has been removed"
-    if inspection.state is TargetState.RESTARTING:
-        return "is restarting"
+    if inspection.state in ON_ITS_WAY:
+        return f"is {inspection.state}"
     return f"has stopped ({'out of memory' if inspection.out_of_memory else f'exit {inspection.exit_code}'})"
 
 

@@ -32,6 +32,7 @@ class TargetState(StrEnum):
     RUNNING = "running"
     PAUSED = "paused"
     RESTARTING = "restarting"
+    PENDING = "pending"  # it has not started yet
     STOPPED = "stopped"
 
 
@@ -118,6 +119,11 @@ class Target(Struct, frozen=True, kw_only=True):
 class HostListing(Struct, frozen=True):
     host: HostInfo
     targets: list[Target]
+
+
+def listed_as(target: str) -> str:
+    """HOST/POD, for one of a pod's containers."""
+    return "/".join(target.split("/")[:2])
 
 
 def name_order(target: Target) -> tuple[str, int, str]:

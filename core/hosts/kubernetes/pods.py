@@ -148,8 +148,8 @@ class Pod(_Part, frozen=True):
         if ended := status.state.terminated:
             main = any(one.name == container for one in self.spec.containers)
             returns = main and (policy == "Always" or (policy == "OnFailure" and bool(ended.exit_code)))
-        else:
-            returns = status.last.terminated is not None
+        elif not (returns := status.last.terminated is not None):
+            return TargetState.PENDING
         return (
             TargetState.RESTARTING
             if returns and not self.metadata.deletion_timestamp

@@ -188,7 +188,7 @@ def test_pods_that_do_not_run_say_why(cli, shop):
         shop.cluster.pod("huge", {"resources": {"limits": {"cpu": "999"}}}, metadata=metadata),
         shop.cluster.pod("job", {"command": ["echo", "done"]}, metadata=metadata, restartPolicy="Never"),
     )
-    wanted = [("huge", "stopped", "Unschedulable"), ("job", "stopped", "Completed")]
+    wanted = [("huge", "pending", "Unschedulable"), ("job", "stopped", "Completed")]
     until(
         lambda: [(t["name"], t["state"], t["status"]) for t in cli.json("ps", "shop")] == wanted, wanted, 60
     )
