@@ -12,7 +12,8 @@ from runwatch.core.hosts.base import Printed
 from runwatch.core.hosts.docker.api import Api
 from runwatch.core.hosts.docker.containers import Inspected
 from runwatch.core.hosts.docker.http import Response
-from runwatch.core.hosts.docker.logs import SECOND, Messages, logs_path, raise_unless_gone
+from runwatch.core.hosts.docker.logs import Messages, logs_path, raise_unless_gone
+from runwatch.core.hosts.stamps import SECOND
 
 MOST_LINES = 10**7  # Podman sets memory aside for as many as it is asked for
 
