@@ -139,10 +139,9 @@ class Fields(VerticalGroup):
         self.query_one("#parallel-row").display = offered
 
     def offer_user(self, offered: bool) -> None:
-        """One that is filled in stays open, so that it can be cleared."""
+        """It keeps its place, or the same tabs would lead to other fields on other hosts."""
         field = self.by_name["user"]
         assert isinstance(field, Input)
-        field.disabled = not (offered or field.value or field.has_focus)
         field.placeholder = TEXTS["user"][1] if offered else "not on this host"
 
     def move(self, direction: int) -> None:
@@ -150,8 +149,6 @@ class Fields(VerticalGroup):
         hidden: tuple[str, ...] = self._withheld if self.unfolded else FOLDED
         if not self.query_one("#parallel-row").display:
             hidden += ("parallel",)
-        if self.by_name["user"].disabled:
-            hidden += ("user",)
         shown: list[Widget] = [self.by_name[name] for name in Draft._fields if name not in hidden]
         place = shown.index(self.screen.focused) + direction if self.screen.focused in shown else 0
         self.screen.set_focus(shown[place % len(shown)])
