@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from runwatch.core.model.access import Identity, Permission, Role
 from runwatch.core.model.audit import AuditEntry
-from runwatch.core.model.hosts import HostInfo, HostListing, HostState, Target, TargetState
+from runwatch.core.model.hosts import Capability, HostInfo, HostListing, HostState, Target, TargetState
 from runwatch.core.model.output import Line, LinePage, Stream
 from runwatch.core.model.requests.access import GetIdentity, ListWorkspaces, WatchIdentity
 from runwatch.core.model.requests.approvals import WatchPending
@@ -44,7 +44,9 @@ def listing(host, kind, *names, stopped=(), problem=None):
         )
         for name in names
     ]
-    return HostListing(HostInfo(name=host, kind=kind, url=kind, state=state, problem=problem), targets)
+    capabilities = () if host == "local" else (Capability.USER,)
+    info = HostInfo(name=host, kind=kind, url=kind, state=state, problem=problem, capabilities=capabilities)
+    return HostListing(info, targets)
 
 
 def _wanted(run, request):

@@ -102,7 +102,7 @@ class DockerHost(Host):
 
     async def learn_capabilities(self) -> None:
         if await self._cgroups.are_lacking():
-            self.capabilities -= {Capability.LIMITS, Capability.USAGE}
+            self.capabilities -= {Capability.LIMITS, Capability.PROCESS_LIMIT, Capability.USAGE}
 
     async def ping(self) -> float:
         began = time.monotonic()

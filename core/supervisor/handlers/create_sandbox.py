@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import sqlite3
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from runwatch.core.access import refusals_recorded
 from runwatch.core.access.discretion import for_workspace
 from runwatch.core.hosts.base import Host
-from runwatch.core.model.errors import Conflict, InvalidInput, Unsupported
+from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, Unsupported
 from runwatch.core.model.hosts import Capability, Target, TargetState
 from runwatch.core.model.requests.runs import Launch
 from runwatch.core.model.requests.sandboxes import CreateSandbox, Creation, RunFromSnapshot
@@ -29,6 +30,7 @@ from runwatch.core.supervisor.recording import Recording
 from runwatch.core.supervisor.services import Session
 
 PROGRESS_SECONDS = 0.05
+LEARNING_SECONDS = 2
 
 
 @handles(CreateSandbox)
@@ -143,6 +145,10 @@ async def _draft(
     services.hosts.require_writable(host)
     if ask_host:
         await host.learn_capabilities()
+    else:  # a host that is down is for the run to report
+        with suppress(HostFailed, TimeoutError):
+            async with asyncio.timeout(LEARNING_SECONDS):
+                await host.learn_capabilities()
     checking.check_host(host, spec)
     name = await planning.choose_name(spec.name, manager, host, caller, ask_host=ask_host)
     sandbox, plan = planning.draft(spec, name, host, snapshot, caller, settings)

@@ -80,3 +80,10 @@ def test_a_limit_holds_or_is_refused(open_yard, rootless_podman):
     else:
         with pytest.raises(Unsupported, match="can't limit memory"):
             yard.create("limited", memory_bytes=64 << 20)
+
+
+def test_a_run_from_a_snapshot_can_be_the_first_contact(open_yard, rootless_podman):
+    yard = open_yard(rootless_podman)
+    yard.site.client.stop_supervisor()
+    result = yard.carried("echo first")
+    assert (result.ending, result.stdout) == (("succeeded", 0), b"first\n")

@@ -8,6 +8,7 @@ from runwatch.core.model.files import Copied, FileKind
 from runwatch.core.model.requests.files import Download, ListFolder
 from runwatch.tui.app import Dashboard
 from runwatch.tui.files.browser import FileBrowser
+from runwatch.tui.messages import BrowseFiles
 from tests.tui.driving import SMALL, burst, drive, eventually, row_with, screen_text, see, see_no
 from tests.waiting import until
 
@@ -182,5 +183,17 @@ def test_a_failed_upload_says_why_and_offers_its_path_again(shop, tmp_path, monk
         await see(pilot, "Not uploaded", "its disk is full", "u upload")
         burst(pilot, "u", "enter")
         await see(pilot, "Uploaded 3 B", f"{WEB}:/srv/shop/new.txt")
+
+    drive(Dashboard(shop), flow)
+
+
+def test_another_user_is_offered_only_where_the_host_has_them(shop):
+    async def flow(pilot):
+        await see(pilot, "shop-web-1")
+        for target, offered in ((WEB, True), ("local/scratch", False)):
+            await pilot.app.screen.on_browse_files(BrowseFiles(target))
+            await see(pilot, "migrate.sh")
+            assert pilot.app.screen.check_action("user", ()) is offered
+            await pilot.app.pop_screen()
 
     drive(Dashboard(shop), flow)

@@ -30,6 +30,7 @@ def test_only_lines_near_the_screen_are_read(logs, stage):
 
     async def flow(pilot):
         await see(pilot, "line 50000.")
+        await see_no(pilot, "line 49981.")  # the pane has its final height
         burst(pilot, *["pageup"] * 10)
         await see(pilot, "line 49820.")
         await pilot.press("home")
