@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from runwatch.cli import exits
+from runwatch.cli import exits, plain_exec
 
 
 def main() -> NoReturn:
@@ -14,6 +14,8 @@ def main() -> NoReturn:
     gc.set_threshold(50_000)
     try:
         _occupy_closed_streams()
+        if plain := plain_exec.recognised(sys.argv[1:]):
+            os._exit(_run_plain(*plain))  # it buffers nothing, so there is nothing to tidy
         status = _run(sys.argv[1:])
     except KeyboardInterrupt:
         status = exits.CANCELLED
@@ -26,6 +28,20 @@ def _occupy_closed_streams() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
+
+
+def _run_plain(target: str, command: tuple[str, ...]) -> int:
+    plain_exec.import_msgspec_alone()
+    from runwatch.cli import console
+    from runwatch.core.model.errors import RunwatchError
+
+    try:
+        return plain_exec.run(target, command)
+    except console.ReaderGone:
+        return exits.PIPE_CLOSED
+    except RunwatchError as error:
+        console.say(error.message)
+        return exits.RUNWATCH_FAILED
 
 
 def _run(arguments: list[str]) -> int:

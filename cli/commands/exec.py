@@ -8,6 +8,7 @@ from runwatch.cli.connection import connect
 from runwatch.cli.environment import gather_launch, gather_variables
 from runwatch.cli.following.run import ForegroundRun
 from runwatch.cli.parsing import Command
+from runwatch.cli.plain_exec import BATCH_SIGNS
 from runwatch.core.model.requests.runs import StartRun
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 
@@ -88,7 +89,7 @@ def command(
         secret_names=tuple(dict.fromkeys(secret)),
         **spec_fields,
     )
-    is_batch = any(character in spec.target for character in ",*?[")
+    is_batch = any(sign in spec.target for sign in BATCH_SIGNS)
     if is_batch and spec.stdin:
         raise click.UsageError(options.NO_STDIN_FOR_A_BATCH)
     if spec.stdin and spec.tty and console.can_ask():
