@@ -4,6 +4,7 @@ import asyncio
 import re
 import secrets
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
@@ -98,7 +99,18 @@ async def revoke_credential(session: Session, request: RevokeCredential) -> Cred
             await services.runs.deny_waiting(
                 lambda live: f"the access of {name} was revoked" if live.principal == name else None
             )
+            await _close_previews_left_by(session, name)
     return roster.credentials[live[-1].id]
+
+
+async def _close_previews_left_by(session: Session, name: str) -> None:
+    """Someone who still has another credential keeps them."""
+    services = session.services
+    for preview in services.previews.all():
+        workspace = preview.workspace
+        if workspace and preview.principal == name and not services.roster.standing(name, workspace):
+            with suppress(NotFound):
+                await services.previews.close_one(session.caller, preview.id)
 
 
 async def _add(

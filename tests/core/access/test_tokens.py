@@ -17,6 +17,7 @@ from runwatch.core.model.requests.access import (
 )
 from runwatch.core.model.requests.approvals import ApproveRun
 from runwatch.core.model.requests.hosts import AddHost, ListHosts
+from runwatch.core.model.requests.previews import ListPreviews, OpenPreview
 from runwatch.core.model.requests.runs import FollowRun, ListRuns, WatchRuns
 from runwatch.core.model.requests.sandboxes import ExtendSandbox
 from runwatch.core.model.requests.targets import OpenShell, TailTarget
@@ -164,3 +165,12 @@ def test_with_no_trail_nothing_is_started_or_granted_but_stopping_and_revoking_w
     assert "more" not in repr([team.call(ListHosts()), team.call(ListCredentials())])
     assert (ci.sleepers(7003), ci.look("ls /approved"), team.yard.present()) == (0, "", {box.sandbox.id})
     assert team.yard.status(box).expires_at == box.sandbox.expires_at
+
+
+def test_revoking_closes_that_persons_previews_and_no_others(team):
+    team.workspace("shop", previews=True)
+    for name, port in (("ci", 80), ("oncall", 81)):
+        person = team.person(name, "shop", "operator")
+        person.call(OpenPreview(person.target, port))
+    team.call(RevokeCredential(CredentialKind.TOKEN, "ci"))
+    assert [preview.principal for preview in team.call(ListPreviews())] == ["oncall"]
