@@ -83,7 +83,7 @@ class Gate:
         if workdir:
             path = workdir if workdir.startswith("/") else f"./{workdir}"
             lines.append(f"cd {quote(path)} 2>/dev/null || refuse workdir")
-        lines.append('set -- "$(command -v env)"; unset OLDPWD')
+        lines.append('set -- "$(command -v env)"; unset OLDPWD PWD SHLVL')
         if plain := [f"{name}={value}" for name, value in added.items() if shell_carries(name)]:
             lines.append(f"export {join(plain)}")
         lines.append(f"runnable {quote(argv[0])} || refuse $?")

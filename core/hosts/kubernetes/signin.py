@@ -119,7 +119,9 @@ class SignIn:
             "files": list(self._versions),
             "context": self._context,
             "folder": folder,
-            "env": self._ambient().env,
+            # A server may have had no caller but its workspaces' people, who bring no variables.
+            "env": {name: os.environ[name] for name in ("HOME", "PATH") if name in os.environ}
+            | self._ambient().env,
         }
         pipe = asyncio.subprocess.PIPE
         reader = await asyncio.create_subprocess_exec(

@@ -74,7 +74,9 @@ def test_a_later_pod_of_the_same_name_is_another_target(run, registry, space):
 def test_timeouts_stopping_stdin_copies_and_shells_work_in_a_locked_down_pod(cli, shop, tmp_path):
     locked = {"securityContext": {"readOnlyRootFilesystem": True, "runAsUser": 65534}}
     shop.start("web", locked | {"env": [{"name": "discovery.type", "value": "two\nlines"}]})
-    assert cli("exec", "shop/web", "--", "env").stdout.count(b"discovery.type=two\nlines\n") == 1
+    seen = set(cli("exec", "shop/web", "--", "env").stdout.decode().splitlines())
+    (added,) = seen ^ set(shop.kubectl("exec", "web", "--", "env").splitlines())
+    assert added.startswith("RUNWATCH_RUN_ID=") and {"discovery.type=two", "lines"} <= seen
     cli("exec", "--timeout", "1", "shop/web", "-c", "setsid sleep 601 & sleep 601", status=124)
     run = cli.detach("echo ready; sleep 601", target="shop/web")
     until(lambda: cli("logs", run).stdout, "the run's output")

@@ -9,7 +9,7 @@ from runwatch.core.hosts.kinds import host_at
 from runwatch.core.hosts.kubernetes import signin
 from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.errors import HostFailed, InvalidInput, NeedsSignIn
-from runwatch.core.model.hosts import Endpoint, HostState
+from runwatch.core.model.hosts import Ambient, Endpoint, HostState
 from tests.cli.driver import only_line
 from tests.core.hosts.helpers import with_env
 from tests.core.hosts.kubernetes.namespace import documented
@@ -93,6 +93,13 @@ def test_a_plugin_runs_once_with_the_callers_variables_and_again_when_refused(
     for _ in range(3):
         assert run(host.check()).state is HostState.UP
     assert len((tmp_path / "calls").read_text().split()) == 2
+
+
+def test_a_plugin_is_found_before_any_owner_has_called(run, registry, cluster, plugin, ambient, monkeypatch):
+    monkeypatch.setenv("PATH", ambient.env["PATH"])
+    registry.offer(Ambient())
+    host = registry.at("shop", plugin(giving({"token": cluster.tokens["admin"]})))
+    assert run(host.check()).state is HostState.UP
 
 
 def test_a_plugin_that_fails_is_not_run_over_and_over(run, registry, plugin, tmp_path):
