@@ -128,6 +128,8 @@ class Cluster:
         return name
 
     def execute(self, pod, *argv):
+        """It waits for a node that has just been restarted."""
+        until(lambda: self.kubectl("exec", pod, "--", "echo", "up", check=False), "the pod's node", 60)
         return self.kubectl("exec", pod, "--", *argv)
 
     def remove(self, *names):

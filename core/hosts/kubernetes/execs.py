@@ -9,7 +9,13 @@ from runwatch.core.hosts.kubernetes.census import Census
 from runwatch.core.hosts.kubernetes.gate import Gate
 from runwatch.core.hosts.kubernetes.names import Identity
 from runwatch.core.hosts.kubernetes.probes import SHELL, Probes
-from runwatch.core.hosts.kubernetes.process import PLAIN, TRANSLATED, PodProcess, start_failure
+from runwatch.core.hosts.kubernetes.process import (
+    PLAIN,
+    TRANSLATED,
+    NodeLacksContainer,
+    PodProcess,
+    start_failure,
+)
 from runwatch.core.hosts.kubernetes.refusals import Refused
 from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.hosts import TargetState
@@ -40,6 +46,8 @@ class Execs:
                 for shell in shells:
                     if process := await self._through(Gate(shell), argv, workdir, env, terminal):
                         return process
+        except NodeLacksContainer:  # which the cluster lists as running, so it is worth another try
+            raise HostUnreachable("the pod's node does not find its container; try again") from None
         except TimeoutError:
             raise HostUnreachable(f"the pod's node started nothing in {START_SECONDS} s; try again") from None
         if argv[0] in shells:

@@ -30,6 +30,10 @@ STUCK_SECONDS, LONGEST_QUIET = 2, 30
 DOUBT_SECONDS = 1  # nothing announces a start, but a failure is told at once
 
 
+class NodeLacksContainer(StartFailed):
+    """It has just stopped, or its node has just started and does not know it yet."""
+
+
 def start_failure(words: str, program: str) -> HostFailed | None:
     """None unless the words of the cluster or its runtime say that the process never ran."""
     if re.search(r"executable file .*not found|exec: .*no such file or directory", words):
@@ -41,8 +45,8 @@ def start_failure(words: str, program: str) -> HostFailed | None:
         r"|stopped (state|container)|not running|no running task|host assigned|failed to find container",
         words,
     ):
-        return StartFailed("the container is not running; see `runwatch ps`")
-    if re.search(r"OCI runtime exec failed|failed to (start|create) exec", words):
+        return NodeLacksContainer("the container is not running; see `runwatch ps`")
+    if "OCI runtime exec failed" in words:
         detail = re.sub(r"^.*(process( caused)?: )(exec: )?|: unknown$", "", words)
         return StartFailed(f"the program could not be started: {one_line(detail)}")
     return None

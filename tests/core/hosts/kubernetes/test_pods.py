@@ -137,6 +137,14 @@ def test_a_node_that_goes_away_is_no_success(run, registry, space, stdin):
     assert run(scenario()) is None
 
 
+def test_a_run_waits_for_a_node_that_is_restarting(cli, shop):
+    shop.start("web")
+    with shop.cluster.without("kubelet"):
+        running = cli.start("exec", "shop/web", "--", "echo", "late")
+        until(lambda: cli.json("runs"), "the run")
+    assert (running.communicate()[0], running.returncode) == (b"late\n", 0)
+
+
 def test_an_exit_with_input_left_over_is_noticed(run, registry, space):
     host = registry.at("shop", space.cluster.endpoint(space.name))
     space.start("web")
