@@ -165,6 +165,7 @@ def test_a_preview_is_relayed_or_else_forwarded(cli, shop):
 
 def test_a_watch_outlives_its_end_and_the_expiry_of_its_version(run, registry, space, monkeypatch):
     """The first list claims a version that the server has long forgotten."""
+    space.cluster.restart("kube-apiserver")  # until then, it may remember every version since the first
     listed, real = [], Census.all
 
     async def stale_at_first(census):
@@ -179,11 +180,10 @@ def test_a_watch_outlives_its_end_and_the_expiry_of_its_version(run, registry, s
     async def scenario():
         async with aclosing(host.watch()) as changes:
             assert await anext(changes) == await anext(changes) == []
-            waiting = asyncio.ensure_future(anext(changes))
-            await asyncio.to_thread(space.start, "web")
-            await waiting
+            starting = asyncio.create_task(asyncio.to_thread(space.start, "web"))
             while [one.status for one in await anext(changes)] != ["Running"]:
                 pass
+            await starting
             await asyncio.to_thread(space.kubectl, "delete", "pod", "web")
             while await anext(changes):
                 pass
