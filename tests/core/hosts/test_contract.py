@@ -276,7 +276,7 @@ def test_a_cancelled_read_loses_nothing(run, place):
     run(scenario())
 
 
-def test_a_process_that_nobody_reads_is_held_back_and_holds_up_no_other(run, place):
+def test_a_process_that_nobody_reads_is_held_back_and_holds_up_no_other(run, place, request):
     host, target = place
     progress = scratch_file(host)
     flood = f'for n in $(seq 64); do head -c 1048576 /dev/zero; echo $n >>"{progress}"; done'
@@ -290,7 +290,8 @@ def test_a_process_that_nobody_reads_is_held_back_and_holds_up_no_other(run, pla
 
         await process.confirm_started()
         await eventually(stands_still)
-        assert counts[-1] < 24  # MiB, nearly all of it in the kernel and the engine
+        # MiB, nearly all of it in the kernel and the engine. A pod's output fills several TCP links in a row.
+        assert counts[-1] < (48 if "kubernetes" in request.node.name else 24)
         assert (await finish(process)).stdout == bytes(64 << 20)
 
     run(scenario())
