@@ -10,6 +10,7 @@ from runwatch.cli.following.narration import Narrator, say_ending
 from runwatch.cli.following.relay import Relay, Sink
 from runwatch.cli.following.stdin import StdinSender
 from runwatch.core.client.blocking import Client
+from runwatch.core.client.threads import start_without_signals
 from runwatch.core.model.requests.runs import CancelRun, FollowRun, GetRun, StartRun, WaitRun
 from runwatch.core.model.runs import Run, Status
 
@@ -31,7 +32,7 @@ class ForegroundRun(Foreground):
         self.reference = self._run.id
         self._stdin = StdinSender(self._run.id, self._interrupts)
         if self._request.spec.stdin:
-            self._stdin.start()
+            start_without_signals(self._stdin)
 
     def _see_off(self, as_json: bool) -> int:
         while self._stdin.is_alive() and not self._interrupts.received:

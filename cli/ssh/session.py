@@ -10,6 +10,7 @@ import time
 
 from runwatch.cli.console import STDERR, STDOUT
 from runwatch.core.client.credentials import SSH_KEY_VARIABLE
+from runwatch.core.client.threads import start_without_signals
 
 # A supervisor that this session starts looks here for ssh and the like.
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -41,7 +42,4 @@ def hang_up_with_connection() -> None:
         os.kill(os.getpid(), signal.SIGHUP)
 
     if not os.isatty(STDOUT):
-        # The thread inherits the mask, so signals go to the one that can run their handlers.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        threading.Thread(target=watch, name="connection", daemon=True).start()
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        start_without_signals(threading.Thread(target=watch, name="connection", daemon=True))

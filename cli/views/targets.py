@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from runwatch.cli import console
 from runwatch.cli.views.table import Cell, Column, Row, Table
+from runwatch.core.client.threads import start_without_signals
 from runwatch.core.model.hosts import HostInfo, HostListing, Target, TargetState, name_order
 
 # Hosts that answer this soon are lined up as one table.
@@ -63,7 +64,7 @@ def _batches(listings: Iterable[HostListing]) -> Iterator[list[HostListing]]:
         except Exception as error:
             arrivals.put(error)
 
-    threading.Thread(target=receive, daemon=True).start()
+    start_without_signals(threading.Thread(target=receive, daemon=True))
     batch: list[HostListing] = []
     deadline = 0.0
     while True:

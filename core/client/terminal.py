@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from runwatch.core.client.blocking import Client
+from runwatch.core.client.threads import start_without_signals
 from runwatch.core.model.errors import InvalidInput, NotAllowed, NotFound, SupervisorUnavailable
 from runwatch.core.model.requests.targets import OpenShell, WriteShell
 
@@ -17,6 +18,7 @@ STDIN, STDOUT = 0, 1
 READ_SIZE = 64 << 10
 USUAL_SIZE = (24, 80)
 SIZE_SECONDS = 0.25  # how often the size is looked at where no signal can be caught
+WAKE_SECONDS = 0.5
 # Undoes what a full-screen program leaves when it is cut off: its screen, mouse reports, bracketed paste,
 # cursor and keypad modes, a hidden cursor and colours. Unlike 1049, 1047 leaves the cursor where it is.
 RESET = b"\x1b[?1047l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[?1l\x1b>\x1b[?25h\x1b[m\r\n"
@@ -38,7 +40,7 @@ def run_shell(
     client.close()  # a kept connection may be to a supervisor that has gone, and this can't be sent twice
     with closing(client.stream(request)) as replies:
         shell = next(replies).shell  # until it is open, Ctrl-C is still ours
-        with _signals() as wakeup, _raw(), _typing(client, shell, size, wakeup):
+        with _signals() as wakeup, _raw(), _typing(client, shell, size, wakeup), _waking():
             ended = False
             try:
                 for reply in replies:
@@ -120,6 +122,17 @@ def _signals() -> Iterator[int | None]:
 
 
 @contextmanager
+def _waking() -> Iterator[None]:
+    """The caller's own threads may take a signal, whose handler then waits for the main one to wake."""
+    with ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            undo.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, lambda *_: None))
+            before = signal.setitimer(signal.ITIMER_REAL, WAKE_SECONDS, WAKE_SECONDS)
+            undo.callback(signal.setitimer, signal.ITIMER_REAL, *before)
+        yield
+
+
+@contextmanager
 def _typing(client: Client, shell: str, size: tuple[int, int], wakeup: int | None) -> Iterator[None]:
     """Keys go by a thread and a connection of their own, so that neither direction can block the other."""
     stop, stopping = os.pipe()
@@ -154,13 +167,7 @@ def _typing(client: Client, shell: str, size: tuple[int, int], wakeup: int | Non
         with client.twin(start=False) as writer, suppress(*ended):
             relay(writer)
 
-    thread = threading.Thread(target=work, name="shell keys", daemon=True)
-    # The thread inherits the mask, so signals go to the one that can run their handlers.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        thread.start()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    start_without_signals(threading.Thread(target=work, name="shell keys", daemon=True))
     try:
         yield
     finally:

@@ -4,6 +4,7 @@ import fcntl
 import logging
 import os
 import resource
+import signal
 import stat
 import sys
 import time
@@ -23,6 +24,7 @@ def main(arguments: list[str]) -> int:
     if detach and os.fork():
         return 0
     os.umask(0o077)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # its starter may be a thread that blocks them
     try:
         _make_private(paths.state_dir)
         _lock(paths)

@@ -9,6 +9,7 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.requests.runs import GetRun
+from tests import signals
 from tests.cli.driver import SCRATCH, only_line
 from tests.waiting import until
 
@@ -33,6 +34,16 @@ def test_a_signal_cancels_the_run_and_its_last_words_are_printed(cli, number):
     stdout, stderr = process.communicate()
     assert (process.returncode, stdout, last_run().status) == (130, b"bye\n", "cancelled")
     assert "cancelled" in only_line(stderr)
+
+
+def test_a_signal_that_is_offered_to_the_thread_of_stdin_cancels_the_run(cli):
+    process = cli.start("exec", "-i", SCRATCH, "-c", "head -n 1; sleep 600", stdin=subprocess.PIPE)
+    process.stdin.write(b"ready\n")
+    process.stdin.flush()
+    assert process.stdout.readline() == b"ready\n"
+    signals.send_by_another_thread(process.pid, signal.SIGTERM)
+    assert (process.wait(20), last_run().status) == (130, "cancelled")
+    process.communicate()
 
 
 def test_a_signal_before_the_run_has_an_id_still_cancels_it(cli):

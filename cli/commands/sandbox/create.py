@@ -53,7 +53,7 @@ def _created(request: CreateSandbox) -> Sandbox:
     stops = {signal.SIGINT, signal.SIGTERM}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with connect() as client:
-        client.open()  # first, or a supervisor that this starts would inherit the mask
+        client.open()  # first, so that Ctrl-C works while a supervisor starts
         signal.pthread_sigmask(signal.SIG_BLOCK, stops)
         try:
             for creation in client.stream(request):

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import socket
 import stat
 import subprocess
@@ -38,6 +39,16 @@ def test_its_folder_is_private_and_it_keeps_nothing_of_the_shell_that_started_it
     assert not [name for name in ("DOCKER_HOST", "SSH_AUTH_SOCK", "LANGUAGE_API_KEY") if name in environment]
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (home, *home.iterdir())} == {0}
     assert os.getsid(pid) != os.getsid(0)
+
+
+def test_it_can_be_terminated_though_its_starter_blocked_that(client):
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        pid = client.call(GetStatus()).pid
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    os.kill(pid, signal.SIGTERM)
+    until(lambda: not supervisor_alive(client.paths), "the supervisor to end")
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="acting as another user takes root")

@@ -5,6 +5,7 @@ import signal
 
 from runwatch.core.model.access import CredentialKind
 from runwatch.core.model.requests.access import RevokeCredential
+from tests import signals
 from tests.ssh_entry.conftest import person, team  # noqa: F401
 from tests.ssh_entry.test_sessions import sessions_of
 from tests.waiting import until
@@ -28,6 +29,14 @@ def test_a_drop_during_a_shell_leaves_no_dashboard_and_it_can_not_be_stopped(tea
     screen.type("echo $((6*7))!\n")
     screen.expect("42!")
     screen.process.kill()
+    until(lambda: not sessions_of(oncall), "the dashboard to end")
+
+
+def test_a_signal_that_another_thread_takes_during_a_shell_ends_the_dashboard(team, person):  # noqa: F811
+    oncall = person()
+    open_shell(oncall, team.container)
+    (session,) = sessions_of(oncall)
+    signals.send_by_another_thread(int(session.name), signal.SIGTERM)
     until(lambda: not sessions_of(oncall), "the dashboard to end")
 
 
