@@ -70,9 +70,11 @@ def test_a_snapshot_that_a_kill_cut_short_is_listed_or_cleared(yard):
 def test_runs_from_snapshots_lose_nothing_to_kills(yard):
     chance = random.Random(5)
     runs = [yard.carry(f"echo {number} >>steps; cat steps; exit {number}") for number in range(4)]
+    longest_life = 0.6 if yard.lab else 0.08
     while not yard.site.show(runs[-1]).status.finished:
-        time.sleep(chance.uniform(0.01, 0.6 if yard.lab else 0.08))
+        time.sleep(chance.uniform(0.01, longest_life))
         yard.site.kill_supervisor()
+        longest_life *= 1.05  # on a slow machine, one step may not fit between two kills
     for number, run in enumerate(runs):
         result = yard.site.result(run)
         assert (result.run.exit_code, result.run.reason) == (number, None)

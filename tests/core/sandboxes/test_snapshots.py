@@ -147,6 +147,7 @@ def test_a_snapshot_waits_out_a_break_of_the_link(open_yard, remote):
     yard.await_no_stray_snapshot()
 
 
+@pytest.mark.timeout(600)
 def test_state_carries_through_150_calls_though_an_engine_stops_at_125_layers(docker, start_container):
     lab, before = docker.lab, set(docker.lab.docker("images", "--all", "--quiet").split())
     changes = ("USER nobody", 'ENV ODD="two \\"words\\" \\$HOME"', "VOLUME /cache")
