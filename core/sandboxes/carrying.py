@@ -89,8 +89,7 @@ class Carrier:
         if not (plan.fresh or sandbox.snapshot):
             image = None if plan.any_image else sandbox.image
             if latest := await self._manager.snapshots.latest(sandbox.workspace, plan.endpoint, image):
-                kept.show(snapshot=latest.id, image=latest.image)
-                await kept.save(durable=False)
+                await kept.announce(snapshot=latest.id, image=latest.image)
 
     async def _snapshot(self, live: LiveRun, kept: Kept | None) -> Snapshot:
         run, snapshots, caller = live.run, self._manager.snapshots, _caller(live)

@@ -75,6 +75,12 @@ class Kept:
             self.sandbox = sandbox
             self.notify()
 
+    async def announce(self, **changes: Any) -> None:
+        """Saved before it is shown, so that whoever is told finds it so after a crash."""
+        sandbox = self.sandbox if self.plan.fate else replace(self.sandbox, **changes)
+        await self._write(sandbox, self.plan, None, durable=False)
+        self.show(**changes)
+
     def show_pull(self, progress: PullProgress | None) -> None:
         if progress != self.pull:
             self.pull = progress
@@ -102,8 +108,8 @@ class Kept:
         self.sandbox, self.secrets = sandbox, {}
         self.notify()
 
-    async def save(self, act: audit.Act | None = None, *, durable: bool = True) -> None:
-        await self._write(self.sandbox, self.plan, act, durable=durable)
+    async def save(self, act: audit.Act | None = None) -> None:
+        await self._write(self.sandbox, self.plan, act, durable=True)
 
     async def _write(self, sandbox: Sandbox, plan: Plan, act: audit.Act | None, *, durable: bool) -> None:
         """For what has happened already, and so must not fail for want of a disk."""

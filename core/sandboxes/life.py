@@ -147,14 +147,13 @@ class Life:
         kept, sandbox = self._kept, self._kept.sandbox
         self._cut_off, delay = False, born - sandbox.created_at
         kept.plan = replace(kept.plan, target_id=target_id)
-        kept.show(
+        await kept.announce(
             state=SandboxState.RUNNING,
             reason=None,
             created_at=born,
             expires_at=sandbox.expires_at + delay,
             max_expires_at=sandbox.max_expires_at + delay,
         )
-        await kept.save(durable=False)
 
     async def _remove(self) -> None:
         kept = self._kept

@@ -1,5 +1,7 @@
 import re
-from contextlib import suppress
+import sqlite3
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -15,8 +17,10 @@ from runwatch.core.model.requests.sandboxes import (
     WatchSandboxes,
 )
 from runwatch.core.model.sandboxes import Volume
+from runwatch.core.store import sandboxes
 from tests.core.supervisor.feeds import Feed
 from tests.lab import images
+from tests.sites import in_background
 from tests.waiting import until
 
 SECRET = "hunter2-and-more"
@@ -77,6 +81,18 @@ def test_variables_and_secrets_reach_each_run_and_are_not_left_lying(yard):
     files = (path for path in yard.site.home.rglob("*") if path.is_file())
     until(lambda: not list(yard.site.home.glob("*secrets/*")))
     assert not [path for path in files if SECRET.encode() in path.read_bytes()]
+
+
+def test_it_is_reported_as_running_only_once_that_is_saved(yard):
+    replies = yard.site.client.stream(yard.request())
+    next(replies)
+    with closing(sqlite3.connect(yard.site.client.paths.database, check_same_thread=False)) as database:
+        database.execute("BEGIN IMMEDIATE")  # as a slow disk holds up the supervisor's writes
+        with in_background(lambda: time.sleep(2) or database.rollback()):
+            sandbox = list(replies)[-1].sandbox
+            yard.site.kill_supervisor()
+        assert sandboxes.latest(database, sandbox.id, None).state == sandbox.state == "running"
+    assert yard.site_of(sandbox).run("echo at once").stdout == b"at once\n"
 
 
 def test_removing_cancels_its_runs_with_their_output_and_ends_its_daemons(yard):
