@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -147,6 +147,12 @@ class Site:
             "for f in /proc/[0-9]*/stat; do read -r pid name state _ <$f || continue\n"
             "[ $pid = 1 ] || [ $pid = $$ ] || echo $pid $name $state; done 2>/dev/null"
         )
+
+    def await_no_leftovers(self):
+        with suppress(AssertionError):
+            until(lambda: not self.leftovers())
+            return
+        raise AssertionError(f"left in the target:\n{self.leftovers()}")
 
     def supervisor_pid(self):
         return self.call(GetStatus()).pid

@@ -21,6 +21,6 @@ def test_the_faults_left_nothing_behind(site):
     site.run(["true"])
     if site.lab:
         site.client.stop_supervisor()
-        until(lambda: not site.leftovers(), "nothing to be left")
+        site.await_no_leftovers()
     else:
         until(lambda: not list(site.home.glob("local/scratch/*/.runwatch-*")), "no journal to be left")

@@ -8,7 +8,7 @@ shift 2
 "$@" </dev/null 3>"$folder/first.json"
 for _ in 1 2 3 4 5 6 7 8 9; do
   [ "$mark" ] || break
-  files=$(grep -lsF -e "$mark" /proc/[0-9]*/environ)
+  files=$(grep -ls -e "$mark" /proc/[0-9]*/environ) # with -F, busybox may look no further than a NUL
   [ "$files" ] || break
   for file in $files; do
     file=${file#/proc/}

@@ -170,14 +170,15 @@ capture() { # TOOL ARGUMENT...
 }
 
 # Sets $pids to the processes whose file in /proc holds the text. It works with no grep, and with no fork.
+# The text is both a regex and a glob, because with -F some builds of busybox look no further than a NUL.
 matching() { # FILE TEXT
   pids=
   [ "$proc" ] || return 0
-  if ! capture grep -lsF -e "$2" /proc/[0-9]*/"$1"; then
+  if ! capture grep -ls -e "$2" /proc/[0-9]*/"$1"; then
     captured=
     for file in /proc/[0-9]*/"$1"; do
       while read -r line || [ "$line" ]; do
-        case $line in *"$2"*) captured="$captured $file" && break ;; esac
+        case $line in *$2*) captured="$captured $file" && break ;; esac
         line=
       done <"$file"
     done

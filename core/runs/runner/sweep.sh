@@ -29,7 +29,7 @@ discard() { # JOURNAL-NAME...
 
 retire() { # TAG...
   for tag; do
-    matching environ "RUNWATCH_SHELL=$tag."
+    matching environ "RUNWATCH_SHELL=${tag}[.]"
     for pid in $pids; do kill -HUP "$pid"; done
   done
 }

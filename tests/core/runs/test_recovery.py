@@ -19,8 +19,8 @@ GATE = "until [ -e /tmp/{0} ]; do sleep 0.05; done"
 
 
 @pytest.fixture
-def far(open_site, remote):
-    yield open_site(remote, images.GNU, over_ssh=True)
+def far(open_site, remote, request):
+    yield open_site(remote, getattr(request, "param", images.GNU), over_ssh=True)
     remote.resume()
     remote.start_sshd()
 
@@ -192,6 +192,7 @@ def test_nothing_of_ours_is_left_in_a_container_that_collects_no_orphans(open_si
     until(lambda: not site.leftovers(), "nothing to be left", 10)
 
 
+@pytest.mark.parametrize("far", [images.BUSYBOX, images.GNU, images.BASH], indirect=True)
 def test_shells_that_a_silent_link_left_are_ended_by_the_next_contact(far):
     """The server never learns that the first connection is dead, so its shells never see their input end."""
     far.run(["true"])

@@ -10,6 +10,7 @@ ESCAPES = {
     "an orphan": "(sleep {n} &)",
     "a new session": "(setsid sleep {n} &)",
     "a new session with no environment": "(setsid env -i sleep {n} &)",
+    "one with its own limits": "({{ ulimit -x 9 || ulimit -w 9; }} 2>/dev/null; setsid sleep {n} &)",
     "one that ignores TERM": "(trap '' TERM; setsid sleep {n} &)",
     "one that is stopped": "sleep {n} & sleep 0.1; kill -STOP $!",
 }
