@@ -77,6 +77,8 @@ class Inner:
 
     def stop_engine(self):
         self._end([self.engine], signal.SIGTERM)
+        # A rootless Podman serves from a child, which is passed the signal and takes its own time.
+        self._await_end([pid for pid, _, _, group in self._processes() if group == self.engine])
 
     def engine_runs(self):
         return Path(f"/proc/{self.engine}").exists()
@@ -115,12 +117,15 @@ class Inner:
         return {pid for pid, _ in self._sshd_family()}
 
     def _sshd_family(self):
-        """This /proc shows the lab's own processes alone."""
+        return [(pid, parent) for pid, name, parent, _ in self._processes() if name.startswith("sshd")]
+
+    def _processes(self):
+        """The pid, name, parent and group of each. This /proc shows the lab's own processes alone."""
         for stat in Path("/proc").glob("[0-9]*/stat"):
             with suppress(OSError):
                 head, _, tail = stat.read_text(errors="replace").rpartition(")")
-                if head.partition("(")[2].startswith("sshd"):
-                    yield int(stat.parent.name), int(tail.split()[1])
+                parent, group = map(int, tail.split()[1:3])
+                yield int(stat.parent.name), head.partition("(")[2], parent, group
 
     def _signal(self, pids, number):
         for pid in pids:
