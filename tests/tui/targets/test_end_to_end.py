@@ -52,7 +52,13 @@ class Terminal:
 
     def _read(self):
         while select.select([self.master], [], [], 0)[0]:
-            self._unread += os.read(self.master, 1 << 16)
+            try:
+                data = os.read(self.master, 1 << 16)
+            except OSError:  # how Linux says that the dashboard has exited and all its output was read
+                break
+            if not data:
+                break
+            self._unread += data
         return self._unread
 
 
