@@ -76,27 +76,33 @@ class CommandLine:
 
 
 class Terminal:
-    def __init__(self, argv, columns=80, env=None):
+    def __init__(self, argv, columns=80, env=None, *, controlling=True):
         self._master, slave = os.openpty()
-        termios.tcsetwinsize(slave, (30, columns))
+        self.resize(30, columns)
         streams = {"stdin": slave, "stdout": slave, "stderr": slave}
-        command = [sys.executable, "-c", TAKE_TERMINAL, *argv]
-        self.process = subprocess.Popen(command, env=environment(**env or {}), **streams)
+        command = [sys.executable, "-c", TAKE_TERMINAL, *argv] if controlling else argv
+        self.process = subprocess.Popen(
+            command, env=environment(**env or {}), start_new_session=not controlling, **streams
+        )
         os.close(slave)
         self.raw = b""
 
-    @property
-    def text(self):
-        """All that was printed so far, without escape sequences."""
+    def read(self):
+        """Adds what has come to `raw`, and returns that."""
         while select.select([self._master], [], [], 0)[0]:
             try:
                 data = os.read(self._master, 65536)
-            except OSError:
+            except OSError:  # how Linux says that the program has exited and all its output was read
                 break
             if not data:
                 break
             self.raw += data
-        return re.sub(r"\x1b\[[0-9;?<>]*[a-zA-Z]|\r", "", self.raw.decode(errors="replace"))
+        return self.raw
+
+    @property
+    def text(self):
+        """All that was printed so far, without escape sequences."""
+        return re.sub(r"\x1b\[[0-9;?<>]*[a-zA-Z]|\r", "", self.read().decode(errors="replace"))
 
     def expect(self, text):
         try:
@@ -107,8 +113,11 @@ class Terminal:
     def type(self, keys):
         os.write(self._master, keys.encode())
 
+    def resize(self, rows, columns):
+        termios.tcsetwinsize(self._master, (rows, columns))
+
     def finish(self):
-        until(lambda: self.text is not None and self.process.poll() is not None, "the program to end")
+        until(lambda: self.read() is not None and self.process.poll() is not None, "the program to end")
         return self.process.returncode
 
     def hang_up(self):

@@ -1,18 +1,13 @@
 """The Targets tab of the real dashboard, on the real supervisor and a real engine."""
 
-import fcntl
-import os
-import select
-import subprocess
-import sys
-import termios
-from pathlib import Path
+from contextlib import closing
 
 import pytest
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.requests.audit import ListAudit
 from runwatch.tui.app import VIA, Dashboard
+from tests.cli.driver import RUNWATCH, Terminal
 from tests.lab import images
 from tests.tui.driving import burst, drive, see, see_no
 from tests.tui.targets.frame import see_row
@@ -27,48 +22,21 @@ def docker(home, engine, monkeypatch):
     return engine
 
 
-class Terminal:
-    def __init__(self):
-        self.master, slave = os.openpty()
-        termios.tcsetwinsize(slave, (30, 100))
-        self.process = subprocess.Popen(
-            [Path(sys.executable).with_name("runwatch")],
-            stdin=slave,
-            stdout=slave,
-            stderr=slave,
-            env=os.environ | {"TERM": "xterm-256color"},
-            start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
-        )
-        os.close(slave)
-        self._unread = b""
+class Dialogue(Terminal):
+    _seen = 0
 
     def answers(self, keys, *texts):
         """Types the keys, and waits for the texts in their order."""
-        os.write(self.master, keys.encode())
-        for text in texts:
-            until(lambda: text.encode() in self._read(), repr(text))  # noqa: B023
-            self._unread = self._unread.partition(text.encode())[2]
-
-    def _read(self):
-        while select.select([self.master], [], [], 0)[0]:
-            try:
-                data = os.read(self.master, 1 << 16)
-            except OSError:  # how Linux says that the dashboard has exited and all its output was read
-                break
-            if not data:
-                break
-            self._unread += data
-        return self._unread
+        self.type(keys)
+        for text in map(str.encode, texts):
+            until(lambda: text in self.read()[self._seen :], repr(text))  # noqa: B023
+            self._seen = self.raw.index(text, self._seen) + len(text)
 
 
 @pytest.fixture
 def terminal(docker):
-    terminal = Terminal()
-    yield terminal
-    terminal.process.kill()
-    terminal.process.wait()
-    os.close(terminal.master)
+    with closing(Dialogue([RUNWATCH], columns=100)) as terminal:
+        yield terminal
 
 
 def test_containers_come_and_go_live_through_a_restart_of_the_supervisor(
@@ -104,7 +72,7 @@ def test_a_shell_borrows_the_terminal_and_gives_it_back(client, docker, start_co
     terminal.answers(f"2/{name}\r", f"docker/{name}")
     terminal.answers("s", f"a shell in docker/{name}", "# ")
     terminal.answers("echo $((6*7)) $(stty size)\r", "42 30 100")
-    termios.tcsetwinsize(terminal.master, (35, 110))
+    terminal.resize(35, 110)
     terminal.answers('until [ "$(stty size)" = "35 110" ]; do sleep 0.05; done; echo $((7*7))!\r', "49!")
     terminal.answers("exit\r", ENTERS_THE_ALTERNATE_SCREEN, "MEMORY", f"docker/{name}")
     terminal.answers(f"/{bare}\r", f"docker/{bare}")
