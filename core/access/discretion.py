@@ -9,6 +9,8 @@ from runwatch.core.model.errors import HostUnreachable, InvalidSettings, Runwatc
 from runwatch.core.model.settings import Settings
 from runwatch.core.store.workspaces import Bound
 
+BROKEN_SETTINGS = "the server's settings have a mistake; ask its owner to run `runwatch doctor`"
+
 
 def scrubbed(message: str, bound: Bound, folders: Iterable[Path] = ()) -> str:
     private = {str(folder) for folder in folders} | {bound.ambient.env.get("HOME", "")}
@@ -23,7 +25,7 @@ def scrubbed(message: str, bound: Bound, folders: Iterable[Path] = ()) -> str:
 
 def plain_error(error: RunwatchError, bound: Bound, folders: Iterable[Path]) -> RunwatchError:
     if isinstance(error, InvalidSettings):
-        return InvalidSettings("the server's settings have a mistake; ask its owner to run `runwatch doctor`")
+        return InvalidSettings(BROKEN_SETTINGS)
     kind = HostUnreachable if isinstance(error, HostUnreachable) else type(error)  # none asks to trust a key
     details = {name: value for name, value in error.details.items() if name in ("field", "state")}
     return kind(scrubbed(error.message, bound, folders), **details)

@@ -54,15 +54,9 @@ class Fence(Reach):
         names = filter(None, (target.name, target.project))
         return any(fnmatchcase(name, glob) for name in names for glob in self._globs(target.host))
 
-    async def listings(self, name: str | None) -> AsyncGenerator[HostListing]:
-        hosts = self._hosts() if name is None else [await self.get(name)]
-        async with aclosing(self._registry.listings_of(hosts)) as listings:
-            async for listing in listings:
-                yield self._narrowed(listing)
-
     async def watch(self) -> AsyncGenerator[HostListing]:
         sent: dict[str, HostListing] = {}
-        async with aclosing(self._registry.watch_of(self._hosts)) as listings:
+        async with aclosing(self._registry.watch(self._hosts)) as listings:
             async for whole in listings:
                 # A change outside must not show even as a repeat.
                 if (listing := self._narrowed(whole)) != sent.get(whole.host.name):
@@ -72,7 +66,7 @@ class Fence(Reach):
     async def usage(self, targets: tuple[str, ...]) -> AsyncGenerator[dict[str, Usage]]:
         inside = {target.target async for listing in self.listings(None) for target in listing.targets}
         wanted = tuple(name for name in targets if name in inside)
-        async with aclosing(self._registry.usage_of(wanted, self._hosts)) as reports:
+        async with aclosing(super().usage(wanted)) as reports:
             async for report in reports:
                 yield report
 

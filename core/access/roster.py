@@ -73,19 +73,14 @@ class Roster:
         """It may no longer be valid: `membership` tells."""
         if claim.ssh_key is not None:
             for credential in reversed(self.credentials.values()):
-                if (credential.kind, credential.name) == (
-                    CredentialKind.SSH_KEY,
-                    claim.ssh_key,
-                ) and claim.key_id in (None, credential.id):
+                is_theirs = credential.kind is CredentialKind.SSH_KEY and credential.name == claim.ssh_key
+                if is_theirs and claim.key_id in (None, credential.id):
                     return credential
             raise NotAuthenticated("this SSH key is not known to runwatch; ask the server's owner to add it")
         if not claim.token:
             raise NotAuthenticated("the token is empty; set RUNWATCH_TOKEN to one, or unset it")
         found = TOKEN.fullmatch(claim.token)
-        if (
-            not hmac.compare_digest(_hash(claim.token), self._hashes.get(found[1] if found else "", ""))
-            or not found
-        ):
+        if not found or not hmac.compare_digest(_hash(claim.token), self._hashes.get(found[1], "")):
             raise NotAuthenticated(
                 "the token is not valid; check RUNWATCH_TOKEN, or ask the owner for another"
             )

@@ -1,5 +1,6 @@
 """Writes to the audit trail."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -10,9 +11,19 @@ from runwatch.core.store import audit
 from runwatch.core.store.audit import Act
 from runwatch.core.store.database import Database
 
+logger = logging.getLogger(__name__)
+
 
 async def record(database: Database, act: Act, *, urgent: bool = False) -> None:
     await database.write(lambda connection: audit.append(connection, act), urgent=urgent)
+
+
+async def record_if_possible(database: Database, act: Act, *, urgent: bool = True) -> None:
+    """For what has happened already, or must work on a full disk too."""
+    try:
+        await record(database, act, urgent=urgent)
+    except StorageFailed as error:
+        logger.error("%s (%s) has no audit entry: %s", act.action, act.target or act.detail, error)
 
 
 async def record_refusal(database: Database, act: Act, error: RunwatchError) -> None:

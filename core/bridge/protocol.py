@@ -10,8 +10,8 @@ import msgspec
 
 import runwatch
 from runwatch.core.bridge.link import LARGEST_MESSAGE
-from runwatch.core.bridge.toolbox import Toolbox
-from runwatch.core.model.errors import InvalidSettings, RunwatchError, StorageFailed
+from runwatch.core.bridge.toolbox import Toolbox, told_inside
+from runwatch.core.model.errors import RunwatchError
 
 VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS, INTERNAL = (
@@ -64,7 +64,7 @@ class Server:
                 case _:
                     return _error(message.id, NO_SUCH_METHOD, f"there is no method {message.method[:100]}")
         except RunwatchError as error:
-            return _error(message.id, INTERNAL, _plain(error))
+            return _error(message.id, INTERNAL, told_inside(error))
         return _result(message.id, result)
 
     def abort_calls(self) -> None:
@@ -83,7 +83,7 @@ class Server:
                 try:
                     outcome = await self._toolbox.call(message_id, name, arguments)
                 except RunwatchError as error:
-                    return _plain(error), True
+                    return told_inside(error), True
             return outcome.text, outcome.failure is not None
 
         call = self._calls[key] = asyncio.create_task(in_turn())
@@ -103,16 +103,6 @@ def _welcome(wanted: object) -> dict[str, Any]:
         "capabilities": {"tools": {}},
         "serverInfo": {"name": "runwatch", "version": runwatch.__version__},
     }
-
-
-def _plain(error: RunwatchError) -> str:
-    """What names the server's files stays outside the target."""
-    private = isinstance(error, InvalidSettings | StorageFailed)
-    return (
-        "runwatch can't use its settings or its state; its owner should run `runwatch doctor`"
-        if private
-        else error.message
-    )
 
 
 def _result(request_id: object, result: object) -> bytes:

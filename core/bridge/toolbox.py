@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from runwatch.core.access import Caller, record, refusals_recorded
+from runwatch.core.access import Caller, record, record_if_possible, refusals_recorded
 from runwatch.core.bridge.commands import Outcome, run_tool
 from runwatch.core.model.access import OWNER, Permission
 from runwatch.core.model.errors import (
     Conflict,
     InvalidInput,
+    InvalidSettings,
     NotAllowed,
     NotFound,
     RunwatchError,
@@ -95,10 +95,9 @@ class Toolbox:
             outcome = await (self._run_tool(tool, arguments) if tool else self._expose(arguments))
             ending = ("failed", f"{label}: {outcome.failure}") if outcome.failure else ("done", label)
         finally:
-            with suppress(StorageFailed):
-                await asyncio.shield(
-                    record(database, replace(act, outcome=ending[0], detail=ending[1]), urgent=True)
-                )
+            await asyncio.shield(
+                record_if_possible(database, replace(act, outcome=ending[0], detail=ending[1]))
+            )
         return outcome
 
     def _permissions(self) -> frozenset[Permission]:
@@ -129,4 +128,11 @@ class Toolbox:
                 raise NotFound("its target is gone")
             return Outcome((await self._outside.previews.open(self._caller, host, target, port, None)).url)
         except RunwatchError as error:
-            return Outcome(error.message, error.message)
+            return Outcome(told_inside(error), told_inside(error))
+
+
+def told_inside(error: RunwatchError) -> str:
+    """What names the server's files stays outside the target."""
+    if isinstance(error, InvalidSettings | StorageFailed):
+        return "runwatch can't use its settings or its state; its owner should run `runwatch doctor`"
+    return error.message

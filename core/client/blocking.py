@@ -12,7 +12,6 @@ from runwatch.core.client.retry import Breaks, keyed, request_frame
 from runwatch.core.model.errors import SupervisorUnavailable
 from runwatch.core.model.requests.base import Call, Feed, Reply, Request
 from runwatch.core.model.requests.runs import WriteInput
-from runwatch.core.model.requests.supervisor import GetStatus, StopSupervisor
 from runwatch.core.paths import Paths
 
 
@@ -62,6 +61,8 @@ class Client:
 
     def stop_supervisor(self) -> bool:
         """Returns once its process has ended: false if none was running."""
+        from runwatch.core.model.requests.supervisor import GetStatus, StopSupervisor
+
         start, self._start = self._start, False
         try:
             pid = self.call(GetStatus()).pid

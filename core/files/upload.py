@@ -29,7 +29,7 @@ class Staged:
         self._form: Form = OneFile() if kind is FileKind.FILE else TarWriter(b"item") if has_tar else Walk()
 
     async def fill(self, batches: AsyncGenerator[list[Piece]]) -> None:
-        feeding = asyncio.create_task(self._feed(self._receiver, batches))
+        feeding = asyncio.create_task(self._feed(batches))
         answer = asyncio.create_task(self._receiver.expect("received"))
         try:
             await asyncio.wait([feeding, answer], return_when=asyncio.FIRST_COMPLETED)
@@ -53,7 +53,8 @@ class Staged:
         await self._guard.process.write(f"{self.tree.size} {mode} {time}\n".encode())
         await self._guard.expect("placed")
 
-    async def _feed(self, receiver: Script, batches: AsyncGenerator[list[Piece]]) -> None:
+    async def _feed(self, batches: AsyncGenerator[list[Piece]]) -> None:
+        receiver = self._receiver
         with suppress(HostUnreachable):  # the receiver has ended, and its answer says why
             await receiver.process.write(opening(self._form, self._folder))
             async for pieces in batches:

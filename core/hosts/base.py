@@ -3,11 +3,12 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from msgspec import Struct
 
 from runwatch.core.hosts.duplex import Duplex
+from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.sandboxes import SandboxProvider
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, Target, TargetState
@@ -21,9 +22,18 @@ class StartFailed(HostFailed):
 
     code = "start_failed"
 
+    @staticmethod
+    def in_directory(directory: str, why: str = "") -> "StartFailed":
+        why = why and f": {why}"
+        return StartFailed(f"the directory '{one_line(directory)}' can't be entered{why}; check --workdir")
+
 
 class ProgramNotFound(StartFailed):
     code = "program_not_found"
+
+    @classmethod
+    def named(cls, program: str) -> Self:
+        return cls(f"there is no program '{one_line(program)}' in the target; check its name and PATH")
 
 
 class HostKeyRefused(HostFailed):

@@ -1,6 +1,7 @@
 """The hosts and targets that one caller can name. The owner's is all of them."""
 
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.registry import HostRegistry
@@ -28,11 +29,22 @@ class Reach:
     def admits(self, target: Target) -> bool:
         return True
 
-    def listings(self, name: str | None) -> AsyncGenerator[HostListing]:
-        return self._registry.listings(name, self._ambient)
+    async def listings(self, name: str | None) -> AsyncGenerator[HostListing]:
+        hosts = await self.visible() if name is None else [await self.get(name)]
+        async with aclosing(self._registry.listings(hosts)) as listings:
+            async for listing in listings:
+                yield self._narrowed(listing)
 
     def watch(self) -> AsyncGenerator[HostListing]:
-        return self._registry.watch(self._ambient)
+        # Only now: a watcher must not bring back an agent that a later caller replaced.
+        self._registry.offer(self._ambient)
+        return self._registry.watch(self._hosts)
 
     def usage(self, targets: tuple[str, ...]) -> AsyncGenerator[dict[str, Usage]]:
-        return self._registry.usage(targets, self._ambient)
+        return self._registry.usage(targets, self._hosts)
+
+    def _hosts(self) -> list[Host]:
+        return self._registry.every(self._ambient)
+
+    def _narrowed(self, listing: HostListing) -> HostListing:
+        return listing

@@ -45,9 +45,14 @@ class HostRegistry:
             self._engines[name, endpoint] = host_at(name, endpoint, lambda: self._ambient)
         return self._engines[name, endpoint]
 
+    def every(self, ambient: Ambient) -> list[Host]:
+        """A built-in one that is absent too."""
+        saved = [self.at(name, endpoint) for name, endpoint in sorted(self._saved.read().endpoints.items())]
+        return [self._local, self._callers_docker(ambient), *saved]
+
     async def visible(self, ambient: Ambient) -> list[Host]:
         self.offer(ambient)
-        return [host for host in self._all(ambient) if not host.absence()]
+        return [host for host in self.every(ambient) if not host.absence()]
 
     async def get(self, name: str, ambient: Ambient) -> Host:
         self.offer(ambient)
@@ -144,7 +149,7 @@ class HostRegistry:
     async def check(self, name: str | None, ambient: Ambient) -> AsyncGenerator[HostInfo]:
         """Someone is asking, so a sign-in that was refused lately is tried again."""
         self.offer(ambient)
-        hosts = self._all(ambient) if name is None else [await self.get(name, ambient)]
+        hosts = self.every(ambient) if name is None else [await self.get(name, ambient)]
         for host in hosts:
             host.forget_refusals()
         async with aclosing(as_they_answer(hosts, checked)) as answers:
@@ -153,30 +158,17 @@ class HostRegistry:
                     self._watches.try_again(info)
                 yield self.with_options(info)
 
-    async def listings(self, name: str | None, ambient: Ambient) -> AsyncGenerator[HostListing]:
-        hosts = await self.visible(ambient) if name is None else [await self.get(name, ambient)]
-        async with aclosing(self.listings_of(hosts)) as listings:
-            async for listing in listings:
-                yield listing
-
-    async def listings_of(self, hosts: list[Host]) -> AsyncGenerator[HostListing]:
+    async def listings(self, hosts: list[Host]) -> AsyncGenerator[HostListing]:
         async with aclosing(as_they_answer(hosts, listed)) as answers:
             async for listing in answers:
                 if listing.host.state is HostState.UP:
                     self._watches.try_again(listing.host)
                 yield HostListing(self.with_options(listing.host), listing.targets)
 
-    def watch(self, ambient: Ambient) -> AsyncGenerator[HostListing]:
-        self.offer(ambient)  # only now: a watcher must not bring back an agent that a later caller replaced
-        return self.watch_of(lambda: self._all(ambient))
-
-    def watch_of(self, hosts: Callable[[], list[Host]]) -> AsyncGenerator[HostListing]:
+    def watch(self, hosts: Callable[[], list[Host]]) -> AsyncGenerator[HostListing]:
         return self._watches.listings(hosts, self.with_options)
 
-    def usage(self, targets: tuple[str, ...], ambient: Ambient) -> AsyncGenerator[dict[str, Usage]]:
-        return self.usage_of(targets, lambda: self._all(ambient))
-
-    def usage_of(
+    def usage(
         self, targets: tuple[str, ...], hosts: Callable[[], list[Host]]
     ) -> AsyncGenerator[dict[str, Usage]]:
         return self._meters.watch(targets, hosts)
@@ -186,10 +178,6 @@ class HostRegistry:
 
     async def close(self) -> None:
         await asyncio.gather(*(host.close() for host in (self._local, *self._engines.values())))
-
-    def _all(self, ambient: Ambient) -> list[Host]:
-        saved = [self.at(name, endpoint) for name, endpoint in sorted(self._saved.read().endpoints.items())]
-        return [self._local, self._callers_docker(ambient), *saved]
 
     def _callers_docker(self, ambient: Ambient) -> Host:
         try:

@@ -64,9 +64,7 @@ class Watches:
                             sent[watch.host.name] = listing
                             yield listing
                 await _wait(changed, REREAD_SECONDS)
-                with suppress(
-                    InvalidSettings
-                ):  # it is reported to whoever uses a host; these stay as they were
+                with suppress(InvalidSettings):  # it is reported to whoever uses a host
                     current = hosts()
         finally:
             self._watchers.discard(changed)

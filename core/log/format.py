@@ -62,6 +62,15 @@ class Record(NamedTuple):
     def partial(self, stream: Stream) -> bytes:
         return (self.stdout_partial, self.stderr_partial, b"")[STREAMS.index(stream)]
 
+    def moved(self, stream: Stream, lines: int, offset: int, source: int, partial: bytes) -> "Record":
+        if stream is Stream.STDOUT:
+            return self._replace(
+                stdout_lines=lines, stdout_offset=offset, stdout_source=source, stdout_partial=partial
+            )
+        return self._replace(
+            stderr_lines=lines, stderr_offset=offset, stderr_source=source, stderr_partial=partial
+        )
+
 
 class LogFiles(Struct, frozen=True):
     data: Path

@@ -4,8 +4,10 @@ import codecs
 import os
 import threading
 import time
-import zlib
 from collections.abc import Callable
+from itertools import pairwise
+
+from zlib_ng.zlib_ng import crc32  # as zlib's, and ten times as fast
 
 from runwatch.core.log import format as fmt
 from runwatch.core.log.format import LogFiles, Record
@@ -65,27 +67,40 @@ class LogWriter:
         self._write_header(index)
 
     def append(
-        self, stream: Stream, data: bytes, offset: int, source: int, missing: int, *, final: bool = False
+        self,
+        stream: Stream,
+        data: bytes,
+        offset: int,
+        source: int,
+        missing: int,
+        *,
+        final: bool = False,
+        verbatim: bool = False,
     ) -> None:
-        """`offset` and `source` are the stream's positions after `data`. `final` leaves no character open."""
-        last = self.last
-        partial = b"" if final else _unfinished((last.partial(stream) + data[-3:])[-3:])
-        lines = last.lines(stream) + data.count(b"\n")
-        if stream is Stream.STDOUT:
-            record = last._replace(
-                stdout_lines=lines, stdout_offset=offset, stdout_source=source, stdout_partial=partial
-            )
-        else:
-            record = last._replace(
-                stderr_lines=lines, stderr_offset=offset, stderr_source=source, stderr_partial=partial
-            )
-        self._write(stream, data, record._replace(missing=missing))
+        """`offset` and `source` are the stream's positions after `data`. `final` leaves no character open.
+
+        What is `verbatim`, as the source has it, may be of any length, and is cut into events here.
+        """
+        step = fmt.LARGEST_EVENT if verbatim else len(data)
+        records: list[Record] = []
+        record, start = self.last._replace(missing=missing), 0
+        while start < len(data) or not records:
+            end = min(start + step, len(data))
+            rest = len(data) - end
+            tail = (record.partial(stream) + data[max(start, end - 3) : end])[-3:]
+            partial = b"" if final and not rest else _unfinished(tail)
+            lines = record.lines(stream) + data.count(b"\n", start, end)
+            record = record.moved(stream, lines, offset - rest, source - rest, partial)
+            records.append(record := self._closing(record, stream, data, start, end))
+            start = end
+        self._write(data, records)
 
     def remark(self, message: str, state: Record | None = None) -> None:
         """A system event, on a line of its own. `state` is `last` with positions moved past a gap."""
         state = state or self.last
         data = (b"\n" if state.line_open(None) else b"") + message.encode() + b"\n"
-        self._write(Stream.SYSTEM, data, state._replace(system_lines=state.system_lines + data.count(b"\n")))
+        state = state._replace(system_lines=state.system_lines + data.count(b"\n"))
+        self._write(data, [self._closing(state, Stream.SYSTEM, data, 0, len(data))])
 
     def sync(self) -> None:
         with self._syncing:
@@ -105,27 +120,35 @@ class LogWriter:
                 os.close(descriptor)
             self._descriptors = None
 
-    def _write(self, stream: Stream, content: bytes, record: Record) -> None:
-        if self._ended:
-            raise LogEnded(self.files.data)
+    def _closing(self, record: Record, stream: Stream, data: bytes, start: int, end: int) -> Record:
+        """With what an event of that part of `data` changes in any stream."""
         number = fmt.STREAMS.index(stream)
         open_lines = record.open_lines
-        if content:
+        if end > start:
             bits = 1 << number | fmt.ANY_LINE_OPEN
-            open_lines = open_lines & ~bits if content.endswith(b"\n") else open_lines | bits
-        record = record._replace(
+            open_lines = open_lines & ~bits if data.endswith(b"\n", start, end) else open_lines | bits
+        return record._replace(
             time_us=self._clock_ns() // 1000,
-            end=record.end + len(content),
+            end=record.end + end - start,
             stream=number,
             open_lines=open_lines,
         )
+
+    def _write(self, content: bytes, records: list[Record]) -> None:
+        if self._ended:
+            raise LogEnded(self.files.data)
         if self._descriptors is None:
             self._write_header(self._open()[1])
         data, index = self._open()
+        view, base = memoryview(content), self.last.end
+        sealed = b"".join(
+            _seal(view[before.end - base : record.end - base], record)
+            for before, record in pairwise([self.last, *records])
+        )
         # Positioned writes: whatever a failed one leaves is overwritten by the next.
-        _write_all(data, content, self.last.end)
-        _write_all(index, _seal(content, record), fmt.record_position(self.count))
-        self.count, self.last = self.count + 1, record
+        _write_all(data, content, base)
+        _write_all(index, sealed, fmt.record_position(self.count))
+        self.count, self.last = self.count + len(records), records[-1]
 
     def _open(self) -> tuple[int, int]:
         if self._descriptors is None:
@@ -142,9 +165,9 @@ class LogWriter:
         _write_all(index, fmt.HEADER.pack(fmt.MAGIC, fmt.VERSION, self._synced), 0)
 
 
-def _seal(content: bytes, record: Record) -> bytes:
+def _seal(content: bytes | memoryview, record: Record) -> bytes:
     fields = fmt.FIELDS.pack(*record)
-    return fields + fmt.CHECKSUM.pack(zlib.crc32(fields, zlib.crc32(content)))
+    return fields + fmt.CHECKSUM.pack(crc32(fields, crc32(content)))
 
 
 def _unfinished(end: bytes) -> bytes:

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from runwatch.core.access import Caller, record
+from runwatch.core.access import Caller, record, record_if_possible
 from runwatch.core.hosts.base import Host, Inspection
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.registry import HostRegistry
@@ -134,10 +134,8 @@ class Previews:
         for live in self._open.values():
             saved = live.saved
             place = saved.endpoint, saved.target_id, saved.preview.port, saved.preview.workspace
-            if place == (host.endpoint, target.id, port, caller.workspace) and local in (
-                None,
-                saved.local_port,
-            ):
+            wanted = host.endpoint, target.id, port, caller.workspace
+            if place == wanted and local in (None, saved.local_port):
                 return live
         return None
 
@@ -180,12 +178,8 @@ class Previews:
     async def _note_closed(self, preview: Preview, caller: Caller | None, why: str | None) -> None:
         caller = caller or Caller(principal=preview.principal, workspace=preview.workspace, via="supervisor")
         detail = _described(preview) + (f", as {why}" if why else "")
-        try:
-            await record(
-                self._database, caller.act("preview.close", target=preview.target, detail=detail), urgent=True
-            )
-        except StorageFailed as error:  # closing must work on a full disk too
-            logger.error("the closing of the preview %s was not audited: %s", preview.id, error)
+        act = caller.act("preview.close", target=preview.target, detail=detail)
+        await record_if_possible(self._database, act)
         self._open.pop(preview.id, None)
         self._announce()
         try:

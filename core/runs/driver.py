@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from runwatch.core.hosts.base import StartFailed
-from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidSettings, NotAllowed, StorageFailed
+from runwatch.core.model.errors import HostFailed, HostUnreachable, NotAllowed, StorageFailed
 from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.runs import Status
 from runwatch.core.runs import endings, launching
@@ -194,7 +194,7 @@ class Driver:
             ending = Ending(Status.CANCELLED, f"{live.placement.stop_reason}, before it started")
         try:
             self._check_allowed()
-        except (NotAllowed, InvalidSettings) as error:
+        except NotAllowed as error:
             ending = ending or Ending(Status.DENIED, error.message)
         if not ending:
             inspection = None if shell else await self._context.inspect()

@@ -13,11 +13,12 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import astuple, replace
 
+from runwatch.core.access.discretion import BROKEN_SETTINGS
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.log.format import LogFiles
 from runwatch.core.log.writer import LogWriter
-from runwatch.core.model.errors import NotAllowed, StorageFailed
+from runwatch.core.model.errors import InvalidSettings, NotAllowed, StorageFailed
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.runs import Run, RunSpec, Status
 from runwatch.core.model.settings import Limits
@@ -161,7 +162,10 @@ class RunManager:
         await self.pool.close()
 
     def _require_allowed(self, live: LiveRun, host: Host) -> None:
-        self._hosts.require_writable(host)
+        try:
+            self._hosts.require_writable(host)
+        except InvalidSettings as error:
+            raise NotAllowed(BROKEN_SETTINGS if live.workspace else error.message) from None
         if objection := self.objection(live):
             raise NotAllowed(objection)
 

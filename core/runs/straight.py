@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
-from runwatch.core.hosts.base import Process, StartFailed
+from runwatch.core.hosts.base import Process, ProgramNotFound, StartFailed
 from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import Status
@@ -18,7 +18,8 @@ from runwatch.core.runs.stdin import PIECE_BYTES, Feeder, Input, InputLost
 from runwatch.core.store.runs import StopCause
 
 LETTERS = {Stream.STDOUT: "o", Stream.STDERR: "e"}
-SETTLE_SECONDS = 0.1
+KILLED = 128 + 9
+SETTLE_SECONDS, MOST_SETTLING = 0.1, 100
 LATE_QUIET_SECONDS, LATE_SECONDS, LATE_BYTES = 0.4, 2.0, 8 << 20
 TERM, TERMINAL_SIZE = "xterm-256color", (24, 80)
 END_OF_FILE = b"\x04"
@@ -133,11 +134,28 @@ async def run_directly(context: RunContext, stdin: Input, wrapped: list[str] | N
         process.close()
     if code is None:
         raise LinkBroken("the engine reports no exit status")
-    if code == 128 + 9:  # as when its container is stopped, which the engine may take a moment to show
-        await asyncio.sleep(SETTLE_SECONDS)
-        if changed := context.target_changed(await context.inspect()):
-            return changed
+    if code == KILLED and (changed := await _went_with_its_target(context)):
+        return changed
     context.notes.exit_code = code
     if live.placement.stop_cause is StopCause.INPUT and not wrapped:
         return Ending(Status.LOST, f"it exited with {code}, but {live.placement.stop_reason}", code)
     return endings.exited(code)
+
+
+async def _went_with_its_target(context: RunContext) -> Ending | None:
+    """An engine may be slow to show that a container has stopped, but it starts nothing in it meanwhile."""
+    for _ in range(MOST_SETTLING):
+        await asyncio.sleep(SETTLE_SECONDS)
+        alive = await _looks_for_programs(context)
+        if (changed := context.target_changed(await context.inspect())) or alive:
+            return changed
+    return None
+
+
+async def _looks_for_programs(context: RunContext) -> bool:
+    try:
+        with closing(await context.host.spawn(context.place.target_id, ["/.runwatch-probe"])) as probe:
+            await probe.confirm_started()
+    except StartFailed as error:
+        return isinstance(error, ProgramNotFound)
+    return True

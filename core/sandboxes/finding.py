@@ -49,7 +49,6 @@ async def find_target(
     manager: SandboxManager, caller: Caller, text: str, service: str | None
 ) -> tuple[Host, Target]:
     if service is None and (kept := await _own_by_id(manager, caller, text)):
-        await kept.warmed_up()
         _require_usable(kept)
         if not (target := await kept.host.find(kept.plan.target_id or "")):
             await look(kept)

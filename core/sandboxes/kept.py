@@ -34,7 +34,6 @@ class Kept:
         self.secrets = secrets  # None if they were deleted from the state folder
         self.pull: PullProgress | None = None
         self.wanted = not plan.for_run  # whether its time to be made has come
-        self.warming = False  # its first shell is being opened
         self.incarnation: str | None = None  # as last seen
         self.restarted = False  # so its first process has a new deadline, which is still to be read
         self.failure: RunwatchError | None = None  # why it could not be made
@@ -65,9 +64,6 @@ class Kept:
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
             await self._changed.wait()
-
-    async def warmed_up(self) -> None:
-        await self.until(lambda: not self.warming)
 
     def show(self, **changes: Any) -> None:
         """For what a later supervisor would find out again."""

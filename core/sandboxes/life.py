@@ -14,6 +14,7 @@ from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.sandboxes import SandboxState
 from runwatch.core.runs.context import backoff
 from runwatch.core.runs.link.pool import ShellPool
+from runwatch.core.runs.link.shell import Place
 from runwatch.core.runs.tasks import beside
 from runwatch.core.sandboxes import deadline
 from runwatch.core.sandboxes.expiry import keep_until_doomed, pause
@@ -103,15 +104,8 @@ class Life:
         async with beside(self._notice_doom()):
             await kept.host.sandboxes.await_start(sandbox, target_id, lambda why: kept.show(reason=why))
         if kind in _proven and not self._recovered:
-            kept.warming = True
-            try:
-                await self._mark_running(target_id, datetime.now(UTC))
-                # It is its user's by now, who may have paused or stopped it.
-                with suppress(HostFailed):
-                    await deadline.ask(self._pool, kept.host, target_id)
-            finally:
-                kept.warming = False
-                kept.notify()
+            await self._mark_running(target_id, datetime.now(UTC))
+            await self._pool.warm(Place(kept.host, target_id, None, sandbox=True))
             return
         reading = await self._first_answer(target_id)
         if image_id:

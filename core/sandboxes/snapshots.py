@@ -139,7 +139,7 @@ class Snapshots:
     async def remove(self, caller: Caller, stored: Stored) -> None:
         snapshot = stored.snapshot
         self.require_staying(snapshot.id)
-        if users := [sandbox.target for sandbox in self._made_from(snapshot.id)]:
+        if users := [one.target if caller.sees(one) else "the owner" for one in self._made_from(snapshot.id)]:
             raise Conflict(f"{snapshot.id} is in use by {some(users, 5)}; remove that first")
         act = caller.act("snapshot.remove", target=f"{snapshot.host}/{snapshot.sandbox}", detail=snapshot.id)
 

@@ -1,6 +1,7 @@
 """Starts the supervisor. Its arguments are CONFIG_DIR STATE_DIR [--detach | --release FD]."""
 
 import fcntl
+import gc
 import logging
 import os
 import resource
@@ -23,6 +24,7 @@ def main(arguments: list[str]) -> int:
     detach = "--detach" in arguments[2:]
     if detach and os.fork():
         return 0
+    gc.disable()  # imports make no garbage, and what they make need never be looked at again
     os.umask(0o077)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # its starter may be a thread that blocks them
     try:
@@ -46,6 +48,10 @@ def main(arguments: list[str]) -> int:
 
         from runwatch.core.supervisor.server import serve
 
+        gc.freeze()
+        gc.enable()
+        # Once glibc has freed a large block it keeps that much, and stops asking the kernel for each anew.
+        bytes(4 << 20)
         asyncio.run(
             serve(
                 paths, on_ready=lambda: _let_go_of_starter(paths) if detach else None, leaves_when_idle=detach
@@ -60,6 +66,7 @@ def main(arguments: list[str]) -> int:
     except RunwatchError as error:
         print(f"runwatch: {error.message}", file=sys.stderr)
         return 1
+    gc.freeze()  # the next supervisor waits for this process to end
     return 0
 
 

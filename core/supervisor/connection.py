@@ -130,7 +130,8 @@ class Connection:
             return wire.encode(wire.Kind.REPLY, await answer)
         async with aclosing(answer):
             async for reply in answer:
-                await self._send(wire.encode(wire.Kind.REPLY, reply))
+                self._writer.write(wire.encode(wire.Kind.REPLY, reply))  # not kept while the reader is slow
+                await self._writer.drain()
         return wire.encode(wire.Kind.END, None)
 
     async def _receive(self) -> bytes | bytearray:

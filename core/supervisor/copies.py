@@ -1,22 +1,19 @@
 """Copies under way, and their entries in the audit trail: paths and sizes, never contents."""
 
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
-from runwatch.core.access import record
+from runwatch.core.access import record, record_if_possible
 from runwatch.core.files.place import Place
-from runwatch.core.model.errors import InvalidInput, RunwatchError, StorageFailed
+from runwatch.core.model.errors import InvalidInput, RunwatchError
 from runwatch.core.model.files import FileKind
 from runwatch.core.model.requests.files import Location
 from runwatch.core.model.tree import Tree
 from runwatch.core.supervisor.services import Session
 
 LONGEST_PATH = 4096
-
-logger = logging.getLogger(__name__)
 
 
 async def find_place(session: Session, location: Location) -> Place:
@@ -60,10 +57,7 @@ class Audited:
             if tree.kind is FileKind.FOLDER:
                 amount += f" in {tree.files} file{'s' * (tree.files != 1)}"
         act = replace(self._act, outcome=outcome, detail=self._subject() + amount + reason)
-        try:
-            await record(self._session.services.database, act, urgent=bool(tree))
-        except StorageFailed as failure:
-            logger.error("the end of a copy in %s was not audited: %s", act.target, failure)
+        await record_if_possible(self._session.services.database, act, urgent=bool(tree))
 
     def _subject(self) -> str:
         return (self._path or ".") + (f" as {self._location.user[:256]}" if self._location.user else "")

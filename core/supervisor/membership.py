@@ -23,8 +23,7 @@ async def admit(services: Services, claim: Claim, via: str, ambient: Ambient) ->
     via = "ssh" if claim.ssh_key is not None else via[:20]
     async with refusals_recorded(services.database, Caller(principal="unknown", via=via).act("sign_in")):
         if claim.agent:
-            services.reload_settings()
-            built_in = await agents_workspace(services.hosts, ambient, services.settings)
+            built_in = await agents_workspace(services.hosts, ambient, services.last_good_settings())
             return Caller.member(services.roster.admit_agent(built_in), via)
         credential = services.roster.identify(claim)
     # The name of a revoked one's workspace may be another's by now.

@@ -83,8 +83,7 @@ async def _keep_house(services: Services) -> None:
     session = Session(services, Caller(via="supervisor"))
     while True:
         await asyncio.to_thread(services.database.restore_ballast)
-        services.reload_settings()
-        if services.settings.retention != Retention() and not services.settings_error:
+        if services.last_good_settings().retention != Retention() and not services.settings_error:
             try:
                 await prune(session, Prune())
             except StorageFailed as error:

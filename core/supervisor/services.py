@@ -45,7 +45,7 @@ class Services:
         self.settings = Settings()  # the last good ones
         self.settings_error: InvalidSettings | None = None
         self._settings_stamp: object = ()
-        self.reload_settings()
+        self.last_good_settings()
         self.database = Database(paths.database)
         self.roster = Roster(self.database)
         self.hosts = HostRegistry(paths)
@@ -66,16 +66,13 @@ class Services:
         return bool(self.runs.active or self.sandboxes.busy or self.previews.all())
 
     def current_settings(self) -> Settings:
-        self.reload_settings()
+        settings = self.last_good_settings()
         if broken := self.settings_error:
             raise type(broken)(broken.message)
-        return self.settings
+        return settings
 
     def last_good_settings(self) -> Settings:
-        self.reload_settings()
-        return self.settings
-
-    def reload_settings(self) -> None:
+        """Read again if the file has changed."""
         try:
             status = self.paths.config_file.stat()
             stamp: object = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size)
@@ -87,6 +84,7 @@ class Services:
                 self.settings, self.settings_error = load_settings(self.paths.config_file), None
             except InvalidSettings as error:
                 self.settings_error = error
+        return self.settings
 
     async def close(self) -> None:
         await self.runs.close()
@@ -136,7 +134,8 @@ class Session:
     async def find_run(self, name: str) -> tuple[Run, LiveRun | None]:
         """The run as it is now, and its live state while it is unfinished."""
         services, caller = self.services, self.caller
-        if not (active := services.runs.active.get(name)) or not caller.sees(active.live.run):
+        active = services.runs.active.get(name)
+        if not active or active.live.status.finished or not caller.sees(active.live.run):
             run = await services.database.read(
                 lambda db: runs.find(db, name, caller.principal, caller.workspace)
             )

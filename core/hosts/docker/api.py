@@ -17,6 +17,7 @@ from runwatch.core.hosts.messages import cause
 from runwatch.core.model.errors import HostFailed, HostUnreachable
 
 ANSWER_SECONDS = 10
+BUSY_SECONDS = 60  # while the engine answers others: Podman starts a container's execs one at a time
 SLOW_SECONDS = 300
 REQUESTS_AT_ONCE = 16
 IDLE_LINKS = 8
@@ -35,6 +36,7 @@ class Api:
         self._links: WeakSet[Link] = WeakSet()
         self._turns = asyncio.Semaphore(REQUESTS_AT_ONCE)
         self._answered_at = 0.0
+        self._waiting: dict[asyncio.Timeout, float] = {}  # each with the latest that it may be put off to
         self._outage: tuple[float, HostFailed] | None = None
         self._pulse: asyncio.Task[None] | None = None
 
@@ -137,18 +139,31 @@ class Api:
             if self._outage and self._outage[0] > queued_at:
                 raise self._outage[1]
             try:
-                try:
-                    async with asyncio.timeout(ANSWER_SECONDS):
-                        yield
-                except TimeoutError:
-                    raise self._silence(ANSWER_SECONDS) from None
-                except ValueError as error:
-                    raise self._not_an_engine(cause(error)) from None
+                async with self._until_silence():
+                    yield
+            except ValueError as error:
+                raise self._not_an_engine(cause(error)) from None
             except HostUnreachable as error:
                 if self._answered_at < began_at:
                     self._outage = time.monotonic(), error
                 raise
             self._answered_at = time.monotonic()
+
+    @asynccontextmanager
+    async def _until_silence(self) -> AsyncIterator[None]:
+        """Each answer gives the requests that still wait more time."""
+        clock, limit = asyncio.get_running_loop().time, asyncio.timeout(ANSWER_SECONDS)
+        latest = self._waiting[limit] = clock() + BUSY_SECONDS
+        try:
+            async with limit:
+                yield
+        except TimeoutError:
+            raise self._silence(BUSY_SECONDS if limit.when() == latest else ANSWER_SECONDS) from None
+        finally:
+            del self._waiting[limit]
+        for other, latest in self._waiting.items():
+            if not other.expired():
+                other.reschedule(min(clock() + ANSWER_SECONDS, latest))
 
     @asynccontextmanager
     async def _own_link(self, patience: float | None) -> AsyncIterator[Link]:

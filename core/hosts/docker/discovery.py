@@ -42,16 +42,16 @@ def callers_endpoint(ambient: Ambient) -> Endpoint:
         url = _normalised(url, "DOCKER_HOST", ambient)
         verify = bool(env.get("DOCKER_TLS_VERIFY"))
         return _endpoint(url, verify or bool(env.get("DOCKER_TLS")), verify, certificate_folder(ambient))
-    config = _read(_config_folder(ambient) / "config.json", _Config) or _Config()
+    config = _read(config_folder(ambient) / "config.json", _Config) or _Config()
     context = env.get("DOCKER_CONTEXT") or config.current_context or "default"
     return _default(ambient) if context == "default" else _from_context(context, ambient)
 
 
 def certificate_folder(ambient: Ambient) -> Path:
-    return Path(ambient.cwd, ambient.env.get("DOCKER_CERT_PATH") or _config_folder(ambient))
+    return Path(ambient.cwd, ambient.env.get("DOCKER_CERT_PATH") or config_folder(ambient))
 
 
-def _config_folder(ambient: Ambient) -> Path:
+def config_folder(ambient: Ambient) -> Path:
     env = ambient.env
     return Path(ambient.cwd, env.get("DOCKER_CONFIG") or Path(env.get("HOME") or Path.home(), ".docker"))
 
@@ -77,7 +77,7 @@ def _default_socket(ambient: Ambient) -> Path:
 
 
 def _from_context(name: str, ambient: Ambient) -> Endpoint:
-    contexts, key = _config_folder(ambient) / "contexts", hashlib.sha256(name.encode()).hexdigest()
+    contexts, key = config_folder(ambient) / "contexts", hashlib.sha256(name.encode()).hexdigest()
     source = f"the Docker context '{one_line(name)}'"
     context = _read(contexts / "meta" / key / "meta.json", _Context)
     if not context or not (engine := context.Endpoints.get("docker")):

@@ -4,11 +4,11 @@ import asyncio
 import base64
 import re
 import shutil
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from runwatch.core.hosts.docker.discovery import config_folder
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.model.hosts import Ambient
 
@@ -60,8 +60,7 @@ def _host_of(address: str) -> str:
 
 
 def _read_config(ambient: Ambient) -> _Config:
-    folder = ambient.env.get("DOCKER_CONFIG") or Path(ambient.env.get("HOME") or Path.home(), ".docker")
-    path = Path(ambient.cwd, folder, "config.json")
+    path = config_folder(ambient) / "config.json"
     try:
         text = path.read_text(encoding="utf-8-sig")
         return msgspec.json.decode(text.strip() or "{}", type=_Config)

@@ -40,15 +40,13 @@ def start_failure(complaint: str, program: str) -> StartFailed:
         directory = f"the directory '{found[1]}'" if found[1] else "the directory"
         return StartFailed(f"{directory} can't be entered: {found[2].lower()}; check --workdir")
     if found := re.search(r'chdir to cwd \(\\?"(.*?)\\?"\).*? failed: ([^:]*)', complaint):
-        return StartFailed(f"the directory '{found[1]}' can't be entered: {found[2]}; check --workdir")
+        return StartFailed.in_directory(found[1], found[2])
     if "Cwd must be an absolute path" in complaint:
         return StartFailed("the directory must be an absolute path; check --workdir")
     if found := re.search(r"unable to find (user|group) (.*?): ", complaint):
         return StartFailed(f"the target has no {found[1]} '{found[2]}'; check --user, or give a number")
     if re.search(r"executable file .*not found|exec: .*no such file or directory", complaint):
-        return ProgramNotFound(
-            f"there is no program '{one_line(program)}' in the target; check its name and PATH"
-        )
+        return ProgramNotFound.named(program)
     for words, reason in (
         ("is paused|paused container", "is paused; `docker unpause` it"),
         ("is restarting", "is restarting; wait until it runs"),

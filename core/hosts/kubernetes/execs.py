@@ -51,7 +51,7 @@ class Execs:
         except TimeoutError:
             raise HostUnreachable(f"the pod's node started nothing in {START_SECONDS} s; try again") from None
         if argv[0] in shells:
-            raise ProgramNotFound(f"there is no program '{argv[0]}' in the target; check its name and PATH")
+            raise ProgramNotFound.named(argv[0])
         if workdir or env.keys() - DISPENSABLE:
             raise StartFailed(
                 "a pod with no shell can't give a command a directory, variables or secrets; leave them out"

@@ -53,11 +53,9 @@ class Gate:
         await self._hear(process, Stream.STDOUT, "=")  # after any echo of the script
         verdict = await self._hear(process, Stream.STDOUT, ";")
         if verdict == b"workdir":
-            raise StartFailed(f"the directory '{one_line(workdir or '')}' can't be entered; check --workdir")
+            raise StartFailed.in_directory(workdir or "")
         if verdict == b"2":
-            raise ProgramNotFound(
-                f"there is no program '{one_line(argv[0])}' in the target; check its name and PATH"
-            )
+            raise ProgramNotFound.named(argv[0])
         if verdict == b"env":
             raise StartFailed("the target has no `env`, which it takes to pass on such a variable; rename it")
         if verdict != b"0":

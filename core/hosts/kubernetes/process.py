@@ -37,9 +37,7 @@ class NodeLacksContainer(StartFailed):
 def start_failure(words: str, program: str) -> HostFailed | None:
     """None unless the words of the cluster or its runtime say that the process never ran."""
     if re.search(r"executable file .*not found|exec: .*no such file or directory", words):
-        return ProgramNotFound(
-            f"there is no program '{one_line(program)}' in the target; check its name and PATH"
-        )
+        return ProgramNotFound.named(program)
     if re.search(
         r"container not found|pod does not exist|pods? \S+ not found|CONTAINER_(EXITED|CREATED)|completed pod"
         r"|stopped (state|container)|not running|no running task|host assigned|failed to find container",

@@ -116,9 +116,7 @@ class PodSandboxes(SandboxProvider):
     def _obstacle(self, sandbox: Sandbox, pod: Pod) -> str | None:
         """Raises for one that waiting won't clear."""
         if unscheduled := pod.condition("PodScheduled", "False"):
-            cause = (unscheduled.message or unscheduled.reason).partition(". ")[
-                0
-            ]  # the rest is what it tried
+            cause, _, _what_it_tried = (unscheduled.message or unscheduled.reason).partition(". ")
             return f"it can't be scheduled: {one_line(cause)}"
         if not (waiting := pod.container(CONTAINER).state.waiting) or not waiting.message:
             return None

@@ -152,11 +152,9 @@ class IsolatedProcess(LocalProcess):
 
 def _start_failure(complaint: str) -> StartFailed:
     if found := re.fullmatch(r"execvp (.*): No such file or directory", complaint):
-        return ProgramNotFound(f"there is no program '{found[1]}' in the target; check its name and PATH")
+        return ProgramNotFound.named(found[1])
     if found := re.fullmatch(r"Can't chdir to (.*): (.*)", complaint):
-        return StartFailed(
-            f"the directory '{found[1]}' can't be entered: {found[2].lower()}; check --workdir"
-        )
+        return StartFailed.in_directory(found[1], found[2].lower())
     return StartFailed(f"the program could not be started: {complaint.removeprefix('execvp ')}")
 
 

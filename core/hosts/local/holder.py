@@ -8,16 +8,16 @@ import secrets
 import signal
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from importlib.resources import files
 from pathlib import Path
 
 from runwatch.core.hosts.local.children import Child
 from runwatch.core.hosts.local.namespaces import open_namespaces
 from runwatch.core.hosts.messages import one_line
+from runwatch.core.hosts.scripts import script
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.model.errors import HostUnreachable
 
-SCRIPT = files(__package__).joinpath("holder.sh").read_text()
+SCRIPT = script(__package__, "holder.sh")
 JOIN_SECONDS = 10
 POLL_SECONDS = 0.003
 
@@ -104,8 +104,7 @@ class Holder:
         )
         os.set_blocking(stdin, True)
         os.set_blocking(stdout, True)
-        code = "\n".join(line for line in SCRIPT.splitlines() if not line.startswith("#"))
-        argv = [*self._bubblewrap, "--info-fd", str(info), "/bin/sh", "-c", code, "holder"]
+        argv = [*self._bubblewrap, "--info-fd", str(info), "/bin/sh", "-c", SCRIPT, "holder"]
         Child(argv, (stdin, stdout, log), env=self._env, pass_fds=[info])
 
     def _pid(self) -> int:

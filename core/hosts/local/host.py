@@ -177,13 +177,9 @@ def _target(name: str, sandbox: str | None, *, isolated: bool) -> Target:
 
 def _start_failure(error: OSError | ValueError, program: str, directory: str) -> StartFailed:
     if isinstance(error, OSError) and error.filename == directory:
-        return StartFailed(
-            f"the directory '{one_line(directory)}' can't be entered: {cause(error)}; check --workdir"
-        )
+        return StartFailed.in_directory(directory, cause(error))
     if isinstance(error, OSError) and error.filename == program and error.errno == errno.ENOENT:
-        return ProgramNotFound(
-            f"there is no program '{one_line(program)}' in the target; check its name and PATH"
-        )
+        return ProgramNotFound.named(program)
     return StartFailed(f"the program could not be started: {one_line(program)}: {cause(error)}")
 
 

@@ -5,7 +5,9 @@ import re
 import sys
 from collections.abc import Callable
 
-SPARSE = 24  # past this many matches in a block, one pass of a pattern beats a loop
+SPARSE = 64  # past this many matches in a block, passes over the whole of it beat a loop
+MARK, NOT_MARK = b"\xff", b"\xfe"  # neither is in any UTF-8
+ALL_BUT_MARKS_AND_NEWLINES = bytes(set(range(256)) - {*MARK, *b"\n"})
 
 
 def _finder() -> Callable[[bytes, bytes, int], int]:
@@ -32,7 +34,6 @@ class Literal:
         """With `any_case`, the needle is ASCII and has no capitals."""
         self._needle = needle
         self._capitals = set(needle.upper()) - set(needle) if any_case else set()
-        self._to_line_end = re.compile(re.escape(needle) + b"().*+")
 
     def count(self, block: bytes) -> int:
         """How many of its lines hold the needle."""
@@ -47,7 +48,8 @@ class Literal:
             if (at := _find(block, self._needle, start)) < 0:
                 return found
             start = block.find(b"\n", at) + 1 or len(block)
-        return SPARSE + len(self._to_line_end.findall(block, start))
+        marked = block[start:].replace(MARK, NOT_MARK).replace(self._needle, MARK + self._needle[1:])
+        return SPARSE + marked.translate(None, ALL_BUT_MARKS_AND_NEWLINES).count(MARK + b"\n")
 
     def flags(self, block: bytes) -> list[bool]:
         needle = self._needle

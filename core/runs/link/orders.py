@@ -1,8 +1,9 @@
 """The text of the orders that concern one run. Users' text enters a shell only here, always quoted."""
 
 import hashlib
+import re
+import shlex
 from collections.abc import Iterable, Mapping
-from shlex import quote
 
 from runwatch.core.hosts.variables import shell_carries
 from runwatch.core.model.runs import RunSpec
@@ -13,6 +14,11 @@ RUN_ID_VARIABLE = "RUNWATCH_RUN_ID"
 CONFIG_VARIABLE = "RUNWATCH_MCP_CONFIG"  # of the bridge
 PATIENCE_MS = 15_000  # how long a full journal holds a command back for a supervisor that does not answer
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def quote(text: str) -> str:
+    """shlex writes five bytes for each `'`, and some shells read their orders a byte at a time."""
+    return '"' + re.sub(r'([$`"\\])', r"\\\1", text) + '"' if "'" in text else shlex.quote(text)
 
 
 def words(texts: Iterable[str]) -> str:

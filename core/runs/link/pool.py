@@ -11,14 +11,16 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from runwatch.core.hosts.base import Host
+from runwatch.core.model.errors import HostFailed
 from runwatch.core.runs.link import orders
 from runwatch.core.runs.link.replies import LinkBroken
-from runwatch.core.runs.link.shell import TAG_VARIABLE, Place, Shell
+from runwatch.core.runs.link.shell import TAG_VARIABLE, NoShell, Place, Shell
 
 IDLE_SECONDS = 8
 MOST_IDLE = 8
 MOST_OPENING = 16  # on one host
 REPLY_SECONDS = 30
+WARMING_SECONDS = 10
 
 logger = logging.getLogger(__name__)
 
@@ -41,16 +43,33 @@ class ShellPool:
         self._tags = (f"{owner}-{epoch}-{number}" for number in itertools.count())
         self._live_tags: set[str] = set()
         self._places: dict[Place, _Shells] = {}
+        self._warming: dict[Place, asyncio.Event] = {}
         self._opening: dict[Host, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MOST_OPENING))
 
     async def take(self, place: Place) -> Shell:
         """The caller closes it, or gives it back idle."""
+        if warming := self._warming.get(place):
+            await warming.wait()
         while (shells := self._places.get(place)) and shells.idle:
             shell, watcher = shells.idle.popitem()
             watcher.cancel()
             await asyncio.wait([watcher])
             if shell in shells.open:
                 return shell
+        return await self._open(place)
+
+    async def warm(self, place: Place) -> None:
+        """Opens a shell ahead of need, for whoever asks next. A failure is theirs to find."""
+        done = self._warming[place] = asyncio.Event()
+        try:
+            with suppress(HostFailed, LinkBroken, NoShell, TimeoutError):
+                async with asyncio.timeout(WARMING_SECONDS):
+                    self.give_back(await self._open(place))
+        finally:
+            del self._warming[place]
+            done.set()
+
+    async def _open(self, place: Place) -> Shell:
         async with self._opening[place.host]:
             shell = Shell(place, next(self._tags), self._closed)
             self._places.setdefault(place, _Shells()).open.add(shell)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from runwatch.core.log.format import LARGEST_EVENT
 from runwatch.core.model.output import Stream
 from runwatch.core.runs.output.marks import END, MarkSplitter
 from runwatch.core.runs.output.masking import Masker
@@ -35,7 +36,7 @@ class Capture:
         for part in self._marks.feed(data) if marked else (self._marks.flush() + data,):
             if isinstance(part, bytes):
                 if not self.ended:
-                    self._pass_on(self._whole_lines(part) if by_lines else part)
+                    (self._pass_on_lines if by_lines else self._pass_on)(part)
             elif part == END:
                 self.left_open = True
                 self.end()
@@ -60,21 +61,27 @@ class Capture:
             self._flush(gap=False)
             self.ended = True
 
-    def _whole_lines(self, data: bytes) -> bytes:
-        data, self.unended = self.unended + data, b""
-        start = data.rfind(b"\n", -LONGEST_HELD_LINE) + 1
-        if len(data) - start <= LONGEST_HELD_LINE and b"\0" not in data[start:]:
-            data, self.unended = data[:start], data[start:]
-        return data
+    def _pass_on_lines(self, data: bytes) -> None:
+        begun, self.unended = self.unended, b""
+        if len(data) <= LARGEST_EVENT:  # a longer one is not worth copying
+            data, begun = begun + data, b""
+        end = data.rfind(b"\n", -LONGEST_HELD_LINE) + 1
+        if len(data) - end > LONGEST_HELD_LINE or data.find(b"\0", end) >= 0:
+            end = len(data)
+        self.unended = data[end:]
+        self._pass_on(begun)
+        self._pass_on(data, end)
 
-    def _pass_on(self, data: bytes) -> None:
-        start = 0
-        while start < len(data):
-            piece = data[start : start + self._recorder.room()]
+    def _pass_on(self, data: bytes, end: int | None = None) -> None:
+        start, end = 0, len(data) if end is None else end
+        while start < end:
+            verbatim = self._masker.idle and end - start > LARGEST_EVENT
+            piece = data[start : min(start + self._recorder.room(verbatim=verbatim), end)]
             start += len(piece)
             self._passed += len(piece)
             if shown := self._masker.feed(piece):
-                self._recorder.add(self.stream, shown, self._passed - len(self._masker.held))
+                source = self._passed - len(self._masker.held)
+                self._recorder.add(self.stream, shown, source, verbatim=verbatim)
 
     def _flush(self, *, gap: bool) -> None:
         self.release_line()

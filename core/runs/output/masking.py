@@ -12,10 +12,11 @@ class Masker:
         self._secrets = sorted({value.encode() for value in values if value}, key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)))
         self._after_gap = False
+        self.idle = not self._secrets
         self.held = b""  # what may yet turn out to be a secret
 
     def feed(self, data: bytes) -> bytes:
-        if not self._secrets:
+        if self.idle:
             return data
         data, parts, start = self.held + data, [], 0
         if self._after_gap and (start := self._leading_part(data)):

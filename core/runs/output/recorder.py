@@ -19,6 +19,7 @@ from runwatch.core.model.units import format_size
 from runwatch.core.runs.output.spill import Spill
 
 OUTPUTS = (Stream.STDOUT, Stream.STDERR)
+LARGEST_WRITE = 4 << 20
 KEPT_END = 64 << 10
 DISK_RESERVE = 64 << 20
 
@@ -61,6 +62,7 @@ class Recorder:
         self._cap = min(log_limit, spec.max_bytes or log_limit)
         self._end_size = 0 if spec.no_log else min(KEPT_END, self._cap // 4)
         self._start_size = self._cap - 2 * self._end_size
+        self._logs_dir = str(log.files.data.parents[1])
         self._pending: list[Event] = []
         self._state_saved = False
         self._checkpoint = self._snapshot()
@@ -82,15 +84,16 @@ class Recorder:
     def total(self) -> int:
         return sum(track.offset for track in self.state.tracks.values())
 
-    def room(self) -> int:
+    def room(self, *, verbatim: bool) -> int:
         """The most that `add` should be given, so that the cap falls between two events."""
-        return (
-            LARGEST_EVENT
-            if self.state.cause
-            else max(1, min(LARGEST_EVENT, self._start_size - self.log.last.end))
-        )
+        if self.state.cause:
+            return LARGEST_EVENT
+        most = LARGEST_WRITE if verbatim and self._disk_has(1, LARGEST_WRITE) else LARGEST_EVENT
+        return max(1, min(most, self._start_size - self.log.last.end))
 
-    def add(self, stream: Stream, data: bytes, source: int, *, final: bool = False) -> None:
+    def add(
+        self, stream: Stream, data: bytes, source: int, *, final: bool = False, verbatim: bool = False
+    ) -> None:
         """`source` is the stream's position in the journal after `data`."""
         state, track = self.state, self.state.tracks[stream]
         self.last_output_at = datetime.now(UTC)
@@ -100,8 +103,9 @@ class Recorder:
             state.cause = Cause.CAP
         if not state.cause and self._disk_has(1):
             try:
-                self.log.append(stream, data, track.offset + len(data), source, state.missing, final=final)
-                track.offset, track.source = track.offset + len(data), source
+                offset = track.offset + len(data)
+                self.log.append(stream, data, offset, source, state.missing, final=final, verbatim=verbatim)
+                track.offset, track.source = offset, source
                 return
             except OSError as error:
                 logger.warning("can't append to %s: %s", self.log.files.data, error)
@@ -129,15 +133,10 @@ class Recorder:
         self._cut(track, len(track.kept))
         track.offset, track.source = track.offset + size, source
         self.state.missing += size
-        moved = self.log.last
-        if not self.state.cause and stream is Stream.STDOUT:
-            moved = moved._replace(
-                stdout_offset=track.offset, stdout_source=source, missing=self.state.missing
-            )
-        elif not self.state.cause:
-            moved = moved._replace(
-                stderr_offset=track.offset, stderr_source=source, missing=self.state.missing
-            )
+        moved = last = self.log.last
+        if not self.state.cause:
+            moved = last.moved(stream, last.lines(stream), track.offset, source, last.partial(stream))
+            moved = moved._replace(missing=self.state.missing)
         with suppress(OSError):  # the record still counts it
             self.log.remark(
                 f"{size:,} bytes of {stream} are missing here: the target had no room for them", moved
@@ -231,11 +230,11 @@ class Recorder:
         if not self._spec.no_log:
             self.state.cause, self.state.marked = None, False
 
-    def _disk_has(self, reserves: float) -> bool:
+    def _disk_has(self, reserves: float, more: int = 0) -> bool:
         try:
-            disk = os.statvfs(self.log.files.data.parents[1])
+            disk = os.statvfs(self._logs_dir)
         except OSError:
             return False
-        return disk.f_bavail * disk.f_frsize >= reserves * min(
+        return disk.f_bavail * disk.f_frsize - more >= reserves * min(
             DISK_RESERVE, disk.f_blocks * disk.f_frsize // 8
         )

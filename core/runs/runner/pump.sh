@@ -13,7 +13,7 @@ pump() { # STREAM DESCRIPTOR
   # Others reach the pipe as descriptor 4, because 0 is something else during each `read`.
   exec <"$pipe" 4<&0 5>&-
   command exec 3<>"$journal/$stream.0.32768" || drain
-  at=0 base=0 size=32768 reads=1 quick=0 unanswered=0 waited=0 acks='' spoiled=
+  at=0 base=0 size=32768 reads=1 quick=0 unanswered=0 waited=0 acks='' spoiled='' opened=0 growing=1
   while :; do
     room=$((base + size - at))
     if [ $((room == 0 || (reads > 1 && room < size / 4))) = 1 ]; then
@@ -94,19 +94,22 @@ list_segments() { # STREAM END
 }
 
 next_segment() {
-  naps=0 tried=
+  naps=0 tried='' flooding=$((reads > 1 && now - opened < 20))
   until try_segment; do
     journal_intact || drain
     [ $naps != 0 ] || publish 0
     naps=$((naps + 1))
-    if [ $naps -lt 50 ]; then
+    if [ $((naps < 50 && total <= 16777216)) = 1 ]; then
       nap 0.005 && waited=$((waited + 5))
+    elif [ $naps -lt 50 ]; then # so much takes a while to send
+      nap 0.04 && waited=$((waited + 40))
     else
       nap 0.1 && waited=$((waited + 100))
       [ $((naps % 10)) != 0 ] || tried=
     fi
   done
-  base=$at
+  [ -z "$offsets" ] || clock
+  base=$at opened=$now
   exec 3<>"$journal/$stream.$at.$size"
 }
 
@@ -115,11 +118,16 @@ try_segment() {
   list_segments "$stream" "$at" || return
   size=$oldest_size
   if [ "$oldest_end" -le "${acked:-0}" ]; then
-    if [ $((size < 1048576 && total > 16777216)) = 1 ]; then
+    # Each segment costs some processes, so a flood trades its small ones for large ones.
+    if [ $((size < 4194304 && total > 16777216)) = 1 ]; then
       command eval 'rm "$oldest"' && try_segment
-    else
-      reuse_oldest
+      return
     fi
+    if [ $((flooding && growing && total <= 16777216 && total < at)) = 1 ]; then
+      claim_segment && return
+      growing=0 size=$oldest_size
+    fi
+    reuse_oldest
     return
   fi
   # Past 48 MiB, a supervisor that is merely a little behind is worth waiting for.

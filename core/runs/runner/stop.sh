@@ -93,6 +93,7 @@ stop() { # WHY
   known='' sessions=
   census
   signalled=$((${#members} > 0))
+  put_parents_first
   clock
   signal_members TERM && signal_members CONT && outlast $((now + grace))
   clock
@@ -119,6 +120,22 @@ await_note() {
   done
 }
 
+# A script that waits for a child would otherwise end with it, before its own trap could run.
+put_parents_first() {
+  unplaced=$members members='' placed=1
+  while [ "$placed" ]; do
+    placed='' others='' still=
+    for process in $lineage; do
+      case "$unplaced " in
+        *" ${process#*:} "*) others="$others $process" still="$still ${process%:*}" ;;
+        *) members="$members ${process%:*}" placed=1 ;;
+      esac
+    done
+    lineage=$others unplaced=$still
+  done
+  members=$members$unplaced
+}
+
 # Fails if there is no process that this user may signal.
 signal_members() {
   reached=1
@@ -139,14 +156,14 @@ census() {
   matching limits "Max file locks            $lock_mark "
   marked="$marked$pids "
   list_processes
-  members='' grown=1
+  members='' lineage='' grown=1
   while [ "$grown" ]; do
     grown='' others=
     for process in $processes; do
       pid=${process%%:*} rest=${process#*:}
       parent=${rest%%:*} rest=${rest#*:}
       if belongs "${rest%:*}" "${rest#*:}"; then
-        members="$members $pid" known="$known $pid:${rest#*:}" grown=1
+        members="$members $pid" lineage="$lineage $pid:$parent" known="$known $pid:${rest#*:}" grown=1
         [ "$pid" != "${rest%:*}" ] || sessions="$sessions $pid"
       else
         others="$others $process"

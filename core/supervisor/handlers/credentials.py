@@ -1,29 +1,23 @@
-"""Creates, lists and revokes tokens and SSH keys, and tells a caller who they are."""
+"""Creates, lists and revokes tokens and SSH keys."""
 
-import asyncio
 import re
 import secrets
-from collections.abc import AsyncGenerator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
-from runwatch.core.access import record, refusals_recorded
-from runwatch.core.access.grants import granted_names
+from runwatch.core.access import refusals_recorded
 from runwatch.core.access.roster import new_token
 from runwatch.core.hosts.messages import one_line
-from runwatch.core.model.access import OWNER, Credential, CredentialKind, Identity, Permission, Role
+from runwatch.core.model.access import OWNER, Credential, CredentialKind, Role
 from runwatch.core.model.errors import Conflict, InvalidInput, NotFound
 from runwatch.core.model.requests.access import (
     AddSshKey,
     CreateToken,
-    GetIdentity,
     ListCredentials,
     NewToken,
-    ReportRefusal,
     RevokeCredential,
-    WatchIdentity,
 )
 from runwatch.core.model.units import LONGEST_DURATION
 from runwatch.core.supervisor.operations import handles
@@ -32,34 +26,6 @@ from runwatch.core.supervisor.services import Session
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
 RESERVED = (OWNER, "agent", "supervisor", "unknown")
 COMMANDS = {CredentialKind.TOKEN: "token", CredentialKind.SSH_KEY: "ssh-key"}
-
-
-@handles(GetIdentity, needs_settings=False)
-async def get_identity(session: Session, request: GetIdentity) -> Identity:
-    caller, membership = session.caller, session.caller.membership
-    session.services.reload_settings()
-    return Identity(
-        principal=caller.principal,
-        role=caller.role,
-        workspace=membership.bound.workspace if membership else None,
-        permissions=tuple(one for one in Permission if one in caller.permissions),
-        secret_names=granted_names(session.services.settings, caller.workspace),
-        expires_at=membership.credential.expires_at if membership else None,
-    )
-
-
-@handles(WatchIdentity, needs_settings=False)
-async def watch_identity(session: Session, request: WatchIdentity) -> AsyncGenerator[Identity, None]:
-    """A change ends the connection, and the client's next request gets the new one."""
-    yield await get_identity(session, GetIdentity())
-    await asyncio.Event().wait()
-
-
-@handles(ReportRefusal, changes=True, needs_settings=False)
-async def report_refusal(session: Session, request: ReportRefusal) -> None:
-    command = tuple(word[:100] for word in request.command[:4]) or None
-    act = session.caller.act("command", "refused", command=command, detail=request.reason[:500])
-    await record(session.services.database, act)
 
 
 @handles(CreateToken, changes=True)

@@ -12,6 +12,8 @@ from runwatch.core.runs.live import LiveRun
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
+ALL_BATCHES = 16 << 20  # each reader that is behind holds one in the supervisor's memory
+
 
 @handles(FollowRun, needs_settings=False)
 async def follow_run(
@@ -42,7 +44,7 @@ async def follow_run(
             events = []
         while True:
             while after < log.count - 1:
-                batch = log.events(after, most_bytes)
+                batch = log.events(after, min(most_bytes, ALL_BATCHES // max(1, session.services.clients)))
                 after = batch[-1].seq
                 yield Progress(batch)
                 await asyncio.sleep(0)  # a reader that keeps up must not starve the others

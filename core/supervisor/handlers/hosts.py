@@ -1,24 +1,15 @@
-"""Lists, checks, adds, edits and removes hosts, and lists their targets."""
+"""Lists, checks, adds, edits and removes hosts."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, nullcontext, suppress
+from contextlib import aclosing
 
 from msgspec.structs import asdict, replace
 
-from runwatch.core.access import record, refusals_recorded
-from runwatch.core.model.errors import StorageFailed
-from runwatch.core.model.hosts import HostInfo, HostListing
+from runwatch.core.access import record, record_if_possible, refusals_recorded
+from runwatch.core.model.hosts import HostInfo
 from runwatch.core.model.requests.hosts import AddHost, CheckHosts, EditHost, ListHosts, RemoveHost
-from runwatch.core.model.requests.targets import ListTargets
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
-
-
-@handles(ListTargets)
-async def list_targets(session: Session, request: ListTargets) -> AsyncGenerator[HostListing, None]:
-    async with aclosing(session.reach.listings(request.host)) as listings:
-        async for listing in listings:
-            yield listing
 
 
 @handles(ListHosts)
@@ -54,8 +45,8 @@ async def edit_host(session: Session, request: EditHost) -> HostInfo:
     async def announce(before: HostInfo, after: HostInfo) -> None:
         stops = after.read_only and after.endpoint == before.endpoint  # which must work with no trail too
         if changes := _changes(before, after):
-            with suppress(StorageFailed) if stops else nullcontext():
-                await record(services.database, replace(act, detail="; ".join(changes)), urgent=True)
+            write = record_if_possible if stops else record
+            await write(services.database, replace(act, detail="; ".join(changes)), urgent=True)
 
     async with refusals_recorded(services.database, act):
         return (await services.hosts.edit(request, session.caller.ambient, announce))[1]
@@ -84,5 +75,4 @@ async def remove_host(session: Session, request: RemoveHost) -> None:
     act = session.caller.act("host.remove", target=request.name[:200])
     async with refusals_recorded(services.database, act):
         await services.hosts.remove(request.name)
-    with suppress(StorageFailed):  # it is removed, whatever can be said of it
-        await record(services.database, act, urgent=True)
+    await record_if_possible(services.database, act)

@@ -4,17 +4,16 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 from msgspec.structs import replace
 
-from runwatch.core.access import record
+from runwatch.core.access import record_if_possible
 from runwatch.core.log.lines import Lines
 from runwatch.core.log.reader import LogReader
 from runwatch.core.log.saving import save
 from runwatch.core.log.search.process import SearchProcess, search_ended, search_process
 from runwatch.core.log.search.protocol import Advance, Begin
-from runwatch.core.model.errors import InvalidInput, StorageFailed, TooLarge, TooMany
+from runwatch.core.model.errors import InvalidInput, TooLarge, TooMany
 from runwatch.core.model.output import LinePage
 from runwatch.core.model.requests.lines import (
     LONGEST_QUERY,
@@ -108,8 +107,7 @@ async def save_log(session: Session, request: SaveLog) -> AsyncGenerator[Saved, 
     """The only request by which a log is written to a place of the caller's choosing."""
     found = await session.find_log(request.run)
     act = session.caller.act("log.save", "accepted", detail=f"{request.run[:40]} to {request.path[:4096]}")
-    with suppress(StorageFailed):  # getting a log off a full disk must work
-        await record(session.services.database, act)
+    await record_if_possible(session.services.database, act, urgent=False)
     log = LogReader(*found)
     saving = save(log, request.stream, request.path, overwrite=request.overwrite)
     # One thread takes every step, so that clearing up comes after a step that is still under way.

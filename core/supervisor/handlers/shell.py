@@ -1,23 +1,108 @@
-"""Opens an interactive shell, and passes on its keys and its size."""
+"""Opens an interactive shell, and passes on its keys and its size. What is typed is never kept."""
 
+import asyncio
+import re
+import secrets
+import time
 from collections.abc import AsyncGenerator
 
+from msgspec.structs import replace
+
+from runwatch.core.access import record, record_if_possible, refusals_recorded
+from runwatch.core.hosts.shell import Shell
+from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput, NotFound
 from runwatch.core.model.requests.targets import OpenShell, ShellOutput, WriteShell
-from runwatch.core.supervisor import shells
+from runwatch.core.store.audit import Act
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
+LARGEST_SIDE = 65535
+LONGEST_OPTION = 4096
+
+_open: dict[tuple[str, str], Shell] = {}  # by principal and name
+
 
 @handles(OpenShell)
-def open_shell(session: Session, request: OpenShell) -> AsyncGenerator[ShellOutput, None]:
-    return shells.relay(session, request)
+async def open_shell(session: Session, request: OpenShell) -> AsyncGenerator[ShellOutput]:
+    """A shell's whole life. Its first reply has no output, and says that it is open."""
+    services, name = session.services, secrets.token_hex(8)
+    opening = asyncio.create_task(_start(session, request))
+    code, ending = None, None
+    try:
+        shell, act, began = await asyncio.shield(opening)
+        _open[session.caller.principal, name] = shell
+        yield ShellOutput(name)
+        while data := await shell.read():
+            yield ShellOutput(name, data)
+        if (code := await shell.exit_code()) is None:
+            raise HostUnreachable(
+                f"the shell in {act.target} was lost with its link or its container; open another"
+            )
+        ending = f"exit {code}"
+    except HostFailed as error:
+        ending = f"lost: {error.message}"
+        raise
+    finally:
+        _open.pop((session.caller.principal, name), None)
+        await asyncio.wait([opening])
+        if not opening.cancelled() and not opening.exception():
+            shell, act, began = opening.result()
+            ending = (
+                ending
+                or f"hung up, as {'the supervisor' if services.leaving.is_set() else 'its client'} left"
+            )
+            closed = replace(
+                act,
+                action="shell.close",
+                outcome="done",
+                detail=f"after {time.monotonic() - began:.1f}s, {ending}",
+            )
+            await shell.close()
+            await record_if_possible(services.database, closed)
+    yield ShellOutput(name, ended=True, exit_code=code)
 
 
 @handles(WriteShell, needs_settings=False)
 async def write_shell(session: Session, request: WriteShell) -> None:
-    shell = shells.find(session.caller, request.shell)
+    if not (shell := _open.get((session.caller.principal, request.shell))):
+        raise NotFound("that shell is not open; open another with `runwatch shell`")
     if request.size:
-        shells.check_size(*request.size)
+        _check_size(*request.size)
         await shell.resize(*request.size)
     if request.data:
         await shell.write(request.data)
+
+
+async def _start(session: Session, request: OpenShell) -> tuple[Shell, Act, float]:
+    services, caller = session.services, session.caller
+    act = caller.act("shell.open", "accepted", target=request.target[:LONGEST_OPTION])
+    async with refusals_recorded(services.database, act):
+        _check(request)
+        host, target = await session.find_target(request.target, request.service)
+    options = [f"{word} {value}" for word, value in (("as", request.user), ("in", request.workdir)) if value]
+    act = replace(act, target=target.target, detail=" ".join(options) or None)
+    async with refusals_recorded(services.database, act):
+        services.hosts.require_writable(host)
+        env, secret_values = services.sandboxes.given_to_runs(target.sandbox)
+        shell = await Shell.open(host, target, request, env | secret_values)
+    act = replace(act, command=(shell.program,))
+    try:
+        await record(services.database, act)  # before anything can be typed
+    except BaseException:
+        await shell.close()
+        raise
+    return shell, act, time.monotonic()
+
+
+def _check(request: OpenShell) -> None:
+    _check_size(request.rows, request.columns)
+    if not re.fullmatch(r"[\w.+-]{1,64}", request.term, re.ASCII):
+        raise InvalidInput("that is not the name of a terminal; set TERM to one, such as xterm")
+    for option, value in (("--user", request.user), ("--workdir", request.workdir)):
+        if value and ("\0" in value or len(value) > LONGEST_OPTION):
+            raise InvalidInput(f"{option} has a NUL or over {LONGEST_OPTION:,} characters; correct it")
+
+
+def _check_size(rows: int, columns: int) -> None:
+    if not (0 < rows <= LARGEST_SIDE and 0 < columns <= LARGEST_SIDE):
+        raise InvalidInput(f"a terminal has 1 to {LARGEST_SIDE:,} rows and columns; give such a size")

@@ -2,8 +2,7 @@
 
 from runwatch.core.access import refusals_recorded
 from runwatch.core.hosts.endpoints import same_place
-from runwatch.core.hosts.messages import some
-from runwatch.core.model.errors import Conflict, TooMany, Unsupported
+from runwatch.core.model.errors import TooMany, Unsupported
 from runwatch.core.model.hosts import Capability
 from runwatch.core.model.requests.sandboxes import ListSnapshots, RemoveSnapshot, TakeSnapshot
 from runwatch.core.model.sandboxes import Snapshot
@@ -44,10 +43,5 @@ async def remove_snapshot(session: Session, request: RemoveSnapshot) -> Snapshot
         snapshot, endpoint = stored = await services.sandboxes.snapshots.find(caller, request.snapshot)
         caller.require_own(snapshot, snapshot.id)
         services.hosts.require_writable(services.hosts.at(snapshot.host, endpoint))
-        live = (kept.sandbox for kept in services.sandboxes.kept.values() if not kept.state.gone)
-        if users := [
-            one.target if caller.sees(one) else "the owner" for one in live if one.snapshot == snapshot.id
-        ]:
-            raise Conflict(f"{snapshot.id} is in use by {some(users, 5)}; remove that first")
         await services.sandboxes.snapshots.remove(caller, stored)
     return snapshot

@@ -1,19 +1,15 @@
 """The supervisor's own state."""
 
 import asyncio
-import logging
 import os
 
 import runwatch
-from runwatch.core.access import record
+from runwatch.core.access import record_if_possible
 from runwatch.core.access.discretion import plain_settings
-from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.requests.supervisor import GetSettings, GetStatus, StopSupervisor, SupervisorStatus
 from runwatch.core.model.settings import Settings
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
-
-logger = logging.getLogger(__name__)
 
 
 @handles(GetSettings)
@@ -38,8 +34,5 @@ async def get_status(session: Session, request: GetStatus) -> SupervisorStatus:
 
 @handles(StopSupervisor, changes=True, needs_settings=False)
 async def stop_supervisor(session: Session, request: StopSupervisor) -> None:
-    try:
-        await record(session.services.database, session.caller.act("supervisor.stop"), urgent=True)
-    except StorageFailed as error:
-        logger.warning("stopping with no audit entry: %s", error)
+    await record_if_possible(session.services.database, session.caller.act("supervisor.stop"))
     asyncio.get_running_loop().call_soon(session.services.leaving.set)  # after the reply

@@ -1,15 +1,22 @@
-"""Streams targets as they change, and what they use."""
+"""Lists targets, and streams their changes and what they use."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from runwatch.core.model.errors import TooMany
 from runwatch.core.model.hosts import HostListing
-from runwatch.core.model.requests.targets import Usage, WatchTargets, WatchUsage
+from runwatch.core.model.requests.targets import ListTargets, Usage, WatchTargets, WatchUsage
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
 MOST_METERED = 10_000
+
+
+@handles(ListTargets)
+async def list_targets(session: Session, request: ListTargets) -> AsyncGenerator[HostListing, None]:
+    async with aclosing(session.reach.listings(request.host)) as listings:
+        async for listing in listings:
+            yield listing
 
 
 @handles(WatchTargets, needs_settings=False)
