@@ -10,12 +10,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runwatch.gateway.http import openapi
 from runwatch.gateway.http.bearers import Bearers
-from runwatch.gateway.http.feeding import Feeder
 from runwatch.gateway.http.guard import MCP_PATH, Guard
 from runwatch.gateway.http.mcp import McpEndpoint
 from runwatch.gateway.http.routes import about, apps, runs, sandboxes, streams
 from runwatch.gateway.http.routing import router
 from runwatch.gateway.http.shared import SCOPE_KEY, Shared
+from runwatch.gateway.operations.feeding import Feeder
 
 ROUTES = [*about.ROUTES, *runs.ROUTES, *streams.ROUTES, *sandboxes.ROUTES, *apps.ROUTES]
 WIND_UP_SECONDS = 10
@@ -25,9 +25,9 @@ WIND_UP_SECONDS = 10
 async def application(origins: Collection[str], heartbeat_seconds: float) -> AsyncIterator[ASGIApp]:
     async with AsyncExitStack() as stack:
         bearers = stack.enter_context(closing(Bearers()))
-        shared = Shared(Feeder(), heartbeat_seconds, openapi.document(ROUTES))
-        stack.push_async_callback(shared.feeder.close)
-        mcp = Route(MCP_PATH, await stack.enter_async_context(McpEndpoint.opened()))
+        feeder = await stack.enter_async_context(Feeder())
+        shared = Shared(feeder, heartbeat_seconds, openapi.document(ROUTES))
+        mcp = Route(MCP_PATH, await stack.enter_async_context(McpEndpoint.opened(feeder)))
         guarded = CORSMiddleware(
             Guard(router(ROUTES, mcp), bearers, origins),
             allow_origins=list(origins),

@@ -2,16 +2,19 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
-import anyio
+import anyio.to_thread
 from anyio.abc import TaskGroup, TaskStatus
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.gateway.http.guard import LARGEST_BODY, admitted
 from runwatch.gateway.http.replies import WrongMethod
-from runwatch.gateway.mcp.server import Context, build_server
+from runwatch.gateway.operations.feeding import Feeder
+
+if TYPE_CHECKING:
+    from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 MOST_SESSIONS = 1000  # for each token
 SESSION_SECONDS = 8 * 3600  # since its last request
@@ -23,17 +26,16 @@ class McpEndpoint:
     Only protocol versions before 2026 have sessions; they need one to cancel a call.
     """
 
-    def __init__(self, tasks: TaskGroup) -> None:
-        self._tasks = tasks
-        self._server = build_server(_client_for)
-        self._sessions: dict[str, StreamableHTTPSessionManager] = {}
+    def __init__(self, tasks: TaskGroup, feeder: Feeder) -> None:
+        self._tasks, self._feeder = tasks, feeder
+        self._sessions: dict[str, ASGIApp] = {}
         self._opening = anyio.Lock()
 
     @classmethod
     @asynccontextmanager
-    async def opened(cls) -> AsyncIterator["McpEndpoint"]:
+    async def opened(cls, feeder: Feeder) -> AsyncIterator["McpEndpoint"]:
         async with anyio.create_task_group() as tasks:
-            yield cls(tasks)
+            yield cls(tasks, feeder)
             tasks.cancel_scope.cancel()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -44,20 +46,28 @@ class McpEndpoint:
         async with self._opening:
             if digest not in self._sessions:
                 self._sessions[digest] = await self._tasks.start(self._keep_sessions)
-        await self._sessions[digest].handle_request(scope, receive, send)
+        await self._sessions[digest](scope, receive, send)
 
-    async def _keep_sessions(self, *, task_status: TaskStatus[StreamableHTTPSessionManager]) -> None:
-        sessions = StreamableHTTPSessionManager(
-            self._server,
-            session_idle_timeout=SESSION_SECONDS,
-            max_request_body_size=LARGEST_BODY,
-            max_sessions=MOST_SESSIONS,
-        )
+    async def _keep_sessions(self, *, task_status: TaskStatus[ASGIApp]) -> None:
+        sessions = await anyio.to_thread.run_sync(_new_sessions, self._feeder)
         async with sessions.run():
-            task_status.started(sessions)
+            task_status.started(sessions.handle_request)
             await anyio.sleep_forever()
 
 
-def _client_for(context: Context) -> AsyncClient:
-    assert context.request
-    return admitted(context.request.scope).client
+def _new_sessions(feeder: Feeder) -> "StreamableHTTPSessionManager":
+    """The SDK is most of a server's start-up and memory, so it is loaded only once someone speaks MCP."""
+    from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+
+    from runwatch.gateway.mcp.server import Context, build_server
+
+    def client_for(context: Context) -> AsyncClient:
+        assert context.request
+        return admitted(context.request.scope).client
+
+    return StreamableHTTPSessionManager(
+        build_server(client_for, feeder),
+        session_idle_timeout=SESSION_SECONDS,
+        max_request_body_size=LARGEST_BODY,
+        max_sessions=MOST_SESSIONS,
+    )

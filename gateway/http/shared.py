@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from starlette.types import Scope
 
-from runwatch.gateway.http.feeding import Feeder
+from runwatch.gateway.operations.feeding import Feeder
 
 SCOPE_KEY = "runwatch.shared"
 

@@ -7,13 +7,14 @@ from msgspec import Struct
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.gateway.operations.arguments import Arguments
+from runwatch.gateway.operations.feeding import Feeder
 from runwatch.gateway.operations.waiting import Patience
 
 
 class Call(NamedTuple):
     client: AsyncClient
     patience: Patience
-    send_input: Callable[[str, bytes], object]
+    feeder: Feeder
 
 
 class Tool(NamedTuple):

@@ -1,7 +1,6 @@
 """The MCP server, for stdio and for HTTP."""
 
 from collections.abc import Callable
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -14,20 +13,19 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.gateway.mcp import replies
 from runwatch.gateway.mcp.calls import Call, Tool
-from runwatch.gateway.mcp.inputs import Inputs
 from runwatch.gateway.mcp.schemas import input_schema, output_schema
 from runwatch.gateway.mcp.tools import INSTRUCTIONS, TOOLS
 from runwatch.gateway.operations.arguments import parse
+from runwatch.gateway.operations.feeding import Feeder
 from runwatch.gateway.operations.waiting import Patience
 
-VIA = "mcp"
 NOTE = {"type": "string", "description": "What to know of this result, and what to do next"}
 
-Context = ServerRequestContext[Inputs, Any]
+Context = ServerRequestContext[Any, Any]
 
 
-def build_server(client_for: Callable[[Context], AsyncClient]) -> Server[Inputs]:
-    """`client_for` gives each call its principal's client, made with `via=VIA`, and later closes it.
+def build_server(client_for: Callable[[Context], AsyncClient], feeder: Feeder) -> Server[Any]:
+    """`client_for` gives each call its principal's client, and later closes it.
 
     Over HTTP the context's `request` is Starlette's. The SDK's MCPServer would ignore unknown arguments.
     """
@@ -47,9 +45,8 @@ def build_server(client_for: Callable[[Context], AsyncClient]) -> Server[Inputs]
             await context.session.report_progress(next(reports), None, message)
 
         try:
-            asked, client = parse(tool.takes, params.arguments), client_for(context)
-            call = Call(client, Patience(report=report), partial(context.lifespan_context.send, client))
-            return replies.success(await tool.perform(call, asked))
+            call = Call(client_for(context), Patience(report=report), feeder)
+            return replies.success(await tool.perform(call, parse(tool.takes, params.arguments)))
         except RunwatchError as error:
             return replies.failure(error)
 
@@ -57,7 +54,6 @@ def build_server(client_for: Callable[[Context], AsyncClient]) -> Server[Inputs]
         "runwatch",
         version=runwatch.__version__,
         instructions=INSTRUCTIONS,
-        lifespan=Inputs.kept,
         get_tool_input_schema=lambda name: listed[name].input_schema if name in listed else None,
         on_list_tools=list_tools,
         on_call_tool=call_tool,

@@ -5,12 +5,11 @@ import os
 import signal
 
 import anyio
-from mcp.server.stdio import stdio_server
 
 from runwatch.core.client import credentials
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.requests.access import GetIdentity
-from runwatch.gateway.mcp.server import VIA, build_server
+from runwatch.gateway.operations.feeding import Feeder
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -18,7 +17,7 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 async def serve() -> None:
     """As the SSH key or the token that this process has, or else as `agent`: never as the owner."""
     has_credential = credentials.claim() is not None
-    async with AsyncClient(via=VIA, token=None if has_credential else credentials.AGENT) as client:
+    async with AsyncClient(via="mcp", token=None if has_credential else credentials.AGENT) as client:
         if has_credential:  # a wrong one is best told of while the client is being set up
             await client.call(GetIdentity())
         try:
@@ -28,7 +27,12 @@ async def serve() -> None:
 
 
 async def _serve(client: AsyncClient) -> None:
-    server, serving, received = build_server(lambda _: client), anyio.CancelScope(), []
+    # Only now, so that a wrong token is refused without the wait for the SDK.
+    from mcp.server.stdio import stdio_server
+
+    from runwatch.gateway.mcp.server import build_server
+
+    serving, received = anyio.CancelScope(), []
 
     def stop(number: int) -> None:
         received.append(number)
@@ -37,7 +41,9 @@ async def _serve(client: AsyncClient) -> None:
     for number in SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop, number)
     async with stdio_server() as (incoming, outgoing):
-        with serving:
-            await server.run(incoming, outgoing, server.create_initialization_options())
+        async with Feeder() as feeder:
+            server = build_server(lambda _: client, feeder)
+            with serving:
+                await server.run(incoming, outgoing, server.create_initialization_options())
         if received:  # the calls have been wound up, but nothing can interrupt the thread that reads stdin
             os._exit(128 + received[0])

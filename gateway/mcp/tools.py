@@ -55,7 +55,7 @@ TOOLS = {
         " calls; `cd` and variables don't. Start a server as `COMMAND >log 2>&1 &`." + _WAITS,
         sandboxes.SandboxExec,
         Result,
-        lambda call, asked: sandboxes.sandbox_exec(call.client, asked, call.patience, call.send_input),
+        lambda call, asked: sandboxes.sandbox_exec(call.client, asked, call.patience, call.feeder),
         destructive=True,
         open_world=True,
     ),

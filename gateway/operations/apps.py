@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.hosts import HostState, Target, name_order
+from runwatch.core.model.requests.runs import Launch, StartRun
 from runwatch.core.model.requests.targets import ListTargets, TailTarget
 from runwatch.core.model.runs import LOGIN_SHELL, RunSpec
 from runwatch.gateway.operations.arguments import Arguments
@@ -77,7 +78,8 @@ async def apps_exec(
         workdir=asked.workdir or None,
         timeout_ms=asked.timeout_ms,
     )
-    return await run_and_wait(client, spec, patience, asked.max_bytes, key=key)
+    starting = client.call(StartRun(spec, Launch(key=key)))
+    return await run_and_wait(client, starting, patience, asked.max_bytes, keyed=key is not None)
 
 
 async def apps_logs(client: AsyncClient, asked: AppsLogs) -> Logs:

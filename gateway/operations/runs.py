@@ -1,18 +1,17 @@
 """Starting a run and waiting for it, and reading, awaiting or cancelling one that was started earlier."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Coroutine
 from contextlib import aclosing
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import NotFound
 from runwatch.core.model.output import Event, Stream
-from runwatch.core.model.requests.runs import CancelRun, FollowRun, GetRun, Launch, StartRun
-from runwatch.core.model.requests.supervisor import GetSettings
-from runwatch.core.model.runs import Run, RunSpec, Status
+from runwatch.core.model.requests.runs import CancelRun, FollowRun, GetRun
+from runwatch.core.model.runs import Run, Status
 from runwatch.gateway.operations.arguments import Arguments
 from runwatch.gateway.operations.results import DEFAULT_BYTES, MOST_BYTES, Result, result_of
 from runwatch.gateway.operations.waiting import Patience, undone_if_cancelled, wait_for_run
@@ -65,11 +64,11 @@ class OutputPage(Struct, frozen=True):
 
 async def run_and_wait(
     client: AsyncClient,
-    spec: RunSpec,
+    starting: Coroutine[Any, Any, Run],
     patience: Patience,
     max_bytes: int = DEFAULT_BYTES,
-    started: Callable[[Run], Awaitable[None]] | None = None,
-    key: str | None = None,
+    *,
+    keyed: bool = False,
 ) -> Result:
     """One that is held for approval is returned at once.
 
@@ -77,12 +76,10 @@ async def run_and_wait(
     """
 
     async def cancel(run: Run) -> None:
-        if key is None:
+        if not keyed:
             await client.call(CancelRun(run.id, "the call that waited for it was cancelled"))
 
-    async with undone_if_cancelled(client.call(StartRun(spec, Launch(key=key))), cancel) as run:
-        if started:
-            await started(run)
+    async with undone_if_cancelled(starting, cancel) as run:
         if run.status is not Status.WAITING:
             run = await wait_for_run(client, run, patience)
         return await result_of(client, run, max_bytes)
@@ -92,8 +89,7 @@ async def run_status(client: AsyncClient, asked: RunStatus, patience: Patience) 
     """Cancelling this leaves the run alone."""
     run = await client.call(GetRun(asked.run_id))
     if asked.wait_ms:
-        most = patience.wait_ms or (await client.call(GetSettings())).gateway.wait
-        run = await wait_for_run(client, run, patience._replace(wait_ms=min(asked.wait_ms, most)))
+        run = await wait_for_run(client, run, patience._replace(wait_ms=asked.wait_ms))
     return await result_of(client, run)
 
 

@@ -1,6 +1,5 @@
 """Making, asking after and removing sandboxes, and running commands in them."""
 
-from collections.abc import Callable
 from contextlib import aclosing
 from typing import Annotated
 
@@ -11,7 +10,7 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.previews import HIGHEST_PORT, Preview
 from runwatch.core.model.requests.previews import OpenPreview
-from runwatch.core.model.requests.runs import Launch
+from runwatch.core.model.requests.runs import Launch, StartRun
 from runwatch.core.model.requests.sandboxes import (
     CreateSandbox,
     Creation,
@@ -19,11 +18,12 @@ from runwatch.core.model.requests.sandboxes import (
     RemoveSandbox,
     RunFromSnapshot,
 )
-from runwatch.core.model.runs import LOGIN_SHELL, Run, RunSpec, Status
+from runwatch.core.model.runs import LOGIN_SHELL, RunSpec, Status
 from runwatch.core.model.sandboxes import SANDBOX_ID, Sandbox, SandboxSpec, Volume
 from runwatch.core.model.units import LONGEST_DURATION, MINUTE, SECOND, format_size, parse_duration
 from runwatch.gateway.operations.apps import ShellText
 from runwatch.gateway.operations.arguments import Arguments
+from runwatch.gateway.operations.feeding import Feeder
 from runwatch.gateway.operations.results import Result
 from runwatch.gateway.operations.runs import run_and_wait
 from runwatch.gateway.operations.waiting import Patience, running, undone_if_cancelled, wait_for
@@ -124,17 +124,7 @@ async def terminate(client: AsyncClient, asked: OneSandbox) -> HandledSandbox:
     return HandledSandbox.of(await client.call(RemoveSandbox(asked.handle)))
 
 
-async def sandbox_exec(
-    client: AsyncClient, asked: SandboxExec, patience: Patience, send_input: Callable[[str, bytes], object]
-) -> Result:
-    """`send_input` gets the run's id and its stdin, whose sending may have to outlast this call."""
-
-    async def started(run: Run) -> None:
-        if asked.stdin and run.status is Status.WAITING:  # it can't be approved until all of this is taken in
-            await client.write_input(run.id, asked.stdin.encode())
-        elif asked.stdin:
-            send_input(run.id, asked.stdin.encode())
-
+async def sandbox_exec(client: AsyncClient, asked: SandboxExec, patience: Patience, feeder: Feeder) -> Result:
     spec = RunSpec(
         target=await id_of(client, asked.handle),
         command=(*LOGIN_SHELL, asked.cmd),
@@ -143,7 +133,9 @@ async def sandbox_exec(
         stdin=bool(asked.stdin),
         timeout_ms=max(1, round(asked.timeout * SECOND)),
     )
-    return await run_and_wait(client, spec, patience, started=started)
+    request = StartRun(spec)
+    starting = feeder.start(client, request, asked.stdin.encode()) if asked.stdin else client.call(request)
+    return await run_and_wait(client, starting, patience)
 
 
 async def run_sandbox_command(client: AsyncClient, asked: SandboxCommand, key: str | None = None) -> Started:

@@ -10,10 +10,11 @@ import anyio
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import status_label
-from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.errors import InvalidSettings, RunwatchError
 from runwatch.core.model.requests.runs import GetRun, WaitRun
 from runwatch.core.model.requests.supervisor import GetSettings
 from runwatch.core.model.runs import Run
+from runwatch.core.model.settings import GatewaySettings
 from runwatch.core.model.units import format_size
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ UNDO_SECONDS = 10
 
 
 class Patience(NamedTuple):
-    wait_ms: int | None = None  # None: the setting `gateway.wait`
+    wait_ms: int | None = None  # never longer than the setting `gateway.wait`
     report: Callable[[str], Awaitable[None]] | None = None  # told about once a second
 
 
@@ -30,9 +31,10 @@ async def wait_for(
     client: AsyncClient, task: asyncio.Task[Any], patience: Patience, describe: Callable[[], Awaitable[str]]
 ) -> bool:
     """Whether the task ended in time."""
-    began, wait_ms = time.monotonic(), patience.wait_ms
-    if wait_ms is None:
+    began, wait_ms = time.monotonic(), GatewaySettings().wait
+    with suppress(InvalidSettings):  # runs can still be awaited and cancelled
         wait_ms = (await client.call(GetSettings())).gateway.wait
+    wait_ms = min(wait_ms, patience.wait_ms or wait_ms)
     while not task.done() and (left := began + wait_ms / 1000 - time.monotonic()) > 0:
         await asyncio.wait([task], timeout=min(left, REPORT_SECONDS))
         if patience.report and not task.done():

@@ -2,7 +2,6 @@
 
 import hashlib
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -12,7 +11,6 @@ from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.requests.runs import CancelRun, GetRun, Launch, ListRuns, StartRun
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, Run, RunSpec, Status
 from runwatch.core.model.units import parse_duration
-from runwatch.gateway.http.guard import admitted
 from runwatch.gateway.http.inputs import Input
 from runwatch.gateway.http.routing import KEY_HEADER, Asked, Route
 from runwatch.gateway.http.shared import shared
@@ -55,10 +53,9 @@ async def start_run(asked: Asked, body: Start) -> Run:
     spec = RunSpec(secret_names=fields.pop("secrets"), stdin=fields.pop("stdin") is not None, **fields)
     if body.stdin is None:
         return await asked.client.call(StartRun(spec, Launch(key=asked.key)))
-    scope, stdin = asked.connection.scope, body.stdin.encode()
+    stdin = body.stdin.encode()
     launch = Launch(key=asked.key, input_digest=asked.key and hashlib.sha256(stdin).hexdigest())
-    start = partial(asked.client.call, StartRun(spec, launch))
-    return await shared(scope).feeder.start(admitted(scope), start, stdin)
+    return await shared(asked.connection.scope).feeder.start(asked.client, StartRun(spec, launch), stdin)
 
 
 async def list_runs(asked: Asked, query: Filters) -> list[Run]:
