@@ -1,26 +1,35 @@
 """The entry point. Whatever goes wrong below ends here, as one line and an exit status."""
 
+import atexit
 import gc
 import os
 import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from runwatch.cli import exits, plain_exec
+from runwatch.cli import exits, imports, plain
 
 
 def main() -> NoReturn:
     # Most of a short command's life is imports, which make no garbage worth collecting.
     gc.set_threshold(50_000)
+    ended: list[int] = []
+    atexit.register(_leave_at_once, ended)  # the first to be registered is the last to run
     try:
         _occupy_closed_streams()
-        if plain := plain_exec.recognised(sys.argv[1:]):
-            os._exit(_run_plain(*plain))  # it buffers nothing, so there is nothing to tidy
-        status = _run(sys.argv[1:])
+        command = plain.recognised(sys.argv[1:])
+        ended.append(_run_plain(command) if command else _run(sys.argv[1:]))
     except KeyboardInterrupt:
-        status = exits.CANCELLED
-    gc.freeze()
-    sys.exit(status)
+        ended.append(exits.CANCELLED)
+    sys.exit(ended[0])
+
+
+def _leave_at_once(ended: list[int]) -> None:
+    """All that is left for Python to do is to take its modules apart, a tenth of a short command's time."""
+    for status in ended:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(status)
 
 
 def _occupy_closed_streams() -> None:
@@ -30,18 +39,18 @@ def _occupy_closed_streams() -> None:
     os.close(descriptor)
 
 
-def _run_plain(target: str, command: tuple[str, ...]) -> int:
-    plain_exec.import_msgspec_alone()
+def _run_plain(command: plain.Plain) -> int:
+    imports.load_libraries_alone()
     from runwatch.cli import console
     from runwatch.core.model.errors import RunwatchError
 
     try:
-        return plain_exec.run(target, command)
+        return command.run()
     except console.ReaderGone:
         return exits.PIPE_CLOSED
     except RunwatchError as error:
         console.say(error.message)
-        return exits.RUNWATCH_FAILED
+        return exits.of_error(wrong_usage=False, reports_run=command.reports_run)
 
 
 def _run(arguments: list[str]) -> int:

@@ -1,7 +1,8 @@
 """What runwatch's commands do differently from click's."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any, Protocol
 
 import click
@@ -81,20 +82,43 @@ class Command(click.Command):
 
 
 class Group(Command, click.Group):
+    """`on_demand` has subcommands as MODULE:NAME in `cli.commands`, so that each loads without the rest."""
+
     command_class = Command
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, on_demand: Mapping[str, str] | None = None, **kwargs: Any) -> None:
         super().__init__(*args, no_args_is_help=False, **kwargs)
+        self._on_demand = on_demand or {}
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        gate = ctx.ensure_object(Invocation).gate
+        return [name for name in (*self._on_demand, *self.commands) if not gate or gate.offers(ctx, name)]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self._on_demand:
+            return super().get_command(ctx, cmd_name)
+        module, _, name = self._on_demand[cmd_name].partition(":")
+        command: click.Command = getattr(import_module(f"runwatch.cli.commands.{module}"), name)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if not ctx.resilient_parsing and not self.get_command(ctx, args[0]):
+            from difflib import get_close_matches
+
+            names = get_close_matches(args[0], self.list_commands(ctx), 1)
+            advice = "".join(f"; did you mean {name!r}?" for name in names)
+            raise click.UsageError(f"no such command {args[0]!r}{advice}")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
             if error.ctx is ctx and error.message.startswith("Missing command"):
-                raise click.UsageError(f"missing command; add one of {', '.join(self.commands)}") from None
+                names = ", ".join(self.list_commands(ctx))
+                raise click.UsageError(f"missing command; add one of {names}") from None
             raise
 
 

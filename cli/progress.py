@@ -3,11 +3,11 @@
 import os
 import sys
 import time
-import unicodedata
 from contextlib import suppress
 from typing import Self
 
 from runwatch.cli import console
+from runwatch.cli.views import table
 from runwatch.core.model.display import printable
 from runwatch.core.model.units import format_duration, format_size
 
@@ -61,10 +61,10 @@ def progress_line(label: str, done: int, total: int | None, seconds: float, widt
         left = format_duration((int((total - done) / rate) + 1) * 1000) if rate else "?"
         pace += f" {left:>6} left"
     label = printable(label)
-    least = min(_cells(label), NARROWEST_LABEL) + (NARROWEST_BAR + 2 if total else 0)
+    least = min(table.width(label), NARROWEST_LABEL) + (NARROWEST_BAR + 2 if total else 0)
     figures = f"{amount}  {pace}" if least + len(amount) + len(pace) + 4 <= width else amount
     room = width - len(figures) - 2
-    size = min(WIDEST_BAR, max(room - _cells(label) - 2, NARROWEST_BAR))
+    size = min(WIDEST_BAR, max(room - table.width(label) - 2, NARROWEST_BAR))
     if total and room >= least:
         full, empty = "█░" if sys.getfilesystemencoding() == "utf-8" else "#-"
         figures = f"{(full * (size * done // total)).ljust(size, empty)}  {figures}"
@@ -72,15 +72,11 @@ def progress_line(label: str, done: int, total: int | None, seconds: float, widt
     return f"{_shortened(label, room)}  {figures}" if room > 3 else figures.strip()[:width]
 
 
-def _cells(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
-
-
 def _shortened(text: str, width: int) -> str:
     """Keeps the end, which tells most in a path or an image's name."""
-    if _cells(text) <= width:
+    if table.width(text) <= width:
         return text
     text = text[-width:]
-    while _cells(text) > width - 3:
+    while table.width(text) > width - 3:
         text = text[1:]
     return f"...{text}"

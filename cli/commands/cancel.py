@@ -27,7 +27,8 @@ PAST_EVERY_EVENT = 1 << 53
 def command(run: str, batch: bool, abandon: bool, yes: bool, as_json: bool) -> int:
     """Stop a run and all of its processes, or a whole batch.
 
-    Waits until they are confirmed gone. If the host can't be reached, the cancel is kept for when it can.
+    Waits until they are confirmed gone. If the host can't be reached, the cancel is carried out when
+    it is back.
     """
     if batch and abandon:
         raise click.UsageError("--abandon takes one run at a time; `runwatch runs --batch` lists them")

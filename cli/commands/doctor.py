@@ -28,7 +28,7 @@ def command(as_json: bool) -> int:
     """Say what is wrong, and how to fix it.
 
     Checks the supervisor, the state folder, its free space, the settings and each host. Exits 1 if any has a
-    problem; a warning is not one. With a token, checks that and its workspace's hosts.
+    problem; a warning is not one. With a token, checks the token and its workspace's hosts.
     """
     findings = []
     with connect() as client:

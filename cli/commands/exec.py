@@ -8,7 +8,7 @@ from runwatch.cli.connection import connect
 from runwatch.cli.environment import gather_launch, gather_variables
 from runwatch.cli.following.run import ForegroundRun
 from runwatch.cli.parsing import Command
-from runwatch.cli.plain_exec import BATCH_SIGNS
+from runwatch.cli.plain import BATCH_SIGNS
 from runwatch.core.model.requests.runs import StartRun
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 
@@ -54,10 +54,12 @@ from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
     help="When stopping, wait D between TERM and KILL (default 5s).",
 )
 @click.option(
-    "--max-bytes", type=options.SIZE_LIMIT, help="Keep only N of output, such as 5MB: start and end."
+    "--max-bytes",
+    type=options.SIZE_LIMIT,
+    help="Keep only N bytes of output, such as 5MB: its start and end.",
 )
 @click.option("--no-log", is_flag=True, help="Print the output without keeping it.")
-@click.option("--bridge", is_flag=True, help="Let it call granted tools that run outside, as an MCP server.")
+@click.option("--bridge", is_flag=True, help="Give it an MCP server with the tools that the settings grant.")
 @options.key_option
 @options.parallel_option
 @options.yes_option

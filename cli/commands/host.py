@@ -98,7 +98,7 @@ def ls(as_json: bool) -> None:
 def edit(
     name: str, url: str | None, color: str | None, read_only: bool | None, as_json: bool, **files: str | None
 ) -> None:
-    """Change how a host is reached, its colour, or whether it is read-only.
+    """Change a host's address, colour or read-only switch.
 
     What you leave out stays as it is; an empty FILE or DIR clears that option. A new way to reach the host
     is checked before it is saved.

@@ -31,7 +31,7 @@ from runwatch.core.model.runs import Run
     metavar="SEQ",
     type=options.whole_number(-1, 1 << 53),
     default=-1,
-    help="Only the events after this number.",
+    help="Only the events after this `seq`, as --json gives it.",
 )
 @click.option("-n", "--tail", type=options.whole_number(0), help="Only the last N lines.")
 @click.option("--json", "as_json", is_flag=True, help="Print one event a line, as JSON.")

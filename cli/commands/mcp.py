@@ -10,8 +10,8 @@ from runwatch.cli.parsing import Command
 def command() -> None:
     """Serve tools to a coding agent: MCP on stdin and stdout.
 
-    The agent's own program starts this. It acts as the principal of RUNWATCH_TOKEN, or without one as
-    `agent`, who has only sandboxes on `docker`; never as the owner.
+    Name this command in the agent's MCP settings. It acts as the principal of RUNWATCH_TOKEN, or without one
+    as `agent`, who has only sandboxes on `docker`; never as the owner.
     """
     import asyncio
 

@@ -11,7 +11,7 @@ from runwatch.core.model.requests.targets import ListTargets
 @click.argument("host", required=False, shell_complete=options.completing("hosts"))
 @options.json_option
 def command(host: str | None, as_json: bool) -> int:
-    """List targets.
+    """List the targets on all hosts, or on one.
 
     Each host is printed as it answers. If one can't be reached, the others are still listed, and the exit
     status is 1.

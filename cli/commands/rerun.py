@@ -27,7 +27,7 @@ from runwatch.core.model.requests.runs import GetSpec, StartRun
 @options.detach_option
 @options.stdin_option
 @options.key_option
-@options.json_option
+@options.result_json_option
 def command(
     run: str, batch: bool, parallel: int | None, detach: bool, stdin: bool, key: str | None, as_json: bool
 ) -> int:

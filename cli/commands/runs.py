@@ -35,7 +35,7 @@ from runwatch.core.model.runs import Status
     "--batch",
     metavar="BATCH",
     shell_complete=options.completing("batches"),
-    help="Only this batch, all of it.",
+    help="Only the runs of this batch, with no limit by default.",
 )
 @click.option("--principal", metavar="NAME", help="Only what this principal started.")
 @click.option(

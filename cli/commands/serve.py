@@ -32,9 +32,9 @@ def _interval(text: str) -> int:
 @click.option(
     "--listen",
     "address",
-    type=options.Parsed("address", Address.parse),
+    type=options.Parsed("HOST:PORT", Address.parse),
     default="127.0.0.1:7420",
-    help="Listen on this HOST:PORT (default: 127.0.0.1:7420). Port 0 picks a free one.",
+    help="Listen here (default 127.0.0.1:7420). Port 0 picks a free one.",
 )
 @click.option("--tls-cert", type=FILE, help="Serve HTTPS with this PEM certificate chain.")
 @click.option("--tls-key", type=FILE, help="Its key, unless that is in the same file.")
@@ -44,13 +44,13 @@ def _interval(text: str) -> int:
     "origins",
     type=options.Parsed("origin", parse_origin),
     multiple=True,
-    help="Let web pages of this origin call the server. Repeatable.",
+    help="Let web pages of this origin call the server. Repeat for several.",
 )
 @click.option(
     "--heartbeat",
     type=options.Parsed("D", _interval),
     default="15s",
-    help="Send a sign of life down each stream this often (default: 15s).",
+    help="Send a sign of life down each stream this often (default 15s).",
 )
 def command(
     address: Address,

@@ -23,8 +23,8 @@ def command(
 ) -> object:
     """Serve an SSH session, as the forced command of a key.
 
-    Carries out SSH_ORIGINAL_COMMAND as a command of runwatch, or opens the dashboard. `runwatch ssh-key add`
-    prints the line that has sshd run it.
+    `runwatch ssh-key add` prints the line that has sshd run this. It carries out SSH_ORIGINAL_COMMAND as a
+    command of runwatch, or opens the dashboard.
     """
     usual = Paths.find()
     pin(Paths((settings or usual.config_dir).absolute(), (state or usual.state_dir).absolute()))

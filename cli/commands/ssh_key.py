@@ -13,9 +13,9 @@ _EXAMPLE = "runwatch ssh-key add oncall oncall.pub --workspace shop --role admin
 
 @click.group("ssh-key", cls=Group, examples=[_EXAMPLE])
 def command() -> None:
-    """Add, list and revoke the SSH keys of people who come to this server.
+    """Add, list and revoke SSH keys.
 
-    Such a key opens the dashboard and the command line, and nothing else here.
+    Whoever comes to this server with one gets the dashboard and the command line, and nothing else.
     """
 
 
@@ -27,9 +27,10 @@ def command() -> None:
 @credentials.expires_option("never")
 @options.json_option
 def add(name: str, file: str, workspace: str, role: str, expires_ms: int | None, as_json: bool) -> None:
-    """Give a public key to the principal NAME, and print its line for authorized_keys.
+    """Add a public key, and print its line for authorized_keys.
 
-    FILE may be - for stdin. The key works once the line is in this account's ~/.ssh/authorized_keys.
+    The key acts as the principal NAME, once the line is in this account's ~/.ssh/authorized_keys. FILE may
+    be - for stdin.
     """
     key = read_public_key(file)
     with connect() as client:

@@ -22,7 +22,7 @@ from runwatch.core.model.requests.targets import TailTarget
 def command(target: str, follow: bool, lines: int, service: str | None, as_json: bool) -> None:
     """Print a container's own output.
 
-    Its stdout and stderr go to yours, byte for byte. For the output of a run, see logs.
+    Its stdout and stderr go to yours, byte for byte. For the output of a run, use `runwatch logs`.
     """
     deliver = print_events if as_json else _write
     with connect() as client:

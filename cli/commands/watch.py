@@ -16,7 +16,7 @@ MOST_PANES = 9
 def command(names: tuple[str, ...], batch: bool) -> None:
     """Open the dashboard on the output of up to nine runs.
 
-    Of a larger batch, those that failed or are running come first. Leaving never cancels a run.
+    Of a batch with more, it opens those that failed or are running first. Leaving never cancels a run.
     """
     if len(set(names)) > MOST_PANES:
         raise click.UsageError(f"at most {MOST_PANES} runs can be watched at once; name fewer")

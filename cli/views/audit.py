@@ -1,6 +1,7 @@
 """Audit entries, and what checking them found."""
 
 from runwatch.cli import console
+from runwatch.cli.views.batches import counted
 from runwatch.cli.views.table import Cell, Column, Row, Table
 from runwatch.cli.views.times import local_time
 from runwatch.core.model.audit import AuditEntry, Verdict
@@ -40,7 +41,7 @@ def _row(entry: AuditEntry) -> Row:
 
 
 def print_verdict(verdict: Verdict) -> None:
-    entries = _counted(verdict.entries, "entry", "entries")
+    entries = counted(verdict.entries, "entry", "entries")
     if verdict.ok:
         console.print_line(f"{console.styled('ok', 'green')}: the chain of {entries} is whole")
         console.print_line(f"head: {verdict.head}")
@@ -49,13 +50,9 @@ def print_verdict(verdict: Verdict) -> None:
         else:
             console.print_line(f"the noted head is entry {verdict.noted_seq}: nothing up to it has changed")
         return
-    faults = _counted(verdict.fault_count, "fault", "faults")
+    faults = counted(verdict.fault_count, "fault")
     console.print_line(f"{console.styled('broken', 'red')}: {faults} in {entries}")
     for fault in verdict.faults:
         console.print_line(f"  {printable(fault.message)}")
     if more := verdict.fault_count - len(verdict.faults):
         console.print_line(f"  and {more:,} more")
-
-
-def _counted(count: int, one: str, many: str) -> str:
-    return f"{count:,} {one if count == 1 else many}"

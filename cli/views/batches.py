@@ -49,8 +49,8 @@ def say_summary(summary: BatchSummary) -> None:
         console.say(text, style=style)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def listed(runs: Sequence[Run], most: int = BRIEF_TARGETS) -> str:

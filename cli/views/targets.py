@@ -23,11 +23,14 @@ def print_targets(listings: Iterable[HostListing]) -> bool:
         Column("SERVICE", least=12, optional=True),
         Column("STATUS", least=14, optional=True),
     )
-    complete = True
+    complete, any_listed = True, False
     for batch in _batches(listings):
         hosts = {listing.host.name: listing.host for listing in batch}
         table.print(_row(target, hosts[target.host]) for target in in_order(batch))
+        any_listed |= any(listing.targets for listing in batch)
         complete &= say_problems(batch)
+    if complete and not any_listed:
+        console.say("there are no targets")
     return complete
 
 

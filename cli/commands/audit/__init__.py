@@ -31,7 +31,10 @@ from runwatch.core.model.requests.audit import ListAudit
 @options.json_option
 @click.pass_context
 def command(ctx: click.Context, /, as_json: bool, **filters: Any) -> None:
-    """List who did what, newest first; export that trail, or check it."""
+    """List, export or check the audit trail.
+
+    With no command, lists who did what, newest first.
+    """
     if ctx.invoked_subcommand:
         _refuse_early_options(ctx)
         return

@@ -8,7 +8,9 @@ from runwatch.core.model.audit import parse_head
 from runwatch.core.model.requests.audit import GetAuditHead, VerifyAudit
 
 
-@click.command(cls=Command, examples=["runwatch audit verify", f"runwatch audit verify --head {'5e' * 32}"])
+@click.command(
+    cls=Command, examples=["runwatch audit verify", 'runwatch audit verify --head "$(cat head.txt)"']
+)
 @click.option(
     "--head",
     "noted",
@@ -34,7 +36,7 @@ def verify(noted: str | None, as_json: bool) -> int:
     return exits.FAILURE
 
 
-@click.command(cls=Command, examples=["runwatch audit head", "runwatch audit head --json"])
+@click.command(cls=Command, examples=["runwatch audit head >head.txt", "runwatch audit head --json"])
 @options.json_option
 def head(as_json: bool) -> None:
     """Print the newest entry's hash.

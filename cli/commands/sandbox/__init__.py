@@ -2,19 +2,22 @@
 
 import click
 
-from runwatch.cli.commands.sandbox.create import create
-from runwatch.cli.commands.sandbox.manage import extend, ls, rm, status
-from runwatch.cli.commands.sandbox.run import run
-from runwatch.cli.commands.sandbox.snapshots import snapshot, snapshots
 from runwatch.cli.parsing import Group
 
 
 @click.group(
-    "sandbox", cls=Group, examples=["runwatch sandbox create lab --ttl 30m", "runwatch exec lab -- python -V"]
+    "sandbox",
+    cls=Group,
+    on_demand={
+        "create": "sandbox.create:create",
+        **{name: f"sandbox.manage:{name}" for name in ("ls", "status", "extend", "rm")},
+        **{name: f"sandbox.snapshots:{name}" for name in ("snapshot", "snapshots")},
+        "run": "sandbox.run:run",
+    },
+    examples=["runwatch sandbox create lab --ttl 30m", "runwatch exec lab -- python -V"],
 )
 def command() -> None:
-    """Create and manage sandboxes: clean places to run commands, which go away by themselves."""
+    """Create and manage sandboxes.
 
-
-for subcommand in (create, ls, status, extend, rm, snapshot, snapshots, run):
-    command.add_command(subcommand)
+    A sandbox is a clean place to run commands, which goes away by itself.
+    """

@@ -16,7 +16,10 @@ from runwatch.core.model.sandboxes import Sandbox
 @host_option
 @options.json_option
 def ls(host: str | None, as_json: bool) -> int:
-    """List the live sandboxes, with those that another machine made on your hosts."""
+    """List the live sandboxes.
+
+    Those that another machine made on your hosts are listed too.
+    """
     with connect() as client:
         found = client.call(ListSandboxes(host))
     if as_json:
@@ -34,7 +37,10 @@ def ls(host: str | None, as_json: bool) -> int:
 @sandbox_argument
 @options.json_option
 def status(sandbox: str, as_json: bool) -> None:
-    """Show a sandbox's state, time left and resources, and whether a command answers in it."""
+    """Show a sandbox's state, health, time left and resources.
+
+    It is healthy if a command answers in it.
+    """
     with connect() as client:
         found = client.call(GetSandbox(sandbox))
     (console.print_json if as_json else print_sandbox)(found)
@@ -48,7 +54,10 @@ def status(sandbox: str, as_json: bool) -> None:
 @click.option("--ttl", "--by", type=options.DURATION, help="The same as D.")
 @options.json_option
 def extend(sandbox: str, duration: int | None, ttl: int | None, as_json: bool) -> None:
-    """Add D to a sandbox's time left (default 1h), up to its maximum age."""
+    """Give a sandbox more time.
+
+    Adds D (default 1h) to its time left, up to its maximum age.
+    """
     if duration is not None and ttl is not None:
         raise click.UsageError("there are two durations; give one")
     with connect() as client:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from runwatch.cli import console, exits
+from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 
 
@@ -11,6 +12,8 @@ def remove_each(names: tuple[str, ...], remove: Callable[[str], object], *, as_j
     for name in dict.fromkeys(names):
         try:
             removed.append(remove(name))
+            if not as_json:
+                console.print_line(f"removed {printable(name)}")
         except RunwatchError as error:
             if len(names) == 1:
                 raise

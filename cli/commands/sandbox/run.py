@@ -24,7 +24,7 @@ from runwatch.core.model.runs import RunSpec
 )
 @click.argument("program", nargs=-1, metavar="[-- PROGRAM [ARG]...]")
 @options.shell_text_option
-@options.detach_option
+@click.option("-d", "--detach", is_flag=True, help="Print the run's id, and leave it going.")
 @options.stdin_option
 @options.workdir_option
 @options.timeout_option
@@ -44,7 +44,7 @@ def run(
     as_json: bool,
     **fields: Any,
 ) -> int:
-    """Run a command from the latest snapshot, so that files carry from call to call.
+    """Run a command with the files that the last one left.
 
     Makes a sandbox from the host's latest snapshot, or from the image if there is none; runs the command as
     `exec` does; takes the next snapshot; and removes the sandbox. Calls that overlap take turns. With

@@ -54,13 +54,16 @@ _OPTIONS = (
     ),
     click.option("--cpus", type=_clearable(options.CPUS), help="At most N CPUs for a sandbox."),
     click.option(
-        "--memory", "memory_bytes", type=_clearable(options.SIZE), help="At most N of memory for a sandbox."
+        "--memory",
+        "memory_bytes",
+        type=_clearable(options.SIZE),
+        help="At most N bytes of memory for a sandbox, such as 2GiB.",
     ),
     click.option(
         "--max-ttl", "max_ttl_ms", type=_clearable(options.DURATION), help="A sandbox lives for at most D."
     ),
     click.option(
-        "--network", type=_ClearableChoice(["default", "none"]), help="`none` turns it off in every sandbox."
+        "--network", type=_ClearableChoice(["default", "none"]), help="With `none`, no sandbox has a network."
     ),
     click.option("--previews/--no-previews", help="Let its people open previews, or not (the default)."),
     click.option(
