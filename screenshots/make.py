@@ -29,12 +29,14 @@ from runwatch.tui.app import VIA, Dashboard  # noqa: E402
 from tests.lab import images  # noqa: E402
 from tests.lab.lab import Lab, LabUnavailable  # noqa: E402
 from tests.tui.driving import burst, drive, see, see_no  # noqa: E402
+from tests.tui.pacing import paced  # noqa: E402
 
 SIZE, SMALL = (120, 32), (80, 24)
+IMAGE = "shop:2.4"  # the lab's busybox, under a name that fits its column
 SHOP = ("web-1", "web-2", "db-1", "cache-1")
 SETTINGS = f"""
 [sandboxes]
-image = "{images.BUSYBOX}"
+image = "{IMAGE}"
 
 [flavors.small]
 cpus = 1
@@ -46,10 +48,11 @@ DB_PASSWORD = "only-an-example"
 
 
 def add_containers(lab, names, project=None):
+    lab.docker("tag", images.BUSYBOX, IMAGE)
     for name in names:
         labels = {"project": project, "service": name.rpartition("-")[0]} if project else {}
         options = [f"--label=com.docker.compose.{label}={value}" for label, value in labels.items()]
-        name = lab.container(images.BUSYBOX, *options, name=f"{project}-{name}" if project else name)
+        name = lab.container(IMAGE, *options, name=f"{project}-{name}" if project else name)
         for script in (HERE / "samples").iterdir():
             path = f"/bin/{script.stem}"
             lab.docker(
@@ -150,13 +153,13 @@ async def picture_runs(pilot):
 async def picture_tabs(pilot):
     await pilot.press("2")
     await see(pilot, "shop-cache-1", "%")
-    await pilot.press("end", "up")
-    await see(pilot, "Memory")
+    await pilot.press("end", "up", "up")
+    await see(pilot, "Memory", "▁▁▁▁")
     await save(pilot, "targets")
     await pilot.press("3")
     await see(pilot, "✓ healthy", "Snapshots", "Previews")
     await save(pilot, "sandboxes")
-    await pilot.press("4", "down", "down")
+    await pilot.press("4")
     await see(pilot, "run.start")
     await save(pilot, "audit")
     await pilot.press("5", "down", "down")
@@ -188,7 +191,7 @@ def add_workspace(client):
         name="shop",
         targets=("prod/shop-*",),
         sandbox_host="staging",
-        images=(images.BUSYBOX,),
+        images=(IMAGE,),
         cpus=1,
         memory_bytes=512 << 20,
         max_ttl_ms=4 * 3_600_000,
@@ -220,7 +223,7 @@ def ask_for_runs(client):
 
 
 async def picture_viewer(pilot):
-    await see(pilot, "support · viewer", "shop-cache-1", "invoices #")
+    await see(pilot, "support · viewer", "shop-cache-1", "invoices #4110")
     await save(pilot, "viewer")
 
 
@@ -268,6 +271,7 @@ def presentable(near, **remote):
 
 def main():
     with (
+        paced(),
         Lab() as near,
         Lab() as prod,
         Lab() as staging,

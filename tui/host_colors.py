@@ -2,11 +2,7 @@
 
 from collections.abc import Iterable
 
-from rich.style import Style
-from textual._context import active_app
-
 from runwatch.core.model.hosts import HostInfo
-from runwatch.tui.parts import role_style
 
 _colors: dict[str, str] = {}
 
@@ -28,8 +24,3 @@ def host_role(name: str, default: str = "muted") -> str:
     """The role, for a Part, of a host or a HOST/NAME; `default` for one that has no colour."""
     color = _colors.get(name.partition("/")[0])
     return color_role(color) if color else default
-
-
-def host_style(name: str) -> Style:
-    """As `host_role`, for Rich. Empty for a host that has no colour."""
-    return role_style(host_role(name, ""), active_app.get().theme_variables)

@@ -11,20 +11,26 @@ class LaunchIn(Message):
         self.targets = targets
 
 
-class BrowseFiles(Message):
+class AboutTarget(Message):
+    def __init__(self, target: str) -> None:
+        super().__init__()
+        self.target = target
+
+
+class BrowseFiles(AboutTarget):
     """Open the file browser on this target."""
 
-    def __init__(self, target: str) -> None:
-        super().__init__()
-        self.target = target
 
-
-class Expose(Message):
+class Expose(AboutTarget):
     """Ask which port of this target to expose, and show its preview."""
 
-    def __init__(self, target: str) -> None:
-        super().__init__()
-        self.target = target
+
+class OpenShell(AboutTarget):
+    """Lend the terminal to a shell in this target."""
+
+
+class OpenOutput(AboutTarget):
+    """Show this container's own output."""
 
 
 class ShowRun(Message):

@@ -1,12 +1,12 @@
 """What the dashboard says about a run."""
 
-from runwatch.core.model.display import printable, status_label, status_symbol
+from runwatch.core.model.display import command_text, printable, status_label, status_symbol
 from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_duration, format_size
 from runwatch.tui import clock
 from runwatch.tui.access.rights import rights
 from runwatch.tui.host_colors import host_role
-from runwatch.tui.parts import Part, joined
+from runwatch.tui.parts import Part, joined, shorten
 
 NOT_ISOLATED = "not isolated"
 BAR_CELLS = 6
@@ -67,6 +67,11 @@ def target(name: str) -> list[Part]:
     """HOST/NAME, which must be printable, in its host's colour."""
     host, slash, rest = name.partition("/")
     return [(host + slash, host_role(host)), (rest, host_role(host, "foreground"))]
+
+
+def what_and_where(run: Run) -> str:
+    """For a sentence."""
+    return f"{shorten(command_text(run.command), 60)} in {printable(run.target)}"
 
 
 def author(run: Run) -> str:

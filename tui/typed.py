@@ -1,5 +1,6 @@
 """Reads what is typed into a form."""
 
+import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,6 +41,13 @@ def variables(text: str) -> dict[str, str]:
 def names(text: str) -> tuple[str, ...]:
     """With spaces or commas between; each once."""
     return tuple(dict.fromkeys(text.replace(",", " ").split()))
+
+
+def local_path(typed: str) -> str:
+    """As a shell would take it, or a terminal gives a file that is dropped on it: perhaps in quotes."""
+    if len(typed) > 2 and typed[0] == typed[-1] and typed[0] in "'\"":
+        typed = typed[1:-1]
+    return os.path.expanduser(typed)  # noqa: PTH111  # a Path would drop a last slash
 
 
 def absolute(path: str) -> Path:

@@ -5,12 +5,12 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.blocking import Client
 from runwatch.core.model.access import Identity
 from runwatch.core.model.errors import NotAuthenticated, RunwatchError
 from runwatch.core.model.requests.access import WatchIdentity
 from runwatch.core.model.requests.base import Call, Feed, Reply
-
-RETRY_SECONDS = 2
+from runwatch.tui.tabs.base import RETRY_SECONDS
 
 
 class Session(AsyncClient):
@@ -35,6 +35,9 @@ class Session(AsyncClient):
     async def write_input(self, run: str, data: bytes) -> None:
         with self._signed_in():
             await self._client.write_input(run, data)
+
+    def blocking(self) -> Client:
+        return self._client.blocking()
 
     def close(self) -> None:
         self._client.close()

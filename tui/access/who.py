@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
-from textual.screen import ModalScreen
 
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.access import Approval, Identity, Permission, Workspace
@@ -14,6 +13,7 @@ from runwatch.core.model.units import format_duration
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.frame import IDENTITY
 from runwatch.tui.sandboxes import countdown, words
+from runwatch.tui.screens.dialog import Dialog
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.page import Page, Paragraph
 
@@ -31,7 +31,7 @@ DEEDS = {
 }
 
 
-class WhoAmI(ModalScreen[None]):
+class WhoAmI(Dialog[None]):
     BINDINGS = bindings(IDENTITY)
 
     def __init__(self, identity: Identity) -> None:

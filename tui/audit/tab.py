@@ -25,7 +25,6 @@ TYPING_SECONDS = 0.2
 
 
 class AuditTab(LiveTab):
-    TITLE = "Audit"
     BINDINGS = bindings(AUDIT)
     DEFAULT_CSS = """
     AuditTab > Static { display: none; max-height: 3; padding: 0 1; color: $error; }
@@ -78,10 +77,6 @@ class AuditTab(LiveTab):
     async def action_copy(self) -> None:
         if entry := self._table.selected_entry:
             await copy_and_tell(self, whole_command(entry), f"the command of entry {entry.seq}")
-
-    def on_audit_table_chosen(self) -> None:
-        if (entry := self._table.selected_entry) and entry.run_id:
-            self.post_message(ShowRun(entry.run_id))
 
     def on_filter_bar_changed(self) -> None:
         if (text := self._filter.text) == self._applied:

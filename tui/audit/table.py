@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from rich.cells import cell_len
-from textual.message import Message
 
 from runwatch.core.model.audit import AuditEntry
 from runwatch.core.model.display import command_text, printable
@@ -24,9 +23,7 @@ WIDE, GAP, SHORT_TIME = 100, 2, 8
 
 class AuditTable(HeadedList[int]):
     BORDER_TITLE = "Audit"
-
-    class Chosen(Message):
-        pass
+    DOUBLE_CLICK = "audit.run"
 
     def __init__(self) -> None:
         super().__init__()
@@ -51,10 +48,6 @@ class AuditTable(HeadedList[int]):
         self.set_keys(sorted(entries, reverse=True))
         if on_newest:
             self.action_first()
-
-    def clicked(self, key: int, column: int, twice: bool) -> None:
-        if twice:
-            self.post_message(self.Chosen())
 
     def headings(self, width: int) -> str:
         return "".join(fit(name.upper(), size + GAP) for name, size in self._columns(width).items())

@@ -8,7 +8,7 @@ from runwatch.core.model.runs import Run, Status
 from runwatch.tui import run_text
 from runwatch.tui.output.pen import Pen
 from runwatch.tui.output.terminal import draw
-from runwatch.tui.parts import Part, shorten, shorten_target, spread, width_of
+from runwatch.tui.parts import Part, counted, shorten, shorten_target, spread, width_of
 from runwatch.tui.widgets.row_list import RowList
 
 
@@ -88,7 +88,7 @@ def _heading(group: ResultGroup) -> list[Part]:
         note += f" · {printable(first.reason)}"
     return [
         (label, f"bold {run_text.STATUS_ROLES[first.status]}"),
-        (f"  {count:,} {'run' if count == 1 else 'runs'}{note}", "muted"),
+        (f"  {counted(count, 'run')}{note}", "muted"),
     ]
 
 

@@ -7,29 +7,29 @@ from typing import NamedTuple
 
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Permission
-from runwatch.core.model.display import command_text, printable
+from runwatch.core.model.display import command_text, has_failed, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.batches import CancelBatch, RerunFailed, SummarizeBatch
 from runwatch.core.model.requests.runs import GetSpec, Launch
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.runs import Run
 from runwatch.tui import run_text
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.runs import BATCH
 from runwatch.tui.batch.groups import GroupList
 from runwatch.tui.launch.secrets import secrets_named
-from runwatch.tui.parts import Part, as_content, joined, shorten
+from runwatch.tui.parts import Part, as_content, counted, joined, progress_bar, shorten
 from runwatch.tui.runs.feed import News, RunFeed
 from runwatch.tui.runs.found import pause_after
 from runwatch.tui.screens.confirm import Confirm
+from runwatch.tui.screens.dialog import Dialog
+from runwatch.tui.tabs.base import RETRY_SECONDS
 from runwatch.tui.widgets.bars import KeyBar
 
-RETRY_SECONDS = 2
 BAR_CELLS = 16
 
 
@@ -38,7 +38,7 @@ class Choice(NamedTuple):
     pin: bool  # or else go to the first
 
 
-class BatchScreen(ModalScreen[Choice | None]):
+class BatchScreen(Dialog[Choice | None]):
     BINDINGS = bindings(BATCH)
     DEFAULT_CSS = """
     BatchScreen #progress { height: 2; margin: 0 1 1 1; text-wrap: nowrap; text-overflow: ellipsis; }
@@ -89,13 +89,13 @@ class BatchScreen(ModalScreen[Choice | None]):
         effect = "They start as a new batch, with the same options."
         if self._unfinished():
             effect += " So does any other that fails before you answer."
-        question = f"Run again in {_count(failures, 'target')}?"
+        question = f"Run again in {counted(len(failures), 'target')}?"
         await _asking(question, failures, effect).guard(self, self._rerun, "The failures were not run again")
 
     async def action_cancel(self) -> None:
         runs = self._unfinished()
         effect = "Running ones are stopped, and queued ones never start."
-        question = f"Cancel {_count(runs, 'run')}?"
+        question = f"Cancel {counted(len(runs), 'run')}?"
         asking = _asking(question, runs, effect, danger=True)
         await asking.guard(self, self._cancel, "The batch was not cancelled")
 
@@ -113,7 +113,7 @@ class BatchScreen(ModalScreen[Choice | None]):
         self._feed.take(await self._client.call(CancelBatch(self.batch_id)))
 
     def _failures(self) -> list[Run]:
-        return [run for run in self._runs if run.status.finished and run.status is not Status.SUCCEEDED]
+        return [run for run in self._runs if has_failed(run)]
 
     def _unfinished(self) -> list[Run]:
         return [run for run in self._runs if not run.status.finished]
@@ -164,14 +164,9 @@ def _state(run: Run) -> object:
     return run.status, run.connected, run.stopping, run_text.status(run)[0][0]
 
 
-def _count(runs: list[Run], noun: str) -> str:
-    return f"{len(runs):,} {noun}{'s' * (len(runs) != 1)}"
-
-
 def _progress(runs: list[Run]) -> list[Part]:
     ended = sum(run.status.finished for run in runs)
-    filled = ended * BAR_CELLS // len(runs)
-    bar = [("━" * filled, "primary"), ("─" * (BAR_CELLS - filled), "muted")]
+    bar = progress_bar(ended * BAR_CELLS // len(runs), BAR_CELLS)
     counts = Counter(run.status for run in runs)
     tally = joined(
         [(f"{count:,} {status.replace('_', ' ')}", run_text.STATUS_ROLES[status])]

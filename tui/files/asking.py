@@ -5,19 +5,20 @@ from contextlib import suppress
 
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from runwatch.core.model.display import printable
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.files import PATH
-from runwatch.tui.files.words import local_path
 from runwatch.tui.parts import as_content, shorten
+from runwatch.tui.screens.dialog import Dialog
+from runwatch.tui.tabs.delivery import catch_up
+from runwatch.tui.typed import local_path
 from runwatch.tui.widgets.bars import KeyBar
-from runwatch.tui.widgets.fields import LineField, catch_up
+from runwatch.tui.widgets.fields import LineField
 
 
-class Ask(ModalScreen[str | None]):
+class Ask(Dialog[str | None]):
     BINDINGS = bindings(PATH)
     DEFAULT_CSS = """
     Ask .field { margin-top: 1; }
@@ -28,8 +29,7 @@ class Ask(ModalScreen[str | None]):
         """A `local` path is of this machine, and can be completed."""
         super().__init__()
         self._title, self._question, self._local = title, question, local
-        self._field = LineField(text, compact=True, classes="field", select_on_focus=not local)
-        self._field.cursor_blink = False
+        self._field = LineField(text=text, selects=not local)
         self._names = Static(id="names")
 
     def compose(self) -> ComposeResult:
@@ -50,8 +50,7 @@ class Ask(ModalScreen[str | None]):
         folder, slash, start = self._field.value.rpartition("/")
         names = _names_in(local_path(folder + slash) or ".", start)
         if names:
-            self._field.value = folder + slash + os.path.commonprefix(names)  # noqa: RUF071
-            self._field.cursor_position = len(self._field.value)
+            self._field.put(folder + slash + os.path.commonprefix(names))  # noqa: RUF071
         said = "  ".join(names[:40]) if names else "No name there starts so."
         self._names.update(as_content([(printable(said), "")]))
         self._names.display = len(names) != 1

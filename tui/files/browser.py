@@ -4,7 +4,6 @@ import posixpath
 
 from msgspec.structs import replace
 from textual.app import ComposeResult
-from textual.screen import ModalScreen
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
@@ -19,16 +18,17 @@ from runwatch.tui.files.copying import CopyBar
 from runwatch.tui.files.table import FileTable
 from runwatch.tui.files.transfers import Transfers
 from runwatch.tui.files.viewer import FileViewer
-from runwatch.tui.files.words import counted, title
-from runwatch.tui.parts import as_content
+from runwatch.tui.files.words import title
+from runwatch.tui.parts import as_content, counted
 from runwatch.tui.screens.confirm import Confirm
+from runwatch.tui.screens.dialog import Dialog
 from runwatch.tui.screens.help import Help
 from runwatch.tui.tabs.base import complain
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.filter_bar import FilterBar
 
 
-class FileBrowser(ModalScreen[None], inherit_bindings=False):
+class FileBrowser(Dialog[None], inherit_bindings=False):
     DEFAULT_CSS = "FileBrowser { background: $background; }"
     BINDINGS = bindings(FILES)
     AUTO_FOCUS = "FileTable"

@@ -11,7 +11,7 @@ from runwatch.core.client.transfer import Progress
 from runwatch.core.model.display import printable
 from runwatch.core.model.files import Copied
 from runwatch.core.model.units import format_size
-from runwatch.tui.parts import Part, shorten, width_of
+from runwatch.tui.parts import Part, progress_bar, shorten, width_of
 from runwatch.tui.widgets.bars import Bar, Item
 
 BAR_CELLS = 16
@@ -72,17 +72,15 @@ class CopyBar(Bar):
         if self._stopping.is_set():
             figures = [("  stopping…", "warning")]
         elif total:
-            filled = done * BAR_CELLS // total
-            bar = [("  " + "━" * filled, "primary"), ("─" * (BAR_CELLS - filled), "muted")]
+            bar = progress_bar(done * BAR_CELLS // total, BAR_CELLS)
             share = f" {done * 100 // total}% · {format_size(done)} of {format_size(total)}"
-            figures = [*bar, (share, "foreground")]
+            figures = [("  ", ""), *bar, (share, "foreground")]
         label = shorten(printable(self.label or ""), self.size.width - width_of(figures) - 2)
         return [Item([(f" {label}", "bold foreground"), *figures])]
 
     def _work(self, work: Work, outcome: Future[Copied]) -> None:
         try:
-            with Client(via="dashboard", token=self._client.token) as client:
-                client.paths = self._client.paths
+            with self._client.blocking() as client:
                 outcome.set_result(work(client, self._note))
         except Exception as error:
             outcome.set_exception(error)

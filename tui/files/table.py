@@ -6,7 +6,6 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.files import FileEntry, FileKind
 from runwatch.core.model.units import format_size
 from runwatch.tui import clock
-from runwatch.tui.actions import bound_key
 from runwatch.tui.parts import Part, fit, shorten, width_of
 from runwatch.tui.widgets.headed_list import HeadedList
 
@@ -16,6 +15,8 @@ WIDEST_NAME = 60
 
 class FileTable(HeadedList[int]):
     """Its keys are positions in the listing, as two names that are not UTF-8 may read the same."""
+
+    DOUBLE_CLICK = "files.open"
 
     def __init__(self) -> None:
         super().__init__()
@@ -33,10 +34,6 @@ class FileTable(HeadedList[int]):
         for at in shown:
             if entries[at].name == cursor_on:
                 self.select(at)
-
-    def clicked(self, key: int, column: int, twice: bool) -> None:
-        if twice:
-            self.app.simulate_key(bound_key("files.open"))
 
     def headings(self, width: int) -> str:
         return fit("NAME", _name_width(width)) + _columns("SIZE", "MODE", "MODIFIED")

@@ -14,9 +14,11 @@ from runwatch.core.model.files import Copied, FileEntry, FileKind
 from runwatch.core.model.requests.files import Location
 from runwatch.tui.files.asking import Ask
 from runwatch.tui.files.copying import CopyBar
-from runwatch.tui.files.words import amount, counted, homely, local_path
+from runwatch.tui.files.words import amount, homely
+from runwatch.tui.parts import counted
 from runwatch.tui.screens.confirm import Confirm
 from runwatch.tui.tabs.base import complain
+from runwatch.tui.typed import local_path
 
 _EFFECTS = {
     FileKind.FILE: ("Overwrite this file?", "What it holds now will be lost."),

@@ -5,7 +5,6 @@ from contextlib import aclosing
 
 from rich.cells import chop_cells
 from textual.app import ComposeResult
-from textual.screen import ModalScreen
 from textual.strip import Strip
 
 from runwatch.core.client.aio import AsyncClient
@@ -18,6 +17,7 @@ from runwatch.tui.actions import bindings, first_key
 from runwatch.tui.actions.files import VIEWER
 from runwatch.tui.files.words import title
 from runwatch.tui.parts import as_content
+from runwatch.tui.screens.dialog import Dialog
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.line_view import LineView
 
@@ -58,7 +58,7 @@ class Contents(LineView):
         return self.strip([(f" {label}  ", "muted"), (text, "foreground")])
 
 
-class FileViewer(ModalScreen[bool], inherit_bindings=False):
+class FileViewer(Dialog[bool], inherit_bindings=False):
     """Its result is whether to download the file."""
 
     DEFAULT_CSS = "FileViewer { background: $background; }"

@@ -1,6 +1,5 @@
 """How places and copies read in the browser."""
 
-import os
 from pathlib import Path
 
 from runwatch.core.model.display import printable
@@ -8,7 +7,7 @@ from runwatch.core.model.files import Copied, FileKind
 from runwatch.core.model.requests.files import Location
 from runwatch.core.model.units import format_size
 from runwatch.tui.host_colors import host_role
-from runwatch.tui.parts import Part
+from runwatch.tui.parts import Part, counted
 
 
 def title(location: Location) -> list[Part]:
@@ -25,18 +24,7 @@ def amount(copied: Copied) -> str:
     return files + format_size(copied.size)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def homely(path: str) -> str:
     """With ~ for the home folder."""
     home = str(Path.home())
     return "~" + path[len(home) :] if home != "/" and f"{path}/".startswith(f"{home}/") else path
-
-
-def local_path(typed: str) -> str:
-    """As a shell would take it, or a terminal gives a file that is dropped on it: perhaps in quotes."""
-    if len(typed) > 2 and typed[0] == typed[-1] and typed[0] in "'\"":
-        typed = typed[1:-1]
-    return os.path.expanduser(typed)  # noqa: PTH111  # a Path would drop a last slash

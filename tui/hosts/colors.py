@@ -3,7 +3,6 @@
 from textual import events
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
-from textual.screen import ModalScreen
 
 from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import HOST_COLORS, HostInfo
@@ -11,6 +10,7 @@ from runwatch.tui.actions import bindings
 from runwatch.tui.actions.hosts import HOST_COLOR
 from runwatch.tui.host_colors import color_role
 from runwatch.tui.parts import Part, as_content
+from runwatch.tui.screens.dialog import Dialog
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.row_list import RowList
 
@@ -20,7 +20,7 @@ class ColorList(RowList[str]):
         return [(f"■ {key}", color_role(key))] if key else [("  none", "muted")]
 
 
-class ColorPicker(ModalScreen[str]):
+class ColorPicker(Dialog[str]):
     """Closes with a colour, with "" for none, or with None to leave it as it is."""
 
     BINDINGS = bindings(HOST_COLOR)
@@ -44,7 +44,7 @@ class ColorPicker(ModalScreen[str]):
         self.set_focus(self._list)
 
     def on_click(self, event: events.Click) -> None:
-        if event.widget is self._list and self.is_active:
+        if event.widget is self._list:
             self.action_choose()
 
     def action_choose(self) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable
 
 from textual.app import ComposeResult
 from textual.containers import HorizontalGroup, VerticalGroup
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from runwatch.core.model.display import printable
@@ -13,8 +12,10 @@ from runwatch.tui.actions import bindings
 from runwatch.tui.actions.hosts import HOST_FORM
 from runwatch.tui.hosts.draft import HostDraft
 from runwatch.tui.parts import as_content
+from runwatch.tui.screens.dialog import Dialog
+from runwatch.tui.tabs.delivery import catch_up
 from runwatch.tui.widgets.bars import KeyBar
-from runwatch.tui.widgets.fields import LineField, catch_up
+from runwatch.tui.widgets.fields import LineField
 
 LABELS = HostDraft("Name", "URL", "SSH config", "Identity", "TLS folder", "Kubeconfig")
 HINTS = HostDraft(
@@ -27,7 +28,7 @@ HINTS = HostDraft(
 )
 
 
-class HostForm(ModalScreen[HostDraft | None]):
+class HostForm(Dialog[HostDraft | None]):
     """Closes with what was typed, or with None once that has been saved."""
 
     BINDINGS = bindings(HOST_FORM)
@@ -49,7 +50,7 @@ class HostForm(ModalScreen[HostDraft | None]):
         self._saving = False
         self._heading = f"Edit {printable(draft.name)}" if editing else "Add a host"
         self._fields = {
-            name: LineField(text, getattr(HINTS, name), id=name, classes="field", compact=True)
+            name: LineField(getattr(HINTS, name), text=text, name=name)
             for name, text in draft._asdict().items()
         }
         self._rows = {
@@ -68,8 +69,6 @@ class HostForm(ModalScreen[HostDraft | None]):
             yield KeyBar()
 
     def on_mount(self) -> None:
-        for field in self._fields.values():
-            field.cursor_blink = field.select_on_focus = False
         self.on_input_changed()
         self.set_focus(self._fields["name" if self._rows["name"].display else "url"])
 
@@ -115,5 +114,4 @@ class HostForm(ModalScreen[HostDraft | None]):
             if name in self._fields and self._rows[name].display:
                 self.set_focus(self._fields[name].add_class("wrong"))
         else:
-            if self.is_active:
-                self.dismiss(None)
+            self.dismiss(None)

@@ -9,7 +9,7 @@ from runwatch.core.model.runs import Run
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.hosts import HOST_KEY
 from runwatch.tui.host_colors import host_role
-from runwatch.tui.parts import shorten
+from runwatch.tui.parts import sentence, shorten
 from runwatch.tui.screens.confirm import Confirm
 from runwatch.tui.widgets.page import Page, Paragraph
 
@@ -34,7 +34,7 @@ def ask_to_trust(message: str, key: Mapping[str, str]) -> Confirm:
     fingerprint = key["fingerprint"]
     cause = cause_of(message).replace(f" ({fingerprint})", "")
     paragraphs = [
-        Paragraph(printable(f"{cause[:1].upper()}{cause[1:]}.")),
+        Paragraph(printable(sentence(cause))),
         BLANK,
         Paragraph(printable(fingerprint), "bold warning"),
         BLANK,

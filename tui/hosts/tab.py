@@ -28,7 +28,6 @@ from runwatch.tui.widgets.details import Details
 
 
 class HostsTab(LiveTab):
-    TITLE = "Hosts"
     BINDINGS = bindings(HOSTS)
 
     def __init__(self, client: AsyncClient, feed: TargetFeed) -> None:
@@ -50,11 +49,11 @@ class HostsTab(LiveTab):
         yield from (self._table, self._details)
 
     def on_mount(self) -> None:
-        self._feed.subscribe(self._show)
+        self._feed.subscribers.append(self._show)
         self._show()
 
     def on_unmount(self) -> None:
-        self._feed.unsubscribe(self._show)
+        self._feed.subscribers.remove(self._show)
 
     def enter(self) -> None:
         self.screen.set_focus(self._table)
@@ -130,9 +129,6 @@ class HostsTab(LiveTab):
                 self._edit(EditHost(listing.host.name, color=color))
 
         await self.app.push_screen(ColorPicker(listing.host), chosen)
-
-    def on_host_table_chosen(self) -> None:
-        self.app.call_later(self.action_edit)
 
     def on_row_list_moved(self) -> None:
         listing = self._selected

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Set
 
 from rich.cells import cell_len
-from textual.message import Message
 
 from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import HostInfo, HostListing, HostState
@@ -20,9 +19,7 @@ GAP, WIDEST_CELL, LEAST_URL = 2, 24, 20
 
 class HostTable(HeadedList[str]):
     BORDER_TITLE = "Hosts"
-
-    class Chosen(Message):
-        pass
+    DOUBLE_CLICK = "hosts.edit"
 
     def __init__(self) -> None:
         super().__init__()
@@ -36,10 +33,6 @@ class HostTable(HeadedList[str]):
     def say(self, *parts: Part) -> None:
         """On the bottom border."""
         self.border_subtitle = as_content(parts) if parts else ""
-
-    def clicked(self, key: str, column: int, twice: bool) -> None:
-        if twice:
-            self.post_message(self.Chosen())
 
     def headings(self, width: int) -> str:
         return "".join(fit(heading, size) for heading, size in self._columns(width).items())

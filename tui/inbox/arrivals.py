@@ -4,12 +4,10 @@ import asyncio
 
 from textual.widget import Widget
 
-from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.runs import Run
 from runwatch.tui import run_text
 from runwatch.tui.actions import first_key
 from runwatch.tui.inbox.feed import InboxFeed
-from runwatch.tui.parts import shorten
 from runwatch.tui.runs.endings import MOST_NAMED, PAUSE_SECONDS
 
 
@@ -32,9 +30,7 @@ def _notify(widget: Widget, runs: list[Run]) -> None:
     title = f"{run_text.author(runs[0])} asks for approval"
     if len(runs) > 1:
         title = f"{len(runs):,} runs wait for approval"
-    lines = [
-        f"{shorten(command_text(run.command), 60)} in {printable(run.target)}" for run in runs[:MOST_NAMED]
-    ]
+    lines = map(run_text.what_and_where, runs[:MOST_NAMED])
     message = "\n".join([*lines, f"Press {first_key('tab.inbox')} for the inbox."])
     widget.notify(message, title=title, severity="warning", timeout=10, markup=False)
     widget.app.bell()

@@ -10,8 +10,7 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.access import ListWorkspaces
 from runwatch.core.model.requests.approvals import Pending, WatchPending
 from runwatch.tui.access.rights import rights
-
-RETRY_SECONDS = 2
+from runwatch.tui.tabs.base import RETRY_SECONDS
 
 
 class InboxFeed:

@@ -1,10 +1,9 @@
 """Asks for the reason of a decision, and sends it."""
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.requests.approvals import ApproveRun, DenyRun
 from runwatch.core.model.runs import Run
-from runwatch.tui.parts import shorten
+from runwatch.tui import run_text
 from runwatch.tui.screens.prompt import Prompt
 
 HINT = "none; or a few words"
@@ -15,7 +14,11 @@ def to_approve(client: AsyncClient, run: Run) -> Prompt[Run]:
         return await client.call(ApproveRun(run.id, reason or None))
 
     return Prompt(
-        f"Approve {run.id}?", approve, label="Reason", hint=HINT, note=f"It starts now: {_what(run)}"
+        f"Approve {run.id}?",
+        approve,
+        label="Reason",
+        hint=HINT,
+        note=f"It starts now: {run_text.what_and_where(run)}",
     )
 
 
@@ -23,12 +26,14 @@ def to_deny(client: AsyncClient, run: Run) -> Prompt[Run]:
     async def deny(reason: str) -> Run:
         return await client.call(DenyRun(run.id, reason or None))
 
-    return Prompt(f"Deny {run.id}?", deny, label="Reason", hint=HINT, note=f"It never runs: {_what(run)}")
+    return Prompt(
+        f"Deny {run.id}?",
+        deny,
+        label="Reason",
+        hint=HINT,
+        note=f"It never runs: {run_text.what_and_where(run)}",
+    )
 
 
 def outcome(run: Run) -> str:
-    return f"{'Approved' if run.approved_by else 'Denied'} {_what(run)}."
-
-
-def _what(run: Run) -> str:
-    return f"{shorten(command_text(run.command), 60)} in {printable(run.target)}"
+    return f"{'Approved' if run.approved_by else 'Denied'} {run_text.what_and_where(run)}."

@@ -4,7 +4,6 @@ import asyncio
 
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
@@ -20,11 +19,12 @@ from runwatch.tui.inbox import questions
 from runwatch.tui.inbox.feed import InboxFeed, is_own
 from runwatch.tui.inbox.sheet import Sheet
 from runwatch.tui.inbox.table import time_left
-from runwatch.tui.parts import Part, as_content, joined
+from runwatch.tui.parts import Part, as_content, counted, joined
+from runwatch.tui.screens.dialog import Dialog
 from runwatch.tui.widgets.bars import KeyBar
 
 
-class Review(ModalScreen[None]):
+class Review(Dialog[None]):
     BINDINGS = bindings(REVIEW)
     DEFAULT_CSS = """
     Review {
@@ -104,6 +104,6 @@ class Review(ModalScreen[None]):
         if self._sheet.end_shown:
             return "Exactly this will run, and nothing else.", "muted"
         if below := self._sheet.rows_below:
-            more = f"↓ {below:,} more line{'s' * (below != 1)}"
+            more = f"↓ {counted(below, 'more line')}"
             return f"{more}. To approve, scroll to the last, or press {first_key('lines.last')}.", "warning"
         return "", ""

@@ -14,7 +14,6 @@ from runwatch.tui.tabs.live_tab import LiveTab
 
 
 class InboxTab(LiveTab):
-    TITLE = "Inbox"
     BINDINGS = bindings(INBOX)
 
     def __init__(self, client: AsyncClient, feed: InboxFeed) -> None:
@@ -50,9 +49,6 @@ class InboxTab(LiveTab):
     async def action_review(self) -> None:
         if pending := self._feed.requests.get(self._rows.selected or ""):
             await self.app.push_screen(Review(self.client, self._feed, pending))
-
-    async def on_cell_list_chosen(self) -> None:
-        await self.action_review()
 
     def _show(self) -> None:
         self._rows.show()

@@ -16,6 +16,7 @@ SOON_MS = 300_000
 
 class RequestList(CellList):
     BORDER_TITLE = "Waiting for approval"
+    DOUBLE_CLICK = "inbox.review"
     LEAST_WIDTHS: ClassVar = {TIME_LEFT: 9}
     LEAST_NEEDED_FIRST = ("WITH", TIME_LEFT)
     MAY_BE_CUT = ("TARGET", "FROM")

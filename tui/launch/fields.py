@@ -6,7 +6,7 @@ from textual.app import ComposeResult, RenderResult
 from textual.containers import HorizontalGroup, VerticalGroup
 from textual.reactive import reactive
 from textual.widget import Widget
-from textual.widgets import Input, Static, TextArea
+from textual.widgets import Static
 
 from runwatch.core.client.credentials import is_remote
 from runwatch.tui.actions import first_key
@@ -84,7 +84,7 @@ class Fields(VerticalGroup):
     @property
     def draft(self) -> Draft:
         typed = {
-            name: field.text if isinstance(field, TextArea) else field.value
+            name: field.text if isinstance(field, LinesField) else field.value
             for name, field in self.by_name.items()
         }
         return Draft._make((self._unmade | typed).values())
@@ -112,12 +112,8 @@ class Fields(VerticalGroup):
             self._unmade[name] = value
         elif isinstance(field, Switch):
             field.value = bool(value)
-        elif isinstance(field, TextArea):
-            field.text = str(value)
-            field.move_cursor(field.document.end)
         else:
-            field.value = str(value)
-            field.cursor_position = len(field.value)
+            field.put(str(value))
 
     async def unfold(self, unfolded: bool) -> None:
         self._rare.display = unfolded
@@ -141,7 +137,7 @@ class Fields(VerticalGroup):
     def offer_user(self, offered: bool) -> None:
         """It keeps its place, or the same tabs would lead to other fields on other hosts."""
         field = self.by_name["user"]
-        assert isinstance(field, Input)
+        assert isinstance(field, LineField)
         field.placeholder = TEXTS["user"][1] if offered else "not on this host"
 
     def move(self, direction: int) -> None:
@@ -173,14 +169,10 @@ class Fields(VerticalGroup):
             yield HorizontalGroup(*cells, id=f"{names[0]}-row")
 
 
-def _field(name: str) -> Input | TextArea | Switch:
+def _field(name: str) -> LineField | LinesField | Switch:
     if name in SWITCHES:
         return Switch(name)
     hint = secrets_hint(TEXTS[name][1]) if name == "secrets" else TEXTS[name][1]
-    field: Input | TextArea
     if name in MANY_LINES:
-        field = LinesField(id=name, placeholder=hint, compact=True, highlight_cursor_line=False)
-    else:
-        field = LineField(placeholder=hint, id=name, compact=True, select_on_focus=name == "target")
-    field.cursor_blink = False
-    return field.add_class("field")
+        return LinesField(hint, name=name)
+    return LineField(hint, name=name, selects=name == "target")

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from textual import events
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
-from textual.screen import ModalScreen
 from textual.widgets import Static, TextArea
 
 from runwatch.core.client.aio import AsyncClient
@@ -26,12 +25,12 @@ from runwatch.tui.launch.recall import Naming, Recall
 from runwatch.tui.launch.target_choice import TargetChoice, is_batch
 from runwatch.tui.parts import as_content
 from runwatch.tui.screens.confirm import Confirm
+from runwatch.tui.screens.dialog import Dialog
 from runwatch.tui.tabs.base import complain
-from runwatch.tui.tabs.delivery import hold_keys
+from runwatch.tui.tabs.delivery import catch_up, hold_keys
 from runwatch.tui.targets import offers
 from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.widgets.bars import KeyBar
-from runwatch.tui.widgets.fields import catch_up
 
 STDIN_NOT_KEPT = "It read stdin, which is not kept; give it again, or it gets none."
 
@@ -39,7 +38,7 @@ Ask = Callable[[Confirm], Awaitable[bool]]
 Start = Callable[[Draft, bool, Ask], Awaitable[list[Run]]]
 
 
-class LaunchForm(ModalScreen[Draft | list[Run]]):
+class LaunchForm(Dialog[Draft | list[Run]]):
     """Closes with the runs that it started, or else with what was typed."""
 
     BINDINGS = bindings(FORM)
@@ -184,7 +183,7 @@ class LaunchForm(ModalScreen[Draft | list[Run]]):
             await self._refuse(error)
         else:
             self._say("")
-            if runs and self.is_active:
+            if runs:
                 self.dismiss(runs)
         self._starting = False
         self._answered.set()

@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable
 
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
@@ -18,9 +17,11 @@ from runwatch.tui.actions import bindings, first_key
 from runwatch.tui.actions.runs import NAMING, RECALL
 from runwatch.tui.parts import Part, as_content, shorten
 from runwatch.tui.screens.confirm import Confirm
+from runwatch.tui.screens.dialog import Dialog
 from runwatch.tui.screens.picker import Choice, Picker
+from runwatch.tui.tabs.delivery import catch_up
 from runwatch.tui.widgets.bars import KeyBar
-from runwatch.tui.widgets.fields import LineField, catch_up
+from runwatch.tui.widgets.fields import LineField
 
 
 class Recall(Picker[SavedCommand | Run]):
@@ -74,7 +75,7 @@ class Recall(Picker[SavedCommand | Run]):
         self.offer(choices)
 
 
-class Naming(ModalScreen[str | None]):
+class Naming(Dialog[str | None]):
     """Closes with the name, once the command is saved under it."""
 
     BINDINGS = bindings(NAMING)
@@ -84,8 +85,7 @@ class Naming(ModalScreen[str | None]):
         super().__init__()
         self._client = client
         self._spec = spec
-        self._field = LineField(placeholder="a name", compact=True, classes="field")
-        self._field.cursor_blink = False
+        self._field = LineField("a name")
         note = (
             "Its target and options are saved in the settings, with its variables' values, but no secret's."
         )

@@ -12,6 +12,7 @@ from runwatch.core.model.requests.runs import Launch, StartRun, WriteInput
 from runwatch.core.model.runs import Run
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.launch.secrets import secrets_named
+from runwatch.tui.parts import counted
 from runwatch.tui.screens.confirm import Confirm
 
 
@@ -32,7 +33,7 @@ async def start(
     targets = tuple(found.target for found in await client.call(MatchTargets(spec.target, spec.service)))
     pace = f"{parallel:,} at a time." if parallel and parallel < len(targets) else "All at once."
     question = Confirm(
-        f"Run in {len(targets):,} target{'s' * (len(targets) != 1)}?",
+        f"Run in {counted(len(targets), 'target')}?",
         subject=command_text(spec.command),
         target=targets,
         effect=pace + _about_repeats(spec.target, len(targets)),

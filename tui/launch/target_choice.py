@@ -16,7 +16,7 @@ from runwatch.core.model.hosts import Target, TargetState
 from runwatch.core.model.requests.batches import MatchTargets
 from runwatch.tui import fuzzy, run_text
 from runwatch.tui.access.rights import rights
-from runwatch.tui.parts import Part, as_content, joined, shorten, spread, width_of
+from runwatch.tui.parts import Part, as_content, counted, joined, shorten, spread, width_of
 from runwatch.tui.screens.picker import Choice, ChoiceList
 from runwatch.tui.targets.feed import TargetFeed
 
@@ -63,10 +63,10 @@ class TargetChoice(VerticalGroup):
         yield from (self.matches, self._facts)
 
     def on_mount(self) -> None:
-        self._feed.subscribe(self._relisted)
+        self._feed.subscribers.append(self._relisted)
 
     def on_unmount(self) -> None:
-        self._feed.unsubscribe(self._relisted)
+        self._feed.subscribers.remove(self._relisted)
 
     def show(self, text: str, typing: bool) -> None:
         if (text, typing) == self._shown:
@@ -129,7 +129,7 @@ class TargetChoice(VerticalGroup):
             self._say([(printable(error.message), "warning")])
             return
         names = joined((run_text.target(printable(each.target)) for each in targets[:MOST_NAMED]), (" ", ""))
-        self._say([(f"{len(targets):,} target{'s' * (len(targets) != 1)}: ", "bold foreground"), *names])
+        self._say([(f"{counted(len(targets), 'target')}: ", "bold foreground"), *names])
 
     def _say(self, parts: list[Part]) -> None:
         self._facts.update(as_content(parts))

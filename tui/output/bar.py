@@ -1,9 +1,8 @@
 """The row under a pane's output. It tells of a search or a selection, and takes what the user types.
 
-It edits its own text: Textual's Input is slow to import, and would let Enter overtake the keys before it.
+It edits its own text: Textual's Input would let Enter overtake the keys before it.
 """
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,6 +17,7 @@ from runwatch.core.model.requests.lines import LONGEST_QUERY
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.output import PROMPT
 from runwatch.tui.parts import Part, as_segments, shorten, spread, width_of
+from runwatch.tui.tabs.delivery import catch_up
 
 
 @dataclass
@@ -62,12 +62,12 @@ class PaneBar(Widget):
         return self.question is not None and (action != "switch" or self.question.switch is not None)
 
     async def action_answer(self, accept: bool) -> None:
-        await self._keys_typed_so_far()
+        await catch_up(self)
         self.screen.set_focus(self._view, scroll_visible=False)
         self._close(accept)
 
     async def action_switch(self) -> None:
-        await self._keys_typed_so_far()
+        await catch_up(self)
         if self.question and self.question.switch:
             self.question.switch()
             self.refresh()
@@ -141,11 +141,6 @@ class PaneBar(Widget):
         self.refresh()
         if question:
             question.answered(question.text if accept else None)
-
-    async def _keys_typed_so_far(self) -> None:
-        handled = asyncio.Event()
-        if self.call_later(handled.set):
-            await handled.wait()
 
 
 def _cut(parts: list[Part], width: int) -> list[Part]:

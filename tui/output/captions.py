@@ -9,14 +9,10 @@ from runwatch.tui.output.search import Search
 from runwatch.tui.output.selection import Selection
 from runwatch.tui.output.subject import Subject
 from runwatch.tui.output.viewport import Viewport
-from runwatch.tui.parts import Part, joined, shorten, width_of
+from runwatch.tui.parts import Part, counted, joined, shorten, width_of
 
 PIN = "◆ "
 LEAST_NAME = 8
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
 
 
 def title(subject: Subject, port: Viewport, stream: Stream | None, pinned: bool, width: int) -> list[Part]:

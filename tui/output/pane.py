@@ -20,7 +20,7 @@ from runwatch.tui.output.saving import Saver
 from runwatch.tui.output.selection import Point, Selection
 from runwatch.tui.output.subject import Subject
 from runwatch.tui.output.view import OutputView
-from runwatch.tui.parts import Part
+from runwatch.tui.parts import Part, counted
 
 NEXT_STREAM = {None: Stream.STDERR, Stream.STDERR: Stream.STDOUT, Stream.STDOUT: None}
 ROOMY_WIDTH, ROOMY_HEIGHT = 36, 4  # a smaller pane is zoomed before it asks anything
@@ -188,9 +188,7 @@ class OutputPane(FramedLog):
             self.view.painter.current = line = max(min(int(digits), total) - 1, 0)
             self.loader.reload()
             self.view.go_to(line)
-        self._say(
-            [(f"There are only {captions.counted(total, 'line')}", "warning")] if int(digits) > total else []
-        )
+        self._say([(f"There are only {counted(total, 'line')}", "warning")] if int(digits) > total else [])
 
     def _current(self) -> Point | None:
         """The line that was gone to, unless the user has moved away."""
@@ -227,11 +225,7 @@ class OutputPane(FramedLog):
             return
         ways = await clipboard.copy(self.app, copied.text)
         one_part = not selection.lines and copied.lines == 1
-        amount = (
-            captions.counted(len(copied.text), "character")
-            if one_part
-            else captions.counted(copied.lines, "line")
-        )
+        amount = counted(len(copied.text), "character") if one_part else counted(copied.lines, "line")
         lacking = f" without {format_size(copied.omitted)} of a long line" if copied.omitted else ""
         if selection.lines and self.view.painter.selection == selection:
             self.view.select(None)

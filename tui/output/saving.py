@@ -1,6 +1,5 @@
 """Saves a pane's log to a file that the user names."""
 
-import os
 import re
 from collections.abc import Callable
 from contextlib import aclosing
@@ -17,6 +16,7 @@ from runwatch.tui.output.framed import FramedLog
 from runwatch.tui.output.subject import Subject
 from runwatch.tui.parts import Part
 from runwatch.tui.screens.confirm import Confirm
+from runwatch.tui.typed import local_path
 
 
 class Saver:
@@ -81,7 +81,5 @@ class Saver:
 
 
 def _full_path(name: str) -> str:
-    """As a shell would take it: `~` is home, and quotes around it are no part of it."""
-    if len(name) > 2 and name[0] == name[-1] and name[0] in "'\"":
-        name = name[1:-1]
-    return str(Path(os.path.expanduser(name)).absolute()) + ("/" if name.endswith("/") else "")  # noqa: PTH111
+    path = local_path(name)
+    return str(Path(path).absolute()) + "/" * path.endswith("/")

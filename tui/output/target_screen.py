@@ -3,7 +3,6 @@
 from contextlib import aclosing
 
 from textual.app import ComposeResult
-from textual.screen import ModalScreen
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
@@ -14,10 +13,12 @@ from runwatch.tui.actions.frame import LINES
 from runwatch.tui.actions.output import OUTPUT, TARGET_OUTPUT
 from runwatch.tui.output.pane import OutputPane
 from runwatch.tui.output.subject import Subject
+from runwatch.tui.screens.dialog import Dialog
+from runwatch.tui.screens.help import Help
 from runwatch.tui.widgets.bars import KeyBar
 
 
-class TargetOutputScreen(ModalScreen[None], inherit_bindings=False):
+class TargetOutputScreen(Dialog[None], inherit_bindings=False):
     DEFAULT_CSS = "TargetOutputScreen { background: $background; }"
     BINDINGS = bindings(TARGET_OUTPUT)
     AUTO_FOCUS = "OutputView"
@@ -37,8 +38,7 @@ class TargetOutputScreen(ModalScreen[None], inherit_bindings=False):
         self.action_reload()
 
     def on_output_view_left(self) -> None:
-        if self.is_current:
-            self.dismiss()
+        self.dismiss()
 
     def action_reload(self) -> None:
         self._pane.show_subject(None)
@@ -46,8 +46,6 @@ class TargetOutputScreen(ModalScreen[None], inherit_bindings=False):
         self.run_worker(self._watch(), group="spool", exclusive=True)
 
     async def action_help(self) -> None:
-        from runwatch.tui.screens.help import Help
-
         await self.app.push_screen(Help((OUTPUT, TARGET_OUTPUT, LINES)))
 
     async def _watch(self) -> None:

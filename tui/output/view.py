@@ -6,12 +6,10 @@ from textual.message import Message
 from textual.strip import Strip
 
 from runwatch.core.model.requests.lines import Span
-from runwatch.tui.output.painting import GUTTERS, Painter
+from runwatch.tui.output.painting import Painter
 from runwatch.tui.output.selection import Point, Selection
 from runwatch.tui.output.viewport import Viewport
 from runwatch.tui.widgets.line_view import LineView
-
-__all__ = ["GUTTERS", "OutputView"]
 
 
 class OutputView(LineView):

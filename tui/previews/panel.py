@@ -19,6 +19,7 @@ from runwatch.tui.widgets.details import Fact
 
 class PreviewList(CellList):
     HEADING_ROWS = 0
+    DOUBLE_CLICK = "previews.copy"
     LEAST_NEEDED_FIRST = ("CREATOR",)
     MAY_BE_CUT = ("TARGET",)
 
@@ -91,9 +92,6 @@ class PreviewPanel(MinorPanel):
             danger=True,
         )
         await question.guard(self, close, "The preview was not closed")
-
-    async def on_cell_list_chosen(self) -> None:
-        await self.action_copy()
 
     def _show(self) -> None:
         self._list.previews = {preview.id: preview for preview in self.feed.items}

@@ -1,7 +1,5 @@
 """The list of runs with its filter and its order."""
 
-from typing import TYPE_CHECKING
-
 from textual.app import ComposeResult
 from textual.widget import Widget
 
@@ -13,13 +11,11 @@ from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import first_key
 from runwatch.tui.parts import as_content, joined
 from runwatch.tui.runs.feed import News, RunFeed
+from runwatch.tui.runs.filter_field import FilterField
 from runwatch.tui.runs.found import Found
 from runwatch.tui.runs.list import RunList
 from runwatch.tui.runs.query import Query
 from runwatch.tui.tabs.base import attempt
-
-if TYPE_CHECKING:
-    from runwatch.tui.runs.filter_field import FilterField
 
 
 class RunBrowser(Widget):
@@ -60,20 +56,18 @@ class RunBrowser(Widget):
         self.refresh_bindings()
 
     def select(self, run: Run) -> None:
-        """It is in the book. A filter that hides it is cleared."""
+        """A filter that hides it is cleared."""
+        self._feed.book.update([run])  # an old run can be trimmed as soon as it is taken in
         if run.id not in self.rows.keys or self._finding is not self._found:
             self.ask_for(Query())
         self.rows.select(run.id)
 
     async def edit_filter(self) -> None:
-        from runwatch.tui.runs.filter_field import FilterField  # text fields are slow to import
-
         if self._field is None:
             self._field = FilterField()
             await self.mount(self._field)
         self._field.display = True
-        self._field.value = self.wanted.text.strip() and f"{self.wanted.text.strip()} "
-        self._field.cursor_position = len(self._field.value)
+        self._field.put(self.wanted.text.strip() and f"{self.wanted.text.strip()} ")
         self.screen.set_focus(self._field)
 
     def on_input_changed(self) -> None:

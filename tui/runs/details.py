@@ -5,13 +5,12 @@ from datetime import datetime
 
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
-from textual.screen import ModalScreen
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Permission
-from runwatch.core.model.display import approver, command_text, has_failed, printable
+from runwatch.core.model.display import approver, command_text, guarantee_text, has_failed, printable
 from runwatch.core.model.requests.runs import GetSpec
-from runwatch.core.model.runs import Guarantee, Run, RunSpec
+from runwatch.core.model.runs import Run, RunSpec
 from runwatch.core.model.units import format_duration, format_size
 from runwatch.tui import run_text
 from runwatch.tui.access.rights import rights
@@ -19,26 +18,17 @@ from runwatch.tui.actions import bindings
 from runwatch.tui.actions.runs import DETAILS
 from runwatch.tui.host_colors import host_role
 from runwatch.tui.output.clipboard import copy_and_tell
-from runwatch.tui.parts import shorten
+from runwatch.tui.parts import sentence, shorten
 from runwatch.tui.runs.feed import News, RunFeed
+from runwatch.tui.screens.dialog import Dialog
 from runwatch.tui.tabs.base import attempt
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.page import Page, Paragraph
 
 LONGEST_VALUE = 10_000
-LACKS = {
-    Guarantee.RECOVERY: "Output written while its host is out of reach can't be recovered.",
-    Guarantee.STOP: "It can't be stopped from here.",
-    Guarantee.STOP_DETACHED: "Stopping it may miss processes that detach themselves.",
-    Guarantee.STDIN_END: "A broken link can look like the end of its stdin.",
-    Guarantee.ISOLATION: "It is not isolated: it can see your own files and processes.",
-    Guarantee.OFFLINE_LIMITS: "Its time limits hold only while its host can be reached.",
-    Guarantee.SEPARATE_STREAMS: "Its stderr is mixed into its stdout.",
-    Guarantee.EXACT_BYTES: "A terminal changes its output, as in line endings.",
-}
 
 
-class RunDetails(ModalScreen[None]):
+class RunDetails(Dialog[None]):
     BINDINGS = bindings(DETAILS)
 
     def __init__(self, client: AsyncClient, feed: RunFeed, run: Run) -> None:
@@ -133,7 +123,7 @@ def _facts(run: Run, spec: RunSpec | None) -> Iterator[tuple[str, str | None, st
         run.truncated and "The log reached its cap, and holds only the start and the end.",
         run.missing_bytes and f"{format_size(run.missing_bytes)} of output is missing.",
         run.pruned and "The log was pruned.",
-        *(LACKS[guarantee] for guarantee in run.missing_guarantees),
+        *(sentence(guarantee_text(missing)) for missing in run.missing_guarantees),
     ]
     yield from (("Note", text, "warning") for text in warnings if text)
 

@@ -12,7 +12,7 @@ from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.runs import Run, Status
 from runwatch.tui import run_text
 from runwatch.tui.access.rights import rights
-from runwatch.tui.parts import shorten
+from runwatch.tui.parts import counted, shorten
 from runwatch.tui.runs.book import FAILURES, RunBook
 from runwatch.tui.tabs.base import attempt
 
@@ -44,7 +44,9 @@ class Endings:
     def tell_of_approvals(self, approved: Sequence[Run]) -> None:
         for run in approved:
             if run.principal == rights().principal and not run.batch and not self._seen(run):
-                self._notify(f"Approved by {printable(approver(run) or '')}", _what(run), [])
+                self._notify(
+                    f"Approved by {printable(approver(run) or '')}", run_text.what_and_where(run), []
+                )
 
     async def tell(self) -> None:
         while await self._waiting.wait():
@@ -60,15 +62,15 @@ class Endings:
         named = sorted(runs, key=lambda run: run.status not in FAILURES)[:MOST_NAMED]
         if len(runs) == 1:
             why = f"\n{printable(runs[0].reason or '')}" if runs[0].status is Status.DENIED else ""
-            self._notify(run_text.status(runs[0])[0], _what(runs[0]) + why, runs)
+            self._notify(run_text.status(runs[0])[0], run_text.what_and_where(runs[0]) + why, runs)
         else:
-            lines = [f"{run_text.status(run)[0]}: {_what(run)}" for run in named]
+            lines = [f"{run_text.status(run)[0]}: {run_text.what_and_where(run)}" for run in named]
             self._notify(f"{len(runs):,} runs ended: {_tally(runs)}", "\n".join(lines), runs)
 
     async def _tell_of_batch(self, batch: str) -> None:
         runs = await self._client.call(ListRuns(batch=batch, limit=LARGEST_BATCH))
         if runs and all(run.status.finished for run in runs):
-            what = f"{shorten(command_text(runs[0].command), 60)} in {len(runs):,} targets"
+            what = f"{shorten(command_text(runs[0].command), 60)} in {counted(len(runs), 'target')}"
             self._notify(f"A batch ended: {_tally(runs)}", what, runs)
 
     def _notify(self, title: str, message: str, runs: list[Run]) -> None:
@@ -80,10 +82,6 @@ class Endings:
 
 def _denied_to_another(run: Run) -> bool:
     return run.status is Status.DENIED and run.principal != rights().principal
-
-
-def _what(run: Run) -> str:
-    return f"{shorten(command_text(run.command), 60)} in {printable(run.target)}"
 
 
 def _tally(runs: list[Run]) -> str:

@@ -11,8 +11,7 @@ from runwatch.core.model.requests.runs import GetRun, ListRuns, WatchRuns
 from runwatch.core.model.runs import Run, Status
 from runwatch.tui import clock
 from runwatch.tui.runs.book import DAY, FAILURES, MOST_FAILURES, PAGE, RunBook
-
-RETRY_SECONDS = 2
+from runwatch.tui.tabs.base import RETRY_SECONDS
 
 
 class News(NamedTuple):

@@ -3,15 +3,15 @@
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.runs import FILTER
 from runwatch.tui.runs.query import HINT
-from runwatch.tui.widgets.fields import LineField, catch_up
+from runwatch.tui.tabs.delivery import catch_up
+from runwatch.tui.widgets.fields import LineField
 
 
 class FilterField(LineField):
     BINDINGS = bindings(FILTER)
 
     def __init__(self) -> None:
-        super().__init__(placeholder=HINT, compact=True, select_on_focus=False, classes="field")
-        self.cursor_blink = False
+        super().__init__(HINT)
 
     async def action_finish(self, keep: bool) -> None:
         await catch_up(self)

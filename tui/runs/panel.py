@@ -4,11 +4,15 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.runs import Run
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.runs import RUN_LIST
+from runwatch.tui.messages import OpenOutput, OpenShell
 from runwatch.tui.output.grid import MOST_PANES, PaneGrid
 from runwatch.tui.output.pane import OutputPane
 from runwatch.tui.runs.browser import RunBrowser
 from runwatch.tui.runs.feed import RunFeed
 from runwatch.tui.runs.query import Query
+from runwatch.tui.tabs.delivery import deliver
+from runwatch.tui.targets import offers
+from runwatch.tui.targets.feed import TargetFeed
 
 STATUSES = ("failed", "running")
 SPANS = ("16h", "1h", "7d")  # the first reaches from one working day to the next
@@ -18,8 +22,9 @@ NEED_A_RUN = {"open", "zoom", "pin", "shell", "logs", "same_host", "same_princip
 class RunPanel(RunBrowser):
     BINDINGS = bindings(RUN_LIST)
 
-    def __init__(self, client: AsyncClient, feed: RunFeed, grid: PaneGrid) -> None:
+    def __init__(self, client: AsyncClient, feed: RunFeed, targets: TargetFeed, grid: PaneGrid) -> None:
         super().__init__(client, feed)
+        self._targets = targets
         self._grid = grid
         self.rows.pinned = lambda: grid.pinned
 
@@ -30,7 +35,12 @@ class RunPanel(RunBrowser):
             return not self.wanted.plain
         if action == "unpin_all":
             return bool(self._grid.pinned)
-        return action not in NEED_A_RUN or bool(self.rows.keys)
+        if (run := self.rows.selected_run) is None:
+            return action not in NEED_A_RUN
+        listing = self._targets.listings.get(run.target.partition("/")[0])
+        if listing and action == "shell":
+            return offers.has_shells(listing.host)
+        return offers.can_open_output(listing.host) if listing and action == "logs" else True
 
     def pin_only(self, runs: list[Run]) -> None:
         wanted = {run.id: run for run in runs[:MOST_PANES]}
@@ -73,17 +83,13 @@ class RunPanel(RunBrowser):
     def action_unpin_all(self) -> None:
         self.pin_only([])
 
-    def action_shell(self) -> None:
-        from runwatch.tui.targets.opening import open_shell
-
+    async def action_shell(self) -> None:
         if run := self.rows.selected_run:
-            open_shell(self.app, self._client, run.target)
+            await deliver(self, OpenShell(run.target))
 
-    def action_logs(self) -> None:
-        from runwatch.tui.targets.opening import open_output
-
+    async def action_logs(self) -> None:
         if run := self.rows.selected_run:
-            open_output(self.app, self._client, run.target)
+            await deliver(self, OpenOutput(run.target))
 
     async def action_filter(self) -> None:
         await self.edit_filter()

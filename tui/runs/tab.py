@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 class RunsTab(Tab):
     """Its dialogs are imported when they are first opened, which keeps the first paint quick."""
 
-    TITLE = "Runs"
     BINDINGS = bindings(RUNS)
     DEFAULT_CSS = """
     RunsTab {
@@ -62,7 +61,7 @@ class RunsTab(Tab):
         self._watched = list(watch)
         self._tree = TargetTree(marks)
         self._grid = PaneGrid(client)
-        self._panel = RunPanel(client, runs, self._grid)
+        self._panel = RunPanel(client, runs, targets, self._grid)
         self._endings = Endings(self, client, runs.book, self._in_sight)
         self._last_focused: Widget = self._panel.rows
 
@@ -89,7 +88,7 @@ class RunsTab(Tab):
         self.set_interval(REFRESH_SECONDS, self._recheck)
         self.run_worker(self._endings.tell())
         self._runs.subscribers.append(self._take)
-        self._targets.subscribe(self._show_targets)
+        self._targets.subscribers.append(self._show_targets)
         self._sandboxes.subscribers.append(lambda: self._tree.count_down(self._sandboxes.items))
         self._tree.count_down(self._sandboxes.items)
         self._arrange()
@@ -177,16 +176,6 @@ class RunsTab(Tab):
         self._grid.preview(self._panel.rows.selected_run)
         self.refresh_bindings()
 
-    def on_target_tree_open_shell(self, message: TargetTree.OpenShell) -> None:
-        from runwatch.tui.targets.opening import open_shell
-
-        open_shell(self.app, self.client, message.target)
-
-    def on_target_tree_open_output(self, message: TargetTree.OpenOutput) -> None:
-        from runwatch.tui.targets.opening import open_output
-
-        open_output(self.app, self.client, message.target)
-
     def _show_targets(self) -> None:
         self._tree.show(self._targets.listings, self._targets.error)
 
@@ -240,7 +229,7 @@ class RunsTab(Tab):
 
     def _pin(self, runs: list[Run], *, zoom: bool = False) -> None:
         self._runs.take(runs)
-        self._panel.pin_only([self._runs.book.runs[run.id] for run in runs])
+        self._panel.pin_only([self._runs.book.runs.get(run.id, run) for run in runs])
         self._select(runs[0])
         (self._panel.action_zoom if zoom else self._panel.action_open)()
 

@@ -63,13 +63,10 @@ class SandboxFields(VerticalGroup):
 
     def fill(self, draft: SandboxDraft) -> None:
         for field, text in zip(self.by_name.values(), draft, strict=True):
-            if isinstance(field, LinesField):
-                field.text = text
-                field.move_cursor(field.document.end)
-            else:
+            if isinstance(field, Chooser):
                 field.value = text
-            if isinstance(field, LineField):
-                field.cursor_position = len(text)
+            else:
+                field.put(text)
         self.adapt()
 
     def adapt(self) -> None:
@@ -115,10 +112,4 @@ class SandboxFields(VerticalGroup):
 
 
 def _text(name: str, hint: str) -> LineField | LinesField:
-    field: LineField | LinesField
-    if name in MANY_LINES:
-        field = LinesField(id=name, placeholder=hint, compact=True, highlight_cursor_line=False)
-    else:
-        field = LineField(placeholder=hint, id=name, compact=True, select_on_focus=False)
-    field.cursor_blink = False
-    return field.add_class("field")
+    return (LinesField if name in MANY_LINES else LineField)(hint, name=name)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from runwatch.core.model.display import printable
@@ -17,14 +16,14 @@ from runwatch.tui.parts import as_content
 from runwatch.tui.sandboxes import offers
 from runwatch.tui.sandboxes.draft import SandboxDraft
 from runwatch.tui.sandboxes.fields import SandboxFields
-from runwatch.tui.tabs.delivery import hold_keys
+from runwatch.tui.screens.dialog import Dialog
+from runwatch.tui.tabs.delivery import catch_up, hold_keys
 from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.chooser import Chooser
-from runwatch.tui.widgets.fields import catch_up
 
 
-class SandboxForm(ModalScreen[SandboxDraft | None]):
+class SandboxForm(Dialog[SandboxDraft | None]):
     """Closes with what was typed, or with None once that has been sent.
 
     `send` starts the creation, whose owner then calls `refuse` or `finish`.
@@ -56,13 +55,13 @@ class SandboxForm(ModalScreen[SandboxDraft | None]):
             yield from (self._fields, self._outcome, KeyBar())
 
     def on_mount(self) -> None:
-        self._targets.subscribe(self._offer_hosts)
+        self._targets.subscribers.append(self._offer_hosts)
         self._offer_hosts()
         self._fields.fill(self.draft)
         self._fields.move(0)
 
     def on_unmount(self) -> None:
-        self._targets.unsubscribe(self._offer_hosts)
+        self._targets.subscribers.remove(self._offer_hosts)
 
     def refuse(self, error: RunwatchError) -> None:
         self._say(f"✗ {error.message}", "error")
@@ -70,8 +69,7 @@ class SandboxForm(ModalScreen[SandboxDraft | None]):
         self._idle.set()
 
     def finish(self) -> None:
-        if self.is_active:
-            self.dismiss(None)
+        self.dismiss(None)
         self._idle.set()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:

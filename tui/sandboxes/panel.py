@@ -12,7 +12,7 @@ from runwatch.core.model.requests.supervisor import GetSettings
 from runwatch.core.model.sandboxes import Sandbox, SandboxState
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.sandboxes import SANDBOXES
-from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn
+from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenShell
 from runwatch.tui.output.clipboard import copy_and_tell
 from runwatch.tui.sandboxes import countdown, offers, questions
 from runwatch.tui.sandboxes.facts import sandbox_facts
@@ -22,7 +22,6 @@ from runwatch.tui.tabs.base import attempt
 from runwatch.tui.tabs.delivery import deliver
 from runwatch.tui.tabs.panel import Panel
 from runwatch.tui.targets.feed import TargetFeed
-from runwatch.tui.targets.opening import open_shell
 from runwatch.tui.widgets.details import Fact
 
 
@@ -64,9 +63,9 @@ class SandboxPanel(Panel):
         if sandbox := self.selected:
             await deliver(self, LaunchIn([sandbox.target]))
 
-    def action_shell(self) -> None:
+    async def action_shell(self) -> None:
         if sandbox := self.selected:
-            open_shell(self.app, self.client, sandbox.target)
+            await deliver(self, OpenShell(sandbox.target))
 
     async def action_files(self) -> None:
         if sandbox := self.selected:
@@ -99,10 +98,6 @@ class SandboxPanel(Panel):
         if sandbox := self.selected:
             failure = f"{printable(sandbox.name)} was not removed"
             await questions.to_remove(sandbox).guard(self, partial(self._remove, sandbox), failure)
-
-    def on_cell_list_chosen(self) -> None:
-        if (sandbox := self.selected) and self.check_action("launch", ()):
-            self.post_message(LaunchIn([sandbox.target]))
 
     async def _ask_to_extend(self, sandbox: Sandbox) -> None:
         def tell(extended: Sandbox | None) -> None:

@@ -5,7 +5,8 @@ from runwatch.core.model.requests.sandboxes import ExtendSandbox
 from runwatch.core.model.sandboxes import Sandbox, Snapshot
 from runwatch.core.model.units import MINUTE, format_duration, parse_duration
 from runwatch.tui import clock
-from runwatch.tui.sandboxes import countdown, words
+from runwatch.tui.parts import counted
+from runwatch.tui.sandboxes import countdown
 from runwatch.tui.screens.confirm import Confirm
 from runwatch.tui.screens.prompt import Prompt
 
@@ -38,7 +39,7 @@ def to_remove(sandbox: Sandbox) -> Confirm:
         f"Its files are deleted{', but not its volumes' if sandbox.volumes else ''}. Its runs' logs are kept."
     )
     if sandbox.active_runs:
-        effect = f"This cancels {words.counted(sandbox.active_runs, 'run')}. {effect}"
+        effect = f"This cancels {counted(sandbox.active_runs, 'run')}. {effect}"
     return Confirm(
         "Remove this sandbox?", subject=sandbox.name, target=sandbox.host, effect=effect, danger=True
     )

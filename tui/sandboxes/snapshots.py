@@ -83,10 +83,6 @@ class SnapshotPanel(MinorPanel):
 
         await questions.to_remove_snapshot(snapshot).guard(self, remove, "The snapshot was not removed")
 
-    def on_cell_list_chosen(self) -> None:
-        if self.check_action("use", ()):
-            self.post_message(self.Use())
-
     def _show(self, snapshots: list[Snapshot], error: RunwatchError | None) -> None:
         on_newest = not self.table.cursor and not self.table.has_focus
         self.table.snapshots = {snapshot.id: snapshot for snapshot in snapshots}

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 
 class SandboxesTab(LiveTab):
-    TITLE = "Sandboxes"
     BINDINGS = bindings(SANDBOXES_TAB)
     WIDTH_FOR_DETAILS_BESIDE = 120
     DEFAULT_CSS = "SandboxesTab > Details { height: 1fr; max-height: 15; }"
@@ -55,11 +54,11 @@ class SandboxesTab(LiveTab):
 
     def on_mount(self) -> None:
         self._feed.subscribers.append(self._show)
-        self._targets.subscribe(self._show)
+        self._targets.subscribers.append(self._show)
 
     def on_unmount(self) -> None:
         self._feed.subscribers.remove(self._show)
-        self._targets.unsubscribe(self._show)
+        self._targets.subscribers.remove(self._show)
 
     def enter(self) -> None:
         self._show()

@@ -23,6 +23,7 @@ TIME_LEFT = "TIME LEFT"
 
 class SandboxList(CellList):
     BORDER_TITLE = "Sandboxes"
+    DOUBLE_CLICK = "sandboxes.launch"
     LEAST_WIDTHS: ClassVar = {"STATE": 10, TIME_LEFT: len(countdown.KEPT)}
     LEAST_NEEDED_FIRST = ("RUNS", "CREATOR", "HOST", "WORKSPACE")
     MAY_BE_CUT = ("NAME", "IMAGE")
@@ -80,6 +81,7 @@ def _facts(sandbox: Sandbox) -> tuple[str | None, ...]:
 
 class SnapshotList(CellList):
     HEADING_ROWS = 0
+    DOUBLE_CLICK = "snapshots.use"
     LEAST_NEEDED_FIRST = ("CREATOR", "SIZE", "KIND")
     MAY_BE_CUT = ("OF",)
 

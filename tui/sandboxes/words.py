@@ -8,7 +8,7 @@ from runwatch.core.model.sandboxes import PullProgress, Sandbox, SandboxState
 from runwatch.core.model.units import format_size
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import first_key
-from runwatch.tui.parts import Part
+from runwatch.tui.parts import Part, counted, progress_bar
 from runwatch.tui.targets.feed import HOST_TROUBLE
 
 STATES = {
@@ -35,12 +35,7 @@ def state(sandbox: Sandbox, pull: PullProgress | None, saving: bool) -> Part:
 
 def pull_bar(pull: PullProgress, cells: int) -> list[Part]:
     share = min(pull.done_bytes / pull.total_bytes, 1) if pull.total_bytes else 0
-    filled = int(share * cells)
-    return [
-        ("━" * filled, "primary"),
-        ("─" * (cells - filled), "muted"),
-        (f"{int(share * 100):4}%", "foreground"),
-    ]
+    return [*progress_bar(int(share * cells), cells), (f"{int(share * 100):4}%", "foreground")]
 
 
 def pull_text(pull: PullProgress) -> str:
@@ -62,10 +57,6 @@ def none_yet(*, can_create: bool) -> list[Part]:
 def unreached(listings: Mapping[str, HostListing]) -> str:
     hosts = [printable(name) for name, listing in listings.items() if listing.host.state in HOST_TROUBLE]
     return f"{', '.join(hosts)} can't be reached, and may have more" if hosts else ""
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:,g} {noun}{'s' * (count != 1)}"
 
 
 def limits(cpus: float | None, memory_bytes: int | None) -> list[str]:

@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
-from textual.screen import ModalScreen
 from textual.widget import Widget
 
 from runwatch.core.model.display import printable
@@ -12,6 +11,7 @@ from runwatch.tui.actions import bindings
 from runwatch.tui.actions.frame import CONFIRM
 from runwatch.tui.host_colors import host_role
 from runwatch.tui.parts import as_content, shorten
+from runwatch.tui.screens.dialog import Dialog
 from runwatch.tui.tabs.base import attempt
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.page import Page, Paragraph
@@ -19,7 +19,7 @@ from runwatch.tui.widgets.page import Page, Paragraph
 LONGEST_SUBJECT = 300
 
 
-class Confirm(ModalScreen[bool]):
+class Confirm(Dialog[bool]):
     BINDINGS = bindings(CONFIRM)
 
     def __init__(

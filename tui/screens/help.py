@@ -4,20 +4,20 @@ from collections.abc import Iterator, Sequence
 
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
-from textual.screen import ModalScreen
 
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import ACTIONS, Scope, bindings, key_labels
 from runwatch.tui.actions.frame import HELP
 from runwatch.tui.parts import fit
 from runwatch.tui.run_text import SYMBOLS
+from runwatch.tui.screens.dialog import Dialog
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.page import Page, Paragraph
 
 KEYS_WIDTH = 13
 
 
-class Help(ModalScreen[None]):
+class Help(Dialog[None]):
     BINDINGS = bindings(HELP)
 
     def __init__(self, current: Sequence[Scope]) -> None:

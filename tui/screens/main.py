@@ -18,7 +18,7 @@ from runwatch.tui.actions import available, bindings
 from runwatch.tui.actions.frame import MAIN
 from runwatch.tui.inbox.arrivals import announce
 from runwatch.tui.inbox.feed import InboxFeed
-from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, ShowRun
+from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenOutput, OpenShell, ShowRun
 from runwatch.tui.runs.counters import counters
 from runwatch.tui.runs.feed import News, RunFeed
 from runwatch.tui.runs.tab import RunsTab
@@ -44,7 +44,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._runs = RunFeed(client)
         if first_page is not None:
             self._runs.take(first_page, page=True)
-        self._targets = TargetFeed(client, self._relisted)
+        self._targets = TargetFeed(client)
+        self._targets.subscribers.append(self._relisted)
         self._sandboxes = ListFeed(client, WatchSandboxes())
         self._needs_sandboxes = False
         self._inbox = InboxFeed(client)
@@ -71,7 +72,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._too_small.display = event.size.width < LEAST_WIDTH or event.size.height < LEAST_HEIGHT
 
     async def on_launch_in(self, message: LaunchIn) -> None:
-        if rights().allows("run.launch"):  # a double click is no action of the table
+        if rights().allows("run.launch"):  # `targets.choose` also folds, so a viewer has it
             await self._runs_tab.launcher.open(message.targets)
 
     async def on_browse_files(self, message: BrowseFiles) -> None:
@@ -84,6 +85,16 @@ class MainScreen(Screen[None], inherit_bindings=False):
         from runwatch.tui.previews.exposing import ask_for_port
 
         await self.app.push_screen(ask_for_port(self._client, message.target), self._show_preview)
+
+    def on_open_shell(self, message: OpenShell) -> None:
+        from runwatch.tui.targets.shell import open_shell
+
+        open_shell(self.app, self._client, message.target)
+
+    async def on_open_output(self, message: OpenOutput) -> None:
+        from runwatch.tui.output.target_screen import TargetOutputScreen
+
+        await self.app.push_screen(TargetOutputScreen(self._client, message.target))
 
     async def on_show_run(self, message: ShowRun) -> None:
         await self.action_show_tab("runs")

@@ -6,14 +6,15 @@ from typing import Generic, NamedTuple, TypeVar
 from textual import events
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
-from textual.screen import ModalScreen
 
 from runwatch.tui import fuzzy
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.frame import PICKER
 from runwatch.tui.parts import Part, shorten, spread, width_of
+from runwatch.tui.screens.dialog import Dialog
+from runwatch.tui.tabs.delivery import catch_up
 from runwatch.tui.widgets.bars import KeyBar
-from runwatch.tui.widgets.fields import LineField, catch_up
+from runwatch.tui.widgets.fields import LineField
 from runwatch.tui.widgets.row_list import RowList
 
 Value = TypeVar("Value")
@@ -46,14 +47,13 @@ class ChoiceList(RowList[int], can_focus=False):
         return spread([(shorten(text, width - width_of(aside) - 2), "foreground")], aside, width)
 
 
-class Picker(ModalScreen[Value | None], Generic[Value]):
+class Picker(Dialog[Value | None], Generic[Value]):
     BINDINGS = bindings(PICKER)
 
     def __init__(self, title: str, hint: str) -> None:
         super().__init__()
         self._title = title
-        self._field = LineField(placeholder=hint, compact=True, classes="field")
-        self._field.cursor_blink = False
+        self._field = LineField(hint)
         self._values: list[Value] = []
         self._query: str | None = None
         self.rows = ChoiceList()

@@ -6,7 +6,6 @@ from typing import Generic, TypeVar
 
 from textual.app import ComposeResult
 from textual.containers import HorizontalGroup, VerticalGroup
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from runwatch.core.model.display import printable
@@ -14,15 +13,16 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.frame import VALUE
 from runwatch.tui.parts import as_content
+from runwatch.tui.screens.dialog import Dialog
 from runwatch.tui.tabs.base import complain
-from runwatch.tui.tabs.delivery import hold_keys
+from runwatch.tui.tabs.delivery import catch_up, hold_keys
 from runwatch.tui.widgets.bars import KeyBar
-from runwatch.tui.widgets.fields import LineField, catch_up
+from runwatch.tui.widgets.fields import LineField
 
 Result = TypeVar("Result")
 
 
-class Prompt(ModalScreen[Result | None], Generic[Result]):
+class Prompt(Dialog[Result | None], Generic[Result]):
     BINDINGS = bindings(VALUE)
     DEFAULT_CSS = """
     Prompt {
@@ -40,8 +40,7 @@ class Prompt(ModalScreen[Result | None], Generic[Result]):
         self._label = label
         self._idle = asyncio.Event()
         self._idle.set()
-        self._field = LineField(placeholder=hint, compact=True, classes="field")
-        self._field.cursor_blink = False
+        self._field = LineField(hint)
         self._outcome = Static(as_content([(printable(note), "muted")]))
 
     def compose(self) -> ComposeResult:
@@ -70,6 +69,5 @@ class Prompt(ModalScreen[Result | None], Generic[Result]):
             else:
                 complain(self.app.screen, self._title, error)
         else:
-            if self.is_active:
-                self.dismiss(result)
+            self.dismiss(result)
         self._idle.set()

@@ -1,7 +1,6 @@
 """What the main screen asks of a tab."""
 
 from collections.abc import Awaitable
-from typing import ClassVar
 
 from textual.widget import Widget
 
@@ -10,11 +9,10 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 
 REFRESH_SECONDS = 15
+RETRY_SECONDS = 2  # after a feed has failed
 
 
 class Tab(Widget):
-    TITLE: ClassVar[str]
-
     def __init__(self, client: AsyncClient) -> None:
         super().__init__()
         self.client = client
@@ -25,9 +23,6 @@ class Tab(Widget):
 
     def reload(self) -> None:
         raise NotImplementedError
-
-    def complain(self, what: str, error: RunwatchError) -> None:
-        complain(self, what, error)
 
 
 def complain(widget: Widget, what: str, error: RunwatchError) -> None:

@@ -7,9 +7,15 @@ from contextlib import suppress
 from textual.message import Message
 from textual.widget import Widget
 
-from runwatch.tui.widgets.fields import catch_up
-
 HOLD_SECONDS = 0.5
+
+
+async def catch_up(*widgets: Widget) -> None:
+    """Waits for the keys that are still in their queues, which a priority key overtakes."""
+    for widget in widgets:
+        done = asyncio.Event()
+        if widget.call_later(done.set):
+            await done.wait()
 
 
 async def deliver(sender: Widget, message: Message) -> None:

@@ -10,8 +10,8 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.previews import Preview
 from runwatch.core.model.requests.base import Feed
 from runwatch.core.model.sandboxes import Sandbox
+from runwatch.tui.tabs.base import RETRY_SECONDS
 
-RETRY_SECONDS = 2
 Item = TypeVar("Item", bound=Sandbox | Preview)
 
 

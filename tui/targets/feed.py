@@ -9,8 +9,8 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import HostListing, HostState, Target
 from runwatch.core.model.requests.hosts import ListHosts
 from runwatch.core.model.requests.targets import WatchTargets
+from runwatch.tui.tabs.base import RETRY_SECONDS
 
-RETRY_SECONDS = 2
 HOST_TROUBLE = {HostState.DOWN: "offline", HostState.NEEDS_SIGN_IN: "needs sign-in"}
 _BUILT_IN_FIRST = {"local": 0, "docker": 1}
 
@@ -18,19 +18,13 @@ _BUILT_IN_FIRST = {"local": 0, "docker": 1}
 class TargetFeed:
     """Its owner runs `watch`. `listings` and `targets` are replaced when they change, never altered."""
 
-    def __init__(self, client: AsyncClient, changed: Callable[[], None] | None = None) -> None:
+    def __init__(self, client: AsyncClient) -> None:
         self.listings: dict[str, HostListing] = {}
         self.targets: dict[str, Target] = {}
         self.error: RunwatchError | None = None
+        self.subscribers: list[Callable[[], None]] = []
         self._client = client
-        self._subscribers = [changed] if changed else []
         self._stale = asyncio.Event()
-
-    def subscribe(self, changed: Callable[[], None]) -> None:
-        self._subscribers.append(changed)
-
-    def unsubscribe(self, changed: Callable[[], None]) -> None:
-        self._subscribers.remove(changed)
 
     def restart(self) -> None:
         """Lists everything afresh."""
@@ -67,7 +61,7 @@ class TargetFeed:
             return
         self.listings, self.error = ordered, error
         self.targets = {target.target: target for listing in ordered.values() for target in listing.targets}
-        for changed in list(self._subscribers):
+        for changed in list(self.subscribers):
             changed()
 
 

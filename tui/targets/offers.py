@@ -9,8 +9,12 @@ def can_run(host: HostInfo, target: Target) -> bool:
     return not host.read_only and target.state is TargetState.RUNNING
 
 
+def has_shells(host: HostInfo) -> bool:
+    return not host.read_only and Capability.TERMINAL in host.capabilities
+
+
 def can_open_shell(host: HostInfo, target: Target) -> bool:
-    return can_run(host, target) and Capability.TERMINAL in host.capabilities
+    return can_run(host, target) and has_shells(host)
 
 
 def can_choose_user(listings: Mapping[str, HostListing], target: str) -> bool:

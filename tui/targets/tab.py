@@ -19,7 +19,6 @@ from runwatch.tui.tabs.live_tab import LiveTab
 from runwatch.tui.targets.facts import project_facts, target_facts
 from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.targets.marks import Marks
-from runwatch.tui.targets.opening import open_output, open_shell
 from runwatch.tui.targets.table import TargetTable
 from runwatch.tui.targets.usage import UsageFeed
 from runwatch.tui.widgets.details import Details
@@ -27,7 +26,6 @@ from runwatch.tui.widgets.filter_bar import FilterBar
 
 
 class TargetsTab(LiveTab):
-    TITLE = "Targets"
     BINDINGS = bindings(TARGETS_TAB)
 
     def __init__(
@@ -48,13 +46,13 @@ class TargetsTab(LiveTab):
         yield from (self._filter, self._table, self._previews, self._details)
 
     def on_mount(self) -> None:
-        self._feed.subscribe(self._feed_changed)
+        self._feed.subscribers.append(self._feed_changed)
         self._runs.subscribers.append(self._take)
         self._sandboxes.subscribers.append(self._count_down)
         self._count_down()
 
     def on_unmount(self) -> None:
-        self._feed.unsubscribe(self._feed_changed)
+        self._feed.subscribers.remove(self._feed_changed)
         self._runs.subscribers.remove(self._take)
         self._sandboxes.subscribers.remove(self._count_down)
 
@@ -123,14 +121,6 @@ class TargetsTab(LiveTab):
 
     def on_target_table_scrolled(self) -> None:
         self._usage.want(self._table.in_sight)
-
-    def on_target_tree_open_shell(self, message: TargetTable.OpenShell) -> None:
-        message.stop()
-        open_shell(self.app, self.client, message.target)
-
-    def on_target_tree_open_output(self, message: TargetTable.OpenOutput) -> None:
-        message.stop()
-        open_output(self.app, self.client, message.target)
 
     def _feed_changed(self) -> None:
         if self.shown:

@@ -8,9 +8,10 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import HostInfo, HostListing, Target
 from runwatch.core.model.sandboxes import Sandbox
+from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings, first_key
 from runwatch.tui.actions.targets import TARGETS
-from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn
+from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenOutput, OpenShell
 from runwatch.tui.parts import Part, as_content, shorten, spread, width_of
 from runwatch.tui.sandboxes import countdown
 from runwatch.tui.tabs.delivery import deliver
@@ -26,17 +27,7 @@ class TargetTree(HeadedList[Node]):
     BINDINGS = bindings(TARGETS)
     BORDER_TITLE = "Targets"
     HEADING_ROWS = 0
-
-    class Opening(Message):
-        def __init__(self, target: str) -> None:
-            super().__init__()
-            self.target = target
-
-    class OpenShell(Opening):
-        """For `opening.open_shell`."""
-
-    class OpenOutput(Opening):
-        """For `opening.open_output`."""
+    DOUBLE_CLICK = "targets.choose"
 
     class Counted(Message):
         """A sandbox's time left reads differently."""
@@ -141,10 +132,10 @@ class TargetTree(HeadedList[Node]):
             await self.action_launch()
 
     async def action_shell(self) -> None:
-        await deliver(self, self.OpenShell(self.selected_target or ""))
+        await deliver(self, OpenShell(self.selected_target or ""))
 
     async def action_output(self) -> None:
-        await deliver(self, self.OpenOutput(self.selected_target or ""))
+        await deliver(self, OpenOutput(self.selected_target or ""))
 
     async def action_files(self) -> None:
         await deliver(self, BrowseFiles(self.selected_target or ""))
@@ -189,13 +180,12 @@ class TargetTree(HeadedList[Node]):
         self._list_rows()
 
     def clicked(self, key: Node, column: int, twice: bool) -> None:
-        on_symbol = column <= key.indent + 1
-        if key.is_group and (on_symbol or twice):
+        if column > key.indent + 1:
+            super().clicked(key, column, twice)
+        elif key.is_group:
             self._toggle_fold(key)
-        elif on_symbol:
+        elif rights().allows("targets.mark"):
             self._toggle_marks(self._markable(key))
-        elif twice and self.chosen:
-            self.post_message(LaunchIn(self.chosen))
 
     def on_resize(self) -> None:
         self._list_rows()

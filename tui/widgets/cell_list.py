@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from textual.geometry import Region
-from textual.message import Message
 
 from runwatch.tui.parts import Part, fit, keep_end, width_of
 from runwatch.tui.widgets.headed_list import HeadedList
@@ -17,9 +16,6 @@ class CellList(HeadedList[str]):
     LEAST_WIDTHS: ClassVar[Mapping[str, int]] = {}  # for cells that change, so that the columns hold still
     LEAST_NEEDED_FIRST: ClassVar[Sequence[str]] = ()
     MAY_BE_CUT: ClassVar[Sequence[str]] = ()  # at the start: the end of a name or an image says the most
-
-    class Chosen(Message):
-        """A row was double-clicked."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,10 +41,6 @@ class CellList(HeadedList[str]):
             if name == heading:
                 self.refresh(Region(start, self.HEADING_ROWS, size, min(self.count, self.page_rows)))
             start += size
-
-    def clicked(self, key: str, column: int, twice: bool) -> None:
-        if twice:
-            self.post_message(self.Chosen())
 
     def headings(self, width: int) -> str:
         return "".join(fit(heading, size) for heading, size in self._columns(width).items())

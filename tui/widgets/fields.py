@@ -1,7 +1,5 @@
 """Text fields. Textual's own send a pasted escape sequence to the terminal as it is."""
 
-import asyncio
-
 from rich.segment import Segment
 from textual import events
 from textual.strip import Strip
@@ -16,6 +14,17 @@ _NO_CONTROLS = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0), *_DIRECTION_MARK
 
 
 class LineField(Input):
+    def __init__(
+        self, hint: str = "", *, text: str = "", name: str | None = None, selects: bool = False
+    ) -> None:
+        """One that `selects` does so to its text when it gets the focus, so that typing replaces it."""
+        super().__init__(text, hint, id=name, classes="field", compact=True, select_on_focus=selects)
+        self.cursor_blink = False
+
+    def put(self, text: str) -> None:
+        self.value = text
+        self.cursor_position = len(text)
+
     def check_consume_key(self, key: str, character: str | None = None) -> bool:
         return super().check_consume_key(key, character or typed_by(key))
 
@@ -36,11 +45,3 @@ async def edit_in_order(field: Widget, event: events.Key) -> None:
 
 def harmless(strip: Strip) -> Strip:
     return Strip(Segment(segment.text.translate(_NO_CONTROLS), segment.style) for segment in strip)
-
-
-async def catch_up(*fields: Widget) -> None:
-    """Waits for the keys that are still in the fields' queues, which a priority key overtakes."""
-    for field in fields:
-        done = asyncio.Event()
-        if field.call_later(done.set):
-            await done.wait()

@@ -7,8 +7,8 @@ from textual.widgets import Input, Static
 
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.targets import FILTER
-from runwatch.tui.tabs.delivery import deliver
-from runwatch.tui.widgets.fields import LineField, catch_up
+from runwatch.tui.tabs.delivery import catch_up, deliver
+from runwatch.tui.widgets.fields import LineField
 
 LONGEST_FILTER = 500
 
@@ -33,8 +33,7 @@ class FilterBar(HorizontalGroup):
 
     def __init__(self, hint: str) -> None:
         super().__init__()
-        self._field = LineField(placeholder=hint, compact=True)
-        self._field.cursor_blink = False
+        self._field = LineField(hint, selects=True).remove_class("field")
 
     def compose(self) -> ComposeResult:
         yield Static("/")

@@ -4,17 +4,21 @@ from rich.segment import Segment
 from textual import events
 from textual.strip import Strip
 
+from runwatch.tui.actions import bound_key
 from runwatch.tui.widgets.row_list import Key, RowList
 
 
 class HeadedList(RowList[Key]):
     HEADING_ROWS = 1
+    DOUBLE_CLICK = ""  # the id of the action that it stands for
 
     def headings(self, width: int) -> str:
         raise NotImplementedError
 
     def clicked(self, key: Key, column: int, twice: bool) -> None:
         """The cursor is already on the row."""
+        if twice and self.DOUBLE_CLICK:
+            self.app.simulate_key(bound_key(self.DOUBLE_CLICK))
 
     @property
     def page_rows(self) -> int:

@@ -9,6 +9,16 @@ from runwatch.tui.widgets.fields import edit_in_order, harmless
 
 
 class LinesField(TextArea):
+    def __init__(self, hint: str, *, name: str) -> None:
+        super().__init__(
+            placeholder=hint, id=name, classes="field", compact=True, highlight_cursor_line=False
+        )
+        self.cursor_blink = False
+
+    def put(self, text: str) -> None:
+        self.text = text
+        self.move_cursor(self.document.end)
+
     def check_consume_key(self, key: str, character: str | None = None) -> bool:
         return super().check_consume_key(key, character or typed_by(key))
 

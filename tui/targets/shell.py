@@ -1,4 +1,4 @@
-"""Opens a target's shell, or its own output."""
+"""Lends the terminal to a shell in a target."""
 
 import os
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 from textual.app import App, SuspendNotSupported
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.client.blocking import Client
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError, Unsupported
 
@@ -24,19 +23,12 @@ def open_shell(app: App[Any], client: AsyncClient, target: str) -> None:
         app.notify(printable(failure.message), title=title, severity="error", timeout=15, markup=False)
 
 
-def open_output(app: App[Any], client: AsyncClient, target: str) -> None:
-    from runwatch.tui.output.target_screen import TargetOutputScreen
-
-    app.push_screen(TargetOutputScreen(client, target))
-
-
 def _relay(client: AsyncClient, target: str) -> RunwatchError | None:
     from runwatch.core.client.terminal import run_shell
 
     os.write(1, f"runwatch: a shell in {printable(target)}; exit it to go back to the dashboard\n".encode())
     try:
-        with Client(via="dashboard", token=client.token) as blocking:
-            blocking.paths = client.paths
+        with client.blocking() as blocking:
             run_shell(blocking, target)
     except RunwatchError as error:
         return error
