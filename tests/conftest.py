@@ -1,9 +1,12 @@
+import gc
 import os
 import signal
+import sys
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
+from xdist.scheduler import LoadFileScheduling
 
 from runwatch.core.client.blocking import Client
 from tests import sites
@@ -15,7 +18,12 @@ for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
     if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
 
+# Else each of the thousands of programs that the tests start would compile its source anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 os.environ.pop("RUNWATCH_TOKEN", None)  # the tests act as the owner of their own state folders
+os.environ["DOCKER_HOST"] = "unix:///nonexistent/no-engine.sock"  # nor do they reach the user's own engine
+os.environ.pop("DOCKER_CONTEXT", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -52,6 +60,21 @@ def pytest_collection_modifyitems(items):
     items.sort(
         key=lambda item: bool(item.get_closest_marker("last")) - bool(item.get_closest_marker("first"))
     )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection of garbage would go through all the modules and tests
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return Scheduler(config, log)
+
+
+class Scheduler(LoadFileScheduling):
+    """A worker takes a file at a time, and one takes all that need the cluster, which is costly even idle."""
+
+    def _split_scope(self, nodeid):
+        return "cluster" if "kubernetes" in nodeid else super()._split_scope(nodeid)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from tests.cli.driver import CommandLine, Terminal
+from tests.cli.team import opened_team
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +20,12 @@ def reused_home(shared_home, monkeypatch):
     monkeypatch.delenv("DOCKER_CONTEXT", raising=False)
     yield shared_home
     (shared_home / "config.toml").unlink(missing_ok=True)
+
+
+@pytest.fixture(scope="module")
+def team(engine, tmp_path_factory):
+    with opened_team(tmp_path_factory.mktemp("home"), engine) as team:
+        yield team
 
 
 @pytest.fixture

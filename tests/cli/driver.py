@@ -12,6 +12,7 @@ from pathlib import Path
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.runs import CancelRun, ListRuns, WaitRun
+from runwatch.core.model.requests.sandboxes import ListSandboxes, ListSnapshots, RemoveSandbox, RemoveSnapshot
 from runwatch.core.model.runs import Status
 from tests.waiting import until
 
@@ -33,6 +34,15 @@ def only_line(stderr):
     [line] = stderr.decode().splitlines()
     assert line.startswith("runwatch: ")
     return line
+
+
+def remove_sandboxes(client):
+    """And their snapshots."""
+    with client:
+        for sandbox in client.call(ListSandboxes()).sandboxes:
+            client.call(RemoveSandbox(sandbox.id))
+        for snapshot in client.call(ListSnapshots()):
+            client.call(RemoveSnapshot(snapshot.id))
 
 
 class CommandLine:
@@ -80,7 +90,7 @@ class Terminal:
         self._master, slave = os.openpty()
         self.resize(30, columns)
         streams = {"stdin": slave, "stdout": slave, "stderr": slave}
-        command = [sys.executable, "-c", TAKE_TERMINAL, *argv] if controlling else argv
+        command = [sys.executable, "-ISc", TAKE_TERMINAL, *argv] if controlling else argv
         self.process = subprocess.Popen(
             command, env=environment(**env or {}), start_new_session=not controlling, **streams
         )

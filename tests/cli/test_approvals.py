@@ -4,14 +4,7 @@ import json
 import pytest
 
 from tests.cli.driver import only_line
-from tests.cli.team import opened_team
 from tests.waiting import until
-
-
-@pytest.fixture(scope="module")
-def team(engine, tmp_path_factory):
-    with opened_team(tmp_path_factory.mktemp("home"), engine) as team:
-        yield team
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from runwatch.core.model.requests.supervisor import GetStatus
 from tests.cli.driver import SCRATCH
 
 SHELLS = {
@@ -11,6 +12,11 @@ SHELLS = {
     "zsh": (["zsh", "-f"], 'autoload compinit; compinit -u -D; eval "$(runwatch completion zsh)"'),
     "fish": (["fish", "--no-config"], "runwatch completion fish | source"),
 }
+
+
+@pytest.fixture
+def home(reused_home):
+    return reused_home
 
 
 def suggestions(cli, line):
@@ -42,9 +48,8 @@ def test_hosts_and_bare_names_are_completed(cli):
     assert suggestions(cli, "runwatch exec nowhere/") == []
 
 
-def test_completion_gives_up_on_a_supervisor_that_does_not_answer(cli):
-    cli("ps", "local")
-    supervisor = cli.json("supervisor status")["pid"]
+def test_completion_gives_up_on_a_supervisor_that_does_not_answer(cli, client):
+    supervisor = client.call(GetStatus()).pid
     os.kill(supervisor, signal.SIGSTOP)
     try:
         assert suggestions(cli, "runwatch show ") == ["last"]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from runwatch.core.client import files
+from runwatch.core.model.requests.audit import ListAudit
 from tests.cli.driver import SCRATCH, only_line
 from tests.core.files.trees import contents, make
 from tests.lab import images
@@ -26,16 +27,16 @@ def names_in(client, path):
     return [entry.name for entry in files.list_folder(client, SCRATCH, path).entries]
 
 
-def trail(cli, count):
-    entries = cli.json("audit", "--action", "file", "-n", str(count))
-    return [(entry["action"], entry["outcome"], entry["detail"]) for entry in reversed(entries)]
+def trail(client, count):
+    entries = client.call(ListAudit(action="file", limit=count))
+    return [(entry.action, entry.outcome, entry.detail) for entry in reversed(entries)]
 
 
 def peak_memory(pid):
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
 
 
-def test_a_copy_is_silent_and_is_audited_by_path_and_size(cli, tmp_path):
+def test_a_copy_is_silent_and_is_audited_by_path_and_size(cli, client, tmp_path):
     make(tmp_path / "-a:b", {"one": "secret", "two": "22"})
     done = cli("cp", "./-a:b", f"{SCRATCH}:audited")
     assert (done.stdout, done.stderr) == (b"", b"")
@@ -50,7 +51,7 @@ def test_a_copy_is_silent_and_is_audited_by_path_and_size(cli, tmp_path):
         "size": 6,
         "skipped": [],
     }
-    assert trail(cli, 4) == [
+    assert trail(client, 4) == [
         ("file.upload", "accepted", path),
         ("file.upload", "done", f"{path}, 8 bytes in 2 files"),
         ("file.download", "accepted", f"{path}/one"),
@@ -102,12 +103,12 @@ def test_a_mistake_is_one_line(cli, args, status, words):
     assert words in only_line(cli("cp", *args, status=status, input=b"text").stderr)
 
 
-def test_a_read_only_host_gives_files_and_takes_none(cli):
+def test_a_read_only_host_gives_files_and_takes_none(cli, client):
     cli("cp", "-", f"{SCRATCH}:kept", input=b"old")
     cli("host", "edit", "local", "--read-only")
     try:
         assert "is read-only" in only_line(cli("cp", "-", f"{SCRATCH}:kept", status=1).stderr)
-        assert trail(cli, 1)[0][:2] == ("file.upload", "refused")
+        assert trail(client, 1)[0][:2] == ("file.upload", "refused")
         assert cli("cp", f"{SCRATCH}:kept", "-").stdout == b"old"
     finally:
         cli("host", "edit", "local", "--writable")
@@ -122,7 +123,7 @@ def test_an_upload_whose_client_is_stopped_leaves_nothing(cli, client, number):
     copy.send_signal(number)
     assert copy.wait() in (130, -signal.SIGKILL)
     until(lambda: names_in(client, "stopped") == ["file"], "the hidden folder to go")
-    until(lambda: trail(cli, 1)[0][:2] == ("file.upload", "cancelled"), "the audit entry")
+    until(lambda: trail(client, 1)[0][:2] == ("file.upload", "cancelled"), "the audit entry")
     assert files.read_file(client, SCRATCH, "stopped/file") == b"old"
 
 

@@ -1,11 +1,10 @@
 import re
-import shlex
 
 import msgspec
 import pytest
 
 from runwatch.cli import exits
-from runwatch.cli.root import root
+from runwatch.cli.ssh.offered import WITHHELD_COMMANDS, WITHHELD_OPTIONS
 from runwatch.cli.views.hosts import Finding, host_record
 from runwatch.core.model.access import Credential, Identity, Workspace
 from runwatch.core.model.audit import AuditEntry, AuditHead, Fault, Verdict
@@ -17,7 +16,7 @@ from runwatch.core.model.requests.runs import Pruned
 from runwatch.core.model.requests.supervisor import SupervisorStatus
 from runwatch.core.model.runs import Run, Status
 from runwatch.core.model.sandboxes import Sandbox, Snapshot, Volume
-from tests.cli.reference import MARK, PAGE, contexts, current_page
+from tests.cli.reference import MARK, PAGE, current_page
 
 PROSE = PAGE.read_text().partition(MARK)[0]
 
@@ -69,13 +68,6 @@ def test_the_page_explains_every_status():
     assert {int(number) for number in re.findall(r"^\| (\d+) \|", PROSE, re.MULTILINE)} == numbers
 
 
-@pytest.mark.parametrize("context", contexts(), ids=lambda context: context.command_path)
-def test_every_help_has_examples_that_the_command_accepts(context):
-    assert any(context.command_path in example for example in context.command.examples)
-    for example in context.command.examples:
-        assert example in context.get_help()
-        for call in re.findall(r"runwatch ((?:'[^']*'|[^()<>&])*)", example):
-            words, command = shlex.split(call), root
-            while words and hasattr(command, "commands") and not words[0].startswith("-"):
-                command = command.get_command(context, words.pop(0))
-            command.make_context("example", [word.replace("--help", "web") for word in words])
+def test_the_shared_servers_page_names_what_the_ssh_entry_withholds():
+    page = PAGE.with_name("shared-server.md").read_text()
+    assert [name for name in (*WITHHELD_COMMANDS, *WITHHELD_OPTIONS) if f"`{name}`" not in page] == []

@@ -2,11 +2,12 @@ import json
 import os
 import random
 import subprocess
+import sys
 
 import pytest
 
+from runwatch.core.model.requests.supervisor import GetStatus
 from tests.cli.driver import RUNWATCH, SCRATCH, only_line
-from tests.waiting import until
 
 NOISE = random.Random(1).randbytes(5 << 20)
 
@@ -167,12 +168,52 @@ def test_rerun_repeats_the_options_and_wants_stdin_again(cli):
     assert cli("rerun", "-i", "last", input=b"two", status=4).stdout == b"kept\ntwo"
 
 
-def test_exec_carries_on_across_a_restart_of_the_supervisor(cli):
+def test_exec_carries_on_across_a_restart_of_the_supervisor(cli, client):
     process = cli.start("exec", "-i", SCRATCH, "-c", "echo ready; cat; exit 5", stdin=subprocess.PIPE)
     assert process.stdout.readline() == b"ready\n"
-    first = cli.json("supervisor status")["pid"]
-    cli("supervisor", "stop")
-    until(lambda: cli.json("runs"))
+    first = client.call(GetStatus()).pid
+    client.stop_supervisor()
+    client.open()
     assert process.communicate(b"after")[0] == b"after"
     assert process.returncode == 5
-    assert cli.json("supervisor status")["pid"] != first
+    assert client.call(GetStatus()).pid != first
+
+
+def test_exec_loads_nothing_heavy(client):
+    client.open()
+    argv = [sys.executable, "-X", "importtime", RUNWATCH, "exec", SCRATCH, "true"]
+    report = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in report.splitlines()}
+    assert "runwatch.cli.following.run" in loaded
+    heavy = {"asyncio", "textual", "rich", "docker", "asyncssh", "dotenv", "sqlite3", "runwatch.cli.views"}
+    assert loaded & (heavy | {"click", "inspect"}) == set()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--", "echo", "-c", "--", "--json", ""],
+        ["echo", "--help", "-d"],
+        ["-c", "--version"],
+        ["-c", ""],
+        ["-c", "echo out; echo err >&2; exit 3"],
+        ["-c", "true", "extra"],
+        ["--", "no-such-program"],
+        ["--"],
+    ],
+)
+def test_exec_means_the_same_with_and_without_an_option(cli, words):
+    def outcome(*options):
+        done = subprocess.run([RUNWATCH, "exec", *options, SCRATCH, *words], capture_output=True)
+        return done.returncode, done.stdout, done.stderr
+
+    assert outcome() == outcome("-y")
+
+
+def test_a_broken_settings_file_is_named_until_it_is_fixed(cli, home):
+    (home / "config.toml").write_text("[limits]\nlog_sise = 1\n")
+    line = only_line(cli("exec", SCRATCH, "true", status=125).stderr)
+    assert f"{home}/config.toml: unknown key limits.log_sise; did you mean limits.log_size?" in line
+    assert b"did you mean limits.log_size?" in cli("doctor", status=1).stdout
+    (home / "config.toml").write_bytes("[limits]\r\nlog_size = '1MB'\r\n".encode("utf-8-sig"))
+    cli("exec", SCRATCH, "true")

@@ -9,6 +9,12 @@ from tests.lab import images
 
 
 @pytest.fixture
+def home(reused_home):
+    yield reused_home
+    (reused_home / "hosts.toml").unlink(missing_ok=True)
+
+
+@pytest.fixture
 def stranger(remote, tmp_path):
     """An SSH config for the lab, and its own known_hosts, which lacks the lab and a final newline."""
     known_hosts, config = tmp_path / "known_hosts", tmp_path / "ssh_config"

@@ -9,6 +9,7 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.requests.runs import GetRun
+from runwatch.core.model.requests.supervisor import GetStatus
 from tests import signals
 from tests.cli.driver import SCRATCH, only_line
 from tests.waiting import until
@@ -46,9 +47,8 @@ def test_a_signal_that_is_offered_to_the_thread_of_stdin_cancels_the_run(cli):
     process.communicate()
 
 
-def test_a_signal_before_the_run_has_an_id_still_cancels_it(cli):
-    cli("ps", "local")
-    supervisor = cli.json("supervisor status")["pid"]
+def test_a_signal_before_the_run_has_an_id_still_cancels_it(cli, client):
+    supervisor = client.call(GetStatus()).pid
     os.kill(supervisor, signal.SIGSTOP)
     try:
         process = cli.start("exec", SCRATCH, "sleep", "600")

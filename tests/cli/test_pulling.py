@@ -7,7 +7,8 @@ import msgspec
 import pytest
 
 from runwatch.core.hosts.docker.images import Report
-from tests.cli.driver import RUNWATCH, only_line
+from runwatch.core.model.requests.sandboxes import ListSandboxes
+from tests.cli.driver import RUNWATCH, only_line, remove_sandboxes
 from tests.lab import images
 from tests.lab.registry import ADDRESS, PASSWORD, USER, registry
 from tests.waiting import until
@@ -30,21 +31,25 @@ def logged_in(engine, tmp_path_factory):
 
 
 @pytest.fixture
-def pulling(cli, engine, logged_in, monkeypatch, tmp_path):
+def home(reused_home):
+    return reused_home
+
+
+@pytest.fixture
+def pulling(client, engine, logged_in, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", engine.docker_host)
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     yield logged_in
-    for sandbox in cli.json("sandbox ls"):
-        cli("sandbox", "rm", sandbox["id"])
+    remove_sandboxes(client.twin())
     engine.docker("rmi", IMAGE, check=False)
 
 
-def test_an_image_is_pulled_with_the_users_login_and_a_progress_bar(cli, terminal, engine, pulling):
+def test_an_image_is_pulled_with_the_users_login_and_a_progress_bar(cli, client, terminal, engine, pulling):
     folder, server = pulling
     engine.docker("pause", server)  # or it could end before a bar is worth showing
     screen = terminal(RUNWATCH, "sandbox", "create", "--image", IMAGE, env={"DOCKER_CONFIG": str(folder)})
     screen.expect(f"pulling {IMAGE} on docker")
-    until(lambda: cli.json("sandbox ls")[0]["age_ms"] > 1000)
+    until(lambda: client.call(ListSandboxes()).sandboxes[0].age_ms > 1000)
     engine.docker("unpause", server)
     assert screen.finish() == 0
     assert re.search(r"\d+% .* of 30 MB", screen.text)

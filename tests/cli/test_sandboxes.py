@@ -2,14 +2,14 @@ import re
 
 import pytest
 
-from tests.cli.driver import RUNWATCH, only_line
+from runwatch.core.client.blocking import Client
+from tests.cli.driver import RUNWATCH, only_line, remove_sandboxes
 
 
-@pytest.fixture(autouse=True)
-def cleared(cli):
-    yield
-    for sandbox in cli.json("sandbox ls"):
-        cli("sandbox", "rm", sandbox["id"])
+@pytest.fixture
+def home(reused_home):
+    yield reused_home
+    remove_sandboxes(Client(reused_home))
 
 
 def test_a_sandbox_from_creation_to_removal_with_no_engine(cli, tmp_path):
@@ -33,7 +33,9 @@ def test_a_sandbox_from_creation_to_removal_with_no_engine(cli, tmp_path):
     assert re.search(rf"{snapshot} +local/lab", cli("sandbox", "snapshots").stdout.decode())
     cli("sandbox", "create", "copy", "--from", snapshot)
     assert cli("exec", "copy", "ls").stdout == b"note\n"
-    assert "no sandbox 'typo'" in only_line(cli("sandbox", "rm", "lab", "typo", "copy", status=1).stderr)
+    removal = cli("sandbox", "rm", "lab", "typo", "copy", status=1)
+    assert removal.stdout == b"removed lab\nremoved copy\n"
+    assert "no sandbox 'typo'" in only_line(removal.stderr)
     assert cli.json("sandbox ls") == []
     assert "local/lab is gone" in only_line(cli("exec", sandbox, "ls", status=125).stderr)
     refusal = only_line(cli("sandbox", "snapshots", "rm", "snap-typo", snapshot, status=1).stderr)

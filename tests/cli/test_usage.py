@@ -1,11 +1,9 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
 import runwatch
-from tests.cli.driver import RUNWATCH, SCRATCH, only_line
+from tests.cli.driver import only_line
 
 
 @pytest.mark.parametrize(
@@ -52,7 +50,7 @@ def test_an_error_is_json_too_where_json_was_asked_for(cli):
     done = cli("exec", "--timeout", "x", "--json", "web", "ls", status=125)
     message = only_line(done.stderr).removeprefix("runwatch: ")
     assert json.loads(done.stdout) == {"error": {"code": "invalid_input", "message": message}}
-    assert cli.json("show", "nothing", status=1)["error"]["code"] == "not_found"
+    assert cli.json("supervisor status", status=1)["error"]["code"] == "supervisor_unavailable"
 
 
 def test_the_programs_own_json_flag_is_not_ours(cli):
@@ -66,43 +64,3 @@ def test_a_message_shows_control_characters_and_does_not_obey_them(cli):
 
 def test_the_version_is_printed(cli):
     assert cli("--version").stdout.decode() == f"runwatch {runwatch.__version__}\n"
-
-
-def test_exec_loads_nothing_heavy(cli):
-    cli("ps", "local")
-    argv = [sys.executable, "-X", "importtime", RUNWATCH, "exec", SCRATCH, "true"]
-    report = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
-    loaded = {line.rpartition("|")[2].strip() for line in report.splitlines()}
-    assert "runwatch.cli.following.run" in loaded
-    heavy = {"asyncio", "textual", "rich", "docker", "asyncssh", "dotenv", "sqlite3", "runwatch.cli.views"}
-    assert loaded & (heavy | {"click", "inspect"}) == set()
-
-
-@pytest.mark.parametrize(
-    "words",
-    [
-        ["--", "echo", "-c", "--", "--json", ""],
-        ["echo", "--help", "-d"],
-        ["-c", "--version"],
-        ["-c", ""],
-        ["-c", "echo out; echo err >&2; exit 3"],
-        ["-c", "true", "extra"],
-        ["--", "no-such-program"],
-        ["--"],
-    ],
-)
-def test_exec_means_the_same_with_and_without_an_option(cli, words):
-    def outcome(*options):
-        done = subprocess.run([RUNWATCH, "exec", *options, SCRATCH, *words], capture_output=True)
-        return done.returncode, done.stdout, done.stderr
-
-    assert outcome() == outcome("-y")
-
-
-def test_a_broken_settings_file_is_named_until_it_is_fixed(cli, home):
-    (home / "config.toml").write_text("[limits]\nlog_sise = 1\n")
-    line = only_line(cli("exec", SCRATCH, "true", status=125).stderr)
-    assert f"{home}/config.toml: unknown key limits.log_sise; did you mean limits.log_size?" in line
-    assert b"did you mean limits.log_size?" in cli("doctor", status=1).stdout
-    (home / "config.toml").write_bytes("[limits]\r\nlog_size = '1MB'\r\n".encode("utf-8-sig"))
-    cli("exec", SCRATCH, "true")

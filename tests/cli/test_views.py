@@ -58,6 +58,11 @@ def test_a_fast_host_is_printed_before_a_slow_one_answers(capfd):
     assert capfd.readouterr().out.split() == ["slow/web", "running"]
 
 
+def test_an_empty_list_of_targets_says_so(capfd):
+    assert print_targets([HostListing(listing("bare").host, [])])
+    assert capfd.readouterr() == ("", "runwatch: there are no targets\n")
+
+
 def test_repeated_output_is_written_once_and_a_gap_is_not_counted(capfd):
     relay = Relay()
     parts = [(0, b"abc"), (0, b"ab"), (2, b"cde"), (9, b"j"), (8, b"ij")]

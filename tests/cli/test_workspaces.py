@@ -5,15 +5,9 @@ import pytest
 
 import runwatch
 from tests.cli.driver import SCRATCH, only_line
-from tests.cli.team import GRANTED, opened_team
+from tests.cli.team import GRANTED
 from tests.cli.test_completion import suggestions
 from tests.lab import images
-
-
-@pytest.fixture(scope="module")
-def team(engine, tmp_path_factory):
-    with opened_team(tmp_path_factory.mktemp("home"), engine) as team:
-        yield team
 
 
 @pytest.fixture

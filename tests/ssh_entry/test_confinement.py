@@ -48,6 +48,8 @@ def test_help_lists_only_what_is_offered(admin):
     commands = admin("help").stdout.decode()
     assert "\n  approve " in commands
     assert "\n  host " not in commands
+    of_audit = admin("help audit").stdout.decode()
+    assert ("\n  export " in of_audit, "\n  verify " in of_audit) == (True, False)
 
 
 def test_the_variables_that_a_client_sends_steer_nothing(team, admin, tmp_path):

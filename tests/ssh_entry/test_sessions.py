@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.requests.runs import ListRuns
 from tests.cli.driver import only_line
 from tests.cli.team import GRANTED
+from tests.gateway.mcp.agent import on_stdio
 from tests.waiting import until
 
 
@@ -158,3 +160,13 @@ def test_a_name_alone_serves_as_a_forced_command_but_never_for_the_owner_or_a_to
     assert json.loads(cli("ssh-entry", "--as", admin.name, env=env).stdout)["principal"] == admin.name
     for name in ("owner", "", team.token("admin")[0]):
         assert "key" in only_line(cli("ssh-entry", "--as", name, env=env, status=1).stderr)
+
+
+def test_mcp_over_ssh_acts_as_the_key_whatever_token_is_sent(team, admin):
+    _, env = team.token("admin", "guarded")
+    argv = ["ssh", *admin.options, "-o", "SendEnv=RUNWATCH_TOKEN", "lab", "mcp"]
+    with on_stdio(argv=argv, **env) as agent:
+        result = agent.call("apps_exec", app=team.target, command="echo hi")
+        assert agent.refused("apps_exec", app="local/scratch", command="true")[0] == "not_found"
+    assert (result["stdout"], result["principal"], result["workspace"]) == ("hi\n", admin.name, "shop")
+    assert team.owner.call(ListAudit(run=result["id"]))[-1].via == "ssh"

@@ -7,8 +7,10 @@ from runwatch.core.model.runs import Status
 from runwatch.tui import clock
 from runwatch.tui.actions import use_keys
 from runwatch.tui.app import Dashboard
+from runwatch.tui.tabs import delivery
 from tests.tui.access.team import Team
 from tests.tui.driving import WIDE
+from tests.tui.pacing import paced
 from tests.tui.stage import NOW, Stage, listing
 
 
@@ -18,6 +20,20 @@ def no_clipboard_programs(monkeypatch):
     for name in ("TMUX", "DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("SSH_CONNECTION", "test")
+
+
+@pytest.fixture(autouse=True)
+def pace():
+    with paced():
+        yield
+
+
+@pytest.fixture
+def no_hold(pace):
+    """For a form that gets no answer: the next keys reach it without waiting for one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delivery, "HOLD_SECONDS", 0)
+        yield
 
 
 @pytest.fixture

@@ -6,18 +6,20 @@ import time
 from textual import events
 from textual.keys import _character_to_key
 
-WIDE, SMALL = (120, 32), (80, 24)
+from runwatch.tui.actions import available
+from tests.tui.pacing import screen_text, settle
 
-
-def screen_text(app):
-    update = app.screen._compositor.render_update(full=True, screen_stack=app._background_screens)
-    return "\n".join("".join(strip.text for strip in row) for row in update.strips)
+SMALL, WIDE, VERY_WIDE = (80, 24), (120, 32), (160, 32)
 
 
 async def eventually(pilot, condition, what):
     deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline, f"gave up waiting for {what}:\n{screen_text(pilot.app)}"
+    while True:
+        await settle()
+        text = screen_text(pilot.app) if pilot.app.screen_stack else ""
+        if condition():
+            return
+        assert time.monotonic() < deadline, f"gave up waiting for {what}:\n{text}"
         await asyncio.sleep(0.02)
 
 
@@ -31,6 +33,38 @@ async def see_no(pilot, text):
 
 def row_with(pilot, text):
     return next(row for row in screen_text(pilot.app).splitlines() if text in row)
+
+
+def offered(pilot):
+    """The ids of the actions that a key would set off now."""
+    return {action.id for action, _ in available(pilot.app.screen)}
+
+
+def cursor_row(pilot):
+    return next((row for row in screen_text(pilot.app).splitlines() if "▌" in row), "")
+
+
+async def see_row(pilot, name, *texts):
+    """Waits for a row that has the name and all of the texts."""
+
+    def found():
+        return any(all(text in row for text in (name, *texts)) for row in screen_text(pilot.app).splitlines())
+
+    await eventually(pilot, found, (name, *texts))
+
+
+async def go_to(pilot, text):
+    await see_row(pilot, text)
+    await pilot.press("home")
+    while text not in (before := cursor_row(pilot)):
+        await pilot.press("down")
+        assert cursor_row(pilot) != before, f"the cursor never came to {row_with(pilot, text)}"
+
+
+def place_of(pilot, text):
+    """For a click."""
+    rows = screen_text(pilot.app).splitlines()
+    return next((row.index(text), y) for y, row in enumerate(rows) if text in row)
 
 
 def burst(pilot, *keys):
@@ -57,6 +91,7 @@ async def launch(pilot, command, *, target=None, user="", directory="", environm
 async def fill(pilot, **fields):
     """Tabs to each field of the launch form, and types into it."""
     for name, text in fields.items():
+        await settle()  # a form shows new fields a moment before it moves the focus to them
         chain = pilot.app.screen.focus_chain
         steps = [field.id for field in chain].index(name) - chain.index(pilot.app.focused)
         burst(pilot, *["tab"] * steps, *["shift+tab"] * -steps)
@@ -64,9 +99,11 @@ async def fill(pilot, **fields):
         burst(pilot, "space" if text is True else list(text))
 
 
-def drive(app, flow, size=(120, 32)):
-    async def run():
-        async with app.run_test(size=size, notifications=True) as pilot:
-            await flow(pilot)
+async def play(app, flow, size=WIDE):
+    async with app.run_test(size=size, notifications=True) as pilot:
+        await flow(pilot)
+        app.workers.cancel_all()  # as a real exit does before the widgets go, and run_test does not
 
-    asyncio.run(run())
+
+def drive(app, flow, size=WIDE):
+    asyncio.run(play(app, flow, size))

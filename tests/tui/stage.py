@@ -5,6 +5,7 @@ An area's tests add requests of their own, or replace an answer, through `answer
 
 import asyncio
 import inspect
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 
@@ -44,7 +45,9 @@ def listing(host, kind, *names, stopped=(), problem=None):
         )
         for name in names
     ]
-    capabilities = () if host == "local" else (Capability.USER,)
+    capabilities = (Capability.TERMINAL,)
+    if host != "local":
+        capabilities += (Capability.USER, Capability.TARGET_OUTPUT)
     info = HostInfo(name=host, kind=kind, url=kind, state=state, problem=problem, capabilities=capabilities)
     return HostListing(info, targets)
 
@@ -186,6 +189,9 @@ class Stage:
         yield newest[: request.limit] + [run for run in newest[request.limit :] if not run.status.finished]
         while True:
             yield await batches.get()
+
+    def blocking(self):
+        return nullcontext()
 
     def close(self):
         pass

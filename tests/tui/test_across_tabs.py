@@ -10,9 +10,8 @@ import runwatch.tui
 from runwatch.core.model.requests.runs import WatchRuns
 from runwatch.core.model.runs import Guarantee, Status
 from runwatch.tui.app import Dashboard
-from tests.tui.driving import SMALL, burst, drive, row_with, screen_text, see, see_no
+from tests.tui.driving import SMALL, burst, drive, row_with, screen_text, see, see_no, see_row
 from tests.tui.targets.fleet import fleet
-from tests.tui.targets.frame import see_row
 
 
 def test_the_side_tree_and_the_targets_tab_have_the_same_marks(stage):

@@ -9,8 +9,22 @@ from runwatch.core.model.runs import Status
 from runwatch.tui.app import Dashboard
 from runwatch.tui.output.grid import PaneGrid
 from runwatch.tui.runs.list import RunList
-from tests.tui.driving import WIDE, burst, drive, eventually, launch, row_with, screen_text, see, see_no
+from tests.tui.driving import (
+    VERY_WIDE,
+    WIDE,
+    burst,
+    drive,
+    eventually,
+    launch,
+    offered,
+    place_of,
+    row_with,
+    screen_text,
+    see,
+    see_no,
+)
 from tests.tui.stage import listing
+from tests.tui.targets.fleet import changed
 
 
 @pytest.mark.parametrize("text", ["[/bold]", "[@click=app.quit]", "[b]$x\\["])
@@ -183,3 +197,32 @@ def test_the_palette_runs_an_action_and_a_click_on_a_tab_shows_it(morning):
         await see(pilot, "0041_orders")
 
     drive(Dashboard(morning), flow)
+
+
+def test_two_clicks_that_arrive_together_close_the_palette_once(morning):
+    async def flow(pilot):
+        await see(pilot, "0041_orders")
+        await pilot.press("colon")
+        x, y = place_of(pilot, "Show the run's details")
+        for kind in (events.MouseDown, events.MouseUp) * 2:
+            pilot.app.post_message(kind(None, x, y, 0, 0, 1, False, False, False))
+        await see(pilot, "Asked for")
+        assert len(pilot.app.screen_stack) == 2
+
+    drive(Dashboard(morning), flow)
+
+
+def test_a_run_offers_a_shell_and_its_targets_output_only_where_its_host_does(morning):
+    both = {"runs.shell", "runs.logs"}
+
+    async def flow(pilot):
+        await see(pilot, "0041_orders", "offline")
+        assert offered(pilot) >= both
+        morning.relist(changed(morning.listings[2], read_only=True))
+        await see_no(pilot, "s shell")
+        assert offered(pilot) & both == {"runs.logs"}
+        await pilot.press("end")
+        assert "local/scratch" in row_with(pilot, "▌✓")
+        assert offered(pilot) & both == {"runs.shell"}
+
+    drive(Dashboard(morning), flow, size=VERY_WIDE)

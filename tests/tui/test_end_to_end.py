@@ -91,7 +91,9 @@ def test_a_filter_reaches_past_the_first_page_and_stays_live(home, client, monke
         start(client, "exit 9 # needle")
         await see(pilot, "2 found", "✗ exit 9", "▌✗ exit 7")
         await pilot.press("o", "O")
-        await see(pilot, "shortest first", "▌✗ exit 9")
+        needles = [run for run in client.call(ListRuns()) if run.exit_code in (7, 9)]
+        shortest = min(needles, key=lambda run: run.duration_ms)
+        await see(pilot, "shortest first", f"▌✗ exit {shortest.exit_code}")
 
     drive(dashboard(home), flow)
 

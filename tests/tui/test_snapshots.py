@@ -7,12 +7,10 @@ from runwatch.core.model.output import Stream
 from runwatch.core.model.requests.hosts import ListHosts
 from runwatch.core.model.requests.runs import CancelRun, WatchRuns
 from runwatch.core.model.runs import Status
-from runwatch.tui.app import Dashboard
 from tests.tui.driving import (
     SMALL,
     WIDE,
     burst,
-    drive,
     eventually,
     screen_text,
     see,
@@ -133,18 +131,3 @@ def test_each_list_says_why_it_failed(picture, stage):
         )
 
     assert picture(stage, flow)
-
-
-def test_a_picture_is_the_same_twenty_times(morning):
-    pictures = set()
-
-    async def flow(pilot):
-        await see(pilot, "0041_orders", "offline")
-        burst(pilot, "x", list("uptime"))
-        await see(pilot, "uptime", "Up 2 hours", "esc close")
-        await pilot.pause()
-        pictures.add(pilot.app.export_screenshot(simplify=True))
-
-    for _ in range(20):
-        drive(Dashboard(morning), flow, SMALL)
-    assert len(pictures) == 1

@@ -103,3 +103,20 @@ def test_a_queued_run_is_denied_and_one_that_has_started_goes_on(team, change, w
     assert team.owner.result(going).ending == ("succeeded", 0)
     assert_denied(team, queued, words)
     assert ci.look("ls /ran") == ""
+
+
+def test_a_run_that_broken_settings_deny_is_not_told_where_they_are(team):
+    team.workspace("shop")
+    team.yard.configure("[limits]\nruns_per_host = 1")
+    ci = team.person("ci", "shop", "operator")
+    ci.start_ready("echo ready; until [ -e /go ]; do sleep 0.05; done")
+    queued = ci.start("touch /ran")
+    file = team.owner.home / "hosts.toml"
+    whole = file.read_text()
+    file.write_text(f"{whole}\nread_only = tru")
+    try:
+        ci.look("touch /go")
+        assert_denied(team, queued, "settings have a mistake")
+        assert "hosts.toml" not in team.owner.show(queued).reason
+    finally:
+        file.write_text(whole)

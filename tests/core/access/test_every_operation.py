@@ -1,7 +1,7 @@
 """Every operation, as every role, on things inside the workspace and outside it."""
 
 import copy
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 import pytest
@@ -30,6 +30,7 @@ from runwatch.core.model.sandboxes import SandboxSpec
 from runwatch.core.supervisor.operations import operations
 from tests.core.access.team import Team, attempt
 from tests.core.access.things import Things, nothing_like, unused_name
+from tests.core.sharing import shared_home
 
 ROLES = VIEWER, OPERATOR, ADMIN, OWNER = "viewer", "operator", "admin", "owner"
 TRUE = RunSpec(target="", command=("true",))
@@ -40,6 +41,7 @@ class Row(NamedTuple):
     arguments: object = lambda it: ()  # from the things that it names
     own: bool = False  # an operator may only where the thing is their own
     gated: bool = False  # in a workspace that requires approval
+    spends: str | None = None  # the thing that is no use to the next operation
 
 
 def in_target(it):
@@ -80,17 +82,19 @@ TABLE = {
     runs.StartRun: Row(OPERATOR, lambda it: [in_target(it)]),
     batches.StartBatch: Row(OPERATOR, lambda it: [(it.target,), TRUE]),
     batches.RerunFailed: Row(OPERATOR, lambda it: [it.run]),
-    runs.WriteInput: Row(OPERATOR, lambda it: [it.reading, 0, b"", True]),
-    runs.CancelRun: Row(OPERATOR, lambda it: [it.running], own=True),
-    batches.CancelBatch: Row(OPERATOR, lambda it: [it.running], own=True),
-    sandboxes.CreateSandbox: Row(OPERATOR, lambda it: [SandboxSpec(snapshot=it.snapshot, network=False)]),
+    runs.WriteInput: Row(OPERATOR, lambda it: [it.reading, 0, b"", True], spends="reading"),
+    runs.CancelRun: Row(OPERATOR, lambda it: [it.running], own=True, spends="running"),
+    batches.CancelBatch: Row(OPERATOR, lambda it: [it.running], own=True, spends="running"),
+    sandboxes.CreateSandbox: Row(
+        OPERATOR, lambda it: [SandboxSpec(snapshot=it.snapshot, network=False)], spends="snapshot"
+    ),
     sandboxes.RunFromSnapshot: Row(
-        OPERATOR, lambda it: [TRUE, SandboxSpec(snapshot=it.snapshot, network=False)]
+        OPERATOR, lambda it: [TRUE, SandboxSpec(snapshot=it.snapshot, network=False)], spends="snapshot"
     ),
     sandboxes.ExtendSandbox: Row(OPERATOR, lambda it: [it.sandbox], own=True),
-    sandboxes.RemoveSandbox: Row(OPERATOR, lambda it: [it.sandbox], own=True),
     sandboxes.TakeSnapshot: Row(OPERATOR, lambda it: [it.sandbox]),
-    sandboxes.RemoveSnapshot: Row(OPERATOR, lambda it: [it.snapshot], own=True),
+    sandboxes.RemoveSnapshot: Row(OPERATOR, lambda it: [it.snapshot], own=True, spends="snapshot"),
+    sandboxes.RemoveSandbox: Row(OPERATOR, lambda it: [it.sandbox], own=True, spends="sandbox"),
     targets.OpenShell: Row(OPERATOR, lambda it: [it.target, 24, 80]),
     targets.WriteShell: Row(OPERATOR, lambda it: [it.shell, b"\n"]),
     files.ListFolder: Row(OPERATOR, lambda it: [files.Location(it.target, "/")]),
@@ -98,12 +102,12 @@ TABLE = {
     files.Upload: Row(OPERATOR, lambda it: [files.Location(it.target, "/new"), FileKind.FILE]),
     files.WriteUpload: Row(OPERATOR, lambda it: [it.upload, []]),
     previews.OpenPreview: Row(OPERATOR, lambda it: [it.target, 80]),
-    previews.ClosePreview: Row(OPERATOR, lambda it: [it.preview], own=True),
+    previews.ClosePreview: Row(OPERATOR, lambda it: [it.preview], own=True, spends="preview"),
     approvals.ListPending: Row(ADMIN, gated=True),
     approvals.WatchPending: Row(ADMIN, gated=True),
     approvals.GetPending: Row(ADMIN, lambda it: [it.running], gated=True),
-    approvals.ApproveRun: Row(ADMIN, lambda it: [it.running], gated=True),
-    approvals.DenyRun: Row(ADMIN, lambda it: [it.running], gated=True),
+    approvals.ApproveRun: Row(ADMIN, lambda it: [it.running], gated=True, spends="running"),
+    approvals.DenyRun: Row(ADMIN, lambda it: [it.running], gated=True, spends="running"),
     audit.ListAudit: Row(ADMIN),
     audit.ExportAudit: Row(ADMIN),
     audit.GetAuditHead: Row(OWNER),
@@ -111,20 +115,20 @@ TABLE = {
     hosts.CheckHosts: Row(OWNER),
     hosts.AddHost: Row(OWNER, lambda it: [unused_name(), it.endpoint]),
     hosts.EditHost: Row(OWNER, lambda it: [it.host, None, "red"]),
-    hosts.RemoveHost: Row(OWNER, lambda it: [it.host]),
+    hosts.RemoveHost: Row(OWNER, lambda it: [it.host], spends="host"),
     access.ListWorkspaces: Row(OWNER),
     access.AddWorkspace: Row(OWNER, lambda it: [Workspace(name=unused_name())]),
     access.EditWorkspace: Row(OWNER, lambda it: [Workspace(name=it.workspace, previews=True)]),
-    access.RemoveWorkspace: Row(OWNER, lambda it: [it.workspace]),
+    access.RemoveWorkspace: Row(OWNER, lambda it: [it.workspace], spends="workspace"),
     access.ListCredentials: Row(OWNER),
     access.CreateToken: Row(OWNER, lambda it: [unused_name(), it.workspace, Role.ADMIN]),
     access.AddSshKey: Row(OWNER, lambda it: [unused_name(), it.workspace, Role.ADMIN, unused_name()]),
-    access.RevokeCredential: Row(OWNER, lambda it: [CredentialKind.TOKEN, it.token]),
+    access.RevokeCredential: Row(OWNER, lambda it: [CredentialKind.TOKEN, it.token], spends="token"),
     saved.ListSaved: Row(OWNER),
     saved.SaveCommand: Row(OWNER, lambda it: [unused_name(), TRUE]),
-    saved.RemoveSaved: Row(OWNER, lambda it: [it.saved]),
+    saved.RemoveSaved: Row(OWNER, lambda it: [it.saved], spends="saved"),
     lines.SaveLog: Row(OWNER, lambda it: [it.run, str(it.home / unused_name())]),
-    runs.Prune: Row(OWNER, lambda it: [(it.run,)]),
+    runs.Prune: Row(OWNER, lambda it: [(it.run,)], spends="run"),
     supervisor.GetStatus: Row(OWNER),
     supervisor.StopSupervisor: Row(OWNER),
 }
@@ -146,27 +150,26 @@ WITHHELD = {
 @pytest.fixture(scope="module")
 def server(engine, tmp_path_factory):
     """People of `red` try things on `red` and on `blue`, where one of everything exists throughout."""
-    with pytest.MonkeyPatch.context() as patch:
-        home = tmp_path_factory.mktemp("home")
-        patch.setenv("DOCKER_HOST", f"unix://{home}/no-engine.sock")
-        with closing(Team(home, engine)) as team:
-            team.yard.configure('[workspaces.blue]\nsecrets = { BLUE_KEY = "blue-value" }')
-            team.people, team.blue = {}, {}
-            for gated, suffix in enumerate(("", "-gated")):
-                options = {"approval": Approval.ALWAYS} if gated else {"previews": True}
-                for name in ("red", "blue"):
-                    team.workspace(name + suffix, max_sandboxes=99, max_snapshots=99, **options)
-                people = {role: team.person(role + suffix, "red" + suffix, role) for role in ROLES[:3]}
-                people["colleague"] = team.person("colleague" + suffix, "red" + suffix, OPERATOR)
-                people[OWNER] = owner = copy.copy(team.owner)
-                owner.target, owner.yard = people[VIEWER].target, team.yard
-                team.people[gated] = people
-                team.blue[gated] = Things(team, team.person("blue-lead" + suffix, "blue" + suffix, ADMIN))
-            team.workspace("bare", sandbox_host=None)
-            team.admins = {"gated": team.people[True][ADMIN], "bare": team.person("bare-lead", "bare", ADMIN)}
-            assert team.blue[True].running and team.blue[False].snapshot and team.blue[False].preview
-            with team.blue[False]:
-                yield team
+    with shared_home(tmp_path_factory) as home, closing(Team(home, engine)) as team, ExitStack() as stack:
+        team.yard.configure('[workspaces.blue]\nsecrets = { BLUE_KEY = "blue-value" }')
+        team.people, team.blue = {}, {}
+        for gated, suffix in enumerate(("", "-gated")):
+            options = {"approval": Approval.ALWAYS} if gated else {"previews": True}
+            for name in ("red", "blue"):
+                team.workspace(name + suffix, max_sandboxes=99, max_snapshots=99, **options)
+            people = {role: team.person(role + suffix, "red" + suffix, role) for role in ROLES[:3]}
+            people["colleague"] = team.person("colleague" + suffix, "red" + suffix, OPERATOR)
+            people[OWNER] = owner = copy.copy(team.owner)
+            owner.target, owner.yard = people[VIEWER].target, team.yard
+            for person in people.values():
+                person.things = stack.enter_context(Things(team, person))
+            team.people[gated] = people
+            team.blue[gated] = Things(team, team.person("blue-lead" + suffix, "blue" + suffix, ADMIN))
+        team.workspace("bare", sandbox_host=None)
+        team.admins = {"gated": team.people[True][ADMIN], "bare": team.person("bare-lead", "bare", ADMIN)}
+        assert team.blue[True].running and team.blue[False].snapshot and team.blue[False].preview
+        stack.enter_context(team.blue[False])
+        yield team
 
 
 def test_every_operation_has_a_row_and_a_rule():
@@ -177,24 +180,24 @@ def test_every_operation_has_a_row_and_a_rule():
 def test_an_operation_as_every_role(server, kind):
     row = TABLE[kind]
     people, blue = server.people[row.gated], server.blue[row.gated]
-    with Things(server, people["colleague"]) as colleagues:
-        for role in ROLES:
-            person = people[role]
-            if ROLES.index(role) < ROLES.index(row.least):
-                for things in (colleagues, blue):
-                    assert_refused(server, person, kind(*row.arguments(things)))
-                continue
-            if role != OWNER:
-                assert_blind(person, kind, row, blue)
-            if row.own and role == OPERATOR:
-                assert_refused(server, person, kind(*row.arguments(colleagues)))
-            is_anothers = role == VIEWER or row.gated or (row.own and role != OPERATOR)
-            maker = people["colleague"] if is_anothers and (role != OWNER or row.least != VIEWER) else person
-            with Things(server, maker) as things:
-                answer = attempt(person, kind(*row.arguments(things)))
-            assert not isinstance(answer, Exception), (role, answer)
-            if role != OWNER:
-                assert_nothing_of(blue, answer)
+    colleagues = people["colleague"].things
+    for role in ROLES:
+        person = people[role]
+        if ROLES.index(role) < ROLES.index(row.least):
+            for things in (colleagues, blue):
+                assert_refused(server, person, kind(*row.arguments(things)))
+            continue
+        if role != OWNER:
+            assert_blind(person, kind, row, blue)
+        if row.own and role == OPERATOR:
+            assert_refused(server, person, kind(*row.arguments(colleagues)))
+        is_anothers = role == VIEWER or row.gated or (row.own and role != OPERATOR)
+        maker = people["colleague"] if is_anothers and (role != OWNER or row.least != VIEWER) else person
+        answer = attempt(person, kind(*row.arguments(maker.things)))
+        maker.things.forget(row.spends)
+        assert not isinstance(answer, Exception), (role, answer)
+        if role != OWNER:
+            assert_nothing_of(blue, answer)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from runwatch.core.model.requests.previews import ListPreviews, OpenPreview
 from runwatch.core.model.requests.runs import FollowRun, ListRuns, WatchRuns
 from runwatch.core.model.requests.sandboxes import ExtendSandbox
 from runwatch.core.model.requests.targets import OpenShell, TailTarget
+from tests.core.sharing import shared_home
 from tests.core.supervisor.feeds import Feed
 from tests.sites import Site
 from tests.waiting import until
@@ -69,7 +70,7 @@ def test_a_token_that_is_empty_or_wrong_is_refused_and_audited(team, token, monk
 @pytest.mark.parametrize("ending", ["was revoked", "has expired"])
 def test_the_end_of_a_token_ends_its_streams_but_not_its_runs(team, ending):
     team.workspace("shop")
-    ci = team.person("ci", "shop", "operator", expires_ms=4000 if ending == "has expired" else None)
+    ci = team.person("ci", "shop", "operator", expires_ms=8000 if ending == "has expired" else None)
     run = ci.start_ready("echo ready; sleep 100")
     requests = (
         FollowRun(run.id),
@@ -106,6 +107,15 @@ def test_a_name_is_one_principal_and_can_be_used_again_after_revoking(client, to
     assert [bool(one.revoked_at) for one in client.call(ListCredentials())] == [True, False]
 
 
+@pytest.fixture(scope="module")
+def owner(tmp_path_factory):
+    """One supervisor for the requests that it refuses."""
+    with shared_home(tmp_path_factory) as home, Client(home) as client:
+        client.call(AddWorkspace(Workspace(name="shop")))
+        client.call(CreateToken("ci", "shop", Role.OPERATOR))
+        yield client
+
+
 @pytest.mark.parametrize(
     ("request_", "error", "words"),
     [
@@ -117,10 +127,10 @@ def test_a_name_is_one_principal_and_can_be_used_again_after_revoking(client, to
         (RevokeCredential(CredentialKind.SSH_KEY, "ci"), NotFound, "no ssh-key 'ci'"),
     ],
 )
-def test_bad_input_is_refused(client, token, request_, error, words):
+def test_bad_input_is_refused(owner, request_, error, words):
     with pytest.raises(error, match=words):
-        client.call(request_)
-    assert len(client.call(ListCredentials())) == 1
+        owner.call(request_)
+    assert len(owner.call(ListCredentials())) == 1
 
 
 @contextmanager

@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from runwatch.core.client.blocking import Client
 from runwatch.core.model.access import Workspace
 from runwatch.core.model.errors import (
     Conflict,
@@ -28,6 +29,7 @@ from runwatch.core.model.requests.targets import ListTargets, OpenShell, WatchTa
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.model.sandboxes import Volume
 from tests.core.access.team import Team, attempt
+from tests.core.sharing import shared_home
 from tests.core.supervisor.feeds import Feed
 from tests.lab import images
 from tests.waiting import until
@@ -283,6 +285,14 @@ def test_a_workspace_that_takes_an_old_ones_name_inherits_nothing(team):
     assert team.call(GetRun(run.id)).workspace == "shop"
 
 
+@pytest.fixture(scope="module")
+def owner(tmp_path_factory):
+    """One supervisor for the requests that it refuses."""
+    with shared_home(tmp_path_factory) as home, Client(home) as client:
+        client.call(AddWorkspace(Workspace(name="taken")))
+        yield client
+
+
 @pytest.mark.parametrize(
     ("fields", "error", "words"),
     [
@@ -299,9 +309,8 @@ def test_a_workspace_that_takes_an_old_ones_name_inherits_nothing(team):
         ({"cpus": 0}, InvalidInput, "CPUs"),
     ],
 )
-def test_a_bad_workspace_is_refused_by_name(client, fields, error, words):
-    client.call(AddWorkspace(Workspace(name="taken")))
+def test_a_bad_workspace_is_refused_by_name(owner, fields, error, words):
     with pytest.raises(error, match=words) as refusal:
-        client.call(AddWorkspace(Workspace(**{"name": "shop"} | fields)))
+        owner.call(AddWorkspace(Workspace(**{"name": "shop"} | fields)))
     assert [refusal.value.details["field"]] == list(fields)
-    assert len(client.call(ListWorkspaces())) == 1
+    assert len(owner.call(ListWorkspaces())) == 1

@@ -80,6 +80,10 @@ class Things(ExitStack):
         self._team.call(SaveCommand(name := unused_name(), RunSpec(target="", command=("ls",))))
         return name
 
+    def forget(self, kind):
+        """Another is made when it is next named."""
+        vars(self).pop(kind, None)
+
     def names(self):
         """Those that were made so far, by what they are."""
         return {kind: name for kind, name in vars(self).items() if isinstance(name, str)}

@@ -20,6 +20,7 @@ from runwatch.core.model.requests.previews import ListPreviews
 from runwatch.core.model.requests.runs import ListRuns, WriteInput
 from tests.cli.driver import RUNWATCH, environment
 from tests.core.access.team import Team
+from tests.core.sharing import on_each_shell, on_every_kind, on_one_kind
 from tests.lab import images
 from tests.waiting import until
 
@@ -119,6 +120,7 @@ def granted(site):
     return site
 
 
+@on_every_kind
 def test_the_sdks_client_lists_and_calls_tools_and_the_files_go_with_the_run(granted):
     async def use():
         argv = ["exec", "-i", "--bridge", granted.target, "-c", CONNECT]
@@ -142,7 +144,7 @@ def test_the_sdks_client_lists_and_calls_tools_and_the_files_go_with_the_run(gra
         until(lambda: not list(granted.home.glob("local/scratch/*/.runwatch-*")))
 
 
-@pytest.mark.parametrize("site", ["docker-ash"], indirect=True)
+@on_one_kind
 def test_a_tool_has_a_clean_environment_and_limits_and_each_call_is_audited(granted):
     with talking(granted) as talk:
         names = {line.partition("=")[0] for line in talk.call("env")[0].splitlines()} - {"PWD", "SHLVL", "_"}
@@ -169,6 +171,7 @@ def test_a_tool_has_a_clean_environment_and_limits_and_each_call_is_audited(gran
     assert not (granted.home / "withheld").exists()
 
 
+@on_one_kind
 def test_cancelling_a_call_or_its_run_ends_the_tool(granted):
     with talking(granted) as talk:
         number, pid = talk.start_slow()
@@ -183,6 +186,7 @@ def test_cancelling_a_call_or_its_run_ends_the_tool(granted):
     assert talk.audited() == [("slow", "accepted"), ("slow", "cancelled")] * 2
 
 
+@on_each_shell
 def test_a_killed_supervisor_ends_a_call_which_is_never_made_twice(granted):
     with talking(granted) as talk:
         number, pid = talk.start_slow()
@@ -250,6 +254,16 @@ def test_a_target_that_leaves_its_workspace_loses_its_tools(home, engine):
 def test_where_there_can_be_no_bridge_the_run_does_not_start(open_site, engine, image, options):
     run = open_site(engine, image, *options).run(["echo"], bridge=True).run
     assert (run.status, run.reason.startswith("its bridge could not be opened")) == ("not_started", True)
+
+
+def test_a_preview_that_can_not_be_saved_names_no_file_of_the_server(open_site):
+    site = open_site()
+    (site.home / "previews.json").mkdir()
+    with talking(site) as talk:
+        assert talk.call("expose_preview", port=80) == (
+            "runwatch can't use its settings or its state; its owner should run `runwatch doctor`",
+            True,
+        )
 
 
 def test_a_grant_of_a_tool_that_is_not_there_is_named(client, home):

@@ -10,6 +10,7 @@ from runwatch.core.client import files
 from runwatch.core.model.errors import Conflict, NotFound
 from runwatch.core.model.files import FileKind
 from tests.core.files.trees import LONG_AGO, ODD_NAMES, Desk, Endless, described, make, varied
+from tests.core.sharing import on_each_shell, on_every_kind
 from tests.waiting import until
 
 
@@ -18,6 +19,7 @@ def desk(site):
     return Desk(site)
 
 
+@on_every_kind
 def test_a_folder_comes_back_as_it_went(desk, tmp_path):
     source = varied(tmp_path / "source")
     sent = desk.up(source, "new/parents/copy")
@@ -30,6 +32,7 @@ def test_a_folder_comes_back_as_it_went(desk, tmp_path):
     assert (sent.files, sent.size) == (got.files, got.size) == (len(ODD_NAMES) + 4, size)
 
 
+@on_each_shell
 def test_a_file_keeps_its_name_mode_and_time(desk, tmp_path):
     name = '-it\'s a "中文" $(x) *\n'
     (source := tmp_path / name).write_bytes(data := os.urandom(3_000_000))
@@ -44,6 +47,7 @@ def test_a_file_keeps_its_name_mode_and_time(desk, tmp_path):
     assert told[-1] == (3_000_000, 3_000_000)
 
 
+@on_each_shell
 def test_a_folder_merges_into_one_that_exists(desk, tmp_path):
     many = {f"f{number}": "new" for number in range(140)}
     source = make(tmp_path / "app", {"both": "new", "link": "new", "sub": many, "fresh": {"x": "new"}})
@@ -55,6 +59,7 @@ def test_a_folder_merges_into_one_that_exists(desk, tmp_path):
     assert desk.look("ls -A app").split() == ["both", "fresh", "kept", "link", "sub"]
 
 
+@on_each_shell
 def test_a_merge_that_cannot_finish_changes_nothing(desk, tmp_path):
     desk.look("mkdir -p app/z; echo old >app/a")
     with pytest.raises(Conflict, match="app/z is a folder, where a file is needed"):
@@ -62,6 +67,7 @@ def test_a_merge_that_cannot_finish_changes_nothing(desk, tmp_path):
     assert (desk.look("cat app/a"), desk.names()) == ("old", ["app", "app/a", "app/z"])
 
 
+@on_each_shell
 def test_writing_goes_through_a_link_and_keeps_the_mode(desk):
     site = desk.site
     desk.look("echo old >real; chmod 640 real; ln -s real link")
@@ -70,6 +76,7 @@ def test_writing_goes_through_a_link_and_keeps_the_mode(desk):
     assert files.read_file(site.client, site.target, f"{desk.folder}/link") == "né".encode()
 
 
+@on_each_shell
 def test_a_stream_is_a_file_or_an_archive(desk):
     desk.up(io.BytesIO(b"piped"), "d/sub/file")
     desk.look("ln d/sub/file d/twin; mkfifo d/pipe")
@@ -81,6 +88,7 @@ def test_a_stream_is_a_file_or_an_archive(desk):
     assert desk.look("cat again/d/twin again/d/sub/file") == "pipedpiped"
 
 
+@on_each_shell
 def test_a_folder_is_listed(desk, tmp_path):
     site = desk.site
     desk.up(varied(tmp_path / "source"), "d")
@@ -94,6 +102,7 @@ def test_a_folder_is_listed(desk, tmp_path):
     assert (entries["dangling"].link, entries["pipe"].kind) == ("-no such\n", FileKind.OTHER)
 
 
+@on_each_shell
 def test_what_cannot_be_copied_is_named(desk, tmp_path):
     desk.look("echo x >file; mkfifo pipe")
     with pytest.raises(NotFound, match=f"there is no {desk.site.target}:/.*/nothing;"):
@@ -105,6 +114,7 @@ def test_what_cannot_be_copied_is_named(desk, tmp_path):
     assert (list(tmp_path.iterdir()), desk.names()) == ([], ["file", "pipe"])
 
 
+@on_every_kind
 def test_an_interrupted_upload_leaves_the_old_file_and_nothing_else(desk):
     def interrupt():
         assert desk.look("cat file; ls -A | wc -l") == "old\n2"

@@ -1,4 +1,3 @@
-import asyncio
 import os
 
 import pytest
@@ -7,17 +6,13 @@ from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.hosts import Ambient
 from runwatch.core.paths import Paths
 from tests import sites
+from tests.core.hosts.helpers import one_loop
 
 
 @pytest.fixture
 def run():
-    """Runs a coroutine. All of a test's share one loop, on which no error may go unheard."""
-    unheard = []
-    with asyncio.Runner() as runner:
-        runner.get_loop().set_exception_handler(lambda _, context: unheard.append(context))
-        yield lambda coroutine: runner.run(asyncio.wait_for(coroutine, 60))
-        assert not asyncio.all_tasks(runner.get_loop())
-    assert not unheard
+    with one_loop() as run:
+        yield run
 
 
 @pytest.fixture

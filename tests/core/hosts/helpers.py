@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,6 +12,19 @@ class Result(NamedTuple):
     stdout: bytes
     stderr: bytes
     code: int | None
+
+
+@contextmanager
+def one_loop():
+    """Gives a function that runs a coroutine. No error may go unheard on its loop, and no task be left."""
+    unheard = []
+    with asyncio.Runner() as runner:
+        loop = runner.get_loop()
+        loop.set_exception_handler(lambda _, context: unheard.append(context))
+        # Not runner.run, which makes a repr of the result, however large.
+        yield lambda coroutine: loop.run_until_complete(asyncio.wait_for(coroutine, 60))
+        assert not asyncio.all_tasks(loop)
+    assert not unheard
 
 
 async def finish(process, stdin=b""):

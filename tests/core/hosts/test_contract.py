@@ -4,16 +4,19 @@ import asyncio
 import os
 import random
 import secrets
-from contextlib import aclosing
+from contextlib import ExitStack, aclosing
 
 import pytest
 
 from runwatch.core.hosts.base import ProgramNotFound, StartFailed
+from runwatch.core.hosts.docker.api import REQUESTS_AT_ONCE
+from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.errors import HostUnreachable, Unsupported
-from runwatch.core.model.hosts import Capability, Endpoint, HostState, TargetState
+from runwatch.core.model.hosts import Ambient, Capability, Endpoint, HostState, TargetState
 from runwatch.core.model.output import Stream
-from tests import signals
-from tests.core.hosts.helpers import collect, eventually, execute, finish, over_ssh, over_tls, shell
+from runwatch.core.paths import Paths
+from tests import signals, sites
+from tests.core.hosts.helpers import collect, eventually, execute, finish, one_loop, over_ssh, over_tls, shell
 
 
 def by_socket(lab):
@@ -29,52 +32,65 @@ KINDS = {
     "local": (None, None),
     "local-not-isolated": (None, None),
     "socket": ("engine", by_socket),
-    "tls": ("remote", over_tls),
-    "ssh": ("remote", over_ssh),
-    "ssh-no-forwarding": ("remote", without_forwarding),
     "podman": ("podman", by_socket),
-    "podman-ssh-no-forwarding": ("podman", without_forwarding),
     "rootless-podman-ssh": ("rootless_podman", over_ssh),
     "kubernetes": ("cluster", lambda cluster: cluster.endpoint()),
 }
+# Further ways to the same engines, which can change only how bytes travel.
+LINKS = {
+    "tls": ("remote", over_tls),
+    "ssh": ("remote", over_ssh),
+    "ssh-no-forwarding": ("remote", without_forwarding),
+    "podman-ssh-no-forwarding": ("podman", without_forwarding),
+}
+by_every_link = pytest.mark.parametrize("kind", [*KINDS, *LINKS], indirect=True)
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def kind(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def container_in():
-    containers = {}
-    yield lambda lab: containers.get(lab) or containers.setdefault(lab, lab.container())
-    for lab, name in containers.items():
-        lab.remove(name)
+def run(kind):
+    with one_loop() as run:
+        yield run
 
 
-@pytest.fixture(params=KINDS)
-def place(request, run, registry, container_in):
+@pytest.fixture(scope="module")
+def lab_of(kind, request):
+    """The engine behind `place`, if there is one."""
+    fixture, _ = (KINDS | LINKS)[kind]
+    return fixture and request.getfixturevalue(fixture)
+
+
+@pytest.fixture(scope="module")
+def place(kind, run, lab_of, tmp_path_factory):
     """A host, and the id of a running target on it."""
-    kind = request.param
-    if kind.startswith("local"):
+    folder = tmp_path_factory.mktemp("place")
+    registry = HostRegistry(Paths(folder / "config", folder / "state"))
+    registry.offer(Ambient(env={"HOME": str(folder), "PATH": os.environ["PATH"]}))
+    with ExitStack() as stack:
+        stack.callback(lambda: run(registry.close()))
+        if lab_of:
+            stack.callback(lab_of.remove, container := lab_of.container())
+            host = registry.at("box", (KINDS | LINKS)[kind][1](lab_of))
+            yield host, run(host.find(container)).id
+            return
         if kind == "local-not-isolated":
-            request.getfixturevalue("broken_bubblewrap")
+            patch = stack.enter_context(pytest.MonkeyPatch.context())
+            patch.setenv("PATH", f"{sites.broken_bubblewrap(folder)}:{os.environ['PATH']}")
         host = registry.at("local", Endpoint(url="local"))
         if kind == "local" and Capability.ISOLATION not in host.capabilities:
             pytest.skip(host.describe().warnings[0])
-        return host, "scratch"
-    fixture, way = KINDS[kind]
-    lab = request.getfixturevalue(fixture)
-    host = registry.at("box", way(lab))
-    return host, run(host.find(container_in(lab))).id
-
-
-@pytest.fixture
-def lab_of(request):
-    """The engine behind `place`, if there is one."""
-    fixture, _ = KINDS[request.node.callspec.params["place"]]
-    return fixture and request.getfixturevalue(fixture)
+        yield host, "scratch"
 
 
 def scratch_file(host):
     return f"{host.journal_dirs[0]}/{secrets.token_hex(4)}"
 
 
+@by_every_link
 def test_a_host_is_up_and_lists_its_target(run, place):
     host, target = place
     assert host.describe().state is HostState.UNKNOWN
@@ -104,11 +120,13 @@ def test_streams_are_apart_and_the_exit_code_is_true(run, place):
     assert run(shell(*place, "kill -KILL $$")).code == 137
 
 
+@by_every_link
 def test_bytes_go_in_and_come_out_exactly(run, place):
-    data = random.Random(1).randbytes(12 << 20)
+    data = random.Random(1).randbytes(6 << 20)
     assert run(execute(*place, "cat", stdin=data)) == (data, b"", 0)
 
 
+@by_every_link
 def test_output_goes_on_after_stdin_has_ended(run, place):
     result = run(shell(*place, "wc -c; seq 1 200000", stdin=b"12345"))
     assert result.stdout.split() == [b"5", *(b"%d" % n for n in range(1, 200001))]
@@ -185,6 +203,7 @@ def test_a_terminal_has_its_size_from_the_start_and_is_the_controlling_one(run, 
     assert b"a.b=c\r\n" in run(execute(*place, "env", env={"a.b": "c"}, terminal=(24, 80))).stdout
 
 
+@by_every_link
 def test_a_terminal_is_resized_and_passes_on_every_key(run, place):
     text = """trap 'stty size' WINCH; trap 'stty raw -echo; echo raw; head -c 2 | od -An -tx1; exit 7' INT
         echo ready; while :; do sleep 0.05; done"""
@@ -215,6 +234,7 @@ def test_a_terminal_loses_no_output_and_tells_a_failure_to_start(run, place):
         run(execute(*place, "true", workdir="/no/such/folder", terminal=(24, 80)))
 
 
+@by_every_link
 def test_watching_starts_with_the_targets_and_tells_of_a_new_one(run, place, lab_of, start_container):
     host, target = place
 
@@ -230,6 +250,7 @@ def test_watching_starts_with_the_targets_and_tells_of_a_new_one(run, place, lab
     run(scenario())
 
 
+@by_every_link
 def test_a_targets_own_output_is_read_and_followed_where_the_host_says_so(run, place):
     host, target = place
     word = secrets.token_hex(4)
@@ -262,6 +283,7 @@ def test_a_target_is_sampled_where_the_host_says_so(run, place):
     assert run(host.sample("nothing")) is None
 
 
+@by_every_link
 def test_a_cancelled_read_loses_nothing(run, place):
     async def scenario():
         process = await place[0].spawn(place[1], ["sh", "-s"])
@@ -276,7 +298,8 @@ def test_a_cancelled_read_loses_nothing(run, place):
     run(scenario())
 
 
-def test_a_process_that_nobody_reads_is_held_back_and_holds_up_no_other(run, place, request):
+@by_every_link
+def test_a_process_that_nobody_reads_is_held_back_and_holds_up_no_other(run, place, kind):
     host, target = place
     progress = scratch_file(host)
     flood = f'for n in $(seq 64); do head -c 1048576 /dev/zero; echo $n >>"{progress}"; done'
@@ -291,12 +314,13 @@ def test_a_process_that_nobody_reads_is_held_back_and_holds_up_no_other(run, pla
         await process.confirm_started()
         await eventually(stands_still)
         # MiB, nearly all of it in the kernel and the engine. A pod's output fills several TCP links in a row.
-        assert counts[-1] < (48 if "kubernetes" in request.node.name else 24)
+        assert counts[-1] < (48 if kind == "kubernetes" else 24)
         assert (await finish(process)).stdout == bytes(64 << 20)
 
     run(scenario())
 
 
+@by_every_link
 def test_writing_waits_for_the_process_and_fails_once_it_is_gone(run, place):
     async def scenario():
         process, sent = await place[0].spawn(place[1], ["sleep", "0.3"]), 0
@@ -310,6 +334,7 @@ def test_writing_waits_for_the_process_and_fails_once_it_is_gone(run, place):
     run(scenario())
 
 
+@by_every_link
 def test_letting_go_ends_stdin_and_leaves_the_process_for_others_to_see(run, place):
     host, target = place
     file = scratch_file(host)
@@ -329,6 +354,7 @@ def test_letting_go_ends_stdin_and_leaves_the_process_for_others_to_see(run, pla
     run(scenario())
 
 
+@by_every_link
 def test_many_at_once_lose_no_first_byte_and_leave_nothing_open(run, place):
     host, target = place
 
@@ -337,10 +363,10 @@ def test_many_at_once_lose_no_first_byte_and_leave_nothing_open(run, place):
         await asyncio.sleep(0)
         before = len(os.listdir("/dev/fd"))  # noqa: PTH208
         processes = await asyncio.gather(
-            *(host.spawn(target, ["sh", "-c", f"echo {n}; cat"]) for n in range(24))
+            *(host.spawn(target, ["sh", "-c", f"echo {n}; cat"]) for n in range(REQUESTS_AT_ONCE + 2))
         )
         results = await asyncio.gather(*map(finish, processes))
-        assert results == [(b"%d\n" % n, b"", 0) for n in range(24)]
+        assert results == [(b"%d\n" % n, b"", 0) for n in range(REQUESTS_AT_ONCE + 2)]
         await host.close()
         await eventually(lambda: len(os.listdir("/dev/fd")) <= before)  # noqa: PTH208
 

@@ -49,7 +49,7 @@ def test_it_follows_the_callers_shell_from_one_request_to_the_next(
         (far, {"DOCKER_HOST": remote.tls_url.removeprefix("tcp://"), **tls}),
     ):
         caller = with_env(shell, **variables)
-        (listing,) = run(collect(registry.listings("docker", caller)))
+        (listing,) = run(collect(Reach(registry, caller).listings("docker")))
         assert {near, far} & {target.name for target in listing.targets} == {expected}, (
             variables,
             listing.host,
@@ -93,6 +93,8 @@ def test_broken_docker_settings_take_no_other_host_down(
     (tmp_path / ".docker").mkdir()
     (tmp_path / ".docker/config.json").write_text(config)
     caller = with_env(ambient, **{"DOCKER_HOST": None, **variables})
-    hosts = {listing.host.name: listing.host for listing in run(collect(registry.listings(None, caller)))}
+    hosts = {
+        listing.host.name: listing.host for listing in run(collect(Reach(registry, caller).listings(None)))
+    }
     assert (hosts["local"].state, hosts["docker"].state) == (HostState.UP, HostState.DOWN)
     assert words in hosts["docker"].problem

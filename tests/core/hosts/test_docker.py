@@ -187,6 +187,23 @@ def test_a_silent_tcp_link_fails_its_processes_and_everyone_in_the_queue(
     through(relay, scenario)
 
 
+def test_a_request_waits_longer_for_an_engine_that_answers_others_but_not_for_ever(
+    through, engine, container, monkeypatch
+):
+    monkeypatch.setattr(api, "ANSWER_SECONDS", 2)
+    monkeypatch.setattr(api, "BUSY_SECONDS", 4)
+
+    async def scenario(host):
+        stuck = asyncio.create_task(host.find(container))
+        while not (await asyncio.wait([stuck], timeout=0.1))[0]:
+            await host.ping()
+        await stuck
+
+    relay = Relay(engine, lambda data: b"" if container.encode() in data else data)
+    with pytest.raises(HostUnreachable, match="no answer in 4 s"):
+        through(relay, scenario)
+
+
 def test_every_way_in_works_again_after_the_engine_restarts(run, registry, remote, start_container):
     endpoints = Endpoint(url=remote.docker_host), over_tls(remote), over_ssh(remote)
     hosts = [registry.at("box", one) for one in (*endpoints, over_ssh(remote, "DisableForwarding yes"))]

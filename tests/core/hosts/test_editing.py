@@ -3,6 +3,7 @@ import tomllib
 import pytest
 
 from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.errors import HostFailed, InvalidInput, InvalidSettings, NotAllowed, NotFound
 from runwatch.core.model.hosts import Endpoint
@@ -92,7 +93,7 @@ def test_a_host_that_is_down_can_be_edited_and_keeps_its_options_in_every_answer
     paths.hosts_file.write_text(f"[hosts.a]\nurl = '{ambient.env['DOCKER_HOST']}'\nread_only = true\n")
     before, after = run(registry.edit(EditHost("a", color="blue"), ambient))
     (checked,) = run(collect(registry.check("a", ambient)))
-    (listing,) = run(collect(registry.listings("a", ambient)))
+    (listing,) = run(collect(Reach(registry, ambient).listings("a")))
     for info in (after, checked, listing.host):
         assert (info.color, info.read_only, info.endpoint) == ("blue", True, before.endpoint)
     assert run(registry.edit(EditHost("a", color=""), ambient))[1].color is None

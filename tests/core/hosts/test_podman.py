@@ -12,6 +12,7 @@ from runwatch.core.hosts.base import ProgramNotFound, StartFailed
 from runwatch.core.hosts.docker import discovery
 from runwatch.core.hosts.docker import podman as podmans
 from runwatch.core.hosts.docker.networks import Networks
+from runwatch.core.hosts.reach import Reach
 from runwatch.core.model.errors import HostUnreachable, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, HostState
 from tests.core.hosts.helpers import collect, eventually, execute, finish, over_ssh, shell, with_env
@@ -36,16 +37,20 @@ def host(registry, podman):
     return registry.at("box", Endpoint(url=podman.docker_host))
 
 
+@pytest.fixture(scope="module")
+def name(podman):
+    """Of a container that the tests which leave it running share."""
+    yield (name := podman.container())
+    podman.remove(name)
+
+
 def as_user(monkeypatch, uid):
     monkeypatch.setattr(podmans.os, "geteuid", lambda: uid)
 
 
-def test_with_no_docker_the_built_in_host_is_podman(
-    run, registry, machine, podman, start_container, tmp_path
-):
-    name = start_container(podman)
+def test_with_no_docker_the_built_in_host_is_podman(run, registry, machine, podman, name, tmp_path):
     (tmp_path / "podman.sock").symlink_to(podman.socket)
-    (listing,) = run(collect(registry.listings("docker", machine)))
+    (listing,) = run(collect(Reach(registry, machine).listings("docker")))
     assert f"docker/{name}" in [target.target for target in listing.targets]
     (info,) = run(collect(registry.check("docker", machine)))
     assert info.version.startswith("Podman ") and not info.warnings
@@ -120,16 +125,13 @@ def test_a_run_goes_on_while_the_service_is_restarted(open_site, podman):
     assert (result.ending, result.stdout) == (("failed", 4), b"ready\n1\n2\n3\n")
 
 
-def test_a_program_that_sounds_like_podman_is_still_itself(run, host, podman, start_container):
-    name = start_container(podman)
+def test_a_program_that_sounds_like_podman_is_still_itself(run, host, name):
     words = "Error: read unixpacket @->/proc/self/fd/9/attach: read: connection reset by peer"
     result = run(shell(host, name, f"echo '{words}'; sleep 0.2; echo more; echo 'Error: no' >&2; exit 127"))
     assert result == (f"{words}\nmore\n".encode(), b"Error: no\n", 127)
 
 
-def test_output_that_podman_breaks_off_never_passes_for_whole(run, host, podman, start_container):
-    name = start_container(podman)
-
+def test_output_that_podman_breaks_off_never_passes_for_whole(run, host, name):
     async def attempt():
         process = await host.spawn(name, ["seq", "3"])
         flood = asyncio.create_task(process.write(bytes(5 << 20)))
@@ -143,8 +145,7 @@ def test_output_that_podman_breaks_off_never_passes_for_whole(run, host, podman,
     assert {run(attempt()) for _ in range(10)} <= {(b"1\n2\n3\n", b"", 0), "Podman broke off the output"}
 
 
-def test_a_program_that_ends_on_its_last_line_keeps_its_output(run, host, podman, start_container):
-    name = start_container(podman)
+def test_a_program_that_ends_on_its_last_line_keeps_its_output(run, host, name):
     text = "stty -echo; echo ready; read -r line; echo $line"
 
     async def attempt():
@@ -179,9 +180,7 @@ def test_the_networks_of_workspaces_are_kept_apart(run, host, podman):
     run(scenario())
 
 
-def test_letting_go_of_a_flood_ends_its_stdin(run, host, podman, start_container):
-    name = start_container(podman)
-
+def test_letting_go_of_a_flood_ends_its_stdin(run, host, name):
     async def scenario():
         process = await host.spawn(name, ["sh", "-c", "cat /dev/zero & read -r _; kill $!; : >/ended"])
         await process.read()
@@ -191,9 +190,7 @@ def test_letting_go_of_a_flood_ends_its_stdin(run, host, podman, start_container
     run(scenario())
 
 
-def test_the_detach_keys_pass_through_a_pipe(run, host, podman, start_container):
-    name = start_container(podman)
-
+def test_the_detach_keys_pass_through_a_pipe(run, host, name):
     async def scenario():
         process = await host.spawn(name, ["cat"])
         for key in (b"\x10", b"\x11", b"\0"):

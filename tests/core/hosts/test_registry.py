@@ -6,6 +6,7 @@ from contextlib import aclosing
 
 import pytest
 
+from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.hosts.urls import Address, parse_url
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, InvalidSettings, NotFound
@@ -146,7 +147,7 @@ def test_with_one_host_of_five_down_the_others_list_first_and_it_says_why(
         run(registry.add(name, Endpoint(url=engine.docker_host), ambient))
 
     async def scenario(silent):
-        async with aclosing(registry.listings(None, ambient)) as listings:
+        async with aclosing(Reach(registry, ambient).listings(None)) as listings:
             first = [(await anext(listings)).host for _ in range(4)]
             silent.close()
             return first, [listing.host async for listing in listings]

@@ -18,9 +18,10 @@ from tests.waiting import until
 NO_FORWARDING = "DisableForwarding yes"
 
 
-@pytest.fixture
-def container(remote, start_container):
-    return start_container(remote)
+@pytest.fixture(scope="module")
+def container(remote):
+    yield (name := remote.container())
+    remote.remove(name)
 
 
 @pytest.fixture

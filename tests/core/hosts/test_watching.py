@@ -6,6 +6,7 @@ import pytest
 
 from runwatch.core.hosts import usage, watching
 from runwatch.core.hosts.docker import events
+from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.ssh import refusals
 from runwatch.core.model.errors import NeedsSignIn
 from runwatch.core.model.hosts import Endpoint, HostState
@@ -47,7 +48,10 @@ def test_watchers_share_one_subscription_that_lists_only_what_changed(
         async with Relay(engine, recording(requests)).listening() as url:
             await registry.add("box", Endpoint(url=url, tls=False), ambient)
             async with AsyncExitStack() as stack:
-                feeds = [await stack.enter_async_context(aclosing(registry.watch(ambient))) for _ in range(3)]
+                feeds = [
+                    await stack.enter_async_context(aclosing(Reach(registry, ambient).watch()))
+                    for _ in range(3)
+                ]
                 for feed in feeds:
                     await listing_where(feed, "box", is_up)
                 name = await asyncio.to_thread(start_container, engine)
@@ -74,7 +78,7 @@ def test_an_engine_that_appears_goes_silent_and_answers_again_is_shown_so(
     async def scenario():
         async with (
             relay.listening() as url,
-            aclosing(registry.watch(with_env(ambient, DOCKER_HOST=url))) as feed,
+            aclosing(Reach(registry, with_env(ambient, DOCKER_HOST=url)).watch()) as feed,
         ):
             relay.flowing.clear()
             first = await listing_where(feed, "docker", lambda _: True)
@@ -104,7 +108,7 @@ def test_usage_of_a_thousand_targets_is_asked_for_a_few_at_a_time_and_once_for_a
     async def scenario():
         names = tuple(f"docker/c{n}" for n in range(1000))
         async with Relay(engine, answer).listening() as url, AsyncExitStack() as stack:
-            feeds = [registry.usage(names, with_env(ambient, DOCKER_HOST=url)) for _ in range(3)]
+            feeds = [Reach(registry, with_env(ambient, DOCKER_HOST=url)).usage(names) for _ in range(3)]
             for feed in feeds:
                 assert await anext(await stack.enter_async_context(aclosing(feed)))
             await eventually(lambda: len(asked) > 4 * usage.AT_ONCE)
@@ -147,7 +151,7 @@ def test_a_refused_sign_in_is_repeated_only_when_there_is_a_reason_to(
         assert dials_after_trying() == 6
 
     async def mended():
-        async with aclosing(registry.watch(ambient)) as feed:
+        async with aclosing(Reach(registry, ambient).watch()) as feed:
             await listing_where(feed, "box", lambda one: one.host.state is HostState.NEEDS_SIGN_IN)
             for suffix in ("", ".pub"):
                 shutil.copy(f"{remote.identity}{suffix}", f"{key}{suffix}")

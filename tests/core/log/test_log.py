@@ -4,6 +4,7 @@ import os
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -24,9 +25,9 @@ writes = st.lists(st.tuples(st.sampled_from([OUT, ERR]), chunk), max_size=25)
 
 
 @contextmanager
-def new_log():
+def new_log(*clock):
     with tempfile.TemporaryDirectory() as folder:
-        writer = LogWriter(LogFiles.of(Path(folder), "abc"))
+        writer = LogWriter(LogFiles.of(Path(folder), "abc"), *clock)
         yield writer
         writer.close()
 
@@ -35,6 +36,17 @@ def write(writer, chunks):
     for stream, data in chunks:
         offset = writer.last.offset(stream) + len(data)
         writer.append(stream, data, offset, offset, 0)
+
+
+@given(chunk, st.integers(1, 5), st.booleans())
+def test_a_long_verbatim_write_is_stored_as_its_events_would_be_one_by_one(data, size, final):
+    with new_log(lambda: 0) as whole, new_log(lambda: 0) as cut, patch.object(fmt, "LARGEST_EVENT", size):
+        whole.append(ERR, data, len(data) + 7, len(data) + 9, 7, final=final, verbatim=True)
+        for start in range(0, len(data), size):
+            stop = min(start + size, len(data))
+            cut.append(ERR, data[start:stop], stop + 7, stop + 9, 7, final=final and stop == len(data))
+        assert whole.files.index.read_bytes() == cut.files.index.read_bytes()
+        assert (whole.files.data.read_bytes(), whole.count) == (data, cut.count)
 
 
 def end(writer):

@@ -17,7 +17,7 @@ from runwatch.core.log import pieces, saving
 from runwatch.core.log.format import LARGEST_EVENT, LogFiles
 from runwatch.core.log.lines import Lines
 from runwatch.core.log.reader import LogReader
-from runwatch.core.log.search import scan
+from runwatch.core.log.search import literal, scan
 from runwatch.core.log.search.matcher import Matcher
 from runwatch.core.log.search.open_line import WHOLE_BYTES
 from runwatch.core.log.writer import LogWriter
@@ -94,6 +94,16 @@ def test_a_growing_log_matches_as_its_lines_do_however_it_is_cut(writes, query, 
             assert (after and after.line) == min((n for n in numbers if n >= number), default=None)
             assert (before and before.line) == max((n for n in numbers if n <= number), default=None)
             assert not after or numbers[after.index] == after.line
+
+
+@given(
+    st.lists(st.lists(st.sampled_from([b"a", b"b", b"B", b" ", b"\xff", b"\xfe", b"\xc3\xa9"]), max_size=5)),
+    st.sampled_from(["a", "aa", "ab", "aB", "É", "Bé"]),
+)
+def test_a_line_counts_once_where_matches_are_dense(lines, text):
+    lines = [text.encode()] * literal.SPARSE + [b"".join(line) for line in lines]
+    expected = sum(text.encode() in (line.lower() if text.islower() else line) for line in lines)
+    assert Matcher(Query(text)).count(b"\n".join(lines) + b"\n") == expected
 
 
 @pytest.mark.parametrize(

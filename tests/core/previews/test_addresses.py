@@ -20,7 +20,7 @@ from tests.lab import images
 from tests.sites import Site
 from tests.waiting import until
 
-BODY = servers.body(12)
+BODY = servers.body(5)
 DIGEST = hashlib.sha256(BODY).hexdigest().encode()
 
 
@@ -57,24 +57,24 @@ def through_ssh(site, *sshd_options):
 
 
 @pytest.fixture(scope="module")
-def bridged(remote):
-    with serving(remote, "--network", "bridge") as name:
+def bridged(engine):
+    with serving(engine, "--network", "bridge") as name:
         yield name
 
 
 @pytest.fixture(params=["socket", "ssh"])
-def site(request, home, remote, bridged):
+def site(request, home, engine, bridged):
     if request.param == "ssh":
-        yield through_ssh(Site(home, remote, bridged))
+        yield through_ssh(Site(home, engine, bridged))
     else:
-        with in_network_of(remote):
-            yield Site(home, remote, bridged)
+        with in_network_of(engine):
+            yield Site(home, engine, bridged)
 
 
 def test_a_server_is_reached_by_address_and_each_direction_ends_by_itself(site):
     preview, name = expose(site, servers.ON_ANY), secrets.token_hex(4)
     assert (preview.relay, preview.listening) == ("address", True)
-    assert ask(preview, "send 12") == BODY
+    assert ask(preview, "send 5") == BODY
     with connect(preview, "digest") as connection:
         connection.sendall(BODY)
         connection.shutdown(socket.SHUT_WR)
@@ -89,8 +89,8 @@ def test_a_server_is_reached_by_address_and_each_direction_ends_by_itself(site):
     assert b"bound to 0.0.0.0" in ask(on_loopback, "GET / HTTP/1.1\r")
 
 
-def test_an_ssh_server_that_forwards_no_ports_is_named_as_the_cause(home, remote, bridged):
-    site = through_ssh(Site(home, remote, bridged), "AllowTcpForwarding no")
+def test_an_ssh_server_that_forwards_no_ports_is_named_as_the_cause(home, engine, bridged):
+    site = through_ssh(Site(home, engine, bridged), "AllowTcpForwarding no")
     with pytest.raises(
         Unsupported, match=r"has none of socat, python3, nc and bash, and .*AllowTcpForwarding"
     ):

@@ -20,13 +20,13 @@ from tests.core.previews import servers
 from tests.core.previews.helpers import (
     ask,
     beside,
+    close_all,
     connect,
     echoes,
     expose,
     hanging,
     port_of,
     refuses,
-    serving,
 )
 from tests.lab import images
 from tests.lab.lab import free_port
@@ -105,11 +105,11 @@ def test_a_restarted_target_can_have_its_port_again_at_once(site):
     assert works(second)
 
 
-def test_a_cut_link_ends_the_relays_but_not_the_preview(open_site, remote, remote_server):
-    site = open_site(remote, *beside(remote_server, "socat"), over_ssh=True)
+def test_a_cut_link_ends_the_relays_but_not_the_preview(open_site, engine, server):
+    site = open_site(engine, *beside(server, "socat"), over_ssh=True)
     preview = expose(site)
     with hanging(preview) as connection:
-        remote.cut()
+        engine.cut()
         with pytest.raises(ConnectionResetError):
             connection.recv(100)
     until(lambda: not site.leftovers(), "the relay to end")
@@ -145,15 +145,16 @@ def test_a_client_that_breaks_off_takes_its_relay_along_and_then_the_guard_goes(
     assert works(preview)
 
 
-def test_a_relay_is_ended_where_it_leads_no_process_group(open_site, podman):
+def test_a_relay_is_ended_where_it_leads_no_process_group(start_container, open_site, podman):
     """As under crun."""
-    with serving(podman) as server:
-        site = open_site(podman, *beside(server, "socat"))
-        with hanging(expose(site)) as connection:
-            assert relays(site) == 1
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        until(lambda: not site.leftovers(), "the relay and its guard to end")
-        podman.remove(site.container)  # Podman keeps a container while another shares its network
+    serve = ("nc", "-ll", "-p", str(servers.PLAIN), "-e", "sh", "-c", "printf hanging; exec sleep 1000")
+    site = open_site(podman, *beside(start_container(podman, command=serve), "nc-busybox"))
+    with hanging(expose(site)) as connection:
+        assert "(nc)" in site.leftovers()
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    until(lambda: "(nc)" not in site.leftovers(), "the relay to end")
+    close_all(site)
+    until(lambda: not site.leftovers(), "its guard to end")
 
 
 def test_connections_past_the_bound_wait_their_turn(site):

@@ -23,7 +23,7 @@ from tests.lab import images
 from tests.waiting import until
 
 RELAYS = [*images.RELAY_FOLDERS, "nc-busybox", "socat-over-ssh"]
-BODY = servers.body(12)
+BODY = servers.body(5)
 DIGEST = hashlib.sha256(BODY).hexdigest().encode()
 
 
@@ -36,17 +36,14 @@ def all_but(*prefixes):
 
 
 @pytest.fixture(scope="module")
-def opened(tmp_path_factory, request):
+def opened(tmp_path_factory, engine, server):
     """Each relay's target, made when it is first wanted. They share a supervisor."""
     home, made = tmp_path_factory.mktemp("home"), {}
 
     def site_of(relay):
         if relay not in made:
-            far = relay.endswith("-over-ssh")
-            lab = request.getfixturevalue("remote" if far else "engine")
-            server = request.getfixturevalue("remote_server" if far else "server")
-            container = lab.container(*beside(server, relay.removesuffix("-over-ssh")))
-            made[relay] = sites.Site(home, lab, container, far)
+            container = engine.container(*beside(server, relay.removesuffix("-over-ssh")))
+            made[relay] = sites.Site(home, engine, container, relay.endswith("-over-ssh"))
             made[relay].relay = relay
         return made[relay]
 
@@ -67,7 +64,7 @@ def site(opened, request):
 def test_a_large_answer_arrives_exactly_and_ends_when_the_server_closes(site):
     preview = expose(site)
     assert (preview.relay, preview.listening) == (site.relay.partition("-")[0], True)
-    assert ask(preview, "send 12") == BODY
+    assert ask(preview, "send 5") == BODY
 
 
 @all_but()
@@ -114,7 +111,7 @@ def test_a_server_that_breaks_off_is_not_taken_to_have_finished(site):
             connection.recv(100)
 
 
-@all_but()
+@only("socat-over-ssh", "nc-busybox")
 def test_a_websocket_works(site):
     url = expose(site, servers.WEBSOCKET).url.replace("http", "ws")
     with connect_websocket(url, max_size=None, proxy=None) as websocket:

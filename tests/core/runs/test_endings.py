@@ -32,6 +32,15 @@ def test_a_container_that_ends_under_a_run_makes_it_lost(open_site, engine, imag
     assert site.call(ListAudit(run=run.id))[0].outcome == "lost"
 
 
+def test_with_no_shell_a_command_that_is_killed_alone_has_failed(open_site, engine):
+    site = open_site(engine, images.NOSHELL)
+    engine.docker("cp", "/bin/busybox", f"{site.container}:/bin/kill")
+    run = site.start(["sleep", "430"])
+    site.call(WaitRun(run.id, until_started=True))
+    engine.execute(site.container, "kill", "-9", "-1")
+    assert site.result(run).ending == ("failed", 137)
+
+
 def test_a_restart_during_a_break_keeps_the_output_and_is_cleaned_up(open_site, engine):
     site = open_site(engine, images.GNU)
     run = site.start_ready(

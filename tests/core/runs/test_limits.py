@@ -129,6 +129,14 @@ def test_a_stopped_follower_holds_up_neither_the_run_nor_another_reader(here):
     assert sum(len(event.data) for reply in stopped for event in reply.events) == 200_000_000
 
 
+def test_a_crowd_of_slow_followers_takes_little_memory(here):
+    run = here.call(WaitRun(here.start("head -c 4000000 /dev/zero").id))
+    feeds = [here.follow(run) for _ in range(150)]
+    feeds = [chain([next(feed)], feed) for feed in feeds]
+    assert {sum(len(event.data) for reply in feed for event in reply.events) for feed in feeds} == {4_000_000}
+    assert here.supervisor_memory() < 150_000_000
+
+
 def test_a_tail_and_a_cursor_start_where_they_should(here):
     run = here.run("seq 1 100000; sleep 0.1; printf open").run
     assert here.result(run, tail=3).stdout == b"99999\n100000\nopen"

@@ -19,6 +19,7 @@ from tests.waiting import until
 
 AWKWARD = [
     "it's",
+    "'$HOME' `no` \\\n \\$ \"!! \x01\x7f \\",
     '"quoted"',
     "$(echo no)",
     "`no`",
@@ -119,7 +120,7 @@ def test_arguments_and_variables_arrive_unchanged(site):
 
 
 def test_the_largest_command_allowed_arrives_whole(site):
-    word = "'" * ((128 << 10) - 1)
+    word = "'" + "$" * ((128 << 10) - 2)
     result = site.run(["sh", "-c", 'printf %s "$@" | sha256sum', "sh", *[word] * 7])
     assert result.stdout.split()[0].decode() == hashlib.sha256(word.encode() * 7).hexdigest()
 

@@ -3,6 +3,7 @@
 import pytest
 
 from runwatch.core.model.requests.audit import ListAudit
+from tests.lab import images
 from tests.waiting import until
 
 ESCAPES = {
@@ -97,3 +98,15 @@ def test_a_flood_is_cut_at_max_bytes_and_still_times_out(site):
     assert 900_000 < len(result.stdout) <= 1_000_000 < result.run.stdout_bytes
     assert "leaves out output" in result.remarks
     assert site.supervisor_memory() < 150_000_000
+
+
+@pytest.mark.parametrize("image", [images.BUSYBOX, images.GNU])
+def test_a_parent_is_told_to_stop_before_its_children_are(open_site, engine, image):
+    """Else a script that waits for one ends without its trap. /proc lists the process 100 before 20."""
+    site = open_site(engine, image)
+    script = """trap 'echo cleaned; exit' TERM
+        while [ "${!:-0}" -lt 199 ]; do sleep 417 & [ "$first" ] || [ $! -lt 100 ] || first=$!; done
+        echo ready; wait $first"""
+    run = site.start_ready(script)
+    site.cancel(run)
+    assert site.result(run).stdout == b"ready\ncleaned\n"

@@ -1,21 +1,45 @@
+import os
+from contextlib import ExitStack, closing
+
 import pytest
 
 from tests import sites
 from tests.core.sandboxes.yard import Yard
+from tests.core.sharing import shared_home
 from tests.lab import images
 
 
-@pytest.fixture(scope="module", params=[kind for kind in sites.KINDS if kind != "docker-bash"])
-def kind_of_yard(request, tmp_path_factory):
-    with sites.opened_kind(request.param, request, tmp_path_factory.mktemp("home")) as site:
-        yield Yard(site, sites.KINDS[request.param][1])
+@pytest.fixture(scope="module")
+def yards(request, tmp_path_factory):
+    """The yard of each kind, opened when it is first wanted."""
+    opened = {}
+
+    def yard_of(kind):
+        if kind not in opened:
+            lab, image = sites.ALL_KINDS[kind]
+            lab, over_ssh = lab and request.getfixturevalue(lab), kind.startswith("ssh-")
+            site = sites.Site(tmp_path_factory.mktemp("home"), lab, over_ssh=over_ssh)
+            opened[kind] = Yard(stack.enter_context(closing(site)), image)
+        return opened[kind]
+
+    with shared_home(tmp_path_factory), ExitStack() as stack:
+        yield yard_of
 
 
 @pytest.fixture
-def yard(kind_of_yard):
-    """Each kind of host. What a test made there is removed after it."""
-    yield kind_of_yard
-    kind_of_yard.clear()
+def yard(request, yards, tmp_path_factory, monkeypatch):
+    """Of the kinds that the test's mark names. What it made there is removed after it."""
+    if request.param == "local-not-isolated":
+        broken = sites.broken_bubblewrap(tmp_path_factory.mktemp("bin"))
+        monkeypatch.setenv("PATH", f"{broken}:{os.environ['PATH']}")
+    yield (yard := yards(request.param))
+    yard.clear()
+
+
+@pytest.fixture
+def docker(yards):
+    yield (yard := yards("docker-ash"))
+    yard.clear()
 
 
 @pytest.fixture
@@ -31,8 +55,3 @@ def open_yard(home):
     for yard in reversed(opened):
         yard.clear()
         yard.site.close()
-
-
-@pytest.fixture
-def docker(open_yard, engine):
-    return open_yard(engine)

@@ -18,6 +18,7 @@ from runwatch.core.model.requests.sandboxes import (
 )
 from runwatch.core.model.sandboxes import Volume
 from runwatch.core.store import sandboxes
+from tests.core.sandboxes.yard import on_each_isolation, on_each_provider, on_every_host, on_one_host
 from tests.core.supervisor.feeds import Feed
 from tests.lab import images
 from tests.sites import in_background
@@ -26,6 +27,7 @@ from tests.waiting import until
 SECRET = "hunter2-and-more"
 
 
+@on_every_host
 def test_a_sandbox_is_made_used_and_removed_and_its_runs_outlive_it(yard):
     box = yard.create()
     sandbox = box.sandbox
@@ -55,6 +57,7 @@ def test_a_sandbox_is_made_used_and_removed_and_its_runs_outlive_it(yard):
     ]
 
 
+@on_each_isolation
 def test_two_sandboxes_share_no_file(yard):
     one, other = yard.create("a"), yard.create("B" * 63)
     one.run("echo mine >file")
@@ -63,6 +66,7 @@ def test_two_sandboxes_share_no_file(yard):
     assert one.run("cat file").stdout == b"mine\n"
 
 
+@on_each_provider
 def test_variables_and_secrets_reach_each_run_and_are_not_left_lying(yard):
     box = yard.create(env={"PLAIN": "a value", "a.b": "dotted"}, secrets={"TOKEN": SECRET})
     yard.site.kill_supervisor()
@@ -83,6 +87,7 @@ def test_variables_and_secrets_reach_each_run_and_are_not_left_lying(yard):
     assert not [path for path in files if SECRET.encode() in path.read_bytes()]
 
 
+@on_one_host
 def test_it_is_reported_as_running_only_once_that_is_saved(yard):
     replies = yard.site.client.stream(yard.request())
     next(replies)
@@ -95,6 +100,7 @@ def test_it_is_reported_as_running_only_once_that_is_saved(yard):
     assert yard.site_of(sandbox).run("echo at once").stdout == b"at once\n"
 
 
+@on_each_isolation
 def test_removing_cancels_its_runs_with_their_output_and_ends_its_daemons(yard):
     box = yard.create()
     box.run("setsid sleep 7001 >/dev/null 2>&1 &")
@@ -117,9 +123,10 @@ def sleeping(seconds):
     return f"sleep\0{seconds}\0".encode() in map(command, Path("/proc").glob("[0-9]*/cmdline"))
 
 
-def test_a_name_in_use_is_refused_and_is_free_again_after_removal(yard):
+@on_each_provider
+def test_a_name_in_use_is_refused_and_is_free_again_after_removal(yard, start_container):
     first = yard.create("twin")
-    for taken in ("twin", yard.site.target.partition("/")[2]):
+    for taken in ("twin", start_container(yard.lab) if yard.lab else "scratch"):
         with pytest.raises(Conflict, match=f"{yard.host}/{taken} exists already") as refusal:
             yard.create(taken)
         assert refusal.value.details == {"field": "name"}
@@ -128,6 +135,7 @@ def test_a_name_in_use_is_refused_and_is_free_again_after_removal(yard):
     assert yard.create("twin").run("echo hi").stdout == b"hi\n"
 
 
+@on_one_host
 def test_the_same_key_gives_the_first_sandbox(yard):
     first = yard.create(key="once")
     assert yard.create(key="once").sandbox.id == first.sandbox.id
@@ -136,6 +144,7 @@ def test_the_same_key_gives_the_first_sandbox(yard):
     assert yard.present() == {first.sandbox.id}
 
 
+@on_each_provider
 def test_a_watcher_hears_of_each_change(yard):
     with Feed(yard.site.home, WatchSandboxes()) as feed:
         feed.until(lambda: feed.replies == [[]])
@@ -177,14 +186,16 @@ def test_a_watcher_hears_of_each_change(yard):
     ],
     ids=repr,
 )
-@pytest.mark.parametrize("kind_of_yard", ["docker-ash"], indirect=True)
+@pytest.mark.parametrize("yard", ["docker-ash"], indirect=True)
 def test_bad_input_is_refused_by_name_and_leaves_nothing(yard, options, field, words):
-    yard.lab.docker("image", "inspect", images.NOSHELL)
+    if options.get("image") == images.NOSHELL:
+        yard.lab.docker("image", "inspect", images.NOSHELL)
     with pytest.raises(InvalidInput, match=words) as refusal:
         yard.create(**options)
     assert refusal.value.details["field"] == field
     assert not yard.listed() and not yard.present()
-    assert "made" not in yard.lab.docker("volume", "ls", "--quiet").split()
+    if "volumes" in options:
+        assert "made" not in yard.lab.docker("volume", "ls", "--quiet").split()
     assert yard.call(ListAudit(limit=1))[0].outcome in ("refused", "failed")
 
 
@@ -192,11 +203,13 @@ def test_bad_input_is_refused_by_name_and_leaves_nothing(yard, options, field, w
     ("options", "named"),
     [({"image": "x"}, "--image"), ({"cpus": 1}, "--cpus"), ({"memory_bytes": 1 << 30}, "--memory")],
 )
-def test_local_refuses_by_name_what_it_can_not_honour(open_yard, options, named):
+@pytest.mark.parametrize("yard", ["local"], indirect=True)
+def test_local_refuses_by_name_what_it_can_not_honour(yard, options, named):
     with pytest.raises(Unsupported, match=f"'local' can't .*{named}"):
-        open_yard().create(**options)
+        yard.create(**options)
 
 
+@on_each_isolation
 def test_volumes_are_mounted_and_kept(yard, tmp_path):
     (tmp_path / "given").write_text("from the host")
     volumes = (Volume(str(tmp_path), "/in", read_only=True), Volume("kept", "/sandbox/out"))
@@ -212,6 +225,7 @@ def test_volumes_are_mounted_and_kept(yard, tmp_path):
     assert yard.create(volumes=(Volume("kept", "/data"),)).run("cat /data/copy").stdout == b"from the host"
 
 
+@on_each_isolation
 def test_with_the_network_off_runs_share_a_loopback_and_nothing_else(yard):
     if yard.host == "local" and not yard.site.isolated:
         with pytest.raises(Unsupported, match="--network none"):
@@ -256,6 +270,7 @@ def test_an_image_with_a_user_an_entrypoint_and_a_volume_works_and_leaves_no_vol
 
 def test_a_paused_sandbox_is_unhealthy_and_a_stopped_one_is_gone(docker):
     box = docker.create()
+    box.run(["true"])  # else its first shell may be starting, and a pause at that moment hangs the engine
     docker.lab.docker("pause", box.container)
     status = docker.status(box)
     assert (status.state, status.health) == ("paused", "unhealthy")
@@ -271,8 +286,9 @@ def test_a_paused_sandbox_is_unhealthy_and_a_stopped_one_is_gone(docker):
         docker.status(box)
 
 
-def test_a_read_only_host_refuses_every_change(docker):
+def test_a_read_only_host_refuses_every_change(docker, request):
     box = docker.create()
+    request.addfinalizer(lambda: docker.call(EditHost("near", read_only=False)))
     docker.call(EditHost("near", read_only=True))
     for request in (ExtendSandbox, TakeSnapshot, RemoveSandbox):
         with pytest.raises(NotAllowed, match="read-only"):
@@ -281,4 +297,3 @@ def test_a_read_only_host_refuses_every_change(docker):
         with pytest.raises(NotAllowed, match="read-only"):
             start()
     assert docker.status(box).health == "unknown"
-    docker.call(EditHost("near", read_only=False))

@@ -6,6 +6,7 @@ import pytest
 from runwatch.core.client.connect import supervisor_alive
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotFound
 from runwatch.core.model.requests.sandboxes import ExtendSandbox, RemoveSandbox, TakeSnapshot
+from tests.core.sandboxes.yard import on_each_isolation, on_each_provider
 from tests.waiting import until
 
 SHORT = 3000
@@ -15,6 +16,7 @@ def past(moment, seconds=0):
     until(lambda: datetime.now(UTC) > moment + timedelta(seconds=seconds))
 
 
+@on_each_provider
 def test_with_a_supervisor_one_expires_and_one_with_a_run_lasts_until_that_ends(yard):
     busy = yard.create(ttl_ms=SHORT)
     # On a terminal it has no journal, so only the supervisor knows of it.
@@ -35,12 +37,13 @@ def test_with_a_supervisor_one_expires_and_one_with_a_run_lasts_until_that_ends(
     until(lambda: not yard.present())
 
 
+@on_each_isolation
 def test_with_no_supervisor_the_deadline_an_extension_and_a_run_all_count(yard):
     extended = yard.create(ttl_ms=SHORT)
     yard.call(ExtendSandbox(extended.sandbox.id, 600_000))
     busy = yard.create(ttl_ms=SHORT + 5000)
-    run = busy.start_ready("echo ready; sleep 2; echo done; exit 7")
     idle = yard.create(ttl_ms=SHORT)
+    run = busy.start_ready("echo ready; sleep 2; echo done; exit 7")
     yard.site.kill_supervisor()
     until(lambda: idle.sandbox.id not in yard.present())
     past(busy.sandbox.expires_at, 3.5)
@@ -55,6 +58,7 @@ def test_with_no_supervisor_the_deadline_an_extension_and_a_run_all_count(yard):
     assert 580_000 < yard.status(extended).time_left_ms < 600_000
 
 
+@on_each_provider
 def test_neither_an_extension_nor_a_run_takes_it_past_the_maximum(yard):
     yard.configure('ttl = "1h"\nmax_ttl = "10m"')
     box = yard.create(ttl_ms=60_000)
@@ -66,15 +70,15 @@ def test_neither_an_extension_nor_a_run_takes_it_past_the_maximum(yard):
         yard.call(ExtendSandbox(box.sandbox.id))
     yard.call(RemoveSandbox(box.sandbox.id))
 
-    yard.configure('max_ttl = "3s"')
+    yard.configure('max_ttl = "5s"')
     result = yard.create().run("echo before; sleep 100")
     assert (result.run.status, result.stdout) == ("cancelled", b"before\n")
-    assert "maximum age of 3s" in result.run.reason
+    assert "maximum age of 5s" in result.run.reason
     until(lambda: not yard.present())
 
 
 def test_the_maximum_holds_with_no_supervisor_whatever_the_command_does(docker):
-    docker.configure('max_ttl = "3s"')
+    docker.configure('max_ttl = "5s"')
     box = docker.create()
     run = box.start_ready(
         "cd /dev/.runwatch; echo '99999999999|99999999999' | tee deadline last; echo ready; sleep 100"

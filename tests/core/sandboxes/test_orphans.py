@@ -17,6 +17,7 @@ from runwatch.core.model.requests.sandboxes import (
     RemoveSnapshot,
     TakeSnapshot,
 )
+from tests.core.sandboxes.yard import on_each_provider
 from tests.sites import in_background
 from tests.waiting import until
 
@@ -35,6 +36,7 @@ def agrees(yard):
     return all(one.state == "running" for one in listed) and {one.id for one in listed} == yard.present()
 
 
+@on_each_provider
 def test_a_kill_at_any_step_leaves_a_listed_sandbox_or_nothing(yard):
     began = time.monotonic()
     yard.create()
@@ -50,6 +52,7 @@ def test_a_kill_at_any_step_leaves_a_listed_sandbox_or_nothing(yard):
         until(lambda: agrees(yard), "the list and the host to agree")
 
 
+@on_each_provider
 def test_a_caller_rides_through_a_kill_and_gets_one_sandbox(yard):
     pid = yard.site.supervisor_pid()
     with in_background(lambda: yard.create("survivor")) as made:
@@ -58,6 +61,7 @@ def test_a_caller_rides_through_a_kill_and_gets_one_sandbox(yard):
     assert yard.present() == {made[0].sandbox.id}
 
 
+@on_each_provider
 def test_a_snapshot_that_a_kill_cut_short_is_listed_or_cleared(yard):
     box = yard.create()
     box.run("head -c 20000000 /dev/urandom >big")
@@ -67,6 +71,7 @@ def test_a_snapshot_that_a_kill_cut_short_is_listed_or_cleared(yard):
     yard.await_no_stray_snapshot()
 
 
+@on_each_provider
 def test_runs_from_snapshots_lose_nothing_to_kills(yard):
     chance = random.Random(5)
     runs = [yard.carry(f"echo {number} >>steps; cat steps; exit {number}") for number in range(4)]
@@ -74,7 +79,7 @@ def test_runs_from_snapshots_lose_nothing_to_kills(yard):
     while not yard.site.show(runs[-1]).status.finished:
         time.sleep(chance.uniform(0.01, longest_life))
         yard.site.kill_supervisor()
-        longest_life *= 1.05  # on a slow machine, one step may not fit between two kills
+        longest_life *= 1.2  # on a slow machine, one step may not fit between two kills
     for number, run in enumerate(runs):
         result = yard.site.result(run)
         assert (result.run.exit_code, result.run.reason) == (number, None)
@@ -117,14 +122,14 @@ def test_its_id_works_from_another_machine(open_yard, remote, tmp_path):
 
 def test_another_machines_run_keeps_it_past_its_deadline(open_yard, engine, tmp_path):
     here, there = open_yard(engine), open_yard(engine, folder=tmp_path)
-    box = there.site_of(here.create(ttl_ms=3000).sandbox)
-    assert box.run("sleep 6; echo whole").stdout == b"whole\n"
+    box = there.site_of(here.create(ttl_ms=5000).sandbox)
+    assert box.run("sleep 8; echo whole").stdout == b"whole\n"
     until(lambda: not here.present())
 
 
 def test_what_runwatch_did_not_create_is_never_removed(docker, start_container):
     lab, box = docker.lab, docker.create("original")
-    lab.docker("commit", "original", "by-hand")
+    lab.docker("commit", "--pause=false", "original", "by-hand")
     lab.docker("rename", "original", "renamed")
     # With every label inherited, and even the name.
     start_container(lab, "by-hand", "--entrypoint", "sleep", name="original", command=["1000"])
@@ -159,7 +164,7 @@ def test_a_snapshot_whose_removal_a_kill_cut_short_is_whole_or_cleared(open_yard
     yard.await_no_stray_snapshot()
 
 
-@pytest.mark.parametrize("kind_of_yard", ["local-not-isolated"], indirect=True)
+@pytest.mark.parametrize("yard", ["local-not-isolated"], indirect=True)
 def test_a_file_that_was_linked_into_a_sandbox_keeps_its_mode(yard, tmp_path):
     (own := tmp_path / "own").touch(0o400)
     box = yard.create()

@@ -18,6 +18,7 @@ from runwatch.core.model.requests.sandboxes import (
 )
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.model.sandboxes import SandboxSpec
+from tests.core.sandboxes.yard import on_each_provider, on_one_host
 from tests.sites import in_background
 from tests.waiting import until
 
@@ -42,6 +43,7 @@ def test_a_snapshot_never_pauses_its_container(docker):
     assert {"commit", "pause"} & set(events.split()) == {"commit"}
 
 
+@on_each_provider
 def test_a_removal_waits_for_a_snapshot_that_is_being_taken(yard):
     run = yard.carry(FILL)
     until(lambda: "snapshot" in str((shown := yard.site.show(run)).reason) or shown.status.finished)
@@ -51,6 +53,7 @@ def test_a_removal_waits_for_a_snapshot_that_is_being_taken(yard):
     assert int(yard.carried("ls | wc -l").stdout) == FILES
 
 
+@on_each_provider
 def test_a_run_never_starts_from_a_snapshot_that_is_being_removed(yard):
     yard.carried("touch first")
     latest = yard.carried(FILL).run.snapshot
@@ -95,6 +98,7 @@ def test_a_removal_during_an_outage_still_fetches_the_output(open_yard, remote):
     assert not yard.present()
 
 
+@on_each_provider
 def test_of_many_creations_of_one_name_one_succeeds(yard):
     def create(_):
         with Client(yard.site.home) as client, suppress(Conflict):
@@ -105,6 +109,7 @@ def test_of_many_creations_of_one_name_one_succeeds(yard):
     assert yard.present() == {made}
 
 
+@on_one_host
 def test_many_creations_with_one_key_and_name_all_get_the_one_sandbox(yard):
     key = secrets.token_hex()
 
@@ -117,6 +122,7 @@ def test_many_creations_with_one_key_and_name_all_get_the_one_sandbox(yard):
     assert yard.present() == {made}
 
 
+@on_one_host
 def test_many_runs_from_a_snapshot_with_one_key_and_name_all_get_the_one_run(yard):
     spec = RunSpec(target="", command=("true",))
     request = RunFromSnapshot(spec, SandboxSpec(name="wanted"), launch=Launch(key=secrets.token_hex()))

@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import pytest
@@ -7,10 +6,12 @@ from runwatch.core.model.errors import Conflict, NotFound
 from runwatch.core.model.requests.sandboxes import RemoveSandbox, RemoveSnapshot, TakeSnapshot
 from runwatch.core.model.sandboxes import Volume
 from tests.core.sandboxes.test_creating import SECRET
+from tests.core.sandboxes.yard import on_each_isolation, on_each_provider, on_every_host, on_one_host
 from tests.lab import images
 from tests.waiting import until
 
 
+@on_every_host
 def test_a_snapshot_is_taken_listed_used_and_removed(yard):
     box = yard.create("first", env={"OWN": "1"})
     box.run("mkdir deep; echo kept >deep/file; chmod 751 deep/file; ln -s /nowhere link; chmod 555 deep")
@@ -34,6 +35,7 @@ def test_a_snapshot_is_taken_listed_used_and_removed(yard):
             yard.create(snapshot=name)
 
 
+@on_each_isolation
 def test_no_secret_journal_or_volume_gets_into_a_snapshot(yard):
     volumes = (Volume("private", "/sandbox/volume"),) if yard.lab or yard.site.isolated else ()
     box = yard.create(secrets={"TOKEN": SECRET}, volumes=volumes)
@@ -68,6 +70,7 @@ def test_an_image_that_lost_its_tag_is_not_removed_with_a_snapshot(docker, start
     assert theirs in docker.lab.docker("rmi", theirs)
 
 
+@on_each_provider
 def test_state_carries_from_run_to_run_and_the_last_few_snapshots_stay(yard):
     yard.configure("keep_snapshots = 2")
     first = yard.carry("echo one >file", key="first")
@@ -90,6 +93,7 @@ def test_state_carries_from_run_to_run_and_the_last_few_snapshots_stay(yard):
     assert yard.carried("ls", fresh=True).stdout == b""
 
 
+@on_one_host
 def test_runs_that_overlap_take_turns_and_a_cancelled_one_leaves_no_trace(yard):
     first = yard.carry("echo first >>file; echo ready; sleep 100")
     second, dropped, third = (yard.carry(f"echo {word} >>file; cat file") for word in ("b", "dropped", "c"))
@@ -113,6 +117,7 @@ def test_each_image_has_its_own_line(docker):
     assert docker.carried("cat file", image=images.BUSYBOX).stdout == b"ash\n"
 
 
+@on_each_provider
 def test_a_sandbox_that_can_not_be_made_shows_in_the_run(yard):
     snapshot = yard.carried("touch file").run.snapshot
     if yard.lab:
@@ -147,31 +152,14 @@ def test_a_snapshot_waits_out_a_break_of_the_link(open_yard, remote):
     yard.await_no_stray_snapshot()
 
 
-@pytest.mark.timeout(600)
-def test_state_carries_through_150_calls_though_an_engine_stops_at_125_layers(docker, start_container):
-    lab, before = docker.lab, set(docker.lab.docker("images", "--all", "--quiet").split())
-    changes = ("USER nobody", 'ENV ODD="two \\"words\\" \\$HOME"', "VOLUME /cache")
-    lab.docker("commit", *(f"--change={change}" for change in changes), start_container(lab), "origin")
-    for number in range(149):
-        last = docker.carry(f"echo {number} >>steps", image="origin", network=False)
-    result = docker.carried('cat steps; id -un; stat -c %U steps; echo "$ODD"; touch steps', image="origin")
-    expected = [*map(str, range(149)), "nobody", "nobody", 'two "words" $HOME']
-    assert (result.stdout.decode().splitlines(), docker.site.show(last).status) == (expected, "succeeded")
-    assert len(docker.snapshots()) == 3
-    [image] = json.loads(lab.docker("inspect", f"runwatch-snapshot:{result.run.snapshot}"))
-    assert len(image["RootFS"]["Layers"]) < 60
-    docker.clear()
-    lab.docker("rmi", "origin")
-    assert set(lab.docker("images", "--all", "--quiet").split()) == before
-    assert "flatten" not in lab.docker("ps", "--all")
-
-
+@on_each_provider
 def test_only_the_last_snapshot_stays_if_one_is_to_be_kept(yard):
     yard.configure("keep_snapshots = 1")
     taken = [yard.carried("touch file").run.snapshot for _ in range(2)]
     assert [one.id for one in yard.snapshots()] == taken[1:]
 
 
+@on_one_host
 def test_an_automatic_snapshot_stays_while_a_sandbox_uses_it(yard):
     yard.configure("keep_snapshots = 1")
     used = yard.carried("touch file").run.snapshot

@@ -6,6 +6,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+import docker
+
 from runwatch.core.model.errors import NotFound
 from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.requests.runs import Launch, ListRuns, WaitRun
@@ -20,8 +22,15 @@ from runwatch.core.model.requests.sandboxes import (
 )
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.model.sandboxes import SandboxSpec
+from tests.core.sharing import on
 from tests.lab.cluster import Cluster
 from tests.waiting import until
+
+# For a test that takes the fixture `yard`. What the supervisor decides by itself needs only one host.
+on_one_host = on("local", fixture="yard")
+on_each_provider = on("local", "docker-ash", fixture="yard")
+on_each_isolation = on("local", "local-not-isolated", "docker-ash", fixture="yard")
+on_every_host = on("local", "local-not-isolated", "docker-ash", "ssh-dash", fixture="yard")
 
 
 class Yard:
@@ -98,12 +107,19 @@ class Yard:
     def _containers(self):
         if isinstance(self.lab, Cluster):
             return set(self.lab.kubectl("get", "pods", "-o", "jsonpath={..labels.runwatch/sandbox}").split())
-        return set(self.lab.docker("ps", "--all", "--format", '{{.Label "runwatch.sandbox"}}').split())
+        return {
+            one["Labels"]["runwatch.sandbox"] for one in self._labelled("containers", "runwatch.sandbox")
+        } - {""}
 
     def _images(self):
         if isinstance(self.lab, Cluster):
             return set()
-        return set(self.lab.docker("images", "--all", "--quiet", "--filter", "label=runwatch.record").split())
+        return {one["Id"] for one in self._labelled("images", "runwatch.record")}
+
+    def _labelled(self, what, label):
+        """Tests poll this, and the `docker` command would take a core for that."""
+        with docker.APIClient(self.lab.docker_host) as engine:
+            return getattr(engine, what)(all=True, filters={"label": label})
 
     def await_no_stray_snapshot(self):
         def agree():

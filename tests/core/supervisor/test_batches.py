@@ -1,3 +1,5 @@
+from contextlib import contextmanager
+
 import pytest
 
 from runwatch.core.model import errors
@@ -14,6 +16,7 @@ from runwatch.core.model.requests.batches import (
 from runwatch.core.model.requests.hosts import AddHost, EditHost
 from runwatch.core.model.requests.runs import Launch, ListRuns
 from runwatch.core.model.runs import RunOrder, RunSpec
+from tests.core.sharing import shared_home
 from tests.lab import images
 from tests.sites import Site
 
@@ -31,11 +34,24 @@ def containers(engine, remote):
     remote.remove("batch-d")
 
 
-@pytest.fixture
-def fleet(home, containers, engine, remote):
+@contextmanager
+def fleet_in(home, engine, remote):
     Site(home, remote, "batch-d", over_ssh=True).client.close()
     site = Site(home, engine, "batch-a")
     with site.client:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory, containers, engine, remote):
+    with shared_home(tmp_path_factory) as home, fleet_in(home, engine, remote) as site:
+        yield site
+
+
+@pytest.fixture
+def own_fleet(home, containers, engine, remote):
+    """For a test that changes the hosts."""
+    with fleet_in(home, engine, remote) as site:
         yield site
 
 
@@ -52,9 +68,9 @@ def follow(site, batch, **options):
     return {run.target: (output[run.id], run) for run in ended.values()}
 
 
-def test_globs_and_lists_match_running_targets_and_never_guess(fleet, engine):
+def test_globs_and_lists_match_running_targets_and_never_guess(own_fleet, engine):
     def match(pattern):
-        return [target.target for target in fleet.call(MatchTargets(pattern))]
+        return [target.target for target in own_fleet.call(MatchTargets(pattern))]
 
     assert sorted(match("batch-*")) == sorted(NAMES)
     assert match("f*/batch-?, near/batch-[ab],batch-a,local/scratch") == [
@@ -67,9 +83,9 @@ def test_globs_and_lists_match_running_targets_and_never_guess(fleet, engine):
             match(pattern)
     with pytest.raises(errors.TooLarge, match="1,000"):
         match(",".join(f"near/{number}" for number in range(1001)))
-    fleet.call(AddHost("twin", Endpoint(url=engine.docker_host)))
+    own_fleet.call(AddHost("twin", Endpoint(url=engine.docker_host)))
     assert len(match("batch-*")) == 4
-    hosts = fleet.home / "hosts.toml"
+    hosts = own_fleet.home / "hosts.toml"
     hosts.write_text(hosts.read_text().replace(engine.docker_host, "unix:///no/engine"))
     assert match("far/batch-*") == [NAMES[3]]
     with pytest.raises(errors.HostUnreachable, match="could match on 'near'"):
@@ -125,14 +141,14 @@ def test_an_attached_reader_gets_unlogged_output_and_a_key_starts_one_batch(flee
     assert len(fleet.call(SummarizeBatch("last")).groups) == 4
 
 
-def test_a_read_only_host_refuses_a_whole_batch_and_a_run_that_was_queued(fleet):
-    first, queued = start(fleet, "echo ready; sleep 481", [NAMES[0], NAMES[3]], parallel=1)
-    fleet.await_output(first)
-    fleet.call(EditHost("far", read_only=True))
+def test_a_read_only_host_refuses_a_whole_batch_and_a_run_that_was_queued(own_fleet):
+    first, queued = start(own_fleet, "echo ready; sleep 481", [NAMES[0], NAMES[3]], parallel=1)
+    own_fleet.await_output(first)
+    own_fleet.call(EditHost("far", read_only=True))
     with pytest.raises(errors.NotAllowed, match="read-only"):
-        start(fleet, "true")
-    fleet.cancel(first)
-    assert (fleet.result(queued).run.status, len(fleet.call(ListRuns()))) == ("denied", 2)
+        start(own_fleet, "true")
+    own_fleet.cancel(first)
+    assert (own_fleet.result(queued).run.status, len(own_fleet.call(ListRuns()))) == ("denied", 2)
 
 
 def test_runs_are_searched_and_sorted_over_the_whole_history(open_site):

@@ -12,12 +12,14 @@ from contextlib import contextmanager
 
 import pytest
 
-from runwatch.core.access import Caller
+from runwatch.core.client.blocking import Client
+from runwatch.core.model.access import Role, Workspace
 from runwatch.core.model.errors import HostFailed, InvalidInput, NotAllowed, NotFound, Unsupported
+from runwatch.core.model.requests.access import AddWorkspace, CreateToken
 from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.requests.hosts import EditHost
 from runwatch.core.model.requests.targets import OpenShell, WriteShell
-from runwatch.core.supervisor import shells
+from tests.core.sharing import on_each_shell, on_every_kind, on_one_kind
 from tests.core.supervisor.feeds import Feed
 from tests.lab import images
 from tests.waiting import until
@@ -82,6 +84,7 @@ def entries(site):
     return site.call(ListAudit(action="shell"))
 
 
+@on_every_kind
 def test_a_shell_has_a_real_terminal_and_gives_back_its_status_and_the_keyboard(site):
     with terminal_on(site) as terminal:
         terminal.type(b'stty size; echo "$0" $TERM hunter2\r')
@@ -106,6 +109,7 @@ def test_a_shell_has_a_real_terminal_and_gives_back_its_status_and_the_keyboard(
     assert not any(b"hunter2" in file.read_bytes() for file in site.home.glob("*") if file.is_file())
 
 
+@on_every_kind
 def test_a_large_paste_arrives_exactly_while_output_flows(site):
     data = random.Random(1).randbytes(1 << 20) + b"."
     with terminal_on(site) as terminal:
@@ -117,10 +121,19 @@ def test_a_large_paste_arrives_exactly_while_output_flows(site):
         typist.join()
 
 
-@pytest.mark.parametrize(
-    "event", ["client killed", "client terminated", "supervisor stops", "supervisor killed"]
-)
-def test_neither_the_shell_nor_its_foreground_job_is_left_running(site, event):
+@on_each_shell
+@pytest.mark.parametrize("event", ["client killed", "supervisor killed"])
+def test_neither_the_shell_nor_its_foreground_job_outlives_a_kill(site, event):
+    assert_hung_up_after(event, site)
+
+
+@on_one_kind
+@pytest.mark.parametrize("event", ["client terminated", "supervisor stops"])
+def test_neither_the_shell_nor_its_foreground_job_outlives_an_orderly_end(site, event):
+    assert_hung_up_after(event, site)
+
+
+def assert_hung_up_after(event, site):
     # On `local` the terminal goes with a supervisor that is killed, and with it the record of who had it.
     stubborn = event == "client killed" or (event == "supervisor killed" and site.lab)
     with terminal_on(site) as terminal:
@@ -205,9 +218,14 @@ def test_a_client_that_leaves_while_its_shell_opens_leaves_nothing(open_site, en
     until(lambda: not site.leftovers())
 
 
-def test_only_its_own_principal_finds_a_shell(monkeypatch):
-    shell = object()
-    monkeypatch.setitem(shells._open, ("owner", "name"), shell)
-    assert shells.find(Caller(via="cli"), "name") is shell
-    with pytest.raises(NotFound):
-        shells.find(Caller(via="cli", principal="ci"), "name")
+def test_only_its_own_principal_can_type_into_a_shell(open_site):
+    site = open_site()
+    site.call(AddWorkspace(Workspace(name="shop")))
+    token = site.call(CreateToken("lead", "shop", Role.ADMIN)).token
+    with Feed(site.home, OpenShell(site.target, 24, 80)) as feed, Client(site.home, token=token) as lead:
+        keys = WriteShell(feed.until(lambda: feed.replies)[0].shell, b"exit 3\r")
+        with pytest.raises(NotFound, match="not open"):
+            lead.call(keys)
+        site.call(keys)
+        until(lambda: feed.ended)
+    assert feed.replies[-1].exit_code == 3

@@ -2,6 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import InvalidInput, NotFound, Unsupported
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.output import Stream
@@ -9,6 +10,7 @@ from runwatch.core.model.requests.hosts import AddHost
 from runwatch.core.model.requests.lines import ReadLines
 from runwatch.core.model.requests.targets import SpoolTarget, TailTarget
 from tests.core.hosts.helpers import over_ssh
+from tests.core.sharing import shared_home
 from tests.core.supervisor.feeds import Feed
 from tests.lab import images
 from tests.sites import Site
@@ -19,9 +21,16 @@ COUNTER = """n=$(cat /n 2>/dev/null || echo 0); trap stop=1 TERM
 until [ "$stop" ]; do echo $((n += 1)); echo $n >&2; sleep 0.01; done; echo $n >/n"""
 
 
+@pytest.fixture(scope="module")
+def home(tmp_path_factory, engine, remote):
+    with shared_home(tmp_path_factory) as home, Client(home) as client:
+        client.call(AddHost("near", Endpoint(url=engine.docker_host)))
+        client.call(AddHost("far", over_ssh(remote)))
+        yield home
+
+
 @pytest.fixture
-def printing(client, engine, start_container):
-    client.call(AddHost("near", Endpoint(url=engine.docker_host)))
+def printing(engine, start_container):
     return lambda text, *options: (
         "near/" + start_container(engine, images.BUSYBOX, *options, command=("sh", "-c", text))
     )
@@ -74,9 +83,8 @@ def test_output_that_can_not_be_read_is_refused_with_the_reason(client, printing
 
 @pytest.mark.parametrize("options", [(), ("--tty",)])
 def test_following_goes_through_a_break_and_a_restart_with_no_gap_and_no_repeat(
-    client, home, remote, start_container, options
+    home, remote, start_container, options
 ):
-    client.call(AddHost("far", over_ssh(remote)))
     name = start_container(remote, images.BUSYBOX, *options, command=("sh", "-c", COUNTER))
     with Feed(home, TailTarget(f"far/{name}", lines=10_000, follow=True)) as feed:
 

@@ -16,8 +16,7 @@ def team(engine, tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def server(team):
-    options = ("--heartbeat", "200ms", "--allow-origin", ALLOWED_ORIGIN)
-    with Server(*options, env={"SERVERS_OWN": "not-for-callers"}) as server:
+    with Server("--allow-origin", ALLOWED_ORIGIN, env={"SERVERS_OWN": "not-for-callers"}) as server:
         yield server
 
 
@@ -38,28 +37,3 @@ def sign_in(team, server):
 @pytest.fixture
 def api(sign_in):
     return sign_in()
-
-
-@pytest.fixture
-def settings(team):
-    """Adds to the settings, for this test."""
-    file = team.home / "config.toml"
-    before = file.read_text()
-    yield lambda text: file.write_text(before + text)
-    file.write_text(before)
-
-
-@pytest.fixture
-def gate(team, request):
-    return Gate(team, f"/tmp/gate-{abs(hash(request.node.nodeid))}")
-
-
-class Gate:
-    """`wait` is shell text that holds a command until the test opens the gate."""
-
-    def __init__(self, team, path):
-        self._team, self._path = team, path
-        self.wait = f"until [ -e {path} ]; do sleep 0.05; done"
-
-    def open(self):
-        self._team.engine.docker("exec", self._team.container, "touch", self._path)

@@ -1,6 +1,5 @@
 """Holds replies against an OpenAPI document."""
 
-import copy
 import re
 
 from jsonschema import Draft202012Validator
@@ -8,7 +7,7 @@ from jsonschema import Draft202012Validator
 
 class Contract:
     def __init__(self, document):
-        self.document = copy.deepcopy(document)
+        self.document = document
         self.succeeded = set()
         for schema in self.document["components"]["schemas"].values():
             if "properties" in schema:  # the document leaves room for later fields; today's must all be in it

@@ -15,6 +15,9 @@ from tests.cli.driver import RUNWATCH, environment
 from tests.gateway.http.contract import Contract
 from tests.waiting import until
 
+# No proxy, and no time spent on loading certificates for a server without TLS.
+PLAIN = {"trust_env": False, "verify": False}
+
 
 class Server:
     def __init__(self, *options, listen="127.0.0.1:0", env=None):
@@ -85,7 +88,7 @@ class Api(httpx2.Client):
     def __init__(self, server, token, name=None):
         self.name, self.token, self._server = name, token, server
         self.authorization = {"Authorization": f"Bearer {token}"}
-        super().__init__(base_url=server.url, headers=self.authorization, timeout=60, trust_env=False)
+        super().__init__(base_url=server.url, headers=self.authorization, timeout=60, **PLAIN)
         self.contract = Contract(self.get("/openapi.json").json())
         self.event_hooks = {"response": [self.contract.check]}
 

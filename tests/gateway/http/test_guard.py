@@ -105,10 +105,10 @@ def test_a_token_can_have_only_so_many_streams_open(sign_in, server, team, gate,
     run = api.start(team.target, gate.wait)
     with ExitStack() as stack:
         stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
-        for _ in range(1000):
-            assert (
-                status_on(stack.enter_context(raw(server, head(api, f"GET /api/runs/{run}/events")))) == 200
-            )
+        request = head(api, f"GET /api/runs/{run}/events")
+        for _ in range(40):  # several at once, as each round trip is slow on a busy machine
+            connections = [stack.enter_context(raw(server, request)) for _ in range(25)]
+            assert set(map(status_on, connections)) == {200}
         kind, message = refusal(api.get("/api/runs"))
         assert kind == (429, "too_many") and "1,000" in message
         assert sign_in().get("/api/runs").is_success

@@ -6,6 +6,7 @@ from runwatch.core.model.requests.approvals import ApproveRun, ListPending
 from runwatch.core.model.requests.audit import ListAudit
 from tests.cli.team import GRANTED
 from tests.gateway.http.serving import refusal
+from tests.gateway.mcp.agent import over_http
 from tests.waiting import until
 
 
@@ -57,6 +58,11 @@ def test_a_token_can_leave_only_so_much_stdin_unread(api, team):
     runs = [api.post("/api/runs", json=body).json()["id"] for _ in range(8)]
     kind, message = refusal(api.post("/api/runs", json=body))
     assert kind == (429, "too_many") and "128 MiB" in message
+    with over_http(str(api.base_url), api.token) as agent:  # it is refused before the sandbox is looked for
+        assert (
+            agent.refused("sandbox_exec", handle="sb-" + "0" * 12, cmd="cat", stdin=body["stdin"])[0]
+            == "too_many"
+        )
     for run in runs:
         api.post(f"/api/runs/{run}/cancel")
     until(lambda: api.post("/api/runs", json=body | {"command": ["true"]}).status_code == 202)
@@ -118,7 +124,9 @@ def test_another_workspaces_run_looks_like_none(api, sign_in, team, method, tail
 def test_a_run_that_needs_approval_waits_with_its_stdin(sign_in, team):
     api = sign_in(workspace="guarded")
     run = api.start(team.target, "cat", stdin="approved text")
-    assert api.run(run)["status"] == "waiting"
-    until(lambda: team.owner.call(ListPending()))
+    assert run in [pending.run.id for pending in team.owner.call(ListPending())]
     team.owner.call(ApproveRun(run))
     assert api.result(run)[1] == "approved text"
+    reply = api.post("/api/runs", json={"target": team.target, "command": ["cat"], "stdin": "x" * (2 << 20)})
+    kind, message = refusal(reply)
+    assert kind == (413, "too_large") and "1 MiB" in message

@@ -1,6 +1,7 @@
 import signal
 import ssl
 import subprocess
+import sys
 
 import httpx2
 import pytest
@@ -50,6 +51,11 @@ def test_a_server_that_cannot_start_says_why(team, server, certificate):
     assert "No such file" in refused("--listen", "0", "--tls-cert", "missing.pem")
     assert "is not an address" in refused("--listen", "http://localhost")
     assert "owner" in refused("--listen", "0", **team.token("admin")[1])
+
+
+def test_the_mcp_sdk_is_not_loaded_at_the_start():
+    code = "import sys, runwatch.gateway.http.server; sys.exit('mcp' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_ctrl_c_ends_it_quietly(team):

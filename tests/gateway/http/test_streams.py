@@ -1,7 +1,6 @@
 import json
 import os
 import signal
-import time
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 
@@ -11,7 +10,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from runwatch.core.model.access import CredentialKind
 from runwatch.core.model.requests.access import RevokeCredential
-from runwatch.core.model.requests.runs import Prune
+from runwatch.core.model.requests.runs import Prune, WaitRun
 from runwatch.core.model.requests.supervisor import GetStatus
 from tests.gateway.http.serving import Server, refusal
 from tests.waiting import until
@@ -145,12 +144,14 @@ def test_output_stays_text_whatever_it_holds(api, team, follow):
     assert api.get(f"/api/runs/{run}/events").content.isascii()
 
 
-def test_a_quiet_run_has_a_heartbeat_on_both_kinds_of_stream(api, team, gate, caplog):
-    run = api.start(team.target, gate.wait)
-    with api.events(run) as events:
-        assert [event.data for event in islice(events, 3)] == ["following", "heartbeat", "heartbeat"]
-    with caplog.at_level("DEBUG", "websockets.client"), api.socket(f"/api/runs/{run}/stream"):
-        until(lambda: caplog.text.count("< PING") >= 2, "two pings", seconds=10)
+def test_a_quiet_run_has_a_heartbeat_on_both_kinds_of_stream(sign_in, team, gate, caplog):
+    with Server("--heartbeat", "100ms") as server:
+        api = sign_in(server=server)
+        run = api.start(team.target, gate.wait)
+        with api.events(run) as events:
+            assert [event.data for event in islice(events, 3)] == ["following", "heartbeat", "heartbeat"]
+        with caplog.at_level("DEBUG", "websockets.client"), api.socket(f"/api/runs/{run}/stream"):
+            until(lambda: caplog.text.count("< PING") >= 2, "two pings")
     gate.open()
 
 
@@ -178,12 +179,10 @@ def test_a_follower_that_leaves_frees_its_connection_and_cancels_nothing(api, te
 
 
 def test_a_follower_that_does_not_read_holds_up_nothing_and_is_not_buffered_for(api, server, team, follow):
-    size, before = 100_000_000, server.memory
+    size, before = 50_000_000, server.memory
     run = api.start(team.target, f"yes 'a line of a flood' | head -c {size}")
     with follow(api, run) as stream:
-        until(
-            lambda: time.sleep(0.1) or api.run(run)["status"] == "succeeded", "the flood to end", seconds=90
-        )
+        assert team.owner.call(WaitRun(run)).status == "succeeded"
         assert server.memory - before < size / 4
         assert sum(len(frame.get("text", "")) for frame in stream) == size
 

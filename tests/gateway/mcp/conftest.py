@@ -1,4 +1,3 @@
-import secrets
 from contextlib import ExitStack
 
 import pytest
@@ -6,11 +5,10 @@ from msgspec.structs import replace
 
 from runwatch.core.model.requests.access import EditWorkspace, ListWorkspaces
 from runwatch.core.model.requests.runs import CancelRun, ListRuns, WaitRun
-from runwatch.core.model.requests.sandboxes import ListSandboxes, ListSnapshots, RemoveSandbox, RemoveSnapshot
+from tests.cli.driver import remove_sandboxes
 from tests.cli.team import opened_team
 from tests.gateway.mcp.agent import on_stdio
 from tests.lab import images
-from tests.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -27,10 +25,7 @@ def team(engine, tmp_path_factory):
         for run in call(ListRuns(limit=10_000)):
             if not run.status.finished:
                 call(WaitRun(call(CancelRun(run.id)).id))
-        for sandbox in call(ListSandboxes()).sandboxes:
-            call(RemoveSandbox(sandbox.id))
-        for snapshot in call(ListSnapshots()):
-            call(RemoveSnapshot(snapshot.id))
+        remove_sandboxes(team.owner)
 
 
 @pytest.fixture(scope="module")
@@ -46,37 +41,3 @@ def agent(team):
 def sign_in(team):
     with ExitStack() as stack:
         yield lambda *role: stack.enter_context(on_stdio(**team.token(*role)[1]))
-
-
-@pytest.fixture
-def settings(team):
-    """Adds to the settings, for this test."""
-    file = team.home / "config.toml"
-    before = file.read_text()
-    yield lambda text: file.write_text(before + text)
-    file.write_text(before)
-
-
-@pytest.fixture
-def gate(team):
-    return Gate(team)
-
-
-class Gate:
-    """`wait` is shell text that holds a command in the team's container until the test opens the gate."""
-
-    def __init__(self, team):
-        self._team, self._path = team, f"/tmp/gate-{secrets.token_hex(4)}"
-        self.wait = f"until [ -e {self._path} ]; do sleep 0.05; done"
-
-    def open(self):
-        self._team.engine.docker("exec", self._team.container, "touch", self._path)
-
-    def holds_a_process(self):
-        return self._path in self._team.engine.docker("top", self._team.container)
-
-    def run(self):
-        """The one that it holds, once that has started."""
-        until(self.holds_a_process, "the command to start")
-        [run] = [run for run in self._team.owner.call(ListRuns()) if self._path in run.command[-1]]
-        return run

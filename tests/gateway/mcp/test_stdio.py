@@ -99,6 +99,14 @@ def test_a_waiting_call_outlasts_the_supervisor(team, agent, gate):
     assert waiting.result().structured_content["stdout"] == "one\ntwo\n"
 
 
+def test_while_the_settings_are_broken_a_run_can_still_be_awaited_and_cancelled(team, agent, gate, settings):
+    settings('[gateway]\nwait = "1ms"\n')
+    run = agent.call("apps_exec", app=team.target, command=gate.wait)["id"]
+    settings("[broken")
+    assert not agent.call("get_task_run_status", run_id=run, wait_ms=1)["finished_at"]
+    assert agent.call("cancel_run", run_id=run)["status"] == "cancelled"
+
+
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGINT], ids=["stdin closes", "TERM", "INT"])
 def test_at_its_end_waited_runs_are_cancelled_and_the_others_go_on(team, bare, gate, settings, ending):
     settings('[gateway]\nwait = "1ms"\n')
@@ -122,7 +130,8 @@ def test_at_its_end_waited_runs_are_cancelled_and_the_others_go_on(team, bare, g
         assert not team.owner.call(GetRun(run)).stopping
 
 
-def test_a_client_that_dies_takes_its_waited_run_with_it(team, bare, gate):
+def test_a_line_that_is_not_json_is_passed_over_and_a_client_that_dies_takes_its_waited_run(team, bare, gate):
+    bare.process.stdin.write(b"\xff hello\n\n")
     bare.begin(1, "apps_exec", app=team.target, command=gate.wait)
     run = gate.run()
     bare.process.stdout.close()
@@ -130,10 +139,3 @@ def test_a_client_that_dies_takes_its_waited_run_with_it(team, bare, gate):
     assert bare.process.wait(30) == 0
     assert bare.process.stderr.read() == b""
     assert team.owner.call(WaitRun(run.id)).status == "cancelled"
-
-
-def test_a_line_that_is_not_json_does_not_end_it(bare):
-    bare.process.stdin.write(b"\xff hello\n\n")
-    bare.begin(1, "list_targets")
-    reply = until(lambda: (reply := bare.receive()).get("id") == 1 and reply)
-    assert reply["result"]["structuredContent"]["targets"]

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 from mcp import MCPError
 
+from runwatch import Client
 from runwatch.core.model.requests.approvals import ApproveRun
 from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.requests.runs import GetRun
@@ -46,6 +47,12 @@ def connect(request, team):
 @pytest.fixture(scope="module")
 def agent(connect):
     return connect()
+
+
+@pytest.fixture(scope="module")
+def handle(team):
+    with Client(team.home, token=team.token()[1]["RUNWATCH_TOKEN"]) as colleague:
+        return colleague.sandbox().id
 
 
 def test_every_tool_is_typed_and_hinted(agent):
@@ -95,12 +102,13 @@ def test_the_most_output_arrives_whole(team, agent):
 
 
 def test_a_slow_command_answers_running_and_goes_on(team, agent, gate, settings):
-    settings('[gateway]\nwait = "2s"\n')
-    result = agent.call("apps_exec", app=team.target, command=f"echo one; {gate.wait}; echo two")
-    assert (result["status"], result["stdout"], result["exit_code"]) == ("running", "one\n", None)
-    assert f'get_task_run_status(run_id="{result["id"]}"' in result["note"]
     settings('[gateway]\nwait = "100ms"\n')
-    assert agent.call("get_task_run_status", run_id=result["id"], wait_ms=10**9)["status"] == "running"
+    result = agent.call("apps_exec", app=team.target, command=f"echo one; {gate.wait}; echo two")
+    assert result["status"] in ("queued", "running")
+    assert f'get_task_run_status(run_id="{result["id"]}"' in result["note"]
+    until(lambda: team.owner.call(GetRun(result["id"])).stdout_bytes, "its first line")
+    so_far = agent.call("get_task_run_status", run_id=result["id"], wait_ms=10**9)
+    assert (so_far["status"], so_far["stdout"], so_far["exit_code"]) == ("running", "one\n", None)
     gate.open()
     assert agent.finish(result["id"])["stdout"] == "one\ntwo\n"
 
@@ -125,15 +133,15 @@ def test_cancelling_a_look_at_a_run_leaves_it_to_cancel_run(team, agent, gate, s
     looking = agent.begin("get_task_run_status", progress, run_id=run_id, wait_ms=50_000)
     until(lambda: reports, "the call to wait")
     looking.cancel()
-    result = agent.call("get_task_run_status", run_id=run_id, wait_ms=500)
+    gate.run()
+    result = agent.call("get_task_run_status", run_id=run_id, wait_ms=200)
     assert (result["status"], result["stopping"]) == ("running", False)
     for _ in range(2):
         assert agent.call("cancel_run", run_id=run_id)["status"] == "cancelled"
     assert not gate.holds_a_process()
 
 
-def test_stdin_reaches_a_sandbox(agent):
-    handle = agent.sandbox("create")["handle"]
+def test_stdin_reaches_a_sandbox(agent, handle):
     assert agent.call("sandbox_exec", handle=handle, cmd="tr a-z A-Z", stdin="hi")["stdout"] == "HI"
 
 

@@ -86,8 +86,3 @@ class Team:
 async def targets_listed(pilot):
     """A small terminal has no tree in which to see them."""
     await eventually(pilot, lambda: pilot.app.screen._targets.targets, "the targets")
-
-
-def offered(pilot):
-    """The ids of the actions that a key would set off now."""
-    return {active.binding.id for active in pilot.app.screen.active_bindings.values()}

@@ -17,8 +17,8 @@ from runwatch.tui.actions import ACTIONS, needs
 from runwatch.tui.app import Dashboard
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.runs.tab import RunsTab
-from tests.tui.access.team import offered, targets_listed
-from tests.tui.driving import SMALL, burst, drive, fill, screen_text, see
+from tests.tui.access.team import targets_listed
+from tests.tui.driving import SMALL, burst, drive, fill, offered, screen_text, see
 from tests.tui.files.conftest import shop  # noqa: F401
 
 REACHING = {"os", "pathlib", "shutil", "subprocess", "tempfile", "glob", "webbrowser", "socket", "cli"}
@@ -28,8 +28,8 @@ DECIDED = {
     "app.py": "reads NO_COLOR, and gives a remote person only the built-in themes",
     "theming.py": "reads the folders that app.py gives it",
     "hangup.py": "touches only the terminal",
-    "targets/opening.py": "writes only to the terminal",
-    "typed.py": "`absolute` refuses",
+    "targets/shell.py": "writes only to the terminal",
+    "typed.py": "`absolute` refuses, and `local_path` is only for saving and copying",
     "launch/draft.py": "`_file` refuses",
     "launch/launcher.py": "passes on the path from `_file`",
     "launch/starting.py": "reads the path from `_file`",
@@ -39,7 +39,7 @@ DECIDED = {
     "hosts/draft.py": "behind tab.hosts",
     "files/asking.py": "behind path.complete",
     "files/transfers.py": "behind files.download, files.upload and viewer.download",
-    "files/words.py": "only for transfers.py and asking.py",
+    "files/words.py": "only for transfers.py",
 }
 
 

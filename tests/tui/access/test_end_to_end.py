@@ -16,8 +16,18 @@ from runwatch.core.model.sandboxes import SandboxSpec
 from runwatch.tui.app import VIA, Dashboard
 from tests.core.access.team import Team
 from tests.lab import images
-from tests.tui.access.team import offered
-from tests.tui.driving import WIDE, burst, drive, eventually, fill, launch, screen_text, see, see_no
+from tests.tui.driving import (
+    burst,
+    drive,
+    eventually,
+    fill,
+    launch,
+    offered,
+    play,
+    screen_text,
+    see,
+    see_no,
+)
 
 
 @pytest.fixture
@@ -38,12 +48,8 @@ def start(person, text):
 def together(*flows):
     """Each (person, flow) at a dashboard of their own, at once."""
 
-    async def one(person, flow):
-        async with dashboard(person).run_test(size=WIDE, notifications=True) as pilot:
-            await flow(pilot)
-
     async def all_of_them():
-        await asyncio.gather(*(one(*each) for each in flows))
+        await asyncio.gather(*(play(dashboard(person), flow) for person, flow in flows))
 
     asyncio.run(all_of_them())
 

@@ -11,8 +11,19 @@ from runwatch.core.model.runs import Status
 from runwatch.tui.access.rights import Rights
 from runwatch.tui.actions import ACTIONS
 from runwatch.tui.app import Dashboard
-from tests.tui.access.team import GUARDED, SHOP, offered, targets_listed
-from tests.tui.driving import SMALL, burst, drive, eventually, fill, row_with, screen_text, see, see_no
+from tests.tui.access.team import GUARDED, SHOP, targets_listed
+from tests.tui.driving import (
+    SMALL,
+    burst,
+    drive,
+    eventually,
+    fill,
+    offered,
+    row_with,
+    screen_text,
+    see,
+    see_no,
+)
 
 
 @pytest.fixture

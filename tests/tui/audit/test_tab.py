@@ -8,8 +8,22 @@ from runwatch.tui.audit import feed
 from runwatch.tui.audit.query import PAGE
 from runwatch.tui.audit.tab import AuditTab
 from runwatch.tui.audit.table import AuditTable
-from tests.tui.driving import burst, drive, eventually, screen_text, see, see_no
-from tests.tui.targets.frame import SMALL, VERY_WIDE, Alone, cursor_row, go_to, offered, place_of, see_row
+from tests.tui.driving import (
+    SMALL,
+    VERY_WIDE,
+    burst,
+    cursor_row,
+    drive,
+    eventually,
+    go_to,
+    offered,
+    place_of,
+    screen_text,
+    see,
+    see_no,
+    see_row,
+)
+from tests.tui.targets.frame import Alone
 
 SCRIPT = 'set -e\nfor table in orders carts; do\n  psql -c "vacuum $table"\ndone'
 

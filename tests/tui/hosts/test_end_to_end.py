@@ -10,8 +10,7 @@ from runwatch.core.model.requests.hosts import ListHosts
 from runwatch.core.model.requests.runs import StartRun, WaitRun
 from runwatch.core.model.runs import RunSpec, Status
 from runwatch.tui.app import VIA, Dashboard
-from tests.tui.driving import burst, drive, screen_text, see, see_no
-from tests.tui.targets.frame import go_to, offered, see_row
+from tests.tui.driving import burst, drive, go_to, offered, screen_text, see, see_no, see_row
 
 
 def test_an_ssh_host_is_trusted_added_coloured_and_removed(home, client, remote, start_container):

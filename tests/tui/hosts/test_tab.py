@@ -14,9 +14,23 @@ from runwatch.core.model.hosts import Endpoint, HostInfo, HostState
 from runwatch.core.model.requests.hosts import AddHost, CheckHosts, EditHost, ListHosts, RemoveHost
 from runwatch.core.model.requests.runs import ListRuns
 from runwatch.tui.hosts.tab import HostsTab
-from tests.tui.driving import burst, drive, eventually, screen_text, see, see_no
+from tests.tui.driving import (
+    SMALL,
+    WIDE,
+    burst,
+    cursor_row,
+    drive,
+    eventually,
+    go_to,
+    offered,
+    place_of,
+    screen_text,
+    see,
+    see_no,
+    see_row,
+)
 from tests.tui.targets.fleet import changed, fleet, host
-from tests.tui.targets.frame import SMALL, WIDE, Alone, cursor_row, go_to, offered, place_of, see_row
+from tests.tui.targets.frame import Alone
 
 FINGERPRINT = "SHA256:uNiVztksCsDhcc0u9e8BujQXVUpKZIDTMczCvj3tD2s"
 NO_ENGINE = HostInfo(

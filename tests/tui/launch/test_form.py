@@ -153,7 +153,7 @@ def test_a_closed_form_keeps_what_was_typed(morning):
     drive(Dashboard(morning), flow)
 
 
-def test_a_start_that_fails_after_the_form_was_closed_is_told_of(morning):
+def test_a_start_that_fails_after_the_form_was_closed_is_told_of(morning, no_hold):
     answer = asyncio.Event()
 
     async def slowly(request):
@@ -162,8 +162,9 @@ def test_a_start_that_fails_after_the_form_was_closed_is_told_of(morning):
 
     async def flow(pilot):
         await see(pilot, "0041_orders")
-        burst(pilot, "x", list("date"), "enter", "enter", "escape")
+        burst(pilot, "x", list("date"), "enter", "enter")
         await see(pilot, "Starting…")
+        burst(pilot, "escape")
         await see_no(pilot, "Starting…")
         answer.set()
         await see(pilot, "The command was not started", "the target is gone")

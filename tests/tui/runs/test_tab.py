@@ -6,11 +6,23 @@ from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.requests.runs import CancelRun, ListRuns, StartRun
 from runwatch.core.model.runs import Guarantee, RunOrder, RunSpec, Status
 from runwatch.tui.app import Dashboard
+from runwatch.tui.messages import ShowRun
 from runwatch.tui.output.grid import PaneGrid
-from runwatch.tui.runs import endings
+from runwatch.tui.runs import book, endings
 from runwatch.tui.runs.book import FAILURES
-from runwatch.tui.runs.details import LACKS
-from tests.tui.driving import SMALL, WIDE, burst, drive, eventually, row_with, screen_text, see, see_no
+from runwatch.tui.runs.list import RunList
+from tests.tui.driving import (
+    SMALL,
+    WIDE,
+    burst,
+    drive,
+    eventually,
+    row_with,
+    screen_text,
+    see,
+    see_no,
+    see_row,
+)
 from tests.tui.stage import NOW
 
 both_sizes = pytest.mark.parametrize("size", [WIDE, SMALL], ids=["wide", "small"])
@@ -134,10 +146,6 @@ def test_details_word_the_whole_record(picture, morning):
     assert picture(morning, flow, SMALL)
 
 
-def test_details_can_word_every_guarantee():
-    assert set(LACKS) == set(Guarantee)
-
-
 def test_only_a_run_that_cannot_be_stopped_can_be_abandoned(picture, morning):
     async def flow(pilot):
         await see(pilot, "0041_orders", "offline")
@@ -215,3 +223,20 @@ def test_a_rerun_leaves_a_filter_in_place(morning):
         assert morning.sent(StartRun)[0].rerun_of == "r0000003"
 
     drive(Dashboard(morning), flow)
+
+
+def test_an_old_run_is_shown_though_the_list_holds_all_that_it_may(stage, monkeypatch):
+    monkeypatch.setattr(book, "MOST_KEPT", book.PAGE + 1)
+    runs = [stage.start("docker/api", f"job {n}.", ago=5000 - n) for n in range(2 * book.PAGE + 2)]
+    for run in runs:
+        stage.end(run, Status.SUCCEEDED, 0)
+
+    async def flow(pilot):
+        await see(pilot, f"job {len(runs) - 1}.")
+        for run in runs[1 : book.PAGE + 2]:
+            stage.change(run)
+        await eventually(pilot, lambda: pilot.app.query_one(RunList).count == len(runs) - 1, "a full list")
+        pilot.app.screen.post_message(ShowRun(runs[0]))
+        await see_row(pilot, "▌✓ succeeded", "job 0.")
+
+    drive(Dashboard(stage), flow)

@@ -12,8 +12,7 @@ from runwatch.core.model.runs import RunSpec, Status
 from runwatch.core.model.sandboxes import SandboxSpec
 from runwatch.tui.app import VIA, Dashboard
 from tests.lab import images
-from tests.tui.driving import burst, drive, eventually, fill, see, see_no
-from tests.tui.targets.frame import go_to, see_row
+from tests.tui.driving import burst, drive, eventually, fill, go_to, see, see_no, see_row
 
 
 @pytest.fixture(autouse=True)

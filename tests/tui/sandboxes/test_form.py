@@ -9,9 +9,20 @@ from runwatch.core.model.requests.sandboxes import CreateSandbox, RemoveSandbox
 from runwatch.core.model.sandboxes import PullProgress, SandboxSpec, Volume
 from runwatch.core.model.settings import SandboxSettings
 from runwatch.tui.app import Dashboard
-from tests.tui.driving import SMALL, burst, drive, eventually, fill, screen_text, see, see_no
+from tests.tui.driving import (
+    SMALL,
+    burst,
+    drive,
+    eventually,
+    fill,
+    offered,
+    place_of,
+    screen_text,
+    see,
+    see_no,
+    see_row,
+)
 from tests.tui.targets.fleet import changed
-from tests.tui.targets.frame import offered, place_of, see_row
 
 MISSING = NotFound("there is no image 'pyhton'; check its name", field="image")
 
@@ -167,7 +178,7 @@ async def start_pull(pilot, yard, image):
     await see(pilot, "Creating…")
 
 
-def test_a_pull_has_a_bar_and_leaves_the_dashboard_free(picture, busy):
+def test_a_pull_has_a_bar_and_leaves_the_dashboard_free(picture, busy, no_hold):
     async def flow(pilot):
         await start_pull(pilot, busy, "pytorch:2")
         busy.cues.put_nowait(PullProgress("pytorch:2", 100_000_000, 1_000_000_000))
@@ -182,7 +193,7 @@ def test_a_pull_has_a_bar_and_leaves_the_dashboard_free(picture, busy):
     assert picture(busy.stage, flow, SMALL)
 
 
-def test_a_sandbox_that_becomes_ready_out_of_sight_says_so(yard):
+def test_a_sandbox_that_becomes_ready_out_of_sight_says_so(yard, no_hold):
     async def flow(pilot):
         await start_pull(pilot, yard, "pytorch:2")
         await pilot.press("escape", "1")
@@ -192,7 +203,7 @@ def test_a_sandbox_that_becomes_ready_out_of_sight_says_so(yard):
     drive(Dashboard(yard.stage), flow)
 
 
-def test_a_pull_is_called_off_with_no_complaint_and_its_form_is_kept(picture, yard):
+def test_a_pull_is_called_off_with_no_complaint_and_its_form_is_kept(picture, yard, no_hold):
     async def flow(pilot):
         await start_pull(pilot, yard, "pytorch:2")
         await pilot.press("escape", "c")
@@ -213,7 +224,7 @@ def test_a_pull_is_called_off_with_no_complaint_and_its_form_is_kept(picture, ya
 
 
 @pytest.mark.parametrize("closed", [False, True], ids=["form open", "form closed"])
-def test_a_missing_image_is_said_at_its_field(yard, closed):
+def test_a_missing_image_is_said_at_its_field(yard, closed, no_hold):
     async def flow(pilot):
         await start_pull(pilot, yard, "pyhton")
         if closed:

@@ -1,10 +1,7 @@
-import pytest
-
 from runwatch.core.model.errors import Unsupported
 from runwatch.core.model.requests.previews import ClosePreview, OpenPreview
 from runwatch.tui.app import Dashboard
-from tests.tui.driving import SMALL, burst, drive, see, see_no
-from tests.tui.targets.frame import go_to, offered, see_row
+from tests.tui.driving import SMALL, burst, drive, go_to, offered, see, see_no, see_row
 
 
 def test_a_port_of_any_target_is_exposed_and_its_url_copied(picture, yard):
@@ -61,13 +58,15 @@ def test_a_preview_is_closed_after_a_question_and_the_list_is_live(picture, busy
     assert picture(busy.stage, flow, SMALL)
 
 
-@pytest.mark.parametrize("text", ["", "0", "65536", "http", "²"])
-def test_what_is_not_a_port_is_never_sent(busy, text):
+def test_what_is_not_a_port_is_never_sent(busy):
     async def flow(pilot):
         await pilot.press("3")
         await see(pilot, "p port")
-        burst(pilot, "p", list(text), "enter")
-        await see(pilot, f"✗ {text!r} is not a port" if text else "✗ there is no port")
+        burst(pilot, "p", "enter")
+        await see(pilot, "✗ there is no port")
+        for text in ("0", "65536", "http", "²"):
+            burst(pilot, "ctrl+u", list(text), "enter")
+            await see(pilot, f"✗ {text!r} is not a port")
         assert not busy.stage.sent(OpenPreview)
 
     drive(Dashboard(busy.stage), flow)

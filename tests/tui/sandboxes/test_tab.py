@@ -20,10 +20,21 @@ from runwatch.core.model.requests.sandboxes import (
 from runwatch.core.model.sandboxes import Health, SandboxState
 from runwatch.tui import clock
 from runwatch.tui.app import Dashboard
-from tests.tui.driving import SMALL, WIDE, burst, drive, eventually, screen_text, see, see_no
+from tests.tui.driving import (
+    SMALL,
+    WIDE,
+    burst,
+    drive,
+    eventually,
+    go_to,
+    offered,
+    screen_text,
+    see,
+    see_no,
+    see_row,
+)
 from tests.tui.stage import NOW
 from tests.tui.targets.fleet import REFUSED, changed, host
-from tests.tui.targets.frame import go_to, offered, see_row
 
 CHANGES = {f"sandboxes.{name}" for name in ("launch", "shell", "expose", "extend", "snapshot", "remove")}
 

@@ -7,7 +7,7 @@ from textual.screen import Screen
 
 from runwatch.core.model.requests.sandboxes import WatchSandboxes
 from runwatch.tui import theming
-from runwatch.tui.actions import available
+from runwatch.tui.access.rights import Rights
 from runwatch.tui.audit.tab import AuditTab
 from runwatch.tui.host_colors import use_colors
 from runwatch.tui.runs.feed import RunFeed
@@ -15,15 +15,13 @@ from runwatch.tui.tabs.list_feed import ListFeed
 from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.targets.marks import Marks
 from runwatch.tui.targets.tab import TargetsTab
-from tests.tui.driving import eventually, row_with, screen_text
-
-SMALL, WIDE, VERY_WIDE = (80, 24), (120, 32), (160, 32)
 
 
 class TabScreen(Screen):
     def __init__(self, kind, client):
         super().__init__()
-        self.feed = TargetFeed(client, self._color)
+        self.feed = TargetFeed(client)
+        self.feed.subscribers.append(self._color)
         self.runs = RunFeed(client)
         shared = {
             AuditTab: (),
@@ -59,39 +57,9 @@ class Alone(App):
         super().__init__()
         self.register_theme(theming.load_theme(theming.BUILT_IN / "dark.toml").for_textual("dark"))
         self.theme = "dark"
+        self.rights = Rights(client.identity)
         self._kind, self._tab_client = kind, client
 
     def get_default_screen(self):
         self.frame = TabScreen(self._kind, self._tab_client)
         return self.frame
-
-
-def offered(pilot):
-    return {action.id for action, _ in available(pilot.app.screen)}
-
-
-def cursor_row(pilot):
-    return next((row for row in screen_text(pilot.app).splitlines() if "▌" in row), "")
-
-
-async def see_row(pilot, name, *texts):
-    """Waits for a row that has the name and all of the texts."""
-
-    def found():
-        return any(all(text in row for text in (name, *texts)) for row in screen_text(pilot.app).splitlines())
-
-    await eventually(pilot, found, (name, *texts))
-
-
-async def go_to(pilot, text):
-    await see_row(pilot, text)
-    await pilot.press("home")
-    while text not in (before := cursor_row(pilot)):
-        await pilot.press("down")
-        assert cursor_row(pilot) != before, f"the cursor never came to {row_with(pilot, text)}"
-
-
-def place_of(pilot, text):
-    """For a click."""
-    rows = screen_text(pilot.app).splitlines()
-    return next((row.index(text), y) for y, row in enumerate(rows) if text in row)

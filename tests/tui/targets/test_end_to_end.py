@@ -9,8 +9,7 @@ from runwatch.core.model.requests.audit import ListAudit
 from runwatch.tui.app import VIA, Dashboard
 from tests.cli.driver import RUNWATCH, Terminal
 from tests.lab import images
-from tests.tui.driving import burst, drive, see, see_no
-from tests.tui.targets.frame import see_row
+from tests.tui.driving import burst, drive, see, see_no, see_row
 from tests.waiting import until
 
 ENTERS_THE_ALTERNATE_SCREEN = "\x1b[?1049h"
@@ -29,7 +28,10 @@ class Dialogue(Terminal):
         """Types the keys, and waits for the texts in their order."""
         self.type(keys)
         for text in map(str.encode, texts):
-            until(lambda: text in self.read()[self._seen :], repr(text))  # noqa: B023
+            try:
+                until(lambda: text in self.read()[self._seen :], repr(text))  # noqa: B023
+            except AssertionError as error:
+                raise AssertionError(f"{error} in:\n{self.text[-6000:]}") from None
             self._seen = self.raw.index(text, self._seen) + len(text)
 
 

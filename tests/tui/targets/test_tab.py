@@ -8,21 +8,28 @@ from runwatch.core.model.hosts import HostState
 from runwatch.core.model.requests.hosts import ListHosts
 from runwatch.core.model.requests.targets import Usage, WatchUsage
 from runwatch.core.model.runs import Status
+from runwatch.tui.app import Dashboard
 from runwatch.tui.targets.tab import TargetsTab
 from runwatch.tui.targets.table import TargetTable
-from tests.tui.driving import burst, drive, eventually, row_with, screen_text, see, see_no
-from tests.tui.targets.fleet import changed, container, fleet, host
-from tests.tui.targets.frame import (
+from tests.tui.driving import (
     SMALL,
     VERY_WIDE,
     WIDE,
-    Alone,
+    burst,
     cursor_row,
+    drive,
+    eventually,
     go_to,
     offered,
     place_of,
+    row_with,
+    screen_text,
+    see,
+    see_no,
     see_row,
 )
+from tests.tui.targets.fleet import changed, container, fleet, host
+from tests.tui.targets.frame import Alone
 
 TWELVE = [f"{name}/shop-web-{n}" for name in ("eu", "prod", "us") for n in range(1, 5)]
 
@@ -125,22 +132,21 @@ def test_a_mark_outlasts_a_break_in_the_link_but_not_its_container(app, stage):
     drive(app, flow)
 
 
-@pytest.mark.parametrize(
-    ("row", "keys"),
-    [
-        ("shop-web-1", {"launch", "mark", "shell", "output"}),
-        ("scratch", {"launch", "mark", "shell"}),
-        ("backup", {"output"}),
-        ("ledger", {"output"}),
-        ("▾ shop", {"launch", "mark"}),
-        ("▾ edge", set()),
-    ],
-)
-def test_only_what_the_host_and_the_target_allow_is_offered(app, row, keys):
+def test_only_what_the_host_and_the_target_allow_is_offered(app):
+    varying = {f"targets.{key}" for key in ("launch", "mark", "shell", "output")}
+    rows = {
+        "scratch": {"launch", "mark", "shell"},
+        "▾ edge": set(),
+        "▾ shop": {"launch", "mark"},
+        "shop-web-1": {"launch", "mark", "shell", "output"},
+        "backup": {"output"},
+        "ledger": {"output"},
+    }
+
     async def flow(pilot):
-        await go_to(pilot, row)
-        varying = {f"targets.{key}" for key in ("launch", "mark", "shell", "output")}
-        assert offered(pilot) & varying == {f"targets.{key}" for key in keys}
+        for row, keys in rows.items():
+            await go_to(pilot, row)
+            assert offered(pilot) & varying == {f"targets.{key}" for key in keys}, row
 
     drive(app, flow, size=(120, 45))
 
@@ -254,16 +260,17 @@ def test_the_list_says_when_it_is_loading_has_failed_or_matches_nothing(app, sta
     drive(app, flow)
 
 
-def test_usage_that_fails_and_a_shell_that_fails_are_said(app, stage):
+def test_usage_that_fails_and_a_shell_that_fails_are_said(stage):
     stage.faults[WatchUsage] = HostFailed("the engine has no statistics")
 
     async def flow(pilot):
+        await pilot.press("2")
         await go_to(pilot, "shop-web-1")
         await see(pilot, "the engine has no statistics")
         await pilot.press("s")
         await see(pilot, "No shell in eu/shop-web-1", "no terminal")
 
-    drive(app, flow)
+    drive(Dashboard(fleet(stage)), flow)
 
 
 @pytest.mark.parametrize("text", ["[/bold]", "[@click=app.quit]", "\x1b[2J"])

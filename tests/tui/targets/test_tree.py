@@ -5,9 +5,9 @@ from textual.screen import Screen
 from runwatch.tui.host_colors import use_colors
 from runwatch.tui.targets.marks import Marks
 from runwatch.tui.targets.tree import TargetTree
-from tests.tui.driving import see
+from tests.tui.driving import go_to, see, see_row
 from tests.tui.targets.fleet import fleet
-from tests.tui.targets.frame import Alone, go_to, see_row
+from tests.tui.targets.frame import Alone
 
 
 class TreeScreen(Screen):
@@ -23,10 +23,10 @@ class TreeScreen(Screen):
         self.query_one(TargetTree).show({listing.host.name: listing for listing in self.listings})
         self.query_one(TargetTree).mark_busy({"prod/shop-db-1"})
 
-    def on_target_tree_open_shell(self, message):
+    def on_open_shell(self, message):
         self.asked.append(("shell", message.target))
 
-    def on_target_tree_open_output(self, message):
+    def on_open_output(self, message):
         self.asked.append(("output", message.target))
 
     def on_launch_in(self, message):

@@ -28,11 +28,16 @@ def scratch(client):
 
 
 @pytest.fixture
-def with_engine(client, shared_home, engine, monkeypatch):
+def image():
+    return images.BUSYBOX
+
+
+@pytest.fixture
+def with_engine(client, shared_home, engine, image, monkeypatch):
     """The host `docker` is the lab, and the default image one that it has."""
-    engine.docker("image", "inspect", images.PYTHON)
+    engine.docker("image", "inspect", image)
     monkeypatch.setenv("DOCKER_HOST", engine.docker_host)
-    (shared_home / "config.toml").write_text(f'[sandboxes]\nimage = "{images.PYTHON}"\n')
+    (shared_home / "config.toml").write_text(f'[sandboxes]\nimage = "{image}"\n')
     yield
     with blocking.Client(shared_home) as owner:  # other tests use this engine too
         for snapshot in owner.call(ListSnapshots()):

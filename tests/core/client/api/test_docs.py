@@ -2,6 +2,7 @@ import inspect
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import runwatch
 from runwatch.core.client import api
 from runwatch.core.model import errors
+from tests.lab import images
 
 PAGE = (Path(__file__).parents[4] / "docs/python.md").read_text()
 EXAMPLES = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", PAGE, re.DOTALL)
@@ -21,13 +23,18 @@ CLASSES = [
 ]
 
 
+@pytest.fixture
+def image():
+    return images.PYTHON
+
+
 @pytest.mark.parametrize(("code", "output"), EXAMPLES, ids=range(len(EXAMPLES)))
 def test_an_example_prints_what_the_page_says(
     code, output, client, with_engine, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with client.sandbox() as box:
+    with client.sandbox() if "box." in code and "as box" not in code else nullcontext() as box:
         exec(code, {"client": client, "box": box})
     assert capsys.readouterr().out == output
     assert client.sandboxes() == []

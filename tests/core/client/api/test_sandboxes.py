@@ -105,7 +105,7 @@ def test_a_preview_reaches_a_sandbox_with_the_network_off_and_closes_with_it(cli
     port = free_port()
     with client.sandbox(host=host, network=False) as box:
         box.write("index.html", "hello")
-        box.start(f"python3 -m http.server --bind 127.0.0.1 {port}")
+        box.start(f"busybox httpd -f -p 127.0.0.1:{port}")
         kept = until(lambda: (preview := box.expose(port)).listening and preview, "the server")
         assert urlopen(kept.url).read() == b"hello"
         client.close_preview(box.expose(port + 1).url)

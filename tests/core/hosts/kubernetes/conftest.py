@@ -1,7 +1,14 @@
+from contextlib import closing
+
 import pytest
 
+from runwatch.core.client.blocking import Client
+from runwatch.core.model.requests.hosts import AddHost
+from runwatch.core.model.requests.previews import ClosePreview, ListPreviews
+from runwatch.core.model.requests.sandboxes import ListSandboxes, RemoveSandbox
 from tests.cli.driver import CommandLine
 from tests.core.hosts.kubernetes.namespace import Namespace
+from tests.core.sharing import shared_home
 
 
 @pytest.fixture
@@ -13,13 +20,32 @@ def space(cluster):
 
 @pytest.fixture
 def cli(home):
-    command_line = CommandLine()
-    yield command_line
-    command_line.close()
+    with closing(CommandLine()) as command_line:
+        yield command_line
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A module's tests share a supervisor, which then signs in to the cluster once."""
+    with shared_home(tmp_path_factory) as home:
+        yield home
+
+
+@pytest.fixture(scope="module")
+def shop_for_all(home, cluster):
+    space = Namespace(cluster)
+    with Client(home) as client:
+        client.call(AddHost("shop", cluster.endpoint(space.name)))
+    return space
 
 
 @pytest.fixture
-def shop(cli, space):
-    """The namespace, added as the host `shop`."""
-    cli("host", "add", "shop", space.url, "--kubeconfig", str(space.cluster.kubeconfig))
-    return space
+def shop(home, shop_for_all):
+    """An empty namespace, added as the host `shop`."""
+    yield shop_for_all
+    with Client(home) as client:
+        for sandbox in client.call(ListSandboxes()).sandboxes:
+            client.call(RemoveSandbox(sandbox.id))
+        for preview in client.call(ListPreviews()):
+            client.call(ClosePreview(preview.id))
+    shop_for_all.kubectl("delete", "pods", "--all", "--force")

@@ -109,7 +109,7 @@ def test_what_a_cluster_cannot_do_is_refused_by_name(cli, shop):
         assert option[0] in only_line(cli("sandbox", "create", "--host", "shop", *option, status=1).stderr)
     assert "snapshots" in only_line(cli("sandbox", "run", "--host", "shop", "--", "id", status=125).stderr)
     cli("workspace", "add", "shut", "--sandbox-host", "shop", "--image", images.BUSYBOX, "--network", "none")
-    token = cli("token", "create", "ci", "--workspace", "shut", "--role", "operator").stdout.decode().strip()
+    token = cli("token", "create", "bot", "--workspace", "shut", "--role", "operator").stdout.decode().strip()
     assert "no network" in only_line(cli("sandbox", "create", env={"RUNWATCH_TOKEN": token}, status=1).stderr)
     assert list(shop.pods()) == ["web"]
 
@@ -141,7 +141,10 @@ def test_a_run_waits_for_a_node_that_is_restarting(cli, shop):
     shop.start("web")
     with shop.cluster.without("kubelet"):
         running = cli.start("exec", "shop/web", "--", "echo", "late")
-        until(lambda: cli.json("runs"), "the run")
+        until(
+            lambda: cli.json("runs", "--status", "queued") or cli.json("runs", "--status", "running"),
+            "the run",
+        )
     assert (running.communicate()[0], running.returncode) == (b"late\n", 0)
 
 

@@ -70,8 +70,10 @@ def test_an_image_that_will_not_do_leaves_nothing(cli, shop):
         assert not shop.pods()
 
 
-def test_a_restricted_namespace_gets_an_ordinary_user(cli, shop):
-    shop.kubectl("label", "namespace", shop.name, "pod-security.kubernetes.io/enforce=restricted")
+def test_a_restricted_namespace_gets_an_ordinary_user(cli, shop, request):
+    label = ("label", "namespace", shop.name)
+    shop.kubectl(*label, "pod-security.kubernetes.io/enforce=restricted")
+    request.addfinalizer(lambda: shop.kubectl(*label, "pod-security.kubernetes.io/enforce-"))
     cli(*CREATE, "box")
     assert cli("exec", "shop/box", "-c", "id -u >~/me; cat me").stdout == b"1000\n"
 
@@ -86,8 +88,8 @@ def test_an_evicted_sandbox_is_gone_and_says_why(cli, shop):
     until(lambda: "evicted" in (cli.json("show", run)["reason"] or ""), "the run to end")
 
 
-def test_a_killed_supervisor_leaves_a_listed_sandbox_or_nothing(home, cluster):
-    yard = Yard(sites.Site(home, cluster), images.BUSYBOX)
+def test_a_killed_supervisor_leaves_a_listed_sandbox_or_nothing(home, cluster, tmp_path):
+    yard = Yard(sites.Site(tmp_path, cluster), images.BUSYBOX)
     try:
         test_orphans.test_a_caller_rides_through_a_kill_and_gets_one_sandbox(yard)
         yard.clear()

@@ -13,6 +13,7 @@ from runwatch.core.model.hosts import Ambient, Endpoint, HostState
 from tests.cli.driver import only_line
 from tests.core.hosts.helpers import with_env
 from tests.core.hosts.kubernetes.namespace import documented
+from tests.core.sharing import shared_home
 
 API = "client.authentication.k8s.io/v1"
 
@@ -35,6 +36,13 @@ def plugin(cluster, tmp_path):
 @pytest.fixture
 def ambient(ambient, tmp_path):
     return with_env(ambient, PATH=f"{tmp_path}/bin:{os.environ['PATH']}", AWS_PROFILE="work")
+
+
+@pytest.fixture
+def home(tmp_path_factory):
+    """Each test here adds a host of its own."""
+    with shared_home(tmp_path_factory) as home:
+        yield home
 
 
 def giving(status):
