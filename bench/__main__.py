@@ -1,4 +1,4 @@
-"""`python -m bench [NAME...]` prints a table in Markdown. Real engines take root."""
+"""`python -m bench [NAME...]` prints tables in Markdown, and fails if a bar is missed. It takes root."""
 
 import importlib
 import os
@@ -6,7 +6,10 @@ import sys
 
 from bench.rows import HEADING
 
-NAMES = ("runs", "sandboxes", "output", "dashboard", "files", "audit", "followers", "agents", "kubernetes")
+NAMES = (
+    *("runs", "live", "scale", "sandboxes", "output", "dashboard"),
+    *("files", "audit", "followers", "agents", "kubernetes"),
+)
 
 
 def main(names: list[str]) -> int:
@@ -14,11 +17,13 @@ def main(names: list[str]) -> int:
         print(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(NAMES)}", file=sys.stderr)
         return 2
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed program starts from bytecode
-    print(HEADING)
+    missed = 0
     for name in names or NAMES:
+        print(f"\n## {name}\n\n{HEADING}")
         for row in importlib.import_module(f"bench.{name}").measure():
             print(row, flush=True)
-    return 0
+            missed += row.missed
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from bench.measuring import race
 from bench.rows import Row
-from bench.runs import race
 from tests.cli.team import Team, opened_team
 from tests.gateway.http.serving import Server
 from tests.gateway.mcp.agent import Agent, on_stdio, over_http

@@ -4,18 +4,17 @@ import os
 import shlex
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from bench.measuring import RUNWATCH
 from bench.rows import Row
 from runwatch.core.model.requests.runs import WaitRun
 from tests.sites import Site
 from tests.trails import write_trail
 
-RUNWATCH = str(Path(sys.executable).with_name("runwatch"))
 ENTRIES = 1_000_000
 OLDEST = 20  # so many have a principal and a target of their own
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from bench.measuring import RUNWATCH, race
 from bench.rows import Row
-from bench.runs import RUNWATCH, race
 from tests import sites
 from tests.lab import images
 from tests.lab.lab import Lab

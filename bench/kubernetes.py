@@ -5,8 +5,8 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 
+from bench.measuring import RUNWATCH, race
 from bench.rows import Row
-from bench.runs import RUNWATCH, race
 from tests import sites
 from tests.lab.cluster import Cluster
 

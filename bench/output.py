@@ -1,27 +1,24 @@
 """Reading output, on real runs and a real terminal: opening beside toolong, searching beside grep."""
 
-import fcntl
 import os
-import select
 import statistics
-import struct
 import subprocess
 import sys
 import tempfile
-import termios
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from bench.measuring import RUNWATCH, medians, megabytes
 from bench.rows import Row
+from bench.terminal import Terminal
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.requests.lines import Query, SaveLog, SearchLog
 from runwatch.core.model.requests.runs import CancelRun, GetRun, StartRun, WaitRun
 from runwatch.core.model.requests.supervisor import GetStatus
 from runwatch.core.model.runs import RunSpec, Status
 
-RUNWATCH = str(Path(sys.executable).with_name("runwatch"))
 TOOLONG = "toolong==1.5.0"
 LINES = 10_000_000
 LAST_LINE = "thelastline"
@@ -38,45 +35,8 @@ SEARCHES = {
     "10,000 matches": "took 899",
     "every line matches": "GET",
 }
-ROWS, COLUMNS = 40, 140
 TURNS = 5
 PRESSES = 40
-
-
-class Terminal:
-    def __init__(self, *command: str) -> None:
-        self._master, slave = os.openpty()
-        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", ROWS, COLUMNS, 0, 0))
-        environment = os.environ | {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
-        self._since = time.perf_counter()
-        self.process = subprocess.Popen(
-            command, stdin=slave, stdout=slave, stderr=slave, env=environment, start_new_session=True
-        )
-        os.close(slave)
-
-    def press(self, keys: str) -> None:
-        self._since = time.perf_counter()
-        os.write(self._master, keys.encode())
-
-    def until(self, text: str) -> float:
-        """Seconds from the start, or from the last key, until it is drawn."""
-        received, deadline = b"", time.monotonic() + 120
-        while text.encode() not in received:
-            if not select.select([self._master], [], [], max(deadline - time.monotonic(), 0))[0]:
-                raise RuntimeError(f"{text!r} was never drawn: {received[-2000:]!r}")
-            received = received[-2000:] + os.read(self._master, 1 << 16)
-        return time.perf_counter() - self._since
-
-    def ignore(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while (left := deadline - time.monotonic()) > 0:
-            if select.select([self._master], [], [], left)[0]:
-                os.read(self._master, 1 << 16)
-
-    def close(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        os.close(self._master)
 
 
 def measure() -> Iterator[Row]:
@@ -111,23 +71,12 @@ def _install_toolong(venv: Path) -> str:
     return str(venv / "bin/tl")
 
 
-def _race(ours: Callable[[], float], theirs: Callable[[], float]) -> tuple[float, float]:
-    """Medians. They take turns, after one turn each to warm up."""
-    turns = [(ours(), theirs()) for _ in range(TURNS + 1)][1:]
-    return statistics.median(turn[0] for turn in turns), statistics.median(turn[1] for turn in turns)
-
-
-def _peak_megabytes(pid: int) -> float:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-
-
 def _opening(run: str, file: str, toolong: str) -> Iterator[Row]:
     def tail_of(*command: str) -> float:
         with closing(Terminal(*command)) as terminal:
             return terminal.until(LAST_LINE)
 
-    ours, theirs = _race(lambda: tail_of(RUNWATCH, "watch", run), lambda: tail_of(toolong, file))
+    ours, theirs = medians(lambda: tail_of(RUNWATCH, "watch", run), lambda: tail_of(toolong, file), TURNS)
     yield Row("10 million lines, open at the tail", ours, "s", "toolong", theirs, 0.3)
     with closing(Terminal(RUNWATCH, "watch", run)) as terminal:
         terminal.until(LAST_LINE)
@@ -135,8 +84,8 @@ def _opening(run: str, file: str, toolong: str) -> Iterator[Row]:
         terminal.until(f"{LINES - 1:,} matches")
         terminal.press("g")
         terminal.until("orders/0000001")
-        megabytes = _peak_megabytes(terminal.process.pid)
-    yield Row("the dashboard's peak memory, with that log open and filtered", megabytes, "MB", limit=120)
+        peak = megabytes(terminal.process.pid)
+    yield Row("the dashboard's peak memory, with that log open and filtered", peak, "MB", limit=120)
 
 
 def _searching(client: Client, run: str, file: str) -> Iterator[Row]:
@@ -151,7 +100,7 @@ def _searching(client: Client, run: str, file: str) -> Iterator[Row]:
             seconds = time.perf_counter() - began
             for child in Path(f"/proc/{supervisor}/task/{supervisor}/children").read_text().split():
                 if b"log.search" in Path(f"/proc/{child}/cmdline").read_bytes():
-                    peak = max(peak, _peak_megabytes(int(child)))
+                    peak = max(peak, megabytes(int(child)))
         return seconds
 
     def grep(text: str) -> float:
@@ -161,7 +110,7 @@ def _searching(client: Client, run: str, file: str) -> Iterator[Row]:
 
     for kind, text in SEARCHES.items():
         counts.clear()
-        ours, theirs = _race(lambda text=text: search(text), lambda text=text: grep(text))
+        ours, theirs = medians(lambda text=text: search(text), lambda text=text: grep(text), TURNS)
         if len(counts) != 1:
             raise RuntimeError(f"the counts of {text!r} differ: {counts}")
         yield Row(f"search 500 MB: {kind}", ours, "s", "`grep -cF`", theirs, 3)

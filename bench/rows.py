@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+HEADING = "| work | runwatch | peer | ratio | at most |\n| --- | --- | --- | --- | --- |"
+TIMES = "\N{MULTIPLICATION SIGN}"
+
 
 class Row(NamedTuple):
     work: str
@@ -9,20 +12,26 @@ class Row(NamedTuple):
     unit: str  # ms, s, MB, or % for a share of one core
     peer: str = ""
     theirs: float | None = None
-    limit: float | None = None  # on the ratio where there is a peer, else on `ours`
+    limit: float | None = None  # on `figure`
+    by_difference: bool = False
 
     @property
     def figure(self) -> float:
-        return self.ours / self.theirs if self.theirs else self.ours
+        if self.theirs is None:
+            return self.ours
+        return self.ours - self.theirs if self.by_difference else self.ours / self.theirs
+
+    @property
+    def missed(self) -> bool:
+        return self.limit is not None and self.figure > self.limit
 
     def __str__(self) -> str:
-        unit = "×" if self.theirs else f" {self.unit}"  # noqa: RUF001
-        peer = f"{self.peer}: {self.theirs:.3g} {self.unit}" if self.theirs else ""
-        ratio = f"{self.figure:.2f}{unit}" if self.theirs else ""
-        verdict = ""
-        if self.limit is not None:
-            verdict = f"{self.limit:g}{unit}" + ("" if self.figure <= self.limit else " (missed)")
-        return f"| {self.work} | {self.ours:.3g} {self.unit} | {peer} | {ratio} | {verdict} |"
+        unit, peer, ratio = f" {self.unit}", "", ""
+        if self.theirs is not None:
+            unit = f"{unit} more" if self.by_difference else TIMES
+            peer, ratio = f"{self.peer}: {self._amount(self.theirs)}", f"{self.figure:.2f}{unit}"
+        verdict = "" if self.limit is None else f"{self.limit:g}{unit}" + " (missed)" * self.missed
+        return f"| {self.work} | {self._amount(self.ours)} | {peer} | {ratio} | {verdict} |"
 
-
-HEADING = "| work | runwatch | peer | ratio | at most |\n| --- | --- | --- | --- | --- |"
+    def _amount(self, value: float) -> str:
+        return f"{float(f'{value:.3g}'):g} {self.unit}"

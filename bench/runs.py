@@ -1,78 +1,91 @@
 """Runs, beside the bare commands that people use today."""
 
-import os
-import statistics
 import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import closing
 
+from bench.crowds import add_containers
+from bench.measuring import RUNWATCH, race
+from bench.routes import IMAGES, LOCAL, SSH, Route, fresh_home, output_of, peak_memory, succeeded
 from bench.rows import Row
-from runwatch.core.model.requests.runs import WaitRun
+from runwatch.core.model.requests.runs import Prune
+from runwatch.core.model.requests.targets import ListTargets
 from tests import sites
-from tests.lab import images
 from tests.lab.lab import Lab
 
-RUNWATCH = str(Path(sys.executable).with_name("runwatch"))
 FLOOD_BYTES = 500_000_000
-IMAGES = {"busybox": images.BUSYBOX, "GNU": images.GNU}
-
-
-def race(
-    ours: Callable[[], object],
-    theirs: Callable[[], object],
-    times: int,
-    between: Callable[[], object] = lambda: None,
-) -> tuple[float, float]:
-    """Medians in seconds. They take turns, after one turn each to warm up."""
-    taken: tuple[list[float], list[float]] = ([], [])
-    for _ in range(times + 1):
-        for work, seconds in zip((ours, theirs), taken, strict=True):
-            began = time.perf_counter()
-            work()
-            seconds.append(time.perf_counter() - began)
-            between()
-    return statistics.median(taken[0][1:]), statistics.median(taken[1][1:])
+CONTAINERS = 50
 
 
 def measure() -> Iterator[Row]:
-    with Lab() as lab, tempfile.TemporaryDirectory() as folder:
-        os.environ["RUNWATCH_HOME"] = folder
-        for name, image in IMAGES.items():
-            for over_ssh in (False, True):
-                with sites.opened(folder, lab, image, over_ssh=over_ssh) as site:
-                    yield from _measure(site, name, over_ssh)
+    with Lab() as lab, fresh_home() as home:
+        for route in (LOCAL, SSH):
+            for name, image in IMAGES.items():
+                with sites.opened(home, lab, image, over_ssh=route.over_ssh) as site:
+                    where = f"{route.name}, {name}"
+                    yield from _starts(site, route, where)
+                    yield _flood(site, route, where)
+                    yield peak_memory(site, where)
+        with closing(sites.Site(home, lab, over_ssh=True)) as site:
+            yield from _batch(site)
 
 
-def _measure(site: sites.Site, image: str, over_ssh: bool) -> Iterator[Row]:
-    lab = site.lab
-    way = (
-        ["ssh", "-F", str(lab.ssh_config), "lab", "docker"] if over_ssh else ["docker", "-H", lab.docker_host]
-    )
-    peer, where = ("`ssh host docker exec`", "over SSH") if over_ssh else ("`docker exec`", "local engine")
+def _starts(site: sites.Site, route: Route, where: str) -> Iterator[Row]:
+    bare = [*route.docker(site.lab), "exec", site.container, "true"]
+    limit = 0.5 if route.over_ssh else 2
+    starts = {
+        "command line": (lambda: output_of(RUNWATCH, "exec", site.target, "--", "true"), limit),
+        "with `--timeout`": (lambda: output_of(RUNWATCH, "exec", "--timeout=1m", site.target, "true"), limit),
+    }
+    if not route.over_ssh:
+        starts["client"] = (lambda: succeeded(site, site.start(["true"])), 0.33)
+    for name, (work, limit) in starts.items():
+        ours, theirs = race(work, lambda: output_of(*bare), 20)
+        yield Row(f"`true`, {name}, {where}", ours * 1000, "ms", route.peer, theirs * 1000, limit)
 
-    def bare(*command: str) -> None:
-        with (site.home / "peer-output").open("wb") as file:
-            subprocess.run(
-                [*way, "exec", site.container, *command], stdout=file, stdin=subprocess.DEVNULL, check=True
-            )
 
-    def command_line() -> None:
-        subprocess.run([RUNWATCH, "exec", site.target, "--", "true"], check=True)
+def _flood(site: sites.Site, route: Route, where: str) -> Row:
+    file = site.home / "peer-output"
 
-    def logged(*command: str) -> None:
-        run = site.call(WaitRun(site.start(command).id))
-        if (run.status, run.missing_bytes) != ("succeeded", 0):
-            raise RuntimeError(f"{command} went wrong: {run}")
+    def logged() -> None:
+        if succeeded(site, site.start(["cat", "/flood"])).stdout_bytes != FLOOD_BYTES:
+            raise RuntimeError("the log has not got it all")
 
-    starts = {"command line": command_line} | ({} if over_ssh else {"client": lambda: logged("true")})
-    for name, work in starts.items():
-        ours, theirs = race(work, lambda: bare("true"), 20)
-        yield Row(f"`true`, {name}, {where}, {image}", ours * 1000, "ms", peer, theirs * 1000)
+    def bare() -> None:
+        with file.open("wb") as output:
+            argv = [*route.docker(site.lab), "exec", site.container, "cat", "/flood"]
+            subprocess.run(argv, stdout=output, stdin=subprocess.DEVNULL, check=True)
+
+    def clear() -> None:
+        """So that neither pays for what the other left for the disk to do."""
+        file.unlink(missing_ok=True)
+        site.call(Prune(everything=True))
+        subprocess.run(["sync"], check=True)
 
     site.look(f"yes 'a line of a log, of a usual length, for a flood' | head -c {FLOOD_BYTES} >/flood")
-    ours, theirs = race(lambda: logged("cat", "/flood"), lambda: bare("cat", "/flood"), 3)
-    yield Row(f"500 MB into the log, {where}, {image}", ours, "s", f"{peer} to a file", theirs)
-    yield Row(f"the supervisor's peak memory, {where}, {image}", site.supervisor_memory() / 1e6, "MB")
+    ours, theirs = race(logged, bare, 5, between=clear)
+    limit = 1.5 if route.over_ssh else 2
+    return Row(f"500 MB into the log, {where}", ours, "s", f"{route.peer} to a file", theirs, limit)
+
+
+def _batch(site: sites.Site) -> Iterator[Row]:
+    names = "\n".join(add_containers(site.lab, "web", CONTAINERS, running=True))
+    loop = ["xargs", "-P", "8", "-I", "{}", *SSH.docker(site.lab), "exec", "{}", "true"]
+
+    def batch() -> None:
+        subprocess.run([RUNWATCH, "exec", "-y", "far/web-*", "--", "true"], capture_output=True, check=True)
+
+    def close_shells() -> None:
+        peaks.append(peak_memory(site, f"{CONTAINERS} containers"))
+        site.close()
+        list(site.client.stream(ListTargets("far")))
+
+    peaks: list[Row] = []
+    for state, between, limit in (
+        ("the first in each", close_shells, 0.33),
+        ("from a stopped supervisor", site.close, None),
+    ):
+        ours, theirs = race(batch, lambda: output_of(*loop, stdin=names), 3, between)
+        work = f"`true` in {CONTAINERS} containers over SSH, {state}"
+        yield Row(work, ours, "s", f"`xargs -P 8` of {SSH.peer}", theirs, limit)
+    yield max(peaks, key=lambda row: row.ours)

@@ -1,12 +1,10 @@
 """From asking for a sandbox to its first command's result, beside `docker run -d` and `docker exec`."""
 
-import os
-import subprocess
-import tempfile
 from collections.abc import Iterator
 
+from bench.measuring import RUNWATCH, race
+from bench.routes import LOCAL, SSH, Route, fresh_home, output_of
 from bench.rows import Row
-from bench.runs import RUNWATCH, race
 from tests import sites
 from tests.core.sandboxes.yard import Yard
 from tests.lab import images
@@ -16,43 +14,35 @@ LIMIT = 1.25
 
 
 def measure() -> Iterator[Row]:
-    with Lab() as lab, tempfile.TemporaryDirectory() as folder:
-        os.environ["RUNWATCH_HOME"] = folder
-        for over_ssh in (False, True):
-            yard = Yard(sites.Site(folder, lab, over_ssh=over_ssh), images.GNU)
+    with Lab() as lab, fresh_home() as home:
+        for route in (LOCAL, SSH):
+            yard = Yard(sites.Site(home, lab, over_ssh=route.over_ssh), images.GNU)
             try:
-                yield from _measure(yard, over_ssh)
+                yield from _measure(yard, route)
             finally:
                 yard.site.close()
 
 
-def _measure(yard: Yard, over_ssh: bool) -> Iterator[Row]:
+def _measure(yard: Yard, route: Route) -> Iterator[Row]:
     lab, made = yard.lab, []
-    way = (
-        ["ssh", "-F", str(lab.ssh_config), "lab", "docker"] if over_ssh else ["docker", "-H", lab.docker_host]
-    )
-    where = "over SSH" if over_ssh else "local engine"
+    way, where = route.docker(lab), route.name
 
     def bare() -> None:
-        made.append(_output(*way, "run", "-d", yard.image, "sleep", "1000"))
-        _output(*way, "exec", made[-1], "echo", "hello")
+        made.append(output_of(*way, "run", "-d", yard.image, "sleep", "1000"))
+        output_of(*way, "exec", made[-1], "echo", "hello")
 
     def command_line() -> None:
-        _output(RUNWATCH, "exec", _output(RUNWATCH, "sandbox", "create"), "--", "echo", "hello")
+        output_of(RUNWATCH, "exec", output_of(RUNWATCH, "sandbox", "create"), "--", "echo", "hello")
 
     def client() -> None:
         if (result := yard.create().run(["echo", "hello"])).stdout != b"hello\n":
             raise RuntimeError(f"the first command went wrong: {result.run}")
 
     for name, work in {"command line": command_line, "client": client}.items():
-        ours, theirs = race(work, bare, 15)
-        peer = "`docker run -d`, `docker exec`" + ", each by `ssh`" * over_ssh
+        ours, theirs = race(work, bare, 30)
+        peer = "`docker run -d`, `docker exec`" + ", each by `ssh`" * route.over_ssh
         yield Row(
             f"a sandbox and its first command, {name}, {where}", ours * 1000, "ms", peer, theirs * 1000, LIMIT
         )
         lab.remove(*made)
         yard.clear()
-
-
-def _output(*argv: str) -> str:
-    return subprocess.check_output(argv, stdin=subprocess.DEVNULL, text=True).strip()
