@@ -66,8 +66,8 @@ class LineView(Widget, can_focus=True):
 
     def set_notice(self, *paragraphs: Part) -> None:
         """What to say while there are no rows."""
-        self._notice = list(paragraphs)
-        if not self.count:
+        before, self._notice = self._notice, list(paragraphs)
+        if not self.count and self._notice != before:
             self.refresh()
 
     def set_failure(self, what: str, error: RunwatchError) -> None:
