@@ -47,12 +47,6 @@ def keep_end(text: str, width: int) -> str:
     return "…" + text
 
 
-def counted(count: float, noun: str) -> str:
-    """As `1 run`, `0.5 CPUs` or `1,200 matches`."""
-    ending = "" if count == 1 else "es" if noun.endswith("ch") else "s"
-    return f"{count:,.15g} {noun}{ending}"
-
-
 def sentence(clause: str) -> str:
     return f"{clause[:1].upper()}{clause[1:]}."
 

@@ -7,9 +7,9 @@ from runwatch.cli.batches import cancel_batch, find_run, runs_of
 from runwatch.cli.connection import connect
 from runwatch.cli.following.narration import say_ending
 from runwatch.cli.parsing import Command
-from runwatch.cli.views.batches import counted, listed
+from runwatch.cli.views.batches import listed
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.display import command_text, status_label
+from runwatch.core.model.display import command_text, counted, status_label
 from runwatch.core.model.requests.runs import CancelRun, FollowRun
 from runwatch.core.model.runs import Run, Status
 

@@ -4,8 +4,7 @@ from runwatch.cli import console, options
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.cli.verdicts import Verdicts, named_runs, reason_option, runs_argument
-from runwatch.cli.views.batches import counted
-from runwatch.core.model.display import command_text
+from runwatch.core.model.display import command_text, counted
 from runwatch.core.model.requests.approvals import DenyRun
 from runwatch.core.model.requests.runs import GetRun
 

@@ -1,11 +1,10 @@
 """Audit entries, and what checking them found."""
 
 from runwatch.cli import console
-from runwatch.cli.views.batches import counted
 from runwatch.cli.views.table import Cell, Column, Row, Table
 from runwatch.cli.views.times import local_time
 from runwatch.core.model.audit import AuditEntry, Verdict
-from runwatch.core.model.display import command_text, printable
+from runwatch.core.model.display import command_text, counted, printable
 
 WIDE = 120
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from runwatch.cli import console
 from runwatch.cli.following.narration import worth_saying
 from runwatch.cli.views.runs import status_cell
-from runwatch.core.model.display import command_text, guarantee_text, has_failed, printable
+from runwatch.core.model.display import command_text, counted, guarantee_text, has_failed, printable
 from runwatch.core.model.requests.batches import BatchSummary, ResultGroup
 from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_size
@@ -47,10 +47,6 @@ def say_summary(summary: BatchSummary) -> None:
         lines.append((f"{label} in {len(loners)}, each with its own output: {listed(loners)}", style))
     for text, style in (*lines, *_footnotes(summary)):
         console.say(text, style=style)
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def listed(runs: Sequence[Run], most: int = BRIEF_TARGETS) -> str:

@@ -84,3 +84,9 @@ def status_symbol(run: Run) -> str:
 def approver(run: Run) -> str | None:
     """With their reason, if they gave one."""
     return f"{run.approved_by} ({run.approval_reason})" if run.approval_reason else run.approved_by
+
+
+def counted(count: float, noun: str, plural: str | None = None) -> str:
+    """As `1 run`, `0.5 CPUs` or `1,200 matches`."""
+    plural = plural or noun + ("es" if noun.endswith("ch") else "s")
+    return f"{count:,.15g} {noun if count == 1 else plural}"

@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from runwatch.cli.environment import gather_variables, read_env_file
+from runwatch.cli.environment import gather_variables
+from runwatch.core.client.env_file import read_env_file
 from runwatch.core.model.errors import InvalidInput, TooLarge
 from tests.cli.reference import PAGE
 

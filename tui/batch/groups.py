@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from runwatch.core.model.display import printable, status_label, status_symbol
+from runwatch.core.model.display import counted, printable, status_label, status_symbol
 from runwatch.core.model.requests.batches import ResultGroup
 from runwatch.core.model.runs import Run, Status
 from runwatch.tui import run_text
 from runwatch.tui.output.pen import Pen
 from runwatch.tui.output.terminal import draw
-from runwatch.tui.parts import Part, counted, shorten, shorten_target, spread, width_of
+from runwatch.tui.parts import Part, shorten, shorten_target, spread, width_of
 from runwatch.tui.widgets.row_list import RowList
 
 

@@ -11,7 +11,7 @@ from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Permission
-from runwatch.core.model.display import command_text, has_failed, printable
+from runwatch.core.model.display import command_text, counted, has_failed, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.batches import CancelBatch, RerunFailed, SummarizeBatch
 from runwatch.core.model.requests.runs import GetSpec, Launch
@@ -22,7 +22,7 @@ from runwatch.tui.actions import bindings
 from runwatch.tui.actions.runs import BATCH
 from runwatch.tui.batch.groups import GroupList
 from runwatch.tui.launch.secrets import secrets_named
-from runwatch.tui.parts import Part, as_content, counted, joined, progress_bar, shorten
+from runwatch.tui.parts import Part, as_content, joined, progress_bar, shorten
 from runwatch.tui.runs.feed import News, RunFeed
 from runwatch.tui.runs.found import pause_after
 from runwatch.tui.screens.confirm import Confirm

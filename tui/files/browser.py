@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from textual.app import ComposeResult
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.display import printable
+from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.files import FileEntry, Folder
 from runwatch.core.model.requests.files import ListFolder, Location
@@ -19,7 +19,7 @@ from runwatch.tui.files.table import FileTable
 from runwatch.tui.files.transfers import Transfers
 from runwatch.tui.files.viewer import FileViewer
 from runwatch.tui.files.words import title
-from runwatch.tui.parts import as_content, counted
+from runwatch.tui.parts import as_content
 from runwatch.tui.screens.confirm import Confirm
 from runwatch.tui.screens.dialog import Dialog
 from runwatch.tui.screens.help import Help

@@ -8,14 +8,13 @@ from pathlib import Path
 from runwatch.core.client import files
 from runwatch.core.client.packing import Source
 from runwatch.core.client.unpacking import Destination
-from runwatch.core.model.display import printable
+from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.files import Copied, FileEntry, FileKind
 from runwatch.core.model.requests.files import Location
 from runwatch.tui.files.asking import Ask
 from runwatch.tui.files.copying import CopyBar
 from runwatch.tui.files.words import amount, homely
-from runwatch.tui.parts import counted
 from runwatch.tui.screens.confirm import Confirm
 from runwatch.tui.tabs.base import complain
 from runwatch.tui.typed import local_path

@@ -7,7 +7,7 @@ from textual.containers import VerticalGroup
 from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.display import printable
+from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.requests.approvals import GetPending, Pending
 from runwatch.core.model.runs import Run
@@ -19,7 +19,7 @@ from runwatch.tui.inbox import questions
 from runwatch.tui.inbox.feed import InboxFeed, is_own
 from runwatch.tui.inbox.sheet import Sheet
 from runwatch.tui.inbox.table import time_left
-from runwatch.tui.parts import Part, as_content, counted, joined
+from runwatch.tui.parts import Part, as_content, joined
 from runwatch.tui.screens.dialog import Dialog
 from runwatch.tui.widgets.bars import KeyBar
 

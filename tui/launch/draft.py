@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from runwatch.cli.environment import read_env_file
 from runwatch.core.client.credentials import is_remote
+from runwatch.core.client.env_file import read_env_file
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 from runwatch.core.model.units import format_duration, format_size, parse_duration, parse_size

@@ -1,6 +1,6 @@
 """The words on a pane's border and in its bar."""
 
-from runwatch.core.model.display import printable
+from runwatch.core.model.display import counted, printable
 from runwatch.core.model.output import Stream
 from runwatch.tui import run_text
 from runwatch.tui.actions import first_key
@@ -9,7 +9,7 @@ from runwatch.tui.output.search import Search
 from runwatch.tui.output.selection import Selection
 from runwatch.tui.output.subject import Subject
 from runwatch.tui.output.viewport import Viewport
-from runwatch.tui.parts import Part, counted, joined, shorten, width_of
+from runwatch.tui.parts import Part, joined, shorten, width_of
 
 PIN = "◆ "
 LEAST_NAME = 8

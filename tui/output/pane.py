@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.display import printable
+from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.output import Stream
 from runwatch.core.model.units import format_size
@@ -20,7 +20,7 @@ from runwatch.tui.output.saving import Saver
 from runwatch.tui.output.selection import Point, Selection
 from runwatch.tui.output.subject import Subject
 from runwatch.tui.output.view import OutputView
-from runwatch.tui.parts import Part, counted
+from runwatch.tui.parts import Part
 
 NEXT_STREAM = {None: Stream.STDERR, Stream.STDERR: Stream.STDOUT, Stream.STDOUT: None}
 ROOMY_WIDTH, ROOMY_HEIGHT = 36, 4  # a smaller pane is zoomed before it asks anything

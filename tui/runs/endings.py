@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from textual.widget import Widget
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.display import approver, command_text, printable
+from runwatch.core.model.display import approver, command_text, counted, printable
 from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.runs import Run, Status
 from runwatch.tui import run_text
 from runwatch.tui.access.rights import rights
-from runwatch.tui.parts import counted, shorten
+from runwatch.tui.parts import shorten
 from runwatch.tui.runs.book import FAILURES, RunBook
 from runwatch.tui.tabs.base import attempt
 

@@ -1,11 +1,11 @@
 """What is asked before a sandbox is extended, called off or removed, or a snapshot is removed."""
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import counted
 from runwatch.core.model.requests.sandboxes import ExtendSandbox
 from runwatch.core.model.sandboxes import Sandbox, Snapshot
 from runwatch.core.model.units import MINUTE, format_duration, parse_duration
 from runwatch.tui import clock
-from runwatch.tui.parts import counted
 from runwatch.tui.sandboxes import countdown
 from runwatch.tui.screens.confirm import Confirm
 from runwatch.tui.screens.prompt import Prompt

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from runwatch.core.model.display import printable
+from runwatch.core.model.display import counted, printable
 from runwatch.core.model.hosts import HostListing
 from runwatch.core.model.sandboxes import PullProgress, Sandbox, SandboxState
 from runwatch.core.model.units import format_size
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import first_key
-from runwatch.tui.parts import Part, counted, progress_bar
+from runwatch.tui.parts import Part, progress_bar
 from runwatch.tui.targets.feed import HOST_TROUBLE
 
 STATES = {
