@@ -6,12 +6,11 @@ from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
-from xdist.scheduler import LoadFileScheduling
 
 from runwatch.core.client.blocking import Client
 from tests import sites
 
-pytest_plugins = ["tests.lab.fixtures"]
+pytest_plugins = ["tests.lab.fixtures", "tests.selection"]
 
 # Under nohup or as a background job these are ignored, and the programs under test would inherit that.
 for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
@@ -24,6 +23,9 @@ sys.dont_write_bytecode = False
 os.environ.pop("RUNWATCH_TOKEN", None)  # the tests act as the owner of their own state folders
 os.environ["DOCKER_HOST"] = "unix:///nonexistent/no-engine.sock"  # nor do they reach the user's own engine
 os.environ.pop("DOCKER_CONTEXT", None)
+# A worker inherits these from readline, and programs would take them for the size of the tests' terminals.
+os.environ.pop("COLUMNS", None)
+os.environ.pop("LINES", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -55,26 +57,8 @@ def site(request, tmp_path_factory):
         yield site
 
 
-def pytest_collection_modifyitems(items):
-    """A test that has to wait long begins first and is judged last, so that the others fill the time."""
-    items.sort(
-        key=lambda item: bool(item.get_closest_marker("last")) - bool(item.get_closest_marker("first"))
-    )
-
-
 def pytest_collection_finish():
     gc.freeze()  # or every collection of garbage would go through all the modules and tests
-
-
-def pytest_xdist_make_scheduler(config, log):
-    return Scheduler(config, log)
-
-
-class Scheduler(LoadFileScheduling):
-    """A worker takes a file at a time, and one takes all that need the cluster, which is costly even idle."""
-
-    def _split_scope(self, nodeid):
-        return "cluster" if "kubernetes" in nodeid else super()._split_scope(nodeid)
 
 
 @pytest.fixture

@@ -140,6 +140,7 @@ def test_a_download_shows_a_bar_on_a_terminal_and_leaves_nothing_when_stopped(
     assert contents(tmp_path) == {"f": "old"}
 
 
+@pytest.mark.slow
 def test_200_mb_go_to_a_service_and_back_exactly_in_flat_memory(cli, engine, start_container, monkeypatch):
     labels = ("--label", "com.docker.compose.project=big", "--label", "com.docker.compose.service=db")
     start_container(engine, images.GNU, *labels)

@@ -4,6 +4,8 @@ from tests import sites
 from tests.faults.trial import faults_of, trial
 from tests.waiting import until
 
+pytestmark = pytest.mark.one_of("seed")
+
 
 @pytest.fixture(scope="module", params=sites.KINDS | sites.FURTHER_KINDS)
 def site(request, tmp_path_factory):

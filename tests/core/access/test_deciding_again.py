@@ -91,6 +91,7 @@ def test_an_edit_that_takes_nothing_from_a_request_leaves_it_be(team, start_cont
     ],
     ids=["revoked", "target", "approval"],
 )
+@pytest.mark.slow
 def test_a_queued_run_is_denied_and_one_that_has_started_goes_on(team, change, words):
     team.workspace("shop")
     team.yard.configure("[limits]\nruns_per_host = 1")

@@ -68,6 +68,7 @@ def test_a_token_that_is_empty_or_wrong_is_refused_and_audited(team, token, monk
 
 
 @pytest.mark.parametrize("ending", ["was revoked", "has expired"])
+@pytest.mark.slow
 def test_the_end_of_a_token_ends_its_streams_but_not_its_runs(team, ending):
     team.workspace("shop")
     ci = team.person("ci", "shop", "operator", expires_ms=8000 if ending == "has expired" else None)

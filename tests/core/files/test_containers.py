@@ -13,6 +13,8 @@ from tests.core.files.trees import Desk, contents, described, make, varied
 from tests.lab import images
 from tests.waiting import until
 
+pytestmark = pytest.mark.one_of("mounted")
+
 
 @pytest.fixture(scope="module", params=[images.BUSYBOX, images.GNU])
 def mounted(request, engine, tmp_path_factory):

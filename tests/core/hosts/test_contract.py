@@ -18,6 +18,8 @@ from runwatch.core.paths import Paths
 from tests import signals, sites
 from tests.core.hosts.helpers import collect, eventually, execute, finish, one_loop, over_ssh, over_tls, shell
 
+pytestmark = pytest.mark.one_of("kind")
+
 
 def by_socket(lab):
     return Endpoint(url=lab.docker_host)

@@ -84,6 +84,7 @@ def test_where_docker_is_installed_too_it_is_the_one_that_is_missed(run, registr
 @pytest.mark.parametrize(
     ("fixture", "command"), [("podman", "sudo systemctl"), ("rootless_podman", "systemctl --user")]
 )
+@pytest.mark.slow
 def test_over_ssh_it_is_found_and_missed_and_found_again(
     run, registry, request, start_container, fixture, command, options
 ):

@@ -157,6 +157,7 @@ def test_a_relay_is_ended_where_it_leads_no_process_group(start_container, open_
     until(lambda: not site.leftovers(), "its guard to end")
 
 
+@pytest.mark.slow
 def test_connections_past_the_bound_wait_their_turn(site):
     preview = expose(site)
     with ExitStack() as stack:

@@ -8,6 +8,8 @@ from tests.lab import images
 from tests.lab.lab import Lab
 from tests.waiting import until
 
+pytestmark = pytest.mark.one_of("site", "image")
+
 WAITER = "echo ready; until [ -e /tmp/go-on ]; do sleep 0.05; done; echo after; exit 4"
 
 
@@ -65,6 +67,7 @@ def test_a_run_that_ended_before_a_restart_keeps_its_true_status(open_site, engi
     assert (result.stdout, result.ending) == (b"ready\nafter\n", ("failed", 4))
 
 
+@pytest.mark.slow
 def test_a_frozen_container_is_named_and_its_run_carries_on_when_it_thaws(open_site, engine):
     site = open_site(engine)
     run, other = site.start_ready(WAITER), site.start_ready("echo ready; sleep 432")

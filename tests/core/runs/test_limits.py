@@ -82,6 +82,7 @@ def test_an_attached_reader_gets_every_byte_that_the_log_does_not_keep(here, no_
 
 
 @pytest.mark.parametrize("fault", ["cut", "restart"])
+@pytest.mark.slow
 def test_an_attached_reader_that_is_blocked_through_a_break_misses_nothing(open_site, remote, fault):
     site = open_site(remote, over_ssh=True)
     run = site.start("seq 1 3000000", attach=True, no_log=True)

@@ -11,6 +11,8 @@ from tests import sites
 from tests.lab import images
 from tests.waiting import until
 
+pytestmark = pytest.mark.one_of("image", "read_only")
+
 NOWHERE_TO_WRITE = ("--read-only", "--ipc", "none")
 
 
@@ -119,6 +121,7 @@ def test_a_command_that_fills_the_disk_is_heard_to_say_so(open_site, engine, ima
 @pytest.mark.parametrize(
     "options", [small_tmp("16m"), (*small_tmp("1g"), "--memory", "64m", "--memory-swap", "64m")]
 )
+@pytest.mark.slow
 def test_the_journal_never_makes_a_command_fail(open_site, engine, options):
     site = open_site(engine, images.GNU, *options)
     run = site.start("head -c 300000000 /dev/zero && head -c 10000000 /dev/zero >/tmp/own")
@@ -126,6 +129,7 @@ def test_the_journal_never_makes_a_command_fail(open_site, engine, options):
     assert (finished.status, finished.stdout_bytes, finished.missing_bytes) == ("succeeded", 300_000_000, 0)
 
 
+@pytest.mark.slow
 def test_a_journal_gives_back_the_space_that_a_burst_took(open_site, engine):
     site = open_site(engine, images.GNU)
     site.start_ready("head -c 200000000 /dev/zero; echo ready >&2; sleep 424")
@@ -175,6 +179,7 @@ def test_in_a_target_with_few_processes_left_a_run_passes_straight_through(open_
     assert (result.stdout, result.run.missing_guarantees) == (b"hi\n", ("recovery",))
 
 
+@pytest.mark.slow
 def test_a_run_whose_shell_keeps_dying_at_its_start_is_given_up(open_site, engine):
     site = open_site(engine, images.GNU)
     site.look("rm /bin/mkdir; printf '#!/bin/sh\\nkill -9 $PPID' >/bin/mkdir; chmod +x /bin/mkdir")

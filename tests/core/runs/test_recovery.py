@@ -15,6 +15,8 @@ from tests.lab import images
 from tests.sites import in_background
 from tests.waiting import until
 
+pytestmark = pytest.mark.one_of("site", "far", "image")
+
 GATE = "until [ -e /tmp/{0} ]; do sleep 0.05; done"
 
 
@@ -86,6 +88,7 @@ def test_a_run_on_a_host_that_is_gone_for_good_can_be_abandoned(far):
     assert far.cancel(run, abandon=True).status == "lost"
 
 
+@pytest.mark.slow
 def test_a_silent_link_shows_as_disconnected_and_the_run_comes_through(far):
     run = far.start_ready(f"echo ready; {GATE.format('go-on')}; seq 1 1000")
     with in_background(lambda: list(far.follow(run))) as outcome:
@@ -100,6 +103,7 @@ def test_a_silent_link_shows_as_disconnected_and_the_run_comes_through(far):
     until(lambda: not far.leftovers(), "nothing to be left")
 
 
+@pytest.mark.slow
 def test_six_hundred_megabytes_survive_a_break_near_the_start(far):
     run = far.start("yes 0123456789abcdefghijklmnopqrstuvwxyz | head -c 600000000")
     until(lambda: far.show(run).stdout_bytes)
@@ -120,6 +124,7 @@ def test_six_hundred_megabytes_survive_a_break_near_the_start(far):
     assert far.supervisor_memory() < 150_000_000
 
 
+@pytest.mark.slow
 def test_what_a_full_disk_could_not_hold_during_a_break_is_marked(open_site, engine):
     site = open_site(engine, images.GNU, "--ipc", "none", "--tmpfs", "/tmp:size=4m")
     script = f"""echo ready; {GATE.format("go-on")}; cat /dev/zero >/tmp/filler 2>/dev/null
@@ -137,6 +142,7 @@ def test_what_a_full_disk_could_not_hold_during_a_break_is_marked(open_site, eng
 
 
 @pytest.mark.parametrize("fault", ["cut", "kill"])
+@pytest.mark.slow
 def test_stdin_arrives_whole_across_breaks(far, fault):
     data = random.Random(2).randbytes(50_000_000)
     run = far.start(["sha256sum"], stdin=True)
@@ -193,6 +199,7 @@ def test_nothing_of_ours_is_left_in_a_container_that_collects_no_orphans(open_si
 
 
 @pytest.mark.parametrize("far", [images.BUSYBOX, images.GNU, images.BASH], indirect=True)
+@pytest.mark.slow
 def test_shells_that_a_silent_link_left_are_ended_by_the_next_contact(far):
     """The server never learns that the first connection is dead, so its shells never see their input end."""
     far.run(["true"])

@@ -233,6 +233,7 @@ def test_a_secret_reaches_the_command_and_nothing_else(site):
     assert not [path for path in files if b"s3cr3t-" in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_many_runs_at_once_are_all_correct_and_leave_nothing_open(site):
     def one(number):
         own = Site(site.home)

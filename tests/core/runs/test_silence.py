@@ -9,6 +9,8 @@ from tests import sites
 from tests.lab import images
 from tests.lab.lab import Lab, LabUnavailable
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="session")
 def quiet_runs(tmp_path_factory):

@@ -6,6 +6,8 @@ from runwatch.core.model.requests.audit import ListAudit
 from tests.lab import images
 from tests.waiting import until
 
+pytestmark = pytest.mark.one_of("site", "image")
+
 ESCAPES = {
     "a child": "sleep {n} &",
     "an orphan": "(sleep {n} &)",

@@ -17,6 +17,7 @@ def past(moment, seconds=0):
 
 
 @on_each_provider
+@pytest.mark.slow
 def test_with_a_supervisor_one_expires_and_one_with_a_run_lasts_until_that_ends(yard):
     busy = yard.create(ttl_ms=SHORT)
     # On a terminal it has no journal, so only the supervisor knows of it.
@@ -38,6 +39,7 @@ def test_with_a_supervisor_one_expires_and_one_with_a_run_lasts_until_that_ends(
 
 
 @on_each_isolation
+@pytest.mark.slow
 def test_with_no_supervisor_the_deadline_an_extension_and_a_run_all_count(yard):
     extended = yard.create(ttl_ms=SHORT)
     yard.call(ExtendSandbox(extended.sandbox.id, 600_000))
@@ -59,6 +61,7 @@ def test_with_no_supervisor_the_deadline_an_extension_and_a_run_all_count(yard):
 
 
 @on_each_provider
+@pytest.mark.slow
 def test_neither_an_extension_nor_a_run_takes_it_past_the_maximum(yard):
     yard.configure('ttl = "1h"\nmax_ttl = "10m"')
     box = yard.create(ttl_ms=60_000)
@@ -77,6 +80,7 @@ def test_neither_an_extension_nor_a_run_takes_it_past_the_maximum(yard):
     until(lambda: not yard.present())
 
 
+@pytest.mark.slow
 def test_the_maximum_holds_with_no_supervisor_whatever_the_command_does(docker):
     docker.configure('max_ttl = "5s"')
     box = docker.create()

@@ -7,6 +7,7 @@ import pytest
 
 @pytest.mark.first
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_state_carries_through_150_calls_though_an_engine_stops_at_125_layers(docker, start_container):
     lab, before = docker.lab, set(docker.lab.docker("images", "--all", "--quiet").split())
     changes = ("USER nobody", 'ENV ODD="two \\"words\\" \\$HOME"', "VOLUME /cache")

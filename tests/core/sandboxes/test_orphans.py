@@ -37,6 +37,7 @@ def agrees(yard):
 
 
 @on_each_provider
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_a_listed_sandbox_or_nothing(yard):
     began = time.monotonic()
     yard.create()
@@ -120,6 +121,7 @@ def test_its_id_works_from_another_machine(open_yard, remote, tmp_path):
     assert not here.listed() and not here.present()
 
 
+@pytest.mark.slow
 def test_another_machines_run_keeps_it_past_its_deadline(open_yard, engine, tmp_path):
     here, there = open_yard(engine), open_yard(engine, folder=tmp_path)
     box = there.site_of(here.create(ttl_ms=5000).sandbox)

@@ -15,6 +15,8 @@ from runwatch.core.model.requests.sandboxes import RemoveSnapshot, TakeSnapshot
 from runwatch.core.model.sandboxes import Volume
 from tests.lab import images
 
+pytestmark = pytest.mark.one_of("fixture")
+
 
 def on_host(lab, act):
     async def scenario():

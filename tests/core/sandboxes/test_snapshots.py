@@ -142,6 +142,7 @@ def test_a_snapshot_that_fails_shows_in_the_run_beside_the_true_exit_code(open_y
     assert not yard.present()
 
 
+@pytest.mark.slow
 def test_a_snapshot_waits_out_a_break_of_the_link(open_yard, remote):
     yard = open_yard(remote, over_ssh=True)
     run = yard.carry("head -c 50000000 /dev/urandom >big")

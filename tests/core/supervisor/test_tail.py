@@ -145,6 +145,7 @@ def test_a_spool_is_read_as_lines_grows_and_goes_with_its_feed(client, home, eng
         lines_of(client, feed)
 
 
+@pytest.mark.slow
 def test_a_flood_starts_a_new_spool_and_keeps_the_disk_bounded(client, home, printing):
     target = printing("yes $(printf %08000d 0) | head -n 13000; echo END; sleep 100")
     with Feed(home, SpoolTarget(target, lines=100_000)) as feed:

@@ -72,6 +72,7 @@ def test_hosts_that_are_added_edited_and_removed_show_at_once(client, home, engi
         assert watcher.listing("box").targets == []
 
 
+@pytest.mark.slow
 def test_a_silent_link_shows_as_down_and_what_was_missed_arrives_afterwards(
     client, home, remote, start_container
 ):

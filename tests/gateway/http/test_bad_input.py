@@ -65,6 +65,7 @@ def faults(replies):
     ]
 
 
+@pytest.mark.slow
 def test_no_value_of_any_field_is_the_servers_fault(api, team):
     finished = api.result(api.start(team.target, "true"))[0]["id"]
     sound = {
@@ -82,6 +83,7 @@ def test_no_value_of_any_field_is_the_servers_fault(api, team):
     )
 
 
+@pytest.mark.slow
 def test_no_text_in_a_path_a_query_or_a_header_is_the_servers_fault(api, team):
     run = api.result(api.start(team.target, "true"))[0]["id"]
     sandbox = api.post("/api/sandboxes").json()["id"]

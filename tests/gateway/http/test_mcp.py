@@ -7,6 +7,8 @@ from tests.gateway.http.serving import Server, refusal
 from tests.gateway.mcp.agent import MODES, over_http
 from tests.waiting import until
 
+pytestmark = pytest.mark.one_of("mode")
+
 VERSIONS = {mode: version for version, mode in MODES.items()}
 ACCEPT = {"Accept": "application/json, text/event-stream"}
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}

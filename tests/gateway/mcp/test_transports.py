@@ -13,6 +13,8 @@ from tests.gateway.http.serving import Server
 from tests.gateway.mcp.agent import MODES, on_stdio, over_http
 from tests.waiting import until
 
+pytestmark = pytest.mark.one_of("connect")
+
 READ_ONLY = {"list_targets", "apps_logs", "get_task_run_status", "read_run_output"}
 DESTRUCTIVE = {"apps_exec", "sandbox", "sandbox_exec", "run_sandbox_command", "cancel_run"}
 

@@ -67,6 +67,7 @@ async def press_everything(pilot, tab):
 
 
 @pytest.mark.parametrize("role", ["viewer", "operator", "admin"])
+@pytest.mark.one_of("role")
 def test_a_whole_tour_leaves_no_refusal_in_the_audit_trail(server, role):
     ci, person = server.person("ci", "shop", "operator"), server.person("oncall", "shop", role)
     *_, made = ci.client.stream(CreateSandbox(SandboxSpec(name="lab")))

@@ -92,6 +92,7 @@ def test_a_sandbox_is_created_served_from_extended_snapshotted_and_removed(home,
     assert (sandboxes(), client.call(ListSnapshots()), client.call(ListPreviews())) == ({}, [], [])
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_sandbox_past_its_time_through_a_restart_of_the_supervisor(home, client):
     async def flow(pilot):
         await pilot.press("3")
