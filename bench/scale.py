@@ -43,14 +43,14 @@ def _site(lab: Lab, *, over_ssh: bool = False) -> Iterator[sites.Site]:
 def _at_once(lab: Lab) -> Iterator[Row]:
     """Over SSH, which takes the most memory."""
     with _site(lab, over_ssh=True) as site:
-        site.look("mkfifo /gate")
-        runs = [site.start(f"cat /gate; {FLOOD.format(2_500_000)}") for _ in range(AT_ONCE)]
+        site.look(f"mkfifo /gate; {FLOOD.format(10_000_000)} >/flood")
+        runs = [site.start("cat /gate /flood") for _ in range(AT_ONCE)]
         if any(site.call(WaitRun(run.id, until_started=True)).status != "running" for run in runs):
             raise RuntimeError("the runs are not all going")
         site.look(f"until [ $(pidof cat | wc -w) = {AT_ONCE} ]; do sleep 0.1; done; sleep 1; : >/gate")
         for run in runs:
             succeeded(site, run)
-        yield peak_memory(site, f"{AT_ONCE} runs that each print 2.5 MB at once, over SSH")
+        yield peak_memory(site, f"{AT_ONCE} runs that each print 10 MB at once, over SSH")
 
 
 def _in_a_row(lab: Lab) -> Iterator[Row]:

@@ -55,7 +55,7 @@ class RunContext:
 
     def order(self, text: str, *, journal: bool = True) -> str:
         live, folders = self.live, self.place.journal_dirs if journal else ()
-        return f"{orders.identity(live.id, live.spec, live.placement, folders)}\n{text}"
+        return f"{orders.identity(live.id, live.spec, live.placement, folders, self.pool.busy)}\n{text}"
 
     def environment(self) -> dict[str, str]:
         """What the run adds to the image's."""

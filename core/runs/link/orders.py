@@ -29,8 +29,8 @@ def assignments(**values: object) -> str:
     return " ".join(f"{name}={quote(str(value))}" for name, value in values.items())
 
 
-def identity(run_id: str, spec: RunSpec, placement: Placement, journal_dirs: Iterable[str]) -> str:
-    """The variables by which any shell knows the run."""
+def identity(run_id: str, spec: RunSpec, placement: Placement, journal_dirs: Iterable[str], busy: int) -> str:
+    """The variables by which any shell knows the run. `busy` is how many shells are at work."""
     return assignments(
         run_id=run_id,
         lock_mark=_lock_mark(run_id),
@@ -38,6 +38,7 @@ def identity(run_id: str, spec: RunSpec, placement: Placement, journal_dirs: Ite
         journal_name=placement.journal,
         journal_dirs=words(journal_dirs),
         grace=_hundredths(spec.grace_ms),
+        frame_blocks=_frame_blocks(busy),
         keeper="",
         leader="",
     )
@@ -81,6 +82,11 @@ def on_terminal(run_id: str, mark: str, spec: RunSpec, environment: Mapping[str,
         *through,
         *arguments_of(spec),
     ]
+
+
+def _frame_blocks(busy: int) -> int:
+    """Of 128 KiB. Large frames are faster, but each is held whole here, so only the first runs get them."""
+    return max(1, 16 >> busy // 8)
 
 
 def _lock_mark(run_id: str) -> int:

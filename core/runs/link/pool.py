@@ -46,6 +46,10 @@ class ShellPool:
         self._warming: dict[Place, asyncio.Event] = {}
         self._opening: dict[Host, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MOST_OPENING))
 
+    @property
+    def busy(self) -> int:
+        return sum(len(shells.open) - len(shells.idle) for shells in self._places.values())
+
     async def take(self, place: Place) -> Shell:
         """The caller closes it, or gives it back idle."""
         if warming := self._warming.get(place):

@@ -109,7 +109,7 @@ send_frame() { # STREAM DESCRIPTOR HEAD HEAD-SEGMENT; moves $at, and keeps the s
     *) open_segment "$@" || return ;;
   esac
   block=$((end - at > 131072 ? 131072 : end - at))
-  count=$(((end - at) / block > 16 ? 16 : (end - at) / block))
+  count=$(((end - at) / block > frame_blocks ? frame_blocks : (end - at) / block))
   echo "data $1 $at $((block * count))"
   # Trapped just for now, so that dd is collected, yet HUP can end a write to a stuck link.
   trap exit HUP

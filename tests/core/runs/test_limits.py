@@ -138,6 +138,12 @@ def test_a_crowd_of_slow_followers_takes_little_memory(here):
     assert here.supervisor_memory() < 150_000_000
 
 
+def test_a_flood_is_exact_in_the_small_frames_of_a_crowded_supervisor(here):
+    for run in [here.start(["sleep", "453"]) for _ in range(32)]:
+        here.call(WaitRun(run.id, until_started=True))
+    assert here.run("seq 1 2000000").stdout == numbers(2_000_000)
+
+
 def test_a_tail_and_a_cursor_start_where_they_should(here):
     run = here.run("seq 1 100000; sleep 0.1; printf open").run
     assert here.result(run, tail=3).stdout == b"99999\n100000\nopen"

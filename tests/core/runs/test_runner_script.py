@@ -12,11 +12,11 @@ from runwatch.core.runs.link import orders
 from runwatch.core.store.runs import Placement
 
 
-def order_for(*command):
+def order_for(*command, busy=1):
     spec = RunSpec(target="t", command=command)
     placement = Placement(host="h", endpoint=Endpoint(url="local"), target_id="t", journal="j", mark="m")
     return (
-        orders.identity("id", spec, placement, ["/tmp"])
+        orders.identity("id", spec, placement, ["/tmp"], busy)
         + "\n"
         + orders.launch("start", spec, {"a.b": "1"}, 1)
     )
@@ -29,3 +29,9 @@ def test_every_variable_that_the_runner_reads_is_set_by_it_or_by_an_order():
     script = re.sub(r"# shellcheck shell=.*", "", "".join(parts)) + order_for("true")
     check = ["shellcheck", "--shell=sh", "--include=SC2154", "-"]
     assert subprocess.run(check, input=script, text=True, capture_output=True).stdout == ""
+
+
+def test_the_frames_of_two_hundred_runs_fit_in_a_third_of_the_supervisors_memory():
+    blocks = [int(re.search(r"frame_blocks=(\d+)", order_for("true", busy=n + 1))[1]) for n in range(200)]
+    assert (blocks[0], blocks[-1]) == (16, 1)
+    assert sum(blocks) * (128 << 10) <= 50 << 20
