@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 run: .venv/installed
 	@$(BIN)/runwatch demo
 
-# One file or test: make test ARGS="tests/cli -k stdin"
+# Some: make test ARGS="tests/cli -k stdin". With the slow ones, on every kind of host: make test ARGS=--all
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) $(ARGS)
 
