@@ -2,13 +2,15 @@ import gc
 import os
 import signal
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import pytest
 from hypothesis import settings
 
+from runwatch.core.client import connect
 from runwatch.core.client.blocking import Client
 from tests import sites
+from tests.preloading import preloaded_supervisors, start_afresh
 
 pytest_plugins = ["tests.lab.fixtures", "tests.selection"]
 
@@ -29,6 +31,18 @@ os.environ.pop("LINES", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _supervisors(pytestconfig):
+    with nullcontext() if pytestconfig.getoption("all") else preloaded_supervisors():
+        yield
+
+
+@pytest.fixture
+def real_start(monkeypatch):
+    """For a test of how the supervisor is started."""
+    monkeypatch.setattr(connect, "_start", start_afresh)
 
 
 @pytest.fixture

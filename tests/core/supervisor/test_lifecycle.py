@@ -20,6 +20,8 @@ from runwatch.core.model.requests.supervisor import GetStatus
 from tests import sites
 from tests.waiting import until
 
+pytestmark = pytest.mark.usefixtures("real_start")
+
 
 def test_twenty_clients_at_once_start_one_supervisor(home):
     def pid(_):
