@@ -1,5 +1,6 @@
 import asyncio
 import shutil
+import time
 from contextlib import AsyncExitStack, aclosing
 
 import pytest
@@ -102,7 +103,7 @@ def test_usage_of_a_thousand_targets_is_asked_for_a_few_at_a_time_and_once_for_a
     def answer(data):
         if b"/stats" not in data:
             return data
-        asked.append((asyncio.get_running_loop().time(), data.split(b"/")[3]))
+        asked.append((time.monotonic(), data.split(b"/")[3]))
         return reply(200, {"cpu_stats": {"system_cpu_usage": 1}, "memory_stats": {"usage": 5}})
 
     async def scenario():
@@ -112,11 +113,12 @@ def test_usage_of_a_thousand_targets_is_asked_for_a_few_at_a_time_and_once_for_a
             for feed in feeds:
                 assert await anext(await stack.enter_async_context(aclosing(feed)))
             await eventually(lambda: len(asked) > 4 * usage.AT_ONCE)
+            return list(asked)  # a feed that closes gives up its turns early
 
-    run(scenario())
-    times, names = zip(*asked, strict=True)
+    began = time.monotonic()  # not the first request's arrival, which may be late
+    times, names = zip(*run(scenario()), strict=True)
     assert len(set(names[: 2 * usage.AT_ONCE])) == 2 * usage.AT_ONCE
-    assert len(times) <= usage.AT_ONCE * (2 + (times[-1] - times[0]) / usage.LEAST_SECONDS_EACH)
+    assert len(times) <= usage.AT_ONCE * (1 + (times[-1] - began) / usage.LEAST_SECONDS_EACH)
 
 
 def test_a_refused_sign_in_is_repeated_only_when_there_is_a_reason_to(
