@@ -34,7 +34,7 @@ class Holder:
 
     async def namespaces(self) -> dict[str, int]:
         """For each of bubblewrap's options that enters the space, its descriptor."""
-        if not self._namespaces or self._hear() is None:
+        if not self._namespaces or self._hear() is None or not self._alive():
             await self._join()
         return self._namespaces
 
@@ -109,6 +109,14 @@ class Holder:
 
     def _pid(self) -> int:
         return int(json.loads((self._folder / "holder.json").read_bytes())["child-pid"])
+
+    def _alive(self) -> bool:
+        """Bubblewrap keeps the FIFOs open a moment longer than the holder lives."""
+        try:
+            Path(f"/proc/{self._pid()}/ns/mnt").readlink()
+        except (OSError, ValueError):
+            return False
+        return True
 
     def _hear(self) -> bytes | None:
         """None once the holder is gone."""

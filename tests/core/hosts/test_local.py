@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -134,6 +135,20 @@ def test_the_space_survives_a_command_that_signals_it_and_is_made_again_if_it_is
     os.kill(space, signal.SIGKILL)
     until(lambda: is_gone(space))
     assert supervisor.run("echo again") == "again" and holder(folder) != space
+
+
+def test_the_space_is_made_again_though_bubblewrap_has_yet_to_see_it_die(start, folder):
+    supervisor = start()
+    supervisor.run("true")
+    space = holder(folder)
+    bubblewrap = int(Path(f"/proc/{space}/status").read_text().partition("PPid:")[2].split()[0])
+    os.kill(bubblewrap, signal.SIGSTOP)
+    thaw = threading.Timer(1, os.kill, (bubblewrap, signal.SIGCONT))
+    thaw.start()
+    os.kill(space, signal.SIGKILL)
+    until(lambda: is_gone(space))
+    assert supervisor.run("echo again") == "again" and holder(folder) != space
+    thaw.join()
 
 
 def test_without_bubblewrap_it_works_and_says_that_it_is_not_isolated(
