@@ -111,10 +111,7 @@ send_frame() { # STREAM DESCRIPTOR HEAD HEAD-SEGMENT; moves $at, and keeps the s
   block=$((end - at > 131072 ? 131072 : end - at))
   count=$(((end - at) / block > frame_blocks ? frame_blocks : (end - at) / block))
   echo "data $1 $at $((block * count))"
-  # Trapped just for now, so that dd is collected, yet HUP can end a write to a stuck link.
-  trap exit HUP
-  dd bs=$block count=$count <&"$2" || exit
-  trap - HUP
+  copy "$2" bs=$block count=$count
   # A segment is renamed before it is overwritten.
   if [ -e "$open" ]; then
     echo ok
@@ -146,6 +143,15 @@ open_segment() {
   [ "$best" != "$open" ] || return 0
   open=
   eval "command exec $2<\"\$best\"" || return
-  [ "$at" = "$best_from" ] || dd bs=1 skip=$((at - best_from)) count=0 <&"$2" || exit
+  [ "$at" = "$best_from" ] || copy "$2" bs=1 skip=$((at - best_from)) count=0
   open=$best
+}
+
+# HUP is trapped just for now, so that dd is collected, yet HUP can end a write to a stuck link.
+copy() { # DESCRIPTOR OPERAND...
+  descriptor=$1
+  shift
+  trap exit HUP
+  dd "$@" <&"$descriptor" || exit
+  trap - HUP
 }
