@@ -12,7 +12,7 @@ from runwatch.core.client.blocking import Client
 from tests import sites
 from tests.preloading import preloaded_supervisors, start_afresh
 
-pytest_plugins = ["tests.lab.fixtures", "tests.selection"]
+pytest_plugins = ["tests.deadlines", "tests.lab.fixtures", "tests.selection"]
 
 # Under nohup or as a background job these are ignored, and the programs under test would inherit that.
 for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
