@@ -16,7 +16,7 @@ from runwatch.core.model.runs import Status
 from runwatch.core.runs.context import RunContext, backoff
 from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.link.orders import CONFIG_VARIABLE
-from runwatch.core.runs.tasks import beside
+from runwatch.core.tasks import beside
 
 MOST_UNANSWERED = 64
 KEPT_ANSWERS, KEPT_BYTES = 256, 16 << 20  # to give again, should a break have swallowed them

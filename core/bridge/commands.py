@@ -14,7 +14,7 @@ from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.output import Stream
 from runwatch.core.model.settings import Tool
 from runwatch.core.model.units import format_duration
-from runwatch.core.runs.tasks import beside
+from runwatch.core.tasks import beside
 
 LARGEST_OUTPUT = 1 << 20
 # Its process group ends when the pipe does, so not even a killed supervisor leaves it going.

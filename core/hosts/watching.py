@@ -13,6 +13,7 @@ from runwatch.core.hosts.asking import failed
 from runwatch.core.hosts.base import Host, HostKeyRefused
 from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidSettings, UnknownHostKey
 from runwatch.core.model.hosts import HostInfo, HostListing, HostState
+from runwatch.core.tasks import beside
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 15
 # For what only a person can put right, such as a host key. Checking the host cuts it short.
@@ -109,11 +110,9 @@ class _Watch:
         pause = FIRST_PAUSE
         while True:
             try:
-                async with asyncio.TaskGroup() as group:
-                    info = await self.host.check()
-                    group.create_task(self._follow(info, group))
-            except* Exception as errors:
-                error = self._as_failure(errors.exceptions[0])
+                await self._follow(await self.host.check())
+            except Exception as failure:
+                error = self._as_failure(failure)
             if self.listing and self.listing.host.state is HostState.UP:
                 self.hurry.clear()
                 pause = FIRST_PAUSE if time.monotonic() - self._up_since > STEADY_SECONDS else pause
@@ -122,15 +121,15 @@ class _Watch:
             await _wait(self.hurry, REFUSED_PAUSE if refused else pause)
             pause = min(pause * 2, LONGEST_PAUSE)
 
-    async def _follow(self, info: HostInfo, group: asyncio.TaskGroup) -> None:
+    async def _follow(self, info: HostInfo) -> None:
         async with aclosing(self.host.watch()) as changes:
             self._publish(HostListing(info, await anext(changes)))
             self._up_since = time.monotonic()
-            if info.latency_ms is not None:
-                group.create_task(self._ping(info.latency_ms))
-            async for targets in changes:
-                assert self.listing
-                self._publish(HostListing(self.listing.host, targets))
+            pings = [] if info.latency_ms is None else [self._ping(info.latency_ms)]
+            async with beside(*pings):
+                async for targets in changes:
+                    assert self.listing
+                    self._publish(HostListing(self.listing.host, targets))
         raise HostUnreachable(f"the link to '{self.host.name}' was closed; try again")
 
     async def _ping(self, shown: float) -> None:

@@ -122,6 +122,7 @@ class Guard:
 
 async def _in_time(answer: asyncio.Future[list[str] | None]) -> list[str] | None:
     try:
-        return await asyncio.wait_for(answer, ANSWER_SECONDS)
+        async with asyncio.timeout(ANSWER_SECONDS):
+            return await answer
     except TimeoutError:
         raise HostUnreachable(f"the target gave no answer in {ANSWER_SECONDS} s; check its load") from None

@@ -10,7 +10,7 @@ from runwatch.core.model.hosts import TargetState
 from runwatch.core.previews.listener import serve
 from runwatch.core.previews.route import Route
 from runwatch.core.previews.saved import Saved
-from runwatch.core.runs.tasks import beside
+from runwatch.core.tasks import beside
 
 LOOK_SECONDS, LONGEST_PAUSE = 1, 15
 

@@ -12,7 +12,7 @@ from runwatch.core.previews import sockets
 from runwatch.core.previews.guard import ENVIRONMENT, Guard
 from runwatch.core.previews.netcat import notice_closing
 from runwatch.core.previews.relay import Relay
-from runwatch.core.runs.tasks import beside
+from runwatch.core.tasks import beside
 
 BY_ADDRESS = "address"
 LINGER_SECONDS = 5  # the guard stays so long after the last connection, as more tend to follow

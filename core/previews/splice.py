@@ -8,7 +8,7 @@ import struct
 from contextlib import suppress
 
 from runwatch.core.hosts.duplex import Duplex
-from runwatch.core.runs.tasks import beside
+from runwatch.core.tasks import beside
 
 READ_SIZE = 128 << 10
 LOOK_SECONDS = 1

@@ -8,7 +8,7 @@ from runwatch.core.runs.context import RunContext
 from runwatch.core.runs.link.replies import Frame, LinkBroken
 from runwatch.core.runs.link.shell import Shell
 from runwatch.core.runs.stopping import Stopper
-from runwatch.core.runs.tasks import beside
+from runwatch.core.tasks import beside
 
 HEARTBEAT_SECONDS = 2.5
 FASTEST_POLL, SLOWEST_POLL = 0.025, 0.2

@@ -20,8 +20,8 @@ from runwatch.core.runs.link.shell import NoShell, Shell
 from runwatch.core.runs.stdin import Input, JournalFeeder
 from runwatch.core.runs.stopping import Stopper
 from runwatch.core.runs.straight import pass_through, run_directly
-from runwatch.core.runs.tasks import beside
 from runwatch.core.store.runs import Mode
+from runwatch.core.tasks import beside
 
 START_SECONDS = 30  # for a host that fails between the request and the start
 STEADY_SECONDS = 5  # an attempt that lasted this long starts the backoff afresh

@@ -30,11 +30,11 @@ from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.link.pool import ShellPool
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.runs.slots import Slots
-from runwatch.core.runs.tasks import beside
 from runwatch.core.runs.vault import Vault
 from runwatch.core.store import runs
 from runwatch.core.store.database import Database
 from runwatch.core.store.runs import Outcome, Placement
+from runwatch.core.tasks import beside
 
 logger = logging.getLogger(__name__)
 

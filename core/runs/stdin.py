@@ -11,8 +11,8 @@ from runwatch.core.model.runs import Status
 from runwatch.core.runs.context import LINK_ERRORS, RunContext, backoff
 from runwatch.core.runs.link.replies import LinkBroken
 from runwatch.core.runs.link.shell import Shell
-from runwatch.core.runs.tasks import beside
 from runwatch.core.store.runs import StopCause
+from runwatch.core.tasks import beside
 
 PIECE_BYTES = 1 << 20
 WRITER_SECONDS = 5  # between looks for a writer that has not come, or not come back after a restart

@@ -15,12 +15,12 @@ from runwatch.core.model.sandboxes import SandboxState
 from runwatch.core.runs.context import backoff
 from runwatch.core.runs.link.pool import ShellPool
 from runwatch.core.runs.link.shell import Place
-from runwatch.core.runs.tasks import beside
 from runwatch.core.sandboxes import deadline
 from runwatch.core.sandboxes.expiry import keep_until_doomed, pause
 from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.sandboxes.occupancy import Occupancy
 from runwatch.core.sandboxes.snapshots import Snapshots
+from runwatch.core.tasks import beside
 
 STRAGGLER_SECONDS = 3  # an engine may still be making a container whose request was cut off
 RETRY_SECONDS = 15

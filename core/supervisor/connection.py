@@ -17,12 +17,12 @@ from runwatch.core.access import Caller
 from runwatch.core.access.policy import authorize
 from runwatch.core.model.errors import InvalidInput, NotAllowed, RunwatchError, TooLarge
 from runwatch.core.model.requests.base import Request
-from runwatch.core.runs.tasks import beside
 from runwatch.core.store.runs import Mode
 from runwatch.core.supervisor import membership
 from runwatch.core.supervisor.intake import read_body
 from runwatch.core.supervisor.operations import operations
 from runwatch.core.supervisor.services import Services, Session
+from runwatch.core.tasks import beside
 
 logger = logging.getLogger(__name__)
 
@@ -146,7 +146,8 @@ class Connection:
 
     async def _send_last(self, error: RunwatchError) -> None:
         try:
-            await asyncio.wait_for(self._send(wire.encode_error(error)), LAST_WORD_SECONDS)
+            async with asyncio.timeout(LAST_WORD_SECONDS):
+                await self._send(wire.encode_error(error))
         except TimeoutError:
             self._writer.transport.abort()
 

@@ -13,12 +13,12 @@ from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.requests.runs import Prune
 from runwatch.core.model.settings import Retention
 from runwatch.core.paths import Paths, socket_address
-from runwatch.core.runs.tasks import beside
 from runwatch.core.store import audit
 from runwatch.core.supervisor import spools
 from runwatch.core.supervisor.connection import Connection
 from runwatch.core.supervisor.handlers.prune import prune
 from runwatch.core.supervisor.services import Services, Session
+from runwatch.core.tasks import beside
 
 HOUSEKEEPING_SECONDS = 60
 

@@ -75,7 +75,8 @@ async def _feed(command: list[str], data: bytes) -> bool:
     except OSError:
         return False
     try:
-        await asyncio.wait_for(process.communicate(data), PROGRAM_SECONDS)
+        async with asyncio.timeout(PROGRAM_SECONDS):
+            await process.communicate(data)
     except TimeoutError:
         return False
     finally:

@@ -51,7 +51,8 @@ class SnapshotPanel(MinorPanel):
             except RunwatchError as error:
                 self._show([], error)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._stale.wait(), REFRESH_SECONDS)
+                async with asyncio.timeout(REFRESH_SECONDS):
+                    await self._stale.wait()
 
     def relist(self) -> None:
         self._stale.set()

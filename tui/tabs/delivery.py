@@ -27,4 +27,5 @@ async def deliver(sender: Widget, message: Message) -> None:
 async def hold_keys(answered: Awaitable[object]) -> None:
     """As a form is submitted: the keys typed next wait a moment, since they are meant for what follows."""
     with suppress(TimeoutError):
-        await asyncio.wait_for(answered, HOLD_SECONDS)
+        async with asyncio.timeout(HOLD_SECONDS):
+            await answered

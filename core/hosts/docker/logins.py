@@ -91,7 +91,8 @@ async def _ask_helper(name: str, address: str, ambient: Ambient) -> dict[str, st
             program, "get", stdin=pipe, stdout=pipe, stderr=pipe, env=ambient.env
         )
         try:
-            answer, complaint = await asyncio.wait_for(helper.communicate(address.encode()), HELPER_SECONDS)
+            async with asyncio.timeout(HELPER_SECONDS):
+                answer, complaint = await helper.communicate(address.encode())
         finally:
             if helper.returncode is None:
                 helper.kill()

@@ -22,9 +22,14 @@ def one_loop():
         loop = runner.get_loop()
         loop.set_exception_handler(lambda _, context: unheard.append(context))
         # Not runner.run, which makes a repr of the result, however large.
-        yield lambda coroutine: loop.run_until_complete(asyncio.wait_for(coroutine, 60))
+        yield lambda coroutine: loop.run_until_complete(_in_time(coroutine))
         assert not asyncio.all_tasks(loop)
     assert not unheard
+
+
+async def _in_time(coroutine):
+    async with asyncio.timeout(60):
+        return await coroutine
 
 
 async def finish(process, stdin=b""):

@@ -8,12 +8,22 @@ from typing import Any
 
 @asynccontextmanager
 async def beside(*coroutines: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
-    """The first failure, of the block or of a task, ends the others and is raised as it is."""
+    """The first failure, of the block or of a task, ends the others and is raised as it is.
+
+    A cancel that comes with it is raised instead. A TaskGroup drops that, and the caller might try again.
+    """
+    owner = asyncio.current_task()
+    assert owner
+    cancels = owner.cancelling()
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(coroutine) for coroutine in coroutines]
             yield
             for task in tasks:
                 task.cancel()
+            if tasks:  # not left to the group, which on Python 3.11 would count a failure now as a cancel
+                await asyncio.wait(tasks)
     except ExceptionGroup as failures:
+        if owner.cancelling() > cancels:
+            raise asyncio.CancelledError from failures.exceptions[0]
         raise failures.exceptions[0] from failures.exceptions[0].__cause__
