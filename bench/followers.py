@@ -1,4 +1,7 @@
-"""500 followers of one run over HTTP, beside 500 followers of a container's log on the engine's own API."""
+"""500 followers of one run over HTTP, beside 500 followers of a container's log on the engine's own API.
+
+One process holds all of the followers. With httpx that took most of a core, so they use aiohttp.
+"""
 
 import asyncio
 import json
@@ -12,7 +15,7 @@ from contextlib import aclosing
 from functools import partial
 from pathlib import Path
 
-import httpx2
+import aiohttp
 from websockets.asyncio.client import connect
 
 from bench.rows import Row
@@ -53,15 +56,10 @@ def _of_the_engine(team: Team) -> list[float]:
     container = team.engine.container(images.BASH, command=["sh", "-c", SCRIPT])
 
     async def follow() -> AsyncIterator[str]:
-        transport = httpx2.AsyncHTTPTransport(
-            uds=team.engine.docker_host.removeprefix("unix://"), verify=False
-        )
+        socket = aiohttp.UnixConnector(team.engine.docker_host.removeprefix("unix://"))
         url = f"http://docker/containers/{container}/logs?follow=1&stdout=1"
-        async with (
-            httpx2.AsyncClient(transport=transport, timeout=120) as http,
-            http.stream("GET", url) as reply,
-        ):
-            async for data in reply.aiter_raw():
+        async with aiohttp.ClientSession(connector=socket) as http, http.get(url) as reply:
+            async for data in reply.content.iter_any():
                 yield data.decode("latin-1")
 
     return asyncio.run(_delays(follow, partial(_go, team, container)))
@@ -74,11 +72,11 @@ def _go(team: Team, container: str) -> None:
 async def _events(api: Api, run: str) -> AsyncIterator[str]:
     async def records() -> AsyncIterator[dict]:
         async with (
-            httpx2.AsyncClient(headers=api.authorization, timeout=120, verify=False, trust_env=False) as http,
-            http.stream("GET", api.base_url.join(f"/api/runs/{run}/events")) as reply,
+            aiohttp.ClientSession(headers=api.authorization, raise_for_status=True) as http,
+            http.get(str(api.base_url.join(f"/api/runs/{run}/events"))) as reply,
         ):
-            async for line in reply.raise_for_status().aiter_lines():
-                if line.startswith("data: "):
+            async for line in reply.content:
+                if line.startswith(b"data: "):
                     yield json.loads(line[6:])
 
     async for text in _in_order(records()):
