@@ -3,6 +3,7 @@
 import subprocess
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 
 from bench.crowds import add_containers
 from bench.measuring import RUNWATCH, race
@@ -70,7 +71,9 @@ def _flood(site: sites.Site, route: Route, where: str) -> Row:
 
 def _batch(site: sites.Site) -> Iterator[Row]:
     names = "\n".join(add_containers(site.lab, "web", CONTAINERS, running=True))
-    loop = ["xargs", "-P", "8", "-I", "{}", *SSH.docker(site.lab), "exec", "{}", "true"]
+
+    def loop(route: Route) -> None:
+        output_of("xargs", "-P", "8", "-I", "{}", *route.docker(site.lab), "exec", "{}", "true", stdin=names)
 
     def batch() -> None:
         subprocess.run([RUNWATCH, "exec", "-y", "far/web-*", "--", "true"], capture_output=True, check=True)
@@ -81,11 +84,13 @@ def _batch(site: sites.Site) -> Iterator[Row]:
         list(site.client.stream(ListTargets("far")))
 
     peaks: list[Row] = []
-    for state, between, limit in (
-        ("the first in each", close_shells, 0.33),
-        ("from a stopped supervisor", site.close, None),
+    for state, between, route, limit in (
+        ("warm", batch, SSH, 0.33),
+        ("the first in each", close_shells, SSH, 0.33),
+        ("the first in each", close_shells, LOCAL, None),  # what the engine's own execs cost
+        ("from a stopped supervisor", site.close, SSH, None),
     ):
-        ours, theirs = race(batch, lambda: output_of(*loop, stdin=names), 3, between)
+        ours, theirs = race(batch, partial(loop, route), 3, between)
         work = f"`true` in {CONTAINERS} containers over SSH, {state}"
-        yield Row(work, ours, "s", f"`xargs -P 8` of {SSH.peer}", theirs, limit)
+        yield Row(work, ours, "s", f"`xargs -P 8` of {route.peer}", theirs, limit)
     yield max(peaks, key=lambda row: row.ours)
