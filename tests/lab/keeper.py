@@ -77,8 +77,8 @@ class Inner:
 
     def stop_engine(self):
         self._end([self.engine], signal.SIGTERM)
-        # A rootless Podman serves from a child, which is passed the signal and takes its own time.
-        self._await_end([pid for pid, _, _, group in self._processes() if group == self.engine])
+        # A rootless Podman serves from a child, and may exit before it has passed the signal on.
+        self._end([pid for pid, _, _, group in self._processes() if group == self.engine], signal.SIGTERM)
 
     def engine_runs(self):
         return Path(f"/proc/{self.engine}").exists()
