@@ -17,6 +17,7 @@ from tests.lab.lab import Lab
 
 LARGE_MB, SMALL_FILES = 500, 5000
 MOST_RATIO, MOST_MEMORY_MB = 1.5, 100
+TURNS = 15  # one copy can take twice as long as the next
 
 
 def measure() -> Iterator[Row]:
@@ -45,15 +46,17 @@ def _measure(site: sites.Site, folder: Path) -> Iterator[Row]:
         return [*program, "cp", *sides]
 
     def clear() -> None:
+        """So that neither pays for what is left for the disk to do."""
         site.look("rm -rf /copy")
         subprocess.run(["rm", "-rf", folder / "copy"], check=True)
+        os.sync()
 
     samples = (("large", f"{LARGE_MB} MB", MOST_RATIO), ("many", f"{SMALL_FILES:,} small files", None))
     for sample, what, limit in samples:
         site.lab.docker("cp", folder / sample, f"{site.container}:/{sample}")
         for up, way in ((True, "into"), (False, "out of")):
             rivals = (partial(subprocess.check_call, command(ours, sample, up)) for ours in (True, False))
-            ours, theirs = race(*rivals, 5, between=clear)
+            ours, theirs = race(*rivals, TURNS, between=clear)
             yield Row(f"`cp`, {what} {way} a container", ours, "s", "`docker cp`", theirs, limit)
     peaks = {
         "client": max(_peak_memory(command(True, "large", up)) for up in (True, False)),

@@ -9,7 +9,7 @@ from runwatch.core.client.local_errors import explained, shown
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.files import STAGING_PREFIX, FileKind, Member, Piece
 
-READ_SIZE = 1 << 20
+READ_SIZE = 2 << 20  # each read is a request; a larger one would not fit the socket's buffer
 
 
 def name_of(path: str) -> str | None:
