@@ -89,7 +89,8 @@ class Carrier:
         if not (plan.fresh or sandbox.snapshot):
             image = None if plan.any_image else sandbox.image
             if latest := await self._manager.snapshots.latest(sandbox.workspace, plan.endpoint, image):
-                await kept.announce(snapshot=latest.id, image=latest.image)
+                kept.show(snapshot=latest.id, image=latest.image)  # before any wait, so no removal slips in
+                await kept.save()
 
     async def _snapshot(self, live: LiveRun, kept: Kept | None) -> Snapshot:
         run, snapshots, caller = live.run, self._manager.snapshots, _caller(live)

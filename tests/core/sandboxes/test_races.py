@@ -1,14 +1,18 @@
 """Two things that happen to one sandbox or snapshot at once."""
 
+import asyncio
 import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from unittest.mock import AsyncMock, Mock
 
 import pytest
+from msgspec.structs import replace
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import Conflict, HostUnreachable, NotFound
+from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.requests.runs import Launch
 from runwatch.core.model.requests.sandboxes import (
     RemoveSandbox,
@@ -17,7 +21,9 @@ from runwatch.core.model.requests.sandboxes import (
     TakeSnapshot,
 )
 from runwatch.core.model.runs import RunSpec
-from runwatch.core.model.sandboxes import SandboxSpec
+from runwatch.core.model.sandboxes import SandboxSpec, SandboxState
+from runwatch.core.sandboxes.carrying import Carrier
+from runwatch.core.sandboxes.kept import Kept
 from tests.core.sandboxes.yard import on_each_provider, on_one_host
 from tests.sites import in_background
 from tests.waiting import until
@@ -66,6 +72,25 @@ def test_a_run_never_starts_from_a_snapshot_that_is_being_removed(yard):
         result = yard.carried("ls | wc -l")
     assert result.ending == ("succeeded", 0), result.run.reason
     assert int(result.stdout) in ((1, FILES + 1) if removed[0] else (FILES + 1,))
+
+
+def test_a_run_holds_its_snapshot_while_its_choice_is_still_being_saved(docker):
+    """A removal is refused by what the sandbox shows. Only a made-up database stalls at that very write."""
+    sandbox = replace(docker.create().sandbox, state=SandboxState.CREATING)
+    latest, shown_at_the_write = docker.call(TakeSnapshot(sandbox.id)), []
+
+    async def write(*_, **__):
+        shown_at_the_write.append(kept.sandbox.snapshot)
+        raise ConnectionAbortedError
+
+    kept = Kept(sandbox, Mock(fate=None, fresh=False), None, {}, Mock(write=write), lambda: None)
+    manager = Mock(kept={sandbox.id: kept}, snapshots=Mock(latest=AsyncMock(return_value=latest)))
+    live = Mock(
+        sandbox=sandbox.id, placement=Mock(target_id="", outcome=None, endpoint=Endpoint(url="local"))
+    )
+    with pytest.raises(ConnectionAbortedError):
+        asyncio.run(Carrier(manager, lambda: 1).set_up(live))
+    assert shown_at_the_write == [latest.id]
 
 
 def test_a_run_whose_sandbox_vanished_is_lost_and_not_cancelled(docker):
