@@ -114,7 +114,7 @@ class Census:
             odd = [
                 kept for kept in own if kept.id not in shown or STATES.get(shown[kept.id].state) != kept.state
             ]
-            await asyncio.gather(*map(_look_again, odd))
+            await asyncio.gather(*(_look_again(kept, kept.id in shown) for kept in odd))
         others = [target for id, target in shown.items() if id not in self._manager.kept]
         read = await asyncio.gather(*(self._read(host, target) for target in others))
         self._foreign[host.name] = {entry[1].id: entry for entry in read if entry}
@@ -138,9 +138,9 @@ class Census:
         )
 
 
-async def _look_again(kept: Kept) -> None:
-    """One that turns out to be gone is not listed for the moment that it takes to note that."""
-    if not kept.plan.fate:
+async def _look_again(kept: Kept, shown: bool) -> None:
+    """One that is gone is not listed for the moment that it takes to note that, whoever saw it first."""
+    if not (kept.plan.fate and shown):
         await look(kept)
         with suppress(TimeoutError):
             async with asyncio.timeout(1):

@@ -118,8 +118,7 @@ def test_its_id_works_from_another_machine(open_yard, remote, tmp_path):
     assert here.status(box).time_left_ms > 1_700_000
     assert there.call(TakeSnapshot(seen.id)).sandbox_id == seen.id
     there.call(RemoveSandbox(seen.id))
-    assert not here.present() and all(one.state == "removing" for one in here.listed())
-    until(lambda: not here.listed())
+    assert not here.listed() and not here.present()
 
 
 @pytest.mark.slow

@@ -99,8 +99,7 @@ def test_a_run_whose_sandbox_vanished_is_lost_and_not_cancelled(docker):
     docker.site.kill_supervisor()
     docker.lab.remove(box.container)
     ended = box.result(run).run
-    assert ended.status == "lost", ended.reason
-    until(lambda: not docker.listed())
+    assert (ended.status, docker.listed()) == ("lost", []), ended.reason
 
 
 def test_a_removal_during_an_outage_still_fetches_the_output(open_yard, remote):
