@@ -54,6 +54,10 @@ class Paths(NamedTuple):
         return self.state_dir / "approvals"
 
     @property
+    def pipes_dir(self) -> Path:
+        return self.state_dir / "pipes"
+
+    @property
     def socket(self) -> Path:
         return self.state_dir / "supervisor.sock"
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from runwatch.core.client.blocking import Client
+from runwatch.core.client.piping import Bulk, Spout
 from runwatch.core.model.errors import RunwatchError, SupervisorUnavailable
 from runwatch.core.model.files import Copied, FileKind, Member, Piece
 from runwatch.core.model.requests.files import Download, Opened, Upload, WriteUpload
@@ -21,10 +22,12 @@ class Transfer:
 
     def admit(self, pieces: list[Piece]) -> list[Piece]:
         admitted = self._tree.admit(pieces)
-        if self._progress:
-            done = self._tree.size
-            self._progress(done, max(self._total, done) if self._total else None)
+        self._report()
         return admitted
+
+    def admit_contents(self, size: int) -> None:
+        self._tree.admit_contents(size)
+        self._report()
 
     def copied(self, local_path: str | None) -> Copied:
         tree = self._tree
@@ -37,6 +40,11 @@ class Transfer:
             size=tree.size,
             skipped=tuple(tree.skipped),
         )
+
+    def _report(self) -> None:
+        if self._progress:
+            done = self._tree.size
+            self._progress(done, max(self._total, done) if self._total else None)
 
 
 class Incoming(Transfer):
@@ -65,7 +73,7 @@ def receiving(client: Client, request: Download, progress: Progress | None = Non
 def send(
     client: Client,
     request: Upload,
-    read: Callable[[FileKind], Iterator[Piece]],
+    read: Callable[[FileKind], Iterator[Piece | Bulk]],
     progress: Progress | None = None,
     total: int | None = None,
     local_path: str | None = None,
@@ -73,26 +81,38 @@ def send(
     with closing(client.stream(request)) as replies:
         opened = next(replies)
         outgoing = Transfer(opened, total, progress)
+        spout = Spout(client.paths.pipes_dir / opened.upload if opened.has_pipe else None)
         try:
-            for batch, last in _batches(read(opened.kind)):
-                if not client.call(WriteUpload(opened.upload, outgoing.admit(batch), last)):
+            for batch, bulk, last in _batches(read(opened.kind), spout):
+                write = WriteUpload(opened.upload, outgoing.admit(batch), last, bulk.size if bulk else 0)
+                if not client.call(write):
                     next(replies, None)  # which raises the reason
                     raise RunwatchError("the upload ended early, for no known reason; try again")
+                for size in spout.pour(bulk) if bulk else ():
+                    outgoing.admit_contents(size)
         except SupervisorUnavailable:
             raise _supervisor_stopped() from None
+        finally:
+            spout.close()
         next(replies, None)  # it ends once the copy is in place
     return outgoing.copied(local_path)
 
 
-def _batches(pieces: Iterator[Piece]) -> Iterator[tuple[list[Piece], bool]]:
-    batch, weight = [], 0
+def _batches(pieces: Iterator[Piece | Bulk], spout: Spout) -> Iterator[tuple[list[Piece], Bulk | None, bool]]:
+    """Each with what follows it through the pipe, and whether it is the last."""
+    batch: list[Piece] = []
+    weight = 0
     for piece in pieces:
-        batch.append(piece)
-        weight += MEMBER_BYTES if isinstance(piece, Member) else len(piece)
-        if weight >= BATCH_BYTES:
-            yield batch, False
+        bulk = None
+        if not isinstance(piece, Bulk):
+            batch.append(piece)
+            weight += MEMBER_BYTES if isinstance(piece, Member) else len(piece)
+        elif spout.ready():
+            bulk = piece
+        if bulk or weight >= BATCH_BYTES:
+            yield batch, bulk, False
             batch, weight = [], 0
-    yield batch, True
+    yield batch, None, True
 
 
 def _supervisor_stopped() -> SupervisorUnavailable:

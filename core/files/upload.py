@@ -11,12 +11,13 @@ from contextlib import asynccontextmanager, suppress
 from typing import cast
 
 from runwatch.core.files.forms import Form, OneFile, Walk, opening, stamp
+from runwatch.core.files.pipes import Pipe
 from runwatch.core.files.place import Place
 from runwatch.core.files.reader import Ended
 from runwatch.core.files.script import Script, running
-from runwatch.core.model.errors import HostUnreachable
-from runwatch.core.model.files import STAGING_PREFIX, FileKind, Piece
-from runwatch.core.model.requests.files import Upload
+from runwatch.core.model.errors import HostUnreachable, InvalidInput
+from runwatch.core.model.files import STAGING_PREFIX, FileKind
+from runwatch.core.model.requests.files import Upload, WriteUpload
 from runwatch.core.model.tar import TarWriter
 from runwatch.core.model.tree import Tree
 
@@ -28,8 +29,8 @@ class Staged:
         self._all_sent = False
         self._form: Form = OneFile() if kind is FileKind.FILE else TarWriter(b"item") if has_tar else Walk()
 
-    async def fill(self, batches: AsyncGenerator[list[Piece]]) -> None:
-        feeding = asyncio.create_task(self._feed(batches))
+    async def fill(self, writes: AsyncGenerator[WriteUpload], pipe: Pipe | None) -> None:
+        feeding = asyncio.create_task(self._feed(writes, pipe))
         answer = asyncio.create_task(self._receiver.expect("received"))
         try:
             await asyncio.wait([feeding, answer], return_when=asyncio.FIRST_COMPLETED)
@@ -53,21 +54,30 @@ class Staged:
         await self._guard.process.write(f"{self.tree.size} {mode} {time}\n".encode())
         await self._guard.expect("placed")
 
-    async def _feed(self, batches: AsyncGenerator[list[Piece]]) -> None:
+    async def _feed(self, writes: AsyncGenerator[WriteUpload], pipe: Pipe | None) -> None:
         receiver = self._receiver
         with suppress(HostUnreachable):  # the receiver has ended, and its answer says why
             await receiver.process.write(opening(self._form, self._folder))
-            async for pieces in batches:
-                admitted = self.tree.admit(pieces)
+            async for write in writes:
+                admitted = self.tree.admit(write.pieces)
                 # Most batches of a large file are one piece, which every host can send without a copy.
                 alone = len(admitted) == 1 and isinstance(admitted[0], memoryview)
                 if data := cast(bytes, admitted[0]) if alone else self._form.pack(admitted):
                     await receiver.process.write(data)
+                if write.piped:
+                    await self._pass_on(write.piped, pipe)
             self.tree.check_whole()
             self._all_sent = True
             if ending := self._form.ending():
                 await receiver.process.write(ending)
             await receiver.process.close_stdin()
+
+    async def _pass_on(self, size: int, pipe: Pipe | None) -> None:
+        if not pipe:
+            raise InvalidInput("this upload has no pipe, so nothing was copied; send its contents as pieces")
+        self.tree.check_room(size)  # beforehand, or what is too much would pass for the next entry
+        async for count in pipe.pass_on(size, self._receiver.process):
+            self.tree.admit_contents(count)
 
 
 @asynccontextmanager

@@ -1,6 +1,7 @@
 """What every kind of host offers. Nothing above this package asks which kind it has."""
 
 import asyncio
+import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import NamedTuple, Self
@@ -92,6 +93,12 @@ class Process(ABC):
     @abstractmethod
     async def write(self, data: bytes) -> None:
         """Waits while the process does not read. Raises HostUnreachable once nothing more can be sent."""
+
+    async def pour(self, pipe: int, most: int) -> int:
+        """As `write`, of some bytes from a pipe that is readable. Returns how many: 0 at the pipe's end."""
+        if data := os.read(pipe, most):
+            await self.write(data)
+        return len(data)
 
     @abstractmethod
     async def close_stdin(self) -> None:

@@ -26,15 +26,26 @@ class Tree:
                     self.skipped.append(piece.path.decode(errors="replace"))
                     continue
             else:
-                self._admit_data(len(piece))
+                self.admit_contents(len(piece))
             admitted.append(piece)
         return admitted
+
+    def admit_contents(self, size: int) -> None:
+        self.check_room(size)
+        self.size += size
+
+    def check_room(self, size: int) -> None:
+        """For so many more bytes in the last file."""
+        if not (last := self._last) or last.kind is not FileKind.FILE:
+            raise InvalidInput("the copy has contents that belong to no file, so nothing was copied")
+        if last.size is not None and self.size + size - self._last_began > last.size:
+            raise _resized(last)
 
     def check_whole(self) -> None:
         if not (last := self._last):
             raise InvalidInput("the copy is empty, so nothing was copied; try again")
         if last.kind is FileKind.FILE and last.size not in (None, self.size - self._last_began):
-            raise _refusal(last, "changed its size while it was read", "try again")
+            raise _resized(last)
 
     def _admit_member(self, member: Member) -> None:
         if self._last:
@@ -53,17 +64,14 @@ class Tree:
         self.files += member.kind in (FileKind.FILE, FileKind.HARD_LINK)
         self._last, self._last_began = member, self.size
 
-    def _admit_data(self, size: int) -> None:
-        if not self._last or self._last.kind is not FileKind.FILE:
-            raise InvalidInput("the copy has contents that belong to no file, so nothing was copied")
-        self.size += size
-        if self._last.size is not None and self.size - self._last_began > self._last.size:
-            self.check_whole()
-
     def _is_inside(self, path: bytes) -> bool:
         folder, _, name = path.rpartition(b"/")
         plain = name not in (b"", b".", b"..") and b"\0" not in name and not path.startswith(b"/")
         return plain and folder in self._folders
+
+
+def _resized(member: Member) -> InvalidInput:
+    return _refusal(member, "changed its size while it was read", "try again")
 
 
 def _refusal(member: Member, fault: str, advice: str = "check where it came from") -> InvalidInput:

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from runwatch.core import wire
 from runwatch.core.access import Caller
+from runwatch.core.files import pipes
 from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.requests.runs import Prune
 from runwatch.core.model.settings import Retention
@@ -56,6 +57,7 @@ async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle:
         asyncio.get_running_loop().add_signal_handler(number, services.leaving.set)
     try:
         spools.sweep(paths)
+        pipes.sweep(paths)
         with suppress(StorageFailed):  # it must start on a full disk too, and the next one tries again
             await services.database.write(audit.close_abandoned_shells, durable=False)
         await services.roster.load()

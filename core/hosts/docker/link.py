@@ -1,7 +1,9 @@
 """One byte stream to an engine, over a socket, TLS or an SSH channel."""
 
 import asyncio
+import os
 import socket
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -111,6 +113,10 @@ class Link(asyncio.Protocol):
             if self.closed:
                 raise self.failure()
 
+    def splice(self, pipe: int, most: int) -> int | None:
+        """Sends from a pipe without a copy. None if it can't; raises BlockingIOError if it has no room."""
+        return None
+
     def send_eof(self) -> None:
         if not self.closed and not self._sent_eof:
             self._sent_eof = True
@@ -162,11 +168,25 @@ class SocketLink(Link):
         self._socket = transport.get_extra_info("socket")
 
     async def send(self, data: bytes) -> None:
-        # With room for a whole write, we are woken once for it. TCP sizes its own buffer.
-        if len(data) >= ROOMY // 2 and self._socket.family == socket.AF_UNIX:
+        self._make_room(len(data))
+        await super().send(data)
+
+    def splice(self, pipe: int, most: int) -> int | None:
+        if sys.platform != "linux" or self.closed or self._sent_eof or not self._drained.is_set():
+            return None
+        self._make_room(most)
+        try:
+            return os.splice(pipe, self._socket.fileno(), most)
+        except BlockingIOError:
+            raise
+        except OSError:  # if the link has broken, `send` says so
+            return None
+
+    def _make_room(self, size: int) -> None:
+        """With room for a whole write, we are woken once for it. TCP sizes its own buffer."""
+        if size >= ROOMY // 2 and self._socket.family == socket.AF_UNIX:
             with suppress(OSError):
                 self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, ROOMY)
-        await super().send(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if isinstance(exc, ConnectionError):

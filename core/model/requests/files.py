@@ -25,6 +25,7 @@ class Opened(Struct, frozen=True, tag=True):
     kind: FileKind
     total: int | None = None  # of a download, where it is known; files may yet change
     upload: str = ""  # for WriteUpload
+    has_pipe: bool = False  # named as the upload, in Paths.pipes_dir
 
 
 class Download(Feed[Opened | list[Piece]], frozen=True):
@@ -44,6 +45,7 @@ class Upload(Feed[Opened], frozen=True):
     location: Location
     kind: FileKind | None = None  # None: a folder's contents where the path is a folder, else a file
     name: str | None = None  # what it is called, should the path be a folder to put it in
+    wants_pipe: bool = False
 
 
 class WriteUpload(Call[bool], frozen=True):
@@ -52,3 +54,4 @@ class WriteUpload(Call[bool], frozen=True):
     upload: str
     pieces: list[Piece]
     end: bool = False
+    piped: int = 0  # after the pieces, so many bytes of contents come through the pipe, unless it is closed

@@ -3,10 +3,11 @@
 import asyncio
 import secrets
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 
 from runwatch.core.files import listing
 from runwatch.core.files.download import download
+from runwatch.core.files.pipes import named_pipe
 from runwatch.core.files.upload import staging
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.files import FileKind, Folder, Member, Piece
@@ -26,10 +27,10 @@ class _Inlet:
     def __init__(self) -> None:
         self.requests: asyncio.Queue[WriteUpload] = asyncio.Queue(1)
 
-    async def batches(self) -> AsyncGenerator[list[Piece]]:
+    async def writes(self) -> AsyncGenerator[WriteUpload]:
         while True:
             request = await self.requests.get()
-            yield request.pieces
+            yield request
             if request.end:
                 return
 
@@ -81,7 +82,8 @@ async def send(session: Session, request: Download) -> AsyncGenerator[Opened | l
 
 @handles(Upload)
 async def receive(session: Session, request: Upload) -> AsyncGenerator[Opened, None]:
-    key, inlet = (session.caller.principal, secrets.token_hex(8)), _Inlet()
+    paths, name = session.services.paths, secrets.token_hex(8)
+    key, inlet = (session.caller.principal, name), _Inlet()
     async with audited(session, "file.upload", request.location) as copy:
         place = await copy.find_place()
         session.services.hosts.require_writable(place.host)
@@ -90,8 +92,10 @@ async def receive(session: Session, request: Upload) -> AsyncGenerator[Opened, N
             await copy.accept(staged.place.path, staged.tree)
             _inlets[key] = inlet
             try:
-                yield Opened(place.target.target, staged.place.path, staged.tree.kind, upload=key[1])
-                await staged.fill(inlet.batches())
+                with named_pipe(paths, name) if request.wants_pipe else nullcontext() as pipe:
+                    target, kind = place.target.target, staged.tree.kind
+                    yield Opened(target, staged.place.path, kind, upload=name, has_pipe=bool(pipe))
+                    await staged.fill(inlet.writes(), pipe)
             finally:
                 _inlets.pop(key).close()
             # The target carries on from here whoever leaves, so the trail must wait for the outcome.

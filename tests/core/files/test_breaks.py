@@ -1,6 +1,7 @@
 """A copy that is cut short, by whatever means, changes nothing."""
 
 import io
+import os
 
 import pytest
 
@@ -8,9 +9,10 @@ from runwatch.core.client import files
 from runwatch.core.model.errors import HostUnreachable, NotFound, RunwatchError, SupervisorUnavailable
 from runwatch.core.model.requests.audit import ListAudit
 from tests import sites
-from tests.core.files.trees import Desk, Endless, contents, make
+from tests.core.files.trees import Desk, Endless, contents, make, once
 from tests.waiting import until
 
+MIDWAY = 16 << 20  # more than the buffers hold, so some has arrived
 BREAKS = {
     "the supervisor is killed": (lambda site: site.kill_supervisor(), SupervisorUnavailable),
     "the link is cut": (lambda site: site.lab.cut(), HostUnreachable),
@@ -23,12 +25,6 @@ def far(remote, tmp_path_factory):
         yield site
 
 
-def once(deed):
-    """As a `progress`, it acts when the first bytes have moved."""
-    done = []
-    return lambda size, _: size and not done and done.append(deed())
-
-
 @pytest.mark.parametrize("fault", BREAKS)
 def test_a_broken_upload_of_a_file(far, fault):
     desk, (cause, error) = Desk(far), BREAKS[fault]
@@ -38,6 +34,19 @@ def test_a_broken_upload_of_a_file(far, fault):
     until(lambda: desk.names() == ["file"], "the hidden folder to go")
     assert desk.look("cat file") == "old"
     until(lambda: not far.leftovers(), "its processes to end")
+
+
+@pytest.mark.parametrize("fault", BREAKS)
+def test_a_broken_upload_through_the_pipe(far, fault, tmp_path):
+    desk, (cause, error) = Desk(far), BREAKS[fault]
+    desk.look("echo old >file")
+    os.truncate(source := make(tmp_path, {"file": ""}) / "file", 1 << 30)
+    with pytest.raises(error):
+        desk.up(source, "file", progress=once(lambda: cause(far), MIDWAY))
+    until(lambda: desk.names() == ["file"], "the hidden folder to go")
+    assert desk.look("cat file") == "old"
+    far.call(ListAudit())  # which starts the next supervisor
+    assert list(far.client.paths.pipes_dir.glob("*")) == []
 
 
 @pytest.mark.parametrize("fault", BREAKS)
@@ -60,10 +69,16 @@ def test_a_broken_download(far, fault, path, tmp_path):
     assert contents(tmp_path) == old
 
 
-def test_a_container_that_is_killed_fails_the_copy_and_the_trail_says_so(open_site, engine):
+@pytest.mark.parametrize("piped", [False, True])
+def test_a_container_that_is_killed_fails_the_copy_and_the_trail_says_so(open_site, engine, piped, tmp_path):
+    def kill():
+        engine.docker("kill", site.container)
+
     desk = Desk(site := open_site(engine))
+    os.truncate(file := make(tmp_path, {"huge": ""}) / "huge", 1 << 30)
+    source, progress = (file, once(kill, MIDWAY)) if piped else (Endless(kill), None)
     with pytest.raises(HostUnreachable):
-        desk.up(Endless(lambda: engine.docker("kill", site.container)), "huge")
+        desk.up(source, "huge", progress=progress)
     last = site.call(ListAudit())[0]
     assert (last.action, last.outcome) == ("file.upload", "failed")
     assert last.detail.startswith(f"/{desk.folder}/huge, after ")

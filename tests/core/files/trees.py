@@ -69,6 +69,12 @@ def contents(folder):
     }
 
 
+def once(deed, past=0):
+    """As a `progress`, it acts when more bytes than `past` have moved."""
+    done = []
+    return lambda size, _: size > past and not done and done.append(deed())
+
+
 class Desk:
     """A folder of its own in a target, by a relative path."""
 
