@@ -15,7 +15,7 @@ from tests import sites
 from tests.lab import images
 from tests.lab.lab import Lab
 
-LARGE_MB, SMALL_FILES = 500, 5000
+LARGE_MB, LARGE_FILES, SMALL_FILES = 500, 20, 5000
 MOST_RATIO, MOST_MEMORY_MB = 1.5, 100
 TURNS = 15  # one copy can take twice as long as the next
 
@@ -33,6 +33,9 @@ def _make_samples(folder: Path) -> None:
     block = os.urandom(1_000_000)
     with (folder / "large").open("wb") as file:
         file.writelines([block] * LARGE_MB)
+    (folder / "several").mkdir()
+    for number in range(LARGE_FILES):
+        (folder / "several" / str(number)).write_bytes(block * (LARGE_MB // LARGE_FILES))
     for number in range(SMALL_FILES):
         (folder / "many" / str(number % 100)).mkdir(parents=True, exist_ok=True)
         (folder / "many" / str(number % 100) / str(number)).write_bytes(block[:2000])
@@ -51,7 +54,11 @@ def _measure(site: sites.Site, folder: Path) -> Iterator[Row]:
         subprocess.run(["rm", "-rf", folder / "copy"], check=True)
         os.sync()
 
-    samples = (("large", f"{LARGE_MB} MB", MOST_RATIO), ("many", f"{SMALL_FILES:,} small files", None))
+    samples = (
+        ("large", f"{LARGE_MB} MB", MOST_RATIO),
+        ("several", f"{LARGE_MB} MB in {LARGE_FILES} files", MOST_RATIO),
+        ("many", f"{SMALL_FILES:,} small files", None),
+    )
     for sample, what, limit in samples:
         site.lab.docker("cp", folder / sample, f"{site.container}:/{sample}")
         for up, way in ((True, "into"), (False, "out of")):

@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from runwatch.core.model.files import PIPE_CAPACITY
+PIPE_CAPACITY = 1 << 20  # the most that Linux grants by default
 
 
 class Bulk(NamedTuple):

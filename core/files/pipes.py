@@ -1,13 +1,15 @@
 """The named pipe of an upload, through which a client on this machine sends the contents of large files."""
 
 import asyncio
+import fcntl
 import os
 import shutil
+import sys
+import termios
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, contextmanager
 
 from runwatch.core.hosts.base import Process
-from runwatch.core.model.files import PIPE_CAPACITY
 from runwatch.core.paths import Paths
 
 
@@ -17,20 +19,20 @@ class Pipe:
 
     async def pass_on(self, size: int, process: Process) -> AsyncIterator[int]:
         """Each count of bytes that has gone. They add up to less only if the client closes its end."""
-        while size > 0:
-            await self._readable()
-            if not (count := await process.pour(self._descriptor, min(size, PIPE_CAPACITY))):
-                return
+        while size > 0 and (count := min(size, await self._held())):
+            await process.pour(self._descriptor, count)
             size -= count
             yield count
 
-    async def _readable(self) -> None:
+    async def _held(self) -> int:
+        """Waits for some bytes, or for the end."""
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
         loop.add_reader(self._descriptor, readable.set)
         try:
             await readable.wait()
         finally:
             loop.remove_reader(self._descriptor)
+        return int.from_bytes(fcntl.ioctl(self._descriptor, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
 @contextmanager

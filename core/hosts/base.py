@@ -94,11 +94,9 @@ class Process(ABC):
     async def write(self, data: bytes) -> None:
         """Waits while the process does not read. Raises HostUnreachable once nothing more can be sent."""
 
-    async def pour(self, pipe: int, most: int) -> int:
-        """As `write`, of some bytes from a pipe that is readable. Returns how many: 0 at the pipe's end."""
-        if data := os.read(pipe, most):
-            await self.write(data)
-        return len(data)
+    async def pour(self, pipe: int, size: int) -> None:
+        """As `write`, of so many bytes that a pipe holds already."""
+        await self.write(os.read(pipe, size))
 
     @abstractmethod
     async def close_stdin(self) -> None:

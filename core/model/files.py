@@ -7,7 +7,6 @@ from enum import StrEnum
 from msgspec import Struct
 
 LARGEST_FILE = 10 << 20  # of one that is read or written whole
-PIPE_CAPACITY = 1 << 20  # the most that Linux grants by default
 STAGING_PREFIX = ".runwatch-cp-"  # what is copied waits under such a name until all of it has arrived
 
 

@@ -15,6 +15,7 @@ from runwatch.core.model.errors import HostFailed, HostUnreachable, Unsupported
 
 LONGEST_LINE = 64 << 10
 ROOMY = 2 << 20
+SIP = 64 << 10
 
 
 class Wire(Protocol):
@@ -113,9 +114,8 @@ class Link(asyncio.Protocol):
             if self.closed:
                 raise self.failure()
 
-    def splice(self, pipe: int, most: int) -> int | None:
-        """Sends from a pipe without a copy. None if it can't; raises BlockingIOError if it has no room."""
-        return None
+    async def pour(self, pipe: int, size: int) -> None:
+        await self.send(os.read(pipe, size))
 
     def send_eof(self) -> None:
         if not self.closed and not self._sent_eof:
@@ -171,16 +171,18 @@ class SocketLink(Link):
         self._make_room(len(data))
         await super().send(data)
 
-    def splice(self, pipe: int, most: int) -> int | None:
-        if sys.platform != "linux" or self.closed or self._sent_eof or not self._drained.is_set():
-            return None
-        self._make_room(most)
-        try:
-            return os.splice(pipe, self._socket.fileno(), most)
-        except BlockingIOError:
-            raise
-        except OSError:  # if the link has broken, `send` says so
-            return None
+    async def pour(self, pipe: int, size: int) -> None:
+        """Without a copy, but for a little when that stops: `send` waits for room, or names the break."""
+        self._make_room(size)
+        while size := size - self._splice(pipe, size):
+            await self.send(data := os.read(pipe, min(size, SIP)))
+            size -= len(data)
+
+    def _splice(self, pipe: int, size: int) -> int:
+        if sys.platform == "linux" and self._drained.is_set() and not (self.closed or self._sent_eof):
+            with suppress(OSError):
+                return os.splice(pipe, self._socket.fileno(), size)
+        return 0
 
     def _make_room(self, size: int) -> None:
         """With room for a whole write, we are woken once for it. TCP sizes its own buffer."""

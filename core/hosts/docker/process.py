@@ -19,7 +19,6 @@ START_SECONDS = 60  # an engine that answers may still be slow to start hundreds
 EXIT_SECONDS = 2  # the stream can end just before the engine records the exit code
 LINGER_SECONDS = 2
 LAST_LINE_SECONDS = 0.5
-WAITING_BYTES = 64 << 10
 # Podman writes its own failures into the output: one to start, and one that may have cost the end of it.
 PODMANS_REFUSAL = re.compile(
     r"Error: (.*: OCI (runtime|permission denied)|container create failed|.* conmon)"
@@ -122,12 +121,8 @@ class DockerProcess(Process):
             await self._pace(data)
         await self._link.send(data)
 
-    async def pour(self, pipe: int, most: int) -> int:
-        try:
-            count = self._link.splice(pipe, most)
-        except BlockingIOError:  # an ordinary write knows how to wait for room
-            return await super().pour(pipe, min(most, WAITING_BYTES))
-        return await super().pour(pipe, most) if count is None else count
+    async def pour(self, pipe: int, size: int) -> None:
+        await self._link.pour(pipe, size)
 
     async def close_stdin(self) -> None:
         if not self._terminal:
