@@ -3,7 +3,8 @@
 # shellcheck disable=SC2317  # each form is called by its name
 
 file() { cat >item; }
-archive() { tar -xopf -; }
+# GNU tar alone reads this variable. Its own records of 10 KiB take six times the system calls.
+archive() { TAR_OPTIONS=--blocking-factor=128 tar -xopf -; }
 
 # For an image with no tar: a line for each entry, and then a file's contents. Names come escaped.
 walk() {
