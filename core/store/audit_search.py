@@ -4,10 +4,11 @@ An index for each filter would slow every append, and serve neither a glob nor a
 enough, and goes a stretch at a time, so that other readers get their turn and a cancelled one stops.
 """
 
+import asyncio
 import json
 import sqlite3
 import sys
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import closing
 from functools import partial
 
@@ -21,6 +22,8 @@ LOWEST_SEQ = -(1 << 63)  # a row that was put before the first is listed too
 STRETCH = 50_000
 PAGE_ENTRIES = 250
 PAGE_CHARACTERS = 1 << 20
+
+Found = tuple[list[AuditEntry], range]  # a page, and the seqs that are still to be read
 
 _WORDED = ("principal", "workspace", "via", "action", "target", "run_id", "outcome", "detail")
 _ARGUMENTS = "iif(json_valid(command), (SELECT group_concat(value, ' ') FROM json_each(command)), command)"
@@ -49,19 +52,27 @@ async def pages(
     database: Database, where: Conditions, seqs: range, limit: int = sys.maxsize
 ) -> AsyncGenerator[list[AuditEntry], None]:
     """The first `limit` matches among `seqs`, which steps up or down. No page is empty."""
+
+    async def read(part: range) -> Found:
+        return await database.read(partial(_page, where=where, seqs=part, most=min(limit, PAGE_ENTRIES)))
+
+    sparse = False
     while seqs and limit:
-        page, seqs = await database.read(
-            partial(_page, where=where, seqs=seqs, most=min(limit, PAGE_ENTRIES))
-        )
-        limit -= len(page)
+        page, seqs = await (_two_stretches(read, seqs) if sparse and seqs[STRETCH:] else read(seqs))
+        limit, sparse = limit - len(page), not page
         if page:
             yield page
 
 
-def _page(
-    connection: sqlite3.Connection, where: Conditions, seqs: range, most: int
-) -> tuple[list[AuditEntry], range]:
-    """With the seqs that are still to be read."""
+async def _two_stretches(read: Callable[[range], Awaitable[Found]], seqs: range) -> Found:
+    """At once, on two cores. The second is read in vain if the first has a match."""
+    (page, rest), further = await asyncio.gather(read(seqs[:STRETCH]), read(seqs[STRETCH:]))
+    if not page:
+        return further
+    return page, range(rest.start, seqs.stop, seqs.step) if rest else seqs[STRETCH:]
+
+
+def _page(connection: sqlite3.Connection, where: Conditions, seqs: range, most: int) -> Found:
     order = f"ORDER BY seq {'ASC' if seqs.step > 0 else 'DESC'}"
     # A stretch begins at a row that exists, so that no gap in the numbers is walked through.
     first = connection.execute(
