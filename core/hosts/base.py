@@ -16,6 +16,9 @@ from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, Target, Ta
 from runwatch.core.model.output import Stream
 
 CTRL_D = b"\x04"
+# containerd opens an exec's stdin in the background. Data waits for that, but a bare end that gets there
+# first is lost, and the process reads for ever. So such an end is held back until the process is this old.
+EMPTY_INPUT_SECONDS = 0.5
 
 
 class StartFailed(HostFailed):
@@ -224,7 +227,7 @@ class Host(ABC):
         With `terminal` (rows, columns; Capability.TERMINAL) it has a controlling terminal of that size
         and a TERM, and all of its output is STDOUT. Losing the link or the supervisor is then as `close`.
 
-        Without `stdin` the caller will only close that, which lets some hosts be surer of the exit status.
+        Without `stdin` the caller will only close that. A host may then attach none, which is surer.
         """
 
     @abstractmethod

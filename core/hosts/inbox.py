@@ -73,6 +73,10 @@ class Inbox:
             await self._change()
         return self.opening.decode(errors="replace")
 
+    async def wait_ended(self) -> None:
+        while not self.ended:
+            await self._change()
+
     async def _change(self) -> None:
         self._changed.clear()
         await self._changed.wait()

@@ -29,9 +29,11 @@ async def start_exec(
     workdir: str | None,
     env: Mapping[str, str],
     terminal: tuple[int, int] | None,
+    *,
+    stdin: bool,
 ) -> DockerProcess:
     config = {
-        "AttachStdin": True,
+        "AttachStdin": stdin or bool(terminal),
         "AttachStdout": True,
         "AttachStderr": True,
         "User": user or "",
@@ -47,7 +49,7 @@ async def start_exec(
         started = await api.start_exec(container, config | screen | {"Cmd": command}, screen)
         if isinstance(started, Response):
             raise start_failure(started.message, argv[0])
-        return DockerProcess(api, *started, argv[0], terminal=bool(terminal))
+        return DockerProcess(api, *started, argv[0], terminal=bool(terminal), stdin=stdin)
 
     # Podman can drop all that a program prints on a terminal if that ends at once, so it gets the gate too.
     if not terminal or (await api.version() >= SIZES_AT_START and not api.podman):

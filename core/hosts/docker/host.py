@@ -173,7 +173,7 @@ class DockerHost(Host):
     ) -> Process:
         if not NAME_OR_ID.fullmatch(target_id):
             raise StartFailed(f"there is no container '{one_line(target_id)}'; see `runwatch ps`")
-        return await start_exec(self._api, target_id, argv, user, workdir, env or {}, terminal)
+        return await start_exec(self._api, target_id, argv, user, workdir, env or {}, terminal, stdin=stdin)
 
     async def close(self) -> None:
         await self._api.close()

@@ -2,17 +2,18 @@
 
 import asyncio
 import re
+import time
 from contextlib import suppress
 
 from msgspec import Struct
 
-from runwatch.core.hosts.base import CTRL_D, Process, ProgramNotFound, StartFailed
+from runwatch.core.hosts.base import CTRL_D, EMPTY_INPUT_SECONDS, Process, ProgramNotFound, StartFailed
 from runwatch.core.hosts.docker.api import Api
 from runwatch.core.hosts.docker.frames import Frames, Unframed
 from runwatch.core.hosts.docker.link import Link
 from runwatch.core.hosts.inbox import Inbox
 from runwatch.core.hosts.messages import one_line
-from runwatch.core.model.errors import HostUnreachable
+from runwatch.core.model.errors import HostFailed, HostUnreachable
 from runwatch.core.model.output import Stream
 
 START_SECONDS = 60  # an engine that answers may still be slow to start hundreds of execs
@@ -60,10 +61,14 @@ def start_failure(complaint: str, program: str) -> StartFailed:
 
 
 class DockerProcess(Process):
-    def __init__(self, api: Api, exec_id: str, link: Link, program: str, *, terminal: bool) -> None:
+    def __init__(
+        self, api: Api, exec_id: str, link: Link, program: str, *, terminal: bool, stdin: bool
+    ) -> None:
         self._api, self._id, self._link, self._program = api, exec_id, link, program
         self._terminal = terminal
         self._started = False
+        self._heard_at: float | None = None
+        self._end_may_be_lost = stdin and not api.podman
         self._typed_at = -LAST_LINE_SECONDS
         self._withheld: tuple[Stream, bytes] | None = None
         self._inbox = Inbox(link.hold)
@@ -99,6 +104,7 @@ class DockerProcess(Process):
 
     async def read(self) -> tuple[Stream, bytes] | None:
         while piece := await self._inbox.take():
+            self._heard_at = self._heard_at or time.monotonic()
             earlier, self._withheld = self._withheld, None
             if earlier:  # the output goes on, so that was the program's own
                 self._inbox.put_back(*piece)
@@ -119,13 +125,17 @@ class DockerProcess(Process):
     async def write(self, data: bytes) -> None:
         if self._api.podman and self._terminal:
             await self._pace(data)
+        self._end_may_be_lost &= not data
         await self._link.send(data)
 
     async def pour(self, pipe: int, size: int) -> None:
+        self._end_may_be_lost &= not size
         await self._link.pour(pipe, size)
 
     async def close_stdin(self) -> None:
         if not self._terminal:
+            if self._end_may_be_lost:
+                await self._let_stdin_open()
             self._link.send_eof()
             return
         with suppress(HostUnreachable):  # the input has ended already; reading reports the rest
@@ -155,6 +165,14 @@ class DockerProcess(Process):
         self._link.send_eof()
         self._link.hold(False)
         asyncio.get_running_loop().call_later(LINGER_SECONDS, self._link.close)
+
+    async def _let_stdin_open(self) -> None:
+        with suppress(HostFailed, TimeoutError):  # reading reports a failure
+            if not self._heard_at:
+                await self.confirm_started()
+            running_for = time.monotonic() - self._heard_at if self._heard_at else 0
+            async with asyncio.timeout(EMPTY_INPUT_SECONDS - running_for):
+                await self._inbox.wait_ended()
 
     async def _pace(self, keys: bytes) -> None:
         """A program often ends on its last line, and a Ctrl-D at that moment makes Podman drop output."""

@@ -20,7 +20,7 @@ async def hand_over(api: Api, container: str) -> None:
     status = b""
     try:
         argv = ("/bin/sh", "-c", IDS_UNLESS_OWNER)
-        with closing(await start_exec(api, container, argv, None, None, {}, None)) as process:
+        with closing(await start_exec(api, container, argv, None, None, {}, None, stdin=False)) as process:
             while piece := await process.read():
                 status += piece[1]
     except StartFailed:

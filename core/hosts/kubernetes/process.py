@@ -12,7 +12,7 @@ import msgspec
 from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 
-from runwatch.core.hosts.base import CTRL_D, Process, ProgramNotFound, StartFailed
+from runwatch.core.hosts.base import CTRL_D, EMPTY_INPUT_SECONDS, Process, ProgramNotFound, StartFailed
 from runwatch.core.hosts.kubernetes.probes import Probes
 from runwatch.core.hosts.kubernetes.refusals import Status
 from runwatch.core.hosts.messages import one_line
@@ -93,6 +93,8 @@ class PodProcess(Process):
             if self.terminal:
                 await self.write(CTRL_D)
             elif self._socket.subprotocol == TRANSLATED:
+                if not self._written:
+                    await asyncio.sleep(EMPTY_INPUT_SECONDS)
                 await self._send(CLOSE + STDIN)
 
     async def resize(self, rows: int, columns: int) -> None:

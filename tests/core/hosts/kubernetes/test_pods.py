@@ -9,7 +9,7 @@ from runwatch.core.hosts.base import StartFailed
 from runwatch.core.hosts.kubernetes.census import Census
 from tests.cli.driver import RUNWATCH, Terminal, only_line
 from tests.core.hosts.helpers import execute, finish
-from tests.lab import images
+from tests.lab import images, shims
 from tests.waiting import until
 
 
@@ -121,6 +121,20 @@ def test_a_pod_with_no_shell_runs_programs_and_says_what_it_cannot(cli, shop):
     cli("exec", "shop/bare", "--", "cat", "/none", status=1)
     cli("exec", "shop/bare", "--", "none", status=127)
     assert b"no shell can't give" in cli("exec", "-e", "A=b", "shop/bare", "--", "echo", status=126).stderr
+
+
+def test_with_no_shell_an_empty_input_ends_though_the_node_opens_it_late(run, registry, space):
+    host = registry.at("shop", space.cluster.endpoint(space.name))
+    space.start("bare", {"image": images.NOSHELL})
+
+    async def scenario():
+        process = await host.spawn((await host.find("bare")).id, ["cat", "/proc/self/comm", "-"])
+        await process.confirm_started()
+        return await finish(process)
+
+    with shims.opening_late(space.cluster.folder, 50):
+        for _ in range(30):
+            assert run(scenario()) == (b"cat\n", b"", 0)
 
 
 @pytest.mark.parametrize("stdin", [True, False])
