@@ -144,10 +144,10 @@ class LocalSandboxes(SandboxProvider):
 
 
 async def _run(*argv: str | Path) -> str | None:
-    """Its complaint, if it fails."""
+    """Its complaint, if it fails. It starts in `/`: `find -exec` fails in a folder that it may not enter."""
     try:
         process = await asyncio.create_subprocess_exec(
-            *argv, env={"PATH": SYSTEM_PATH}, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE
+            *argv, env={"PATH": SYSTEM_PATH}, cwd="/", stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE
         )
     except OSError as error:
         return f"{argv[0]}: {cause(error)}"

@@ -16,12 +16,21 @@ from runwatch.core.paths import Paths
 from tests.core.hosts.helpers import shell
 
 
+def _stand_in_a_closed_folder(path):
+    """As after `sudo -u`, from a folder that the new user may not enter."""
+    path.mkdir()
+    os.chdir(path)
+    path.chmod(0)
+    path.rmdir()
+
+
 async def main(folder, uid, network, commands):
     """Prints what the commands but the last printed in a sandbox, and the last in a copy of it."""
     if uid != os.getuid():
         os.setgroups([])
         os.setgid(uid)
         os.setuid(uid)
+    _stand_in_a_closed_folder(folder / "closed")
     host, now = LocalHost(Paths(folder / "config", folder / "state")), datetime.now(UTC)
     end = now + timedelta(minutes=1)
     names = {"name": "one", "host": "local", "target": "local/one", "principal": "owner"}
