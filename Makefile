@@ -3,7 +3,7 @@ WORKERS ?= 3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run test check format bench screenshots soak kubernetes
+.PHONY: run test check format bench screenshots soak kubernetes bash44 qemu
 
 run: .venv/installed
 	@$(BIN)/runwatch demo
@@ -38,6 +38,18 @@ kubernetes: .venv/kubernetes/bin/kubelet
 .venv/kubernetes/bin/kubelet: | $(BIN)/pip
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/kubernetes" --channel conda-forge \
 		$(foreach part,server node client,kubernetes-$(part)=1.34.3) etcd=3.4.16
+
+# The oldest bash that the tests use as an image's sh.
+bash44: .venv/bash44/bin/bash
+
+.venv/bash44/bin/bash: | $(BIN)/pip
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/bash44" --channel conda-forge bash=4.4.18
+
+# Emulators for the tests of other processors' builds.
+qemu: .venv/qemu/bin/qemu-aarch64
+
+.venv/qemu/bin/qemu-aarch64: | $(BIN)/pip
+	tests/lab/fetch_qemu.sh .venv/qemu
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .

@@ -17,10 +17,12 @@ from tests.lab import cluster_setup, credentials, images
 from tests.lab.cluster_keeper import own_cgroups
 from tests.lab.lab import PATH as SYSTEM_PATH
 from tests.lab.lab import LabUnavailable
+from tests.programs import describe_missing
 from tests.waiting import until
 
 PATH = f"{sys.prefix}/kubernetes/bin:{SYSTEM_PATH}"  # where `make kubernetes` puts them
-PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kubelet", "kubectl", "containerd", "ctr")
+FETCHED_PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kubelet", "kubectl")
+SYSTEM_PROGRAMS = ("containerd", "ctr", "runc", "busybox", "openssl", "unshare", "ip")
 USERS = ("admin", "guest")  # a guest has no rights until a test grants some
 
 
@@ -35,8 +37,10 @@ class Cluster:
     def __enter__(self):
         if sys.platform != "linux" or os.geteuid() or not own_cgroups():
             raise LabUnavailable("a private cluster takes root, on Linux with cgroup v1")
-        if missing := [name for name in PROGRAMS if not shutil.which(name, path=PATH)]:
-            raise LabUnavailable(f"{', '.join(missing)} not found; run `make kubernetes`")
+        if reason := describe_missing(*FETCHED_PROGRAMS, path=PATH, remedy="run `make kubernetes`"):
+            raise LabUnavailable(reason)
+        if reason := describe_missing(*SYSTEM_PROGRAMS, path=PATH):
+            raise LabUnavailable(reason)
         self.folder = Path(tempfile.mkdtemp(prefix="runwatch-cluster-", dir="/tmp"))
         with socket.create_server(("127.0.0.1", 0), backlog=512) as listener:
             self.server = f"https://127.0.0.1:{listener.getsockname()[1]}"

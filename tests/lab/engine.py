@@ -6,6 +6,7 @@ import subprocess
 
 from runwatch.core.model.hosts import Endpoint
 from tests.lab import images
+from tests.programs import require
 
 
 class Engine:
@@ -15,6 +16,7 @@ class Engine:
         self._containers = set()
 
     def __enter__(self):
+        require("docker")
         return self
 
     def __exit__(self, *_):
@@ -36,7 +38,12 @@ class Engine:
         self._imported.add(image)
 
     def container(self, image=images.BUSYBOX, *options, name=None, command=None):
-        """Starts one, by default with no network and a first process that reaps nothing. Returns its name."""
+        """Starts one, by default with no network and a first process that reaps nothing. Returns its name.
+
+        With the options "--runtime", "runsc", a Lab starts it under gVisor.
+        """
+        if "runsc" in options:
+            require("runsc")
         name = name or f"test-{secrets.token_hex(4)}"
         if not any(str(option).startswith("--net") for option in options):
             options = ("--network", "none", *options)
@@ -48,6 +55,10 @@ class Engine:
     def execute(self, container, *argv):
         return self.docker("exec", container, *argv)
 
+    def output(self, container):
+        """Return what the container's first process has written, to stdout and to stderr."""
+        return self._run(["logs", container], stderr=subprocess.STDOUT)
+
     def endpoint(self):
         return Endpoint(url=self.docker_host)
 
@@ -57,10 +68,13 @@ class Engine:
             self.docker("rm", "--force", "--volumes", *names, check=False)
             self._containers -= set(names)
 
-    def _run(self, args, input=b"", check=True):
+    def _run(self, args, input=b"", check=True, stderr=subprocess.PIPE):
         env = {name: value for name, value in os.environ.items() if not name.startswith("DOCKER_")}
         command = ["docker", "--host", self.docker_host, *args]
-        done = subprocess.run(command, input=input, capture_output=True, env=env, timeout=120)
+        done = subprocess.run(
+            command, input=input, stdout=subprocess.PIPE, stderr=stderr, env=env, timeout=120
+        )
         if check and done.returncode:
-            raise RuntimeError(f"docker {' '.join(args)} failed: {done.stderr.decode(errors='replace')}")
+            complaint = (done.stderr or done.stdout).decode(errors="replace")
+            raise RuntimeError(f"docker {' '.join(args)} failed: {complaint}")
         return done.stdout.decode(errors="replace").strip()

@@ -4,18 +4,25 @@ import functools
 import importlib.util
 import io
 import re
-import shutil
 import subprocess
+import sys
 import tarfile
+from dataclasses import dataclass, field
 from pathlib import Path
+
+import pytest
+
+from tests.programs import require
 
 BUSYBOX = "runwatch-test/busybox"  # ash
 GNU = "runwatch-test/gnu"  # dash as sh, with bash, coreutils, grep, sed and setsid
 BASH = "runwatch-test/bash"  # the same, with bash as sh
+BASH44 = "runwatch-test/bash44"  # the same, with bash 4.4 as bash and sh
 NOSHELL = "runwatch-test/noshell"  # sleep, echo, seq and cat alone
 RELAYS = "runwatch-test/relays"  # dash and a few tools; each of RELAY_FOLDERS can be put on its PATH
 PYTHON = "runwatch-test/python"  # GNU, with python3: stands in for the default image of a sandbox
-ALL = (BUSYBOX, GNU, BASH, NOSHELL, RELAYS, PYTHON)
+POSTGRES = "runwatch-test/postgres"  # GNU, with PostgreSQL and gzip: see postgres.py
+ALL = (BUSYBOX, GNU, BASH, BASH44, NOSHELL, RELAYS, PYTHON, POSTGRES)
 
 # Each is a folder in /opt, with these programs under these names.
 RELAY_FOLDERS = {
@@ -28,6 +35,7 @@ RELAY_FOLDERS = {
     "bash": {"bash": "bash"},
 }
 SYSTEM_PATH = "/usr/bin:/bin"
+BASH44_FOLDER = Path(sys.prefix, "bash44").resolve()  # where `make bash44` puts it
 UNUSED_MODULES = re.compile(r"/(test|config-[^/]*|lib2to3|distutils|ensurepip|pydoc_data|unittest|tkinter)$")
 
 GNU_PROGRAMS = """
@@ -37,34 +45,125 @@ GNU_PROGRAMS = """
     pwd readlink realpath rm rmdir seq sha1sum sha256sum shuf sleep sort split stat stdbuf stty sync tac tail
     tee test timeout touch tr true truncate tty uname uniq unlink wc whoami yes
 """
+POSTGRES_PROGRAMS = ("postgres", "initdb", "psql", "pg_dump", "pg_isready")
 ACCOUNTS = {
     "etc/passwd": "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/sh\n",
     "etc/group": "root:x:0:\nnogroup:x:65534:\n",
 }
 
 
-def archive(image):
-    """The image's root, as `docker import` takes it."""
-    folders, others = {}, {}
-    if image in (GNU, BASH, PYTHON):
-        programs = {name: path for name in GNU_PROGRAMS.split() if (path := shutil.which(name))}
-        links = {"sh": "bash" if image == BASH else "dash"}
-        if image == PYTHON:
-            folders, others = _python_folders(), {"bin/python3": _system("python3")}
-    elif image == BUSYBOX:
-        programs = {"busybox": shutil.which("busybox")}
-        names = subprocess.check_output(["busybox", "--list"], text=True).split()
-        links = {name: "busybox" for name in names if name != "busybox"}
-    elif image == RELAYS:
-        programs = {
-            name: shutil.which(name) for name in ("dash", "cat", "dd", "grep", "ls", "sleep", "uname")
-        }
-        links, folders = {"sh": "dash"}, _python_folders()
-        for folder, names in RELAY_FOLDERS.items():
-            others |= {f"opt/{folder}/{name}": _system(program) for name, program in names.items()}
-    else:
-        programs, links = dict.fromkeys(("sleep", "echo", "seq", "cat"), shutil.which("busybox")), {}
+@dataclass
+class Contents:
+    """What an image holds. Each key is a path in the image, with no leading slash."""
 
+    programs: dict = field(default_factory=dict)  # files of this machine, which bring their libraries
+    folders: dict = field(default_factory=dict)  # folders of this machine
+    links: dict = field(default_factory=dict)
+    texts: dict = field(default_factory=ACCOUNTS.copy)
+
+
+def archive(image):
+    """Return the image's root, as `docker import` takes it. Skip the test if a program for it is missing."""
+    if sys.platform != "linux":
+        pytest.skip("the tests' images are made from this machine's programs, which takes Linux")
+    require("ldd")
+    builders = {
+        BUSYBOX: _busybox,
+        GNU: _gnu,
+        BASH: _bash,
+        BASH44: _bash44,
+        NOSHELL: _noshell,
+        RELAYS: _relays,
+        PYTHON: _python,
+        POSTGRES: _postgres,
+    }
+    return _pack(builders[image]())
+
+
+def require_bash44():
+    """Return the path of bash 4.4, or skip the test."""
+    return require("bash", path=BASH44_FOLDER / "bin", remedy="run `make bash44` for its version 4.4")
+
+
+def _busybox():
+    busybox = require("busybox")
+    names = subprocess.check_output([busybox, "--list"], text=True).split()
+    links = {f"bin/{name}": "busybox" for name in names if name != "busybox"}
+    return Contents({"bin/busybox": busybox}, links=links)
+
+
+def _noshell():
+    return Contents({f"bin/{name}": require("busybox") for name in ("sleep", "echo", "seq", "cat")})
+
+
+def _gnu():
+    return Contents(_in_bin(*GNU_PROGRAMS.split()), links={"bin/sh": "dash"})
+
+
+def _bash():
+    contents = _gnu()
+    contents.links["bin/sh"] = "bash"
+    return contents
+
+
+def _bash44():
+    contents = _bash()
+    contents.programs["bin/bash"] = require_bash44()
+    return contents
+
+
+def _relays():
+    programs = _in_bin("dash", "cat", "dd", "grep", "ls", "sleep", "uname")
+    for folder, names in RELAY_FOLDERS.items():
+        for name, program in names.items():
+            programs[f"opt/{folder}/{name}"] = require(program, path=SYSTEM_PATH)
+    return Contents(programs, _python_folders(), {"bin/sh": "dash"})
+
+
+def _python():
+    contents = _gnu()
+    contents.programs["bin/python3"] = require("python3", path=SYSTEM_PATH)
+    contents.folders |= _python_folders()
+    return contents
+
+
+def _python_folders():
+    """Return the standard library of the system's Python, and websockets."""
+    python = require("python3", path=SYSTEM_PATH)
+    where = [python, "-I", "-c", "import os; print(os.path.dirname(os.__file__))"]
+    library = Path(subprocess.check_output(where, text=True).strip())
+    websockets = Path(importlib.util.find_spec("websockets").origin).parent
+    return {_inside(library): library, _inside(library / "websockets"): websockets}
+
+
+def _postgres():
+    contents = _gnu()
+    contents.programs |= _in_bin("gzip", "setpriv")
+    # Debian keeps these off the PATH, and they find their other files from where they are.
+    versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    home = Path(require(*POSTGRES_PROGRAMS, path=":".join(map(str, versions)))).parents[1]
+    for name in POSTGRES_PROGRAMS:
+        contents.programs[_inside(home / "bin" / name)] = home / "bin" / name
+        contents.links[f"bin/{name}"] = str(home / "bin" / name)
+    for name in ("plpgsql.so", "dict_snowball.so"):  # initdb loads these
+        contents.programs[_inside(home / "lib" / name)] = home / "lib" / name
+    shared = Path("/usr/share/postgresql", home.name)
+    contents.folders[_inside(shared)] = shared
+    contents.texts["etc/passwd"] += "postgres:x:999:999:postgres:/var/lib/postgresql:/bin/sh\n"
+    contents.texts["etc/group"] += "postgres:x:999:\n"
+    return contents
+
+
+def _in_bin(*names):
+    require(*names)  # all at once, so that a skip names each that is missing
+    return {f"bin/{name}": require(name) for name in names}
+
+
+def _inside(path):
+    return str(path).lstrip("/")
+
+
+def _pack(contents):
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
 
@@ -76,37 +175,23 @@ def archive(image):
         for name, mode in {"bin": 0o755, "etc": 0o755, "usr": 0o755, "root": 0o700, "tmp": 0o1777}.items():
             add(name, mode, kind=tarfile.DIRTYPE)
         add("usr/bin", 0o777, kind=tarfile.SYMTYPE, link="../bin")
-        for name, text in ACCOUNTS.items():
+        for name, text in contents.texts.items():
             add(name, 0o644, text.encode())
-        for name, path in programs.items():
-            add(f"bin/{name}", 0o755, Path(path).read_bytes())
-        for name, program in links.items():
-            add(f"bin/{name}", 0o777, kind=tarfile.SYMTYPE, link=program)
-        for name, path in others.items():
+        for name, path in contents.programs.items():
             add(name, 0o755, Path(path).read_bytes())
-        for name, path in folders.items():
+        for name, target in contents.links.items():
+            add(name, 0o777, kind=tarfile.SYMTYPE, link=target)
+        for name, path in contents.folders.items():
             tar.add(path, name, filter=lambda entry: None if UNUSED_MODULES.search(entry.name) else entry)
-        modules = [str(file) for path in folders.values() for file in path.glob("lib-dynload/_ssl*.so")]
-        for library in _libraries((*programs.values(), *others.values(), *modules)):
-            add(library.lstrip("/"), 0o755, Path(library).read_bytes())
+        modules = [file for path in contents.folders.values() for file in path.glob("lib-dynload/_ssl*.so")]
+        for library in _libraries((*contents.programs.values(), *modules)):
+            # Bash 4.4 looks for its own libraries in ../lib.
+            name = f"lib/{library.name}" if library.is_relative_to(BASH44_FOLDER) else _inside(library)
+            add(name, 0o755, library.read_bytes())
     return buffer.getvalue()
-
-
-def _system(program):
-    path = shutil.which(program, path=SYSTEM_PATH)
-    assert path, f"{program} not found; install tests/lab/packages.txt"
-    return path
-
-
-def _python_folders():
-    """The standard library of the system's Python, and websockets."""
-    where = [_system("python3"), "-I", "-c", "import os; print(os.path.dirname(os.__file__))"]
-    library = Path(subprocess.check_output(where, text=True).strip())
-    websockets = Path(importlib.util.find_spec("websockets").origin).parent
-    return {str(library).lstrip("/"): library, str(library / "websockets").lstrip("/"): websockets}
 
 
 @functools.cache
 def _libraries(programs):
     listing = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
-    return sorted(set(re.findall(r"(/\S+) \(0x", listing)))
+    return sorted(set(map(Path, re.findall(r"(/\S+) \(0x", listing))))

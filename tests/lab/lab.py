@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from tests.lab import credentials
 from tests.lab.engine import Engine
+from tests.programs import describe_missing
 from tests.waiting import until
 
 PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
@@ -45,8 +46,8 @@ class Lab(Engine):
     def __enter__(self):
         if sys.platform != "linux" or os.geteuid():
             raise LabUnavailable("a private engine takes root, on Linux")
-        if missing := [name for name in (*self.programs, *PROGRAMS) if not shutil.which(name, path=PATH)]:
-            raise LabUnavailable(f"{', '.join(missing)} not found; install tests/lab/packages.txt")
+        if reason := describe_missing(*self.programs, *PROGRAMS, path=PATH):
+            raise LabUnavailable(reason)
         self.folder = Path(tempfile.mkdtemp(prefix="runwatch-lab-", dir="/tmp"))  # short: it holds sockets
         self.socket = self.folder / self.socket_name
         self.docker_host = f"unix://{self.socket}"
@@ -150,6 +151,9 @@ class Lab(Engine):
             "tlscert": str(self.tls_dir / "server.pem"),
             "tlskey": str(self.tls_dir / "server-key.pem"),
         }
+        if runsc := shutil.which("runsc"):
+            # Debian's gVisor can't set up a network of its own in a lab.
+            settings["runtimes"] = {"runsc": {"path": runsc, "runtimeArgs": ["--network=none"]}}
         (self.folder / "daemon.json").write_text(json.dumps(settings))
 
     def _configure_sshd(self, options):

@@ -1,12 +1,10 @@
 """A real registry that asks for a login, on the loopback of a lab's engine."""
 
 import json
-import shutil
 from contextlib import contextmanager
 
-import pytest
-
 from tests.lab import images
+from tests.programs import require
 from tests.waiting import until
 
 ADDRESS = "127.0.0.1:5000"
@@ -17,8 +15,7 @@ PASSWORD_HASH = "$2b$04$yT92OD9v9FH4cKlzwS5wUuYYb7sB9pMIiuh96KtiD9l38qgfxMgQ2"
 @contextmanager
 def registry(lab, folder):
     """Yields its container's name. `folder` gets a config.json with the login, by `docker login`."""
-    if not (program := shutil.which("docker-registry")):
-        pytest.skip("docker-registry not found; install tests/lab/packages.txt")
+    program = require("docker-registry")
     (folder / "passwords").write_text(f"{USER}:{PASSWORD_HASH}\n")
     settings = {
         "version": 0.1,

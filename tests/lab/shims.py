@@ -4,12 +4,14 @@ import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tests.programs import require
 from tests.waiting import until
 
 
 @contextmanager
 def opening_late(mark, milliseconds):
     """Of the shims whose command line holds `mark`: a container's id, or a cluster's folder."""
+    require("strace")
     shims = list(_shims(str(mark).encode()))
     assert shims
     late = f"inject=openat:delay_enter={milliseconds}ms:when=1+7"  # not all, or their order would stay
