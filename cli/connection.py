@@ -1,9 +1,9 @@
 """The command line's way to the supervisor."""
 
-from pathlib import Path
+import os
 
 from runwatch.core.client.blocking import Client
 
 
-def connect(home: Path | None = None, *, start: bool = True) -> Client:
+def connect(home: os.PathLike[str] | None = None, *, start: bool = True) -> Client:
     return Client(home, via="cli", start=start)

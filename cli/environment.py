@@ -2,20 +2,18 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 
 from runwatch.core.client import credentials
-from runwatch.core.client.env_file import read_env_file
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.requests.runs import Launch
 from runwatch.core.model.runs import RunSpec
 
 
-def gather_variables(files: Iterable[Path], assignments: Iterable[str]) -> dict[str, str]:
+def gather_variables(files: Iterable[str], assignments: Iterable[str]) -> dict[str, str]:
     """The last one given wins, and `-e` wins over every file."""
     variables: dict[str, str] = {}
     for file in files:
-        variables.update(read_env_file(file))
+        variables.update(_read_file(file))
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if not name:
@@ -38,6 +36,14 @@ def gather_secrets(names: Iterable[str]) -> dict[str, str]:
         if credentials.claim() is None or credentials.secrets_from_environment([name]):
             secrets[name] = _callers(name, "export it, since a secret's value is taken from there")
     return secrets
+
+
+def _read_file(file: str) -> dict[str, str]:
+    from pathlib import Path
+
+    from runwatch.core.client.env_file import read_env_file
+
+    return read_env_file(Path(file))
 
 
 def _callers(name: str, remedy: str) -> str:

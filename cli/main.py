@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from runwatch.cli import exits, imports, plain
+from runwatch.cli import exits
 
 
 def main() -> NoReturn:
@@ -17,8 +17,7 @@ def main() -> NoReturn:
     atexit.register(_leave_at_once, ended)  # the first to be registered is the last to run
     try:
         _occupy_closed_streams()
-        command = plain.recognised(sys.argv[1:])
-        ended.append(_run_plain(command) if command else _run(sys.argv[1:]))
+        ended.append(_run(sys.argv[1:]))
     except KeyboardInterrupt:
         ended.append(exits.CANCELLED)
     sys.exit(ended[0])
@@ -39,21 +38,8 @@ def _occupy_closed_streams() -> None:
     os.close(descriptor)
 
 
-def _run_plain(command: plain.Plain) -> int:
-    imports.load_libraries_alone()
-    from runwatch.cli import console
-    from runwatch.core.model.errors import RunwatchError
-
-    try:
-        return command.run()
-    except console.ReaderGone:
-        return exits.PIPE_CLOSED
-    except RunwatchError as error:
-        console.say(error.message)
-        return exits.of_error(wrong_usage=False, reports_run=command.reports_run)
-
-
 def _run(arguments: list[str]) -> int:
+    # Imported here, so that the collector is already held back, and Ctrl-C meanwhile prints no traceback.
     import click
 
     from runwatch.cli import console

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -135,7 +134,7 @@ env_option = click.option(
 env_file_option = click.option(
     "--env-file",
     metavar="FILE",
-    type=click.Path(path_type=Path, readable=False),
+    type=click.Path(readable=False),
     multiple=True,
     help="Set the variables in FILE.",
 )

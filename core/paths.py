@@ -1,29 +1,54 @@
-"""Where settings and state live."""
+"""Where settings and state live.
+
+Every command needs the supervisor's socket and most need no other file, so pathlib is imported only when a
+`Path` is asked for. It would add about a twentieth to a short command's time.
+"""
+
+from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from runwatch.core.model.errors import InvalidSettings
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 LONGEST_SOCKET_PATH = 100
 
 
-class Paths(NamedTuple):
-    config_dir: Path
-    state_dir: Path
+class Paths:
+    """The folders of settings and of state, and the files in them."""
+
+    def __init__(self, config_dir: str | os.PathLike[str], state_dir: str | os.PathLike[str]) -> None:
+        self._config_dir, self._state_dir = config_dir, state_dir
 
     @classmethod
-    def find(cls, home: str | os.PathLike[str] | None = None) -> "Paths":
+    def find(cls, home: str | os.PathLike[str] | None = None) -> Paths:
         """One folder for both if `home` or RUNWATCH_HOME names it, else the platform's folders."""
         if _pinned and not home:
             return _pinned
         if home := home or os.environ.get("RUNWATCH_HOME"):
-            folder = Path(home).expanduser().absolute()
+            folder = os.path.expanduser(home)
+            if not os.path.isabs(folder):
+                folder = os.path.join(os.getcwd(), folder)
             return cls(folder, folder)
-        import platformdirs
+        return cls(_user_folder("XDG_CONFIG_HOME", ".config"), _user_folder("XDG_STATE_HOME", ".local/state"))
 
-        return cls(platformdirs.user_config_path("runwatch"), platformdirs.user_state_path("runwatch"))
+    def __iter__(self) -> Iterator[Path]:
+        return iter((self.config_dir, self.state_dir))
+
+    @cached_property
+    def config_dir(self) -> Path:
+        return _path(self._config_dir)
+
+    @cached_property
+    def state_dir(self) -> Path:
+        return _path(self._state_dir)
 
     @property
     def config_file(self) -> Path:
@@ -59,7 +84,11 @@ class Paths(NamedTuple):
 
     @property
     def socket(self) -> Path:
-        return self.state_dir / "supervisor.sock"
+        return _path(self.socket_name)
+
+    @property
+    def socket_name(self) -> str:
+        return os.path.join(self._state_dir, "supervisor.sock")
 
     @property
     def supervisor_lock(self) -> Path:
@@ -68,6 +97,32 @@ class Paths(NamedTuple):
     @property
     def supervisor_log(self) -> Path:
         return self.state_dir / "supervisor.log"
+
+
+def _path(name: str | os.PathLike[str]) -> Path:
+    from pathlib import Path
+
+    return Path(name)
+
+
+def _user_folder(variable: str, usual: str) -> str:
+    """Return runwatch's folder in the one that an XDG variable names, or else in the platform's usual one.
+
+    platformdirs gives the same answer, but imports tempfile, shutil and more to do so.
+    """
+    if os.path.isabs(base := os.environ.get(variable, "")):
+        return os.path.join(base, "runwatch")
+    if not os.path.isabs(home := os.environ.get("HOME", "")):
+        import pwd
+
+        try:
+            home = pwd.getpwuid(os.getuid()).pw_dir
+        except KeyError:
+            home = ""
+    if not os.path.isabs(home):
+        raise InvalidSettings("this account has no home folder; set RUNWATCH_HOME to a folder of your own")
+    base = "Library/Application Support" if sys.platform == "darwin" else usual
+    return os.path.join(home, base, "runwatch")
 
 
 _pinned: Paths | None = None
@@ -80,14 +135,15 @@ def pin(paths: Paths) -> None:
 
 
 @contextmanager
-def socket_address(path: Path) -> Iterator[str]:
+def socket_address(path: str | os.PathLike[str]) -> Iterator[str]:
     """A name for the socket at `path` that is short enough to bind or connect to, while the block lasts."""
     if len(os.fsencode(path)) <= LONGEST_SOCKET_PATH:
-        yield str(path)
+        yield os.fspath(path)
         return
     import tempfile
 
     with tempfile.TemporaryDirectory(dir="/tmp", prefix="runwatch-") as short:
-        link = Path(short, "folder")
-        link.symlink_to(path.parent)
-        yield str(link / path.name)
+        folder, name = os.path.split(path)
+        link = os.path.join(short, "folder")
+        os.symlink(folder, link)
+        yield os.path.join(link, name)

@@ -4,10 +4,10 @@ A connection opens with a `Hello`, answered by a `Welcome`. Then it carries one 
 by one REPLY for a call, by any number of them and an END for a feed, or by an ERROR.
 """
 
+import os
 import struct
 from enum import IntEnum
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -63,7 +63,7 @@ class Failure(Struct, frozen=True):
 def build() -> tuple[int, ...]:
     """Orders installations: by version, then by when they were installed."""
     version = [int(part) for part in runwatch.__version__.split(".")[:3]]
-    return (*version, int(Path(runwatch.__file__).stat().st_mtime))
+    return (*version, int(os.stat(runwatch.__file__).st_mtime))  # noqa: PTH116
 
 
 _encoder = msgspec.msgpack.Encoder()

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Any
 
 import click
@@ -8,9 +7,10 @@ from runwatch.cli.connection import connect
 from runwatch.cli.environment import gather_launch, gather_variables
 from runwatch.cli.following.run import ForegroundRun
 from runwatch.cli.parsing import Command
-from runwatch.cli.plain import BATCH_SIGNS
 from runwatch.core.model.requests.runs import StartRun
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
+
+BATCH_SIGNS = ",*?["
 
 
 @click.command(
@@ -68,7 +68,7 @@ def command(
     program: tuple[str, ...],
     shell_text: str | None,
     env: tuple[str, ...],
-    env_file: tuple[Path, ...],
+    env_file: tuple[str, ...],
     secret: tuple[str, ...],
     detach: bool,
     key: str | None,

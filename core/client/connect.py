@@ -93,7 +93,7 @@ def connect(paths: Paths, via: str, *, start: bool, token: str | None = None) ->
 def _greet(paths: Paths, hello: wire.Hello) -> socket.socket | None:
     connection = socket.socket(socket.AF_UNIX)
     try:
-        with socket_address(paths.socket) as address:
+        with socket_address(paths.socket_name) as address:
             connection.connect(address)
         connection.settimeout(START_SECONDS)
         send(connection, wire.encode(wire.Kind.REQUEST, hello))

@@ -2,7 +2,6 @@ import json
 import os
 import random
 import subprocess
-import sys
 
 import pytest
 
@@ -177,37 +176,6 @@ def test_exec_carries_on_across_a_restart_of_the_supervisor(cli, client):
     assert process.communicate(b"after")[0] == b"after"
     assert process.returncode == 5
     assert client.call(GetStatus()).pid != first
-
-
-def test_exec_loads_nothing_heavy(client):
-    client.open()
-    argv = [sys.executable, "-X", "importtime", RUNWATCH, "exec", SCRATCH, "true"]
-    report = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
-    loaded = {line.rpartition("|")[2].strip() for line in report.splitlines()}
-    assert "runwatch.cli.following.run" in loaded
-    heavy = {"asyncio", "textual", "rich", "docker", "asyncssh", "dotenv", "sqlite3", "runwatch.cli.views"}
-    assert loaded & (heavy | {"click", "inspect"}) == set()
-
-
-@pytest.mark.parametrize(
-    "words",
-    [
-        ["--", "echo", "-c", "--", "--json", ""],
-        ["echo", "--help", "-d"],
-        ["-c", "--version"],
-        ["-c", ""],
-        ["-c", "echo out; echo err >&2; exit 3"],
-        ["-c", "true", "extra"],
-        ["--", "no-such-program"],
-        ["--"],
-    ],
-)
-def test_exec_means_the_same_with_and_without_an_option(cli, words):
-    def outcome(*options):
-        done = subprocess.run([RUNWATCH, "exec", *options, SCRATCH, *words], capture_output=True)
-        return done.returncode, done.stdout, done.stderr
-
-    assert outcome() == outcome("-y")
 
 
 def test_a_broken_settings_file_is_named_until_it_is_fixed(cli, home):

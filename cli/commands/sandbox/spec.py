@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -71,7 +70,7 @@ def spec_options(function: Function) -> Function:
 
 
 def gather_spec(
-    network: str, env: tuple[str, ...], env_file: tuple[Path, ...], secret: tuple[str, ...], **fields: Any
+    network: str, env: tuple[str, ...], env_file: tuple[str, ...], secret: tuple[str, ...], **fields: Any
 ) -> SandboxSpec:
     return SandboxSpec(
         network=network != "none",
