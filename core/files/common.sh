@@ -1,9 +1,9 @@
 #!/bin/sh
 # Comes before each of the other scripts, whose first argument is a path.
 # They answer on stdout, in fields that end with a NUL. What a tool says of a failure goes to stderr.
-LC_ALL=C COPYFILE_DISABLE=1
-export LC_ALL COPYFILE_DISABLE
-unset TAR_OPTIONS QUOTING_STYLE CDPATH
+export COPYFILE_DISABLE=1
+# What stderr has before this NUL is no failure: bash may have spoken of the locale, or shown its first line.
+printf '\0' >&2
 
 say() { printf '%s\0' "$@"; }
 fail() {

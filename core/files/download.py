@@ -37,8 +37,7 @@ async def download(place: Place, request: Download) -> AsyncGenerator[Opened | P
 async def _from_inside(place: Place, request: Download) -> AsyncGenerator[Opened | Piece]:
     mark, file_mark = (f"@{secrets.token_hex(24)}" for _ in range(2))
     flags = ("1" if flag else "" for flag in (request.only_file, request.measure))
-    async with running(place, "send", place.path, mark, file_mark, *flags) as script:
-        await script.expect("ready")
+    async with running(place, ("send", place.path, mark, file_mark, *flags)) as (script,):
         form, path, facts = [await script.reader.text() for _ in range(3)]
         script.place = place = place.at(path)
         body = script.reader.until(mark.encode())

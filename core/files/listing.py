@@ -15,8 +15,7 @@ _FACTS = re.compile(rb"([0-9a-fA-F]{1,8}) (\d{1,18}) (-?\d{1,18}) \./([^/]+)/\n"
 async def list_folder(place: Place) -> Folder:
     entries: list[FileEntry] = []
     links: dict[bytes, tuple[str, str]] = {}
-    async with running(place, "list", place.path) as script:
-        await script.expect("ready")
+    async with running(place, ("list", place.path)) as (script,):
         reader = script.reader
         path = await reader.text()
         while (word := await script.expect("link", "facts", "end")) != "end":

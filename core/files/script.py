@@ -1,18 +1,19 @@
 """One of this package's scripts, running in a target."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cache
 
 from runwatch.core.files.place import DISK_FULL, Place
 from runwatch.core.files.reader import Ended, Reader
 from runwatch.core.hosts.base import Process, ProgramNotFound, StartFailed
-from runwatch.core.hosts.scripts import script
+from runwatch.core.hosts.scripts import script, without_prelude
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.output import Stream
 
+SHELLS = ("sh", "/bin/sh")  # an image's PATH may leave out /bin, and its shell may be elsewhere
 LONGEST_COMPLAINT = 16 << 10
 LEAVING_SECONDS = 4
 _REMEDIES = {
@@ -72,30 +73,48 @@ class Script:
                 raise self.place.failure("write", "", self.complaint)
 
     def _note(self, words: bytes) -> None:
-        self._complaint = (self._complaint + words)[-LONGEST_COMPLAINT:]
+        """Keep the end of what came on stderr after the NUL with which common.sh starts."""
+        self._complaint = (self._complaint + words).rpartition(b"\0")[2][-LONGEST_COMPLAINT:]
 
 
 @asynccontextmanager
-async def running(place: Place, names: str, *arguments: str) -> AsyncIterator[Script]:
-    """Runs the scripts of these names as one. `Ended` in the block becomes the reason for it."""
+async def running(place: Place, *commands: Sequence[str]) -> AsyncIterator[list[Script]]:
+    """Start each command, and yield their scripts once the first has answered `ready`.
+
+    A command is the names of scripts that run as one, as in "place stage", and then their arguments.
+    `Ended` in the block becomes the reason for it.
+    """
     if remedy := _REMEDIES.get(place.target.state):
         raise CannotRun.because(place, f"is {place.target.state}", remedy)
-    argv = ["sh", "-c", _text(names), "runwatch-cp", *arguments]
-    try:
-        process = await place.host.spawn(place.target.id, argv, user=place.user)
+    for shell in SHELLS:
+        ready = False
         try:
-            yield Script(place, process)
-        except Ended:
-            await process.confirm_started()
-            raise place.cut_off() from None
-        finally:
-            process.close()
-    except ProgramNotFound:
-        raise CannotRun.because(place, "has no shell", "add `sh` to its image") from None
-    except StartFailed as error:  # which is no error that a client knows
-        raise HostFailed(error.message) from None
+            async with AsyncExitStack() as stack:
+                scripts = [await stack.enter_async_context(_spawned(place, shell, *one)) for one in commands]
+                await scripts[0].expect("ready")
+                ready = True
+                yield scripts
+                return
+        except StartFailed as error:  # which is no error that a client knows
+            if ready or not isinstance(error, ProgramNotFound):
+                raise HostFailed(error.message) from None
+    raise CannotRun.because(place, "has no shell", "add `sh` to its image")
+
+
+@asynccontextmanager
+async def _spawned(place: Place, shell: str, names: str, *arguments: str) -> AsyncIterator[Script]:
+    argv = [shell, "-c", _text(names), "runwatch-cp", *arguments]
+    process = await place.host.spawn(place.target.id, argv, user=place.user)
+    try:
+        yield Script(place, process)
+    except Ended:
+        await process.confirm_started()
+        raise place.cut_off() from None
+    finally:
+        process.close()
 
 
 @cache
 def _text(names: str) -> str:
-    return "\n".join(script(__package__, f"{name}.sh") for name in ["common", *names.split()])
+    parts = (without_prelude(__package__, f"{name}.sh") for name in names.split())
+    return "\n".join([script(__package__, "common.sh"), *parts])

@@ -85,11 +85,7 @@ async def staging(place: Place, request: Upload) -> AsyncIterator[Staged]:
     """Unless the block commits it, the target is left as it was."""
     arguments = (place.path, request.kind or "", request.name or "", STAGING_PREFIX + secrets.token_hex(6))
     # Both start at once, since a start is most of what a small upload takes.
-    async with (
-        running(place, "place stage", *arguments) as guard,
-        running(place, "receive", "") as receiver,
-    ):
-        await guard.expect("ready")
+    async with running(place, ("place stage", *arguments), ("receive", "")) as (guard, receiver):
         kind, path, has_tar = [await guard.reader.text() for _ in range(3)]
         guard.place = receiver.place = place.at(path)
         folder = await guard.reader.field()

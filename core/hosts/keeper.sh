@@ -8,7 +8,6 @@ folder=$1
 # It outlives `killall sh`, and so the sandbox has a stop signal of its own.
 trap '' HUP INT QUIT TERM
 trap 'exit 0' USR1
-PATH=$PATH:/usr/bin:/bin
 command -v sleep >/dev/null || exit 1
 
 clock() {

@@ -3,18 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from runwatch.core.hosts.scripts import script
+from runwatch.core.hosts.scripts import prelude, without_prelude
 from runwatch.core.model.errors import Conflict
 from runwatch.core.model.hosts import Ambient
 from runwatch.core.model.sandboxes import PullProgress, Sandbox
 
 PRIVATE_FOLDER = "/dev/.runwatch"  # under /dev, it leaves not even a mount point in a snapshot
-KEEPER = script(__package__, "keeper.sh")
+KEEPER = without_prelude(__package__, "keeper.sh")  # FROM_FILE has one, and hands on a clean environment
 ENVIRONMENT = {"PYTHONUNBUFFERED": "1"}
 # What package managers need, and what it takes to stop another user's process.
 CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETGID", "SETUID")
 # With the script in its arguments, the keeper would be found by `pkill -f` of any word in it.
-FROM_FILE = 'printf "%s\\n" "$0" >"$1/keeper" && exec /bin/sh "$1/keeper" "$@"'
+FROM_FILE = prelude() + '\nprintf "%s\\n" "$0" >"$1/keeper" && exec /bin/sh "$1/keeper" "$@"'
 
 
 class SandboxProvider(ABC):

@@ -13,5 +13,5 @@ runnable "$2" || exit
 printf %s "$1"
 shift
 # Ctrl-D opens the gate, as the one key that a terminal does not echo.
-(read -r _)
-exec "$@"
+(TMOUT='' read -r _)
+exec_program "$@"

@@ -10,6 +10,7 @@ from runwatch.core.hosts.base import StartFailed
 from runwatch.core.hosts.docker.api import Api
 from runwatch.core.hosts.docker.execs import start_exec
 from runwatch.core.hosts.docker.http import Response
+from runwatch.core.hosts.scripts import prelude
 from runwatch.core.model.sandboxes import WORKDIR
 
 IDS_UNLESS_OWNER = f'[ -O {WORKDIR} ] || while read -r line; do echo "$line"; done </proc/self/status'
@@ -19,7 +20,7 @@ async def hand_over(api: Api, container: str) -> None:
     """Not by chown: under no-new-privileges, some engines leave root no capability in such a container."""
     status = b""
     try:
-        argv = ("/bin/sh", "-c", IDS_UNLESS_OWNER)
+        argv = ("/bin/sh", "-c", f"{prelude()}\n{IDS_UNLESS_OWNER}")
         with closing(await start_exec(api, container, argv, None, None, {}, None, stdin=False)) as process:
             while piece := await process.read():
                 status += piece[1]
