@@ -1,8 +1,8 @@
 """What the dashboard says about a run."""
 
-from runwatch.core.model.display import command_text, printable, status_label, status_symbol
+from runwatch.core.model.display import command_text, missing_text, printable, status_label, status_symbol
 from runwatch.core.model.runs import Guarantee, Run, Status
-from runwatch.core.model.units import format_duration, format_size
+from runwatch.core.model.units import format_duration
 from runwatch.tui import clock
 from runwatch.tui.access.rights import rights
 from runwatch.tui.host_colors import host_role
@@ -124,7 +124,7 @@ def _caveats(run: Run) -> list[str]:
     caveats = {
         NOT_ISOLATED: not isolated(run),
         "log truncated": run.truncated,
-        f"{format_size(run.missing_bytes)} of output missing": run.missing_bytes,
+        f"{missing_text(run)} of output missing": run.missing_bytes,
         f"not guaranteed: {', '.join(lacking)}": lacking,
     }
     return [caveat for caveat, applies in caveats.items() if applies]

@@ -7,19 +7,24 @@ import click
 
 from runwatch.cli import console, exits, options
 from runwatch.cli.connection import connect
+from runwatch.cli.following.narration import worth_saying
 from runwatch.cli.parsing import Command
 from runwatch.cli.trust import settled
 from runwatch.cli.views.hosts import Finding, host_finding, print_finding
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.credentials import claim
+from runwatch.core.model.display import guarantee_text, no_runner_text
 from runwatch.core.model.errors import NotAllowed, RunwatchError
 from runwatch.core.model.requests.access import GetIdentity
 from runwatch.core.model.requests.hosts import CheckHosts
+from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.requests.supervisor import GetSettings, GetStatus
 from runwatch.core.model.requests.targets import ListTargets
+from runwatch.core.model.runs import Run
 from runwatch.core.model.units import format_size
 
 LOW_SPACE = 1 << 30
+RECENT_RUNS = 500
 
 
 @click.command("doctor", cls=Command, examples=["runwatch doctor"])
@@ -27,8 +32,9 @@ LOW_SPACE = 1 << 30
 def command(as_json: bool) -> int:
     """Say what is wrong, and how to fix it.
 
-    Checks the supervisor, the state folder, its free space, the settings and each host. Exits 1 if any has a
-    problem; a warning is not one. With a token, checks the token and its workspace's hosts.
+    Checks the supervisor, the state folder, its free space, the settings and each host, and names targets
+    where the runner could not be had. Exits 1 if any has a problem;
+    a warning is not one. With a token, checks the token and its workspace's hosts.
     """
     findings = []
     with connect() as client:
@@ -52,9 +58,24 @@ def _findings(client: Client) -> Iterator[Finding]:
     try:
         for host in client.stream(CheckHosts()):
             yield host_finding(settled(host))
+            if host.runner:
+                yield from _without_runner(client, host.name)
     except RunwatchError as error:
         if error.message != settings.problem:
             yield Finding("hosts", "not checked", error.message)
+
+
+def _without_runner(client: Client, host: str) -> Iterator[Finding]:
+    """Goes by each target's latest run, since a check should start nothing in anyone's containers."""
+    latest: dict[str, Run] = {}
+    for run in client.call(ListRuns(target=f"{host}/*", limit=RECENT_RUNS)):
+        if run.started_at or run.no_runner:
+            latest.setdefault(run.target, run)
+    for target, run in latest.items():
+        if run.no_runner and not run.sandbox:
+            lacking = "; ".join(map(guarantee_text, worth_saying(run)))
+            warnings = tuple(filter(None, [lacking, no_runner_text(run)]))
+            yield Finding(f"target {target}", "its last run was direct", warnings=warnings)
 
 
 def _as_principal(client: Client) -> Iterator[Finding]:

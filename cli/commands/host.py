@@ -94,24 +94,35 @@ def ls(as_json: bool) -> None:
     help=f"Show it in {', '.join(HOST_COLORS)} or none.",
 )
 @click.option("--read-only/--writable", default=None, help="Refuse new runs and shells there, or allow them.")
+@click.option(
+    "--runner/--no-runner",
+    default=None,
+    help="Send the runner into its targets, or run commands directly, with fewer guarantees.",
+)
 @options.json_option
 def edit(
-    name: str, url: str | None, color: str | None, read_only: bool | None, as_json: bool, **files: str | None
+    name: str,
+    url: str | None,
+    color: str | None,
+    read_only: bool | None,
+    runner: bool | None,
+    as_json: bool,
+    **files: str | None,
 ) -> None:
-    """Change a host's address, colour or read-only switch.
+    """Change a host's address, colour or switches.
 
     What you leave out stays as it is; an empty FILE or DIR clears that option. A new way to reach the host
     is checked before it is saved.
     """
     moves = url is not None or any(path is not None for path in files.values())
-    if not moves and color is None and read_only is None:
-        raise click.UsageError("there is nothing to change; add --url, --color, --read-only or --writable")
+    if not moves and color is None and read_only is None and runner is None:
+        raise click.UsageError("there is nothing to change; add --url, --color, --read-only or --no-runner")
     with connect() as client:
         endpoint = None
         if moves:
             old = next((host.endpoint for host in client.call(ListHosts()) if host.name == name), None)
             endpoint = _changed(old, url, **files)
-        request = EditHost(name, endpoint, "" if color == "none" else color, read_only)
+        request = EditHost(name, endpoint, "" if color == "none" else color, read_only, runner)
         host = with_trust(lambda: client.call(request))
     if as_json:
         console.print_json(host_record(host))

@@ -1,12 +1,12 @@
 """What runwatch says about a run while following it. A plain run needs no word."""
 
 from runwatch.cli import console
-from runwatch.core.model.display import approver, guarantee_text, status_label
+from runwatch.core.model.display import approver, guarantee_text, missing_text, no_runner_text, status_label
 from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_size
 
 # Whoever asks for a terminal expects these. The record still lists them.
-_COST_OF_A_TERMINAL = (Guarantee.SEPARATE_STREAMS, Guarantee.EXACT_BYTES, Guarantee.RECOVERY)
+_COST_OF_A_TERMINAL = (Guarantee.SEPARATE_STREAMS, Guarantee.EXACT_BYTES)
 
 
 class Narrator:
@@ -20,6 +20,8 @@ class Narrator:
         if lacking := [guarantee for guarantee in worth_saying(run) if guarantee not in self._named]:
             self._named.update(lacking)
             console.say(f"in {run.target}, {'; '.join(map(guarantee_text, lacking))}")
+            if why := no_runner_text(run):
+                console.say(why)
         self.notice_link(run)
         if run.status is Status.WAITING and not self._waited:
             self._waited = True
@@ -58,9 +60,9 @@ def worth_saying(run: Run) -> list[Guarantee]:
 
 
 def say_ending(run: Run, *, undelivered: int = 0) -> None:
-    if run.reason and run.status is Status.SUCCEEDED and run.snapshot and "sandbox" in run.reason:
+    if run.reason and run.status is Status.SUCCEEDED:
         console.say(run.reason)
-    elif run.reason and run.status is not Status.SUCCEEDED:
+    elif run.reason:
         label = status_label(run)
         console.say(
             run.reason if run.status is Status.FAILED or label in run.reason else f"{label}: {run.reason}"
@@ -68,9 +70,7 @@ def say_ending(run: Run, *, undelivered: int = 0) -> None:
     elif run.status not in (Status.SUCCEEDED, Status.FAILED):
         console.say(status_label(run))
     if run.missing_bytes:
-        console.say(
-            f"{format_size(run.missing_bytes)} of the output is missing; see `runwatch show {run.id}`"
-        )
+        console.say(f"{missing_text(run)} of the output is missing; see `runwatch show {run.id}`")
     elif undelivered:
         console.say(f"{format_size(undelivered)} of the output was not printed; see `runwatch show {run.id}`")
 

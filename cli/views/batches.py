@@ -9,10 +9,16 @@ from msgspec.structs import replace
 from runwatch.cli import console
 from runwatch.cli.following.narration import worth_saying
 from runwatch.cli.views.runs import status_cell
-from runwatch.core.model.display import command_text, counted, guarantee_text, has_failed, printable
+from runwatch.core.model.display import (
+    command_text,
+    counted,
+    guarantee_text,
+    has_failed,
+    missing_text,
+    printable,
+)
 from runwatch.core.model.requests.batches import BatchSummary, ResultGroup
 from runwatch.core.model.runs import Guarantee, Run, Status
-from runwatch.core.model.units import format_size
 
 BRIEF_TARGETS, BRIEF_GROUPS = 12, 10
 LONGEST_QUOTE = 200
@@ -91,8 +97,7 @@ def _footnotes(summary: BatchSummary) -> Iterator[Line]:
     if cut_off := [run for run in runs if not run.status.finished and not run.connected]:
         yield f"disconnected: {listed(cut_off)}", "yellow"
     if gaps := [run for run in runs if run.missing_bytes]:
-        size = format_size(sum(run.missing_bytes for run in gaps))
-        yield f"{size} of the output is missing, in {listed(gaps)}", "red"
+        yield f"{missing_text(*gaps)} of the output is missing, in {listed(gaps)}", "red"
     if failed := sum(map(has_failed, runs)):
         yield f"to rerun the {failed} that did not succeed: runwatch rerun --failed {summary.batch}", None
 

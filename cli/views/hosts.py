@@ -11,6 +11,11 @@ from runwatch.cli.views.table import Cell, Column, Table
 from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import Capability, HostInfo, HostState
 
+WITHOUT_RUNNER = (
+    "it has `runner = false`, so its runs can't be recovered after a break, their limits hold only while"
+    " connected, and a stop can leave orphans; `runwatch host edit {} --runner` allows the runner"
+)
+
 
 class Finding(Struct, frozen=True):
     """One thing that was checked."""
@@ -50,7 +55,8 @@ def host_finding(host: HostInfo) -> Finding:
     summary = ", ".join(filter(None, facts)) + _isolation_note(host)
     if host.state is HostState.ABSENT:  # having no engine is no fault
         return Finding(f"host {host.name}", "absent", warnings=(host.problem,) if host.problem else ())
-    return Finding(f"host {host.name}", summary, host.problem, host.warnings)
+    warnings = host.warnings if host.runner else (*host.warnings, WITHOUT_RUNNER.format(host.name))
+    return Finding(f"host {host.name}", summary, host.problem, warnings)
 
 
 def print_finding(finding: Finding) -> None:

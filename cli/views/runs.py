@@ -6,7 +6,14 @@ from runwatch.cli.console import Style
 from runwatch.cli.views.table import Cell, Column, Table, print_fields
 from runwatch.cli.views.times import ago, local_time, ms_since
 from runwatch.core.client.credentials import claim
-from runwatch.core.model.display import approver, command_text, guarantee_text, status_label, status_symbol
+from runwatch.core.model.display import (
+    approver,
+    command_text,
+    guarantee_text,
+    missing_text,
+    status_label,
+    status_symbol,
+)
 from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_duration, format_size
 
@@ -73,9 +80,10 @@ def print_run(run: Run) -> None:
             ("idle timeout", _duration(run.idle_timeout_ms)),
             ("stdout", format_size(run.stdout_bytes)),
             ("stderr", format_size(run.stderr_bytes)),
-            ("missing", Cell(format_size(run.missing_bytes), "red") if run.missing_bytes else None),
+            ("missing", Cell(missing_text(run), "red") if run.missing_bytes else None),
             ("log", "pruned" if run.pruned else "truncated" if run.truncated else None),
             *(("caveat", Cell(guarantee_text(guarantee), "yellow")) for guarantee in lacking),
+            ("no runner", run.no_runner),
         ]
     )
 

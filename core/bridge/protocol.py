@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 
 import runwatch
-from runwatch.core.bridge.link import LARGEST_MESSAGE
 from runwatch.core.bridge.toolbox import Toolbox, told_inside
 from runwatch.core.model.errors import RunwatchError
 
@@ -22,6 +21,7 @@ PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS, INTERNAL = (
     -32603,
 )
 CALLS_AT_ONCE = 8
+LARGEST_MESSAGE = 1 << 20
 
 
 class _Message(msgspec.Struct):

@@ -3,13 +3,15 @@
 import os
 import socket
 import time
+from collections import deque
 from collections.abc import Generator, Iterable
+from itertools import chain
 from typing import Any, Self
 
 from runwatch.core import wire
 from runwatch.core.client.connect import Disconnected, connect, receive, send, supervisor_alive
 from runwatch.core.client.retry import Breaks, keyed, request_frame
-from runwatch.core.model.errors import SupervisorUnavailable
+from runwatch.core.model.errors import Conflict, SupervisorUnavailable
 from runwatch.core.model.requests.base import Call, Feed, Reply, Request
 from runwatch.core.model.requests.runs import WriteInput
 from runwatch.core.paths import Paths
@@ -50,14 +52,30 @@ class Client:
     def write_input(self, run: str, chunks: Iterable[bytes]) -> None:
         """Sends a run its stdin, and then the end of it. Chunks of up to 1 MiB are the fastest."""
         with self.twin() as writer:
+            kept: deque[WriteInput] = deque()  # until confirmed, as a restart of the supervisor loses those
             offset = 0
-            if not writer.call(WriteInput(run, offset)):
-                return
-            for chunk in chunks:
-                if not writer.call(WriteInput(run, offset, chunk)):
+            for chunk in chain([b""], chunks, [None]):
+                kept.append(WriteInput(run, offset, chunk or b"", end=chunk is None, pipelined=True))
+                offset += len(chunk or b"")
+                if not writer._deliver(kept):
                     return
-                offset += len(chunk)
-            writer.call(WriteInput(run, offset, end=True))
+
+    def _deliver(self, kept: deque[WriteInput]) -> bool:
+        """Sends the newest piece, after any that were lost. Returns false if the command takes no more."""
+        due = deque([kept[-1]])
+        while due:
+            piece = due.popleft()
+            reply = self.call(piece)
+            if reply is False:
+                return False
+            confirmed = piece.offset + len(piece.data) if reply is True else reply.confirmed
+            if reply is not True and reply.resume_at < piece.offset:
+                if reply.resume_at < kept[0].offset:
+                    raise Conflict(f"run {piece.run} has lost some of its stdin; cancel it")
+                due = deque(one for one in kept if one.offset + len(one.data) >= reply.resume_at)
+            while len(kept) > max(1, len(due)) and kept[0].offset + len(kept[0].data) <= confirmed:
+                kept.popleft()
+        return True
 
     def stop_supervisor(self) -> bool:
         """Returns once its process has ended: false if none was running."""

@@ -27,9 +27,13 @@ class StartFailed(HostFailed):
     code = "start_failed"
 
     @staticmethod
-    def in_directory(directory: str, why: str = "") -> "StartFailed":
-        why = why and f": {why}"
-        return StartFailed(f"the directory '{one_line(directory)}' can't be entered{why}; check --workdir")
+    def in_directory(directory: str, why: str = "") -> "NoDirectory":
+        directory, why = directory and f" '{one_line(directory)}'", why and f": {why}"
+        return NoDirectory(f"the directory{directory} can't be entered{why}; check --workdir")
+
+
+class NoDirectory(StartFailed):
+    pass
 
 
 class ProgramNotFound(StartFailed):
@@ -78,6 +82,8 @@ class Sample(Struct, frozen=True, kw_only=True):
 
 class Process(ABC):
     """A process in a target, with its three standard streams."""
+
+    pid: int | None = None  # in the target, where the host knows it
 
     @abstractmethod
     async def confirm_started(self) -> None:
@@ -131,8 +137,6 @@ class Host(ABC):
     endpoint: Endpoint
     capabilities: frozenset[Capability]
     sandboxes: SandboxProvider
-    # Where a journal may go, as the target sees it.
-    journal_dirs: tuple[str, ...] = ("/tmp", "/var/tmp", "/dev/shm")
 
     @abstractmethod
     def describe(self) -> HostInfo:
@@ -190,6 +194,28 @@ class Host(ABC):
         Raises Unsupported, with a clause that says why, rather than give what a command would not see.
         """
         raise Unsupported(f"'{self.name}' can't read its files from outside")
+
+    async def machine(self) -> str | None:
+        """Returns the processor of the kernel that runs its targets, or None if only a target can tell.
+
+        Raises Unsupported, with a clause that says why, where that kernel is not Linux.
+        """
+        return None
+
+    def scratch_folders(self, target_id: str) -> tuple[str, ...]:
+        """Returns where runwatch may put a file in a target. The first leaves no mark on its image."""
+        return ("/dev", "/var/tmp", "/tmp", "/dev/shm")
+
+    async def put_program(self, target_id: str, name: str, content: bytes) -> str:
+        """Writes a program into a target from outside, and returns its path there.
+
+        Raises Unsupported, with a clause that says why not.
+        """
+        raise Unsupported(f"'{self.name}' can't write its files from outside")
+
+    def shares_processes(self, target_id: str) -> bool:
+        """Says whether the target's processes are plain children of the supervisor, which can signal them."""
+        return False
 
     async def find(self, name: str) -> Target | None:
         """The target with exactly this name or id."""

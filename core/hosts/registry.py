@@ -66,8 +66,12 @@ class HostRegistry:
         return self.at(name, saved[name])
 
     def with_options(self, info: HostInfo) -> HostInfo:
-        """Adds the colour and the read-only switch, which a host does not know itself."""
+        """Adds the colour and the switches, which a host does not know itself."""
         return _with_options(info, self._saved.read_or_recall())
+
+    def allows_runner(self, host: Host) -> bool:
+        saved = self._saved.read_for_runner()
+        return saved is not None and _allows_runner(host.name, host.endpoint, saved)
 
     def require_writable(self, host: Host) -> None:
         """To be called before anything is started on a host."""
@@ -133,6 +137,10 @@ class HostRegistry:
                     saved.read_only = [one for one in saved.read_only if one[0] != name]
             elif edit.read_only and (name, endpoint) not in saved.read_only:
                 saved.read_only.append((name, endpoint))
+            if edit.runner:
+                saved.without_runner -= _names_without_runner(name, endpoint, saved)
+            elif edit.runner is False:
+                saved.without_runner.add(name)
             after = _with_options(info, saved)
             if announce:
                 await announce(before, after)
@@ -196,7 +204,22 @@ class HostRegistry:
 
 def _with_options(info: HostInfo, saved: Saved) -> HostInfo:
     read_only = bool(info.endpoint and _switches_at(info.endpoint, saved.read_only))
-    return replace(info, color=saved.colors.get(info.name), read_only=read_only)
+    runner = _allows_runner(info.name, info.endpoint, saved)
+    return replace(info, color=saved.colors.get(info.name), read_only=read_only, runner=runner)
+
+
+def _names_without_runner(name: str, endpoint: Endpoint | None, saved: Saved) -> set[str]:
+    """Returns the names that turn the runner off for a host: its own, and others of the same engine."""
+    return {
+        other
+        for other in saved.without_runner
+        if other == name
+        or (endpoint and other in saved.endpoints and same_place(saved.endpoints[other], endpoint))
+    }
+
+
+def _allows_runner(name: str, endpoint: Endpoint | None, saved: Saved) -> bool:
+    return not _names_without_runner(name, endpoint, saved)
 
 
 def _switches_at(endpoint: Endpoint, switches: list[tuple[str, Endpoint]]) -> list[str]:

@@ -52,7 +52,7 @@ class SandboxProvider(ABC):
         """Whatever there is of it: false if it was not there. Raises Conflict while it is in use."""
 
     def private_folder(self, target_id: str) -> str:
-        """Holds the deadline and the journals, as the sandbox sees it. No snapshot has it."""
+        """Holds the deadline and a folder for each run, as the sandbox sees it. No snapshot has it."""
         return PRIVATE_FOLDER
 
 

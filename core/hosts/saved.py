@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,19 +27,22 @@ class Saved(Struct):
     colors: dict[str, str] = {}
     # Each switch that is on: the host that it was set for, and what that name meant then.
     read_only: list[tuple[str, Endpoint]] = []
+    without_runner: set[str] = set()
 
     def copy(self) -> "Saved":
-        return Saved(dict(self.endpoints), dict(self.colors), list(self.read_only))
+        return Saved(dict(self.endpoints), dict(self.colors), list(self.read_only), set(self.without_runner))
 
 
 class _Options(Struct, omit_defaults=True):
     color: str | None = None
     read_only: bool = False
+    runner: bool = True
 
 
 class _DockerOptions(Struct, omit_defaults=True):
     color: str | None = None
     read_only_at: list[Endpoint] = []
+    runner: bool = True
 
 
 def check_name(name: str) -> None:
@@ -89,11 +93,24 @@ class SavedHosts:
             return self.read().read_only
         except InvalidSettings as broken:
             try:
-                if self._saved.read_only or b"read_only" in self._file.read_bytes().replace(b"\0", b""):
+                if self._saved.read_only or b"read_only" in self._raw_text():
                     raise
             except OSError:
                 raise broken from None
             return []
+
+    def read_for_runner(self) -> Saved | None:
+        """Returns None while a broken file may hold a `runner = false` that has never been read."""
+        try:
+            return self.read()
+        except InvalidSettings:
+            with suppress(OSError):
+                if self._content or b"runner" not in self._raw_text():
+                    return self._saved.copy()
+            return None
+
+    def _raw_text(self) -> bytes:
+        return self._file.read_bytes().replace(b"\0", b"")
 
     def write(self, saved: Saved) -> None:
         import tomli_w
@@ -104,9 +121,9 @@ class SavedHosts:
 def _document(saved: Saved) -> dict[str, Any]:
     def options(name: str) -> Any:
         bound = [endpoint for host, endpoint in saved.read_only if host == name]
-        color = saved.colors.get(name)
+        color, runner = saved.colors.get(name), name not in saved.without_runner
         return msgspec.to_builtins(
-            _DockerOptions(color, bound) if name == "docker" else _Options(color, bool(bound))
+            _DockerOptions(color, bound, runner) if name == "docker" else _Options(color, bool(bound), runner)
         )
 
     hosts = {name: msgspec.to_builtins(one) | options(name) for name, one in saved.endpoints.items()}
@@ -141,6 +158,8 @@ def _parse(text: str) -> Saved:
 def _note(saved: Saved, name: str, options: _Options, endpoint: Endpoint) -> None:
     if options.color:
         saved.colors[name] = options.color
+    if not options.runner:
+        saved.without_runner.add(name)
     if options.read_only:
         saved.read_only.append((name, endpoint))
 

@@ -7,9 +7,8 @@ def script(package: str, name: str, *, keep_environment: bool = False) -> str:
     """Return a package's script, after a prelude that resets the shell's options and its environment.
 
     A script that goes on to start the user's program asks to `keep_environment`. Then only the options are
-    reset, and it ends with `exec_program PROGRAM...` in place of `exec`. A gate.sh always keeps it.
+    reset, and it ends with `exec_program PROGRAM...` in place of `exec`.
     """
-    keep_environment |= name == "gate.sh"
     return f"{prelude(keep_environment=keep_environment)}\n{without_prelude(package, name)}"
 
 

@@ -35,7 +35,7 @@ class Record(NamedTuple):
     system_lines: int = 0
     stdout_offset: int = 0  # how much the stream has produced, whether the log has it or not
     stderr_offset: int = 0
-    stdout_source: int = 0  # the same before masking: where the journal resumes
+    stdout_source: int = 0  # the same before masking: where the runner resumes
     stderr_source: int = 0
     missing: int = 0
     stream: int = 0  # an index into STREAMS

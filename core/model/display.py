@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from runwatch.core.model.runs import Guarantee, Run, Status
+from runwatch.core.model.units import format_size
 
 _NAMED_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t", "\x1b": "\\e"}
 
@@ -53,6 +54,17 @@ def command_text(command: Sequence[str]) -> str:
 def guarantee_text(missing: Guarantee) -> str:
     """What doing without it means, as a clause."""
     return _WITHOUT[missing]
+
+
+def missing_text(*runs: Run) -> str:
+    """Returns how much of the runs' output is missing, to go before "of the output"."""
+    if any(run.unknown_gap for run in runs):
+        return "an unknown amount"
+    return format_size(sum(run.missing_bytes for run in runs))
+
+
+def no_runner_text(run: Run) -> str | None:
+    return run.no_runner and f"it has no runner, as {run.no_runner}"
 
 
 def has_failed(run: Run) -> bool:

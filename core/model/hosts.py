@@ -92,6 +92,7 @@ class HostInfo(Struct, frozen=True, kw_only=True):
     endpoint: Endpoint | None = None
     color: str | None = None  # one of HOST_COLORS
     read_only: bool = False
+    runner: bool = True  # false where runs must do without the runner
     state: HostState = HostState.UNKNOWN
     version: str | None = None
     latency_ms: float | None = None

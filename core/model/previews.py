@@ -12,7 +12,7 @@ class Preview(Struct, frozen=True, kw_only=True):
     url: str
     target: str  # HOST/NAME
     port: int  # in the target
-    relay: str  # the program that carries it, or "address"
+    relay: str  # how it is carried: "runner" or "address"
     principal: str
     workspace: str | None = None
     created_at: datetime

@@ -98,8 +98,10 @@ class Run(Struct, frozen=True, kw_only=True):
     truncated: bool = False  # the log holds less than the command wrote, because of a cap
     pruned: bool = False  # the log was deleted
     missing_guarantees: tuple[Guarantee, ...] = ()
+    no_runner: str | None = None  # why it ran without the runner, and the remedy
     stdout_bytes: int = 0
     stderr_bytes: int = 0
     missing_bytes: int = 0  # output that reached nobody, and that nobody asked to cut
+    unknown_gap: bool = False  # how much is missing is not known, and `missing_bytes` is just a floor
     last_seq: int = -1
     last_output_at: datetime | None = None

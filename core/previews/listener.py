@@ -10,9 +10,10 @@ from runwatch.core.hosts.messages import cause
 from runwatch.core.model.errors import Conflict, NotAllowed, RunwatchError
 from runwatch.core.previews.route import Route
 from runwatch.core.previews.splice import break_off, splice, turn_away
+from runwatch.core.runner.protocol import MOST_CHANNELS
 
 LOOPBACK = "127.0.0.1"
-MOST_CONNECTIONS = 64  # each costs the target three processes. More wait in the backlog
+MOST_CONNECTIONS = MOST_CHANNELS  # more wait in the backlog
 BACKLOG = 1024
 
 logger = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ async def _carry(client: socket.socket, route: Route, permit: Callable[[], None]
         permit()
         async with route.connection() as server:
             connected = True
-            with client:  # at once, as the relay takes a moment to end
+            with client:
                 try:
                     await splice(client, server)
                 except BaseException:

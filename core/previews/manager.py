@@ -22,6 +22,7 @@ from runwatch.core.previews.listener import LOOPBACK, listen
 from runwatch.core.previews.live import LivePreview
 from runwatch.core.previews.route import Route
 from runwatch.core.previews.saved import FILE_NAME, Saved, load, save
+from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.store.database import Database
 
 MOST_PREVIEWS = 100
@@ -30,7 +31,8 @@ logger = logging.getLogger(__name__)
 
 
 class Previews:
-    def __init__(self, paths: Paths, database: Database, hosts: HostRegistry) -> None:
+    def __init__(self, paths: Paths, database: Database, hosts: HostRegistry, pool: RunnerPool) -> None:
+        self._pool = pool
         self._file, self._database, self._hosts = paths.state_dir / FILE_NAME, database, hosts
         self._open: dict[str, LivePreview] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -38,7 +40,7 @@ class Previews:
         self._changed = asyncio.Event()
 
     def all(self) -> list[Preview]:
-        return [live.saved.preview for live in self._open.values()]
+        return [replace(live.saved.preview, relay=live.route.relay) for live in self._open.values()]
 
     async def watch(self) -> AsyncGenerator[list[Preview]]:
         while True:
@@ -53,7 +55,7 @@ class Previews:
             if not (live := self._existing(caller, host, target, port, local)):
                 listener = undo.enter_context(listen(local))
                 local_port = listener.getsockname()[1]
-                route = Route(host, target.target, target.id, port)
+                route = Route(self._pool, host, target.target, target.id, port)
                 undo.push_async_callback(route.close)
             else:
                 listener, route = live.listener, live.route
@@ -96,13 +98,8 @@ class Previews:
         taken = []
         for saved in load(self._file):
             preview = saved.preview
-            route = Route(
-                self._hosts.at(saved.host, saved.endpoint),
-                preview.target,
-                saved.target_id,
-                preview.port,
-                preview.relay,
-            )
+            host = self._hosts.at(saved.host, saved.endpoint)
+            route = Route(self._pool, host, preview.target, saved.target_id, preview.port)
             try:
                 self._serve(LivePreview(saved, listen(saved.local_port), route))
             except RunwatchError:

@@ -1,44 +1,44 @@
-"""A target's TCP sockets, from its /proc/net/tcp. Looking there uses up none of a server's connections."""
+"""A target's listening sockets, from its /proc/net/tcp. Looking there costs a server no connection."""
 
 import re
+import struct
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple
 
-LISTENING, CLOSED_BY_PEER = "0A", "08"
-ROW = re.compile(r"\s*\d+: ([0-9A-F]{32}|[0-9A-F]{8}):\w+ \S+ (\w\w)(?:\s+\S+){5}\s+(\d+)")
+TABLES = ("/proc/net/tcp", "/proc/net/tcp6")
+ROW = re.compile(r"\s*\d+: ([0-9A-F]{32}|[0-9A-F]{8}):\w+ \S+ 0A(?:\s+\S+){5}\s+(\d+)")
+LOOPBACKS = (ip_address("127.0.0.1"), ip_address("::1"))
+AF_INET, AF_INET6 = 2, 10  # Linux's numbers, whatever this machine is
+
+Address = IPv4Address | IPv6Address
 
 
-class Socket(NamedTuple):
-    address: IPv4Address | IPv6Address  # its own
-    state: str
+class Listener(NamedTuple):
+    address: Address
     inode: int
 
 
 def listening_on(port: int) -> str:
-    """A pattern for grep."""
-    return f":{port:04X} 0*:0000 {LISTENING}"
+    """Returns some text that the row of each listener on a port has."""
+    return f":{port:04X} 00000000"
 
 
-def connected_to(port: int) -> str:
-    return f":{port:04X} 0[1-58] "
-
-
-def parse_sockets(rows: list[str], *, big_endian: bool) -> list[Socket]:
-    sockets = []
+def parse_listeners(rows: list[str]) -> list[Listener]:
+    listeners = []
     for found in filter(None, map(ROW.match, rows)):
-        words = [bytes.fromhex(word) for word in re.findall(".{8}", found[1])]
-        address = ip_address(b"".join(word if big_endian else word[::-1] for word in words))
-        sockets.append(Socket(getattr(address, "ipv4_mapped", None) or address, found[2], int(found[3])))
-    return sockets
+        address = ip_address(b"".join(bytes.fromhex(word)[::-1] for word in re.findall(".{8}", found[1])))
+        listeners.append(Listener(getattr(address, "ipv4_mapped", None) or address, int(found[2])))
+    return listeners
 
 
-def address_to_dial(listeners: list[Socket], *, ipv6: bool) -> str | None:
-    """None where all of them take IPv6, which can't be had."""
-    addresses = sorted((one.address for one in listeners), key=lambda one: (one.version, not one.is_loopback))
-    for address in addresses:
-        if address.is_unspecified:
-            # A server on :: may refuse IPv4, but where IPv6 is turned off it can take nothing else.
-            return "::1" if address.version == 6 and ipv6 else "127.0.0.1"
-        if address.version == 4 or ipv6:
-            return str(address)
-    return None
+def addresses_to_try(listeners: list[Listener]) -> list[Address]:
+    """The loopbacks come first, and serve also where the table shows nothing, as under gVisor."""
+    own = sorted({one.address for one in listeners if not one.address.is_unspecified}, key=str)
+    return list(dict.fromkeys([*LOOPBACKS, *own]))
+
+
+def socket_address(address: Address, port: int) -> bytes:
+    """Returns a struct sockaddr, as the runner's kernel takes it."""
+    if address.version == 4:
+        return struct.pack("<H2s4s8x", AF_INET, port.to_bytes(2), address.packed)
+    return struct.pack("<H2s4x16s4x", AF_INET6, port.to_bytes(2), address.packed)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from runwatch.core.model.errors import Conflict, InvalidInput, StorageFailed, TooLarge
 from runwatch.core.model.requests.approvals import LARGEST_INPUT, Pending
+from runwatch.core.model.requests.runs import WriteInput
 from runwatch.core.model.runs import Status
 from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.live import LiveRun
@@ -65,7 +66,7 @@ class Gate:
 
     async def feed(self, stdin: Input) -> None:
         if not self._live.placement.input_ended:
-            await stdin.write(self, 0, self._input(), end=True)
+            await stdin.write(self, WriteInput(self._live.id, 0, self._input(), end=True))
 
     async def approve(self, principal: str, act: Act) -> None:
         async with self._deciding:

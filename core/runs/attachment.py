@@ -1,153 +1,201 @@
-"""Follows a run's journal through one shell, until the run is over or the link breaks."""
+"""Follows a run over one link to its runner, until the run is over or the link breaks."""
 
 import asyncio
+import posixpath
 import time
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
+import msgspec
+
+from runwatch.core.model.runs import Status
+from runwatch.core.runner import protocol
+from runwatch.core.runner.channels import CHANNEL_KINDS, Channels
+from runwatch.core.runner.link import RunnerLink
+from runwatch.core.runner.protocol import NUMBER, Frame, Kind, LinkBroken, Option, Output, RunStatus, State
+from runwatch.core.runs import endings
+from runwatch.core.runs.command import CONFIG_VARIABLE, TERMINAL_SIZE, arguments_of
 from runwatch.core.runs.context import RunContext
-from runwatch.core.runs.link.replies import Frame, LinkBroken
-from runwatch.core.runs.link.shell import Shell
-from runwatch.core.runs.stopping import Stopper
+from runwatch.core.runs.endings import Ending
+from runwatch.core.runs.stdin import Input, RunnerFeeder
+from runwatch.core.store.runs import StopCause
 from runwatch.core.tasks import beside
 
-HEARTBEAT_SECONDS = 2.5
-FASTEST_POLL, SLOWEST_POLL = 0.025, 0.2
-ACK_BYTES = 16 << 10  # half of the smallest segment, so that a journal on a full disk never waits long
+HEARTBEAT_SECONDS = 1.5  # well within the 4 s after which a runner takes silence for a break
 LINE_SECONDS = 0.05  # how long the start of a line waits for its rest
-TRIM_BYTES = 1 << 20
-OVERDUE_SECONDS = 20  # past the grace period, for a stop that the target began and never finished
+FRESH_MS = 250
+CONFIG_DESCRIPTOR = 100
+# By their numbers in the protocol, from 1.
+STOP_CAUSES = (StopCause.TIMEOUT, StopCause.IDLE, StopCause.CANCEL, StopCause.INPUT)
 
 
 class Attachment:
-    def __init__(self, context: RunContext, shell: Shell, stopper: Stopper) -> None:
-        self._context, self._shell, self._stopper = context, shell, stopper
-        self._captures, self._notes, self._live = context.captures, context.notes, context.live
-        self._polled = False  # the target's sender can't see new output unless it is pinged
-        self._awaiting_pong = False
-        self._output_at = self._checked_at = time.monotonic()
-        self._stopping_since: float | None = None
-        self._orphaned = False  # the keeper and the command are both gone, with no exit noted
-        self._unacknowledged = 0
-        self._line_due = {letter: 0.0 for letter, capture in self._captures.items() if capture.unended}
-        self._ack_due, self._ping_due = asyncio.Event(), asyncio.Event()
+    def __init__(self, context: RunContext, link: RunnerLink, stdin: Input, feeder: RunnerFeeder) -> None:
+        self._context, self._link, self._stdin, self._feeder = context, link, stdin, feeder
+        self._captures, self._live = context.captures, context.live
+        self.status: RunStatus | None = None  # the last that was of this run
+        self._ended_at: datetime | None = None
+        self._channels = Channels(link, context.on_bridge_client)
+        self._line_due = {number: 0.0 for number, capture in enumerate(self._captures) if capture.unended}
+        self._unsynced = True
+        self._ack_due = asyncio.Event()
 
-    async def follow(self) -> None:
-        async with beside(self._acknowledge(), self._ping()):
-            while not self._complete():
-                reply = await self._next_reply()
-                if isinstance(reply, Frame):
-                    await self._take_frame(reply)
-                else:
-                    await self._take_line(reply)
-        await self._live.recorder.publish()
+    async def resume(self) -> bool:
+        """Asks for the output that the log lacks. Returns false if the runner never got the START."""
+        offsets = (capture.received for capture in self._captures)
+        self._link.send(protocol.positions(Kind.ATTACH, offsets, reader_waits=self._live.spill.wanted))
+        status = RunStatus.parse((await self._link.expect(Kind.STATUS)).payload)
+        if status.is_of(self._live.id):
+            await self._take_status(status)
+        elif status.state != State.IDLE:  # the break swallowed the release of its last run too
+            self._link.send(protocol.frame(Kind.RELEASE))
+        return self.status is not None
 
-    async def _next_reply(self) -> str | Frame:
+    def start(self) -> None:
+        context, spec, link = self._context, self._live.spec, self._link
+        environment = (link.environment or {}) | context.environment()
+        if spec.bridge:
+            environment[CONFIG_VARIABLE] = self._open_bridge()
+        wanted = {
+            Option.WITH_INPUT: spec.stdin,
+            Option.ON_TERMINAL: spec.tty,
+            Option.READER_WAITS: self._live.spill.wanted,
+        }
+        link.send(
+            protocol.start(
+                self._live.id,
+                arguments_of(spec),
+                environment,
+                self._directory,
+                Option(sum(option for option, on in wanted.items() if on)),
+                window=TERMINAL_SIZE,
+                timeout_ms=spec.timeout_ms or 0,
+                idle_timeout_ms=spec.idle_timeout_ms or 0,
+                grace_ms=spec.grace_ms,
+                spill_limit=context.spill_limit,
+                spill_folders=context.host.scratch_folders(link.place.target_id),
+                held_folder=context.held_folder,
+            )
+        )
+
+    async def follow(self) -> Ending:
+        try:
+            async with beside(self._acknowledge(), self._pass_on_stop()):
+                while not (status := self._final_status()):
+                    message = await self._next_message()
+                    if isinstance(message, Output):
+                        await self._take_output(message)
+                    elif message.kind is Kind.REFUSED:
+                        return Ending(Status.NOT_STARTED, "the target's kernel does not allow its bridge")
+                    else:
+                        await self._take_frame(message)
+        finally:
+            self._channels.end()
+        return self._ending(status)
+
+    @property
+    def _directory(self) -> str:
+        return posixpath.join(self._link.ready.directory, self._live.spec.workdir or "")
+
+    def _open_bridge(self) -> str:
+        """Returns the path of the file that names the bridge's server."""
+        pid, address = self._link.ready.pid, f"{self._live.placement.runner}-bridge"
+        server = {"type": "stdio", "command": f"/proc/{pid}/exe", "args": ["connect", address, str(pid)]}
+        config = msgspec.json.encode({"mcpServers": {"runwatch": server}}) + b"\n"
+        self._link.send(
+            protocol.frame(Kind.LISTEN, NUMBER.pack(CONFIG_DESCRIPTOR), protocol.strings([address]), config)
+        )
+        return f"/proc/{pid}/fd/{CONFIG_DESCRIPTOR}"
+
+    def _final_status(self) -> RunStatus | None:
+        status, (stdout, stderr) = self.status, self._captures
+        if not status or status.state != State.ENDED:
+            return None
+        return (
+            status if stdout.received >= status.stdout_end and stderr.received >= status.stderr_end else None
+        )
+
+    async def _next_message(self) -> Frame | Output:
         while self._line_due:
-            letter, due = min(self._line_due.items(), key=lambda entry: entry[1])
+            number, due = min(self._line_due.items(), key=lambda entry: entry[1])
             with suppress(TimeoutError):
                 async with asyncio.timeout(due - time.monotonic()):
-                    return await self._shell.receive()
-            del self._line_due[letter]
-            self._captures[letter].release_line()
+                    return await self._link.receive()
+            del self._line_due[number]
+            self._captures[number].release_line()
             await self._live.recorder.publish()
-            self._unacknowledged += 1
-        return await self._context.hear(self._shell.receive, answers_pings=True)
+            self._unsynced = True
+        return await self._context.hear(self._link.receive, answers_pings=True)
 
-    def _complete(self) -> bool:
-        for letter, capture in self._captures.items():
-            if capture.received >= self._notes.ends.get(letter, capture.received + 1):
-                capture.end()
-        over = self._notes.over or self._orphaned
-        return over and all(capture.ended for capture in self._captures.values())
+    async def _take_output(self, output: Output) -> None:
+        capture = self._captures[output.stream]
+        if output.offset < capture.received:
+            raise LinkBroken("a frame of output is out of place")
+        capture.skip_to(output.offset)
+        capture.feed(output.data, by_lines=True)
+        await self._live.recorder.publish()
+        self._unsynced = True
+        if len(capture.unended) <= len(output.data):  # the line that was waiting has ended
+            self._line_due.pop(output.stream, None)
+        if capture.unended:
+            self._line_due.setdefault(output.stream, time.monotonic() + LINE_SECONDS)
 
     async def _take_frame(self, frame: Frame) -> None:
-        capture = self._captures[frame.stream]
-        if frame.offset != capture.received and not capture.ended:
-            raise LinkBroken("a frame of output is out of place")
-        capture.feed(frame.data, marked=self._notes.over or self._orphaned, by_lines=True)
-        await self._live.recorder.publish()
-        self._output_at = time.monotonic()
-        if len(capture.unended) <= len(frame.data):  # the line that was waiting has ended
-            self._line_due.pop(frame.stream, None)
-        if capture.unended:
-            self._line_due.setdefault(frame.stream, self._output_at + LINE_SECONDS)
-        self._unacknowledged += len(frame.data)
-        if self._unacknowledged >= ACK_BYTES:
+        if frame.kind is Kind.ACK_WANTED:
             self._ack_due.set()
+        elif frame.kind in CHANNEL_KINDS:
+            self._channels.take(frame)
+        elif frame.kind is Kind.STATUS and (status := RunStatus.parse(frame.payload)).is_of(self._live.id):
+            await self._take_status(status)
 
-    async def _take_line(self, line: str) -> None:
-        match line.split(" "):
-            case ["note", *words]:
-                await self._context.take_note(" ".join(words).rstrip())
-            case ["skip", "o" | "e" as letter, offset] if offset.isdecimal():
-                self._captures[letter].skip_to(int(offset))
-                await self._live.recorder.publish()
-            case ["polled", state]:
-                self._polled = state == "1"
-                self._ping_due.set()
-            case ["pong", keeper, out_pump, err_pump]:
-                await self._check_helpers(keeper == "1", {"o": out_pump == "1", "e": err_pump == "1"})
-                self._awaiting_pong = False
-            case _:
-                raise LinkBroken(f"the runner said {line[:80]!r}")
+    async def _take_status(self, status: RunStatus) -> None:
+        live, self.status = self._live, status
+        if status.state >= State.FLUSHING:
+            self._ended_at = self._ended_at or _when(status.ended_at, status)
+        if status.state > State.STARTING and not status.failure:
+            when = _when(status.started_at, status)
+            await live.started(when, leader=status.leader, leader_birth=str(status.leader_birth))
+        if status.stop_cause:
+            live.show(stopping=True)
+        if live.spec.stdin:
+            self._feeder.update(self._link, status)
+            self._stdin.deliver_by(self._feeder)
 
-    async def _check_helpers(self, keeper_alive: bool, pumps_alive: dict[str, bool]) -> None:
-        """Something in the target may have killed them. The run must still end, and say what it lost."""
-        notes, now = self._notes, time.monotonic()
-        for letter, capture in self._captures.items():
-            cut_off = letter in notes.spoiled or letter not in notes.ends
-            if not pumps_alive[letter] and not capture.ended and cut_off:
-                notes.spoiled.add(letter)
-                capture.end()
-        if notes.stop and not notes.stopped:
-            self._stopping_since = self._stopping_since or now
-            if (
-                not keeper_alive
-                or now - self._stopping_since > self._live.spec.grace_ms / 1000 + OVERDUE_SECONDS
-            ):
-                self._stopper.take_over()
-        elif not keeper_alive and (now - self._checked_at > 1 or not notes.over):
-            self._checked_at = now
-            if notes.over or not await self._context.command_alive():
-                self._orphaned = True
-                await self._context.ask("close_streams")
+    def _ending(self, status: RunStatus) -> Ending:
+        live = self._live
+        if status.failure:
+            return endings.failed_to_start(status.failure, live.spec, live.spec.workdir or self._directory)
+        if status.stop_cause:
+            cause = STOP_CAUSES[min(status.stop_cause, len(STOP_CAUSES)) - 1]
+            ending = endings.stopped(cause, live.spec, live.placement, status.exit_code, self._ended_at)
+        else:
+            ending = endings.exited(status.exit_status, self._ended_at, out_of_memory=status.out_of_memory)
+        elapsed = timedelta(milliseconds=min(max(0, status.ended_at - status.started_at), 10**12))
+        reason = ending.reason or (endings.LEFT_OPEN if status.left_open else None)
+        return ending._replace(elapsed=elapsed, reason=reason)
 
-    async def _ping(self) -> None:
-        while True:
-            if not self._awaiting_pong:
-                self._awaiting_pong = True
-                await self._shell.send(b"ping\n")
-            quiet = time.monotonic() - self._output_at
-            self._ping_due.clear()
-            with suppress(TimeoutError):
-                pause = (
-                    min(max(quiet / 10, FASTEST_POLL), SLOWEST_POLL) if self._polled else HEARTBEAT_SECONDS
-                )
-                async with asyncio.timeout(pause):
-                    await self._ping_due.wait()
+    async def _pass_on_stop(self) -> None:
+        live = self._live
+        await live.until(lambda: live.placement.stop_cause)
+        number = STOP_CAUSES.index(live.placement.stop_cause or StopCause.CANCEL) + 1
+        self._link.send(protocol.frame(Kind.STOP, NUMBER.pack(number)))
 
     async def _acknowledge(self) -> None:
-        """Also the heartbeat, by which a full journal knows to wait."""
-        untrimmed, positions = 0, ""
+        """Tells the runner what the log has on the disk. It is also the heartbeat, in both directions."""
+        offsets = [0, 0]
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(HEARTBEAT_SECONDS):
                     await self._ack_due.wait()
             self._ack_due.clear()
-            fresh, self._unacknowledged = self._unacknowledged, 0
-            if fresh or not positions:
-                positions = await self._durable_positions()
-            untrimmed += fresh
-            await self._shell.send(f"ack {positions} {time.time_ns() % 10**9}\n".encode())
-            if fresh < ACK_BYTES and untrimmed > TRIM_BYTES:
-                untrimmed = 0
-                await self._shell.send(f"trim {positions}\n".encode())
+            if self._unsynced:
+                self._unsynced = False
+                sources = await self._live.recorder.sync()
+                offsets = [sources[capture.stream] for capture in self._captures]
+            self._link.send(protocol.positions(Kind.ACK, offsets, reader_waits=self._live.spill.wanted))
 
-    async def _durable_positions(self) -> str:
-        held = {letter: capture.held for letter, capture in self._captures.items()}
-        sources = await self._live.recorder.sync()
-        # The start of a very long secret, held back, must not keep a full journal waiting for ever.
-        return " ".join(
-            str(sources[capture.stream] + max(0, held[letter] - ACK_BYTES))
-            for letter, capture in self._captures.items()
-        )
+
+def _when(milliseconds: int, status: RunStatus) -> datetime:
+    """Converts a time of the target's. Only what happened while nobody was attached is dated back."""
+    ago = min(status.now - milliseconds, 10**12)
+    return datetime.now(UTC) - timedelta(milliseconds=ago if ago > FRESH_MS else 0)

@@ -9,12 +9,14 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.runs import RunSpec, Status
 from runwatch.core.model.units import format_duration
-from runwatch.core.runs.notes import Notes
+from runwatch.core.runner.protocol import Failure
 from runwatch.core.store.runs import Placement, StopCause
 
 NOT_FOUND = 127
 LEFT_OPEN = "it left a process running, whose later output is not logged"
-NO_PROCESSES = "the target keeps failing to start processes, so whether it ran is not known; check its limits"
+INPUT_CUT = "its stdin was cut off before the end"
+RUNNER_KILLED = "the runner was killed in the target, so the exit status is unknown"
+RUNNER_GONE = "its runner was gone after a break, so whether the command ran is not known"
 # Linux's numbers, whatever this machine is.
 SIGNAL_NAMES = {number: signal.Signals(number).name for number in (1, 2, 3, 4, 6, 8, 9, 11, 13, 14, 15)}
 
@@ -36,7 +38,13 @@ def exited(code: int, time: datetime | None = None, *, out_of_memory: bool = Fal
     return Ending(Status.FAILED if code else Status.SUCCEEDED, reason, code, time)
 
 
-def stopped(cause: StopCause, spec: RunSpec, placement: Placement, notes: Notes) -> Ending:
+def stopped(
+    cause: StopCause,
+    spec: RunSpec,
+    placement: Placement,
+    exit_code: int | None = None,
+    time: datetime | None = None,
+) -> Ending:
     status, reason = Status.CANCELLED, placement.stop_reason or "it was cancelled"
     if cause is StopCause.TIMEOUT:
         status, reason = (
@@ -47,30 +55,34 @@ def stopped(cause: StopCause, spec: RunSpec, placement: Placement, notes: Notes)
         idle = format_duration(spec.idle_timeout_ms or 0)
         status, reason = Status.TIMED_OUT, f"it printed nothing for {idle}, its idle timeout"
     elif cause is StopCause.INPUT:
-        reason = "its stdin was cut off before the end, so it was stopped"
-    if notes.survivors:
-        status, reason = Status.LOST, f"{reason}, but these processes survived: {notes.survivors}"
-    return Ending(status, reason, notes.exit_code, notes.ended_at)
+        reason = f"{placement.stop_reason or INPUT_CUT}, so it was stopped"
+    return Ending(status, reason, exit_code, time)
 
 
-def from_notes(notes: Notes, spec: RunSpec, placement: Placement) -> Ending:
+def with_survivors(ending: Ending, survivors: str) -> Ending:
+    """A stop counts only if its processes were seen to be gone."""
+    if not survivors:
+        return ending
+    return ending._replace(
+        status=Status.LOST, reason=f"{ending.reason}, but these processes survived: {survivors}"
+    )
+
+
+def failed_to_start(failure: int, spec: RunSpec, directory: str) -> Ending:
     program = spec.command[0]
-    if notes.unstarted == "127":
-        return Ending(Status.NOT_STARTED, _no_program(spec), NOT_FOUND)
-    if notes.unstarted == "workdir":
-        reason = f"the directory {spec.workdir!r} does not exist in the target, or can't be entered"
-    elif notes.unstarted == "126":
-        reason = f"{program!r} is not an executable file for this user; check its mode"
-    elif notes.unstarted:
-        reason = f"{program!r} could not be executed; check its interpreter and its architecture"
-    elif notes.stop:
-        return stopped(notes.stop, spec, placement, notes)
-    elif notes.leader is None:
-        reason = "the target could not start a process for it; check its limits on processes and memory"
-    elif notes.exit_code is None:
-        return Ending(Status.LOST, "the runner was killed in the target, so the exit status is unknown")
-    else:
-        return exited(notes.exit_code, notes.ended_at, out_of_memory=notes.out_of_memory)
+    match failure:
+        case Failure.NO_PROGRAM:
+            return Ending(Status.NOT_STARTED, _no_program(spec), NOT_FOUND)
+        case Failure.NO_DIRECTORY:
+            reason = f"the directory {directory!r} does not exist in the target, or can't be entered"
+        case Failure.NOT_EXECUTABLE:
+            reason = f"{program!r} is not an executable file for this user; check its mode"
+        case Failure.BAD_PROGRAM:
+            reason = f"{program!r} could not be executed; check its interpreter and its architecture"
+        case Failure.NO_TERMINAL:
+            reason = "the target could not open a terminal for it; run it without"
+        case _:
+            reason = "the target could not start a process for it; check its limits on processes and memory"
     return Ending(Status.NOT_STARTED, reason)
 
 

@@ -60,6 +60,10 @@ class LiveRun:
         return self._run.status
 
     @property
+    def missing_guarantees(self) -> tuple[Guarantee, ...]:
+        return self._run.missing_guarantees
+
+    @property
     def run(self) -> Run:
         state = self.recorder.state
         return replace(
@@ -67,6 +71,7 @@ class LiveRun:
             stdout_bytes=state.tracks[Stream.STDOUT].offset,
             stderr_bytes=state.tracks[Stream.STDERR].offset,
             missing_bytes=state.missing,
+            unknown_gap=state.unknown_gap,
             truncated=state.truncated,
             last_seq=self.recorder.log.count - 1,
             last_output_at=self.recorder.last_output_at or self._run.last_output_at,
@@ -126,9 +131,9 @@ class LiveRun:
             logger.warning("run %s: %s", self.id, error)
         self.show(**changes)
 
-    async def started(self, time: datetime | None = None, leader: int | None = None) -> None:
+    async def started(self, time: datetime | None = None, **placed: Any) -> None:
         if self.status is not Status.RUNNING:
-            self.placement = replace(self.placement, leader=leader)
+            self.placement = replace(self.placement, **placed)
             await self.save(
                 durable=False, status=Status.RUNNING, started_at=time or datetime.now(UTC), reason=None
             )

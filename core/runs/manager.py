@@ -23,11 +23,11 @@ from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.runs import Run, RunSpec, Status
 from runwatch.core.model.settings import Limits
 from runwatch.core.paths import Paths
+from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runs.approval import Gate
 from runwatch.core.runs.context import RunContext
 from runwatch.core.runs.driver import Driver
 from runwatch.core.runs.endings import Ending
-from runwatch.core.runs.link.pool import ShellPool
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.runs.slots import Slots
 from runwatch.core.runs.vault import Vault
@@ -63,7 +63,7 @@ class _EndedEarly(Exception):
 
 class RunManager:
     stage: Stage
-    bridge: Callable[[RunContext], AbstractAsyncContextManager[Ending | None]]
+    bridge: Callable[[RunContext], AbstractAsyncContextManager[None]]
     objection: Callable[[LiveRun], str | None]  # to a start, as rights are now
 
     def __init__(
@@ -72,9 +72,9 @@ class RunManager:
         self.active: dict[str, Active] = {}
         self.vault = Vault(paths.secrets_dir)
         self.limits = limits
-        # A copy of the state folder must not take the original's shells and journals for its own.
+        # A copy of the state folder must not take the original's runners for its own.
         owner = hashlib.sha256(database.id.encode() + os.fsencode(paths.state_dir.resolve())).hexdigest()[:10]
-        self.pool = ShellPool(owner, lambda journal: journal.rpartition("-")[2] in self.active)
+        self.pool = RunnerPool(owner, database.runner_secret, hosts.allows_runner, self._has_runner)
         self._paths, self._database, self._hosts = paths, database, hosts
         self._slots: dict[Endpoint, Slots] = {}
         self._batch_slots: WeakValueDictionary[str, Slots] = WeakValueDictionary()
@@ -159,7 +159,9 @@ class RunManager:
         for active in leaving:
             active.task.cancel()
         await asyncio.gather(*(active.task for active in leaving), return_exceptions=True)
-        await self.pool.close()
+
+    def _has_runner(self, address: str) -> bool:
+        return any(active.live.placement.runner == address for active in self.active.values())
 
     def _require_allowed(self, live: LiveRun, host: Host) -> None:
         try:
@@ -189,8 +191,8 @@ class RunManager:
                         if live.placement.input_sealed:
                             await held.enter_async_context(beside(gate.feed(driver.input)))
                         if live.spec.bridge:
-                            ending = await held.enter_async_context(self.bridge(context))
-                        ending = ending or await driver.run_to_ending(patient=queued or recovered)
+                            await held.enter_async_context(self.bridge(context))
+                        ending = await driver.run_to_ending(patient=queued or recovered)
             except _EndedEarly as early:
                 ending = early.ending
             except Exception as error:
@@ -207,13 +209,14 @@ class RunManager:
             if live.spec.secret_names or live.placement.secret_names:
                 with suppress(OSError):  # the next supervisor tries again
                     self.vault.forget(live.id)
-            await driver.release(target_gone=live.placement.staged)
+            await driver.release()
         finally:
+            driver.close()
             live.recorder.log.close()
             del self.active[live.id]
 
     async def _take_down(self, live: LiveRun, ending: Ending) -> Ending:
-        """The output and the ending go to the disk first, as the journal goes with the target."""
+        """The output and the ending go to the disk first, as the runner goes with the target."""
         await live.recorder.flush()
         ending = ending._replace(time=ending.time or datetime.now(UTC))
         live.placement = replace(live.placement, outcome=live.placement.outcome or Outcome(*ending))

@@ -2,19 +2,23 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections import deque
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from runwatch.core.model.errors import Conflict, InvalidInput
+from runwatch.core.model.requests.runs import Unconfirmed, WriteInput
 from runwatch.core.model.runs import Status
-from runwatch.core.runs.context import LINK_ERRORS, RunContext, backoff
-from runwatch.core.runs.link.replies import LinkBroken
-from runwatch.core.runs.link.shell import Shell
+from runwatch.core.runner import protocol
+from runwatch.core.runner.link import RunnerLink
+from runwatch.core.runner.protocol import Kind, RunStatus
+from runwatch.core.runs.endings import INPUT_CUT
+from runwatch.core.runs.live import LiveRun
 from runwatch.core.store.runs import StopCause
-from runwatch.core.tasks import beside
 
-PIECE_BYTES = 1 << 20
+FRAME_BYTES = 60 << 10  # within a pipe's size, so that the runner seldom has to put one together
+MOST_UNCONFIRMED = 4 << 20
 WRITER_SECONDS = 5  # between looks for a writer that has not come, or not come back after a restart
 
 
@@ -24,86 +28,87 @@ class InputLost(Exception):
 
 class Feeder(ABC):
     @abstractmethod
-    async def write(self, offset: int, data: bytes, *, end: bool) -> bool:
-        """False if the command takes no more. Whatever it already has of `data` is not sent again."""
-
-    def drop_link(self) -> None:  # noqa: B027
-        """The run's own link broke, so this one is suspect too."""
+    async def write(self, piece: WriteInput) -> bool | Unconfirmed:
+        """Answers as WriteInput does. Whatever the command already has of the piece is not sent again."""
 
 
-class JournalFeeder(Feeder):
-    def __init__(self, context: RunContext) -> None:
-        self._context = context
-        self._shell: Shell | None = None
-        self._fed = 0
-        self._dropped = asyncio.Event()
+class RunnerFeeder(Feeder):
+    """Keeps input until the runner has passed it on, and sends as much ahead as the runner has room for."""
 
-    async def write(self, offset: int, data: bytes, *, end: bool) -> bool:
-        for delay in backoff():
-            try:
-                self._dropped.clear()
-                async with beside(self._fail_when_dropped()):
-                    return await self._write(offset, data, end)
-            except BaseException as error:
-                self.drop_link()
-                if not isinstance(error, LINK_ERRORS):
-                    raise
-            await asyncio.sleep(delay)
-        raise AssertionError
+    def __init__(self) -> None:
+        self._link: RunnerLink | None = None
+        self._kept: deque[tuple[int, memoryview]] = deque()
+        self._accepted = self._sent = self._consumed = self._window = 0
+        self._ending = self._end_sent = self._closed = False
+        self._moved = asyncio.Event()
 
-    def drop_link(self) -> None:
-        self._dropped.set()
-        if self._shell:
-            self._shell.close()
-            self._shell = None
+    def update(self, link: RunnerLink, status: RunStatus) -> None:
+        if link is not self._link:
+            self._link, self._sent, self._end_sent = link, status.input_received, False
+            self._accepted = max(self._accepted, self._sent)
+        self._consumed, self._window, self._closed = (
+            status.input_consumed,
+            status.input_window,
+            status.input_closed,
+        )
+        while self._kept and self._kept[0][0] + len(self._kept[0][1]) <= self._consumed:
+            self._kept.popleft()
+        self._send()
+        self._moved.set()
 
-    async def _fail_when_dropped(self) -> None:
-        await self._dropped.wait()
-        raise LinkBroken
+    def close(self) -> None:
+        """Lets go of a writer that waits, as no link will come again."""
+        self._closed = True
+        self._moved.set()
 
-    async def _write(self, offset: int, data: bytes, end: bool) -> bool:
-        if not (shell := self._shell):
-            shell = self._shell = await self._context.pool.take(self._context.place)
-            await self._context.pool.sweep(shell)
-            await shell.order(self._context.order("feed"))
-            if not await self._confirmed(shell):
-                return False
-        if offset > self._fed:
-            raise InputLost
-        while piece := data[self._fed - offset : self._fed - offset + PIECE_BYTES]:
-            await shell.send(b"%d\n" % len(piece) + piece)
-            if not await self._confirmed(shell):
-                return False
-        if end:
-            await shell.send(b"end\n")
-            await self._confirmed(shell)
-        return True
+    async def write(self, piece: WriteInput) -> bool | Unconfirmed:
+        if piece.offset > self._accepted and not self._closed:
+            if not piece.pipelined:
+                raise InputLost
+            return Unconfirmed(self._consumed, self._accepted)
+        fresh = memoryview(piece.data)[max(0, self._accepted - piece.offset) :]
+        for start in range(0, len(fresh), FRAME_BYTES):
+            self._kept.append((self._accepted + start, fresh[start : start + FRAME_BYTES]))
+        self._accepted += len(fresh)
+        self._ending |= piece.end
+        self._send()
+        end = piece.offset + len(piece.data)
+        enough = end - MOST_UNCONFIRMED if piece.pipelined else end
+        while not self._closed and (piece.end or self._consumed < enough):
+            self._moved.clear()
+            await self._moved.wait()
+        if self._consumed >= end and (piece.end or not self._closed):
+            return True
+        return not self._closed and Unconfirmed(self._consumed, self._accepted)
 
-    async def _confirmed(self, shell: Shell) -> bool:
-        match (await shell.line()).split():
-            case ["fed", count] if count.isdecimal():
-                self._fed = int(count)
-                return True
-            case ["closed"]:
-                shell.close()
-                self._shell = None
-                return False
-        raise InputLost
+    def _send(self) -> None:
+        if not self._link or self._closed:
+            return
+        for offset, data in self._kept:
+            if offset + len(data) > self._consumed + self._window:
+                break
+            if offset + len(data) > self._sent:
+                self._link.send(protocol.input_at(offset, data))
+                self._sent = offset + len(data)
+        if self._ending and self._sent == self._accepted and not self._end_sent:
+            self._link.send(protocol.frame(Kind.END_INPUT))
+            self._end_sent = True
 
 
 class Input:
-    def __init__(self, context: RunContext) -> None:
+    def __init__(self, live: LiveRun) -> None:
         self._feeder: Feeder | None = None
-        self._live = context.live
+        self._live = live
         self._writing = asyncio.Lock()
         self._writer: object | None = None
         self._writer_left = False
 
     def deliver_by(self, feeder: Feeder) -> None:
-        self._feeder = feeder
-        self._live.notify()
+        if feeder is not self._feeder:
+            self._feeder = feeder
+            self._live.notify()
 
-    async def write(self, writer: object, offset: int, data: bytes, *, end: bool) -> bool:
+    async def write(self, writer: object, piece: WriteInput) -> bool | Unconfirmed:
         live = self._live
         if not live.spec.stdin:
             raise InvalidInput(f"run {live.id} was started without stdin; start it with -i")
@@ -112,9 +117,9 @@ class Input:
         if self._writer not in (None, writer):
             raise Conflict(f"run {live.id} already has a writer for its stdin")
         self._writer, self._writer_left = writer, False
-        if not data and not end:
+        if not piece.offset and not piece.data and not piece.end:  # it only claims the input
             return True
-        writing = asyncio.ensure_future(self._write(offset, data, end))
+        writing = asyncio.ensure_future(self._write(piece))
         ending = asyncio.ensure_future(live.until(lambda: live.status.finished))
         try:
             await asyncio.wait([writing, ending], return_when=asyncio.FIRST_COMPLETED)
@@ -148,23 +153,23 @@ class Input:
             )
             live.notify()
 
-    async def _write(self, offset: int, data: bytes, end: bool) -> bool:
+    async def _write(self, piece: WriteInput) -> bool | Unconfirmed:
         live = self._live
         async with self._writing:
-            if data and not live.placement.input_begun:
+            if piece.data and not live.placement.input_begun:
                 live.placement = replace(live.placement, input_begun=True)
                 await live.save(durable=False)
             await live.until(lambda: self._feeder and live.status is Status.RUNNING)
             assert self._feeder
             try:
-                wants_more = await self._feeder.write(offset, data, end=end)
+                reply = await self._feeder.write(piece)
             except InputLost:
                 await self._stop()
                 return False
-            if end or not wants_more:
+            if reply is False or (piece.end and reply is True):
                 live.placement = replace(live.placement, input_ended=True)
                 await live.save(durable=False)
-            return wants_more
+            return reply
 
     async def _stop(self) -> None:
-        await self._live.request_stop(StopCause.INPUT, "its stdin was cut off before the end")
+        await self._live.request_stop(StopCause.INPUT, INPUT_CUT)

@@ -6,8 +6,7 @@ from runwatch.core.hosts.variables import shell_carries
 from runwatch.core.model.errors import InvalidInput, TooLarge
 from runwatch.core.model.requests.runs import Launch
 from runwatch.core.model.runs import RunSpec
-from runwatch.core.runs.link.orders import CONFIG_VARIABLE, RUN_ID_VARIABLE
-from runwatch.core.runs.login_path import arguments_of
+from runwatch.core.runs.command import CONFIG_VARIABLE, RUN_ID_VARIABLE, arguments_of
 
 LONGEST_ARGUMENT = (128 << 10) - 1  # the kernel counts the closing NUL
 LONGEST_COMMAND = 1 << 20

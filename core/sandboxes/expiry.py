@@ -8,20 +8,20 @@ from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.sandboxes import SandboxState
 from runwatch.core.model.units import format_duration
-from runwatch.core.runs.link.pool import ShellPool
+from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.sandboxes import deadline
 from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.sandboxes.occupancy import Occupancy
 
 LOOK_SECONDS = 30
 NEAR_SECONDS = 5  # before the deadline; also the time between looks past it
-HOLD_MS = 20_000  # covers the runs that the first process can't see: queued, or on a terminal
+HOLD_MS = 20_000  # covers the runs that the first process can't see: queued, or with no runner
 DOUBT_SECONDS = 10  # for a sandbox that can't say whether it was extended from elsewhere
 STATES = {TargetState.RUNNING: SandboxState.RUNNING, TargetState.PAUSED: SandboxState.PAUSED}
 TIME_UP = "its time was up"
 
 
-async def keep_until_doomed(kept: Kept, pool: ShellPool, occupancy: Occupancy) -> None:
+async def keep_until_doomed(kept: Kept, pool: RunnerPool, occupancy: Occupancy) -> None:
     while not kept.plan.fate:
         await look(kept)
         if (kept.restarted or _until(kept.sandbox.expires_at) <= NEAR_SECONDS) and not kept.plan.fate:
@@ -67,7 +67,7 @@ async def pause(kept: Kept, seconds: float) -> None:
     kept.stirred.clear()
 
 
-async def _judge(kept: Kept, pool: ShellPool, occupancy: Occupancy) -> None:
+async def _judge(kept: Kept, pool: RunnerPool, occupancy: Occupancy) -> None:
     in_use = kept.state is SandboxState.UNREACHABLE  # for all that is known
     if kept.state is SandboxState.RUNNING and kept.plan.target_id:
         try:

@@ -12,9 +12,9 @@ from runwatch.core.access import Caller
 from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput, RunwatchError
 from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.sandboxes import SandboxState
+from runwatch.core.runner.link import Place
+from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runs.context import backoff
-from runwatch.core.runs.link.pool import ShellPool
-from runwatch.core.runs.link.shell import Place
 from runwatch.core.sandboxes import deadline
 from runwatch.core.sandboxes.expiry import keep_until_doomed, pause
 from runwatch.core.sandboxes.kept import Kept
@@ -36,7 +36,7 @@ class _CalledOff(Exception):
 
 class Life:
     def __init__(
-        self, kept: Kept, pool: ShellPool, occupancy: Occupancy, snapshots: Snapshots, *, recovered: bool
+        self, kept: Kept, pool: RunnerPool, occupancy: Occupancy, snapshots: Snapshots, *, recovered: bool
     ) -> None:
         self._snapshots = snapshots
         self._kept, self._pool, self._occupancy, self._recovered = kept, pool, occupancy, recovered
@@ -105,7 +105,7 @@ class Life:
             await kept.host.sandboxes.await_start(sandbox, target_id, lambda why: kept.show(reason=why))
         if kind in _proven and not self._recovered:
             await self._mark_running(target_id, datetime.now(UTC))
-            await self._pool.warm(Place(kept.host, target_id, None, sandbox=True))
+            await self._pool.warm(Place(kept.host, target_id))
             return
         reading = await self._first_answer(target_id)
         if image_id:
@@ -115,7 +115,6 @@ class Life:
         )
 
     async def _first_answer(self, target_id: str) -> deadline.Reading:
-        """The shell that gives it stays open, for the first run."""
         kept = self._kept
         try:
             return await deadline.ask(self._pool, kept.host, target_id)

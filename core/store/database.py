@@ -34,7 +34,8 @@ class Database:
         self._connections: list[sqlite3.Connection] = []
         self._durable = True
         self._writer = self._open()
-        self.id: str = self._writer.execute("SELECT value FROM meta WHERE name = 'id'").fetchone()[0]
+        meta: dict[str, str] = dict(self._writer.execute("SELECT name, value FROM meta"))
+        self.id, self.runner_secret = meta["id"], bytes.fromhex(meta["runner_secret"])
 
     async def read(self, query: Query[Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._reading, self._read, query)

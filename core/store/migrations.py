@@ -88,6 +88,11 @@ MIGRATIONS = (
         endpoint TEXT NOT NULL
     );
     """,
+    """
+    INSERT INTO meta VALUES ('runner_secret', lower(hex(randomblob(32))));
+    UPDATE runs SET placement = json_set(placement, '$.mode', 'direct_shell')
+        WHERE json_extract(placement, '$.mode') IN ('pass_through', 'terminal');
+    """,
 )
 
 

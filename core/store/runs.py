@@ -29,10 +29,13 @@ _ORDERS = {  # what to sort by, and whether downwards
 
 
 class Mode(StrEnum):
-    JOURNAL = "journal"
-    PASS_THROUGH = "pass_through"  # the target has nowhere to write
-    DIRECT = "direct"  # the target has no shell
-    TERMINAL = "terminal"
+    """How a command runs in its target. Without the runner, the modes differ in what can stop it."""
+
+    RUNNER = "runner"
+    DIRECT_SHELL = "direct_shell"  # a script in the target
+    DIRECT_GROUP = "direct_group"  # the supervisor itself, by a signal to its process group
+    DIRECT = "direct"  # nothing, as the target has no shell
+    JOURNAL = "journal"  # it was started under the shell journal of database format 2
 
 
 class StopCause(StrEnum):
@@ -58,11 +61,13 @@ class Placement(Struct, frozen=True, kw_only=True, omit_defaults=True):
     host: str
     endpoint: Endpoint
     target_id: str
-    journal: str  # the folder's name
-    mark: str
     mode: Mode | None = None  # committed before the command can start
     incarnation: str | None = None
+    runner: str | None = None  # its address, committed with the mode
     leader: int | None = None  # the command's process id in the target
+    leader_birth: str | None = None  # tells it from a later process with that id
+    journal: str | None = None  # the name of a shell journal's folder
+    mark: str | None = None  # and what ends the streams in it
     client: str | None = None  # the process that started it, to read its output or write its input
     attached: bool = False
     parallel: int | None = None  # how many of its batch run at once

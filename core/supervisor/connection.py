@@ -17,7 +17,7 @@ from runwatch.core.access import Caller
 from runwatch.core.access.policy import authorize
 from runwatch.core.model.errors import InvalidInput, NotAllowed, RunwatchError, TooLarge
 from runwatch.core.model.requests.base import Request
-from runwatch.core.store.runs import Mode
+from runwatch.core.model.runs import Guarantee
 from runwatch.core.supervisor import membership
 from runwatch.core.supervisor.intake import read_body
 from runwatch.core.supervisor.operations import operations
@@ -69,9 +69,8 @@ class Connection:
         else:
             caller = Caller(via=hello.via, ambient=hello.ambient)
             services.hosts.offer(hello.ambient)
-        # A run with no journal would not survive the change.
         fragile = any(
-            active.live.placement.mode not in (None, Mode.JOURNAL) for active in services.runs.active.values()
+            Guarantee.RECOVERY in one.live.missing_guarantees for one in services.runs.active.values()
         )
         if hello.build > wire.build() and not fragile:
             services.leaving.set()

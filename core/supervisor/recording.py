@@ -17,12 +17,11 @@ from runwatch.core.access import Caller, refusals_recorded
 from runwatch.core.access.allow_list import needs_approval
 from runwatch.core.hosts.base import Host
 from runwatch.core.model.errors import Conflict, RunwatchError, TooMany, Unsupported
-from runwatch.core.model.hosts import Capability, Endpoint, Target
+from runwatch.core.model.hosts import Capability, Endpoint, Target, TargetState
 from runwatch.core.model.requests.runs import Launch, ListRuns
 from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
 from runwatch.core.runs import clients
 from runwatch.core.runs.approval import WAITING
-from runwatch.core.runs.output.marks import new_mark
 from runwatch.core.runs.output.masking import masked
 from runwatch.core.runs.validation import validate
 from runwatch.core.store import audit, runs
@@ -103,6 +102,9 @@ class Recording:
         hosts = Counter(found[0] for found in destinations if not isinstance(found, Missing))
         for host, count in hosts.items():
             self._check_host(host, count)
+        for found in destinations:
+            if not isinstance(found, Missing) and found[1].state is not TargetState.RUNNING:
+                manager.pool.dismiss_idle(found[0], found[1].id)
         rows = [self._row(destination) for destination in destinations]
         placed = [row for row in rows if not row[0].status.finished]
         for host, count in hosts.items():
@@ -156,8 +158,6 @@ class Recording:
             host="",
             endpoint=Endpoint(url=""),
             target_id="",
-            journal=self._session.services.runs.pool.journal_prefix + run.id,
-            mark=new_mark(),
             client=self._client,
             attached=self._launch.attach,
             parallel=self._parallel,

@@ -50,7 +50,7 @@ class Services:
         self.roster = Roster(self.database)
         self.hosts = HostRegistry(paths)
         self.runs = RunManager(paths, self.database, self.hosts, lambda: self.settings.limits)
-        self.previews = Previews(paths, self.database, self.hosts)
+        self.previews = Previews(paths, self.database, self.hosts, self.runs.pool)
         self.sandboxes = SandboxManager(paths, self.database, self.hosts, self.runs)
         self.runs.stage = Carrier(self.sandboxes, lambda: self.settings.sandboxes.keep_snapshots)
         rechecker = Rechecker(self.roster, self.sandboxes, self.last_good_settings)
@@ -90,6 +90,7 @@ class Services:
         await self.runs.close()
         await self.previews.close()
         await self.sandboxes.close()
+        await self.runs.pool.close()
         await self.hosts.close()
         self.database.close()
 

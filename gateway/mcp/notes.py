@@ -66,5 +66,7 @@ def _on_output(run: Run) -> Iterator[str]:
         )
     elif run.truncated:
         yield "The output was cut to fit its log, and what is left out was not kept."
-    if run.missing_bytes:
+    if run.unknown_gap:
+        yield "An unknown amount of its output was lost."
+    elif run.missing_bytes:
         yield f"{run.missing_bytes:,} bytes of its output were lost."

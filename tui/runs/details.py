@@ -8,7 +8,15 @@ from textual.containers import VerticalGroup
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Permission
-from runwatch.core.model.display import approver, command_text, guarantee_text, has_failed, printable
+from runwatch.core.model.display import (
+    approver,
+    command_text,
+    guarantee_text,
+    has_failed,
+    missing_text,
+    no_runner_text,
+    printable,
+)
 from runwatch.core.model.requests.runs import GetSpec
 from runwatch.core.model.runs import Run, RunSpec
 from runwatch.core.model.units import format_duration, format_size
@@ -121,9 +129,10 @@ def _facts(run: Run, spec: RunSpec | None) -> Iterator[tuple[str, str | None, st
     yield from ((label, text or None, "foreground") for label, text in plain.items())
     warnings = [
         run.truncated and "The log reached its cap, and holds only the start and the end.",
-        run.missing_bytes and f"{format_size(run.missing_bytes)} of output is missing.",
+        run.missing_bytes and sentence(f"{missing_text(run)} of output is missing"),
         run.pruned and "The log was pruned.",
         *(sentence(guarantee_text(missing)) for missing in run.missing_guarantees),
+        run.no_runner and sentence(no_runner_text(run) or ""),
     ]
     yield from (("Note", text, "warning") for text in warnings if text)
 

@@ -118,7 +118,7 @@ class RunsTab(Tab):
         mine_to_end = not run.status.finished and rights().may(Permission.RUN, owned_by=run.principal)
         return {
             "cancel": mine_to_end and stoppable,
-            "abandon": mine_to_end and not (run.connected and stoppable),
+            "abandon": mine_to_end and (run.stopping or not (run.connected and stoppable)),
             "batch": run.batch is not None,
         }.get(action, True)
 

@@ -1,8 +1,10 @@
-"""A container's files as the engine reads them: from outside, as root, and blind to what is in memory."""
+"""A container's files as the engine reaches them: from outside, as root, and blind to what is in memory."""
 
 import base64
+import io
 import posixpath
-from collections.abc import AsyncGenerator
+import tarfile
+from collections.abc import AsyncGenerator, AsyncIterator
 from pathlib import PurePosixPath
 from urllib.parse import quote
 
@@ -70,6 +72,34 @@ async def read_archive(api: Api, container: str, path: str, *, running: bool) ->
             body.close()
 
     return Archive(str(real), chunks())
+
+
+async def put_program(api: Api, container: str, name: str, content: bytes) -> str:
+    """Puts it in the top folder, whose changes are not among the container's own."""
+    entry = tarfile.TarInfo(name)
+    entry.mode, entry.size = 0o755, len(content)
+    if refusal := await put_entry(api, container, entry, content):
+        if "read-only" in refusal.message:
+            raise Unsupported("its files are read-only")
+        raise Unsupported(f"the engine could not write to it ({refusal.message})")
+    return f"/{name}"
+
+
+async def put_entry(
+    api: Api, container: str, entry: tarfile.TarInfo, content: bytes = b""
+) -> Response | None:
+    """Unpacks one entry in the top folder. Returns the engine's refusal, if there is one."""
+
+    async def archive() -> AsyncIterator[bytes]:
+        with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
+            tar.addfile(entry, io.BytesIO(content))
+        yield buffer.getvalue()
+
+    answer = await api.slow_stream("PUT", f"/containers/{container}/archive?path=/", upload=archive())
+    if isinstance(answer, Response):
+        return answer
+    answer.close()
+    return None
 
 
 def _refuse_any(mounts: list[str]) -> None:

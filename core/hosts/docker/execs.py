@@ -11,7 +11,7 @@ from runwatch.core.hosts.docker.process import START_SECONDS, DockerProcess, sta
 from runwatch.core.hosts.scripts import script
 from runwatch.core.model.errors import HostUnreachable
 
-GATE = script(__package__, "gate.sh")
+GATE = script(__package__, "gate.sh", keep_environment=True)
 GATE_MARK = "\x06"
 SIZES_AT_START = (1, 42)
 # The engine can't be told to have none, and holds back the first key until it sees the second. Its own

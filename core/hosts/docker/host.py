@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from runwatch.core.hosts.base import Archive, Host, Inspection, Printed, Process, Sample, StartFailed
 from runwatch.core.hosts.docker.addresses import dial_container
 from runwatch.core.hosts.docker.api import Api
-from runwatch.core.hosts.docker.archive import read_archive
+from runwatch.core.hosts.docker.archive import put_program, read_archive
 from runwatch.core.hosts.docker.containers import Inspected
 from runwatch.core.hosts.docker.events import list_targets, watch_targets
 from runwatch.core.hosts.docker.execs import start_exec
@@ -27,6 +27,7 @@ from runwatch.core.hosts.docker.sockets import TcpDialer, UnixDialer, missing_so
 from runwatch.core.hosts.docker.stats import PodmanStats, Stats
 from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.messages import one_line
+from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.hosts import Ambient, Capability, Endpoint, HostInfo, HostState, Target
 
@@ -36,6 +37,7 @@ NAME_OR_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,1023}")
 
 class _Version(Struct):
     Version: str
+    Arch: str = ""
 
 
 class DockerHost(Host):
@@ -68,6 +70,8 @@ class DockerHost(Host):
             self._kind, self._dialer = "docker", UnixDialer(name, address.path)
         self._api = Api(name, self._dialer, pulse=address.scheme == "tcp")
         self._cgroups = Cgroups(self._api)
+        self._machine: str | None = None
+        self._ask_machine = SharedCall(self._read_machine)
         self.sandboxes = DockerSandboxes(self._api, name, self._cgroups)
 
     def describe(self) -> HostInfo:
@@ -160,6 +164,13 @@ class DockerHost(Host):
     async def archive(self, target_id: str, path: str, *, running: bool) -> Archive:
         return await read_archive(self._api, target_id, path, running=running)
 
+    async def machine(self) -> str | None:
+        self._machine = self._machine or await self._ask_machine()
+        return self._machine
+
+    async def put_program(self, target_id: str, name: str, content: bytes) -> str:
+        return await put_program(self._api, target_id, name, content)
+
     async def spawn(
         self,
         target_id: str,
@@ -176,7 +187,11 @@ class DockerHost(Host):
         return await start_exec(self._api, target_id, argv, user, workdir, env or {}, terminal, stdin=stdin)
 
     async def close(self) -> None:
+        await self._ask_machine.cancel()
         await self._api.close()
+
+    async def _read_machine(self) -> str | None:
+        return self._api.decode(await self._api.request("GET", "/version"), _Version).Arch or None
 
     async def _container(self, target_id: str) -> Inspected | None:
         if not NAME_OR_ID.fullmatch(target_id):

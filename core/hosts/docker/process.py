@@ -38,8 +38,7 @@ def start_failure(complaint: str, program: str) -> StartFailed:
     """From the words of the engine or its runtime."""
     complaint = re.sub(r"^Error: |: OCI (runtime|permission denied).*", "", one_line(complaint))
     if found := re.search(r"chdir(?: to)?(?: `(.*?)`)?: ([^:]*)", complaint):  # crun
-        directory = f"the directory '{found[1]}'" if found[1] else "the directory"
-        return StartFailed(f"{directory} can't be entered: {found[2].lower()}; check --workdir")
+        return StartFailed.in_directory(found[1] or "", found[2].lower())
     if found := re.search(r'chdir to cwd \(\\?"(.*?)\\?"\).*? failed: ([^:]*)', complaint):
         return StartFailed.in_directory(found[1], found[2])
     if "Cwd must be an absolute path" in complaint:

@@ -1,15 +1,13 @@
 """Gives /sandbox, which an engine makes for root, to an image's own user."""
 
-import io
 import re
 import tarfile
-from collections.abc import AsyncIterator
 from contextlib import closing
 
 from runwatch.core.hosts.base import StartFailed
 from runwatch.core.hosts.docker.api import Api
+from runwatch.core.hosts.docker.archive import put_entry
 from runwatch.core.hosts.docker.execs import start_exec
-from runwatch.core.hosts.docker.http import Response
 from runwatch.core.hosts.scripts import prelude
 from runwatch.core.model.sandboxes import WORKDIR
 
@@ -30,13 +28,5 @@ async def hand_over(api: Api, container: str) -> None:
         return
     folder = tarfile.TarInfo(WORKDIR.lstrip("/"))
     folder.type, folder.mode, (folder.uid, folder.gid) = tarfile.DIRTYPE, 0o755, map(int, ids)
-
-    async def archive() -> AsyncIterator[bytes]:
-        with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
-            tar.addfile(folder)
-        yield buffer.getvalue()
-
-    answer = await api.slow_stream("PUT", f"/containers/{container}/archive?path=/", upload=archive())
-    if isinstance(answer, Response):
-        raise api.refusal(answer)
-    answer.close()
+    if refusal := await put_entry(api, container, folder):
+        raise api.refusal(refusal)

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Mapping, Sequence
 
 from runwatch.core.hosts.base import ProgramNotFound, StartFailed
+from runwatch.core.hosts.gate import Gate, GateEnded
 from runwatch.core.hosts.kubernetes.api import Api
 from runwatch.core.hosts.kubernetes.census import Census
-from runwatch.core.hosts.kubernetes.gate import Gate
 from runwatch.core.hosts.kubernetes.names import Identity
 from runwatch.core.hosts.kubernetes.probes import SHELL, Probes
 from runwatch.core.hosts.kubernetes.process import (
@@ -17,7 +17,8 @@ from runwatch.core.hosts.kubernetes.process import (
     start_failure,
 )
 from runwatch.core.hosts.kubernetes.refusals import Refused
-from runwatch.core.model.errors import HostUnreachable
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.model.errors import HostFailed, HostUnreachable
 from runwatch.core.model.hosts import TargetState
 
 START_SECONDS = 60
@@ -44,7 +45,7 @@ class Execs:
         try:
             async with asyncio.timeout(START_SECONDS):
                 for shell in shells:
-                    if process := await self._through(Gate(shell), argv, workdir, env, terminal):
+                    if process := await self._through(shell, argv, workdir, env, terminal):
                         return process
         except NodeLacksContainer:  # which the cluster lists as running, so it is worth another try
             raise HostUnreachable("the pod's node does not find its container; try again") from None
@@ -64,24 +65,28 @@ class Execs:
 
     async def _through(
         self,
-        gate: Gate,
+        shell: str,
         argv: Sequence[str],
         workdir: str | None,
         env: Mapping[str, str],
         terminal: tuple[int, int] | None,
     ) -> PodProcess | None:
         """None if there is no such shell."""
+        gate = Gate(shell, terminal)
         process = await self._open(gate.command, PLAIN if terminal else TRANSLATED, terminal=bool(terminal))
         try:
             if terminal:
                 await process.resize(*terminal)
             await self._require_running()  # only now is it sure that no later pod has taken the name
-            try:
-                own = await gate.greeting(process)
-            except ProgramNotFound:
-                process.close()
+            await gate.greet(process)
+            process.unread.extendleft(await gate.open(process, argv, workdir, env))
+            process.pid = gate.pid
+        except GateEnded as ended:
+            failure = _why_ended(process, shell, str(ended))
+            process.close()
+            if isinstance(failure, ProgramNotFound):
                 return None
-            await gate.open(process, argv, workdir, own, env, terminal)
+            raise failure from None
         except BaseException:
             process.close()
             raise
@@ -114,3 +119,15 @@ class Execs:
                 f"its container is not running ({pod.status_text(identity.container)})" if pod else ""
             )
             raise StartFailed(f"{what or 'its pod has no such container'}; see `runwatch ps`")
+
+
+def _why_ended(process: PodProcess, shell: str, said: str) -> HostFailed:
+    status = process.status
+    if failure := start_failure(status.message, shell):
+        return failure
+    if status.reason == "NonZeroExitCode":
+        return StartFailed(
+            f"the target's {shell} ended at once ({said or one_line(status.message)}); check its limits"
+        )
+    why = one_line(status.message) or "the link broke"
+    return HostUnreachable(f"the pod's node can't be reached ({why}); try again")

@@ -55,7 +55,6 @@ class PodProcess(Process):
         self._socket, self._program, self._probes = socket, program, probes
         self.terminal = terminal
         self.unread: deque[tuple[Stream, bytes]] = deque()
-        self.pid: int | None = None  # once it is known to have started
         self._status = b""
         self._ended = False
         self._receiving = asyncio.Lock()

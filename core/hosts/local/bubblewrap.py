@@ -113,6 +113,7 @@ class IsolatedProcess(LocalProcess):
         except BaseException:
             self._status.close()
             raise
+        self.pid = None  # ours is bubblewrap's, and outside
 
     async def confirm_started(self) -> None:
         while not self._status.closed:

@@ -55,6 +55,7 @@ class Child:
             umask=0o022,
             preexec_fn=_start_on_terminal if takes_terminal else _start_afresh,
         )
+        self.pid = self._popen.pid
         self._loop = asyncio.get_running_loop()
         self.exit: asyncio.Future[int] = self._loop.create_future()
         try:

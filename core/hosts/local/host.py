@@ -22,7 +22,7 @@ from runwatch.core.hosts.local.view import WORK_FOLDER, WRITABLE
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.sandboxes import ENVIRONMENT
 from runwatch.core.hosts.saved import LOCAL
-from runwatch.core.model.errors import HostFailed
+from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import Capability, HostInfo, HostState, Target, TargetState
 from runwatch.core.paths import Paths
 
@@ -43,7 +43,7 @@ class LocalHost(Host):
 
     @cached_property
     def _bubblewrap(self) -> Bubblewrap | None:
-        """Decided on first use, and for good: a run's journal must stay where it was put."""
+        """Decided on first use, and for good: a run's processes must stay where they can be found."""
         try:
             self._make_folders()
             return Bubblewrap(self._paths, self._folder)
@@ -63,9 +63,22 @@ class LocalHost(Host):
         }
         return frozenset(capability for capability, present in has.items() if present)
 
-    @cached_property
-    def journal_dirs(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("/tmp",) if self._bubblewrap else (str(self._folder / WRITABLE["/tmp"]),)
+    async def machine(self) -> str:
+        if sys.platform != "linux":
+            raise Unsupported(
+                "this machine is not Linux; use a Docker host for runs that must outlast a break"
+            )
+        return os.uname().machine
+
+    def scratch_folders(self, target_id: str) -> tuple[str, ...]:
+        if not self.shares_processes(target_id):
+            return super().scratch_folders(target_id)
+        room = self._sandboxes.room(target_id)
+        return (str((room.folder if room else self._folder) / WRITABLE["/tmp"]),)
+
+    def shares_processes(self, target_id: str) -> bool:
+        room = self._sandboxes.room(target_id)
+        return not (room.sandbox.isolated if room else self._bubblewrap)
 
     def describe(self) -> HostInfo:
         capabilities = tuple(sorted(self.capabilities))

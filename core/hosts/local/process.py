@@ -44,6 +44,7 @@ class LocalProcess(Process):
         finally:
             for descriptor in theirs:
                 os.close(descriptor)
+        self.pid = self._child.pid
         self._stdin: int | None = ours[0]
         self._outputs = dict(zip(ours[1:], (Stream.STDOUT, Stream.STDERR), strict=False))
         self._writing = asyncio.Lock()

@@ -32,3 +32,4 @@ class EditHost(Call[HostInfo], frozen=True):
     endpoint: Endpoint | None = None
     color: str | None = None  # "" for none
     read_only: bool | None = None
+    runner: bool | None = None

@@ -63,8 +63,15 @@ class CancelRun(Call[Run], frozen=True):
     abandon: bool = False  # end it as lost, where it can't be reached or can't be stopped
 
 
-class WriteInput(Call[bool], frozen=True):
-    """Replies once the target has the bytes: false if the command takes no more.
+class Unconfirmed(Struct, frozen=True):
+    """The reply to pipelined input that the command does not have yet."""
+
+    confirmed: int  # the writer keeps what lies from here on
+    resume_at: int  # where it goes on: before the end of its data, if a restart has lost some
+
+
+class WriteInput(Call[bool | Unconfirmed], frozen=True):
+    """Replies true once the command has the bytes, or false if it takes no more.
 
     The run is stopped if the connection that writes goes away for good before `end`.
     """
@@ -73,6 +80,7 @@ class WriteInput(Call[bool], frozen=True):
     offset: int
     data: bytes = b""
     end: bool = False
+    pipelined: bool = False  # it may be answered sooner, with Unconfirmed
 
 
 class WatchRuns(Feed[list[Run]], frozen=True):

@@ -1,1 +1,1 @@
-"""The way from a stream's bytes to the log: marks out, secrets masked, the cap applied."""
+"""The way from a stream's bytes to the log: secrets masked, the cap applied."""

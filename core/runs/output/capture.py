@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from runwatch.core.log.format import LARGEST_EVENT
 from runwatch.core.model.output import Stream
-from runwatch.core.runs.output.marks import END, MarkSplitter
 from runwatch.core.runs.output.masking import Masker
 from runwatch.core.runs.output.recorder import Recorder
 
@@ -12,44 +11,25 @@ LONGEST_HELD_LINE = 8 << 10
 
 
 class Capture:
-    def __init__(self, stream: Stream, recorder: Recorder, mark: str, secrets: Iterable[str]) -> None:
+    def __init__(self, stream: Stream, recorder: Recorder, secrets: Iterable[str]) -> None:
         self.stream = stream
         self.received = self._passed = recorder.state.tracks[stream].source
         self.ended = False
-        self.left_open = False  # it ended at its mark, with some process still able to write
         self.unended = b""  # the start of a line, kept a moment so that the other stream can't split it
         self._recorder = recorder
-        self._marks = MarkSplitter(mark)
         self._masker = Masker(secrets)
 
-    @property
-    def held(self) -> int:
-        return len(self.unended) + len(self._marks.held) + len(self._masker.held)
-
-    def feed(self, data: bytes, *, marked: bool, by_lines: bool = False) -> list[str]:
-        """Returns the notes found in it. Unless it can be `marked`, nothing is held back to look for one.
-
-        With `by_lines`, an unended line waits for its rest, or for `release_line`.
-        """
+    def feed(self, data: bytes, *, by_lines: bool = False) -> None:
+        """With `by_lines`, an unended line waits for its rest, or for `release_line`."""
         self.received += len(data)
-        notes = []
-        for part in self._marks.feed(data) if marked else (self._marks.flush() + data,):
-            if isinstance(part, bytes):
-                if not self.ended:
-                    (self._pass_on_lines if by_lines else self._pass_on)(part)
-            elif part == END:
-                self.left_open = True
-                self.end()
-            else:
-                notes.append(part)
-        return notes
+        (self._pass_on_lines if by_lines else self._pass_on)(data)
 
     def release_line(self) -> None:
         unended, self.unended = self.unended, b""
         self._pass_on(unended)
 
     def skip_to(self, source: int) -> None:
-        """The journal no longer has what lies before."""
+        """Marks a gap, as the target no longer has what lies before."""
         if self.ended or source <= self.received:
             return
         self._flush(gap=True)
@@ -85,7 +65,6 @@ class Capture:
 
     def _flush(self, *, gap: bool) -> None:
         self.release_line()
-        self._pass_on(self._marks.flush())
         rest = self._masker.flush(gap=gap)
         if rest or self._recorder.log.last.partial(self.stream):
             self._recorder.add(self.stream, rest, self._passed, final=True)

@@ -47,6 +47,7 @@ class State(Struct):
     cause: Cause | None = None
     marked: bool = False
     truncated: bool = False
+    unknown_gap: bool = False
 
 
 class Recorder:
@@ -94,7 +95,7 @@ class Recorder:
     def add(
         self, stream: Stream, data: bytes, source: int, *, final: bool = False, verbatim: bool = False
     ) -> None:
-        """`source` is the stream's position in the journal after `data`."""
+        """`source` is the stream's position in the target after `data`."""
         state, track = self.state, self.state.tracks[stream]
         self.last_output_at = datetime.now(UTC)
         if state.cause is Cause.DISK and not self._pending and self._disk_has(2):
@@ -143,7 +144,8 @@ class Recorder:
             )
 
     def unknown_gap(self, message: str) -> None:
-        self.state.missing += 1
+        self.state.missing += 1  # so that whoever checks the count alone knows of it
+        self.state.unknown_gap = True
         self.remark(message)
 
     def remark(self, message: str) -> None:
@@ -151,7 +153,7 @@ class Recorder:
             self.log.remark(message)
 
     async def sync(self) -> dict[Stream, int]:
-        """Returns the journal's positions up to which it is no longer needed."""
+        """Returns the positions up to which the target need no longer keep each stream."""
         sources, saved = self._checkpoint
         if self.log.count or saved:
             await asyncio.to_thread(self._sync, saved)

@@ -1,7 +1,7 @@
-"""Asks for a run to be stopped, or gives up on one that can't be."""
+"""Asks for a run to be stopped, or gives up on it."""
 
 from runwatch.core.access import refusals_recorded
-from runwatch.core.model.errors import Conflict, Unsupported
+from runwatch.core.model.errors import Unsupported
 from runwatch.core.model.requests.runs import CancelRun
 from runwatch.core.model.runs import Guarantee, Run
 from runwatch.core.store.runs import StopCause
@@ -22,12 +22,10 @@ async def cancel_run(session: Session, request: CancelRun) -> Run:
     unstoppable = Guarantee.STOP in run.missing_guarantees
     async with refusals_recorded(session.services.database, act):
         caller.require_own(run, f"run {run.id}")
-        if request.abandon and run.connected and not unstoppable:
-            raise Conflict(f"run {run.id} can be reached, so it can be stopped; cancel it without --abandon")
         if unstoppable and not request.abandon:
             raise Unsupported(
-                f"run {run.id} can't be stopped, as its target has no shell; stop the container, "
-                "or stop following it with `runwatch cancel --abandon`"
+                f"run {run.id} can't be stopped, as its target has neither the runner nor a shell; "
+                "stop the container, or stop following it with `runwatch cancel --abandon`"
             )
     if request.abandon:
         await live.save(act)

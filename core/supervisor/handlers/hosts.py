@@ -54,7 +54,7 @@ async def edit_host(session: Session, request: EditHost) -> HostInfo:
 
 def _changes(before: HostInfo, after: HostInfo) -> list[str]:
     def fields(info: HostInfo) -> dict[str, object]:
-        return (asdict(info.endpoint) if info.endpoint else {}) | {"color": info.color}
+        return (asdict(info.endpoint) if info.endpoint else {}) | {"color": info.color, "runner": info.runner}
 
     old, new = fields(before), fields(after)
     changes = [

@@ -9,9 +9,10 @@ from collections.abc import AsyncGenerator
 from msgspec.structs import replace
 
 from runwatch.core.access import record, record_if_possible, refusals_recorded
-from runwatch.core.hosts.shell import Shell
 from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput, NotFound
 from runwatch.core.model.requests.targets import OpenShell, ShellOutput, WriteShell
+from runwatch.core.runs import shell as shells
+from runwatch.core.runs.shell import Shell
 from runwatch.core.store.audit import Act
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
@@ -84,7 +85,7 @@ async def _start(session: Session, request: OpenShell) -> tuple[Shell, Act, floa
     async with refusals_recorded(services.database, act):
         services.hosts.require_writable(host)
         env, secret_values = services.sandboxes.given_to_runs(target.sandbox)
-        shell = await Shell.open(host, target, request, env | secret_values)
+        shell = await shells.open_shell(services.runs.pool, host, target, request, env | secret_values)
     act = replace(act, command=(shell.program,))
     try:
         await record(services.database, act)  # before anything can be typed

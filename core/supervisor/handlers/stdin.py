@@ -1,13 +1,13 @@
 """Passes a piece of stdin to a run."""
 
 from runwatch.core.model.errors import InvalidInput, NotAllowed
-from runwatch.core.model.requests.runs import WriteInput
+from runwatch.core.model.requests.runs import Unconfirmed, WriteInput
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
 
 @handles(WriteInput, needs_settings=False)
-async def write_input(session: Session, request: WriteInput) -> bool:
+async def write_input(session: Session, request: WriteInput) -> bool | Unconfirmed:
     if request.offset < 0:
         raise InvalidInput("an offset in stdin can't be negative; start at 0")
     run, live = await session.find_run(request.run)
@@ -22,4 +22,4 @@ async def write_input(session: Session, request: WriteInput) -> bool:
         session.on_close.callback(active.gate.writer_gone if held else lambda: stdin.writer_gone(session))
     if held:
         return await active.gate.take_input(request.offset, request.data, end=request.end)
-    return await stdin.write(session, request.offset, request.data, end=request.end)
+    return await stdin.write(session, request)

@@ -1,0 +1,122 @@
+"""Starts a program through gate.sh, which sets the directory, variables and marks that an exec can't."""
+
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from shlex import join, quote
+
+from runwatch.core.hosts.base import Process, ProgramNotFound, StartFailed
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.hosts.scripts import script
+from runwatch.core.hosts.variables import shell_carries
+from runwatch.core.model.output import Stream
+
+GATE = script(__package__, "gate.sh", keep_environment=True)
+LINE_BYTES = 2000
+MOST_HEARD = 8 << 20
+_UNSAFE = re.compile(rb"[^ -\[\]-~]")  # for a terminal, or for printf
+
+
+class GateEnded(Exception):
+    """The shell, or the link to it, ended before the program started. The message is what it said."""
+
+
+class Gate:
+    def __init__(self, shell: str, terminal: tuple[int, int] | None) -> None:
+        self._shell, self._terminal, self._mark = shell, terminal, secrets.token_hex(8)
+        self.command = [shell, "-c", GATE, "sh", self._mark]
+        self.pid = 0
+        self.can_mark = False  # with a limit on file locks, which /proc shows
+        self._heard = {Stream.STDOUT: b"", Stream.STDERR: b""}
+        self._own: dict[str, str] = {}
+
+    async def greet(self, process: Process) -> None:
+        """Waits until the shell has shown its process id and the target's environment."""
+        await self._hear(process, Stream.STDOUT, "<")
+        text = (await self._hear(process, Stream.STDOUT, ">")).decode(errors="surrogateescape")
+        if not (found := re.match(r"(\d{1,10})(\+?):", text)):
+            raise self._no_shell()
+        self.pid, self.can_mark, text = int(found[1]), bool(found[2]), text[found.end() :]
+        entries = (text.replace("\r\n", "\n") if self._terminal else text).split("\0")
+        self._own = {name: value for name, equals, value in (one.partition("=") for one in entries) if equals}
+
+    async def open(
+        self,
+        process: Process,
+        argv: Sequence[str],
+        workdir: str | None,
+        added: Mapping[str, str],
+        *,
+        lock_mark: int | None = None,
+        stdin: bool = True,
+    ) -> list[tuple[Stream, bytes]]:
+        """Starts the program, and returns the output of its that has been read already."""
+        text = self._script(argv, workdir, added, lock_mark, stdin).encode(errors="surrogateescape")
+        escaped = _UNSAFE.sub(lambda found: b"\\0%03o" % found[0][0], text)
+        lines = (escaped[start : start + LINE_BYTES] for start in range(0, len(escaped), LINE_BYTES))
+        await process.write(b"\n".join(lines) + b"\n\n")
+        await self._hear(process, Stream.STDOUT, "=")  # after any echo of the script
+        verdict = await self._hear(process, Stream.STDOUT, ";")
+        if verdict == b"workdir":
+            raise StartFailed.in_directory(workdir or "")
+        if verdict == b"2":
+            raise ProgramNotFound.named(argv[0])
+        if verdict == b"env":
+            raise StartFailed("the target has no `env`, which it takes to pass on such a variable; rename it")
+        if verdict == b"3":
+            raise StartFailed(f"'{one_line(argv[0])}' could not be executed; check its interpreter")
+        if verdict != b"0":
+            raise StartFailed(f"the program could not be started: '{one_line(argv[0])}': permission denied")
+        if not self._terminal:  # the two streams keep no order between them
+            await self._hear(process, Stream.STDERR, ";")
+        return [(stream, data) for stream, data in self._heard.items() if data]
+
+    def _script(
+        self,
+        argv: Sequence[str],
+        workdir: str | None,
+        added: Mapping[str, str],
+        lock_mark: int | None,
+        stdin: bool,
+    ) -> str:
+        """The mark is never next to what follows it here, so that an echo can't pass for it."""
+        tell = f"tell() {{ printf '%s=%s%s;' {self._mark} \"$1\" {self._mark}; }}"
+        lines = [tell, 'refuse() { tell "$1"; exit 126; }']
+        if terminal := self._terminal:  # a cluster sets the size only after the start
+            lines.append(f"stty rows {terminal[0]} cols {terminal[1]} 2>/dev/null")
+        if workdir:
+            path = workdir if workdir.startswith("/") else f"./{workdir}"
+            lines.append(f"cd {quote(path)} 2>/dev/null || refuse workdir")
+        lines.append('set -- "$(command -v env)"; unset OLDPWD PWD SHLVL')
+        if plain := [f"{name}={value}" for name, value in added.items() if shell_carries(name)]:
+            lines.append(f"export {join(plain)}")
+        lines.append(f"runnable {quote(argv[0])} || refuse $?")
+        if lock_mark:
+            lines.append(f"{{ ulimit -x {lock_mark} || ulimit -w {lock_mark}; }} 2>/dev/null")
+        if not all(map(shell_carries, added)):
+            if "=" in argv[0]:  # which `env` would take for one more variable
+                raise StartFailed(
+                    "such a variable can't be set for a program with = in its name; rename either"
+                )
+            lines.append('[ "$1" ] || refuse env')
+        # A shell drops such variables. With no `env`, the container's own are not worth a refusal.
+        variables = {} if "=" in argv[0] else {**self._own, **added}
+        odd = [f"{name}={value}" for name, value in variables.items() if not shell_carries(name)]
+        lines.append(f'set -- "$1" -- {join(odd)}; [ "$1" ] || set --' if odd else "set --")
+        lines.append("tell 0" if terminal else "tell 0; tell 0 >&2")
+        return "\n".join([*lines, f'exec "$@" {join(argv)}{"" if stdin else " </dev/null"}'])
+
+    async def _hear(self, process: Process, stream: Stream, sign: str) -> bytes:
+        """What comes before the mark with that sign."""
+        mark = f"{self._mark}{sign}".encode()
+        while mark not in self._heard[stream]:
+            if sum(map(len, self._heard.values())) > MOST_HEARD:
+                raise self._no_shell()
+            if not (piece := await process.read()):
+                raise GateEnded(one_line(self._heard[Stream.STDERR]))
+            self._heard[piece[0]] += piece[1]
+        before, _, self._heard[stream] = self._heard[stream].partition(mark)
+        return before
+
+    def _no_shell(self) -> StartFailed:
+        return StartFailed(f"the target's {self._shell} does not behave as a shell; check its image")

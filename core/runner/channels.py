@@ -1,0 +1,167 @@
+"""Connections that a runner carries over its link, each with a window of its own."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from runwatch.core.hosts.duplex import Duplex
+from runwatch.core.model.errors import HostFailed, HostUnreachable
+from runwatch.core.runner import protocol
+from runwatch.core.runner.link import RunnerLink
+from runwatch.core.runner.protocol import (
+    CHANNEL_WINDOW,
+    MOST_CHANNELS,
+    NUMBER,
+    Errno,
+    Frame,
+    Kind,
+    LinkBroken,
+)
+
+CHANNEL_KINDS = frozenset([Kind.OPENED, Kind.DATA, Kind.SHUT, Kind.CLOSE, Kind.CREDIT])
+RECEIVE_WINDOW = 1 << 20  # the runner's own is smaller, as it costs the container's memory
+BROKEN = "the link to the target broke, or the target stopped"
+
+
+class ConnectionBroke(HostFailed):
+    """It failed in the target, though the link to that is well."""
+
+
+class Channel(Duplex):
+    def __init__(self, link: RunnerLink, number: int) -> None:
+        self._link, self._number = link, NUMBER.pack(number)
+        self._unread: deque[bytes] = deque()
+        self._credit, self._allowed, self._taken = (
+            CHANNEL_WINDOW,
+            CHANNEL_WINDOW,
+            RECEIVE_WINDOW - CHANNEL_WINDOW,
+        )
+        self._opened = self._peer_finished = self._closed = False
+        self._error: Exception | None = None
+        self._changed = asyncio.Event()
+
+    async def wait_opened(self) -> None:
+        await self._until(lambda: self._opened)
+        if not self._opened and self._error:
+            raise self._error
+
+    async def read(self) -> bytes:
+        if self._taken >= RECEIVE_WINDOW // 4:
+            self._send(Kind.CREDIT, NUMBER.pack(self._taken))
+            self._allowed, self._taken = self._allowed + self._taken, 0
+        await self._until(lambda: self._unread or self._peer_finished)
+        if not self._unread and not self._peer_finished and self._error:
+            raise self._error
+        data = b"".join(self._unread)
+        self._unread.clear()
+        self._taken += len(data)
+        return data
+
+    async def write(self, data: bytes) -> None:
+        """Drops what comes after the end. Reading reports that, once it has given all that arrived."""
+        rest = memoryview(data)
+        while rest and not self._closed:
+            piece, rest = rest[: self._credit], rest[self._credit :]
+            if piece:
+                self._credit -= len(piece)
+                self._send(Kind.DATA, piece)
+            if rest:
+                await self._until(lambda: self._credit)
+
+    async def write_eof(self) -> None:
+        self._send(Kind.SHUT)
+
+    async def wait_done(self) -> None:
+        await self._until(lambda: False)
+        if self._error:
+            raise self._error
+
+    async def close(self) -> None:
+        self._send(Kind.CLOSE, NUMBER.pack(0))
+        self.end(HostFailed("the connection was closed"))
+
+    def take(self, kind: Kind, body: bytes) -> None:
+        if kind is Kind.DATA:
+            self._allowed -= len(body)
+            if self._allowed < 0:
+                raise LinkBroken("the runner sent more than its window")
+            self._unread.append(body)
+        elif kind is Kind.CREDIT:
+            self._credit += protocol.number_in(body)
+        elif kind is Kind.CLOSE:
+            self.end(_failure(protocol.number_in(body)))
+        self._opened |= kind is Kind.OPENED
+        self._peer_finished |= kind is Kind.SHUT
+        self._changed.set()
+
+    def end(self, error: Exception | None) -> None:
+        if not self._closed:
+            self._closed, self._error = True, error
+            self._changed.set()
+
+    def _send(self, kind: Kind, body: bytes | memoryview = b"") -> None:
+        if not self._closed:
+            self._link.send(protocol.frame(kind, self._number, body))
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        while not self._closed and not condition():
+            self._changed.clear()
+            await self._changed.wait()
+
+
+class Channels:
+    """The channels of one link. Whoever reads the link passes their frames to `take`."""
+
+    def __init__(self, link: RunnerLink, on_accept: Callable[[Channel], None] | None = None) -> None:
+        self._link, self._on_accept = link, on_accept
+        self._open: dict[int, Channel] = {}
+        self._room = asyncio.Semaphore(MOST_CHANNELS)
+        self._ended = False
+
+    async def dial(self, socket_address: bytes) -> Channel:
+        """Connects to a server in the target. Raises ConnectionRefusedError where none listens."""
+        await self._room.acquire()
+        if self._ended:
+            self._room.release()
+            raise HostUnreachable(BROKEN)
+        number = next(number for number in range(MOST_CHANNELS) if number not in self._open)
+        channel = self._open[number] = Channel(self._link, number)
+        self._link.send(protocol.frame(Kind.DIAL, NUMBER.pack(number), socket_address))
+        try:
+            await channel.wait_opened()
+        except BaseException:
+            await channel.close()
+            raise
+        return channel
+
+    def take(self, frame: Frame) -> None:
+        number = protocol.number_in(frame.payload)
+        if (
+            self._on_accept
+            and frame.kind is Kind.OPENED
+            and number < MOST_CHANNELS
+            and number not in self._open
+        ):
+            self._open[number] = Channel(self._link, number)
+            self._on_accept(self._open[number])
+        if channel := self._open.get(number):
+            channel.take(frame.kind, frame.payload[NUMBER.size :])
+            if frame.kind is Kind.CLOSE:
+                del self._open[number]
+                self._room.release()
+
+    def end(self) -> None:
+        self._ended = True
+        while self._open:
+            self._open.popitem()[1].end(HostUnreachable(BROKEN))
+            self._room.release()
+
+
+def _failure(number: int) -> Exception | None:
+    if number == Errno.ECONNREFUSED:
+        return ConnectionRefusedError()
+    return (
+        ConnectionBroke(f"the connection to the server broke (error {number} in the target)")
+        if number
+        else None
+    )

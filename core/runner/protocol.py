@@ -1,0 +1,304 @@
+"""The messages between the supervisor and a runner. runner/protocol.h defines them."""
+
+import struct
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum, IntFlag
+from typing import Any, NamedTuple, Self
+
+VERSION = 1
+LARGEST_FRAME = 8 << 20
+MOST_CHANNELS, CHANNEL_WINDOW = 64, 256 << 10
+RUN_ID_SIZE = 16
+
+NUMBER = struct.Struct("<I")
+_START = struct.Struct(f"<{RUN_ID_SIZE}s4QI2H4I")
+_POSITIONS = struct.Struct("<2Q2I")
+_OUTPUT = struct.Struct("<QI")
+_READY = struct.Struct("<2IQ2I")
+_STATUS = struct.Struct(f"<{RUN_ID_SIZE}s8Q8I200s")
+_FIND = struct.Struct("<Q4I")
+_FOUND = struct.Struct("<2I200s")
+
+
+class LinkBroken(Exception):
+    """The stream to a target is of no more use. The run is not affected, and another can take it up."""
+
+
+class Kind(IntEnum):
+    HELLO = 1
+    START = 2
+    ATTACH = 3
+    ACK = 4
+    INPUT = 5
+    END_INPUT = 6
+    RESIZE = 7
+    STOP = 8
+    RELEASE = 9
+    QUIT = 10
+    CONNECT = 11
+    DISMISS = 12
+    GREP = 13
+    FIND = 14
+    REMOVE = 15
+    LISTEN = 16
+    DIAL = 17
+    DATA = 32
+    SHUT = 33
+    CLOSE = 34
+    CREDIT = 35
+    ENVIRONMENT = 64
+    READY = 65
+    STATUS = 66
+    OUTPUT = 67
+    ACK_WANTED = 68
+    REFUSED = 69
+    LINES = 70
+    FOUND = 71
+    OPENED = 72
+    MESSAGE = 96
+
+
+_KINDS = {kind.value: kind for kind in Kind}
+
+
+class Errno(IntEnum):
+    """Linux's numbers, whatever this machine is."""
+
+    EACCES = 13
+    ECONNREFUSED = 111
+
+
+class Option(IntFlag):
+    WITH_INPUT = 1
+    ON_TERMINAL = 2
+    ENDS_WITH_LINK = 4
+    READER_WAITS = 8
+
+
+class State(IntEnum):
+    IDLE = 0
+    STARTING = 1
+    RUNNING = 2
+    STOPPING = 3
+    FLUSHING = 4
+    ENDED = 5
+
+
+class Failure(IntEnum):
+    """Why a command did not start."""
+
+    NO_RESOURCES = 1
+    NO_TERMINAL = 2
+    NO_DIRECTORY = 3
+    NO_PROGRAM = 4
+    NOT_EXECUTABLE = 5
+    BAD_PROGRAM = 6
+
+
+class Frame(NamedTuple):
+    kind: Kind
+    payload: bytes
+
+
+class Output(NamedTuple):
+    stream: int  # 0 for stdout, 1 for stderr
+    offset: int
+    data: bytes
+
+
+class Ready(NamedTuple):
+    version: int
+    pid: int
+    birth: int
+    left_file: bool
+    directory: str
+
+    @classmethod
+    def parse(cls, payload: bytes) -> Self:
+        version, pid, birth, left_file, _ = _unpack(_READY, payload)
+        return cls(version, pid, birth, bool(left_file), decode(payload[_READY.size :]))
+
+
+class RunStatus(NamedTuple):
+    """All that a runner knows of its run. Times are in milliseconds, by the target's clock."""
+
+    run: bytes
+    now: int
+    started_at: int
+    ended_at: int
+    leader_birth: int
+    stdout_end: int
+    stderr_end: int
+    input_received: int
+    input_consumed: int
+    state: int
+    flags: int
+    leader: int
+    exit_status: int
+    stop_cause: int
+    failure: int
+    error: int
+    input_window: int
+    survivor_names: bytes
+
+    @classmethod
+    def parse(cls, payload: bytes) -> Self:
+        return cls(*_unpack(_STATUS, payload))
+
+    def is_of(self, run_id: str) -> bool:
+        return self.run.rstrip(b"\0") == run_id.encode()
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.exit_status if self.flags & 1 else None
+
+    @property
+    def out_of_memory(self) -> bool:
+        return bool(self.flags & 2)
+
+    @property
+    def left_open(self) -> bool:
+        return bool(self.flags & 4)
+
+    @property
+    def left_processes(self) -> bool:
+        return bool(self.flags & 8)
+
+    @property
+    def input_closed(self) -> bool:
+        return bool(self.flags & 16)
+
+    @property
+    def survivors(self) -> str:
+        return _names(self.survivor_names)
+
+
+class Found(NamedTuple):
+    how_many: int
+    has_itself: bool
+    names: str
+
+    @classmethod
+    def parse(cls, payload: bytes) -> Self:
+        how_many, has_itself, names = _unpack(_FOUND, payload)
+        return cls(how_many, bool(has_itself), _names(names))
+
+
+def frame(kind: Kind, *parts: bytes | memoryview) -> bytes:
+    return b"".join([NUMBER.pack(sum(map(len, parts)) << 8 | kind), *parts])
+
+
+def strings(texts: Iterable[str]) -> bytes:
+    return "".join(f"{text}\0" for text in texts).encode(errors="surrogateescape")
+
+
+def decode(text: bytes) -> str:
+    return text.decode(errors="surrogateescape")
+
+
+def number_in(payload: bytes) -> int:
+    return int(_unpack(NUMBER, payload)[0])
+
+
+def start(
+    run_id: str,
+    argv: Sequence[str],
+    environment: Mapping[str, str],
+    directory: str,
+    options: Option,
+    *,
+    window: tuple[int, int] = (0, 0),
+    timeout_ms: int = 0,
+    idle_timeout_ms: int = 0,
+    grace_ms: int = 0,
+    spill_limit: int = 0,
+    spill_folders: Sequence[str] = (),
+    held_folder: str = "",
+) -> bytes:
+    limits = timeout_ms, idle_timeout_ms, grace_ms, min(spill_limit, 1 << 62)
+    counts = len(argv), len(environment), len(spill_folders), 0
+    variables = (f"{name}={value}" for name, value in environment.items())
+    return frame(
+        Kind.START,
+        _START.pack(run_id.encode(), *limits, options, *window, *counts),
+        strings([directory, held_folder, *argv, *variables, *spill_folders]),
+    )
+
+
+def positions(kind: Kind, offsets: Iterable[int], *, reader_waits: bool = False) -> bytes:
+    return frame(kind, _POSITIONS.pack(*offsets, reader_waits, 0))
+
+
+def input_at(offset: int, data: bytes | memoryview) -> bytes:
+    return frame(Kind.INPUT, offset.to_bytes(8, "little"), data)
+
+
+def resize(rows: int, columns: int) -> bytes:
+    return frame(Kind.RESIZE, struct.pack("<2H", rows, columns))
+
+
+def find(pid: int, birth: int, *, includes_itself: bool, signal: int, entry: str) -> bytes:
+    return frame(Kind.FIND, _FIND.pack(birth, pid, includes_itself, signal, 0), strings([entry]))
+
+
+class Parser:
+    """Splits a stream into messages. Output is passed on as it comes, with neighbouring frames joined."""
+
+    def __init__(self) -> None:
+        self.messages: deque[Frame | Output] = deque()
+        self._begun = bytearray()  # a frame that is not yet whole, or the head of one of output
+        self._stream = self._offset = self._left = 0
+
+    def feed(self, data: bytes) -> None:
+        rest, pieces = memoryview(data), list[memoryview]()
+        while rest:
+            if self._left:
+                pieces.append(piece := rest[: self._left])
+                rest, self._left = rest[len(piece) :], self._left - len(piece)
+                continue
+            wanted = self._wanted() - len(self._begun)
+            self._begun += rest[:wanted]
+            rest = rest[wanted:]
+            if len(self._begun) == self._wanted():
+                self._finish_frame(pieces)
+        self._pass_on(pieces)
+
+    def _wanted(self) -> int:
+        """Returns how many bytes it takes to act on the frame that has begun."""
+        if len(self._begun) < NUMBER.size:
+            return NUMBER.size
+        kind, size = self._begun[0], int.from_bytes(self._begun[1:4], "little")
+        if kind not in _KINDS or size > LARGEST_FRAME or (kind == Kind.OUTPUT and size < _OUTPUT.size):
+            raise LinkBroken("what came from the target is not the runner's")
+        return NUMBER.size + (_OUTPUT.size if kind == Kind.OUTPUT else size)
+
+    def _finish_frame(self, pieces: list[memoryview]) -> None:
+        begun, self._begun = self._begun, bytearray()
+        if begun[0] != Kind.OUTPUT:
+            self._pass_on(pieces)
+            self.messages.append(Frame(_KINDS[begun[0]], bytes(begun[NUMBER.size :])))
+            return
+        offset, stream = _OUTPUT.unpack_from(begun, NUMBER.size)
+        if stream > 1:
+            raise LinkBroken("the runner named a stream that does not exist")
+        if (stream, offset) != (self._stream, self._offset + sum(map(len, pieces))):
+            self._pass_on(pieces)
+            self._stream, self._offset = stream, offset
+        self._left = int.from_bytes(begun[1:4], "little") - _OUTPUT.size
+
+    def _pass_on(self, pieces: list[memoryview]) -> None:
+        if pieces:
+            self.messages.append(output := Output(self._stream, self._offset, b"".join(pieces)))
+            self._offset += len(output.data)
+            pieces.clear()
+
+
+def _unpack(shape: struct.Struct, payload: bytes) -> tuple[Any, ...]:
+    if len(payload) < shape.size:
+        raise LinkBroken("a message from the runner is too short")
+    return shape.unpack_from(payload)
+
+
+def _names(field: bytes) -> str:
+    return field.partition(b"\0")[0].decode(errors="replace")

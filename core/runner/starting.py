@@ -1,0 +1,204 @@
+"""Gets a runner going in a target, by the first way that works there."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from functools import cache
+from importlib.resources import files
+
+from runwatch.core.hosts.base import ProgramNotFound, StartFailed
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.hosts.scripts import script
+from runwatch.core.model.errors import HostFailed, Unsupported
+from runwatch.core.model.hosts import Capability
+from runwatch.core.runner import protocol
+from runwatch.core.runner.link import Place, RunnerLink
+from runwatch.core.runner.protocol import Kind, LinkBroken
+
+BOOT = script(__package__, "boot.sh")
+ROOT = "0"
+BUILDS = {
+    **dict.fromkeys(("x86_64", "amd64"), "x86_64"),
+    **dict.fromkeys(("aarch64", "arm64"), "aarch64"),
+    **dict.fromkeys(("armv7l", "armv8l", "arm"), "armv7"),
+}
+CUT_SHORT = 65
+# The program's own exit statuses.
+UNFIT = {
+    66: "it has no /proc; mount that",
+    67: "its kernel does not let a process adopt orphans; use a newer runtime",
+}
+MOUNT_ONE = (
+    "give it a writable mount that allows running programs, such as an emptyDir or a tmpfs with `exec`"
+)
+
+
+class NoRunner(Exception):
+    """The runner can't be had in a target. The message says why, and then the remedy."""
+
+
+class _NotThisWay(NoRunner):
+    """Another way in may still work."""
+
+
+class _FolderFull(_NotThisWay):
+    def __init__(self, folder: str) -> None:
+        super().__init__(f"its {one_line(folder)} is full; free some space")
+        self.folder = folder
+
+
+@cache
+def program_for(machine: str) -> bytes:
+    if machine not in BUILDS:
+        raise NoRunner(f"there is no build for its processor, {one_line(machine) or 'which is unknown'}")
+    return files(__package__).joinpath("bin", f"runner-{BUILDS[machine]}").read_bytes()
+
+
+async def start_runner(place: Place) -> RunnerLink:
+    """Returns a link on which the runner has sent the target's environment, and waits for a greeting."""
+    try:
+        machine = await place.host.machine()
+    except Unsupported as error:
+        raise NoRunner(error.message) from None
+    path = f".runwatch-{secrets.token_hex(6)}"
+    try:
+        return await _by_shell(place, machine, path, "serve", place.host.scratch_folders(place.target_id))
+    except ProgramNotFound:
+        problem = _NotThisWay("it has no shell to start the runner; add one to its image")
+    except _NotThisWay as error:
+        problem = error
+        if Capability.USER in place.host.capabilities:
+            with suppress(_NotThisWay):
+                return await _by_root(place, machine, path)
+    if not machine:
+        raise problem
+    try:
+        path = await place.host.put_program(place.target_id, path, program_for(machine))
+    except Unsupported as error:
+        raise NoRunner(str(problem).replace(";", f", and {error.message};", 1)) from None
+    return await _from_file(place, path)
+
+
+async def remove_as_root(place: Place, path: str) -> None:
+    """Removes a runner's file that its own user could not."""
+    with suppress(HostFailed):  # a target that has stopped keeps it
+        process = await place.host.spawn(place.target_id, [path, "hold"], user=ROOT, workdir="/", stdin=False)
+        with closing(process):
+            await process.close_stdin()
+            while await process.read():
+                pass
+
+
+async def _by_shell(
+    place: Place, machine: str | None, name: str, mode: str, folders: Sequence[str]
+) -> RunnerLink:
+    try:
+        try:
+            return await _boot(place, machine, ["/bin/sh", "-c", BOOT, "sh", name, mode], folders)
+        except ProgramNotFound:
+            return await _boot(place, machine, ["sh", "-c", BOOT, "sh", name, mode], folders)
+    except _FolderFull as error:
+        if error.folder not in folders:
+            raise
+        return await _by_shell(place, machine, name, mode, folders[folders.index(error.folder) + 1 :])
+
+
+async def _boot(place: Place, machine: str | None, argv: list[str], folders: Sequence[str]) -> RunnerLink:
+    # Where the host does not know its processor it is a cluster, and only a mount can help a hardened pod.
+    link = await _spawn(place, [*argv, "" if machine else "mounts", *folders])
+    try:
+        while not machine and (machine := _news(link, "machine")) is None:
+            await link.read_more()
+        program = program_for(machine)
+        link.send(b"%d\n" % len(program), program)
+        while _news(link, "placed") is None:
+            await link.read_more()
+        return link
+    except BaseException as error:
+        with closing(link):
+            raise await _explained(link, error) if isinstance(error, LinkBroken) else error from None
+
+
+async def _by_root(place: Place, machine: str | None, name: str) -> RunnerLink:
+    """Has root put it in /dev, which is writable even in a read-only container, and remove it again."""
+    try:
+        holder = await _by_shell(place._replace(user=ROOT), machine, name, "hold", ["/dev"])
+    except StartFailed as error:
+        raise _NotThisWay(error.message) from None
+    with closing(holder):
+        link = await _spawn(place, [f"/dev/{name}", "serve"])
+        try:
+            await _await_environment(link)
+            holder.send(b"\n")
+            await holder.wait_closed()
+        except BaseException:
+            link.close()
+            raise
+    return link
+
+
+async def _from_file(place: Place, path: str) -> RunnerLink:
+    link = None
+    try:
+        link = await _spawn(place, [path, "serve"])
+        await _await_environment(link)
+    except BaseException as error:
+        if link:
+            link.close()
+        if isinstance(error, Exception):
+            await remove_as_root(place, path)
+        raise
+    link.file = path
+    return link
+
+
+async def _spawn(place: Place, argv: list[str]) -> RunnerLink:
+    return RunnerLink(
+        place, await place.host.spawn(place.target_id, argv, user=place.user, workdir=place.workdir)
+    )
+
+
+async def read_environment(link: RunnerLink) -> dict[str, str]:
+    """Returns the first that is sent. After a shell that is the shell's own, before it changed any."""
+    if link.environment is None:
+        entries = protocol.decode((await link.expect(Kind.ENVIRONMENT)).payload).split("\0")
+        pairs = (entry.partition("=") for entry in entries)
+        link.environment = {name: value for name, equals, value in pairs if equals}
+    return link.environment
+
+
+async def _await_environment(link: RunnerLink) -> None:
+    try:
+        await read_environment(link)
+    except LinkBroken as error:
+        raise await _explained(link, error) from None
+
+
+def _news(link: RunnerLink, word: str) -> str | None:
+    """Returns the rest of the line that boot.sh began with that word."""
+    found = re.search(rf"^runwatch: {word} ?(.*)\n", protocol.decode(link.said), re.MULTILINE)
+    return found[1] if found else None
+
+
+async def _explained(link: RunnerLink, broken: LinkBroken) -> Exception:
+    """Tells a runner that could not start from a link that broke, which is no reason to do without it."""
+    await link.process.confirm_started()
+    if tool := _news(link, "lacks"):
+        return _NotThisWay(f"it has no `{tool}` to start the runner with; add that to its image")
+    if folder := _news(link, "full"):
+        return _FolderFull(folder)
+    if re.search(rb"fork", link.said):
+        return _NotThisWay("it is at its limit of processes; raise that")
+    if _news(link, "nowhere") is not None:
+        return _NotThisWay(f"its user can write nowhere that allows running a program; {MOUNT_ONE}")
+    unfit = _news(link, "unfit")
+    code = int(unfit) if unfit and unfit.isdecimal() else await link.process.exit_code()
+    if code in UNFIT:
+        return NoRunner(UNFIT[code])
+    if code and (code > 128 or (unfit and code != CUT_SHORT)):
+        return NoRunner(
+            f"the runner ended with {code} as it started, as when a security monitor stops it;"
+            " allow it there, or set `runner = false` for the host"
+        )
+    return broken

@@ -1,0 +1,220 @@
+"""Sees a run to its end that was started under the shell journal, which database format 2 had for a runner.
+
+This is a migration: it reads and acknowledges the journal and can stop the run, but starts nothing.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from runwatch.core.hosts.base import Process
+from runwatch.core.hosts.scripts import script
+from runwatch.core.model.errors import HostFailed
+from runwatch.core.model.output import Stream
+from runwatch.core.model.runs import Status
+from runwatch.core.runner.link import REPLY_SECONDS
+from runwatch.core.runner.protocol import LinkBroken
+from runwatch.core.runs import endings
+from runwatch.core.runs.context import RunContext
+from runwatch.core.runs.endings import Ending
+from runwatch.core.runs.processes import FoundByShell
+from runwatch.core.runs.stopping import stop_as_root
+from runwatch.core.store.runs import StopCause
+
+SCRIPT = script(__package__, "journal.sh")
+STREAMS = ("o", "e")
+LOOK_SECONDS = 0.2
+LARGEST_REPLY = 2 << 20
+UPGRADED = "its stdin could not be carried over an upgrade of runwatch"
+
+
+class JournalReader:
+    def __init__(self, context: RunContext) -> None:
+        self._context, self._live = context, context.live
+        self._end_mark = (
+            f"{self._live.placement.mark}end\n".encode()
+        )  # ends a stream that a daemon holds open
+        self._process: Process | None = None
+        self._unread = bytearray()
+        self._held = [b"", b""]  # what may be the start of the end mark
+        self._marked = [False, False]
+        self._notes: dict[str, list[str]] = {}  # the first of each kind, in the order in which they came
+        self._zero: datetime | None = None  # when the target's clock began
+
+    async def follow(self) -> Ending | None:
+        """Returns None if the journal is gone, or will never have an exit status."""
+        live = self._live
+        if live.spec.stdin and not live.placement.input_ended:
+            await live.request_stop(StopCause.INPUT, UPGRADED)
+        try:
+            await self._open()
+            while "absent" not in (words := await self._report()):
+                live.show(connected=True, reason=None)
+                if "more" in words:
+                    continue
+                if self._is_over() and (all(self._marked) or "alive" not in words or self._streams_ended()):
+                    return await self._ending()
+                if "alive" not in words:
+                    break
+                await self._stop_if_asked()
+                await asyncio.sleep(LOOK_SECONDS)
+        finally:
+            self._close()
+        self._pass_on_held()
+        if live.status is Status.RUNNING or await FoundByShell(self._context).command_alive():
+            return None
+        changed = self._context.target_changed(await self._context.inspect())
+        return changed or Ending(Status.NOT_STARTED, "runwatch was upgraded before it started; run it again")
+
+    async def remove(self) -> None:
+        with suppress(HostFailed, LinkBroken):  # the target has gone, and the journal with it
+            try:
+                await self._open()
+                await self._ask("remove")
+            finally:
+                self._close()
+
+    async def _open(self) -> None:
+        place, name = self._context.place, self._live.placement.journal or ""
+        owner, _, run_id = name.rpartition("-")
+        held = self._context.held_folder.rpartition("/")[0]
+        folders = [held] if held else place.host.scratch_folders(place.target_id)
+        argv = ["/bin/sh", "-c", SCRIPT, "sh", name, f"{owner}-b-{run_id}", *folders]
+        self._process = await place.host.spawn(place.target_id, argv, user=place.user)
+        self._unread.clear()
+        await self._process.confirm_started()
+
+    def _close(self) -> None:
+        if self._process:
+            self._process.close()
+
+    async def _report(self) -> set[str]:
+        captures, sources = self._context.captures, await self._live.recorder.sync()
+        offsets = [capture.received + len(held) for capture, held in zip(captures, self._held, strict=True)]
+        offsets = [
+            1 << 62 if marked else offset for offset, marked in zip(offsets, self._marked, strict=True)
+        ]
+        # The start of a very long secret, held back, must not keep a full journal waiting for ever.
+        acknowledged = [max(sources[one.stream], one.received - (16 << 10)) for one in captures]
+        numbers = " ".join(map(str, [*offsets, *acknowledged, time.time_ns() % 10**9]))
+        words = await self._ask(f"report {numbers}")
+        if command := self._numbers("command"):
+            await self._live.started(self._when(command[1]), leader=command[0])
+        return words
+
+    async def _ask(self, order: str) -> set[str]:
+        """Returns the first word of each line of the answer."""
+        assert self._process
+        await self._process.write(f"{order}\n".encode())
+        words = set()
+        while (line := await self._line()) != ["done"]:
+            words.add(line[0])
+            match line:
+                case ["note", "eof" | "spoiled" as kind, stream, *rest]:
+                    self._notes.setdefault(f"{kind} {stream}", rest)
+                case ["note", kind, *rest]:
+                    self._notes.setdefault(kind, rest)
+                case ["clock", uptime] if not self._zero:
+                    self._zero = datetime.now(UTC) - timedelta(seconds=float(uptime))
+                case ["skip", "o" | "e" as stream, offset] if offset.isdecimal():
+                    self._pass_on_held()
+                    self._context.captures[STREAMS.index(stream)].skip_to(int(offset))
+                case ["data", "o" | "e" as stream, size] if size.isdecimal():
+                    data = await self._read(int(size))
+                    if await self._line() == ["ok"]:  # its segment was not used again meanwhile
+                        self._take(STREAMS.index(stream), data)
+                        await self._live.recorder.publish()
+        return words
+
+    def _take(self, number: int, data: bytes) -> None:
+        data, found, _ = (self._held[number] + data).partition(self._end_mark)
+        at = data.rfind(self._end_mark[:1], -len(self._end_mark))
+        if found or at < 0 or not self._end_mark.startswith(data[at:]):
+            at = len(data)
+        self._context.captures[number].feed(data[:at])
+        self._held[number], self._marked[number] = data[at:], bool(found)
+
+    def _pass_on_held(self) -> None:
+        for number, held in enumerate(self._held):
+            self._context.captures[number].feed(held)
+        self._held = [b"", b""]
+
+    def _stopped_first(self) -> bool:
+        return next((kind for kind in self._notes if kind in ("exit", "stop")), None) == "stop"
+
+    def _is_over(self) -> bool:
+        return ("stopped" if self._stopped_first() else "exit") in self._notes
+
+    def _streams_ended(self) -> bool:
+        return all(
+            marked or f"eof {name}" in self._notes for name, marked in zip(STREAMS, self._marked, strict=True)
+        )
+
+    async def _stop_if_asked(self) -> None:
+        """The journal's notes decide whether the stop or the exit came first."""
+        cause = self._live.placement.stop_cause
+        if self._is_over():
+            return
+        if self._stopped_first() and (cause or "exit" in self._notes):
+            survivors = await FoundByShell(self._context).stop()
+            await self._ask(f"note stopped 0 {survivors or ''}")
+        elif cause and "command" in self._notes:
+            await self._ask(f"note stop {cause}")
+
+    async def _ending(self) -> Ending:
+        live, notes = self._live, self._notes
+        self._pass_on_held()
+        if any(kind.startswith("spoiled") for kind in notes):
+            live.recorder.unknown_gap("output of unknown size is missing: the target could not keep it")
+        exited = self._numbers("exit")
+        if "unstarted" in notes or "command" not in notes:
+            code = endings.NOT_FOUND if notes.get("unstarted") == ["127"] else None
+            return Ending(
+                Status.NOT_STARTED, "it could not be started; check its program and directory", code
+            )
+        code, ended_at = (exited[0], self._when(exited[1])) if exited else (None, None)
+        if code is not None and not self._stopped_first():
+            return endings.exited(code, ended_at, out_of_memory="oom" in notes)
+        cause = next((one for one in StopCause if [one] == notes.get("stop")), StopCause.CANCEL)
+        if survivors := " ".join(notes.get("stopped", [])[1:]):
+            survivors = await stop_as_root(
+                self._context, FoundByShell(self._context, as_root=True), survivors
+            )
+        return endings.with_survivors(
+            endings.stopped(cause, live.spec, live.placement, code, ended_at), survivors
+        )
+
+    def _numbers(self, kind: str) -> list[int] | None:
+        """The command's user can write notes too, so whatever makes no sense is passed over."""
+        words = self._notes.get(kind, [])
+        good = len(words) == 2 and all(
+            word.isascii() and word.isdecimal() and len(word) < 13 for word in words
+        )
+        return [int(word) for word in words] if good else None
+
+    def _when(self, hundredths: int) -> datetime | None:
+        return (
+            min(self._zero + timedelta(seconds=hundredths / 100), datetime.now(UTC)) if self._zero else None
+        )
+
+    async def _line(self) -> list[str]:
+        while (end := self._unread.find(b"\n")) < 0:
+            await self._read_more()
+        return (await self._read(end + 1)).decode(errors="replace").split() or [""]
+
+    async def _read(self, size: int) -> bytes:
+        while len(self._unread) < size:
+            await self._read_more()
+        data = bytes(self._unread[:size])
+        del self._unread[:size]
+        return data
+
+    async def _read_more(self) -> None:
+        assert self._process
+        with suppress(TimeoutError):
+            async with asyncio.timeout(REPLY_SECONDS):
+                if len(self._unread) < LARGEST_REPLY and (piece := await self._process.read()):
+                    self._unread += piece[1] if piece[0] is Stream.STDOUT else b""
+                    return
+        raise LinkBroken("the reader of the journal gave no answer")
