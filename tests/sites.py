@@ -14,7 +14,7 @@ from runwatch.core.client.blocking import Client
 from runwatch.core.client.connect import supervisor_alive
 from runwatch.core.model.hosts import Capability, Endpoint
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.hosts import AddHost, ListHosts
+from runwatch.core.model.requests.hosts import AddHost, EditHost, ListHosts
 from runwatch.core.model.requests.runs import (
     CancelRun,
     FollowRun,
@@ -39,12 +39,39 @@ KINDS = {
 }
 # These run the fault suite, and every other test only where RUNWATCH_TEST_SITES names them.
 FURTHER_KINDS = {
+    "docker-noshell": ("engine", images.NOSHELL),
+    "docker-hardened": ("engine", images.BUSYBOX),
+    "ssh-noshell": ("remote", images.NOSHELL),
+    "ssh-hardened": ("remote", images.GNU),
     "podman-ash": ("podman", images.BUSYBOX),
+    "podman-noshell": ("podman", images.NOSHELL),
+    "podman-hardened": ("podman", images.BUSYBOX),
     "ssh-rootless-podman-dash": ("rootless_podman", images.GNU),
     "kubernetes-ash": ("cluster", images.BUSYBOX),
     "kubernetes-dash": ("cluster", images.GNU),
+    "kubernetes-hardened": ("cluster", images.BUSYBOX),
 }
-ALL_KINDS = KINDS | FURTHER_KINDS
+# These have no runner: it is turned off, or can't be had.
+DIRECT_KINDS = {
+    "local-direct": (None, None),
+    "local-not-isolated-direct": (None, None),
+    "docker-ash-direct": ("engine", images.BUSYBOX),
+    "docker-bash44-direct": ("engine", images.BASH44),
+    "ssh-dash-direct": ("remote", images.GNU),
+    "podman-ash-direct": ("podman", images.BUSYBOX),
+    "kubernetes-hardened-direct": ("cluster", images.BUSYBOX),
+}
+HARDENED = ("--read-only", "--user", "nobody", "--cap-drop", "ALL", "--security-opt", "no-new-privileges")
+HARDENED_POD = {
+    "securityContext": {
+        "readOnlyRootFilesystem": True,
+        "runAsUser": 65534,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+    },
+    "workingDir": "/dev/shm",
+}
+ALL_KINDS = KINDS | FURTHER_KINDS | DIRECT_KINDS
 if chosen := os.environ.get("RUNWATCH_TEST_SITES"):
     KINDS = {kind: ALL_KINDS[kind] for kind in chosen.split(",")}
     FURTHER_KINDS = {}
@@ -66,8 +93,9 @@ class Result(NamedTuple):
 class Site:
     """Without a lab, its commands may run on this very machine: they must keep to their working directory."""
 
-    def __init__(self, home, lab=None, container=None, over_ssh=False):
+    def __init__(self, home, lab=None, container=None, over_ssh=False, shell="sh"):
         self.home, self.lab, self.container = Path(home), lab, container
+        self.shell = shell
         self.client = Client(home)
         self.target = "local/scratch"
         if lab:
@@ -86,7 +114,7 @@ class Site:
 
     def start(self, command, *, secrets=None, key=None, attach=False, **options):
         """Text is run by sh, and a list as it is."""
-        argv = ("sh", "-c", command) if isinstance(command, str) else tuple(command)
+        argv = (self.shell, "-c", command) if isinstance(command, str) else tuple(command)
         spec = RunSpec(target=self.target, command=argv, secret_names=tuple(secrets or ()), **options)
         return self.call(StartRun(spec, Launch(secrets=secrets or {}, key=key, attach=attach)))
 
@@ -128,7 +156,7 @@ class Site:
     def look(self, script):
         """Runs shell text beside the runs, by another way than runwatch where there is one."""
         if self.lab:
-            return self.lab.execute(self.container, "sh", "-c", f"{script}\n:")
+            return self.lab.execute(self.container, self.shell, "-c", f"{script}\n:")
         with Client(self.home) as client:
             run = client.call(StartRun(RunSpec(target=self.target, command=("sh", "-c", script))))
         return self.result(run).stdout.decode().strip()
@@ -143,7 +171,8 @@ class Site:
     def leftovers(self):
         """Files of ours, and every process but the first and the one that looks, zombies included."""
         return self.look(
-            "for f in /tmp/.runwatch* /dev/shm/.runwatch*; do [ -e $f ] && echo $f; done\n"
+            "for d in '' /dev /dev/shm /tmp /var/tmp /data; do for f in $d/.runwatch*; do\n"
+            "[ -e $f ] && echo $f; done; done\n"
             "for f in /proc/[0-9]*/stat; do read -r pid name state _ <$f || continue\n"
             "[ $pid = 1 ] || [ $pid = $$ ] || echo $pid $name $state; done 2>/dev/null"
         )
@@ -169,6 +198,9 @@ class Site:
         status = Path(f"/proc/{self.supervisor_pid()}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) * 1024
 
+    def turn_runner_off(self):
+        self.call(EditHost(self.target.partition("/")[0], runner=False))
+
     def configure(self, text):
         (self.home / "config.toml").write_text(text)
 
@@ -180,7 +212,7 @@ class Site:
 @contextmanager
 def opened(home, lab=None, image=images.BUSYBOX, *options, over_ssh=False, **keywords):
     container = lab and lab.container(image, *options, **keywords)
-    site = Site(home, lab, container, over_ssh)
+    site = Site(home, lab, container, over_ssh, images.HIDDEN_SHELL if image == images.NOSHELL else "sh")
     try:
         yield site
     finally:
@@ -197,11 +229,24 @@ def opened(home, lab=None, image=images.BUSYBOX, *options, over_ssh=False, **key
 def opened_kind(kind, request, home):
     lab, image = ALL_KINDS[kind]
     with pytest.MonkeyPatch.context() as patch:
-        if kind == "local-not-isolated":
+        if kind.startswith("local-not-isolated"):
             patch.setenv("PATH", f"{broken_bubblewrap(home)}:{os.environ['PATH']}")
         lab = lab and request.getfixturevalue(lab)
-        with opened(home, lab, image, over_ssh=kind.startswith("ssh-")) as site:
+        options, keywords = (*HARDENED, "--workdir", "/dev/shm") if "hardened" in kind else (), {}
+        if kind.startswith("kubernetes-hardened"):
+            options, keywords = (), hardened_pod(with_mount=kind not in DIRECT_KINDS)
+        with opened(home, lab, image, *options, over_ssh=kind.startswith("ssh-"), **keywords) as site:
+            if kind in DIRECT_KINDS and not kind.startswith("kubernetes"):
+                site.turn_runner_off()
             yield site
+
+
+def hardened_pod(*, with_mount):
+    """Returns the keywords for a pod that is read-only, not root and without capabilities."""
+    if not with_mount:
+        return {"first": HARDENED_POD}
+    mounts = {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}
+    return {"first": HARDENED_POD | mounts, "volumes": [{"name": "data", "emptyDir": {}}]}
 
 
 def broken_bubblewrap(folder):

@@ -50,6 +50,7 @@ class Driver:
         self._link: RunnerLink | None = None
         self._reusable = False  # the runner has no process left to look after
         self._failures = 0
+        self._unheard = False  # a break has come, and the run has not been followed to its end since
 
     async def run_to_ending(self, *, patient: bool) -> Ending:
         """Unless `patient`, it gives up on a host that can't be reached before the start."""
@@ -57,6 +58,8 @@ class Driver:
             ending = await self._persist(None if patient else time.monotonic() + START_SECONDS)
         for capture in self._context.captures:
             capture.end()
+        if self._unheard and self._live.status is Status.RUNNING:
+            self._live.recorder.unknown_gap("an unknown amount of output may be missing here")
         return ending
 
     async def release(self) -> None:
@@ -85,6 +88,7 @@ class Driver:
             except LINK_ERRORS as error:
                 logger.info("run %s: %s", live.id, error)
                 self.close()
+                self._unheard = True
                 if isinstance(error, NoDirectory) and self._can_do_without_own_directory():
                     self._context.workdir_removed = True
                     continue
@@ -148,6 +152,7 @@ class Driver:
             case Mode.DIRECT_GROUP:
                 return await self._outlast(ProcessGroup(context), None, NO_WAY_BACK)
             case Mode.DIRECT:
+                self._unheard = True
                 reason = (
                     "its link ended with no exit status, and a target with no shell has no other way to tell"
                 )
@@ -156,6 +161,7 @@ class Driver:
             case Mode.JOURNAL:
                 self._journal = self._journal or JournalReader(context)
                 if ending := await self._journal.follow():
+                    self._unheard = False
                     return ending
                 as_root, cause = FoundByShell(context, as_root=True), "its journal has no exit status"
                 return await self._outlast(FoundByShell(context), as_root, cause)
@@ -205,6 +211,7 @@ class Driver:
             progressed = self._live.recorder.total > total or time.monotonic() - began > STEADY_SECONDS
             if attachment.status and progressed:
                 self._failures = 0
+        self._unheard = False
         if status := attachment.status:
             self._reusable = not status.left_processes
             if status.survivors:
@@ -220,6 +227,7 @@ class Driver:
             return await self._commit(mode, lacking, inspection.incarnation if inspection else None)
 
         self._live.show(no_runner=why)
+        self._unheard = False
         return await DirectRun(self._context, self.input, self._stopper, why).run(commit)
 
     def _refusal(self) -> Ending | None:
@@ -260,15 +268,11 @@ class Driver:
     async def _outlast(self, processes: Processes, as_root: Processes | None, cause: str) -> Ending:
         """The command can no longer be heard, but it stays running, and can be stopped, until it is gone."""
         live, context, stopper = self._live, self._context, self._stopper
-        stopper.output_is_heard = False
+        stopper.output_is_heard, self._unheard = False, True
         stopper.use(processes, as_root)
         while not (ending := context.target_changed(await context.inspect())):
             if stopper.has_stopped or not await processes.command_alive():
-                ending = await stopper.ending() or Ending(Status.LOST, cause)
-                for capture in context.captures:
-                    capture.end()
-                live.recorder.unknown_gap("output of unknown size may be missing here")
-                break
+                return await stopper.ending() or Ending(Status.LOST, cause)
             self._failures = 0
             await live.started()
             live.show(connected=True, reason=cause)

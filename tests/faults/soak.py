@@ -16,7 +16,7 @@ from tests.lab.lab import Lab
 from tests.waiting import until
 
 
-def main(wanted=500, seed="soak"):
+def main(wanted=1000, seed="soak"):
     began, injected, failures, hits = time.monotonic(), Counter(), 0, 0
     with Lab() as lab, ExitStack() as stack:
 
@@ -24,8 +24,10 @@ def main(wanted=500, seed="soak"):
             home = stack.enter_context(tempfile.TemporaryDirectory())
             return stack.enter_context(sites.opened(home, *options, **keywords))
 
-        near = [site(), site(lab, images.BUSYBOX), site(lab, images.GNU)]
-        far = [site(lab, image, over_ssh=True) for image in (images.BUSYBOX, images.GNU, images.BASH)]
+        hardened = (images.GNU, *sites.HARDENED, "--workdir", "/dev/shm")
+        containers = [(images.BUSYBOX,), (images.BASH,), (images.NOSHELL,), hardened]
+        near = [site(), *(site(lab, *container) for container in containers)]
+        far = [site(lab, *container, over_ssh=True) for container in containers]
         for number in count():
             if hits >= int(wanted):
                 break
@@ -41,7 +43,8 @@ def main(wanted=500, seed="soak"):
                     f"trial {seed}-{number} failed in {place.target}:\n{traceback.format_exc()}", flush=True
                 )
         for place in near[1:] + far:
-            place.run(["true"])
+            place.client.stop_supervisor()
+            place.run(":")  # a new runner clears away any that a break left idle
             try:
                 until(lambda: not place.leftovers())  # noqa: B023
             except AssertionError:

@@ -1,3 +1,8 @@
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 import pytest
 
 from tests import sites
@@ -20,9 +25,25 @@ def test_runs_are_exact_through_every_fault(site, seed):
 
 
 def test_the_faults_left_nothing_behind(site):
-    site.run(["true"])
+    site.client.stop_supervisor()
+    site.run(":")  # a new runner clears away any that a break left idle
+    site.client.stop_supervisor()
     if site.lab:
-        site.client.stop_supervisor()
         site.await_no_leftovers()
     else:
-        until(lambda: not list(site.home.glob("local/scratch/*/.runwatch-*")), "no journal to be left")
+        until(lambda: not runners_of(site.home), "no runner to be left")
+        assert not list(site.home.glob("local/scratch/*/.runwatch-*"))
+
+
+@pytest.mark.parametrize("kind", sites.DIRECT_KINDS)
+@pytest.mark.one_of("kind")
+def test_a_run_with_no_runner_is_exact_or_says_that_it_is_not(kind, request, home):
+    with sites.opened_kind(kind, request, home) as site:
+        assert trial(site, "direct", faults_of(site), direct=True) > 0
+
+
+def runners_of(home):
+    """Returns the addresses at which this state folder's runners on `local` listen."""
+    with closing(sqlite3.connect(home / "runwatch.db")) as database:
+        [address] = database.execute("SELECT max(json_extract(placement, '$.runner')) FROM runs").fetchone()
+    return re.findall(rf"@{re.escape(address.rpartition('-')[0])}\S*", Path("/proc/net/unix").read_text())

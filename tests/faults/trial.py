@@ -91,7 +91,7 @@ def digests(events):
 
 def use(site, seed):
     """Starts a run, feeds it and follows it, as a client that knows nothing of the faults."""
-    chance, own = random.Random(seed), Site(site.home)
+    chance, own = random.Random(seed), Site(site.home, shell=site.shell)
     own.target = site.target
     rounds, burst, code = chance.randint(0, 14), chance.choice([10, 3000, 60_000]), chance.randint(0, 9)
     stdin = chance.randbytes(chance.choice([0, 100, 3 << 20]))
@@ -110,16 +110,30 @@ def use(site, seed):
             followed = own.result(run, attach=True)
         stored = own.result(run)
     assert followed.run == stored.run
+    if stored.run.no_runner:
+        return check_direct(stored, code, *expected_output(rounds, burst, stdin))
     assert (stored.ending, stored.run.missing_bytes) == (("failed" if code else "succeeded", code), 0), (
         stored.run
     )
     assert [event.seq for event in followed.events] == list(range(stored.run.last_seq + 1))
     expected = [hashlib.sha256(data).hexdigest() for data in (*expected_output(rounds, burst, stdin), b"")]
     assert digests(followed.events) == digests(stored.events) == expected
+    return stored.run
+
+
+def check_direct(result, code, stdout, stderr):
+    """With no runner a break may cost a run its output and its ending, but then the record says so."""
+    run = result.run
+    assert {"recovery", "stdin_end"} <= set(run.missing_guarantees)
+    if run.status in ("succeeded", "failed"):
+        assert (run.exit_code, result.stdout, result.stderr) == (code, stdout, stderr), run
+    else:
+        assert (run.status in ("lost", "cancelled"), bool(run.reason)) == (True, True), run
+        assert stderr.startswith(result.stderr)
     return run
 
 
-def trial(site, seed, faults):
+def trial(site, seed, faults, *, direct=False):
     """Three runs begin at random moments among the faults. Each must prove exact.
 
     Returns how many of the faults came while a run was unfinished.
@@ -132,11 +146,13 @@ def trial(site, seed, faults):
 
     hits = 0
     with ExitStack() as users:
-        for name in names:
-            users.enter_context(in_background(later(chance.uniform(0, 0.8), name)))
+        outcomes = [users.enter_context(in_background(later(chance.uniform(0, 0.8), name))) for name in names]
         for fault in faults:
             time.sleep(chance.uniform(0, 0.6))
             hits += bool(site.call(ListRuns(statuses=("queued", "running"))))
             fault(site, chance)
-    assert site.look(f"cat ./starts-{seed}-*; rm ./starts-{seed}-*").split() == ["started"] * len(names)
+    for name, [run] in zip(names, outcomes, strict=True):
+        assert bool(run.no_runner) == direct, run
+        starts = site.look(f"cat ./starts-{name} 2>/dev/null; rm -f ./starts-{name}").split()
+        assert starts == ["started"] or (not starts and run.status in ("lost", "cancelled")), run
     return hits

@@ -124,10 +124,10 @@ class Cluster:
         namespace = pods[0]["metadata"].get("namespace", "default")
         self.kubectl("wait", "--for=condition=Ready", "--timeout=120s", "-n", namespace, *names)
 
-    def container(self, image=images.BUSYBOX, *containers, name=None, command=None, **spec):
+    def container(self, image=images.BUSYBOX, *containers, name=None, command=None, first=(), **spec):
         """As an engine's: starts a pod, and returns its name. Further containers come after the first."""
         name = name or f"test-{secrets.token_hex(4)}"
-        first = {"image": image} | ({"command": command} if command else {})
+        first = {"image": image} | dict(first) | ({"command": command} if command else {})
         self.start(self.pod(name, first, *containers, **spec))
         return name
 

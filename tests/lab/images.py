@@ -18,7 +18,7 @@ BUSYBOX = "runwatch-test/busybox"  # ash
 GNU = "runwatch-test/gnu"  # dash as sh, with bash, coreutils, grep, sed and setsid
 BASH = "runwatch-test/bash"  # the same, with bash as sh
 BASH44 = "runwatch-test/bash44"  # the same, with bash 4.4 as bash and sh
-NOSHELL = "runwatch-test/noshell"  # sleep, echo, seq and cat alone
+NOSHELL = "runwatch-test/noshell"  # sleep, echo, seq and cat, and HIDDEN_SHELL for the tests' own use
 RELAYS = "runwatch-test/relays"  # dash and a few tools; each of RELAY_FOLDERS can be put on its PATH
 PYTHON = "runwatch-test/python"  # GNU, with python3: stands in for the default image of a sandbox
 POSTGRES = "runwatch-test/postgres"  # GNU, with PostgreSQL and gzip: see postgres.py
@@ -35,6 +35,7 @@ RELAY_FOLDERS = {
     "bash": {"bash": "bash"},
 }
 SYSTEM_PATH = "/usr/bin:/bin"
+HIDDEN_SHELL = "/opt/ash"  # which runs its own applets, and where runwatch does not look
 BASH44_FOLDER = Path(sys.prefix, "bash44").resolve()  # where `make bash44` puts it
 UNUSED_MODULES = re.compile(r"/(test|config-[^/]*|lib2to3|distutils|ensurepip|pydoc_data|unittest|tkinter)$")
 
@@ -93,7 +94,8 @@ def _busybox():
 
 
 def _noshell():
-    return Contents({f"bin/{name}": require("busybox") for name in ("sleep", "echo", "seq", "cat")})
+    paths = ("bin/sleep", "bin/echo", "bin/seq", "bin/cat", HIDDEN_SHELL.lstrip("/"))
+    return Contents(dict.fromkeys(paths, require("busybox")))
 
 
 def _gnu():

@@ -34,37 +34,35 @@ def test_a_container_that_ends_under_a_run_makes_it_lost(open_site, engine, imag
     assert site.call(ListAudit(run=run.id))[0].outcome == "lost"
 
 
-def test_with_no_shell_a_command_that_is_killed_alone_has_failed(open_site, engine):
-    site = open_site(engine, images.NOSHELL)
-    engine.docker("cp", "/bin/busybox", f"{site.container}:/bin/kill")
-    run = site.start(["sleep", "430"])
-    site.call(WaitRun(run.id, until_started=True))
-    engine.execute(site.container, "kill", "-9", "-1")
-    assert site.result(run).ending == ("failed", 137)
-
-
-def test_a_restart_during_a_break_keeps_the_output_and_is_cleaned_up(open_site, engine):
-    site = open_site(engine, images.GNU)
-    run = site.start_ready(
-        "echo ready; until [ -e /tmp/go-on ]; do sleep 0.05; done; echo unseen; touch /tmp/said; sleep 431"
-    )
-    site.kill_supervisor()
-    site.look("touch /tmp/go-on; until [ -e /tmp/said ]; do sleep 0.05; done; sleep 0.1")
-    engine.docker("restart", site.container)
-    result = site.result(run)
-    assert (result.stdout, result.ending) == (b"ready\nunseen\n", ("lost", None))
-    assert "container was restarted" in result.run.reason
-    until(lambda: ".runwatch" not in site.leftovers(), "the journal to be removed")
-
-
-def test_a_run_that_ended_before_a_restart_keeps_its_true_status(open_site, engine):
+def test_a_restart_during_a_break_makes_the_run_lost_and_leaves_nothing(open_site, engine):
     site = open_site(engine, images.GNU)
     run = site.start_ready(WAITER)
     site.kill_supervisor()
-    site.look("touch /tmp/go-on; until grep -qs '^eof o' /tmp/.runwatch*/notes; do sleep 0.05; done")
     engine.docker("restart", site.container)
     result = site.result(run)
-    assert (result.stdout, result.ending) == (b"ready\nafter\n", ("failed", 4))
+    assert (result.stdout, result.ending) == (b"ready\n", ("lost", None))
+    assert "container was restarted" in result.run.reason
+    assert result.run.unknown_gap
+    site.client.stop_supervisor()
+    site.await_no_leftovers()
+
+
+def test_a_container_that_runs_out_of_memory_as_a_whole_makes_its_run_lost(open_site, engine):
+    """As in a pod under cgroups v2, where the kernel kills every process of the container."""
+    hog = "until [ -e /tmp/go-on ]; do sleep 0.05; done; exec tail /dev/zero"
+    site = open_site(engine, images.GNU, "-m", "32m", "--memory-swap", "32m", command=("sh", "-c", hog))
+    ended = site.run("touch /tmp/go-on; sleep 435").run
+    assert (ended.status, "ran out of memory and stopped" in ended.reason) == ("lost", True)
+
+
+def test_a_container_paused_just_after_a_run_refuses_the_next(open_site, engine):
+    site = open_site(engine)
+    site.run(["true"])
+    engine.docker("pause", site.container)
+    refused = site.run("touch /tmp/ran", timeout_ms=1000).run
+    engine.docker("unpause", site.container)
+    assert (refused.status, "is paused" in refused.reason) == ("not_started", True)
+    assert site.run("ls /tmp").stdout == b""
 
 
 @pytest.mark.slow
@@ -121,13 +119,39 @@ def test_a_container_restarted_between_two_runs_serves_the_second(open_site, eng
     assert site.run(["echo", "again"]).stdout == b"again\n"
 
 
-def test_a_killed_keeper_leaves_the_run_running_until_its_command_is_gone(site):
-    run = site.start_ready("kill -9 $PPID; echo ready; until [ -e ./leave ]; do sleep 0.05; done; echo after")
+def test_a_killed_runner_leaves_the_run_running_until_its_processes_are_gone(site):
+    run = site.start_ready("echo ready; sleep 0.2; kill -9 $PPID; until [ -e ./leave ]; do sleep 0.05; done")
+    until(lambda: "runner was killed" in (site.show(run).reason or ""))
     assert site.show(run).status == "running"
     site.look("touch ./leave")
     result = site.result(run)
-    assert (result.stdout, result.ending) == (b"ready\nafter\n", ("lost", None))
+    site.look("rm ./leave")
+    assert (result.stdout, result.ending, result.run.unknown_gap) == (b"ready\n", ("lost", None), True)
     assert "runner was killed" in result.run.reason
+
+
+@pytest.mark.parametrize("image", [images.GNU, images.NOSHELL])
+def test_a_run_whose_runner_was_killed_is_still_timed_out(open_site, engine, image):
+    site = open_site(engine, image, "--init")
+    result = site.run("(setsid sleep 436 &); sleep 0.2; kill -9 $PPID; sleep 436", timeout_ms=1500)
+    assert (result.run.status, site.sleepers(436)) == ("timed_out", 0)
+
+
+@pytest.mark.parametrize("signal", ["TERM", "HUP", "INT", "USR1", "SEGV"])
+def test_the_runner_ignores_signals(open_site, engine, signal):
+    assert open_site(engine).run(f"kill -{signal} $PPID; sleep 0.1; exit 3").ending == ("failed", 3)
+
+
+def test_killing_shells_by_name_misses_the_runner(open_site, engine):
+    site = open_site(engine)
+    result = site.run('for name in sh dd; do ps -o pid,comm,args | grep "^ *$PPID .*$name"; done; ps -o comm')
+    assert result.stdout.split()[:3] == [b"COMMAND", b"sleep", b"runwatch"]
+
+
+@pytest.mark.slow
+def test_a_runner_that_was_stopped_by_a_signal_is_woken(open_site, engine):
+    result = open_site(engine).run("kill -STOP $PPID; echo after; exit 3")
+    assert (result.stdout, result.ending) == (b"after\n", ("failed", 3))
 
 
 def test_a_command_that_kills_everything_is_never_said_to_succeed(open_site, engine):
@@ -136,30 +160,7 @@ def test_a_command_that_kills_everything_is_never_said_to_succeed(open_site, eng
     assert (result.stdout, result.ending) == (b"before\n", ("lost", None))
 
 
-def test_a_deleted_journal_costs_output_which_is_marked_but_not_the_exit_status(open_site, engine):
-    site = open_site(engine, images.GNU)
-    result = site.run("echo before; sleep 0.2; find /tmp -mindepth 1 -delete; seq 1 100000; exit 5")
-    assert (result.stdout, result.ending) == (b"before\n", ("failed", 5))
-    assert result.run.missing_bytes > 0
-    assert "is missing" in result.remarks
-    until(lambda: ".runwatch" not in site.leftovers(), "the journal to be removed")
-
-
-def test_a_run_that_deletes_its_journal_and_leaves_a_daemon_still_ends(open_site, engine):
-    site = open_site(engine)
-    runs = [site.start("rm -rf /tmp/.runwatch-*-$RUNWATCH_RUN_ID; sleep 434 & exit 6") for _ in range(10)]
-    assert {site.result(run).ending for run in runs} == {("failed", 6)}
-
-
-def test_the_helpers_of_a_killed_keeper_are_ended_with_the_run(open_site, engine):
-    site = open_site(engine, images.GNU, "--init")
-    run = site.start("kill -9 $PPID", stdin=True, timeout_ms=3_600_000)
-    assert site.result(run).run.status == "lost"
-    until(lambda: "runwatch" not in site.leftovers(), "the journal to be removed")
-    site.client.stop_supervisor()
-    until(lambda: len(site.leftovers().splitlines()) == 1, "only the container's own sleep to be left")
-
-
-def test_emptying_tmp_the_usual_way_spares_the_journal(open_site, engine):
-    result = open_site(engine).run("echo one; rm -rf /tmp/*; echo two; exit 7")
-    assert (result.stdout, result.ending, result.run.missing_bytes) == (b"one\ntwo\n", ("failed", 7), 0)
+def test_emptying_the_containers_folders_costs_no_output(open_site, engine):
+    script = "find /tmp /dev/shm -mindepth 1 -delete; find /dev -type f -delete; seq 100000; exit 7"
+    result = open_site(engine, images.GNU).run(script)
+    assert (len(result.stdout), result.ending, result.run.missing_bytes) == (588_895, ("failed", 7), 0)

@@ -138,7 +138,7 @@ def test_a_crowd_of_slow_followers_takes_little_memory(here):
     assert here.supervisor_memory() < 150_000_000
 
 
-def test_a_flood_is_exact_in_the_small_frames_of_a_crowded_supervisor(here):
+def test_a_flood_is_exact_beside_many_other_runs(here):
     for run in [here.start(["sleep", "453"]) for _ in range(32)]:
         here.call(WaitRun(run.id, until_started=True))
     assert here.run("seq 1 2000000").stdout == numbers(2_000_000)

@@ -5,11 +5,11 @@ import os
 import random
 import signal
 import time
+from itertools import takewhile
 
 import pytest
 
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.errors import Conflict
 from runwatch.core.model.requests.runs import WaitRun, WriteInput
 from tests.lab import images
 from tests.sites import in_background
@@ -28,15 +28,10 @@ def far(open_site, remote, request):
 
 
 def test_a_run_that_ends_with_no_supervisor_is_recovered_whole(site):
-    run = site.start_ready("echo ready; sleep 0.5; seq 1 50000; echo err >&2; exit 9")
+    run = site.start_ready("echo ready; sleep 0.5; seq 1 50000; echo err >&2; touch ./ended; exit 9")
     site.kill_supervisor()
-    journals = site.home if not site.lab else None
     until(
-        lambda: (
-            any("exit 9" in notes.read_text() for notes in journals.glob("local/scratch/*/.runwatch-*/notes"))
-            if journals
-            else site.look("grep -s '^exit 9' /tmp/.runwatch*/notes")
-        ),
+        lambda: site.look("rm ./ended && echo yes") if site.lab else list(site.home.glob("local/*/*/ended")),
         "the command to end",
     )
     ended_by = time.time()
@@ -69,8 +64,6 @@ def test_the_limits_hold_with_nobody_connected(far):
 
 def test_a_cancel_during_an_outage_waits_for_the_link_and_outlasts_the_supervisor(far):
     run = far.start_ready("echo ready; sleep 441")
-    with pytest.raises(Conflict, match="can be reached"):
-        far.cancel(run, abandon=True)
     far.lab.stop_sshd()
     until(lambda: not far.show(run).connected)
     far.cancel(run)
@@ -86,6 +79,14 @@ def test_a_run_on_a_host_that_is_gone_for_good_can_be_abandoned(far):
     far.lab.stop_sshd()
     until(lambda: not far.show(run).connected)
     assert far.cancel(run, abandon=True).status == "lost"
+
+
+def test_a_run_that_can_be_reached_can_be_abandoned_and_keeps_its_timeout(open_site, engine):
+    site = open_site(engine)
+    run = site.start_ready("echo ready; sleep 445 | cat", timeout_ms=3000)
+    abandoned = site.cancel(run, abandon=True)
+    assert (abandoned.status, site.sleepers(445)) == ("lost", 1)
+    site.await_no_leftovers()
 
 
 @pytest.mark.slow
@@ -125,20 +126,58 @@ def test_six_hundred_megabytes_survive_a_break_near_the_start(far):
 
 
 @pytest.mark.slow
-def test_what_a_full_disk_could_not_hold_during_a_break_is_marked(open_site, engine):
-    site = open_site(engine, images.GNU, "--ipc", "none", "--tmpfs", "/tmp:size=4m")
-    script = f"""echo ready; {GATE.format("go-on")}; cat /dev/zero >/tmp/filler 2>/dev/null
-        seq 1 300000; rm /tmp/filler; seq 300001 400000; touch /tmp/done"""
-    run = site.start_ready(script)
+def test_what_the_target_could_not_hold_during_a_break_is_marked(open_site, engine):
+    site = open_site(engine, images.GNU)
+    site.configure('[limits]\njournal_size = "1MB"')
+    run = site.start_ready(f"echo ready; {GATE.format('go-on')}; seq 1 4000000; touch /tmp/done")
     site.kill_supervisor()
     site.look(f"touch /tmp/go-on; {GATE.format('done')}")
     result = site.result(run)
-    whole = b"ready\n" + "".join(f"{n}\n" for n in range(1, 400_001)).encode()
+    whole = b"ready\n" + "".join(f"{n}\n" for n in range(1, 4_000_001)).encode()
     missing = result.run.missing_bytes
     assert (result.ending, result.run.stdout_bytes) == (("succeeded", 0), len(whole))
-    assert result.stdout == b"ready\n" + whole[6 + missing :]
-    assert 0 < missing < len(whole) - 30_000
+    before = sum(
+        len(event.data) for event in takewhile(lambda event: event.stream != "system", result.events)
+    )
+    assert result.stdout == whole[:before] + whole[before + missing :]
+    assert (before > 900_000, 0 < missing < len(whole) - 2_000_000, result.run.unknown_gap) == (
+        True,
+        True,
+        False,
+    )
     assert f"{missing:,} bytes of stdout are missing" in result.remarks
+
+
+@pytest.mark.slow
+def test_a_run_whose_reader_takes_every_byte_waits_out_a_break_with_no_room(open_site, engine):
+    site = open_site(engine, images.GNU)
+    site.configure('[limits]\njournal_size = "1MB"')
+    script = f"echo ready; {GATE.format('go-on')}; head -c 40000000 /dev/zero; touch /tmp/done"
+    run = site.start_ready(script, attach=True)
+    site.kill_supervisor()
+    assert site.look("touch /tmp/go-on; sleep 18; ls /tmp") == "go-on"  # any other goes on after 15 s
+    result = site.result(run, attach=True)
+    assert (len(result.stdout), result.ending, result.run.missing_bytes) == (40_000_006, ("succeeded", 0), 0)
+
+
+def test_what_does_not_fit_in_memory_during_a_break_is_kept_in_a_file_with_no_name(open_site, engine):
+    site = open_site(engine, images.GNU)
+    run = site.start_ready(f"echo ready; {GATE.format('go-on')}; seq 1 6000000; touch /tmp/done")
+    site.kill_supervisor()
+    assert site.look(f"touch /tmp/go-on; {GATE.format('done')}; ls -A /tmp").split() == ["done", "go-on"]
+    result = site.result(run)
+    assert result.stdout == b"ready\n" + "".join(f"{n}\n" for n in range(1, 6_000_001)).encode()
+
+
+@pytest.mark.parametrize("fault", ["cut", "kill"])
+def test_a_break_just_before_the_order_to_start_still_runs_the_command_once(far, fault):
+    far.run(["true"])
+    runner = far.look('for p in /proc/[0-9]*; do [ "$(cat $p/comm)" = runwatch ] && echo ${p#/proc/}; done')
+    far.look(f"kill -STOP {runner}")  # so that the order waits in its pipe
+    run = far.start("echo once >>/tmp/starts; cat /tmp/starts")
+    far.kill_supervisor() if fault == "kill" else far.lab.cut()
+    result = far.result(run)
+    assert (result.stdout, result.ending) == (b"once\n", ("succeeded", 0))
 
 
 @pytest.mark.parametrize("fault", ["cut", "kill"])
@@ -194,14 +233,14 @@ def test_nothing_of_ours_is_left_in_a_container_that_collects_no_orphans(open_si
     run = site.start_ready("echo ready; sleep 0.5; seq 1 300000", timeout_ms=60_000)
     site.kill_supervisor()
     assert site.result(run).ending == ("succeeded", 0)
-    site.client.stop_supervisor()  # which closes the idle shells now, and not in some seconds
+    site.client.stop_supervisor()  # which dismisses the idle runners now, and not in some seconds
     until(lambda: not site.leftovers(), "nothing to be left", 10)
 
 
 @pytest.mark.parametrize("far", [images.BUSYBOX, images.GNU, images.BASH], indirect=True)
 @pytest.mark.slow
-def test_shells_that_a_silent_link_left_are_ended_by_the_next_contact(far):
-    """The server never learns that the first connection is dead, so its shells never see their input end."""
+def test_runners_that_a_silent_link_left_are_ended_by_the_next_contact(far):
+    """The server never learns that the first connection is dead, so its runners never see their input end."""
     far.run(["true"])
     run = far.start_ready(f"echo ready; {GATE.format('go-on')}; seq 1 3000000; wc -c", stdin=True)
     with Client(far.home) as writer:

@@ -13,6 +13,7 @@ from runwatch.core.model.requests.lines import ReadLines
 from runwatch.core.model.requests.runs import WaitRun
 from runwatch.core.model.runs import Guarantee
 from tests import signals
+from tests.lab import images
 from tests.lab.engine import Engine
 from tests.sites import Site
 from tests.waiting import until
@@ -112,7 +113,7 @@ def test_arguments_and_variables_arrive_unchanged(site):
         "IFS": "x",
         "OPTIND": "y",
         "SHLVL": "7",
-        "journal": "j",
+        "folder": "f",
         "sh": "s",
     }
     found = site.run(["cat", "/proc/self/environ"], env=variables).stdout.decode().split("\0")
@@ -193,9 +194,14 @@ def test_output_that_a_helper_passes_on_after_the_exit_is_kept(site):
     assert (len(result.stdout), result.run.reason) == (48_894, None)
 
 
-def test_the_journal_has_no_pipe_that_a_search_of_tmp_could_read_from(site):
-    folders = "/tmp" if site.lab or site.isolated else f"'{site.home}'/local/scratch"
-    assert site.run(f"find {folders} -type p -path '*/.runwatch-*'", stdin=b"").stdout == b""
+def test_output_that_a_helper_takes_a_while_to_work_out_is_kept(open_site, engine):
+    result = open_site(engine, images.GNU).run(["bash", "-c", "exec > >(sort -r); seq 2000000"])
+    assert (len(result.stdout), result.ending, result.run.reason) == (14_888_896, ("succeeded", 0), None)
+
+
+def test_a_script_with_no_interpreter_line_is_run_by_sh(site):
+    site.run("echo 'echo plain $1' >./plain; chmod +x ./plain")
+    assert site.run(["./plain", "text"]).stdout == b"plain text\n"
 
 
 def test_stdin_can_be_opened_by_its_path_after_it_has_ended(site):
