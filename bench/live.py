@@ -6,13 +6,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import docker
 
-from bench.measuring import RUNWATCH
-from bench.routes import IMAGES, LOCAL, fresh_home, peak_memory
+from bench.routes import EXEC, LOCAL, opened, peak_memory
 from bench.rows import Row
 from tests import sites
 from tests.lab.lab import Lab
@@ -20,8 +19,8 @@ from tests.lab.lab import Lab
 LINE = b"09:41:07 INFO GET /api/orders/0000001 took 12 ms\n"
 LINES = 100
 SETTLING_SECONDS = 2
-# Lines a second: for how many seconds, and the bar.
-RATES = {0: (20, 0.2), 10: (10, None), 1000: (10, 15)}
+CPU_SECONDS = 10
+LINES_A_SECOND = 1000
 
 
 class Printer:
@@ -57,53 +56,79 @@ class Printer:
             raise RuntimeError(f"{self._follower.args} failed")
 
 
-def measure() -> Iterator[Row]:
-    with Lab() as lab, fresh_home() as home, tempfile.TemporaryDirectory(dir="/tmp") as fifos:
-        for name, image in IMAGES.items():
-            with sites.opened(home, lab, image, "--volume", f"{fifos}:/fifos") as site:
-                ways = {
-                    "ours": (RUNWATCH, "exec", site.target, "--"),
-                    "bare": (*LOCAL.docker(lab), "exec", site.container),
-                }
-                yield from _runners_cpu(site, Path(fifos), ways, name)
-                yield _delay(Path(fifos), ways, name)
-                yield peak_memory(site, name)
+class Printers:
+    """Starts printers in one container, by runwatch or by `docker exec`."""
+
+    def __init__(self, site: sites.Site, fifos: Path) -> None:
+        self.site, self._fifos = site, fifos
+
+    def ours(self, stdout: int = subprocess.PIPE) -> Printer:
+        return Printer(self._fifos, "ours", *EXEC, self.site.target, "--", stdout=stdout)
+
+    def bare(self, stdout: int = subprocess.PIPE) -> Printer:
+        execute = (*LOCAL.docker(self.site.lab), "exec", self.site.container)
+        return Printer(self._fifos, "bare", *execute, stdout=stdout)
 
 
-def _delay(fifos: Path, ways: dict[str, tuple[str, ...]], image: str) -> Row:
-    delays: tuple[list[float], list[float]] = ([], [])
+@contextmanager
+def _printers(lab: Lab) -> Iterator[Printers]:
     with (
-        closing(Printer(fifos, "ours", *ways["ours"])) as ours,
-        closing(Printer(fifos, "bare", *ways["bare"])) as bare,
+        tempfile.TemporaryDirectory(dir="/tmp") as fifos,
+        opened(lab, LOCAL, "--volume", f"{fifos}:/fifos") as site,
     ):
+        yield Printers(site, Path(fifos))
+
+
+def _line(lab: Lab) -> Iterator[Row]:
+    delays: tuple[list[float], list[float]] = ([], [])
+    with _printers(lab) as printers, closing(printers.ours()) as ours, closing(printers.bare()) as bare:
         for _ in range(LINES):
             for printer, taken in zip((ours, bare), delays, strict=True):
                 taken.append(printer.delay())
                 time.sleep(max(0, 0.05 - taken[-1] / 1000))
     mine, theirs = map(statistics.median, delays)
-    work = f"a line to its follower, at 10 a second, {image}"
-    return Row(work, mine, "ms", LOCAL.peer, theirs, 10, by_difference=True)
+    work = "a line to its follower, at 10 a second"
+    yield Row(work, mine, "ms", LOCAL.peer, theirs, 1.5, 0.5, by_difference=True)
 
 
-def _runners_cpu(
-    site: sites.Site, fifos: Path, ways: dict[str, tuple[str, ...]], image: str
-) -> Iterator[Row]:
-    """All that the container uses, less what it uses for the same command under `docker exec`."""
+def _cpu(lab: Lab) -> Iterator[Row]:
+    """Measure all that the container uses, less what it uses for the same command under `docker exec`."""
 
     def used() -> int:
-        stats = engine.stats(site.container, stream=False, one_shot=True)
+        stats = engine.stats(printers.site.container, stream=False, one_shot=True)
         return stats["cpu_stats"]["cpu_usage"]["total_usage"]
 
-    def share(way: str, seconds: float, rate: int) -> float:
-        with closing(Printer(fifos, way, *ways[way], stdout=subprocess.DEVNULL)) as printer:
-            printer.print_for(SETTLING_SECONDS, rate)
+    def share(printer: Printer) -> float:
+        with closing(printer):
+            printer.print_for(SETTLING_SECONDS, LINES_A_SECOND)
             before = used()
-            printer.print_for(seconds, rate)
-            return (used() - before) / 1e9 / seconds * 100
+            printer.print_for(CPU_SECONDS, LINES_A_SECOND)
+            return (used() - before) / 1e9 / CPU_SECONDS * 100
 
-    with docker.APIClient(site.lab.docker_host, version="auto") as engine:
-        for rate, (seconds, limit) in RATES.items():
-            commands = share("bare", seconds, rate) if rate else 0
-            pace = f"{rate:,} lines a second" if rate else "quiet"
-            runners = share("ours", seconds, rate) - commands
-            yield Row(f"the runner's CPU, {pace}, {image}", runners, "%", limit=limit)
+    with _printers(lab) as printers, docker.APIClient(lab.docker_host, version="auto") as engine:
+        commands = share(printers.bare(subprocess.DEVNULL))
+        runners = share(printers.ours(subprocess.DEVNULL)) - commands
+        pace = f"{LINES_A_SECOND:,} lines a second"
+        yield Row(f"the runner's CPU, {pace}", runners, "%", limit=3, goal=1)
+        yield peak_memory(printers.site, pace)
+
+
+def _memory(lab: Lab) -> Iterator[Row]:
+    with _printers(lab) as printers, closing(printers.ours()) as printer:
+        printer.delay()
+        time.sleep(SETTLING_SECONDS)
+        resident = _runners_megabytes(printers.site)
+    yield Row("the runner's memory, quiet", resident, "MB", limit=2)
+
+
+def _runners_megabytes(site: sites.Site) -> float:
+    """Return the resident memory of the container's processes that are called `runwatch`."""
+    lines = site.look(
+        'for p in /proc/[0-9]*; do grep -qsx runwatch "$p/comm" && grep VmRSS "$p/status"; done'
+    )
+    if not lines:
+        raise RuntimeError("no process in the container is called `runwatch`, so the run has no runner")
+    return sum(int(line.split()[1]) for line in lines.splitlines()) * 1024 / 1e6
+
+
+PARTS = {"line": _line, "cpu": _cpu, "memory": _memory}

@@ -10,10 +10,16 @@ RUNWATCH = str(Path(sys.executable).with_name("runwatch"))
 
 Work = Callable[[], object]
 
+chosen_turns: int | None = None  # from --turns
+
+
+def turns_for(usual: int) -> int:
+    return chosen_turns or usual
+
 
 def medians(ours: Callable[[], float], theirs: Callable[[], float], turns: int) -> tuple[float, float]:
     """They take turns, after one turn each to warm up."""
-    figures = [(ours(), theirs()) for _ in range(turns + 1)][1:]
+    figures = [(ours(), theirs()) for _ in range(turns_for(turns) + 1)][1:]
     return statistics.median(pair[0] for pair in figures), statistics.median(pair[1] for pair in figures)
 
 

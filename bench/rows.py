@@ -13,6 +13,7 @@ class Row(NamedTuple):
     peer: str = ""
     theirs: float | None = None
     limit: float | None = None  # on `figure`
+    goal: float | None = None  # on `figure` too, but missing it is no failure
     by_difference: bool = False
 
     @property
@@ -31,6 +32,8 @@ class Row(NamedTuple):
             unit = f"{unit} more" if self.by_difference else TIMES
             peer, ratio = f"{self.peer}: {self._amount(self.theirs)}", f"{self.figure:.2f}{unit}"
         verdict = "" if self.limit is None else f"{self.limit:g}{unit}" + " (missed)" * self.missed
+        if self.goal is not None:
+            verdict += f"; goal {self.goal:g}{unit}"
         return f"| {self.work} | {self._amount(self.ours)} | {peer} | {ratio} | {verdict} |"
 
     def _amount(self, value: float) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bench.measuring import RUNWATCH, race
-from bench.routes import LOCAL, SSH, Route, fresh_home, output_of
+from bench.routes import EXEC, LOCAL, SSH, Route, fresh_home, output_of
 from bench.rows import Row
 from tests import sites
 from tests.core.sandboxes.yard import Yard
@@ -32,7 +32,8 @@ def _measure(yard: Yard, route: Route) -> Iterator[Row]:
         output_of(*way, "exec", made[-1], "echo", "hello")
 
     def command_line() -> None:
-        output_of(RUNWATCH, "exec", output_of(RUNWATCH, "sandbox", "create"), "--", "echo", "hello")
+        sandbox = output_of(RUNWATCH, "sandbox", "create", "--ttl", "30m")
+        output_of(*EXEC, sandbox, "--", "echo", "hello")
 
     def client() -> None:
         if (result := yard.create().run(["echo", "hello"])).stdout != b"hello\n":
