@@ -14,7 +14,7 @@ from runwatch.core.hosts.docker.addresses import dial_container
 from runwatch.core.hosts.docker.api import Api
 from runwatch.core.hosts.docker.archive import put_program, read_archive
 from runwatch.core.hosts.docker.containers import Inspected
-from runwatch.core.hosts.docker.events import list_targets, watch_targets
+from runwatch.core.hosts.docker.events import RecentTargets, list_targets, watch_targets
 from runwatch.core.hosts.docker.execs import start_exec
 from runwatch.core.hosts.docker.labels import container_name
 from runwatch.core.hosts.docker.link import Dialer
@@ -70,6 +70,7 @@ class DockerHost(Host):
             self._kind, self._dialer = "docker", UnixDialer(name, address.path)
         self._api = Api(name, self._dialer, pulse=address.scheme == "tcp")
         self._cgroups = Cgroups(self._api)
+        self._recent = RecentTargets(self._api, name, self._look_up)
         self._machine: str | None = None
         self._ask_machine = SharedCall(self._read_machine)
         self.sandboxes = DockerSandboxes(self._api, name, self._cgroups)
@@ -123,6 +124,10 @@ class DockerHost(Host):
         return watch_targets(self._api, self.name)
 
     async def find(self, name: str) -> Target | None:
+        # Only over SSH: a socket here answers at once, and a proxy before a TCP port may hold events back.
+        return await (self._recent.find(name) if self._kind == "ssh" else self._look_up(name))
+
+    async def _look_up(self, name: str) -> Target | None:
         if not NAME_OR_ID.fullmatch(name):
             return None
         response = await self._api.request("GET", f"/containers/{container_name(name)}/json")
@@ -187,6 +192,7 @@ class DockerHost(Host):
         return await start_exec(self._api, target_id, argv, user, workdir, env or {}, terminal, stdin=stdin)
 
     async def close(self) -> None:
+        await self._recent.close()
         await self._ask_machine.cancel()
         await self._api.close()
 

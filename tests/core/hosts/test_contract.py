@@ -90,7 +90,8 @@ def place(kind, run, lab_of, tmp_path_factory):
 
 
 def scratch_file(host):
-    return f"{host.journal_dirs[0]}/{secrets.token_hex(4)}"
+    folder = host.scratch_folders("scratch")[0] if host.shares_processes("scratch") else "/tmp"
+    return f"{folder}/{secrets.token_hex(4)}"
 
 
 @by_every_link

@@ -159,8 +159,8 @@ def test_without_bubblewrap_it_works_and_says_that_it_is_not_isolated(
     assert info.state is HostState.UP and Capability.ISOLATION not in info.capabilities
     assert info.warnings[0].startswith("not isolated") and "user namespaces" in info.warnings[0]
     assert [(target.isolated, target.status) for target in run(host.targets())] == [(False, "not isolated")]
-    (journals,) = map(Path, host.journal_dirs)
-    assert journals.is_relative_to(paths.state_dir) and journals.stat().st_mode & 0o077 == 0
+    (folder,) = map(Path, host.scratch_folders("scratch"))
+    assert folder.is_relative_to(paths.state_dir) and folder.stat().st_mode & 0o077 == 0
     assert Path(run(execute(host, "scratch", "pwd")).stdout.decode().strip()).is_relative_to(paths.state_dir)
 
 

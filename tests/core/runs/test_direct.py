@@ -37,14 +37,9 @@ def test_stdin_is_empty_unless_it_is_given_and_may_be_left_unread(site):
 
 
 def test_variables_secrets_and_the_directory_arrive(site):
-    result = site.run(
-        'echo "$A $KEY $(pwd)"; cat /proc/$$/environ',
-        env={"A": "it's", "a.b": "1"},
-        secrets={"KEY": "hush-hush"},
-        workdir="/etc",
-    )
-    assert result.stdout.startswith(b"it's *** /etc\n")
-    assert b"a.b=1" in result.stdout.split(b"\0")
+    result = site.run(["env"], env={"A": "it's", "a.b": "1"}, secrets={"KEY": "hush-hush"})
+    assert {b"A=it's", b"a.b=1", b"KEY=***"} <= set(result.stdout.splitlines())
+    assert site.run(["pwd"], workdir="/etc").stdout == b"/etc\n"
 
 
 def test_a_command_can_have_a_terminal(site):

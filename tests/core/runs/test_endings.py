@@ -55,9 +55,12 @@ def test_a_container_that_runs_out_of_memory_as_a_whole_makes_its_run_lost(open_
     assert (ended.status, "ran out of memory and stopped" in ended.reason) == ("lost", True)
 
 
-def test_a_container_paused_just_after_a_run_refuses_the_next(open_site, engine):
-    site = open_site(engine)
-    site.run(["true"])
+@pytest.mark.parametrize("over_ssh", [False, True])
+def test_a_container_paused_just_after_a_run_refuses_the_next(open_site, request, over_ssh):
+    engine = request.getfixturevalue("remote" if over_ssh else "engine")
+    site = open_site(engine, over_ssh=over_ssh)
+    for _ in range(3):
+        site.run(["true"])
     engine.docker("pause", site.container)
     refused = site.run("touch /tmp/ran", timeout_ms=1000).run
     engine.docker("unpause", site.container)
@@ -164,3 +167,15 @@ def test_emptying_the_containers_folders_costs_no_output(open_site, engine):
     script = "find /tmp /dev/shm -mindepth 1 -delete; find /dev -type f -delete; seq 100000; exit 7"
     result = open_site(engine, images.GNU).run(script)
     assert (len(result.stdout), result.ending, result.run.missing_bytes) == (588_895, ("failed", 7), 0)
+
+
+def test_over_ssh_a_name_that_has_passed_to_another_container_means_that_one(
+    open_site, remote, start_container
+):
+    site = open_site(remote, images.BUSYBOX, "--hostname", "blue", over_ssh=True)
+    green = start_container(remote, images.BUSYBOX, "--hostname", "green")
+    assert {site.run(["hostname"]).stdout for _ in range(5)} == {b"blue\n"}
+    remote.docker("rename", site.container, f"{site.container}-old")
+    remote.docker("rename", green, site.container)
+    assert site.run(["hostname"]).stdout == b"green\n"
+    remote.docker("rename", f"{site.container}-old", green)

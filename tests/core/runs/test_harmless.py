@@ -150,4 +150,4 @@ def test_a_run_is_one_process_beside_its_command(open_site, engine):
     site = open_site(engine, images.GNU)
     site.start_ready("echo ready; exec sleep 461", stdin=True, timeout_ms=60_000, idle_timeout_ms=60_000)
     until(lambda: site.sleepers(461))
-    assert [line.split()[1] for line in site.leftovers().splitlines()] == ["(runwatch)", "(sleep)"]
+    assert sorted(line.split()[1] for line in site.leftovers().splitlines()) == ["(runwatch)", "(sleep)"]

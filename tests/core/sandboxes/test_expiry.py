@@ -20,7 +20,6 @@ def past(moment, seconds=0):
 @pytest.mark.slow
 def test_with_a_supervisor_one_expires_and_one_with_a_run_lasts_until_that_ends(yard):
     busy = yard.create(ttl_ms=SHORT)
-    # On a terminal it has no journal, so only the supervisor knows of it.
     run = busy.start_ready("echo ready; read -r line; echo $line", stdin=True, tty=True)
     idle = yard.create(ttl_ms=1000)
     until(lambda: yard.present() == {busy.sandbox.id})

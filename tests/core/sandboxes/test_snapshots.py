@@ -36,7 +36,7 @@ def test_a_snapshot_is_taken_listed_used_and_removed(yard):
 
 
 @on_each_isolation
-def test_no_secret_journal_or_volume_gets_into_a_snapshot(yard):
+def test_no_secret_run_or_volume_gets_into_a_snapshot(yard):
     volumes = (Volume("private", "/sandbox/volume"),) if yard.lab or yard.site.isolated else ()
     box = yard.create(secrets={"TOKEN": SECRET}, volumes=volumes)
     run = box.start_ready('echo "$TOKEN" >volume/file; echo "$TOKEN"; echo ready; sleep 100')
