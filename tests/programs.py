@@ -1,6 +1,7 @@
 """Finds the outside programs that tests need, and skips a test that lacks one."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -16,6 +17,25 @@ def require(*names, path=None, remedy=PACKAGES):
     if reason := describe_missing(*names, path=path, remedy=remedy):
         pytest.skip(reason, allow_module_level=True)
     return shutil.which(names[0], path=path)
+
+
+def require_isolation():
+    """Skip the test unless `local` can isolate: it takes a bubblewrap that may make namespaces."""
+    __tracebackhide__ = True
+    trial = [
+        require("bwrap"),
+        "--unshare-pid",
+        "--unshare-net",
+        "--ro-bind",
+        "/",
+        "/",
+        "--proc",
+        "/proc",
+        "true",
+    ]
+    done = subprocess.run(trial, capture_output=True, text=True)
+    if done.returncode:
+        pytest.skip(f"bwrap does not work here: {done.stderr.strip()}")
 
 
 def describe_missing(*names, path=None, remedy=PACKAGES):

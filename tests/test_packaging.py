@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.programs import require
+
 CHECKOUT = Path(__file__).parent.parent
 NOT_SOURCE = shutil.ignore_patterns("__pycache__", ".*")
 
@@ -46,7 +48,7 @@ def wheel(project, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def git_url(project):
-    git = ("git", "-C", project, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    git = (require("git"), "-C", project, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
     env = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull}
     for step in (["init"], ["add", "."], ["commit", "-m", "test"]):
         run(*git, *step, env=env)

@@ -1,11 +1,11 @@
 import os
-import shutil
 import signal
 
 import pytest
 
 from runwatch.core.model.requests.supervisor import GetStatus
 from tests.cli.driver import SCRATCH
+from tests.programs import require
 
 SHELLS = {
     "bash": (["bash", "--norc"], 'eval "$(runwatch completion bash)"'),
@@ -29,8 +29,7 @@ def suggestions(cli, line):
 
 @pytest.mark.parametrize("shell", SHELLS)
 def test_tab_completes_commands_targets_and_runs_in_a_real_shell(cli, terminal, tmp_path, shell):
-    if not shutil.which(shell):
-        pytest.skip(f"{shell} is not installed")
+    require(shell)
     run = cli.json("exec", SCRATCH, "true")["id"]
     argv, setup = SHELLS[shell]
     screen = terminal(*argv, columns=200, env={"HOME": str(tmp_path)})

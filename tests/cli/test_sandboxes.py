@@ -4,6 +4,7 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from tests.cli.driver import RUNWATCH, only_line, remove_sandboxes
+from tests.programs import require_isolation
 
 
 @pytest.fixture
@@ -13,6 +14,7 @@ def home(reused_home):
 
 
 def test_a_sandbox_from_creation_to_removal_with_no_engine(cli, tmp_path):
+    require_isolation()
     (tmp_path / "data").mkdir()
     (tmp_path / "data/file").write_text("given ")
     (tmp_path / "env").write_bytes(b"\xef\xbb\xbfexport ONE='a b'\r\n")

@@ -2,9 +2,13 @@
 
 import subprocess
 
+from tests.programs import require
+
 
 def ssh_key(path, passphrase="", kind="ed25519"):
-    subprocess.run(["ssh-keygen", "-q", "-t", kind, "-N", passphrase, "-C", "", "-f", path], check=True)
+    subprocess.run(
+        [require("ssh-keygen"), "-q", "-t", kind, "-N", passphrase, "-C", "", "-f", path], check=True
+    )
     return path
 
 
@@ -14,7 +18,7 @@ def certificates(folder):
 
     def make(certificate, key, *options):
         command = [
-            "openssl",
+            require("openssl"),
             "req",
             "-x509",
             "-newkey",

@@ -21,7 +21,18 @@ events_logger = "file"
 class PodmanLab(Lab):
     """Over SSH its socket is in the usual place. Tests set it up with Docker's command line, from outside."""
 
-    programs = ("podman", "crun", "runc", "catatonit", "newuidmap", "iptables")
+    programs = (
+        "podman",
+        "crun",
+        "runc",
+        "catatonit",
+        "newuidmap",
+        "iptables",
+        "slirp4netns",
+        "setpriv",
+        "nsenter",
+        "useradd",
+    )
     socket_name = "socket/podman.sock"
 
     def __init__(self, *, rootless=False):

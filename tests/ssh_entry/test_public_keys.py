@@ -6,10 +6,11 @@ import pytest
 from runwatch.cli.ssh.public_keys import parse_public_key, read_public_key
 from runwatch.core.model.errors import InvalidInput
 from tests.lab.credentials import ssh_key
+from tests.programs import require
 
 
 def keygen(*args):
-    return subprocess.run(["ssh-keygen", *args], check=True, capture_output=True, text=True).stdout
+    return subprocess.run([require("ssh-keygen"), *args], check=True, capture_output=True, text=True).stdout
 
 
 @pytest.fixture(scope="module")

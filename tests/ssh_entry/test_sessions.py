@@ -1,7 +1,6 @@
 import json
 import os
 import shlex
-import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from runwatch.core.model.requests.runs import ListRuns
 from tests.cli.driver import only_line
 from tests.cli.team import GRANTED
 from tests.gateway.mcp.agent import on_stdio
+from tests.programs import require
 from tests.waiting import until
 
 
@@ -126,11 +126,10 @@ def test_revoking_ends_open_sessions_and_the_line_stays_dead_when_the_name_retur
 
 @pytest.mark.parametrize("shell", ["dash", "bash", "zsh", "fish"])
 def test_each_login_shell_reads_the_forced_command(admin, shell, tmp_path):
-    if not shutil.which(shell):
-        pytest.skip(f"{shell} is not installed")
+    program = require(shell)
     command = admin.line.partition('command="')[2].rpartition('" ')[0].replace('\\"', '"')
     env = {"HOME": str(tmp_path), "SSH_ORIGINAL_COMMAND": "whoami --json"}
-    printed = subprocess.check_output([shutil.which(shell), "-c", command], env=env)
+    printed = subprocess.check_output([program, "-c", command], env=env)
     assert json.loads(printed)["principal"] == admin.name
 
 

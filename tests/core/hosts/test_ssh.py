@@ -13,6 +13,7 @@ from runwatch.core.model.hosts import Endpoint, HostState
 from tests.core.hosts.helpers import collect, eventually, execute, finish, over_ssh, with_env
 from tests.lab.credentials import ssh_key
 from tests.lab.lab import free_port
+from tests.programs import require
 from tests.waiting import until
 
 NO_FORWARDING = "DisableForwarding yes"
@@ -58,6 +59,7 @@ def check(run, registry):
 def agent(remote, tmp_path, ambient):
     """A caller whose agent holds the lab's key."""
     caller = with_env(ambient, SSH_AUTH_SOCK=tmp_path / "agent")
+    require("ssh-agent", "ssh-add")
     with subprocess.Popen(
         ["ssh-agent", "-D", "-a", tmp_path / "agent"], stdout=subprocess.DEVNULL
     ) as process:

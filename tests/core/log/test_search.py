@@ -27,6 +27,7 @@ from runwatch.core.model.requests.lines import FindMatch, Query, ReadLines, Read
 from runwatch.core.model.requests.runs import StartRun, WaitRun
 from runwatch.core.model.requests.supervisor import GetStatus
 from runwatch.core.model.runs import RunSpec
+from tests.programs import require
 from tests.waiting import until
 
 OUT, ERR = Stream.STDOUT, Stream.STDERR
@@ -244,7 +245,9 @@ def test_a_search_goes_on_as_the_log_grows_and_ends_with_its_feed(client):
 
 
 def searchers(supervisor):
-    listing = subprocess.run(["ps", "-Aww", "-o", "args="], capture_output=True, text=True, check=True).stdout
+    listing = subprocess.run(
+        [require("ps"), "-Aww", "-o", "args="], capture_output=True, text=True, check=True
+    ).stdout
     return [line for line in listing.splitlines() if line.endswith(f"runwatch.core.log.search {supervisor}")]
 
 

@@ -13,6 +13,7 @@ from websockets.sync.client import connect
 
 from tests.cli.driver import RUNWATCH, environment
 from tests.gateway.http.contract import Contract
+from tests.programs import require
 from tests.waiting import until
 
 # No proxy, and no time spent on loading certificates for a server without TLS.
@@ -48,7 +49,7 @@ class Server:
 
     @property
     def memory(self):
-        return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.process.pid)])) * 1024
+        return int(subprocess.check_output([require("ps"), "-o", "rss=", "-p", str(self.process.pid)])) * 1024
 
     def __enter__(self):
         return self

@@ -10,11 +10,13 @@ from jsonschema import Draft202012Validator, ValidationError
 
 from runwatch.gateway.http.routes.runs import Start
 from tests.gateway.http.test_streams import over_websocket
+from tests.programs import require
 
 MANUAL = (Path(__file__).parents[3] / "docs/http.md").read_text()
 
 
 def test_the_curl_examples_print_what_their_comments_say(api, server, team):
+    require("curl", "jq")
     script = "".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)).replace("shop-web", team.container)
     env = {"PATH": os.environ["PATH"], "URL": server.url, "TOKEN": api.token}
     done = subprocess.run(["sh", "-c", script], env=env, capture_output=True, text=True, timeout=150)

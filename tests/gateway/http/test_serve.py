@@ -10,6 +10,7 @@ from runwatch.core.model.errors import InvalidInput
 from runwatch.gateway.http.listening import Address, parse_origin
 from tests.cli.driver import RUNWATCH, environment
 from tests.gateway.http.serving import Server, refusal
+from tests.programs import require
 
 
 def refused(*options, **env):
@@ -24,7 +25,9 @@ def certificate(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tls")
     made = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem"
     names = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(["openssl", *made.split(), *names.split()], cwd=folder, check=True, capture_output=True)
+    subprocess.run(
+        [require("openssl"), *made.split(), *names.split()], cwd=folder, check=True, capture_output=True
+    )
     return str(folder / "cert.pem"), str(folder / "key.pem")
 
 

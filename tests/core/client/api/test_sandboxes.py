@@ -7,6 +7,7 @@ from runwatch import NotAllowed, NotFound, SandboxState, Status, Volume
 from runwatch.core.client import blocking
 from runwatch.core.model.requests.hosts import EditHost
 from tests.lab.lab import free_port
+from tests.programs import require, require_isolation
 from tests.waiting import until
 
 pytestmark = pytest.mark.usefixtures("with_engine")
@@ -101,6 +102,9 @@ def test_a_run_from_a_snapshot_has_its_ids_at_once_and_takes_stdin_and_secrets(c
 
 @pytest.mark.parametrize("host", ["local", "docker"])
 def test_a_preview_reaches_a_sandbox_with_the_network_off_and_closes_with_it(client, host, monkeypatch):
+    if host == "local":
+        require_isolation()
+        require("busybox")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     port = free_port()
     with client.sandbox(host=host, network=False) as box:
