@@ -19,9 +19,7 @@ PAST_EVERY_EVENT = 1 << 53
 @click.command("cancel", cls=Command, examples=["runwatch cancel last", "runwatch cancel -y --batch last"])
 @options.run_argument
 @options.batch_flag
-@click.option(
-    "--abandon", is_flag=True, help="Give up on a run that can't be reached or stopped. It ends as lost."
-)
+@click.option("--abandon", is_flag=True, help="Give up on the run without stopping it. It ends as lost.")
 @options.yes_option
 @options.json_option
 def command(run: str, batch: bool, abandon: bool, yes: bool, as_json: bool) -> int:

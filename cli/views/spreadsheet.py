@@ -15,9 +15,9 @@ _VALUE = re.compile(
     rf"""\ *+(?:
         [{_SIGNS}\#']                    # a formula or an error; or our own mark, so that it can be undone
         | (?:true|false)\ *$
-        | (?=\D*+\d) (?:                 # digits, with only what numbers and dates have among them
+        | (?=\D*+\d) (?>(?:              # digits, with only what numbers and dates have among them
             [\W\d] | (?:{_MONTHS})(?:{_ENDINGS})? | (?<=[\d\ .])(?:[ap]m?|[etz])
-        )*+$
+        )*)$                             # atomic: a possessive group here is broken in Python 3.11.2
     )""",
     re.IGNORECASE | re.VERBOSE,
 )

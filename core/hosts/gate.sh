@@ -29,5 +29,5 @@ printf :
 cat /proc/$$/environ 2>/dev/null
 printf '%s>' "$1"
 set -- ''
-while IFS= read -r RUNWATCH_LINE || exit; [ "$RUNWATCH_LINE" ]; do set -- "$1$RUNWATCH_LINE"; done
+while IFS='' TMOUT='' read -r RUNWATCH_LINE || exit; [ "$RUNWATCH_LINE" ]; do set -- "$1$RUNWATCH_LINE"; done
 eval "$(printf %b "$1")"

@@ -3,7 +3,7 @@
 #
 # keeper.sh FOLDER LIFETIME LONGEST-LIFETIME SANDBOX-ID, with times in hundredths of a second.
 # In FOLDER, `deadline` and `held` may be moved from outside, each written twice so that a torn one shows.
-# A run's journal there keeps the sandbox too, until the log has all of it.
+# A run's runner holds a folder there, which keeps the sandbox too, until the log has all of the run.
 folder=$1
 # It outlives `killall sh`, and so the sandbox has a stop signal of its own.
 trap '' HUP INT QUIT TERM
@@ -25,7 +25,7 @@ later() {
   [ "${twice%|*}" = "${twice#*|}" ] && [ "${twice%|*}" -gt "$value" ] && value=${twice%|*}
 }
 
-has_journal() {
+has_run() {
   set -- "$folder"/.runwatch-*
   [ -d "$1" ]
 }
@@ -41,7 +41,7 @@ has_journal() {
     later deadline
     later held
     left=$(((value < last ? value : last) + 200 - now))
-    [ "$now" -lt $((value + 200)) ] || has_journal || break
+    [ "$now" -lt $((value + 200)) ] || has_run || break
     # Without `command eval`, a shell that can't fork exits.
     command eval "sleep $((left > 3000 ? 30 : left > 0 ? (left + 99) / 100 : 1)) & wait"
     clock

@@ -17,7 +17,7 @@ Count = Annotated[int, Meta(gt=0)]
 
 class Limits(Struct, frozen=True):
     log_size: Size = 1 << 30
-    journal_size: Size = 256 << 20  # a stream
+    journal_size: Size = 256 << 20  # of a stream, that a runner may keep in a file during a break
     runs_per_host: Count = 256
     queued_per_host: Count = 10_000
 

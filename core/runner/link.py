@@ -32,7 +32,6 @@ class RunnerLink:
         self.address = ""
         self.incarnation = ""
         self.environment: dict[str, str] | None = None  # the target's own, as a plain exec would have it
-        self.file: str | None = None  # where the engine put it, for root to remove if its user can't
         self.relayed = False  # it leads through a second runner
         self.said = b""  # on stderr, by the shell that starts it
         self.on_close: Callable[[], None] | None = None

@@ -13,7 +13,7 @@ from runwatch.core.model.errors import HostFailed
 from runwatch.core.runner import protocol
 from runwatch.core.runner.link import Place, RunnerLink
 from runwatch.core.runner.protocol import Errno, Kind, LinkBroken, Ready
-from runwatch.core.runner.starting import NoRunner, read_environment, remove_as_root, start_runner
+from runwatch.core.runner.starting import NoRunner, start_runner
 
 IDLE_SECONDS = 8
 MOST_IDLE = 8  # in one place
@@ -163,8 +163,7 @@ class RunnerPool:
             link = None
             try:
                 async with asyncio.timeout(START_SECONDS):
-                    link = await start_runner(place)
-                    await self._greet(link)
+                    link = await start_runner(place, self.prefix, self._greet)
                     if (inspection := await inspecting) is None:
                         raise StartFailed("its container no longer exists")
                 link.incarnation = inspection.incarnation
@@ -187,14 +186,11 @@ class RunnerPool:
             protocol.frame(Kind.GREP, protocol.strings(["/proc/net/unix", f"@{self.prefix}"])),
             protocol.frame(Kind.HELLO, self._key(address), protocol.strings([address])),
         )
-        await read_environment(link)
         others = protocol.decode((await link.expect(Kind.LINES)).payload)
         reply = await link.expect(Kind.READY, Kind.REFUSED)
         if reply.kind is Kind.REFUSED:
             raise NoRunner("it may not open a Unix socket; allow that in its security profile")
         link.ready = Ready.parse(reply.payload)
-        if link.file and link.ready.left_file:
-            await remove_as_root(link.place, link.file)
         for other in set(re.findall(rf"@({re.escape(self.prefix)}[0-9a-f]{{16}})$", others, re.MULTILINE)):
             if other not in self._addresses and not self._has_run(other):
                 link.send(protocol.frame(Kind.DISMISS, self._key(other), protocol.strings([other])))

@@ -1,13 +1,15 @@
 """Gets a runner going in a target, by the first way that works there."""
 
+import asyncio
 import re
 import secrets
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack, closing, suppress
 from functools import cache
 from importlib.resources import files
+from weakref import WeakValueDictionary
 
-from runwatch.core.hosts.base import ProgramNotFound, StartFailed
+from runwatch.core.hosts.base import Host, ProgramNotFound, StartFailed
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.scripts import script
 from runwatch.core.model.errors import HostFailed, Unsupported
@@ -33,6 +35,8 @@ MOUNT_ONE = (
     "give it a writable mount that allows running programs, such as an emptyDir or a tmpfs with `exec`"
 )
 
+_turns: WeakValueDictionary[tuple[Host, str], asyncio.Lock] = WeakValueDictionary()
+
 
 class NoRunner(Exception):
     """The runner can't be had in a target. The message says why, and then the remedy."""
@@ -55,39 +59,36 @@ def program_for(machine: str) -> bytes:
     return files(__package__).joinpath("bin", f"runner-{BUILDS[machine]}").read_bytes()
 
 
-async def start_runner(place: Place) -> RunnerLink:
-    """Returns a link on which the runner has sent the target's environment, and waits for a greeting."""
+async def start_runner(
+    place: Place, prefix: str, greet: Callable[[RunnerLink], Awaitable[None]]
+) -> RunnerLink:
+    """Returns a link to a new runner, which `greet` has greeted. Its file's name begins with `prefix`."""
     try:
         machine = await place.host.machine()
     except Unsupported as error:
         raise NoRunner(error.message) from None
-    path = f".runwatch-{secrets.token_hex(6)}"
     try:
-        return await _by_shell(place, machine, path, "serve", place.host.scratch_folders(place.target_id))
+        link = await _through_shell(place, machine, prefix + secrets.token_hex(6))
+    except _NotThisWay as problem:
+        if not machine:
+            raise
+        try:
+            return await _from_outside(place, program_for(machine), f"{prefix}runner", greet)
+        except Unsupported as error:
+            raise NoRunner(str(problem).replace(";", f", and {error.message};", 1)) from None
+    return await _greeted(link, greet)
+
+
+async def _through_shell(place: Place, machine: str | None, name: str) -> RunnerLink:
+    try:
+        return await _by_shell(place, machine, name, "serve", place.host.scratch_folders(place.target_id))
     except ProgramNotFound:
-        problem = _NotThisWay("it has no shell to start the runner; add one to its image")
-    except _NotThisWay as error:
-        problem = error
+        raise _NotThisWay("it has no shell to start the runner; add one to its image") from None
+    except _NotThisWay:
         if Capability.USER in place.host.capabilities:
             with suppress(_NotThisWay):
-                return await _by_root(place, machine, path)
-    if not machine:
-        raise problem
-    try:
-        path = await place.host.put_program(place.target_id, path, program_for(machine))
-    except Unsupported as error:
-        raise NoRunner(str(problem).replace(";", f", and {error.message};", 1)) from None
-    return await _from_file(place, path)
-
-
-async def remove_as_root(place: Place, path: str) -> None:
-    """Removes a runner's file that its own user could not."""
-    with suppress(HostFailed):  # a target that has stopped keeps it
-        process = await place.host.spawn(place.target_id, [path, "hold"], user=ROOT, workdir="/", stdin=False)
-        with closing(process):
-            await process.close_stdin()
-            while await process.read():
-                pass
+                return await _by_root(place, machine, name)
+        raise
 
 
 async def _by_shell(
@@ -129,7 +130,7 @@ async def _by_root(place: Place, machine: str | None, name: str) -> RunnerLink:
     with closing(holder):
         link = await _spawn(place, [f"/dev/{name}", "serve"])
         try:
-            await _await_environment(link)
+            await _read_environment(link)
             holder.send(b"\n")
             await holder.wait_closed()
         except BaseException:
@@ -138,18 +139,43 @@ async def _by_root(place: Place, machine: str | None, name: str) -> RunnerLink:
     return link
 
 
-async def _from_file(place: Place, path: str) -> RunnerLink:
-    link = None
+async def _from_outside(
+    place: Place, program: bytes, name: str, greet: Callable[[RunnerLink], Awaitable[None]]
+) -> RunnerLink:
+    """Has the engine write it. These take turns at one name, so each clears a file that a break left."""
+    async with _turns.setdefault((place.host, place.target_id), asyncio.Lock()):
+        path = await place.host.put_program(place.target_id, name, program)
+        try:
+            link = await _greeted(await _spawn(place, [path, "serve"]), greet)
+        except ProgramNotFound:
+            raise LinkBroken("a runner from before a break removed the file of this one") from None
+        except (StartFailed, NoRunner):
+            await _remove_as_root(place, path)
+            raise
+        with ExitStack() as undo:
+            undo.callback(link.close)
+            if link.ready.left_file:
+                await _remove_as_root(place, path)
+            undo.pop_all()
+        return link
+
+
+async def _remove_as_root(place: Place, path: str) -> None:
+    with suppress(HostFailed):  # the next start clears it
+        process = await place.host.spawn(place.target_id, [path, "hold"], user=ROOT, workdir="/", stdin=False)
+        with closing(process):
+            await process.close_stdin()
+            while await process.read():
+                pass
+
+
+async def _greeted(link: RunnerLink, greet: Callable[[RunnerLink], Awaitable[None]]) -> RunnerLink:
     try:
-        link = await _spawn(place, [path, "serve"])
-        await _await_environment(link)
-    except BaseException as error:
-        if link:
-            link.close()
-        if isinstance(error, Exception):
-            await remove_as_root(place, path)
+        await _read_environment(link)
+        await greet(link)
+    except BaseException:
+        link.close()
         raise
-    link.file = path
     return link
 
 
@@ -159,20 +185,15 @@ async def _spawn(place: Place, argv: list[str]) -> RunnerLink:
     )
 
 
-async def read_environment(link: RunnerLink) -> dict[str, str]:
-    """Returns the first that is sent. After a shell that is the shell's own, before it changed any."""
+async def _read_environment(link: RunnerLink) -> None:
+    """Takes the first that is sent. After a shell that is the shell's own, from before it changed any."""
     if link.environment is None:
-        entries = protocol.decode((await link.expect(Kind.ENVIRONMENT)).payload).split("\0")
+        try:
+            entries = protocol.decode((await link.expect(Kind.ENVIRONMENT)).payload).split("\0")
+        except LinkBroken as error:
+            raise await _explained(link, error) from None
         pairs = (entry.partition("=") for entry in entries)
         link.environment = {name: value for name, equals, value in pairs if equals}
-    return link.environment
-
-
-async def _await_environment(link: RunnerLink) -> None:
-    try:
-        await read_environment(link)
-    except LinkBroken as error:
-        raise await _explained(link, error) from None
 
 
 def _news(link: RunnerLink, word: str) -> str | None:

@@ -73,8 +73,9 @@ async def _open_gate(process: DockerProcess, size: tuple[int, int]) -> bool:
     opened = False
     try:
         async with asyncio.timeout(START_SECONDS):
-            first = await process.read()
-        if first and first[1].endswith(GATE_MARK.encode()):  # bash may complain of the locale first
+            while (piece := await process.read()) and not piece[1].endswith(GATE_MARK.encode()):
+                pass  # bash may first complain of the locale, or show a line of the script
+        if piece:
             await process.resize(*size)
             await process.write(CTRL_D)
             opened = True

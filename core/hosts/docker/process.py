@@ -91,6 +91,8 @@ class DockerProcess(Process):
             elif not state.Running and state.ExitCode is not None:
                 complaint = await self._inbox.first_words()
                 if self._never_ran(state.ExitCode, complaint):
+                    if not complaint:
+                        raise HostUnreachable("the link broke before the engine said why it started nothing")
                     raise start_failure(complaint, self._program)
                 self._started = True  # an engine that forgets the pid of an exec that has ended
             elif loop.time() > deadline:

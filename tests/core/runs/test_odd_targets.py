@@ -153,3 +153,11 @@ def test_busybox_under_gvisor_runs_and_times_out(open_site, engine):
     assert (result.stdout, result.ending) == (b"hi\n", ("succeeded", 0))
     assert site.run("sleep 428 | cat", timeout_ms=500).run.status == "timed_out"
     assert site.sleepers(428) == 0
+
+
+def test_with_no_shell_a_file_that_a_break_left_goes_at_the_next_run(open_site, engine):
+    site = open_site(engine, images.NOSHELL)
+    name = site.run("cat /proc/net/unix").stdout.split(b"@")[1].rpartition(b"-")[0]
+    site.client.stop_supervisor()
+    site.look(f"echo half >/{name.decode()}-runner")
+    assert site.run("ls -A / | grep runwatch").ending == ("failed", 1)
