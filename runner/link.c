@@ -68,6 +68,10 @@ void link_send(u8 type, const void *head, size_t head_size, const void *body, si
     }
 }
 
+void link_widen(int size) {
+    SYS(fcntl, output, F_SETPIPE_SZ, size); /* it may be a socket, or this user may have too many large pipes */
+}
+
 void link_flush(void) {
     write_all(output, outbox + sent, queued - sent);
     sent = queued = 0;

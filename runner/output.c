@@ -8,6 +8,7 @@
 
 enum { SILENCE_MS = 4000, PATIENCE_MS = 15000, RETRY_MS = 250, DISK_SHARE = 4 };
 enum { MOST_UNSENT = 1 << 20, SYNC_BYTES = 1 << 20, FOLDERS_SIZE = 2 * PATH_SIZE };
+enum { ROOMY_BLOCKS = 64, WIDE_PIPE = 512 << 10 };
 
 static struct stream {
     int pipe, file;
@@ -147,6 +148,10 @@ static bool send_some(struct stream *stream) {
     /* An acknowledgement costs the supervisor a sync, so it gives one early only when asked. */
     if (unasked >= BLOCK_SIZE && unasked >= (u64)buffer_budget() * BLOCK_SIZE / 4) {
         link_send(ACK_WANTED, NULL, 0, NULL, 0);
+        if (buffer_budget() >= ROOMY_BLOCKS) { /* in a flood, larger pipes spare each end most of its waits */
+            SYS(fcntl, stream->pipe, F_SETPIPE_SZ, WIDE_PIPE);
+            link_widen(WIDE_PIPE);
+        }
         unasked = 0;
     }
     return true;

@@ -76,6 +76,7 @@ bool link_is_up(void);
 bool link_is_clear(void);
 u64 link_heard_at(void);
 void link_send(u8 type, const void *head, size_t head_size, const void *body, size_t body_size);
+void link_widen(int size);
 void link_flush(void);
 void link_shrink(void);
 

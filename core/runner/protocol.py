@@ -14,7 +14,7 @@ RUN_ID_SIZE = 16
 NUMBER = struct.Struct("<I")
 _START = struct.Struct(f"<{RUN_ID_SIZE}s4QI2H4I")
 _POSITIONS = struct.Struct("<2Q2I")
-_OUTPUT = struct.Struct("<QI")
+_OUTPUT, _OUTPUT_HEAD = struct.Struct("<QI"), struct.Struct("<IQI")
 _READY = struct.Struct("<2IQ2I")
 _STATUS = struct.Struct(f"<{RUN_ID_SIZE}s8Q8I200s")
 _FIND = struct.Struct("<Q4I")
@@ -251,47 +251,50 @@ class Parser:
         self._stream = self._offset = self._left = 0
 
     def feed(self, data: bytes) -> None:
-        rest, pieces = memoryview(data), list[memoryview]()
+        rest, pieces, end = memoryview(data), list[memoryview](), self._offset
         while rest:
             if self._left:
                 pieces.append(piece := rest[: self._left])
-                rest, self._left = rest[len(piece) :], self._left - len(piece)
+                size = len(piece)
+                rest, self._left, end = rest[size:], self._left - size, end + size
                 continue
-            wanted = self._wanted() - len(self._begun)
-            self._begun += rest[:wanted]
-            rest = rest[wanted:]
-            if len(self._begun) == self._wanted():
-                self._finish_frame(pieces)
+            if self._begun or len(rest) < (wanted := _wanted(rest)):
+                lacking = _wanted(self._begun) - len(self._begun)
+                self._begun += rest[:lacking]
+                rest = rest[lacking:]
+                if len(self._begun) < _wanted(self._begun):
+                    continue
+                head, self._begun = memoryview(self._begun), bytearray()
+            else:
+                head, rest = rest[:wanted], rest[wanted:]
+            if head[0] != Kind.OUTPUT:
+                self._pass_on(pieces)
+                self.messages.append(Frame(_KINDS[head[0]], bytes(head[NUMBER.size :])))
+                continue
+            header, offset, stream = _OUTPUT_HEAD.unpack(head)
+            if stream > 1:
+                raise LinkBroken("the runner named a stream that does not exist")
+            if stream != self._stream or offset != end:
+                self._pass_on(pieces)
+                self._stream, self._offset, end = stream, offset, offset
+            self._left = (header >> 8) - _OUTPUT.size
         self._pass_on(pieces)
-
-    def _wanted(self) -> int:
-        """Returns how many bytes it takes to act on the frame that has begun."""
-        if len(self._begun) < NUMBER.size:
-            return NUMBER.size
-        kind, size = self._begun[0], int.from_bytes(self._begun[1:4], "little")
-        if kind not in _KINDS or size > LARGEST_FRAME or (kind == Kind.OUTPUT and size < _OUTPUT.size):
-            raise LinkBroken("what came from the target is not the runner's")
-        return NUMBER.size + (_OUTPUT.size if kind == Kind.OUTPUT else size)
-
-    def _finish_frame(self, pieces: list[memoryview]) -> None:
-        begun, self._begun = self._begun, bytearray()
-        if begun[0] != Kind.OUTPUT:
-            self._pass_on(pieces)
-            self.messages.append(Frame(_KINDS[begun[0]], bytes(begun[NUMBER.size :])))
-            return
-        offset, stream = _OUTPUT.unpack_from(begun, NUMBER.size)
-        if stream > 1:
-            raise LinkBroken("the runner named a stream that does not exist")
-        if (stream, offset) != (self._stream, self._offset + sum(map(len, pieces))):
-            self._pass_on(pieces)
-            self._stream, self._offset = stream, offset
-        self._left = int.from_bytes(begun[1:4], "little") - _OUTPUT.size
 
     def _pass_on(self, pieces: list[memoryview]) -> None:
         if pieces:
             self.messages.append(output := Output(self._stream, self._offset, b"".join(pieces)))
             self._offset += len(output.data)
             pieces.clear()
+
+
+def _wanted(start: bytearray | memoryview) -> int:
+    """Returns how many bytes it takes to act on a frame: all of it, or for output just its head."""
+    if len(start) < NUMBER.size:
+        return NUMBER.size
+    size, kind = divmod(NUMBER.unpack_from(start)[0], 256)
+    if kind not in _KINDS or size > LARGEST_FRAME or (kind == Kind.OUTPUT and size < _OUTPUT.size):
+        raise LinkBroken("what came from the target is not the runner's")
+    return _OUTPUT_HEAD.size if kind == Kind.OUTPUT else NUMBER.size + int(size)
 
 
 def _unpack(shape: struct.Struct, payload: bytes) -> tuple[Any, ...]:

@@ -17,7 +17,7 @@ from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.hosts.ssh.channels import Carrier, Channel, Script
 from runwatch.core.hosts.ssh.forwarding import forward
-from runwatch.core.hosts.ssh.pool import WINDOW, Connection, NoSessions, Pool
+from runwatch.core.hosts.ssh.pool import PACKET, WINDOW, Connection, NoSessions, Pool
 from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.errors import HostUnreachable, Unsupported
 from runwatch.core.model.hosts import Ambient, Endpoint
@@ -123,7 +123,7 @@ class SshDialer(Dialer):
         channel = Channel(self._host, release)
         try:
             await engine.connection.ssh.create_unix_connection(
-                lambda: channel, engine.url.removeprefix("unix://"), window=WINDOW
+                lambda: channel, engine.url.removeprefix("unix://"), window=WINDOW, max_pktsize=PACKET
             )
         except BaseException as error:
             release()

@@ -17,6 +17,7 @@ from runwatch.core.model.hosts import Ambient, Endpoint
 IDLE_SECONDS = 300
 # What the server may send ahead on a channel, and so what one that nobody reads can hold.
 WINDOW = 2 << 20
+PACKET = 128 << 10  # each costs as much in Python as copying it; OpenSSH takes up to twice this
 
 
 class Connection:
@@ -69,6 +70,7 @@ class Pool:
                     encoding=None,
                     request_pty=False,
                     window=WINDOW,
+                    max_pktsize=PACKET,
                 )
             except BaseException as error:
                 release()

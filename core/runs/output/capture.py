@@ -42,14 +42,11 @@ class Capture:
             self.ended = True
 
     def _pass_on_lines(self, data: bytes) -> None:
-        begun, self.unended = self.unended, b""
-        if len(data) <= LARGEST_EVENT:  # a longer one is not worth copying
-            data, begun = begun + data, b""
+        data = self.unended + data
         end = data.rfind(b"\n", -LONGEST_HELD_LINE) + 1
         if len(data) - end > LONGEST_HELD_LINE or data.find(b"\0", end) >= 0:
             end = len(data)
         self.unended = data[end:]
-        self._pass_on(begun)
         self._pass_on(data, end)
 
     def _pass_on(self, data: bytes, end: int | None = None) -> None:
