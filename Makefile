@@ -2,8 +2,11 @@ PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Another version would give other bytes, so a change here goes with `make runner`.
+ZIG_VERSION := 0.15.2
+ZIG := .venv/zig-$(ZIG_VERSION)/ziglang
 
-.PHONY: run test check format bench screenshots soak kubernetes bash44 qemu
+.PHONY: run test check format runner check-runner bench screenshots soak kubernetes bash44 qemu
 
 run: .venv/installed
 	@$(BIN)/runwatch demo
@@ -22,6 +25,17 @@ check: .venv/installed-dev
 format: .venv/installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+# Rebuilds the committed programs, after a change in runner/.
+runner: $(ZIG)/zig
+	runner/build.sh $(ZIG) core/runner/bin
+
+check-runner: $(ZIG)/zig
+	runner/check.sh $(ZIG) core/runner/bin
+
+# The runner's toolchain is 440 MB, so nothing else installs it.
+$(ZIG)/zig: | $(BIN)/pip
+	$(INSTALL) --upgrade --target $(dir $(ZIG)) ziglang==$(ZIG_VERSION)
 
 bench: .venv/installed-dev
 	$(BIN)/python -m bench $(ARGS)
