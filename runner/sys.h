@@ -59,7 +59,7 @@ typedef struct statfs filesystem_info;
 
 /* The kernel's headers leave these to the C library. They are the same on all three processors. */
 enum { AF_UNIX = 1, SOCK_STREAM = 1, SOL_SOCKET = 1, SO_ERROR = 4, SO_LINGER = 13, SO_PEERCRED = 17 };
-enum { IPPROTO_TCP = 6, TCP_NODELAY = 1, SHUT_WR = 1, SEEK_SET = 0, SEEK_END = 2, CLOCK_BOOTTIME = 7 };
+enum { IPPROTO_TCP = 6, TCP_NODELAY = 1, SHUT_WR = 1, SEEK_SET = 0, SEEK_END = 2, BOOT_CLOCK = 7 };
 enum { TMPFS_MAGIC = 0x01021994, TERMINAL_UTF8 = 0x4000, SIGNAL_COUNT = 64, MFD_CLOEXEC = 1 };
 
 struct peer_credentials {

@@ -5,7 +5,7 @@ enum { WRITE_MS = 30000 };
 
 u64 clock_ms(void) {
     struct kernel_time time = {0};
-    SYS(clock_gettime, CLOCK_BOOTTIME, &time);
+    SYS(clock_gettime, BOOT_CLOCK, &time);
     return (u64)time.seconds * 1000 + (u32)time.nanoseconds / 1000000;
 }
 
