@@ -109,6 +109,8 @@ static void reap(void *unused) {
 bool run_start(const struct launch *launch) {
     if (!released || has_children) return false;
     output_close();
+    close_input();
+    unreported = false, hang_up_at = NEVER;
     options = launch->options;
     status = (struct status){.started_at = now};
     memcpy(status.run, options.run, RUN_ID_SIZE);
