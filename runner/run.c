@@ -112,6 +112,7 @@ bool run_start(const struct launch *launch) {
     close_input();
     unreported = false, hang_up_at = NEVER;
     options = launch->options;
+    now = clock_ms(); /* an order that came with this one may have taken seconds */
     status = (struct status){.started_at = now};
     memcpy(status.run, options.run, RUN_ID_SIZE);
     released = input_ended = in_line = false;
