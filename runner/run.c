@@ -137,6 +137,8 @@ static void feed(void *unused) {
     (void)unused;
     if (command.input < 0) return;
     long error = buffer_write(&input, command.input);
+    /* A terminal that nothing has open gives no error, and polls as ready for ever. */
+    if (options.flags & ON_TERMINAL && wait_for(command.input, 0, 0)) buffer_drop(&input, input.end);
     unreported |= status.input_consumed != MIN(input.start, status.input_received);
     status.input_consumed = MIN(input.start, status.input_received);
     if (error || (input_ended && input.start == input.end)) close_input();
