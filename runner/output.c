@@ -127,6 +127,12 @@ static void on_output(void *context) {
     }
 }
 
+/* An acknowledgement costs the supervisor a sync, so it gives one early only when asked. */
+static void ask_for_acknowledgement(void) {
+    link_send(ACK_WANTED, NULL, 0, NULL, 0);
+    unasked = 0;
+}
+
 static bool send_some(struct stream *stream) {
     const u8 *data = scratch;
     size_t size = 0;
@@ -144,11 +150,7 @@ static bool send_some(struct stream *stream) {
     u32 head[] = {(u32)stream->sent, (u32)(stream->sent >> 32), stream != streams};
     link_send(OUTPUT, head, sizeof head, data, size);
     stream->sent += size, unasked += size;
-    /* An acknowledgement costs the supervisor a sync, so it gives one early only when asked. */
-    if (unasked >= BLOCK_SIZE && unasked >= (u64)buffer_budget() * BLOCK_SIZE / 4) {
-        link_send(ACK_WANTED, NULL, 0, NULL, 0);
-        unasked = 0;
-    }
+    if (unasked >= BLOCK_SIZE && unasked >= (u64)buffer_budget() * BLOCK_SIZE / 4) ask_for_acknowledgement();
     return true;
 }
 
@@ -165,6 +167,7 @@ void output_step(void) {
         size_t size;
         if (stream->held_back) active_at = now;
         stream->held_back = stream->pipe >= 0 && !sealed && !make_room(stream, &size);
+        if (stream->held_back && unasked && stream->sent >= stream->buffer.end) ask_for_acknowledgement();
         if (stream->held_back)
             wake_at(now + RETRY_MS);
         else
