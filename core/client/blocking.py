@@ -11,7 +11,7 @@ from typing import Any, Self
 from runwatch.core import wire
 from runwatch.core.client.connect import Disconnected, connect, receive, send, supervisor_alive
 from runwatch.core.client.retry import Breaks, keyed, request_frame
-from runwatch.core.model.errors import Conflict, SupervisorUnavailable
+from runwatch.core.model.errors import Conflict, InvalidInput, SupervisorUnavailable
 from runwatch.core.model.requests.base import Call, Feed, Reply, Request
 from runwatch.core.model.requests.runs import WriteInput
 from runwatch.core.paths import Paths
@@ -52,10 +52,16 @@ class Client:
     def write_input(self, run: str, chunks: Iterable[bytes]) -> None:
         """Sends a run its stdin, and then the end of it. Chunks of up to 1 MiB are the fastest."""
         with self.twin() as writer:
+            try:
+                pipelined, wanted = True, writer.call(WriteInput(run, 0, pipelined=True))
+            except InvalidInput:  # from an older supervisor; any other cause is raised again
+                pipelined, wanted = False, writer.call(WriteInput(run, 0))
+            if wanted is False:
+                return
             kept: deque[WriteInput] = deque()  # until confirmed, as a restart of the supervisor loses those
             offset = 0
-            for chunk in chain([b""], chunks, [None]):
-                kept.append(WriteInput(run, offset, chunk or b"", end=chunk is None, pipelined=True))
+            for chunk in chain(chunks, [None]):
+                kept.append(WriteInput(run, offset, chunk or b"", end=chunk is None, pipelined=pipelined))
                 offset += len(chunk or b"")
                 if not writer._deliver(kept):
                     return
