@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tarfile
 import venv
 import zipfile
 from pathlib import Path
@@ -60,6 +61,16 @@ def test_the_wheel_holds_every_source_and_data_file_and_nothing_else(project, wh
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert packed == expected | {"runwatch/__init__.py", "runwatch/py.typed"}
     assert any(name.endswith(".sh") for name in packed)
+
+
+@pytest.mark.parametrize("processor", ["x86_64", "aarch64", "armv7"])
+def test_the_wheel_and_the_sdist_carry_the_runner(wheel, processor):
+    name = f"core/runner/bin/runner-{processor}"
+    [sdist] = wheel.parent.glob("*.tar.gz")
+    with zipfile.ZipFile(wheel) as zipped, tarfile.open(sdist) as tarred:
+        [member] = [member for member in tarred if member.name.endswith(name)]
+        carried = {zipped.read(f"runwatch/{name}"), tarred.extractfile(member).read()}
+    assert carried == {(CHECKOUT / name).read_bytes()}
 
 
 @pytest.mark.parametrize("source", ["wheel", "git_url"])
