@@ -76,5 +76,10 @@ def test_its_snapshots_workspaces_tokens_and_waiting_runs_still_serve(stored, cl
     assert [bool(one.revoked_at) for one in client.call(ListCredentials())] == [False, True]
 
 
+@pytest.mark.parametrize("stored", FORMATS[2:], indirect=True, ids=lambda folder: folder.name)
+def test_a_host_stays_without_the_runner(stored, client):
+    assert {host.name: host.runner for host in client.call(ListHosts())}["prod"] is False
+
+
 def test_its_audit_chain_is_whole(stored, client):
     assert client.call(VerifyAudit()).ok
