@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from runwatch.core.hosts.base import Process
+from runwatch.core.hosts.base import Process, ProgramNotFound
 from runwatch.core.hosts.scripts import script
 from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.output import Stream
@@ -24,7 +24,7 @@ from runwatch.core.store.runs import StopCause
 
 SCRIPT = script(__package__, "journal.sh")
 STREAMS = ("o", "e")
-LOOK_SECONDS = 0.2
+LOOK_SECONDS, LATE_SECONDS = 0.2, 1
 LARGEST_REPLY = 2 << 20
 UPGRADED = "its stdin could not be carried over an upgrade of runwatch"
 
@@ -32,9 +32,8 @@ UPGRADED = "its stdin could not be carried over an upgrade of runwatch"
 class JournalReader:
     def __init__(self, context: RunContext) -> None:
         self._context, self._live = context, context.live
-        self._end_mark = (
-            f"{self._live.placement.mark}end\n".encode()
-        )  # ends a stream that a daemon holds open
+        # This ends a stream that a daemon holds open.
+        self._end_mark = f"{self._live.placement.mark}end\n".encode()
         self._process: Process | None = None
         self._unread = bytearray()
         self._held = [b"", b""]  # what may be the start of the end mark
@@ -49,19 +48,12 @@ class JournalReader:
             await live.request_stop(StopCause.INPUT, UPGRADED)
         try:
             await self._open()
-            while "absent" not in (words := await self._report()):
-                live.show(connected=True, reason=None)
-                if "more" in words:
-                    continue
-                if self._is_over() and (all(self._marked) or "alive" not in words or self._streams_ended()):
-                    return await self._ending()
-                if "alive" not in words:
-                    break
-                await self._stop_if_asked()
-                await asyncio.sleep(LOOK_SECONDS)
+            await self._read_to_end()
         finally:
             self._close()
         self._pass_on_held()
+        if self._is_over():
+            return await self._ending()
         if live.status is Status.RUNNING or await FoundByShell(self._context).command_alive():
             return None
         changed = self._context.target_changed(await self._context.inspect())
@@ -75,13 +67,36 @@ class JournalReader:
             finally:
                 self._close()
 
+    async def _read_to_end(self) -> None:
+        last_look = False
+        while "absent" not in (words := await self._report()):
+            self._live.show(connected=True, reason=None)
+            await self._stop_if_asked()
+            if "more" in words:
+                continue
+            if last_look or (self._is_over() and self._streams_ended()):
+                return
+            if "keeper" in words and "stopped" not in self._notes:
+                await asyncio.sleep(LOOK_SECONDS)
+                continue
+            # Nothing may be left to end the streams, so the last output gets a moment, and no more.
+            last_look = self._is_over() or not await FoundByShell(self._context).command_alive()
+            await asyncio.sleep(LATE_SECONDS)
+
     async def _open(self) -> None:
+        try:
+            await self._open_with("/bin/sh")
+        except ProgramNotFound:
+            self._close()
+            await self._open_with("sh")
+
+    async def _open_with(self, shell: str) -> None:
         place, name = self._context.place, self._live.placement.journal or ""
         owner, _, run_id = name.rpartition("-")
         held = self._context.held_folder.rpartition("/")[0]
         folders = [held] if held else place.host.scratch_folders(place.target_id)
-        argv = ["/bin/sh", "-c", SCRIPT, "sh", name, f"{owner}-b-{run_id}", *folders]
-        self._process = await place.host.spawn(place.target_id, argv, user=place.user)
+        argv = [shell, "-c", SCRIPT, "sh", name, f"{owner}-b-{run_id}", *folders]
+        self._process = await place.host.spawn(place.target_id, argv, user=place.user, workdir=place.workdir)
         self._unread.clear()
         await self._process.confirm_started()
 
@@ -164,8 +179,7 @@ class JournalReader:
 
     async def _ending(self) -> Ending:
         live, notes = self._live, self._notes
-        self._pass_on_held()
-        if any(kind.startswith("spoiled") for kind in notes):
+        if not self._streams_ended() or any(kind.startswith("spoiled") for kind in notes):
             live.recorder.unknown_gap("output of unknown size is missing: the target could not keep it")
         exited = self._numbers("exit")
         if "unstarted" in notes or "command" not in notes:
@@ -175,7 +189,8 @@ class JournalReader:
             )
         code, ended_at = (exited[0], self._when(exited[1])) if exited else (None, None)
         if code is not None and not self._stopped_first():
-            return endings.exited(code, ended_at, out_of_memory="oom" in notes)
+            ending = endings.exited(code, ended_at, out_of_memory="oom" in notes)
+            return ending._replace(reason=ending.reason or (endings.LEFT_OPEN if any(self._marked) else None))
         cause = next((one for one in StopCause if [one] == notes.get("stop")), StopCause.CANCEL)
         if survivors := " ".join(notes.get("stopped", [])[1:]):
             survivors = await stop_as_root(

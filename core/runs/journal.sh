@@ -69,14 +69,14 @@ send() { # STREAM OFFSET PUMP
 report() { # STDOUT-OFFSET STDERR-OFFSET STDOUT-ACKNOWLEDGED STDERR-ACKNOWLEDGED COUNT
   [ -e "$journal/notes" ] || { echo absent && return; }
   echo "$3 $4 $5|$3 $4 $5" 1<>"$journal/acked"
-  helpers=0 out_pump=0 err_pump=0
+  keeper=0 out_pump=0 err_pump=0
   while read -r word noted; do
     case $word in
-      keeper) helpers=$noted ;;
+      keeper) keeper=$noted ;;
       pumps) out_pump=${noted% *} err_pump=${noted#* } ;;
     esac
   done <"$journal/notes"
-  for helper in $helpers $out_pump $err_pump; do alive "$helper" && echo alive; done
+  alive "$keeper" && echo keeper
   while read -r line; do printf 'note %s\n' "$line"; done <"$journal/notes"
   read -r uptime _ </proc/uptime && echo "clock $uptime"
   send o "$1" "$out_pump"
