@@ -18,7 +18,8 @@ from tests.runner.driver import AWAIT_GO, RUN_ID, process_fields
 from tests.waiting import until
 
 pytestmark = pytest.mark.one_of("build")
-# qemu makes up a process's own `stat`, and keeps a descriptor of its own open.
+# qemu makes up a process's own `stat` and keeps a descriptor open. Nor can it reset signal 32, which is
+# ignored under make.
 not_emulated = pytest.mark.parametrize("build", ["sanitized", NATIVE], indirect=True)
 
 RELEASE, QUIT = protocol.frame(Kind.RELEASE), protocol.frame(Kind.QUIT)
@@ -91,6 +92,7 @@ def test_a_command_leads_a_session_of_its_own(runner):
     assert (int(fields[3]), int(fields[19])) == (status.leader, status.leader_birth)
 
 
+@not_emulated
 def test_a_command_has_no_signal_blocked_or_ignored(start_runner):
     runner = start_runner(wrapper=["sh", "-c", 'trap "" INT QUIT; exec "$@"', "sh"])
     runner.run(["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"])
