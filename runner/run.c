@@ -109,7 +109,10 @@ static void reap(void *unused) {
 bool run_start(const struct launch *launch) {
     if (!released || has_children) return false;
     output_close();
+    close_input();
+    unreported = false, hang_up_at = NEVER;
     options = launch->options;
+    now = clock_ms(); /* an order that came with this one may have taken seconds */
     status = (struct status){.started_at = now};
     memcpy(status.run, options.run, RUN_ID_SIZE);
     released = input_ended = in_line = false;
@@ -134,6 +137,8 @@ static void feed(void *unused) {
     (void)unused;
     if (command.input < 0) return;
     long error = buffer_write(&input, command.input);
+    /* A terminal that nothing has open gives no error, and polls as ready for ever. */
+    if (options.flags & ON_TERMINAL && wait_for(command.input, 0, 0)) buffer_drop(&input, input.end);
     unreported |= status.input_consumed != MIN(input.start, status.input_received);
     status.input_consumed = MIN(input.start, status.input_received);
     if (error || (input_ended && input.start == input.end)) close_input();
