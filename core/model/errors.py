@@ -89,4 +89,6 @@ def error_from_code(code: str, message: str, details: dict[str, str]) -> Runwatc
         if kind.code == code:
             return kind(message, **details)
         kinds.extend(kind.__subclasses__())
-    return RunwatchError(message, **details)
+    # A client does not import the hosts, which define these two.
+    nearest = HostFailed if code in ("start_failed", "program_not_found") else RunwatchError
+    return nearest(message, **details)
