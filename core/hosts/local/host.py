@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runwatch.core.hosts.base import Host, Inspection, Process, ProgramNotFound, StartFailed
+from runwatch.core.hosts.duplex import Duplex, SocketDuplex
 from runwatch.core.hosts.local.bubblewrap import SYSTEM_PATH, Bubblewrap, CannotIsolate
 from runwatch.core.hosts.local.children import Child
 from runwatch.core.hosts.local.process import LocalProcess
@@ -155,6 +156,18 @@ class LocalHost(Host):
             )
         except (OSError, ValueError) as error:
             raise _start_failure(error, argv[0], directory) from None
+
+    async def dial(self, target_id: str, port: int) -> Duplex:
+        room = self._sandboxes.room(target_id)
+        if target_id != SCRATCH and not (room and room.sandbox.network):
+            return await super().dial(target_id, port)
+        try:
+            return SocketDuplex(*await asyncio.open_connection("127.0.0.1", port))
+        except ConnectionRefusedError as refused:
+            try:
+                return SocketDuplex(*await asyncio.open_connection("::1", port))
+            except OSError:  # this machine may have no IPv6
+                raise refused from None
 
     async def close(self) -> None:
         if bubblewrap := vars(self).get("_bubblewrap"):
