@@ -54,7 +54,8 @@ static void end_run(void) {
     if (output_is_open() && has_children && !status.stop_cause) status.flags |= LEFT_OPEN;
     if (has_children) status.flags |= LEFT_PROCESSES;
     output_seal();
-    if (!has_children) output_close();
+    /* What a shell has left must lose its terminal, or a nested shell would wait for keys for ever. */
+    if (!has_children || options.flags & ENDS_WITH_LINK) output_close();
     close_input();
     channels_stop_listening();
     enter(ENDED);
