@@ -99,7 +99,7 @@ class Attachment:
 
     def _open_bridge(self) -> str:
         """Returns the path of the file that names the bridge's server."""
-        pid, address = self._link.ready.pid, f"{self._live.placement.runner}-bridge"
+        pid, address = self._link.ready.pid, f"{self._live.placement.runner}-{self._live.id}"
         server = {"type": "stdio", "command": f"/proc/{pid}/exe", "args": ["connect", address, str(pid)]}
         config = msgspec.json.encode({"mcpServers": {"runwatch": server}}) + b"\n"
         self._link.send(
