@@ -190,6 +190,10 @@ void output_acknowledge(const struct positions *positions) {
     }
 }
 
+bool output_is_attached(void) {
+    return attached;
+}
+
 bool output_is_open(void) {
     return streams[0].pipe >= 0 || streams[1].pipe >= 0;
 }

@@ -117,6 +117,7 @@ void output_step(void);
 void output_pause(void);
 void output_attach(const struct positions *positions);
 void output_acknowledge(const struct positions *positions);
+bool output_is_attached(void);
 bool output_is_open(void);
 bool output_is_held_back(void);
 bool output_is_waiting(void);
