@@ -4,17 +4,17 @@
  */
 #include "runner.h"
 
-enum { SOCKET_ADDRESS_SIZE = 28 };
+enum { SOCKET_ADDRESS_SIZE = 28, MOST_WIDENING = (2 << 20) - CHANNEL_WINDOW };
 
 static struct channel {
     int fd;
-    bool open, connecting, peer_finished, supervisor_finished, shut;
-    u32 credit;
+    bool open, connecting, peer_finished, supervisor_finished, shut, was_reset;
+    u32 credit, widening;
     u64 credited;
     struct buffer unwritten;
 } channels[MOST_CHANNELS];
 
-static size_t open_count, highest;
+static size_t open_count, highest, total_widening;
 static int listener = -1, content_fd = -1;
 static u8 scratch[BLOCK_SIZE];
 
@@ -23,28 +23,43 @@ static void tell(u8 type, const struct channel *channel, const void *body, size_
     link_send(type, &number, sizeof number, body, size);
 }
 
+static void set_reset_on_close(int fd, bool reset) {
+    int linger[2] = {reset, 0};
+    SYS(setsockopt, fd, SOL_SOCKET, SO_LINGER, linger, sizeof linger);
+}
+
+/* Any end but a clean one is a reset, even the runner's death, so that a part can't pass for the whole. */
 static void open_channel(struct channel *channel, int fd) {
+    set_reset_on_close(fd, true);
     *channel = (struct channel){.fd = fd, .open = true, .credit = CHANNEL_WINDOW};
     highest = MAX(highest, (size_t)(channel - channels) + 1);
     open_count++;
 }
 
-/* An error makes it a reset, so that a part of what was sent can't pass for the whole. */
 static void close_channel(struct channel *channel, long error) {
-    int reset[2] = {1, 0};
     u32 number = (u32)-error;
-    if (error) SYS(setsockopt, channel->fd, SOL_SOCKET, SO_LINGER, reset, sizeof reset);
+    if (!error) set_reset_on_close(channel->fd, false);
     close_file(&channel->fd);
     buffer_clear(&channel->unwritten);
     channel->open = false;
-    open_count--;
+    open_count--, total_widening -= channel->widening;
     tell(CLOSE, channel, &number, sizeof number);
+}
+
+/* Returns how much to add to the window of a server that keeps up, as a distant supervisor needs more. */
+static u32 widen(struct channel *channel, u32 written) {
+    u32 more = MIN(written, MOST_WIDENING - channel->widening);
+    if (!more || channel->unwritten.start < channel->unwritten.end) return 0;
+    if (total_widening + more > buffer_budget() * BLOCK_SIZE / 2) return 0;
+    channel->widening += more, total_widening += more;
+    return more;
 }
 
 static void write_channel(struct channel *channel) {
     struct buffer *unwritten = &channel->unwritten;
     long error = channel->connecting ? 0 : buffer_write(unwritten, channel->fd);
     if (error) { /* the server's answer may still be unread, and reading is what ends the channel */
+        channel->was_reset |= error == -ECONNRESET; /* it is told once, so a read will see only an end */
         buffer_drop(unwritten, unwritten->end);
         if (channel->peer_finished) close_channel(channel, error);
         if (!channel->open) return;
@@ -52,6 +67,7 @@ static void write_channel(struct channel *channel) {
     u32 credit = (u32)(unwritten->start - channel->credited);
     if (credit >= CHANNEL_WINDOW / 4) {
         channel->credited = unwritten->start;
+        credit += widen(channel, credit);
         tell(CREDIT, channel, &credit, sizeof credit);
     }
     if (channel->supervisor_finished && !channel->connecting && !channel->shut && unwritten->start == unwritten->end) {
@@ -82,6 +98,7 @@ static void on_channel(void *context) {
     }
     if (may_read(channel)) {
         long count = SYS(read, channel->fd, scratch, MIN(channel->credit, sizeof scratch));
+        if (count == 0 && channel->was_reset) count = -ECONNRESET;
         if (count > 0) {
             channel->credit -= (u32)count;
             tell(DATA, channel, scratch, (size_t)count);
@@ -117,7 +134,8 @@ bool channels_obey(u8 type, u32 number, struct cursor payload) {
     struct channel *channel = &channels[number];
     if (!channel->open) return true; /* its CLOSE is on the way */
     if (type == DATA) {
-        if (channel->unwritten.end - channel->credited + payload.left > CHANNEL_WINDOW) return false;
+        u64 uncredited = channel->unwritten.end - channel->credited;
+        if (uncredited + payload.left > CHANNEL_WINDOW + channel->widening) return false;
         if (!buffer_append(&channel->unwritten, payload.at, payload.left)) close_channel(channel, -ENOMEM);
     } else if (type == SHUT) {
         channel->supervisor_finished = true;
@@ -132,11 +150,16 @@ bool channels_obey(u8 type, u32 number, struct cursor payload) {
     return true;
 }
 
+/* After a break the supervisor passes over every frame until it has the run's status, so a client waits. */
+static bool may_accept(void) {
+    return listener >= 0 && open_count < MOST_CHANNELS && output_is_attached() && link_is_clear();
+}
+
 /* Only the run's own user, or root, and only from inside the target. */
 static void on_client(void *unused) {
     (void)unused;
     struct peer_credentials peer;
-    if (listener < 0 || open_count == MOST_CHANNELS || !link_is_up()) return;
+    if (!may_accept()) return;
     static size_t number; /* taken in turn, as frames for the last one may still be on their way */
     do number = (number + 1) % MOST_CHANNELS;
     while (channels[number].open);
@@ -159,10 +182,14 @@ bool channels_listen(int descriptor, const char *address, struct cursor content)
     if (!error && (content_fd = (int)SYS(fcntl, file, F_DUPFD_CLOEXEC, descriptor)) != descriptor) error = -EMFILE;
     if (!error) listener = listen_at(address), error = MIN(listener, 0);
     close_file(&file);
-    SYS(prctl, PR_SET_DUMPABLE, 1);
-    error = -error;
-    if (error) link_send(REFUSED, &error, sizeof error, NULL, 0);
-    return !error;
+    if (error) {
+        error = -error;
+        channels_stop_listening();
+        link_send(REFUSED, &error, sizeof error, NULL, 0);
+        return false;
+    }
+    SYS(prctl, PR_SET_DUMPABLE, 1); /* or the run's processes could open neither */
+    return true;
 }
 
 void channels_stop_listening(void) {
@@ -192,5 +219,5 @@ void channels_step(void) {
         bool writing = channel->connecting || channel->unwritten.start < channel->unwritten.end;
         watch(channel->fd, (short)((may_read(channel) ? POLLIN : 0) | (writing ? POLLOUT : 0)), on_channel, channel);
     }
-    if (link_is_up() && open_count < MOST_CHANNELS) watch(listener, POLLIN, on_client, NULL);
+    if (may_accept()) watch(listener, POLLIN, on_client, NULL);
 }

@@ -3,10 +3,13 @@
 import asyncio
 import socket
 
+from msgspec.structs import replace
+
 from runwatch.core.hosts.base import Inspection
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import TargetState
+from runwatch.core.model.previews import Preview
 from runwatch.core.previews.listener import serve
 from runwatch.core.previews.route import Route
 from runwatch.core.previews.saved import Saved
@@ -20,6 +23,10 @@ class LivePreview:
         self.saved, self.listener, self.route = saved, listener, route
         self._ending: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self.released = asyncio.Event()
+
+    @property
+    def preview(self) -> Preview:
+        return replace(self.saved.preview, relay=self.route.way)
 
     async def serve(self, hosts: HostRegistry) -> str | None:
         """Returns what became of the target, or None if it was told to end."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import secrets
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
@@ -20,8 +19,9 @@ from runwatch.core.model.previews import Preview
 from runwatch.core.paths import Paths
 from runwatch.core.previews.listener import LOOPBACK, listen
 from runwatch.core.previews.live import LivePreview
-from runwatch.core.previews.route import Route
+from runwatch.core.previews.route import BY_ADDRESS, BY_RUNNER, Route
 from runwatch.core.previews.saved import FILE_NAME, Saved, load, save
+from runwatch.core.runner.link import Place
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.store.database import Database
 
@@ -40,7 +40,7 @@ class Previews:
         self._changed = asyncio.Event()
 
     def all(self) -> list[Preview]:
-        return [replace(live.saved.preview, relay=live.route.relay) for live in self._open.values()]
+        return [live.preview for live in self._open.values()]
 
     async def watch(self) -> AsyncGenerator[list[Preview]]:
         while True:
@@ -55,11 +55,11 @@ class Previews:
             if not (live := self._existing(caller, host, target, port, local)):
                 listener = undo.enter_context(listen(local))
                 local_port = listener.getsockname()[1]
-                route = Route(self._pool, host, target.target, target.id, port)
+                route = self._route(Place(host, target.id), target.target, port, BY_RUNNER)
                 undo.push_async_callback(route.close)
             else:
                 listener, route = live.listener, live.route
-            listening = await route.explore(os.fstat(listener.fileno()).st_ino)
+            listening = await route.explore(listener)
             async with self._changing:
                 if not (live := live or self._existing(caller, host, target, port, local)):
                     preview = Preview(
@@ -67,7 +67,7 @@ class Previews:
                         url=f"http://{LOOPBACK}:{local_port}",
                         target=target.target,
                         port=port,
-                        relay=route.relay,
+                        relay=route.way,
                         principal=caller.principal,
                         workspace=caller.workspace,
                         created_at=datetime.now(UTC),
@@ -82,11 +82,11 @@ class Previews:
                     )
                     live = await self._add(caller, LivePreview(saved, listener, route))
                     undo.pop_all()
-        return replace(live.saved.preview, listening=listening)
+        return replace(live.preview, listening=listening)
 
     async def close_one(self, caller: Caller, name: str) -> Preview:
         for live in self._open.values():
-            preview = live.saved.preview
+            preview = live.preview
             if name.rstrip("/") in (preview.id, preview.url) and caller.sees(preview):
                 caller.require_own(preview, f"the preview {preview.id}")
                 await self._remove(live, caller)
@@ -98,8 +98,9 @@ class Previews:
         taken = []
         for saved in load(self._file):
             preview = saved.preview
-            host = self._hosts.at(saved.host, saved.endpoint)
-            route = Route(self._pool, host, preview.target, saved.target_id, preview.port)
+            place = Place(self._hosts.at(saved.host, saved.endpoint), saved.target_id)
+            way = BY_ADDRESS if preview.relay == BY_ADDRESS else BY_RUNNER  # older files name a program
+            route = self._route(place, preview.target, preview.port, way)
             try:
                 self._serve(LivePreview(saved, listen(saved.local_port), route))
             except RunwatchError:
@@ -111,6 +112,9 @@ class Previews:
     async def close(self) -> None:
         """They stay in the file, for the next supervisor."""
         await asyncio.gather(*(live.end() for live in self._open.values()), *self._tasks)
+
+    def _route(self, place: Place, target: str, port: int, way: str) -> Route:
+        return Route(self._pool, self._hosts, place, target, port, self._announce, way)
 
     async def _running(self, host: Host, target: Target) -> Inspection:
         now = await host.inspect(target.id)

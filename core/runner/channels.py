@@ -19,7 +19,8 @@ from runwatch.core.runner.protocol import (
 )
 
 CHANNEL_KINDS = frozenset([Kind.OPENED, Kind.DATA, Kind.SHUT, Kind.CLOSE, Kind.CREDIT])
-RECEIVE_WINDOW = 1 << 20  # the runner's own is smaller, as it costs the container's memory
+RECEIVE_WINDOW = 2 << 20  # the runner's own starts smaller, as it costs the container's memory
+NO_ADDRESS = bytes(2)  # a struct sockaddr of no family
 BROKEN = "the link to the target broke, or the target stopped"
 
 
@@ -31,11 +32,8 @@ class Channel(Duplex):
     def __init__(self, link: RunnerLink, number: int) -> None:
         self._link, self._number = link, NUMBER.pack(number)
         self._unread: deque[bytes] = deque()
-        self._credit, self._allowed, self._taken = (
-            CHANNEL_WINDOW,
-            CHANNEL_WINDOW,
-            RECEIVE_WINDOW - CHANNEL_WINDOW,
-        )
+        self._credit = self._allowed = CHANNEL_WINDOW  # what we may send, and what the runner may
+        self._taken = RECEIVE_WINDOW - CHANNEL_WINDOW  # so that the first read widens the window
         self._opened = self._peer_finished = self._closed = False
         self._error: Exception | None = None
         self._changed = asyncio.Event()
@@ -46,7 +44,7 @@ class Channel(Duplex):
             raise self._error
 
     async def read(self) -> bytes:
-        if self._taken >= RECEIVE_WINDOW // 4:
+        if self._taken >= RECEIVE_WINDOW // 8:
             self._send(Kind.CREDIT, NUMBER.pack(self._taken))
             self._allowed, self._taken = self._allowed + self._taken, 0
         await self._until(lambda: self._unread or self._peer_finished)
@@ -115,18 +113,21 @@ class Channels:
     def __init__(self, link: RunnerLink, on_accept: Callable[[Channel], None] | None = None) -> None:
         self._link, self._on_accept = link, on_accept
         self._open: dict[int, Channel] = {}
-        self._room = asyncio.Semaphore(MOST_CHANNELS)
+        self._freed = asyncio.Event()
         self._ended = False
+
+    def claim_runner(self) -> None:
+        """Makes the runner leave with its link, as it does once it has dialled, and not wait for a run."""
+        self._send_dial(NO_ADDRESS)
 
     async def dial(self, socket_address: bytes) -> Channel:
         """Connects to a server in the target. Raises ConnectionRefusedError where none listens."""
-        await self._room.acquire()
+        while len(self._open) == MOST_CHANNELS:
+            self._freed.clear()
+            await self._freed.wait()
         if self._ended:
-            self._room.release()
             raise HostUnreachable(BROKEN)
-        number = next(number for number in range(MOST_CHANNELS) if number not in self._open)
-        channel = self._open[number] = Channel(self._link, number)
-        self._link.send(protocol.frame(Kind.DIAL, NUMBER.pack(number), socket_address))
+        channel = self._send_dial(socket_address)
         try:
             await channel.wait_opened()
         except BaseException:
@@ -136,32 +137,32 @@ class Channels:
 
     def take(self, frame: Frame) -> None:
         number = protocol.number_in(frame.payload)
-        if (
-            self._on_accept
-            and frame.kind is Kind.OPENED
-            and number < MOST_CHANNELS
-            and number not in self._open
-        ):
+        is_new = frame.kind is Kind.OPENED and number < MOST_CHANNELS and number not in self._open
+        if is_new and self._on_accept:
             self._open[number] = Channel(self._link, number)
             self._on_accept(self._open[number])
         if channel := self._open.get(number):
             channel.take(frame.kind, frame.payload[NUMBER.size :])
             if frame.kind is Kind.CLOSE:
                 del self._open[number]
-                self._room.release()
+                self._freed.set()
 
     def end(self) -> None:
         self._ended = True
         while self._open:
             self._open.popitem()[1].end(HostUnreachable(BROKEN))
-            self._room.release()
+        self._freed.set()
+
+    def _send_dial(self, socket_address: bytes) -> Channel:
+        number = next(number for number in range(MOST_CHANNELS) if number not in self._open)
+        self._open[number] = Channel(self._link, number)
+        self._link.send(protocol.frame(Kind.DIAL, NUMBER.pack(number), socket_address))
+        return self._open[number]
 
 
 def _failure(number: int) -> Exception | None:
     if number == Errno.ECONNREFUSED:
         return ConnectionRefusedError()
-    return (
-        ConnectionBroke(f"the connection to the server broke (error {number} in the target)")
-        if number
-        else None
-    )
+    if number:
+        return ConnectionBroke(f"the connection to the server broke (error {number} in the target)")
+    return None

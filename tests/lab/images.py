@@ -19,21 +19,10 @@ GNU = "runwatch-test/gnu"  # dash as sh, with bash, coreutils, grep, sed and set
 BASH = "runwatch-test/bash"  # the same, with bash as sh
 BASH44 = "runwatch-test/bash44"  # the same, with bash 4.4 as bash and sh
 NOSHELL = "runwatch-test/noshell"  # sleep, echo, seq and cat alone
-RELAYS = "runwatch-test/relays"  # dash and a few tools; each of RELAY_FOLDERS can be put on its PATH
 PYTHON = "runwatch-test/python"  # GNU, with python3: stands in for the default image of a sandbox
 POSTGRES = "runwatch-test/postgres"  # GNU, with PostgreSQL and gzip: see postgres.py
-ALL = (BUSYBOX, GNU, BASH, BASH44, NOSHELL, RELAYS, PYTHON, POSTGRES)
+ALL = (BUSYBOX, GNU, BASH, BASH44, NOSHELL, PYTHON, POSTGRES)
 
-# Each is a folder in /opt, with these programs under these names.
-RELAY_FOLDERS = {
-    "socat": {"socat": "socat"},
-    "python3": {"python3": "python3"},
-    "nc-openbsd": {"nc": "nc.openbsd"},
-    "nc-traditional": {"nc": "nc.traditional"},
-    "nc-nmap": {"nc": "ncat"},
-    "bash-perl": {"bash": "bash", "perl": "perl"},
-    "bash": {"bash": "bash"},
-}
 SYSTEM_PATH = "/usr/bin:/bin"
 BASH44_FOLDER = Path(sys.prefix, "bash44").resolve()  # where `make bash44` puts it
 UNUSED_MODULES = re.compile(r"/(test|config-[^/]*|lib2to3|distutils|ensurepip|pydoc_data|unittest|tkinter)$")
@@ -73,7 +62,6 @@ def archive(image):
         BASH: _bash,
         BASH44: _bash44,
         NOSHELL: _noshell,
-        RELAYS: _relays,
         PYTHON: _python,
         POSTGRES: _postgres,
     }
@@ -110,14 +98,6 @@ def _bash44():
     contents = _bash()
     contents.programs["bin/bash"] = require_bash44()
     return contents
-
-
-def _relays():
-    programs = _in_bin("dash", "cat", "dd", "grep", "ls", "sleep", "uname")
-    for folder, names in RELAY_FOLDERS.items():
-        for name, program in names.items():
-            programs[f"opt/{folder}/{name}"] = require(program, path=SYSTEM_PATH)
-    return Contents(programs, _python_folders(), {"bin/sh": "dash"})
 
 
 def _python():

@@ -8,13 +8,13 @@ from tests.lab import images
 from tests.waiting import until
 
 WITH_IPV6 = ("--sysctl", "net.ipv6.conf.lo.disable_ipv6=0")
+SERVE = ("python3", "-c", Path(servers.__file__).read_text())
 
 
 @contextmanager
 def serving(lab, *options):
-    """A container that runs servers.py. Those that share its network hold nothing but relays."""
-    command = ("/opt/python3/python3", "-c", Path(servers.__file__).read_text())
-    name = lab.container(images.RELAYS, *WITH_IPV6, *options, command=command)
+    """A container that runs servers.py. Those that share its network hold nothing but runners."""
+    name = lab.container(images.PYTHON, *WITH_IPV6, *options, command=SERVE)
     try:
         until(lambda: "ready" in lab.docker("logs", name), "the servers")
         yield name
@@ -22,10 +22,15 @@ def serving(lab, *options):
         lab.remove(name)
 
 
-def beside(server, relay):
-    """The image and options of a container in that one's network, which has only this to relay with."""
-    image = images.BUSYBOX if relay == "nc-busybox" else images.RELAYS
-    return image, "--network", f"container:{server}", "--env", f"PATH=/opt/{relay}:/bin"
+def beside(server, image=images.BUSYBOX):
+    """Return the image and options of a container in that one's network."""
+    return image, "--network", f"container:{server}"
+
+
+def runners(site):
+    """Return this machine's process ids of the runners in a container, which needs no shell."""
+    rows = site.lab.docker("top", site.container, "-o", "pid,comm").splitlines()
+    return [int(row.split()[0]) for row in rows if row.split()[1] == "runwatch"]
 
 
 def expose(site, port=servers.PLAIN, **options):
@@ -62,8 +67,13 @@ def echoes(connection, data=b"ping"):
     return connection.recv(len(data)) == data
 
 
+def works(preview):
+    with connect(preview, "echo") as connection:
+        return echoes(connection)
+
+
 def hanging(preview):
-    """A connection whose server neither reads nor closes, so its relay never ends by itself."""
+    """A connection whose server neither reads nor closes, so that it never ends by itself."""
     connection = connect(preview, "hang")
     assert connection.recv(100) == b"hanging"
     return connection

@@ -1,5 +1,6 @@
 """Runs in a target. The first line that a client sends names what the server does."""
 
+import collections
 import contextlib
 import hashlib
 import random
@@ -10,6 +11,7 @@ import threading
 
 PLAIN, ON_IPV6, ON_ANY, ON_ANOTHER_ADDRESS, WEBSOCKET = 7000, 7001, 7002, 7003, 7004
 uploads = {}
+gates = collections.defaultdict(threading.Event)
 
 
 def body(megabytes):
@@ -33,11 +35,23 @@ def serve(client):
                 client.sendall(b"finished")
                 client.shutdown(socket.SHUT_WR)
                 uploads[name] = hashlib.sha256(stream.read()).hexdigest().encode()
+            case ["receive", name]:
+                client.sendall(b"receiving")
+                try:
+                    stream.read()
+                    uploads[name] = b"ended"
+                except ConnectionResetError:
+                    uploads[name] = b"reset"
             case ["uploaded", name]:
                 client.sendall(uploads.get(name, b""))
             case ["hang"]:
                 client.sendall(b"hanging")
                 threading.Event().wait()
+            case ["gated", name]:
+                gates[name].wait()
+                client.sendall(str(sum(map(len, iter(stream.read1, b"")))).encode())
+            case ["open", name]:
+                gates[name].set()
             case ["reset"]:
                 client.sendall(b"part")
                 stream.readline()
@@ -65,7 +79,8 @@ if __name__ == "__main__":
     from websockets.sync import server
 
     listen("127.0.0.1", PLAIN)
-    listen("::1", ON_IPV6)
+    with contextlib.suppress(OSError):  # a pod has no IPv6
+        listen("::1", ON_IPV6)
     listen("0.0.0.0", ON_ANY)
     listen("127.0.0.2", ON_ANOTHER_ADDRESS)
     with server.serve(echo_messages, "127.0.0.1", WEBSOCKET, max_size=None) as websockets:

@@ -1,4 +1,4 @@
-"""Targets with nothing to relay with, which are reached by their address."""
+"""Targets with no runner, which are reached by their address."""
 
 import ctypes
 import hashlib
@@ -6,16 +6,17 @@ import os
 import secrets
 import socket
 import struct
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
+from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import Unsupported
 from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.hosts import AddHost
-from runwatch.core.model.requests.previews import ListPreviews
+from runwatch.core.model.requests.hosts import AddHost, EditHost
+from runwatch.core.model.requests.previews import ListPreviews, WatchPreviews
 from tests.core.previews import servers
-from tests.core.previews.helpers import ask, connect, expose, read_all, serving
+from tests.core.previews.helpers import ask, connect, expose, read_all, runners, serving, works
 from tests.lab import images
 from tests.sites import Site
 from tests.waiting import until
@@ -56,6 +57,11 @@ def through_ssh(site, *sshd_options):
     return site
 
 
+def without_runner(site):
+    site.call(EditHost(site.target.partition("/")[0], runner=False))
+    return site
+
+
 @pytest.fixture(scope="module")
 def bridged(engine):
     with serving(engine, "--network", "bridge") as name:
@@ -65,10 +71,10 @@ def bridged(engine):
 @pytest.fixture(params=["socket", "ssh"])
 def site(request, home, engine, bridged):
     if request.param == "ssh":
-        yield through_ssh(Site(home, engine, bridged))
+        yield without_runner(through_ssh(Site(home, engine, bridged)))
     else:
         with in_network_of(engine):
-            yield Site(home, engine, bridged)
+            yield without_runner(Site(home, engine, bridged))
 
 
 def test_a_server_is_reached_by_address_and_each_direction_ends_by_itself(site):
@@ -89,11 +95,32 @@ def test_a_server_is_reached_by_address_and_each_direction_ends_by_itself(site):
     assert b"bound to 0.0.0.0" in ask(on_loopback, "GET / HTTP/1.1\r")
 
 
+def test_a_preview_follows_its_hosts_runner_setting_and_its_watchers_are_told(site):
+    preview, host = expose(site, servers.ON_ANY), site.target.partition("/")[0]
+    with Client(site.home) as watcher, closing(watcher.stream(WatchPreviews())) as changes:
+        assert next(changes)[0].relay == "address"
+        for way in ("runner", "address"):
+            site.call(EditHost(host, runner=way == "runner"))
+            assert works(preview)
+            assert next(changes)[0].relay == way
+    until(lambda: not runners(site), "the runner to leave")
+    assert works(preview)
+    assert not runners(site)
+
+
+def test_a_preview_goes_back_to_the_runner_once_that_can_start(home, engine):
+    with serving(engine, "--network", "bridge", "--read-only") as name, in_network_of(engine):
+        site = Site(home, engine, name)
+        site.look("cat /dev/zero >/dev/filling")  # the one place where it can write a program
+        preview = expose(site, servers.ON_ANY)
+        assert preview.relay == "address"
+        site.look("rm /dev/filling")
+        until(lambda: works(preview) and site.call(ListPreviews())[0].relay == "runner", "the runner")
+
+
 def test_an_ssh_server_that_forwards_no_ports_is_named_as_the_cause(home, engine, bridged):
-    site = through_ssh(Site(home, engine, bridged), "AllowTcpForwarding no")
-    with pytest.raises(
-        Unsupported, match=r"has none of socat, python3, nc and bash, and .*AllowTcpForwarding"
-    ):
+    site = without_runner(through_ssh(Site(home, engine, bridged), "AllowTcpForwarding no"))
+    with pytest.raises(Unsupported, match=r"AllowTcpForwarding.* no runner either, as .*`runner = false`"):
         expose(site, servers.ON_ANY)
 
 
@@ -103,11 +130,11 @@ def test_an_address_is_not_dialled_from_outside_its_network(home, engine, remote
     remote.docker("network", "create", "--subnet", "10.213.7.0/24", network)
     container = start_container(remote, images.NOSHELL, "--network", network)
     with in_network_of(engine), pytest.raises(Unsupported, match="that this machine is not part of"):
-        expose(Site(home, remote, container))
+        expose(without_runner(Site(home, remote, container)))
 
 
-def test_a_target_with_no_shell_and_no_network_says_why_not(open_site, engine):
-    site = open_site(engine, images.NOSHELL)
-    with pytest.raises(Unsupported, match=r"has no shell to relay with, and it has no network .*; add socat"):
+def test_a_target_with_no_runner_and_no_network_says_why_not(open_site, engine):
+    site = without_runner(open_site(engine))
+    with pytest.raises(Unsupported, match=r"it has no network .* `runwatch host edit near --runner`"):
         expose(site)
     assert site.call(ListPreviews()) == []

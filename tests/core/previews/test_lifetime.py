@@ -1,6 +1,9 @@
 """When a preview opens and closes, and what it survives."""
 
+import json
 import re
+import secrets
+import select
 import socket
 import struct
 import urllib.error
@@ -27,9 +30,12 @@ from tests.core.previews.helpers import (
     hanging,
     port_of,
     refuses,
+    runners,
+    works,
 )
 from tests.lab import images
 from tests.lab.lab import free_port
+from tests.programs import require
 from tests.waiting import until
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -37,21 +43,12 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 @pytest.fixture
 def site(open_site, engine, server):
-    return open_site(engine, *beside(server, "socat"))
+    return open_site(engine, *beside(server))
 
 
 def trail(site):
     entries = reversed(site.call(ListAudit(action="preview")))
     return [(entry.action, entry.outcome, entry.target, entry.detail) for entry in entries]
-
-
-def relays(site):
-    return site.leftovers().count("(socat)")
-
-
-def works(preview):
-    with connect(preview, "echo") as connection:
-        return echoes(connection)
 
 
 def test_a_preview_is_listed_watched_and_audited_until_it_is_closed(site):
@@ -64,7 +61,7 @@ def test_a_preview_is_listed_watched_and_audited_until_it_is_closed(site):
         assert next(changes) == site.call(ListPreviews()) == []
     assert refuses(preview)
     assert trail(site) == [
-        ("preview.open", "done", site.target, f"port 7000 at {preview.url}, through socat"),
+        ("preview.open", "done", site.target, f"port 7000 at {preview.url}, through runner"),
         ("preview.close", "done", site.target, f"port 7000 at {preview.url}"),
     ]
     with pytest.raises(NotFound, match="expose --list"):
@@ -105,23 +102,23 @@ def test_a_restarted_target_can_have_its_port_again_at_once(site):
     assert works(second)
 
 
-def test_a_cut_link_ends_the_relays_but_not_the_preview(open_site, engine, server):
-    site = open_site(engine, *beside(server, "socat"), over_ssh=True)
+def test_a_cut_link_ends_the_connections_but_not_the_preview(open_site, engine, server):
+    site = open_site(engine, *beside(server), over_ssh=True)
     preview = expose(site)
     with hanging(preview) as connection:
         engine.cut()
         with pytest.raises(ConnectionResetError):
             connection.recv(100)
-    until(lambda: not site.leftovers(), "the relay to end")
+    until(lambda: not site.leftovers(), "the runner to leave")
     assert works(preview)
 
 
-def test_a_killed_supervisor_leaves_no_relay_and_the_next_serves_the_same_url(site):
+def test_a_killed_supervisor_leaves_no_runner_and_the_next_serves_the_same_url(site):
     preview, closed = expose(site), expose(site, servers.ON_ANY)
     site.call(ClosePreview(closed.id))
     with hanging(preview):
         site.kill_supervisor()
-        until(lambda: not site.leftovers(), "the relay to end")
+        until(lambda: not site.leftovers(), "the runner to leave")
     assert [one.id for one in site.call(ListPreviews())] == [preview.id]
     assert works(preview)
 
@@ -134,41 +131,79 @@ def test_a_port_that_was_taken_between_two_supervisors_closes_that_preview_alone
     assert trail(site)[-1][-1].endswith("as its port was taken while no supervisor ran")
 
 
-def test_a_client_that_breaks_off_takes_its_relay_along_and_then_the_guard_goes(site):
+def test_a_client_that_breaks_off_lets_the_runner_leave_though_the_preview_stays(site):
     site.configure('[supervisor]\nidle_exit = "200ms"\n')
     preview = expose(site)
     site.client.close()
     with hanging(preview) as connection:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    until(lambda: not site.leftovers(), "the relay and its guard to end")
+    until(lambda: not site.leftovers(), "the runner to leave")
     assert supervisor_alive(site.client.paths)  # long after it would have been idle
     assert works(preview)
 
 
-def test_a_relay_is_ended_where_it_leads_no_process_group(start_container, open_site, podman):
-    """As under crun."""
+def test_podman_carries_a_connection_and_keeps_no_runner(start_container, open_site, podman):
     serve = ("nc", "-ll", "-p", str(servers.PLAIN), "-e", "sh", "-c", "printf hanging; exec sleep 1000")
-    site = open_site(podman, *beside(start_container(podman, command=serve), "nc-busybox"))
-    with hanging(expose(site)) as connection:
-        assert "(nc)" in site.leftovers()
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    until(lambda: "(nc)" not in site.leftovers(), "the relay to end")
-    close_all(site)
-    until(lambda: not site.leftovers(), "its guard to end")
+    site = open_site(podman, *beside(start_container(podman, command=serve)))
+    with hanging(expose(site)):
+        assert "(runwatch)" in site.leftovers()
+        close_all(site)
+    site.await_no_leftovers()
 
 
-@pytest.mark.slow
+def test_a_killed_runner_resets_both_ends_and_the_next_connection_starts_another(site):
+    preview, name = expose(site), secrets.token_hex(4)
+    with connect(preview, f"receive {name}") as connection:
+        assert connection.recv(100) == b"receiving"
+        site.look(f"kill -KILL {site.leftovers().split()[0]}")
+        with pytest.raises(ConnectionResetError):
+            connection.recv(100)
+    assert until(lambda: ask(preview, f"uploaded {name}")) == b"reset"
+
+
+def test_a_killed_supervisor_leaves_no_runner_that_never_had_a_connection(site):
+    expose(site)
+    assert runners(site)
+    site.kill_supervisor()
+    site.await_no_leftovers()
+
+
+def test_a_preview_that_was_saved_with_a_relay_program_is_served_by_the_runner(site):
+    preview, file = expose(site), site.home / "previews.json"
+    site.client.stop_supervisor()
+    [saved] = json.loads(file.read_text())
+    saved["preview"]["relay"] = "socat"
+    file.write_text(json.dumps([saved]))
+    assert [(one.url, one.relay) for one in site.call(ListPreviews())] == [(preview.url, "runner")]
+    assert works(preview)
+
+
+def test_with_the_runner_turned_off_a_connection_goes_on_but_no_new_one_uses_it(site):
+    preview = expose(site)
+    with connect(preview, "echo") as connection:
+        assert echoes(connection)
+        site.call(EditHost("near", runner=False))
+        assert b"`runner = false`" in ask(preview, "GET / HTTP/1.1\r")
+        assert echoes(connection)
+    site.await_no_leftovers()
+    assert b"`runner = false`" in ask(preview, "GET / HTTP/1.1\r")
+    assert not site.leftovers()
+
+
 def test_connections_past_the_bound_wait_their_turn(site):
     preview = expose(site)
     with ExitStack() as stack:
         held = [stack.enter_context(connect(preview, "echo")) for _ in range(MOST_CONNECTIONS + 4)]
+        for waiting in held[MOST_CONNECTIONS:]:
+            waiting.sendall(b"early")
         with ThreadPoolExecutor(8) as pool:
             assert all(pool.map(echoes, held[:MOST_CONNECTIONS]))
-        assert relays(site) == MOST_CONNECTIONS
+        assert len(runners(site)) == 1
+        assert not select.select(held[MOST_CONNECTIONS:], [], [], 0)[0]
         for connection in held[:4]:
             connection.close()
+        assert [waiting.recv(100) for waiting in held[MOST_CONNECTIONS:]] == [b"early"] * 4
         assert all(map(echoes, held[4:]))
-    until(lambda: not relays(site), "the relays to end")
 
 
 def test_a_reader_that_stalls_holds_the_server_back_and_loses_nothing(site):
@@ -193,7 +228,7 @@ def test_what_cannot_be_exposed_is_refused_and_leaves_nothing_open(site):
     assert [entry[:2] for entry in trail(site)] == [("preview.open", "refused")] * 3
 
 
-def test_a_read_only_host_gets_no_preview_and_no_further_relay(site):
+def test_a_read_only_host_gets_no_preview_and_no_further_connection(site):
     preview = expose(site)
     site.call(EditHost("near", read_only=True))
     with pytest.raises(NotAllowed, match="read-only"):
@@ -201,10 +236,14 @@ def test_a_read_only_host_gets_no_preview_and_no_further_relay(site):
     assert b"is read-only" in ask(preview, "GET / HTTP/1.1\r")
 
 
-def test_a_server_on_local_is_reached_but_a_preview_cannot_lead_to_itself(open_site):
+@pytest.mark.parametrize("way", ["runner", "address"])
+def test_a_server_on_local_is_reached_but_a_preview_cannot_lead_to_itself(open_site, way):
+    require("busybox")
     site, port = open_site(), free_port()
+    site.call(EditHost("local", runner=way == "runner"))
     with pytest.raises(InvalidInput, match="would lead to itself"):
         expose(site, port, local_port=port)
     site.start(f"echo hello >index.html; exec busybox httpd -f -p 127.0.0.1:{port}")
     preview = until(lambda: (preview := expose(site, port)).listening and preview, "the server")
+    assert preview.relay == way
     assert DIRECT.open(preview.url).read() == b"hello\n"
