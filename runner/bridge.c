@@ -79,6 +79,11 @@ static bool exchange(int fd) {
     return result != FRAME_BAD && (count > 0 || must_wait(count));
 }
 
+static int give_up(const char *why) {
+    write_all(2, why, strlen(why));
+    return 1;
+}
+
 int bridge_client(const char *address, int runner_pid) {
     u64 broken_pipe = 1ULL << (SIGPIPE - 1);
     bool reading = true;
@@ -92,7 +97,10 @@ int bridge_client(const char *address, int runner_pid) {
                 wait_for(-1, 0, BUSY_MS);
                 continue;
             }
-            if (fd < 0 || !peer_is_near(fd, &peer) || peer.pid != runner_pid) return 1; /* the run is over */
+            if (fd < 0 || !peer_is_near(fd, &peer) || peer.pid != runner_pid)
+                return give_up("runwatch: the bridge's run has ended, or is in another container\n");
+            u32 user = (u32)SYS(geteuid);
+            if (user && user != peer.uid) return give_up("runwatch: the bridge serves only its run's user and root\n");
             unsent = oldest;
             sent = answers.start = answers.end = 0;
         }
@@ -102,7 +110,7 @@ int bridge_client(const char *address, int runner_pid) {
         if (wanted[0].revents) reading = read_lines();
         if (wanted[1].revents && !exchange(fd)) {
             close_file(&fd);
-            wait_for(-1, 0, BUSY_MS); /* or a runner that turns this user away would be asked without a pause */
+            wait_for(-1, 0, BUSY_MS); /* or a runner that turns it away would be asked without a pause */
         }
     }
     return 0;

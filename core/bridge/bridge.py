@@ -1,7 +1,6 @@
 """One run's bridge, from before its command starts until that has ended, through any number of breaks."""
 
 import asyncio
-import logging
 import struct
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Coroutine
@@ -19,8 +18,6 @@ from runwatch.core.tasks import beside
 MOST_UNANSWERED = 64
 KEPT_ANSWERS, KEPT_BYTES = 256, 16 << 20  # to give again, should a break have swallowed them
 MESSAGE_ID = struct.Struct("<QI")  # its number, and its client's process id
-
-logger = logging.getLogger(__name__)
 
 
 @asynccontextmanager
@@ -101,7 +98,5 @@ class _Bridge:
             while len(self._answers) > KEPT_ANSWERS or sum(map(len, self._answers.values())) > KEPT_BYTES:
                 self._answers.popitem(last=False)
             await self._askers.pop(message_id).answer(message_id, answer)
-        except Exception:
-            logger.exception("run %s: a message over its bridge failed", self._live.id)
         finally:
             self._room.release()

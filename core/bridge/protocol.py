@@ -4,6 +4,7 @@ The SDK's server would not do: it keeps a session, which a restart of the superv
 """
 
 import asyncio
+import logging
 from typing import Any
 
 import msgspec
@@ -22,6 +23,8 @@ PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS, INTERNAL = (
 )
 CALLS_AT_ONCE = 8
 LARGEST_MESSAGE = 1 << 20
+
+logger = logging.getLogger(__name__)
 
 
 class _Message(msgspec.Struct):
@@ -65,6 +68,9 @@ class Server:
                     return _error(message.id, NO_SUCH_METHOD, f"there is no method {message.method[:100]}")
         except RunwatchError as error:
             return _error(message.id, INTERNAL, told_inside(error))
+        except Exception:  # its client waits until it has an answer
+            logger.exception("the message %s over a bridge failed", message_id)
+            return _error(message.id, INTERNAL, "runwatch failed at this; its owner should see its log")
         return _result(message.id, result)
 
     def abort_calls(self) -> None:

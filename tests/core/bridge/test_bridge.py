@@ -16,15 +16,32 @@ from runwatch.core.model.errors import InvalidSettings
 from runwatch.core.model.requests.access import RevokeCredential
 from runwatch.core.model.requests.approvals import GetPending
 from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.requests.hosts import EditHost
 from runwatch.core.model.requests.previews import ListPreviews
 from runwatch.core.model.requests.runs import ListRuns, WriteInput
 from tests.cli.driver import RUNWATCH, environment
 from tests.core.access.team import Team
 from tests.core.sharing import on_each_shell, on_every_kind, on_one_kind
 from tests.lab import images
+from tests.programs import require
 from tests.waiting import until
 
-CONNECT = r"""exec sh "$(sed 's/.*"args":\["\([^"]*\)".*/\1/' "$RUNWATCH_MCP_CONFIG")" """
+CONNECT = (
+    r"""exec $(sed 's/.*"command":"\(.*\)","args":\[\(.*\)\].*/\1 \2/; s/[",]/ /g' "$RUNWATCH_MCP_CONFIG")"""
+)
+HARDENED = ("--read-only", "--user", "nobody", "--cap-drop", "ALL")
+# A client that makes none of the real one's checks. It prints what a ping gets.
+BARE_CLIENT = """
+import socket, struct, sys
+text = b'{"id":1,"method":"ping"}'
+with socket.socket(socket.AF_UNIX) as connection:
+    connection.connect("\\0" + sys.argv[1])
+    try:
+        connection.sendall(struct.pack("<IQI", (12 + len(text)) << 8 | 96, 1, 1) + text)
+        print(connection.recv(1000)[16:].decode() or "turned away")
+    except ConnectionError:
+        print("turned away")
+"""
 TOOLS = """
 [tools.echo]
 command = ["cat"]
@@ -45,7 +62,9 @@ command = "echo $$ >>slow; until [ -e go ]; do sleep 0.05; done; echo finished"
 [tools.withheld]
 command = "touch withheld"
 """
-GRANT = 'tools = ["echo", "env", "fail", "flood", "late", "slow"]\n'
+SETTINGS = f'{TOOLS}[workspaces.owner]\ntools = ["echo", "env", "fail", "flood", "late", "slow"]\n'
+GRANTED = ["echo", "env", "fail", "flood", "late", "slow", "expose_preview"]
+PONG = '{"jsonrpc":"2.0","id":1,"result":{}}'
 
 
 class Talk:
@@ -93,7 +112,7 @@ class Talk:
 
     def audited(self):
         with Client(self.site.home) as owner:
-            entries = owner.call(ListAudit(run=self.run.id, action="tool.call"))
+            entries = owner.call(ListAudit(run=self.run.id, action="tool.call", limit=1000))
         return [(entry.command[0], entry.outcome) for entry in reversed(entries)]
 
 
@@ -116,32 +135,111 @@ def alive(pid):
 
 @pytest.fixture
 def granted(site):
-    site.configure(f"{TOOLS}[workspaces.owner]\n{GRANT}")
+    site.configure(SETTINGS)
     return site
 
 
-@on_every_kind
-def test_the_sdks_client_lists_and_calls_tools_and_the_files_go_with_the_run(granted):
+def use_with_the_sdk(program, *arguments, **variables):
+    """Have the MCP SDK's client start that server and make many calls at once. Return the tools' names."""
+
     async def use():
-        argv = ["exec", "-i", "--bridge", granted.target, "-c", CONNECT]
-        server = StdioServerParameters(
-            command=RUNWATCH, args=argv, env=environment(RUNWATCH_HOME=str(granted.home))
-        )
+        server = StdioServerParameters(command=program, args=list(arguments), env=environment(**variables))
         async with McpClient(server) as client:
             listed = (await client.list_tools()).tools
-            texts = [f"{n} 中 \\n $(x) '\"" * 500 * n for n in range(12)]
+            texts = [f"{n} 中 \\n $(x) '\"" * 5000 * n for n in range(11)]
             results = await asyncio.gather(*(client.call_tool("echo", {"text": text}) for text in texts))
         assert [json.loads(result.content[0].text)["text"] for result in results] == texts
         assert (listed[0].description, listed[0].input_schema["required"]) == ("Says it back", ["text"])
         return [tool.name for tool in listed]
 
-    assert asyncio.run(use()) == ["echo", "env", "fail", "flood", "late", "slow", "expose_preview"]
-    assert granted.result(granted.call(ListRuns(limit=1))[0]).ending == ("succeeded", 0)
+    return asyncio.run(use())
+
+
+@contextmanager
+def bridge_of_a_waiting_run(site):
+    """Give the command line of a run's server, found with no more of the image than `cat`."""
+    run = site.start(["cat", "/proc/self/environ", "-"], stdin=True, bridge=True)
+    found = until(lambda: re.search(rb"MCP_CONFIG=(.*?)\0", site.result(run, follow=False).stdout))
+    config = json.loads(site.lab.execute(site.container, "cat", found[1].decode()))
+    yield [config["mcpServers"]["runwatch"]["command"], *config["mcpServers"]["runwatch"]["args"]]
+    site.call(WriteInput(run.id, 0, b"", True))
+    assert site.result(run).ending == ("succeeded", 0)
+
+
+def assert_the_sdk_works_through_a_run(site):
+    argv = ["exec", "-i", "--bridge", site.target, "-c", CONNECT]
+    assert use_with_the_sdk(RUNWATCH, *argv, RUNWATCH_HOME=str(site.home)) == GRANTED
+    assert site.result(site.call(ListRuns(limit=1))[0]).ending == ("succeeded", 0)
+
+
+@on_every_kind
+def test_the_sdks_client_lists_and_calls_tools_and_nothing_is_left(granted):
+    assert_the_sdk_works_through_a_run(granted)
+    granted.client.stop_supervisor()
     if granted.lab:
-        granted.client.stop_supervisor()
-        until(lambda: not granted.leftovers(), "nothing to be left")
-    else:
-        until(lambda: not list(granted.home.glob("local/scratch/*/.runwatch-*")))
+        granted.await_no_leftovers()
+    assert not list(granted.home.glob("local/scratch/*/.runwatch-*"))
+
+
+@pytest.mark.parametrize("lab", ["podman", pytest.param("cluster", id="kubernetes")])
+def test_the_sdks_client_works_under_other_engines(request, open_site, lab):
+    site = open_site(request.getfixturevalue(lab))
+    site.configure(SETTINGS)
+    assert_the_sdk_works_through_a_run(site)
+
+
+@pytest.mark.parametrize(
+    ("image", "options"), [(images.NOSHELL, ()), (images.BUSYBOX, HARDENED)], ids=["no-shell", "hardened"]
+)
+def test_the_bridge_needs_nothing_of_the_image_and_puts_no_file_in_it(open_site, engine, image, options):
+    site = open_site(engine, image, *options)
+    site.configure(SETTINGS)
+    with bridge_of_a_waiting_run(site) as server:
+        enter = ("--host", engine.docker_host, "exec", "-i", site.container)
+        assert use_with_the_sdk(require("docker"), *enter, *server) == GRANTED
+        assert engine.docker("diff", site.container) == ""
+
+
+def test_only_the_runs_user_and_root_are_served_and_only_inside_its_container(
+    open_site, engine, start_container
+):
+    site = open_site(engine, images.PYTHON, "--user", "nobody")
+    neighbour = start_container(engine, images.PYTHON, "--network", f"container:{site.container}")
+    with bridge_of_a_waiting_run(site) as server:
+
+        def ping(container, user):
+            return engine.docker("exec", "--user", user, container, "python3", "-c", BARE_CLIENT, server[2])
+
+        assert ping(site.container, "nobody") == ping(site.container, "root") == PONG
+        assert ping(site.container, "1234") == "turned away"
+        assert ping(neighbour, "nobody") == ping(neighbour, "root") == "turned away"
+
+
+def test_another_users_copy_of_the_server_says_why_it_is_not_served(open_site, engine):
+    site = open_site(engine)
+    with bridge_of_a_waiting_run(site) as (program, *arguments):
+        site.look(f"cp {program} /tmp/server")
+        with pytest.raises(RuntimeError, match="serves only its run's user and root"):
+            engine.docker("exec", "--user", "nobody", site.container, "/tmp/server", *arguments)
+
+
+def test_the_server_of_a_run_that_has_ended_does_not_reach_the_next_run(open_site, engine):
+    site = open_site(engine)
+    with bridge_of_a_waiting_run(site) as (program, *arguments):
+        site.look(f"cp {program} /tmp/server")
+    with bridge_of_a_waiting_run(site), pytest.raises(RuntimeError, match="run has ended"):
+        site.lab.execute(site.container, "/tmp/server", *arguments)
+
+
+@on_one_kind
+def test_eight_calls_run_at_once_and_more_wait_their_turn(granted):
+    with talking(granted) as talk:
+        numbers = [talk.start_slow()[0], *(talk.ask("tools/call", name="slow") for _ in range(99))]
+        until(lambda: len((granted.home / "slow").read_text().split()) >= 8)
+        assert talk.audited() == [("slow", "accepted")] * 8
+        (granted.home / "go").touch()
+        assert {talk.reply(number)["content"][0]["text"] for number in reversed(numbers)} == {"finished\n"}
+    assert len((granted.home / "slow").read_text().split()) == 100
 
 
 @on_one_kind
@@ -199,7 +297,7 @@ def test_a_killed_supervisor_ends_a_call_which_is_never_made_twice(granted):
 
 def test_a_call_is_answered_once_across_a_cut_link(open_site, remote):
     site = open_site(remote, images.GNU, over_ssh=True)
-    site.configure(f"{TOOLS}[workspaces.owner]\n{GRANT}")
+    site.configure(SETTINGS)
     with talking(site) as talk:
         number, pid = talk.start_slow()
         remote.stop_sshd()
@@ -213,12 +311,40 @@ def test_a_call_is_answered_once_across_a_cut_link(open_site, remote):
     assert talk.audited()[:2] == [("slow", "accepted"), ("slow", "done")]
 
 
+def test_a_call_that_begins_during_a_break_is_made_once_the_link_is_back(open_site, remote):
+    site = open_site(remote, images.GNU, over_ssh=True)
+    site.configure(SETTINGS)
+    ask = """echo '{"id":1,"method":"tools/call","params":{"name":"echo"}}'"""
+    run = site.start_ready(
+        f"echo ready; until [ -e /go ]; do sleep 0.05; done; {ask} | {{ {CONNECT}; }}", bridge=True
+    )
+    remote.stop_sshd()
+    site.look("touch /go")
+    until(lambda: "(exe)" in site.leftovers(), "the bridge's server")
+    remote.start_sshd()
+    assert json.loads(site.result(run).stdout.splitlines()[1])["result"]["content"][0]["text"] == "{}\n"
+
+
+def test_calls_are_each_made_and_answered_once_through_many_cuts(open_site, remote):
+    site = open_site(remote, images.GNU, over_ssh=True)
+    site.configure(SETTINGS)
+    with talking(site) as talk:
+        for _ in range(6):
+            numbers = [
+                talk.ask("tools/call", name="echo", arguments={"text": "x" * 50_000}) for _ in range(5)
+            ]
+            remote.cut()
+            assert [talk.reply(number)["isError"] for number in numbers] == [False] * 5
+    assert sorted(reply["id"] for reply in talk.replies()) == list(range(1, 31))
+    assert sorted(talk.audited()) == [("echo", "accepted")] * 30 + [("echo", "done")] * 30
+
+
 def test_a_workspace_has_only_what_is_granted_and_only_while_its_principal_stands(home, engine):
     with closing(Team(home, engine)) as team:
         team.workspace("shop")
         ci = team.person("ci", "shop", "operator")
         box = ci.yard.create(network=False)
-        team.yard.configure(f"{TOOLS}[workspaces.owner]\n{GRANT}")
+        team.yard.configure(SETTINGS)
         with talking(box) as talk:
             assert talk.tools() == []
             team.yard.configure(f'{TOOLS}[workspaces.shop]\ntools = ["echo"]')
@@ -248,12 +374,26 @@ def test_a_target_that_leaves_its_workspace_loses_its_tools(home, engine):
             assert (talk.tools(), team.call(ListPreviews())) == ([], [])
 
 
-@pytest.mark.parametrize(
-    ("image", "options"), [(images.NOSHELL, ()), (images.BUSYBOX, ("--read-only", "--ipc", "none"))]
-)
-def test_where_there_can_be_no_bridge_the_run_does_not_start(open_site, engine, image, options):
-    run = open_site(engine, image, *options).run(["echo"], bridge=True).run
-    assert (run.status, run.reason.startswith("its bridge could not be opened")) == ("not_started", True)
+def test_with_the_runner_turned_off_the_run_does_not_start_and_says_why(open_site, engine):
+    site = open_site(engine)
+    site.call(EditHost("near", runner=False))
+    run = site.run("touch /ran", bridge=True).run
+    assert run.status == "not_started"
+    assert run.reason.startswith("its bridge needs the runner, but the host has `runner = false`")
+    assert engine.docker("diff", site.container) == ""
+
+
+def test_where_no_runner_can_be_placed_the_run_does_not_start_and_says_why(open_site, engine):
+    run = open_site(engine, images.NOSHELL, "--read-only").run(["echo"], bridge=True).run
+    assert run.status == "not_started"
+    assert run.reason.startswith("its bridge needs the runner, but it has no shell")
+
+
+def test_where_the_runner_cannot_open_the_bridge_the_run_does_not_start(open_site, engine):
+    site = open_site(engine, images.BUSYBOX, "--ulimit", "nofile=64")
+    run = site.run("touch /ran", bridge=True).run
+    assert (run.status, "its bridge" in run.reason) == ("not_started", True)
+    assert engine.docker("diff", site.container) == ""
 
 
 def test_a_preview_that_can_not_be_saved_names_no_file_of_the_server(open_site):
