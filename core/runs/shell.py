@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack, suppress
 
-from runwatch.core.hosts.base import Host, Process, ProgramNotFound, StartFailed
+from runwatch.core.hosts.base import Host, NoDirectory, Process, ProgramNotFound, StartFailed
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.scripts import script
 from runwatch.core.model.errors import HostFailed, HostUnreachable, Unsupported
@@ -41,7 +41,7 @@ async def open_shell(
     for program in ("sh", "bash"):
         try:
             try:
-                link = await pool.take(Place(host, target.id, request.user))
+                link = await _take_runner(pool, Place(host, target.id, request.user), request.workdir)
             except NoRunner:
                 return await _GuardedShell.open(host, target, request, program, env)
             return await _RunnerShell(pool, link).open(request, program, env)
@@ -53,6 +53,15 @@ async def open_shell(
         f"{target.target} has no shell, neither bash nor sh;"
         f" run its programs with `runwatch exec {target.target} -- PROGRAM`"
     )
+
+
+async def _take_runner(pool: RunnerPool, place: Place, workdir: str | None) -> RunnerLink:
+    try:
+        return await pool.take(place)
+    except NoDirectory:  # the target's own has been removed, which matters only if the shell needs it
+        if not posixpath.isabs(workdir or ""):
+            raise
+        return await pool.take(place._replace(workdir="/"))
 
 
 class Shell(ABC):
@@ -129,6 +138,12 @@ class _RunnerShell(Shell):
                 raise ProgramNotFound.named(program)
             if self._status.failure == Failure.NO_DIRECTORY:
                 raise StartFailed.in_directory(request.workdir or directory)
+            if self._status.failure == Failure.NO_TERMINAL:
+                raise StartFailed("the target could not open a terminal; use `runwatch exec`")
+            if self._status.failure == Failure.NO_RESOURCES:
+                raise StartFailed("the target could not start a process; check its limits")
+            if self._status.failure:
+                raise StartFailed(f"the target's {program} can't be executed; check its image")
 
         try:
             await self._hear_opening(explain)
@@ -139,22 +154,15 @@ class _RunnerShell(Shell):
 
     async def _read(self) -> bytes:
         with suppress(LinkBroken):
-            while not (
-                self._status
-                and self._status.state == State.ENDED
-                and self._received >= self._status.stdout_end
-            ):
+            while not self._has_ended():
                 message = await self._link.receive()
                 if isinstance(message, Output):
                     self._received = message.offset + len(message.data)
                     return message.data
                 if message.kind is Kind.ACK_WANTED:
                     self._acknowledge()
-                elif message.kind is Kind.STATUS and (status := RunStatus.parse(message.payload)).is_of(
-                    RUN_ID
-                ):
-                    self._status = status
-                    self._feeder.update(self._link, status)
+                elif message.kind is Kind.STATUS:
+                    self._take_status(RunStatus.parse(message.payload))
         self._feeder.close()
         return b""
 
@@ -171,7 +179,18 @@ class _RunnerShell(Shell):
     async def close(self) -> None:
         self._heartbeat.cancel()
         self._feeder.close()
-        await asyncio.wait([self._heartbeat, self._pool.dismiss(self._link, HANG_UP_SECONDS)])
+        leaving = self._pool.dismiss(self._link, HANG_UP_SECONDS)
+        # The runner stays as long as a daemon that the shell left, so an `exit` does not wait for it.
+        await asyncio.wait([self._heartbeat] if self._has_ended() else [self._heartbeat, leaving])
+
+    def _has_ended(self) -> bool:
+        status = self._status
+        return status is not None and status.state == State.ENDED and self._received >= status.stdout_end
+
+    def _take_status(self, status: RunStatus) -> None:
+        if status.is_of(RUN_ID):
+            self._status = status
+            self._feeder.update(self._link, status)
 
     async def _keep_in_touch(self) -> None:
         while True:
@@ -195,7 +214,7 @@ class _GuardedShell(Shell):
         cls, host: Host, target: Target, request: OpenShell, program: str, env: Mapping[str, str]
     ) -> Shell:
         with ExitStack() as undo:
-            guard = await host.spawn(target.id, [program, "-c", GUARD], user=request.user)
+            guard = await host.spawn(target.id, [program, "-c", GUARD], user=request.user, workdir="/")
             undo.callback(guard.close)
             await guard.confirm_started()
             process = await host.spawn(

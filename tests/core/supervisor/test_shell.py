@@ -19,9 +19,12 @@ from runwatch.core.model.requests.access import AddWorkspace, CreateToken
 from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.requests.hosts import EditHost
 from runwatch.core.model.requests.targets import OpenShell, WriteShell
+from runwatch.core.runs.shell import HANG_UP_SECONDS
 from tests.core.sharing import on_each_shell, on_every_kind, on_one_kind
 from tests.core.supervisor.feeds import Feed
 from tests.lab import images
+from tests.lab.postgres import start_postgres
+from tests.sites import Site
 from tests.waiting import until
 
 PROGRAM = """
@@ -80,13 +83,24 @@ def terminal_on(site):
         os.close(terminal.theirs)
 
 
+@pytest.fixture(params=["runner", "guard"])
+def way(request):
+    """Return a function that makes a site's shells go under the runner, or beside the guard."""
+
+    def choose(site):
+        site.call(EditHost(site.target.partition("/")[0], runner=request.param == "runner"))
+        return site
+
+    return choose
+
+
 def entries(site):
     return site.call(ListAudit(action="shell"))
 
 
 @on_every_kind
-def test_a_shell_has_a_real_terminal_and_gives_back_its_status_and_the_keyboard(site):
-    with terminal_on(site) as terminal:
+def test_a_shell_has_a_real_terminal_and_gives_back_its_status_and_the_keyboard(site, way):
+    with terminal_on(way(site)) as terminal:
         terminal.type(b'stty size; echo "$0" $TERM hunter2\r')
         program = terminal.expect(rb"30 100\r\n(\w+) xterm hunter2")[1].decode()
         assert program == ("bash" if site.look("command -v bash") else "sh")
@@ -110,7 +124,8 @@ def test_a_shell_has_a_real_terminal_and_gives_back_its_status_and_the_keyboard(
 
 
 @on_every_kind
-def test_a_large_paste_arrives_exactly_while_output_flows(site):
+def test_a_large_paste_arrives_exactly_while_output_flows(site, way):
+    way(site)
     data = random.Random(1).randbytes(1 << 20) + b"."
     with terminal_on(site) as terminal:
         terminal.type(b"stty raw -echo; echo go$?; head -c %d | tee /dev/tty | md5sum\r" % len(data))
@@ -123,19 +138,20 @@ def test_a_large_paste_arrives_exactly_while_output_flows(site):
 
 @on_each_shell
 @pytest.mark.parametrize("event", ["client killed", "supervisor killed"])
-def test_neither_the_shell_nor_its_foreground_job_outlives_a_kill(site, event):
-    assert_hung_up_after(event, site)
+def test_neither_the_shell_nor_its_foreground_job_outlives_a_kill(site, way, event):
+    assert_hung_up_after(event, way(site))
 
 
 @on_one_kind
 @pytest.mark.parametrize("event", ["client terminated", "supervisor stops"])
-def test_neither_the_shell_nor_its_foreground_job_outlives_an_orderly_end(site, event):
-    assert_hung_up_after(event, site)
+def test_neither_the_shell_nor_its_foreground_job_outlives_an_orderly_end(site, way, event):
+    assert_hung_up_after(event, way(site))
 
 
 def assert_hung_up_after(event, site):
     # On `local` the terminal goes with a supervisor that is killed, and with it the record of who had it.
     stubborn = event == "client killed" or (event == "supervisor killed" and site.lab)
+    earlier = len(entries(site))
     with terminal_on(site) as terminal:
         terminal.type(b"echo pid$$; sh -c '%s sleep 7102; :'\r" % (b'trap "" HUP;' if stubborn else b""))
         pid = int(terminal.expect(rb"pid(\d+)\r")[1])
@@ -152,7 +168,7 @@ def assert_hung_up_after(event, site):
     until(lambda: entries(site)[0].action == "shell.close")
     if event == "supervisor killed":
         site.client.stop_supervisor()
-        assert [entry.outcome for entry in entries(site)].count("lost") == 1
+        assert [entry.outcome for entry in entries(site)[::-1][earlier:]] == ["accepted", "lost"]
     else:
         assert (
             f"hung up, as {'its' if 'client' in event else 'the'} {event.split()[0]} left"
@@ -160,8 +176,8 @@ def assert_hung_up_after(event, site):
         )
 
 
-def test_a_cut_link_ends_the_shell_on_both_sides_but_spares_what_nohup_started(open_site, remote):
-    site = open_site(remote, images.GNU, over_ssh=True)
+def test_a_cut_link_ends_the_shell_on_both_sides_but_spares_what_nohup_started(open_site, remote, way):
+    site = way(open_site(remote, images.GNU, over_ssh=True))
     with terminal_on(site) as terminal:
         terminal.type(b"nohup sleep 7103 >/dev/null 2>&1 & sleep 7104\r")
         until(lambda: site.sleepers(7103) and site.sleepers(7104))
@@ -174,8 +190,83 @@ def test_a_cut_link_ends_the_shell_on_both_sides_but_spares_what_nohup_started(o
     assert ", lost: " in entries(site)[0].detail
 
 
-def test_a_shell_takes_a_user_and_a_directory(open_site, engine):
-    site = open_site(engine)
+@pytest.fixture
+def database(home, remote):
+    """PostgreSQL as a first process. It restarts all its sessions when an orphan dies of a signal."""
+    site = Site(home, remote, start_postgres(remote), over_ssh=True)
+    yield site
+    remote.remove(site.container)
+    site.close()
+
+
+@pytest.mark.parametrize("event", ["client killed", "link cut", "supervisor killed"])
+def test_a_hang_up_leaves_no_orphan_to_a_postgresql_that_is_the_first_process(database, way, event):
+    site = way(database)
+    with terminal_on(site) as terminal:
+        terminal.type(b"sleep 30 | cat\r")
+        until(lambda: site.sleepers(30) and "(cat)" in site.leftovers())
+        {"client killed": terminal.process.kill, "link cut": site.lab.cut}.get(event, site.kill_supervisor)()
+        until(lambda: not re.search(r"\((sleep|cat|bash|sh|runwatch)\)", site.leftovers()), "all to end", 20)
+    assert site.look("psql -U postgres -Atc 'select 1'") == "1"
+    assert not re.search("terminated by signal|exited with exit code", site.lab.output(site.container))
+
+
+def test_a_daemon_outlives_its_shell_and_its_death_does_not_reach_the_first_process(database):
+    with terminal_on(database) as terminal:
+        terminal.type(b"nohup sleep 7105 >/dev/null 2>&1 & echo pid$!; sleep 30 | cat\r")
+        daemon = int(terminal.expect(rb"pid(\d+)\r")[1])
+        until(lambda: database.sleepers(7105) and database.sleepers(30))
+        database.lab.cut()
+        until(lambda: not re.search(r"\((cat|bash)\)", database.leftovers()), "the shell to end", 20)
+    assert database.sleepers(7105) == 1
+    database.look(f"kill -KILL {daemon}")
+    until(lambda: "(runwatch)" not in database.leftovers(), "the runner to leave")
+    assert "terminated by signal" not in database.lab.output(database.container)
+
+
+def test_an_exit_does_not_wait_for_a_daemon(open_site, engine):
+    site = open_site(engine, images.GNU)
+    with terminal_on(site) as terminal:
+        terminal.type(b"nohup sleep 7106 >/dev/null 2>&1 &\r")
+        until(lambda: site.sleepers(7106))
+        terminal.type(b"exit 3\r")
+        until(terminal.is_restored, "the terminal", HANG_UP_SECONDS - 1)
+    assert site.sleepers(7106) == 1
+
+
+def test_a_hang_up_ends_a_shell_that_was_started_from_the_shell(open_site, engine):
+    site = open_site(engine, images.GNU)
+    with terminal_on(site) as terminal:
+        terminal.type(b"exec dash\ndash\nsleep 7107\n")
+        until(lambda: site.sleepers(7107))
+    site.await_no_leftovers()
+
+
+@pytest.mark.parametrize(
+    ("lab", "options"),
+    [
+        pytest.param("engine", ("--read-only", "--user", "nobody", "--cap-drop", "ALL"), id="hardened"),
+        ("podman", ()),
+        pytest.param("cluster", (), id="kubernetes"),
+    ],
+)
+def test_a_shell_works_and_is_hung_up_in_other_kinds_of_target(request, open_site, way, lab, options):
+    assert_hung_up_after(
+        "client killed", way(open_site(request.getfixturevalue(lab), images.BUSYBOX, *options))
+    )
+
+
+def test_a_shell_opens_in_another_directory_where_the_targets_own_is_gone(open_site, engine, way):
+    site = way(open_site(engine, images.BUSYBOX, "--workdir", "/gone"))
+    site.look("rmdir /gone")
+    with Feed(site.home, OpenShell(site.target, 24, 80, workdir="/etc")) as feed:
+        site.call(WriteShell(feed.until(lambda: feed.replies)[0].shell, b"echo in$PWD; exit\r"))
+        until(lambda: feed.ended)
+    assert b"in/etc" in b"".join(reply.data for reply in feed.replies)
+
+
+def test_a_shell_takes_a_user_and_a_directory(open_site, engine, way):
+    site = way(open_site(engine))
     with Feed(site.home, OpenShell(site.target, 24, 80, user="nobody", workdir="/etc")) as feed:
         site.call(WriteShell(feed.until(lambda: feed.replies)[0].shell, b"echo $(id -u)$PWD; exit\r"))
         until(lambda: feed.ended)
@@ -187,8 +278,8 @@ def test_a_shell_takes_a_user_and_a_directory(open_site, engine):
     until(lambda: not site.leftovers())
 
 
-def test_a_shell_that_can_not_be_opened_says_why_and_is_audited(open_site, engine, start_container):
-    site = open_site(engine)
+def test_a_shell_that_can_not_be_opened_says_why_and_is_audited(open_site, engine, start_container, way):
+    site = way(open_site(engine))
     bare, stopped = start_container(engine, images.NOSHELL), start_container(engine, command=("echo",))
     engine.docker("wait", stopped)
 
@@ -210,8 +301,8 @@ def test_a_shell_that_can_not_be_opened_says_why_and_is_audited(open_site, engin
     until(lambda: not site.leftovers())
 
 
-def test_a_client_that_leaves_while_its_shell_opens_leaves_nothing(open_site, engine):
-    site = open_site(engine)
+def test_a_client_that_leaves_while_its_shell_opens_leaves_nothing(open_site, engine, way):
+    site = way(open_site(engine))
     with Feed(site.home, OpenShell(site.target, 24, 80)):
         until(lambda: engine.docker("inspect", "--format", "{{len .ExecIDs}}", site.container) != "0")
     until(lambda: [entry.action for entry in entries(site)] == ["shell.close", "shell.open"])
