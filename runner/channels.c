@@ -65,7 +65,7 @@ static void write_channel(struct channel *channel) {
         if (!channel->open) return;
     }
     u32 credit = (u32)(unwritten->start - channel->credited);
-    if (credit >= CHANNEL_WINDOW / 4) {
+    if (credit >= (CHANNEL_WINDOW + channel->widening) / 4) {
         channel->credited = unwritten->start;
         credit += widen(channel, credit);
         tell(CREDIT, channel, &credit, sizeof credit);
