@@ -16,7 +16,6 @@ from runwatch.core.model.errors import InvalidSettings
 from runwatch.core.model.requests.access import RevokeCredential
 from runwatch.core.model.requests.approvals import GetPending
 from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.hosts import EditHost
 from runwatch.core.model.requests.previews import ListPreviews
 from runwatch.core.model.requests.runs import ListRuns, WriteInput
 from tests.cli.driver import RUNWATCH, environment
@@ -24,12 +23,12 @@ from tests.core.access.team import Team
 from tests.core.sharing import on_each_shell, on_every_kind, on_one_kind
 from tests.lab import images
 from tests.programs import require
+from tests.sites import HARDENED
 from tests.waiting import until
 
 CONNECT = (
     r"""exec $(sed 's/.*"command":"\(.*\)","args":\[\(.*\)\].*/\1 \2/; s/[",]/ /g' "$RUNWATCH_MCP_CONFIG")"""
 )
-HARDENED = ("--read-only", "--user", "nobody", "--cap-drop", "ALL")
 # A client that makes none of the real one's checks. It prints what a ping gets.
 BARE_CLIENT = """
 import socket, struct, sys
@@ -376,7 +375,7 @@ def test_a_target_that_leaves_its_workspace_loses_its_tools(home, engine):
 
 def test_with_the_runner_turned_off_the_run_does_not_start_and_says_why(open_site, engine):
     site = open_site(engine)
-    site.call(EditHost("near", runner=False))
+    site.turn_runner_off()
     run = site.run("touch /ran", bridge=True).run
     assert run.status == "not_started"
     assert run.reason.startswith("its bridge needs the runner, but the host has `runner = false`")

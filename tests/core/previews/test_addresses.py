@@ -58,7 +58,7 @@ def through_ssh(site, *sshd_options):
 
 
 def without_runner(site):
-    site.call(EditHost(site.target.partition("/")[0], runner=False))
+    site.turn_runner_off()
     return site
 
 

@@ -26,9 +26,9 @@ from tests.core.previews.helpers import (
     works,
 )
 from tests.lab import images
+from tests.sites import HARDENED
 from tests.waiting import until
 
-HARDENED = ("--read-only", "--user", "nobody", "--cap-drop", "ALL")
 ON_DOCKER = ("busybox", "no-shell", "hardened", "ssh")
 BODY = servers.body(5)
 DIGEST = hashlib.sha256(BODY).hexdigest().encode()

@@ -182,7 +182,7 @@ def test_with_the_runner_turned_off_a_connection_goes_on_but_no_new_one_uses_it(
     preview = expose(site)
     with connect(preview, "echo") as connection:
         assert echoes(connection)
-        site.call(EditHost("near", runner=False))
+        site.turn_runner_off()
         assert b"`runner = false`" in ask(preview, "GET / HTTP/1.1\r")
         assert echoes(connection)
     site.await_no_leftovers()

@@ -24,7 +24,7 @@ from tests.core.sharing import on_each_shell, on_every_kind, on_one_kind
 from tests.core.supervisor.feeds import Feed
 from tests.lab import images
 from tests.lab.postgres import start_postgres
-from tests.sites import Site
+from tests.sites import HARDENED, Site
 from tests.waiting import until
 
 PROGRAM = """
@@ -245,7 +245,7 @@ def test_a_hang_up_ends_a_shell_that_was_started_from_the_shell(open_site, engin
 @pytest.mark.parametrize(
     ("lab", "options"),
     [
-        pytest.param("engine", ("--read-only", "--user", "nobody", "--cap-drop", "ALL"), id="hardened"),
+        pytest.param("engine", HARDENED, id="hardened"),
         ("podman", ()),
         pytest.param("cluster", (), id="kubernetes"),
     ],

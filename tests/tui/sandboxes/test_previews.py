@@ -15,7 +15,7 @@ def test_a_port_of_any_target_is_exposed_and_its_url_copied(picture, yard):
         await go_to(pilot, "  api")
         burst(pilot, "p", list("8000"), "enter")
         await see_row(pilot, "▌docker/api", "port 8000", "http://127.0.0.1:41001")
-        await see(pilot, "y copy URL", "python3 in the target")
+        await see(pilot, "y copy URL", "runner in the target")
         await pilot.press("y")
         assert pilot.app.clipboard == "http://127.0.0.1:41001"
         assert yard.stage.sent(OpenPreview) == [OpenPreview("docker/api", 8000)]
@@ -73,9 +73,7 @@ def test_what_is_not_a_port_is_never_sent(busy):
 
 
 def test_a_port_that_cannot_be_reached_says_why_in_the_dialog(picture, busy):
-    busy.stage.faults[OpenPreview] = Unsupported(
-        "calm-orbit has no network and no relay; add nc to its image"
-    )
+    busy.stage.faults[OpenPreview] = Unsupported("calm-orbit has no network and no runner; allow the runner")
 
     async def flow(pilot):
         await pilot.press("3")

@@ -124,7 +124,7 @@ class Yard:
 
     def expose(self, target, port):
         url = f"http://127.0.0.1:{41000 + len(self.previews)}"
-        about = {"relay": "python3", "principal": "owner", "created_at": NOW}
+        about = {"relay": "runner", "principal": "owner", "created_at": NOW}
         return self.previews.put(Preview(id=self._id("pv"), url=url, target=target, port=port, **about))
 
     async def _create(self, request):
