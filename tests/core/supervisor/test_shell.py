@@ -237,7 +237,10 @@ def test_an_exit_does_not_wait_for_a_daemon(open_site, engine):
 def test_a_hang_up_ends_a_shell_that_was_started_from_the_shell(open_site, engine):
     site = open_site(engine, images.GNU)
     with terminal_on(site) as terminal:
-        terminal.type(b"exec dash\ndash\nsleep 7107\n")
+        for line, prompt in ((b"PS1=outer$? exec dash\r", b"outer0"), (b"PS1=inner$? dash\r", b"inner0")):
+            terminal.type(line)
+            terminal.expect(prompt)
+        terminal.type(b"sleep 7107\r")
         until(lambda: site.sleepers(7107))
     site.await_no_leftovers()
 
