@@ -21,6 +21,8 @@ from tests.lab import images
 from tests.sites import Site
 from tests.waiting import until
 
+pytestmark = pytest.mark.usefixtures("real_start")  # a forked supervisor would be in another network
+
 BODY = servers.body(5)
 DIGEST = hashlib.sha256(BODY).hexdigest().encode()
 
