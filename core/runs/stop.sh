@@ -125,7 +125,7 @@ choose_signals() {
   for pid in $members; do
     children=
     for process in $lineage; do [ "${process#*:}" != "$pid" ] || children="$children${process%:*} "; done
-    [ "$children" ] && is_program "$pid" sh dash ash bash && ! handles "$pid" 16384 || continue
+    { [ "$children" ] && is_program "$pid" sh dash ash bash && ! handles "$pid" 16384; } || continue
     if is_program "$pid" bash; then
       for child in $children; do
         handles "$child" 16384 || { handles "$child" 2 && ! is_program "$child" sh dash ash bash; } && continue 2
