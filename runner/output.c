@@ -8,12 +8,15 @@
 
 enum { SILENCE_MS = 4000, PATIENCE_MS = 15000, RETRY_MS = 250, DISK_SHARE = 4 };
 enum { MOST_UNSENT = 1 << 20, SYNC_BYTES = 1 << 20, FOLDERS_SIZE = 2 * PATH_SIZE };
+/* Where small writes keep coming fast, a short rest lets one read take several of them. */
+enum { SMALL_READ = 2048, STREAK = 16, REST_MS = 5 };
 enum { ROOMY_BLOCKS = 64, WIDE_PIPE = 512 << 10 };
 
 static struct stream {
     int pipe, file;
     bool held_back;
-    u64 sent, file_start, file_end;
+    u32 streak;
+    u64 sent, file_start, file_end, read_at, rests_until;
     struct buffer buffer;
 } streams[2] = {{.pipe = -1, .file = -1}, {.pipe = -1, .file = -1}};
 
@@ -121,7 +124,9 @@ static void on_output(void *context) {
     if (!room) return;
     long count = SYS(read, stream->pipe, room, size);
     if (count > 0) {
-        active_at = now;
+        stream->streak = now - stream->read_at <= 2 * REST_MS ? MIN(stream->streak + 1, STREAK) : 0;
+        if (stream->streak == STREAK && count < SMALL_READ && (size_t)count < size) stream->rests_until = now + REST_MS;
+        active_at = stream->read_at = now;
         if (!sealed) stream->buffer.end += (u64)count;
     } else if (!must_wait(count)) { /* a terminal ends with EIO */
         close_file(&stream->pipe);
@@ -177,6 +182,8 @@ void output_step(void) {
         if (stream->held_back && unasked && stream->sent >= stream->buffer.end) ask_for_acknowledgement();
         if (stream->held_back)
             wake_at(now + RETRY_MS);
+        else if (now < stream->rests_until)
+            wake_at(stream->rests_until);
         else
             watch(stream->pipe, POLLIN, on_output, stream);
     }
@@ -215,6 +222,11 @@ bool output_is_held_back(void) {
 /* Says whether a pipe has output that is not yet read, as it may after the container was paused. */
 bool output_is_waiting(void) {
     return wait_for(streams[0].pipe, POLLIN, 0) || wait_for(streams[1].pipe, POLLIN, 0);
+}
+
+/* What follows may be an answer, or the last of the output, and someone is waiting for it. */
+void output_hurry(void) {
+    for (int number = 0; number < 2; number++) streams[number].streak = 0, streams[number].rests_until = 0;
 }
 
 void output_stop_waiting(void) {

@@ -65,6 +65,7 @@ static void begin_flushing(void) {
     status.ended_at = flush_seen_at = busy_at = now;
     flush_left = FLUSH_MS, flush_from = output_end(0) + output_end(1);
     if (!(options.flags & ON_TERMINAL)) close_input();
+    output_hurry();
     enter(FLUSHING);
 }
 
@@ -153,6 +154,7 @@ bool run_take_input(u64 offset, struct cursor data) {
     if (input.end - input.start + size > status.input_window) return false;
     bool kept = buffer_append(&input, data.at + known, size);
     status.input_received = input.end;
+    output_hurry();
     if (size) in_line = data.at[data.left - 1] != '\n';
     feed(NULL);
     return kept;

@@ -122,6 +122,7 @@ bool output_is_attached(void);
 bool output_is_open(void);
 bool output_is_held_back(void);
 bool output_is_waiting(void);
+void output_hurry(void);
 void output_stop_waiting(void);
 u64 output_active_at(void);
 u64 output_end(int stream);

@@ -16,7 +16,8 @@ from runwatch.core.model.hosts import Ambient, Endpoint
 
 IDLE_SECONDS = 300
 # What the server may send ahead on a channel, and so what one that nobody reads can hold.
-WINDOW = 2 << 20
+# asyncssh reopens it only once half is used, so this is what matches OpenSSH's 2 MiB on a distant link.
+WINDOW = 4 << 20
 PACKET = 128 << 10  # each costs as much in Python as copying it; OpenSSH takes up to twice this
 
 
