@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import docker
-
 from bench.routes import EXEC, LOCAL, opened, peak_memory
 from bench.rows import Row
 from tests import sites
@@ -92,24 +90,21 @@ def _line(lab: Lab) -> Iterator[Row]:
 
 
 def _cpu(lab: Lab) -> Iterator[Row]:
-    """Measure all that the container uses, less what it uses for the same command under `docker exec`."""
+    def used() -> float:
+        """Return the seconds for which the container's processes that are called `runwatch` have run."""
+        times = printers.site.look(
+            'for p in /proc/[0-9]*; do [ "$(cat $p/comm)" != runwatch ] || cut -d" " -f1 $p/schedstat; done'
+        )
+        if not times:
+            raise RuntimeError("there is no runner in the container")
+        return sum(map(int, times.split())) / 1e9
 
-    def used() -> int:
-        stats = engine.stats(printers.site.container, stream=False, one_shot=True)
-        return stats["cpu_stats"]["cpu_usage"]["total_usage"]
-
-    def share(printer: Printer) -> float:
-        with closing(printer):
-            printer.print_for(SETTLING_SECONDS, LINES_A_SECOND)
-            before = used()
-            printer.print_for(CPU_SECONDS, LINES_A_SECOND)
-            return (used() - before) / 1e9 / CPU_SECONDS * 100
-
-    with _printers(lab) as printers, docker.APIClient(lab.docker_host, version="auto") as engine:
-        commands = share(printers.bare(subprocess.DEVNULL))
-        runners = share(printers.ours(subprocess.DEVNULL)) - commands
+    with _printers(lab) as printers, closing(printers.ours(subprocess.DEVNULL)) as printer:
+        printer.print_for(SETTLING_SECONDS, LINES_A_SECOND)
+        before = used()
+        printer.print_for(CPU_SECONDS, LINES_A_SECOND)
         pace = f"{LINES_A_SECOND:,} lines a second"
-        yield Row(f"the runner's CPU, {pace}", runners, "%", limit=3, goal=1)
+        yield Row(f"the runner's CPU, {pace}", (used() - before) / CPU_SECONDS * 100, "%", limit=3, goal=1)
         yield peak_memory(printers.site, pace)
 
 

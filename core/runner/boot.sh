@@ -19,10 +19,14 @@ give_up() {
 try() { # FOLDER
   file=$1/$name
   [ -d "$1" ] && [ -w "$1" ] || return
-  # While it is empty it runs as a script, which shows that the mount allows running anything.
-  if (umask 077 && set -C && true >"$file" && exec chmod 755 "$file") && "$file"; then
-    head -c "$size" >"$file" || give_up full "$1"
-    "$file" check "$size" $$ || give_up unfit $?
+  # While it is empty it runs as a script, which shows that the mount allows running anything. That costs a
+  # process, and /dev nearly always does; where it does not, the supervisor tries the next in a new exec.
+  if (umask 077 && set -C && true >"$file" && exec chmod 755 "$file") && { [ "$1" = /dev ] || "$file"; }; then
+    head -c "$size" >"$file" || give_up unusable "$1"
+    "$file" check "$size" $$
+    status=$?
+    [ $status != 126 ] || give_up unusable "$1"
+    [ $status = 0 ] || give_up unfit $status
     tell placed
     exec "$file" "$mode"
   fi

@@ -46,9 +46,9 @@ class _NotThisWay(NoRunner):
     """Another way in may still work."""
 
 
-class _FolderFull(_NotThisWay):
+class _FolderUnusable(_NotThisWay):
     def __init__(self, folder: str) -> None:
-        super().__init__(f"its {one_line(folder)} is full; free some space")
+        super().__init__(f"its {one_line(folder)} is full, or allows no program to run; {MOUNT_ONE}")
         self.folder = folder
 
 
@@ -99,7 +99,7 @@ async def _by_shell(
             return await _boot(place, machine, ["/bin/sh", "-c", BOOT, "sh", name, mode], folders)
         except ProgramNotFound:
             return await _boot(place, machine, ["sh", "-c", BOOT, "sh", name, mode], folders)
-    except _FolderFull as error:
+    except _FolderUnusable as error:
         if error.folder not in folders:
             raise
         return await _by_shell(place, machine, name, mode, folders[folders.index(error.folder) + 1 :])
@@ -207,8 +207,8 @@ async def _explained(link: RunnerLink, broken: LinkBroken) -> Exception:
     await link.process.confirm_started()
     if tool := _news(link, "lacks"):
         return _NotThisWay(f"it has no `{tool}` to start the runner with; add that to its image")
-    if folder := _news(link, "full"):
-        return _FolderFull(folder)
+    if folder := _news(link, "unusable"):
+        return _FolderUnusable(folder)
     if re.search(rb"fork", link.said):
         return _NotThisWay("it is at its limit of processes; raise that")
     if _news(link, "nowhere") is not None:

@@ -18,6 +18,7 @@ from runwatch.core.model.errors import HostFailed, HostUnreachable
 
 ANSWER_SECONDS = 10
 BUSY_SECONDS = 60  # while the engine answers others: Podman starts a container's execs one at a time
+SLACK_SECONDS = 0.2  # or in a batch each answer would move every other request's timer
 SLOW_SECONDS = 300
 REQUESTS_AT_ONCE = 16
 IDLE_LINKS = 8
@@ -162,8 +163,9 @@ class Api:
         finally:
             del self._waiting[limit]
         for other, latest in self._waiting.items():
-            if not other.expired():
-                other.reschedule(min(clock() + ANSWER_SECONDS, latest))
+            due = min(clock() + ANSWER_SECONDS, latest)
+            if not other.expired() and (due == latest or due > (other.when() or 0) + SLACK_SECONDS):
+                other.reschedule(due)
 
     @asynccontextmanager
     async def _own_link(self, patience: float | None) -> AsyncIterator[Link]:
