@@ -61,6 +61,10 @@ DIRECT_KINDS = {
     "podman-ash-direct": ("podman", images.BUSYBOX),
     "kubernetes-hardened-direct": ("cluster", images.BUSYBOX),
 }
+SHELL_LESS_DIRECT_KINDS = {
+    "ssh-noshell-hardened": ("remote", images.NOSHELL),
+    "kubernetes-noshell": ("cluster", images.NOSHELL),
+}
 HARDENED = ("--read-only", "--user", "nobody", "--cap-drop", "ALL", "--security-opt", "no-new-privileges")
 HARDENED_POD = {
     "securityContext": {
@@ -71,7 +75,7 @@ HARDENED_POD = {
     },
     "workingDir": "/dev/shm",
 }
-ALL_KINDS = KINDS | FURTHER_KINDS | DIRECT_KINDS
+ALL_KINDS = KINDS | FURTHER_KINDS | DIRECT_KINDS | SHELL_LESS_DIRECT_KINDS
 if chosen := os.environ.get("RUNWATCH_TEST_SITES"):
     KINDS = {kind: ALL_KINDS[kind] for kind in chosen.split(",")}
     FURTHER_KINDS = {}

@@ -35,7 +35,7 @@ def test_the_faults_left_nothing_behind(site):
         assert not list(site.home.glob("local/scratch/*/.runwatch-*"))
 
 
-@pytest.mark.parametrize("kind", sites.DIRECT_KINDS)
+@pytest.mark.parametrize("kind", sites.DIRECT_KINDS | sites.SHELL_LESS_DIRECT_KINDS)
 @pytest.mark.one_of("kind")
 def test_a_run_with_no_runner_is_exact_or_says_that_it_is_not(kind, request, home):
     with sites.opened_kind(kind, request, home) as site:

@@ -72,12 +72,12 @@ def faults_of(site):
     return OVER_SSH if site.target.startswith("far") else ANYWHERE * 2
 
 
-def expected_output(rounds, burst, stdin):
+def expected_output(rounds, burst, stdin, mask="***"):
     def numbers(first, last):
         return "".join(f"{number}\n" for number in range(first, last + 1))
 
     burst_text = numbers(1, burst)
-    stdout = "".join(f"round {number}\n{burst_text}***\n" for number in range(rounds))
+    stdout = "".join(f"round {number}\n{burst_text}{mask}\n" for number in range(rounds))
     stdout += f"{hashlib.sha256(stdin).hexdigest()}  -\n"
     return stdout.encode(), "".join(numbers(number, 2000) for number in range(rounds)).encode()
 
@@ -96,10 +96,12 @@ def use(site, seed):
     rounds, burst, code = chance.randint(0, 14), chance.choice([10, 3000, 60_000]), chance.randint(0, 9)
     stdin = chance.randbytes(chance.choice([0, 100, 3 << 20]))
     script = SCRIPT.format(name=seed, rounds=rounds, burst=burst, code=code)
+    takes_none = isinstance(site.lab, Cluster) and site.shell != "sh"
+    secrets = {} if takes_none else {"KEY": "hush-a-bye-7"}
 
     def start():
         try:
-            return own.start(script, secrets={"KEY": "hush-a-bye-7"}, stdin=True, key=seed, attach=True)
+            return own.start(script, secrets=secrets, stdin=True, key=seed, attach=True)
         except HostUnreachable:
             return None
 
@@ -111,7 +113,7 @@ def use(site, seed):
         stored = own.result(run)
     assert followed.run == stored.run
     if stored.run.no_runner:
-        return check_direct(stored, code, *expected_output(rounds, burst, stdin))
+        return check_direct(stored, code, *expected_output(rounds, burst, stdin, "***" * len(secrets)))
     assert (stored.ending, stored.run.missing_bytes) == (("failed" if code else "succeeded", code), 0), (
         stored.run
     )

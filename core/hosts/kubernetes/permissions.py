@@ -16,8 +16,8 @@ NEEDS = {
     ("pods/log", "get"): "`tail`",
     ("pods", "create"): "sandboxes",
     ("pods", "delete"): "sandboxes",
-    ("pods/portforward", "get"): "previews of pods with nothing to relay with",
-    ("pods/portforward", "create"): "previews of pods with nothing to relay with",
+    ("pods/portforward", "get"): "previews of pods with no runner",
+    ("pods/portforward", "create"): "previews of pods with no runner",
 }
 
 
