@@ -19,9 +19,8 @@ class Narrator:
     def notice(self, run: Run) -> None:
         if lacking := [guarantee for guarantee in worth_saying(run) if guarantee not in self._named]:
             self._named.update(lacking)
-            console.say(f"in {run.target}, {'; '.join(map(guarantee_text, lacking))}")
-            if why := no_runner_text(run):
-                console.say(why)
+            clauses = filter(None, [*map(guarantee_text, lacking), no_runner_text(run)])
+            console.say(f"in {run.target}, {'; '.join(clauses)}")
         self.notice_link(run)
         if run.status is Status.WAITING and not self._waited:
             self._waited = True

@@ -16,6 +16,8 @@ from runwatch.core.model.requests.base import Call, Feed, Reply, Request
 from runwatch.core.model.requests.runs import WriteInput
 from runwatch.core.paths import Paths
 
+PIPELINED_BYTES = 4096
+
 
 class Client:
     def __init__(
@@ -53,16 +55,19 @@ class Client:
         """Sends a run its stdin, and then the end of it. Chunks of up to 1 MiB are the fastest."""
         with self.twin() as writer:
             try:
-                pipelined, wanted = True, writer.call(WriteInput(run, 0, pipelined=True))
+                pipelining, wanted = True, writer.call(WriteInput(run, 0, pipelined=True))
             except InvalidInput:  # from an older supervisor; any other cause is raised again
-                pipelined, wanted = False, writer.call(WriteInput(run, 0))
+                pipelining, wanted = False, writer.call(WriteInput(run, 0))
             if wanted is False:
                 return
             kept: deque[WriteInput] = deque()  # until confirmed, as a restart of the supervisor loses those
             offset = 0
             for chunk in chain(chunks, [None]):
-                kept.append(WriteInput(run, offset, chunk or b"", end=chunk is None, pipelined=pipelined))
-                offset += len(chunk or b"")
+                data = chunk or b""
+                # A small piece by itself may be a question whose answer is awaited, so it is seen to arrive.
+                pipelined = pipelining and (len(data) >= PIPELINED_BYTES or bool(kept))
+                kept.append(WriteInput(run, offset, data, end=chunk is None, pipelined=pipelined))
+                offset += len(data)
                 if not writer._deliver(kept):
                     return
 
@@ -71,16 +76,15 @@ class Client:
         due = deque([kept[-1]])
         while due:
             piece = due.popleft()
-            reply = self.call(piece)
-            if reply is False:
+            if (reply := self.call(piece)) is False:
                 return False
-            confirmed = piece.offset + len(piece.data) if reply is True else reply.confirmed
             if reply is not True and reply.resume_at < piece.offset:
                 if reply.resume_at < kept[0].offset:
                     raise Conflict(f"run {piece.run} has lost some of its stdin; cancel it")
                 due = deque(one for one in kept if one.offset + len(one.data) >= reply.resume_at)
-            while len(kept) > max(1, len(due)) and kept[0].offset + len(kept[0].data) <= confirmed:
-                kept.popleft()
+        confirmed = piece.offset + len(piece.data) if isinstance(reply, bool) else reply.confirmed
+        while kept and kept[0].offset + len(kept[0].data) <= confirmed:
+            kept.popleft()
         return True
 
     def stop_supervisor(self) -> bool:

@@ -86,7 +86,7 @@ async def _through_shell(place: Place, machine: str | None, name: str) -> Runner
         raise _NotThisWay("it has no shell to start the runner; add one to its image") from None
     except _NotThisWay:
         if Capability.USER in place.host.capabilities:
-            with suppress(_NotThisWay):
+            with suppress(_NotThisWay, StartFailed):
                 return await _by_root(place, machine, name)
         raise
 
@@ -123,10 +123,7 @@ async def _boot(place: Place, machine: str | None, argv: list[str], folders: Seq
 
 async def _by_root(place: Place, machine: str | None, name: str) -> RunnerLink:
     """Has root put it in /dev, which is writable even in a read-only container, and remove it again."""
-    try:
-        holder = await _by_shell(place._replace(user=ROOT), machine, name, "hold", ["/dev"])
-    except StartFailed as error:
-        raise _NotThisWay(error.message) from None
+    holder = await _by_shell(place._replace(user=ROOT), machine, name, "hold", ["/dev"])
     with closing(holder):
         link = await _spawn(place, [f"/dev/{name}", "serve"])
         try:
@@ -144,14 +141,18 @@ async def _from_outside(
 ) -> RunnerLink:
     """Has the engine write it. These take turns at one name, so each clears a file that a break left."""
     async with _turns.setdefault((place.host, place.target_id), asyncio.Lock()):
-        path = await place.host.put_program(place.target_id, name, program)
-        try:
-            link = await _greeted(await _spawn(place, [path, "serve"]), greet)
-        except ProgramNotFound:
-            raise LinkBroken("a runner from before a break removed the file of this one") from None
-        except (StartFailed, NoRunner):
-            await _remove_as_root(place, path)
-            raise
+        for last_try in (False, True):
+            path = await place.host.put_program(place.target_id, name, program)
+            try:
+                link = await _greeted(await _spawn(place, [path, "serve"]), greet)
+                break
+            except (StartFailed, NoRunner) as error:
+                # A runner that was started before a break may have removed the file of this one.
+                if last_try or not isinstance(error, ProgramNotFound):
+                    await _remove_as_root(place, path)
+                    if isinstance(error, NoRunner):
+                        raise
+                    raise Unsupported("a program that is put into it can't be run") from None
         with ExitStack() as undo:
             undo.callback(link.close)
             if link.ready.left_file:

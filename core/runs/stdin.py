@@ -37,15 +37,17 @@ class RunnerFeeder(Feeder):
 
     def __init__(self) -> None:
         self._link: RunnerLink | None = None
+        # Pieces with their offsets: those that the command does not have yet, and of those, the unsent.
         self._kept: deque[tuple[int, memoryview]] = deque()
-        self._accepted = self._sent = self._consumed = self._window = 0
+        self._unsent: deque[tuple[int, memoryview]] = deque()
+        self._accepted = self._consumed = self._window = 0
         self._ending = self._end_sent = self._closed = False
         self._moved = asyncio.Event()
 
     def update(self, link: RunnerLink, status: RunStatus) -> None:
         if link is not self._link:
-            self._link, self._sent, self._end_sent = link, status.input_received, False
-            self._accepted = max(self._accepted, self._sent)
+            self._link, self._unsent, self._end_sent = link, self._kept.copy(), False
+            self._accepted = max(self._accepted, status.input_received)
         self._consumed, self._window, self._closed = (
             status.input_consumed,
             status.input_window,
@@ -69,6 +71,7 @@ class RunnerFeeder(Feeder):
         fresh = memoryview(piece.data)[max(0, self._accepted - piece.offset) :]
         for start in range(0, len(fresh), FRAME_BYTES):
             self._kept.append((self._accepted + start, fresh[start : start + FRAME_BYTES]))
+            self._unsent.append(self._kept[-1])
         self._accepted += len(fresh)
         self._ending |= piece.end
         self._send()
@@ -84,13 +87,9 @@ class RunnerFeeder(Feeder):
     def _send(self) -> None:
         if not self._link or self._closed:
             return
-        for offset, data in self._kept:
-            if offset + len(data) > self._consumed + self._window:
-                break
-            if offset + len(data) > self._sent:
-                self._link.send(protocol.input_at(offset, data))
-                self._sent = offset + len(data)
-        if self._ending and self._sent == self._accepted and not self._end_sent:
+        while self._unsent and self._unsent[0][0] + len(self._unsent[0][1]) <= self._consumed + self._window:
+            self._link.send(protocol.input_at(*self._unsent.popleft()))
+        if self._ending and not self._unsent and not self._end_sent:
             self._link.send(protocol.frame(Kind.END_INPUT))
             self._end_sent = True
 

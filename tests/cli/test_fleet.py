@@ -110,7 +110,7 @@ def test_stopping_exec_cancels_the_batch_and_its_queue_never_starts(cli, client,
 
 
 def test_ctrl_c_names_a_run_that_cannot_be_stopped(cli, client, engine, start_container):
-    name = start_container(engine, images.NOSHELL)
+    name = start_container(engine, images.NOSHELL, "--read-only")
     process = cli.start("exec", f"near/{name},near/fleet-1", "sleep", "600")
     until(lambda: [run.status for run in client.call(ListRuns(limit=2))] == ["running"] * 2)
     process.send_signal(signal.SIGINT)

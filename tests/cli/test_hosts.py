@@ -124,7 +124,7 @@ def test_a_stopped_container_exits_126(cli, engine, start_container):
 
 
 def test_missing_guarantees_are_named_once(cli, engine, start_container):
-    name = start_container(engine, images.BUSYBOX, "--read-only", "--ipc", "none")
+    name = start_container(engine, images.NOSHELL, "--read-only")
     done = cli("exec", name, "echo", "ran", env={"DOCKER_HOST": engine.docker_host})
     assert done.stdout == b"ran\n"
     assert "recovery" in only_line(done.stderr)
@@ -144,7 +144,7 @@ def test_an_outage_is_announced_and_a_cancel_during_it_is_kept(cli, remote, star
 
 
 def test_a_run_that_cannot_be_stopped_is_left_by_ctrl_c_and_can_be_abandoned(cli, engine, start_container):
-    name = start_container(engine, images.NOSHELL)
+    name = start_container(engine, images.NOSHELL, "--read-only")
     process = cli.start("exec", name, "sleep", "600", env={"DOCKER_HOST": engine.docker_host})
     assert b"stop" in process.stderr.readline()
     process.send_signal(signal.SIGINT)

@@ -9,7 +9,7 @@ from contextlib import ExitStack, aclosing
 
 import pytest
 
-from runwatch.core.hosts.base import ProgramNotFound, StartFailed
+from runwatch.core.hosts.base import NoDirectory, ProgramNotFound, StartFailed
 from runwatch.core.hosts.docker.api import REQUESTS_AT_ONCE
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.errors import HostUnreachable, Unsupported
@@ -198,7 +198,7 @@ def test_a_failure_to_start_is_told_from_an_exit(run, place):
     ):
         with pytest.raises(StartFailed, match=words) as failure:
             run(start(*argv, **options))
-        assert type(failure.value) is StartFailed
+        assert type(failure.value) is (NoDirectory if "workdir" in options else StartFailed)
     run(start("cat"))  # silent, and still running
 
 
