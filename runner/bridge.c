@@ -25,7 +25,8 @@ static void add_message(void) {
     struct message *message = allocate(sizeof *message + size), **last = &oldest;
     if (!message) leave(1);
     number++;
-    u32 head[] = {frame_header(MESSAGE, size - HEADER_SIZE), (u32)number, (u32)(number >> 32), (u32)SYS(getpid)};
+    u32 head[] = {frame_header(MESSAGE, size - HEADER_SIZE), (u32)number, (u32)(number >> 32),
+                  (u32)SYS(getpid)};
     message->size = size;
     memcpy(message->frame, head, sizeof head);
     memcpy(message->frame + sizeof head, line, line_size);
@@ -100,7 +101,8 @@ int bridge_client(const char *address, int runner_pid) {
             if (fd < 0 || !peer_is_near(fd, &peer) || peer.pid != runner_pid)
                 return give_up("runwatch: the bridge's run has ended, or is in another container\n");
             u32 user = (u32)SYS(geteuid);
-            if (user && user != peer.uid) return give_up("runwatch: the bridge serves only its run's user and root\n");
+            if (user && user != peer.uid)
+                return give_up("runwatch: the bridge serves only its run's user and root\n");
             unsent = oldest;
             sent = answers.start = answers.end = 0;
         }

@@ -1,6 +1,7 @@
 /* Carries connections over the link: to a server in the target for a preview, or from a client of the bridge.
  *
- * Each direction of a channel has a window of its own, so a slow one holds up no other. A break ends them all.
+ * Each direction of a channel has a window of its own, so a slow one holds up no other. A break ends them
+ * all.
  */
 #include "runner.h"
 
@@ -70,7 +71,8 @@ static void write_channel(struct channel *channel) {
         credit += widen(channel, credit);
         tell(CREDIT, channel, &credit, sizeof credit);
     }
-    if (channel->supervisor_finished && !channel->connecting && !channel->shut && unwritten->start == unwritten->end) {
+    if (channel->supervisor_finished && !channel->connecting && !channel->shut &&
+        unwritten->start == unwritten->end) {
         SYS(shutdown, channel->fd, SHUT_WR);
         channel->shut = true;
     }
@@ -179,7 +181,8 @@ bool channels_listen(int descriptor, const char *address, struct cursor content)
     channels_stop_listening();
     int file = (int)SYS(memfd_create, "mcp.json", MFD_CLOEXEC), error = MIN(file, 0);
     if (!error && !write_all(file, content.at, content.left)) error = -ENOMEM;
-    if (!error && (content_fd = (int)SYS(fcntl, file, F_DUPFD_CLOEXEC, descriptor)) != descriptor) error = -EMFILE;
+    if (!error && (content_fd = (int)SYS(fcntl, file, F_DUPFD_CLOEXEC, descriptor)) != descriptor)
+        error = -EMFILE;
     if (!error) listener = listen_at(address), error = MIN(listener, 0);
     close_file(&file);
     if (error) {
@@ -217,7 +220,8 @@ void channels_step(void) {
         struct channel *channel = &channels[number];
         if (number >= highest || !channel->open) continue;
         bool writing = channel->connecting || channel->unwritten.start < channel->unwritten.end;
-        watch(channel->fd, (short)((may_read(channel) ? POLLIN : 0) | (writing ? POLLOUT : 0)), on_channel, channel);
+        watch(channel->fd, (short)((may_read(channel) ? POLLIN : 0) | (writing ? POLLOUT : 0)), on_channel,
+              channel);
     }
     if (may_accept()) watch(listener, POLLIN, on_client, NULL);
 }

@@ -1,4 +1,5 @@
-/* Starts a command in a session of its own, on pipes or a terminal, with nothing of the runner's left in it. */
+/* Starts a command in a session of its own, on pipes or a terminal, with nothing of the runner's left in it.
+ */
 #include "runner.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -76,7 +77,8 @@ static long open_terminal(struct window window, int *ours, int *theirs) {
     u32 number = 0, modes[16]; /* a struct termios, whose first word has the input modes */
     long error;
     if ((*ours = open_file("/dev/ptmx", O_RDWR)) < 0) return *ours;
-    if ((error = SYS(ioctl, *ours, TIOCSPTLCK, &number)) < 0 || (error = SYS(ioctl, *ours, TIOCGPTN, &number)) < 0)
+    if ((error = SYS(ioctl, *ours, TIOCSPTLCK, &number)) < 0 ||
+        (error = SYS(ioctl, *ours, TIOCGPTN, &number)) < 0)
         return error;
     append_number(path, sizeof path, number);
     if ((*theirs = open_file(path, O_RDWR)) < 0) return *theirs;

@@ -69,7 +69,8 @@ void link_send(u8 type, const void *head, size_t head_size, const void *body, si
 }
 
 void link_widen(int size) {
-    SYS(fcntl, output, F_SETPIPE_SZ, size); /* it may be a socket, or this user may have too many large pipes */
+    SYS(fcntl, output, F_SETPIPE_SZ,
+        size); /* it may be a socket, or this user may have too many large pipes */
 }
 
 void link_flush(void) {
@@ -103,7 +104,8 @@ static void on_readable(void *unused) {
         u8 type;
         struct cursor payload;
         heard_at = now;
-        while ((result = frames_next(&inbox, &type, &payload)) == FRAME_WHOLE && obey(type, payload)) continue;
+        while ((result = frames_next(&inbox, &type, &payload)) == FRAME_WHOLE && obey(type, payload))
+            continue;
     }
     if (result != FRAME_INCOMPLETE) link_drop();
 }

@@ -125,7 +125,8 @@ static void on_output(void *context) {
     long count = SYS(read, stream->pipe, room, size);
     if (count > 0) {
         stream->streak = now - stream->read_at <= 2 * REST_MS ? MIN(stream->streak + 1, STREAK) : 0;
-        if (stream->streak == STREAK && count < SMALL_READ && (size_t)count < size) stream->rests_until = now + REST_MS;
+        if (stream->streak == STREAK && count < SMALL_READ && (size_t)count < size)
+            stream->rests_until = now + REST_MS;
         active_at = stream->read_at = now;
         if (!sealed) stream->buffer.end += (u64)count;
     } else if (!must_wait(count)) { /* a terminal ends with EIO */

@@ -166,8 +166,10 @@ int peers_sign_in(const u8 key[KEY_SIZE], const char *address) {
         error = -EACCES;
     } else if (make_nonce(nonce) && write_all(fd, nonce, sizeof nonce)) {
         bool answered = wait_for(fd, POLLIN, SIGN_IN_MS / 3);
-        if (!answered) SYS(kill, peer.pid, SIGCONT); /* SIGSTOP is the one signal besides KILL that reaches it */
-        if (wait_for(fd, POLLIN, SIGN_IN_MS) && SYS(read, fd, &challenge, sizeof challenge) == sizeof challenge) {
+        if (!answered)
+            SYS(kill, peer.pid, SIGCONT); /* SIGSTOP is the one signal besides KILL that reaches it */
+        if (wait_for(fd, POLLIN, SIGN_IN_MS) &&
+            SYS(read, fd, &challenge, sizeof challenge) == sizeof challenge) {
             u64 proof = prove(key, CALLER, nonce, challenge.nonce);
             if (challenge.proof != prove(key, LISTENER, nonce, challenge.nonce))
                 error = -EACCES;
@@ -190,7 +192,8 @@ _Noreturn void peers_relay(int peer) {
         struct pollfd wanted[3] = {[2] = {peer, 0, 0}};
         for (int way = 0; way < 2; way++) {
             bool holding = ways[way].start < ways[way].end;
-            wanted[way] = (struct pollfd){holding ? ways[way].to : ways[way].from, holding ? POLLOUT : POLLIN, 0};
+            wanted[way] =
+                (struct pollfd){holding ? ways[way].to : ways[way].from, holding ? POLLOUT : POLLIN, 0};
         }
         SYS(ppoll, wanted, 3, 0);
         if (wanted[2].revents) leave(0); /* the runner has ended, or has a newer link */

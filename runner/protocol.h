@@ -13,23 +13,23 @@ enum { MOST_CHANNELS = 64, CHANNEL_WINDOW = 256 << 10 };
 
 enum frame_type {
     /* From the supervisor. */
-    HELLO = 1,  /* a key, then the address to listen at. Answered by READY */
-    START,      /* struct start, then its strings */
-    ATTACH,     /* struct positions: sends the output again from there */
-    ACK,        /* struct positions: the output before them can be dropped. Answered by STATUS */
-    INPUT,      /* a u64 offset, then data */
-    END_INPUT,  /* nothing */
-    RESIZE,     /* struct window */
-    STOP,       /* a u32 cause */
-    RELEASE,    /* nothing: forgets the run */
-    QUIT,       /* nothing: forgets the run, and exits once its processes are gone */
-    CONNECT,    /* a key, then an address: becomes a relay to that runner. Answered by its READY, or REFUSED */
-    DISMISS,    /* a key, then an address: sends that runner QUIT */
-    GREP,       /* a path, then some text. Answered by LINES */
-    FIND,       /* struct find, then an environment entry. Answered by FOUND */
-    REMOVE,     /* the path of an empty folder */
-    LISTEN,     /* a u32 descriptor, an address, then what that descriptor is to hold */
-    DIAL,       /* a u32 channel, then a socket address. Answered by OPENED or CLOSE */
+    HELLO = 1, /* a key, then the address to listen at. Answered by READY */
+    START,     /* struct start, then its strings */
+    ATTACH,    /* struct positions: sends the output again from there */
+    ACK,       /* struct positions: the output before them can be dropped. Answered by STATUS */
+    INPUT,     /* a u64 offset, then data */
+    END_INPUT, /* nothing */
+    RESIZE,    /* struct window */
+    STOP,      /* a u32 cause */
+    RELEASE,   /* nothing: forgets the run */
+    QUIT,      /* nothing: forgets the run, and exits once its processes are gone */
+    CONNECT,   /* a key, then an address: becomes a relay to that runner. Answered by its READY, or REFUSED */
+    DISMISS,   /* a key, then an address: sends that runner QUIT */
+    GREP,      /* a path, then some text. Answered by LINES */
+    FIND,      /* struct find, then an environment entry. Answered by FOUND */
+    REMOVE,    /* the path of an empty folder */
+    LISTEN,    /* a u32 descriptor, an address, then what that descriptor is to hold */
+    DIAL,      /* a u32 channel, then a socket address. Answered by OPENED or CLOSE */
 
     /* Both ways. Each begins with a u32 channel. */
     DATA = 32,
@@ -48,7 +48,7 @@ enum frame_type {
     FOUND,            /* struct found */
     OPENED,           /* a u32 channel */
 
-    /* Between the bridge's client and the supervisor, inside a channel: a u64 number, a u32 pid, then text. */
+    /* Between the bridge's client and the supervisor, in a channel: a u64 number, a u32 pid, then text. */
     MESSAGE = 96,
 };
 
@@ -80,7 +80,15 @@ struct positions {
 
 enum run_state { IDLE, STARTING, RUNNING, STOPPING, FLUSHING, ENDED };
 enum stop_cause { NOT_STOPPED, BY_TIMEOUT, BY_IDLE_TIMEOUT }; /* higher ones are the supervisor's own */
-enum start_failure { STARTED, NO_RESOURCES, NO_TERMINAL, NO_DIRECTORY, NO_PROGRAM, NOT_EXECUTABLE, BAD_PROGRAM };
+enum start_failure {
+    STARTED,
+    NO_RESOURCES,
+    NO_TERMINAL,
+    NO_DIRECTORY,
+    NO_PROGRAM,
+    NOT_EXECUTABLE,
+    BAD_PROGRAM
+};
 enum status_flag { EXITED = 1, OUT_OF_MEMORY = 2, LEFT_OPEN = 4, LEFT_PROCESSES = 8, INPUT_CLOSED = 16 };
 enum { NAMES_SIZE = 200 };
 

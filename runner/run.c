@@ -102,7 +102,8 @@ static void reap(void *unused) {
         int signal = outcome & 0x7f;
         status.exit_code = (u32)(signal ? 128 + signal : outcome >> 8 & 0xff);
         status.flags |= EXITED;
-        if (status.exit_code == 128 + SIGKILL && count_oom_kills() != oom_kills) status.flags |= OUT_OF_MEMORY;
+        if (status.exit_code == 128 + SIGKILL && count_oom_kills() != oom_kills)
+            status.flags |= OUT_OF_MEMORY;
         if (status.state == RUNNING) begin_flushing();
     }
     has_children = pid == 0;
@@ -118,7 +119,8 @@ bool run_start(const struct launch *launch) {
     status = (struct status){.started_at = now};
     memcpy(status.run, options.run, RUN_ID_SIZE);
     released = input_ended = in_line = false;
-    if (options.flags & WITH_INPUT) status.input_window = (u32)MIN(buffer_budget(), MOST_INPUT_BLOCKS) * BLOCK_SIZE;
+    if (options.flags & WITH_INPUT)
+        status.input_window = (u32)MIN(buffer_budget(), MOST_INPUT_BLOCKS) * BLOCK_SIZE;
     held_folder[0] = 0;
     if (launch->held_folder[0] && append(held_folder, sizeof held_folder, launch->held_folder))
         SYS(mkdirat, AT_FDCWD, held_folder, 0700);

@@ -12,7 +12,9 @@ __asm__(".text\n.global _start\n_start: xor %ebp, %ebp\nmov %rsp, %rdi\nand $-16
 #elif defined(__aarch64__)
 __asm__(".text\n.global _start\n_start: mov x29, #0\nmov x0, sp\nbl enter");
 #elif defined(__arm__)
-__asm__(".text\n.arm\n.global _start\n.type _start, %function\n_start: mov r0, sp\nbic r1, r0, #7\nmov sp, r1\nbl enter");
+__asm__(
+    ".text\n.arm\n.global _start\n.type _start, %function\n"
+    "_start: mov r0, sp\nbic r1, r0, #7\nmov sp, r1\nbl enter");
 #endif
 
 /* Copies forwards, which memmove relies on. */

@@ -69,7 +69,7 @@ def _without_runner(client: Client, host: str) -> Iterator[Finding]:
     """Goes by each target's latest run, since a check should start nothing in anyone's containers."""
     latest: dict[str, Run] = {}
     for run in client.call(ListRuns(target=f"{host}/*", limit=RECENT_RUNS)):
-        if run.started_at or run.no_runner:
+        if run.started_at:
             latest.setdefault(run.target, run)
     for target, run in latest.items():
         if run.no_runner and not run.sandbox:

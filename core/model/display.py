@@ -64,7 +64,7 @@ def missing_text(*runs: Run) -> str:
 
 
 def no_runner_text(run: Run) -> str | None:
-    return run.no_runner and f"it has no runner, as {run.no_runner}"
+    return run.no_runner and f"it runs without the runner because {run.no_runner}"
 
 
 def has_failed(run: Run) -> bool:

@@ -127,7 +127,7 @@ class Route:
         except Unsupported as error:
             raise Unsupported(
                 f"{self._target} can't be reached, as {error.message}."
-                f" It has no runner either, as {self._no_runner}"
+                f" There is no runner either, because {self._no_runner}"
             ) from None
 
     def _leads_to_itself(self) -> InvalidInput:

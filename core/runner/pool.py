@@ -189,7 +189,7 @@ class RunnerPool:
         others = protocol.decode((await link.expect(Kind.LINES)).payload)
         reply = await link.expect(Kind.READY, Kind.REFUSED)
         if reply.kind is Kind.REFUSED:
-            raise NoRunner("it may not open a Unix socket; allow that in its security profile")
+            raise NoRunner("the target may not open a Unix socket; allow that in its security profile")
         link.ready = Ready.parse(reply.payload)
         for other in set(re.findall(rf"@({re.escape(self.prefix)}[0-9a-f]{{16}})$", others, re.MULTILINE)):
             if other not in self._addresses and not self._has_run(other):

@@ -28,8 +28,8 @@ BUILDS = {
 CUT_SHORT = 65
 # The program's own exit statuses.
 UNFIT = {
-    66: "it has no /proc; mount that",
-    67: "its kernel does not let a process adopt orphans; use a newer runtime",
+    66: "the target has no /proc; mount that",
+    67: "the target's kernel does not let a process adopt orphans; use a newer runtime",
 }
 MOUNT_ONE = (
     "give it a writable mount that allows running programs, such as an emptyDir or a tmpfs with `exec`"
@@ -48,14 +48,14 @@ class _NotThisWay(NoRunner):
 
 class _FolderUnusable(_NotThisWay):
     def __init__(self, folder: str) -> None:
-        super().__init__(f"its {one_line(folder)} is full, or allows no program to run; {MOUNT_ONE}")
+        super().__init__(f"the target's {one_line(folder)} is full, or allows no program to run; {MOUNT_ONE}")
         self.folder = folder
 
 
 @cache
 def program_for(machine: str) -> bytes:
     if machine not in BUILDS:
-        raise NoRunner(f"there is no build for its processor, {one_line(machine) or 'which is unknown'}")
+        raise NoRunner(f"there is no build for the processor, {one_line(machine) or 'which is unknown'}")
     return files(__package__).joinpath("bin", f"runner-{BUILDS[machine]}").read_bytes()
 
 
@@ -83,7 +83,7 @@ async def _through_shell(place: Place, machine: str | None, name: str) -> Runner
     try:
         return await _by_shell(place, machine, name, "serve", place.host.scratch_folders(place.target_id))
     except ProgramNotFound:
-        raise _NotThisWay("it has no shell to start the runner; add one to its image") from None
+        raise _NotThisWay("the target has no shell; add busybox to its image") from None
     except _NotThisWay:
         if Capability.USER in place.host.capabilities:
             with suppress(_NotThisWay, StartFailed):
@@ -207,11 +207,11 @@ async def _explained(link: RunnerLink, broken: LinkBroken) -> Exception:
     """Tells a runner that could not start from a link that broke, which is no reason to do without it."""
     await link.process.confirm_started()
     if tool := _news(link, "lacks"):
-        return _NotThisWay(f"it has no `{tool}` to start the runner with; add that to its image")
+        return _NotThisWay(f"the target has no `{tool}`; add that to its image")
     if folder := _news(link, "unusable"):
         return _FolderUnusable(folder)
     if re.search(rb"fork", link.said):
-        return _NotThisWay("it is at its limit of processes; raise that")
+        return _NotThisWay("the target is at its limit of processes; raise that")
     if _news(link, "nowhere") is not None:
         return _NotThisWay(f"its user can write nowhere that allows running a program; {MOUNT_ONE}")
     unfit = _news(link, "unfit")

@@ -52,7 +52,8 @@ class DirectRun:
         if limit := "--idle-timeout" if self._spec.idle_timeout_ms else self._spec.timeout_ms and "--timeout":
             return Ending(
                 Status.DENIED,
-                f"{limit} can't be enforced in this target; run without it. It has no runner, as {self._why}",
+                f"{limit} can't be enforced in this target; run without it."
+                f" There is no runner because {self._why}",
             )
         return await self._run_plain(Mode.DIRECT, commit)
 

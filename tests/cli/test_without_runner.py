@@ -29,7 +29,7 @@ def test_doctor_names_a_target_where_the_runner_could_not_be_had(cli, engine, st
     [finding] = [one for one in cli.json("doctor", env=env) if one["name"] == f"target docker/{name}"]
     lacking, why = finding["warnings"]
     assert "no recovery" in lacking and "can't be stopped" in lacking
-    assert "no shell" in why and "add one to its image" in why
+    assert "no shell" in why and "add busybox to its image" in why
 
 
 def test_a_gap_of_unknown_size_is_called_unknown(cli):

@@ -65,10 +65,8 @@ class LocalHost(Host):
         return frozenset(capability for capability, present in has.items() if present)
 
     async def machine(self) -> str:
-        if sys.platform != "linux":
-            raise Unsupported(
-                "this machine is not Linux; use a Docker host for runs that must outlast a break"
-            )
+        if ON_MACOS:
+            raise Unsupported("there is none for macOS; use a Docker host for runs that must outlast a break")
         return os.uname().machine
 
     def scratch_folders(self, target_id: str) -> tuple[str, ...]:

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from runwatch.core.model.hosts import Capability, HostState
+from runwatch.core.runner.link import Place
+from runwatch.core.runner.starting import NoRunner, start_runner
 from tests import signals
 from tests.core.hosts.helpers import execute, shell
 from tests.waiting import until
@@ -185,3 +187,10 @@ def test_a_sandbox_works_for_any_user(start, folder, uid, network):
     assert not list(folder.glob("state/local/s[an]*/*"))
     assert (first, copied) == (second, str(uid))
     assert (str(Path("/proc/self/ns/net").readlink()) in first) == network
+
+
+def test_on_macos_there_is_no_runner(run, registry, ambient, monkeypatch):
+    host = run(registry.get("local", ambient))
+    monkeypatch.setattr("runwatch.core.hosts.local.host.ON_MACOS", True)
+    with pytest.raises(NoRunner, match="macOS"):
+        run(start_runner(Place(host, "scratch"), ".runwatch-", greet=None))

@@ -122,7 +122,9 @@ def test_a_preview_goes_back_to_the_runner_once_that_can_start(home, engine):
 
 def test_an_ssh_server_that_forwards_no_ports_is_named_as_the_cause(home, engine, bridged):
     site = without_runner(through_ssh(Site(home, engine, bridged), "AllowTcpForwarding no"))
-    with pytest.raises(Unsupported, match=r"AllowTcpForwarding.* no runner either, as .*`runner = false`"):
+    with pytest.raises(
+        Unsupported, match=r"AllowTcpForwarding.* no runner either, because .*`runner = false`"
+    ):
         expose(site, servers.ON_ANY)
 
 

@@ -208,6 +208,7 @@ def test_a_writer_that_leaves_halfway_stops_the_run_and_is_not_the_end_of_stdin(
     run = site.start("cat; echo saw the end", stdin=True)
     with Client(site.home) as writer:
         writer.call(WriteInput(run.id, 0, b"half"))
+        site.await_output(run, b"half")
     result = site.result(run)
     assert (result.stdout, result.run.status) == (b"half", "cancelled")
     assert "stdin was cut off" in result.run.reason
