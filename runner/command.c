@@ -1,5 +1,4 @@
-/* Starts a command in a session of its own, on pipes or a terminal, with nothing of the runner's left in it.
- */
+/* Starts a command in a session of its own, on pipes or a terminal, with nothing of the runner's in it. */
 #include "runner.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
