@@ -1,5 +1,6 @@
 /* Queues of bytes, addressed by their offset in a stream, in blocks that are taken as they are needed. */
 #include "runner.h"
+
 enum { MEMORY_SHARE = 8, BUDGET_MS = 100, MOST_SPARE = MOST_BLOCKS };
 
 static u8 *spare[MOST_SPARE];

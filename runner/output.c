@@ -157,7 +157,7 @@ static bool send_some(struct stream *stream) {
     u32 head[] = {(u32)stream->sent, (u32)(stream->sent >> 32), stream != streams};
     link_send(OUTPUT, head, sizeof head, data, size);
     stream->sent += size, unasked += size;
-    if (unasked >= BLOCK_SIZE && unasked >= (u64)buffer_budget() * BLOCK_SIZE / 4) {
+    if (unasked >= BLOCK_SIZE && unasked >= (u64)buffer_budget() * BLOCK_SIZE / 2) {
         ask_for_acknowledgement();
         if (buffer_budget() >= ROOMY_BLOCKS) { /* in a flood, larger pipes spare each end most of its waits */
             SYS(fcntl, stream->pipe, F_SETPIPE_SZ, WIDE_PIPE);
