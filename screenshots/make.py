@@ -196,7 +196,7 @@ def add_workspace(client):
         memory_bytes=512 << 20,
         max_ttl_ms=4 * 3_600_000,
         approval=Approval.ALWAYS,
-        allow=(("check-disk",), ("work",)),
+        allow=(("check-disk",), ("work", "...")),
     )
     client.call(AddWorkspace(workspace))
     roles = {"support": Role.VIEWER, "oncall": Role.OPERATOR, "lead": Role.ADMIN}

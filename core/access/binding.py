@@ -10,6 +10,7 @@ from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.access import AGENT, Workspace
+from runwatch.core.model.allow_rules import check_rule, fixed_words
 from runwatch.core.model.errors import InvalidInput, NotFound, TooLarge
 from runwatch.core.model.hosts import Ambient, Endpoint
 from runwatch.core.model.settings import Settings
@@ -98,10 +99,12 @@ def _check(workspace: Workspace) -> None:
             f" other than {' or '.join(RESERVED)}",
             field="name",
         )
+    for rule in workspace.allow:
+        check_rule(rule)
     lists = {
         "targets": workspace.targets,
         "images": workspace.images,
-        "allow": list(map("".join, workspace.allow)),
+        "allow": ["".join(fixed_words(rule)) for rule in workspace.allow],
     }
     for field, items in lists.items():
         if len(items) > MOST_ITEMS or any(len(item) > LONGEST_ITEM for item in items):

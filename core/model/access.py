@@ -54,7 +54,7 @@ class Workspace(Struct, frozen=True, kw_only=True):
     network: bool = True  # false: its sandboxes have none
     previews: bool = False
     approval: Approval = Approval.NEVER
-    allow: tuple[tuple[str, ...], ...] = ()  # the first arguments of commands that need no approval
+    allow: tuple[tuple[str, ...], ...] = ()  # commands that need no approval; see allow_rules.py
 
 
 class CredentialKind(StrEnum):

@@ -1,5 +1,7 @@
 """The database's format. Version N is what the first N migrations make; a released one is never edited."""
 
+import json
+import re
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
@@ -92,6 +94,9 @@ MIGRATIONS = (
     INSERT INTO meta VALUES ('runner_secret', lower(hex(randomblob(32))));
     UPDATE runs SET placement = json_set(placement, '$.mode', 'direct_shell')
         WHERE json_extract(placement, '$.mode') IN ('pass_through', 'terminal');
+    UPDATE workspaces SET record = json_set(
+        record, '$.workspace.allow', json(respell_allow_rules(json_extract(record, '$.workspace.allow')))
+    );
     """,
 )
 
@@ -101,9 +106,22 @@ def migrate(connection: sqlite3.Connection, path: Path, migrations: Sequence[str
     (version,) = connection.execute("PRAGMA user_version").fetchone()
     if version > len(migrations):
         raise StorageFailed(f"{path} has format {version}, from a newer runwatch; upgrade to open it")
+    connection.create_function("respell_allow_rules", 1, _respell_allow_rules)
     for number, script in enumerate(migrations[version:], version + 1):
         try:
             connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT")
         except sqlite3.Error:
             connection.rollback()
             raise
+
+
+def _respell_allow_rules(stored: str) -> str:
+    """Keep what each rule of format 2 matched: any further arguments, unless it had a shell in it."""
+    shell = re.compile(r"(a|ba|da|k|mk|z|c|tc|fi|hu)?sh|busybox|toybox")
+    rules: list[list[str]] = json.loads(stored)
+    for rule in rules:
+        if not any(shell.fullmatch(word.rpartition("/")[2]) for word in rule):
+            rule.append("...")
+        elif re.fullmatch(r"\\*\.\.\.", rule[-1]):
+            rule[-1] = "\\" + rule[-1]
+    return json.dumps(rules)

@@ -47,6 +47,18 @@ def test_edit_replaces_what_is_given_clears_what_is_empty_and_keeps_the_rest(cli
     assert suggestions(cli, "runwatch workspace rm bu") == ["build"]
 
 
+def test_an_allow_rule_is_shown_as_it_can_be_typed_and_only_bare_dots_take_arguments(cli):
+    typed = ["git log ...", "go test ./...", "echo '...'", "echo ... ... # dots"]
+    rules = [["git", "log", "..."], ["go", "test", "./..."], ["echo", "\\..."], ["echo", "...", "..."]]
+    options = [f"--allow={rule}" for rule in typed]
+    assert cli.json("workspace add", "dots", "--approval=always", *options)["allow"] == rules
+    lines = cli("workspace", "show", "dots").stdout.decode().splitlines()
+    shown = [f"--allow={line.split(maxsplit=1)[1]}" for line in lines if line.startswith("allow")]
+    assert cli.json("workspace edit", "dots", *shown)["allow"] == rules
+    refused = cli("workspace", "edit", "dots", "--allow", "ls \N{HORIZONTAL ELLIPSIS}", status=2)
+    assert b"three dots" in refused.stderr
+
+
 def test_removing_and_revoking_ask_first_on_a_terminal(cli, terminal):
     cli("workspace", "add", "brief")
     cli("token", "create", "visitor", "--workspace", "brief", "--role", "viewer")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.client.env_file import read_env_file
+from runwatch.core.model.allow_rules import matches
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 from runwatch.core.model.units import format_duration, format_size, parse_duration, parse_size
@@ -120,7 +121,7 @@ def _is_on_allow_list(text: str) -> bool:
         return False
     words = tuple(word for word in text.strip().split(" ") if word)
     plain = all(shlex.quote(word) == word for word in words)
-    return plain and any(words[: len(rule)] == rule for rule in workspace.allow)
+    return plain and any(matches(rule, words) for rule in workspace.allow)
 
 
 def _file(text: str) -> Path:

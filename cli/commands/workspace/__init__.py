@@ -76,6 +76,7 @@ def show(name: str, as_json: bool) -> None:
     "edit",
     examples=[
         "runwatch workspace edit shop --target 'prod/shop-*' --target prod/db",
+        "runwatch workspace edit shop --allow 'git status' --allow 'ls ...'",
         "runwatch workspace edit shop --allow '' --previews",
     ],
 )

@@ -1,5 +1,6 @@
 """The options that set the fields of a workspace."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,6 +10,8 @@ from click.core import ParameterSource
 from runwatch.cli import options
 from runwatch.cli.words import split_words
 from runwatch.core.model.access import Approval, Workspace
+from runwatch.core.model.allow_rules import ANY_ARGUMENTS
+from runwatch.core.model.errors import InvalidInput
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _DEFAULTS = Workspace(name="")
@@ -21,6 +24,16 @@ def _clearable(kind: options.Parsed) -> options.Parsed:
 class _ClearableChoice(click.Choice):  # type: ignore[type-arg]  # generic only in the newest click
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return value and super().convert(value, param, ctx)
+
+
+def _allow_rule(text: str) -> tuple[str, ...]:
+    """Split a rule into words. Three dots in quotes are an argument like any other."""
+    words = split_words(text)
+    if words[-1:] == ["\N{HORIZONTAL ELLIPSIS}"]:
+        raise InvalidInput("the rule ends in an ellipsis character; type three dots for further arguments")
+    if words[-1:] == [ANY_ARGUMENTS] and not re.search(r"(?<!\S)\.\.\.(\s+#.*)?\s*\Z", text):
+        words[-1] = "\\" + ANY_ARGUMENTS
+    return tuple(words)
 
 
 _COUNT = _clearable(options.whole_number(0))
@@ -74,9 +87,10 @@ _OPTIONS = (
     click.option(
         "--allow",
         metavar="COMMAND",
-        type=options.Parsed("COMMAND", lambda text: tuple(split_words(text))),
+        type=options.Parsed("COMMAND", _allow_rule),
         multiple=True,
-        help="A command that starts with these arguments needs no approval. Repeat for several.",
+        help="Exactly this command needs no approval. End it with ... to take further arguments."
+        " Repeat for several.",
     ),
 )
 

@@ -20,7 +20,7 @@ from tests.core.access.team import attempt
 from tests.core.supervisor.feeds import Feed
 from tests.waiting import until
 
-ALLOW = (("git", "status"), ("ls",), ("sh", "-c", "df | sort"), ("bash",), ("env", "sh", "-c"))
+ALLOW = (("git", "status"), ("ls", "..."), ("sh", "-c", "df | sort"), ("bash",), ("env", "sh", "-c"))
 
 
 @pytest.fixture
@@ -34,7 +34,10 @@ def people(team):
     ("command", "options", "waits"),
     [
         (("git", "status"), {}, False),
-        (("git", "status", "--short"), {"timeout_ms": 5, "tty": True}, False),
+        (("git", "status"), {"timeout_ms": 5, "tty": True}, False),
+        (("git", "status", "--output=/app/x"), {}, True),
+        (("ls",), {}, False),
+        (("ls", "-l", "/app"), {}, False),
         (("sh", "-c", "df | sort"), {}, False),
         (("git",), {}, True),
         (("git", "statusx"), {}, True),

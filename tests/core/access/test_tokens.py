@@ -147,7 +147,7 @@ def unwritable_trail(home):
 
 
 def test_with_no_trail_nothing_is_started_or_granted_but_stopping_and_revoking_work(team, home):
-    team.workspace("shop", approval="always", allow=(("sleep",),))
+    team.workspace("shop", approval="always", allow=(("sleep", "..."),))
     ci = team.person("ci", "shop", "operator")
     box, waiting, going = ci.yard.create(), ci.start("touch /approved"), ci.start(["sleep", "7002"])
     until(lambda: ci.sleepers(7002))

@@ -305,6 +305,8 @@ def owner(tmp_path_factory):
         ({"targets": ("a,b",)}, InvalidInput, "one glob"),
         ({"images": ("x",)}, InvalidInput, "give it a host"),
         ({"allow": ((),)}, InvalidInput, "empty"),
+        ({"allow": (("...",),)}, InvalidInput, "every command"),
+        ({"allow": (("env", "/bin/sh", "-c", "..."),)}, InvalidInput, "a shell in it"),
         ({"max_sandboxes": -1}, InvalidInput, "give more"),
         ({"cpus": 0}, InvalidInput, "CPUs"),
     ],

@@ -160,7 +160,7 @@ def test_one_run_is_approved_and_another_denied(server):
 
 
 def test_plain_words_on_the_allow_list_do_not_wait_and_shell_text_does(server):
-    server.edit("shop", approval=Approval.ALWAYS, allow=(("expr",),))
+    server.edit("shop", approval=Approval.ALWAYS, allow=(("expr", "..."),))
     person = server.person("oncall", "shop", "operator")
 
     async def flow(pilot):
