@@ -5,6 +5,7 @@ from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.table import Column, Table
 from runwatch.cli.views.times import ago
+from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.previews import HIGHEST_PORT, Preview
 from runwatch.core.model.requests.previews import ClosePreview, ListPreviews, OpenPreview
 
@@ -25,6 +26,7 @@ PORT = options.whole_number(1, HIGHEST_PORT)
 @click.argument("port", required=False, type=PORT)
 @options.service_option
 @click.option("--local-port", type=PORT, help="Listen on this port of 127.0.0.1 (default: a free one).")
+@click.option("--all-accounts", is_flag=True, help="Let every account on this machine connect.")
 @click.option("--list", "listing", is_flag=True, help="List the previews that are open.")
 @click.option("--close", metavar="PREVIEW", help="Close the preview with this id or URL.")
 @options.json_option
@@ -33,6 +35,7 @@ def command(
     port: int | None,
     service: str | None,
     local_port: int | None,
+    all_accounts: bool,
     listing: bool,
     close: str | None,
     as_json: bool,
@@ -40,9 +43,10 @@ def command(
     """Give a server in a target a URL on this machine.
 
     Prints the URL and returns. The target needs no published port and no restart, and anything over TCP
-    works. The preview stays open until you close it or its target stops.
+    works. The preview stays open until you close it or its target stops. Other accounts on this machine
+    are refused.
     """
-    opening = any(value is not None for value in (target, service, local_port))
+    opening = all_accounts or any(value is not None for value in (target, service, local_port))
     if opening + listing + (close is not None) > 1:
         raise click.UsageError("give only one of TARGET PORT, --list and --close")
     with connect() as client:
@@ -55,8 +59,10 @@ def command(
         elif target is None or port is None:
             raise click.UsageError("give a target and the port of its server, as in: expose prod/web 8000")
         else:
-            preview = client.call(OpenPreview(target, port, service, local_port))
+            preview = client.call(OpenPreview(target, port, service, local_port, all_accounts))
             line = preview.url
+    if opening and not all_accounts and is_remote():
+        console.say("only the server's runwatch account can open it; add --all-accounts for your own there")
     if preview.listening is False:
         where = f"port {port} in {preview.target}"
         must = " on 0.0.0.0" if preview.relay == "address" else ""
@@ -73,7 +79,23 @@ def _print_all(previews: list[Preview], as_json: bool) -> None:
     elif not previews:
         console.say("no preview is open; open one with `runwatch expose TARGET PORT`")
     else:
-        columns = [Column("ID"), Column("URL"), Column("TARGET", 12), Column("PORT")]
-        Table(*columns, Column("THROUGH", optional=True), Column("OPENED", optional=True)).print(
-            (one.id, one.url, one.target, str(one.port), one.relay, ago(one.created_at)) for one in previews
+        columns = [
+            Column("ID"),
+            Column("URL"),
+            Column("TARGET", 12),
+            Column("PORT"),
+            Column("THROUGH", optional=True),
+            Column("FOR"),
+        ]
+        Table(*columns, Column("OPENED", optional=True)).print(
+            (
+                one.id,
+                one.url,
+                one.target,
+                str(one.port),
+                one.relay,
+                "all" if one.all_accounts else "owner",
+                ago(one.created_at),
+            )
+            for one in previews
         )

@@ -28,7 +28,7 @@ OFFERED = {
     "tail": "target --follow --lines --service --json",
     "shell": "target --user --workdir --service",
     "cp": "source destination --user --service --json",
-    "expose": "target port --service --list --close --json",
+    "expose": "target port --service --all-accounts --list --close --json",
     "sandbox": "",
     "sandbox create": f"name {_SANDBOX} --ttl --key --json",
     "sandbox ls": "--host --json",

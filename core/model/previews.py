@@ -13,6 +13,7 @@ class Preview(Struct, frozen=True, kw_only=True):
     target: str  # HOST/NAME
     port: int  # in the target
     relay: str  # how it is carried: "runner" or "address"
+    all_accounts: bool = False  # whether the machine's other accounts may connect
     principal: str
     workspace: str | None = None
     created_at: datetime

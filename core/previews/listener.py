@@ -5,9 +5,11 @@ import errno
 import logging
 import socket
 from collections.abc import Callable
+from http import HTTPStatus
 
 from runwatch.core.hosts.messages import cause
 from runwatch.core.model.errors import Conflict, NotAllowed, RunwatchError
+from runwatch.core.previews.accounts import is_own_account
 from runwatch.core.previews.route import Route
 from runwatch.core.previews.splice import break_off, splice, turn_away
 from runwatch.core.runner.protocol import MOST_CHANNELS
@@ -32,14 +34,16 @@ def listen(port: int | None) -> socket.socket:
     return listener
 
 
-async def serve(listener: socket.socket, route: Route, permit: Callable[[], None]) -> None:
+async def serve(
+    listener: socket.socket, route: Route, permit: Callable[[], None], all_accounts: bool
+) -> None:
     """Until it is cancelled. `permit` raises where a connection may no longer be made."""
     room = asyncio.Semaphore(MOST_CONNECTIONS)
     async with asyncio.TaskGroup() as connections:
         while True:
             await room.acquire()
             client = await _accept(listener)
-            task = connections.create_task(_carry(client, route, permit))
+            task = connections.create_task(_carry(client, route, permit, all_accounts))
             task.add_done_callback(lambda _, client=client: client.close())  # type: ignore[misc]
             task.add_done_callback(lambda _: room.release())
 
@@ -53,7 +57,24 @@ async def _accept(listener: socket.socket) -> socket.socket:
             await asyncio.sleep(1)
 
 
-async def _carry(client: socket.socket, route: Route, permit: Callable[[], None]) -> None:
+async def _account_refusal(client: socket.socket) -> str | None:
+    """Return why a connection is refused, in words that tell a stranger nothing of the target."""
+    try:
+        if await is_own_account(client):
+            return None
+        why = "this connection is another's"
+    except OSError:
+        why = "the system does not say whose this connection is"
+    return (
+        f"this preview is only for the account that runs runwatch, and {why};"
+        " `runwatch expose --all-accounts` opens one for everyone on this machine"
+    )
+
+
+async def _carry(client: socket.socket, route: Route, permit: Callable[[], None], all_accounts: bool) -> None:
+    if not all_accounts and (refusal := await _account_refusal(client)):
+        await turn_away(client, refusal, HTTPStatus.FORBIDDEN)
+        return
     connected = False
     try:
         permit()
@@ -67,7 +88,7 @@ async def _carry(client: socket.socket, route: Route, permit: Callable[[], None]
                     raise
     except RunwatchError as error:
         if not connected:
-            await turn_away(client, error.message)
+            await turn_away(client, error.message, HTTPStatus.BAD_GATEWAY)
     except OSError:
         pass  # one end has broken off, and the other is told by the same means
     except Exception:

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -31,9 +32,8 @@ class LivePreview:
     async def serve(self, hosts: HostRegistry) -> str | None:
         """Returns what became of the target, or None if it was told to end."""
         try:
-            async with beside(
-                serve(self.listener, self.route, lambda: hosts.require_writable(self.route.host))
-            ):
+            permit = partial(hosts.require_writable, self.route.host)
+            async with beside(serve(self.listener, self.route, permit, self.saved.preview.all_accounts)):
                 watching = asyncio.create_task(self._outlast_target())
                 try:
                     await asyncio.wait([watching, self._ending], return_when=asyncio.FIRST_COMPLETED)

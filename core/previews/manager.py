@@ -48,11 +48,20 @@ class Previews:
             yield self.all()
             await changed.wait()
 
-    async def open(self, caller: Caller, host: Host, target: Target, port: int, local: int | None) -> Preview:
+    async def open(
+        self,
+        caller: Caller,
+        host: Host,
+        target: Target,
+        port: int,
+        local: int | None,
+        *,
+        all_accounts: bool = False,
+    ) -> Preview:
         self._hosts.require_writable(host)
         now = await self._running(host, target)
         async with AsyncExitStack() as undo:
-            if not (live := self._existing(caller, host, target, port, local)):
+            if not (live := self._existing(caller, host, target, port, local, all_accounts)):
                 listener = undo.enter_context(listen(local))
                 local_port = listener.getsockname()[1]
                 route = self._route(Place(host, target.id), target.target, port, BY_RUNNER)
@@ -61,13 +70,14 @@ class Previews:
                 listener, route = live.listener, live.route
             listening = await route.explore(listener)
             async with self._changing:
-                if not (live := live or self._existing(caller, host, target, port, local)):
+                if not (live := live or self._existing(caller, host, target, port, local, all_accounts)):
                     preview = Preview(
                         id=f"pv-{secrets.token_hex(4)}",
                         url=f"http://{LOOPBACK}:{local_port}",
                         target=target.target,
                         port=port,
                         relay=route.way,
+                        all_accounts=all_accounts,
                         principal=caller.principal,
                         workspace=caller.workspace,
                         created_at=datetime.now(UTC),
@@ -130,14 +140,22 @@ class Previews:
         return now
 
     def _existing(
-        self, caller: Caller, host: Host, target: Target, port: int, local: int | None
+        self, caller: Caller, host: Host, target: Target, port: int, local: int | None, all_accounts: bool
     ) -> LivePreview | None:
         for live in self._open.values():
             saved = live.saved
             place = saved.endpoint, saved.target_id, saved.preview.port, saved.preview.workspace
             wanted = host.endpoint, target.id, port, caller.workspace
             if place == wanted and local in (None, saved.local_port):
-                return live
+                if saved.preview.all_accounts == all_accounts:
+                    return live
+                if local:
+                    whom = "only this account" if all_accounts else "all accounts"
+                    raise Conflict(
+                        f"{saved.preview.url} is open for {whom};"
+                        f" close it first, with `runwatch expose --close {saved.preview.id}`",
+                        field="local_port",
+                    )
         return None
 
     async def _add(self, caller: Caller, live: LivePreview) -> LivePreview:
@@ -198,4 +216,4 @@ class Previews:
 
 
 def _described(preview: Preview) -> str:
-    return f"port {preview.port} at {preview.url}"
+    return f"port {preview.port} at {preview.url}" + (", for all accounts" if preview.all_accounts else "")

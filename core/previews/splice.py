@@ -6,6 +6,7 @@ import re
 import socket
 import struct
 from contextlib import suppress
+from http import HTTPStatus
 
 from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.tasks import beside
@@ -53,7 +54,7 @@ def break_off(client: socket.socket) -> None:
         client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
-async def turn_away(client: socket.socket, why: str) -> None:
+async def turn_away(client: socket.socket, why: str, status: HTTPStatus) -> None:
     """A client that speaks HTTP is told why."""
     loop = asyncio.get_running_loop()
     with suppress(OSError):  # it has left, or its time is up
@@ -61,7 +62,7 @@ async def turn_away(client: socket.socket, why: str) -> None:
             if HTTP_REQUEST.match(await loop.sock_recv(client, READ_SIZE)):
                 body = f"runwatch: {why}\n".encode()
                 head = (
-                    "HTTP/1.1 502 Bad Gateway\r\nContent-Type: text/plain; charset=utf-8\r\n"
+                    f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: text/plain; charset=utf-8\r\n"
                     f"X-Content-Type-Options: nosniff\r\nContent-Length: {len(body)}\r\n"
                     "Cache-Control: no-store\r\nConnection: close\r\n\r\n"
                 )

@@ -26,6 +26,10 @@ def test_a_service_is_exposed_listed_and_closed(cli, engine, start_container, mo
     [preview] = cli.json("expose", "--list")
     row = cli("expose", "--list").stdout.decode().splitlines()[1]
     assert row.split()[:5] == [preview["id"], url, f"docker/{name}", "8000", "runner"]
+    shared = cli.json("expose", name, "8000", "--all-accounts")
+    rows = cli("expose", "--list").stdout.decode().splitlines()[1:]
+    assert [row.split()[5] for row in rows] == ["owner", "all"]
+    cli("expose", "--close", shared["id"])
     assert cli("expose", "--close", preview["id"]).stdout == f"closed {url}\n".encode()
     assert "no preview is open" in only_line(cli("expose", "--list").stderr)
     assert "there is no preview" in only_line(cli("expose", "--close", url, status=1).stderr)

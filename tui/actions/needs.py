@@ -56,7 +56,7 @@ _IDS = {
     Need(Permission.COPY, local=True): """
         files.download files.upload files.cancel viewer.download path.complete
     """,
-    Need(Permission.PREVIEW): "targets.expose previews.remove",
+    Need(Permission.PREVIEW): "targets.expose previews.share previews.remove",
     Need(Permission.PREVIEW, sandboxes=True): "sandboxes.expose",
     Need(Permission.APPROVE): "tab.inbox inbox.review review.approve review.deny review.close",
     Need(Permission.AUDIT): "tab.audit audit.run audit.filter audit.clear audit.copy",

@@ -12,6 +12,7 @@ FORM = Scope("Sandbox form", typing=True)
 
 ACTIONS = (
     Action("previews.copy", PREVIEWS, "y,enter", "copy", "Copy the preview's URL", "copy URL", True),
+    Action("previews.share", PREVIEWS, "a", "share", "Open its port for all accounts", "for all", True),
     Action("previews.remove", PREVIEWS, "d,delete", "close", "Close the preview", "close", True),
     Action("snapshots.use", SNAPSHOTS, "enter", "use", "Create a sandbox from the snapshot", "use", True),
     Action("snapshots.remove", SNAPSHOTS, "d,delete", "remove", "Remove the snapshot", "remove", True),

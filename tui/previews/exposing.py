@@ -13,7 +13,7 @@ def ask_for_port(client: AsyncClient, target: str) -> Prompt[Preview]:
         return await client.call(OpenPreview(target, _port(text)))
 
     hint = "the one that its server listens on, such as 8000"
-    here = "the server itself" if is_remote() else "this machine"
+    here = "the server's own account" if is_remote() else "your account"
     note = f"It gets a URL that only {here} can open, until you close it or its target stops."
     return Prompt(f"Expose a port of {target}", expose, label="Port", hint=hint, note=note)
 

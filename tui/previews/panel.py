@@ -4,7 +4,7 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Permission
 from runwatch.core.model.display import printable
 from runwatch.core.model.previews import Preview
-from runwatch.core.model.requests.previews import ClosePreview, WatchPreviews
+from runwatch.core.model.requests.previews import ClosePreview, OpenPreview, WatchPreviews
 from runwatch.tui import clock, run_text
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings
@@ -33,6 +33,7 @@ class PreviewList(CellList):
             "TARGET": run_text.target(printable(preview.target)),
             "PORT": [("port ", "muted"), (str(preview.port), "foreground")],
             "URL": [(printable(preview.url), "accent")],
+            "FOR": [("all accounts" if preview.all_accounts else "", "warning")],
             "CREATOR": [(printable(preview.principal), "muted")],
         }
 
@@ -63,6 +64,7 @@ class PreviewPanel(MinorPanel):
         relay = "the target's own address" if preview.relay == "address" else f"{preview.relay} in the target"
         return f"Port {preview.port} of {preview.target}", [
             Fact("URL", preview.url, "accent"),
+            Fact("For", "every account on the machine" if preview.all_accounts else None, "warning"),
             Fact("Through", relay),
             Fact("Opened", f"{clock.brief(preview.created_at)}, by {preview.principal}"),
             Fact("Workspace", preview.workspace),
@@ -71,11 +73,29 @@ class PreviewPanel(MinorPanel):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if (preview := self.selected) is None:
             return False
+        if action == "share":
+            return not preview.all_accounts
         return action != "close" or rights().may(Permission.PREVIEW, owned_by=preview.principal)
 
     async def action_copy(self) -> None:
         if preview := self.selected:
             await copy_and_tell(self, preview.url, printable(preview.url))
+
+    async def action_share(self) -> None:
+        if (preview := self.selected) is None:
+            return
+
+        async def share() -> None:
+            self.go_to(await self.client.call(OpenPreview(preview.target, preview.port, all_accounts=True)))
+
+        question = Confirm(
+            "Open this port for all accounts?",
+            subject=f"port {preview.port}",
+            target=preview.target,
+            effect="It gets a second URL, which every account on the machine can open with no password.",
+            danger=True,
+        )
+        await question.guard(self, share, "The preview was not opened")
 
     async def action_close(self) -> None:
         if (preview := self.selected) is None:

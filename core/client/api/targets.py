@@ -79,9 +79,14 @@ class TargetHandle:
                 client, self._target, path, destination, service=self._service, user=user, progress=progress
             )
 
-    def expose(self, port: int, *, local_port: int | None = None) -> Preview:
-        """Gives a server in the target a `url` on this machine, until it is closed or the target stops."""
-        return self._connections.call(OpenPreview(self._target, port, self._service, local_port))
+    def expose(self, port: int, *, local_port: int | None = None, all_accounts: bool = False) -> Preview:
+        """Gives a server in the target a `url` on this machine, until it is closed or the target stops.
+
+        The machine's other accounts are refused, unless `all_accounts` is set.
+        """
+        return self._connections.call(
+            OpenPreview(self._target, port, self._service, local_port, all_accounts)
+        )
 
     def __repr__(self) -> str:
         return f"<TargetHandle {self._target}>"

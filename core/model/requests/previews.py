@@ -5,12 +5,13 @@ from runwatch.core.model.requests.base import Call, Feed
 
 
 class OpenPreview(Call[Preview], frozen=True):
-    """One that is open already for that target and port is returned as it is."""
+    """One that is open already for that target, port and choice of accounts is returned as it is."""
 
     target: str
     port: int
     service: str | None = None
     local_port: int | None = None  # None: any that is free
+    all_accounts: bool = False
 
 
 class ListPreviews(Call[list[Preview]], frozen=True):

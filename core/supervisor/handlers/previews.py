@@ -30,7 +30,9 @@ async def open_preview(session: Session, request: OpenPreview) -> Preview:
             )
         host, target = await session.find_target(request.target, request.service)
     async with refusals_recorded(services.database, replace(act, target=target.target)):
-        return await services.previews.open(caller, host, target, request.port, request.local_port)
+        return await services.previews.open(
+            caller, host, target, request.port, request.local_port, all_accounts=request.all_accounts
+        )
 
 
 @handles(ListPreviews, needs_settings=False)

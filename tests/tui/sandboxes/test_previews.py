@@ -58,6 +58,22 @@ def test_a_preview_is_closed_after_a_question_and_the_list_is_live(picture, busy
     assert picture(busy.stage, flow, SMALL)
 
 
+def test_a_port_is_opened_for_all_accounts_after_a_question(busy):
+    async def flow(pilot):
+        await pilot.press("3")
+        await see(pilot, "p port")
+        burst(pilot, "p", list("8000"), "enter")
+        await see(pilot, "a for all")
+        await pilot.press("a")
+        await see(pilot, "Open this port for all accounts?")
+        await pilot.press("y")
+        await see_row(pilot, "▌", "port 8000", "all accounts")
+        await see_no(pilot, "a for all")
+        assert [request.all_accounts for request in busy.stage.sent(OpenPreview)] == [False, True]
+
+    drive(Dashboard(busy.stage), flow)
+
+
 def test_what_is_not_a_port_is_never_sent(busy):
     async def flow(pilot):
         await pilot.press("3")

@@ -88,7 +88,7 @@ class Yard:
             ListSnapshots: lambda request: list(reversed(self.snapshots.values())),
             RemoveSnapshot: lambda request: self.snapshots.remove(request.snapshot),
             WatchPreviews: self.previews.watch,
-            OpenPreview: lambda request: self.expose(request.target, request.port),
+            OpenPreview: lambda request: self.expose(request.target, request.port, request.all_accounts),
             ClosePreview: lambda request: self.previews.remove(request.preview),
         }
 
@@ -122,9 +122,9 @@ class Yard:
         usual = {"principal": sandbox.principal, "created_at": NOW, "size_bytes": 1_040_000_000}
         return self.snapshots.put(Snapshot(id=self._id("snap"), **(of | usual | fields)))
 
-    def expose(self, target, port):
+    def expose(self, target, port, all_accounts=False):
         url = f"http://127.0.0.1:{41000 + len(self.previews)}"
-        about = {"relay": "runner", "principal": "owner", "created_at": NOW}
+        about = {"relay": "runner", "all_accounts": all_accounts, "principal": "owner", "created_at": NOW}
         return self.previews.put(Preview(id=self._id("pv"), url=url, target=target, port=port, **about))
 
     async def _create(self, request):

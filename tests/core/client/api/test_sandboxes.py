@@ -112,6 +112,8 @@ def test_a_preview_reaches_a_sandbox_with_the_network_off_and_closes_with_it(cli
         box.start(f"busybox httpd -f -p 127.0.0.1:{port}")
         kept = until(lambda: (preview := box.expose(port)).listening and preview, "the server")
         assert urlopen(kept.url).read() == b"hello"
-        client.close_preview(box.expose(port + 1).url)
+        shared = box.expose(port + 1, all_accounts=True)
+        assert (kept.all_accounts, shared.all_accounts) == (False, True)
+        client.close_preview(shared.url)
         assert [preview.id for preview in client.previews()] == [kept.id]
     until(lambda: not client.previews(), "the preview to close")
