@@ -66,4 +66,4 @@ async def _outcome(process: LocalProcess) -> Outcome:
     stdout, stderr = (printed[stream].decode(errors="replace") for stream in printed)
     if not (code := await process.exit_code()):
         return Outcome(stdout)
-    return Outcome(f"{stdout}{stderr[-8192:]}\nexit status {code}".lstrip(), f"exit status {code}")
+    return Outcome(f"exit status {code}\n{stdout}{stderr[-8192:]}", f"exit status {code}")

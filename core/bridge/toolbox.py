@@ -21,6 +21,7 @@ from runwatch.core.model.errors import (
     RunwatchError,
     StorageFailed,
 )
+from runwatch.core.model.excerpt import abridged, fitted
 from runwatch.core.model.previews import HIGHEST_PORT
 from runwatch.core.model.settings import PREVIEW_TOOL, Grants, Settings, Tool
 from runwatch.core.previews.manager import Previews
@@ -39,6 +40,11 @@ PREVIEW = {
         "required": ["port"],
         "additionalProperties": False,
     },
+}
+MAX_BYTES = {
+    "type": "integer",
+    "minimum": 1,
+    "description": "The most of the result to return; by default, what fits in 16 kB",
 }
 
 
@@ -63,7 +69,8 @@ class Toolbox:
             {
                 "name": name,
                 "description": tool.description,
-                "inputSchema": {"type": "object", **tool.input_schema},
+                "inputSchema": {"type": "object", **tool.input_schema}
+                | {"properties": {"max_bytes": MAX_BYTES} | _properties(tool)},
             }
             for name, tool in self._granted().items()
         ]
@@ -117,7 +124,15 @@ class Toolbox:
             "WORKSPACE": run.workspace or "",
         }
         env = {f"RUNWATCH_CALLER_{name}": value for name, value in facts.items()}
-        return await run_tool(tool, msgspec.json.encode(arguments), self._outside.folder, env)
+        max_bytes = arguments.get("max_bytes")
+        is_valid = type(max_bytes) is int and max_bytes > 0
+        if "max_bytes" not in _properties(tool):  # then it is not the tool's to see
+            if max_bytes is not None and not is_valid:
+                problem = "`max_bytes` is a whole number above zero"
+                return Outcome(problem, problem)
+            arguments = {name: value for name, value in arguments.items() if name != "max_bytes"}
+        outcome = await run_tool(tool, msgspec.json.encode(arguments), self._outside.folder, env)
+        return outcome._replace(text=_cut_to_fit(outcome.text.encode(), max_bytes if is_valid else None))
 
     async def _expose(self, arguments: dict[str, Any]) -> Outcome:
         host, port = self._context.host, arguments.get("port")
@@ -129,6 +144,16 @@ class Toolbox:
             return Outcome((await self._outside.previews.open(self._caller, host, target, port, None)).url)
         except RunwatchError as error:
             return Outcome(told_inside(error), told_inside(error))
+
+
+def _properties(tool: Tool) -> dict[str, Any]:
+    properties = tool.input_schema.get("properties")
+    return properties if isinstance(properties, dict) else {}
+
+
+def _cut_to_fit(result: bytes, max_bytes: int | None) -> str:
+    advice = f"\n[runwatch: for all of it, if the call is safe to repeat, add max_bytes={len(result)}]"
+    return fitted(lambda room: abridged(result, room) + (advice if len(result) > room else ""), max_bytes)
 
 
 def told_inside(error: RunwatchError) -> str:

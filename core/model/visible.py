@@ -55,6 +55,8 @@ def pending_fields(pending: Pending) -> list[Field]:
         fields.append(Field("terminal", _remark("it gets one")))
     if pending.bridge:
         fields.append(Field("bridge", _remark("it can call the workspace's tools, outside the container")))
+    if pending.prefers_bash:
+        fields.append(Field("shell", _remark("bash takes the place of sh, where the target has it")))
     for at, argument in enumerate(run.command):
         fields.append(Field(f"argument {at}" if at else "program", visible_lines(argument)))
     if pending.stdin is not None:

@@ -12,6 +12,7 @@ from runwatch.core.model.errors import Conflict, InvalidInput, StorageFailed, To
 from runwatch.core.model.requests.approvals import LARGEST_INPUT, Pending
 from runwatch.core.model.requests.runs import WriteInput
 from runwatch.core.model.runs import Status
+from runwatch.core.runs.command import prefers_bash
 from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.runs.stdin import Input
@@ -42,6 +43,7 @@ class Gate:
             secret_names=(*placement.secret_names, *spec.secret_names),
             tty=spec.tty,
             bridge=spec.bridge,
+            prefers_bash=prefers_bash(spec),
             stdin_bytes=None if stdin is None else len(stdin),
             stdin=stdin if with_stdin else None,
             expires_at=placement.approval_due,

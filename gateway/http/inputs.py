@@ -20,14 +20,19 @@ class Input(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 def fields_of(
     name: str, *kinds: type[Struct], without: Collection[str] = (), optional: Collection[str] = ()
 ) -> type[Struct]:
-    """An input with the arguments of MCP tools, so that their defaults and limits are stated once."""
-    fields = [
-        (one.name, one.type | None, None) if one.name in optional else (one.name, one.type, one.default)
+    """An input with the arguments of MCP tools, so that their defaults and limits are stated once.
+
+    Where two of the kinds have a field of one name, the later one's counts.
+    """
+    fields = {
+        one.name: (one.name, one.type | None, None)
+        if one.name in optional
+        else (one.name, one.type, one.default)
         for kind in kinds
         for one in msgspec.structs.fields(kind)
         if one.name not in without
-    ]
-    return msgspec.defstruct(name, fields, bases=(Input,), kw_only=True)
+    }
+    return msgspec.defstruct(name, list(fields.values()), bases=(Input,), kw_only=True)
 
 
 def parse_query(query: bytes, kind: type[Any]) -> Any:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from runwatch.core.model.previews import Preview
 from runwatch.core.model.runs import Run, Status
 from runwatch.core.model.sandboxes import Sandbox, SandboxState
-from runwatch.gateway.operations.apps import Logs, Targets
+from runwatch.gateway.operations.apps import Logs, TargetsPage
+from runwatch.gateway.operations.files import Contents
 from runwatch.gateway.operations.results import Result
 from runwatch.gateway.operations.runs import OutputPage
 from runwatch.gateway.operations.sandboxes import Started
@@ -27,15 +28,19 @@ def _sentences(reply: object) -> Iterator[str]:
         case OutputPage(more=True):
             yield f"There is more: call read_run_output again with after_seq={reply.next_after_seq}."
         case Logs(truncated=True):
+            yield "These lines did not fit, so only their end is here. Raise max_bytes for more."
+        case Contents(truncated=True):
             yield (
-                "These lines came to over 1 MB, so only their end is here."
-                f" A person can read the rest with `runwatch tail {reply.app}`."
+                "This is only the file's start and its end, so don't write it back. Read it whole with"
+                f" max_bytes={reply.size}, or print a part of it with sandbox_exec."
             )
         case Sandbox(state=SandboxState.CREATING):
             yield "It is still being made. Don't create another: ask for its `status` until it is `running`."
         case Preview(listening=False):
             yield f"Nothing listens on port {reply.port} yet; the URL works once a server does."
-        case Targets(targets=[], unreached=unreached) if not unreached:
+        case TargetsPage(next_offset=int()):
+            yield f"There are more: call list_targets again with offset={reply.next_offset}."
+        case TargetsPage(total=0, unreached=unreached) if not unreached:
             yield "This workspace has no container or sandbox now. The sandbox tool creates one."
 
 

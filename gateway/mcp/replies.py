@@ -23,13 +23,15 @@ _IN_TOOL_WORDS = {
     "leave out --service": "leave out `service`",
 }
 _ADVICE = re.compile("|".join(map(re.escape, _IN_TOOL_WORDS)))
+_FIRST = ("status", "state", "exit_code", "reason", "note")  # a client that shortens a result keeps its start
 
 
 def success(reply: msgspec.Struct) -> types.CallToolResult:
-    note = note_on(reply)
-    # The note comes first, as a client that shortens a result keeps its start.
-    fields = ({"note": note} if note else {}) | msgspec.json.decode(msgspec.json.encode(reply))
-    return types.CallToolResult(content=[_as_text(fields)], structured_content=fields)
+    fields = msgspec.json.decode(msgspec.json.encode(reply))
+    if note := note_on(reply):
+        fields["note"] = note
+    fields = {key: fields[key] for key in _FIRST if key in fields} | fields
+    return types.CallToolResult(content=[_as_text(_without_nulls(fields))], structured_content=fields)
 
 
 def failure(error: RunwatchError) -> types.CallToolResult:
@@ -38,6 +40,12 @@ def failure(error: RunwatchError) -> types.CallToolResult:
     return types.CallToolResult(
         content=[_as_text({"error": {"code": error.code, "message": message}})], is_error=True
     )
+
+
+def _without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _as_text(fields: object) -> types.TextContent:

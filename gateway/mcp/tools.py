@@ -5,7 +5,6 @@ from runwatch.core.model.runs import Run
 from runwatch.gateway.mcp.calls import Tool
 from runwatch.gateway.mcp.sandbox_tool import SANDBOX
 from runwatch.gateway.operations import apps, runs, sandboxes
-from runwatch.gateway.operations.arguments import Arguments
 from runwatch.gateway.operations.results import Result
 
 INSTRUCTIONS = (
@@ -24,9 +23,9 @@ TOOLS = {
         "List targets",
         "Lists the containers and sandboxes that you may use, with their state, image and Compose project."
         " Call it to find the `app` for apps_exec and apps_logs, or a sandbox's handle (its `sandbox`).",
-        Arguments,
-        apps.Targets,
-        lambda call, _: apps.list_targets(call.client),
+        apps.ListTargetsFrom,
+        apps.TargetsPage,
+        lambda call, asked: apps.page_of_targets(call.client, asked),
         read_only=True,
     ),
     "apps_exec": Tool(

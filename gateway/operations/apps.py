@@ -1,24 +1,30 @@
 """Containers and Compose projects that already exist."""
 
+from bisect import bisect_right
 from collections import deque
 from contextlib import aclosing
+from itertools import accumulate
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.json import encode
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.excerpt import RESULT_BYTES, fitted
 from runwatch.core.model.hosts import HostState, Target, name_order
 from runwatch.core.model.requests.runs import Launch, StartRun
 from runwatch.core.model.requests.targets import ListTargets, TailTarget
 from runwatch.core.model.runs import LOGIN_SHELL, RunSpec
 from runwatch.gateway.operations.arguments import Arguments
-from runwatch.gateway.operations.results import DEFAULT_BYTES, MOST_BYTES, Result
+from runwatch.gateway.operations.results import MaxBytes, Result
 from runwatch.gateway.operations.runs import run_and_wait
 from runwatch.gateway.operations.waiting import Patience
 
 App = Annotated[str, Meta(min_length=1, description="A container or a Compose project, as NAME or HOST/NAME")]
 Service = Annotated[str, Meta(description="The service, where a Compose project has several")]
-ShellText = Annotated[str, Meta(min_length=1, description="Shell text, which runs through `sh -lc`")]
+ShellText = Annotated[
+    str, Meta(min_length=1, description="Shell text: for bash where the image has it, else sh")
+]
 
 
 class AppsExec(Arguments, frozen=True):
@@ -30,27 +36,49 @@ class AppsExec(Arguments, frozen=True):
     timeout_ms: Annotated[
         int, Meta(ge=1, le=600_000, description="The command is stopped after so many milliseconds")
     ] = 60_000
-    max_bytes: Annotated[
-        int, Meta(ge=1, le=MOST_BYTES, description="The most output to return; the log keeps the rest")
-    ] = DEFAULT_BYTES
+    max_bytes: MaxBytes | None = None
 
 
 class AppsLogs(Arguments, frozen=True):
     app: App
     service: Service | None = None
     lines: Annotated[int, Meta(ge=1, le=5000, description="How many of the latest lines")] = 200
+    max_bytes: MaxBytes | None = None
 
 
 class Logs(Struct, frozen=True):
     app: str
     logs: Annotated[str, Meta(description="stdout and stderr together, oldest first")]
     lines: int
-    truncated: Annotated[bool, Meta(description="The lines came to over 1 MB, so the oldest are left out")]
+    truncated: Annotated[bool, Meta(description="The lines did not fit, so the oldest are left out")]
 
 
 class Targets(Struct, frozen=True):
     targets: list[Target]
     unreached: Annotated[dict[str, str], Meta(description="Hosts that did not answer, and why")]
+
+
+class ListTargetsFrom(Arguments, frozen=True):
+    offset: Annotated[int, Meta(ge=0, description="How many targets to pass over")] = 0
+    max_bytes: MaxBytes | None = None
+
+
+class TargetsPage(Targets, frozen=True):
+    total: int
+    next_offset: Annotated[int | None, Meta(description="The offset of the next page, if there is one")]
+
+
+async def page_of_targets(client: AsyncClient, asked: ListTargetsFrom) -> TargetsPage:
+    listed = await list_targets(client)
+    targets = listed.targets[asked.offset :]
+    ends = list(accumulate(len(encode(target)) for target in targets))
+
+    def page(room: int) -> TargetsPage:
+        count = max(1, bisect_right(ends, room))
+        next_offset = asked.offset + count if count < len(targets) else None
+        return TargetsPage(targets[:count], listed.unreached, len(listed.targets), next_offset)
+
+    return fitted(page, asked.max_bytes)
 
 
 async def list_targets(client: AsyncClient) -> Targets:
@@ -83,14 +111,19 @@ async def apps_exec(
 
 
 async def apps_logs(client: AsyncClient, asked: AppsLogs) -> Logs:
-    pieces, size, truncated = deque[bytes](), 0, False
+    pieces, size, total = deque[bytes](), 0, 0
     async with aclosing(client.stream(TailTarget(asked.app, asked.service or None, asked.lines))) as batches:
         async for batch in batches:
             for event in batch:
                 pieces.append(event.text.encode())
                 size += len(pieces[-1])
-            truncated = truncated or size > DEFAULT_BYTES
-            while size - len(pieces[0]) >= DEFAULT_BYTES:
+                total += len(pieces[-1])
+            while size - len(pieces[0]) >= (asked.max_bytes or RESULT_BYTES):
                 size -= len(pieces.popleft())
-    text = b"".join(pieces)[-DEFAULT_BYTES:].decode(errors="ignore")  # only the cut can split a character
-    return Logs(asked.app, text, text.count("\n") + (text[-1:] not in ("", "\n")), truncated)
+    end = b"".join(pieces)
+
+    def logs(room: int) -> Logs:
+        text = end[-room:].decode(errors="ignore")  # only the cut can split a character
+        return Logs(asked.app, text, text.count("\n") + (text[-1:] not in ("", "\n")), total > room)
+
+    return fitted(logs, asked.max_bytes)

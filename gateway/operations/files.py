@@ -10,7 +10,8 @@ from msgspec import Meta, Struct
 from runwatch.core.client import files
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.errors import InvalidInput, TooLarge
+from runwatch.core.model.excerpt import abridged, fitted
 from runwatch.gateway.operations.arguments import Arguments
 from runwatch.gateway.operations.sandboxes import Handle, id_of
 
@@ -23,6 +24,10 @@ class Read(Arguments, frozen=True):
     handle: Handle
     path: FilePath
     encoding: Encoding = "utf-8"
+    max_bytes: (
+        Annotated[int, Meta(ge=1, description="The most of a file to return; by default, what fits in 16 kB")]
+        | None
+    ) = None
 
 
 class Write(Arguments, frozen=True):
@@ -41,6 +46,7 @@ class Contents(Struct, frozen=True):
     path: str
     size: int
     encoding: Encoding
+    truncated: bool
     content: str
 
 
@@ -57,11 +63,22 @@ async def write_bytes(client: AsyncClient, handle: str, path: str, data: bytes) 
 
 async def read(client: AsyncClient, asked: Read) -> Contents:
     data = await read_bytes(client, asked.handle, asked.path)
-    try:
-        content = (base64.b64encode(data) if asked.encoding == "base64" else data).decode()
-    except UnicodeDecodeError:
-        raise InvalidInput(f"{asked.path!r} is not UTF-8 text; read it with the encoding base64") from None
-    return Contents(asked.path, len(data), asked.encoding, content)
+    if asked.encoding == "utf-8":
+        try:
+            data.decode()
+        except UnicodeDecodeError:
+            raise InvalidInput(
+                f"{asked.path!r} is not UTF-8 text; read it with the encoding base64"
+            ) from None
+
+    def contents(room: int) -> Contents:
+        text = base64.b64encode(data[:room]).decode() if asked.encoding == "base64" else abridged(data, room)
+        return Contents(asked.path, len(data), asked.encoding, len(data) > room, text)
+
+    reply = fitted(contents, asked.max_bytes)
+    if reply.truncated and asked.encoding == "base64":  # no mark could show the cut
+        raise TooLarge(f"{asked.path!r} does not fit in the result; read it with max_bytes={len(data)}")
+    return reply
 
 
 async def write(client: AsyncClient, asked: Write) -> Written:

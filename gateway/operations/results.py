@@ -1,18 +1,26 @@
 """A run with its output, cut to fit a reply."""
 
 from contextlib import aclosing
+from itertools import accumulate
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.json import encode
 from msgspec.structs import asdict, replace
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.output import Stream
+from runwatch.core.model.excerpt import RESULT_BYTES, Excerpt, abridged, fitted
+from runwatch.core.model.output import Event, Stream
 from runwatch.core.model.requests.runs import FollowRun
 from runwatch.core.model.runs import Run
-from runwatch.gateway.operations.excerpt import Excerpt
 
-DEFAULT_BYTES, MOST_BYTES = 1_000_000, 5_000_000
+MOST_BYTES = 5_000_000
+COMMAND_BYTES = 2000
+
+MaxBytes = Annotated[
+    int,
+    Meta(ge=1, le=MOST_BYTES, description="The most output to return; by default, what fits in 16 kB"),
+]
 
 
 class Result(Run, frozen=True, kw_only=True):
@@ -25,24 +33,51 @@ class Result(Run, frozen=True, kw_only=True):
     ] = None
 
 
-async def result_of(client: AsyncClient, run: Run, max_bytes: int = DEFAULT_BYTES) -> Result:
-    """With the output so far, if it has not ended."""
-    if run.status.finished and run.stdout_bytes + run.stderr_bytes == 0:
-        return Result(**asdict(run))
-    async with aclosing(client.stream(FollowRun(run.id, follow=False))) as replies:
-        run = (await anext(replies)).run or run
-        # Each stream has half of the room, and whatever the other one leaves.
-        for_stderr = min(run.stderr_bytes, max(max_bytes // 2, max_bytes - run.stdout_bytes))
-        stdout = Excerpt(run.stdout_bytes, max_bytes - for_stderr)
-        stderr = Excerpt(run.stderr_bytes, for_stderr)
-        async for reply in replies:
-            for event in reply.events:
-                if event.stream is not Stream.SYSTEM and event.seq <= run.last_seq:
-                    (stdout if event.stream is Stream.STDOUT else stderr).add(event)
-    cuts = [excerpt.first_cut for excerpt in (stdout, stderr) if excerpt.first_cut is not None]
+async def result_of(client: AsyncClient, run: Run, max_bytes: int | None) -> Result:
+    """Returns the run with its output, or with the output so far if it has not ended."""
+    events: list[Event] = []  # those that may be shown, and the first that is not
+    if not run.status.finished or run.stdout_bytes + run.stderr_bytes:
+        async with aclosing(client.stream(FollowRun(run.id, follow=False))) as replies:
+            run = (await anext(replies)).run or run
+            excerpts, is_cut = _excerpts(run, max_bytes or RESULT_BYTES), False
+            async for reply in replies:
+                for event in reply.events:
+                    if event.stream is not Stream.SYSTEM and event.seq <= run.last_seq:
+                        kept = excerpts[event.stream].add(event.offset, event.data)
+                        if kept or not is_cut:
+                            events.append(event)
+                        is_cut = is_cut or kept < len(event.data)
+    if max_bytes is None:
+        run = with_short_command(run)
+    return fitted(lambda room: _result(run, events, room), max_bytes)
+
+
+def with_short_command(run: Run) -> Run:
+    """Abridges a long command, such as one that holds a file, so that it leaves room for the output."""
+    if len(encode(run.command)) <= COMMAND_BYTES:
+        return run
+    words = [abridged(word.encode(), COMMAND_BYTES // 2) for word in run.command]
+    count = sum(size <= 4 * COMMAND_BYTES for size in accumulate(len(encode(word)) + 1 for word in words))
+    if count < len(words):
+        words[count:] = [f"[runwatch: {len(words) - count:,} arguments left out]"]
+    return replace(run, command=tuple(words))
+
+
+def _excerpts(run: Run, room: int) -> dict[Stream, Excerpt]:
+    """Gives each stream half of the room, and whatever the other one leaves."""
+    for_stderr = min(run.stderr_bytes, max(room // 2, room - run.stdout_bytes))
+    return {
+        Stream.STDOUT: Excerpt(run.stdout_bytes, room - for_stderr),
+        Stream.STDERR: Excerpt(run.stderr_bytes, for_stderr),
+    }
+
+
+def _result(run: Run, events: list[Event], room: int) -> Result:
+    excerpts = _excerpts(run, room)
+    cuts = [one.seq for one in events if excerpts[one.stream].add(one.offset, one.data) < len(one.data)]
     return Result(
         **asdict(replace(run, truncated=run.truncated or bool(cuts))),
-        stdout=stdout.text(ended=run.status.finished),
-        stderr=stderr.text(ended=run.status.finished),
-        rest_after_seq=min(cuts) - 1 if cuts else None,
+        stdout=excerpts[Stream.STDOUT].text(ended=run.status.finished),
+        stderr=excerpts[Stream.STDERR].text(ended=run.status.finished),
+        rest_after_seq=cuts[0] - 1 if cuts else None,
     )

@@ -24,7 +24,7 @@ from runwatch.core.model.units import LONGEST_DURATION, MINUTE, SECOND, format_s
 from runwatch.gateway.operations.apps import ShellText
 from runwatch.gateway.operations.arguments import Arguments
 from runwatch.gateway.operations.feeding import Feeder
-from runwatch.gateway.operations.results import Result
+from runwatch.gateway.operations.results import MaxBytes, Result
 from runwatch.gateway.operations.runs import run_and_wait
 from runwatch.gateway.operations.waiting import Patience, running, undone_if_cancelled, wait_for
 
@@ -61,12 +61,11 @@ class SandboxExec(Arguments, frozen=True):
         float,
         Meta(gt=0, le=LONGEST_DURATION // SECOND, description="The command is stopped after so many seconds"),
     ] = 600
+    max_bytes: MaxBytes | None = None
 
 
 class SandboxCommand(Arguments, frozen=True):
-    command: Annotated[
-        str, Meta(min_length=1, description="Shell text for `sh -lc`; or, with args, a program's name")
-    ]
+    command: Annotated[str, Meta(min_length=1, description="Shell text; or, with args, a program's name")]
     args: Annotated[tuple[str, ...], Meta(description="The program's arguments, passed as they are")] = ()
     cwd: Directory | None = None
 
@@ -135,7 +134,7 @@ async def sandbox_exec(client: AsyncClient, asked: SandboxExec, patience: Patien
     )
     request = StartRun(spec)
     starting = feeder.start(client, request, asked.stdin.encode()) if asked.stdin else client.call(request)
-    return await run_and_wait(client, starting, patience)
+    return await run_and_wait(client, starting, patience, asked.max_bytes)
 
 
 async def run_sandbox_command(client: AsyncClient, asked: SandboxCommand, key: str | None = None) -> Started:

@@ -23,6 +23,7 @@ class Pending(Struct, frozen=True, kw_only=True):
     secret_names: tuple[str, ...] = ()
     tty: bool = False
     bridge: bool = False
+    prefers_bash: bool = False  # bash takes the place of sh, where the target has it
     stdin_bytes: int | None = None  # None: it has no stdin
     stdin: bytes | None = None  # only from GetPending
     expires_at: datetime

@@ -1,7 +1,8 @@
 """Containers and Compose projects that already exist."""
 
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from runwatch.core.model.errors import NotFound
@@ -10,11 +11,18 @@ from runwatch.gateway.http.inputs import fields_of
 from runwatch.gateway.http.leaving import while_connected
 from runwatch.gateway.http.routing import KEY_HEADER, Asked, Route
 from runwatch.gateway.operations import apps
-from runwatch.gateway.operations.results import Result
+from runwatch.gateway.operations.results import MOST_BYTES, Result
 from runwatch.gateway.operations.waiting import Patience
 
-Exec: Any = fields_of("Exec", apps.AppsExec, without=["app"])
-Tail: Any = fields_of("Tail", apps.AppsLogs, without=["app"])
+
+class OutputLimit(Struct):
+    """A program takes far more output than a model does."""
+
+    max_bytes: Annotated[int, Meta(ge=1, le=MOST_BYTES, description="The most output to return")] = 1_000_000
+
+
+Exec: Any = fields_of("Exec", apps.AppsExec, OutputLimit, without=["app"])
+Tail: Any = fields_of("Tail", apps.AppsLogs, OutputLimit, without=["app"])
 
 
 async def list_targets(asked: Asked) -> apps.Targets:

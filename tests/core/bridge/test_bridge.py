@@ -146,7 +146,8 @@ def use_with_the_sdk(program, *arguments, **variables):
         async with McpClient(server) as client:
             listed = (await client.list_tools()).tools
             texts = [f"{n} 中 \\n $(x) '\"" * 5000 * n for n in range(11)]
-            results = await asyncio.gather(*(client.call_tool("echo", {"text": text}) for text in texts))
+            calls = (client.call_tool("echo", {"text": text, "max_bytes": 1 << 20}) for text in texts)
+            results = await asyncio.gather(*calls)
         assert [json.loads(result.content[0].text)["text"] for result in results] == texts
         assert (listed[0].description, listed[0].input_schema["required"]) == ("Says it back", ["text"])
         return [tool.name for tool in listed]
@@ -242,12 +243,23 @@ def test_eight_calls_run_at_once_and_more_wait_their_turn(granted):
 
 
 @on_one_kind
+def test_a_long_result_keeps_its_end_and_max_bytes_raises_the_limit(granted):
+    text = "noise " * 10_000 + "the end"
+    with talking(granted) as talk:
+        cut, _ = talk.call("echo", text=text)
+        assert 15_000 < len(cut) <= 16_000 and "bytes left out" in cut and "the end" in cut
+        whole, _ = talk.call("echo", text=text, max_bytes=int(cut.rpartition("max_bytes=")[2][:-1]))
+        assert json.loads(whole) == {"text": text}
+        assert talk.call("echo", max_bytes="lots") == ("`max_bytes` is a whole number above zero", True)
+
+
+@on_one_kind
 def test_a_tool_has_a_clean_environment_and_limits_and_each_call_is_audited(granted):
     with talking(granted) as talk:
         names = {line.partition("=")[0] for line in talk.call("env")[0].splitlines()} - {"PWD", "SHLVL", "_"}
         facts = {f"RUNWATCH_CALLER_{name}" for name in ("RUN", "TARGET", "PRINCIPAL", "WORKSPACE")}
         assert names == {"PATH", "LANG", "OWN", *facts}
-        assert talk.call("fail") == ("why\n\nexit status 3", True)
+        assert talk.call("fail") == ("exit status 3\nwhy\n", True)
         assert talk.call("late") == ("it was stopped at its timeout of 200ms", True)
         assert "1 MiB" in talk.call("flood")[0]
         assert "no tool 'withheld'" in talk.call("withheld")[0]

@@ -41,6 +41,11 @@ def test_cut_output_says_so_and_the_stream_has_the_rest(api, app):
     assert len(api.result(result["id"])[1].split()) == 100_000
 
 
+def test_a_program_gets_a_megabyte_by_default_with_every_key(api, app):
+    result = api.post(f"{app}/exec", json={"command": "seq 300000"}).json()
+    assert 990_000 < len(result["stdout"]) <= 1_000_000 and result["reason"] is None
+
+
 def test_a_slow_command_is_returned_as_running_and_goes_on(api, app, gate, settings):
     settings('[gateway]\nwait = "300ms"\n')
     result = api.post(f"{app}/exec", json={"command": f"{gate.wait}; echo late"}).json()

@@ -15,6 +15,16 @@ from tests.cli.driver import RUNWATCH, environment
 MODES = {"2026-07-28": "auto", "2025-11-25": "legacy"}
 
 
+def without_nulls(value):
+    return json.loads(
+        json.dumps(value), object_hook=lambda fields: {k: v for k, v in fields.items() if v is not None}
+    )
+
+
+def size_of(value):
+    return len(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode())
+
+
 class Agent:
     def __init__(self, portal, client):
         self.portal, self.client = portal, client
@@ -28,7 +38,9 @@ class Agent:
         """The structured result, which the client has held against the tool's output schema."""
         result = self.begin(tool, **arguments).result()
         assert not result.is_error, result.content[0].text
-        assert json.loads(result.content[0].text) == result.structured_content
+        assert json.loads(result.content[0].text) == without_nulls(result.structured_content)
+        if "max_bytes" not in str(arguments):
+            assert size_of(result.structured_content) <= 16_000
         return result.structured_content
 
     def refused(self, tool, **arguments):

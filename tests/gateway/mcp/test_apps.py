@@ -1,8 +1,12 @@
+import json
 import re
 
 import pytest
 
+from runwatch.core.model.requests.approvals import GetPending
 from runwatch.core.model.requests.runs import ListRuns
+from runwatch.core.model.visible import pending_fields
+from tests.gateway.mcp.agent import size_of
 from tests.lab import images
 from tests.waiting import until
 
@@ -46,6 +50,74 @@ def test_the_profile_is_read_and_the_images_path_is_kept(team, agent, start_cont
     assert result["stdout"] == "yes /opt/own\n0\n"
 
 
+@pytest.mark.parametrize(
+    ("image", "folders"), [(images.GNU, "a\nb\n"), (images.BUSYBOX, "{a,b}\n")], ids=["bash", "no bash"]
+)
+def test_shell_text_runs_in_bash_where_there_is_one(team, agent, start_container, image, folders):
+    app = start_container(team.engine, image, name=f"{team.container}-shell")
+    result = agent.call("apps_exec", app=app, command="mkdir -p /tmp/src/{a,b}; ls /tmp/src; echo $#")
+    assert (result["stdout"], result["command"][:2]) == (folders + "0\n", ["sh", "-lc"])
+
+
+def test_bash_adds_nothing_to_a_status_or_to_an_error(team, agent, start_container):
+    app = start_container(team.engine, images.GNU, "-e", "HOME=/tmp", name=f"{team.container}-bash")
+    files = "echo false >/tmp/.bash_logout; echo 'greet() { echo hello; }' >/tmp/.profile"
+    team.engine.docker("exec", app, "sh", "-c", files)
+    result = agent.call("apps_exec", app=app, command="set -e; greet; exit 0")
+    assert (result["status"], result["stdout"]) == ("succeeded", "hello\n")
+    result = agent.call("apps_exec", app=app, command="echo (")
+    assert result["exit_code"] == 2 and result["stderr"].endswith("line 1: `echo ('\n")
+
+
+def test_whoever_approves_shell_text_is_told_of_bash(team, sign_in):
+    agent = sign_in("operator", "guarded")
+    held = agent.call("apps_exec", app=team.target, command="echo {a,b}")
+    fields = pending_fields(team.owner.call(GetPending(held["id"])))
+    shown = {field.label: field.lines[0][0].text for field in fields}
+    assert "bash" in shown["shell"] and shown["argument 2"] == "echo {a,b}"
+    agent.call("cancel_run", run_id=held["id"])
+
+
+@pytest.mark.parametrize(
+    "noise",
+    ["seq 12500", "seq 12500 >&2; seq 12500", "head -c 63000 /dev/zero", "seq 12500 #" + "é" * 50_000],
+    ids=["stdout", "both", "escapes", "long command"],
+)
+def test_a_long_failure_begins_with_its_status_and_keeps_its_last_line(team, agent, noise):
+    command = f"{noise}\necho the $((6 * 7))nd test failed; exit 3"
+    text = agent.begin("apps_exec", app=team.target, command=command).result().content[0].text
+    assert text.startswith('{"status":"failed","exit_code":3,"note":')
+    assert "the 42nd test failed" in text and "null" not in text and len(text.encode()) <= 16_000
+    run_id = json.loads(text)["id"]
+    result = agent.call("get_task_run_status", run_id=run_id)
+    assert result["stdout"].endswith("the 42nd test failed\n") and result["snapshot"] is None
+    assert agent.call("cancel_run", run_id=run_id)["status"] == "failed"
+    whole = agent.call("get_task_run_status", run_id=run_id, max_bytes=200_000)
+    assert (len(whole["stdout"]), whole["command"][2]) == (whole["stdout_bytes"], command)
+
+
+@pytest.mark.parametrize("limit", [{}, {"max_bytes": 1}, {"max_bytes": 20_000}], ids=str)
+def test_an_event_larger_than_a_page_is_read_in_parts(team, agent, limit):
+    command = "yes '€\"' | head -n 30000 >/tmp/wide; dd if=/tmp/wide bs=150000 2>/dev/null"
+    run_id = agent.call("apps_exec", app=team.target, command=command)["id"]
+    page, events = {"more": True, "next_after_seq": -1}, []
+    while page["more"]:
+        page = agent.call("read_run_output", run_id=run_id, after_seq=page["next_after_seq"], **limit)
+        assert 0 < sum(len(event["text"].encode()) for event in page["events"]) <= 20_000
+        events += page["events"]
+    assert "".join(event["text"] for event in events) == '€"\n' * 30_000
+    assert len({event["seq"] for event in events}) < len(events)
+
+
+def test_a_long_list_of_targets_comes_in_pages(team, agent, start_container):
+    names = [start_container(team.engine, name=f"{team.container}-page-{number}") for number in range(2)]
+    first = agent.call("list_targets", max_bytes=1)
+    assert (len(first["targets"]), first["total"]) == (1, 3)
+    assert "offset=1" in first["note"]
+    rest = agent.call("list_targets", offset=first["next_offset"])
+    assert ([target["name"] for target in rest["targets"]], rest["next_offset"]) == (names, None)
+
+
 def test_a_timeout_returns_the_output_so_far(team, agent, gate):
     result = agent.call("apps_exec", app=team.target, command=f"echo begun; {gate.wait}", timeout_ms=2000)
     assert (result["status"], result["stdout"]) == ("timed_out", "begun\n")
@@ -68,9 +140,9 @@ def test_cut_output_says_so_and_its_note_leads_to_all_of_it(team, agent):
     whole = "".join(f"{number}\n" for number in range(1, 300_001))
     result = agent.call("apps_exec", app=team.target, command="seq 300000; echo why >&2")
     assert (result["truncated"], result["stdout_bytes"], result["stderr"]) == (True, len(whole), "why\n")
-    assert 990_000 < len(result["stdout"]) <= 1_000_000
+    assert 15_000 < size_of(result) <= 16_000
     start, left_out, end = re.split(r"\n\[runwatch: ([\d,]+) bytes left out\]\n", result["stdout"])
-    assert whole.startswith(start) and whole.endswith(end)
+    assert whole.startswith(start) and whole.endswith(end) and len(end) > 2 * len(start)
     assert len(start) + int(left_out.replace(",", "")) + len(end) == len(whole)
 
     run_id, after = re.search(
@@ -108,17 +180,19 @@ def test_logs_are_the_latest_lines_even_of_a_stopped_container(team, agent, star
     app = start_container(team.engine, name=f"{team.container}-logs", command=("seq", "6000"))
     team.engine.docker("wait", app)
     until(lambda: agent.call("apps_logs", app=app, lines=1)["logs"] == "6000\n")
-    for arguments, count in (({}, 200), ({"lines": 5000}, 5000)):
+    for arguments, count in (({}, 200), ({"lines": 5000, "max_bytes": 25_000}, 5000)):
         logs = agent.call("apps_logs", app=app, **arguments)
         assert logs["logs"].split() == [str(number) for number in range(6001 - count, 6001)]
         assert (logs["lines"], logs["truncated"]) == (count, False)
 
 
-def test_logs_past_a_megabyte_keep_their_end_and_say_so(team, agent, start_container):
+def test_logs_that_do_not_fit_keep_their_end_and_say_so(team, agent, start_container):
     command = ("sh", "-c", "yes $(printf %0999d 0) | head -n 1500; echo last")
     app = start_container(team.engine, name=f"{team.container}-wide", command=command)
     team.engine.docker("wait", app)
-    logs = agent.call("apps_logs", app=app, lines=5000)
+    logs = agent.call("apps_logs", app=app)
+    assert (len(logs["logs"]) > 15_000, logs["logs"][-5:], logs["truncated"]) == (True, "last\n", True)
+    logs = agent.call("apps_logs", app=app, lines=5000, max_bytes=1_000_000)
     assert (len(logs["logs"]), logs["logs"][-5:], logs["truncated"]) == (1_000_000, "last\n", True)
     assert "only their end" in logs["note"]
 
@@ -136,7 +210,7 @@ def test_logs_past_a_megabyte_keep_their_end_and_say_so(team, agent, start_conta
         ("apps_exec", {"command": "true", "timeout_ms": 0}, ["'timeout_ms'"]),
         ("apps_exec", {"command": "true", "max_bytes": 5_000_001}, ["'max_bytes'", "5000000"]),
         ("apps_logs", {"lines": 5001}, ["'lines'", "5000"]),
-        ("list_targets", {}, ["unknown argument 'app'", "takes none"]),
+        ("list_targets", {}, ["unknown argument 'app'", "takes offset, max_bytes"]),
     ],
     ids=lambda value: str(value)[:30],
 )

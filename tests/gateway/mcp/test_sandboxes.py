@@ -1,5 +1,6 @@
 import base64
 import hashlib
+import json
 import urllib.request
 from datetime import datetime, timedelta
 
@@ -57,7 +58,9 @@ def test_a_binary_file_of_the_largest_size_goes_both_ways(agent, handle):
     assert agent.sandbox("write", **file, content=content, encoding="base64")["size"] == 10 << 20
     summed = agent.call("sandbox_exec", handle=handle, cmd="md5sum big")["stdout"]
     assert summed.split()[0] == hashlib.md5(data).hexdigest()
-    assert agent.sandbox("read", **file, encoding="base64")["content"] == content
+    assert agent.sandbox("read", **file, encoding="base64", max_bytes=10 << 20)["content"] == content
+    refusal = agent.refused("sandbox", operation="read", args=file | {"encoding": "base64"})
+    assert f"max_bytes={10 << 20}" in refusal[1]
     assert "base64" in agent.refused("sandbox", operation="read", args=file)[1]
 
     agent.call("sandbox_exec", handle=handle, cmd="echo >>big")
@@ -86,6 +89,35 @@ def test_a_binary_file_of_the_largest_size_goes_both_ways(agent, handle):
 def test_a_bad_operation_or_argument_is_named(agent, handle, operation, args, words):
     args = args | ({"handle": handle} if "path" in args else {})
     assert words in agent.refused("sandbox", operation=operation, args=args)[1]
+
+
+def test_a_long_file_is_cut_and_says_how_to_get_it_whole(agent, handle):
+    content = "".join(f"line {number}\n" for number in range(10_000))
+    agent.sandbox("write", handle=handle, path="long", content=content)
+    cut = agent.sandbox("read", handle=handle, path="long")
+    assert cut["truncated"] and "bytes left out" in cut["content"] and cut["content"].endswith("line 9999\n")
+    assert f"max_bytes={len(content)}" in cut["note"]
+    whole = agent.sandbox("read", handle=handle, path="long", max_bytes=len(content))
+    assert (whole["content"], whole["truncated"]) == (content, False)
+    assert agent.call("sandbox_exec", handle=handle, cmd="cat long")["truncated"]
+    assert (
+        agent.call("sandbox_exec", handle=handle, cmd="cat long", max_bytes=len(content))["stdout"] == content
+    )
+
+
+@pytest.mark.parametrize("text", ['{"a": [1,  2]}', "[1]", "null", "true", "12", '"quoted"'])
+def test_args_may_be_json_text_and_a_string_that_looks_like_json_stays_one(agent, handle, text):
+    file = {"handle": handle, "path": text}
+    agent.call("sandbox", operation="write", args=json.dumps(file | {"content": text}))
+    assert agent.call("sandbox", operation="read", args=json.dumps(file))["content"] == text
+    assert agent.call("sandbox_exec", handle=handle, cmd="cat", stdin=text)["stdout"] == text
+
+
+def test_a_list_may_be_json_text_and_other_text_is_refused_by_name(agent):
+    started = agent.call("run_sandbox_command", command="echo", args=json.dumps(["[1]", "a  b"]))
+    assert agent.finish(started["run_id"])["stdout"] == "[1] a  b\n"
+    for text in ("{'handle': 1}", "[1]", "[" * 100_000):
+        assert "'args' is not valid" in agent.refused("sandbox", operation="status", args=text)[1]
 
 
 def test_a_handle_is_never_another_container(team, agent):
