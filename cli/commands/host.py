@@ -65,7 +65,7 @@ def add(name: str, url: str, as_json: bool, **files: str | None) -> None:
 @command.command("ls", examples=["runwatch host ls"])
 @options.json_option
 def ls(as_json: bool) -> None:
-    """List hosts, without contacting them."""
+    """List hosts, without checking them."""
     with connect() as client:
         hosts = client.call(ListHosts())
     if as_json:

@@ -55,6 +55,16 @@ class Inspection(Struct, frozen=True, kw_only=True):
     out_of_memory: bool = False
 
 
+class EngineIdentity(Struct, frozen=True):
+    """What tells an engine or a namespace from others, by whatever route it is reached. A stored format."""
+
+    id: str | None = None
+    hints: frozenset[str] = frozenset()  # where an id is lacking, one of these in common makes two the same
+
+    def matches(self, other: Self) -> bool:
+        return self.id == other.id if self.id and other.id else bool(self.hints & other.hints)
+
+
 class Printed(NamedTuple):
     """A line of a target's own output, or a part of a long one."""
 
@@ -161,6 +171,10 @@ class Host(ABC):
     async def ping(self) -> float:
         """A round trip, in milliseconds."""
         return 0
+
+    async def identify(self) -> EngineIdentity:
+        """Ask which engine or namespace this is. The answer is empty where it does not say."""
+        return EngineIdentity()
 
     async def learn_capabilities(self) -> None:  # noqa: B027
         """Drops those that this one turns out to lack. It contacts the host only the first time."""

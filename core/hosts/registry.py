@@ -1,8 +1,8 @@
 """Which hosts there are, and the one object for each."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import aclosing, asynccontextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -11,10 +11,11 @@ from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.broken import BrokenHost
 from runwatch.core.hosts.docker.discovery import callers_endpoint
 from runwatch.core.hosts.endpoints import pinned, same_place
+from runwatch.core.hosts.identities import EngineIdentities
 from runwatch.core.hosts.kinds import host_at
 from runwatch.core.hosts.local.host import LocalHost
 from runwatch.core.hosts.messages import nearest, one_line
-from runwatch.core.hosts.saved import BUILT_IN, Saved, SavedHosts, check_color, check_name
+from runwatch.core.hosts.saved import BUILT_IN, LOCAL, Saved, SavedHosts, check_color, check_name
 from runwatch.core.hosts.usage import Meters
 from runwatch.core.hosts.watching import Watches
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotAllowed, NotFound
@@ -22,6 +23,12 @@ from runwatch.core.model.hosts import Ambient, Endpoint, HostInfo, HostListing, 
 from runwatch.core.model.requests.hosts import EditHost
 from runwatch.core.model.requests.targets import Usage
 from runwatch.core.paths import Paths
+
+IDENTIFY_SECONDS = 3  # that a listing or an edit waits to learn which engine a host is
+UNIDENTIFIED = (
+    "it has not said which engine it is, so other routes to that are not yet read-only;"
+    " run `runwatch host check {}` once it answers"
+)
 
 
 class HostRegistry:
@@ -31,8 +38,9 @@ class HostRegistry:
         self._engines: dict[tuple[str, Endpoint], Host] = {}
         self._ambient = Ambient()
         self._saving = asyncio.Lock()
-        self._watches = Watches()
+        self._watches = Watches(lambda host: self._try_to_identify([host]))
         self._meters = Meters()
+        self._identities = EngineIdentities(paths.state_dir / "engines.json", self._watches.hosts_changed)
 
     def offer(self, ambient: Ambient) -> None:
         self._ambient = ambient
@@ -67,20 +75,30 @@ class HostRegistry:
 
     def with_options(self, info: HostInfo) -> HostInfo:
         """Adds the colour and the switches, which a host does not know itself."""
-        return _with_options(info, self._saved.read_or_recall())
+        return self._with_options(info, self._saved.read_or_recall())
 
     def allows_runner(self, host: Host) -> bool:
         saved = self._saved.read_for_runner()
-        return saved is not None and _allows_runner(host.name, host.endpoint, saved)
+        return saved is not None and not self._names_without_runner(host.name, host.endpoint, saved)
+
+    async def ensure_writable(self, host: Host) -> None:
+        """Refuse a host whose engine is read-only under any name. Call it before anything is started."""
+        if switches := self._saved.switches():
+            await self._identify(host, switches)
+            self.require_writable(host)
 
     def require_writable(self, host: Host) -> None:
-        """To be called before anything is started on a host."""
-        if names := _switches_at(host.endpoint, self._saved.switches()):
+        """As `ensure_writable`, by what is known already of which engine a host is."""
+        if names := self._switches_at(host.endpoint, self._saved.switches()):
             why = "" if host.name in names else f", being the same engine as '{names[0]}'"
             raise NotAllowed(
                 f"'{host.name}' is read-only{why}, so nothing can be started on it;"
                 f" `runwatch host edit {host.name} --writable` allows it"
             )
+
+    async def identify_new(self, hosts: Iterable[Host]) -> None:
+        """Contact those hosts of which it can't be said otherwise whether they are read-only."""
+        await self._try_to_identify(host for host in hosts if not self._identities.knows(host.endpoint))
 
     async def add(
         self,
@@ -94,12 +112,13 @@ class HostRegistry:
         check_name(name)
         endpoint = pinned(endpoint, ambient)
         _require_unused(name, self._saved.read())
-        info = await _try_out(name, endpoint, ambient)
+        info = await self._try_out(name, endpoint, ambient)
         async with self._changing() as saved:
             _require_unused(name, saved)
             if announce:
                 await announce(info)
             saved.endpoints[name] = endpoint
+        await self._try_to_identify([self.at(name, endpoint)])
         return self.with_options(info)
 
     async def edit(
@@ -111,6 +130,8 @@ class HostRegistry:
         """The host as it was, and as it is. Nothing is saved unless `announce`, given the same, returns."""
         name, endpoint = edit.name, edit.endpoint
         host = await self.get(name, ambient)
+        if edit.read_only is False:
+            await self._try_to_identify([host])
         info = host.describe()
         before = self.with_options(info)
         if edit.color:
@@ -120,7 +141,7 @@ class HostRegistry:
         if endpoint and endpoint != host.endpoint:
             if name in BUILT_IN:
                 raise InvalidInput(f"'{name}' is built in, and has no address to change; add another host")
-            info = await _try_out(name, pinned(endpoint, ambient), ambient)
+            info = await self._try_out(name, pinned(endpoint, ambient), ambient)
         async with self._changing() as saved:
             host = await self.get(name, ambient)  # it may have changed meanwhile
             endpoint = host.endpoint
@@ -131,19 +152,24 @@ class HostRegistry:
             if edit.color is not None:
                 saved.colors[name] = edit.color
                 saved.colors = {name: color for name, color in saved.colors.items() if color}
-            if edit.read_only is False:  # under every name, as the switch is the endpoint's
-                saved.read_only = [one for one in saved.read_only if not same_place(one[1], endpoint)]
+            if edit.read_only is False:  # under every name, as the switch is the engine's
+                saved.read_only = [
+                    one for one in saved.read_only if not self._identities.same(one[1], endpoint)
+                ]
                 if name != "docker":
                     saved.read_only = [one for one in saved.read_only if one[0] != name]
             elif edit.read_only and (name, endpoint) not in saved.read_only:
                 saved.read_only.append((name, endpoint))
             if edit.runner:
-                saved.without_runner -= _names_without_runner(name, endpoint, saved)
+                saved.without_runner -= self._names_without_runner(name, endpoint, saved)
             elif edit.runner is False:
                 saved.without_runner.add(name)
-            after = _with_options(info, saved)
+            after = self._with_options(info, saved)
             if announce:
                 await announce(before, after)
+        if edit.read_only:  # only now, so that the switch never waits for a host
+            await self._identities.refresh(self.at(name, endpoint), IDENTIFY_SECONDS)
+            await self.identify_new(self.every(ambient))
         return before, after
 
     async def remove(self, name: str) -> None:
@@ -160,14 +186,26 @@ class HostRegistry:
         hosts = self.every(ambient) if name is None else [await self.get(name, ambient)]
         for host in hosts:
             host.forget_refusals()
-        async with aclosing(as_they_answer(hosts, checked)) as answers:
+
+        async def check(host: Host) -> HostInfo:
+            if (info := await checked(host)).state is HostState.UP and self._saved.read_or_recall().read_only:
+                await self._identities.refresh(host, IDENTIFY_SECONDS)
+                await self._try_to_identify([host])
+            return info
+
+        async with aclosing(as_they_answer(hosts, check)) as answers:
             async for info in answers:
                 if info.state is HostState.UP:
                     self._watches.try_again(info)
                 yield self.with_options(info)
 
     async def listings(self, hosts: list[Host]) -> AsyncGenerator[HostListing]:
-        async with aclosing(as_they_answer(hosts, listed)) as answers:
+        async def list_targets(host: Host) -> HostListing:
+            if (listing := await listed(host)).host.state is HostState.UP:
+                await self._try_to_identify([host])
+            return listing
+
+        async with aclosing(as_they_answer(hosts, list_targets)) as answers:
             async for listing in answers:
                 if listing.host.state is HostState.UP:
                     self._watches.try_again(listing.host)
@@ -185,6 +223,7 @@ class HostRegistry:
         return self._saved.read().endpoints
 
     async def close(self) -> None:
+        await self._identities.close()
         await asyncio.gather(*(host.close() for host in (self._local, *self._engines.values())))
 
     def _callers_docker(self, ambient: Ambient) -> Host:
@@ -201,29 +240,67 @@ class HostRegistry:
             await asyncio.to_thread(self._saved.write, saved)
         self._watches.hosts_changed()
 
+    async def _identify(self, host: Host, switches: list[tuple[str, Endpoint]]) -> None:
+        """Learn enough to tell whether a switch that was set at another address holds for a host."""
+        if any(same_place(bound, host.endpoint) for _, bound in switches) or host.absence():
+            return
+        family = _family(host.endpoint)
+        if others := [self.at(name, bound) for name, bound in switches if _family(bound) == family]:
+            await self._identities.prepare(host, others)
 
-def _with_options(info: HostInfo, saved: Saved) -> HostInfo:
-    read_only = bool(info.endpoint and _switches_at(info.endpoint, saved.read_only))
-    runner = _allows_runner(info.name, info.endpoint, saved)
-    return replace(info, color=saved.colors.get(info.name), read_only=read_only, runner=runner)
+    async def _try_to_identify(self, hosts: Iterable[Host]) -> None:
+        async def identify(host: Host) -> None:
+            with suppress(HostFailed, TimeoutError):  # whatever would change something there asks again
+                async with asyncio.timeout(IDENTIFY_SECONDS):
+                    await self._identify(host, switches)
+
+        if switches := self._saved.read_or_recall().read_only:
+            await asyncio.gather(*map(identify, hosts))
+
+    async def _try_out(self, name: str, endpoint: Endpoint, ambient: Ambient) -> HostInfo:
+        trial = host_at(name, endpoint, lambda: ambient)
+        try:
+            info = await trial.check()
+            await self._identities.learn(trial)
+            return info
+        finally:
+            await trial.close()
+
+    def _with_options(self, info: HostInfo, saved: Saved) -> HostInfo:
+        endpoint = info.endpoint
+        read_only = bool(endpoint and self._switches_at(endpoint, saved.read_only))
+        runner = not self._names_without_runner(info.name, endpoint, saved)
+        if (
+            read_only
+            and endpoint
+            and endpoint != LOCAL
+            and not self._identities.knows(endpoint)
+            and info.problem
+        ):
+            info = replace(info, warnings=(*info.warnings, UNIDENTIFIED.format(info.name)))
+        return replace(info, color=saved.colors.get(info.name), read_only=read_only, runner=runner)
+
+    def _names_without_runner(self, name: str, endpoint: Endpoint | None, saved: Saved) -> set[str]:
+        """Return the names that turn the runner off for a host: its own, and others of the same engine."""
+        return {
+            other
+            for other in saved.without_runner
+            if other == name
+            or (
+                endpoint
+                and other in saved.endpoints
+                and self._identities.same(saved.endpoints[other], endpoint)
+            )
+        }
+
+    def _switches_at(self, endpoint: Endpoint, switches: list[tuple[str, Endpoint]]) -> list[str]:
+        return [name for name, bound in switches if self._identities.same(bound, endpoint)]
 
 
-def _names_without_runner(name: str, endpoint: Endpoint | None, saved: Saved) -> set[str]:
-    """Returns the names that turn the runner off for a host: its own, and others of the same engine."""
-    return {
-        other
-        for other in saved.without_runner
-        if other == name
-        or (endpoint and other in saved.endpoints and same_place(saved.endpoints[other], endpoint))
-    }
-
-
-def _allows_runner(name: str, endpoint: Endpoint | None, saved: Saved) -> bool:
-    return not _names_without_runner(name, endpoint, saved)
-
-
-def _switches_at(endpoint: Endpoint, switches: list[tuple[str, Endpoint]]) -> list[str]:
-    return [name for name, bound in switches if same_place(bound, endpoint)]
+def _family(endpoint: Endpoint) -> str:
+    """Return what kind of thing an endpoint leads to. Two of different kinds are never the same."""
+    scheme = endpoint.url.partition("://")[0]
+    return "engine" if scheme in ("unix", "tcp", "ssh") else scheme
 
 
 def _require_unused(name: str, saved: Saved) -> None:
@@ -232,14 +309,6 @@ def _require_unused(name: str, saved: Saved) -> None:
             f"the host '{name}' exists, at {saved.endpoints[name].url};"
             f" choose another name, or `runwatch host rm {name}` first"
         )
-
-
-async def _try_out(name: str, endpoint: Endpoint, ambient: Ambient) -> HostInfo:
-    trial = host_at(name, endpoint, lambda: ambient)
-    try:
-        return await trial.check()
-    finally:
-        await trial.close()
 
 
 def no_such_host(name: str, names: list[str]) -> NotFound:

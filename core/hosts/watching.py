@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 
 from msgspec.structs import replace
@@ -27,7 +27,9 @@ logger = logging.getLogger(__name__)
 
 
 class Watches:
-    def __init__(self) -> None:
+    def __init__(self, on_contact: Callable[[Host], Awaitable[None]]) -> None:
+        """`on_contact` is awaited each time that a host has come up, before it is listed so."""
+        self._on_contact = on_contact
         self._watches: dict[object, _Watch] = {}
         self._watchers: set[asyncio.Event] = set()
 
@@ -73,7 +75,7 @@ class Watches:
 
     def _join(self, host: Host, changed: asyncio.Event) -> "_Watch":
         if _key(host) not in self._watches:
-            self._watches[_key(host)] = _Watch(host)
+            self._watches[_key(host)] = _Watch(host, self._on_contact)
         watch = self._watches[_key(host)]
         watch.watchers.add(changed)
         return watch
@@ -88,8 +90,8 @@ class Watches:
 
 
 class _Watch:
-    def __init__(self, host: Host) -> None:
-        self.host = host
+    def __init__(self, host: Host, on_contact: Callable[[Host], Awaitable[None]]) -> None:
+        self.host, self._on_contact = host, on_contact
         self.listing: HostListing | None = None
         self.watchers: set[asyncio.Event] = set()
         self.hurry = asyncio.Event()
@@ -110,7 +112,9 @@ class _Watch:
         pause = FIRST_PAUSE
         while True:
             try:
-                await self._follow(await self.host.check())
+                info = await self.host.check()
+                await self._on_contact(self.host)
+                await self._follow(info)
             except Exception as failure:
                 error = self._as_failure(failure)
             if self.listing and self.listing.host.state is HostState.UP:

@@ -4,7 +4,7 @@ import asyncio
 import errno
 import logging
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
 from runwatch.core.hosts.messages import cause
@@ -35,7 +35,7 @@ def listen(port: int | None) -> socket.socket:
 
 
 async def serve(
-    listener: socket.socket, route: Route, permit: Callable[[], None], all_accounts: bool
+    listener: socket.socket, route: Route, permit: Callable[[], Awaitable[None]], all_accounts: bool
 ) -> None:
     """Until it is cancelled. `permit` raises where a connection may no longer be made."""
     room = asyncio.Semaphore(MOST_CONNECTIONS)
@@ -71,13 +71,15 @@ async def _account_refusal(client: socket.socket) -> str | None:
     )
 
 
-async def _carry(client: socket.socket, route: Route, permit: Callable[[], None], all_accounts: bool) -> None:
+async def _carry(
+    client: socket.socket, route: Route, permit: Callable[[], Awaitable[None]], all_accounts: bool
+) -> None:
     if not all_accounts and (refusal := await _account_refusal(client)):
         await turn_away(client, refusal, HTTPStatus.FORBIDDEN)
         return
     connected = False
     try:
-        permit()
+        await permit()
         async with route.connection() as server:
             connected = True
             with client:

@@ -58,7 +58,7 @@ class Previews:
         *,
         all_accounts: bool = False,
     ) -> Preview:
-        self._hosts.require_writable(host)
+        await self._hosts.ensure_writable(host)
         now = await self._running(host, target)
         async with AsyncExitStack() as undo:
             if not (live := self._existing(caller, host, target, port, local, all_accounts)):

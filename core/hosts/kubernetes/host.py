@@ -9,13 +9,14 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from runwatch.core.hosts.base import Host, Inspection, Printed, Process, StartFailed
+from runwatch.core.hosts.base import EngineIdentity, Host, Inspection, Printed, Process, StartFailed
 from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.endpoints import kubeconfig_of
 from runwatch.core.hosts.kubernetes.api import Api
 from runwatch.core.hosts.kubernetes.census import Census
 from runwatch.core.hosts.kubernetes.execs import Execs
 from runwatch.core.hosts.kubernetes.forwarding import forward
+from runwatch.core.hosts.kubernetes.identity import identify_namespace
 from runwatch.core.hosts.kubernetes.logs import read_logs
 from runwatch.core.hosts.kubernetes.names import NAME, Identity, pod_name
 from runwatch.core.hosts.kubernetes.permissions import missing_permissions
@@ -80,6 +81,9 @@ class KubernetesHost(Host):
         began = time.monotonic()
         await self._api.request("GET", "/version", msgspec.Raw)
         return round((time.monotonic() - began) * 1000, 1)
+
+    async def identify(self) -> EngineIdentity:
+        return await identify_namespace(self._api)
 
     def forget_refusals(self) -> None:
         self._api.sign_in.forget_refusal()

@@ -15,7 +15,9 @@ from runwatch.core.supervisor.services import Session
 @handles(ListHosts)
 async def list_hosts(session: Session, request: ListHosts) -> list[HostInfo]:
     reach = session.reach
-    return [reach.describe(host) for host in await reach.visible()]
+    hosts = await reach.visible()
+    await session.services.hosts.identify_new(hosts)
+    return [reach.describe(host) for host in hosts]
 
 
 @handles(CheckHosts, needs_settings=False)

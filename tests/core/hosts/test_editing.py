@@ -19,11 +19,13 @@ def writable(run, paths, ambient):
         registry = HostRegistry(paths)
         host = run(registry.get(name, caller))
         try:
-            registry.require_writable(host)
+            run(registry.ensure_writable(host))
         except NotAllowed as refusal:
             assert f"`runwatch host edit {name} --writable`" in refusal.message
             assert registry.with_options(host.describe()).read_only
             return False
+        finally:
+            run(registry.close())
         assert not registry.with_options(host.describe()).read_only
         return True
 
