@@ -12,6 +12,7 @@ from runwatch.cli.following.relay import Relay
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.batches import say_summary
 from runwatch.cli.views.events import print_events
+from runwatch.core.model.errors import LogDamaged
 from runwatch.core.model.output import Event
 from runwatch.core.model.requests.batches import FollowBatch, SummarizeBatch
 from runwatch.core.model.requests.runs import FollowRun
@@ -66,10 +67,16 @@ def _print_batch(name: str, follow: bool, tail: int | None, as_json: bool) -> No
         if follow:
             runs = relay_batch(client, FollowBatch(batch), runs, relays)
         else:
+            damage = None
             for run in runs:
-                for progress in client.stream(FollowRun(run.id, tail=tail, follow=False)):
-                    relays[run.id].deliver(progress.events)
+                try:
+                    for progress in client.stream(FollowRun(run.id, tail=tail, follow=False)):
+                        relays[run.id].deliver(progress.events)
+                except LogDamaged as error:  # the other runs are still printed
+                    damage = error
                 relays[run.id].end()
+            if damage:
+                raise damage
         for run in runs:
             say_log_state(run)
         if follow:

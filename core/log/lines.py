@@ -6,7 +6,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from runwatch.core.log.colors import colors_in_force
-from runwatch.core.log.format import STREAMS, Record
+from runwatch.core.log.format import Record
 from runwatch.core.log.reader import LogReader
 from runwatch.core.model.output import OMISSION, Event, Line, LinePage, Stream
 
@@ -37,7 +37,7 @@ class Lines:
         if number <= 0:
             return self._next_event(-1)
         seq = self._log.first(self._newlines, number)
-        event = self._log.raw_event(seq)
+        event = self._log.raw_event(seq, self._stream)
         rest = event.data.split(b"\n", number - self._newlines(self._log.record(seq - 1)))[-1]
         if not rest:
             return self._next_event(seq)
@@ -70,7 +70,7 @@ class Lines:
     def _colors_before(self, number: int) -> str:
         if not number or not (event := self.first_event(number)):
             return ""
-        whole = self._log.raw_event(event.seq).data
+        whole = self._log.raw_event(event.seq, self._stream).data
         return colors_in_force(self._log, self._stream, event.seq, whole[: len(whole) - len(event.data)])
 
     def _skip_middle(self, line: "_Growing", seq: int, number: int) -> int:
@@ -89,10 +89,10 @@ class Lines:
 
     def _next_event(self, seq: int) -> Event | None:
         while (seq := seq + 1) < self._log.count:
-            record = self._log.record(seq)
-            if self._stream in (None, STREAMS[record.stream]):
-                return self._log.raw_event(seq)
-            seq = self._log.first(self._offset, self._offset(record) + 1, seq) - 1
+            event = self._log.raw_event(seq, self._stream)
+            if event.data if event.damaged else self._stream in (None, event.stream):
+                return event
+            seq = self._log.first(self._offset, self._offset(self._log.record(seq)) + 1, seq) - 1
         return None
 
     def _newlines(self, record: Record) -> int:

@@ -1,17 +1,26 @@
-"""Reads a log's events from any number on."""
+"""Reads a log's events from any number on, and checks each against its checksum."""
 
+import errno
 import os
+import struct
 from bisect import bisect_left
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
+from zlib_ng.zlib_ng import crc32
+
 from runwatch.core.log import format as fmt
+from runwatch.core.log.damage import Damage
 from runwatch.core.log.format import LogFiles, Record
 from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.output import Event, Stream
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+LARGEST_READ = 64 << 20  # far above any event, so only a damaged record asks for more
+CACHED_EVENTS = 4
+RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end with their own CRC-32
+END = struct.Struct(f"<8xQ{fmt.RECORD_SIZE - 16}x")  # a record's `end` alone
 
 
 def record_time(record: Record) -> datetime:
@@ -19,26 +28,40 @@ def record_time(record: Record) -> datetime:
 
 
 class LogReader:
-    """Sees the first `count` events. A follower raises that as the writer goes on."""
+    """Sees the first `count` events. A follower raises that as the writer goes on.
+
+    Nothing that fails its checksum is returned. A mark takes its place, and `met_damage` becomes true.
+    """
 
     def __init__(self, files: LogFiles, count: int) -> None:
         self.count = count
+        self.met_damage = False
         self._files = files
         self._descriptors: dict[str, int] = {}
+        self._cache: dict[int, tuple[Record, bytes]] = {}
+        self._damage: list[Damage] = []
 
     def record(self, seq: int) -> Record:
         if seq < 0:
             return Record()
-        return Record(*fmt.FIELDS.unpack(self._read("index", fmt.record_position(seq), fmt.FIELDS.size)))
+        found = self._look_up(seq)
+        return found.record(seq) if isinstance(found, Damage) else found[0]
 
     def first(self, total: Callable[[Record], int], at_least: int, start: int = 0) -> int:
         """The first event that brings a running total that far, or `count`."""
         return bisect_left(range(self.count), at_least, start, key=lambda seq: total(self.record(seq)))
 
-    def raw_event(self, seq: int) -> Event:
-        """As it stands in the lines: a system event may begin by ending the line before it."""
-        before, record = self.record(seq - 1), self.record(seq)
-        data = self._read("data", before.end, record.end - before.end)
+    def raw_event(self, seq: int, of: Stream | None = None) -> Event:
+        """As it stands in the lines: a system event may begin by ending the line before it.
+
+        A damaged event has a mark for each line that it held, of all streams or `of` one.
+        """
+        before, found = self.record(seq - 1), self._look_up(seq)
+        if isinstance(found, Damage):
+            marks = found.marks(seq, of)
+            self.met_damage = self.met_damage or bool(marks)
+            return Event(seq, record_time(found.record(seq)), Stream.SYSTEM, marks, 0, damaged=True)
+        record, data = found
         stream = fmt.STREAMS[record.stream]
         offset = 0 if stream is Stream.SYSTEM else record.offset(stream) - len(data)
         lead, held = before.partial(stream), len(record.partial(stream))
@@ -50,9 +73,12 @@ class LogReader:
         if before.offset(stream) == last.offset(stream):
             return b""
         data = self._read("data", before.end, last.end - before.end)
+        index = self._read("index", fmt.record_position(start), (stop - start) * fmt.RECORD_SIZE)
+        if len(index) < (stop - start) * fmt.RECORD_SIZE or not _all_sound(index, data, before.end):
+            events = (self.raw_event(seq, stream) for seq in range(start, stop))
+            return b"".join(one.data for one in events if one.damaged or stream in (None, one.stream))
         if stream is None:
             return data
-        index = self._read("index", fmt.record_position(start), (stop - start) * fmt.RECORD_SIZE)
         wanted, parts, begin = fmt.STREAMS.index(stream), [], 0
         for position in range(0, len(index), fmt.RECORD_SIZE):
             record = Record._make(fmt.FIELDS.unpack_from(index, position))
@@ -62,17 +88,38 @@ class LogReader:
         return b"".join(parts)
 
     def events(self, after: int, most_bytes: int = 1 << 20) -> list[Event]:
-        """At least one, unless there are no more."""
-        events = []
-        for seq in range(after + 1, self.count):
+        """At least one, unless there are no more. One system event stands for a stretch of damaged ones."""
+        events, seq = [], after
+        while (seq := seq + 1) < self.count:
             event = self.raw_event(seq)
-            if event.stream is Stream.SYSTEM:
+            if event.damaged and isinstance(damage := self._look_up(seq), Damage):
+                seq, self.met_damage = damage.stop - 1, True
+                event = Event(seq, event.time, event.stream, damage.message().encode(), 0, damaged=True)
+            elif event.stream is Stream.SYSTEM:
                 event = Event(seq, event.time, event.stream, event.data.removeprefix(b"\n"), 0)
             events.append(event)
             most_bytes -= len(event.data) + 256
             if most_bytes <= 0:
                 break
         return events
+
+    def sound_event(self, seq: int) -> tuple[Record, bytes] | None:
+        """Returns an event's record and bytes, or None if they fail their checksum or are gone."""
+        if found := self._cache.get(seq):
+            return found
+        size = fmt.RECORD_SIZE * (2 if seq else 1)
+        records = self._read("index", fmt.record_position(max(seq - 1, 0)), size)
+        if len(records) < size:
+            return None
+        raw, start = records[-fmt.RECORD_SIZE :], END.unpack_from(records)[0] if seq else 0
+        record = Record._make(fmt.FIELDS.unpack_from(raw))
+        data = self._read("data", start, record.end - start)
+        if len(data) != record.end - start or crc32(raw, crc32(data)) != RESIDUE:
+            return None
+        if len(self._cache) == CACHED_EVENTS:
+            del self._cache[next(iter(self._cache))]
+        self._cache[seq] = record, data
+        return record, data
 
     def close(self) -> None:
         while self._descriptors:
@@ -84,18 +131,44 @@ class LogReader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _look_up(self, seq: int) -> tuple[Record, bytes] | Damage:
+        if found := self.sound_event(seq):
+            return found
+        for damage in reversed(self._damage):
+            if damage.start <= seq < damage.stop and (damage.is_bounded or damage.stop == self.count):
+                return damage
+        start, stop, following = seq, seq + 1, None
+        while start and not self.sound_event(start - 1):
+            start -= 1
+        while stop < self.count and not (following := self.sound_event(stop)):
+            stop += 1
+        self._damage.append(Damage(start, stop, self.record(start - 1), following))
+        return self._damage[-1]
+
     def _read(self, name: str, position: int, size: int) -> bytes:
+        """Returns less than was asked for where the file is short, missing or on a bad sector."""
+        if not 0 < size <= LARGEST_READ or position >= 1 << 62:
+            return b""
         path = getattr(self._files, name)
         try:
             if name not in self._descriptors:
                 self._descriptors[name] = os.open(path, os.O_RDONLY)
                 if name == "index":
                     fmt.read_header(os.pread(self._descriptors[name], fmt.HEADER.size, 0), self._files)
-            content = os.pread(self._descriptors[name], size, position)
+            return os.pread(self._descriptors[name], size, position)
         except OSError as error:
+            if error.errno in (errno.ENOENT, errno.EIO):
+                return b""
             raise StorageFailed(
                 f"can't read the log {path} ({error.strerror}); restore it or prune the run"
             ) from None
-        if len(content) < size:
-            raise StorageFailed(f"the log {path} was cut short; restore it or prune the run")
-        return content
+
+
+def _all_sound(index: bytes, data: bytes, base: int) -> bool:
+    """Checks a range of records against their bytes, which begin at `base` in the log."""
+    view, start, position = memoryview(data), 0, 0
+    for (end,) in END.iter_unpack(index):
+        raw = index[position : (position := position + fmt.RECORD_SIZE)]
+        if crc32(raw, crc32(view[start : (start := end - base)])) != RESIDUE:
+            return False
+    return start == len(data)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runwatch.core.log.pieces import Piece, pieces
 from runwatch.core.log.reader import LogReader
-from runwatch.core.model.errors import Conflict, InvalidInput
+from runwatch.core.model.errors import Conflict, InvalidInput, LogDamaged
 from runwatch.core.model.output import Stream
 from runwatch.core.model.requests.lines import Saved
 
@@ -32,6 +32,10 @@ def save(
                 size, reported = log.record(log.count - 1).end, 0
                 for piece in pieces(log):
                     file.write(_output(log, piece, stream))
+                    if log.met_damage:
+                        raise LogDamaged(
+                            "the log is damaged, so nothing was saved; `runwatch logs` prints the rest"
+                        )
                     if reported + REPORT_BYTES <= piece.last.end < size:
                         reported = piece.last.end
                         yield Saved(file.tell(), reported / size)

@@ -11,6 +11,7 @@ from zlib_ng.zlib_ng import crc32  # as zlib's, and ten times as fast
 
 from runwatch.core.log import format as fmt
 from runwatch.core.log.format import LogFiles, Record
+from runwatch.core.log.reader import LogReader
 from runwatch.core.model.output import Stream
 
 _sync = getattr(os, "fdatasync", os.fsync)
@@ -44,24 +45,13 @@ class LogWriter:
         data, index = self._open()
         synced = fmt.read_header(os.pread(index, fmt.HEADER.size, 0), self.files)
         self.count = min(synced, max(0, os.fstat(index).st_size - fmt.HEADER.size) // fmt.RECORD_SIZE)
-        data_size = os.fstat(data).st_size
-        while self.count:
-            raw = os.pread(index, fmt.FIELDS.size, fmt.record_position(self.count - 1))
-            if (record := Record(*fmt.FIELDS.unpack(raw))).end <= data_size:
-                self.last = record
-                break
-            self.count -= 1
-        self._synced = self.count
-        while (
-            len(raw := os.pread(index, fmt.RECORD_SIZE, fmt.record_position(self.count))) == fmt.RECORD_SIZE
-        ):
-            record = Record(*fmt.FIELDS.unpack_from(raw))
-            if not self.last.end <= record.end <= min(data_size, self.last.end + 16 * fmt.LARGEST_EVENT):
-                break
-            content = os.pread(data, record.end - self.last.end, self.last.end)
-            if _seal(content, record) != raw:
-                break
-            self.count, self.last = self.count + 1, record
+        with LogReader(self.files, self.count) as log:
+            while self.count and not log.sound_event(self.count - 1):
+                self.count -= 1
+            self._synced = self.count
+            while log.sound_event(self.count):
+                self.count += 1
+            self.last = log.record(self.count - 1)
         os.ftruncate(data, self.last.end)
         os.ftruncate(index, fmt.record_position(self.count))
         self._write_header(index)

@@ -59,6 +59,12 @@ class StorageFailed(RunwatchError):
     code = "storage_failed"
 
 
+class LogDamaged(StorageFailed):
+    """A part of a log is gone, or is not what was written. A feed first gives all that is sound."""
+
+    code = "log_damaged"
+
+
 class SupervisorUnavailable(RunwatchError):
     code = "supervisor_unavailable"
 

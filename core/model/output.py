@@ -32,6 +32,7 @@ class Event(Struct, frozen=True, array_like=True):
     offset: int  # of `data` in its stream
     lead: bytes = b""  # the start of a character that the stream's previous event left unfinished
     held: int = 0  # how many bytes at the end belong to a character that a later event finishes
+    damaged: bool = False  # a system event in the place of output that fails its checksum
 
     @property
     def whole(self) -> bytes:

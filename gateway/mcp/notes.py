@@ -17,6 +17,8 @@ def note_on(reply: object) -> str:
 
 
 def _sentences(reply: object) -> Iterator[str]:
+    if isinstance(reply, Result | OutputPage) and reply.damaged:
+        yield "The run's log is damaged, so some of its output is left out and can't be read."
     match reply:
         case Run():
             yield from _on_status(reply.id, reply.status, stopping=reply.stopping)

@@ -1,6 +1,7 @@
 """A run with its output, cut to fit a reply."""
 
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
 from itertools import accumulate
 from typing import Annotated
 
@@ -9,9 +10,10 @@ from msgspec.json import encode
 from msgspec.structs import asdict, replace
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.errors import LogDamaged
 from runwatch.core.model.excerpt import RESULT_BYTES, Excerpt, abridged, fitted
 from runwatch.core.model.output import Event, Stream
-from runwatch.core.model.requests.runs import FollowRun
+from runwatch.core.model.requests.runs import FollowRun, Progress
 from runwatch.core.model.runs import Run
 
 MOST_BYTES = 5_000_000
@@ -21,6 +23,7 @@ MaxBytes = Annotated[
     int,
     Meta(ge=1, le=MOST_BYTES, description="The most output to return; by default, what fits in 16 kB"),
 ]
+Damaged = Annotated[bool, Meta(description="Some output is left out because its log is damaged")]
 
 
 class Result(Run, frozen=True, kw_only=True):
@@ -31,25 +34,35 @@ class Result(Run, frozen=True, kw_only=True):
     rest_after_seq: Annotated[
         int | None, Meta(description="Where this reply was cut: the log has the rest, after this event")
     ] = None
+    damaged: Damaged = False
+
+
+async def sound_events(replies: AsyncIterator[Progress]) -> AsyncGenerator[Event]:
+    """Yields a feed's events. Damage to the log shows as a `damaged` event, and not as an error."""
+    with suppress(LogDamaged):
+        async for reply in replies:
+            for event in reply.events:
+                yield event
 
 
 async def result_of(client: AsyncClient, run: Run, max_bytes: int | None) -> Result:
     """Returns the run with its output, or with the output so far if it has not ended."""
     events: list[Event] = []  # those that may be shown, and the first that is not
+    damaged = False
     if not run.status.finished or run.stdout_bytes + run.stderr_bytes:
         async with aclosing(client.stream(FollowRun(run.id, follow=False))) as replies:
             run = (await anext(replies)).run or run
             excerpts, is_cut = _excerpts(run, max_bytes or RESULT_BYTES), False
-            async for reply in replies:
-                for event in reply.events:
-                    if event.stream is not Stream.SYSTEM and event.seq <= run.last_seq:
-                        kept = excerpts[event.stream].add(event.offset, event.data)
-                        if kept or not is_cut:
-                            events.append(event)
-                        is_cut = is_cut or kept < len(event.data)
+            async for event in sound_events(replies):
+                damaged = damaged or event.damaged
+                if event.stream is not Stream.SYSTEM and event.seq <= run.last_seq:
+                    kept = excerpts[event.stream].add(event.offset, event.data)
+                    if kept or not is_cut:
+                        events.append(event)
+                    is_cut = is_cut or kept < len(event.data)
     if max_bytes is None:
         run = with_short_command(run)
-    return fitted(lambda room: _result(run, events, room), max_bytes)
+    return fitted(lambda room: replace(_result(run, events, room), damaged=damaged), max_bytes)
 
 
 def with_short_command(run: Run) -> Run:

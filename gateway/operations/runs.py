@@ -15,7 +15,14 @@ from runwatch.core.model.output import Event, Stream
 from runwatch.core.model.requests.runs import CancelRun, FollowRun, GetRun
 from runwatch.core.model.runs import Run, Status
 from runwatch.gateway.operations.arguments import Arguments
-from runwatch.gateway.operations.results import MaxBytes, Result, result_of, with_short_command
+from runwatch.gateway.operations.results import (
+    Damaged,
+    MaxBytes,
+    Result,
+    result_of,
+    sound_events,
+    with_short_command,
+)
 from runwatch.gateway.operations.waiting import Patience, undone_if_cancelled, wait_for_run
 
 PAGE_EVENTS, SMALL_EVENT = 2000, 8192
@@ -68,6 +75,7 @@ class OutputPage(Struct, frozen=True):
     events: list[OutputEvent]
     next_after_seq: Annotated[int, Meta(description="The after_seq of the next page")]
     more: Annotated[bool, Meta(description="Whether the log already has further output")]
+    damaged: Damaged = False
 
 
 async def run_and_wait(
@@ -117,7 +125,7 @@ async def read_output(client: AsyncClient, asked: ReadOutput) -> OutputPage:
         assert run
         if run.pruned:
             raise NotFound(f"the log of run {run.id} was pruned; only its record is left")
-        async for event in (event async for reply in replies for event in reply.events):
+        async for event in sound_events(replies):
             events.append(event)
             size += len(event.data)
             if size >= (asked.max_bytes or RESULT_BYTES) or len(events) == PAGE_EVENTS:
@@ -140,4 +148,5 @@ def _page(run: Run, events: list[Event], skipped: int, room: int) -> OutputPage:
         if (used := used + len(event.data)) > room:
             break
         page.append(OutputEvent.of(event))
-    return OutputPage(run.id, run.status, page, page[-1].seq, more=page[-1].seq < run.last_seq)
+    last, damaged = page[-1].seq, any(event.damaged for event in events[: len(page)])
+    return OutputPage(run.id, run.status, page, last, more=last < run.last_seq, damaged=damaged)

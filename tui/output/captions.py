@@ -57,8 +57,8 @@ def search_label(*, regex: bool, filtering: bool) -> str:
     return ("Filter" if filtering else "Search") + (" (regex)" if regex else "")
 
 
-def search_progress(search: Search) -> list[Part]:
-    state = search.state
+def search_progress(search: Search, subject: Subject | None) -> list[Part]:
+    state, unseen = search.state, not_searched(search, subject)
     if search.error:
         return [(printable(search.error.message), "error")]
     if not state:
@@ -67,12 +67,23 @@ def search_progress(search: Search) -> list[Part]:
         return [(f"slow pattern, at {state.share:.0%}; {first_key('output.leave')} cancels", "warning")]
     if not search.caught_up:
         return [(f"{counted(state.matches, 'match')} so far · {int(state.share * 100)}%", "warning")]
+    but = [(f" {unseen}", "warning")] if unseen else []
     if not state.matches:
-        return [("no matches", "warning")]
+        return [("none found", "warning"), *but] if but else [("no matches", "warning")]
     if not search.current:
-        return [(counted(state.matches, "match"), "foreground")]
+        return [(counted(state.matches, "match"), "foreground"), *but]
     wrapped = [("wrapped round · ", "warning")] if search.wrapped and state.matches > 1 else []
-    return [*wrapped, (f"{search.current.index + 1:,} of {counted(state.matches, 'match')}", "foreground")]
+    place = f"{search.current.index + 1:,} of {counted(state.matches, 'match')}"
+    return [*wrapped, (place, "foreground"), *but]
+
+
+def not_searched(search: Search, subject: Subject | None) -> str:
+    """Returns words to follow a count of matches, if the search could not see all of the output."""
+    if search.state and search.state.damaged:
+        return "outside the damaged part"
+    if subject and (subject.incomplete or (subject.run and subject.run.pruned)):
+        return "in what the log kept"
+    return ""
 
 
 def search_terms(search: Search, *, filtering: bool, out_of_sight: bool) -> list[Part]:

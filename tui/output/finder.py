@@ -86,7 +86,7 @@ class Finder:
         unmarked = entry and all(self._view.marks.get(part) == [] for part in entry.parts)
         hidden = bool(unmarked and search.current and search.current.excerpt)
         terms = captions.search_terms(search, filtering=self.filtering, out_of_sight=hidden)
-        return terms, captions.search_progress(search)
+        return terms, captions.search_progress(search, self._pane.subject)
 
     def _stop_typing(self) -> None:
         if self._typing:

@@ -57,7 +57,9 @@ class OutputPane(FramedLog):
 
     def why_empty(self, subject: Subject) -> str:
         if self.finder.filtering and self.finder.search:
-            return "No lines match." if self.finder.search.caught_up else "Searching…"
+            unseen = captions.not_searched(self.finder.search, subject)
+            found = f"None found {unseen}." if unseen else "No lines match."
+            return found if self.finder.search.caught_up else "Searching…"
         return super().why_empty(subject)
 
     def describe(self) -> None:

@@ -53,11 +53,12 @@ class Scan:
         record = log.record(self._seq - 1)
         lines, self._open_match = record.lines(self._stream), None
         if self._seq < log.count:
-            return SearchState("", self.matches, lines, record.end / (log.record(log.count - 1).end + 1))
+            share = record.end / (log.record(log.count - 1).end + 1)
+            return SearchState("", self.matches, lines, share, damaged=log.met_damage)
         if record.line_open(self._stream):
             self._open_match = None if self._open.excerpt() is None else lines
             lines += 1
-        return SearchState("", self.matches, lines, 1)
+        return SearchState("", self.matches, lines, 1, damaged=log.met_damage)
 
     def page(self, start: int, count: int) -> LinePage:
         start = max(self.matches + start, 0) if start < 0 else start

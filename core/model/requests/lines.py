@@ -30,6 +30,7 @@ class SearchState(Struct, frozen=True):
     lines: int = 0  # searched
     share: float = 0  # of the log's bytes; 1 once it has caught up
     stalled: bool = False  # the pattern has spent seconds on one piece of the log
+    damaged: bool = False  # a part of the log could not be searched
 
 
 class SearchLog(Feed[SearchState], frozen=True):

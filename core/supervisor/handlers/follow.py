@@ -6,7 +6,8 @@ from contextlib import ExitStack
 
 from runwatch.core.log.lines import Lines
 from runwatch.core.log.reader import LogReader
-from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.display import status_label
+from runwatch.core.model.errors import InvalidInput, LogDamaged
 from runwatch.core.model.requests.runs import FollowRun, Progress
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.supervisor.operations import handles
@@ -36,9 +37,12 @@ async def follow_run(
         if request.tail is not None:
             lines = Lines(log)
             first = lines.first_event(max(0, lines.total - request.tail))
-            if first and first.seq > after:
-                events = [first]
-            after = max(after, first.seq if first else log.count - 1)
+            log.met_damage = False  # only what is sent counts
+            if first and first.damaged:
+                after = max(after, first.seq - 1)
+            else:
+                events = [first] if first and first.seq > after else []
+                after = max(after, first.seq if first else log.count - 1)
         if live or not run.status.finished or after < log.count - 1:
             yield Progress(events, run)
             events = []
@@ -62,6 +66,11 @@ async def follow_run(
                 if not run.status.finished:
                     yield Progress([], run)
         yield Progress(events, run)
+        if log.met_damage:
+            raise LogDamaged(
+                f"the log of run {run.id} ({status_label(run)}) is damaged, so some output is left out;"
+                " the owner can restore its files from a backup"
+            )
 
 
 async def _news(live: LiveRun, count: int, revision: int, attached: bool) -> None:

@@ -55,6 +55,8 @@ def _digest(files: LogFiles, count: int) -> bytes:
             after = events[-1].seq
             for event in events:
                 hashes[event.stream].update(event.data)
+    if log.met_damage:
+        return bytes(files.data)  # which is like no other
     return hashes[Stream.STDOUT].digest() + hashes[Stream.STDERR].digest()
 
 

@@ -161,7 +161,7 @@ def test_a_very_long_line_shows_its_two_ends_without_being_read(ending):
         write(writer, [(OUT, data[at : at + 60_000]) for at in range(0, len(data), 60_000)])
         with reading(writer) as log:
             read, raw_event = [], log.raw_event
-            log.raw_event = lambda seq: read.append(seq) or raw_event(seq)
+            log.raw_event = lambda seq, of: read.append(seq) or raw_event(seq, of)
             _, long, *rest = Lines(log).page(0, 9).lines
     head, tail = long.text.split(" … ")
     assert (head.encode(), tail.encode()) == (line[:LINE_END_BYTES], line[-LINE_END_BYTES:])
@@ -170,12 +170,9 @@ def test_a_very_long_line_shows_its_two_ends_without_being_read(ending):
     assert len(read) < 10
 
 
-def test_a_log_from_a_newer_release_or_a_damaged_one_is_named():
+def test_a_log_from_a_newer_release_is_named():
     with new_log() as writer:
         write(writer, [(OUT, b"text")])
-        os.truncate(writer.files.data, 2)
-        with reading(writer) as log, pytest.raises(StorageFailed, match="cut short"):
-            log.events(-1)
         with writer.files.index.open("r+b") as index:
             index.write(fmt.HEADER.pack(fmt.MAGIC, fmt.VERSION + 1, 0))
         with reading(writer) as log, pytest.raises(StorageFailed, match="newer runwatch"):

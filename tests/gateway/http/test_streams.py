@@ -12,6 +12,7 @@ from runwatch.core.model.access import CredentialKind
 from runwatch.core.model.requests.access import RevokeCredential
 from runwatch.core.model.requests.runs import Prune, WaitRun
 from runwatch.core.model.requests.supervisor import GetStatus
+from tests.damaging import COMMAND, assert_is_the_sound_part, zero_the_middle
 from tests.gateway.http.serving import Server, refusal
 from tests.waiting import until
 
@@ -63,6 +64,16 @@ def assert_whole(frames):
     numbers = "".join(frame["text"] for frame in output if frame["stream"] == "stdout")
     assert len(numbers) == last["run"]["stdout_bytes"]
     assert numbers.split() == [str(n + 1) for n in range(len(numbers.split()))]
+
+
+def test_a_damaged_log_gives_what_is_sound_and_ends_with_an_error(api, team, follow):
+    run = api.start(team.target, COMMAND)
+    team.owner.call(WaitRun(run))
+    zero_the_middle(team.home, run)
+    with follow(api, run) as stream:
+        *output, last = stream
+    assert_is_the_sound_part("".join(frame["text"] for frame in output if frame["stream"] == "stdout"))
+    assert (last["type"], last["error"]["code"]) == ("error", "log_damaged")
 
 
 def test_a_follower_that_keeps_dropping_misses_and_repeats_nothing(api, team, gate, follow):

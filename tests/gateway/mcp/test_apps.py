@@ -6,6 +6,7 @@ import pytest
 from runwatch.core.model.requests.approvals import GetPending
 from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.visible import pending_fields
+from tests.damaging import COMMAND, assert_is_the_sound_part, zero_the_middle
 from tests.gateway.mcp.agent import size_of
 from tests.lab import images
 from tests.waiting import until
@@ -116,6 +117,17 @@ def test_a_long_list_of_targets_comes_in_pages(team, agent, start_container):
     assert "offset=1" in first["note"]
     rest = agent.call("list_targets", offset=first["next_offset"])
     assert ([target["name"] for target in rest["targets"]], rest["next_offset"]) == (names, None)
+
+
+def test_a_damaged_log_gives_what_is_sound_and_says_so(team, agent):
+    run_id = agent.call("apps_exec", app=team.target, command=COMMAND)["id"]
+    zero_the_middle(team.home, run_id)
+    result = agent.call("get_task_run_status", run_id=run_id, max_bytes=1_000_000)
+    page = agent.call("read_run_output", run_id=run_id, max_bytes=1_000_000)
+    assert_is_the_sound_part(result["stdout"])
+    assert_is_the_sound_part("".join(event["text"] for event in page["events"]))
+    for reply in (result, page):
+        assert (reply["status"], reply["damaged"]) == ("succeeded", True) and "damaged" in reply["note"]
 
 
 def test_a_timeout_returns_the_output_so_far(team, agent, gate):

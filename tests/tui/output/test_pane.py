@@ -175,6 +175,21 @@ def test_a_log_that_cannot_be_read_says_why_until_it_can(logs, stage):
     logs.watch([run], flow)
 
 
+def test_damage_is_marked_in_the_pane_and_qualifies_a_search(logs):
+    run = logs.start("job", "first")
+    logs.write(run, "needle")
+    logs.write(run, "last")
+    logs.spools[run].files.data.write_bytes(b"first\nnoodle\nlast\n")
+
+    async def flow(pilot):
+        await see(pilot, "first", "[damaged]", "last")
+        assert "noodle" not in screen_text(pilot.app)
+        burst(pilot, "slash", list("needle"), "enter")
+        await see(pilot, "none found outside the damaged part")
+
+    logs.watch([run], flow)
+
+
 def test_a_targets_own_output_is_read_in_the_same_pane(picture, logs, stage):
     log = logs.start("unused", "GET /health 200", "GET /cart 500")
 

@@ -21,11 +21,13 @@ from runwatch import (
     RunFailed,
     Status,
     StillRunning,
+    StorageFailed,
     Stream,
 )
 from runwatch.core.client import blocking
 from runwatch.core.model.requests.runs import Prune
 from runwatch.core.model.requests.supervisor import GetStatus
+from tests.damaging import COMMAND, assert_is_the_sound_part, zero_the_middle
 from tests.waiting import until
 
 DATA = random.Random(0).randbytes(3 << 20)
@@ -207,3 +209,14 @@ def test_a_list_that_lacks_a_host_does_not_pass_for_whole(home):
         with pytest.raises(HostUnreachable, match=r"would lack 'docker'.*skip_unreachable"):
             client.targets()
         assert [target.target for target in client.targets(skip_unreachable=True)] == ["local/scratch"]
+
+
+def test_a_damaged_log_raises_after_what_is_sound(scratch, shared_home):
+    handle, events = scratch.start(COMMAND), []
+    handle.wait()
+    zero_the_middle(shared_home, handle.id)
+    with pytest.raises(StorageFailed, match="damaged"):
+        handle.wait()
+    with pytest.raises(StorageFailed, match="damaged"):
+        events.extend(handle.follow())
+    assert_is_the_sound_part("".join(event.text for event in events if event.stream is Stream.STDOUT))
