@@ -13,7 +13,7 @@ def gather_variables(files: Iterable[str], assignments: Iterable[str]) -> dict[s
     """The last one given wins, and `-e` wins over every file."""
     variables: dict[str, str] = {}
     for file in files:
-        variables.update(_read_file(file))
+        variables.update(_read_file(file, variables))
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if not name:
@@ -38,12 +38,12 @@ def gather_secrets(names: Iterable[str]) -> dict[str, str]:
     return secrets
 
 
-def _read_file(file: str) -> dict[str, str]:
+def _read_file(file: str, earlier: dict[str, str]) -> dict[str, str]:
     from pathlib import Path
 
     from runwatch.core.client.env_file import read_env_file
 
-    return read_env_file(Path(file))
+    return read_env_file(Path(file), earlier)
 
 
 def _callers(name: str, remedy: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,14 +27,17 @@ def shell_words(text: str, what: str) -> list[str]:
         ) from None
 
 
-def variables(text: str) -> dict[str, str]:
+def variables(text: str, known: Container[str] = ()) -> dict[str, str]:
+    """Reads NAME=VALUE words. A name may stand alone only if its value is `known` from elsewhere."""
     env = {}
     for word in shell_words(text, "the environment"):
         name, equals, value = word.partition("=")
         if name and equals:
             env[name] = value
-        elif word != "export":
-            raise InvalidInput(f"{word[:40]!r} is not NAME=VALUE; put quotes around a value that has spaces")
+        elif word != "export" and word not in known:
+            raise InvalidInput(
+                f"{word[:40]!r} is not NAME=VALUE; give it a value, in quotes if that has spaces"
+            )
     return env
 
 

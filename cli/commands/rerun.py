@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from runwatch.cli import console, options
 from runwatch.cli.batches import find_run, runs_of
 from runwatch.cli.connection import connect
-from runwatch.cli.environment import gather_launch
+from runwatch.cli.environment import gather_launch, gather_variables
 from runwatch.cli.following.batch import ForegroundBatch
 from runwatch.cli.following.run import ForegroundRun
 from runwatch.cli.parsing import Command
@@ -26,30 +26,44 @@ from runwatch.core.model.requests.runs import GetSpec, StartRun
 @options.parallel_option
 @options.detach_option
 @options.stdin_option
+@options.env_option
+@options.env_file_option
 @options.key_option
 @options.result_json_option
 def command(
-    run: str, batch: bool, parallel: int | None, detach: bool, stdin: bool, key: str | None, as_json: bool
+    run: str,
+    batch: bool,
+    parallel: int | None,
+    detach: bool,
+    stdin: bool,
+    env: tuple[str, ...],
+    env_file: tuple[str, ...],
+    key: str | None,
+    as_json: bool,
 ) -> int:
     """Run a run's command again, or a batch's failures.
 
     Behaves as exec, with the same target and options. Stdin and secrets are not kept: give stdin again with
-    -i, and have the secrets in your environment.
+    -i, and have the secrets in your environment. Give the variables again, with -e or --env-file, if the run
+    is someone else's or was pruned.
     """
     if batch and stdin:
         raise click.UsageError(options.NO_STDIN_FOR_A_BATCH)
+    variables = gather_variables(env_file, env)
     if batch:
-        return _rerun_failed(run, parallel, detach, key, as_json)
+        return _rerun_failed(run, variables, parallel, detach, key, as_json)
     with connect() as client:
         run = find_run(client, run, batch_option="--failed").id
-        spec = client.call(GetSpec(run))
+        spec = client.call(GetSpec(run)).with_values(variables)
         if spec.stdin and not stdin:
             raise click.UsageError(f"run {run} read stdin, which is not kept; add -i and give it again")
         request = StartRun(replace(spec, stdin=stdin), gather_launch(spec, key, detach), run)
         return ForegroundRun(client, request).attend(detach=detach, as_json=as_json)
 
 
-def _rerun_failed(name: str, parallel: int | None, detach: bool, key: str | None, as_json: bool) -> int:
+def _rerun_failed(
+    name: str, env: dict[str, str], parallel: int | None, detach: bool, key: str | None, as_json: bool
+) -> int:
     with connect() as client:
         batch, runs = runs_of(client, name)
         # Not left to the supervisor, whose Conflict could as well be about the key.
@@ -62,5 +76,5 @@ def _rerun_failed(name: str, parallel: int | None, detach: bool, key: str | None
                 console.print_json([])
             return 0
         spec = client.call(GetSpec(runs[0].id))
-        request = RerunFailed(batch, gather_launch(spec, key, detach), parallel)
+        request = RerunFailed(batch, gather_launch(spec, key, detach), parallel, env)
         return ForegroundBatch(client, request, spec).attend(detach=detach, as_json=as_json)

@@ -23,7 +23,7 @@ OFFERED = {
     "logs": "run --batch --follow --after --tail --json",
     "wait": "run --batch --json",
     "cancel": "run --batch --abandon --yes --json",
-    "rerun": "run --failed --parallel --detach --stdin --key --json",
+    "rerun": "run --failed --parallel --detach --stdin --env --key --json",
     "watch": "names --batch",
     "tail": "target --follow --lines --service --json",
     "shell": "target --user --workdir --service",

@@ -65,6 +65,10 @@ class Caller(Struct, frozen=True, kw_only=True):
     def sees(self, thing: Belonging) -> bool:
         return self.workspace in (None, thing.workspace)
 
+    def made(self, thing: Belonging) -> bool:
+        """Returns whether this very principal asked for it. The owner has no more right than anyone."""
+        return (thing.principal, thing.workspace) == (self.principal, self.workspace)
+
     def require_own(self, thing: Belonging, name: str) -> None:
         if thing.principal != self.principal and Permission.OVERSEE not in self.permissions:
             raise NotAllowed(f"{name} belongs to {thing.principal}; ask them, or an admin")

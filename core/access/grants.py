@@ -1,5 +1,6 @@
 """The secrets that the settings grant to a workspace."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from runwatch.core.model.access import Approval, CredentialKind
 from runwatch.core.model.errors import InvalidInput, NotAllowed, StorageFailed
 from runwatch.core.model.requests.runs import Launch
 from runwatch.core.model.settings import Grants, Settings
-from runwatch.core.model.text import decode_text
+from runwatch.core.model.text import decode_exactly
 
 LARGEST_FILE = 128 << 10
 
@@ -52,7 +53,7 @@ def _read(name: str, path: Path) -> str:
     try:
         if not path.is_file() or path.stat().st_size > LARGEST_FILE:
             raise InvalidInput("it is missing, or over 128 KiB")
-        return decode_text(path.read_bytes()).removesuffix("\n").removesuffix("\r")
+        return re.sub(r"\r?\n\Z", "", decode_exactly(path.read_bytes()))  # an editor ends the last line
     except (OSError, InvalidInput) as error:
         cause = error.strerror if isinstance(error, OSError) else error.message.partition(";")[0]
         raise StorageFailed(

@@ -2,41 +2,97 @@
 
 import io
 import os
-from collections.abc import Iterator
+import re
+from collections import ChainMap
+from collections.abc import Mapping
 from pathlib import Path
 
+from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.errors import InvalidInput, TooLarge
 from runwatch.core.model.text import decode_text
 
 LARGEST_FILE = 4 << 20
+LITERALLY = "or put the value in single quotes to keep it as it is"
+
+_NAME = r"[A-Za-z_][\w.-]*"
+_SINGLE_QUOTED = re.compile(r"[^=]*=[^\S\n]*'")
+# An escaped `${`; or ${NAME}, perhaps with a default that may itself hold references; or any other `${`.
+_REFERENCE = re.compile(
+    r"(?P<escape>[\\$])\$\{"
+    r"|\$\{(?P<name>[A-Za-z_]\w*)(?:(?P<operator>:?[-?])(?P<word>(?:[^{}]|\{[^{}]*\})*+))?\}"
+    r"|\$\{",
+    re.ASCII,
+)
 
 
-def read_env_file(file: Path) -> dict[str, str]:
+def read_env_file(file: Path, earlier: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Returns the file's variables. ${NAME} comes from a line above, `earlier`, or the environment."""
     try:
         with file.open("rb") as stream:
             data = stream.read(LARGEST_FILE + 1)
     except OSError as error:
         raise InvalidInput(f"can't read {file} ({error.strerror}); check the path of --env-file") from None
-    if len(data) > LARGEST_FILE:
-        raise TooLarge(f"{file} is too large for an environment, whose limit is 1 MiB; send data on stdin")
     try:
-        return dict(_bindings(decode_text(data)))
+        if len(data) > LARGEST_FILE:
+            raise OverflowError
+        return _Parser(earlier or {}).parse(decode_text(data))
     except InvalidInput as error:
         raise InvalidInput(f"{file}: {error.message}") from None
+    except OverflowError:
+        raise TooLarge(
+            f"{file} is too large for an environment, whose limit is 1 MiB; send data on stdin"
+        ) from None
 
 
-def _bindings(text: str) -> Iterator[tuple[str, str]]:
-    from dotenv.parser import parse_stream
+class _Parser:
+    def __init__(self, earlier: Mapping[str, str]) -> None:
+        self._variables: dict[str, str] = {}
+        self._callers = {} if is_remote() else dict(os.environ)  # a remote person's would be the server's
+        self._known = ChainMap(self._variables, dict(earlier), self._callers)
+        self._expanded = 0
 
-    for binding in parse_stream(io.StringIO(text)):
-        # The parser counts from the blank lines before a binding.
-        source = binding.original.string
-        line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
-        if binding.error or "\0" in source:
-            raise InvalidInput(f"line {line} can't be read; write NAME=VALUE, and close any quotes")
-        if binding.key is None:
-            continue
-        value = os.environ.get(binding.key) if binding.value is None else binding.value
+    def parse(self, text: str) -> dict[str, str]:
+        from dotenv.parser import parse_stream
+
+        for binding in parse_stream(io.StringIO(text)):
+            # The parser counts from the blank lines before a binding.
+            source = binding.original.string
+            line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
+            try:
+                if binding.error or "\0" in source:
+                    raise InvalidInput("can't be read; write NAME=VALUE, and close any quotes")
+                if binding.key is not None:
+                    self._bind(binding.key, binding.value, source)
+            except InvalidInput as error:
+                raise InvalidInput(f"line {line} {error.message}") from None
+        return self._variables
+
+    def _bind(self, name: str, value: str | None, source: str) -> None:
         if value is None:
-            raise InvalidInput(f"line {line} has no value, nor has your environment; write NAME=VALUE")
-        yield binding.key, value
+            if not re.fullmatch(_NAME, name):  # it may be the rest of a value that lacks its quotes
+                raise InvalidInput("is neither NAME=VALUE nor a name; put a value of several lines in quotes")
+            value = self._callers.get(name)
+        elif not _SINGLE_QUOTED.match(source):
+            if "\\\\${" in source:
+                raise InvalidInput(f"has backslashes before ${{, which could mean either; use /, {LITERALLY}")
+            value = _REFERENCE.sub(self._expand, value)
+        if value is not None:
+            if re.search("[\ud800-\udfff]", value):
+                raise InvalidInput("takes a value from your environment that is not valid UTF-8; encode it")
+            self._variables[name] = value
+
+    def _expand(self, reference: re.Match[str]) -> str:
+        if reference["escape"]:
+            return "${"
+        if not (name := reference["name"]):
+            raise InvalidInput(f"has a ${{ that is not ${{NAME}} or ${{NAME:-default}}; mend it, {LITERALLY}")
+        value, operator = self._known.get(name), reference["operator"] or "?"
+        if value is None or (not value and operator.startswith(":")):
+            if operator.endswith("?"):
+                state = "not set" if value is None else "empty"
+                raise InvalidInput(f"uses ${{{name[:60]}}}, which is {state}; set it first, {LITERALLY}")
+            value = _REFERENCE.sub(self._expand, reference["word"])
+        self._expanded += len(value)
+        if self._expanded > LARGEST_FILE:  # each line can double the one before
+            raise OverflowError
+        return value

@@ -82,7 +82,7 @@ class LogFiles(Struct, frozen=True):
         return cls(*(logs_dir / run_id[:2] / f"{run_id}.{name}" for name in cls.__struct_fields__))
 
     def delete(self) -> None:
-        for path in (self.data, self.index, self.overflow):
+        for path in (self.data, self.index, self.overflow, self.overflow.with_suffix(".new")):
             path.unlink(missing_ok=True)
 
 

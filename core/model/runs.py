@@ -4,6 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 DEFAULT_GRACE_MS = 5000
 LOGIN_SHELL = ("sh", "-lc")
@@ -58,6 +59,7 @@ class RunSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     user: str | None = None
     workdir: str | None = None
     env: dict[str, str] = {}
+    missing_env: tuple[str, ...] = ()  # variables whose values are another's, or were deleted
     secret_names: tuple[str, ...] = ()
     stdin: bool = False  # the caller sends it with WriteInput
     timeout_ms: int | None = None
@@ -68,6 +70,15 @@ class RunSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tty: bool = False
     bridge: bool = False  # it can call tools that run outside its target
     keep_path: bool = False  # for (*LOGIN_SHELL, TEXT): the target's PATH outlasts the shell's profile
+
+    def without_values(self) -> "RunSpec":
+        """Returns the spec with only its variables' names. It can't start until they have values again."""
+        return replace(self, env={}, missing_env=(*self.missing_env, *self.env))
+
+    def with_values(self, env: dict[str, str]) -> "RunSpec":
+        """Returns the spec with these variables added, or given new values."""
+        missing = tuple(name for name in self.missing_env if name not in env)
+        return replace(self, env=self.env | env, missing_env=missing)
 
 
 class Run(Struct, frozen=True, kw_only=True):

@@ -15,15 +15,19 @@ _MARKS = (
 
 def decode_text(data: bytes) -> str:
     """UTF-8, UTF-16 or UTF-32, with or without a byte order mark. Every line ends in a plain newline."""
+    text = decode_exactly(data).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    # Joining two files leaves the second one's mark at the start of a line.
+    return text.replace("\n\ufeff", "\n")
+
+
+def decode_exactly(data: bytes) -> str:
+    """As `decode_text`, but leaves the line endings as they are."""
     encoding = _encoding(data)
     try:
-        text = data.decode(encoding)
+        return data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, errors="replace").count("\n") + 1
         raise InvalidInput(f"line {line} is not valid {encoding.upper()}; save the file as UTF-8") from None
-    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    # Joining two files leaves the second one's mark at the start of a line.
-    return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
 
 
 def _encoding(data: bytes) -> str:

@@ -19,6 +19,13 @@ DISTINCTIVE = 8  # a shorter secret may well be part of a command by chance
 def validate(spec: RunSpec, launch: Launch) -> None:
     if not spec.command or not spec.command[0]:
         raise InvalidInput("there is no program to run; give one after --, or shell text with -c")
+    if spec.missing_env:
+        missing = ", ".join(name[:60] for name in spec.missing_env[:20])
+        raise InvalidInput(
+            f"no value is given for {missing}, and the first run's are another's or were deleted;"
+            " give each with -e NAME=VALUE, or use --env-file",
+            field="env",
+        )
     variables = spec.env | launch.secrets
     for name in variables:
         if not name or "=" in name:

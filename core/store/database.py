@@ -1,6 +1,7 @@
 """Runs queries off the event loop: one thread writes, and others read beside it."""
 
 import asyncio
+import shutil
 import sqlite3
 import threading
 from collections.abc import Callable
@@ -24,6 +25,11 @@ def stored_time(time: datetime) -> str:
     return time.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
+def require_vacuum(connection: sqlite3.Connection) -> None:
+    """Notes that values were deleted, so that the next `Database.scrub` rewrites the file."""
+    connection.execute("REPLACE INTO meta VALUES ('vacuum_due', '')")
+
+
 class Database:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -33,17 +39,31 @@ class Database:
         self._own = threading.local()
         self._connections: list[sqlite3.Connection] = []
         self._durable = True
+        self._exclusive = False  # the writer's connection is the only one that there can be
         self._writer = self._open()
         meta: dict[str, str] = dict(self._writer.execute("SELECT name, value FROM meta"))
         self.id, self.runner_secret = meta["id"], bytes.fromhex(meta["runner_secret"])
 
     async def read(self, query: Query[Result]) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self._reading, self._read, query)
+        loop = asyncio.get_running_loop()
+        if self._exclusive:
+            return await loop.run_in_executor(self._writing, self._read_as_writer, query)
+        return await loop.run_in_executor(self._reading, self._read, query)
 
     async def write(self, query: Query[Result], *, durable: bool = True, urgent: bool = False) -> Result:
         """One transaction. A power cut may undo it unless `durable`; if `urgent`, it gets the ballast."""
         loop = asyncio.get_running_loop()
         return await asyncio.shield(loop.run_in_executor(self._writing, self._write, query, durable, urgent))
+
+    async def scrub(self, *, vacuum: bool) -> bool:
+        """Clears deleted values out of the files. Returns false if a reader or a full disk is in the way.
+
+        SQLite zeroes what it deletes, but a row that has moved can leave a copy in the unused part of a page.
+        Only `vacuum` removes those, and it holds up all writing while it copies the database.
+        """
+        return await asyncio.shield(
+            asyncio.get_running_loop().run_in_executor(self._writing, self._scrub, vacuum)
+        )
 
     def restore_ballast(self) -> None:
         """Holds space back, so that runs can be ended and pruned on a disk that something else filled."""
@@ -64,17 +84,54 @@ class Database:
         self._connections.append(connection)
         return connection
 
-    def _open(self) -> sqlite3.Connection:
+    def _open(self, *, exclusive: bool = False) -> sqlite3.Connection:
         try:
             connection = self._connect()
+            if exclusive:  # which needs no file for the WAL's index, and so no space
+                connection.execute("PRAGMA locking_mode = EXCLUSIVE")
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA secure_delete = ON")
             migrate(connection, self._path)
         except sqlite3.Error as error:
-            if _out_of_space(error) and self._drop_ballast():
-                return self._open()
-            raise self._failed(error) from None
+            if exclusive or not _out_of_space(error):
+                raise self._failed(error) from None
+            self._connections.pop().close()
+            return self._open(exclusive=not self._drop_ballast())
+        self._exclusive, self._durable = exclusive, True
         return connection
+
+    def _share_if_possible(self) -> None:
+        if self._exclusive and shutil.disk_usage(self._path.parent).free > 2 * BALLAST_BYTES:
+            self._writer.close()
+            self._writer = self._open()
+
+    def _read_as_writer(self, query: Query[Result]) -> Result:
+        self._share_if_possible()
+        self._own.connection = self._writer
+        return self._read(query)
+
+    def _scrub(self, vacuum: bool) -> bool:
+        writer, due = self._writer, "FROM meta WHERE name = 'vacuum_due'"
+        try:
+            if not writer.execute(f"SELECT 1 {due}").fetchone():
+                return True
+            (pages,), (size,) = (writer.execute(f"PRAGMA page_{of}").fetchone() for of in ("count", "size"))
+            # The copy goes to a temporary file and then to the WAL, and must not fill the disk.
+            has_room = shutil.disk_usage(self._path.parent).free > 2 * pages * size + BALLAST_BYTES
+            if not self._empty_wal() or not (vacuum and has_room):
+                return False
+            writer.execute("VACUUM")
+            if not self._empty_wal():
+                return False
+            writer.execute(f"DELETE {due}")
+        except sqlite3.Error as error:
+            raise self._failed(error) from error
+        return True
+
+    def _empty_wal(self) -> bool:
+        busy, _, _ = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        return not busy
 
     def _read(self, query: Query[Result]) -> Result:
         try:
@@ -85,6 +142,7 @@ class Database:
             raise self._failed(error) from error
 
     def _write(self, query: Query[Result], durable: bool, urgent: bool) -> Result:
+        self._share_if_possible()
         try:
             if durable != self._durable:
                 self._writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")

@@ -8,6 +8,14 @@ from pathlib import Path
 
 from runwatch.core.model.errors import StorageFailed
 
+# The finished runs that hold variables' values, or a fingerprint from which values or stdin could be guessed.
+# A query uses the index of format 3 only if it has this very condition.
+HAS_VALUES = """finished_at NOT NULL AND (
+    json_type(spec, '$.env') NOT NULL OR json_type(placement, '$.env') NOT NULL
+    OR fingerprint GLOB '[0-9a-f]*'
+        AND (json_type(spec, '$.stdin') NOT NULL OR json_type(placement, '$.staged') NOT NULL)
+)"""
+
 MIGRATIONS = (
     """
     CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -90,8 +98,11 @@ MIGRATIONS = (
         endpoint TEXT NOT NULL
     );
     """,
-    """
+    f"""
     INSERT INTO meta VALUES ('runner_secret', lower(hex(randomblob(32))));
+    CREATE INDEX runs_with_values ON runs (finished_at) WHERE {HAS_VALUES};
+    UPDATE sandboxes SET fingerprint = NULL, plan = json_remove(plan, '$.env') WHERE gone;
+    INSERT INTO meta SELECT 'vacuum_due', '' WHERE EXISTS (SELECT 1 FROM audit);
     UPDATE runs SET placement = json_set(placement, '$.mode', 'direct_shell')
         WHERE json_extract(placement, '$.mode') IN ('pass_through', 'terminal');
     UPDATE workspaces SET record = json_set(

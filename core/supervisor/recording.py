@@ -62,10 +62,13 @@ class Recording:
         self._batch = _new_id() if batch_of else None
         self._parallel, self._detail, self._hidden = parallel, detail, also_hidden
         self._targets = ",".join(batch_of) or spec.target
-        also_input = [launch.input_digest] if launch.input_digest else []
-        # Defaults are left out of the encoding, so a field added later changes no earlier fingerprint.
-        asked = msgspec.json.encode([spec, sorted(batch_of), *also_asked, *also_input], order="sorted")
-        self._fingerprint = hashlib.sha256(asked).hexdigest()
+        self._fingerprint = ""
+        if launch.key:
+            also_input = [launch.input_digest] if launch.input_digest else []
+            whole = _digest(spec, sorted(batch_of), *also_asked, *also_input)
+            # Values could be guessed from the first half, so that is deleted with them.
+            without_values = _digest(replace(spec, env=dict.fromkeys(spec.env, "")), sorted(batch_of))
+            self._fingerprint = f"{whole}:{without_values}"
         self._secrets: dict[str, dict[str, str]] = {}  # each run's, with its sandbox's
         self._first: Query[object] | None = None
         self.runs: list[Run] = []
@@ -203,7 +206,7 @@ class Recording:
         key = caller.key(self._launch.key)
         detail = ", ".join(filter(None, [self._batch and f"batch {self._batch}", self._detail])) or None
         for run, spec, placement in rows:
-            runs.insert(connection, run, spec, placement, key, self._fingerprint)
+            runs.insert(connection, run, spec, placement, key, self._fingerprint if key else "")
             key = None  # a batch's first run holds it
             audit.append(
                 connection,
@@ -220,13 +223,19 @@ class Recording:
         if not key or not (found := runs.with_key(connection, caller.principal, caller.key(key) or key)):
             return []
         run, fingerprint = found
-        if fingerprint != self._fingerprint:
+        halves = zip(fingerprint.split(":"), self._fingerprint.split(":"), strict=False)
+        if run.command != self._spec.command or any(then and then != now for then, now in halves):
             raise Conflict(
                 f"the key {key!r} belongs to run {run.id}, which is a different request; use another key"
             )
         if run.batch:
             return runs.search(connection, ListRuns(batch=run.batch, reverse=True, limit=LARGEST_BATCH))
         return [run]
+
+
+def _digest(*asked: object) -> str:
+    # Defaults are left out of the encoding, so a field added later changes no earlier digest.
+    return hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest()
 
 
 def _new_id() -> str:

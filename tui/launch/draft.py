@@ -48,7 +48,8 @@ class Draft(NamedTuple):
             user=spec.user or "",
             directory=spec.workdir or "",
             environment=" ".join(
-                f"{shlex.quote(name)}={shlex.quote(text)}" for name, text in spec.env.items()
+                [f"{shlex.quote(name)}={shlex.quote(text)}" for name, text in spec.env.items()]
+                + [shlex.quote(name) for name in spec.missing_env]
             ),
             timeout=_duration_text(spec.timeout_ms),
             service=spec.service or "",
@@ -74,7 +75,7 @@ class Draft(NamedTuple):
         with blaming("env_file"):
             env = read_env_file(_file(self.env_file)) if self.env_file.strip() else {}
         with blaming("environment"):
-            env |= variables(self.environment)
+            env |= variables(self.environment, known=env)
         with blaming("grace"):
             grace = parse_duration(self.grace) if self.grace.strip() else DEFAULT_GRACE_MS
         return RunSpec(

@@ -33,6 +33,9 @@ from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.widgets.bars import KeyBar
 
 STDIN_NOT_KEPT = "It read stdin, which is not kept; give it again, or it gets none."
+VALUES_MISSING = (
+    "Its variables' values are another's, or were deleted; write NAME=VALUE, or name an env file."
+)
 
 Ask = Callable[[Confirm], Awaitable[bool]]
 Start = Callable[[Draft, bool, Ask], Awaitable[list[Run]]]
@@ -74,9 +77,10 @@ class LaunchForm(Dialog[Draft | list[Run]]):
     async def take(self, spec: RunSpec) -> None:
         """Fills the form from a spec."""
         await self._fields.fill(Draft.of(spec))
-        self._say(STDIN_NOT_KEPT if spec.stdin else "", "warning")
+        notes = [VALUES_MISSING] * bool(spec.missing_env) + [STDIN_NOT_KEPT] * spec.stdin
+        self._say(" ".join(notes), "warning")
         self.set_focus(self._command if spec.target else self._target)
-        await self._fields.blame("stdin" if spec.stdin else None)
+        await self._fields.blame("environment" if spec.missing_env else "stdin" if spec.stdin else None)
 
     def on_input_changed(self) -> None:
         self._describe_target()

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
 from textual.widget import Widget
 
 from runwatch.core.client.aio import AsyncClient
@@ -35,12 +36,14 @@ class Launcher:
     async def open(self, targets: Sequence[str]) -> None:
         await self._open(self._draft._replace(target=",".join(targets) or self._draft.target))
 
-    async def edit(self, run: Run) -> None:
-        await self._edit(await self._client.call(GetSpec(run.id)))
+    async def edit(self, *runs: Run) -> None:
+        """Opens the form on the first run's command, with the targets of all."""
+        spec = await self._client.call(GetSpec(runs[0].id))
+        await self._edit(replace(spec, target=",".join(run.target for run in runs)))
 
     async def rerun(self, run: Run) -> None:
         spec = await self._client.call(GetSpec(run.id))
-        if spec.stdin:
+        if spec.stdin or spec.missing_env:
             await self._edit(spec)
             return
         launch = Launch(secrets=secrets_named(spec.secret_names))

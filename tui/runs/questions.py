@@ -25,8 +25,15 @@ def to_abandon(run: Run) -> Confirm:
     return _ask("Abandon this run?", run, effect, danger=True)
 
 
+def to_forget(run: Run) -> Confirm:
+    effect = "Its output, variables and input are deleted for good. Its record and audit entries stay."
+    return _ask("Forget this run?", run, effect, danger=True)
+
+
 def to_rerun(run: Run) -> Confirm:
     effect = "It starts with the same user, directory, environment and limits."
+    if run.env_names and run.principal != rights().principal:
+        effect = "It starts with the same user, directory and limits. You give any variables' values first."
     if not run.status.finished:
         effect += " The first run has not ended, and goes on."
     if rights().needs_approval:

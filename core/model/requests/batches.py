@@ -32,6 +32,7 @@ class RerunFailed(Call[list[Run]], frozen=True):
     batch: str
     launch: Launch = Launch()
     parallel: int | None = None  # None: as the first batch had it
+    env: dict[str, str] = field(default_factory=dict)  # in addition to its own, or in their place
 
 
 class CancelBatch(Call[list[Run]], frozen=True):

@@ -19,6 +19,7 @@ from runwatch.core.model.requests.approvals import (
 from runwatch.core.model.runs import Run, Status
 from runwatch.core.runs.approval import Gate
 from runwatch.core.runs.live import LiveRun
+from runwatch.core.runs.output.masking import MASK
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
@@ -94,6 +95,9 @@ def _with_sandbox(session: Session, pending: Pending) -> Pending:
     if not (kept := session.services.sandboxes.kept.get(pending.run.sandbox or "")):
         return pending
     sandbox, plan = kept.sandbox, kept.plan
+    if session.caller.made(pending.run) and not session.caller.made(sandbox):  # nobody reviews their own run
+        given = session.services.runs.active[pending.run.id].live.spec.env
+        pending = replace(pending, env=dict.fromkeys(pending.env, MASK.decode()) | given)
     from_latest = plan.for_run and not (plan.fresh or sandbox.snapshot or plan.target_id)
     return replace(
         pending,

@@ -74,6 +74,7 @@ async def rerun_failed(session: Session, request: RerunFailed) -> list[Run]:
         yet = "" if all(run.status.finished for run in members) else " so far"
         raise Conflict(f"no run of batch {batch} has failed{yet}, so there is nothing to rerun")
     spec, placement = await session.services.database.read(lambda db: runs.plan_of(db, failed[0].id))
+    spec = (spec if session.caller.made(failed[0]) else spec.without_values()).with_values(request.env)
     parallel = placement.parallel if request.parallel is None else request.parallel
     again = StartBatch(tuple(run.target for run in failed), spec, request.launch, parallel)
     return await start_batch(session, again, f"rerun of batch {batch}")

@@ -104,7 +104,7 @@ async def _admit(session: Session, request: CreateSandbox) -> Kept:
 
     def earlier(connection: sqlite3.Connection) -> Sandbox | None:
         found = sandboxes.with_key(connection, session.caller.principal, key) if key else None
-        if found and found[1] != fingerprint:
+        if found and found[1] not in (None, fingerprint):
             raise Conflict(
                 f"the key {request.launch.key!r} is {found[0].id}'s, a different request; use another key"
             )

@@ -25,7 +25,8 @@ async def get_run(session: Session, request: GetRun) -> Run:
 @handles(GetSpec)
 async def get_spec(session: Session, request: GetSpec) -> RunSpec:
     run, _ = await session.find_run(request.run)
-    return (await session.services.database.read(lambda db: runs.plan_of(db, run.id)))[0]
+    spec, _ = await session.services.database.read(lambda db: runs.plan_of(db, run.id))
+    return spec if session.caller.made(run) else spec.without_values()
 
 
 @handles(ListRuns)

@@ -181,6 +181,21 @@ def test_secrets_come_from_its_own_grants_and_no_setting_leaks(team, home):
     assert "-value" not in repr([team.call(GetSettings()), team.trail()])
 
 
+@pytest.mark.parametrize(
+    ("saved", "value"), [(b"a\rb\r\nc\n", b"a\rb\r\nc"), (b"a\r", b"a\r"), (b"a\r\nb\r\n", b"a\r\nb")]
+)
+def test_a_granted_file_is_exact_but_for_its_last_line_ending(team, saved, value):
+    (team.owner.home / "exact").write_bytes(saved)
+    name = f"exact-{saved.hex()}"
+    team.yard.configure(f'[workspaces.{name}]\nsecret_files = {{ KEY = "exact" }}')
+    team.workspace(name)
+    ci = team.person(name, name, "operator")
+    spec = RunSpec(
+        target=ci.target, command=("sh", "-c", 'printf %s "$KEY" | od -An -tx1'), secret_names=("KEY",)
+    )
+    assert bytes.fromhex(ci.result(ci.call(StartRun(spec))).stdout.decode()) == value
+
+
 def test_sandbox_names_volumes_snapshots_and_networks_are_its_own(team):
     team.workspace("red"), team.workspace("blue")
     people = [team.person("one", "red", "operator"), team.person("two", "blue", "operator"), team.owner]
