@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from runwatch.core.access import Caller, record, record_if_possible, refusals_recorded
 from runwatch.core.bridge.commands import Outcome, run_tool
+from runwatch.core.hosts.messages import without_connection_detail
 from runwatch.core.model.access import OWNER, Permission
 from runwatch.core.model.errors import (
     Conflict,
@@ -160,4 +161,4 @@ def told_inside(error: RunwatchError) -> str:
     """What names the server's files stays outside the target."""
     if isinstance(error, InvalidSettings | StorageFailed):
         return "runwatch can't use its settings or its state; its owner should run `runwatch doctor`"
-    return error.message
+    return without_connection_detail(error.message)

@@ -1,10 +1,38 @@
 """Parts of error messages."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
+from runwatch.core.model.errors import HostFailed
+
 LONGEST = 400
+# Why there is no connection can name addresses, accounts and files, in words of other programs too.
+_CONNECTION_DETAIL = re.compile(
+    r"can't connect to '([\w.-]+)': .*"
+    r"|the (?:certificate of the )?cluster of '([\w.-]+)' (?:can't be reached|is not trusted) \(.*"
+)
+
+
+@contextmanager
+def connecting_to(host: str) -> Iterator[None]:
+    """Put the host's name before a failure in the block, so that `without_connection_detail` finds it."""
+    try:
+        yield
+    except HostFailed as error:
+        raise type(error)(f"can't connect to '{host}': {error.message}", **error.details) from None
+
+
+def without_connection_detail(message: str) -> str:
+    """Return a message for someone who may know a host's name, but not where it is."""
+    return _CONNECTION_DETAIL.sub(
+        lambda found: (
+            f"can't connect to '{found[1] or found[2]}'; ask the owner to run `runwatch host check`"
+        ),
+        message,
+    )
 
 
 def one_line(text: str | bytes) -> str:

@@ -1,13 +1,15 @@
 """What a run would do, for whoever approves it: nothing is hidden, and no two values read the same.
 
 What can't be seen is named in a mark, as ‹TAB›, ‹U+200B›, ‹0xFF› or ‹SP×3›, and a newline is ↵. Where the
-text itself has one of those signs, it is named too.
+text itself has one of those signs, it is named too. So is whatever could pass for ASCII.
 """  # noqa: RUF002
 
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import cache
 from itertools import groupby
+from string import ascii_letters
 from typing import NamedTuple
 
 from runwatch.core.model.requests.approvals import Pending
@@ -23,6 +25,13 @@ _BLANK = re.compile(
 # Blanks at either end of the value or at the end of a line, enough of them or of empty lines to push the
 # rest out of sight, and whatever is not plain ASCII.
 _DOUBTFUL = re.compile(r"\A +| {33,}| +(?=[\r\n]|\Z)|\n{4,}|\n|[^ -~\n]+")
+_WORD = re.compile(r"[^\0-@\[-`{-\x7f]+")  # ASCII letters, and all that is not ASCII
+_OTHER_LATIN = "ßæÆœŒøØðÐłŁđĐ"  # which are no ASCII letter with an accent, and look like none
+# A word of another script is shown as it is if it has one of these, which no ASCII word could be taken for.
+_UNLIKE_ASCII = re.compile(
+    "[джзийлфцчшщъыэюяєїґДЖИЙЛПФЦЧШЩЪЫЭЮЯδζθλξπςφψωάέήώΓΔΘΛΞΠΣΦΨΩ]"
+    "|[\u05d0-\u05ea\u0620-\u064a\u0900-\u0eff\u10d0-\u10fa\u1200-\u135a]{3}"
+)
 
 
 class Span(NamedTuple):
@@ -77,13 +86,13 @@ def visible_lines(value: str | bytes) -> list[Line]:
 
 
 def _spans(text: str) -> Iterator[Span]:
-    done = 0
+    done, disguised = 0, _look_alikes(text)
     for found in _DOUBTFUL.finditer(text):
         if found.start() > done:
             yield Span(text[done : found.start()])
         done = found.end()
         if found[0][0] != "\n":
-            yield from _spelt(found[0], after=text[found.start() - 1 : found.start()])
+            yield from _spelt(found[0], text[found.start() - 1 : found.start()], found.start(), disguised)
             continue
         if len(found[0]) > 1:
             yield _mark("\n", len(found[0]) - 1)
@@ -92,13 +101,40 @@ def _spans(text: str) -> Iterator[Span]:
         yield Span(text[done:])
 
 
-def _spelt(text: str, after: str) -> Iterator[Span]:
+def _look_alikes(text: str) -> set[int]:
+    """Return the positions of the characters that could pass for ASCII. When in doubt, one does."""
+    found: set[int] = set()
+    for word in () if text.isascii() else _WORD.finditer(text):
+        foreign = not re.search("[A-Za-z]", word[0]) and _UNLIKE_ASCII.search(word[0])
+        found.update(
+            at
+            for at, character in enumerate(word[0], word.start())
+            if not _is_unmistakable(character) and not (foreign and character.isalpha())
+        )
+    return found
+
+
+@cache
+def _is_unmistakable(character: str) -> bool:
+    """Say whether it is ASCII, an accent, a Latin letter with one, or twice as wide as ASCII is."""
+    parts = unicodedata.normalize("NFD", character)
+    return (
+        character.isascii()
+        or character in _OTHER_LATIN
+        or unicodedata.category(character).startswith("M")
+        or (len(parts) > 1 and parts[0] in ascii_letters)
+        or unicodedata.east_asian_width(character) == "W"
+    )
+
+
+def _spelt(text: str, after: str, at: int, disguised: set[int]) -> Iterator[Span]:
     on_letter = after.isalpha()
     for character, repeats in groupby(text):
         count = len(list(repeats))
         # An accent belongs on a letter. Anywhere else it could disguise a quote or a blank.
         is_accent = unicodedata.category(character).startswith("M")
-        shown = _is_seen(character) and (not is_accent or (on_letter and count == 1))
+        shown = _is_seen(character) and at not in disguised and (not is_accent or (on_letter and count == 1))
+        at += count
         on_letter = shown and (is_accent or character.isalpha())
         yield Span(character * count) if shown else _mark(character, count)
 

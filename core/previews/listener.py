@@ -7,8 +7,9 @@ import socket
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
-from runwatch.core.hosts.messages import cause
-from runwatch.core.model.errors import Conflict, NotAllowed, RunwatchError
+from runwatch.core.access.discretion import BROKEN_SETTINGS
+from runwatch.core.hosts.messages import cause, without_connection_detail
+from runwatch.core.model.errors import Conflict, InvalidSettings, NotAllowed, RunwatchError
 from runwatch.core.previews.accounts import is_own_account
 from runwatch.core.previews.route import Route
 from runwatch.core.previews.splice import break_off, splice, turn_away
@@ -90,8 +91,13 @@ async def _carry(
                     raise
     except RunwatchError as error:
         if not connected:
-            await turn_away(client, error.message, HTTPStatus.BAD_GATEWAY)
+            await turn_away(client, _for_anyone(error), HTTPStatus.BAD_GATEWAY)
     except OSError:
         pass  # one end has broken off, and the other is told by the same means
     except Exception:
         logger.exception("a connection to a preview failed")
+
+
+def _for_anyone(error: RunwatchError) -> str:
+    """Return a failure in words for whoever has the URL, who need not be the owner."""
+    return BROKEN_SETTINGS if isinstance(error, InvalidSettings) else without_connection_detail(error.message)

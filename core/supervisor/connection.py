@@ -126,10 +126,11 @@ class Connection:
             self._services.current_settings()
         answer = operation.handle(session, request)
         if not isinstance(answer, AsyncGenerator):
-            return wire.encode(wire.Kind.REPLY, await answer)
+            return wire.encode(wire.Kind.REPLY, membership.shown(session, await answer))
         async with aclosing(answer):
             async for reply in answer:
-                self._writer.write(wire.encode(wire.Kind.REPLY, reply))  # not kept while the reader is slow
+                # The frame is not kept while the reader is slow.
+                self._writer.write(wire.encode(wire.Kind.REPLY, membership.shown(session, reply)))
                 await self._writer.drain()
         return wire.encode(wire.Kind.END, None)
 

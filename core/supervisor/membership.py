@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from runwatch.core.access import Caller, refusals_recorded
 from runwatch.core.access.binding import agents_workspace
-from runwatch.core.access.discretion import plain_error
+from runwatch.core.access.discretion import plain_error, plain_reply
 from runwatch.core.access.policy import rule_for
 from runwatch.core.access.roles import permissions_of
 from runwatch.core.access.trail import record_refusal
@@ -53,6 +53,13 @@ async def told(session: Session, request: Request, error: RunwatchError) -> Runw
         act = session.caller.act(rule_for(request).action, target=target)
         await record_refusal(session.services.database, act, error)
     return plain_error(error, membership.bound, session.services.paths)
+
+
+def shown(session: Session, reply: object) -> object:
+    """Return a reply as the caller may see it."""
+    if membership := session.caller.membership:
+        return plain_reply(reply, membership.bound, session.services.paths)
+    return reply
 
 
 async def guard(session: Session, under_way: Callable[[], Request | None]) -> None:

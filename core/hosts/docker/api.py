@@ -13,7 +13,7 @@ import msgspec
 from runwatch.core.hosts.docker.body import Body
 from runwatch.core.hosts.docker.http import SWITCHED, Response, exchange
 from runwatch.core.hosts.docker.link import Dialer, Link
-from runwatch.core.hosts.messages import cause
+from runwatch.core.hosts.messages import cause, connecting_to
 from runwatch.core.model.errors import HostFailed, HostUnreachable
 
 ANSWER_SECONDS = 10
@@ -219,7 +219,8 @@ class Api:
                     raise
 
     async def _dial(self) -> Link:
-        link = await self._dialer.dial()
+        with connecting_to(self._host):
+            link = await self._dialer.dial()
         self._links.add(link)
         return link
 

@@ -15,7 +15,7 @@ from yarl import URL
 
 from runwatch.core.hosts.kubernetes.refusals import Refused, refusal
 from runwatch.core.hosts.kubernetes.signin import Credentials, SignIn
-from runwatch.core.hosts.messages import cause, one_line
+from runwatch.core.hosts.messages import cause, connecting_to, one_line
 from runwatch.core.model.errors import HostFailed, HostUnreachable
 
 Shape = TypeVar("Shape")
@@ -40,6 +40,10 @@ class Api:
         self._breakers: set[Callable[[], object]] = set()  # of all that waits with no time limit of its own
         self._tasks: set[asyncio.Task[None]] = set()
         self._pulse: asyncio.Task[None] | None = None
+
+    async def credentials(self) -> Credentials:
+        with connecting_to(self.host):
+            return await self.sign_in.credentials()
 
     async def request(
         self, method: str, path: str, shape: type[Shape], query: Query = (), body: object = None
@@ -156,7 +160,7 @@ class Api:
         return response
 
     async def _signed(self, send: Callable[[Credentials], Awaitable[Shape]], *, again: bool = True) -> Shape:
-        credentials = await self.sign_in.credentials()
+        credentials = await self.credentials()
         try:
             with self._as_unreachable():
                 return await send(credentials)
@@ -164,7 +168,8 @@ class Api:
             if refused.status != 401:
                 raise
         if not again:
-            raise self.sign_in.refused(credentials)
+            with connecting_to(self.host):
+                raise self.sign_in.refused(credentials)
         self.sign_in.doubt(credentials)  # a token can be replaced before it says that it expires
         return await self._signed(send, again=False)
 

@@ -38,6 +38,7 @@ class _Forwarded(Duplex):
     def __init__(self, socket: ClientConnection) -> None:
         self._socket, self._early = socket, b""
         self._linger: asyncio.TimerHandle | None = None
+        self._given_up = False
 
     async def begin(self) -> None:
         try:
@@ -57,6 +58,8 @@ class _Forwarded(Duplex):
                 if message[:1] == bytes([COMPLAINT]) and (words := one_line(message[1:])):
                     raise (ConnectionRefusedError if "refused" in words else ConnectionError)(words)
                 data = message[1:]
+        if self._given_up and not data:  # the server may have had more to say
+            raise ConnectionResetError("the forwarded connection was silent for too long")
         if self._linger:
             await self.write_eof()
         return data
@@ -70,7 +73,11 @@ class _Forwarded(Duplex):
     async def write_eof(self) -> None:
         if self._linger:
             self._linger.cancel()
-        self._linger = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._socket.transport.abort)
+        self._linger = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._give_up)
+
+    def _give_up(self) -> None:
+        self._given_up = True
+        self._socket.transport.abort()
 
     async def wait_done(self) -> None:
         pass

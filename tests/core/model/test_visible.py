@@ -49,6 +49,25 @@ def test_what_cannot_be_seen_is_named(value, lines):
     assert plain(visible_lines(value)) == lines
 
 
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        ("rm /srv/dаta", "rm /srv/d‹U+0430›ta"),
+        ("./сор -r", "./‹U+0441›‹U+043E›‹U+0440› -r"),
+        ("ꓮꓐ ｌs 𝐥s lıst \u212a", "‹U+A4EE›‹U+A4D0› ‹U+FF4C›s ‹U+1D425›s l‹U+0131›st ‹U+212A›"),
+        ("echo ’a\u037eb’ –n a∕b", "echo ‹U+2019›a‹U+037E›b‹U+2019› ‹U+2013›n a‹U+2215›b"),
+        ("rmж", "rm‹U+0436›"),
+        ("файл’", "файл‹U+2019›"),
+        *(
+            (text, text)
+            for text in ("Größe façade Łódź", "удалить файл.txt", "λόγος", "שלום", "数据v2 한글 🚀")
+        ),
+    ],
+)
+def test_what_could_pass_for_ascii_is_named_and_plain_words_of_other_languages_are_not(value, shown):
+    assert plain(visible_lines(value)) == [shown]
+
+
 @given(st.binary() | st.text().map(str.encode) | st.text(" \n\r\ta‹›×↵\u200b\u0301").map(str.encode))
 def test_the_value_can_be_read_back_from_what_is_shown(value):
     lines = visible_lines(value)
