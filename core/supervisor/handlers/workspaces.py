@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from runwatch.core.access import refusals_recorded
 from runwatch.core.access.binding import bind
+from runwatch.core.hosts.endpoints import same_place
 from runwatch.core.model.access import AGENT, Workspace
 from runwatch.core.model.errors import Conflict, NotFound
 from runwatch.core.model.requests.access import AddWorkspace, EditWorkspace, ListWorkspaces, RemoveWorkspace
@@ -57,6 +58,10 @@ async def edit_workspace(session: Session, request: EditWorkspace) -> Workspace:
     async with services.roster.changing, refusals_recorded(services.database, act):
         before = services.roster.workspace(name)
         bound = await _bound(session, request.workspace, before)
+        old, new = (one.endpoints.get(one.workspace.sandbox_host or "") for one in (before, bound))
+        moved = old is not None and not (new and same_place(old, new))
+        if moved and before.workspace.sandbox_host == bound.workspace.sandbox_host:
+            _require_no_sandboxes(services, bound.workspace)
         await services.roster.put_workspace(bound, replace(act, detail=_changes(before, bound)))
     if is_narrower(bound, before):
         await services.runs.deny_waiting(
@@ -64,9 +69,7 @@ async def edit_workspace(session: Session, request: EditWorkspace) -> Workspace:
         )
         await _close_previews(session, name)
     await services.runs.deny_waiting(services.runs.objection)
-    if bound.endpoints.get(bound.workspace.sandbox_host or "") != before.endpoints.get(
-        before.workspace.sandbox_host or ""
-    ):
+    if moved:
         await _remove_sandboxes(services, name, "its workspace's host for sandboxes was changed")
     return bound.workspace
 
@@ -98,6 +101,19 @@ async def _bound(session: Session, workspace: Workspace, before: Bound | None) -
         checking.check_image(image)
     checking.check_limits(workspace.cpus, workspace.memory_bytes)
     return bound
+
+
+def _require_no_sandboxes(services: Services, workspace: Workspace) -> None:
+    """Refuse an edit that would remove sandboxes without having named another host for them."""
+    if any(
+        one.sandbox.workspace == workspace.name and not one.plan.fate
+        for one in services.sandboxes.kept.values()
+    ):
+        raise Conflict(
+            f"'{workspace.sandbox_host}' has moved, and this edit would remove the sandboxes at its"
+            " old address; remove them first, or give that address back",
+            field="sandbox_host",
+        )
 
 
 async def _close_previews(session: Session, name: str) -> None:

@@ -1,0 +1,22 @@
+"""An edit of a workspace removes its sandboxes only where it names another engine for them."""
+
+import pytest
+
+from runwatch.core.model.errors import Conflict
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.requests.hosts import EditHost
+from runwatch.core.model.requests.sandboxes import ListSandboxes
+
+
+def test_an_edit_of_something_else_keeps_the_sandboxes_after_their_host_was_edited(team, remote, tmp_path):
+    team.workspace("shop")
+    box = team.person("ci", "shop", "operator").yard.create()
+    (tmp_path / "link.sock").symlink_to(team.lab.docker_host.removeprefix("unix://"))
+    team.call(EditHost(team.host, Endpoint(url=f"unix://{tmp_path}/link.sock")))
+    team.edit("shop", previews=True)
+    assert box.run(["true"]).ending == ("succeeded", 0)
+    team.call(EditHost(team.host, Endpoint(url=remote.docker_host)))
+    with pytest.raises(Conflict, match="has moved"):
+        team.edit("shop", previews=False)
+    team.call(EditHost(team.host, Endpoint(url=team.lab.docker_host)))
+    assert [one.state for one in team.call(ListSandboxes()).sandboxes] == ["running"]
