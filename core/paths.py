@@ -26,6 +26,7 @@ class Paths:
 
     def __init__(self, config_dir: str | os.PathLike[str], state_dir: str | os.PathLike[str]) -> None:
         self._config_dir, self._state_dir = config_dir, state_dir
+        self._held: dict[Path, os.stat_result] = {}
 
     @classmethod
     def find(cls, home: str | os.PathLike[str] | None = None) -> Paths:
@@ -41,6 +42,19 @@ class Paths:
 
     def __iter__(self) -> Iterator[Path]:
         return iter((self.config_dir, self.state_dir))
+
+    def hold(self, file: Path) -> None:
+        """Note a file that this process keeps open, so that no later one can have its inode."""
+        self._held[file] = file.stat()
+
+    def is_replaced(self, *files: Path) -> bool:
+        """Say whether one of these held files, or of all, is gone. Its folder may then be another's."""
+        try:
+            return not all(os.path.samestat(file.stat(), self._held[file]) for file in files or self._held)
+        except (FileNotFoundError, NotADirectoryError):
+            return True
+        except OSError:  # a disk that fails, or a folder that is closed for a while, is still this one
+            return False
 
     @cached_property
     def config_dir(self) -> Path:

@@ -15,6 +15,7 @@ from runwatch.core.hosts.base import EngineIdentity, Host
 from runwatch.core.hosts.endpoints import same_place
 from runwatch.core.model.errors import HostFailed, StorageFailed
 from runwatch.core.model.hosts import Endpoint
+from runwatch.core.paths import Paths
 from runwatch.core.settings.writing import write_private
 
 FRESH_SECONDS = 30  # after which an address may have come to lead elsewhere
@@ -37,9 +38,9 @@ class _Contact:
 class EngineIdentities:
     """The identities are kept in a file, since a read-only host may be unreachable when one is needed."""
 
-    def __init__(self, file: Path, on_change: Callable[[], None]) -> None:
-        self._file, self._on_change = file, on_change
-        self._known = _load(file)
+    def __init__(self, paths: Paths, on_change: Callable[[], None]) -> None:
+        self._paths, self._file, self._on_change = paths, paths.state_dir / "engines.json", on_change
+        self._known = _load(self._file)
         self._contacts: dict[Endpoint, _Contact] = {}
         self._saving = asyncio.Lock()
 
@@ -124,6 +125,8 @@ class EngineIdentities:
 
     async def _save(self) -> None:
         async with self._saving:
+            if self._paths.is_replaced():
+                return
             try:
                 content = msgspec.json.encode(list(self._known.items()))
                 await asyncio.to_thread(write_private, self._file, content)

@@ -40,7 +40,7 @@ class HostRegistry:
         self._saving = asyncio.Lock()
         self._watches = Watches(lambda host: self._try_to_identify([host]))
         self._meters = Meters()
-        self._identities = EngineIdentities(paths.state_dir / "engines.json", self._watches.hosts_changed)
+        self._identities = EngineIdentities(paths, self._watches.hosts_changed)
 
     def offer(self, ambient: Ambient) -> None:
         self._ambient = ambient

@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 class Previews:
     def __init__(self, paths: Paths, database: Database, hosts: HostRegistry, pool: RunnerPool) -> None:
-        self._pool = pool
+        self._paths, self._pool = paths, pool
         self._file, self._database, self._hosts = paths.state_dir / FILE_NAME, database, hosts
         self._open: dict[str, LivePreview] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -103,21 +103,24 @@ class Previews:
                 return preview
         raise NotFound(f"there is no preview '{one_line(name)}'; see `runwatch expose --list`")
 
-    async def recover(self) -> None:
+    async def recover(self, *, restored: bool = False) -> None:
         """Contacts no host. One whose target has gone meanwhile closes at the first look."""
-        taken = []
+        closed = []
         for saved in load(self._file):
             preview = saved.preview
+            if restored:  # someone may have closed it since the backup
+                closed.append((preview, "the state folder was restored from a copy"))
+                continue
             place = Place(self._hosts.at(saved.host, saved.endpoint), saved.target_id)
             way = BY_ADDRESS if preview.relay == BY_ADDRESS else BY_RUNNER  # older files name a program
             route = self._route(place, preview.target, preview.port, way)
             try:
                 self._serve(LivePreview(saved, listen(saved.local_port), route))
             except RunwatchError:
-                taken.append(preview)
+                closed.append((preview, "its port was taken while no supervisor ran"))
         async with self._changing:
-            for preview in taken:
-                await self._note_closed(preview, None, "its port was taken while no supervisor ran")
+            for preview, why in closed:
+                await self._note_closed(preview, None, why)
 
     async def close(self) -> None:
         """They stay in the file, for the next supervisor."""
@@ -208,7 +211,8 @@ class Previews:
             self._file.unlink(missing_ok=True)  # or the one that was closed would be
 
     async def _save(self, *more: Saved) -> None:
-        await asyncio.to_thread(save, self._file, [*(live.saved for live in self._open.values()), *more])
+        if not self._paths.is_replaced():
+            await asyncio.to_thread(save, self._file, [*(live.saved for live in self._open.values()), *more])
 
     def _announce(self) -> None:
         self._changed.set()

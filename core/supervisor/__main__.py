@@ -40,6 +40,8 @@ def main(arguments: list[str]) -> int:
             if detach
             else logging.StreamHandler()
         )
+        if detach:  # or it could rotate the log of the next supervisor
+            handler.addFilter(lambda _: not paths.is_replaced(paths.supervisor_lock))
         logging.basicConfig(handlers=[handler], format="%(asctime)s %(levelname)s %(name)s: %(message)s")
         logging.getLogger("runwatch").setLevel(logging.INFO)
         logging.captureWarnings(True)
@@ -88,6 +90,7 @@ def _lock(paths: Paths) -> None:
         time.sleep(0.01)
     else:
         raise Conflict("a supervisor is already running; `runwatch supervisor stop` ends it")
+    paths.hold(paths.supervisor_lock)
     with suppress(OSError):  # it must start on a full disk too
         os.pwrite(lock, f"{os.getpid():<10}\n".encode(), 0)
 

@@ -72,7 +72,7 @@ class Connection:
         fragile = any(
             Guarantee.RECOVERY in one.live.missing_guarantees for one in services.runs.active.values()
         )
-        if hello.build > wire.build() and not fragile:
+        if (hello.build > wire.build() and not fragile) or services.paths.is_replaced():
             services.leaving.set()
         welcome = wire.Welcome(os.getpid(), services.leaving.is_set(), narrowed=bool(hello.claim))
         await self._send(wire.encode(wire.Kind.REPLY, welcome))
@@ -80,7 +80,7 @@ class Connection:
 
     async def _serve_requests(self, session: Session) -> None:
         body = await self._receive()
-        while True:
+        while not self._services.paths.is_replaced():  # else the client asks the next supervisor
             try:
                 request = _requests.decode(body)
             except msgspec.DecodeError as error:
@@ -97,6 +97,7 @@ class Connection:
                 raise
             finally:
                 await asyncio.wait([answering])
+        self._services.leaving.set()
 
     async def _answer(self, session: Session, request: Request) -> None:
         self._under_way = request
