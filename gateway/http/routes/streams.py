@@ -6,7 +6,7 @@ Nothing is queued here: the next batch is read from the log only once the follow
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Annotated, cast
+from typing import Annotated, Self, cast
 
 from msgspec import Meta, Struct
 from sse_starlette import EventSourceResponse, ServerSentEvent
@@ -14,6 +14,7 @@ from starlette.responses import Response
 from starlette.websockets import WebSocket
 
 from runwatch.core.model.errors import InvalidInput, NotFound, RunwatchError
+from runwatch.core.model.output import Event
 from runwatch.core.model.requests.runs import FollowRun, Progress
 from runwatch.core.model.runs import Run
 from runwatch.gateway.http.inputs import Input
@@ -30,7 +31,17 @@ class Cursor(Input, frozen=True):
     after_seq: Annotated[int, Meta(ge=-1, le=LARGEST_NUMBER, description="The last event that you have")] = -1
 
 
-class OutputFrame(OutputEvent, frozen=True, tag="output"):
+class StreamedOutput(OutputEvent, frozen=True):
+    base64: Annotated[bytes | None, Meta(description="The exact bytes, where they are not valid UTF-8")]
+
+    @classmethod
+    def of(cls, event: Event) -> Self:
+        text = event.text
+        exact = event.whole if "\ufffd" in text and text.encode() != event.whole else None
+        return cls(event.seq, event.time, event.stream, text, exact)
+
+
+class OutputFrame(StreamedOutput, frozen=True, tag="output"):
     pass
 
 
@@ -98,7 +109,7 @@ async def _as_events(feed: Feed) -> AsyncGenerator[bytes, None]:
             run = progress.run or run
             if progress.events:
                 yield b"".join(
-                    b"id: %d\nevent: output\ndata: %b\n\n" % (event.seq, encode(OutputEvent.of(event)))
+                    b"id: %d\nevent: output\ndata: %b\n\n" % (event.seq, encode(StreamedOutput.of(event)))
                     for event in progress.events
                 )
     except RunwatchError as error:
@@ -116,7 +127,7 @@ async def _send_frames(socket: WebSocket, feed: Feed) -> None:
         async for progress in feed:
             run = progress.run or run
             for event in progress.events:
-                await send(OutputFrame(event.seq, event.time, event.stream, event.text))
+                await send(OutputFrame.of(event))
     except RunwatchError as error:
         await send(ErrorFrame(problem(error)))
         await socket.close(4000 + status_of(error), error.code)

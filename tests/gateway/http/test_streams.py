@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+from base64 import b64decode
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 
@@ -143,6 +144,16 @@ def test_a_pruned_log_is_not_passed_off_as_an_empty_one(api, team):
     assert kind == (404, "not_found") and "pruned" in message
     with over_sse(api, run["id"], run["last_seq"]) as rest:
         assert [frame["type"] for frame in rest] == ["status"]
+
+
+def test_binary_output_arrives_exactly(api, team, follow):
+    run = api.start(
+        team.target, r"echo text; sleep 0.1; printf '\377\0\342\202'; sleep 0.1; printf '\254\342'"
+    )
+    with follow(api, run) as stream:
+        *output, _ = stream
+    parts = [b64decode(one["base64"]) if one["base64"] else one["text"].encode() for one in output]
+    assert b"".join(parts) == b"text\n\xff\0\xe2\x82\xac\xe2"
 
 
 def test_output_stays_text_whatever_it_holds(api, team, follow):
