@@ -21,7 +21,7 @@ from runwatch.core.model.requests.supervisor import GetSettings
 from runwatch.core.model.runs import Run
 from runwatch.core.paths import Paths
 from runwatch.tui import actions, host_colors, theming
-from runwatch.tui.access.crashes import discreetly
+from runwatch.tui.access.crashes import discreetly, plain_traceback
 from runwatch.tui.access.gate import GatedApp
 from runwatch.tui.access.rights import Rights
 from runwatch.tui.access.session import Session
@@ -142,8 +142,9 @@ class Dashboard(GatedApp):
             self.screen.refresh_bindings()
 
     def _print_error_renderables(self) -> None:
-        if not is_remote():
-            super()._print_error_renderables()
+        """Textual's own traceback shows every variable, and so any secret, token or typed value."""
+        if self._exception and not is_remote():
+            self.error_console.out(plain_traceback(self._exception), highlight=False)
 
     def _use_theme(self, name: str) -> None:
         if (file := theming.theme_files(self._own_themes).get(name)) is None:

@@ -1,4 +1,4 @@
-"""A traceback shows the server's paths and variables, so a remote person gets one line instead."""
+"""A traceback shows the server's paths, so a remote person gets one line instead."""
 
 import os
 import traceback
@@ -26,10 +26,13 @@ def discreetly(paths: Paths) -> Iterator[None]:
         ) from None
 
 
+def plain_traceback(error: Exception) -> str:
+    return "".join(traceback.format_exception(getattr(error, "error", error)))  # Textual wraps a worker's
+
+
 def _record(paths: Paths, error: Exception) -> None:
     """Only the latest, so that a crash on demand can't fill the disk."""
-    cause = getattr(error, "error", error)  # Textual wraps a worker's
-    text = f"{clock.now().isoformat()}\n{''.join(traceback.format_exception(cause))}"
+    text = f"{clock.now().isoformat()}\n{plain_traceback(error)}"
     with suppress(OSError):  # saying why would name the path
         descriptor = os.open(paths.state_dir / LOG, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         with open(descriptor, "w", errors="replace") as file:  # noqa: PTH123
