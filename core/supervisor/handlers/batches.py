@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotFound
+from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, LogDamaged, NotFound
 from runwatch.core.model.requests.batches import (
     BatchProgress,
     CancelBatch,
@@ -104,6 +104,7 @@ async def follow_batch(session: Session, request: FollowBatch) -> AsyncGenerator
                 offers.put_nowait((BatchProgress(run.id, reply.events, reply.run), sent := asyncio.Event()))
                 await sent.wait()
 
+    damage: LogDamaged | None = None
     readers = {asyncio.create_task(follow(run)) for run in members}
     for reader in readers:
         reader.add_done_callback(offers.put_nowait)
@@ -111,10 +112,15 @@ async def follow_batch(session: Session, request: FollowBatch) -> AsyncGenerator
         while readers:
             if isinstance(offer := await offers.get(), asyncio.Task):
                 readers.remove(offer)
-                offer.result()
+                try:
+                    offer.result()
+                except LogDamaged as error:  # the other runs are still followed to their ends
+                    damage = error
             else:
                 yield offer[0]
                 offer[1].set()
+        if damage:
+            raise damage
     finally:
         for reader in readers:
             reader.cancel()
