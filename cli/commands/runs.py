@@ -60,6 +60,8 @@ def command(
         console.print_json(runs)
     elif runs:
         print_runs(runs)
+        if len(runs) == limit and ctx.get_parameter_source("limit") is ParameterSource.DEFAULT:
+            console.say(f"these are the newest {limit}; --limit lists more")
     elif wanted or any(filters.values()):
         console.say("no runs match")
     else:

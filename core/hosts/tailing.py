@@ -9,8 +9,8 @@ from runwatch.core.hosts.base import Host, Inspection, Printed
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, Unsupported
 from runwatch.core.model.hosts import Capability, Target, TargetState
 from runwatch.core.model.output import Stream
+from runwatch.core.model.requests.targets import ALL_LINES
 
-MOST_LINES = 2**31 - 1
 RETURN_SECONDS = 5  # how long a target that has gone may take to come back, as in a restart
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2
 ON_ITS_WAY = (TargetState.RESTARTING, TargetState.PENDING)
@@ -23,18 +23,34 @@ class Tail:
             raise Unsupported(
                 f"{target.target} has no output of its own; `runwatch logs RUN` shows that of a run"
             )
-        if not 0 <= lines <= MOST_LINES:
-            raise InvalidInput(f"the number of lines must be from 0 to {MOST_LINES:,}; ask for such a number")
+        if not 0 <= lines <= ALL_LINES:
+            raise InvalidInput(f"the number of lines must be from 0 to {ALL_LINES:,}; ask for such a number")
         self._host, self._target = host, target
         self._lines: int | None = lines  # None once the first have been read
+        self.wants_all = lines == ALL_LINES
         self._seen = _Seen()
         self._news = ""
         self._as_last_read: Inspection | None = None
         self._expected_until = 0.0
         self.ended: str | None = None  # why following has ended
 
+    async def has_output_before(self, piece: Printed) -> bool:
+        """Returns whether the host keeps anything that the target printed before this piece."""
+        if self.wants_all or piece.stream is Stream.SYSTEM:
+            return False
+        async with aclosing(self._host.output(self._target.id, lines=None)) as batches:
+            async for batch in batches:
+                if batch:
+                    return batch[0] != piece
+        return False
+
+    async def last_printed_ns(self) -> int:
+        """Returns the time of the target's last line, or 0 if it has none."""
+        async with aclosing(self._host.output(self._target.id, lines=1)) as batches:
+            return max([piece.time_ns async for batch in batches for piece in batch], default=0)
+
     async def read(self) -> AsyncGenerator[list[Printed]]:
-        async with aclosing(self._host.output(self._target.id, lines=self._lines)) as batches:
+        async with aclosing(self._host.output(self._target.id, lines=self._asked_lines)) as batches:
             async for batch in batches:
                 yield batch
 
@@ -60,6 +76,11 @@ class Tail:
                 return
             await asyncio.sleep(pause)
             pause = min(pause * 2, LONGEST_PAUSE)
+
+    @property
+    def _asked_lines(self) -> int | None:
+        """An engine that is asked for a number of lines holds them all in its memory first."""
+        return None if self.wants_all else self._lines
 
     async def _attend(self, waits_for_start: bool) -> AsyncGenerator[list[Printed]]:
         """Follows a target that runs. One that has stopped is read once more, for its last words."""
@@ -90,7 +111,7 @@ class Tail:
 
     async def _read_on(self, *, follow: bool) -> AsyncGenerator[list[Printed]]:
         since = self._seen.rewind() if self._lines is None else None
-        output = self._host.output(self._target.id, lines=self._lines, since_ns=since, follow=follow)
+        output = self._host.output(self._target.id, lines=self._asked_lines, since_ns=since, follow=follow)
         async with aclosing(output) as batches:
             async for batch in batches:
                 if batch or self._lines is not None:

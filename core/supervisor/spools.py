@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import shutil
+import time
 from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
@@ -16,14 +17,16 @@ from runwatch.core.log import format as fmt
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.targets import Spool
+from runwatch.core.model.requests.targets import EARLIER_LINES, Spool
 from runwatch.core.paths import Paths
 from runwatch.core.supervisor.services import Services
 
 LARGEST = 32 << 20
+LARGEST_WHOLE = 512 << 20  # where all of the output was asked for
 CARRIED_OVER = 1 << 20  # into the next spool, so that it does not start empty
 PIECE_OVERHEAD = 100
 REST_SECONDS = 0.05
+LOADING_SECONDS = 0.25  # between two reports, while earlier output comes
 
 
 def sweep(paths: Paths) -> None:
@@ -41,20 +44,25 @@ class Spooler:
         self._names: list[str] = []  # the one before the present is kept for reads that are under way
         self._recent: deque[Printed] = deque()
         self._recent_size = 0
+        self._partial = False
         self._begin()
 
     async def fill(self, tail: Tail) -> AsyncGenerator[Spool]:
+        loaded_at, told_at, is_first = await tail.last_printed_ns(), 0.0, True
         async with aclosing(tail.follow(waits_for_start=True)) as batches:
             async for batch in batches:
-                try:
-                    self._add(batch)
-                except OSError as error:
-                    raise StorageFailed(
-                        f"{_folder(self._services.paths)} can't be written: {cause(error)}; free some space"
-                    ) from None
-                yield Spool(self._names[-1], self._log.count - 1)
+                if batch and is_first:
+                    is_first, self._partial = False, await tail.has_output_before(batch[0])
+                self._add(batch, LARGEST_WHOLE if tail.wants_all else LARGEST)
+                if loaded_at and any(piece.time_ns >= loaded_at for piece in batch):
+                    loaded_at = 0
+                if loaded_at and time.monotonic() < told_at + LOADING_SECONDS:
+                    await asyncio.sleep(0)
+                    continue
+                yield Spool(self._names[-1], self._log.count - 1, None, self._partial, bool(loaded_at))
                 await asyncio.sleep(REST_SECONDS)
-        yield Spool(self._names[-1], self._log.count - 1, tail.ended)
+                told_at = time.monotonic()
+        yield Spool(self._names[-1], self._log.count - 1, tail.ended, self._partial)
         await asyncio.Event().wait()  # it can be read for as long as the feed is open
 
     def close(self) -> None:
@@ -75,12 +83,23 @@ class Spooler:
         log.close()
         log.files.delete()
 
-    def _add(self, batch: list[Printed]) -> None:
-        if self._log.size > LARGEST:
-            self._begin()
-            self._log.add(Printed(self._recent[0].time_ns, Stream.SYSTEM, b"earlier output is left out"))
-            for piece in self._recent:
-                self._log.add(piece)
+    def _add(self, batch: list[Printed], largest: int) -> None:
+        try:
+            if self._log.size > largest:
+                self._begin()
+                self._partial = True
+                batch = [*self._recent, *batch]
+                self._recent.clear()
+                self._recent_size = 0
+            self._write(batch)
+        except OSError as error:
+            raise StorageFailed(
+                f"{_folder(self._services.paths)} can't be written: {cause(error)}; free some space"
+            ) from None
+
+    def _write(self, batch: list[Printed]) -> None:
+        if batch and self._partial and not self._log.count:
+            self._log.add(Printed(batch[0].time_ns, Stream.SYSTEM, EARLIER_LINES))
         for piece in _joined(batch):
             self._log.add(piece)
             self._recent.append(piece)

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from runwatch.core.model.requests.runs import StartRun, WaitRun
+from runwatch.core.model.runs import RunSpec
 from tests.cli.driver import SCRATCH, only_line
 from tests.cli.test_docs import documented_keys
 
@@ -65,3 +67,11 @@ def test_tables_fit_a_terminal_and_have_colour_only_there(cli, terminal):
 
 def test_a_run_that_is_not_there_is_not_found(cli):
     assert cli.json("show", "nothing", status=1)["error"]["code"] == "not_found"
+
+
+def test_a_list_that_its_default_limit_cuts_says_so(cli, client):
+    for _ in range(51):
+        client.call(WaitRun(client.call(StartRun(RunSpec(target=SCRATCH, command=("true",)))).id))
+    for command in ("runs", "audit"):
+        assert "the newest 50" in only_line(cli(command).stderr)
+        assert cli(command, "--limit", "50").stderr == cli(command, "--json").stderr == b""

@@ -21,7 +21,7 @@ _IDS = {
         output.select output.go_to output.wrap output.numbers output.times output.stream output.frames
         output.left output.right prompt.accept prompt.regex prompt.cancel
         panes.zoom panes.unpin panes.next panes.previous panes.left panes.right panes.up panes.down
-        panes.failed target_output.refresh target_output.help target_output.close
+        panes.failed target_output.all target_output.refresh target_output.help target_output.close
         run.batch run.details details.copy details.close filter.keep filter.clear
         runs.clear runs.pin runs.filter runs.open runs.status runs.logs runs.since runs.host runs.principal
         runs.sort runs.reverse runs.zoom runs.pin_all runs.unpin_all

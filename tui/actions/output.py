@@ -39,6 +39,7 @@ ACTIONS = (
     Action("prompt.accept", PROMPT, "enter", "answer(True)", "Accept what is typed", "accept"),
     Action("prompt.regex", PROMPT, "tab", "switch", "Text or regular expression", "text or regex"),
     Action("prompt.cancel", PROMPT, "escape", "answer(False)", "Back out", "cancel"),
+    Action("target_output.all", TARGET_OUTPUT, "a", "load_all", "Load the earlier output too", "load all"),
     Action("target_output.refresh", TARGET_OUTPUT, "ctrl+r,f5", "reload", "Read it again"),
     Action("target_output.help", TARGET_OUTPUT, "question_mark", "help", "Show the help", "help"),
     Action("target_output.close", TARGET_OUTPUT, "q,ctrl+c", "dismiss", "Close", "close"),

@@ -15,6 +15,7 @@ from runwatch.tui import run_text
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings, first_key
 from runwatch.tui.actions.runs import NAMING, RECALL
+from runwatch.tui.launch.history import DEPTH
 from runwatch.tui.parts import Part, as_content, shorten
 from runwatch.tui.screens.confirm import Confirm
 from runwatch.tui.screens.dialog import Dialog
@@ -26,6 +27,7 @@ from runwatch.tui.widgets.fields import LineField
 
 class Recall(Picker[SavedCommand | Run]):
     BINDINGS = bindings(RECALL)
+    NO_MATCH = f"Nothing matches in your last {DEPTH:,} runs; try fewer letters."
 
     def __init__(self, client: AsyncClient, runs: Callable[[], Awaitable[list[Run]]]) -> None:
         self._has_saved = rights().allows("form.save")

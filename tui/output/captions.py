@@ -81,6 +81,10 @@ def not_searched(search: Search, subject: Subject | None) -> str:
     """Returns words to follow a count of matches, if the search could not see all of the output."""
     if search.state and search.state.damaged:
         return "outside the damaged part"
+    if subject and subject.loading:
+        return "so far"
+    if subject and subject.partial:
+        return "in the loaded lines"
     if subject and (subject.incomplete or (subject.run and subject.run.pruned)):
         return "in what the log kept"
     return ""

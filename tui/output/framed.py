@@ -137,9 +137,11 @@ class FramedLog(Widget):
             if self.loader.loaded and not port.window.total:
                 self.view.set_notice((self.why_empty(subject), "muted"))
             summary = subject.summary() if height >= LEAST_FOR_SUMMARY else []
-            warnings = self._others + (
-                [("incomplete", "warning")] if subject.incomplete and not summary else []
-            )
+            warnings = list(self._others)
+            if subject.partial:
+                warnings.append(("earlier output is left out", "warning"))
+            elif subject.run and subject.incomplete and not summary:
+                warnings.append(("incomplete", "warning"))
             title = captions.title(subject, port, self.stream, self.pinned, width - 4)
             said = [title, captions.subtitle(subject, port, warnings, width - 4), summary]
         if said[:2] != self._said[:2]:

@@ -18,6 +18,8 @@ class Subject(NamedTuple):
     why_empty: str
     run: Run | None = None
     ended: str = ""
+    partial: bool = False  # a target's earlier output is not loaded
+    loading: bool = False
 
     @classmethod
     def of_run(cls, run: Run) -> "Subject":
@@ -28,7 +30,9 @@ class Subject(NamedTuple):
     def of_target(cls, target: str, spool: Spool) -> "Subject":
         name, ended = f"Output of {printable(target)}", printable(spool.ended or "")
         why_empty = "It printed nothing." if ended else "No output yet."
-        return cls(spool.log, spool.last_seq, name, target, not ended, why_empty, ended=ended)
+        why_empty = "Loading…" if spool.loading else why_empty
+        state = (ended, spool.partial, spool.loading)
+        return cls(spool.log, spool.last_seq, name, target, not ended, why_empty, None, *state)
 
     @property
     def failed(self) -> bool:
@@ -37,11 +41,18 @@ class Subject(NamedTuple):
 
     @property
     def incomplete(self) -> bool:
-        return bool(self.run and (self.run.truncated or self.run.missing_bytes))
+        run = self.run
+        return (
+            bool(run.truncated or run.missing_bytes or run.unknown_gap)
+            if run
+            else self.partial or self.loading
+        )
 
     def status(self) -> list[Part]:
         """Nothing while all is well and it runs."""
         run = self.run
+        if self.loading:
+            return [("loading", "warning")]
         if not run:
             return [("ended", "warning")] if self.ended else []
         if run.status is Status.RUNNING and run.connected and not run.stopping:

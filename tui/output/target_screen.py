@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.targets import Spool, SpoolTarget
+from runwatch.core.model.requests.targets import ALL_LINES, Spool, SpoolTarget
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.frame import LINES
 from runwatch.tui.actions.output import OUTPUT, TARGET_OUTPUT
@@ -27,6 +27,8 @@ class TargetOutputScreen(Dialog[None], inherit_bindings=False):
         super().__init__()
         self._client = client
         self._target = target
+        self._request = SpoolTarget(target)
+        self._can_load = False
         self._pane = OutputPane(client)
         self._pane.heading = f"Output of {printable(target)}"
 
@@ -45,12 +47,20 @@ class TargetOutputScreen(Dialog[None], inherit_bindings=False):
         self._pane.view.set_notice(("Loading…", "muted"))
         self.run_worker(self._watch(), group="spool", exclusive=True)
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return self._can_load if action == "load_all" else super().check_action(action, parameters)
+
+    def action_load_all(self) -> None:
+        """A search stays, and goes on in the new log."""
+        self._request = SpoolTarget(self._target, ALL_LINES)
+        self.run_worker(self._watch(), group="spool", exclusive=True)
+
     async def action_help(self) -> None:
         await self.app.push_screen(Help((OUTPUT, TARGET_OUTPUT, LINES)))
 
     async def _watch(self) -> None:
         try:
-            async with aclosing(self._client.stream(SpoolTarget(self._target))) as spools:
+            async with aclosing(self._client.stream(self._request)) as spools:
                 async for spool in spools:
                     self._show(spool)
         except RunwatchError as error:
@@ -59,3 +69,6 @@ class TargetOutputScreen(Dialog[None], inherit_bindings=False):
 
     def _show(self, spool: Spool) -> None:
         self._pane.show_subject(Subject.of_target(self._target, spool))
+        if (can_load := spool.partial and self._request.lines != ALL_LINES) != self._can_load:
+            self._can_load = can_load
+            self.refresh_bindings()

@@ -49,6 +49,7 @@ class ChoiceList(RowList[int], can_focus=False):
 
 class Picker(Dialog[Value | None], Generic[Value]):
     BINDINGS = bindings(PICKER)
+    NO_MATCH = "Nothing matches; try fewer letters."
 
     def __init__(self, title: str, hint: str) -> None:
         super().__init__()
@@ -100,4 +101,4 @@ class Picker(Dialog[Value | None], Generic[Value]):
             choices = self.rows.choices
             self.rows.offer(fuzzy.ranked(self._query, range(len(choices)), lambda place: choices[place].text))
             if choices:
-                self.rows.set_notice(("Nothing matches; try fewer letters.", "muted"))
+                self.rows.set_notice((self.NO_MATCH, "muted"))

@@ -45,6 +45,8 @@ def command(ctx: click.Context, /, as_json: bool, **filters: Any) -> None:
         console.print_json(entries)
     elif entries:
         print_entries(entries)
+        if len(entries) == filters["limit"] and ctx.get_parameter_source("limit") is ParameterSource.DEFAULT:
+            console.say(f"these are the newest {len(entries)}; --limit lists more")
     else:
         console.say("no entries match")
 

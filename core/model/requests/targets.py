@@ -6,6 +6,9 @@ from runwatch.core.model.hosts import HostListing
 from runwatch.core.model.output import Event
 from runwatch.core.model.requests.base import Call, Feed
 
+ALL_LINES = 2**31 - 1
+EARLIER_LINES = b"earlier output is left out\n"
+
 
 class ListTargets(Feed[HostListing], frozen=True):
     """One listing for each host, as soon as it answers or fails."""
@@ -40,19 +43,22 @@ class TailTarget(Feed[list[Event]], frozen=True):
     service: str | None = None
     lines: int = 200
     follow: bool = False
+    mark_earlier: bool = False  # begin with the SYSTEM event EARLIER_LINES, if there are any
 
 
 class Spool(Struct, frozen=True):
     log: str  # stands for a run in requests for lines, while the feed is open
     last_seq: int
     ended: str | None = None  # why no more will come
+    partial: bool = False  # it lacks the container's earlier output
+    loading: bool = False  # what the container had already printed is still coming
 
 
 class SpoolTarget(Feed[Spool], frozen=True):
     """The container's own output as a temporary log, told of as it grows. `log` may change."""
 
     target: str
-    lines: int = 5000
+    lines: int = 5000  # for ALL_LINES the log may grow larger before it starts anew
 
 
 class ShellOutput(Struct, frozen=True):

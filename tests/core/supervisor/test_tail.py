@@ -8,7 +8,7 @@ from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.output import Stream
 from runwatch.core.model.requests.hosts import AddHost
 from runwatch.core.model.requests.lines import ReadLines
-from runwatch.core.model.requests.targets import SpoolTarget, TailTarget
+from runwatch.core.model.requests.targets import ALL_LINES, SpoolTarget, TailTarget
 from tests.core.hosts.helpers import over_ssh
 from tests.core.sharing import shared_home
 from tests.core.supervisor.feeds import Feed
@@ -145,6 +145,27 @@ def test_a_spool_is_read_as_lines_grows_and_goes_with_its_feed(client, home, eng
         lines_of(client, feed)
 
 
+@pytest.mark.parametrize("options", [(), ("-t",)], ids=["pipes", "terminal"])
+def test_a_spool_says_whether_it_lacks_earlier_lines_and_can_hold_them_all(
+    client, home, engine, printing, options
+):
+    target = printing("seq 50000", *options)
+    engine.docker("wait", name_of(target))
+    cases = {
+        5000: "earlier output is left out",
+        49_999: "earlier output is left out",
+        50_000: "1",
+        ALL_LINES: "1",
+    }
+    for lines, first in cases.items():
+        with Feed(home, SpoolTarget(target, lines)) as feed:
+            feed.until(lambda: feed.replies and not feed.replies[-1].loading)
+            spool = feed.replies[-1]
+            assert (feed.replies[0].loading, spool.partial) == (True, lines < 50_000)
+            assert client.call(ReadLines(spool.log, 0, 1)).lines[0].text.strip() == first
+            assert "50000" in [line.text.strip() for line in lines_of(client, feed)]
+
+
 @pytest.mark.slow
 def test_a_flood_starts_a_new_spool_and_keeps_the_disk_bounded(client, home, printing):
     target = printing("yes $(printf %08000d 0) | head -n 13000; echo END; sleep 100")
@@ -160,7 +181,7 @@ def test_a_flood_starts_a_new_spool_and_keeps_the_disk_bounded(client, home, pri
         assert len({spool.log for spool in feed.replies}) >= 3
         assert sum(file.stat().st_size for file in spool_files(home)) < 68 << 20
         first = client.call(ReadLines(feed.replies[-1].log, 0, 1)).lines[0]
-        assert first.text == "earlier output is left out"
+        assert first.text == "earlier output is left out" and feed.replies[-1].partial
 
 
 def test_a_spool_comes_back_after_a_crash_and_the_old_one_is_removed(client, home, printing):

@@ -3,7 +3,7 @@
 from runwatch.core.model.errors import NotFound, StorageFailed
 from runwatch.core.model.output import Stream
 from runwatch.core.model.requests.lines import ReadLines
-from runwatch.core.model.requests.targets import Spool, SpoolTarget
+from runwatch.core.model.requests.targets import ALL_LINES, Spool, SpoolTarget
 from runwatch.tui.output.target_screen import TargetOutputScreen
 from runwatch.tui.output.view import OutputView
 from tests.tui.driving import burst, eventually, row_with, screen_text, see, see_no
@@ -188,6 +188,29 @@ def test_damage_is_marked_in_the_pane_and_qualifies_a_search(logs):
         await see(pilot, "none found outside the damaged part")
 
     logs.watch([run], flow)
+
+
+def test_a_search_says_that_earlier_output_is_not_loaded_and_finds_it_once_it_is(logs, stage):
+    lines = numbered(50_000)
+    latest, whole = logs.start("unused", *lines[-5000:]), logs.start("unused", *lines)
+
+    async def spool(request):
+        yield Spool(whole, 0) if request.lines == ALL_LINES else Spool(latest, 0, partial=True)
+
+    stage.answers[SpoolTarget] = spool
+
+    async def flow(pilot):
+        await pilot.app.push_screen(TargetOutputScreen(stage, "docker/api"))
+        await see(pilot, "line 50000.", "earlier output is left out", "a load all")
+        burst(pilot, "slash", list("12345"), "enter")
+        await see(pilot, "none found in the loaded lines")
+        await pilot.press("a")
+        await see(pilot, "1 match")
+        await pilot.press("n")
+        await see(pilot, "line 12345.")
+        await see_no(pilot, "left out")
+
+    logs.watch([latest], flow)
 
 
 def test_a_targets_own_output_is_read_in_the_same_pane(picture, logs, stage):
