@@ -12,6 +12,7 @@ import pytest
 from runwatch.core.hosts.base import NoDirectory, ProgramNotFound, StartFailed
 from runwatch.core.hosts.docker.api import REQUESTS_AT_ONCE
 from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.hosts.tailing import Tail
 from runwatch.core.model.errors import HostUnreachable, Unsupported
 from runwatch.core.model.hosts import Ambient, Capability, Endpoint, HostState, TargetState
 from runwatch.core.model.output import Stream
@@ -292,6 +293,13 @@ def test_a_targets_own_output_is_read_and_followed_where_the_host_says_so(run, p
         assert await collect(host.output(target, lines=1)) == [[], [piece]]
         assert await collect(host.output(target, lines=None, since_ns=piece.time_ns)) == [[], [piece]]
         assert await collect(host.output(target, lines=None, since_ns=piece.time_ns + 1)) == [[]]
+
+        await shell(host, target, "echo more >/proc/1/fd/2")
+        tail = Tail(host, next(one for one in await host.targets() if one.id == target), 1)
+        while await tail.last_printed_ns() == piece.time_ns:
+            pass
+        first, *_, last = [one for batch in await collect(host.output(target, lines=None)) for one in batch]
+        assert (await tail.has_output_before(first), await tail.has_output_before(last)) == (False, True)
 
     if Capability.TARGET_OUTPUT in host.capabilities:
         run(scenario())
