@@ -8,6 +8,7 @@
 #include "runner.h"
 
 enum { MOST_WATCHED = MOST_CHANNELS + 16, LONGEST_SLEEP_MS = 30000, HOLD_MS = 60000, SHRINK_MS = 1000 };
+enum { FROZEN_MS = 500 };
 enum { BAD_USAGE = 64, INCOMPLETE, NO_PROC, NO_SUBREAPER };
 
 u64 now;
@@ -46,8 +47,10 @@ static void serve(void) {
 
         u32 pause = next_wake > now ? (u32)(next_wake - now) : 0;
         struct kernel_time time = {(long)(pause / 1000), (long)(pause % 1000 * 1000000)};
+        u64 due = now + pause;
         long ready = SYS(ppoll, watched, watched_count, &time);
         now = clock_ms();
+        if (now > due + FROZEN_MS) output_count_as_active(); /* a paused command was not idle */
         if (ready > 0) shrink_at = MIN(shrink_at, now + SHRINK_MS);
         for (size_t at = 0; ready > 0 && at < watched_count; at++)
             if (watched[at].revents) watchers[at].on_ready(watchers[at].context);

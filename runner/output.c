@@ -235,6 +235,10 @@ void output_stop_waiting(void) {
 }
 
 /* Returns when the command last printed. One that is being held back counts as printing. */
+void output_count_as_active(void) {
+    active_at = now;
+}
+
 u64 output_active_at(void) {
     return output_is_held_back() ? now : active_at;
 }

@@ -125,6 +125,7 @@ bool output_is_waiting(void);
 void output_hurry(void);
 void output_stop_waiting(void);
 u64 output_active_at(void);
+void output_count_as_active(void);
 u64 output_end(int stream);
 void output_seal(void);
 void output_forget(void);

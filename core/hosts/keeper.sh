@@ -1,8 +1,9 @@
 #!/bin/sh
-# Keeps a sandbox's deadline, from inside: the sandbox lasts as long as this does.
+# Keeps a sandbox's deadline, from inside: the sandbox runs for as long as this does.
 #
 # keeper.sh FOLDER LIFETIME LONGEST-LIFETIME SANDBOX-ID, with times in hundredths of a second.
-# In FOLDER, `deadline` and `held` may be moved from outside, each written twice so that a torn one shows.
+# In FOLDER, `deadline` and `held` may be moved from outside, and `last` brought forward. Each is written
+# twice, so that a torn one shows.
 # A run's runner holds a folder there, which keeps the sandbox too, until the log has all of the run.
 folder=$1
 # It outlives `killall sh`, and so the sandbox has a stop signal of its own.
@@ -18,11 +19,12 @@ clock() {
   fi
 }
 
-# Sets $value, if the file has a later time than it.
-later() {
+# Sets $value to the time in a file.
+recall() {
   read -r twice <"$folder/$1" || return
-  case ${twice%|*} in '' | 0* | *[!0-9]* | ????????????????*) return ;; esac
-  [ "${twice%|*}" = "${twice#*|}" ] && [ "${twice%|*}" -gt "$value" ] && value=${twice%|*}
+  value=${twice%|*}
+  case $value in '' | 0* | *[!0-9]* | ????????????????*) return 1 ;; esac
+  [ "$value" = "${twice#*|}" ]
 }
 
 has_run() {
@@ -32,18 +34,26 @@ has_run() {
 
 {
   clock
-  value=$((now + $2)) last=$((now + $3))
+  deadline=$((now + $2)) last=$((now + $3)) held=0
+  # A pod restarts by itself, with its folder. It may have been extended, which only a supervisor can tell.
+  if [ -e "$folder/last" ]; then
+    deadline=$last
+    rmdir "$folder"/.runwatch-*
+  fi
   echo "0|0" >"$folder/held"
   echo "$last|$last" >"$folder/last"
-  echo "$value|$value" >"$folder/deadline"
+  echo "$deadline|$deadline" >"$folder/deadline"
   # It waits 2 s past the deadline and 10 s past the last, so that a supervisor that is up acts first.
   while [ "$now" -lt $((last + 1000)) ]; do
-    later deadline
-    later held
-    left=$(((value < last ? value : last) + 200 - now))
-    [ "$now" -lt $((value + 200)) ] || has_run || break
+    recall deadline && deadline=$value
+    recall held && held=$value
+    recall last && last=$((value < last ? value : last))
+    end=$((deadline > held ? deadline : held))
+    left=$(((end < last ? end : last) + 200 - now))
+    [ "$now" -lt $((end + 200)) ] || has_run || break
     # Without `command eval`, a shell that can't fork exits.
     command eval "sleep $((left > 3000 ? 30 : left > 0 ? (left + 99) / 100 : 1)) & wait"
     clock
   done
 } 2>/dev/null
+exit 0

@@ -36,8 +36,15 @@ class SandboxProvider(ABC):
         """Where `create` only asks for it. `on_wait` is told what it waits for. Safe to cancel."""
 
     @abstractmethod
+    async def start(self, sandbox: Sandbox, target_id: str) -> None:
+        """Starts one that was stopped, with its files, and returns once it runs."""
+
+    @abstractmethod
     async def recall(self, target_id: str) -> Sandbox | None:
-        """The record that it was created with, perhaps on another machine."""
+        """Returns the record that it was created with, perhaps elsewhere, and any later deadline."""
+
+    async def note_extension(self, sandbox: Sandbox, target_id: str) -> None:  # noqa: B027
+        """Keeps its new deadline on the host, where `recall` finds that from any machine after a stop."""
 
     @abstractmethod
     async def remove(self, sandbox: Sandbox, *, unused: bool = False) -> None:
@@ -45,7 +52,7 @@ class SandboxProvider(ABC):
 
     @abstractmethod
     async def take_snapshot(self, target_id: str, snapshot_id: str) -> int:
-        """Returns its size."""
+        """Saves its files as they are at one moment, whether it runs or not, and returns their size."""
 
     @abstractmethod
     async def remove_snapshot(self, snapshot_id: str) -> bool:

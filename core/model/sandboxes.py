@@ -130,6 +130,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     parent: str | None = None  # the snapshot that its sandbox was made from
     run_id: str | None = None  # of an automatic one
     automatic: bool = False
+    expires_at: datetime | None = None  # of one that saved an expired sandbox's work; it is never `latest`
     principal: str
     workspace: str | None = None
     created_at: datetime

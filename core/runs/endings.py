@@ -104,7 +104,9 @@ def target_changed(inspection: Inspection | None, placement: Placement, fate: st
         what = "was restarted"
     else:
         return None
-    noun = "container" if placement.endpoint.url != "local" else "machine" if inspection else "sandbox"
+    local = "machine" if inspection and inspection.incarnation != placement.incarnation else "sandbox"
+    noun = local if placement.endpoint.url == "local" else "container"
+    what = "was restarted" if noun == "machine" else what
     return Ending(Status.LOST, f"{fate or f'its {noun} {what}'} before the command's ending was known")
 
 

@@ -53,6 +53,9 @@ class Stage(Protocol):
     async def set_up(self, live: LiveRun) -> Ending | None:
         """Returns an ending if the command must not start."""
 
+    def ends_target(self, live: LiveRun) -> bool:
+        """Says whether the run's target may go when the run ends, so that `take_down` is needed."""
+
     async def take_down(self, live: LiveRun, ending: Ending) -> Ending: ...
 
 
@@ -202,7 +205,7 @@ class RunManager:
                 )
             finally:
                 slots.claims -= 1
-            if live.placement.staged:
+            if self.stage.ends_target(live):
                 ending = await self._take_down(live, ending)
             await live.finish(ending)
             gate.forget()

@@ -1,8 +1,9 @@
-"""The steps around a run from the latest snapshot: its sandbox, the next snapshot, and the removal."""
+"""The steps around a run whose sandbox ends with it: one from the latest snapshot, or past its deadline."""
 
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
@@ -17,6 +18,7 @@ from runwatch.core.runs.live import LiveRun
 from runwatch.core.sandboxes.finding import failure_of
 from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.sandboxes.manager import SandboxManager
+from runwatch.core.store.runs import StopCause
 
 WORTH_KEEPING = (Status.SUCCEEDED, Status.FAILED, Status.TIMED_OUT)
 
@@ -55,16 +57,40 @@ class Carrier:
         live.placement = replace(live.placement, target_id=kept.plan.target_id or "")  # stored with its start
         return None
 
+    def ends_target(self, live: LiveRun) -> bool:
+        kept = self._manager.kept.get(live.sandbox or "")
+        overdue = kept and live.placement.mode and kept.sandbox.expires_at <= datetime.now(UTC)
+        return live.placement.staged or bool(overdue)
+
     async def take_down(self, live: LiveRun, ending: Ending) -> Ending:
-        kept, problems = self._manager.kept.get(live.sandbox or ""), []
-        taken = None
+        kept = self._manager.kept.get(live.sandbox or "")
+        if live.placement.staged:
+            ending = await self._carry_on(live, kept, ending)
+        elif kept:
+            kept.stirred.set()
+            await kept.until(lambda: kept.settled if kept.plan.fate else live.id in kept.judged)
+        if kept and kept.work_note and (live.id in kept.plan.overdue_runs or live.id in kept.judged):
+            note = f"its sandbox's time was up; {kept.work_note}"
+            note = kept.work_note if live.placement.stop_cause is StopCause.CANCEL else note
+            return ending._replace(reason="; ".join(filter(None, [ending.reason, note])))
+        return ending
+
+    async def _carry_on(self, live: LiveRun, kept: Kept | None, ending: Ending) -> Ending:
+        """Takes the next snapshot, and removes the sandbox unless that holds the only copy of the work."""
+        taken, problems = None, []
         try:
             if ending.status in WORTH_KEEPING:
                 try:
                     taken = await self._snapshot(live, kept)
                     live.show(snapshot=taken.id)
                 except RunwatchError as error:
-                    problems.append(f"its snapshot failed, so its changes are lost: {error.message}")
+                    fate = "are lost"
+                    if kept and not kept.plan.fate:
+                        fate = f"are only in {kept.sandbox.target}, until that expires"
+                        if kept.sandbox.expires_at <= datetime.now(UTC):
+                            await kept.note_overdue([live.id])
+                        kept = None
+                    problems.append(f"its snapshot failed, so its changes {fate}: {error.message}")
                     ending = (
                         ending._replace(status=Status.FAILED) if ending.status is Status.SUCCEEDED else ending
                     )

@@ -4,21 +4,23 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from runwatch.core.access import Caller
+from runwatch.core.access import Caller, record_if_possible
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.endpoints import same_place
-from runwatch.core.model.errors import HostFailed, RunwatchError
+from runwatch.core.model.errors import HostFailed, NotAllowed, RunwatchError
 from runwatch.core.model.hosts import HostListing, HostState, Target
 from runwatch.core.model.requests.sandboxes import Sandboxes
 from runwatch.core.model.sandboxes import Sandbox, SandboxState
 from runwatch.core.sandboxes import deadline
-from runwatch.core.sandboxes.expiry import STATES, look
+from runwatch.core.sandboxes.expiry import look, state_of
 from runwatch.core.sandboxes.finding import reach_of, recalled
 from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.sandboxes.manager import SandboxManager
+from runwatch.core.sandboxes.rescue import KEPT_FOR
 
 PATIENCE_SECONDS = 5
 REFRESH_SECONDS = 30  # another machine's extension raises no event
@@ -112,7 +114,7 @@ class Census:
                     kept.show(state=SandboxState.UNREACHABLE, reason=listing.host.problem)
         elif listing.host.state is HostState.UP:
             odd = [
-                kept for kept in own if kept.id not in shown or STATES.get(shown[kept.id].state) != kept.state
+                kept for kept in own if kept.id not in shown or state_of(shown[kept.id].state) != kept.state
             ]
             await asyncio.gather(*(_look_again(kept, kept.id in shown) for kept in odd))
         others = [target for id, target in shown.items() if id not in self._manager.kept]
@@ -124,11 +126,13 @@ class Census:
         if (
             known
             and known[0] > time.monotonic() - REFRESH_SECONDS
-            and known[1].state == STATES.get(target.state)
+            and known[1].state == state_of(target.state)
         ):
             return known
         try:
             sandbox = await recalled(host, target)
+            if sandbox and await self._clear_if_abandoned(host, sandbox):
+                return None
         except HostFailed:
             return known
         return (
@@ -136,6 +140,20 @@ class Census:
             if sandbox
             else None
         )
+
+    async def _clear_if_abandoned(self, host: Host, sandbox: Sandbox) -> bool:
+        """Removes one that has stopped for good, a day after the machine that made it should have."""
+        if sandbox.state is not SandboxState.STOPPED or sandbox.max_expires_at + KEPT_FOR > datetime.now(UTC):
+            return False
+        try:
+            self._manager.hosts.require_writable(host)
+        except NotAllowed:
+            return False
+        await host.sandboxes.remove(sandbox)
+        detail = f"{sandbox.id}: its time was up, and the machine that made it had not removed it"
+        act = Caller(via="supervisor").act("sandbox.end", "expired", target=sandbox.target, detail=detail)
+        await record_if_possible(self._manager.database, act)
+        return True
 
 
 async def _look_again(kept: Kept, shown: bool) -> None:

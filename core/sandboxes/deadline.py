@@ -1,4 +1,4 @@
-"""A sandbox's first process keeps its deadline. The supervisor only asks, so every machine hears the same."""
+"""Reads and moves a sandbox's deadline. Its first process keeps that, so every machine hears the same."""
 
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -40,9 +40,22 @@ class LacksTools(NoAnswer):
     pass
 
 
-async def ask(pool: RunnerPool, host: Host, target_id: str, *, more_ms: int = 0, hold_ms: int = 0) -> Reading:
-    """Adds `more_ms` to the deadline, and keeps the sandbox for `hold_ms` from now whatever that is."""
+async def ask(
+    pool: RunnerPool,
+    host: Host,
+    target_id: str,
+    *,
+    more_ms: int = 0,
+    hold_ms: int = 0,
+    restore: Sandbox | None = None,
+) -> Reading:
+    """Adds `more_ms` to the deadline, and keeps the sandbox for `hold_ms` from now whatever that is.
+
+    A first process that was restarted has lost its times, and is given those of `restore`.
+    """
     arguments = [host.sandboxes.private_folder(target_id), -(-more_ms // 10), hold_ms // 10, pool.prefix]
+    for moment in (restore.expires_at, restore.max_expires_at) if restore else ():
+        arguments.append(max(0, round((moment - datetime.now(UTC)).total_seconds() * 100)))
     try:
         answer = (await run_script(Place(host, target_id), SCRIPT, arguments, ANSWER_SECONDS)).split()
         if answer == [b"sleepless"]:

@@ -13,7 +13,7 @@ from runwatch.core.hosts.reach import Reach
 from runwatch.core.model.errors import Conflict, InvalidInput, NotFound, RunwatchError
 from runwatch.core.model.hosts import Target, TargetState
 from runwatch.core.model.sandboxes import SANDBOX_ID, SANDBOX_NAME, Sandbox, SandboxState, target_name
-from runwatch.core.sandboxes.expiry import STATES, look
+from runwatch.core.sandboxes.expiry import TIME_UP, look, state_of
 from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.sandboxes.manager import SandboxManager
 from runwatch.core.store import sandboxes
@@ -88,16 +88,12 @@ async def recalled(host: Host, target: Target) -> Sandbox | None:
     """Another machine's sandbox, under this machine's name for its host."""
     if not (target.sandbox and (sandbox := await host.sandboxes.recall(target.id))):
         return None
-    state = STATES.get(target.state, SandboxState.STOPPED)
+    state = state_of(target.state)
     return replace(sandbox, id=target.sandbox, host=host.name, target=target.target, state=state)
 
 
 def gone(sandbox: Sandbox, fate: SandboxState) -> NotFound:
-    why = (
-        ""
-        if fate is SandboxState.EXPIRED and "maximum" not in str(sandbox.reason)
-        else f" ({sandbox.reason})"
-    )
+    why = "" if sandbox.reason == TIME_UP else f" ({sandbox.reason})"
     return NotFound(
         f"the sandbox {sandbox.target} {PAST[fate]}{why}; create another with `runwatch sandbox create`",
         state=fate.value,
@@ -105,7 +101,7 @@ def gone(sandbox: Sandbox, fate: SandboxState) -> NotFound:
 
 
 async def _require_alive(kept: Kept, target: Target) -> None:
-    """Some hosts go on listing one that has ended."""
+    """One that is stopped may be past its deadline, or have ended for good."""
     if target.state is TargetState.STOPPED:
         await look(kept)
     _require_usable(kept)

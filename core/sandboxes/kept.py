@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import sqlite3
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -35,7 +36,9 @@ class Kept:
         self.pull: PullProgress | None = None
         self.wanted = not plan.for_run  # whether its time to be made has come
         self.incarnation: str | None = None  # as last seen
-        self.restarted = False  # so its first process has a new deadline, which is still to be read
+        self.turn = asyncio.Lock()  # for starting it again, and for moving its deadline
+        self.judged: set[str] = set()  # the runs that had ended when its time was last looked at
+        self.work_note: str | None = None  # what became of the work of the runs that outlived it
         self.failure: RunwatchError | None = None  # why it could not be made
         self.obstacle: RunwatchError | None = None  # why it is not removed yet
         self.stirred = asyncio.Event()  # it should be looked at now
@@ -50,6 +53,11 @@ class Kept:
     def progress(self) -> object:
         """Changes with each step of its creation."""
         return self.state, self.pull, self.sandbox.reason
+
+    @property
+    def restarted(self) -> bool:
+        """Says whether it has a new first process, which has not yet been given the deadline."""
+        return self.plan.incarnation not in (None, self.incarnation) and self.state is SandboxState.RUNNING
 
     @property
     def settled(self) -> bool:
@@ -85,7 +93,20 @@ class Kept:
     async def adopt_times(self, sandbox: Sandbox) -> None:
         before = self.sandbox
         self.show(expires_at=sandbox.expires_at, max_expires_at=sandbox.max_expires_at)
+        if self.sandbox.expires_at > max(before.expires_at, datetime.now(UTC)):
+            self.plan = replace(self.plan, overdue_runs=())
         if self.sandbox != before:
+            await self.save()
+
+    async def expect_incarnation(self, incarnation: str | None) -> None:
+        """Any other first process is given the record's deadline before it is believed."""
+        if incarnation != self.plan.incarnation:
+            self.plan = replace(self.plan, incarnation=incarnation)
+            await self.announce()
+
+    async def note_overdue(self, run_ids: Iterable[str]) -> None:
+        if new := [run_id for run_id in run_ids if run_id not in self.plan.overdue_runs]:
+            self.plan = replace(self.plan, overdue_runs=(*self.plan.overdue_runs, *new))
             await self.save()
 
     async def doom(self, fate: SandboxState, reason: str, act: audit.Act | None = None) -> None:

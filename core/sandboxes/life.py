@@ -19,7 +19,9 @@ from runwatch.core.sandboxes import deadline
 from runwatch.core.sandboxes.expiry import keep_until_doomed, pause
 from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.sandboxes.occupancy import Occupancy
+from runwatch.core.sandboxes.rescue import Rescue
 from runwatch.core.sandboxes.snapshots import Snapshots
+from runwatch.core.store.database import Database
 from runwatch.core.tasks import beside
 
 STRAGGLER_SECONDS = 3  # an engine may still be making a container whose request was cut off
@@ -36,9 +38,16 @@ class _CalledOff(Exception):
 
 class Life:
     def __init__(
-        self, kept: Kept, pool: RunnerPool, occupancy: Occupancy, snapshots: Snapshots, *, recovered: bool
+        self,
+        kept: Kept,
+        pool: RunnerPool,
+        occupancy: Occupancy,
+        snapshots: Snapshots,
+        database: Database,
+        *,
+        recovered: bool,
     ) -> None:
-        self._snapshots = snapshots
+        self._snapshots, self._rescue = snapshots, Rescue(kept, occupancy, snapshots, database)
         self._kept, self._pool, self._occupancy, self._recovered = kept, pool, occupancy, recovered
         self._touched_host = recovered
         self._cut_off = recovered and not kept.plan.target_id
@@ -49,14 +58,18 @@ class Life:
             if kept.state is SandboxState.CREATING:
                 with suppress(_CalledOff):
                     await self._create()
-            await keep_until_doomed(kept, self._pool, self._occupancy)
+            await keep_until_doomed(kept, self._pool, self._occupancy, self._rescue)
         except Exception as error:
             kept.failure = self._explained(error)
             await kept.doom(SandboxState.FAILED, kept.failure.message)
+        if kept.plan.fate is SandboxState.EXPIRED:
+            await self._rescue.note_runs()
         if self._lived or kept.plan.fate is not SandboxState.FAILED:  # a failure is for its run to report
             await self._occupancy.cancel(kept.id, f"its sandbox is gone: {kept.sandbox.reason}")
         if self._touched_host:
             await self._remove()
+        if kept.plan.fate is SandboxState.EXPIRED and kept.plan.overdue_runs and kept.work_note:
+            kept.sandbox = replace(kept.sandbox, reason=f"{kept.sandbox.reason}; {kept.work_note}")
         sandbox = kept.sandbox
         caller = Caller(principal=sandbox.principal, workspace=sandbox.workspace, via="supervisor")
         detail = f"{kept.id}: {sandbox.reason}"
@@ -153,6 +166,8 @@ class Life:
         for delay in backoff():
             try:
                 await self._let_work_end()
+                if kept.plan.fate is SandboxState.EXPIRED:
+                    await self._rescue.save_before_removal()
                 await kept.host.sandboxes.remove(kept.sandbox, unused=not self._lived)
                 if not self._cut_off:
                     return

@@ -88,7 +88,8 @@ class SandboxManager:
 
     def begin(self, kept: Kept, *, recovered: bool = False) -> None:
         async def lead() -> None:
-            await Life(kept, self.pool, self.occupancy, self.snapshots, recovered=recovered).lead()
+            life = Life(kept, self.pool, self.occupancy, self.snapshots, self.database, recovered=recovered)
+            await life.lead()
             del self._lives[kept.id]
             self._forget(kept)
 

@@ -27,6 +27,13 @@ class Occupancy:
     def count(self, sandbox_id: str) -> int:
         return len(self._runs.get(sandbox_id, ()))
 
+    def keeps(self, sandbox_id: str) -> bool:
+        """Says whether a run still needs it. One that it was made for does until it has its snapshot."""
+        return any(live.placement.staged or not live.placement.outcome for live in self.runs(sandbox_id))
+
+    def runs(self, sandbox_id: str) -> list[LiveRun]:
+        return list(self._runs.get(sandbox_id, ()))
+
     async def clear(self, sandbox_id: str, reason: str) -> None:
         await self.cancel(sandbox_id, reason)
         await self.await_endings(sandbox_id)

@@ -10,7 +10,7 @@ from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.endpoints import same_place
 from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.sandboxes import name_in_use
-from runwatch.core.model.errors import InvalidInput, NotAllowed, NotFound
+from runwatch.core.model.errors import InvalidInput, NotAllowed, NotFound, Unsupported
 from runwatch.core.model.hosts import Capability
 from runwatch.core.model.sandboxes import Sandbox, SandboxSpec, SandboxState, Snapshot, target_name
 from runwatch.core.model.settings import Flavor, Settings
@@ -46,7 +46,7 @@ async def choose_origin(
             )
         return host, snapshot
     if (name := settings.sandboxes.host if spec.host is None else spec.host) is None:
-        name = "local" if (await reach.get("docker")).absence() else "docker"
+        name = await _default_host(reach)
     host = await _named_host(name, reach)
     if spec.snapshot is None:
         return host, None
@@ -121,6 +121,18 @@ def draft(
     )
     plan = Plan(endpoint=host.endpoint, ambient=caller.ambient, env=spec.env, secret_names=spec.secret_names)
     return sandbox, plan
+
+
+async def _default_host(reach: Reach) -> str:
+    if not (await reach.get("docker")).absence():
+        return "docker"
+    if Capability.ISOLATION not in (await reach.get("local")).capabilities:
+        raise Unsupported(
+            "there is no Docker engine here and no working bubblewrap, so nothing would isolate a sandbox;"
+            " install one of them, or give --host local for a plain folder whose commands see all your files",
+            field="host",
+        )
+    return "local"
 
 
 async def _named_host(name: str, reach: Reach) -> Host:

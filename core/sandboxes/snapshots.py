@@ -68,7 +68,7 @@ class Snapshots:
         while True:
             removals = list(self._removing.values())
             here = (one.snapshot for one in await self.of(workspace) if same_place(one.endpoint, endpoint))
-            found = next((snapshot for snapshot in here if image in (None, snapshot.image)), None)
+            found = next((one for one in here if image in (None, one.image) and not one.expires_at), None)
             for (snapshot, place), done in (*removals, *self._removing.values()):
                 if same_place(place, endpoint) and (not found or snapshot.created_at >= found.created_at):
                     await done.wait()
@@ -82,6 +82,9 @@ class Snapshots:
                 f"the snapshot {snapshot_id} is being removed; `runwatch sandbox snapshots` lists the others",
                 field="snapshot",
             )
+
+    def is_taking(self, sandbox_id: str) -> bool:
+        return any(snapshot.sandbox_id == sandbox_id for (snapshot, _), _ in self._taking.values())
 
     async def await_taken(self, sandbox_id: str) -> None:
         for (snapshot, _), done in list(self._taking.values()):
@@ -102,7 +105,14 @@ class Snapshots:
         return found[0]
 
     async def take(
-        self, caller: Caller, host: Host, sandbox: Sandbox, target_id: str, run_id: str | None = None
+        self,
+        caller: Caller,
+        host: Host,
+        sandbox: Sandbox,
+        target_id: str,
+        run_id: str | None = None,
+        *,
+        expires_at: datetime | None = None,
     ) -> Snapshot:
         snapshot = Snapshot(
             id=f"snap-{secrets.token_hex(6)}",
@@ -113,6 +123,7 @@ class Snapshots:
             parent=sandbox.snapshot,
             run_id=run_id,
             automatic=run_id is not None,
+            expires_at=expires_at,
             principal=caller.principal,
             workspace=caller.workspace,
             created_at=datetime.now(UTC),
@@ -162,6 +173,7 @@ class Snapshots:
             one
             for one in await self.of(newest.workspace)
             if one.snapshot.automatic
+            and not one.snapshot.expires_at
             and one.snapshot.image == newest.image
             and same_place(one.endpoint, endpoint)
         ]
@@ -172,7 +184,13 @@ class Snapshots:
                 logger.info("snapshot %s stays for now: %s", stored.snapshot.id, error)
 
     async def sweep(self) -> None:
-        """Clears the hosts of snapshots that a break cut short."""
+        """Clears the hosts of snapshots that have expired, and of those that a break cut short."""
+        for stored in await self._database.read(snapshots.of_everyone):
+            snapshot = stored.snapshot
+            if snapshot.expires_at and snapshot.expires_at < datetime.now(UTC):
+                caller = Caller(principal=snapshot.principal, workspace=snapshot.workspace, via="supervisor")
+                with suppress(RunwatchError):  # one that is in use waits for a later sweep
+                    await self.remove(caller, stored)
         busy = self._taking | self._removing
         partial = await self._database.read(snapshots.partial)
         stale = [one for one in partial if one.snapshot.id not in busy | self._taking | self._removing]

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from enum import StrEnum
 
@@ -208,6 +208,13 @@ def unfinished(connection: sqlite3.Connection) -> list[tuple[Run, RunSpec, Place
         )
         for run, spec, place in connection.execute(query, (statuses,))
     ]
+
+
+def name_snapshot(connection: sqlite3.Connection, run_ids: Iterable[str], snapshot_id: str) -> None:
+    connection.executemany(
+        "UPDATE runs SET record = json_set(record, '$.snapshot', ?) WHERE id = ?",
+        ((snapshot_id, run_id) for run_id in run_ids),
+    )
 
 
 def logs_newest_first(connection: sqlite3.Connection) -> Iterator[tuple[str, datetime, int]]:

@@ -20,6 +20,8 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     for_run: bool = False  # a run from the latest snapshot says when it is made and removed
     fresh: bool = False  # that run starts from the image
     any_image: bool = False  # or from the latest snapshot of whichever image
+    incarnation: str | None = None  # of the first process whose deadline is known to be right
+    overdue_runs: tuple[str, ...] = ()  # those that outlived its deadline, whose work must be saved
     fate: SandboxState | None = None  # committed before it is removed
 
 

@@ -29,6 +29,7 @@ from runwatch.core.runs.manager import RunManager
 from runwatch.core.sandboxes.carrying import Carrier
 from runwatch.core.sandboxes.finding import find_target, reach_of
 from runwatch.core.sandboxes.manager import SandboxManager
+from runwatch.core.sandboxes.restarting import ready_for_use
 from runwatch.core.settings.loading import load_settings
 from runwatch.core.store import runs
 from runwatch.core.store.database import Database
@@ -115,6 +116,12 @@ class Session:
         return self.services.spools.get((self.caller.workspace, name))
 
     async def find_target(self, text: str, service: str | None = None) -> tuple[Host, Target]:
+        """Finds a target to work in. A sandbox that is stopped is started."""
+        host, target = await self.look_up_target(text, service)
+        return host, await ready_for_use(self.services.sandboxes, self.caller, host, target)
+
+    async def look_up_target(self, text: str, service: str | None = None) -> tuple[Host, Target]:
+        """Finds a target, and changes nothing about it."""
         return await find_target(self.services.sandboxes, self.caller, text, service)
 
     def log_of(self, run: Run) -> tuple[LogFiles, int]:

@@ -18,7 +18,6 @@ def blueprint(sandbox: Sandbox, image_id: str) -> dict[str, object]:
         "Healthcheck": {"Test": ["NONE"]},  # the image's own program does not run
         "HostConfig": {
             "Init": True,
-            "AutoRemove": True,
             "CapDrop": ["ALL"],
             "CapAdd": CAPABILITIES,
             "SecurityOpt": ["no-new-privileges"],

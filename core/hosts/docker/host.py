@@ -20,6 +20,7 @@ from runwatch.core.hosts.docker.labels import container_name
 from runwatch.core.hosts.docker.link import Dialer
 from runwatch.core.hosts.docker.logs import read_logs
 from runwatch.core.hosts.docker.over_ssh import LazySshDialer
+from runwatch.core.hosts.docker.pauses import Pauses
 from runwatch.core.hosts.docker.podman import NO_CGROUPS, Cgroups
 from runwatch.core.hosts.docker.podman_logs import read_podman_logs
 from runwatch.core.hosts.docker.sandboxes import DockerSandboxes
@@ -73,7 +74,8 @@ class DockerHost(Host):
         self._recent = RecentTargets(self._api, name, self._look_up)
         self._machine: str | None = None
         self._ask_machine = SharedCall(self._read_machine)
-        self.sandboxes = DockerSandboxes(self._api, name, self._cgroups)
+        self._pauses = Pauses()
+        self.sandboxes = DockerSandboxes(self._api, name, self._cgroups, self._pauses)
 
     def describe(self) -> HostInfo:
         return HostInfo(
@@ -189,7 +191,10 @@ class DockerHost(Host):
     ) -> Process:
         if not NAME_OR_ID.fullmatch(target_id):
             raise StartFailed(f"there is no container '{one_line(target_id)}'; see `runwatch ps`")
-        return await start_exec(self._api, target_id, argv, user, workdir, env or {}, terminal, stdin=stdin)
+        return await self._pauses.start_exec(
+            target_id,
+            lambda: start_exec(self._api, target_id, argv, user, workdir, env or {}, terminal, stdin=stdin),
+        )
 
     async def close(self) -> None:
         await self._recent.close()

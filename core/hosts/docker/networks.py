@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from runwatch.core.hosts.docker.api import Api
+from runwatch.core.hosts.docker.events import filters
 from runwatch.core.model.errors import Conflict
 
 LABEL = "runwatch.network"
@@ -16,7 +17,6 @@ LABEL = "runwatch.network"
 class _Network(Struct, rename="pascal"):
     id: str
     labels: dict[str, str] | None = None
-    containers: dict[str, object] | None = None
 
 
 class Networks:
@@ -48,8 +48,13 @@ class Networks:
             return
         async with self._changing:
             network = None if self._awaited[name] else await self._find(name)
-            if network and not network.containers and LABEL in (network.labels or {}):
+            if network and LABEL in (network.labels or {}) and not await self._has_members(name):
                 await self._api.slow("DELETE", f"/networks/{network.id}")
+
+    async def _has_members(self, name: str) -> bool:
+        """The network itself lists only those that run, and a stopped one needs it too."""
+        response = await self._api.request("GET", f"/containers/json?all=1&{filters(network=[name])}")
+        return bool(self._api.decode(response, list[Raw]))
 
     async def _find(self, name: str) -> _Network | None:
         response = await self._api.request("GET", f"/networks/{name}")

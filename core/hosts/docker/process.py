@@ -103,6 +103,15 @@ class DockerProcess(Process):
                 await self._pause(pause)
                 pause = min(pause * 2, 1)
 
+    async def await_launch(self) -> None:
+        """Returns once the engine has started the process or failed to. It leaves the output alone."""
+        deadline = time.monotonic() + START_SECONDS
+        while not (self._started or self._heard_at) and time.monotonic() < deadline:
+            state = await self._inspect()
+            if state is None or state.Pid or (not state.Running and state.ExitCode is not None):
+                return
+            await asyncio.sleep(0.02)
+
     async def read(self) -> tuple[Stream, bytes] | None:
         while piece := await self._inbox.take():
             self._heard_at = self._heard_at or time.monotonic()

@@ -3,9 +3,11 @@
 import asyncio
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from urllib.parse import quote
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runwatch.core.hosts.docker import labels, snapshots
 from runwatch.core.hosts.docker.api import Api
@@ -15,15 +17,17 @@ from runwatch.core.hosts.docker.events import filters, list_targets
 from runwatch.core.hosts.docker.http import Response
 from runwatch.core.hosts.docker.images import inspect_image, pull
 from runwatch.core.hosts.docker.networks import Networks
+from runwatch.core.hosts.docker.pauses import Pauses
 from runwatch.core.hosts.docker.podman import NO_CGROUPS, Cgroups
 from runwatch.core.hosts.docker.workdir import hand_over
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.sandboxes import SandboxProvider, name_in_use, snapshot_gone
 from runwatch.core.model.errors import InvalidInput, NotFound, RunwatchError, Unsupported
-from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.hosts import Ambient, TargetState
 from runwatch.core.model.sandboxes import WORKDIR, PullProgress, Sandbox
 
 POLL_SECONDS, POLLS = 0.05, 600
+EXTENSION = "runwatch-deadline."  # begins the name of a volume that records one
 # The words by which an engine names an option, and the option.
 OPTIONS = (("memory", "memory_bytes"), ("cpu", "cpus"), ("pids", "processes"), ("mount|volume", "volumes"))
 
@@ -34,12 +38,17 @@ class _Created(Struct, rename="pascal"):
 
 
 class _Volume(Struct, rename="pascal"):
+    name: str = ""
     labels: dict[str, str] | None = None
 
 
+class _Volumes(Struct, rename="pascal"):
+    volumes: list[_Volume] | None = None
+
+
 class DockerSandboxes(SandboxProvider):
-    def __init__(self, api: Api, host: str, cgroups: Cgroups) -> None:
-        self._api, self._host, self._cgroups = api, host, cgroups
+    def __init__(self, api: Api, host: str, cgroups: Cgroups, pauses: Pauses) -> None:
+        self._api, self._host, self._cgroups, self._pauses = api, host, cgroups, pauses
         self._networks = Networks(api)
 
     async def prepare(
@@ -61,18 +70,33 @@ class DockerSandboxes(SandboxProvider):
             await self._prepare_volumes(sandbox)
         async with self._networks.held(sandbox.network_name):
             container = await self._make(sandbox, image.id)
-            response = await self._api.slow("POST", f"/containers/{container}/start")
-        if response.status not in (204, 304):
-            raise self._refusal(response)
+            await self._start(container)
         if image.setting("User") and all(volume.path != WORKDIR for volume in sandbox.volumes):
             await hand_over(self._api, container)
         return container
+
+    async def start(self, sandbox: Sandbox, target_id: str) -> None:
+        async with self._networks.held(sandbox.network_name):
+            await self._start(target_id)
 
     async def recall(self, target_id: str) -> Sandbox | None:
         container = await self._inspect(target_id)
         if not container or not container.target(self._host).sandbox:
             return None
-        return labels.record_in(container.config.labels or {})
+        if not (sandbox := labels.record_in(container.config.labels or {})):
+            return None
+        extended = (int(name.rpartition(".")[2]) for name in await self._extensions(sandbox))
+        times = (datetime.fromtimestamp(milliseconds / 1000, UTC) for milliseconds in extended)
+        return replace(sandbox, expires_at=max([sandbox.expires_at, *times]))
+
+    async def note_extension(self, sandbox: Sandbox, target_id: str) -> None:
+        """A container's labels can't change, so the deadline is in the name of an empty volume."""
+        name = f"{EXTENSION}{sandbox.id}.{round(sandbox.expires_at.timestamp() * 1000)}"
+        earlier = await self._extensions(sandbox)
+        if (response := await self._api.request("POST", "/volumes/create", {"Name": name})).status >= 300:
+            raise self._api.refusal(response)
+        for other in set(earlier) - {name}:
+            await self._api.request("DELETE", f"/volumes/{other}")
 
     async def remove(self, sandbox: Sandbox, *, unused: bool = False) -> None:
         # By label, as it may have been renamed, and its name may be another's by now.
@@ -80,6 +104,8 @@ class DockerSandboxes(SandboxProvider):
             if target.sandbox == sandbox.id:
                 await self._delete(target.id)
         await self._networks.release(sandbox.network_name)
+        for name in await self._extensions(sandbox):
+            await self._api.request("DELETE", f"/volumes/{name}")
         for volume in sandbox.volumes if unused else ():
             path = f"/volumes/{quote(volume.source)}"
             if not volume.is_host_path and (found := await self._api.request("GET", path)).status == 200:
@@ -90,10 +116,24 @@ class DockerSandboxes(SandboxProvider):
     async def take_snapshot(self, target_id: str, snapshot_id: str) -> int:
         if not (container := await self._inspect(target_id)):
             raise NotFound("the sandbox is gone; see `runwatch sandbox ls`")
-        return await snapshots.take(self._api, container, snapshot_id)
+        # A Podman with no cgroups can't pause.
+        pause = container.inspection().state is TargetState.RUNNING and not await self._cgroups.are_lacking()
+        async with self._pauses.pausing(container.id):
+            return await snapshots.take(self._api, container, snapshot_id, pause=pause)
 
     async def remove_snapshot(self, snapshot_id: str) -> bool:
         return await snapshots.remove(self._api, snapshot_id)
+
+    async def _start(self, container: str) -> None:
+        response = await self._api.slow("POST", f"/containers/{container}/start")
+        if response.status not in (204, 304):
+            raise self._refusal(response)
+
+    async def _extensions(self, sandbox: Sandbox) -> list[str]:
+        start = f"{EXTENSION}{sandbox.id}."
+        response = await self._api.request("GET", f"/volumes?{filters(name=[start])}")
+        names = (volume.name for volume in self._api.decode(response, _Volumes).volumes or ())
+        return [name for name in names if re.fullmatch(rf"{re.escape(start)}\d{{13}}", name)]
 
     async def _prepare_volumes(self, sandbox: Sandbox) -> None:
         """Podman joins a mount's fields with commas and parses that again. It also drops a volume's label."""

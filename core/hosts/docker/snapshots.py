@@ -32,7 +32,9 @@ def tag(snapshot_id: str) -> str:
     return f"{REPOSITORY}:{snapshot_id}"
 
 
-async def take(api: Api, container: Inspected, snapshot_id: str) -> int:
+async def take(api: Api, container: Inspected, snapshot_id: str, *, pause: bool) -> int:
+    """The engine itself pauses and resumes the container, so it is resumed even if the caller dies."""
+    options = f"&pause={pause:d}"
     origin = await _image(api, container.image)
     # Run by hand, the image does what its origin did, and is no sandbox.
     config = {
@@ -42,11 +44,12 @@ async def take(api: Api, container: Inspected, snapshot_id: str) -> int:
         "Labels": labels.BLANKED,
     }
     if api.podman:
-        await _commit(api, container.id, snapshot_id, {}, _podmans_options(config, origin.depth >= DEEPEST))
+        options += _podmans_options(config, origin.depth >= DEEPEST)
+        await _commit(api, container.id, snapshot_id, {}, options)
     elif origin.depth < DEEPEST:
-        await _commit(api, container.id, snapshot_id, config)
+        await _commit(api, container.id, snapshot_id, config, options)
     else:
-        await _commit(api, container.id, snapshot_id + DEEP, config)
+        await _commit(api, container.id, snapshot_id + DEEP, config, options)
         await _flatten(api, snapshot_id)
         await _remove_steps(api, snapshot_id)
     return (await _image(api, tag(snapshot_id))).size
@@ -65,9 +68,8 @@ def _podmans_options(config: dict[str, Any], flatten: bool) -> str:
 
 
 async def _commit(api: Api, container: str, name: str, config: object, options: str = "") -> None:
-    """With no pause: one that catches an exec as it starts freezes the container for good."""
     query = urlencode({"container": container, "repo": REPOSITORY, "tag": name, "comment": COMMENT})
-    _require(api, await api.slow("POST", f"/commit?{query}&pause=0{options}", config, patience=None))
+    _require(api, await api.slow("POST", f"/commit?{query}{options}", config, patience=None))
 
 
 async def _flatten(api: Api, snapshot_id: str) -> None:

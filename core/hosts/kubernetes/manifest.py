@@ -56,7 +56,7 @@ def manifest(sandbox: Sandbox, *, restricted: bool) -> dict[str, object]:
         "spec": {
             "containers": [container],
             "volumes": [{"name": name, "emptyDir": {}} for name in ("work", "private")],
-            "restartPolicy": "Never",
+            "restartPolicy": "OnFailure",  # it keeps its volumes; at its deadline it ends with success
             "activeDeadlineSeconds": longest + LATE_SECONDS,
             "terminationGracePeriodSeconds": 1,
             "automountServiceAccountToken": False,

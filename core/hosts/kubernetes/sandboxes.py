@@ -21,6 +21,7 @@ from runwatch.core.model.sandboxes import PullProgress, Sandbox
 
 PENDING_SECONDS = 600  # time enough for a cluster to add a node
 GONE_SECONDS = 30
+RESTART_SECONDS = 60
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 1
 QUIET_SECONDS = 5  # an ordinary start needs no explaining
 NO_SUCH_IMAGE = re.compile(r"not found|denied|unauthorized|manifest unknown|no match for platform", re.I)
@@ -48,8 +49,9 @@ class PodSandboxes(SandboxProvider):
     async def await_start(self, sandbox: Sandbox, target_id: str, on_wait: Callable[[str], None]) -> None:
         identity, began, pause = Identity(*target_id.split(":")), time.monotonic(), FIRST_PAUSE
         while (pod := await self._census.identified(identity)) and not pod.fate():
-            if pod.container(CONTAINER).state.running:
-                return
+            status = pod.container(CONTAINER)
+            if status.state.running or status.state.terminated or status.last.terminated:
+                return  # its first command will tell if it has stopped, and why
             waited = time.monotonic() - began
             if not (why := self._obstacle(sandbox, pod)) and waited > QUIET_SECONDS:
                 why = f"its node is pulling {sandbox.image}, or starting it"
@@ -62,6 +64,19 @@ class PodSandboxes(SandboxProvider):
             pause = min(pause * 1.1, LONGEST_PAUSE)
         if not pod or not pod.container(CONTAINER).state.terminated:  # else its first command will tell why
             raise HostFailed(f"{self._census.fate(identity.uid)} before it started; try again")
+
+    async def start(self, sandbox: Sandbox, target_id: str) -> None:
+        """Its node restarts it, so this only waits."""
+        identity, deadline = Identity(*target_id.split(":")), time.monotonic() + RESTART_SECONDS
+        while (pod := await self._census.identified(identity)) and not pod.fate():
+            if pod.container(CONTAINER).state.running:
+                return
+            if time.monotonic() > deadline:
+                raise HostFailed(
+                    f"its node has not restarted it yet ({pod.status_text(CONTAINER)}); try again"
+                )
+            await asyncio.sleep(LONGEST_PAUSE / 2)
+        raise HostFailed(f"{self._census.fate(identity.uid)}; create another sandbox")
 
     async def recall(self, target_id: str) -> Sandbox | None:
         identity = Identity.parse(target_id)

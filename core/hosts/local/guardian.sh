@@ -1,7 +1,7 @@
 #!/bin/sh
-# Runs a local sandbox's first process, and clears up after it, with or without a supervisor.
+# Runs a local sandbox's first process, and ends the sandbox's other processes after it. Its files stay.
 #
-# guardian.sh FOLDER MARK COMMAND... Stdin is a locked file, which tells that the sandbox is there.
+# guardian.sh FOLDER MARK COMMAND... Stdin is a locked file, which tells that the sandbox runs.
 # Where it has no process space of its own, its processes are those with MARK in their environment.
 folder=$1 mark=$2
 shift 2
@@ -15,6 +15,3 @@ for _ in 1 2 3 4 5 6 7 8 9; do
     kill -KILL "${file%/*}"
   done
 done
-# Only folders: a file may be a hard link to the user's own.
-find "$folder" -type d ! -perm -700 -exec chmod u+rwx {} \;
-rm -rf "$folder"

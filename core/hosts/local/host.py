@@ -17,7 +17,7 @@ from runwatch.core.hosts.duplex import Duplex, SocketDuplex
 from runwatch.core.hosts.local.bubblewrap import SYSTEM_PATH, Bubblewrap, CannotIsolate
 from runwatch.core.hosts.local.children import Child
 from runwatch.core.hosts.local.process import LocalProcess
-from runwatch.core.hosts.local.room import MARK_VARIABLE
+from runwatch.core.hosts.local.room import MARK_VARIABLE, Room
 from runwatch.core.hosts.local.sandboxes import LocalSandboxes
 from runwatch.core.hosts.local.view import WORK_FOLDER, WRITABLE
 from runwatch.core.hosts.messages import cause, one_line
@@ -101,10 +101,9 @@ class LocalHost(Host):
         return replace(self.describe(), state=HostState.UP, version=f"{system.sysname} {system.release}")
 
     async def targets(self) -> list[Target]:
-        sandboxes = [room.sandbox for room in self._sandboxes.rooms()]
         return [
             _target(SCRATCH, None, isolated=self._bubblewrap is not None),
-            *(_target(one.name, one.id, isolated=one.isolated) for one in sandboxes),
+            *map(_sandbox_target, self._sandboxes.rooms()),
         ]
 
     async def watch(self) -> AsyncGenerator[list[Target]]:
@@ -114,9 +113,10 @@ class LocalHost(Host):
             await changed.wait()
 
     async def inspect(self, target_id: str) -> Inspection | None:
-        if target_id != SCRATCH and not self._sandboxes.room(target_id):
-            return None
-        return Inspection(state=TargetState.RUNNING, incarnation=_boot())
+        if target_id == SCRATCH:
+            return Inspection(state=TargetState.RUNNING, incarnation=_boot())
+        room = self._sandboxes.stored(target_id)
+        return Inspection(state=room.state, incarnation=_boot()) if room else None
 
     async def spawn(
         self,
@@ -197,6 +197,11 @@ def _target(name: str, sandbox: str | None, *, isolated: bool) -> Target:
         isolated=isolated,
         sandbox=sandbox,
     )
+
+
+def _sandbox_target(room: Room) -> Target:
+    sandbox = room.sandbox
+    return replace(_target(sandbox.name, sandbox.id, isolated=sandbox.isolated), state=room.state)
 
 
 def _start_failure(error: OSError | ValueError, program: str, directory: str) -> StartFailed:

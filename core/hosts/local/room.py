@@ -7,8 +7,8 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from runwatch.core.hosts.base import Process, StartFailed
@@ -19,12 +19,14 @@ from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.sandboxes import PRIVATE_FOLDER, keeper
 from runwatch.core.hosts.scripts import script
 from runwatch.core.model.errors import HostFailed
+from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.sandboxes import WORKDIR, Sandbox
 
 # Inside the sandbox, and the folder of ours that stands there.
 KEPT = {WORKDIR: "work", "/tmp": "tmp", "/var/tmp": "var-tmp"}  # by a snapshot
 FOLDERS = KEPT | {"/dev/shm": "shm", PRIVATE_FOLDER: "private"}
 GUARDIAN = script(__package__, "guardian.sh")
+FREEZE = script(__package__, "freeze.sh")
 MARK_VARIABLE = "RUNWATCH_SANDBOX"
 POLL_SECONDS = 0.005
 START_SECONDS = 10
@@ -34,6 +36,7 @@ class Room:
     def __init__(self, folder: Path, sandbox: Sandbox, isolation: tuple[Bubblewrap, View] | None) -> None:
         self.folder, self.sandbox = folder, sandbox
         self._isolation = isolation
+        self._freezing = asyncio.Lock()
 
     @property
     def workdir(self) -> str:
@@ -47,6 +50,12 @@ class Room:
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
+
+    @property
+    def state(self) -> TargetState:
+        if not self.alive:
+            return TargetState.STOPPED
+        return TargetState.PAUSED if self._freezing.locked() else TargetState.RUNNING
 
     async def start(self) -> None:
         private, mark = self.folder / FOLDERS[PRIVATE_FOLDER], f"{MARK_VARIABLE}={self.sandbox.id}"
@@ -91,8 +100,23 @@ class Room:
                 raise StartFailed("its sandbox no longer exists")
             return bubblewrap.enter(view, way_in, argv, workdir, env, terminal)
 
+    @asynccontextmanager
+    async def frozen(self) -> AsyncIterator[None]:
+        """Keeps its processes from running during the block, if it has a process space of its own."""
+        if not (self._isolation and self.alive):
+            yield
+            return
+        argv = ["/bin/sh", "-c", FREEZE, "freeze", self.sandbox.id]
+        async with self._freezing:
+            with closing(self.enter(argv, "/", {"PATH": SYSTEM_PATH}, None)) as process:
+                await process.read()
+                yield
+                await process.close_stdin()
+                while await process.read():
+                    pass
+
     async def stop(self) -> None:
-        """Returns once the guardian has cleared up."""
+        """Returns once its processes are gone."""
         while True:
             if pid := self.first_pid():
                 with suppress(ProcessLookupError):

@@ -34,16 +34,21 @@ class LocalSandboxes(SandboxProvider):
         self._rooms: dict[str, Room] = {}
 
     def rooms(self) -> list[Room]:
-        return [room for folder in sorted(self._sandboxes.glob("*")) if (room := self.room(folder.name))]
+        """Returns the stopped ones too."""
+        return [room for folder in sorted(self._sandboxes.glob("*")) if (room := self.stored(folder.name))]
 
     def room(self, target_id: str) -> Room | None:
-        """Only one that is alive."""
+        """Returns a sandbox only if it runs."""
+        room = self.stored(target_id)
+        return room if room and room.alive else None
+
+    def stored(self, target_id: str) -> Room | None:
         if target_id not in self._rooms and SANDBOX_ID.fullmatch(target_id):
             with suppress(OSError, msgspec.DecodeError):
                 record = (self._sandboxes / target_id / RECORD).read_bytes()
                 self._rooms[target_id] = self._room_for(msgspec.json.decode(record, type=Sandbox))
         room = self._rooms.get(target_id)
-        return room if room and room.alive else None
+        return room if room and room.folder.exists() else None
 
     def private_folder(self, target_id: str) -> str:
         room = self.room(target_id)
@@ -89,8 +94,21 @@ class LocalSandboxes(SandboxProvider):
         self._on_change()
         return sandbox.id
 
+    async def start(self, sandbox: Sandbox, target_id: str) -> None:
+        if not (room := self.stored(target_id)):
+            raise NotFound("the sandbox is gone; see `runwatch sandbox ls`")
+        if not room.alive:
+            try:
+                for inside in FOLDERS.keys() - KEPT.keys():  # as in a container, what was in memory is gone
+                    await _delete(room.folder / FOLDERS[inside])
+                    (room.folder / FOLDERS[inside]).mkdir(mode=0o700)
+                await room.start()
+            except OSError as error:
+                raise _failure(error, room.folder) from None
+            self._on_change()
+
     async def recall(self, target_id: str) -> Sandbox | None:
-        return room.sandbox if (room := self.room(target_id)) else None
+        return room.sandbox if (room := self.stored(target_id)) else None
 
     async def remove(self, sandbox: Sandbox, *, unused: bool = False) -> None:
         room = self._rooms.pop(sandbox.id, None) or self._room_for(sandbox)
@@ -100,18 +118,14 @@ class LocalSandboxes(SandboxProvider):
         self._on_change()
 
     async def take_snapshot(self, target_id: str, snapshot_id: str) -> int:
-        if not (room := self.room(target_id)):
+        if not (room := self.stored(target_id)):
             raise NotFound("the sandbox is gone; see `runwatch sandbox ls`")
         folder = self._snapshots / snapshot_id
         try:
             folder.mkdir(mode=0o700, parents=True)
-            try:
+            async with room.frozen():
                 await self._copy(room.folder, folder)
-            finally:
-                if not room.first_pid():  # its guardian may have deleted files before they were reached
-                    raise NotFound(
-                        "the sandbox ended while its snapshot was taken; see `runwatch sandbox ls`"
-                    )
+            self._on_change()
             return await asyncio.to_thread(_size, folder)
         except OSError as error:
             raise _failure(error, folder) from None
@@ -156,7 +170,6 @@ async def _run(*argv: str | Path) -> str | None:
 
 
 async def _delete(folder: Path) -> bool:
-    """A sandbox's guardian may be at it too."""
     if not folder.is_dir():
         return False
     # Some tools leave folders that their owner may not write to. A file may be a hard link to the user's own.

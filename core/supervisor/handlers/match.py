@@ -32,7 +32,7 @@ async def match_targets(session: Session, request: MatchTargets) -> list[Target]
         if any(character in part for character in "*?["):
             targets = await _expand(session, part, request.service, listings)
         else:
-            targets = [(await session.find_target(part, request.service))[1]]
+            targets = [(await session.look_up_target(part, request.service))[1]]
         # Two names for one engine must not run the command twice in one container.
         for target in targets:
             found.setdefault((target.id, target.name), target)

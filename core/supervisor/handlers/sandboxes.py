@@ -19,8 +19,9 @@ from runwatch.core.model.sandboxes import Health, Sandbox, SandboxState
 from runwatch.core.model.units import format_duration
 from runwatch.core.sandboxes import deadline
 from runwatch.core.sandboxes.census import Census
-from runwatch.core.sandboxes.expiry import look
+from runwatch.core.sandboxes.expiry import look, read_deadline
 from runwatch.core.sandboxes.finding import Found, find_sandbox, gone
+from runwatch.core.sandboxes.restarting import restart
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
@@ -54,7 +55,7 @@ async def get_sandbox(session: Session, request: GetSandbox) -> Sandbox:
         except HostFailed as error:
             sandbox = replace(sandbox, health=Health.UNHEALTHY, reason=error.message)
     elif sandbox.state in (SandboxState.PAUSED, SandboxState.STOPPED):
-        sandbox = replace(sandbox, health=Health.UNHEALTHY, reason=f"it is {sandbox.state}")
+        sandbox = replace(sandbox, health=Health.UNHEALTHY, reason=sandbox.reason or f"it is {sandbox.state}")
     return manager.current(sandbox)
 
 
@@ -68,7 +69,9 @@ async def extend_sandbox(session: Session, request: ExtendSandbox) -> Sandbox:
         found = await find_current(session, request.sandbox)
         session.caller.require_own(found.sandbox, found.sandbox.target)
         services.hosts.require_writable(found.host)
-        if found.sandbox.state is SandboxState.PAUSED:  # its first process keeps the deadline
+        if found.sandbox.state is SandboxState.STOPPED:  # its first process keeps the deadline
+            await restart(services.sandboxes, session.caller, found)
+        elif found.sandbox.state is SandboxState.PAUSED:
             raise Conflict(f"{found.sandbox.target} is paused; unpause it, and then extend it")
         before = await _read_deadline(session, found)
         room = round(
@@ -116,20 +119,27 @@ async def remove_sandbox(session: Session, request: RemoveSandbox) -> Sandbox:
 async def find_current(session: Session, name: str) -> Found:
     found = await find_sandbox(session.services.sandboxes, session.caller, name)
     if found.kept:
+        await session.services.sandboxes.snapshots.await_taken(found.kept.id)  # which pauses it
         await look(found.kept)
         return found._replace(sandbox=found.kept.sandbox, target_id=found.kept.plan.target_id)
     return found
 
 
 async def _read_deadline(session: Session, found: Found, more_ms: int = 0) -> Sandbox:
+    pool, kept, target_id = session.services.runs.pool, found.kept, found.running()
     try:
-        reading = await deadline.ask(session.services.runs.pool, found.host, found.running(), more_ms=more_ms)
+        if kept:
+            reading = await read_deadline(kept, pool, more_ms=more_ms)
+        else:
+            reading = await deadline.ask(pool, found.host, target_id, more_ms=more_ms)
     except deadline.NoAnswer as error:
         raise HostFailed(
             f"in {found.sandbox.target}, {error.message}; check its limits, or remove it"
         ) from None
-    sandbox = reading.applied(found.sandbox)
+    sandbox = reading.applied(kept.sandbox if kept else replace(found.sandbox, state=SandboxState.RUNNING))
     sandbox = replace(sandbox, expires_at=reading.expires_at) if more_ms else sandbox
-    if found.kept:
-        await found.kept.adopt_times(sandbox)
+    if kept:
+        await kept.adopt_times(sandbox)
+    if more_ms:
+        await found.host.sandboxes.note_extension(sandbox, target_id)
     return sandbox

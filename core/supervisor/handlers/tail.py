@@ -20,7 +20,7 @@ EPOCH = datetime.fromtimestamp(0, UTC)
 
 @handles(TailTarget)
 async def tail_target(session: Session, request: TailTarget) -> AsyncGenerator[list[Event], None]:
-    found = await session.find_target(request.target, request.service)
+    found = await session.look_up_target(request.target, request.service)
     tail, numbering = Tail(*found, request.lines), _Numbering()
     async with aclosing(tail.follow(waits_for_start=False) if request.follow else tail.read()) as batches:
         async for batch in batches:
@@ -30,7 +30,7 @@ async def tail_target(session: Session, request: TailTarget) -> AsyncGenerator[l
 
 @handles(SpoolTarget)
 async def spool_target(session: Session, request: SpoolTarget) -> AsyncGenerator[Spool, None]:
-    found = await session.find_target(request.target)
+    found = await session.look_up_target(request.target)
     tail = Tail(*found, request.lines)
     with closing(Spooler(session.services, session.caller.workspace)) as spooler:
         async with aclosing(spooler.fill(tail)) as states:
