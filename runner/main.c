@@ -4,6 +4,8 @@
  *   runner serve               removes its own file, and takes orders on stdin
  *   runner hold                removes its own file once stdin ends, having let another user start it
  *   runner connect NAME PID    is the bridge's MCP server, for a program of the run
+ *   runner netlink PROTOCOL REQUEST SECONDS
+ *                              sends the kernel a request in hexadecimal, and stays so long if that succeeds
  */
 #include "runner.h"
 
@@ -95,6 +97,12 @@ int main(int count, char **arguments) {
         return bridge_client(arguments[2], (int)parse_number(arguments[3]));
     block_signals();
     if (count == 4 && starts_with(mode, "check")) return check(arguments[0], arguments[2], arguments[3]);
+    if (count == 5 && starts_with(mode, "netlink")) {
+        int error = netlink_exchange((int)parse_number(arguments[2]), arguments[3]);
+        struct kernel_time time = {(long)parse_number(arguments[4]), 0};
+        if (!error) SYS(ppoll, 0, 0, &time);
+        return error;
+    }
     if (count == 2 && starts_with(mode, "hold")) {
         wait_for(0, POLLIN, HOLD_MS);
         return SYS(unlinkat, AT_FDCWD, arguments[0], 0) < 0;

@@ -173,5 +173,8 @@ void channels_step(void);
 void channels_drop(void);
 void channels_stop_listening(void);
 
+/* netlink.c */
+int netlink_exchange(int protocol, const char *hex);
+
 /* bridge.c */
 int bridge_client(const char *address, int runner_pid);

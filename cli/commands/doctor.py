@@ -1,6 +1,6 @@
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import click
@@ -13,9 +13,12 @@ from runwatch.cli.trust import settled
 from runwatch.cli.views.hosts import Finding, host_finding, print_finding
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.credentials import claim
+from runwatch.core.model.access import Workspace
 from runwatch.core.model.display import guarantee_text, no_runner_text
 from runwatch.core.model.errors import NotAllowed, RunwatchError
-from runwatch.core.model.requests.access import GetIdentity
+from runwatch.core.model.hosts import Capability, HostInfo
+from runwatch.core.model.networks import Network
+from runwatch.core.model.requests.access import GetIdentity, ListWorkspaces
 from runwatch.core.model.requests.hosts import CheckHosts
 from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.requests.supervisor import GetSettings, GetStatus
@@ -56,10 +59,12 @@ def _findings(client: Client) -> Iterator[Finding]:
     settings = _settings(client)
     yield settings
     try:
+        workspaces = client.call(ListWorkspaces())
         for host in client.stream(CheckHosts()):
             yield host_finding(settled(host))
             if host.runner:
                 yield from _without_runner(client, host.name)
+            yield from _networks(host, workspaces)
     except RunwatchError as error:
         if error.message != settings.problem:
             yield Finding("hosts", "not checked", error.message)
@@ -76,6 +81,24 @@ def _without_runner(client: Client, host: str) -> Iterator[Finding]:
             lacking = "; ".join(map(guarantee_text, worth_saying(run)))
             warnings = tuple(filter(None, [lacking, no_runner_text(run)]))
             yield Finding(f"target {target}", "its last run was direct", warnings=warnings)
+
+
+def _networks(host: HostInfo, workspaces: Iterable[Workspace]) -> Iterator[Finding]:
+    """Names the workspaces whose sandboxes on a host reach private addresses, or can't be made there."""
+    enforces = host.runner and Capability.PUBLIC_NETWORK in host.capabilities
+    for workspace in workspaces:
+        name, edit = f"workspace {workspace.name}", f"runwatch workspace edit {workspace.name} --network"
+        if workspace.sandbox_host != host.name:
+            continue
+        if workspace.network_mode is Network.OPEN:
+            remedy = f"`{edit} public` stops that" if enforces else f"'{host.name}' can't enforce `public`"
+            warning = f"its sandboxes reach all that their host does, private addresses too; {remedy}"
+            yield Finding(name, "its network is open", warnings=(warning,))
+        elif workspace.network_mode is Network.PUBLIC and not enforces:
+            warning = (
+                f"'{host.name}' can't enforce that, so a sandbox may be refused; `{edit} open` allows it"
+            )
+            yield Finding(name, "its network is public", warnings=(warning,))
 
 
 def _as_principal(client: Client) -> Iterator[Finding]:

@@ -49,7 +49,7 @@ def print_sandbox(sandbox: Sandbox) -> None:
             ("cpus", f"{sandbox.cpus:g}" if sandbox.cpus else "no limit"),
             ("memory", format_size(sandbox.memory_bytes) if sandbox.memory_bytes else "no limit"),
             ("processes", f"{sandbox.processes:,}" if sandbox.processes else "no limit"),
-            ("network", "on" if sandbox.network else "off"),
+            ("network", sandbox.network_text),
             *(("volume", str(volume)) for volume in sandbox.volumes),
             ("variables", ", ".join(sandbox.env_names)),
         ]
@@ -69,7 +69,7 @@ def print_snapshots(snapshots: Iterable[Snapshot]) -> None:
         (
             one.id,
             f"{one.host}/{one.sandbox}",
-            ago(one.created_at),
+            ago(one.created_at) + (", for a day" if one.expires_at else ""),
             format_size(one.size_bytes),
             one.image,
             f"run {one.run_id}" if one.automatic else one.principal,

@@ -41,7 +41,7 @@ def workspace_fields(workspace: Workspace) -> list[tuple[str, str | None]]:
         ("cpus", None if workspace.cpus is None else f"{workspace.cpus:g}"),
         ("memory", None if workspace.memory_bytes is None else format_size(workspace.memory_bytes)),
         ("max ttl", None if workspace.max_ttl_ms is None else format_duration(workspace.max_ttl_ms)),
-        ("network", None if workspace.network else "none"),
+        ("network", workspace.network_mode if workspace.sandbox_host or not workspace.network else None),
         ("snapshots", f"up to {workspace.max_snapshots}" if workspace.sandbox_host else None),
         ("previews", "yes" if workspace.previews else "no"),
         ("approval", workspace.approval.value),

@@ -9,6 +9,7 @@ folder=$1
 # It outlives `killall sh`, and so the sandbox has a stop signal of its own.
 trap '' HUP INT QUIT TERM
 trap 'exit 0' USR1
+trap : USR2 # wakes it, to read an earlier deadline
 command -v sleep >/dev/null || exit 1
 
 clock() {
@@ -40,6 +41,7 @@ has_run() {
     deadline=$last
     rmdir "$folder"/.runwatch-*
   fi
+  echo "$$|$$" >"$folder/pid"
   echo "0|0" >"$folder/held"
   echo "$last|$last" >"$folder/last"
   echo "$deadline|$deadline" >"$folder/deadline"
@@ -52,7 +54,7 @@ has_run() {
     left=$(((end < last ? end : last) + 200 - now))
     [ "$now" -lt $((end + 200)) ] || has_run || break
     # Without `command eval`, a shell that can't fork exits.
-    command eval "sleep $((left > 3000 ? 30 : left > 0 ? (left + 99) / 100 : 1)) & wait"
+    command eval "sleep $((left > 3000 ? 30 : left > 0 ? (left + 99) / 100 : 1)) & wait \$!"
     clock
   done
 } 2>/dev/null

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from runwatch.core.hosts.scripts import prelude, without_prelude
-from runwatch.core.model.errors import Conflict
+from runwatch.core.model.errors import Conflict, Unsupported
 from runwatch.core.model.hosts import Ambient
 from runwatch.core.model.sandboxes import PullProgress, Sandbox
 
@@ -43,6 +43,9 @@ class SandboxProvider(ABC):
     async def recall(self, target_id: str) -> Sandbox | None:
         """Returns the record that it was created with, perhaps elsewhere, and any later deadline."""
 
+    async def try_public_network(self) -> None:  # noqa: B027
+        """Raises Unsupported if a host with Capability.PUBLIC_NETWORK turns out unable to enforce one."""
+
     async def note_extension(self, sandbox: Sandbox, target_id: str) -> None:  # noqa: B027
         """Keeps its new deadline on the host, where `recall` finds that from any machine after a stop."""
 
@@ -73,6 +76,14 @@ def keeper(sandbox: Sandbox, folder: str = PRIVATE_FOLDER) -> list[str]:
 
 def name_in_use(sandbox: Sandbox) -> Conflict:
     return Conflict(f"{sandbox.target} exists already; choose another name, or give none", field="name")
+
+
+def no_public_network(host: str, why: str) -> Unsupported:
+    return Unsupported(
+        f"'{host}' can't keep a sandbox to public addresses, as {why}; use another host, or choose"
+        " --network open, which for a workspace its owner does with `runwatch workspace edit`",
+        field="network",
+    )
 
 
 def snapshot_gone(sandbox: Sandbox) -> Conflict:

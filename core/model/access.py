@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from runwatch.core.model.networks import Network
+
 OWNER = "owner"
 AGENT = "agent"  # the principal of `runwatch mcp` with no token, and its workspace
 AGENT_IS_BUILT_IN = (
@@ -52,9 +54,15 @@ class Workspace(Struct, frozen=True, kw_only=True):
     memory_bytes: int | None = None  # likewise
     max_ttl_ms: int | None = None
     network: bool = True  # false: its sandboxes have none
+    public_only: bool = True  # their network reaches no private address
     previews: bool = False
     approval: Approval = Approval.NEVER
     allow: tuple[tuple[str, ...], ...] = ()  # commands that need no approval; see allow_rules.py
+
+    @property
+    def network_mode(self) -> Network:
+        """Returns the widest network that its sandboxes may have, which is also their default."""
+        return Network.of(self.network, self.public_only)
 
 
 class CredentialKind(StrEnum):

@@ -17,6 +17,7 @@ class Capability(StrEnum):
     PROCESS_LIMIT = "process_limit"
     VOLUMES = "volumes"
     NETWORK_OFF = "network_off"
+    PUBLIC_NETWORK = "public_network"
     SNAPSHOTS = "snapshots"
 
 

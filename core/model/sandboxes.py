@@ -8,6 +8,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.networks import Network
 
 WORKDIR = "/sandbox"
 SANDBOX_ID = re.compile(r"sb-[0-9a-f]{12}")
@@ -71,7 +72,7 @@ class SandboxSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     flavor: str | None = None
     cpus: float | None = None
     memory_bytes: int | None = None
-    network: bool = True
+    network: Network | bool | None = None  # true is the widest that the caller may have
     volumes: tuple[Volume, ...] = ()
     env: dict[str, str] = {}
     secret_names: tuple[str, ...] = ()
@@ -99,11 +100,21 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     memory_bytes: int | None = None
     processes: int | None = None  # the most at once
     network: bool = True
+    public_only: bool = False  # its network reaches no private address
+    exempt: tuple[str, ...] = ()  # but these
     network_name: str | None = None  # of its workspace's own
     volumes: tuple[Volume, ...] = ()
     env_names: tuple[str, ...] = ()
     isolated: bool = True
     active_runs: int = 0
+
+    @property
+    def network_mode(self) -> Network:
+        return Network.of(self.network, self.public_only)
+
+    @property
+    def network_text(self) -> str:
+        return f"public, and {', '.join(self.exempt)}" if self.exempt else self.network_mode.value
 
     @property
     def target_name(self) -> str:
@@ -135,3 +146,4 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     workspace: str | None = None
     created_at: datetime
     size_bytes: int = 0  # with the image under it
+    network_mode: Network = Network.OPEN  # its sandbox's, and the default of those made from it

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from runwatch.core.model.networks import Exemption
 from runwatch.core.model.runs import DEFAULT_GRACE_MS
 
 PREVIEW_TOOL = "expose_preview"
@@ -44,6 +45,11 @@ class SandboxSettings(Struct, frozen=True):
     flavor: str | None = None
     processes: Count = 1024
     keep_snapshots: Count = 3  # automatic ones
+    exempt: Annotated[tuple[str, ...], Meta(max_length=50)] = ()  # what a public network reaches besides
+
+    def __post_init__(self) -> None:
+        for text in self.exempt:
+            Exemption.parse(text)
 
 
 class ApprovalSettings(Struct, frozen=True):

@@ -5,12 +5,11 @@ import re
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import cache
-from importlib.resources import files
 from weakref import WeakValueDictionary
 
 from runwatch.core.hosts.base import Host, ProgramNotFound, StartFailed
 from runwatch.core.hosts.messages import one_line
+from runwatch.core.hosts.runner_builds import read_build
 from runwatch.core.hosts.scripts import script
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import Capability
@@ -20,11 +19,6 @@ from runwatch.core.runner.protocol import Kind, LinkBroken
 
 BOOT = script(__package__, "boot.sh")
 ROOT = "0"
-BUILDS = {
-    **dict.fromkeys(("x86_64", "amd64"), "x86_64"),
-    **dict.fromkeys(("aarch64", "arm64"), "aarch64"),
-    **dict.fromkeys(("armv7l", "armv8l", "arm"), "armv7"),
-}
 CUT_SHORT = 65
 # The program's own exit statuses.
 UNFIT = {
@@ -52,11 +46,11 @@ class _FolderUnusable(_NotThisWay):
         self.folder = folder
 
 
-@cache
 def program_for(machine: str) -> bytes:
-    if machine not in BUILDS:
-        raise NoRunner(f"there is no build for the processor, {one_line(machine) or 'which is unknown'}")
-    return files(__package__).joinpath("bin", f"runner-{BUILDS[machine]}").read_bytes()
+    try:
+        return read_build(machine)
+    except Unsupported as error:
+        raise NoRunner(error.message) from None
 
 
 async def start_runner(

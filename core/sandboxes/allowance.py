@@ -34,13 +34,12 @@ def confined(sandbox: Sandbox, bound: Bound) -> Sandbox:
         raise NotAllowed(
             f"a sandbox of '{workspace.name}' has at most {most}; ask for less", field="memory_bytes"
         )
-    own, network = f"runwatch-{workspace.name}-{bound.id}", sandbox.network and workspace.network
+    own = f"runwatch-{workspace.name}-{bound.id}"
     return replace(
         sandbox,
         cpus=sandbox.cpus or workspace.cpus,
         memory_bytes=sandbox.memory_bytes or workspace.memory_bytes,
-        network=network,
-        network_name=own if network else None,
+        network_name=own if sandbox.network else None,
         volumes=tuple(replace(volume, source=f"{own}.{volume.source}") for volume in sandbox.volumes),
     )
 
@@ -56,7 +55,7 @@ def fits(sandbox: Sandbox, bound: Bound) -> bool:
     )
     return (
         is_listed(sandbox.image or "", bound)
-        and (workspace.network or not sandbox.network)
+        and sandbox.network_mode.narrowed_to(workspace.network_mode) is sandbox.network_mode
         and all(not most or (own and own <= most) for own, most in limits)
     )
 

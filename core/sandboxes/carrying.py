@@ -12,12 +12,14 @@ from runwatch.core.hosts.endpoints import same_place
 from runwatch.core.model.errors import HostUnreachable, RunwatchError
 from runwatch.core.model.runs import Status
 from runwatch.core.model.sandboxes import SandboxState, Snapshot
+from runwatch.core.model.settings import Settings
 from runwatch.core.runs.context import backoff
 from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.sandboxes.finding import failure_of
 from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.sandboxes.manager import SandboxManager
+from runwatch.core.sandboxes.networks import with_network
 from runwatch.core.store.runs import StopCause
 
 WORTH_KEEPING = (Status.SUCCEEDED, Status.FAILED, Status.TIMED_OUT)
@@ -26,8 +28,8 @@ WORTH_KEEPING = (Status.SUCCEEDED, Status.FAILED, Status.TIMED_OUT)
 class Carrier:
     """Runs of one workspace on one host take turns, so that each starts from what the one before left."""
 
-    def __init__(self, manager: SandboxManager, keep: Callable[[], int]) -> None:
-        self._manager, self._keep = manager, keep
+    def __init__(self, manager: SandboxManager, settings: Callable[[], Settings]) -> None:
+        self._manager, self._settings = manager, settings
         self._waiting: dict[LiveRun, asyncio.Event] = {}  # in the order they came; set once it is their turn
 
     async def set_up(self, live: LiveRun) -> Ending | None:
@@ -106,7 +108,7 @@ class Carrier:
         if taken:  # only now, since its sandbox was using the one before
             with suppress(RunwatchError):  # it is tried again after the next run
                 await self._manager.snapshots.thin_out(
-                    _caller(live), taken, live.placement.endpoint, self._keep()
+                    _caller(live), taken, live.placement.endpoint, self._settings().sandboxes.keep_snapshots
                 )
         return ending._replace(reason="; ".join(filter(None, [ending.reason, *problems])) or None)
 
@@ -115,6 +117,9 @@ class Carrier:
         if not (plan.fresh or sandbox.snapshot):
             image = None if plan.any_image else sandbox.image
             if latest := await self._manager.snapshots.latest(sandbox.workspace, plan.endpoint, image):
+                if not plan.network_chosen:
+                    network = sandbox.network_mode.narrowed_to(latest.network_mode)
+                    kept.sandbox = with_network(kept.sandbox, network, self._settings())
                 kept.show(snapshot=latest.id, image=latest.image)  # before any wait, so no removal slips in
                 await kept.save()
 

@@ -76,7 +76,6 @@ def check_host(host: Host, spec: SandboxSpec) -> None:
         ("cpus", spec.cpus is not None, Capability.LIMITS, "limit CPU (--cpus)"),
         ("memory_bytes", spec.memory_bytes is not None, Capability.LIMITS, "limit memory (--memory)"),
         ("volumes", bool(spec.volumes), Capability.VOLUMES, "mount a volume (-v)"),
-        ("network", not spec.network, Capability.NETWORK_OFF, "turn the network off (--network none)"),
     )
     for field, wanted, capability, what in needs:
         if wanted and capability not in host.capabilities:

@@ -32,6 +32,7 @@ if [ $# = 6 ]; then
   deadline=$((now + $5)) last=$((now + $6))
   keep deadline $deadline
   keep last $last
+  recall pid && kill -USR2 "$value"
 fi
 if [ "$more" != 0 ]; then
   deadline=$(((deadline > now ? deadline : now) + more))

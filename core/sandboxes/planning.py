@@ -114,12 +114,17 @@ def draft(
         cpus=cpus,
         memory_bytes=memory,
         processes=defaults.processes if Capability.PROCESS_LIMIT in host.capabilities else None,
-        network=spec.network,
         volumes=spec.volumes,
         env_names=(*spec.env, *dict.fromkeys(spec.secret_names)),
         isolated=Capability.ISOLATION in host.capabilities,
     )
-    plan = Plan(endpoint=host.endpoint, ambient=caller.ambient, env=spec.env, secret_names=spec.secret_names)
+    plan = Plan(
+        endpoint=host.endpoint,
+        ambient=caller.ambient,
+        env=spec.env,
+        secret_names=spec.secret_names,
+        network_chosen=spec.network is not None,
+    )
     return sandbox, plan
 
 

@@ -124,6 +124,7 @@ class Snapshots:
             run_id=run_id,
             automatic=run_id is not None,
             expires_at=expires_at,
+            network_mode=sandbox.network_mode,
             principal=caller.principal,
             workspace=caller.workspace,
             created_at=datetime.now(UTC),

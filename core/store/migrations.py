@@ -108,6 +108,18 @@ MIGRATIONS = (
     UPDATE workspaces SET record = json_set(
         record, '$.workspace.allow', json(respell_allow_rules(json_extract(record, '$.workspace.allow')))
     );
+    UPDATE workspaces SET record = iif(
+        (
+            SELECT json_extract(value, '$.url') LIKE 'k8s://%' FROM json_each(record, '$.endpoints')
+            WHERE key = json_extract(record, '$.workspace.sandbox_host')
+        ),
+        json_set(record, '$.workspace.public_only', json('false')),
+        json_set(record, '$.network_untried', json('true'))
+    ) WHERE json_extract(record, '$.workspace.network')
+        AND json_extract(record, '$.workspace.sandbox_host') NOT NULL;
+    UPDATE snapshots SET record = json_set(record, '$.network_mode', 'none')
+        WHERE json_extract(record, '$.sandbox_id') IN
+            (SELECT id FROM sandboxes WHERE NOT json_extract(sandboxes.record, '$.network'));
     """,
 )
 

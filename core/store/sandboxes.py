@@ -20,6 +20,7 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     for_run: bool = False  # a run from the latest snapshot says when it is made and removed
     fresh: bool = False  # that run starts from the image
     any_image: bool = False  # or from the latest snapshot of whichever image
+    network_chosen: bool = False  # or else it has no more of a network than that snapshot's sandbox
     incarnation: str | None = None  # of the first process whose deadline is known to be right
     overdue_runs: tuple[str, ...] = ()  # those that outlived its deadline, whose work must be saved
     fate: SandboxState | None = None  # committed before it is removed

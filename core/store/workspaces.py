@@ -20,6 +20,7 @@ class Bound(Struct, frozen=True, kw_only=True):
     ambient: Ambient  # where the owner keeps registry logins
     first_seq: int  # in the audit trail; 0 until it is stored
     any_image: bool = False
+    network_untried: bool = False  # it had an open one, which it keeps if its host can't enforce `public`
 
 
 def put(connection: sqlite3.Connection, bound: Bound) -> Bound:

@@ -53,7 +53,7 @@ class Services:
         self.runs = RunManager(paths, self.database, self.hosts, lambda: self.settings.limits)
         self.previews = Previews(paths, self.database, self.hosts, self.runs.pool)
         self.sandboxes = SandboxManager(paths, self.database, self.hosts, self.runs)
-        self.runs.stage = Carrier(self.sandboxes, lambda: self.settings.sandboxes.keep_snapshots)
+        self.runs.stage = Carrier(self.sandboxes, lambda: self.settings)
         rechecker = Rechecker(self.roster, self.sandboxes, self.last_good_settings)
         self.runs.objection = rechecker.objection
         outside = Outside(

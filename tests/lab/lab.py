@@ -38,8 +38,10 @@ class Lab(Engine):
     socket_name = "docker.sock"
     user = "root"
 
-    def __init__(self):
+    def __init__(self, settings=None):
+        """`settings` go into the engine's daemon.json."""
         super().__init__(None)
+        self._settings = settings or {}
         self._ordering = threading.Lock()
         self._servers = {}
 
@@ -154,7 +156,7 @@ class Lab(Engine):
         if runsc := shutil.which("runsc"):
             # Debian's gVisor can't set up a network of its own in a lab.
             settings["runtimes"] = {"runsc": {"path": runsc, "runtimeArgs": ["--network=none"]}}
-        (self.folder / "daemon.json").write_text(json.dumps(settings))
+        (self.folder / "daemon.json").write_text(json.dumps(settings | self._settings))
 
     def _configure_sshd(self, options):
         port = free_port()

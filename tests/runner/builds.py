@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from runwatch.core.runner.starting import BUILDS, program_for
+from runwatch.core.hosts.runner_builds import BUILDS, read_build
 from tests.programs import require
 
 CHECKOUT = Path(__file__).parents[2]
@@ -32,7 +32,7 @@ def committed(processor, folder):
             require(EMULATORS[processor], path=CHECKOUT / ".venv/qemu/bin", remedy="run `make qemu`"),
         )
     program = folder / processor
-    program.write_bytes(program_for(next(name for name in BUILDS if BUILDS[name] == processor)))
+    program.write_bytes(read_build(next(name for name in BUILDS if BUILDS[name] == processor)))
     program.chmod(0o755)
     return Build(program, emulator)
 

@@ -83,8 +83,8 @@ def _workspace_facts(workspace: Workspace) -> Iterator[tuple[str, list[str]]]:
     yield "Images", [", ".join(workspace.images) or "none"]
     limits = words.limits(workspace.cpus, workspace.memory_bytes)
     limits += [f"{format_duration(workspace.max_ttl_ms)} of life"] if workspace.max_ttl_ms else []
-    limits += [] if workspace.network else ["no network"]
     yield "Limits", [", ".join(limits) or "none of its own"]
+    yield "Network", [workspace.network_mode.value]
 
 
 def _expiry(identity: Identity) -> str:

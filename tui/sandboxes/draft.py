@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.hosts import Capability
+from runwatch.core.model.networks import Network
 from runwatch.core.model.requests.runs import Launch
 from runwatch.core.model.requests.sandboxes import CreateSandbox
 from runwatch.core.model.sandboxes import SandboxSpec, Volume
@@ -40,7 +41,7 @@ class SandboxDraft(NamedTuple):
     flavor: str = ""
     cpus: str = ""
     memory_bytes: str = ""
-    network: str = ""  # or "off"
+    network: str = ""
     volumes: str = ""
     env: str = ""
     secret_names: str = ""
@@ -55,7 +56,6 @@ class SandboxDraft(NamedTuple):
         return SandboxDraft(**{name: getattr(self, name) for name in fields})
 
     def request(self) -> CreateSandbox:
-        workspace = rights().workspace
         spec = SandboxSpec(
             name=self.name or None,
             host=self.host or None,
@@ -65,7 +65,7 @@ class SandboxDraft(NamedTuple):
             flavor=self.flavor or None,
             cpus=self._read("cpus", _cpus),
             memory_bytes=self._read("memory_bytes", parse_size),
-            network=not self.network and (workspace is None or workspace.network),
+            network=Network(self.network) if self.network else None,
             volumes=self._read("volumes", _volumes) or (),
             env=self._read("env", typed.variables) or {},
             secret_names=typed.names(self.secret_names),

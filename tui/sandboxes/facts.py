@@ -24,7 +24,7 @@ def sandbox_facts(
         Fact("Note", f"{sandbox.host} is {READ_ONLY}: no changes" if read_only else None, "warning"),
         Fact("Time left", *countdown.time_left_in_full(sandbox)),
         Fact("Resources", _resources(sandbox)),
-        Fact("Network", "on" if sandbox.network else "off"),
+        Fact("Network", sandbox.network_text),
         Fact("Volumes", "\n".join(map(str, sandbox.volumes))),
         Fact("Variables", ", ".join(sandbox.env_names)),
         Fact("Runs", f"{sandbox.active_runs:,} not ended" if sandbox.active_runs else None, "primary"),
@@ -42,6 +42,7 @@ def snapshot_facts(snapshot: Snapshot) -> list[Fact]:
     return [
         Fact("Of", f"{snapshot.host}/{snapshot.sandbox}"),
         Fact("Taken", f"{clock.brief(snapshot.created_at)} {how}".strip()),
+        Fact("Kept until", clock.brief(snapshot.expires_at) if snapshot.expires_at else None, "warning"),
         Fact("Size", f"{format_size(snapshot.size_bytes)}{', with its image' if snapshot.image else ''}"),
         Fact("Image", snapshot.image),
         Fact("Parent", snapshot.parent),

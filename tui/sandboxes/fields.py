@@ -72,16 +72,16 @@ class SandboxFields(VerticalGroup):
     def adapt(self) -> None:
         choosers, settings = self._choosers, self._settings
         usual = offers.default_host(self.hosts, settings.sandboxes.host)
-        choosers["host"].offer(options.hosts(self.hosts.values()), usual)
+        choosers["host"].offer(options.hosts(self.hosts.values(), usual), usual)
         host = self.hosts.get(choosers["host"].value)
+        snapshot = next((one for one in self._snapshots if one.id == choosers["snapshot"].value), None)
         choices = {
             "snapshot": options.sources(host, self._snapshots) if host else [],
             "flavor": options.flavors(settings),
-            "network": list(options.NETWORKS),
+            "network": options.networks(host, snapshot) if host else [],
         }
         if workspace := rights().workspace:
             choosers["image"].offer(options.images(workspace))
-            choices["network"] = choices["network"] if workspace.network else []
         for name, offered in choices.items():
             choosers[name].offer(offered)
         applying = self.draft.applying(host.capabilities if host else ())

@@ -19,25 +19,26 @@ def writable(listings: Mapping[str, HostListing]) -> dict[str, HostInfo]:
 
 
 def default_host(hosts: Mapping[str, HostInfo], chosen_in_settings: str | None) -> str:
-    return next(
-        (name for name in (chosen_in_settings, "docker", "local", *hosts) if name and name in hosts), ""
-    )
+    """Returns nothing rather than a host that isolates nothing and that nobody chose."""
+    isolated = [name for name, host in hosts.items() if Capability.ISOLATION in host.capabilities]
+    usual = [name for name in ("docker", "local", *isolated) if name in isolated]
+    return next((name for name in (chosen_in_settings, *usual) if name and name in hosts), "")
 
 
 def offered(sandbox: Sandbox, host: HostInfo | None) -> set[str]:
     """The names of the sandbox list's actions."""
-    running = sandbox.state is SandboxState.RUNNING
-    reading = {"copy", "files"} if running else {"copy"}
     if host is None or host.read_only:
-        return reading
+        return {"copy", "files"} if sandbox.state is SandboxState.RUNNING else {"copy"}
+    usable = sandbox.state in (SandboxState.RUNNING, SandboxState.STOPPED)  # a stopped one starts again
     mine = rights().may(Permission.SANDBOXES, owned_by=sandbox.principal)
     applies = {
         "call_off": mine and sandbox.state is SandboxState.CREATING,
-        "launch": running,
-        "shell": running and Capability.TERMINAL in host.capabilities,
-        "expose": running,
-        "extend": mine and running,
-        "snapshot": running and Capability.SNAPSHOTS in host.capabilities,
+        "files": usable,
+        "launch": usable,
+        "shell": usable and Capability.TERMINAL in host.capabilities,
+        "expose": usable,
+        "extend": mine and usable,
+        "snapshot": usable and Capability.SNAPSHOTS in host.capabilities,
         "remove": mine and sandbox.state not in (SandboxState.CREATING, SandboxState.REMOVING),
     }
-    return reading | {action for action, does in applies.items() if does}
+    return {"copy"} | {action for action, does in applies.items() if does}

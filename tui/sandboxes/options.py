@@ -1,10 +1,11 @@
 """What the sandbox form offers to choose from, and its hints."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from runwatch.core.model.access import Workspace
 from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import Capability, HostInfo, HostState
+from runwatch.core.model.networks import Network
 from runwatch.core.model.sandboxes import Snapshot
 from runwatch.core.model.settings import Flavor, Settings
 from runwatch.core.model.units import format_duration, format_size
@@ -17,7 +18,11 @@ from runwatch.tui.sandboxes import words
 from runwatch.tui.targets.words import HOST_STATES
 from runwatch.tui.widgets.chooser import Option
 
-NETWORKS = (Option("", "on"), Option("off", "off", ("its ports can still be exposed", "muted")))
+NETWORKS = {
+    Network.OPEN: "whatever its host reaches",
+    Network.PUBLIC: "no private address",
+    Network.NONE: "its ports can still be exposed",
+}
 
 
 def hints(settings: Settings) -> dict[str, str]:
@@ -50,8 +55,25 @@ def images(workspace: Workspace) -> list[Option]:
     return [Option(image if place else "", image) for place, image in enumerate(workspace.images)]
 
 
-def hosts(found: Iterable[HostInfo]) -> list[Option]:
-    return [Option(host.name, host.name, _about(host)) for host in found]
+def hosts(found: Collection[HostInfo], usual: str) -> list[Option]:
+    unchosen = [Option("", "choose one", ("none of them isolates a sandbox", "warning"))]
+    offered = [Option(host.name, host.name, _about(host)) for host in found]
+    return unchosen + offered if offered and not usual else offered
+
+
+def networks(host: HostInfo, snapshot: Snapshot | None) -> list[Option]:
+    """The first is the default."""
+    workspace = rights().workspace
+    widest = workspace.network_mode if workspace else Network.OPEN
+    usual = widest.narrowed_to(snapshot.network_mode) if snapshot else widest
+    others = [
+        network
+        for network in NETWORKS
+        if network is not usual
+        and network.narrowed_to(widest) is network
+        and (network is not Network.PUBLIC or Capability.PUBLIC_NETWORK in host.capabilities)
+    ]
+    return [Option("" if one is usual else one, one, (NETWORKS[one], "muted")) for one in (usual, *others)]
 
 
 def sources(host: HostInfo, snapshots: Iterable[Snapshot]) -> list[Option]:

@@ -54,6 +54,8 @@ def _limit(host: HostInfo, target: Target) -> str | None:
     """Why there is no key to run a command."""
     if host.read_only:
         return f"{host.name} is {words.READ_ONLY}: no commands and no shells"
+    if target.state is TargetState.STOPPED and target.sandbox:
+        return "it starts again at its next use"
     return None if target.state is TargetState.RUNNING else f"no commands while it is {target.state}"
 
 

@@ -6,7 +6,8 @@ from runwatch.core.model.hosts import Capability, HostInfo, HostListing, Target,
 
 
 def can_run(host: HostInfo, target: Target) -> bool:
-    return not host.read_only and target.state is TargetState.RUNNING
+    starts_again = target.state is TargetState.STOPPED and target.sandbox is not None
+    return not host.read_only and (target.state is TargetState.RUNNING or starts_again)
 
 
 def has_shells(host: HostInfo) -> bool:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from runwatch.cli import options
 from runwatch.cli.environment import gather_variables
+from runwatch.core.model.networks import Network
 from runwatch.core.model.sandboxes import SandboxSpec, Volume
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -46,7 +47,11 @@ _OPTIONS = (
         "--memory", "memory_bytes", type=options.SIZE_LIMIT, help="At most N of memory, such as 2GiB."
     ),
     click.option(
-        "--network", type=click.Choice(["default", "none"]), default="default", help="`none` turns it off."
+        "--network",
+        type=click.Choice(["open", "public", "none", "default"]),
+        default="default",
+        help="`public` reaches no private address, and `none` nothing. The default is open, or the"
+        " workspace's, and no more than a snapshot's sandbox had.",
     ),
     click.option(
         "-v",
@@ -73,7 +78,7 @@ def gather_spec(
     network: str, env: tuple[str, ...], env_file: tuple[str, ...], secret: tuple[str, ...], **fields: Any
 ) -> SandboxSpec:
     return SandboxSpec(
-        network=network != "none",
+        network=None if network == "default" else Network(network),
         env=gather_variables(env_file, env),
         secret_names=tuple(dict.fromkeys(secret)),
         **fields,

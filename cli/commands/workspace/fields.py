@@ -76,7 +76,9 @@ _OPTIONS = (
         "--max-ttl", "max_ttl_ms", type=_clearable(options.DURATION), help="A sandbox lives for at most D."
     ),
     click.option(
-        "--network", type=_ClearableChoice(["default", "none"]), help="With `none`, no sandbox has a network."
+        "--network",
+        type=_ClearableChoice(["open", "public", "none", "default"]),
+        help="Its sandboxes reach what their host does, public addresses (the default), or nothing.",
     ),
     click.option("--previews/--no-previews", help="Let its people open previews, or not (the default)."),
     click.option(
@@ -104,7 +106,10 @@ def field_options(function: Function) -> Function:
 def given_fields(fields: dict[str, Any]) -> dict[str, Any]:
     source = click.get_current_context().get_parameter_source
     typed = (name for name in fields if source(name) is ParameterSource.COMMANDLINE)
-    return {name: _field(name, fields[name]) for name in typed}
+    given = {name: _field(name, fields[name]) for name in typed}
+    if "network" in given:
+        given |= {"network": fields["network"] != "none", "public_only": fields["network"] != "open"}
+    return given
 
 
 def _field(name: str, value: Any) -> object:
@@ -112,6 +117,4 @@ def _field(name: str, value: Any) -> object:
         return getattr(_DEFAULTS, name)
     if isinstance(value, tuple):
         return tuple(dict.fromkeys(filter(None, value)))
-    if name == "network":
-        return value != "none"
     return Approval(value) if name == "approval" else value

@@ -1,7 +1,7 @@
 """The keywords of a run and of a sandbox, and the requests that they make."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from runwatch.core.client.api.stdin import Stdin
 from runwatch.core.client.api.values import (
@@ -14,6 +14,8 @@ from runwatch.core.client.api.values import (
     named_secrets,
     size,
 )
+from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.networks import Network
 from runwatch.core.model.requests.runs import Launch
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 from runwatch.core.model.sandboxes import SandboxSpec, Volume
@@ -46,7 +48,7 @@ class SandboxOptions(TypedDict, total=False):
     flavor: str | None
     cpus: float | None
     memory: Size | None
-    network: bool
+    network: Literal["open", "public", "none"] | bool | None
     volumes: Iterable[str | Volume] | None
     env: Mapping[str, str] | None
     secrets: Secrets | None
@@ -93,7 +95,7 @@ def sandbox_request(
         flavor=options.get("flavor"),
         cpus=options.get("cpus"),
         memory_bytes=size("memory", options.get("memory")),
-        network=options.get("network", True),
+        network=_network(options.get("network")),
         volumes=tuple(
             Volume.parse(volume) if isinstance(volume, str) else volume
             for volume in ([volumes] if isinstance(volumes, str) else volumes)
@@ -102,6 +104,16 @@ def sandbox_request(
         secret_names=secret_names,
     )
     return spec, secrets
+
+
+def _network(value: str | bool | None) -> Network | bool | None:
+    if not isinstance(value, str):
+        return value
+    if value not in tuple(Network):
+        raise InvalidInput(
+            f"{value[:40]!r} is not a network; give 'open', 'public' or 'none'", field="network"
+        )
+    return Network(value)
 
 
 def _check_keywords(given: Iterable[str], known: Iterable[str]) -> None:

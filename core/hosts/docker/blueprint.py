@@ -5,8 +5,9 @@ from runwatch.core.hosts.sandboxes import CAPABILITIES, ENVIRONMENT, PRIVATE_FOL
 from runwatch.core.model.sandboxes import WORKDIR, Sandbox, Volume
 
 
-def blueprint(sandbox: Sandbox, image_id: str) -> dict[str, object]:
+def blueprint(sandbox: Sandbox, image_id: str, firewall: str | None) -> dict[str, object]:
     program, *arguments = keeper(sandbox)
+    network = f"container:{firewall}" if firewall else sandbox.network_name or "default"
     return {
         "Image": image_id,
         "Entrypoint": [program],
@@ -25,7 +26,7 @@ def blueprint(sandbox: Sandbox, image_id: str) -> dict[str, object]:
             "NanoCpus": round((sandbox.cpus or 0) * 1e9),
             "Memory": sandbox.memory_bytes or 0,
             "MemorySwap": sandbox.memory_bytes or 0,
-            "NetworkMode": (sandbox.network_name or "default") if sandbox.network else "none",
+            "NetworkMode": network if sandbox.network else "none",
             "Tmpfs": {PRIVATE_FOLDER: "mode=1777"},
             "Mounts": [_mount(volume, sandbox) for volume in sandbox.volumes],
         },

@@ -16,7 +16,8 @@ from runwatch.core.hosts.docker.archive import put_program, read_archive
 from runwatch.core.hosts.docker.containers import Inspected
 from runwatch.core.hosts.docker.events import RecentTargets, list_targets, watch_targets
 from runwatch.core.hosts.docker.execs import start_exec
-from runwatch.core.hosts.docker.labels import container_name
+from runwatch.core.hosts.docker.firewall import Firewalls
+from runwatch.core.hosts.docker.labels import HELPERS, container_name
 from runwatch.core.hosts.docker.link import Dialer
 from runwatch.core.hosts.docker.logs import read_logs
 from runwatch.core.hosts.docker.over_ssh import LazySshDialer
@@ -54,6 +55,7 @@ class DockerHost(Host):
             Capability.PROCESS_LIMIT,
             Capability.VOLUMES,
             Capability.NETWORK_OFF,
+            Capability.PUBLIC_NETWORK,
             Capability.SNAPSHOTS,
         ]
     )
@@ -75,7 +77,8 @@ class DockerHost(Host):
         self._machine: str | None = None
         self._ask_machine = SharedCall(self._read_machine)
         self._pauses = Pauses()
-        self.sandboxes = DockerSandboxes(self._api, name, self._cgroups, self._pauses)
+        firewalls = Firewalls(self._api, name, self.machine)
+        self.sandboxes = DockerSandboxes(self._api, name, self._cgroups, self._pauses, firewalls)
 
     def describe(self) -> HostInfo:
         return HostInfo(
@@ -137,7 +140,7 @@ class DockerHost(Host):
         if response.status == 404 or (response.status >= 400 and "multiple ids" in response.message.lower()):
             return None
         target = self._api.decode(response, Inspected).target(self.name)
-        return target if name in (target.name, target.id) else None
+        return target if name in (target.name, target.id) and not target.name.startswith(HELPERS) else None
 
     async def inspect(self, target_id: str) -> Inspection | None:
         container = await self._container(target_id)

@@ -11,7 +11,8 @@ NAME = "runwatch.name"
 IMAGE = "runwatch.image"
 IMAGE_ID = "runwatch.image-id"
 RECORD = "runwatch.record"
-WORKER = "runwatch-flatten."  # how the name of a container begins that serves a snapshot
+# The names of runwatch's helper containers begin with these. They are never targets.
+HELPERS = WORKER, FIREWALL = "runwatch-flatten.", "runwatch-firewall."
 BLANKED = dict.fromkeys((SANDBOX, NAME, IMAGE, IMAGE_ID, RECORD), "")  # a commit can't drop a label
 
 

@@ -4,8 +4,9 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from ipaddress import ip_network
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from runwatch.core.hosts.docker.api import Api
 from runwatch.core.hosts.docker.events import filters
@@ -14,8 +15,23 @@ from runwatch.core.model.errors import Conflict
 LABEL = "runwatch.network"
 
 
+class Subnet(Struct, frozen=True, rename="pascal"):
+    subnet: str
+    gateway: str = ""
+
+    def servers_own(self) -> list[str]:
+        """Returns the addresses in it at which the engine's machine answers."""
+        addresses = ip_network(self.subnet)
+        return [self.gateway.partition("/")[0] or str(addresses[1]), str(addresses[0]), str(addresses[-1])]
+
+
+class _Addressing(Struct, frozen=True, rename="pascal"):
+    config: tuple[Subnet, ...] | None = None
+
+
 class _Network(Struct, rename="pascal"):
     id: str
+    addressing: _Addressing = field(default=_Addressing(), name="IPAM")
     labels: dict[str, str] | None = None
 
 
@@ -42,6 +58,10 @@ class Networks:
             yield
         finally:
             self._awaited[name] -= 1
+
+    async def subnets(self, name: str | None) -> tuple[Subnet, ...]:
+        network = await self._find(name) if name else None
+        return (network.addressing.config or ()) if network else ()
 
     async def release(self, name: str | None) -> None:
         if name is None:

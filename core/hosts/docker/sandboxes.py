@@ -14,6 +14,7 @@ from runwatch.core.hosts.docker.api import Api
 from runwatch.core.hosts.docker.blueprint import blueprint
 from runwatch.core.hosts.docker.containers import Inspected
 from runwatch.core.hosts.docker.events import filters, list_targets
+from runwatch.core.hosts.docker.firewall import Firewalls
 from runwatch.core.hosts.docker.http import Response
 from runwatch.core.hosts.docker.images import inspect_image, pull
 from runwatch.core.hosts.docker.networks import Networks
@@ -47,9 +48,9 @@ class _Volumes(Struct, rename="pascal"):
 
 
 class DockerSandboxes(SandboxProvider):
-    def __init__(self, api: Api, host: str, cgroups: Cgroups, pauses: Pauses) -> None:
+    def __init__(self, api: Api, host: str, cgroups: Cgroups, pauses: Pauses, firewalls: Firewalls) -> None:
         self._api, self._host, self._cgroups, self._pauses = api, host, cgroups, pauses
-        self._networks = Networks(api)
+        self._networks, self._firewalls = Networks(api), firewalls
 
     async def prepare(
         self, sandbox: Sandbox, ambient: Ambient, on_pull: Callable[[PullProgress], None]
@@ -69,15 +70,22 @@ class DockerSandboxes(SandboxProvider):
         if self._api.podman:
             await self._prepare_volumes(sandbox)
         async with self._networks.held(sandbox.network_name):
-            container = await self._make(sandbox, image.id)
-            await self._start(container)
+            firewall = await self._firewalls.create(sandbox) if sandbox.public_only else None
+            container = await self._make(sandbox, image.id, firewall)
+            await self.start(sandbox, container)
         if image.setting("User") and all(volume.path != WORKDIR for volume in sandbox.volumes):
             await hand_over(self._api, container)
         return container
 
     async def start(self, sandbox: Sandbox, target_id: str) -> None:
-        async with self._networks.held(sandbox.network_name):
-            await self._start(target_id)
+        if sandbox.public_only:
+            await self._firewalls.start(sandbox, await self._networks.subnets(sandbox.network_name))
+        response = await self._api.slow("POST", f"/containers/{target_id}/start")
+        if response.status not in (204, 304):
+            raise self._refusal(response)
+
+    async def try_public_network(self) -> None:
+        await self._firewalls.try_out()
 
     async def recall(self, target_id: str) -> Sandbox | None:
         container = await self._inspect(target_id)
@@ -103,6 +111,8 @@ class DockerSandboxes(SandboxProvider):
         for target in await list_targets(self._api, self._host, filters(label=[_label(sandbox)])):
             if target.sandbox == sandbox.id:
                 await self._delete(target.id)
+        if sandbox.public_only:
+            await self._delete(labels.FIREWALL + sandbox.id)
         await self._networks.release(sandbox.network_name)
         for name in await self._extensions(sandbox):
             await self._api.request("DELETE", f"/volumes/{name}")
@@ -123,11 +133,6 @@ class DockerSandboxes(SandboxProvider):
 
     async def remove_snapshot(self, snapshot_id: str) -> bool:
         return await snapshots.remove(self._api, snapshot_id)
-
-    async def _start(self, container: str) -> None:
-        response = await self._api.slow("POST", f"/containers/{container}/start")
-        if response.status not in (204, 304):
-            raise self._refusal(response)
 
     async def _extensions(self, sandbox: Sandbox) -> list[str]:
         start = f"{EXTENSION}{sandbox.id}."
@@ -150,11 +155,11 @@ class DockerSandboxes(SandboxProvider):
                 wanted = {"Name": volume.source, "Labels": {labels.SANDBOX: sandbox.id}}
                 await self._api.request("POST", "/volumes/create", wanted)  # or else the mount makes it
 
-    async def _make(self, sandbox: Sandbox, image_id: str) -> str:
+    async def _make(self, sandbox: Sandbox, image_id: str, firewall: str | None) -> str:
         name = labels.container_name(sandbox.target_name)
         for _ in range(POLLS):
             response = await self._api.slow(
-                "POST", f"/containers/create?name={name}", blueprint(sandbox, image_id)
+                "POST", f"/containers/create?name={name}", blueprint(sandbox, image_id, firewall)
             )
             if response.status != 409 and "name is already in use" not in response.message:  # Podman's 500
                 break

@@ -9,25 +9,27 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from runwatch.core.access import refusals_recorded
+from runwatch.core.access import Caller, refusals_recorded
 from runwatch.core.access.discretion import for_workspace
 from runwatch.core.hosts.base import Host
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, Unsupported
 from runwatch.core.model.hosts import Capability, Target, TargetState
+from runwatch.core.model.networks import Network
 from runwatch.core.model.requests.runs import Launch
 from runwatch.core.model.requests.sandboxes import CreateSandbox, Creation, RunFromSnapshot
 from runwatch.core.model.runs import Run
 from runwatch.core.model.sandboxes import Sandbox, SandboxSpec, SandboxState
 from runwatch.core.model.units import format_duration
-from runwatch.core.sandboxes import allowance, checking, planning
+from runwatch.core.sandboxes import allowance, checking, networks, planning
 from runwatch.core.sandboxes.finding import failure_of, gone
 from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.store import audit, sandboxes
 from runwatch.core.store.audit import Act
 from runwatch.core.store.sandboxes import Plan
+from runwatch.core.store.workspaces import Bound
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.recording import Recording
-from runwatch.core.supervisor.services import Session
+from runwatch.core.supervisor.services import Services, Session
 
 PROGRESS_SECONDS = 0.05
 LEARNING_SECONDS = 2
@@ -150,19 +152,37 @@ async def _draft(
             async with asyncio.timeout(LEARNING_SECONDS):
                 await host.learn_capabilities()
     checking.check_host(host, spec)
+    if bound and bound.network_untried:
+        bound = await _settle_network(services, bound, host)
+    network = networks.choose(spec.network, bound.workspace if bound else None, snapshot)
+    networks.require_enforced(network, host, services.hosts)
     name = await planning.choose_name(spec.name, manager, host, caller, ask_host=ask_host)
     sandbox, plan = planning.draft(spec, name, host, snapshot, caller, settings)
+    sandbox = networks.with_network(sandbox, network, settings)
     if bound:
         sandbox = allowance.confined(sandbox, bound)
-        if not sandbox.network and Capability.NETWORK_OFF not in host.capabilities:
-            raise Unsupported(
-                f"the sandboxes of '{caller.workspace}' must have no network, which '{host.name}' can't"
-                " turn off; ask the owner to give the workspace another host",
-                field="network",
-            )
     if spec.name:
         await planning.free_name(manager, host, sandbox)
     return host, sandbox, plan
+
+
+async def _settle_network(services: Services, bound: Bound, host: Host) -> Bound:
+    """Gives a workspace from before public networks its open one back, if its host can't enforce that."""
+    public_only, detail = True, "its network is public"
+    try:
+        networks.require_enforced(Network.PUBLIC, host, services.hosts)
+        await host.sandboxes.try_public_network()
+    except Unsupported as error:
+        public_only, detail = False, f"its network stays open: {error.message.partition(';')[0]}"
+    async with services.roster.changing:
+        now = services.roster.workspace(bound.workspace.name)
+        if now.network_untried:
+            now = replace(
+                now, workspace=replace(now.workspace, public_only=public_only), network_untried=False
+            )
+            act = Caller(via="supervisor").act("workspace.edit", target=now.workspace.name, detail=detail)
+            await services.roster.put_workspace(now, act)
+    return now
 
 
 async def _may_use_latest(session: Session, host: Host) -> bool:
@@ -192,7 +212,7 @@ def _creation(session: Session, sandbox: Sandbox, plan: Plan) -> Act:
         sandbox.id,
         f"from {sandbox.snapshot or origin}" if sandbox.snapshot or origin else None,
         f"for {lifetime}",
-        None if sandbox.network else "network off",
+        f"network {sandbox.network_text}",
         *(f"volume {volume}" for volume in sandbox.volumes),
     ]
     detail = ", ".join(filter(None, facts))

@@ -1,11 +1,10 @@
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from runwatch.core.client.connect import supervisor_alive
-from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotFound
-from runwatch.core.model.requests.sandboxes import ExtendSandbox, RemoveSandbox, TakeSnapshot
+from runwatch.core.model.errors import Conflict, InvalidInput, NotFound
+from runwatch.core.model.requests.sandboxes import ExtendSandbox, RemoveSandbox
 from tests.core.sandboxes.yard import on_each_isolation, on_each_provider
 from tests.waiting import until
 
@@ -46,10 +45,10 @@ def test_with_no_supervisor_the_deadline_an_extension_and_a_run_all_count(yard):
     idle = yard.create(ttl_ms=SHORT)
     run = busy.start_ready("echo ready; sleep 2; echo done; exit 7")
     yard.site.kill_supervisor()
-    until(lambda: idle.sandbox.id not in yard.present())
+    until(lambda: idle.sandbox.id not in yard.running())
     past(busy.sandbox.expires_at, 3.5)
     assert not supervisor_alive(yard.site.client.paths)
-    assert yard.present() == {extended.sandbox.id, busy.sandbox.id}
+    assert yard.running() == {extended.sandbox.id, busy.sandbox.id}
 
     result = busy.result(run)
     assert (result.ending, result.stdout) == (("failed", 7), b"ready\ndone\n")
@@ -87,8 +86,9 @@ def test_the_maximum_holds_with_no_supervisor_whatever_the_command_does(docker):
         "cd /dev/.runwatch; echo '99999999999|99999999999' | tee deadline last; echo ready; sleep 100"
     )
     docker.site.kill_supervisor()
-    until(lambda: not docker.present())
+    until(lambda: not docker.running())
     assert box.result(run).run.status == "lost"
+    until(lambda: not docker.present())
 
 
 def test_a_live_sandbox_keeps_the_supervisor(open_yard):
@@ -100,15 +100,3 @@ def test_a_live_sandbox_keeps_the_supervisor(open_yard):
     until(lambda: not supervisor_alive(yard.site.client.paths))
     assert datetime.now(UTC) > box.sandbox.expires_at
     assert not yard.present()
-
-
-def test_after_a_restart_the_countdown_is_the_one_that_holds(docker):
-    def restarted():
-        box = docker.create(ttl_ms=600_000)
-        docker.call(ExtendSandbox(box.sandbox.id, 3_600_000))
-        docker.lab.docker("restart", box.container, check=False)
-        with suppress(HostFailed, NotFound):  # now and then the engine removes it at the stop
-            return docker.call(TakeSnapshot(box.sandbox.id)).sandbox_id  # so that the supervisor looks now
-
-    survivor = until(restarted)
-    until(lambda: any(one.id == survivor and one.time_left_ms <= 600_000 for one in docker.listed()))

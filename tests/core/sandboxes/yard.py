@@ -3,11 +3,13 @@
 import copy
 import json
 import os
+import signal
 from contextlib import suppress
 from pathlib import Path
 
 import docker
 
+from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import NotFound
 from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.requests.runs import Launch, ListRuns, WaitRun
@@ -36,7 +38,7 @@ on_every_host = on("local", "local-not-isolated", "docker-ash", "ssh-dash", fixt
 class Yard:
     def __init__(self, site, image):
         self.site, self.lab, self.image = site, site.lab, image
-        self.call = site.call
+        self.call, self._clients = site.call, []
         self.host = site.target.partition("/")[0]
         if isinstance(self.lab, Cluster):
             self.lab.load(image)
@@ -63,6 +65,58 @@ class Yard:
         inside.sandbox, inside.target, inside.container = sandbox, sandbox.id, sandbox.name
         return inside
 
+    def with_own_client(self, box):
+        """The same site, for another thread."""
+        apart = copy.copy(box)
+        apart.client = Client(self.site.home)
+        self._clients.append(apart.client)
+        return apart
+
+    def stop(self, box):
+        """Stops it from outside, as `docker stop` or a restart of the machine would."""
+        if self.lab:
+            self.lab.docker("stop", box.container)
+        else:
+            os.kill(self._first_pid(box), signal.SIGKILL)
+        until(lambda: box.sandbox.id not in self.running())
+
+    def running(self):
+        """The ids of the sandboxes that have processes, seen without runwatch."""
+        if isinstance(self.lab, Cluster):
+            only = "--field-selector=status.phase=Running"
+            return set(
+                self.lab.kubectl("get", "pods", only, "-o", "jsonpath={..labels.runwatch/sandbox}").split()
+            )
+        if self.lab:
+            found = self._labelled("containers", "runwatch.sandbox")
+            return {one["Labels"]["runwatch.sandbox"] for one in found if one["State"] == "running"}
+        found = set()
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                words = (process / "cmdline").read_bytes().split(b"\0")
+                if any(os.fsencode(self.site.home) in word for word in words) and words[-2].startswith(
+                    b"sb-"
+                ):
+                    found.add(words[-2].decode())
+        return found
+
+    def paused(self, box):
+        if self.lab:
+            with docker.APIClient(self.lab.docker_host) as engine:
+                return bool(engine.containers(filters={"name": box.container, "status": "paused"}))
+        stats = Path(f"/proc/{self._first_pid(box)}/root/proc").glob("[0-9]*/stat")
+        with suppress(OSError):
+            return any(") T " in stat.read_text() for stat in stats)
+
+    def is_first_process(self, process, box):
+        with suppress(OSError):
+            return (process / "cmdline").read_bytes().endswith(f"\0{box.sandbox.id}\0".encode())
+
+    def _first_pid(self, box):
+        return json.loads((self.site.home / "local/sandboxes" / box.sandbox.id / "first.json").read_text())[
+            "child-pid"
+        ]
+
     def carry(self, script, *, fresh=False, timeout_ms=None, key=None, secrets=None, **options):
         spec = RunSpec(target="", command=("sh", "-c", script), timeout_ms=timeout_ms, grace_ms=500)
         sandbox = SandboxSpec(secret_names=tuple(secrets or ()), **options)
@@ -88,15 +142,7 @@ class Yard:
         """The ids of the sandboxes of which anything is on the host, seen without runwatch."""
         if self.lab:
             return self._containers() - self._leftovers
-        found = {folder.name for folder in self.site.home.glob("local/sandboxes/*")}
-        for process in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                words = (process / "cmdline").read_bytes().split(b"\0")
-                if any(os.fsencode(self.site.home) in word for word in words) and words[-2].startswith(
-                    b"sb-"
-                ):
-                    found.add(words[-2].decode())
-        return found
+        return {folder.name for folder in self.site.home.glob("local/sandboxes/*")} | self.running()
 
     def stored_snapshots(self):
         """Likewise, one for each snapshot or piece of one."""
@@ -136,6 +182,8 @@ class Yard:
         return json.loads(self.lab.docker("inspect", box.container))[0]
 
     def clear(self):
+        while self._clients:
+            self._clients.pop().close()
         self.configure()
         for sandbox in self.listed():
             with suppress(NotFound):
