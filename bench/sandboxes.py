@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from bench.measuring import RUNWATCH, race
 from bench.routes import EXEC, LOCAL, SSH, Route, fresh_home, output_of
 from bench.rows import Row
+from runwatch.core.model.networks import Network
 from tests import sites
 from tests.core.sandboxes.yard import Yard
 from tests.lab import images
 from tests.lab.lab import Lab
 
-LIMIT = 1.25
+LIMITS = {"open": 1.25, "public": 2}
 
 
 def measure() -> Iterator[Row]:
@@ -18,12 +19,13 @@ def measure() -> Iterator[Row]:
         for route in (LOCAL, SSH):
             yard = Yard(sites.Site(home, lab, over_ssh=route.over_ssh), images.GNU)
             try:
-                yield from _measure(yard, route)
+                for network in LIMITS:
+                    yield from _measure(yard, route, network)
             finally:
                 yard.site.close()
 
 
-def _measure(yard: Yard, route: Route) -> Iterator[Row]:
+def _measure(yard: Yard, route: Route, network: str) -> Iterator[Row]:
     lab, made = yard.lab, []
     way, where = route.docker(lab), route.name
 
@@ -32,18 +34,16 @@ def _measure(yard: Yard, route: Route) -> Iterator[Row]:
         output_of(*way, "exec", made[-1], "echo", "hello")
 
     def command_line() -> None:
-        sandbox = output_of(RUNWATCH, "sandbox", "create", "--ttl", "30m")
+        sandbox = output_of(RUNWATCH, "sandbox", "create", "--ttl", "30m", "--network", network)
         output_of(*EXEC, sandbox, "--", "echo", "hello")
 
     def client() -> None:
-        if (result := yard.create().run(["echo", "hello"])).stdout != b"hello\n":
+        if (result := yard.create(network=Network(network)).run(["echo", "hello"])).stdout != b"hello\n":
             raise RuntimeError(f"the first command went wrong: {result.run}")
 
     for name, work in {"command line": command_line, "client": client}.items():
         ours, theirs = race(work, bare, 30)
         peer = "`docker run -d`, `docker exec`" + ", each by `ssh`" * route.over_ssh
-        yield Row(
-            f"a sandbox and its first command, {name}, {where}", ours * 1000, "ms", peer, theirs * 1000, LIMIT
-        )
+        yield Row(f"{network}, {name}, {where}", ours * 1000, "ms", peer, theirs * 1000, LIMITS[network])
         lab.remove(*made)
         yard.clear()

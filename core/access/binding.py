@@ -54,10 +54,6 @@ async def bind(
         target_hosts=target_hosts,
         ambient=ambient,
         first_seq=before.first_seq if before else 0,
-        network_untried=before is not None
-        and before.network_untried
-        and before.workspace.network_mode is workspace.network_mode
-        and before.workspace.sandbox_host == workspace.sandbox_host,
     )
 
 

@@ -1,3 +1,4 @@
+import os
 import re
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from runwatch.core.client.blocking import Client
 from tests.cli.driver import RUNWATCH, only_line, remove_sandboxes
 from tests.programs import require_isolation
+from tests.sites import broken_bubblewrap
 
 
 @pytest.fixture
@@ -43,6 +45,20 @@ def test_a_sandbox_from_creation_to_removal_with_no_engine(cli, tmp_path):
     refusal = only_line(cli("sandbox", "snapshots", "rm", "snap-typo", snapshot, status=1).stderr)
     assert "no snapshot 'snap-typo'" in refusal
     assert cli.json("sandbox snapshots") == []
+
+
+def test_a_plain_folder_is_a_sandbox_only_where_local_is_named(cli, home, tmp_path):
+    Client(home).stop_supervisor()
+    env = {"PATH": f"{broken_bubblewrap(tmp_path)}:{os.environ['PATH']}"}
+    try:
+        assert "nothing would isolate a sandbox" in only_line(
+            cli("sandbox", "create", env=env, status=1).stderr
+        )
+        assert "give --host local" in only_line(cli("sandbox", "run", "true", env=env, status=125).stderr)
+        assert cli.json("sandbox create", "--host", "local", env=env)["isolated"] is False
+    finally:
+        remove_sandboxes(Client(home))
+        Client(home).stop_supervisor()
 
 
 def test_sandbox_run_carries_files_and_exits_as_the_command_did(cli):

@@ -10,17 +10,20 @@ from pathlib import Path
 
 import pytest
 
+import runwatch
 from runwatch.core import wire
 from runwatch.core.client.blocking import Client
+from runwatch.core.model.access import Role, Workspace
+from runwatch.core.model.requests.access import AddWorkspace, CreateToken, ListWorkspaces
 from runwatch.core.model.requests.runs import WriteInput
-from runwatch.core.model.requests.sandboxes import CreateSandbox, RemoveSandbox
+from runwatch.core.model.requests.sandboxes import CreateSandbox, RemoveSandbox, RemoveSnapshot, TakeSnapshot
 from runwatch.core.model.runs import Guarantee, Status
 from runwatch.core.model.sandboxes import SandboxSpec
 from runwatch.core.runs.endings import LEFT_OPEN
 from runwatch.core.runs.journal import UPGRADED
 from tests import sites
 from tests.lab import images
-from tests.programs import require
+from tests.programs import require, require_isolation
 from tests.sites import in_background
 from tests.waiting import until
 
@@ -297,6 +300,37 @@ def test_a_run_in_a_sandbox_is_seen_to_its_end(old):
         assert old.outcome(run) == BOTH_HALVES
     finally:
         old.call(RemoveSandbox(sandbox.id))
+
+
+@on("docker-ash")
+@pytest.mark.parametrize("enforced", [True, False], ids=["enforced", "not-enforced"])
+def test_a_workspace_becomes_public_where_its_host_can_enforce_that(old, enforced):
+    old.call(AddWorkspace(Workspace(name="shop", sandbox_host="near", images=(images.BUSYBOX,))))
+    token = old.call(CreateToken("ci", "shop", Role.OPERATOR)).token
+    old.upgrade()
+    if not enforced:
+        old.turn_runner_off()
+    with runwatch.Client(old.home, token=token) as member, member.sandbox() as box:
+        assert (box.status().public_only, box.run("echo hi").stdout) == (enforced, "hi\n")
+    assert [one.public_only for one in old.call(ListWorkspaces())] == [enforced]
+
+
+@on("docker-ash", "local")
+def test_the_snapshot_of_a_sandbox_with_no_network_gives_none(old):
+    host, image = old.target.partition("/")[0], old.lab and images.BUSYBOX
+    require_isolation()
+    snapshots = []
+    for network in (False, True):
+        spec = SandboxSpec(host=host, image=image, network=network)
+        sandbox = list(old.client.stream(CreateSandbox(spec)))[-1].sandbox
+        snapshots.append(old.call(TakeSnapshot(sandbox.id)).id)
+        old.call(RemoveSandbox(sandbox.id))
+    old.upgrade()
+    with runwatch.Client(old.home) as owner:
+        for snapshot, network in zip(snapshots, (False, True), strict=True):
+            with owner.sandbox(snapshot=snapshot) as box:
+                assert box.status().network is network
+            old.call(RemoveSnapshot(snapshot))
 
 
 @on("docker-ash", "local")

@@ -60,8 +60,8 @@ async def edit_workspace(session: Session, request: EditWorkspace) -> Workspace:
         bound = await _bound(session, request.workspace, before)
         old, new = (one.endpoints.get(one.workspace.sandbox_host or "") for one in (before, bound))
         moved = old is not None and not (new and same_place(old, new))
-        if moved and before.workspace.sandbox_host == bound.workspace.sandbox_host:
-            _require_no_sandboxes(services, bound.workspace)
+        if moved:
+            _require_no_sandboxes(services, before.workspace, bound.workspace)
         await services.roster.put_workspace(bound, replace(act, detail=_changes(before, bound)))
     if is_narrower(bound, before):
         await services.runs.deny_waiting(
@@ -103,15 +103,18 @@ async def _bound(session: Session, workspace: Workspace, before: Bound | None) -
     return bound
 
 
-def _require_no_sandboxes(services: Services, workspace: Workspace) -> None:
-    """Refuse an edit that would remove sandboxes without having named another host for them."""
+def _require_no_sandboxes(services: Services, before: Workspace, workspace: Workspace) -> None:
+    """Refuse an edit that would take a workspace's sandboxes away, with its people's files."""
     if any(
         one.sandbox.workspace == workspace.name and not one.plan.fate
         for one in services.sandboxes.kept.values()
     ):
         raise Conflict(
             f"'{workspace.sandbox_host}' has moved, and this edit would remove the sandboxes at its"
-            " old address; remove them first, or give that address back",
+            " old address; remove them first, or give that address back"
+            if before.sandbox_host == workspace.sandbox_host
+            else f"this edit would remove the sandboxes of '{before.name}' on '{before.sandbox_host}';"
+            " remove them first, or wait until they expire",
             field="sandbox_host",
         )
 

@@ -1,11 +1,11 @@
-"""An edit of a workspace removes its sandboxes only where it names another engine for them."""
+"""No edit of a workspace removes its sandboxes."""
 
 import pytest
 
 from runwatch.core.model.errors import Conflict
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.requests.hosts import EditHost
-from runwatch.core.model.requests.sandboxes import ListSandboxes
+from runwatch.core.model.requests.sandboxes import ListSandboxes, RemoveSandbox
 
 
 def test_an_edit_of_something_else_keeps_the_sandboxes_after_their_host_was_edited(team, remote, tmp_path):
@@ -20,3 +20,12 @@ def test_an_edit_of_something_else_keeps_the_sandboxes_after_their_host_was_edit
         team.edit("shop", previews=False)
     team.call(EditHost(team.host, Endpoint(url=team.lab.docker_host)))
     assert [one.state for one in team.call(ListSandboxes()).sandboxes] == ["running"]
+
+
+def test_its_host_for_sandboxes_changes_only_once_they_are_gone(team):
+    team.workspace("shop")
+    box = team.person("ci", "shop", "operator").yard.create()
+    with pytest.raises(Conflict, match="would remove the sandboxes of 'shop' on 'near'"):
+        team.edit("shop", sandbox_host=None, images=())
+    team.call(RemoveSandbox(box.sandbox.id))
+    assert team.edit("shop", sandbox_host=None, images=()).sandbox_host is None
