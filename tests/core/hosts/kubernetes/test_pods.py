@@ -180,6 +180,21 @@ def test_a_preview_is_relayed_or_else_forwarded(cli, shop):
     assert b"nothing listens" in cli("expose", "shop/web/bare", "8001").stderr
 
 
+def test_a_forwarded_connection_that_is_given_up_does_not_pass_for_ended(run, registry, space, monkeypatch):
+    monkeypatch.setattr("runwatch.core.hosts.kubernetes.forwarding.LINGER_SECONDS", 0.1)
+    host = registry.at("shop", space.cluster.endpoint(space.name))
+    space.start("web", {"command": ["httpd", "-f", "-p", "127.0.0.1:8000"]})
+    until(lambda: ":1F40" in space.kubectl("exec", "web", "--", "cat", "/proc/net/tcp"), "the server")
+
+    async def ask_nothing():
+        duplex = await host.dial((await host.find("web")).id, 8000)
+        await duplex.write_eof()
+        await duplex.read()
+
+    with pytest.raises(ConnectionResetError, match="silent"):
+        run(ask_nothing())
+
+
 def test_a_watch_outlives_its_end_and_the_expiry_of_its_version(run, registry, space, monkeypatch):
     """The first list claims a version that the server has long forgotten."""
     space.cluster.restart("kube-apiserver")  # until then, it may remember every version since the first
