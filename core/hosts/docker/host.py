@@ -9,7 +9,16 @@ from contextlib import aclosing
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runwatch.core.hosts.base import Archive, Host, Inspection, Printed, Process, Sample, StartFailed
+from runwatch.core.hosts.base import (
+    Archive,
+    EngineIdentity,
+    Host,
+    Inspection,
+    Printed,
+    Process,
+    Sample,
+    StartFailed,
+)
 from runwatch.core.hosts.docker.addresses import dial_container
 from runwatch.core.hosts.docker.api import Api
 from runwatch.core.hosts.docker.archive import put_program, read_archive
@@ -17,6 +26,7 @@ from runwatch.core.hosts.docker.containers import Inspected
 from runwatch.core.hosts.docker.events import RecentTargets, list_targets, watch_targets
 from runwatch.core.hosts.docker.execs import start_exec
 from runwatch.core.hosts.docker.firewall import Firewalls
+from runwatch.core.hosts.docker.identity import identify_engine
 from runwatch.core.hosts.docker.labels import HELPERS, container_name
 from runwatch.core.hosts.docker.link import Dialer
 from runwatch.core.hosts.docker.logs import read_logs
@@ -109,6 +119,9 @@ class DockerHost(Host):
             version = self._api.decode(await self._api.request("GET", "/version"), _Version).Version
         latency = await self.ping()
         return replace(self.describe(), state=HostState.UP, version=one_line(version), latency_ms=latency)
+
+    async def identify(self) -> EngineIdentity:
+        return await identify_engine(self._api)
 
     async def learn_capabilities(self) -> None:
         if await self._cgroups.are_lacking():
