@@ -6,7 +6,9 @@ from runwatch.cli.following.relay import to_own_streams
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.events import print_events
 from runwatch.core.model.output import Event, Stream
-from runwatch.core.model.requests.targets import TailTarget
+from runwatch.core.model.requests.targets import ALL_LINES, EARLIER_LINES, TailTarget
+
+DEFAULT_LINES = 200
 
 
 @click.command(
@@ -14,19 +16,27 @@ from runwatch.core.model.requests.targets import TailTarget
 )
 @options.target_argument
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the container stops.")
-@click.option(
-    "-n", "--lines", type=options.whole_number(0), default=200, help="The last N lines (default 200)."
-)
+@click.option("-n", "--lines", type=options.whole_number(0), help="The last N lines (default 200).")
+@click.option("--all", "everything", is_flag=True, help="All the lines that its host has kept.")
 @options.service_option
 @click.option("--json", "as_json", is_flag=True, help="Print one event a line, as JSON.")
-def command(target: str, follow: bool, lines: int, service: str | None, as_json: bool) -> None:
+def command(
+    target: str, follow: bool, lines: int | None, everything: bool, service: str | None, as_json: bool
+) -> None:
     """Print a container's own output.
 
     Its stdout and stderr go to yours, byte for byte. For the output of a run, use `runwatch logs`.
     """
+    if everything and lines is not None:
+        raise click.UsageError("--all and --lines both say how much to print; give one of them")
+    by_default = lines is None and not everything
+    count = ALL_LINES if everything else DEFAULT_LINES if lines is None else lines
     deliver = print_events if as_json else _write
     with connect() as client:
-        for events in client.stream(TailTarget(target, service, lines, follow)):
+        for events in client.stream(TailTarget(target, service, count, follow, by_default)):
+            if events[0].stream is Stream.SYSTEM and events[0].data == EARLIER_LINES:
+                console.say(f"these are the last {DEFAULT_LINES} lines; --all prints the earlier ones too")
+                del events[0]
             deliver(events)
 
 

@@ -31,6 +31,11 @@ def _sentences(reply: object) -> Iterator[str]:
             yield f"There is more: call read_run_output again with after_seq={reply.next_after_seq}."
         case Logs(truncated=True):
             yield "These lines did not fit, so only their end is here. Raise max_bytes for more."
+        case Logs(earlier=True):
+            yield (
+                "The container printed earlier lines too. Raise `lines` for more, up to 5000."
+                " A person can read them all with `runwatch tail --all`."
+            )
         case Contents(truncated=True):
             yield (
                 "This is only the file's start and its end, so don't write it back. Read it whole with"

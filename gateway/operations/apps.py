@@ -12,8 +12,9 @@ from msgspec.json import encode
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.excerpt import RESULT_BYTES, fitted
 from runwatch.core.model.hosts import HostState, Target, name_order
+from runwatch.core.model.output import Stream
 from runwatch.core.model.requests.runs import Launch, StartRun
-from runwatch.core.model.requests.targets import ListTargets, TailTarget
+from runwatch.core.model.requests.targets import EARLIER_LINES, ListTargets, TailTarget
 from runwatch.core.model.runs import LOGIN_SHELL, RunSpec
 from runwatch.gateway.operations.arguments import Arguments
 from runwatch.gateway.operations.results import MaxBytes, Result
@@ -51,6 +52,7 @@ class Logs(Struct, frozen=True):
     logs: Annotated[str, Meta(description="stdout and stderr together, oldest first")]
     lines: int
     truncated: Annotated[bool, Meta(description="The lines did not fit, so the oldest are left out")]
+    earlier: Annotated[bool, Meta(description="The container printed more than the lines asked for")]
 
 
 class Targets(Struct, frozen=True):
@@ -112,8 +114,12 @@ async def apps_exec(
 
 async def apps_logs(client: AsyncClient, asked: AppsLogs) -> Logs:
     pieces, size, total = deque[bytes](), 0, 0
-    async with aclosing(client.stream(TailTarget(asked.app, asked.service or None, asked.lines))) as batches:
+    request, earlier = TailTarget(asked.app, asked.service or None, asked.lines, mark_earlier=True), False
+    async with aclosing(client.stream(request)) as batches:
         async for batch in batches:
+            if batch[0].stream is Stream.SYSTEM and batch[0].data == EARLIER_LINES:
+                earlier = True
+                continue
             for event in batch:
                 pieces.append(event.text.encode())
                 size += len(pieces[-1])
@@ -124,6 +130,6 @@ async def apps_logs(client: AsyncClient, asked: AppsLogs) -> Logs:
 
     def logs(room: int) -> Logs:
         text = end[-room:].decode(errors="ignore")  # only the cut can split a character
-        return Logs(asked.app, text, text.count("\n") + (text[-1:] not in ("", "\n")), total > room)
+        return Logs(asked.app, text, text.count("\n") + (text[-1:] not in ("", "\n")), total > room, earlier)
 
     return fitted(logs, asked.max_bytes)

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from runwatch.core.client.blocking import Client
+from runwatch.core.log.format import LogFiles
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.requests.hosts import AddHost
 from runwatch.core.model.requests.runs import CancelRun, ListRuns
@@ -177,6 +178,26 @@ def test_tail_prints_a_containers_own_output(cli):
     [event] = map(json.loads, cli("tail", "--json", "-n", "1", "fleet-1").stdout.splitlines())
     assert list(event) == documented_keys("event")
     assert suggestions(cli, "runwatch tail pfleet-3 --service a")[0] == "api"
+
+
+def test_tail_says_when_its_default_leaves_lines_out(cli, engine, start_container):
+    name = start_container(engine, command=("seq", "300"))
+    engine.docker("wait", name)
+    lines = [b"%d" % number for number in range(1, 301)]
+    done = cli("tail", f"near/{name}")
+    assert done.stdout.split() == lines[100:] and "--all" in only_line(done.stderr)
+    for options, wanted in ((["--all"], lines), (["-n", "200"], lines[100:])):
+        done = cli("tail", *options, f"near/{name}")
+        assert (done.stdout.split(), done.stderr) == (wanted, b"")
+
+
+@pytest.mark.parametrize("follow", [[], ["-f"]], ids=["read", "followed"])
+def test_a_damaged_log_fails_the_logs_of_its_batch_after_the_others_are_printed(cli, home, follow):
+    first, *others = cli.json("exec", ALL, "-c", "hostname")
+    LogFiles.of(home / "logs", first["id"]).data.unlink()
+    done = cli("logs", *follow, "--batch", "last", status=1)
+    assert sorted(done.stdout.decode().split()[::3]) == sorted(run["target"] for run in others)
+    assert f"the log of run {first['id']} (succeeded) is damaged" in done.stderr.decode()
 
 
 def test_a_shell_exits_with_its_status(cli, terminal):

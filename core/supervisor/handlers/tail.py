@@ -10,7 +10,7 @@ from itertools import count
 from runwatch.core.hosts.base import Printed
 from runwatch.core.hosts.tailing import Tail
 from runwatch.core.model.output import Event, Stream
-from runwatch.core.model.requests.targets import Spool, SpoolTarget, TailTarget
+from runwatch.core.model.requests.targets import EARLIER_LINES, Spool, SpoolTarget, TailTarget
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 from runwatch.core.supervisor.spools import Spooler
@@ -22,8 +22,13 @@ EPOCH = datetime.fromtimestamp(0, UTC)
 async def tail_target(session: Session, request: TailTarget) -> AsyncGenerator[list[Event], None]:
     found = await session.look_up_target(request.target, request.service)
     tail, numbering = Tail(*found, request.lines), _Numbering()
+    unchecked = request.mark_earlier
     async with aclosing(tail.follow(waits_for_start=False) if request.follow else tail.read()) as batches:
         async for batch in batches:
+            if batch and unchecked:
+                unchecked = False
+                if await tail.has_output_before(batch[0]):
+                    yield [numbering.event(Printed(batch[0].time_ns, Stream.SYSTEM, EARLIER_LINES))]
             if batch:
                 yield [numbering.event(piece) for piece in batch]
 

@@ -196,6 +196,7 @@ def test_logs_are_the_latest_lines_even_of_a_stopped_container(team, agent, star
         logs = agent.call("apps_logs", app=app, **arguments)
         assert logs["logs"].split() == [str(number) for number in range(6001 - count, 6001)]
         assert (logs["lines"], logs["truncated"]) == (count, False)
+        assert logs["earlier"] and "earlier lines" in logs["note"]
 
 
 def test_logs_that_do_not_fit_keep_their_end_and_say_so(team, agent, start_container):
@@ -240,6 +241,7 @@ def test_a_null_and_a_number_in_quotes_are_understood(team, agent):
 
 def test_a_viewer_can_look_but_not_run(team, sign_in):
     viewer = sign_in("viewer")
-    assert viewer.call("apps_logs", app=team.target)["lines"] == 0
+    logs = viewer.call("apps_logs", app=team.target)
+    assert (logs["lines"], logs["earlier"]) == (0, False)
     assert viewer.refused("apps_exec", app=team.target, command="true")[0] == "not_allowed"
     assert viewer.refused("sandbox", operation="create")[0] == "not_allowed"
