@@ -8,7 +8,8 @@ from runwatch.cli.parsing import Group
 COMMANDS = (
     *("exec", "ps", "runs", "show", "logs", "wait", "cancel", "rerun", "watch", "tail", "shell", "cp"),
     *("expose", "sandbox", "approvals", "approve", "deny", "audit", "whoami", "host", "workspace", "token"),
-    *("ssh-key", "ssh-entry", "mcp", "serve", "prune", "doctor", "supervisor", "demo", "completion"),
+    *("ssh-key", "ssh-entry", "mcp", "serve", "prune", "forget", "doctor", "supervisor", "demo"),
+    "completion",
 )
 
 

@@ -14,13 +14,13 @@ from runwatch.cli.views.hosts import Finding, host_finding, print_finding
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.credentials import claim
 from runwatch.core.model.access import Workspace
-from runwatch.core.model.display import guarantee_text, no_runner_text
+from runwatch.core.model.display import counted, guarantee_text, no_runner_text
 from runwatch.core.model.errors import NotAllowed, RunwatchError
 from runwatch.core.model.hosts import Capability, HostInfo
 from runwatch.core.model.networks import Network
 from runwatch.core.model.requests.access import GetIdentity, ListWorkspaces
 from runwatch.core.model.requests.hosts import CheckHosts
-from runwatch.core.model.requests.runs import ListRuns
+from runwatch.core.model.requests.runs import GetDiskUsage, ListRuns
 from runwatch.core.model.requests.supervisor import GetSettings, GetStatus
 from runwatch.core.model.requests.targets import ListTargets
 from runwatch.core.model.runs import Run
@@ -35,8 +35,8 @@ RECENT_RUNS = 500
 def command(as_json: bool) -> int:
     """Say what is wrong, and how to fix it.
 
-    Checks the supervisor, the state folder, its free space, the settings and each host, and names targets
-    where the runner could not be had. Exits 1 if any has a problem;
+    Checks the supervisor, the state folder, its free space, what the logs take, the settings and each host,
+    and names targets where the runner could not be had. Exits 1 if any has a problem;
     a warning is not one. With a token, checks the token and its workspace's hosts.
     """
     findings = []
@@ -56,6 +56,7 @@ def _findings(client: Client) -> Iterator[Finding]:
     yield from _state_folder(client.paths.state_dir)
     if supervisor.problem:
         return
+    yield _logs(client)
     settings = _settings(client)
     yield settings
     try:
@@ -138,6 +139,14 @@ def _state_folder(folder: Path) -> Iterator[Finding]:
     yield Finding("state folder", str(folder), problem)
     low = ("logs may soon be cut short; free some space, or see `runwatch prune --help`",)
     yield Finding("free space", format_size(free), warnings=low if free < LOW_SPACE else ())
+
+
+def _logs(client: Client) -> Finding:
+    try:
+        usage = client.call(GetDiskUsage())
+    except RunwatchError as error:
+        return Finding("logs", "not measured", error.message)
+    return Finding("logs", f"{format_size(usage.log_bytes)}, of {counted(usage.logs, 'run')}")
 
 
 def _settings(client: Client) -> Finding:

@@ -31,7 +31,7 @@ def command(
     yes: bool,
     as_json: bool,
 ) -> None:
-    """Delete the logs of finished runs.
+    """Delete the logs and variables of finished runs.
 
     Their records and audit entries stay. With nothing named, applies the retention in the settings.
     """
@@ -57,8 +57,14 @@ def command(
         console.print_line(f"{'would delete' if dry_run else 'deleted'} {_logs(pruned)}")
     else:
         console.print_line("nothing to delete")
+    if pruned.pending:
+        console.say(
+            "the database is busy or its disk is full, so it may still hold variables' values; "
+            "the supervisor clears them as soon as it can"
+        )
 
 
 def _logs(pruned: Pruned) -> str:
     logs = "the log of 1 run" if pruned.runs == 1 else f"the logs of {pruned.runs} runs"
-    return f"{logs} ({format_size(pruned.bytes)})"
+    variables = f", with the variables of {pruned.variables:,}" if pruned.variables else ""
+    return f"{logs} ({format_size(pruned.bytes)}){variables}"

@@ -50,7 +50,7 @@ OFFERED = {
 
 WITHHELD_COMMANDS = (
     *("host", "workspace", "token", "ssh-key", "ssh-entry", "audit verify", "audit head"),
-    *("serve", "prune", "doctor", "supervisor", "demo", "completion"),
+    *("serve", "prune", "forget", "doctor", "supervisor", "demo", "completion"),
 )
 WITHHELD_OPTIONS = {
     "--env-file": "would read a file of the server; write -e NAME=VALUE",

@@ -65,7 +65,7 @@ RULES: dict[type[Request], Rule] = {
     sandboxes.ListSnapshots: Rule("snapshot.list", READ),
     previews.ListPreviews: Rule("preview.list", READ),
     previews.WatchPreviews: Rule("preview.list", READ),
-    runs.GetSpec: Rule("run.read", RUN),  # it has the values of variables
+    runs.GetSpec: Rule("run.read", RUN),
     runs.StartRun: Rule("run.start", RUN),
     batches.StartBatch: Rule("run.start", RUN),
     batches.RerunFailed: Rule("run.start", RUN),
@@ -112,6 +112,8 @@ RULES: dict[type[Request], Rule] = {
     saved.RemoveSaved: Rule("command.remove", MANAGE),
     lines.SaveLog: Rule("log.save", MANAGE),
     runs.Prune: Rule("log.prune", MANAGE),
+    runs.Forget: Rule("run.forget", MANAGE),
+    runs.GetDiskUsage: Rule("log.usage", MANAGE),
     supervisor.GetStatus: Rule("supervisor.status", MANAGE),
     supervisor.StopSupervisor: Rule("supervisor.stop", MANAGE),
 }

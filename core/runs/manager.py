@@ -73,6 +73,7 @@ class RunManager:
         self, paths: Paths, database: Database, hosts: HostRegistry, limits: Callable[[], Limits]
     ) -> None:
         self.active: dict[str, Active] = {}
+        self.deleted_logs: set[str] = set()  # of runs whose stored records don't say so yet
         self.vault = Vault(paths.secrets_dir)
         self.limits = limits
         # A copy of the state folder must not take the original's runners for its own.
@@ -139,7 +140,8 @@ class RunManager:
     def current(self, run: Run) -> Run:
         """A record from the store lacks the progress of a run that is going."""
         active = self.active.get(run.id)
-        return active.live.run if active and not run.status.finished else run
+        run = active.live.run if active and not run.status.finished else run
+        return replace(run, pruned=True) if run.id in self.deleted_logs else run
 
     async def deny_waiting(self, reason_for: Callable[[LiveRun], str | None]) -> None:
         waiting = [one for one in self.active.values() if one.live.status is Status.WAITING]

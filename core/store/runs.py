@@ -2,19 +2,22 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runwatch.core.model.errors import InvalidInput, NotFound
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.requests.runs import ListRuns
 from runwatch.core.model.runs import Run, RunOrder, RunSpec, Status
-from runwatch.core.store.database import stored_time
+from runwatch.core.store.database import require_vacuum, stored_time
 from runwatch.core.store.filters import Conditions
+from runwatch.core.store.migrations import HAS_VALUES
 
 _decode_run = msgspec.json.Decoder(Run).decode
 _COMMAND = "(SELECT group_concat(value, ' ') FROM json_each(record, '$.command'))"
@@ -111,6 +114,8 @@ def insert(
 def update(connection: sqlite3.Connection, run: Run, placement: Placement, log_size: int = 0) -> bool:
     """False if the run had already finished: the first ending wins."""
     finished_at = run.finished_at and stored_time(run.finished_at)
+    if finished_at and placement.env:  # its sandbox's values must not outlast the sandbox
+        placement = replace(placement, env={})
     changed = connection.execute(
         "UPDATE runs SET status = ?, finished_at = ?, log_size = ?, record = ?, placement = ?"
         " WHERE id = ? AND finished_at IS NULL",
@@ -217,15 +222,58 @@ def name_snapshot(connection: sqlite3.Connection, run_ids: Iterable[str], snapsh
     )
 
 
-def logs_newest_first(connection: sqlite3.Connection) -> Iterator[tuple[str, datetime, int]]:
-    """Each finished run that has a log: its id, when it finished, and the log's size."""
-    query = "SELECT id, finished_at, log_size FROM runs WHERE log_size > 0 ORDER BY finished_at DESC"
-    for run_id, finished_at, size in connection.execute(query):
-        yield run_id, datetime.fromisoformat(finished_at), size
+class Erasable(NamedTuple):
+    """A finished run that has a log, values, or both."""
+
+    id: str
+    finished_at: datetime
+    log_size: int
+    has_variables: bool
+    pruned: bool = False  # its log is gone, so only values are left
 
 
-def mark_pruned(connection: sqlite3.Connection, run_ids: list[str]) -> None:
-    connection.executemany(
-        "UPDATE runs SET log_size = 0, record = json_set(record, '$.pruned', json('true')) WHERE id = ?",
-        ((run_id,) for run_id in run_ids),
+def erasable(connection: sqlite3.Connection, just_ended: dict[str, Erasable]) -> dict[str, Erasable]:
+    """Returns each such run by its id, with those of `just_ended` whose endings are not stored yet."""
+    query = "SELECT id, finished_at, log_size FROM runs WHERE log_size > 0"
+    found = {
+        run_id: Erasable(run_id, datetime.fromisoformat(finished_at), size, has_variables=False)
+        for run_id, finished_at, size in connection.execute(query)
+    }
+    query = (
+        "SELECT id, finished_at, log_size, json_type(spec, '$.env'), json_extract(record, '$.pruned')"
+        f" FROM runs WHERE {HAS_VALUES}"
     )
+    for run_id, finished_at, size, env, pruned in connection.execute(query):
+        found[run_id] = Erasable(run_id, datetime.fromisoformat(finished_at), size, bool(env), bool(pruned))
+    query = "SELECT id FROM runs WHERE id IN (SELECT value FROM json_each(?)) AND finished_at IS NULL"
+    for (run_id,) in connection.execute(query, (json.dumps(list(just_ended)),)):
+        found[run_id] = just_ended[run_id]
+    return found
+
+
+def log_totals(connection: sqlite3.Connection) -> tuple[int, int]:
+    """Returns how many finished runs have a log, and the size of those. It reads only an index."""
+    count, size = connection.execute("SELECT count(*), sum(log_size) FROM runs WHERE log_size > 0").fetchone()
+    return count, size or 0
+
+
+def erase(connection: sqlite3.Connection, run_ids: Collection[str]) -> bool:
+    """Marks the runs' logs as deleted, and deletes their values. Returns false if an ending is not stored."""
+    ids, chosen = (json.dumps(list(run_ids)),), "id IN (SELECT value FROM json_each(?))"
+    if connection.execute(f"SELECT 1 FROM runs WHERE {chosen} AND finished_at IS NULL", ids).fetchone():
+        return False
+    connection.execute(
+        "UPDATE runs SET log_size = 0, record = json_set(record, '$.pruned', json('true'))"
+        f" WHERE {chosen} AND log_size > 0",
+        ids,
+    )
+    query = f"SELECT id, spec, fingerprint FROM runs WHERE {chosen} AND {HAS_VALUES}"
+    for run_id, spec, fingerprint in connection.execute(query, ids).fetchall():
+        names_only = msgspec.json.decode(spec, type=RunSpec).without_values()
+        connection.execute(
+            "UPDATE runs SET spec = ?, fingerprint = ?, placement = json_remove(placement, '$.env')"
+            " WHERE id = ?",
+            (_json(names_only), ":" + (fingerprint or "").partition(":")[2], run_id),
+        )
+        require_vacuum(connection)
+    return True

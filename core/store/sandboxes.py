@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from runwatch.core.model.hosts import Ambient, Endpoint
 from runwatch.core.model.sandboxes import Sandbox, SandboxState
+from runwatch.core.store.database import require_vacuum
 
 
 class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -48,6 +49,9 @@ def update(connection: sqlite3.Connection, sandbox: Sandbox, plan: Plan) -> None
         "UPDATE sandboxes SET gone = ?, record = ?, plan = ? WHERE id = ? AND NOT gone",
         (sandbox.state.gone, _json(sandbox), _json(plan), sandbox.id),
     )
+    if sandbox.state.gone and sandbox.env_names:  # its values could be guessed from the fingerprint
+        connection.execute("UPDATE sandboxes SET fingerprint = NULL WHERE id = ?", (sandbox.id,))
+        require_vacuum(connection)
 
 
 def live(connection: sqlite3.Connection) -> list[tuple[Sandbox, Plan]]:
@@ -67,7 +71,7 @@ def latest(
     return _record(row[0]) if row else None
 
 
-def with_key(connection: sqlite3.Connection, principal: str, key: str) -> tuple[Sandbox, str] | None:
+def with_key(connection: sqlite3.Connection, principal: str, key: str) -> tuple[Sandbox, str | None] | None:
     query = "SELECT record, fingerprint FROM sandboxes WHERE principal = ? AND key = ?"
     row = connection.execute(query, (principal, key)).fetchone()
     return (_record(row[0]), row[1]) if row else None

@@ -1,6 +1,7 @@
 """The supervisor's life: it recovers the runs, listens, and leaves when told to or when idle."""
 
 import asyncio
+import itertools
 import logging
 import signal
 import time
@@ -22,6 +23,7 @@ from runwatch.core.supervisor.services import Services, Session
 from runwatch.core.tasks import beside
 
 HOUSEKEEPING_SECONDS = 60
+VACUUM_EVERY = 60  # rounds of housekeeping, since it holds up the start of runs
 
 logger = logging.getLogger(__name__)
 
@@ -83,11 +85,11 @@ async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle:
 
 async def _keep_house(services: Services) -> None:
     session = Session(services, Caller(via="supervisor"))
-    while True:
+    for turn in itertools.count():
         await asyncio.to_thread(services.database.restore_ballast)
         if services.last_good_settings().retention != Retention() and not services.settings_error:
             try:
-                await prune(session, Prune())
+                await prune(session, Prune(), vacuum=turn % VACUUM_EVERY == 0)
             except StorageFailed as error:
                 logger.warning("retention: %s", error)
         with suppress(StorageFailed):

@@ -33,6 +33,7 @@ from runwatch.core.sandboxes.restarting import ready_for_use
 from runwatch.core.settings.loading import load_settings
 from runwatch.core.store import runs
 from runwatch.core.store.database import Database
+from runwatch.core.supervisor.erasing import Eraser
 from runwatch.core.supervisor.rechecking import Rechecker
 
 
@@ -51,6 +52,7 @@ class Services:
         self.roster = Roster(self.database)
         self.hosts = HostRegistry(paths)
         self.runs = RunManager(paths, self.database, self.hosts, lambda: self.settings.limits)
+        self.eraser = Eraser(paths, self.database, self.runs)
         self.previews = Previews(paths, self.database, self.hosts, self.runs.pool)
         self.sandboxes = SandboxManager(paths, self.database, self.hosts, self.runs)
         self.runs.stage = Carrier(self.sandboxes, lambda: self.settings)
@@ -64,7 +66,7 @@ class Services:
     @property
     def busy(self) -> bool:
         """Whether the supervisor is needed, though no client is connected."""
-        return bool(self.runs.active or self.sandboxes.busy or self.previews.all())
+        return bool(self.runs.active or self.sandboxes.busy or self.previews.all() or self.eraser.busy)
 
     def current_settings(self) -> Settings:
         settings = self.last_good_settings()
@@ -89,6 +91,7 @@ class Services:
 
     async def close(self) -> None:
         await self.runs.close()
+        await self.eraser.close()
         await self.previews.close()
         await self.sandboxes.close()
         await self.runs.pool.close()
@@ -148,8 +151,8 @@ class Session:
                 lambda db: runs.find(db, name, caller.principal, caller.workspace)
             )
             if run.status.finished:
-                return run, None
+                return services.runs.current(run), None
             if not (active := services.runs.active.get(run.id)):  # it has only just ended, or only just begun
                 await asyncio.sleep(0.005)
                 return await self.find_run(run.id)
-        return active.live.run, None if active.live.status.finished else active.live
+        return services.runs.current(active.live.run), None if active.live.status.finished else active.live

@@ -16,12 +16,13 @@ from runwatch.core.model.requests.approvals import GetPending
 from runwatch.core.model.requests.audit import ListAudit, VerifyAudit
 from runwatch.core.model.requests.hosts import ListHosts
 from runwatch.core.model.requests.lines import ReadLines
-from runwatch.core.model.requests.runs import GetSpec, ListRuns
+from runwatch.core.model.requests.runs import GetSpec, ListRuns, Prune
 from runwatch.core.model.requests.sandboxes import ListSnapshots
 from runwatch.core.model.requests.saved import ListSaved
 from runwatch.core.model.requests.supervisor import GetSettings
 from runwatch.core.store.migrations import MIGRATIONS
 from tests.sites import Site
+from tests.traces import files_with
 
 FORMATS = [Path(__file__).with_name(str(number)) for number in range(1, len(MIGRATIONS) + 1)]
 
@@ -85,3 +86,19 @@ def test_a_host_stays_without_the_runner(stored, client):
 
 def test_its_audit_chain_is_whole(stored, client):
     assert client.call(VerifyAudit()).ok
+
+
+def test_a_prune_takes_the_values_of_runs_that_were_pruned_without_them(stored, client, home):
+    with closing(sqlite3.connect(home / "runwatch.db")) as connection, connection:
+        connection.execute("PRAGMA secure_delete = OFF")
+        connection.execute(
+            "UPDATE runs SET log_size = 0, record = json_set(record, '$.pruned', json('true')),"
+            " placement = json_set(placement, '$.env', json_object('BOX', 'of-a-sandbox')) WHERE number = 1"
+        )
+        [(fingerprint,)] = connection.execute("SELECT fingerprint FROM runs WHERE number = 1")
+        connection.execute("CREATE TABLE dropped AS SELECT 'in-a-free-page'")
+        connection.execute("DROP TABLE dropped")
+    traces = ('"GREETING":"hello"', "of-a-sandbox", "in-a-free-page", fingerprint)
+    assert all(files_with(home, trace) for trace in traces)
+    assert client.call(Prune(max_size=1 << 40)).variables == 1
+    assert files_with(home, *traces) == []

@@ -21,7 +21,16 @@ from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.requests.hosts import ListHosts
 from runwatch.core.model.requests.lines import ReadLines
 from runwatch.core.model.requests.previews import WatchPreviews
-from runwatch.core.model.requests.runs import CancelRun, GetRun, GetSpec, ListRuns, StartRun, WatchRuns
+from runwatch.core.model.requests.runs import (
+    CancelRun,
+    DiskUsage,
+    GetDiskUsage,
+    GetRun,
+    GetSpec,
+    ListRuns,
+    StartRun,
+    WatchRuns,
+)
 from runwatch.core.model.requests.sandboxes import ListSnapshots, WatchSandboxes
 from runwatch.core.model.requests.targets import ListTargets, WatchTargets
 from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
@@ -143,6 +152,8 @@ class Stage:
                 return self.runs[self._start(spec, 0, self.identity.principal)]
             case GetSpec(run):
                 return self.specs[run]
+            case GetDiskUsage():
+                return DiskUsage(logs=0, log_bytes=0, free_bytes=1 << 30)
             case GetRun(run):
                 return self.runs[run]
             case CancelRun(run, abandon=True):

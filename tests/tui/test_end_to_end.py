@@ -11,6 +11,7 @@ from runwatch.core.model.requests.saved import ListSaved
 from runwatch.core.model.runs import RunSpec, Status
 from runwatch.tui.app import VIA, Dashboard
 from runwatch.tui.runs import feed
+from tests.traces import files_with
 from tests.tui.driving import burst, drive, eventually, fill, launch, row_with, screen_text, see, see_no
 
 
@@ -187,3 +188,20 @@ def test_the_dashboard_rides_through_a_restart_of_the_supervisor(home, client):
         await see(pilot, "one1", "two2", "✓ succeeded after")
 
     drive(dashboard(home), flow)
+
+
+def test_forgetting_a_run_takes_its_output_and_lowers_what_the_logs_take(home, client):
+    client.call(WaitRun(start(client, "echo small")))
+    client.call(WaitRun(start(client, "seq 200000; echo $PW", env={"PW": "hunter2"})))
+
+    async def flow(pilot):
+        await see(pilot, "hunter2", "logs 1.3 MB · ")
+        await pilot.press("D")
+        await see(pilot, "Forget this run?")
+        await pilot.press("y")
+        await see(pilot, "This run's log was pruned.", "logs 1")
+        await see_no(pilot, "hunter2")
+        await see_no(pilot, "logs 1.3 MB")
+
+    drive(dashboard(home), flow)
+    assert files_with(home, "hunter2") == []

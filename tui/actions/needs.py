@@ -61,7 +61,7 @@ _IDS = {
     Need(Permission.APPROVE): "tab.inbox inbox.review review.approve review.deny review.close",
     Need(Permission.AUDIT): "tab.audit audit.run audit.filter audit.clear audit.copy",
     Need(Permission.MANAGE, local=True): """
-        output.save form.save recall.remove naming.save naming.close
+        run.forget output.save form.save recall.remove naming.save naming.close
         tab.hosts hosts.add hosts.check hosts.edit hosts.remove hosts.color hosts.read_only
         host_form.submit host_form.next host_form.previous host_form.close
         host_key.trust host_key.refuse host_color.choose host_color.close

@@ -26,6 +26,7 @@ ACTIONS = (
     Action("runs.status", RUN_LIST, "f", "next_status", "Only failed runs, or running ones", "failed", True),
     Action("run.edit", RUNS, "e", "edit", "Edit the run's command, then run it", "edit", True),
     Action("run.details", RUNS, "i", "details", "Show the run's details", "details", True),
+    Action("run.forget", RUNS, "D", "forget", "Forget the run's output and variables", palette=True),
     Action("runs.shell", RUN_LIST, "s", "shell", "Open a shell in the run's target", "shell", True),
     Action("runs.logs", RUN_LIST, "l", "logs", "Show the target's own output", "logs", True),
     Action("runs.since", RUN_LIST, "t", "next_since", "Only the last 16 hours, hour or week", palette=True),

@@ -36,6 +36,7 @@ BAR_CELLS = 16
 class Choice(NamedTuple):
     runs: list[Run]
     pin: bool  # or else go to the first
+    edit: bool = False  # they are to be run again from the form, which asks for their variables
 
 
 class BatchScreen(Dialog[Choice | None]):
@@ -100,7 +101,10 @@ class BatchScreen(Dialog[Choice | None]):
         await asking.guard(self, self._cancel, "The batch was not cancelled")
 
     async def _rerun(self) -> None:
-        spec = await self._client.call(GetSpec(self._runs[0].id))
+        spec = await self._client.call(GetSpec((self._failures() or self._runs)[0].id))
+        if spec.missing_env:
+            self.dismiss(Choice(self._failures(), pin=False, edit=True))
+            return
         runs = await self._client.call(
             RerunFailed(self.batch_id, Launch(secrets=secrets_named(spec.secret_names)))
         )

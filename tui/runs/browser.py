@@ -6,7 +6,9 @@ from textual.widget import Widget
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.requests.runs import DiskUsage
 from runwatch.core.model.runs import Run
+from runwatch.core.model.units import format_size
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import first_key
 from runwatch.tui.parts import as_content, joined
@@ -31,6 +33,7 @@ class RunBrowser(Widget):
         self._finding: Found | None = None  # what they will show, once it has answered
         self._field: FilterField | None = None
         self._paging = False
+        self._disk_usage = ""
         self._describe()
 
     def compose(self) -> ComposeResult:
@@ -43,6 +46,14 @@ class RunBrowser(Widget):
             self._feed.book.trim(None if self._found else self.rows.selected)
             if not self._found:
                 self._list()
+
+    def show_disk_usage(self, usage: DiskUsage | None) -> None:
+        text = ""
+        if usage and usage.logs:
+            text = f"logs {format_size(usage.log_bytes)} · {format_size(usage.free_bytes)} free"
+        if text != self._disk_usage:
+            self._disk_usage = text
+            self._describe()
 
     def ask_for(self, query: Query) -> None:
         self.wanted = query
@@ -124,4 +135,4 @@ class RunBrowser(Widget):
         elif self._found and not self._found.error:
             self.rows.border_subtitle = f"{len(self._found.runs):,}{'+' * self._found.more} found"
         else:
-            self.rows.border_subtitle = ""
+            self.rows.border_subtitle = self._disk_usage

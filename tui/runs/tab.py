@@ -1,6 +1,8 @@
 """The Runs tab: targets, runs, and their output."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -9,8 +11,9 @@ from textual.widget import Widget
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Permission
+from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import listed_as
-from runwatch.core.model.requests.runs import CancelRun, GetRun
+from runwatch.core.model.requests.runs import CancelRun, Forget, GetDiskUsage, GetRun
 from runwatch.core.model.runs import Guarantee, Run
 from runwatch.core.model.sandboxes import Sandbox
 from runwatch.tui.access.rights import rights
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
     from runwatch.tui.batch.screen import BatchScreen, Choice
     from runwatch.tui.launch.launcher import Launcher
     from runwatch.tui.screens.confirm import Confirm
+
+DISK_USAGE_SECONDS = 1  # at least, between two looks
 
 
 class RunsTab(Tab):
@@ -55,6 +60,7 @@ class RunsTab(Tab):
         super().__init__(client)
         self._summary: BatchScreen | None = None
         self._last_state: object = None
+        self._disk_usage_due = asyncio.Event()
         self._runs = runs
         self._targets = targets
         self._sandboxes = sandboxes
@@ -87,6 +93,7 @@ class RunsTab(Tab):
         self._ticker = self.set_interval(1, self._tick, pause=True)
         self.set_interval(REFRESH_SECONDS, self._recheck)
         self.run_worker(self._endings.tell())
+        self.run_worker(self._watch_disk_usage())
         self._runs.subscribers.append(self._take)
         self._targets.subscribers.append(self._show_targets)
         self._sandboxes.subscribers.append(lambda: self._tree.count_down(self._sandboxes.items))
@@ -119,6 +126,7 @@ class RunsTab(Tab):
         return {
             "cancel": mine_to_end and stoppable,
             "abandon": mine_to_end and (run.stopping or not (run.connected and stoppable)),
+            "forget": run.status.finished,
             "batch": run.batch is not None,
         }.get(action, True)
 
@@ -148,6 +156,11 @@ class RunsTab(Tab):
 
         failure = "The run was not abandoned"
         await self._ask(to_abandon, lambda run: self._stop(CancelRun(run.id, abandon=True)), failure)
+
+    async def action_forget(self) -> None:
+        from runwatch.tui.runs.questions import to_forget
+
+        await self._ask(to_forget, self._forget, "The run was not forgotten")
 
     async def action_details(self) -> None:
         from runwatch.tui.runs.details import RunDetails
@@ -188,6 +201,7 @@ class RunsTab(Tab):
 
     def _take(self, news: News) -> None:
         self._panel.take(news)
+        self._disk_usage_due.set()
         self._grid.update_runs(news.runs)
         self._endings.take(news.ended)
         self._endings.tell_of_approvals(news.approved)
@@ -207,6 +221,7 @@ class RunsTab(Tab):
             self._panel.rows.tick()
 
     def _recheck(self) -> None:
+        self._disk_usage_due.set()  # logs may have been pruned from elsewhere
         if not self._runs.error:
             self.run_worker(attempt(self, self._runs.recheck(), "A run can't be read"))
 
@@ -255,6 +270,8 @@ class RunsTab(Tab):
         self._summary = None
         if choice and choice.pin:
             self._pin(choice.runs)
+        elif choice and choice.edit:
+            self.run_worker(attempt(self, self.launcher.edit(*choice.runs), "The runs can't be edited"))
         elif choice:
             self._select(choice.runs[0])
             self._panel.action_open()
@@ -263,6 +280,26 @@ class RunsTab(Tab):
 
     async def _stop(self, request: CancelRun) -> None:
         self._runs.take([await self.client.call(request)])
+
+    async def _forget(self, run: Run) -> None:
+        forgotten = await self.client.call(Forget((run.id,)))
+        self._runs.take([await self.client.call(GetRun(run.id))])
+        self._disk_usage_due.set()
+        if forgotten.pending:
+            message = "The database may still hold its values, as it is busy or its disk is full."
+            self.notify(message, severity="warning", timeout=10)
+        else:
+            self.notify("Its output, variables and input are deleted.", timeout=3)
+
+    async def _watch_disk_usage(self) -> None:
+        while await self._disk_usage_due.wait():
+            self._disk_usage_due.clear()
+            usage = None
+            if self._runs.loaded and rights().may(Permission.MANAGE):
+                with suppress(RunwatchError):  # the list of runs reports a supervisor in trouble
+                    usage = await self.client.call(GetDiskUsage())
+            self._panel.show_disk_usage(usage)
+            await asyncio.sleep(DISK_USAGE_SECONDS)
 
     async def _ask(
         self, question: Callable[[Run], "Confirm"], deed: Callable[[Run], Awaitable[None]], failure: str

@@ -31,7 +31,10 @@ class GetRun(Call[Run], frozen=True):
 
 
 class GetSpec(Call[RunSpec], frozen=True):
-    """The run's spec, with its target resolved: start it again to rerun."""
+    """The run's spec, with its target resolved: start it again to rerun.
+
+    Only whoever started the run gets its variables' values.
+    """
 
     run: str
 
@@ -112,13 +115,31 @@ class FollowRun(Feed[Progress], frozen=True):
 class Pruned(Struct, frozen=True):
     runs: int
     bytes: int
+    variables: int = 0  # how many of the runs had any
+    pending: bool = False  # the logs are gone, but the database is still to be cleared
 
 
 class Prune(Call[Pruned], frozen=True):
-    """Deletes finished runs' logs, oldest first. With nothing named, applies the settings' retention."""
+    """Deletes finished runs' logs and variables, oldest first. With nothing named, applies the retention."""
 
     runs: tuple[str, ...] = ()
     older_than_ms: int | None = None
     max_size: int | None = None
     everything: bool = False
     dry_run: bool = False
+
+
+class Forget(Call[Pruned], frozen=True):
+    """Deletes finished runs' output, variables and input. Their records and audit entries stay."""
+
+    runs: tuple[str, ...]
+
+
+class DiskUsage(Struct, frozen=True):
+    logs: int  # how many runs have one
+    log_bytes: int
+    free_bytes: int
+
+
+class GetDiskUsage(Call[DiskUsage], frozen=True):
+    """What the runs' logs take, those of unfinished runs included."""

@@ -10,7 +10,7 @@ from runwatch.core.model.requests.approvals import ApproveRun, DenyRun, GetPendi
 from runwatch.core.model.requests.batches import StartBatch
 from runwatch.core.model.requests.files import Download, ListFolder, Location, Upload
 from runwatch.core.model.requests.previews import OpenPreview
-from runwatch.core.model.requests.runs import WriteInput
+from runwatch.core.model.requests.runs import StartRun, WriteInput
 from runwatch.core.model.requests.sandboxes import TakeSnapshot
 from runwatch.core.model.requests.targets import OpenShell
 from runwatch.core.model.runs import RunSpec
@@ -200,3 +200,11 @@ def test_what_a_sandbox_is_made_from_and_mounts_is_shown(people):
     assert shown(oncall.yard.carry("true")) == {"snapshot": "latest"}
     assert shown(oncall.yard.carry("true", fresh=True)) == image
     assert shown(oncall.yard.carry("true", snapshot=snapshot)) == image | {"snapshot": snapshot}
+
+
+def test_a_sandboxes_values_are_shown_to_an_approver_but_not_to_another_who_asks(team, people):
+    oncall, lead = people
+    box = oncall.yard.create(env={"PW": "hunter2"}).sandbox
+    run = lead.call(StartRun(RunSpec(target=box.id, command=("true",), env={"MINE": "1"})))
+    assert lead.call(GetPending(run.id)).env == {"PW": "***", "MINE": "1"}
+    assert team.call(GetPending(run.id)).env == {"PW": "hunter2", "MINE": "1"}

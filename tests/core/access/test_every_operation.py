@@ -129,6 +129,8 @@ TABLE = {
     saved.RemoveSaved: Row(OWNER, lambda it: [it.saved], spends="saved"),
     lines.SaveLog: Row(OWNER, lambda it: [it.run, str(it.home / unused_name())]),
     runs.Prune: Row(OWNER, lambda it: [(it.run,)], spends="run"),
+    runs.Forget: Row(OWNER, lambda it: [(it.run,)], spends="run"),
+    runs.GetDiskUsage: Row(OWNER),
     supervisor.GetStatus: Row(OWNER),
     supervisor.StopSupervisor: Row(OWNER),
 }

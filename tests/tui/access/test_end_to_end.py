@@ -9,6 +9,7 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Approval, CredentialKind
 from runwatch.core.model.errors import NotAuthenticated
 from runwatch.core.model.requests.access import RevokeCredential
+from runwatch.core.model.requests.batches import StartBatch
 from runwatch.core.model.requests.runs import ListRuns, StartRun
 from runwatch.core.model.requests.sandboxes import CreateSandbox, TakeSnapshot
 from runwatch.core.model.runs import RunSpec, Status
@@ -189,3 +190,36 @@ def test_a_change_to_the_workspace_shows_at_once_and_revoking_ends_the_dashboard
     drive(app, flow)
     with pytest.raises(NotAuthenticated, match="revoked"):
         app.raise_what_ended_it()
+
+
+def test_a_colleagues_rerun_asks_for_the_values_and_shows_none(server):
+    ada, bob = (server.person(name, "shop", "operator") for name in ("ada", "bob"))
+    ada.run('echo "length ${#PW}"', env={"PW": "hunter2"})
+
+    async def flow(pilot):
+        await see(pilot, "length 7")
+        await pilot.press("r", "y")
+        await see(pilot, "Run a command", "values are another's")
+        assert "hunter2" not in screen_text(pilot.app)
+        await pilot.press("enter")
+        await see(pilot, "'PW' is not NAME=VALUE")
+        await pilot.press("end", *"=abc", "enter")
+        await see(pilot, "length 3")
+
+    drive(dashboard(bob), flow)
+
+
+def test_a_colleagues_rerun_of_a_batch_asks_for_the_values(server):
+    ada, bob = (server.person(name, "shop", "operator") for name in ("ada", "bob"))
+    spec = RunSpec(target="", command=("false",), env={"PW": "hunter2"})
+    ada.result(ada.call(StartBatch((ada.target,), spec))[0])
+
+    async def flow(pilot):
+        await see(pilot, "exit 1")
+        await pilot.press("b")
+        await see(pilot, "rerun failures")
+        await pilot.press("r", "y")
+        await see(pilot, "Run a command", "values are another's", ada.target)
+        assert "hunter2" not in screen_text(pilot.app)
+
+    drive(dashboard(bob), flow)
