@@ -2,6 +2,7 @@
 
 import os
 import select
+import stat
 import sys
 from contextlib import suppress
 from functools import cache
@@ -106,6 +107,15 @@ def terminal_width(descriptor: int = STDOUT) -> int | None:
 
 def can_draw() -> bool:
     return os.isatty(STDIN) and os.isatty(STDOUT) and not _is_dumb()
+
+
+def stdout_is_file() -> bool:
+    return stat.S_ISREG(os.fstat(STDOUT).st_mode)
+
+
+def stdout_is_data() -> bool:
+    """Returns whether a program or a file takes stdout, rather than a person or nobody."""
+    return not os.isatty(STDOUT) and not os.path.samestat(os.fstat(STDOUT), os.stat(os.devnull))  # noqa: PTH116
 
 
 def can_ask() -> bool:

@@ -24,11 +24,11 @@ def of_error(*, wrong_usage: bool, reports_run: bool) -> int:
     return WRONG_USAGE if wrong_usage else FAILURE
 
 
-def of_run(run: "Run", *, undelivered: int = 0) -> int:
-    """For a finished run. `undelivered` counts bytes of output that the caller should have got."""
+def of_run(run: "Run", *, inexact: bool = False) -> int:
+    """For a finished run. With `inexact`, the caller did not get the output as the command wrote it."""
     match run.status:
         case "succeeded":
-            return RUNWATCH_FAILED if run.missing_bytes or undelivered else 0
+            return RUNWATCH_FAILED if run.missing_bytes or inexact else 0
         case "failed" if run.exit_code:
             return run.exit_code
         case "timed_out":
@@ -40,11 +40,11 @@ def of_run(run: "Run", *, undelivered: int = 0) -> int:
     return RUNWATCH_FAILED
 
 
-def of_batch(runs: "Sequence[Run]", *, undelivered: int = 0) -> int:
+def of_batch(runs: "Sequence[Run]", *, inexact: bool = False) -> int:
     """For finished runs."""
     statuses = {run.status.value for run in runs}
     if "cancelled" in statuses:
         return CANCELLED
     if statuses != {"succeeded"}:
         return FAILURE
-    return max(of_run(run, undelivered=undelivered) for run in runs)
+    return max(of_run(run, inexact=inexact) for run in runs)

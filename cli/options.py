@@ -128,6 +128,9 @@ timeout_option = click.option(
 result_json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the run and its output as JSON, at the end."
 )
+unmasked_option = click.option(
+    "--unmasked", is_flag=True, help="Leave your own secrets in stdout, as is done when that is a file."
+)
 env_option = click.option(
     "-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="Set a variable, or pass on yours."
 )

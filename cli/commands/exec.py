@@ -60,6 +60,7 @@ BATCH_SIGNS = ",*?["
 )
 @click.option("--no-log", is_flag=True, help="Print the output without keeping it.")
 @click.option("--bridge", is_flag=True, help="Give it an MCP server with the tools that the settings grant.")
+@options.unmasked_option
 @options.key_option
 @options.parallel_option
 @options.yes_option
@@ -75,6 +76,7 @@ def command(
     parallel: int | None,
     yes: bool,
     as_json: bool,
+    unmasked: bool,
     **spec_fields: Any,
 ) -> int:
     """Run a command in a target, or in many.
@@ -99,10 +101,14 @@ def command(
     launch = gather_launch(spec, key, detach)
     with connect() as client:
         if not is_batch:
-            return ForegroundRun(client, StartRun(spec, launch)).attend(detach=detach, as_json=as_json)
+            return ForegroundRun(client, StartRun(spec, launch)).attend(
+                detach=detach, as_json=as_json, unmasked=unmasked
+            )
         from runwatch.cli.batches import confirmed_targets
         from runwatch.cli.following.batch import ForegroundBatch
         from runwatch.core.model.requests.batches import StartBatch
 
         request = StartBatch(confirmed_targets(client, spec, yes=yes), spec, launch, parallel)
-        return ForegroundBatch(client, request, spec).attend(detach=detach, as_json=as_json)
+        return ForegroundBatch(client, request, spec).attend(
+            detach=detach, as_json=as_json, unmasked=unmasked
+        )

@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 import click
 
-from runwatch.cli import options
+from runwatch.cli import console, exits, options
 from runwatch.cli.batches import find_run, runs_of
 from runwatch.cli.connection import connect
 from runwatch.cli.following.batch import relay_batch
@@ -12,10 +12,11 @@ from runwatch.cli.following.relay import Relay
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.batches import say_summary
 from runwatch.cli.views.events import print_events
+from runwatch.core.model.display import counted
 from runwatch.core.model.errors import LogDamaged
 from runwatch.core.model.output import Event
 from runwatch.core.model.requests.batches import FollowBatch, SummarizeBatch
-from runwatch.core.model.requests.runs import FollowRun
+from runwatch.core.model.requests.runs import FollowRun, Masks
 from runwatch.core.model.runs import Run
 
 
@@ -36,16 +37,16 @@ from runwatch.core.model.runs import Run
 )
 @click.option("-n", "--tail", type=options.whole_number(0), help="Only the last N lines.")
 @click.option("--json", "as_json", is_flag=True, help="Print one event a line, as JSON.")
-def command(run: str, batch: bool, follow: bool, after: int, tail: int | None, as_json: bool) -> None:
+def command(run: str, batch: bool, follow: bool, after: int, tail: int | None, as_json: bool) -> int:
     """Print a run's output, or a batch's.
 
-    Its stdout and stderr go to yours, byte for byte. Ctrl-C never cancels the run.
+    Its stdout and stderr go to yours, byte for byte, but for masked secrets. Ctrl-C never cancels the run.
     """
     if batch:
         if after >= 0 or (follow and tail is not None):
             raise click.UsageError("--after, and --tail with -f, take one run; leave them out, or name a run")
         _print_batch(run, follow, tail, as_json)
-        return
+        return 0
     deliver = print_events if as_json else Relay().deliver
     narrator = Narrator()
     with connect() as client:
@@ -58,6 +59,15 @@ def command(run: str, batch: bool, follow: bool, after: int, tail: int | None, a
     if record.status.finished and (follow or record.missing_bytes or not record.started_at):
         say_ending(record)
     say_log_state(record)
+    whole = after < 0 and tail is None and not (as_json or record.pruned)
+    if record.stdout_masks and whole and console.stdout_is_data():
+        places = counted(record.stdout_masks, "place")
+        console.say(
+            f"stdout is not exact: *** stands for a secret in {places}, as the log never has its value"
+        )
+        if console.stdout_is_file():  # it would pass for what the command wrote
+            return exits.RUNWATCH_FAILED
+    return 0
 
 
 def _print_batch(name: str, follow: bool, tail: int | None, as_json: bool) -> None:
@@ -88,5 +98,5 @@ class _EventPrinter(Relay):
         super().__init__()
         self._run = run
 
-    def deliver(self, events: Iterable[Event]) -> None:
+    def deliver(self, events: Iterable[Event], masks: Masks | None = None) -> None:
         print_events(events, run_id=self._run.id, target=self._run.target)

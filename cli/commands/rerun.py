@@ -28,6 +28,7 @@ from runwatch.core.model.requests.runs import GetSpec, StartRun
 @options.stdin_option
 @options.env_option
 @options.env_file_option
+@options.unmasked_option
 @options.key_option
 @options.result_json_option
 def command(
@@ -40,6 +41,7 @@ def command(
     env_file: tuple[str, ...],
     key: str | None,
     as_json: bool,
+    unmasked: bool,
 ) -> int:
     """Run a run's command again, or a batch's failures.
 
@@ -51,18 +53,24 @@ def command(
         raise click.UsageError(options.NO_STDIN_FOR_A_BATCH)
     variables = gather_variables(env_file, env)
     if batch:
-        return _rerun_failed(run, variables, parallel, detach, key, as_json)
+        return _rerun_failed(run, variables, parallel, detach, key, as_json, unmasked)
     with connect() as client:
         run = find_run(client, run, batch_option="--failed").id
         spec = client.call(GetSpec(run)).with_values(variables)
         if spec.stdin and not stdin:
             raise click.UsageError(f"run {run} read stdin, which is not kept; add -i and give it again")
         request = StartRun(replace(spec, stdin=stdin), gather_launch(spec, key, detach), run)
-        return ForegroundRun(client, request).attend(detach=detach, as_json=as_json)
+        return ForegroundRun(client, request).attend(detach=detach, as_json=as_json, unmasked=unmasked)
 
 
 def _rerun_failed(
-    name: str, env: dict[str, str], parallel: int | None, detach: bool, key: str | None, as_json: bool
+    name: str,
+    env: dict[str, str],
+    parallel: int | None,
+    detach: bool,
+    key: str | None,
+    as_json: bool,
+    unmasked: bool,
 ) -> int:
     with connect() as client:
         batch, runs = runs_of(client, name)
@@ -77,4 +85,6 @@ def _rerun_failed(
             return 0
         spec = client.call(GetSpec(runs[0].id))
         request = RerunFailed(batch, gather_launch(spec, key, detach), parallel, env)
-        return ForegroundBatch(client, request, spec).attend(detach=detach, as_json=as_json)
+        return ForegroundBatch(client, request, spec).attend(
+            detach=detach, as_json=as_json, unmasked=unmasked
+        )

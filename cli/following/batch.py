@@ -50,7 +50,7 @@ class ForegroundBatch(Foreground):
             relays = results.relays(self._runs)
         else:
             relays = prefixed_relays(self._runs, to_open_streams)
-        request = FollowBatch(self._batch, attach=True)
+        request = FollowBatch(self._batch, attach=True, unmask=self._unmask(self._request.launch))
         self._runs = relay_batch(self._client, request, self._runs, relays, self._interrupts.writing)
         undelivered = sum(relays[run.id].undelivered(run) for run in self._runs if not self._spec.max_bytes)
         summary = self._client.call(SummarizeBatch(self._batch))
@@ -59,8 +59,9 @@ class ForegroundBatch(Foreground):
                 results.print_all(self._runs)
             if undelivered > sum(run.missing_bytes for run in self._runs):
                 console.say(f"{format_size(undelivered)} of the output was not printed")
+            masked = self._report_masks(self._spec, [(run, relays[run.id]) for run in self._runs])
             say_summary(summary)
-        return exits.of_batch(self._runs, undelivered=undelivered)
+        return exits.of_batch(self._runs, inexact=bool(undelivered or masked))
 
     def _cancel(self, client: Client, reason: str | None = None) -> list[Run]:
         return cancel_batch(client, self._batch, reason)
@@ -85,7 +86,7 @@ def relay_batch(
     with closing(client.stream(request)) as feed:
         for progress in feed:
             with writing():
-                relays[progress.run_id].deliver(progress.events)
+                relays[progress.run_id].deliver(progress.events, progress.masks)
                 if run := progress.run:
                     latest[run.id] = run
                     narrator.notice_link(run)

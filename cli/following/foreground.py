@@ -6,11 +6,13 @@ from abc import ABC, abstractmethod
 from runwatch.cli import console, exits
 from runwatch.cli.following.hangup import caller_hung_up, is_closed
 from runwatch.cli.following.interrupts import Detached, Interrupts, OutputAbandoned, unblock_stderr
-from runwatch.cli.following.relay import to_own_streams
+from runwatch.cli.following.relay import Relay, to_own_streams
 from runwatch.core.client.blocking import Client
+from runwatch.core.model.display import counted
+from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.runs import WaitRun
-from runwatch.core.model.runs import Run
+from runwatch.core.model.requests.runs import Launch, WaitRun
+from runwatch.core.model.runs import Run, RunSpec
 
 
 class Foreground(ABC):
@@ -20,6 +22,7 @@ class Foreground(ABC):
     def __init__(self, client: Client) -> None:
         self._client = client
         self._interrupts = Interrupts()
+        self._unmasks = False
 
     @abstractmethod
     def _start(self) -> None: ...
@@ -40,8 +43,11 @@ class Foreground(ABC):
     @abstractmethod
     def _say_ending(self) -> None: ...
 
-    def attend(self, *, detach: bool, as_json: bool) -> int:
+    def attend(self, *, detach: bool, as_json: bool, unmasked: bool) -> int:
         """Starts it, and returns the exit status."""
+        if detach and unmasked:
+            raise InvalidInput("a detached run prints no output to unmask; leave out -d or --unmasked")
+        self._unmasks = unmasked or console.stdout_is_file()
         interrupts = self._interrupts
         try:
             with interrupts:
@@ -58,6 +64,21 @@ class Foreground(ABC):
             else:
                 console.say(f"detached, and the {noun} may go on; try `runwatch cancel {reference}`")
             return exits.CANCELLED
+
+    def _unmask(self, launch: Launch) -> dict[str, str] | None:
+        return launch.secrets if self._unmasks else None
+
+    def _report_masks(self, spec: RunSpec, printed: list[tuple[Run, Relay]]) -> bool:
+        """Says so, and returns true, if masking changed output that a program or a file took."""
+        whole = [(run, relay) for run, relay in printed if not (spec.max_bytes and run.truncated)]
+        left = sum(run.stdout_masks - relay.unmasked for run, relay in whole)
+        if left <= 0 or not console.stdout_is_data():
+            return False
+        remedy = "for a secret of your own, add --unmasked or send stdout to a file"
+        if self._unmasks:
+            remedy = "only a secret of your own can be left in, and only for the command that gave it"
+        console.say(f"stdout is not exact: *** stands for a secret in {counted(left, 'place')}; {remedy}")
+        return True
 
     def _stay(self, as_json: bool) -> int:
         try:

@@ -68,10 +68,11 @@ class ForegroundRun(Foreground):
 
     def _relay(self, sink: Sink) -> int:
         relay = Relay(sink)
-        with closing(self._client.stream(FollowRun(self._run.id, attach=True))) as feed:
+        request = FollowRun(self._run.id, attach=True, unmask=self._unmask(self._request.launch))
+        with closing(self._client.stream(request)) as feed:
             for progress in feed:
                 with self._interrupts.writing():
-                    relay.deliver(progress.events)
+                    relay.deliver(progress.events, progress.masks)
                     if progress.run:
                         self._run = progress.run
                         self._narrator.notice(self._run)
@@ -80,7 +81,8 @@ class ForegroundRun(Foreground):
         undelivered = 0 if self._request.spec.max_bytes else relay.undelivered(self._run)
         with self._interrupts.writing():
             say_ending(self._run, undelivered=undelivered)
-        return exits.of_run(self._run, undelivered=undelivered)
+            masked = self._report_masks(self._request.spec, [(self._run, relay)])
+        return exits.of_run(self._run, inexact=bool(undelivered or masked))
 
     def _cancel(self, client: Client, reason: str | None = None) -> list[Run]:
         return [client.call(CancelRun(self._run.id, reason))]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from runwatch.cli.options import target_side
 
-_RUN = "program --command --detach --stdin --workdir --timeout --key --json"
+_RUN = "program --command --detach --stdin --workdir --timeout --unmasked --key --json"
 _SANDBOX = "--host --image --from --flavor --cpus --memory --network --volume --env --secret"
 _AUDIT = "--principal --workspace --via --target --action --outcome --run --text --since --until --json"
 _VERDICT = "names --batch --reason --yes --json"
@@ -23,7 +23,7 @@ OFFERED = {
     "logs": "run --batch --follow --after --tail --json",
     "wait": "run --batch --json",
     "cancel": "run --batch --abandon --yes --json",
-    "rerun": "run --failed --parallel --detach --stdin --env --key --json",
+    "rerun": "run --failed --parallel --detach --stdin --env --unmasked --key --json",
     "watch": "names --batch",
     "tail": "target --follow --lines --service --json",
     "shell": "target --user --workdir --service",

@@ -81,6 +81,7 @@ def print_run(run: Run) -> None:
             ("stdout", format_size(run.stdout_bytes)),
             ("stderr", format_size(run.stderr_bytes)),
             ("missing", Cell(missing_text(run), "red") if run.missing_bytes else None),
+            ("masked", f"{run.stdout_masks:,} in stdout" if run.stdout_masks else None),
             ("log", "pruned" if run.pruned else "truncated" if run.truncated else None),
             *(("caveat", Cell(guarantee_text(guarantee), "yellow")) for guarantee in lacking),
             ("no runner", run.no_runner),

@@ -1,7 +1,7 @@
 """The secrets that the settings grant to a workspace."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -47,6 +47,11 @@ def with_secrets(
                 field="secret_names",
             )
     return replace(launch, secrets=values)
+
+
+def own_names(given: Mapping[str, str], used: Mapping[str, str]) -> tuple[str, ...]:
+    """Returns the names of the secrets for which `with_secrets` kept the caller's own value."""
+    return tuple(name for name, value in used.items() if given.get(name) == value)
 
 
 def _read(name: str, path: Path) -> str:

@@ -81,8 +81,12 @@ class LogFiles(Struct, frozen=True):
     def of(cls, logs_dir: Path, run_id: str) -> "LogFiles":
         return cls(*(logs_dir / run_id[:2] / f"{run_id}.{name}" for name in cls.__struct_fields__))
 
+    @property
+    def masks(self) -> Path:
+        return self.data.with_suffix(".masks")
+
     def delete(self) -> None:
-        for path in (self.data, self.index, self.overflow, self.overflow.with_suffix(".new")):
+        for path in (self.data, self.index, self.masks, self.overflow, self.overflow.with_suffix(".new")):
             path.unlink(missing_ok=True)
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 DEFAULT_GRACE_MS = 5000
+MASK = b"***"  # stands for a secret in output
 LOGIN_SHELL = ("sh", "-lc")
 
 
@@ -112,6 +113,7 @@ class Run(Struct, frozen=True, kw_only=True):
     no_runner: str | None = None  # why it ran without the runner, and the remedy
     stdout_bytes: int = 0
     stderr_bytes: int = 0
+    stdout_masks: int = 0  # how many times a secret in its stdout was replaced by ***
     missing_bytes: int = 0  # output that reached nobody, and that nobody asked to cut
     unknown_gap: bool = False  # how much is missing is not known, and `missing_bytes` is just a floor
     last_seq: int = -1

@@ -19,6 +19,7 @@ from runwatch.core.runs import endings
 from runwatch.core.runs.command import RUN_ID_VARIABLE, TERM
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.runs.output.capture import Capture
+from runwatch.core.runs.output.masking import printed_forms
 
 Result = TypeVar("Result")
 
@@ -41,9 +42,7 @@ class RunContext:
         self.pool = pool
         self.spill_limit = spill_limit
         self.on_bridge_client: Callable[[Channel], None] | None = None
-        hidden = list(live.secrets.values())
-        if live.spec.tty:  # which changes the newlines in them
-            hidden += [value.replace("\n", "\r\n") for value in hidden]
+        hidden = printed_forms(live.secrets, tty=live.spec.tty)
         self.captures = [Capture(stream, live.recorder, hidden) for stream in (Stream.STDOUT, Stream.STDERR)]
         self.workdir_removed = False  # the target's own, so that an exec has to name another
 

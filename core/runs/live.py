@@ -70,6 +70,7 @@ class LiveRun:
             self._run,
             stdout_bytes=state.tracks[Stream.STDOUT].offset,
             stderr_bytes=state.tracks[Stream.STDERR].offset,
+            stdout_masks=state.stdout_masks,
             missing_bytes=state.missing,
             unknown_gap=state.unknown_gap,
             truncated=state.truncated,
@@ -182,7 +183,7 @@ class LiveRun:
 
     async def _commit_ending(self, run: Run) -> bool:
         def write(connection: sqlite3.Connection) -> None:
-            if runs.update(connection, run, self.placement, self.recorder.log.size):
+            if runs.update(connection, run, self.placement, self.recorder.size):
                 audit.append(connection, Caller.ending(run))
 
         try:

@@ -17,6 +17,7 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ambient: Ambient  # where its creator keeps registry logins
     env: dict[str, str] = {}
     secret_names: tuple[str, ...] = ()
+    own_secrets: tuple[str, ...] = ()  # those that its creator gave, and no grant
     target_id: str | None = None  # once it runs
     for_run: bool = False  # a run from the latest snapshot says when it is made and removed
     fresh: bool = False  # that run starts from the image

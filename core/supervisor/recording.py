@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from runwatch.core.access import Caller, refusals_recorded
 from runwatch.core.access.allow_list import needs_approval
+from runwatch.core.access.grants import own_names
 from runwatch.core.hosts.base import Host
 from runwatch.core.model.errors import Conflict, RunwatchError, TooMany, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, Target, TargetState
@@ -58,7 +59,9 @@ class Recording:
         also_hidden: Iterable[str] = (),
     ) -> None:
         self._session, self._spec, self._launch = session, spec, launch
-        self._client = clients.identify(session.pid) if launch.attach or spec.stdin else None
+        self._given_secrets = launch.secrets  # before any grants are added
+        needs_client = launch.attach or spec.stdin or launch.secrets
+        self._client = clients.identify(session.pid) if needs_client else None
         self._batch = _new_id() if batch_of else None
         self._parallel, self._detail, self._hidden = parallel, detail, also_hidden
         self._targets = ",".join(batch_of) or spec.target
@@ -164,6 +167,7 @@ class Recording:
             client=self._client,
             attached=self._launch.attach,
             parallel=self._parallel,
+            own_secrets=own_names(self._given_secrets, self._launch.secrets),
         )
         if isinstance(destination, Missing):
             run = replace(run, status=Status.NOT_STARTED, reason=destination.reason, finished_at=now)
@@ -192,6 +196,10 @@ class Recording:
         merged = self._secrets[run.id] = values | self._launch.secrets
         whole = replace(self._spec, env=env | self._spec.env, secret_names=tuple(merged))
         validate(whole, Launch(secrets=merged))
+        caller, kept = self._session.caller, self._session.services.sandboxes.kept.get(sandbox)
+        if kept and caller.made(kept.sandbox):
+            own = (name for name in values if name in kept.plan.own_secrets or not caller.workspace)
+            placement = replace(placement, own_secrets=(*placement.own_secrets, *own))
         return (
             replace(run, sandbox=sandbox, env_names=(*env, *values, *run.env_names)),
             replace(placement, env=env, secret_names=tuple(values), staged=self._first is not None),

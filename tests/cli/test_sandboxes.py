@@ -24,7 +24,7 @@ def test_a_sandbox_from_creation_to_removal_with_no_engine(cli, tmp_path):
     made = cli("sandbox", "create", "lab", *options, env={"KEY": "not-for-logs"}, cwd=tmp_path)
     assert re.fullmatch(rb"sb-[0-9a-f]{12}\n", made.stdout) and not made.stderr
     sandbox = made.stdout.decode().strip()
-    printed = cli("exec", sandbox, "-c", 'cat /data/file; echo "$ONE $KEY" | tee note').stdout
+    printed = cli("exec", sandbox, "-c", 'cat /data/file; echo "$ONE $KEY" | tee note', status=125).stdout
     assert printed.startswith(b"given a b ") and b"not-for-logs" not in printed
 
     assert re.search(rf"{sandbox} +local/lab +running +(10m|9m5\ds) ", cli("sandbox", "ls").stdout.decode())

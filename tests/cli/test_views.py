@@ -84,8 +84,8 @@ def test_repeated_output_is_written_once_and_a_gap_is_not_counted(capfd):
     ],
 )
 def test_an_outcome_in_doubt_never_exits_0(record, undelivered, status):
-    assert exits.of_run(record, undelivered=undelivered) == status
-    assert exits.of_batch([run(exit_code=0), record], undelivered=undelivered) != 0
+    assert exits.of_run(record, inexact=bool(undelivered)) == status
+    assert exits.of_batch([run(exit_code=0), record], inexact=bool(undelivered)) != 0
 
 
 def test_a_line_with_no_end_is_let_go_in_pieces_of_whole_characters(capfd):

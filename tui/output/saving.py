@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import Conflict, RunwatchError
+from runwatch.core.model.output import Stream
 from runwatch.core.model.requests.lines import SaveLog
 from runwatch.core.model.units import format_size
 from runwatch.tui.output.bar import Question
@@ -66,9 +67,15 @@ class Saver:
         said = printable(request.path)
         if subject.incomplete:
             said += "\nThe log lacks some of the output, and so does the file."
+        masked = bool(subject.run and subject.run.stdout_masks and request.stream is not Stream.STDERR)
+        if masked:
+            said += "\nSecrets are masked in the log, and so in the file."
         title = f"Saved {format_size(size)}" + (", the output so far" if subject.live else "")
         app.notify(
-            said, title=title, severity="warning" if subject.incomplete else "information", markup=False
+            said,
+            title=title,
+            severity="warning" if subject.incomplete or masked else "information",
+            markup=False,
         )
 
     async def _write(self, request: SaveLog) -> int:

@@ -30,6 +30,7 @@ from runwatch.core.model.runs import RunSpec
 @options.timeout_option
 @click.option("--fresh", is_flag=True, help="Start from the image, whatever snapshots there are.")
 @spec_options
+@options.unmasked_option
 @options.key_option
 @options.result_json_option
 def run(
@@ -42,6 +43,7 @@ def run(
     fresh: bool,
     key: str | None,
     as_json: bool,
+    unmasked: bool,
     **fields: Any,
 ) -> int:
     """Run a command with the files that the last one left.
@@ -58,4 +60,4 @@ def run(
     launch = Launch(secrets=gather_secrets(sandbox.secret_names), key=key, attach=not detach)
     with connect() as client:
         request = RunFromSnapshot(spec, sandbox, fresh, launch)
-        return ForegroundRun(client, request).attend(detach=detach, as_json=as_json)
+        return ForegroundRun(client, request).attend(detach=detach, as_json=as_json, unmasked=unmasked)

@@ -128,9 +128,7 @@ class Client:
         launch = replace(launch, secrets=secrets | launch.secrets)
         names = tuple(dict.fromkeys(place.secret_names + spec.secret_names))
         spec, place = replace(spec, secret_names=names), replace(place, secret_names=())
-        return runs.start(
-            self._connections, RunFromSnapshot(spec, place, fresh, launch), options.get("stdin")
-        )
+        return runs.start(self._connections, RunFromSnapshot(spec, place, fresh, launch), options)
 
     def previews(self) -> list[Preview]:
         """Those that are open."""

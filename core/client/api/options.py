@@ -27,6 +27,7 @@ class RunOptions(TypedDict, total=False):
     stdin: Stdin | None
     env: Mapping[str, str] | None
     secrets: Secrets | None
+    unmasked: bool
     user: str | None
     workdir: str | None
     timeout: Duration | None

@@ -6,6 +6,7 @@ from typing import Literal, Self
 from runwatch.core.model.display import status_label
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.output import Event, Stream
+from runwatch.core.model.requests.runs import Masks
 from runwatch.core.model.runs import Run, Status
 
 OUTPUTS = (Stream.STDOUT, Stream.STDERR)
@@ -13,7 +14,7 @@ SHOWN = 200
 
 
 class OutputIncomplete(RunwatchError):
-    """Output was asked for whole, but a cap, a break or a prune has taken some."""
+    """Output was asked for whole, but a cap, a break, a prune or a mask has taken some."""
 
     code = "output_incomplete"
 
@@ -28,7 +29,7 @@ class RunFailed(RunwatchError):
 class Result:
     """A run that has ended, and what it printed."""
 
-    def __init__(self, run: Run, events: Iterable[Event]) -> None:
+    def __init__(self, run: Run, events: Iterable[Event], masks: Masks | None = None) -> None:
         self.run = run
         # Each stream's stretches of bytes, and between them the sizes of what is missing.
         self._parts: dict[Stream, list[bytes | int]] = {}
@@ -37,6 +38,12 @@ class Result:
             self._parts[stream] = _parts((event for event in events if event.stream is stream), total)
         placed = sum(part for parts in self._parts.values() for part in parts if isinstance(part, int))
         self._gap_unplaced = run.missing_bytes > placed
+        self._masks_left, offset = run.stdout_masks, 0
+        for at, part in enumerate(stdout := self._parts[Stream.STDOUT]):
+            if masks and masks.places and isinstance(part, bytes):
+                stdout[at], count = masks.restore(part, offset)
+                self._masks_left -= count
+            offset += part if isinstance(part, int) else len(part)
 
     @property
     def ok(self) -> bool:
@@ -56,7 +63,7 @@ class Result:
     @property
     def stdout(self) -> str:
         """As UTF-8, with invalid bytes replaced. Raises OutputIncomplete unless all of it is here."""
-        return self.raw_stdout.decode(errors="replace")
+        return self._whole(Stream.STDOUT).decode(errors="replace")
 
     @property
     def stderr(self) -> str:
@@ -65,12 +72,18 @@ class Result:
 
     @property
     def raw_stdout(self) -> bytes:
-        """Exactly as written. Raises OutputIncomplete unless all of it is here."""
-        return self._whole(Stream.STDOUT)
+        """Exactly as written. Raises OutputIncomplete unless all of it is here, with no secret masked."""
+        whole = self._whole(Stream.STDOUT)
+        if self._masks_left > 0:
+            raise OutputIncomplete(
+                f"the stdout of run {self.run.id} is not exact, as a secret in it is masked;"
+                " for one of your own, start it with unmasked=True; `stdout` has the masked text"
+            )
+        return whole
 
     @property
     def raw_stderr(self) -> bytes:
-        """As `raw_stdout`."""
+        """As `raw_stdout`, except that secrets are always masked."""
         return self._whole(Stream.STDERR)
 
     def excerpt(self, stream: Literal["stdout", "stderr"] = "stdout") -> str:

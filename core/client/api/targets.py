@@ -30,7 +30,7 @@ class TargetHandle:
     def start(self, command: Command, **options: Unpack[RunOptions]) -> RunHandle:
         """As `run`, but returns once the run is recorded."""
         spec, launch = run_request(self._target, self._service, command, options, self._connections.narrowed)
-        return runs.start(self._connections, StartRun(spec, launch), options.get("stdin"))
+        return runs.start(self._connections, StartRun(spec, launch), options)
 
     def read(self, path: str, *, user: str | None = None) -> bytes:
         """A file of up to 10 MiB."""

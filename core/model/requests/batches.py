@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from runwatch.core.model.hosts import Target
 from runwatch.core.model.output import Event
 from runwatch.core.model.requests.base import Call, Feed
-from runwatch.core.model.requests.runs import Launch
+from runwatch.core.model.requests.runs import Launch, Masks
 from runwatch.core.model.runs import Run, RunSpec
 
 
@@ -46,6 +46,7 @@ class BatchProgress(Struct, frozen=True):
     run_id: str
     events: list[Event]
     run: Run | None = None  # as in Progress
+    masks: Masks | None = None
 
 
 class FollowBatch(Feed[BatchProgress], frozen=True):
@@ -54,6 +55,7 @@ class FollowBatch(Feed[BatchProgress], frozen=True):
     batch: str
     after: dict[str, int] = field(default_factory=dict)
     attach: bool = False
+    unmask: dict[str, str] | None = None
 
     def resumed(self, last: BatchProgress) -> "FollowBatch":
         if logged := [event.seq for event in last.events if event.seq >= 0]:

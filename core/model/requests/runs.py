@@ -1,12 +1,13 @@
 """Requests about runs. `run` is an id, a unique prefix of one, or `last`."""
 
+from bisect import bisect_left
 from datetime import datetime
 
 from msgspec import Struct
 
 from runwatch.core.model.output import Event
 from runwatch.core.model.requests.base import Call, Feed
-from runwatch.core.model.runs import Run, RunOrder, RunSpec, Status
+from runwatch.core.model.runs import MASK, Run, RunOrder, RunSpec, Status
 
 
 class Launch(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -92,9 +93,28 @@ class WatchRuns(Feed[list[Run]], frozen=True):
     limit: int = 200
 
 
+class Masks(Struct, frozen=True):
+    """The masks in a stretch of stdout that stand for the reader's own secrets."""
+
+    places: list[tuple[int, int]]  # in order: an offset in stdout, and a key of `values`
+    values: dict[int, bytes]
+
+    def restore(self, data: bytes | memoryview, offset: int) -> tuple[bytes, int]:
+        """Returns stdout's `data` from that offset as the command wrote it, and how many masks it had."""
+        last = offset + len(data) - len(MASK)
+        places = self.places[bisect_left(self.places, (offset,)) : bisect_left(self.places, (last + 1,))]
+        parts: list[bytes | memoryview] = []
+        start = 0
+        for at, key in places:
+            parts += (data[start : at - offset], self.values[key])
+            start = at - offset + len(MASK)
+        return b"".join([*parts, data[start:]]), len(places)
+
+
 class Progress(Struct, frozen=True):
     events: list[Event]
     run: Run | None = None  # first, last, and whenever its status, reason or connection changes
+    masks: Masks | None = None  # those in `events`, for a reader that asked to `unmask`
 
 
 class FollowRun(Feed[Progress], frozen=True):
@@ -103,13 +123,14 @@ class FollowRun(Feed[Progress], frozen=True):
     tail: int | None = None  # only the last lines; the first event may be cut to fit
     follow: bool = True
     attach: bool = False  # also get what the log does not keep, slowing the run if need be
+    unmask: dict[str, str] | None = None  # asks for `masks`; it has the secrets that the reader launched with
 
     def resumed(self, last: Progress) -> "FollowRun":
         run = last.run.id if last.run else self.run
         logged = [event.seq for event in last.events if event.seq >= 0]
         if logged:
-            return FollowRun(run, logged[-1], None, self.follow, self.attach)
-        return FollowRun(run, self.after, self.tail, self.follow, self.attach)
+            return FollowRun(run, logged[-1], None, self.follow, self.attach, self.unmask)
+        return FollowRun(run, self.after, self.tail, self.follow, self.attach, self.unmask)
 
 
 class Pruned(Struct, frozen=True):

@@ -58,10 +58,10 @@ class Capture:
             self._passed += len(piece)
             if shown := self._masker.feed(piece):
                 source = self._passed - len(self._masker.held)
-                self._recorder.add(self.stream, shown, source, verbatim=verbatim)
+                self._recorder.add(self.stream, shown, source, self._masker.found, verbatim=verbatim)
 
     def _flush(self, *, gap: bool) -> None:
         self.release_line()
         rest = self._masker.flush(gap=gap)
         if rest or self._recorder.log.last.partial(self.stream):
-            self._recorder.add(self.stream, rest, self._passed, final=True)
+            self._recorder.add(self.stream, rest, self._passed, self._masker.found, final=True)

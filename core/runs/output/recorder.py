@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from runwatch.core.log.format import LARGEST_EVENT
+from runwatch.core.log.masks import Mask, MaskWriter
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.output import Event, Stream
 from runwatch.core.model.runs import RunSpec
@@ -37,6 +38,7 @@ class Track(Struct):
     source: int = 0
     kept: bytearray = msgspec.field(default_factory=bytearray)  # the end of what the log has not got
     delivered: int = 0  # how far the attached reader has it
+    masks: list[Mask] = []  # those in `kept`
 
 
 class State(Struct):
@@ -48,6 +50,7 @@ class State(Struct):
     marked: bool = False
     truncated: bool = False
     unknown_gap: bool = False
+    stdout_masks: int = 0
 
 
 class Recorder:
@@ -64,6 +67,7 @@ class Recorder:
         self._end_size = 0 if spec.no_log else min(KEPT_END, self._cap // 4)
         self._start_size = self._cap - 2 * self._end_size
         self._logs_dir = str(log.files.data.parents[1])
+        self._masks = MaskWriter(log.files.masks)
         self._pending: list[Event] = []
         self._state_saved = False
         self._checkpoint = self._snapshot()
@@ -79,7 +83,14 @@ class Recorder:
             if last.source(stream) >= self.state.tracks[stream].source:
                 self.state.tracks[stream] = Track(last.offset(stream), last.source(stream))
         self.state.missing = max(self.state.missing, last.missing)
+        self._masks.recover(last.offset(Stream.STDOUT))
+        self.state.stdout_masks = max(self.state.stdout_masks, self._masks.last.total)
         self._checkpoint = self._snapshot()
+
+    @property
+    def size(self) -> int:
+        """What its files take on the disk."""
+        return self.log.size + self._masks.size
 
     @property
     def total(self) -> int:
@@ -93,10 +104,21 @@ class Recorder:
         return max(1, min(most, self._start_size - self.log.last.end))
 
     def add(
-        self, stream: Stream, data: bytes, source: int, *, final: bool = False, verbatim: bool = False
+        self,
+        stream: Stream,
+        data: bytes,
+        source: int,
+        masked: Sequence[tuple[int, int]] = (),
+        *,
+        final: bool = False,
+        verbatim: bool = False,
     ) -> None:
-        """`source` is the stream's position in the target after `data`."""
+        """`source` is the stream's position in the target after `data`. `masked` is as `Masker.found`."""
         state, track = self.state, self.state.tracks[stream]
+        masks = []
+        for position, secret in masked if stream is Stream.STDOUT else ():
+            state.stdout_masks += 1
+            masks.append(Mask(track.offset + position, state.stdout_masks, secret))
         self.last_output_at = datetime.now(UTC)
         if state.cause is Cause.DISK and not self._pending and self._disk_has(2):
             self._close_overflow()
@@ -105,6 +127,8 @@ class Recorder:
         if not state.cause and self._disk_has(1):
             try:
                 offset = track.offset + len(data)
+                if masks:  # first, so that no mask in the log is without its entry
+                    self._masks.append(masks)
                 self.log.append(stream, data, offset, source, state.missing, final=final, verbatim=verbatim)
                 track.offset, track.source = offset, source
                 return
@@ -115,6 +139,7 @@ class Recorder:
             self._pending.append(Event(-1, self.last_output_at, stream, spilled, track.offset))
         track.offset, track.source = track.offset + len(data), source
         track.kept += data
+        track.masks += masks
 
     async def publish(self) -> None:
         """Follows each run of `add`. Waits for an attached reader that the log no longer serves."""
@@ -181,6 +206,7 @@ class Recorder:
 
     def _sync(self, saved: bytes | None) -> None:
         try:
+            self._masks.sync()
             self.log.sync()
             if saved:
                 path = self.log.files.overflow
@@ -204,6 +230,7 @@ class Recorder:
             return
         state, end = self.state, track.offset - len(track.kept) + size
         del track.kept[:size]
+        track.masks = [mask for mask in track.masks if mask.offset >= end]
         asked = self._spec.no_log or (self._spec.max_bytes is not None and self.total > self._spec.max_bytes)
         if not asked:
             state.missing += max(0, min(size, end - track.delivered))
@@ -222,10 +249,12 @@ class Recorder:
             if track.kept:
                 try:
                     if self._disk_has(0.5):
+                        self._masks.append(track.masks)
                         self.log.append(
                             stream, bytes(track.kept), track.offset, track.source, self.state.missing
                         )
                         track.kept.clear()
+                        track.masks.clear()
                 except OSError as error:
                     logger.warning("can't append to %s: %s", self.log.files.data, error)
                 self._cut(track, len(track.kept))

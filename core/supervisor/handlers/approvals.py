@@ -16,10 +16,9 @@ from runwatch.core.model.requests.approvals import (
     Pending,
     WatchPending,
 )
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.runs import MASK, Run, Status
 from runwatch.core.runs.approval import Gate
 from runwatch.core.runs.live import LiveRun
-from runwatch.core.runs.output.masking import MASK
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 

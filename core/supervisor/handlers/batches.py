@@ -98,10 +98,13 @@ async def follow_batch(session: Session, request: FollowBatch) -> AsyncGenerator
     offers: asyncio.Queue[tuple[BatchProgress, asyncio.Event] | asyncio.Task[None]] = asyncio.Queue()
 
     async def follow(run: Run) -> None:
-        wanted = FollowRun(run.id, request.after.get(run.id, -1), attach=request.attach)
+        wanted = FollowRun(
+            run.id, request.after.get(run.id, -1), attach=request.attach, unmask=request.unmask
+        )
         async with aclosing(follow_run(session, wanted, TURN_BYTES)) as replies:
             async for reply in replies:
-                offers.put_nowait((BatchProgress(run.id, reply.events, reply.run), sent := asyncio.Event()))
+                progress = BatchProgress(run.id, reply.events, reply.run, reply.masks)
+                offers.put_nowait((progress, sent := asyncio.Event()))
                 await sent.wait()
 
     damage: LogDamaged | None = None

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from runwatch.core.access import Caller, refusals_recorded
 from runwatch.core.access.discretion import for_workspace
+from runwatch.core.access.grants import own_names
 from runwatch.core.hosts.base import Host
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, Unsupported
 from runwatch.core.model.hosts import Capability, Target, TargetState
@@ -79,6 +80,7 @@ async def run_from_snapshot(session: Session, request: RunFromSnapshot) -> Run:
             raise Unsupported(f"'{host.name}' can't take snapshots; use another host", field="host")
         plan = replace(
             plan,
+            own_secrets=own_names(own, launch.secrets),
             for_run=True,
             fresh=request.fresh,
             any_image=wanted.image is None and await _may_use_latest(session, host),
@@ -120,6 +122,7 @@ async def _admit(session: Session, request: CreateSandbox) -> Kept:
         if not (first := await services.database.read(earlier)):
             launch = session.with_secrets(request.launch, spec.secret_names)
             host, sandbox, plan = await _draft(session, spec, launch, ask_host=True)
+            plan = replace(plan, own_secrets=own_names(request.launch.secrets, launch.secrets))
             async with services.sandboxes.admitting(sandbox, plan, host, launch.secrets) as kept:
                 allowance.check_count(services.sandboxes, session.caller)
                 first = await services.database.write(

@@ -12,6 +12,7 @@ from runwatch.core.model.requests.runs import FollowRun, Progress
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
+from runwatch.core.supervisor.unmasking import Unmasker
 
 ALL_BATCHES = 16 << 20  # each reader that is behind holds one in the supervisor's memory
 
@@ -23,6 +24,9 @@ async def follow_run(
     if request.after < -1 or (request.tail or 0) < 0:
         raise InvalidInput("a cursor is -1 or an event's number, and a tail is 0 lines or more; check them")
     run, live = await session.find_run(request.run)
+    unmasker = Unmasker(session, run, live)
+    if request.unmask is not None:
+        await unmasker.learn(request.unmask)
     with LogReader(*session.log_of(run)) as log, ExitStack() as stack:
         attached = bool(
             live
@@ -50,7 +54,7 @@ async def follow_run(
             while after < log.count - 1:
                 batch = log.events(after, min(most_bytes, ALL_BATCHES // max(1, session.services.clients)))
                 after = batch[-1].seq
-                yield Progress(batch)
+                yield Progress(batch, masks=unmasker.masks_in(batch))
                 await asyncio.sleep(0)  # a reader that keeps up must not starve the others
             if not live or not request.follow or run.status.finished:
                 break
@@ -59,7 +63,7 @@ async def follow_run(
             if after < log.count - 1:
                 continue
             if attached and (offered := live.spill.offered):
-                yield Progress(offered)
+                yield Progress(offered, masks=unmasker.masks_in(offered))
                 live.spill.delivered(offered)
             elif revision != live.revision:
                 revision, run = live.revision, live.run

@@ -26,7 +26,7 @@ async def get_disk_usage(session: Session, request: GetDiskUsage) -> DiskUsage:
     else:
         count, total = await services.database.read(runs.log_totals)
     going = [one.live for one in services.runs.active.values() if not one.live.status.finished]
-    sizes = [live.recorder.log.size for live in going if live.recorder.log.size]
+    sizes = [live.recorder.size for live in going if live.recorder.size]
     return DiskUsage(count + len(sizes), total + sum(sizes), shutil.disk_usage(services.paths.logs_dir).free)
 
 
@@ -72,9 +72,9 @@ async def _finished_runs(session: Session, names: Iterable[str]) -> dict[str, Ru
 async def _erasable(services: Services) -> dict[str, Erasable]:
     # On a full disk a run may have ended, with a large log, though the database could not be told.
     ended = {
-        live.id: Erasable(live.id, time, live.recorder.log.size, bool(live.spec.env))
+        live.id: Erasable(live.id, time, live.recorder.size, bool(live.spec.env))
         for live in (one.live for one in services.runs.active.values())
-        if (time := live.run.finished_at) and (live.recorder.log.size or live.spec.env)
+        if (time := live.run.finished_at) and (live.recorder.size or live.spec.env)
     }
     found = await services.database.read(lambda db: runs.erasable(db, ended))
     return {run_id: one for run_id, one in found.items() if run_id not in services.runs.deleted_logs}

@@ -10,6 +10,7 @@ from runwatch.core.log.lines import Lines
 from runwatch.core.log.reader import LogReader
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.output import Stream
+from runwatch.core.model.requests.runs import Masks
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.runs.output.capture import Capture
 from runwatch.core.runs.output.masking import Masker
@@ -71,3 +72,14 @@ def test_frames_that_end_in_the_middle_of_a_line_do_not_mix_the_streams_lines(tm
     assert sorted(lines) == sorted(
         (stream, f"{stream} {n}") for stream in streams.values() for n in range(20)
     )
+
+
+@given(st.lists(st.text("ab*", min_size=1, max_size=4), max_size=3), st.lists(st.text("ab*", max_size=6)))
+def test_the_masks_that_are_found_give_back_the_exact_bytes(secrets, pieces):
+    masker, shown, places = Masker(secrets), b"", []
+    for piece in [*pieces, None]:
+        more = masker.flush() if piece is None else masker.feed(piece.encode())
+        places += [(len(shown) + at, number) for at, number in masker.found]
+        shown += more
+    masks = Masks(places, dict(enumerate(secret.encode() for secret in secrets)))
+    assert masks.restore(shown, 0) == ("".join(pieces).encode(), len(places))
