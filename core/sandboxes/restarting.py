@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from runwatch.core.access import Caller, record
 from runwatch.core.hosts.base import Host
-from runwatch.core.model.errors import HostFailed, NotAllowed, NotFound
+from runwatch.core.model.errors import HostFailed, HostUnreachable, NotAllowed, NotFound
 from runwatch.core.model.hosts import Target, TargetState
 from runwatch.core.model.sandboxes import Sandbox, SandboxState
 from runwatch.core.sandboxes import deadline
@@ -60,10 +60,7 @@ async def _restart_own(manager: SandboxManager, caller: Caller, kept: Kept) -> N
         if kept.restarted or kept.state is not SandboxState.RUNNING:
             await read_deadline(kept, manager.pool)
     except deadline.NoAnswer as error:
-        raise HostFailed(
-            f"{kept.sandbox.target} was stopped, and after starting it {error.message};"
-            " `runwatch sandbox snapshot` can still save its files"
-        ) from None
+        raise _cannot_start(kept.sandbox, error) from None
 
 
 async def _start(
@@ -71,4 +68,16 @@ async def _start(
 ) -> None:
     act = caller.act("sandbox.start", target=sandbox.target, detail=f"{sandbox.id} was stopped")
     await record(manager.database, replace(act, workspace=sandbox.workspace))
-    await host.sandboxes.start(sandbox, target_id)
+    try:
+        await host.sandboxes.start(sandbox, target_id)
+    except HostUnreachable:
+        raise
+    except HostFailed as error:
+        raise _cannot_start(sandbox, error) from None
+
+
+def _cannot_start(sandbox: Sandbox, error: HostFailed) -> HostFailed:
+    return HostFailed(
+        f"{sandbox.target} was stopped, and can't start again ({error.message});"
+        " `runwatch sandbox snapshot` can still save its files"
+    )

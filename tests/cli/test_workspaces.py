@@ -34,6 +34,7 @@ def test_edit_replaces_what_is_given_clears_what_is_empty_and_keeps_the_rest(cli
         "memory_bytes": 1 << 30,
         "max_ttl_ms": 7_200_000,
         "network": False,
+        "public_only": True,
         "previews": True,
         "approval": "always",
         "allow": [["df", "-h"], ["sh", "-c", "uptime | head"]],

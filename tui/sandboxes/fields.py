@@ -78,7 +78,7 @@ class SandboxFields(VerticalGroup):
         choices = {
             "snapshot": options.sources(host, self._snapshots) if host else [],
             "flavor": options.flavors(settings),
-            "network": options.networks(host, snapshot) if host else [],
+            "network": options.networks(snapshot, choosers["network"].value),
         }
         if workspace := rights().workspace:
             choosers["image"].offer(options.images(workspace))

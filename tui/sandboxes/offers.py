@@ -20,8 +20,11 @@ def writable(listings: Mapping[str, HostListing]) -> dict[str, HostInfo]:
 
 def default_host(hosts: Mapping[str, HostInfo], chosen_in_settings: str | None) -> str:
     """Returns nothing rather than a host that isolates nothing and that nobody chose."""
-    isolated = [name for name, host in hosts.items() if Capability.ISOLATION in host.capabilities]
-    usual = [name for name in ("docker", "local", *isolated) if name in isolated]
+    usual = [
+        name
+        for name in ("docker", "local")
+        if name in hosts and Capability.ISOLATION in hosts[name].capabilities
+    ]
     return next((name for name in (chosen_in_settings, *usual) if name and name in hosts), "")
 
 

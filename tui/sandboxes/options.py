@@ -56,24 +56,21 @@ def images(workspace: Workspace) -> list[Option]:
 
 
 def hosts(found: Collection[HostInfo], usual: str) -> list[Option]:
-    unchosen = [Option("", "choose one", ("none of them isolates a sandbox", "warning"))]
+    unchosen = [Option("", "choose one", ("there is no engine here, and no bubblewrap", "warning"))]
     offered = [Option(host.name, host.name, _about(host)) for host in found]
     return unchosen + offered if offered and not usual else offered
 
 
-def networks(host: HostInfo, snapshot: Snapshot | None) -> list[Option]:
-    """The first is the default."""
+def networks(snapshot: Snapshot | None, chosen: str) -> list[Option]:
+    """The first is the default. One that was chosen stays so, though a snapshot has made it the default."""
     workspace = rights().workspace
     widest = workspace.network_mode if workspace else Network.OPEN
     usual = widest.narrowed_to(snapshot.network_mode) if snapshot else widest
-    others = [
-        network
-        for network in NETWORKS
-        if network is not usual
-        and network.narrowed_to(widest) is network
-        and (network is not Network.PUBLIC or Capability.PUBLIC_NETWORK in host.capabilities)
+    others = [one for one in NETWORKS if one is not usual and one.narrowed_to(widest) is one]
+    return [
+        Option("" if one is usual and one != chosen else one, one, (NETWORKS[one], "muted"))
+        for one in (usual, *others)
     ]
-    return [Option("" if one is usual else one, one, (NETWORKS[one], "muted")) for one in (usual, *others)]
 
 
 def sources(host: HostInfo, snapshots: Iterable[Snapshot]) -> list[Option]:

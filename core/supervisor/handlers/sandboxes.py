@@ -119,8 +119,12 @@ async def remove_sandbox(session: Session, request: RemoveSandbox) -> Sandbox:
 async def find_current(session: Session, name: str) -> Found:
     found = await find_sandbox(session.services.sandboxes, session.caller, name)
     if found.kept:
-        await session.services.sandboxes.snapshots.await_taken(found.kept.id)  # which pauses it
-        await look(found.kept)
+        snapshots = session.services.sandboxes.snapshots
+        while True:  # a snapshot's pause is waited out
+            await snapshots.await_taken(found.kept.id)
+            await look(found.kept)
+            if found.kept.state is not SandboxState.PAUSED or not snapshots.is_taking(found.kept.id):
+                break
         return found._replace(sandbox=found.kept.sandbox, target_id=found.kept.plan.target_id)
     return found
 

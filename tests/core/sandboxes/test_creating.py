@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runwatch.core.model.errors import Conflict, InvalidInput, NotAllowed, NotFound, Unsupported
+from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotAllowed, NotFound, Unsupported
 from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.requests.hosts import EditHost
 from runwatch.core.model.requests.sandboxes import (
@@ -268,7 +268,7 @@ def test_an_image_with_a_user_an_entrypoint_and_a_volume_works_and_leaves_no_vol
     docker.lab.docker("rmi", "odd")
 
 
-def test_a_paused_sandbox_is_unhealthy_and_a_stopped_one_is_gone(docker):
+def test_a_paused_sandbox_is_unhealthy_and_one_that_cannot_start_again_says_how_to_save_its_files(docker):
     box = docker.create()
     box.run(["true"])  # else its first shell may be starting, and a pause at that moment hangs the engine
     docker.lab.docker("pause", box.container)
@@ -281,6 +281,10 @@ def test_a_paused_sandbox_is_unhealthy_and_a_stopped_one_is_gone(docker):
     docker.site.client.stop_supervisor()
     assert docker.status(box).health == "unhealthy"
     docker.lab.docker("stop", "--time", "100", box.container)
+    with pytest.raises(HostFailed, match="`runwatch sandbox snapshot` can still save its files"):
+        box.start(["true"])
+    assert docker.call(TakeSnapshot(box.sandbox.id)).sandbox_id == box.sandbox.id
+    docker.lab.docker("rm", box.container)
     until(lambda: not docker.listed())
     with pytest.raises(NotFound, match="from elsewhere"):
         docker.status(box)

@@ -2,9 +2,9 @@
 
 import asyncio
 import secrets
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import count
 from unittest.mock import AsyncMock, Mock
 
 import pytest
@@ -38,15 +38,15 @@ def apart(yard, request):
         return client.call(request)
 
 
-def test_a_snapshot_never_pauses_its_container(docker):
-    """With an exec starting at that moment, it could be neither unpaused nor removed."""
-    box = docker.create()
-    docker.call(TakeSnapshot(box.sandbox.id))
-    span = ("--since", "0", "--until", str(time.time()))
-    events = docker.lab.docker(
-        "events", *span, "--filter", f"container={box.container}", "--format", "{{.Action}}"
-    )
-    assert {"commit", "pause"} & set(events.split()) == {"commit"}
+def test_snapshots_and_starting_execs_never_freeze_a_container(docker):
+    """A pause that caught an exec as it started could be undone neither by unpausing nor by removing."""
+    box, users = docker.create(), count(1000)
+    other = docker.with_own_client(box)
+    with in_background(lambda: [other.call(TakeSnapshot(box.sandbox.id)) for _ in range(8)]) as taken:
+        while not taken:
+            assert docker.status(box).health == "healthy"  # which takes an exec of its own
+            assert box.run(["true"], user=str(next(users))).ending == ("succeeded", 0)  # as does a new user
+    assert len(docker.snapshots()) == 8
 
 
 @on_each_provider

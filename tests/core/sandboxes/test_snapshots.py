@@ -135,11 +135,13 @@ def test_a_snapshot_that_fails_shows_in_the_run_beside_the_true_exit_code(open_y
     yard = open_yard()
     (yard.site.home / "local").mkdir(exist_ok=True)
     (yard.site.home / "local/snapshots").touch()
-    result = yard.carried("echo done")
+    result = yard.carried("echo done | tee file")
     assert (result.ending, result.stdout, result.run.snapshot) == (("failed", 0), b"done\n", None)
     assert "its snapshot failed" in result.run.reason
     assert ("snapshot.take", "refused") in yard.audited(result.run.target)
-    assert not yard.present()
+    assert f"its changes are only in {result.run.target}" in result.run.reason
+    [sandbox] = yard.listed()
+    assert yard.site_of(sandbox).run("cat file").stdout == b"done\n"
 
 
 @pytest.mark.slow

@@ -191,7 +191,7 @@ def test_the_sandbox_form_offers_only_what_the_workspace_has(team, picture):
         burst(pilot, "home", "delete", list("cache"), "enter")
         await see_no(pilot, "Create a sandbox")
         [sent] = team.stage.sent(CreateSandbox)
-        assert (sent.spec.host, sent.spec.image, sent.spec.network) == ("docker", "node:22-slim", False)
+        assert (sent.spec.host, sent.spec.image, sent.spec.network) == ("docker", "node:22-slim", None)
         assert (sent.spec.secret_names, sent.launch.secrets) == (("DB_PASSWORD",), {})
         await see(pilot, "✓ healthy")
         pilot.app.clear_notifications()

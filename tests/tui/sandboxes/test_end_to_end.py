@@ -57,7 +57,7 @@ def test_a_sandbox_is_created_served_from_extended_snapshotted_and_removed(home,
         await pilot.press("ctrl+u")
         burst(pilot, list("10m"), "enter")
         await see_row(pilot, "▌site", "● running", "9:")
-        await see(pilot, "✓ healthy", "64 MiB", "Network    off", "API_TOKEN")
+        await see(pilot, "✓ healthy", "64 MiB", "Network    public", "API_TOKEN")
         serve = "echo ${#API_TOKEN} >index.html; httpd -p 127.0.0.1:8000; echo up$((6*7)); sleep 999"
         burst(pilot, "x", list(serve), "enter")
         await see(pilot, "up42")

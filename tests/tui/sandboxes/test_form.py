@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from runwatch.core.model.errors import Conflict, NotFound
 from runwatch.core.model.hosts import HostState
+from runwatch.core.model.networks import Network
 from runwatch.core.model.requests.sandboxes import CreateSandbox, RemoveSandbox
 from runwatch.core.model.sandboxes import PullProgress, SandboxSpec, Volume
 from runwatch.core.model.settings import SandboxSettings
@@ -72,7 +73,7 @@ def test_every_option_fits_a_small_terminal_and_reaches_the_request(picture, yar
             ttl_ms=5_400_000,
             cpus=1.5,
             memory_bytes=2 << 30,
-            network=False,
+            network=Network.PUBLIC,
             volumes=(Volume("cache", "/cache"), Volume("/srv/a b", "/data", read_only=True)),
             env={"A": "1", "B": "x y"},
             secret_names=("API_TOKEN",),
@@ -95,7 +96,7 @@ def test_a_host_is_offered_and_sent_only_what_it_can_honour(picture, yard):
             "secret_names",
         ]
         await pilot.click(offset=place_of(pilot, "▸"))
-        await see(pilot, "◂ docker ▸", "node:22", "◂ off ▸")
+        await see(pilot, "◂ docker ▸", "node:22", "◂ public ▸")
         yard.stage.faults[CreateSandbox] = Conflict("local has too many sandboxes; remove one")
         burst(pilot, "left", "enter")
         await see(pilot, "✗ local has too many")
@@ -109,7 +110,7 @@ def test_a_host_is_offered_and_sent_only_what_it_can_honour(picture, yard):
     [
         ("prod", HostState.UP, "prod"),
         (None, HostState.DOWN, "docker"),
-        (None, HostState.ABSENT, "local"),
+        (None, HostState.ABSENT, "choose one"),
         ("vault", HostState.UP, "docker"),
     ],
 )

@@ -107,7 +107,7 @@ def test_only_the_selected_sandbox_is_asked_for_its_health_and_only_if_it_runs(b
         busy.stage.answers[GetSandbox] = lambda _: replace(sick, health=Health.UNHEALTHY, reason="no [b]fork")
         await pilot.press("end")
         await see(pilot, "State      ■ stopped")
-        assert offered(pilot) & CHANGES == {"sandboxes.remove"}
+        assert offered(pilot) & CHANGES == CHANGES  # it starts again at its next use
         await pilot.press("up")
         await see(pilot, "✗ unhealthy: no [b]fork")
         assert stopped.id not in {request.sandbox for request in busy.stage.sent(GetSandbox)}
