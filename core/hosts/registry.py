@@ -81,14 +81,10 @@ class HostRegistry:
         saved = self._saved.read_for_runner()
         return saved is not None and not self._names_without_runner(host.name, host.endpoint, saved)
 
-    async def ensure_writable(self, host: Host) -> None:
+    async def require_writable(self, host: Host) -> None:
         """Refuse a host whose engine is read-only under any name. Call it before anything is started."""
         if switches := self._saved.switches():
             await self._identify(host, switches)
-            self.require_writable(host)
-
-    def require_writable(self, host: Host) -> None:
-        """As `ensure_writable`, by what is known already of which engine a host is."""
         if names := self._switches_at(host.endpoint, self._saved.switches()):
             why = "" if host.name in names else f", being the same engine as '{names[0]}'"
             raise NotAllowed(

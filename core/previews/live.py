@@ -32,7 +32,7 @@ class LivePreview:
     async def serve(self, hosts: HostRegistry) -> str | None:
         """Returns what became of the target, or None if it was told to end."""
         try:
-            permit = partial(hosts.ensure_writable, self.route.host)
+            permit = partial(hosts.require_writable, self.route.host)
             async with beside(serve(self.listener, self.route, permit, self.saved.preview.all_accounts)):
                 watching = asyncio.create_task(self._outlast_target())
                 try:

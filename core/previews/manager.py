@@ -58,7 +58,7 @@ class Previews:
         *,
         all_accounts: bool = False,
     ) -> Preview:
-        await self._hosts.ensure_writable(host)
+        await self._hosts.require_writable(host)
         now = await self._running(host, target)
         async with AsyncExitStack() as undo:
             if not (live := self._existing(caller, host, target, port, local, all_accounts)):
@@ -103,7 +103,7 @@ class Previews:
                 return preview
         raise NotFound(f"there is no preview '{one_line(name)}'; see `runwatch expose --list`")
 
-    async def recover(self, *, restored: bool = False) -> None:
+    async def recover(self, *, restored: bool) -> None:
         """Contacts no host. One whose target has gone meanwhile closes at the first look."""
         closed = []
         for saved in load(self._file):

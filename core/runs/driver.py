@@ -4,7 +4,7 @@ import asyncio
 import logging
 import posixpath
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from runwatch.core.hosts.base import NoDirectory, StartFailed
@@ -40,7 +40,7 @@ logger = logging.getLogger(__name__)
 
 
 class Driver:
-    def __init__(self, context: RunContext, check_allowed: Callable[[], None]) -> None:
+    def __init__(self, context: RunContext, check_allowed: Callable[[], Awaitable[None]]) -> None:
         self._check_allowed = check_allowed  # asked again at the start, which may be long after the request
         self.input = Input(context.live)
         self._context, self._live = context, context.live
@@ -193,7 +193,13 @@ class Driver:
             return Ending(Status.LOST, "it was started by a newer runwatch; it may still be running")
         attachment = self._attach(link)
         if not await attachment.resume():
-            if refused := self._refusal():
+            if live.status is Status.RUNNING:
+                return Ending(
+                    Status.LOST, "its runner no longer has it, as when the state folder was restored"
+                )
+            if live.placement.stale:
+                return endings.stale(live.placement.stale)
+            if refused := await self._refusal():
                 return refused
             attachment.start()
         live.show(connected=True, reason=None)
@@ -230,22 +236,23 @@ class Driver:
         self._unheard = False
         return await DirectRun(self._context, self.input, self._stopper, why).run(commit)
 
-    def _refusal(self) -> Ending | None:
+    async def _refusal(self) -> Ending | None:
         """Returns an ending if the command must not start after all."""
+        denial = None
+        try:
+            await self._check_allowed()
+        except NotAllowed as error:
+            denial = Ending(Status.DENIED, error.message)
         if (placement := self._live.placement).stop_cause:
             return Ending(Status.CANCELLED, f"{placement.stop_reason}, before it started")
-        try:
-            self._check_allowed()
-        except NotAllowed as error:
-            return Ending(Status.DENIED, error.message)
-        return None
+        return denial
 
     async def _commit(
         self, mode: Mode, lacking: list[Guarantee], incarnation: str | None, runner: str | None = None
     ) -> Ending | None:
         """Stores how to find the command again, which has to come before any order to start it."""
         live = self._live
-        if refused := self._refusal():
+        if refused := await self._refusal():
             return refused
         live.lacks(*lacking, *([Guarantee.SEPARATE_STREAMS, Guarantee.EXACT_BYTES] if live.spec.tty else []))
         live.show(connected=True, reason=None)

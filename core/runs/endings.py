@@ -10,7 +10,7 @@ from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.runs import RunSpec, Status
 from runwatch.core.model.units import format_duration
 from runwatch.core.runner.protocol import Failure
-from runwatch.core.store.runs import Placement, StopCause
+from runwatch.core.store.runs import Placement, Staleness, StopCause
 
 NOT_FOUND = 127
 LEFT_OPEN = "it left a process running, whose later output is not logged"
@@ -36,6 +36,16 @@ def exited(code: int, time: datetime | None = None, *, out_of_memory: bool = Fal
     elif name := SIGNAL_NAMES.get(code - 128):
         reason = f"exit status {code} is that of a command ended by {name}"
     return Ending(Status.FAILED if code else Status.SUCCEEDED, reason, code, time)
+
+
+def stale(staleness: Staleness) -> Ending:
+    if staleness is Staleness.RESTORED:
+        reason = "it was queued when the state folder was copied, and may have run since"
+        return Ending(
+            Status.LOST, f"{reason}, so the restored folder does not start it; check, then rerun it"
+        )
+    reason = "no supervisor ran for over an hour while it was queued"
+    return Ending(Status.NOT_STARTED, f"{reason}; rerun it if it is still wanted")
 
 
 def stopped(

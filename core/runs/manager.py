@@ -24,6 +24,7 @@ from runwatch.core.model.runs import Run, RunSpec, Status
 from runwatch.core.model.settings import Limits
 from runwatch.core.paths import Paths
 from runwatch.core.runner.pool import RunnerPool
+from runwatch.core.runs import endings
 from runwatch.core.runs.approval import Gate
 from runwatch.core.runs.context import RunContext
 from runwatch.core.runs.driver import Driver
@@ -33,7 +34,7 @@ from runwatch.core.runs.slots import Slots
 from runwatch.core.runs.vault import Vault
 from runwatch.core.store import runs
 from runwatch.core.store.database import Database
-from runwatch.core.store.runs import Outcome, Placement
+from runwatch.core.store.runs import Outcome, Placement, Staleness
 from runwatch.core.tasks import beside
 
 logger = logging.getLogger(__name__)
@@ -84,9 +85,12 @@ class RunManager:
         self._batch_slots: WeakValueDictionary[str, Slots] = WeakValueDictionary()
         self._watchers: list[Callable[[LiveRun], None]] = []
 
-    async def recover(self) -> None:
+    async def recover(self, stale: Staleness | None) -> None:
+        """Take on the unfinished runs. With `stale`, none of those that are queued will start."""
         self._paths.logs_dir.mkdir(exist_ok=True)
         for run, spec, placement in await self._database.read(runs.unfinished):
+            if stale and run.status is Status.QUEUED:
+                placement = replace(placement, stale=stale)
             self.slots(placement.endpoint).claims += 1
             values = self.vault.recall(run.id) if spec.secret_names or placement.secret_names else {}
             self.adopt(run, spec, placement, values, recovered=True)
@@ -168,9 +172,9 @@ class RunManager:
     def _has_runner(self, address: str) -> bool:
         return any(active.live.placement.runner == address for active in self.active.values())
 
-    def _require_allowed(self, live: LiveRun, host: Host) -> None:
+    async def _require_allowed(self, live: LiveRun, host: Host) -> None:
         try:
-            self._hosts.require_writable(host)
+            await self._hosts.require_writable(host)
         except InvalidSettings as error:
             raise NotAllowed(BROKEN_SETTINGS if live.workspace else error.message) from None
         if objection := self.objection(live):
@@ -186,7 +190,8 @@ class RunManager:
         try:
             try:
                 async with beside(self._end_early(live)), AsyncExitStack() as held:
-                    ending = await gate.wait()
+                    stale = live.placement.mode is None and live.placement.stale
+                    ending = endings.stale(stale) if stale else await gate.wait()
                     if live.placement.staged and not ending:
                         ending = await self.stage.set_up(live)
                     if outcome := live.placement.outcome:

@@ -146,7 +146,7 @@ class Census:
         if sandbox.state is not SandboxState.STOPPED or sandbox.max_expires_at + KEPT_FOR > datetime.now(UTC):
             return False
         try:
-            await self._manager.hosts.ensure_writable(host)
+            await self._manager.hosts.require_writable(host)
         except NotAllowed:
             return False
         await host.sandboxes.remove(sandbox)
@@ -169,6 +169,6 @@ async def _with_true_times(manager: SandboxManager, host: Host, target_id: str, 
     """Labels hold only the first deadline."""
     if sandbox.state is SandboxState.RUNNING:
         with suppress(RunwatchError):
-            await manager.hosts.ensure_writable(host)
+            await manager.hosts.require_writable(host)
             return (await deadline.ask(manager.pool, host, target_id)).applied(sandbox)
     return sandbox

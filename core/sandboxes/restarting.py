@@ -27,7 +27,7 @@ async def ready_for_use(manager: SandboxManager, caller: Caller, host: Host, tar
     if target.state not in (TargetState.STOPPED, TargetState.RESTARTING):
         return target
     try:
-        await manager.hosts.ensure_writable(host)
+        await manager.hosts.require_writable(host)
     except NotAllowed:  # its files can still be read from outside
         return target
     if not (sandbox := kept.sandbox if kept else await recalled(host, target)):

@@ -48,6 +48,13 @@ class StopCause(StrEnum):
     INPUT = "input"
 
 
+class Staleness(StrEnum):
+    """Why a run that a supervisor found queued must not start."""
+
+    RESTORED = "restored"  # the state folder is a copy, and the original may have run it
+    OUTAGE = "outage"  # no supervisor ran for a long time
+
+
 class Outcome(Struct, frozen=True):
     """How a command ended, while its run has steps still to take."""
 
@@ -86,6 +93,7 @@ class Placement(Struct, frozen=True, kw_only=True, omit_defaults=True):
     approval_due: datetime | None = None  # it needs approval, by then
     input_sealed: bool = False  # all of its stdin was taken in, to be approved with it
     denial: str | None = None
+    stale: Staleness | None = None
     project: str | None = None  # its target's, which a workspace's glob may match
 
 

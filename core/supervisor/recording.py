@@ -106,7 +106,9 @@ class Recording:
         services, self._first = self._session.services, first
         manager = services.runs
         hosts = Counter(found[0] for found in destinations if not isinstance(found, Missing))
-        for host, count in hosts.items():
+        for host in hosts:
+            await services.hosts.require_writable(host)
+        for host, count in hosts.items():  # with no wait between this and the claims below
             self._check_host(host, count)
         for found in destinations:
             if not isinstance(found, Missing) and found[1].state is not TargetState.RUNNING:
@@ -132,7 +134,6 @@ class Recording:
 
     def _check_host(self, host: Host, count: int) -> None:
         services = self._session.services
-        services.hosts.require_writable(host)
         if self._spec.user and Capability.USER not in host.capabilities:
             raise Unsupported(f"{host.name} can't run a command as another user; name none", field="user")
         if self._spec.tty and Capability.TERMINAL not in host.capabilities:

@@ -16,6 +16,8 @@ from runwatch.core.model.requests.runs import Prune
 from runwatch.core.model.settings import Retention
 from runwatch.core.paths import Paths, socket_address
 from runwatch.core.store import audit
+from runwatch.core.store.restoring import RestoreCheck
+from runwatch.core.store.runs import Staleness
 from runwatch.core.supervisor import spools
 from runwatch.core.supervisor.connection import Connection
 from runwatch.core.supervisor.handlers.prune import prune
@@ -31,6 +33,8 @@ logger = logging.getLogger(__name__)
 async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle: bool) -> None:
     wire.build()  # before an upgrade can change it
     services = Services(paths)
+    paths.hold(paths.database)
+    restore_check = RestoreCheck(paths, services.database)
     connections: set[asyncio.Task[None]] = set()
     last_busy = time.monotonic()
 
@@ -46,34 +50,40 @@ async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle:
 
     async def leave_when_idle() -> None:
         nonlocal last_busy
-        while paths.supervisor_lock.exists():  # or the state folder was deleted
+        while not paths.is_replaced():
             if connections or services.busy:
                 last_busy = time.monotonic()
             limit = services.settings.supervisor.idle_exit / 1000
             if leaves_when_idle and time.monotonic() - last_busy > limit:
                 break
-            await asyncio.sleep(min(limit / 4, 5))
+            await asyncio.sleep(min(limit / 4, 1))
         services.leaving.set()
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, services.leaving.set)
     try:
+        stale = await restore_check.run()
         spools.sweep(paths)
         pipes.sweep(paths)
         with suppress(StorageFailed):  # it must start on a full disk too, and the next one tries again
             await services.database.write(audit.close_abandoned_shells, durable=False)
         await services.roster.load()
         await services.sandboxes.load()
-        await services.runs.recover()
+        await services.runs.recover(stale)
         services.sandboxes.resume()
-        await services.previews.recover()
+        await services.previews.recover(restored=stale is Staleness.RESTORED)
+        if paths.is_replaced():  # binding would remove the socket of the next supervisor
+            raise StorageFailed(f"{paths.state_dir} was deleted as the supervisor started; try again")
         with socket_address(paths.socket) as address:
             server = await asyncio.start_unix_server(accept, address, backlog=1024, limit=1 << 20)
+        paths.hold(paths.socket)
         on_ready()
-        async with beside(leave_when_idle(), _keep_house(services)):
+        async with beside(leave_when_idle(), _keep_house(services, restore_check)):
             await services.leaving.wait()
         server.close()
-        paths.socket.unlink(missing_ok=True)
+        if not paths.is_replaced(paths.socket):
+            paths.socket.unlink(missing_ok=True)
+        await restore_check.renew_stamp()
     finally:
         # The runs go first, so that none takes its clients' going for their own doing.
         await services.runs.close()
@@ -83,9 +93,11 @@ async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle:
         await services.close()
 
 
-async def _keep_house(services: Services) -> None:
+async def _keep_house(services: Services, restore_check: RestoreCheck) -> None:
     session = Session(services, Caller(via="supervisor"))
     for turn in itertools.count():
+        if services.paths.is_replaced():
+            return
         await asyncio.to_thread(services.database.restore_ballast)
         if services.last_good_settings().retention != Retention() and not services.settings_error:
             try:
@@ -95,3 +107,5 @@ async def _keep_house(services: Services) -> None:
         with suppress(StorageFailed):
             await services.sandboxes.snapshots.sweep()
         await asyncio.sleep(HOUSEKEEPING_SECONDS)
+        if services.runs.active:
+            await restore_check.renew_stamp()

@@ -147,7 +147,7 @@ async def _draft(
     host, snapshot = await planning.choose_origin(spec, caller, settings, manager)
     if problem := host.describe().problem:
         raise Unsupported(problem, field="host")
-    services.hosts.require_writable(host)
+    await services.hosts.require_writable(host)
     if ask_host:
         await host.learn_capabilities()
     else:  # a host that is down is for the run to report

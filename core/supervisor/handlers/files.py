@@ -86,7 +86,7 @@ async def receive(session: Session, request: Upload) -> AsyncGenerator[Opened, N
     key, inlet = (session.caller.principal, name), _Inlet()
     async with audited(session, "file.upload", request.location) as copy:
         place = await copy.find_place()
-        await session.services.hosts.ensure_writable(place.host)
+        await session.services.hosts.require_writable(place.host)
         _check(request)
         async with staging(place, request) as staged:
             await copy.accept(staged.place.path, staged.tree)

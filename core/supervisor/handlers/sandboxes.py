@@ -48,7 +48,7 @@ async def get_sandbox(session: Session, request: GetSandbox) -> Sandbox:
         sandbox = replace(sandbox, reason=found.kept.obstacle.message)
     elif sandbox.state is SandboxState.RUNNING:
         try:
-            await session.services.hosts.ensure_writable(found.host)
+            await session.services.hosts.require_writable(found.host)
             sandbox = replace(await _read_deadline(session, found), health=Health.HEALTHY)
         except NotAllowed:
             sandbox = replace(sandbox, reason="its host is read-only, so no command was tried")
@@ -68,7 +68,7 @@ async def extend_sandbox(session: Session, request: ExtendSandbox) -> Sandbox:
             raise InvalidInput("an extension must be above zero; give one such as 30m", field="by_ms")
         found = await find_current(session, request.sandbox)
         session.caller.require_own(found.sandbox, found.sandbox.target)
-        await services.hosts.ensure_writable(found.host)
+        await services.hosts.require_writable(found.host)
         if found.sandbox.state is SandboxState.STOPPED:  # its first process keeps the deadline
             await restart(services.sandboxes, session.caller, found)
         elif found.sandbox.state is SandboxState.PAUSED:
@@ -100,7 +100,7 @@ async def remove_sandbox(session: Session, request: RemoveSandbox) -> Sandbox:
     async with refusals_recorded(services.database, act):
         sandbox, host, _, kept = await find_sandbox(services.sandboxes, caller, request.sandbox)
         caller.require_own(sandbox, sandbox.target)
-        await services.hosts.ensure_writable(host)
+        await services.hosts.require_writable(host)
         act = replace(act, target=sandbox.target, detail=sandbox.id)
         if not kept:
             await record(services.database, act, urgent=True)

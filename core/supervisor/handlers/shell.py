@@ -83,7 +83,7 @@ async def _start(session: Session, request: OpenShell) -> tuple[Shell, Act, floa
     options = [f"{word} {value}" for word, value in (("as", request.user), ("in", request.workdir)) if value]
     act = replace(act, target=target.target, detail=" ".join(options) or None)
     async with refusals_recorded(services.database, act):
-        await services.hosts.ensure_writable(host)
+        await services.hosts.require_writable(host)
         env, secret_values = services.sandboxes.given_to_runs(target.sandbox)
         shell = await shells.open_shell(services.runs.pool, host, target, request, env | secret_values)
     act = replace(act, command=(shell.program,))

@@ -17,7 +17,7 @@ async def take_snapshot(session: Session, request: TakeSnapshot) -> Snapshot:
     act = caller.act("snapshot.take", target=request.sandbox[:LONGEST_AUDITED])
     async with refusals_recorded(services.database, act):
         found = await find_current(session, request.sandbox)
-        await services.hosts.ensure_writable(found.host)
+        await services.hosts.require_writable(found.host)
         if Capability.SNAPSHOTS not in found.host.capabilities:
             raise Unsupported(f"'{found.host.name}' can't take snapshots; copy files out with `runwatch cp`")
         if caller.membership:
@@ -42,6 +42,6 @@ async def remove_snapshot(session: Session, request: RemoveSnapshot) -> Snapshot
     async with refusals_recorded(services.database, act):
         snapshot, endpoint = stored = await services.sandboxes.snapshots.find(caller, request.snapshot)
         caller.require_own(snapshot, snapshot.id)
-        await services.hosts.ensure_writable(services.hosts.at(snapshot.host, endpoint))
+        await services.hosts.require_writable(services.hosts.at(snapshot.host, endpoint))
         await services.sandboxes.snapshots.remove(caller, stored)
     return snapshot

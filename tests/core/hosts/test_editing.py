@@ -19,7 +19,7 @@ def writable(run, paths, ambient):
         registry = HostRegistry(paths)
         host = run(registry.get(name, caller))
         try:
-            run(registry.ensure_writable(host))
+            run(registry.require_writable(host))
         except NotAllowed as refusal:
             assert f"`runwatch host edit {name} --writable`" in refusal.message
             assert registry.with_options(host.describe()).read_only

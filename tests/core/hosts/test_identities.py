@@ -38,7 +38,7 @@ def writable(run, ambient):
     def writable(registry, name, caller=ambient):
         host = run(registry.get(name, caller))
         try:
-            run(registry.ensure_writable(host))
+            run(registry.require_writable(host))
         except NotAllowed:
             assert registry.with_options(host.describe()).read_only
             return False
