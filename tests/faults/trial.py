@@ -146,12 +146,17 @@ def trial(site, seed, faults, *, direct=False):
     def later(delay, name):
         return lambda: time.sleep(delay) or use(site, name)
 
+    def unfinished():
+        return site.call(ListRuns(statuses=("queued", "running")))
+
     hits = 0
     with ExitStack() as users:
         outcomes = [users.enter_context(in_background(later(chance.uniform(0, 0.8), name))) for name in names]
         for fault in faults:
             time.sleep(chance.uniform(0, 0.6))
-            hits += bool(site.call(ListRuns(statuses=("queued", "running"))))
+            # On a busy machine, every fault could come before the first run.
+            until(lambda: hits or unfinished() or all(outcomes), "a run")  # noqa: B023
+            hits += bool(unfinished())
             fault(site, chance)
     for name, [run] in zip(names, outcomes, strict=True):
         assert bool(run.no_runner) == direct, run

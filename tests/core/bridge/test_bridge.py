@@ -397,7 +397,7 @@ def test_with_the_runner_turned_off_the_run_does_not_start_and_says_why(open_sit
 def test_where_no_runner_can_be_placed_the_run_does_not_start_and_says_why(open_site, engine):
     run = open_site(engine, images.NOSHELL, "--read-only").run(["echo"], bridge=True).run
     assert run.status == "not_started"
-    assert run.reason.startswith("its bridge needs the runner, but it has no shell")
+    assert run.reason.startswith("its bridge needs the runner, but the target has no shell")
 
 
 def test_where_the_runner_cannot_open_the_bridge_the_run_does_not_start(open_site, engine):

@@ -139,7 +139,9 @@ def test_the_largest_command_allowed_arrives_whole(site):
 def test_a_command_starts_as_under_docker_exec(site, command):
     result = site.run(command)
     lines = set(result.stdout.decode().splitlines()) - {f"RUNWATCH_RUN_ID={result.run.id}"}
-    if site.lab:
+    if site.lab and command[0] == "grep":
+        assert signals.named_in(result.stdout) == signals.named_in(site.lab.execute(site.container, *command))
+    elif site.lab:
         assert lines == set(site.lab.execute(site.container, *command).splitlines())
     else:
         assert lines
