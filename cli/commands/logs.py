@@ -6,13 +6,12 @@ from runwatch.cli import console, exits, options
 from runwatch.cli.batches import find_run, runs_of
 from runwatch.cli.connection import connect
 from runwatch.cli.following.batch import relay_batch
-from runwatch.cli.following.narration import Narrator, say_ending, say_log_state
+from runwatch.cli.following.narration import Narrator, say_ending, say_log_state, say_masks
 from runwatch.cli.following.prefixes import prefixed_relays
 from runwatch.cli.following.relay import Relay
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.batches import say_summary
 from runwatch.cli.views.events import print_events
-from runwatch.core.model.display import counted
 from runwatch.core.model.errors import LogDamaged
 from runwatch.core.model.output import Event
 from runwatch.core.model.requests.batches import FollowBatch, SummarizeBatch
@@ -45,8 +44,8 @@ def command(run: str, batch: bool, follow: bool, after: int, tail: int | None, a
     if batch:
         if after >= 0 or (follow and tail is not None):
             raise click.UsageError("--after, and --tail with -f, take one run; leave them out, or name a run")
-        _print_batch(run, follow, tail, as_json)
-        return 0
+        runs = _print_batch(run, follow, tail, as_json)
+        return _status(runs) if tail is None and not as_json else 0
     deliver = print_events if as_json else Relay().deliver
     narrator = Narrator()
     with connect() as client:
@@ -59,18 +58,16 @@ def command(run: str, batch: bool, follow: bool, after: int, tail: int | None, a
     if record.status.finished and (follow or record.missing_bytes or not record.started_at):
         say_ending(record)
     say_log_state(record)
-    whole = after < 0 and tail is None and not (as_json or record.pruned)
-    if record.stdout_masks and whole and console.stdout_is_data():
-        places = counted(record.stdout_masks, "place")
-        console.say(
-            f"stdout is not exact: *** stands for a secret in {places}, as the log never has its value"
-        )
-        if console.stdout_is_file():  # it would pass for what the command wrote
-            return exits.RUNWATCH_FAILED
-    return 0
+    return _status([record]) if after < 0 and tail is None and not as_json else 0
 
 
-def _print_batch(name: str, follow: bool, tail: int | None, as_json: bool) -> None:
+def _status(printed: list[Run]) -> int:
+    """A masked log is what a reader expects, but in a file it would pass for what the command wrote."""
+    masked = say_masks(sum(run.stdout_masks for run in printed if not run.pruned))
+    return exits.RUNWATCH_FAILED if masked and console.stdout_is_file() else 0
+
+
+def _print_batch(name: str, follow: bool, tail: int | None, as_json: bool) -> list[Run]:
     with connect() as client:
         batch, runs = runs_of(client, name)
         relays = {run.id: _EventPrinter(run) for run in runs} if as_json else prefixed_relays(runs)
@@ -91,6 +88,7 @@ def _print_batch(name: str, follow: bool, tail: int | None, as_json: bool) -> No
             say_log_state(run)
         if follow:
             say_summary(client.call(SummarizeBatch(batch)))
+    return runs
 
 
 class _EventPrinter(Relay):

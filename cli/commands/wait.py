@@ -3,7 +3,7 @@ import click
 from runwatch.cli import exits, options
 from runwatch.cli.batches import find_run, runs_of, wait_for_all
 from runwatch.cli.connection import connect
-from runwatch.cli.following.narration import say_ending, say_log_state
+from runwatch.cli.following.narration import say_ending, say_log_state, say_masks
 from runwatch.cli.following.relay import Relay
 from runwatch.cli.following.result import Results
 from runwatch.cli.parsing import Command
@@ -42,7 +42,7 @@ def command(run: str, batch: bool, as_json: bool) -> int:
             results.print(record)
             say_log_state(record)
     say_ending(record)
-    return exits.of_run(record)
+    return exits.of_run(record, inexact=as_json and say_masks(record.stdout_masks))
 
 
 def _wait_for_batch(client: Client, name: str, as_json: bool) -> int:
@@ -56,7 +56,7 @@ def _wait_for_batch(client: Client, name: str, as_json: bool) -> int:
             say_log_state(run)
         results.print_all(runs)
     say_summary(client.call(SummarizeBatch(batch)))
-    return exits.of_batch(runs)
+    return exits.of_batch(runs, inexact=as_json and say_masks(sum(run.stdout_masks for run in runs)))
 
 
 def _replay(client: Client, run: Run, relay: Relay) -> None:

@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from runwatch.cli import console, exits
 from runwatch.cli.following.hangup import caller_hung_up, is_closed
 from runwatch.cli.following.interrupts import Detached, Interrupts, OutputAbandoned, unblock_stderr
+from runwatch.cli.following.narration import say_masks
 from runwatch.cli.following.relay import Relay, to_own_streams
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.display import counted
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.output import Stream
 from runwatch.core.model.requests.runs import Launch, WaitRun
@@ -69,16 +69,11 @@ class Foreground(ABC):
         return launch.secrets if self._unmasks else None
 
     def _report_masks(self, spec: RunSpec, printed: list[tuple[Run, Relay]]) -> bool:
-        """Says so, and returns true, if masking changed output that a program or a file took."""
         whole = [(run, relay) for run, relay in printed if not (spec.max_bytes and run.truncated)]
-        left = sum(run.stdout_masks - relay.unmasked for run, relay in whole)
-        if left <= 0 or not console.stdout_is_data():
-            return False
         remedy = "for a secret of your own, add --unmasked or send stdout to a file"
         if self._unmasks:
             remedy = "only a secret of your own can be left in, and only for the command that gave it"
-        console.say(f"stdout is not exact: *** stands for a secret in {counted(left, 'place')}; {remedy}")
-        return True
+        return say_masks(sum(run.stdout_masks - relay.unmasked for run, relay in whole), remedy)
 
     def _stay(self, as_json: bool) -> int:
         try:

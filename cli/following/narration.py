@@ -1,7 +1,14 @@
 """What runwatch says about a run while following it. A plain run needs no word."""
 
 from runwatch.cli import console
-from runwatch.core.model.display import approver, guarantee_text, missing_text, no_runner_text, status_label
+from runwatch.core.model.display import (
+    approver,
+    counted,
+    guarantee_text,
+    missing_text,
+    no_runner_text,
+    status_label,
+)
 from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_size
 
@@ -72,6 +79,14 @@ def say_ending(run: Run, *, undelivered: int = 0) -> None:
         console.say(f"{missing_text(run)} of the output is missing; see `runwatch show {run.id}`")
     elif undelivered:
         console.say(f"{format_size(undelivered)} of the output was not printed; see `runwatch show {run.id}`")
+
+
+def say_masks(count: int, remedy: str = "the log never has a secret's value") -> bool:
+    """Says so, and returns true, if masking changed a stdout that a program or a file took."""
+    if count <= 0 or not console.stdout_is_data():
+        return False
+    console.say(f"stdout is not exact: *** stands for a secret in {counted(count, 'place')}; {remedy}")
+    return True
 
 
 def say_log_state(run: Run) -> None:

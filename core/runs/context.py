@@ -42,7 +42,8 @@ class RunContext:
         self.pool = pool
         self.spill_limit = spill_limit
         self.on_bridge_client: Callable[[Channel], None] | None = None
-        hidden = printed_forms(live.secrets, tty=live.spec.tty)
+        private = {name: live.placement.env[name] for name in live.placement.masked_env}
+        hidden = printed_forms({**private, **live.secrets}, tty=live.spec.tty)
         self.captures = [Capture(stream, live.recorder, hidden) for stream in (Stream.STDOUT, Stream.STDERR)]
         self.workdir_removed = False  # the target's own, so that an exec has to name another
 

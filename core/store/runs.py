@@ -88,6 +88,7 @@ class Placement(Struct, frozen=True, kw_only=True, omit_defaults=True):
     env: dict[str, str] = {}  # what its sandbox adds
     secret_names: tuple[str, ...] = ()  # likewise
     own_secrets: tuple[str, ...] = ()  # those of its secrets, or its sandbox's, that its principal gave
+    masked_env: tuple[str, ...] = ()  # those of `env` that are masked like secrets, as another gave them
     staged: bool = False  # its target is made for it, and has no id until then
     outcome: Outcome | None = None
     approval_due: datetime | None = None  # it needs approval, by then

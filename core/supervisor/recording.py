@@ -24,7 +24,7 @@ from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
 from runwatch.core.runs import clients
 from runwatch.core.runs.approval import WAITING
 from runwatch.core.runs.output.masking import masked
-from runwatch.core.runs.validation import validate
+from runwatch.core.runs.validation import DISTINCTIVE, validate
 from runwatch.core.store import audit, runs
 from runwatch.core.store.database import Query
 from runwatch.core.store.runs import Placement
@@ -201,6 +201,9 @@ class Recording:
         if kept and caller.made(kept.sandbox):
             own = (name for name in values if name in kept.plan.own_secrets or not caller.workspace)
             placement = replace(placement, own_secrets=(*placement.own_secrets, *own))
+        else:  # masking a short value, such as 1 or true, would spoil all output
+            private = (name for name, value in env.items() if len(value) >= DISTINCTIVE)
+            placement = replace(placement, masked_env=tuple(private))
         return (
             replace(run, sandbox=sandbox, env_names=(*env, *values, *run.env_names)),
             replace(placement, env=env, secret_names=tuple(values), staged=self._first is not None),

@@ -32,7 +32,7 @@ class Unmasker:
             # Another process, which has found the run by its key, may have other values under those names.
             if placement.client == clients.identify(session.pid):
                 known = {**launched_with, **known}
-        names = (*spec.secret_names, *placement.secret_names)
+        names = (*spec.secret_names, *placement.secret_names, *placement.masked_env)
         own = {name: known.get(name, "") if name in placement.own_secrets else "" for name in names}
         forms = printed_forms(own, tty=spec.tty)
         self._values = {number: form.encode() for number, form in enumerate(forms) if form}

@@ -68,6 +68,7 @@ def test_a_pipe_is_masked_and_told_unless_it_asks(cli):
     assert cli("rerun", "--unmasked", "last", env=PW).stdout == EXACT
     result = cli.json("rerun", "last", env=PW, status=125)
     assert (result["stdout"], result["stdout_masks"], result["status"]) == ("*** ***\n", 1, "succeeded")
+    assert cli.json("wait", "last", status=125) == result and not cli("wait", "last").stderr
     assert cli.json("rerun", "--unmasked", "last", env=PW)["stdout"] == EXACT.decode()
     assert "leave out -d" in only_line(cli("rerun", "-d", "--unmasked", "last", env=PW, status=125).stderr)
 
@@ -131,6 +132,7 @@ def test_a_batch_is_treated_as_its_runs_are(to_file, cli):
     stdout, stderr = to_file(*words)
     assert stdout == b"local/scratch | " + EXACT and VALUE.encode() not in stderr
     assert b"stdout is not exact" in cli(*words, env=PW, status=125).stderr
+    assert to_file("logs", "--batch", "last", status=125)[0] == b"local/scratch | *** ***\n"
 
 
 @pytest.mark.parametrize("who", ["owner", "operator"])
@@ -144,6 +146,15 @@ def test_a_sandboxes_secret_is_exact_only_for_who_gave_it(shop, to_file, cli, wh
         assert to_file("exec", "--unmasked", box, *ECHO, env=other | PW, status=125)[0] == b"*** ***\n"
     cli("exec", box, "-c", "echo $PW >file", env=me)
     assert cli("cp", f"{box}:file", "-", env=me).stdout == f"{VALUE}\n".encode()
+
+
+def test_a_sandboxes_variables_are_masked_in_anothers_run(shop, to_file, cli):
+    (_, ada), (_, bob) = shop.token(), shop.token()
+    given = ("-e", "A_URL=postgres://ada:pw@db", "-e", "DEBUG=1")
+    box = cli.json("sandbox create", "--image", images.BUSYBOX, *given, env=ada)["id"]
+    words = ("exec", "--secret", "PW", box, "-c", "echo $A_URL ${#A_URL} $DEBUG $PW")
+    assert to_file(*words, env=ada | PW)[0] == f"postgres://ada:pw@db 20 1 {VALUE}\n".encode()
+    assert to_file(*words, env=bob | PW, status=125)[0] == f"*** 20 1 {VALUE}\n".encode()
 
 
 def test_a_granted_secret_is_never_unmasked(shop, to_file, cli):
