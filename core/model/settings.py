@@ -1,11 +1,11 @@
 """What config.toml can say. Sizes are in bytes and durations in milliseconds, however they were written."""
 
 import re
-from typing import Annotated, Any
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
 
-from runwatch.core.model.networks import Exemption
 from runwatch.core.model.runs import DEFAULT_GRACE_MS
 
 PREVIEW_TOOL = "expose_preview"
@@ -35,6 +35,26 @@ class SupervisorSettings(Struct, frozen=True):
 class Flavor(Struct, frozen=True):
     cpus: Annotated[float, Meta(gt=0)] | None = None
     memory: Size | None = None
+
+
+class Exemption(NamedTuple):
+    """A private address or range that a public network may reach all the same."""
+
+    addresses: IPv4Network | IPv6Network
+    port: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Exemption":
+        with_port = re.fullmatch(r"\[(.+)\]:(\d{1,5})|([^:]+):(\d{1,5})", text)
+        address, port = filter(None, with_port.groups()) if with_port else (text, None)
+        try:
+            if port is None or 0 < int(port) < 65536:
+                return cls(ip_network(address), int(port) if port else None)
+        except ValueError:
+            pass
+        raise ValueError(
+            f"{text[:100]!r} is not an address; write one as 10.0.5.7, 10.0.5.7:3128 or 10.0.5.0/24"
+        )
 
 
 class SandboxSettings(Struct, frozen=True):

@@ -37,7 +37,8 @@ class Census:
 
     async def once(self, host_name: str | None) -> Sandboxes:
         hosts = await self._reach.visible() if host_name is None else [await self._reach.get(host_name)]
-        await asyncio.gather(*map(self._ask, hosts))
+        absent = [kept for kept in self._own() if kept.host.absence()]  # as while the engine is stopped
+        await asyncio.gather(*map(self._ask, hosts), *map(look, absent))
         return Sandboxes(self._all(None if host_name is None else hosts[0]), self._unreached)
 
     async def changes(self) -> AsyncGenerator[list[Sandbox]]:

@@ -35,6 +35,7 @@ Directory = Annotated[str, Meta(description="Where it runs; /sandbox by default"
 class Create(Arguments, frozen=True):
     name: Annotated[str, Meta(description="Letters, digits and -; by default one is made up")] | None = None
     image: Annotated[str, Meta(description="Such as node:22; by default, the workspace's")] | None = None
+    snapshot: Annotated[str, Meta(description="Start with the files of a run's `snapshot`")] | None = None
     flavor: Annotated[str, Meta(description="A size that the settings name")] | None = None
     timeout: (
         Annotated[str, Meta(description="How long it lives, as 90s, 10m or 2h")]
@@ -167,6 +168,7 @@ def _spec(asked: Create) -> SandboxSpec:
     return SandboxSpec(
         name=asked.name or None,
         image=asked.image or None,
+        snapshot=asked.snapshot or None,
         flavor=asked.flavor or None,
         ttl_ms=ttl_ms,
         volumes=tuple(map(Volume.parse, asked.volumes)),

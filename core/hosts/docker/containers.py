@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from runwatch.core.hosts.base import Inspection
-from runwatch.core.hosts.docker.labels import HELPERS, container_name, marks_of
+from runwatch.core.hosts.docker.labels import HELPER, container_name, marks_of
 from runwatch.core.model.hosts import Target, TargetState
 
 COMPOSE = "com.docker.compose"
@@ -23,7 +23,7 @@ class Listed(Struct, rename="pascal"):
         """None for one that has lost its name, as while it is being removed, and for our own tools."""
         # A linked container is also listed as /OTHER/ALIAS.
         own = [name for name in self.names or () if "/" not in name[1:]]
-        if not own or own[0].removeprefix("/").startswith(HELPERS):
+        if not own or HELPER.fullmatch(own[0]):
             return None
         return _target(host, own[0], self.id, self.state, self.status, self.image, self.image_id, self.labels)
 

@@ -28,9 +28,9 @@ from runwatch.core.hosts.docker.networks import Subnet
 from runwatch.core.hosts.runner_builds import read_build
 from runwatch.core.hosts.sandboxes import no_public_network
 from runwatch.core.model.errors import HostFailed, Unsupported
-from runwatch.core.model.networks import Exemption
 from runwatch.core.model.output import Stream
 from runwatch.core.model.sandboxes import Sandbox
+from runwatch.core.model.settings import Exemption
 
 Addresses = IPv4Network | IPv6Network
 
@@ -93,7 +93,7 @@ class Firewalls:
     def __init__(self, api: Api, host: str, machine: Callable[[], Awaitable[str | None]]) -> None:
         self._api, self._host, self._machine = api, host, machine
         self._importing, self._probing = asyncio.Lock(), asyncio.Lock()
-        self._own: list[Addresses] = []
+        self._own: list[IPv4Address | IPv6Address] = []  # of the engine's machine
         self._own_until = 0.0
 
     async def try_out(self) -> None:
@@ -135,10 +135,9 @@ class Firewalls:
                     raise no_public_network(self._host, f"its runtime, {runtime}, may ignore a packet filter")
                 async with self._brief_container("host", net_admin=False) as container:
                     replies = await self._ask(container, netlink.ROUTE, netlink.list_addresses())
-                theirs = list(netlink.addresses_in(replies))
-                self._own = [*map(_block_of, [*theirs, *await asyncio.to_thread(_addresses_here)])]
+                self._own = list(netlink.addresses_in(replies))
                 self._own_until = time.monotonic() + ADDRESSES_SECONDS
-        return self._own
+        return [*map(_block_of, [*self._own, *await asyncio.to_thread(_addresses_here)])]
 
     @asynccontextmanager
     async def _brief_container(self, network: str, *, net_admin: bool) -> AsyncIterator[str]:

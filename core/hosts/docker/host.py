@@ -27,7 +27,7 @@ from runwatch.core.hosts.docker.events import RecentTargets, list_targets, watch
 from runwatch.core.hosts.docker.execs import start_exec
 from runwatch.core.hosts.docker.firewall import Firewalls
 from runwatch.core.hosts.docker.identity import identify_engine
-from runwatch.core.hosts.docker.labels import HELPERS, container_name
+from runwatch.core.hosts.docker.labels import HELPER, container_name
 from runwatch.core.hosts.docker.link import Dialer
 from runwatch.core.hosts.docker.logs import read_logs
 from runwatch.core.hosts.docker.over_ssh import LazySshDialer
@@ -153,7 +153,7 @@ class DockerHost(Host):
         if response.status == 404 or (response.status >= 400 and "multiple ids" in response.message.lower()):
             return None
         target = self._api.decode(response, Inspected).target(self.name)
-        return target if name in (target.name, target.id) and not target.name.startswith(HELPERS) else None
+        return target if name in (target.name, target.id) and not HELPER.fullmatch(target.name) else None
 
     async def inspect(self, target_id: str) -> Inspection | None:
         container = await self._container(target_id)

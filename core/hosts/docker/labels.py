@@ -1,5 +1,6 @@
 """The labels that make a container a sandbox, for any machine that reaches its engine."""
 
+import re
 from typing import NamedTuple
 
 import msgspec
@@ -11,8 +12,8 @@ NAME = "runwatch.name"
 IMAGE = "runwatch.image"
 IMAGE_ID = "runwatch.image-id"
 RECORD = "runwatch.record"
-# The names of runwatch's helper containers begin with these. They are never targets.
-HELPERS = WORKER, FIREWALL = "runwatch-flatten.", "runwatch-firewall."
+WORKER, FIREWALL = "runwatch-flatten.", "runwatch-firewall."  # begin the names of runwatch's own containers
+HELPER = re.compile(r"/?runwatch-(flatten\.snap-|firewall\.(sb-)?)[0-9a-f]{12}")  # which are never targets
 BLANKED = dict.fromkeys((SANDBOX, NAME, IMAGE, IMAGE_ID, RECORD), "")  # a commit can't drop a label
 
 

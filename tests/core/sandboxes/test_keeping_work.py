@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import runwatch
 from runwatch.core.model.errors import NotFound
 from runwatch.core.model.requests.hosts import EditHost
 from runwatch.core.model.requests.sandboxes import ExtendSandbox, RemoveSandbox, TakeSnapshot
@@ -17,6 +18,7 @@ from runwatch.core.model.requests.targets import TailTarget
 from runwatch.core.model.runs import Status
 from tests.core.sandboxes.yard import on_each_provider, on_every_host
 from tests.core.sharing import on
+from tests.lab import images
 from tests.waiting import until
 
 HOUR = 3_600_000
@@ -103,6 +105,20 @@ def test_it_keeps_its_files_when_its_engine_and_its_supervisor_restart(yard):
     yard.lab.docker("kill", *(box.container for box in boxes))
     yard.lab.restart_engine()
     assert [box.run("cat /etc/file").stdout for box in boxes] == [b"kept\n"] * 2
+
+
+@pytest.mark.slow
+def test_it_is_listed_as_unreachable_while_this_machines_engine_is_stopped(home, engine, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", engine.docker_host)
+    engine.docker("image", "inspect", images.BUSYBOX)
+    with runwatch.Client(home) as client, client.sandbox(image=images.BUSYBOX) as box:
+        box.run("echo kept >file")
+        engine.stop_engine()
+        try:
+            assert [one.state for one in client.sandboxes()] == ["unreachable"]
+        finally:
+            engine.start_engine()
+        assert box.run("cat file").stdout == "kept\n"
 
 
 @on_each_provider

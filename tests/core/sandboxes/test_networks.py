@@ -196,6 +196,7 @@ def test_no_program_of_a_snapshot_runs_before_the_filter_or_with_a_privilege(tea
 
 def test_the_firewall_is_nobodys_target(team):
     team.edit("shop", targets=(f"{team.host}/*",))
+    assert team.shop.create("runwatch-firewall").run("echo hi").stdout == b"hi\n"  # a sandbox is one
     name = f"runwatch-firewall.{team.shop.create().sandbox.id}"
     id = team.lab.docker("inspect", "--format", "{{.Id}}", name)
     for yard in (team.shop, team.yard):

@@ -27,6 +27,15 @@ def test_with_no_operation_it_gives_help(agent):
     assert GRANTED not in str(offer)
 
 
+@pytest.mark.slow
+def test_an_agent_that_outlives_its_sandbox_gets_its_work_back(agent):
+    made = agent.sandbox("create", timeout="4s")
+    assert made["public_only"]
+    result = agent.call("sandbox_exec", handle=made["handle"], cmd="sleep 5; echo done >result")
+    again = agent.sandbox("create", snapshot=result["snapshot"])
+    assert agent.sandbox("read", handle=again["handle"], path="result")["content"] == "done\n"
+
+
 def test_a_sandbox_lives_from_create_to_terminate(team, agent, settings):
     settings('[flavors.small]\nmemory = "256MiB"\n')
     made = agent.sandbox("create", name="lab", image=images.GNU, flavor="small", timeout="10m")
