@@ -39,9 +39,15 @@ def with_network(sandbox: Sandbox, network: Network, settings: Settings) -> Sand
     )
 
 
-def require_enforced(network: Network, host: Host, hosts: HostRegistry) -> None:
+def require_enforced(network: Network, host: Host, hosts: HostRegistry, workspace: Workspace | None) -> None:
     """Raises Unsupported for what can be known without asking the host."""
     if network is Network.NONE and Capability.NETWORK_OFF not in host.capabilities:
+        if workspace and not workspace.network:
+            raise Unsupported(
+                f"the sandboxes of '{workspace.name}' must have no network, which '{host.name}' can't"
+                " turn off; ask the owner to give the workspace another host",
+                field="network",
+            )
         raise Unsupported(
             f"'{host.name}' can't turn the network off (--network none); use another host", field="network"
         )

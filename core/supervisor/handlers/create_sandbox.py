@@ -157,8 +157,9 @@ async def _draft(
     checking.check_host(host, spec)
     if bound and bound.network_untried:
         bound = await _settle_network(services, bound, host)
-    network = networks.choose(spec.network, bound.workspace if bound else None, snapshot)
-    networks.require_enforced(network, host, services.hosts)
+    workspace = bound.workspace if bound else None
+    network = networks.choose(spec.network, workspace, snapshot)
+    networks.require_enforced(network, host, services.hosts, workspace)
     name = await planning.choose_name(spec.name, manager, host, caller, ask_host=ask_host)
     sandbox, plan = planning.draft(spec, name, host, snapshot, caller, settings)
     sandbox = networks.with_network(sandbox, network, settings)
@@ -173,7 +174,7 @@ async def _settle_network(services: Services, bound: Bound, host: Host) -> Bound
     """Gives a workspace from before public networks its open one back, if its host can't enforce that."""
     public_only, detail = True, "its network is public"
     try:
-        networks.require_enforced(Network.PUBLIC, host, services.hosts)
+        networks.require_enforced(Network.PUBLIC, host, services.hosts, bound.workspace)
         await host.sandboxes.try_public_network()
     except Unsupported as error:
         public_only, detail = False, f"its network stays open: {error.message.partition(';')[0]}"
