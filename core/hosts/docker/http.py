@@ -1,24 +1,24 @@
-"""As much of HTTP/1.1 as an engine speaks.
-
-A general client would not do: an exec takes over the stream, with no byte lost, and the stream may be an
-SSH channel.
-"""
+"""One HTTP request to an engine and its answer, written and parsed by h11."""
 
 from collections.abc import AsyncIterable, Mapping
 from typing import NamedTuple
 
+import h11
 import msgspec
 
 from runwatch.core.hosts.docker.link import Link
 from runwatch.core.hosts.messages import one_line
+from runwatch.core.model.errors import HostUnreachable
 
 SWITCHED = 101
+OPENING = b"HTTP/"
 
 
 class Response(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes = b""
+    parser: h11.Connection | None = None  # of a body that is still to be read
 
     @property
     def message(self) -> str:
@@ -39,47 +39,94 @@ async def exchange(
     headers: Mapping[str, str] | None = None,
     upload: AsyncIterable[bytes] | None = None,
 ) -> Response:
-    """Raises ValueError if the answer is not HTTP. With `stream`, the body of a success is left unread."""
-    content = b"" if body is None else msgspec.json.encode(body)
-    head = f"{method} {path} HTTP/1.1\r\nHost: docker\r\nUser-Agent: runwatch\r\n"
-    if body is not None:
-        head += f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n"
-    if upgrade:
-        head += "Connection: Upgrade\r\nUpgrade: tcp\r\n"
-    if upload:
-        head += "Content-Type: application/x-tar\r\nTransfer-Encoding: chunked\r\n"
-    head += "".join(f"{name}: {value}\r\n" for name, value in (headers or {}).items())
-    await link.send(f"{head}\r\n".encode() + content)
-    if upload:
-        async for piece in upload:
-            await link.send(b"%x\r\n%b\r\n" % (len(piece), piece))
-        await link.send(b"0\r\n\r\n")
+    """Send a request, and return the answer. Raises ValueError if that is not HTTP.
 
-    if (opening := await link.read_exactly(5)) != b"HTTP/":
-        raise ValueError(f"it answered {opening!r}")
-    first, *lines = (await link.read_until(b"\r\n\r\n")).decode("latin-1").split("\r\n")
-    status = int(first.partition(" ")[2][:3])
-    headers = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    With `stream`, the body of a success is left unread. With `upgrade`, a success leaves the link at the
+    first byte after the answer's head.
+    """
+    content = b"" if body is None else msgspec.json.encode(body)
+    fields = {"Host": "docker", "User-Agent": "runwatch", **(headers or {})}
+    if body is not None:
+        fields |= {"Content-Type": "application/json", "Content-Length": str(len(content))}
+    if upgrade:
+        fields |= {"Connection": "Upgrade", "Upgrade": "tcp"}
+    if upload:
+        fields |= {"Content-Type": "application/x-tar", "Transfer-Encoding": "chunked"}
+    parser = h11.Connection(h11.CLIENT)
+    try:
+        request = h11.Request(method=method, target=path, headers=list(fields.items()))
+        if upload:
+            await _upload(link, parser, request, upload)
+        else:
+            await link.send(parser.send(request) + parser.send(h11.Data(content)) + _end(parser))
+        return await _receive(link, parser, upgrade=upgrade, stream=stream)
+    except h11.ProtocolError as error:
+        raise ValueError(str(error)) from None
+
+
+def _end(parser: h11.Connection) -> bytes:
+    return parser.send(h11.EndOfMessage())
+
+
+async def _upload(
+    link: Link, parser: h11.Connection, request: h11.Request, pieces: AsyncIterable[bytes]
+) -> None:
+    """Send a body for as long as the engine takes it. One that refuses says why, and hangs up."""
+    received = link.received
+
+    async def send(data: bytes) -> bool:
+        try:
+            await link.send(data)
+        except HostUnreachable:
+            if link.received == received:
+                raise
+        return not link.closed
+
+    await send(parser.send(request))
+    async for piece in pieces:
+        if piece and not await send(parser.send(h11.Data(piece))):
+            return
+    await send(_end(parser))
+
+
+async def _receive(link: Link, parser: h11.Connection, *, upgrade: bool, stream: bool) -> Response:
+    # h11 would wait for a whole head, which a server of another kind may never send.
+    data = await link.read()
+    if not OPENING.startswith(data[: len(OPENING)]):
+        raise ValueError(f"it answered {data[: len(OPENING)]!r}")
+    link.unread(data)
+
+    head = await _next_event(link, parser)
+    while isinstance(head, h11.InformationalResponse) and head.status_code != SWITCHED:
+        head = await _next_event(link, parser)
+    assert isinstance(head, h11.InformationalResponse | h11.Response)
+    status = head.status_code
+    headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
     if upgrade and status in (SWITCHED, 200):  # some engines and proxies take over the stream with a 200
+        link.unread(parser.trailing_data[0])
         return Response(SWITCHED, headers)
     if stream and status == 200:
-        return Response(status, headers)
-    empty = status in (204, 304) or method == "HEAD"
-    response = Response(status, headers, b"" if empty else await _read_body(link, headers))
-    if headers.get("connection", "").lower() == "close":
+        return Response(status, headers, parser=parser)
+    pieces = []
+    while isinstance(event := await _next_event(link, parser), h11.Data):
+        pieces.append(event.data)
+    if parser.their_state is not h11.DONE or parser.trailing_data[0]:
         link.close()
-    return response
+    return Response(status, headers, b"".join(pieces))
 
 
-async def _read_body(link: Link, headers: dict[str, str]) -> bytes:
-    if "chunked" in headers.get("transfer-encoding", "").lower():
-        chunks = []
-        while size := int((await link.read_until(b"\r\n")).partition(b";")[0], 16):
-            chunks.append(await link.read_exactly(size))
-            await link.read_exactly(2)
-        while await link.read_until(b"\r\n"):  # trailers
-            pass
-        return b"".join(chunks)
-    if "content-length" in headers:
-        return await link.read_exactly(int(headers["content-length"]))
-    return await link.read_to_end()
+async def _next_event(link: Link, parser: h11.Connection) -> object:
+    while (event := parser.next_event()) is h11.NEED_DATA:
+        if not (data := await link.read()):
+            return end_of_stream(link, parser)
+        parser.receive_data(data)
+    return event
+
+
+def end_of_stream(link: Link, parser: h11.Connection) -> object:
+    """Return the end of a body that lasts until the link closes. Any other answer was cut short."""
+    parser.receive_data(b"")
+    try:
+        return parser.next_event()
+    except h11.RemoteProtocolError:
+        raise link.failure() from None

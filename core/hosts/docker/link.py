@@ -13,7 +13,6 @@ from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.messages import cause
 from runwatch.core.model.errors import HostFailed, HostUnreachable, Unsupported
 
-LONGEST_LINE = 64 << 10
 ROOMY = 2 << 20
 SIP = 64 << 10
 
@@ -98,7 +97,7 @@ class Link(asyncio.Protocol):
     def divert(self, sink: Sink) -> None:
         """Hands over the stream, starting with whatever came in behind the HTTP header."""
         self._sink = sink
-        sink.feed(self._take(len(self._buffer)))
+        sink.feed(self._take())
         if self.closed:
             sink.end(self._error)
 
@@ -125,32 +124,19 @@ class Link(asyncio.Protocol):
             except OSError:
                 return  # the engine has hung up, so the input has ended; reading reports the rest
 
-    async def read_until(self, mark: bytes) -> bytes:
-        while (position := self._buffer.find(mark)) < 0:
-            if len(self._buffer) > LONGEST_LINE:
-                raise ValueError("a line is too long")
-            await self._more()
-        return self._take(position + len(mark))[:position]
+    async def read(self) -> bytes:
+        """Return what has arrived, once anything has; nothing if the link has closed."""
+        while not self._buffer and not self.closed:
+            self._arrived.clear()
+            await self._arrived.wait()
+        return self._take()
 
-    async def read_exactly(self, size: int) -> bytes:
-        while len(self._buffer) < size:
-            await self._more()
-        return self._take(size)
+    def unread(self, data: bytes) -> None:
+        self._buffer[:0] = data
 
-    async def read_to_end(self) -> bytes:
-        while not self.closed:
-            await self._more()
-        return self._take(len(self._buffer))
-
-    async def _more(self) -> None:
-        if self.closed:
-            raise self.failure()
-        self._arrived.clear()
-        await self._arrived.wait()
-
-    def _take(self, size: int) -> bytes:
-        data = bytes(self._buffer[:size])
-        del self._buffer[:size]
+    def _take(self) -> bytes:
+        data = bytes(self._buffer)
+        self._buffer.clear()
         return data
 
     def failure(self) -> HostFailed:

@@ -104,7 +104,7 @@ def test_input_that_comes_after_the_engine_hung_up_costs_no_output(run):
             engines.sendall(b"last words")
         with suppress(HostUnreachable):
             await link.send(b"late")
-        return await link.read_to_end()
+        return await link.read()
 
     assert run(scenario()) == b"last words"
 
