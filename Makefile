@@ -1,12 +1,16 @@
 PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/python $(PIP_INSTALL)
+NEWEST_VERSION := 3.15
+NEWEST := .venv/python-$(NEWEST_VERSION)
 # Another version would give other bytes, so a change here goes with `make runner`.
 ZIG_VERSION := 0.15.2
 ZIG := .venv/zig-$(ZIG_VERSION)/ziglang
 
-.PHONY: run test check format runner check-runner bench screenshots soak kubernetes bash44 qemu
+.PHONY: run test test-newest test-current test-cgroup2 check format runner check-runner bench screenshots soak
+.PHONY: kubernetes bash44 qemu newest current
 
 run: .venv/installed
 	@$(BIN)/runwatch demo
@@ -14,6 +18,16 @@ run: .venv/installed
 # Some: make test ARGS="tests/cli -k stdin". With the slow ones, on every kind of host: make test ARGS=--all
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) $(ARGS)
+
+# The same on the newest Python; then also on a current Docker, Podman and OpenSSH; then also on cgroup v2.
+test-newest: newest
+	$(NEWEST)/bin/python -m pytest --numprocesses $(WORKERS) $(ARGS)
+
+test-current: newest current
+	tests/lab/current.sh $(NEWEST)/bin/python -m pytest --numprocesses $(WORKERS) $(ARGS)
+
+test-cgroup2: newest current
+	tests/lab/cgroup2.sh $(NEWEST)/bin/python -m pytest $(ARGS)
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -59,11 +73,28 @@ bash44: .venv/bash44/bin/bash
 .venv/bash44/bin/bash: | $(BIN)/pip
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/bash44" --channel conda-forge bash=4.4.18
 
-# Emulators for the tests of other processors' builds.
+# Emulators for the tests of other processors' builds. Debian 12's refuse prctl(PR_SET_CHILD_SUBREAPER).
 qemu: .venv/qemu/bin/qemu-aarch64
 
 .venv/qemu/bin/qemu-aarch64: | $(BIN)/pip
-	tests/lab/fetch_qemu.sh .venv/qemu
+	tests/lab/unpack_debian.sh trixie .venv/qemu/all qemu-user
+	mkdir -p $(@D) && mv $(addprefix .venv/qemu/all/usr/bin/qemu-,arm aarch64) $(@D) && rm -r .venv/qemu/all
+
+# A whole system with the engines of Debian's next release, for tests/lab/current.sh.
+current: .venv/current/fetched
+
+.venv/current/fetched: tests/lab/current_packages.txt tests/lab/fetch_current.sh | $(BIN)/pip
+	tests/lab/fetch_current.sh .venv/current
+	@touch $@
+
+newest: $(NEWEST)/installed
+
+$(NEWEST)/installed: pyproject.toml constraints.txt | $(NEWEST)/bin/pip
+	$(NEWEST)/bin/python $(PIP_INSTALL) --no-compile --editable '.[dev]'
+	@touch $@
+
+$(NEWEST)/bin/pip: | $(BIN)/pip
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(NEWEST)" --channel conda-forge python=$(NEWEST_VERSION) pip
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
