@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 LARGEST_COUNT = 1_000_000_000
+EVERY_LINE = -1
 NO_STDIN_FOR_A_BATCH = "a batch can't share one stdin; leave out -i, or name one target"
 
 
@@ -27,7 +28,8 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the 
         try:
             return self.parse(value) if isinstance(value, str) else value
         except InvalidInput as error:
-            raise click.UsageError(f"{param.opts[-1] if param else self.name}: {error.message}") from None
+            names = [name for name in param.opts if len(name) > 2] if param else []
+            raise click.UsageError(f"{'/'.join(names) or self.name}: {error.message}") from None
 
 
 def _not_zero(parse: Callable[[str], int]) -> Callable[[str], int]:
@@ -49,6 +51,16 @@ def whole_number(least: int, most: int = LARGEST_COUNT) -> Parsed:
     return Parsed("N", parse)
 
 
+def _line_count(text: str) -> object:
+    if text in ("all", "-1"):  # as docker and kubectl spell it
+        return EVERY_LINE
+    if text[:1].isalpha():  # as in kubectl's `-n NAMESPACE`
+        raise InvalidInput(
+            f"{text[:40]!r} is no number of lines; give one, or `all`. A namespace is the HOST of HOST/NAME"
+        )
+    return whole_number(0).parse(text)
+
+
 def _time_ago(text: str) -> datetime:
     return datetime.now(UTC) - timedelta(milliseconds=parse_duration(text))
 
@@ -64,6 +76,7 @@ CPUS = Parsed("N", _cpus)
 DURATION = Parsed("D", parse_duration)
 TIME_LIMIT = Parsed("D", _not_zero(parse_duration))
 TIME_AGO = Parsed("D", _time_ago)
+LINE_COUNT = Parsed("N", _line_count)
 SIZE = Parsed("N", parse_size)
 SIZE_LIMIT = Parsed("N", _not_zero(parse_size))
 
@@ -93,17 +106,29 @@ def completing(kind: str) -> Callable[[click.Context, click.Parameter, str], "li
     return complete
 
 
+def _service_option(*short: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option(
+        *short,
+        "--service",
+        "--container",
+        metavar="NAME",
+        shell_complete=completing("services"),
+        help="The service of a Compose project, or the container of a pod.",
+    )
+
+
+def always_so(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return a flag that other tools need, for what a command here does anyway."""
+    return click.option(*names, is_flag=True, expose_value=False, help=f"Changes nothing: {help}.")
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Don't ask first.")
 run_argument = click.argument("run", shell_complete=completing("runs"))
 batch_flag = click.option("--batch", is_flag=True, help="RUN is a batch: its id, one of its runs, or `last`.")
 target_argument = click.argument("target", shell_complete=completing("targets"))
-service_option = click.option(
-    "--service",
-    metavar="NAME",
-    shell_complete=completing("services"),
-    help="The service of a Compose project, or the container of a pod.",
-)
+service_option = _service_option()
+short_service_option = _service_option("-c")  # where that can't be taken for shell text
 user_option = click.option("-u", "--user", metavar="USER", help="Run as this user: NAME or UID[:GID].")
 workdir_option = click.option("-w", "--workdir", metavar="DIR", help="Run in this directory of the target.")
 parallel_option = click.option("--parallel", type=whole_number(1), help="In a batch, run at most N at once.")
@@ -117,7 +142,7 @@ target_option = click.option(
 detach_option = click.option(
     "-d", "--detach", is_flag=True, help="Print the run's or the batch's id, and leave it going."
 )
-stdin_option = click.option("-i", "--stdin", is_flag=True, help="Send stdin to the command.")
+stdin_option = click.option("-i", "--stdin", "--interactive", is_flag=True, help="Send stdin to the command.")
 key_option = click.option(
     "--key", metavar="KEY", help="Make a retry safe: the same key gives the first run, and starts nothing."
 )

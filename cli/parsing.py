@@ -24,6 +24,7 @@ class Invocation:
     command_path = "runwatch"
     wants_json = False
     reports_run = False
+    typed_separator = False  # any program came after a `--` of the caller's own
     gate: Gate | None = None
 
 
@@ -44,9 +45,10 @@ class Command(click.Command):
         self._takes_program = takes_program
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if self._takes_program:
-            args = self._with_separator(args)
         invocation = ctx.ensure_object(Invocation)
+        if self._takes_program:
+            typed, args = args, self._with_separator(args)
+            invocation.typed_separator = args == typed
         invocation.command_path = ctx.command_path
         invocation.reports_run = self._reports_run
         invocation.wants_json = "--json" in (args[: args.index("--")] if "--" in args else args)
@@ -107,6 +109,10 @@ class Group(Command, click.Group):
         if not ctx.resilient_parsing and not self.get_command(ctx, args[0]):
             from difflib import get_close_matches
 
+            from runwatch.cli.habits import advise_on_command
+
+            if not ctx.parent and (instead := advise_on_command(args[0])):
+                raise click.UsageError(f"no such command {args[0]!r}; {instead}")
             names = get_close_matches(args[0], self.list_commands(ctx), 1)
             advice = "".join(f"; did you mean {name!r}?" for name in names)
             raise click.UsageError(f"no such command {args[0]!r}{advice}")
@@ -123,6 +129,11 @@ class Group(Command, click.Group):
 
 
 def usage_error(error: click.UsageError, invocation: Invocation) -> InvalidInput:
+    if isinstance(error, click.NoSuchOption):
+        from runwatch.cli.habits import advise_on_option
+
+        if instead := advise_on_option(invocation.command_path.partition(" ")[2], error.option_name):
+            return InvalidInput(f"no such option {error.option_name!r}; {instead}")
     message = " ".join(error.format_message().split())
     if message[1:2].islower():
         message = message[0].lower() + message[1:]

@@ -32,9 +32,14 @@ MOST_NAMED = 5
 @click.argument("source", type=click.Path(readable=False))
 @click.argument("destination", type=click.Path(readable=False))
 @click.option("-u", "--user", metavar="USER", help="Read or write as this user: NAME or UID[:GID].")
-@options.service_option
+@options.short_service_option
+@click.option("-q", "--quiet", is_flag=True, help="Show no progress bar.")
+@options.always_so("-r", "-R", "--recursive", help="a folder is always copied whole")
+@options.always_so("-L", "--follow-link", help="a SOURCE that is a link is always followed")
 @options.json_option
-def command(source: str, destination: str, user: str | None, service: str | None, as_json: bool) -> None:
+def command(
+    source: str, destination: str, user: str | None, service: str | None, quiet: bool, as_json: bool
+) -> None:
     """Copy a file or a folder to or from a target.
 
     One side is TARGET:PATH, where a relative path starts at the working directory. The other is a path on
@@ -58,7 +63,7 @@ def command(source: str, destination: str, user: str | None, service: str | None
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     with connect() as client, ProgressBar("stdin" if source == STREAM else source) as bar:
         on_screen = any(side == STREAM and os.isatty(at) for at, side in enumerate((source, destination)))
-        progress = bar.update if bar.visible and not on_screen else None
+        progress = bar.update if bar.visible and not (on_screen or quiet) else None
         if to_target:
             local: BinaryIO | str = io.BufferedReader(_Stdin()) if source == STREAM else source
             copied = files.upload(client, local, *to_target, service=service, user=user, progress=progress)

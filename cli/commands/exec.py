@@ -1,3 +1,4 @@
+import re
 from typing import Any
 
 import click
@@ -6,11 +7,12 @@ from runwatch.cli import console, options
 from runwatch.cli.connection import connect
 from runwatch.cli.environment import gather_launch, gather_variables
 from runwatch.cli.following.run import ForegroundRun
-from runwatch.cli.parsing import Command
+from runwatch.cli.parsing import Command, Invocation
 from runwatch.core.model.requests.runs import StartRun
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 
 BATCH_SIGNS = ",*?["
+CONTAINER_NAME = r"[a-z0-9][a-z0-9_.-]*"
 
 
 @click.command(
@@ -65,7 +67,10 @@ BATCH_SIGNS = ",*?["
 @options.parallel_option
 @options.yes_option
 @options.result_json_option
+@click.pass_obj
 def command(
+    invocation: Invocation,
+    /,
     program: tuple[str, ...],
     shell_text: str | None,
     env: tuple[str, ...],
@@ -86,7 +91,12 @@ def command(
 
     A glob or a comma list as TARGET runs it in each match, as one batch. On a terminal, the matches are
     listed first for you to confirm.
+
+    As with kubectl, -c NAME before -- PROGRAM picks the container of a pod.
     """
+    has_both = shell_text and program and invocation.typed_separator
+    if has_both and not spec_fields["service"] and re.fullmatch(CONTAINER_NAME, shell_text or ""):
+        spec_fields["service"], shell_text = shell_text, None
     spec = RunSpec(
         command=options.command_of(program, shell_text, after="the target"),
         env=gather_variables(env_file, env),

@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterable
 
 import click
@@ -12,7 +13,8 @@ from runwatch.cli.following.relay import Relay
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.batches import say_summary
 from runwatch.cli.views.events import print_events
-from runwatch.core.model.errors import LogDamaged
+from runwatch.core.client.blocking import Client
+from runwatch.core.model.errors import LogDamaged, NotFound
 from runwatch.core.model.output import Event
 from runwatch.core.model.requests.batches import FollowBatch, SummarizeBatch
 from runwatch.core.model.requests.runs import FollowRun, Masks
@@ -34,13 +36,15 @@ from runwatch.core.model.runs import Run
     default=-1,
     help="Only the events after this `seq`, as --json gives it.",
 )
-@click.option("-n", "--tail", type=options.whole_number(0), help="Only the last N lines.")
+@click.option("-n", "--tail", "--lines", type=options.LINE_COUNT, help="Only the last N lines, or `all`.")
 @click.option("--json", "as_json", is_flag=True, help="Print one event a line, as JSON.")
 def command(run: str, batch: bool, follow: bool, after: int, tail: int | None, as_json: bool) -> int:
     """Print a run's output, or a batch's.
 
     Its stdout and stderr go to yours, byte for byte, but for masked secrets. Ctrl-C never cancels the run.
+    For a container's own output, use `runwatch tail`.
     """
+    tail = None if tail == options.EVERY_LINE else tail
     if batch:
         if after >= 0 or (follow and tail is not None):
             raise click.UsageError("--after, and --tail with -f, take one run; leave them out, or name a run")
@@ -49,7 +53,7 @@ def command(run: str, batch: bool, follow: bool, after: int, tail: int | None, a
     deliver = print_events if as_json else Relay().deliver
     narrator = Narrator()
     with connect() as client:
-        record = find_run(client, run)
+        record = _find_run(client, run)
         for progress in client.stream(FollowRun(record.id, after, tail, follow)):
             deliver(progress.events)
             record = progress.run or record
@@ -59,6 +63,19 @@ def command(run: str, batch: bool, follow: bool, after: int, tail: int | None, a
         say_ending(record)
     say_log_state(record)
     return _status([record]) if after < 0 and tail is None and not as_json else 0
+
+
+def _find_run(client: Client, name: str) -> Run:
+    """Find a run, and point whoever named a container, as for `docker logs`, to `tail`."""
+    try:
+        return find_run(client, name)
+    except NotFound as error:
+        if not error.message.startswith("there is no run"):
+            raise
+        target = name if re.fullmatch(r"\w[\w./-]{0,200}", name) else "TARGET"
+        raise NotFound(
+            f"{error.message}, and `runwatch tail {target}` prints a container's own output"
+        ) from None
 
 
 def _status(printed: list[Run]) -> int:

@@ -16,9 +16,11 @@ DEFAULT_LINES = 200
 )
 @options.target_argument
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the container stops.")
-@click.option("-n", "--lines", type=options.whole_number(0), help="The last N lines (default 200).")
+@click.option(
+    "-n", "--lines", "--tail", type=options.LINE_COUNT, help="The last N lines (default 200), or `all`."
+)
 @click.option("--all", "everything", is_flag=True, help="All the lines that its host has kept.")
-@options.service_option
+@options.short_service_option
 @click.option("--json", "as_json", is_flag=True, help="Print one event a line, as JSON.")
 def command(
     target: str, follow: bool, lines: int | None, everything: bool, service: str | None, as_json: bool
@@ -30,6 +32,7 @@ def command(
     if everything and lines is not None:
         raise click.UsageError("--all and --lines both say how much to print; give one of them")
     by_default = lines is None and not everything
+    everything |= lines == options.EVERY_LINE
     count = ALL_LINES if everything else DEFAULT_LINES if lines is None else lines
     deliver = print_events if as_json else _write
     with connect() as client:

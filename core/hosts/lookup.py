@@ -11,6 +11,10 @@ from runwatch.core.model.hosts import HostState, Target, TargetState
 
 # Any shorter, and a mistyped name such as `db` would too often be the start of some container's id.
 SHORTEST_ID_PREFIX = 4
+KUBECTL_KINDS = {
+    *("pod", "pods", "po", "deployment", "deployments", "deploy", "service", "services", "svc"),
+    *("statefulset", "sts", "daemonset", "ds", "replicaset", "rs", "job", "jobs"),
+}
 
 
 async def find_target(reach: Reach, text: str, service: str | None) -> tuple[Host, Target]:
@@ -22,7 +26,15 @@ async def find_target(reach: Reach, text: str, service: str | None) -> tuple[Hos
         target = _choose(await _everywhere(reach, text), text, text, service)
         host = await reach.get(target.host)
         return host, await in_container(host, target, service)
-    host = await reach.get(host_name)
+    try:
+        host = await reach.get(host_name)
+    except NotFound:
+        if host_name not in KUBECTL_KINDS:
+            raise
+        raise NotFound(
+            f"there is no host '{host_name}'; write HOST/POD, as `runwatch ps` lists it,"
+            " where kubectl takes TYPE/NAME"
+        ) from None
     if not reach.could_have(host_name, name):
         raise _not_found([], text, name)
     if service is None and (found := await host.find(name)) and reach.admits(found):
@@ -84,7 +96,10 @@ def _choose(targets: list[Target], text: str, name: str, service: str | None) ->
         raise NotFound(
             f"the pod {target.target} has no container '{one_line(service or '')}'; it has {choices}"
         )
-    raise InvalidInput(f"{target.target} is not a Compose project; leave out --service")
+    raise InvalidInput(
+        f"{target.target} is not a Compose project or a pod, so it has no '{one_line(service or '')}'"
+        " to pick; leave out --service, or -c NAME"
+    )
 
 
 def _in_project(members: list[Target], project: str, service: str | None) -> Target:

@@ -180,6 +180,19 @@ def test_tail_prints_a_containers_own_output(cli):
     assert suggestions(cli, "runwatch tail pfleet-3 --service a")[0] == "api"
 
 
+def test_the_habits_of_docker_and_kubectl_reach_a_container(cli, engine, start_container):
+    assert cli("exec", "pfleet-1", "-c", "api", "--", "hostname").stdout == b"fleet-1\n"
+    assert cli("exec", "--container=api", "pfleet-1", "hostname").stdout == b"fleet-1\n"
+    assert cli("cp", "-c", "api", "pfleet-1:/etc/hostname", "-").stdout == b"fleet-1\n"
+    assert b"one\n" in cli("tail", "-c", "api", "pfleet-1").stdout
+    name = start_container(engine, command=("seq", "300"))
+    engine.docker("wait", name)
+    for count in ("5", "all"):
+        printed = cli("tail", "--tail", count, f"near/{name}").stdout.decode()
+        assert printed.split() == engine.docker("logs", "--tail", count, name).split()
+    assert f"near/{name}" in cli("ps", "-aq", "near").stdout.decode().split()
+
+
 def test_tail_says_when_its_default_leaves_lines_out(cli, engine, start_container):
     name = start_container(engine, command=("seq", "300"))
     engine.docker("wait", name)
