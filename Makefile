@@ -8,9 +8,11 @@ NEWEST := .venv/python-$(NEWEST_VERSION)
 # Another version would give other bytes, so a change here goes with `make runner`.
 ZIG_VERSION := 0.15.2
 ZIG := .venv/zig-$(ZIG_VERSION)/ziglang
+UV_VERSION := 0.14.0
+UV := .venv/uv-$(UV_VERSION)
 
 .PHONY: run test test-newest test-current test-cgroup2 check format runner check-runner bench screenshots soak
-.PHONY: kubernetes bash44 qemu newest current
+.PHONY: check-platforms kubernetes bash44 qemu newest current
 
 run: .venv/installed
 	@$(BIN)/runwatch demo
@@ -35,6 +37,14 @@ check: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+
+# What can be known of other platforms from this one: that they need no compiler, and lack no call.
+check-platforms: .venv/installed-dev $(UV)/bin/uv
+	.ci/check-wheels.sh $(UV)/bin/uv 3.11 $(NEWEST_VERSION)
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
+
+$(UV)/bin/uv: | $(BIN)/pip
+	$(INSTALL) --upgrade --target $(UV) uv==$(UV_VERSION)
 
 format: .venv/installed-dev
 	$(BIN)/ruff check --fix-only .
