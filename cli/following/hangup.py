@@ -3,12 +3,14 @@
 import errno
 import os
 import select
+import time
 
 from runwatch.cli.console import STDERR, STDOUT
 from runwatch.core.client.credentials import is_remote
 
 # A server that lost its client closes the two streams one after the other.
 BOTH_CLOSE_WITHIN_MS = 100
+LOOK_SECONDS = 0.005
 
 
 def caller_hung_up() -> bool:
@@ -26,6 +28,15 @@ def check_end_of_input() -> None:
 
 
 def is_closed(descriptor: int, within_ms: int = 0) -> bool:
-    poll = select.poll()
-    poll.register(descriptor, select.POLLHUP | select.POLLERR)
-    return bool(poll.poll(within_ms))
+    """Say whether an output's reader has left, or does so within a time.
+
+    macOS tells of that reliably only along with room to write, which ends a wait at once, so this looks
+    again and again. It also answers POLLNVAL for a terminal or /dev/null, which are open all the same.
+    """
+    deadline, poll = time.monotonic() + within_ms / 1000, select.poll()
+    poll.register(descriptor, select.POLLOUT)
+    while not any(events & (select.POLLHUP | select.POLLERR) for _, events in poll.poll(0)):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(LOOK_SECONDS)
+    return True

@@ -3,18 +3,19 @@
 import os
 import pwd
 import re
-import select
 import signal
 import threading
 import time
 
 from runwatch.cli.console import STDERR, STDOUT
+from runwatch.cli.following.hangup import is_closed
 from runwatch.core.client.credentials import SSH_KEY_VARIABLE
 from runwatch.core.client.threads import start_without_signals
 
 # A supervisor that this session starts looks here for ssh and the like.
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 KEPT = ("TERM", "COLORTERM", "NO_COLOR", "SSH_CONNECTION", "SSH_TTY")
+LOOK_SECONDS = 0.1
 _TERMINAL_NAME = re.compile(r"[\w.+-]{1,64}", re.ASCII)
 
 
@@ -35,10 +36,8 @@ def hang_up_with_connection() -> None:
     """Without a terminal sshd sends no signal, and a command with nothing to print would stay for good."""
 
     def watch() -> None:
-        for descriptor in (STDERR, STDOUT):
-            poll = select.poll()
-            poll.register(descriptor, select.POLLHUP | select.POLLERR)
-            poll.poll()
+        while not (is_closed(STDERR) and is_closed(STDOUT)):
+            time.sleep(LOOK_SECONDS)
         os.kill(os.getpid(), signal.SIGHUP)
 
     if not os.isatty(STDOUT):

@@ -26,7 +26,7 @@ class _Connection:
         try:
             size, kind = wire.HEADER.unpack(await self._reader.readexactly(wire.HEADER.size))
             return wire.Kind(kind), await self._reader.readexactly(size)
-        except (asyncio.IncompleteReadError, ConnectionError):
+        except (asyncio.IncompleteReadError, OSError):  # macOS has more errors for a peer's closing
             raise Disconnected from None
 
 

@@ -80,5 +80,6 @@ class Spout:
 
 
 def _splice(source: int, sink: int, most: int, offset: int | None = None) -> int:
-    assert sys.platform == "linux"
-    return os.splice(source, sink, most, offset)
+    if sys.platform == "linux":
+        return os.splice(source, sink, most, offset)
+    raise OSError("only Linux can splice")

@@ -66,8 +66,10 @@ def _is_stream(path: str) -> bool:
     """As /dev/stdout, /dev/null or >(command), which must be written to and not replaced."""
     with suppress(OSError):
         mode = os.lstat(path).st_mode
-        in_dev = os.path.dirname(os.path.abspath(path)) in ("/dev", "/dev/fd", "/proc/self/fd")
-        return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or (stat.S_ISLNK(mode) and in_dev)
+        folder = os.path.dirname(os.path.abspath(path))
+        if folder in ("/dev/fd", "/proc/self/fd"):  # on macOS they are no links, but look like what is open
+            return True
+        return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or (stat.S_ISLNK(mode) and folder == "/dev")
     return False
 
 

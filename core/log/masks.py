@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from runwatch.core import disk
+
 ENTRY = struct.Struct("<QQi")
 
 
@@ -47,7 +49,7 @@ class MaskWriter:
     def sync(self) -> None:
         if self.size:
             with self._path.open("rb") as file:
-                os.fsync(file.fileno())
+                disk.sync(file.fileno())
 
 
 def read_masks(path: Path, start: int, end: int) -> list[Mask]:

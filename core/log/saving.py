@@ -5,6 +5,7 @@ import stat
 from collections.abc import Generator
 from pathlib import Path
 
+from runwatch.core import disk
 from runwatch.core.log.pieces import Piece, pieces
 from runwatch.core.log.reader import LogReader
 from runwatch.core.model.errors import Conflict, InvalidInput, LogDamaged
@@ -41,7 +42,7 @@ def save(
                         yield Saved(file.tell(), reported / size)
                 written = file.tell()
                 file.flush()
-                os.fsync(descriptor)
+                disk.sync(descriptor)
             if mode is not None:
                 draft.chmod(mode)
             _check(path, overwrite)

@@ -9,12 +9,11 @@ from itertools import pairwise
 
 from zlib_ng.zlib_ng import crc32  # as zlib's, and ten times as fast
 
+from runwatch.core import disk
 from runwatch.core.log import format as fmt
 from runwatch.core.log.format import LogFiles, Record
 from runwatch.core.log.reader import LogReader
 from runwatch.core.model.output import Stream
-
-_sync = getattr(os, "fdatasync", os.fsync)
 
 
 class LogEnded(Exception):
@@ -98,8 +97,8 @@ class LogWriter:
             if self._descriptors is None or count == self._synced:
                 return
             data, index = self._descriptors
-            _sync(data)
-            _sync(index)
+            disk.sync(data, data_only=True)
+            disk.sync(index, data_only=True)
             self._synced = count
             self._write_header(index)
 

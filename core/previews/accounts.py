@@ -38,6 +38,8 @@ def socket_owner(source: Address, destination: Address) -> int:
 
     It is one lookup in the kernel's table, which finds an IPv6 socket with mapped addresses too.
     """
+    if sys.platform != "linux":
+        raise OSError("only Linux has this table")
     ports = (port.to_bytes(2) for _, port in (source, destination))
     addresses = (socket.inet_aton(address) for address, _ in (source, destination))
     request = REQUEST.pack(socket.AF_INET, socket.IPPROTO_TCP, ANY_STATE, *ports, *addresses, 0, NO_COOKIE)

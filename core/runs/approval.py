@@ -1,13 +1,13 @@
 """Holds a run until it is approved. Its stdin is taken in first, so that nothing can be added afterwards."""
 
 import asyncio
-import os
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from runwatch.core import disk
 from runwatch.core.model.errors import Conflict, InvalidInput, StorageFailed, TooLarge
 from runwatch.core.model.requests.approvals import LARGEST_INPUT, Pending
 from runwatch.core.model.requests.runs import WriteInput
@@ -140,7 +140,7 @@ class Gate:
                 file.write(data[file.tell() - offset :])  # a repeat after a break adds nothing
                 if end:
                     file.flush()
-                    os.fsync(file.fileno())
+                    disk.sync(file.fileno())
         except OSError as error:
             raise StorageFailed(f"its stdin can't be kept ({error.strerror}); free some space") from None
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from runwatch.core import disk
 from runwatch.core.model.errors import StorageFailed
 
 
@@ -21,7 +22,7 @@ class Vault:
             ) as file:
                 file.write(msgspec.json.encode(values))
                 file.flush()
-                os.fsync(file.fileno())
+                disk.sync(file.fileno())
         except OSError as error:
             self.forget(run_id)
             raise StorageFailed(

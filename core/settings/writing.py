@@ -4,6 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from runwatch.core import disk
 from runwatch.core.model.errors import StorageFailed
 
 
@@ -17,7 +18,7 @@ def write_private(file: Path, content: bytes) -> None:
             with os.fdopen(descriptor, "wb") as stream:
                 stream.write(content)
                 stream.flush()
-                os.fsync(descriptor)
+                disk.sync(descriptor)
             Path(draft).replace(file)
         finally:
             Path(draft).unlink(missing_ok=True)

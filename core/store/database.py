@@ -91,6 +91,7 @@ class Database:
                 connection.execute("PRAGMA locking_mode = EXCLUSIVE")
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA fullfsync = ON")  # macOS alone needs it, as in core/disk.py
             connection.execute("PRAGMA secure_delete = ON")
             migrate(connection, self._path)
         except sqlite3.Error as error:

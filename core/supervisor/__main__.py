@@ -21,9 +21,12 @@ WANTED_DESCRIPTORS = 65536
 
 def main(arguments: list[str]) -> int:
     paths = Paths(Path(arguments[0]), Path(arguments[1]))
-    detach = "--detach" in arguments[2:]
-    if detach and os.fork():
-        return 0
+    detach = arguments[2:3] in (["--detach"], ["--detached"])
+    if arguments[2:3] == ["--detach"]:
+        if os.fork():
+            return 0
+        if sys.platform == "darwin":  # whose system libraries may crash a process that has only forked
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:-1], "--detached"])
     gc.disable()  # imports make no garbage, and what they make need never be looked at again
     os.umask(0o077)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # its starter may be a thread that blocks them

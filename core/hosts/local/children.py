@@ -59,7 +59,7 @@ class Child:
         self._loop = asyncio.get_running_loop()
         self.exit: asyncio.Future[int] = self._loop.create_future()
         try:
-            descriptor = os.pidfd_open(self._popen.pid)
+            descriptor = os.pidfd_open(self._popen.pid)  # type: ignore[attr-defined, unused-ignore]
         except (AttributeError, OSError):  # macOS, and Linux before 5.3
             threading.Thread(target=self._wait_in_thread, daemon=True).start()
         else:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,7 +21,7 @@ def open_namespaces(pid: int, held: ExitStack) -> dict[str, int]:
         held.callback(os.close, descriptor)
         return descriptor
 
-    if os.getuid() and _kernel() >= (5, 8):  # one pidfd stands for both
+    if sys.platform == "linux" and os.getuid() and _kernel() >= (5, 8):  # one pidfd stands for both
         return dict.fromkeys(("--userns", "--pidns", "--block-fd"), hold(os.pidfd_open(pid)))
     namespaces = dict.fromkeys(("--pidns", "--block-fd"), hold(os.open(f"/proc/{pid}/ns/pid", os.O_RDONLY)))
     if os.getuid():

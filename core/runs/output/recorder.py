@@ -11,6 +11,7 @@ from enum import StrEnum
 import msgspec
 from msgspec import Struct
 
+from runwatch.core import disk
 from runwatch.core.log.format import LARGEST_EVENT
 from runwatch.core.log.masks import Mask, MaskWriter
 from runwatch.core.log.writer import LogWriter
@@ -214,7 +215,7 @@ class Recorder:
                 with path.with_suffix(".new").open("wb") as file:
                     file.write(saved)
                     file.flush()
-                    os.fsync(file.fileno())
+                    disk.sync(file.fileno())
                 path.with_suffix(".new").replace(path)
                 self._state_saved = True
         except OSError as error:  # the command must go on; a recovery would mark the gap
