@@ -45,6 +45,7 @@ class Hello(Struct, frozen=True):
     via: str
     ambient: Ambient
     claim: Claim | None = None
+    environment: dict[bytes, bytes] = {}  # all of the caller's, for `ssh`; it is never stored
 
 
 class Welcome(Struct, frozen=True):

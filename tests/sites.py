@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +29,9 @@ from runwatch.core.model.runs import Run, RunSpec
 from tests.lab import images
 from tests.waiting import until
 
+# Values for `over_ssh`: by asyncssh, which True also means, and by the user's own `ssh`.
+ROUTES = ASYNCSSH, OPENSSH = "ssh", "openssh"
+TAKES_OPENSSH = "NumberOfPasswordPrompts 2"  # a line of an SSH config that changes nothing else
 # Between them they cover each kind of host and each kind of sh.
 KINDS = {
     "local": (None, None),
@@ -43,6 +46,9 @@ FURTHER_KINDS = {
     "docker-hardened": ("engine", images.BUSYBOX),
     "ssh-noshell": ("remote", images.NOSHELL),
     "ssh-hardened": ("remote", images.GNU),
+    "openssh-dash": ("remote", images.GNU),
+    "ssh-server": ("remote", None),
+    "openssh-server": ("remote", None),
     "podman-ash": ("podman", images.BUSYBOX),
     "podman-noshell": ("podman", images.NOSHELL),
     "podman-hardened": ("podman", images.BUSYBOX),
@@ -58,6 +64,7 @@ DIRECT_KINDS = {
     "docker-ash-direct": ("engine", images.BUSYBOX),
     "docker-bash44-direct": ("engine", images.BASH44),
     "ssh-dash-direct": ("remote", images.GNU),
+    "openssh-dash-direct": ("remote", images.GNU),
     "podman-ash-direct": ("podman", images.BUSYBOX),
     "kubernetes-hardened-direct": ("cluster", images.BUSYBOX),
 }
@@ -79,6 +86,17 @@ ALL_KINDS = KINDS | FURTHER_KINDS | DIRECT_KINDS | SHELL_LESS_DIRECT_KINDS
 if chosen := os.environ.get("RUNWATCH_TEST_SITES"):
     KINDS = {kind: ALL_KINDS[kind] for kind in chosen.split(",")}
     FURTHER_KINDS = {}
+
+
+def ssh_endpoint(config, route=ASYNCSSH, url="ssh://lab"):
+    if route == OPENSSH:
+        plain, config = config, config.with_name(f"{config.name}.openssh")
+        config.write_text(f"{TAKES_OPENSSH}\n{plain.read_text()}")
+    return Endpoint(url=url, ssh_config=str(config))
+
+
+def route_of(kind):
+    return next((route for route in ROUTES if kind.partition("-")[0] == route), False)
 
 
 class Result(NamedTuple):
@@ -105,7 +123,7 @@ class Site:
         if lab:
             host = "far" if over_ssh else "near"
             if host not in [known.name for known in self.call(ListHosts())]:
-                remote = over_ssh and Endpoint(url=lab.ssh_url, ssh_config=str(lab.ssh_config))
+                remote = over_ssh and ssh_endpoint(lab.ssh_config, over_ssh, lab.ssh_url)
                 self.call(AddHost(host, remote or lab.endpoint()))
             self.target = f"{host}/{container}"
 
@@ -213,6 +231,28 @@ class Site:
         self.client.stop_supervisor()
 
 
+class ServerSite(Site):
+    """The target is a lab's SSH server itself, and its commands start in a folder of their own."""
+
+    def __init__(self, home, lab, route):
+        super().__init__(home)
+        self.lab, self.target = lab, "far/@host"
+        # sshd would start them in this machine's own /root.
+        self._config = lab.sshd('ForceCommand cd "$HOME" && eval "$SSH_ORIGINAL_COMMAND"').ssh_config
+        self.call(AddHost("far", ssh_endpoint(self._config, route)))
+
+    def look(self, script):
+        argv = ["ssh", "-F", self._config, "lab", "sh"]
+        return subprocess.check_output(argv, input=f"{script}\n:", text=True).strip()
+
+    def leftovers(self):
+        """Files of ours, and runners that are in no container."""
+        return self.look(
+            "ls -d /var/tmp/.runwatch* /tmp/.runwatch* ./.runwatch* 2>/dev/null\n"
+            "pgrep --ns $$ --nslist pid --exact --list-name runwatch"
+        )
+
+
 @contextmanager
 def opened(home, lab=None, image=images.BUSYBOX, *options, over_ssh=False, **keywords):
     container = lab and lab.container(image, *options, **keywords)
@@ -236,10 +276,14 @@ def opened_kind(kind, request, home):
         if kind.startswith("local-not-isolated"):
             patch.setenv("PATH", f"{broken_bubblewrap(home)}:{os.environ['PATH']}")
         lab = lab and request.getfixturevalue(lab)
+        if kind.endswith("-server"):
+            with closing(ServerSite(home, lab, route_of(kind))) as site:
+                yield site
+            return
         options, keywords = (*HARDENED, "--workdir", "/dev/shm") if "hardened" in kind else (), {}
         if kind.startswith("kubernetes-hardened"):
             options, keywords = (), hardened_pod(with_mount=kind not in DIRECT_KINDS)
-        with opened(home, lab, image, *options, over_ssh=kind.startswith("ssh-"), **keywords) as site:
+        with opened(home, lab, image, *options, over_ssh=route_of(kind), **keywords) as site:
             if kind in DIRECT_KINDS and not kind.startswith("kubernetes"):
                 site.turn_runner_off()
             yield site

@@ -9,7 +9,7 @@ from runwatch.cli import console, exits, options
 from runwatch.cli.connection import connect
 from runwatch.cli.following.narration import worth_saying
 from runwatch.cli.parsing import Command
-from runwatch.cli.trust import settled
+from runwatch.cli.signing_in import settled
 from runwatch.cli.views.hosts import Finding, host_finding, print_finding
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.credentials import claim

@@ -6,11 +6,19 @@ from msgspec.structs import replace
 from runwatch.cli import console, exits, options
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Group
-from runwatch.cli.trust import settled, with_trust
+from runwatch.cli.signing_in import log_in, save_host, settled
 from runwatch.cli.views.hosts import host_finding, host_record, print_finding, print_hosts
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.hosts import HOST_COLORS, Endpoint, HostState
-from runwatch.core.model.requests.hosts import AddHost, CheckHosts, EditHost, ListHosts, RemoveHost
+from runwatch.core.model.requests.hosts import (
+    AddHost,
+    BeginLogin,
+    CheckHosts,
+    EditHost,
+    ListHosts,
+    LogOut,
+    RemoveHost,
+)
 
 _PATH = click.Path(readable=False)
 _ssh_config_option = click.option(
@@ -29,7 +37,7 @@ _tls_dir_option = click.option(
 
 @click.group("host", cls=Group, examples=["runwatch host add prod ssh://deploy@prod", "runwatch host check"])
 def command() -> None:
-    """Add, list, edit, remove and check hosts."""
+    """Add, list, edit, remove, check and sign in to hosts."""
 
 
 @command.command(
@@ -51,11 +59,11 @@ def add(name: str, url: str, as_json: bool, **files: str | None) -> None:
     """Check a host's connection, and save it.
 
     URL is unix://PATH, tcp://HOST:PORT (TLS), ssh://[USER@]HOST[:PORT][/SOCKET] or k8s://CONTEXT/NAMESPACE.
-    An SSH host key that is not known yet is shown for you to accept.
+    Over SSH, you are asked about a host key that is not known yet, and for any password or second factor.
     """
     endpoint = _changed(None, url, **files)
     with connect() as client:
-        host = with_trust(lambda: client.call(AddHost(name, endpoint)))
+        host = save_host(client, AddHost(name, endpoint))
     if as_json:
         console.print_json(host_record(host))
     else:
@@ -123,7 +131,7 @@ def edit(
             old = next((host.endpoint for host in client.call(ListHosts()) if host.name == name), None)
             endpoint = _changed(old, url, **files)
         request = EditHost(name, endpoint, "" if color == "none" else color, read_only, runner)
-        host = with_trust(lambda: client.call(request))
+        host = save_host(client, request)
     if as_json:
         console.print_json(host_record(host))
     else:
@@ -162,6 +170,37 @@ def check(name: str | None, as_json: bool) -> int:
         console.print_json(records[0] if name else records)
     wanted = [host for host in hosts if name or host.state is not HostState.ABSENT]
     return exits.FAILURE if any(host.problem for host in wanted) else 0
+
+
+@command.command("login", examples=["runwatch host login prod"])
+@click.argument("name", shell_complete=options.completing("hosts"))
+@options.json_option
+def login(name: str, as_json: bool) -> int:
+    """Sign in to an SSH host on this terminal.
+
+    Your own `ssh` asks for the password, the second factor or the touch, and then keeps the connection, also
+    once this terminal is closed. Runs that were waiting for it are recovered.
+    """
+    with connect() as client:
+        log_in(client, BeginLogin(name))
+        [host] = client.stream(CheckHosts(name))
+    if as_json:
+        console.print_json(host_record(host))
+    else:
+        print_finding(host_finding(host))
+    return exits.FAILURE if host.problem else 0
+
+
+@command.command("logout", examples=["runwatch host logout prod"])
+@click.argument("name", shell_complete=options.completing("hosts"))
+def logout(name: str) -> None:
+    """End runwatch's SSH connection to a host.
+
+    Its runs go on, and are recovered after the next sign-in. A ControlMaster of your own is left alone.
+    """
+    with connect() as client:
+        was_connected = client.call(LogOut(name))
+    console.print_line(f"disconnected from {name}" if was_connected else f"{name} had no SSH connection")
 
 
 def _changed(old: Endpoint | None, url: str | None, **files: str | None) -> Endpoint:

@@ -18,6 +18,8 @@ from runwatch.core.store.workspaces import Bound
 
 
 class Fence(Reach):
+    includes_servers = False
+
     def __init__(self, registry: HostRegistry, bound: Bound, has_sandbox: Callable[[str], bool]) -> None:
         super().__init__(registry, bound.ambient)
         self._bound, self._has_sandbox = bound, has_sandbox

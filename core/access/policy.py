@@ -98,6 +98,8 @@ RULES: dict[type[Request], Rule] = {
     hosts.CheckHosts: Rule("host.check", MANAGE),
     hosts.AddHost: Rule("host.add", MANAGE),
     hosts.EditHost: Rule("host.edit", MANAGE),
+    hosts.BeginLogin: Rule("host.login", MANAGE),
+    hosts.LogOut: Rule("host.logout", MANAGE),
     hosts.RemoveHost: Rule("host.remove", MANAGE),
     access.ListWorkspaces: Rule("workspace.list", MANAGE),
     access.AddWorkspace: Rule("workspace.add", MANAGE),

@@ -73,7 +73,9 @@ def send(connection: socket.socket, frame: bytearray) -> None:
 
 def connect(paths: Paths, via: str, *, start: bool, token: str | None = None) -> socket.socket:
     """A greeted connection. With `start` false, raises SupervisorUnavailable if none is running."""
-    hello = wire.Hello(wire.build() if start else (), via, current_ambient(), credentials.claim(token))
+    claim = credentials.claim(token)
+    environment = dict(os.environb) if not claim or claim.agent else {}
+    hello = wire.Hello(wire.build() if start else (), via, current_ambient(), claim, environment)
     if connection := _greet(paths, hello):
         return connection
     if not start:

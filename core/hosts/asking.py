@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from runwatch.core.hosts.base import Host
+from runwatch.core.hosts.base import Host, NoEngine
 from runwatch.core.model.errors import HostFailed, NeedsSignIn
 from runwatch.core.model.hosts import HostInfo, HostListing, HostState
 
@@ -38,6 +38,8 @@ async def checked(host: Host) -> HostInfo:
 async def listed(host: Host) -> HostListing:
     try:
         targets = await host.targets()
+    except NoEngine:
+        return HostListing(await checked(host), [])
     except HostFailed as error:
         return HostListing(failed(host, error), [])
     return HostListing(replace(host.describe(), state=HostState.UP), targets)

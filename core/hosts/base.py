@@ -11,9 +11,11 @@ from msgspec import Struct
 from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.sandboxes import SandboxProvider
+from runwatch.core.hosts.ssh.environments import Environment
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, Target, TargetState
 from runwatch.core.model.output import Stream
+from runwatch.core.model.requests.hosts import LoginCommand
 
 CTRL_D = b"\x04"
 # containerd opens an exec's stdin in the background. Data waits for that, but a bare end that gets there
@@ -46,6 +48,10 @@ class ProgramNotFound(StartFailed):
 
 class HostKeyRefused(HostFailed):
     """It is changed, revoked or not allowed, which only a person can put right."""
+
+
+class NoEngine(HostFailed):
+    """An SSH server has neither Docker nor Podman, and so no target but itself."""
 
 
 class Inspection(Struct, frozen=True, kw_only=True):
@@ -168,6 +174,10 @@ class Host(ABC):
         yield await self.targets()
         await asyncio.Event().wait()
 
+    def for_target(self, target_id: str) -> "Host":
+        """Return what runs commands in a target: this host, unless the target is its SSH server."""
+        return self
+
     async def ping(self) -> float:
         """A round trip, in milliseconds."""
         return 0
@@ -181,6 +191,14 @@ class Host(ABC):
 
     def forget_refusals(self) -> None:  # noqa: B027
         """Lets the next contact try a sign-in that was refused lately."""
+
+    async def login_command(self, environment: Environment) -> LoginCommand | None:
+        """Return what a person runs on their terminal to sign in, or None if there is no need."""
+        raise Unsupported(f"'{self.name}' is not reached over SSH; `runwatch host check` says what it needs")
+
+    async def log_out(self) -> bool:
+        """End any SSH connection, and say whether there was one."""
+        return False
 
     def output(
         self, target_id: str, *, lines: int | None, since_ns: int | None = None, follow: bool = False

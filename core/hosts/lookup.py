@@ -7,7 +7,7 @@ from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.messages import nearest, one_line, some
 from runwatch.core.hosts.reach import Reach
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound
-from runwatch.core.model.hosts import HostState, Target, TargetState
+from runwatch.core.model.hosts import SERVER, HostState, Target, TargetState
 
 # Any shorter, and a mistyped name such as `db` would too often be the start of some container's id.
 SHORTEST_ID_PREFIX = 4
@@ -37,6 +37,12 @@ async def find_target(reach: Reach, text: str, service: str | None) -> tuple[Hos
         ) from None
     if not reach.could_have(host_name, name):
         raise _not_found([], text, name)
+    if name == SERVER and service is None and reach.includes_servers:
+        if (server := host.for_target(SERVER)) is host:
+            raise NotFound(
+                f"only an ssh:// host has {SERVER}, and '{host.name}' is none; see `runwatch host ls`"
+            )
+        return server, (await server.targets())[0]
     if service is None and (found := await host.find(name)) and reach.admits(found):
         return host, found
     targets = list(filter(reach.admits, await host.targets()))

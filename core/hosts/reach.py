@@ -10,6 +10,8 @@ from runwatch.core.model.requests.targets import Usage
 
 
 class Reach:
+    includes_servers = True  # the targets HOST/@host
+
     def __init__(self, registry: HostRegistry, ambient: Ambient) -> None:
         self._registry, self._ambient = registry, ambient
 

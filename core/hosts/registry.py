@@ -16,6 +16,7 @@ from runwatch.core.hosts.kinds import host_at
 from runwatch.core.hosts.local.host import LocalHost
 from runwatch.core.hosts.messages import nearest, one_line
 from runwatch.core.hosts.saved import BUILT_IN, LOCAL, Saved, SavedHosts, check_color, check_name
+from runwatch.core.hosts.ssh.environments import Environments
 from runwatch.core.hosts.usage import Meters
 from runwatch.core.hosts.watching import Watches
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotAllowed, NotFound
@@ -33,7 +34,8 @@ UNIDENTIFIED = (
 
 class HostRegistry:
     def __init__(self, paths: Paths) -> None:
-        self._saved = SavedHosts(paths.hosts_file)
+        self._paths, self._saved = paths, SavedHosts(paths.hosts_file)
+        self.environments = Environments()
         self._local = LocalHost(paths)
         self._engines: dict[tuple[str, Endpoint], Host] = {}
         self._ambient = Ambient()
@@ -50,7 +52,7 @@ class HostRegistry:
         if endpoint == self._local.endpoint:
             return self._local
         if (name, endpoint) not in self._engines:
-            self._engines[name, endpoint] = host_at(name, endpoint, lambda: self._ambient)
+            self._engines[name, endpoint] = self._make(name, endpoint, lambda: self._ambient)
         return self._engines[name, endpoint]
 
     def every(self, ambient: Ambient) -> list[Host]:
@@ -168,19 +170,22 @@ class HostRegistry:
             await self.identify_new(self.every(ambient))
         return before, after
 
-    async def remove(self, name: str) -> None:
-        """Its runs keep their connection, which closes once it is idle."""
+    async def remove(self, name: str) -> Host:
+        """Forget a host, and return it. Its runs keep their connection, which closes once it is idle."""
         if name in BUILT_IN:
             raise InvalidInput(f"'{name}' is built in, and can't be removed; see `runwatch host ls`")
         async with self._changing() as saved:
-            if saved.endpoints.pop(name, None) is None:
+            if (endpoint := saved.endpoints.pop(name, None)) is None:
                 raise no_such_host(name, list(saved.endpoints))
+        return self.at(name, endpoint)
 
-    async def check(self, name: str | None, ambient: Ambient) -> AsyncGenerator[HostInfo]:
-        """Someone is asking, so a sign-in that was refused lately is tried again."""
+    async def check(
+        self, name: str | None, ambient: Ambient, *, afresh: bool = True
+    ) -> AsyncGenerator[HostInfo]:
+        """Yield each host as it answers. `afresh` tries a sign-in again that was refused lately."""
         self.offer(ambient)
         hosts = self.every(ambient) if name is None else [await self.get(name, ambient)]
-        for host in hosts:
+        for host in hosts if afresh else ():
             host.forget_refusals()
 
         async def check(host: Host) -> HostInfo:
@@ -254,13 +259,20 @@ class HostRegistry:
             await asyncio.gather(*map(identify, hosts))
 
     async def _try_out(self, name: str, endpoint: Endpoint, ambient: Ambient) -> HostInfo:
-        trial = host_at(name, endpoint, lambda: ambient)
+        # An SSH host is kept, so that its key is approved once, and a refusal is not repeated by its login.
+        kept = endpoint.url.startswith("ssh://")
+        trial = self.at(name, endpoint) if kept else self._make(name, endpoint, lambda: ambient)
+        trial.forget_refusals()
         try:
             info = await trial.check()
             await self._identities.learn(trial)
             return info
         finally:
-            await trial.close()
+            if not kept:
+                await trial.close()
+
+    def _make(self, name: str, endpoint: Endpoint, ambient: Callable[[], Ambient]) -> Host:
+        return host_at(name, endpoint, ambient, self.environments, self._paths)
 
     def _with_options(self, info: HostInfo, saved: Saved) -> HostInfo:
         endpoint = info.endpoint

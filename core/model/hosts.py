@@ -70,6 +70,10 @@ AMBIENT_VARIABLES = (
 )
 
 
+SERVER = "@host"  # names an SSH server itself, as a target of its host
+# The details of a failure to connect that `ssh` may get past on a person's terminal.
+TERMINAL_HELPS = {"login": "ssh"}
+
 HOST_COLORS = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink")
 
 

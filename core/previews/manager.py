@@ -111,7 +111,8 @@ class Previews:
             if restored:  # someone may have closed it since the backup
                 closed.append((preview, "the state folder was restored from a copy"))
                 continue
-            place = Place(self._hosts.at(saved.host, saved.endpoint), saved.target_id)
+            host = self._hosts.at(saved.host, saved.endpoint).for_target(saved.target_id)
+            place = Place(host, saved.target_id)
             way = BY_ADDRESS if preview.relay == BY_ADDRESS else BY_RUNNER  # older files name a program
             route = self._route(place, preview.target, preview.port, way)
             try:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from runwatch.core.hosts.base import Inspection, ProgramNotFound
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.hosts import TargetState
+from runwatch.core.model.hosts import SERVER, TargetState
 from runwatch.core.model.runs import RunSpec, Status
 from runwatch.core.model.units import format_duration
 from runwatch.core.runner.protocol import Failure
@@ -115,7 +115,9 @@ def target_changed(inspection: Inspection | None, placement: Placement, fate: st
     else:
         return None
     local = "machine" if inspection and inspection.incarnation != placement.incarnation else "sandbox"
-    noun = local if placement.endpoint.url == "local" else "container"
+    noun = (
+        local if placement.endpoint.url == "local" or placement.target_id.startswith(SERVER) else "container"
+    )
     what = "was restarted" if noun == "machine" else what
     return Ending(Status.LOST, f"{fate or f'its {noun} {what}'} before the command's ending was known")
 

@@ -131,7 +131,7 @@ class RunManager:
                 live.recorder.recover()
             except (OSError, StorageFailed) as error:
                 live.abandoned = f"its log can't be opened: {error}"
-        host = self._hosts.at(placement.host, placement.endpoint)
+        host = self._hosts.at(placement.host, placement.endpoint).for_target(placement.target_id)
         context = RunContext(live, host, self.pool, limits.journal_size)
         driver = Driver(context, lambda: self._require_allowed(live, host))
         gate = Gate(live, self._paths.approvals_dir)

@@ -15,6 +15,7 @@ import msgspec
 from runwatch.core import wire
 from runwatch.core.access import Caller
 from runwatch.core.access.policy import authorize
+from runwatch.core.hosts.ssh.environments import Environment
 from runwatch.core.model.errors import InvalidInput, NotAllowed, RunwatchError, TooLarge
 from runwatch.core.model.requests.base import Request
 from runwatch.core.model.runs import Guarantee
@@ -64,6 +65,10 @@ class Connection:
                 f"the supervisor does not understand this client ({error}); upgrade both"
             ) from None
         services = self._services
+        variables = {os.fsdecode(name): os.fsdecode(value) for name, value in hello.environment.items()}
+        environment = Environment(variables, hello.ambient.cwd)
+        if variables and (not hello.claim or hello.claim.agent):
+            services.hosts.environments.offer(environment)
         if hello.claim:
             caller = await membership.admit(services, hello.claim, hello.via, hello.ambient)
         else:
@@ -76,7 +81,7 @@ class Connection:
             services.leaving.set()
         welcome = wire.Welcome(os.getpid(), services.leaving.is_set(), narrowed=bool(hello.claim))
         await self._send(wire.encode(wire.Kind.REPLY, welcome))
-        return None if welcome.outdated else Session(services, caller, pid)
+        return None if welcome.outdated else Session(services, caller, pid, environment)
 
     async def _serve_requests(self, session: Session) -> None:
         body = await self._receive()

@@ -15,6 +15,7 @@ from runwatch.core.bridge.toolbox import Outside
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.hosts.ssh.environments import Environment
 from runwatch.core.log.format import LogFiles
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import InvalidSettings
@@ -104,6 +105,7 @@ class Session:
     services: Services
     caller: Caller
     pid: int = 0
+    environment: Environment = field(default_factory=lambda: Environment({}))
     on_close: ExitStack = field(default_factory=ExitStack)
     writing_to: set[str] = field(default_factory=set)
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.cli.driver import only_line
 from tests.lab import images
+from tests.waiting import until
 
 
 @pytest.fixture
@@ -73,8 +74,10 @@ def test_a_jump_host_and_the_host_behind_it_are_asked_about_in_turn(cli, remote,
     behind = "Host behind\n ProxyJump lab\n HostKeyAlias behind\n"
     config.write_text(behind + "Host *\n" + config.read_text().replace("Host lab", "Host lab behind"))
     screen = terminal("runwatch", "host", "add", "prod", "ssh://behind", "--ssh-config", str(config))
-    screen.type("y\ny\n")
-    assert (screen.finish(), screen.text.count("[y/N]")) == (0, 2)
+    for count in (1, 2):
+        until(lambda: screen.text.count("Are you sure") == count, "a question of `ssh`")  # noqa: B023
+        screen.type("yes\n")
+    assert screen.finish() == 0, screen.text
 
 
 @pytest.mark.parametrize("command", [("host", "check"), ("doctor",)])

@@ -11,6 +11,9 @@ HOST_COLOR = Scope("Host colour", (LINES,))
 ACTIONS = (
     Action("hosts.add", HOSTS, "a", "add", "Add a host", "add", True),
     Action("hosts.check", HOSTS, "c", "check", "Check the host", "check", True),
+    Action("hosts.login", HOSTS, "i", "login", "Sign in to the host", "sign in", True),
+    Action("hosts.launch", HOSTS, "x", "launch", "Run a command on the SSH server itself", "run", True),
+    Action("hosts.shell", HOSTS, "s", "shell", "Open a shell on the SSH server itself", "shell", True),
     Action("hosts.edit", HOSTS, "e,enter", "edit", "Edit how the host is reached", "edit", True),
     Action("hosts.remove", HOSTS, "d,delete", "remove", "Remove the host", "remove", True),
     Action("hosts.color", HOSTS, "o", "color", "Choose the host's colour", "colour", True),

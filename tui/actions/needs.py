@@ -63,6 +63,7 @@ _IDS = {
     Need(Permission.MANAGE, local=True): """
         run.forget output.save form.save recall.remove naming.save naming.close
         tab.hosts hosts.add hosts.check hosts.edit hosts.remove hosts.color hosts.read_only
+        hosts.login hosts.launch hosts.shell
         host_form.submit host_form.next host_form.previous host_form.close
         host_key.trust host_key.refuse host_color.choose host_color.close
     """,

@@ -1,6 +1,8 @@
 """The details of a host."""
 
+from runwatch.core.client.signing_in import terminal_helps
 from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, HostListing, HostState
+from runwatch.tui.actions import first_key
 from runwatch.tui.host_colors import color_role
 from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.targets import words
@@ -12,6 +14,8 @@ def host_facts(listing: HostListing) -> list[Fact]:
     endpoint = host.endpoint or Endpoint(url=host.url)
     role = words.HOST_STATES[host.state][1]
     cause, _, remedy = (host.problem or "").partition("; ")
+    if terminal_helps(host.problem_details):
+        remedy = f"press {first_key('hosts.login')} on the Hosts tab, or {remedy}"
     return [
         Fact("State", state_text(host), role),
         Fact("Problem", cause, role),

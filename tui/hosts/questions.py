@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from runwatch.core.client.trust import cause_of
+from runwatch.core.client.signing_in import cause_of
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.hosts import HostInfo
 from runwatch.core.model.runs import Run

@@ -10,8 +10,8 @@ from textual.notifications import SeverityLevel
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.hosts import HostInfo, HostListing, HostState
-from runwatch.core.model.requests.hosts import AddHost, CheckHosts, EditHost
+from runwatch.core.model.hosts import SERVER, HostInfo, HostListing, HostState
+from runwatch.core.model.requests.hosts import AddHost, BeginLogin, CheckHosts, EditHost
 from runwatch.tui.actions import bindings, first_key
 from runwatch.tui.actions.hosts import HOSTS
 from runwatch.tui.hosts import operations, questions
@@ -21,7 +21,9 @@ from runwatch.tui.hosts.draft import HostDraft
 from runwatch.tui.hosts.facts import host_facts, state_text
 from runwatch.tui.hosts.form import HostForm
 from runwatch.tui.hosts.table import HostTable
+from runwatch.tui.messages import LaunchIn, OpenShell
 from runwatch.tui.tabs.base import REFRESH_SECONDS, attempt
+from runwatch.tui.tabs.delivery import deliver
 from runwatch.tui.tabs.live_tab import LiveTab
 from runwatch.tui.targets.feed import TargetFeed
 from runwatch.tui.widgets.details import Details
@@ -65,7 +67,7 @@ class HostsTab(LiveTab):
     async def while_shown(self) -> None:
         while True:
             try:
-                async with aclosing(self.client.stream(CheckHosts())) as answers:
+                async with aclosing(self.client.stream(CheckHosts(afresh=False))) as answers:
                     async for host in answers:
                         self._check_error = None
                         self._take_checked(host)
@@ -77,6 +79,11 @@ class HostsTab(LiveTab):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if (listing := self._selected) is None:
             return action == "add"
+        host = listing.host
+        if action == "login":
+            return host.kind == "ssh" and host.state is not HostState.UP
+        if action in ("launch", "shell"):
+            return host.kind == "ssh" and not host.read_only
         if action in ("edit", "remove"):
             return not listing.host.builtin
         return action not in ("color", "read_only") or listing.host.state is not HostState.ABSENT
@@ -107,6 +114,20 @@ class HostsTab(LiveTab):
             self._checking.add(name)
             self._show()
             self._attempt(self._check(name), f"{name} was not checked")
+
+    def action_login(self) -> None:
+        async def log_in(name: str) -> None:
+            await operations.log_in(self.app, self.client, BeginLogin(name))
+            await self._check(name)
+
+        if (name := self._table.selected) and name not in self._checking:
+            self._attempt(log_in(name), f"Not signed in to {name}")
+
+    async def action_launch(self) -> None:
+        await deliver(self, LaunchIn([f"{self._table.selected}/{SERVER}"]))
+
+    async def action_shell(self) -> None:
+        await deliver(self, OpenShell(f"{self._table.selected}/{SERVER}"))
 
     def action_remove(self) -> None:
         if listing := self._selected:

@@ -12,7 +12,7 @@ from textual.widgets import Static
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.hosts import Target, TargetState
+from runwatch.core.model.hosts import SERVER, Target, TargetState
 from runwatch.core.model.requests.batches import MatchTargets
 from runwatch.tui import fuzzy, run_text
 from runwatch.tui.access.rights import rights
@@ -73,7 +73,8 @@ class TargetChoice(VerticalGroup):
             return
         self._shown = text, typing
         last = text.rpartition(",")[2].strip()
-        known = self._known() if typing and (last or not text) and not is_batch(last) else {}
+        completes = typing and (last or not text) and not is_batch(last) and not self._is_server(last)
+        known = self._known() if completes else {}
         self._names = [last] if last in known else fuzzy.ranked(last, known)
         self.matches.choices = [Choice(printable(name), known[name]) for name in self._names]
         self.matches.offer(range(len(self._names)))
@@ -82,11 +83,20 @@ class TargetChoice(VerticalGroup):
         self.workers.cancel_group(self, "matching")
         if target := self._feed.targets.get(text.strip()):
             self._say(self._about(target))
+        elif self._is_server(text.strip()):
+            self._say([("the SSH server itself", "warning")])
         elif is_batch(text) and not self._names:
             self._say([("matching…", "muted")])
             self.run_worker(partial(self._match, text), group="matching")  # type: ignore[arg-type]
         else:
             self._say([("no listed target matches", "muted")] if typing and text else [])
+
+    def _is_server(self, text: str) -> bool:
+        host, _, name = text.partition("/")
+        listing = self._feed.listings.get(host)
+        return (
+            name == SERVER and listing is not None and listing.host.kind == "ssh" and not rights().workspace
+        )
 
     def _relisted(self) -> None:
         if self._shown:

@@ -28,9 +28,8 @@ Shape = TypeVar("Shape")
 
 
 class Api:
-    def __init__(self, host: str, dialer: Dialer, *, pulse: bool) -> None:
-        """With `pulse`, the engine is pinged while streams are open: TCP alone would not notice silence."""
-        self._host, self._dialer, self._wants_pulse = host, dialer, pulse
+    def __init__(self, host: str, dialer: Dialer) -> None:
+        self._host, self._dialer = host, dialer
         self._version: str | None = None
         self.podman: str | None = None  # its version, if it is one; known from the first answer on
         self._idle: dict[Link, asyncio.TimerHandle] = {}
@@ -134,6 +133,8 @@ class Api:
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
         """Limits how many ask at once and for how long. Those in the queue share the news of an outage."""
+        with connecting_to(self._host):
+            await self._dialer.connect()
         queued_at = time.monotonic()
         async with self._turns:
             began_at = time.monotonic()
@@ -248,7 +249,7 @@ class Api:
             link.close(error)
 
     def _start_pulse(self) -> None:
-        if self._wants_pulse and (self._pulse is None or self._pulse.done()):
+        if self._dialer.needs_pulse() and (self._pulse is None or self._pulse.done()):
             self._pulse = asyncio.create_task(self._watch_pulse())
 
     async def _watch_pulse(self) -> None:

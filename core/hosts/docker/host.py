@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 
 from msgspec import Struct
@@ -30,7 +30,6 @@ from runwatch.core.hosts.docker.identity import identify_engine
 from runwatch.core.hosts.docker.labels import HELPER, container_name
 from runwatch.core.hosts.docker.link import Dialer
 from runwatch.core.hosts.docker.logs import read_logs
-from runwatch.core.hosts.docker.over_ssh import LazySshDialer
 from runwatch.core.hosts.docker.pauses import Pauses
 from runwatch.core.hosts.docker.podman import NO_CGROUPS, Cgroups
 from runwatch.core.hosts.docker.podman_logs import read_podman_logs
@@ -41,7 +40,7 @@ from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.hosts.urls import parse_url
-from runwatch.core.model.hosts import Ambient, Capability, Endpoint, HostInfo, HostState, Target
+from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, HostState, Target
 
 # Anything else names no container, and must not become part of a request's path.
 NAME_OR_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,1023}")
@@ -70,18 +69,18 @@ class DockerHost(Host):
         ]
     )
 
-    def __init__(self, name: str, endpoint: Endpoint, ambient: Callable[[], Ambient]) -> None:
+    def __init__(self, name: str, endpoint: Endpoint, ssh: Dialer | None = None) -> None:
         self.name, self.endpoint = name, endpoint
         self._builtin = name == "docker"
         self._address = address = parse_url(endpoint.url)
         self._dialer: Dialer
-        if address.scheme == "ssh":
-            self._kind, self._dialer = "ssh", LazySshDialer(name, endpoint, ambient)
+        if ssh:
+            self._kind, self._dialer = "ssh", ssh
         elif address.scheme == "tcp":
             self._kind, self._dialer = "tls" if endpoint.tls else "docker", TcpDialer(name, address, endpoint)
         else:
             self._kind, self._dialer = "docker", UnixDialer(name, address.path)
-        self._api = Api(name, self._dialer, pulse=address.scheme == "tcp")
+        self._api = Api(name, self._dialer)
         self._cgroups = Cgroups(self._api)
         self._recent = RecentTargets(self._api, name, self._look_up)
         self._machine: str | None = None

@@ -194,6 +194,13 @@ def read_the_rest(failed: socket.socket, receive: Callable[[bytes], None]) -> No
 class Dialer(ABC):
     """A way to an engine."""
 
+    async def connect(self) -> None:  # noqa: B027
+        """Sign in, if need be. That may wait for a person, so a request's time limit begins after it."""
+
+    def needs_pulse(self) -> bool:
+        """Say whether the engine must be pinged while streams are open, for silence to be noticed."""
+        return False
+
     @abstractmethod
     async def dial(self) -> Link:
         """Raises HostFailed with the cause and the remedy."""

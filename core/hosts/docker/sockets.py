@@ -70,6 +70,9 @@ class TcpDialer(Dialer):
         self._host, self._endpoint = host, endpoint
         self._server, self._port = address.host, address.port or (2376 if endpoint.tls else 2375)
 
+    def needs_pulse(self) -> bool:
+        return True
+
     def warnings(self) -> tuple[str, ...]:
         if not self._endpoint.tls:
             return ("the link is not encrypted; use ssh://, or TLS with DOCKER_TLS_VERIFY=1",)

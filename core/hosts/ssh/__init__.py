@@ -1,4 +1,4 @@
-"""The way to an engine over SSH. Importing its modules loads asyncssh, which is slow."""
+"""Servers that are reached over SSH: by asyncssh where it would act as `ssh` does, and otherwise by `ssh`."""
 
 import warnings
 

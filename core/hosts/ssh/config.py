@@ -5,20 +5,43 @@ import os
 import pwd
 import re
 import shutil
-import socket
+import signal
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from runwatch.core.hosts.messages import cause, one_line
-from runwatch.core.hosts.urls import Address
+from runwatch.core.hosts.ssh.environments import Environment
+from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.errors import HostFailed
-from runwatch.core.model.hosts import AMBIENT_VARIABLES, Ambient
+from runwatch.core.model.hosts import Endpoint
+
+READ_SECONDS = 60  # a `Match exec` may fetch a certificate
+MOST_JUMPS = 8
+FILE_OPTIONS = ("identityfile", "userknownhostsfile", "globalknownhostsfile")
+# Only `ssh` can tell which file a name with a token, a variable or no folder means.
+PLAIN_NAME = re.compile(r"none|~?/[^%$]*")
+# Any other option that is not at its default takes `ssh`.
+ASYNCSSH_FOLLOWS = {
+    *("host", "hostname", "user", "port", "hostkeyalias", "identitiesonly", *FILE_OPTIONS),
+    *("stricthostkeychecking", "hashknownhosts", "gssapiauthentication"),
+}
+NO_BEARING = {
+    *("sendenv", "forwardagent", "forwardx11", "localforward", "remoteforward", "dynamicforward"),
+    *("requesttty", "remotecommand", "serveraliveinterval", "serveralivecountmax", "compression"),
+    *("addkeystoagent", "updatehostkeys", "loglevel", "batchmode"),
+}
+
+Options = dict[str, list[str]]  # as `ssh -G` prints them
 
 
 @dataclass(frozen=True)
 class ServerConfig:
-    alias: str
-    options: dict[str, list[str]]  # as `ssh -G` prints them
+    program: str  # the user's `ssh`
+    arguments: list[str]  # that name the server, with its alias last
+    environment: Environment
+    options: Options
+    defaults: Options
 
     def get(self, option: str) -> str | None:
         value = self.options.get(option, ["none"])[0]
@@ -26,6 +49,10 @@ class ServerConfig:
 
     def enabled(self, option: str) -> bool:
         return self.get(option) in ("yes", "true")
+
+    @property
+    def alias(self) -> str:
+        return self.arguments[-1]
 
     @property
     def host(self) -> str:
@@ -39,75 +66,102 @@ class ServerConfig:
     def user(self) -> str:
         return self.options["user"][0]
 
+    @property
+    def proxy(self) -> str | None:
+        return self.get("proxyjump") or self.get("proxycommand")
+
     def files(self, option: str) -> list[Path]:
+        """Return the files that an option names, with `~` and variables expanded, but no tokens."""
+        home, variables = _account_home(), self.environment.variables
+        names = [re.sub(r"^~(?=/)", lambda _: home, name) for name in self._names(option) if name != "none"]
+        names = [re.sub(r"\$\{?(\w+)\}?", lambda found: variables.get(found[1], ""), name) for name in names]
+        return [Path(self.environment.folder, name) for name in names]
+
+    def suits_asyncssh(self) -> bool:
+        """Say whether asyncssh can follow every option that has a bearing on getting in."""
+        changed = {
+            option
+            for option in self.options.keys() | self.defaults.keys()
+            if self.options.get(option) != self.defaults.get(option)
+        }
+        return (
+            changed <= ASYNCSSH_FOLLOWS | NO_BEARING
+            and self.get("stricthostkeychecking") in ("ask", "true", "accept-new")
+            and all(PLAIN_NAME.fullmatch(name) for option in FILE_OPTIONS for name in self._names(option))
+        )
+
+    def _names(self, option: str) -> list[str]:
         values = self.options.get(option, [])
         if option.endswith("knownhostsfile"):  # on one line, with no quotes around a name that has spaces
-            values = [name for value in values for name in re.split(r" (?=[/~])", value)]
-        names = [re.sub(r"^~(?=/)", "%d", value) for value in values if value != "none"]
-        return [Path(self.expand(name)) for name in names]
-
-    def expand(self, text: str) -> str:
-        name, home = _account()
-        tokens = {
-            "%": "%",
-            "d": home,
-            "h": self.host,
-            "i": str(os.getuid()),
-            "k": self.get("hostkeyalias") or self.alias,
-            "L": socket.gethostname().partition(".")[0],
-            "l": socket.gethostname(),
-            "n": self.alias,
-            "p": str(self.port),
-            "r": self.user,
-            "u": name,
-        }
-        return re.sub("%(.)", lambda token: tokens.get(token[1], token[0]), text)
+            return [name for value in values for name in re.split(r" (?=[/~])", value)]
+        return values
 
 
-def callers_environment(ambient: Ambient) -> dict[str, str]:
-    """For `ssh` and a ProxyCommand."""
-    ours = {name: value for name, value in os.environ.items() if name not in AMBIENT_VARIABLES}
-    return ours | {"PATH": os.environ.get("PATH", os.defpath), "HOME": _account()[1]} | ambient.env
+async def read_config(endpoint: Endpoint, environment: Environment) -> ServerConfig:
+    if not (ssh := shutil.which("ssh", path=environment.variables.get("PATH")) or shutil.which("ssh")):
+        raise HostFailed("there is no `ssh` command; install the OpenSSH client")
+    address = parse_url(endpoint.url)
+    flags = {"-F": endpoint.ssh_config, "-l": address.user, "-p": address.port, "-i": endpoint.identity}
+    arguments = [word for flag, value in flags.items() if value for word in (flag, str(value))]
+    arguments += ["--", address.host]
+    options = await _print_options(ssh, arguments, environment)
+    await _refuse_loop(ssh, ["-F", endpoint.ssh_config] if endpoint.ssh_config else [], options, environment)
+    defaults = await _print_options(ssh, ["-F", os.devnull, "--", address.host], environment)
+    return ServerConfig(ssh, arguments, environment, options, defaults)
 
 
-async def resolve(
-    address: Address, config_file: str | None, ambient: Ambient, jumps: str = ""
-) -> ServerConfig:
-    env = callers_environment(ambient)
-    if not (ssh := shutil.which("ssh", path=env["PATH"]) or shutil.which("ssh")):
-        raise HostFailed("there is no `ssh` command to read the SSH config with; install the OpenSSH client")
-    argv = [ssh, "-G", "-T"]
-    for flag, value in (("-F", config_file), ("-l", address.user), ("-p", address.port), ("-J", jumps)):
-        argv += [flag, str(value)] if value else []
-    pipe = asyncio.subprocess.PIPE
+async def _refuse_loop(ssh: str, config: list[str], options: Options, environment: Environment) -> None:
+    """Follow the first jump of each host, as `ssh` would start itself without end in a loop of them."""
+    for _ in range(MOST_JUMPS):
+        if (jump := options.get("proxyjump", ["none"])[0].partition(",")[0]) == "none" or "%" in jump:
+            return
+        options = await _print_options(
+            ssh, [*config, "--", f"ssh://{jump.removeprefix('ssh://')}"], environment
+        )
+    raise HostFailed("a ProxyJump goes round in a loop; correct your SSH config")
+
+
+async def _print_options(ssh: str, arguments: list[str], environment: Environment) -> Options:
+    advice = f"correct it until `ssh -G {arguments[-1]}` works"
     try:
         process = await asyncio.create_subprocess_exec(
-            *argv, "--", address.host, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env
+            *(ssh, "-G", "-T", *arguments),
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            env=environment.variables,
+            cwd=environment.usable_folder(),
+            start_new_session=True,
         )
     except OSError as error:
         raise HostFailed(f"{ssh} can't be run: {cause(error)}; install the OpenSSH client again") from None
     try:
-        output, complaint = await process.communicate()
+        async with asyncio.timeout(READ_SECONDS):
+            output, complaint = await process.communicate()
+    except TimeoutError:
+        raise HostFailed(f"the SSH config was not read in {READ_SECONDS} s; {advice}") from None
     finally:
-        if process.returncode is None:
-            process.kill()
-            await process.wait()
-    options: dict[str, list[str]] = {}
+        await end_unless_succeeded(process)
+    options: Options = {}
     for line in os.fsdecode(output).splitlines():
         option, _, setting = line.partition(" ")
         options.setdefault(option, []).append(setting)
     if process.returncode or not options.keys() >= {"hostname", "port", "user"}:
-        why = one_line(complaint)
-        raise HostFailed(
-            f"the SSH config can't be read: {why}; correct it until `ssh -G {address.host}` works"
-        )
-    return ServerConfig(address.host, options)
+        raise HostFailed(f"the SSH config can't be read: {one_line(complaint)}; {advice}")
+    return options
 
 
-def _account() -> tuple[str, str]:
-    """The user's name and home. `ssh` takes both from the account, not from the environment."""
+async def end_unless_succeeded(process: asyncio.subprocess.Process) -> None:
+    """Kill the group that a process leads, with any proxy or script that it has started."""
+    if process.returncode != 0:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        await process.wait()
+
+
+def _account_home() -> str:
+    """Return the home folder of the account, which is what `ssh` uses, whatever HOME says."""
     try:
-        entry = pwd.getpwuid(os.getuid())
+        return pwd.getpwuid(os.getuid()).pw_dir
     except KeyError:
-        return str(os.getuid()), os.environ.get("HOME", "/")
-    return entry.pw_name, entry.pw_dir
+        return os.environ.get("HOME", "/")

@@ -1,50 +1,55 @@
 """Reaching an engine over SSH: by forwarding its socket, or else through a command on the server."""
 
-import asyncio
 import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import NamedTuple
+from weakref import WeakSet
 
-import asyncssh
-
+from runwatch.core.hosts.base import NoEngine
 from runwatch.core.hosts.docker import podman
+from runwatch.core.hosts.docker.http import exchange
 from runwatch.core.hosts.docker.link import Dialer, Link
 from runwatch.core.hosts.duplex import Duplex
-from runwatch.core.hosts.messages import cause, one_line
+from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.shared_call import SharedCall
-from runwatch.core.hosts.ssh.channels import Carrier, Channel, Script
-from runwatch.core.hosts.ssh.forwarding import forward
-from runwatch.core.hosts.ssh.pool import PACKET, WINDOW, Connection, NoSessions, Pool
-from runwatch.core.hosts.urls import parse_url
+from runwatch.core.hosts.ssh.connection import ChannelRefused, Connection, Session
+from runwatch.core.hosts.ssh.pool import NoSessions, Pool
 from runwatch.core.model.errors import HostUnreachable, Unsupported
-from runwatch.core.model.hosts import Ambient, Endpoint
+from runwatch.core.model.hosts import SERVER
 
 FIND_ENGINE = files(__package__).joinpath("find_engine.sh").read_text()
-FIND_SECONDS = 9
 SYSTEM_ENGINE = "unix:///var/run/docker.sock"
 
 
-class _Engine(NamedTuple):
+@dataclass
+class _Engine:
     url: str  # as the server sees it
     program: str  # the server's command for it
     connection: Connection  # what was found holds as long as this does
+    forwarded: WeakSet[Link] = field(default_factory=WeakSet)
+    through_command: bool = False  # forwarding failed, and the command answered
+
+    def is_in_use(self) -> bool:
+        return any(link.received and not link.closed for link in self.forwarded)
 
 
 class SshDialer(Dialer):
-    def __init__(self, host: str, endpoint: Endpoint, ambient: Callable[[], Ambient]) -> None:
-        self._host = host
-        path = parse_url(endpoint.url).path
-        self._named_url = f"unix://{path}" if path else ""
-        self._pool = Pool(endpoint, ambient)
+    def __init__(self, host: str, socket: str, pool: Pool) -> None:
+        """`socket` is the path at the end of the host's URL, if it has one."""
+        self._host, self._socket, self._pool = host, socket, pool
         self._engine: _Engine | None = None
+        self._lacking_on: Connection | None = None
+        self._denied = self._sign_in_again = False
         self._find = SharedCall(self._find_engine)
-        self._through_command = False  # forwarding failed, and the command answered
+
+    def needs_pulse(self) -> bool:
+        return bool(self._engine and not self._engine.connection.is_direct)
 
     def warnings(self) -> tuple[str, ...]:
-        if not self._through_command:
+        if not (self._engine and self._engine.through_command):
             return ()
         return (
             "the server forwards no socket, so runs start more slowly; set AllowStreamLocalForwarding there",
@@ -52,13 +57,21 @@ class SshDialer(Dialer):
 
     def forget_refusals(self) -> None:
         self._pool.refusals.forget()
+        self._lacking_on, self._sign_in_again = None, self._denied
+
+    async def connect(self) -> None:
+        if self._sign_in_again:  # a new group counts only from the next login
+            self._sign_in_again = False
+            await self._pool.close_unused()
+        if not (self._engine and self._engine.is_in_use()):
+            await self._pool.first()
 
     async def dial(self) -> Link:
         try:
-            if self._engine and not self._engine.connection.ssh.is_closed():
-                if self._through_command:
-                    return await self._run_command(self._engine)
-                if link := await self._forward(self._engine):
+            if (engine := self._engine) and await engine.connection.is_open():
+                if engine.through_command:
+                    return await self._run_command(engine)
+                if link := await self._forward(engine):
                     return link
             # A refusal to forward and a stopped engine look alike, so see what is there now.
             engine = await self._find()
@@ -68,15 +81,18 @@ class SshDialer(Dialer):
                 f"'{self._host}' can't forward the engine's socket, and {error};"
                 " check its engine and sshd_config"
             ) from None
-        except (asyncssh.Error, OSError) as error:
-            raise HostUnreachable(
-                f"the link to '{self._host}' broke: {cause(error)}; see `runwatch host check {self._host}`"
-            ) from None
 
     async def dial_beside(self, address: str, port: int, gateway: str) -> Duplex:
-        if self._engine and not self._engine.url.startswith("unix://"):
+        engine = self._engine
+        if engine and not engine.url.startswith("unix://"):
             raise Unsupported("its engine is not on the SSH server itself")
-        return await forward(await self._pool.first(), address, port)
+        connection = await self._pool.first()
+        try:
+            return await connection.open_port(address, port)
+        except ConnectionRefusedError:
+            if engine and engine.through_command and not connection.is_direct:
+                raise Unsupported("the SSH server forwards no ports (AllowTcpForwarding)") from None
+            raise
 
     async def close(self) -> None:
         await self._find.cancel()
@@ -84,66 +100,101 @@ class SshDialer(Dialer):
 
     async def _find_engine(self) -> _Engine:
         """Runs even for a named socket, as sshd sets TCP_NODELAY only once a connection has had a session."""
-        self._engine, self._through_command = None, False
+        self._engine, self._denied = None, False
         connection = await self._pool.first()
-        text, output = f"set -- {shlex.quote(self._named_url)}\n{{\n{FIND_ENGINE}}}\n", ""
+        if connection is self._lacking_on or self._socket == f"/{SERVER}":
+            raise self._no_engine()
+        named, output = self._socket and f"unix://{self._socket}", ""
         with suppress(NoSessions):  # an account that may only forward
-            async with asyncio.timeout(FIND_SECONDS):
-                # Fed to `sh`, because the login shell may be of another family.
-                script = await self._pool.open_session("sh", lambda release: Script(text, release))
-                output = await script.output()
+            output = await self._pool.run(f"set -- {shlex.quote(named)}\n{FIND_ENGINE}")
         found = re.search(r"^runwatch-engine (\w+) (docker|podman) (.+)$", output, re.MULTILINE)
-        assumed = "present", "docker", self._named_url or SYSTEM_ENGINE
-        state, program, url = found.groups() if found else assumed
+        state, program, url = found.groups() if found else ("present", "docker", named or SYSTEM_ENGINE)
         socket = one_line(url.removeprefix("unix://"))
+        if state == "none":
+            self._lacking_on = connection
+            raise self._no_engine()
         if state == "missing" and podman.is_podmans(socket):
             raise HostUnreachable(
                 f"Podman's service is not running at {socket} on '{self._host}';"
                 f" start it there with {podman.how_to_start(socket)}"
             )
+        alone = f"; for the server alone, end the URL with /{SERVER}"
         if state == "missing":
             raise HostUnreachable(
-                f"'{self._host}' has no Docker engine at {socket}; install or start Docker there,"
-                " or end the URL with the socket's path"
+                f"'{self._host}' has no Docker engine at {socket}; start Docker there,"
+                f" or end the URL with the socket's path{alone}"
             )
         if state == "denied":
-            connection.ssh.close()  # a new group counts only from the next login
-            user = connection.ssh.get_extra_info("username")
-            remedy = f"add {user} to the group that owns it there"
+            self._denied = True
+            remedy = f"add {connection.user} to the group that owns it there"
+            if not connection.is_direct:
+                remedy += f", then `runwatch host logout {self._host}`"
             if podman.is_podmans(socket):
                 remedy = "a Podman serves its own user alone, so sign in as that user"
-            raise HostUnreachable(f"permission denied on {socket} on '{self._host}'; {remedy}")
+            raise HostUnreachable(f"permission denied on {socket} on '{self._host}'; {remedy}{alone}")
         self._engine = _Engine(url, program, connection)
         return self._engine
+
+    def _no_engine(self) -> NoEngine:
+        return NoEngine(f"it has no engine; its only target is {self._host}/{SERVER}, the server itself")
 
     async def _forward(self, engine: _Engine) -> Link | None:
         if not engine.url.startswith("unix://"):
             return None
-        release = engine.connection.claim()
-        channel = Channel(self._host, release)
         try:
-            await engine.connection.ssh.create_unix_connection(
-                lambda: channel, engine.url.removeprefix("unix://"), window=WINDOW, max_pktsize=PACKET
-            )
-        except BaseException as error:
-            release()
-            if isinstance(error, asyncssh.ChannelOpenError):
-                return None
-            raise
-        return channel.link
+            link = await engine.connection.open_socket(engine.url.removeprefix("unix://"))
+        except ChannelRefused:
+            return None
+        if not (engine.connection.is_direct or engine.is_in_use()):
+            try:
+                await exchange(link, "GET", "/_ping")
+            except BaseException as error:
+                link.close()
+                if isinstance(error, HostUnreachable) and await engine.connection.is_open():
+                    return None
+                raise
+        engine.forwarded.add(link)
+        return link
 
     async def _run_command(self, engine: _Engine) -> Link:
         def answered() -> None:
-            self._through_command = True
+            engine.through_command = True
 
         option, advice = "--host", "check that `docker ps` works there"
         if engine.program == "podman":
             start = podman.how_to_start(engine.url.removeprefix("unix://"))
             option, advice = "--url", f"start its service there with {start}"
         where = [option, engine.url] if engine.url.startswith("unix://") else []
-        carrier = Carrier(engine.program, advice, answered)
-        channel: Channel = await self._pool.open_session(
-            shlex.join([engine.program, *where, "system", "dial-stdio"]),
-            lambda release: Channel(self._host, release, carrier),
-        )
-        return channel.link
+        command = shlex.join([engine.program, *where, "system", "dial-stdio"])
+        return await self._pool.start_session(command, _Relay(self._host, engine.program, advice, answered))
+
+
+class _Relay(Session):
+    """The server's command that carries a link, where no socket is forwarded."""
+
+    def __init__(self, host: str, program: str, advice: str, on_answer: Callable[[], None]) -> None:
+        super().__init__(host)
+        self._program, self._advice, self._on_answer = program, advice, on_answer
+
+    def data_received(self, data: bytes) -> None:
+        if not self.received:
+            self._on_answer()
+        super().data_received(data)
+
+    def eof_received(self) -> bool:
+        if self.received:  # or else wait for the command's status
+            self.close()
+        return True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self.status == 127 and not self.received:
+            exc = HostUnreachable(
+                f"'{self._host}' can't forward the engine's socket, and has no `docker` command or `podman`;"
+                " start the engine and set AllowStreamLocalForwarding there, or install one of them"
+            )
+        elif self.status and not self.received:
+            exc = HostUnreachable(
+                f"`{self._program}` fails on '{self._host}':"
+                f" {self.complaint or f'exit {self.status}'}; {self._advice}"
+            )
+        super().connection_lost(exc)

@@ -29,6 +29,8 @@ if [ "$socket" = "$url" ] || [ -w "$socket" ]; then
   state=present
 elif [ -e "$socket" ] || { [ -d "${socket%/*}" ] && [ ! -x "${socket%/*}" ]; }; then
   state=denied
+elif [ -z "$1" ] && [ "$socket" = "$system" ] && ! has docker; then
+  state=none
 else
   state=missing
 fi

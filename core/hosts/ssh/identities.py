@@ -1,87 +1,91 @@
 """The keys to sign in with, from the caller's agent and from files."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import asyncssh
 
 from runwatch.core.hosts.ssh.config import ServerConfig
-from runwatch.core.model.errors import NeedsSignIn
-from runwatch.core.model.hosts import Ambient
+from runwatch.core.hosts.ssh.connection import SIGN_IN_SECONDS
+from runwatch.core.hosts.ssh.environments import AGENT
 
 
 @dataclass
 class Identities:
-    keys: list[asyncssh.SSHKeyPair] = field(default_factory=list)
-    public: set[bytes] = field(default_factory=set)  # of every key file, usable or not
-    locked: list[Path] = field(default_factory=list)
-    agent: str | None = None
+    keys: list[asyncssh.SSHKeyPair] = field(default_factory=list)  # in the order to offer them
+    # Each key file that asyncssh can't use, such as one with a passphrase, and its public key.
+    locked: dict[Path, bytes | None] = field(default_factory=dict)
+    certificates: list[bytes] = field(default_factory=list)
 
-    def refusal(self, server: ServerConfig) -> NeedsSignIn:
-        who = f"{server.user}@{server.host}"
-        if self.locked:
-            why = f"{self.locked[0]} has a passphrase or can't be read"
-            remedy = f"`ssh-add {self.locked[0]}`"
-        else:
-            why = "it accepts none of your keys" if self.keys else "there is no key to offer"
-            remedy = "`ssh-add` a key that it accepts"
-        return NeedsSignIn(
-            f"{who} needs sign-in: {why}; {remedy}, or add the host with --identity;"
-            " `runwatch host check` tries again"
-        )
+    def suit_asyncssh(self) -> bool:
+        """Say whether all are plain keys, with no certificate, hardware or passphrase."""
+        special = any(key.has_cert or key.algorithm.startswith(b"sk-") for key in self.keys)
+        return not (special or self.locked or self.certificates)
+
+    def fingerprint(self) -> object:
+        """Return a value that changes once another sign-in could fare better."""
+        return frozenset(key.public_data for key in self.keys), (*self.locked.items(), *self.certificates)
 
 
 @asynccontextmanager
-async def identities(server: ServerConfig, ambient: Ambient, first: str | None) -> AsyncIterator[Identities]:
-    """The agent stays connected while the block lasts, as it does the signing."""
-    files = [Path(first)] if first else []
-    found = await asyncio.to_thread(
-        _load, files + server.files("identityfile"), server.files("certificatefile")
-    )
-    path = found.agent = _agent_path(server, ambient)
+async def identities(server: ServerConfig) -> AsyncIterator[Identities]:
+    """Find the keys that `ssh` would offer. The agent, which signs, stays connected for the block."""
+    found, named = await asyncio.to_thread(_load, server)
+    path = _agent_path(server)
     agent = asyncssh.SSHAgentClient(path) if path else None
     try:
-        try:
-            held = list(await agent.get_keys()) if agent else []
-        except (OSError, ValueError):
-            held = []  # the agent went with its login; key files may still do
-        named = [key for key in held if key.key_public_data in found.public]
-        others = [] if server.enabled("identitiesonly") else [key for key in held if key not in named]
+        held: list[asyncssh.SSHKeyPair] = []
+        with suppress(OSError, ValueError):  # the agent went with its login; key files may still do
+            async with asyncio.timeout(SIGN_IN_SECONDS):  # a password manager may ask to be unlocked
+                held = list(await agent.get_keys()) if agent else []
+        in_agent = {key.key_public_data for key in held}
         # A server allows few tries, so the keys that were chosen for it go first.
-        spare = [key for key in found.keys if all(key.public_data != one.public_data for one in named)]
-        found.keys = spare + named + others if first else named + spare + others
+        chosen = {key.public_data: key for key in (*found.keys, *held) if key.key_public_data in named}
+        others = [key for key in held if key.key_public_data not in named]
+        found.keys = sorted(chosen.values(), key=lambda key: named.index(key.key_public_data))
+        found.keys += [] if server.enabled("identitiesonly") else others
+        found.locked = {file: public for file, public in found.locked.items() if public not in in_agent}
         yield found
     finally:
         if agent:
             agent.close()
 
 
-def _agent_path(server: ServerConfig, ambient: Ambient) -> str | None:
-    setting = server.options.get("identityagent", ["SSH_AUTH_SOCK"])[0]
-    if setting == "SSH_AUTH_SOCK" or setting.startswith("$"):
-        return ambient.env.get(setting.strip("${}"))
-    return next((str(path) for path in server.files("identityagent")), None)
+def _agent_path(server: ServerConfig) -> str | None:
+    if server.options.get("identityagent", [AGENT]) == [AGENT]:
+        return server.environment.variables.get(AGENT)
+    return next(map(str, server.files("identityagent")), None)
 
 
-def _load(files: list[Path], certificates: list[Path]) -> Identities:
-    found = Identities()
-    usable = [str(file) for file in certificates if os.access(file, os.R_OK)]
-    for file in dict.fromkeys(files):
-        for source in (f"{file}.pub", file):
-            try:
-                found.public.add(asyncssh.read_public_key(source).public_data)
-                break
-            except (OSError, ValueError):
-                continue
+def _load(server: ServerConfig) -> tuple[Identities, list[bytes]]:
+    """Return what the config's files hold, and the public key of each."""
+    found, named = Identities(), []
+    files = list(dict.fromkeys(server.files("identityfile")))
+    for file in files:
+        if public := _public_key(f"{file}.pub") or _public_key(str(file)):
+            named.append(public)
         try:
-            found.keys += asyncssh.load_keypairs([str(file)], certlist=usable)
+            key = asyncssh.read_private_key(file)
         except FileNotFoundError:
             continue  # `ssh` lists every default name
         except (OSError, ValueError):
             if file.suffix != ".pub":  # which only picks one of the agent's keys
-                found.locked.append(file)
-    return found
+                found.locked[file] = public
+        else:
+            named.append(key.public_data)
+            found.keys += asyncssh.load_keypairs([key])
+    beside = [Path(f"{str(file).removesuffix('.pub')}-cert.pub") for file in files]
+    for file in (*beside, *server.files("certificatefile")):
+        with suppress(OSError):
+            found.certificates.append(file.read_bytes())
+    return found, named
+
+
+def _public_key(file: str) -> bytes | None:
+    try:
+        return asyncssh.read_public_key(file).public_data
+    except (OSError, ValueError):
+        return None

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 import asyncssh
-from asyncssh.public_key import get_default_certificate_algs, get_default_public_key_algs
+from asyncssh.public_key import get_public_key_algs
 
 from runwatch.core.hosts.base import HostKeyRefused
 from runwatch.core.hosts.messages import cause
@@ -25,8 +25,7 @@ class KnownHost:
         self._source: Path | None = None
         self._refusal: HostFailed | None = None
         self.keys: list[asyncssh.SSHKey] = []
-        self.authorities: list[asyncssh.SSHKey] = []
-        self.revoked: list[asyncssh.SSHKey] = []
+        self.suits_asyncssh = True  # authorities and revocations are left to `ssh`
         # A key that is known for the usual port is accepted on any other, but does not rule another out.
         self._on_usual_port: list[asyncssh.SSHKey] = []
         for file in server.files("userknownhostsfile") + server.files("globalknownhostsfile"):
@@ -36,15 +35,14 @@ class KnownHost:
             self._source = self._source or (file if keys else None)
             usual_keys, usual_authorities, usual_revoked = entries.match(host, "", None)[:3]
             self._on_usual_port += usual_keys
-            self.authorities += [*authorities, *usual_authorities]
-            self.revoked += [*revoked, *usual_revoked]
+            self.suits_asyncssh &= not (authorities or revoked or usual_authorities or usual_revoked)
 
     def algorithms(self) -> list[str]:
-        """Those that we can verify come first, so that a server with several keys shows a known one."""
-        certified = get_default_certificate_algs() if self.authorities else []
-        known = [name for key in self.keys + self._on_usual_port for name in key.sig_algorithms]
-        usual = sorted(get_default_public_key_algs(), key=lambda name: name != b"ssh-ed25519")
-        return [name.decode() for name in dict.fromkeys(certified + [n for n in known if n in usual] + usual)]
+        """Return those that `ssh` allows, with the known ones first, so that a server shows a known key."""
+        known = {name.decode() for key in self.keys + self._on_usual_port for name in key.sig_algorithms}
+        allowed = (self._server.get("hostkeyalgorithms") or "").split(",")
+        usable = [name for name in allowed if name.encode() in get_public_key_algs()]
+        return sorted(usable, key=lambda name: name not in known)
 
     def accepts(self, key: asyncssh.SSHKey) -> bool:
         """Asked about a key that is not among `keys`."""
@@ -57,9 +55,9 @@ class KnownHost:
                 f"the host key of {self._name} has changed, to {fingerprint}, so this may be another machine;"
                 f" if its owner confirms the key, run: ssh-keygen -R '{self._name}' -f '{self._source}'"
             )
-        elif policy in ("accept-new", "false", "no", "off"):
+        elif policy == "accept-new":
             self._refusal = _append(files[0], self._line(key)) if files else None
-        elif policy in ("true", "yes") or not files:
+        elif policy == "true" or not files:
             self._refusal = HostKeyRefused(
                 f"the host key of {self._name} ({fingerprint}) is not known, and your SSH config forbids"
                 " asking about it; add it to known_hosts"
@@ -67,7 +65,7 @@ class KnownHost:
         else:
             self._refusal = UnknownHostKey(
                 f"the host key of {self._name} ({fingerprint}) is not known;"
-                f" connect once with `ssh {self._server.alias}` to check and trust it",
+                " `runwatch host check` on a terminal asks you to trust it",
                 fingerprint=fingerprint,
                 line=self._line(key),
                 known_hosts=str(files[0]),

@@ -1,115 +1,202 @@
-"""A host's SSH connections: one, and more only where a server's MaxSessions calls for them."""
+"""A server's SSH connections: one, and more only where its MaxSessions calls for them."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import AsyncExitStack
-from typing import Any
+import importlib
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
 
-import asyncssh
-
-from runwatch.core.hosts.messages import cause
+from runwatch.core.hosts.base import HostKeyRefused
 from runwatch.core.hosts.shared_call import SharedCall
-from runwatch.core.hosts.ssh.connection import connect
+from runwatch.core.hosts.ssh.config import read_config
+from runwatch.core.hosts.ssh.connection import CONNECT_SECONDS, ChannelRefused, Connection, Session
+from runwatch.core.hosts.ssh.environments import Environment, Environments
+from runwatch.core.hosts.ssh.masters import Masters
+from runwatch.core.hosts.ssh.openssh_connection import OpensshConnection
 from runwatch.core.hosts.ssh.refusals import Refusals
-from runwatch.core.model.errors import HostFailed
-from runwatch.core.model.hosts import Ambient, Endpoint
+from runwatch.core.model.errors import HostFailed, HostUnreachable, NeedsSignIn
+from runwatch.core.model.hosts import TERMINAL_HELPS, Endpoint
+from runwatch.core.model.requests.hosts import LoginCommand
 
-IDLE_SECONDS = 300
-# What the server may send ahead on a channel, and so what one that nobody reads can hold.
-# asyncssh reopens it only once half is used, so this is what matches OpenSSH's 2 MiB on a distant link.
-WINDOW = 4 << 20
-PACKET = 128 << 10  # each costs as much in Python as copying it; OpenSSH takes up to twice this
+MOST_OUTPUT = 64 << 10
+AnySession = TypeVar("AnySession", bound=Session)
 
 
-class Connection:
-    def __init__(self, ssh: asyncssh.SSHClientConnection) -> None:
-        self.ssh = ssh
-        self.channels = 0  # open, or being opened
-        self.most_sessions: int | None = None
-        self.had_session = False
-        self._expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, ssh.close)
+class NoSessions(HostFailed):
+    """The account may only forward."""
 
-    def claim(self) -> Callable[[], None]:
-        """Counts a channel, until the function that is returned is first called."""
-        self.channels += 1
-        self._expiry.cancel()
-        claimed = True
 
-        def release() -> None:
-            nonlocal claimed
-            if claimed:
-                claimed = False
-                self.channels -= 1
-                if not self.channels and not self.ssh.is_closed():
-                    self._expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.ssh.close)
+@dataclass
+class _Load:
+    """The sessions on one connection."""
 
-        return release
+    sessions: set[Session] = field(default_factory=set)  # open, or being opened
+    most: int | None = None
+    had_one: bool = False
+
+    def has_room(self) -> bool:
+        self.sessions = {session for session in self.sessions if not session.closed}
+        return self.most is None or len(self.sessions) < self.most
 
 
 class Pool:
-    def __init__(self, endpoint: Endpoint, ambient: Callable[[], Ambient]) -> None:
-        self._endpoint, self._ambient = endpoint, ambient
-        self._keepers: dict[Connection, asyncio.Task[None]] = {}
+    def __init__(self, host: str, endpoint: Endpoint, environments: Environments, state_dir: Path) -> None:
+        self._host, self._endpoint, self._state_dir = host, endpoint, state_dir
+        self._environments = environments
+        self._proven: Environment | None = None
+        self._connections: dict[Connection, _Load] = {}
         self.refusals = Refusals()
         self._add = SharedCall(self._connect)
 
     async def first(self) -> Connection:
-        return next((one for one in self._keepers if not one.ssh.is_closed()), None) or await self._add()
+        """Return the oldest connection, or a new one. That can take as long as a person's approval does."""
+        for connection in list(self._connections):
+            if await self._is_open(connection):
+                return connection
+        return await self._add()
 
-    async def open_session(self, command: str, session: Callable[[Callable[[], None]], Any]) -> Any:
-        """Returns what `session` makes, which must call its argument once the channel has closed."""
+    async def start_session(self, command: str, session: AnySession) -> AnySession:
+        await self.first()
         while True:
-            connection = next(filter(_has_room, self._keepers), None)
-            if connection is None:
-                await self._add()
+            roomy = next((pair for pair in self._connections.items() if pair[1].has_room()), None)
+            if roomy is None:
+                await self._add_for_sessions()
                 continue
-            release = connection.claim()
+            connection, load = roomy
+            load.sessions.add(session)
             try:
-                _, made = await connection.ssh.create_session(
-                    lambda: session(release),  # noqa: B023
-                    command,
-                    encoding=None,
-                    request_pty=False,
-                    window=WINDOW,
-                    max_pktsize=PACKET,
-                )
+                async with asyncio.timeout(CONNECT_SECONDS):
+                    await connection.start_session(command, session)
             except BaseException as error:
-                release()
-                if not isinstance(error, asyncssh.ChannelOpenError) or connection.ssh.is_closed():
+                load.sessions.discard(session)
+                if isinstance(error, TimeoutError):
+                    raise self.silence() from None
+                if isinstance(error, HostUnreachable):
+                    await self._is_open(connection)
+                if not isinstance(error, ChannelRefused):
                     raise
-                if error.code == asyncssh.OPEN_REQUEST_SESSION_FAILED or not (
-                    connection.channels or connection.had_session
-                ):
-                    raise NoSessions(f"the server runs no commands ({cause(error)})") from None
-                connection.most_sessions = connection.channels
+                if session.closed or not (load.sessions or load.had_one):
+                    raise NoSessions("the server runs no commands") from None
+                load.most = len(load.sessions)
             else:
-                connection.had_session = True
-                return made
+                load.had_one = True
+                return session
+
+    async def run(self, script: str) -> str:
+        """Return the end of what a script prints. It is fed to `sh`, whatever the login shell is."""
+        output = _Collected(self._host)
+        with closing(await self.start_session("exec sh", output)):
+            try:
+                async with asyncio.timeout(CONNECT_SECONDS):
+                    with suppress(HostUnreachable):  # a forced command may have ended already
+                        await output.send(f"{{\n{script}\n}}\n".encode())
+                    output.send_eof()
+                    await output.ended.wait()
+            except TimeoutError:
+                raise self.silence() from None
+        if output.broke:
+            raise output.failure()
+        return output.text.decode(errors="replace")
+
+    async def login_command(self, environment: Environment) -> LoginCommand | None:
+        """Return the command by which a person signs in, or None if the server answers already."""
+        try:
+            with suppress(NoSessions):
+                await self.run(":")
+            return None
+        except HostKeyRefused:
+            raise
+        except HostFailed:
+            await self.log_out()  # of a master that has gone silent
+        self._proven = environment
+        server = await read_config(self._endpoint, environment)
+        return Masters(self._host, server, self._state_dir).login_command()
+
+    async def log_out(self) -> bool:
+        """End every connection but a master of the user's own, and say whether there was one."""
+        connected = any([await connection.is_open() for connection in list(self._connections)])
+        await self.close()
+        for environment in self._environments.to_try(self._proven):
+            with suppress(HostFailed):
+                server = await read_config(self._endpoint, environment)
+                for master in await Masters(self._host, server, self._state_dir).ours():
+                    connected = True
+                    await master.terminate()
+        return connected
+
+    async def close_unused(self) -> None:
+        for connection, load in list(self._connections.items()):
+            if all(session.closed for session in load.sessions):
+                await self._drop(connection)
 
     async def close(self) -> None:
         await self._add.cancel()
-        for connection in self._keepers:
-            connection.ssh.abort()
-        await asyncio.gather(*self._keepers.values())
+        await asyncio.gather(*map(self._drop, list(self._connections)))
+
+    def silence(self) -> HostUnreachable:
+        return HostUnreachable(f"'{self._host}' gave no answer in {CONNECT_SECONDS} s; check your network")
+
+    async def _is_open(self, connection: Connection) -> bool:
+        if not (is_open := await connection.is_open()):
+            await self._drop(connection)
+        return is_open
+
+    async def _drop(self, connection: Connection) -> None:
+        if self._connections.pop(connection, None):
+            await connection.close()
+
+    async def _add_for_sessions(self) -> None:
+        try:
+            await self._add()
+        except NeedsSignIn:
+            if not self._connections:
+                raise
+            for load in self._connections.values():
+                load.most = None  # so that the next caller asks again
+            raise HostUnreachable(
+                f"every session that '{self._host}' allows is in use, and another connection would need a"
+                " person; let some runs end, or raise MaxSessions there"
+            ) from None
 
     async def _connect(self) -> Connection:
-        async with AsyncExitStack() as owner:
-            connection = Connection(await connect(self._endpoint, self._ambient(), self.refusals, owner))
-            self._keepers[connection] = asyncio.create_task(self._keep(connection, owner.pop_all()))
+        failures: list[HostFailed] = []
+        for environment in self._environments.to_try(self._proven):
+            try:
+                connection = await self._connect_in(environment)
+            except HostFailed as error:
+                failures.append(error)
+                if isinstance(error, HostUnreachable) and error.details != TERMINAL_HELPS:
+                    break  # the network is the same in every environment
+            else:
+                self._connections[connection] = _Load()
+                return connection
+        raise failures[0]
+
+    async def _connect_in(self, environment: Environment) -> Connection:
+        server = await read_config(self._endpoint, environment)
+        masters = Masters(self._host, server, self._state_dir)
+        known = {one.path for one in self._connections if isinstance(one, OpensshConnection)}
+        if master := await masters.find(known):
+            self._proven = self._proven or environment
+            return master
+        await asyncio.to_thread(importlib.import_module, "runwatch.core.hosts.ssh.sign_in")
+        from runwatch.core.hosts.ssh.sign_in import sign_in
+
+        connection = await sign_in(self._host, server, masters, self.refusals)
+        self._proven = environment
         return connection
 
-    async def _keep(self, connection: Connection, owner: AsyncExitStack) -> None:
-        try:
-            async with owner:
-                await connection.ssh.wait_closed()
-        finally:
-            del self._keepers[connection]
 
+class _Collected(Session):
+    def __init__(self, host: str) -> None:
+        super().__init__(host)
+        self.text, self.broke, self.ended = b"", False, asyncio.Event()
 
-class NoSessions(HostFailed):
-    pass
+    def data_received(self, data: bytes) -> None:
+        self.text = (self.text + data)[-MOST_OUTPUT:]
 
-
-def _has_room(connection: Connection) -> bool:
-    most = connection.most_sessions
-    return not connection.ssh.is_closed() and (most is None or connection.channels < most)
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.broke = exc is not None
+        super().connection_lost(exc)
+        self.ended.set()

@@ -1,4 +1,4 @@
-"""Lists, checks, adds, edits and removes hosts."""
+"""Lists, checks, adds, edits and removes hosts, and signs in to them."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -6,8 +6,19 @@ from contextlib import aclosing
 from msgspec.structs import asdict, replace
 
 from runwatch.core.access import record, record_if_possible, refusals_recorded
+from runwatch.core.hosts.endpoints import pinned
+from runwatch.core.hosts.saved import check_name
 from runwatch.core.model.hosts import HostInfo
-from runwatch.core.model.requests.hosts import AddHost, CheckHosts, EditHost, ListHosts, RemoveHost
+from runwatch.core.model.requests.hosts import (
+    AddHost,
+    BeginLogin,
+    CheckHosts,
+    EditHost,
+    ListHosts,
+    LoginCommand,
+    LogOut,
+    RemoveHost,
+)
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
@@ -22,7 +33,8 @@ async def list_hosts(session: Session, request: ListHosts) -> list[HostInfo]:
 
 @handles(CheckHosts, needs_settings=False)
 async def check_hosts(session: Session, request: CheckHosts) -> AsyncGenerator[HostInfo, None]:
-    async with aclosing(session.services.hosts.check(request.host, session.caller.ambient)) as checks:
+    checks = session.services.hosts.check(request.host, session.caller.ambient, afresh=request.afresh)
+    async with aclosing(checks):
         async for info in checks:
             yield info
 
@@ -76,5 +88,32 @@ async def remove_host(session: Session, request: RemoveHost) -> None:
     services = session.services
     act = session.caller.act("host.remove", target=request.name[:200])
     async with refusals_recorded(services.database, act):
-        await services.hosts.remove(request.name)
+        host = await services.hosts.remove(request.name)
     await record_if_possible(services.database, act)
+    if all(one.live.placement.host != host.name for one in services.runs.active.values()):
+        await host.log_out()
+
+
+@handles(BeginLogin, needs_settings=False)
+async def begin_login(session: Session, request: BeginLogin) -> LoginCommand | None:
+    services, ambient = session.services, session.caller.ambient
+    act = session.caller.act("host.login", target=request.name[:200])
+    async with refusals_recorded(services.database, act):
+        if request.endpoint:
+            check_name(request.name)
+            host = services.hosts.at(request.name, pinned(request.endpoint, ambient))
+        else:
+            host = await services.hosts.get(request.name, ambient)
+        if command := await host.login_command(session.environment):
+            await record_if_possible(services.database, replace(act, detail=host.endpoint.url))
+    return command
+
+
+@handles(LogOut, changes=True, needs_settings=False)
+async def log_out(session: Session, request: LogOut) -> bool:
+    services = session.services
+    act = session.caller.act("host.logout", target=request.name[:200])
+    async with refusals_recorded(services.database, act):
+        host = await services.hosts.get(request.name, session.caller.ambient)
+    await record_if_possible(services.database, act)
+    return await host.log_out()

@@ -115,6 +115,8 @@ TABLE = {
     hosts.CheckHosts: Row(OWNER),
     hosts.AddHost: Row(OWNER, lambda it: [unused_name(), it.endpoint]),
     hosts.EditHost: Row(OWNER, lambda it: [it.host, None, "red"]),
+    hosts.BeginLogin: Row(OWNER, lambda it: [it.host]),
+    hosts.LogOut: Row(OWNER, lambda it: [it.host]),
     hosts.RemoveHost: Row(OWNER, lambda it: [it.host], spends="host"),
     access.ListWorkspaces: Row(OWNER),
     access.AddWorkspace: Row(OWNER, lambda it: [Workspace(name=unused_name())]),

@@ -19,9 +19,9 @@ BREAKS = {
 }
 
 
-@pytest.fixture(scope="module")
-def far(remote, tmp_path_factory):
-    with sites.opened(tmp_path_factory.mktemp("home"), remote, over_ssh=True) as site:
+@pytest.fixture(scope="module", params=sites.ROUTES)
+def far(remote, tmp_path_factory, request):
+    with sites.opened(tmp_path_factory.mktemp("home"), remote, over_ssh=request.param) as site:
         yield site
 
 

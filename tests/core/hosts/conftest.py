@@ -3,6 +3,7 @@ import os
 import pytest
 
 from runwatch.core.hosts.registry import HostRegistry
+from runwatch.core.hosts.ssh.environments import Environment
 from runwatch.core.model.hosts import Ambient
 from runwatch.core.paths import Paths
 from tests import sites
@@ -31,6 +32,7 @@ def ambient(tmp_path):
 def registry(run, paths, ambient):
     registry = HostRegistry(paths)
     registry.offer(ambient)
+    registry.environments.offer(Environment(ambient.env, ambient.cwd))
     yield registry
     run(registry.close())
 

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.output import Stream
+from tests.sites import ASYNCSSH, ssh_endpoint
 
 
 class Result(NamedTuple):
@@ -84,8 +85,8 @@ def with_env(ambient, **changes):
     return replace(ambient, env=env)
 
 
-def over_ssh(lab, *sshd_options, url="ssh://lab"):
-    return Endpoint(url=url, ssh_config=str(lab.sshd(*sshd_options).ssh_config))
+def over_ssh(lab, *sshd_options, url="ssh://lab", route=ASYNCSSH):
+    return ssh_endpoint(lab.sshd(*sshd_options).ssh_config, route, url)
 
 
 def over_tls(lab):

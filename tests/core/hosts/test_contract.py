@@ -27,8 +27,8 @@ def by_socket(lab):
     return Endpoint(url=lab.docker_host)
 
 
-def without_forwarding(lab):
-    return over_ssh(lab, "DisableForwarding yes")
+def without_forwarding(lab, route=sites.ASYNCSSH):
+    return over_ssh(lab, "DisableForwarding yes", route=route)
 
 
 # Each with its lab's fixture, and the way to that lab.
@@ -45,6 +45,8 @@ LINKS = {
     "tls": ("remote", over_tls),
     "ssh": ("remote", over_ssh),
     "ssh-no-forwarding": ("remote", without_forwarding),
+    "openssh": ("remote", lambda lab: over_ssh(lab, route=sites.OPENSSH)),
+    "openssh-no-forwarding": ("remote", lambda lab: without_forwarding(lab, sites.OPENSSH)),
     "podman-ssh-no-forwarding": ("podman", without_forwarding),
 }
 by_every_link = pytest.mark.parametrize("kind", [*KINDS, *LINKS], indirect=True)

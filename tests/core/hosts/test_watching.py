@@ -9,6 +9,7 @@ from runwatch.core.hosts import usage, watching
 from runwatch.core.hosts.docker import events
 from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.ssh import refusals
+from runwatch.core.hosts.ssh.environments import Environment
 from runwatch.core.model.errors import NeedsSignIn
 from runwatch.core.model.hosts import Endpoint, HostState
 from tests.core.hosts.helpers import collect, eventually, execute, with_env
@@ -143,14 +144,13 @@ def test_a_refused_sign_in_is_repeated_only_when_there_is_a_reason_to(
     assert dials_after_trying() == 1
     assert run(collect(registry.check("box", ambient)))[0].state is HostState.NEEDS_SIGN_IN
     assert dials_after_trying() == 2
-    registry.offer(with_env(ambient, SSH_AUTH_SOCK=tmp_path / "another-agent"))
-    assert dials_after_trying() == 3
-    registry.offer(ambient)
-    assert dials_after_trying() == 3
+    assert run(collect(registry.check("box", ambient, afresh=False)))[0].state is HostState.NEEDS_SIGN_IN
+    registry.environments.offer(Environment(ambient.env | {"SSH_AUTH_SOCK": f"{tmp_path}/no-keys"}))
+    assert dials_after_trying() == 2
     with monkeypatch.context() as later:
-        later.setattr(refusals, "REMEMBER_SECONDS", 0)
+        later.setattr(refusals, "FIRST_PAUSE", 0)
         host.forget_refusals()
-        assert dials_after_trying() == 6
+        assert dials_after_trying() >= 5
 
     async def mended():
         async with aclosing(Reach(registry, ambient).watch()) as feed:
@@ -159,5 +159,6 @@ def test_a_refused_sign_in_is_repeated_only_when_there_is_a_reason_to(
                 shutil.copy(f"{remote.identity}{suffix}", f"{key}{suffix}")
             await listing_where(feed, "box", is_up)
 
+    before = len(dials.read_text())
     run(mended())
-    assert len(dials.read_text()) == 8
+    assert len(dials.read_text()) == before + 2

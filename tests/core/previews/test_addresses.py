@@ -5,20 +5,22 @@ import hashlib
 import os
 import secrets
 import socket
+import socketserver
 import struct
+import subprocess
+import threading
 from contextlib import closing, contextmanager
 
 import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import Unsupported
-from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.requests.hosts import AddHost, EditHost
 from runwatch.core.model.requests.previews import ListPreviews, WatchPreviews
 from tests.core.previews import servers
 from tests.core.previews.helpers import ask, connect, expose, read_all, runners, serving, works
 from tests.lab import images
-from tests.sites import Site
+from tests.sites import ROUTES, Site, ssh_endpoint
 from tests.waiting import until
 
 pytestmark = pytest.mark.usefixtures("real_start")  # a forked supervisor would be in another network
@@ -47,16 +49,28 @@ def in_network_of(lab):
         os.close(theirs)
 
 
-def through_ssh(site, *sshd_options):
+@contextmanager
+def through_ssh(site, route, *sshd_options):
     """Makes the site's target one behind an SSH server in the engine's network."""
     sshd, config = site.lab.sshd(*sshd_options), site.home / "ssh_config"
-    inside = f"nsenter --target {engine_pid(site.lab)} --net --mount --pid"
-    config.write_text(
-        f"{sshd.ssh_config.read_text()} ProxyCommand {inside} /usr/sbin/sshd -i -f {sshd.sshd_config}\n"
-    )
-    site.call(AddHost("far", Endpoint(url=site.lab.ssh_url, ssh_config=str(config))))
-    site.target = f"far/{site.container}"
-    return site
+    inside = ["nsenter", "--target", str(engine_pid(site.lab)), "--net", "--mount", "--pid"]
+
+    class Inetd(socketserver.BaseRequestHandler):
+        def handle(self):
+            argv = [*inside, "/usr/sbin/sshd", "-i", "-f", sshd.sshd_config]
+            subprocess.run(argv, stdin=self.request, stdout=self.request)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Inetd) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        try:
+            alias = f"HostKeyAlias [127.0.0.1]:{sshd.port}"
+            config.write_text(f"Port {server.server_address[1]}\n{alias}\n{sshd.ssh_config.read_text()}")
+            site.call(AddHost("far", ssh_endpoint(config, route)))
+            site.target = f"far/{site.container}"
+            yield without_runner(site)
+        finally:
+            server.shutdown()
 
 
 def without_runner(site):
@@ -70,10 +84,11 @@ def bridged(engine):
         yield name
 
 
-@pytest.fixture(params=["socket", "ssh"])
+@pytest.fixture(params=["socket", *ROUTES])
 def site(request, home, engine, bridged):
-    if request.param == "ssh":
-        yield without_runner(through_ssh(Site(home, engine, bridged)))
+    if request.param in ROUTES:
+        with through_ssh(Site(home, engine, bridged), request.param) as site:
+            yield site
     else:
         with in_network_of(engine):
             yield without_runner(Site(home, engine, bridged))
@@ -120,10 +135,13 @@ def test_a_preview_goes_back_to_the_runner_once_that_can_start(home, engine):
         until(lambda: works(preview) and site.call(ListPreviews())[0].relay == "runner", "the runner")
 
 
-def test_an_ssh_server_that_forwards_no_ports_is_named_as_the_cause(home, engine, bridged):
-    site = without_runner(through_ssh(Site(home, engine, bridged), "AllowTcpForwarding no"))
-    with pytest.raises(
-        Unsupported, match=r"AllowTcpForwarding.* no runner either, because .*`runner = false`"
+@pytest.mark.parametrize("route", ROUTES)
+def test_an_ssh_server_that_forwards_no_ports_is_named_as_the_cause(home, engine, bridged, route):
+    with (
+        through_ssh(Site(home, engine, bridged), route, "AllowTcpForwarding no") as site,
+        pytest.raises(
+            Unsupported, match=r"AllowTcpForwarding.* no runner either, because .*`runner = false`"
+        ),
     ):
         expose(site, servers.ON_ANY)
 

@@ -29,7 +29,7 @@ from tests.lab import images
 from tests.sites import HARDENED
 from tests.waiting import until
 
-ON_DOCKER = ("busybox", "no-shell", "hardened", "ssh")
+ON_DOCKER = ("busybox", "no-shell", "hardened", *sites.ROUTES)
 BODY = servers.body(5)
 DIGEST = hashlib.sha256(BODY).hexdigest().encode()
 
@@ -57,7 +57,8 @@ def opened(request, tmp_path_factory):
         engine, server = request.getfixturevalue("engine"), request.getfixturevalue("server")
         image = images.NOSHELL if kind == "no-shell" else images.BUSYBOX
         options = (*beside(server, image), *(HARDENED if kind == "hardened" else ()))
-        return stack.enter_context(sites.opened(shared, engine, *options, over_ssh=kind == "ssh"))
+        home = tmp_path_factory.mktemp("home") if kind == sites.OPENSSH else shared
+        return stack.enter_context(sites.opened(home, engine, *options, over_ssh=sites.route_of(kind)))
 
     def site_of(kind):
         if kind not in made:
@@ -144,7 +145,7 @@ def test_a_client_that_breaks_off_is_not_taken_to_have_finished(site):
     assert until(lambda: ask(preview, f"uploaded {name}")) == b"reset"
 
 
-@only("busybox", "ssh")
+@only("busybox", *sites.ROUTES)
 def test_a_server_that_stalls_holds_its_own_client_back_and_no_other(site):
     preview, name = expose(site), secrets.token_hex(4)
     with connect(preview, f"gated {name}") as connection:
@@ -156,7 +157,7 @@ def test_a_server_that_stalls_holds_its_own_client_back_and_no_other(site):
         assert int(read_all(connection)) == sent
 
 
-@only("ssh", "no-shell", "kubernetes")
+@only(*sites.ROUTES, "no-shell", "kubernetes")
 def test_a_websocket_works(site):
     url = expose(site, servers.WEBSOCKET).url.replace("http", "ws")
     with connect_websocket(url, max_size=None, proxy=None) as websocket:

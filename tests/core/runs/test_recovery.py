@@ -12,17 +12,22 @@ import pytest
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.requests.runs import WaitRun, WriteInput
 from tests.lab import images
-from tests.sites import in_background
+from tests.sites import ROUTES, in_background
 from tests.waiting import until
 
-pytestmark = pytest.mark.one_of("site", "far", "image")
+pytestmark = pytest.mark.one_of("site", "far", "image", "route")
 
 GATE = "until [ -e /tmp/{0} ]; do sleep 0.05; done"
 
 
+@pytest.fixture(params=ROUTES)
+def route(request):
+    return request.param
+
+
 @pytest.fixture
-def far(open_site, remote, request):
-    yield open_site(remote, getattr(request, "param", images.GNU), over_ssh=True)
+def far(open_site, remote, request, route):
+    yield open_site(remote, getattr(request, "param", images.GNU), over_ssh=route)
     remote.resume()
     remote.start_sshd()
 

@@ -10,7 +10,7 @@ import pytest
 from runwatch.core.hosts.docker import snapshots
 from runwatch.core.hosts.docker.host import DockerHost
 from runwatch.core.model.errors import Conflict, InvalidInput, Unsupported
-from runwatch.core.model.hosts import Ambient, Endpoint
+from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.requests.sandboxes import RemoveSnapshot, TakeSnapshot
 from runwatch.core.model.sandboxes import Volume
 from tests.lab import images
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.one_of("fixture")
 
 def on_host(lab, act):
     async def scenario():
-        host = DockerHost("box", Endpoint(url=lab.docker_host), Ambient)
+        host = DockerHost("box", Endpoint(url=lab.docker_host))
         try:
             return await act(host.sandboxes)
         finally:

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from runwatch.core.hosts.kinds import host_at
 from runwatch.core.hosts.kubernetes import signin
 from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.errors import HostFailed, InvalidInput, NeedsSignIn
@@ -165,10 +164,10 @@ def test_a_missing_permission_is_named(cli, space, cluster):
     assert "permission to create pods" in only_line(refused.stderr)
 
 
-def test_without_the_extra_the_error_says_how_to_get_it(run, ambient, monkeypatch):
+def test_without_the_extra_the_error_says_how_to_get_it(run, registry, monkeypatch):
     monkeypatch.setitem(sys.modules, "kubernetes_asyncio", None)
     with pytest.raises(HostFailed, match=r"runwatch\[kubernetes\]"):
-        run(host_at("shop", Endpoint(url="k8s://lab/default"), lambda: ambient).check())
+        run(registry.at("shop", Endpoint(url="k8s://lab/default")).check())
 
 
 def test_the_supervisor_loads_nothing_of_the_extra_unasked():

@@ -1,0 +1,276 @@
+"""A connection that a master of the user's own `ssh` holds."""
+
+import asyncio
+import secrets
+import socket
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from runwatch.core.hosts.docker.link import Link, SocketLink, read_the_rest
+from runwatch.core.hosts.duplex import Duplex, SocketDuplex
+from runwatch.core.hosts.messages import cause
+from runwatch.core.hosts.ssh.connection import ChannelRefused, Connection, Session
+from runwatch.core.hosts.ssh.mux import LOCAL_FORWARD, UNIX_PORT, Control, Message
+from runwatch.core.model.errors import HostFailed, HostUnreachable
+
+ENDED = "`ssh` lost its connection"
+CLOSING_SECONDS = 2
+Destination = tuple[str, int]  # an address and a port, or a socket's path and UNIX_PORT
+
+
+class OpensshConnection(Connection):
+    is_direct = False
+
+    def __init__(self, host: str, user: str, path: str, pid: int, folder: Path, *, stays: bool) -> None:
+        super().__init__(host, user)
+        self.path, self._pid, self._folder, self._stays = path, pid, folder, stays
+        self._forwards: dict[Destination, Path] = {}
+        self._forwarding = asyncio.Lock()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @classmethod
+    async def find(cls, host: str, user: str, path: str, folder: Path, *, stays: bool) -> Self:
+        """Return the master at a control socket, or raise OSError. Forwarded sockets will be in `folder`."""
+        with closing(await Control.open(path)) as control:
+            return cls(host, user, path, await control.master_pid(), folder, stays=stays)
+
+    async def is_open(self) -> bool:
+        try:
+            with closing(await Control.open(self.path)) as control:
+                return await control.master_pid() == self._pid
+        except OSError:
+            return False
+
+    async def start_session(self, command: str, session: Session) -> None:
+        async with self._passenger(3) as (control, ours, theirs):
+            await control.start_session(command, theirs)
+            streams = _Streams(
+                session, lambda: session.closed or self._confirm_end(session, session.eof_received)
+            )
+            await streams.connect(*ours)
+        streams.following = self._start(self._follow(session, streams, control))
+        streams.following.add_done_callback(lambda _: control.close())
+        streams.resume_reading()
+
+    async def open_socket(self, path: str) -> Link:
+        link = _ForwardedLink(self.host, lambda link: self._confirm_end(link, link.close))
+        async with self._forwarded((path, UNIX_PORT)) as here:
+            await asyncio.get_running_loop().create_unix_connection(lambda: link, here)
+        return link
+
+    async def open_port(self, address: str, port: int) -> Duplex:
+        # Only this request says whether the server could connect, but its two directions end together.
+        try:
+            async with self._passenger(2) as (control, ours, theirs):
+                await control.request(Message.NEW_STDIO_FORWARD, "", address, port, streams=theirs)
+        except ChannelRefused:  # the master does not pass on why
+            raise ConnectionRefusedError from None
+        for trial in (control, *ours):
+            trial.close()
+        async with self._forwarded((address, port)) as here:
+            return _Port(self, *await asyncio.open_unix_connection(here))
+
+    async def close(self) -> None:
+        await self._leave(terminate=not self._stays)
+
+    async def terminate(self) -> None:
+        """End the master, even one that a person signed in to."""
+        await self._leave(terminate=True)
+
+    async def _leave(self, *, terminate: bool) -> None:
+        forwards, self._forwards = self._forwards, {}
+        with suppress(OSError, ChannelRefused):
+            async with asyncio.timeout(CLOSING_SECONDS):
+                with closing(await Control.open(self.path)) as control:
+                    for there, here in forwards.items():
+                        await control.request(Message.CLOSE_FORWARD, *_forwarding(here, there))
+                    if terminate:
+                        await control.request(Message.TERMINATE)
+                        await control.wait_closed()
+        for here in forwards.values():
+            here.unlink(missing_ok=True)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    @asynccontextmanager
+    async def _forwarded(self, there: Destination) -> AsyncIterator[str]:
+        """Give the path of a socket here that the master forwards to a destination."""
+        try:
+            async with self._forwarding:
+                if not (there in self._forwards and self._forwards[there].exists()):
+                    here = self._folder / f"forward-{secrets.token_hex(4)}"
+                    with closing(await Control.open(self.path)) as control:
+                        await control.request(Message.OPEN_FORWARD, *_forwarding(here, there))
+                    self._forwards[there] = here
+            yield str(self._forwards[there])
+        except ChannelRefused:
+            raise HostFailed(
+                f"`ssh` would not listen in {self._folder}; check that folder, and allow it if `ssh` asks"
+            ) from None
+        except (OSError, KeyError):
+            raise self.broken(ENDED) from None
+
+    @asynccontextmanager
+    async def _passenger(
+        self, count: int
+    ) -> AsyncIterator[tuple[Control, tuple[socket.socket, ...], tuple[socket.socket, ...]]]:
+        """Give a control connection, our ends of some streams and the master's. A failure closes all."""
+        try:
+            with ExitStack() as undo, ExitStack() as handed_over:
+                control = undo.enter_context(closing(await Control.open(self.path)))
+                ours, theirs = zip(*(socket.socketpair() for _ in range(count)), strict=True)
+                for our_end, their_end in zip(ours, theirs, strict=True):
+                    undo.enter_context(our_end)
+                    handed_over.enter_context(their_end)
+                yield control, ours, theirs
+                undo.pop_all()
+        except OSError as error:
+            raise self.broken(ENDED if not await self.is_open() else cause(error)) from None
+
+    async def _follow(self, session: Session, streams: "_Streams", control: Control) -> None:
+        error: HostUnreachable | None = self.broken("it was closed")
+        try:
+            session.status = await control.wait_closed()
+            # The status comes at once, and the master may die before it has written all of the output.
+            await streams.wait_read()
+            error = None if await self.is_open() else self.broken(ENDED)
+        finally:
+            session.connection_lost(error)
+
+    def _confirm_end(self, link: Link, on_end: Callable[[], object]) -> None:
+        """Pass on the end of a link's input, unless it came because the master has died."""
+
+        async def confirm() -> None:
+            whole = False
+            try:
+                whole = await self.is_open()
+            finally:
+                if whole:
+                    on_end()
+                else:
+                    link.close(self.broken(ENDED))
+
+        self._start(confirm())
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+
+def _forwarding(here: Path, there: Destination) -> tuple[int | str, ...]:
+    return LOCAL_FORWARD, str(here), UNIX_PORT, *there
+
+
+class _ForwardedLink(SocketLink):
+    def __init__(self, host: str, on_end: Callable[[Link], None]) -> None:
+        super().__init__(host)
+        self._on_end = on_end
+
+    def eof_received(self) -> bool:
+        self._on_end(self)
+        return True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self.closed:
+            read_the_rest(self._socket, self.data_received)
+            self._on_end(self)
+
+
+class _Streams(asyncio.Protocol):
+    """A session's three sockets, as the one wire that its link expects. It is the protocol of stdin."""
+
+    following: asyncio.Task[None] | None = None
+
+    def __init__(self, session: Session, on_eof: Callable[[], object]) -> None:
+        self._session = session
+        self._outputs = [
+            _Output(session.data_received, on_eof),
+            _Output(session.stderr_received),
+        ]
+
+    async def connect(self, *sockets: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            for protocol, one in zip([self, *self._outputs], sockets, strict=True):
+                await loop.create_unix_connection(lambda: protocol, sock=one)  # noqa: B023
+        except BaseException:
+            self.abort()
+            raise
+
+    def connection_made(self, transport: Any) -> None:
+        self.stdin: asyncio.Transport = transport
+        self._session.connection_made(self)
+
+    def pause_writing(self) -> None:
+        self._session.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._session.resume_writing()
+
+    def set_write_buffer_limits(self, high: int, low: int) -> None:
+        self.stdin.set_write_buffer_limits(high, low)
+
+    def write(self, data: bytes) -> None:
+        if self.stdin.is_closing():
+            raise BrokenPipeError("its input was closed")
+        self.stdin.write(data)
+
+    def write_eof(self) -> None:
+        self.stdin.write_eof()
+
+    def pause_reading(self) -> None:
+        for output in self._outputs:
+            output.transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        for output in self._outputs:
+            output.transport.resume_reading()
+
+    async def wait_read(self) -> None:
+        for output in self._outputs:
+            await output.ended.wait()
+
+    def abort(self) -> None:
+        for transport in (
+            getattr(self, "stdin", None),
+            *(getattr(o, "transport", None) for o in self._outputs),
+        ):
+            if transport:
+                transport.abort()
+        if self.following and self.following is not asyncio.current_task():
+            self.following.cancel()
+
+
+class _Output(asyncio.Protocol):
+    def __init__(self, on_data: Callable[[bytes], None], on_end: Callable[[], object] = lambda: None) -> None:
+        self._on_data, self._on_end = on_data, on_end
+        self.ended = asyncio.Event()
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport: asyncio.Transport = transport
+        transport.pause_reading()  # until the session has all of its parts
+
+    def data_received(self, data: bytes) -> None:
+        self._on_data(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.ended.set()
+        self._on_end()
+
+
+class _Port(SocketDuplex):
+    def __init__(
+        self, connection: Connection, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        super().__init__(reader, writer)
+        self._connection = connection
+
+    async def read(self) -> bytes:
+        if not (data := await super().read()) and not await self._connection.is_open():
+            raise self._connection.broken(ENDED)
+        return data
