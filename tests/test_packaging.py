@@ -89,4 +89,6 @@ def test_an_installed_copy_runs_a_command_and_keeps_its_output(source, request, 
     imported = run(python, "-c", "import runwatch.tui.app as app; print(app.__file__)", cwd=tmp_path)
     assert Path(imported.strip()).resolve().is_relative_to(environment.resolve())
     assert run(runwatch, "exec", "local/scratch", "--", "echo", "installed", cwd=tmp_path) == "installed\n"
+    scripts = [site_packages / "runwatch/core/hosts/ssh" / name for name in ("askpass.sh", "proxy_shell.sh")]
+    assert all(os.access(script, os.X_OK) for script in scripts)  # `ssh` runs these itself
     assert run(runwatch, "logs", "last", cwd=tmp_path) == "installed\n"

@@ -106,6 +106,28 @@ def test_a_run_goes_on_while_its_host_needs_a_person_and_is_recovered_after(
     assert len(cli.json("audit", "--action", "host.login")) == 2
 
 
+def test_the_dashboard_lends_its_terminal_for_a_sign_in(cli, terminal, configure, lab):
+    config, screen = configure(), terminal("runwatch", columns=140)
+    screen.expect("No runs yet")
+    screen.type("5")
+    screen.expect("Press a to add a host")
+    screen.type("a")
+    screen.expect("Add a host")
+    screen.type(f"prod\tssh://lab\t{config}\r")
+    answer(screen, PASSWORD).expect("prod: ✓ up")
+    lab.cut()
+    screen.expect("press i on the Hosts")
+    screen.raw, refusals = b"", count_in_log(lab, REFUSALS)
+    screen.type("i")
+    answer(screen, PASSWORD).expect("prod: ✓ up")
+    assert count_in_log(lab, REFUSALS) == refusals
+    screen.type("x")
+    screen.expect("the SSH server itself")
+    screen.type("echo $((6 * 7))\r")
+    until(lambda: screen.read() and [run["status"] for run in cli.json("runs")] == ["succeeded"], "the run")
+    assert (cli.json("show", "last")["target"], cli("logs", "last").stdout) == ("prod/@host", b"42\n")
+
+
 def test_with_no_terminal_nothing_is_guessed_or_saved(cli, configure, lab):
     config, guesses = configure(), count_in_log(lab, GUESSES)
     refused = cli("host", "add", "prod", "ssh://lab", "--ssh-config", config, status=1)
