@@ -79,7 +79,10 @@ def configure(folder, tls_dir, tokens):
             # There is no controller manager to lift the taint of a new node.
             "disable-admission-plugins": "TaintNodesByCondition",
             "etcd-servers": store,
+            # With "runtime-config", for the tests that stand in for OpenShift's admission.
+            "feature-gates": "MutatingAdmissionPolicy=true",
             "kubelet-preferred-address-types": "InternalIP",
+            "runtime-config": "admissionregistration.k8s.io/v1beta1=true",
             "service-account-issuer": "lab",
             "service-account-key-file": tls_dir / "server.pem",
             "service-account-signing-key-file": key,

@@ -2,18 +2,20 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import urlencode
 
 import aiohttp
+import aiohttp_socks
 import msgspec
-from websockets import InvalidStatus, Subprotocol, WebSocketException
+from websockets import InvalidStatus, ProxyError, Subprotocol, WebSocketException
 from websockets.asyncio.client import ClientConnection, connect
 from yarl import URL
 
-from runwatch.core.hosts.kubernetes.refusals import Refused, refusal
+from runwatch.core.hosts.kubernetes.refusals import Busy, Refused, refusal
 from runwatch.core.hosts.kubernetes.signin import Credentials, SignIn
 from runwatch.core.hosts.messages import cause, connecting_to, one_line
 from runwatch.core.model.errors import HostFailed, HostUnreachable
@@ -25,7 +27,9 @@ SILENT_SECONDS = 8
 SLOW_SECONDS = 40  # for what a node or an admission webhook must answer
 PULSE_SECONDS = 2
 KEEPALIVE_SECONDS = 20  # load balancers drop a connection that is idle for a minute
+MOST_RETRIES, BUSY_SECONDS = 10, 20  # of one request, while the server says that it is busy
 LINK_ERRORS = (aiohttp.ClientError, WebSocketException, OSError, EOFError)
+SOCKS_ERRORS = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
 
 
 class Silent(HostUnreachable):
@@ -36,14 +40,17 @@ class Api:
     def __init__(self, host: str, namespace: str, sign_in: SignIn) -> None:
         self.host, self.namespace, self.sign_in = host, namespace, sign_in
         self.pods = f"/api/v1/namespaces/{namespace}/pods"
-        self._session: aiohttp.ClientSession | None = None
+        self._sessions: dict[str | None, aiohttp.ClientSession] = {}  # by their SOCKS proxy
+        self._proxy: str | None = None
         self._breakers: set[Callable[[], object]] = set()  # of all that waits with no time limit of its own
         self._tasks: set[asyncio.Task[None]] = set()
         self._pulse: asyncio.Task[None] | None = None
 
     async def credentials(self) -> Credentials:
         with connecting_to(self.host):
-            return await self.sign_in.credentials()
+            credentials = await self.sign_in.credentials()
+        self._proxy = credentials.proxy
+        return credentials
 
     async def request(
         self, method: str, path: str, shape: type[Shape], query: Query = (), body: object = None
@@ -55,7 +62,7 @@ class Api:
             async with await self._send(credentials, method, path, query, body, seconds) as response:
                 return await response.read()
 
-        return self.decode(await (self._signed(send) if method == "GET" else self._slowly(send)), shape)
+        return self.decode(await (self._retried(send) if method == "GET" else self._slowly(send)), shape)
 
     async def get(self, path: str, shape: type[Shape]) -> Shape | None:
         try:
@@ -90,7 +97,8 @@ class Api:
 
     async def socket(self, path: str, query: Query, protocol: str) -> ClientConnection:
         async def open_socket(credentials: Credentials) -> ClientConnection:
-            name: dict[str, Any] = {"server_hostname": credentials.server_name}
+            # As for a request, the cluster's authority vouches for the proxy too.
+            to_proxy: dict[str, Any] = {"proxy_ssl": credentials.tls or True}
             try:
                 return await connect(
                     f"ws{credentials.server.removeprefix('http')}{path}?{urlencode(query)}",
@@ -105,10 +113,13 @@ class Api:
                     ping_timeout=None,  # a pong waits behind output that nobody reads
                     max_size=None,
                     max_queue=8,
-                    **(name if credentials.tls and credentials.server_name else {}),
+                    **(to_proxy if (credentials.proxy or "").startswith("https") else {}),
                 )
             except InvalidStatus as error:
-                raise refusal(self.host, error.response.status_code, bytes(error.response.body)) from None
+                status, headers = error.response.status_code, error.response.headers
+                # Only a 429 says that nothing was started.
+                wait = "".join(headers.get_all("Retry-After")[:1]) if status == 429 else ""
+                raise refusal(self.host, status, bytes(error.response.body), wait) from None
 
         async def attend() -> None:
             try:
@@ -127,9 +138,21 @@ class Api:
         for task in (tasks := list(self._tasks)):
             task.cancel()
         await asyncio.gather(*tasks, self.sign_in.close(), return_exceptions=True)
-        if session := self._session:
-            self._session = None
-            await session.close()
+        while self._sessions:
+            await self._sessions.popitem()[1].close()
+
+    def _session(self, socks: str | None) -> aiohttp.ClientSession:
+        if socks not in self._sessions:
+            connector = (
+                aiohttp_socks.ProxyConnector.from_url(
+                    socks.replace("socks5h", "socks5", 1), rdns=True, limit=0
+                )
+                if socks
+                else aiohttp.TCPConnector(limit=0)
+            )
+            jar = aiohttp.DummyCookieJar()
+            self._sessions[socks] = aiohttp.ClientSession(connector=connector, cookie_jar=jar)
+        return self._sessions[socks]
 
     async def _send(
         self,
@@ -140,24 +163,34 @@ class Api:
         body: object,
         seconds: int | None,
     ) -> aiohttp.ClientResponse:
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
-        )
-        response = await self._session.request(
+        socks = credentials.proxy if (credentials.proxy or "").startswith("socks") else None
+        response = await self._session(socks).request(
             method,
             URL(f"{credentials.server}{path}?{urlencode(query)}", encoded=True),
             data=None if body is None else msgspec.json.encode(body),
             headers=[*credentials.headers, ("User-Agent", "runwatch"), ("Content-Type", "application/json")],
             ssl=credentials.tls or True,
-            server_hostname=credentials.server_name if credentials.tls else None,
-            proxy=credentials.proxy,
+            proxy=None if socks else credentials.proxy,
             allow_redirects=False,
             timeout=aiohttp.ClientTimeout(connect=SILENT_SECONDS, sock_read=seconds, ceil_threshold=60),
         )
         if response.status >= 300:
             async with response:
-                raise refusal(self.host, response.status, await response.read())
+                wait = response.headers.get("Retry-After", "")
+                raise refusal(self.host, response.status, await response.read(), wait)
         return response
+
+    async def _retried(self, send: Callable[[Credentials], Awaitable[Shape]]) -> Shape:
+        """Send again for a while, as often as the server asks for that."""
+        deadline = time.monotonic() + BUSY_SECONDS
+        for _ in range(MOST_RETRIES):
+            try:
+                return await self._signed(send)
+            except Busy as busy:
+                if time.monotonic() + busy.wait_seconds > deadline:
+                    raise
+                await asyncio.sleep(busy.wait_seconds)
+        return await self._signed(send)
 
     async def _signed(self, send: Callable[[Credentials], Awaitable[Shape]], *, again: bool = True) -> Shape:
         credentials = await self.credentials()
@@ -167,6 +200,11 @@ class Api:
         except Refused as refused:
             if refused.status != 401:
                 raise
+        except HostUnreachable as error:
+            # A gateway in front of the cluster refuses an expired certificate by ending the handshake.
+            if isinstance(error, Silent | Busy) or not credentials.lapsed:
+                raise
+            again = False
         if not again:
             with connecting_to(self.host):
                 raise self.sign_in.refused(credentials)
@@ -181,7 +219,7 @@ class Api:
                 with self._broken_by_silence(lambda: None if limit.expired() else limit.reschedule(0)):
                     return await send(credentials)
 
-        return await self._signed(patiently)
+        return await self._retried(patiently)
 
     @contextmanager
     def _broken_by_silence(self, breaker: Callable[[], object]) -> Iterator[None]:
@@ -220,14 +258,26 @@ class Api:
         try:
             yield
         except TimeoutError:
-            raise Silent(f"{where} does not answer; check the network, and any VPN") from None
+            suspects = "its proxy" if self._proxy else "any VPN"
+            raise Silent(f"{where} does not answer; check the network, and {suspects}") from None
         except ssl.SSLCertVerificationError as error:
             why = getattr(getattr(error, "certificate_error", error), "verify_message", "") or cause(error)
             raise HostUnreachable(
                 f"the certificate of {where} is not trusted ({one_line(why)}); fetch a current kubeconfig"
             ) from None
-        except LINK_ERRORS as error:
-            why = one_line(str(error)) if isinstance(error, ssl.SSLError) else cause(error)
-            raise HostUnreachable(
-                f"{where} can't be reached ({why}); check that it is up, at the address in its kubeconfig"
-            ) from None
+        except (*LINK_ERRORS, *SOCKS_ERRORS) as error:
+            why, advice = _why_unreachable(error), "check that it is up, at the address in its kubeconfig"
+            if self._proxy:
+                why = f"through the proxy at {self._proxy.rpartition('@')[2].rpartition('/')[2]}: {why}"
+                advice = "check that both are up, and the proxy-url in its kubeconfig"
+            raise HostUnreachable(f"{where} can't be reached ({why}); {advice}") from None
+
+
+def _why_unreachable(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):  # whose own words may quote the proxy's password
+        return f"it answers {error.status} {one_line(error.message)}"
+    if isinstance(error, aiohttp_socks.ProxyConnectionError | ProxyError) and error.__cause__:
+        error = cast(Exception, error.__cause__)
+    if isinstance(error, aiohttp_socks.ProxyError):
+        return f"it answers '{one_line(str(error))}'"
+    return one_line(str(error)) if isinstance(error, ssl.SSLError) else cause(error)

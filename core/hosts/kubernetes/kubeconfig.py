@@ -12,22 +12,37 @@ import re
 import sys
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
+from cryptography import x509
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+from runwatch.core.hosts.kubernetes.plugin import PluginFailed, run_plugin
+
+# As for kubectl, a SOCKS proxy resolves the cluster's name, which may be known only on its side.
+PROXY_SCHEMES = {"http": "http", "https": "https", "socks5": "socks5h", "socks5h": "socks5h"}
+PROXY_PORTS = {"http": 80, "https": 443, "socks5h": 1080}
+
+
+class _Loader(KubeConfigLoader):
+    async def load_from_exec_plugin(self) -> bool:
+        return False  # `read` runs it
 
 
 async def read(files: list[str], context: str, folder: str) -> dict[str, Any]:
     merger = KubeConfigMerger(os.pathsep.join(files))
     document = merger.config.value if merger.config else {}
-    contexts, users = ({one["name"]: one for one in document.get(key, ())} for key in ("contexts", "users"))
+    contexts, clusters, users = (
+        {one["name"]: one for one in document.get(key, ())} for key in ("contexts", "clusters", "users")
+    )
     if context not in contexts:
         return {"contexts": [str(name) for name in contexts]}
     user: dict[str, Any] = {}
     if entry := users.get(contexts[context]["context"].safe_get("user")):
         user = entry.value.get("user") or {}
         os.chdir(Path(entry.path).parent)  # where a plugin with a relative path is looked for
-    loader = KubeConfigLoader(
+    loader = _Loader(
         merger.config,
         active_context=context,
         config_base_path=None,
@@ -36,18 +51,50 @@ async def read(files: list[str], context: str, folder: str) -> dict[str, Any]:
     )
     found = Configuration()
     await loader.load_and_set(found)
-    expiry = getattr(loader, "exec_plugin_expiry", None)
+    proxy, authorization, expiry = _proxy(found.proxy), found.api_key.get("BearerToken"), None
+    certificate, key = found.cert_file, found.key_file
+    if user.get("exec") and not (authorization or certificate):  # for kubectl too, the file's own come first
+        cluster = clusters[contexts[context]["context"]["cluster"]].value["cluster"]
+        grant = run_plugin(user["exec"], cluster, found.ssl_ca_cert)
+        authorization, expiry = grant.token and f"Bearer {grant.token}", grant.expiration_timestamp
+        if grant.client_certificate_data:
+            certificate = key = f"{folder}/granted.pem"
+            Path(certificate).write_text(f"{grant.client_certificate_data}\n{grant.client_key_data}")
     return {
         "server": found.host,
-        "headers": _headers(found.api_key.get("BearerToken"), user),
+        "headers": _headers(authorization, user),
         "authority": found.ssl_ca_cert,
-        "certificate": found.cert_file,
-        "key": found.key_file,
+        "certificate": certificate,
+        "certificate_expires": _expiry_of(certificate) if certificate else None,
+        "key": key,
         "verify": found.verify_ssl,
         "server_name": found.tls_server_name,
-        "proxy": found.proxy,
+        "proxy": proxy,
         "expires": expiry.timestamp() if expiry else None,
     }
+
+
+def _proxy(url: str | None) -> str | None:
+    """Return a `proxy-url` with nothing left to a library's defaults. No error quotes its password."""
+    if not url:
+        return None
+    try:
+        parts = urlsplit(url)
+        scheme, host = PROXY_SCHEMES[parts.scheme], parts.hostname
+        port = parts.port or PROXY_PORTS[scheme]
+    except (KeyError, ValueError):
+        host = None
+    if not host:
+        raise ValueError("its proxy-url is not an http://, https:// or socks5:// address")
+    login = f"{parts.username}:{parts.password or ''}@" if parts.username else ""
+    return f"{scheme}://{login}{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _expiry_of(certificate: str) -> float | None:
+    try:
+        return x509.load_pem_x509_certificate(Path(certificate).read_bytes()).not_valid_after_utc.timestamp()
+    except ValueError:  # whether it will do is for TLS to say
+        return None
 
 
 def _headers(authorization: str | None, user: dict[str, Any]) -> list[tuple[str, str]]:
@@ -64,10 +111,8 @@ def _headers(authorization: str | None, user: dict[str, Any]) -> list[tuple[str,
 
 
 def _complaint(error: Exception) -> dict[str, Any]:
-    if isinstance(error, FileNotFoundError):
-        return {"problem": f"its credential plugin '{error.filename}' is not on PATH", "by_plugin": True}
-    if str(error).startswith("exec: "):
-        return {"problem": f"its credential plugin failed ({str(error)[6:]})", "by_plugin": True}
+    if isinstance(error, PluginFailed):
+        return {"problem": f"its credential plugin {error}", "by_plugin": True}
     if isinstance(error, TypeError | AttributeError | KeyError):
         return {"problem": "it is not laid out as a kubeconfig"}
     # The library names an entry by quoting it whole, secrets and all.

@@ -1,6 +1,7 @@
 """A sandbox, as the pod that a cluster is asked for. It has no variable or secret of the user's."""
 
 import math
+from enum import Enum, auto
 
 import msgspec
 
@@ -14,8 +15,16 @@ LATE_SECONDS = 15  # the supervisor and then the keeper act first
 ORDINARY_USER = 1000
 
 
-def manifest(sandbox: Sandbox, *, restricted: bool) -> dict[str, object]:
-    """`restricted` is for a namespace whose Pod Security level allows no root."""
+class User(Enum):
+    """Whom a sandbox runs as, which a namespace's policy decides."""
+
+    IMAGES = auto()  # often root
+    ORDINARY = auto()
+    ASSIGNED = auto()  # by OpenShift, which refuses any that is not in the namespace's own range
+
+
+def manifest(sandbox: Sandbox, user: User) -> dict[str, object]:
+    restricted = user is not User.IMAGES
     limits = {
         "cpu": f"{round(sandbox.cpus * 1000)}m" if sandbox.cpus else None,
         "memory": sandbox.memory_bytes,
@@ -38,7 +47,7 @@ def manifest(sandbox: Sandbox, *, restricted: bool) -> dict[str, object]:
             "allowPrivilegeEscalation": False,
             "capabilities": {"drop": ["ALL"], "add": () if restricted else CAPABILITIES},
             "seccompProfile": {"type": "RuntimeDefault"},
-            **(ordinary if restricted else {}),
+            **(ordinary if user is User.ORDINARY else {}),
         },
     }
     longest = math.ceil((sandbox.max_expires_at - sandbox.created_at).total_seconds())

@@ -35,13 +35,25 @@ class Refused(HostFailed):
     words = ""  # the server's own
 
 
-def refusal(host: str, status: int, body: bytes) -> HostFailed:
+class Busy(HostUnreachable):
+    """The server asks for the request again later."""
+
+    wait_seconds = 1
+
+
+def refusal(host: str, status: int, body: bytes, retry_after: str = "") -> HostFailed:
     try:
         words = msgspec.json.decode(body, type=Status).message
     except msgspec.DecodeError:
         words = body.decode(errors="replace")
     shown = one_line(words) or f"HTTP status {status}"
-    if status == 429 or (status >= 500 and "not found" not in words):
+    asked = re.fullmatch(r"[0-9]{1,9}", retry_after)
+    if status == 429 or (status >= 500 and asked):
+        what = "is limiting requests" if status == 429 else "can't serve now"
+        busy = Busy(f"the cluster of '{host}' {what} ({shown}); try again later")
+        busy.wait_seconds = int(retry_after) if asked else Busy.wait_seconds
+        return busy
+    if status >= 500 and "not found" not in words:
         return HostUnreachable(f"the cluster of '{host}' can't serve now ({shown}); try again")
     if status == 403 and (denial := DENIAL.search(words)):
         user, verb, resource, namespace = map(one_line, denial.groups())

@@ -9,7 +9,7 @@ import msgspec
 
 from runwatch.core.hosts.kubernetes.api import Api
 from runwatch.core.hosts.kubernetes.census import Census
-from runwatch.core.hosts.kubernetes.manifest import CONTAINER, manifest
+from runwatch.core.hosts.kubernetes.manifest import CONTAINER, User, manifest
 from runwatch.core.hosts.kubernetes.names import Identity, pod_name
 from runwatch.core.hosts.kubernetes.pods import Pod
 from runwatch.core.hosts.kubernetes.refusals import Refused
@@ -25,6 +25,9 @@ RESTART_SECONDS = 60
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 1
 QUIET_SECONDS = 5  # an ordinary start needs no explaining
 NO_SUCH_IMAGE = re.compile(r"not found|denied|unauthorized|manifest unknown|no match for platform", re.I)
+OPENSHIFT_POLICY = "security context constraint"
+OTHER_POLICY = re.compile(r"violates PodSecurity|ValidatingAdmissionPolicy|admission webhook")
+NOT_USABLE = re.compile(r'provider "[^"]*": Forbidden: not usable by user or serviceaccount,? ?')
 IMAGE_FAULTS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 
 
@@ -38,13 +41,20 @@ class PodSandboxes(SandboxProvider):
         return None  # the node pulls, and which node is not known yet
 
     async def create(self, sandbox: Sandbox) -> str:
-        try:
-            pod = await self._make(sandbox, restricted=False)
-        except Refused as refused:
-            if "violates PodSecurity" not in refused.words:
-                raise
-            pod = await self._make(sandbox, restricted=True)
-        return str(Identity(pod.metadata.uid, pod.metadata.name, CONTAINER))
+        """Ask for less, for as long as a policy refuses. Few may read a namespace's policies beforehand."""
+        user = User.IMAGES
+        while True:
+            try:
+                pod = await self._make(sandbox, user)
+            except Refused as refused:
+                if OPENSHIFT_POLICY in refused.words and user is not User.ASSIGNED:
+                    user = User.ASSIGNED
+                elif OTHER_POLICY.search(refused.words) and user is User.IMAGES:
+                    user = User.ORDINARY
+                else:
+                    raise self._without_noise(refused) from None
+            else:
+                return str(Identity(pod.metadata.uid, pod.metadata.name, CONTAINER))
 
     async def await_start(self, sandbox: Sandbox, target_id: str, on_wait: Callable[[str], None]) -> None:
         identity, began, pause = Identity(*target_id.split(":")), time.monotonic(), FIRST_PAUSE
@@ -103,10 +113,10 @@ class PodSandboxes(SandboxProvider):
     async def remove_snapshot(self, snapshot_id: str) -> bool:
         return False
 
-    async def _make(self, sandbox: Sandbox, *, restricted: bool) -> Pod:
+    async def _make(self, sandbox: Sandbox, user: User) -> Pod:
         api = self._api
         try:
-            return await api.request("POST", api.pods, Pod, body=manifest(sandbox, restricted=restricted))
+            return await api.request("POST", api.pods, Pod, body=manifest(sandbox, user))
         except Refused as refused:
             # The name is the lock. A quota is checked before it, so any refusal may hide an earlier success.
             holder = await self._census.named(pod_name(sandbox.target_name))
@@ -119,6 +129,15 @@ class PodSandboxes(SandboxProvider):
             if "must specify" in refused.words:
                 raise InvalidInput(f"{refused.message}; give --cpus and --memory", field="cpus") from None
             raise
+
+    def _without_noise(self, refused: Refused) -> HostFailed:
+        """Leave out OpenShift's list of the constraints that don't apply, which would crowd out the cause."""
+        if OPENSHIFT_POLICY not in refused.words:
+            return refused
+        return HostFailed(
+            f"the cluster of '{self._api.host}' refused: {one_line(NOT_USABLE.sub('', refused.words))};"
+            " ask its admin for the use of the constraint restricted-v2"
+        )
 
     async def _delete(self, pod: Pod) -> None:
         body = {"preconditions": {"uid": pod.metadata.uid}}

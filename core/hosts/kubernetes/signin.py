@@ -1,6 +1,7 @@
 """Where a context's cluster is and what proves who we are, kept for as long as that holds."""
 
 import asyncio
+import math
 import os
 import signal
 import ssl
@@ -10,7 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -22,15 +23,33 @@ from runwatch.core.model.hosts import Ambient
 
 PLUGIN_SECONDS = 30
 REFUSED_SECONDS = 60  # before a plugin is run again unasked, as some open a browser
-EARLY_SECONDS = 30  # before its expiry, a token is replaced
+EARLY_SECONDS = 30  # before its expiry, a token or a certificate is replaced
+SOONEST_SECONDS = 5  # a plugin may give the same one until the very end
 
 
 class Credentials(NamedTuple):
     server: str
     headers: list[tuple[str, str]]
     tls: ssl.SSLContext | None
-    server_name: str | None
     proxy: str | None
+    certificate_expires: float | None
+
+    @property
+    def lapsed(self) -> bool:
+        """Say whether all that they have is a certificate that has expired."""
+        has_token = any(name == "Authorization" for name, _ in self.headers)
+        return not has_token and time.time() > (self.certificate_expires or math.inf)
+
+
+class _Context(ssl.SSLContext):
+    """It keeps to a `tls-server-name`, which not every way through a proxy would pass on."""
+
+    server_name: str | None = None
+
+    def wrap_bio(self, *args: Any, **options: Any) -> ssl.SSLObject:
+        if self.server_name:
+            options["server_hostname"] = self.server_name
+        return super().wrap_bio(*args, **options)
 
 
 class _Reply(Struct):
@@ -41,6 +60,7 @@ class _Reply(Struct):
     headers: list[tuple[str, str]] = []
     authority: str | None = None
     certificate: str | None = None
+    certificate_expires: float | None = None
     key: str | None = None
     verify: bool = True
     server_name: str | None = None
@@ -71,10 +91,12 @@ class SignIn:
             self._outcome = None
 
     def refused(self, credentials: Credentials) -> NeedsSignIn:
-        error = NeedsSignIn(
-            f"the cluster refuses the credentials of the context '{one_line(self._context)}';"
-            " sign in again as you would for kubectl, then `runwatch host check`"
-        )
+        context = one_line(self._context)
+        why = f"the cluster refuses the credentials of the context '{context}'"
+        if credentials.lapsed:
+            when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(credentials.certificate_expires))
+            why = f"the client certificate of the context '{context}' expired at {when}"
+        error = NeedsSignIn(f"{why}; sign in again as you would for kubectl, then `runwatch host check`")
         if self._outcome is credentials:
             self._remember(error)
         return error
@@ -110,8 +132,8 @@ class SignIn:
         except HostFailed as error:
             self._remember(error)
             raise
-        self._outcome = Credentials(reply.server, reply.headers, tls, reply.server_name, reply.proxy)
-        self._good_until = max((reply.expires or float("inf")) - EARLY_SECONDS, time.time() + 5)
+        self._outcome = Credentials(reply.server, reply.headers, tls, reply.proxy, reply.certificate_expires)
+        self._good_until = _next_renewal(reply)
         return self._outcome
 
     async def _ask_reader(self, folder: str) -> _Reply:
@@ -142,7 +164,7 @@ class SignIn:
             return _Reply(problem=one_line(complaint[-300:]) or cause(error))
         finally:
             if reader.returncode is None:
-                with suppress(ProcessLookupError):
+                with suppress(ProcessLookupError, PermissionError):  # the second is macOS's, for zombies
                     os.killpg(reader.pid, signal.SIGKILL)
                 await reader.wait()
 
@@ -167,8 +189,14 @@ class SignIn:
 
     def _tls(self, reply: _Reply) -> ssl.SSLContext:
         try:
-            context = ssl.create_default_context(cafile=reply.authority)
-            context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # which older clusters' own authorities fail
+            # Not the default context, whose strictness older clusters' own authorities fail.
+            context = _Context(ssl.PROTOCOL_TLS_CLIENT)
+            context.server_name = reply.server_name
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the authority may be an intermediate one
+            if reply.authority:
+                context.load_verify_locations(reply.authority)
+            else:
+                context.load_default_certs()
             if not reply.verify:
                 context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
             if reply.certificate:
@@ -183,3 +211,13 @@ class SignIn:
             " correct it, or give another with --kubeconfig",
             field="kubeconfig",
         )
+
+
+def _next_renewal(reply: _Reply) -> float:
+    """Return when to sign in again: early, but not over and over, and never after an expiry that is ahead."""
+    now = time.time()
+    ends = [end for end in (reply.expires, reply.certificate_expires) if end and end > now]
+    end = min(ends, default=math.inf)
+    if reply.expires and reply.expires <= now:
+        return now + SOONEST_SECONDS
+    return min(end, max(end - EARLY_SECONDS, now + SOONEST_SECONDS))
