@@ -67,7 +67,9 @@ def send(connection: socket.socket, frame: bytearray) -> None:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, ROOMY)
     try:
         connection.sendall(frame)
-    except ConnectionError:
+    except TimeoutError:
+        raise
+    except OSError:  # for a peer that is just closing, macOS gives ENOTCONN or EPROTOTYPE as well as EPIPE
         raise Disconnected from None
 
 

@@ -162,8 +162,11 @@ def _own_users_pid(connection: socket.socket) -> int:
     if hasattr(socket, "SO_PEERCRED"):
         pid, uid, _ = struct.unpack("3I", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     else:  # macOS: LOCAL_PEERCRED gives a struct xucred, and LOCAL_PEERPID the id
-        _, uid = struct.unpack_from("2I", connection.getsockopt(0, 1, 76))
-        pid = connection.getsockopt(0, 2)
+        try:
+            _, uid = struct.unpack_from("2I", connection.getsockopt(0, 1, 76))
+            pid = connection.getsockopt(0, 2)
+        except OSError:  # unlike Linux, it forgets a client that has left
+            raise ConnectionResetError from None
     if uid != os.geteuid():
         raise NotAllowed("this supervisor belongs to another user; set RUNWATCH_HOME to a folder of your own")
     return int(pid)
