@@ -26,7 +26,7 @@ def host_at(
         return DockerHost(name, endpoint)
     from importlib.util import find_spec
 
-    if not all(map(find_spec, ("kubernetes_asyncio", "aiohttp"))):
+    if not all(map(find_spec, ("kubernetes_asyncio", "aiohttp", "aiohttp_socks"))):
         return BrokenHost(name, NO_EXTRA, endpoint, "kubernetes")
     from runwatch.core.hosts.kubernetes.host import KubernetesHost
 
