@@ -1,7 +1,7 @@
-"""A container's output from Podman, some of whose versions stamp a line with its second alone.
+"""A container's output from Podman, which gives many lines one time: those of a second, or of one write.
 
-A reader resumes from a line's time. So each line of such a second gets its place in that second as its
-nanoseconds, and every read starts at the beginning of a second, in order to count alike.
+A reader resumes from a line's time. So each line is made at least a nanosecond later than the one before it
+in its second, and every read starts at the beginning of a second, in order to count alike.
 """
 
 from collections import deque
@@ -62,13 +62,14 @@ def _ends_line(piece: Printed) -> bool:
 async def _numbered(
     api: Api, container: Inspected, start: int, follow: bool
 ) -> AsyncGenerator[list[Printed]]:
-    second, place = 0, 0
+    previous = 0
     async with aclosing(_read(api, container, None, start - start % SECOND, follow)) as batches:
         async for batch in batches:
             for index, piece in enumerate(batch):
-                if not piece.time_ns % SECOND:
-                    second, place = piece.time_ns, place + 1 if piece.time_ns == second else 0
-                    batch[index] = piece._replace(time_ns=second + place)
+                if piece.time_ns <= previous and piece.time_ns // SECOND == previous // SECOND:
+                    # It stays in its second, or a read that starts with the next one would miss it.
+                    batch[index] = piece._replace(time_ns=previous + bool((previous + 1) % SECOND))
+                previous = batch[index].time_ns
             yield batch
 
 

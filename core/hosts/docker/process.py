@@ -47,6 +47,8 @@ def start_failure(complaint: str, program: str) -> StartFailed:
         return StartFailed(f"the target has no {found[1]} '{found[2]}'; check --user, or give a number")
     if re.search(r"executable file .*not found|exec: .*no such file or directory", complaint):
         return ProgramNotFound.named(program)
+    if "exists but it is not executable" in complaint:  # crun
+        return StartFailed(f"the program could not be started: '{one_line(program)}': permission denied")
     for words, reason in (
         ("is paused|paused container", "is paused; `docker unpause` it"),
         ("is restarting", "is restarting; wait until it runs"),

@@ -30,7 +30,7 @@ class _Memory(Struct):
 
 
 class Stats(Struct):
-    id: str = ""
+    id: str = ""  # a current Docker leaves it out of a single reading
     cpu_stats: _Cpu = field(default_factory=_Cpu)
     memory_stats: _Memory = field(default_factory=_Memory)
 
@@ -54,14 +54,14 @@ class Stats(Struct):
 class PodmanStats(Struct):
     """Its `system_cpu_usage` is the time that the machine was busy, which is no clock."""
 
-    read: datetime
+    read: datetime | None = None  # Podman 5 answers for a stopped container with an error, and status 200
     id: str = ""
     old_id: str = field(default="", name="Id")
     cpu_stats: _Cpu = field(default_factory=_Cpu)
     memory_stats: _Memory = field(default_factory=_Memory)
 
     def sample(self) -> Sample | None:
-        if not self.memory_stats.usage:
+        if not (self.read and self.memory_stats.usage):
             return None
         return Sample(
             target_id=self.id or self.old_id,
