@@ -14,6 +14,7 @@ from pathlib import Path
 from runwatch.core.hosts.base import Process, ProgramNotFound, StartFailed
 from runwatch.core.hosts.local.children import Child
 from runwatch.core.hosts.local.holder import Holder
+from runwatch.core.hosts.local.linux import memfd_create
 from runwatch.core.hosts.local.namespaces import WayIn, network_options, open_namespaces
 from runwatch.core.hosts.local.process import LocalProcess
 from runwatch.core.hosts.local.view import View, scratch_view
@@ -82,7 +83,7 @@ class Bubblewrap:
             options += ["--setenv", name, value]
         if any("\0" in option for option in options):
             raise ValueError("embedded null byte")
-        with os.fdopen(_memory_file("options"), "w+b") as file:
+        with os.fdopen(memfd_create("options"), "w+b") as file:
             file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
             file.seek(0)
             command = [*way_in.prefix, self._program, "--args", str(file.fileno())]
@@ -90,12 +91,6 @@ class Bubblewrap:
 
     async def close(self) -> None:
         await self._holder.close()
-
-
-def _memory_file(name: str) -> int:
-    if sys.platform == "linux":
-        return os.memfd_create(name)
-    raise CannotIsolate("it takes Linux")
 
 
 class IsolatedProcess(LocalProcess):
@@ -107,7 +102,7 @@ class IsolatedProcess(LocalProcess):
         terminal: tuple[int, int] | None,
     ) -> None:
         # Bubblewrap reports the child's pid here, and its exit code only if the program was executed.
-        self._status = os.fdopen(_memory_file("status"), "rb", buffering=0)
+        self._status = os.fdopen(memfd_create("status"), "rb", buffering=0)
         self._name = Path(bubblewrap[-3]).name[:15]  # before --args and its descriptor
         self._setsid = os.fsencode(f"{argv[0]}\0-c\0--\0") if terminal else None
         status = self._status.fileno()

@@ -2,11 +2,12 @@
 
 import os
 import re
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
+
+from runwatch.core.hosts.local.linux import pidfd_open
 
 
 class WayIn(NamedTuple):
@@ -21,8 +22,8 @@ def open_namespaces(pid: int, held: ExitStack) -> dict[str, int]:
         held.callback(os.close, descriptor)
         return descriptor
 
-    if sys.platform == "linux" and os.getuid() and _kernel() >= (5, 8):  # one pidfd stands for both
-        return dict.fromkeys(("--userns", "--pidns", "--block-fd"), hold(os.pidfd_open(pid)))
+    if os.getuid() and _kernel() >= (5, 8):  # one pidfd stands for both
+        return dict.fromkeys(("--userns", "--pidns", "--block-fd"), hold(pidfd_open(pid)))
     namespaces = dict.fromkeys(("--pidns", "--block-fd"), hold(os.open(f"/proc/{pid}/ns/pid", os.O_RDONLY)))
     if os.getuid():
         namespaces["--userns"] = hold(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY))
@@ -37,6 +38,4 @@ def network_options(pid: int) -> list[str]:
 
 
 def _kernel() -> tuple[int, ...]:
-    """The version, or none where this Python can't use what newer ones offer."""
-    numbers = re.findall(r"\d+", os.uname().release)[:2]
-    return tuple(map(int, numbers)) if hasattr(os, "pidfd_open") else ()
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
