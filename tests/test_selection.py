@@ -20,6 +20,9 @@ def test_slow(): ...
 def test_on_kubernetes(): ...
 
 def test_plain(): ...
+
+@pytest.mark.cgroup2
+def test_on_its_own_kernel(): ...
 """
 
 
@@ -33,7 +36,7 @@ def selected(folder, *options):
     return [line.partition("::")[2] for line in listing.splitlines() if "::" in line]
 
 
-def test_with_all_no_case_is_left_out(tmp_path):
+def test_with_all_only_what_needs_another_kernel_is_left_out(tmp_path):
     assert len(set(selected(tmp_path, "--all"))) == 11
 
 
@@ -46,3 +49,10 @@ def test_otherwise_each_input_runs_in_one_place(tmp_path):
     ]
     assert {name[-2] for name in names[:2]} == {"1", "2"}
     assert {name.partition("[")[2].partition("-")[0] for name in names[2:4]} == {"near", "far"}
+
+
+def test_quick_takes_a_quarter_of_each_file_and_at_least_one(tmp_path):
+    (tmp_path / "test_small.py").write_text("def test_alone(): ...")
+    everyday, quick = selected(tmp_path), selected(tmp_path, "--quick")
+    assert (len(everyday), len(quick)) == (5 + 1, 2 + 1)
+    assert "test_alone" in quick and set(quick) < set(everyday)

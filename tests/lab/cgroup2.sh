@@ -45,7 +45,7 @@ init() {
   echo '+cpu +memory +pids' >/sys/fs/cgroup/cgroup.subtree_control
   ip link set lo up
   stty -opost
-  bash $shared/command </dev/null 2>&1 | cat || status=$?
+  RUNWATCH_TEST_CGROUP2=1 bash $shared/command </dev/null 2>&1 | cat || status=$?
   echo $status >$shared/status
   stty opost # which waits until all is printed
   sync

@@ -25,7 +25,7 @@ ALL = (BUSYBOX, GNU, BASH, BASH44, NOSHELL, PYTHON, POSTGRES)
 
 SYSTEM_PATH = "/usr/bin:/bin"
 HIDDEN_SHELL = "/opt/ash"  # which runs its own applets, and where runwatch does not look
-BASH44_FOLDER = Path(sys.prefix, "bash44").resolve()  # where `make bash44` puts it
+BASH44_FOLDER = (Path(__file__).parents[2] / ".venv/bash44").resolve()  # where `make bash44` puts it
 UNUSED_MODULES = re.compile(r"/(test|config-[^/]*|lib2to3|distutils|ensurepip|pydoc_data|unittest|tkinter)$")
 
 GNU_PROGRAMS = """

@@ -145,6 +145,9 @@ class Lab(Engine):
             # Relative, so that containers stay under the limits of whoever runs the tests.
             "cgroup-parent": self.folder.name,
             "exec-opts": ["native.cgroupdriver=cgroupfs"],
+            "features": {
+                "containerd-snapshotter": True
+            },  # the image store of a current engine; 20.10 has none
             "iptables": False,
             "shutdown-timeout": 1,
             "tls": True,

@@ -85,6 +85,21 @@ bind_new_cgroup() {
   mount --bind "$own" "$2"
 }
 
+join_cgroups() {
+  for top in "$@"; do
+    if [ -e "$top/cgroup.procs" ] && [ ! -L "$top" ]; then echo $$ >"$top/cgroup.procs"; fi
+  done
+}
+
+# Under version 2 a group that hands its controllers down can hold no process, so Podman gets one below the
+# lab's. A user who owns the lab's group can set limits, as when systemd delegates to them.
+delegate_cgroup() {
+  mkdir $cgroups/service
+  join_cgroups $cgroups/service
+  sed 's/[a-z_]\+/+&/g' $cgroups/cgroup.controllers >$cgroups/cgroup.subtree_control
+  chown -R "$user" $cgroups
+}
+
 require_lab
 if [ ! -e /run/prepared ]; then
   make_cgroups_private
@@ -98,15 +113,17 @@ if [ ! -e /run/prepared ]; then
   mount --bind "$folder/socket" "$sockets"
   touch /run/own/network
   unshare --net=/run/own/network ip link set lo up
+  join_cgroups $cgroups "$cgroups"/*
+  touch /run/own/cgroup
+  unshare --cgroup=/run/own/cgroup true
+  if [ -e $cgroups/cgroup.procs ]; then delegate_cgroup; fi
   mkdir /run/prepared
 fi
-for top in $cgroups "$cgroups"/*; do
-  if mountpoint -q "$top" && [ -e "$top/cgroup.procs" ]; then echo $$ >"$top/cgroup.procs"; fi
-done
+if [ -e $cgroups/cgroup.procs ]; then join_cgroups $cgroups/service; else join_cgroups "$cgroups"/*; fi
 
 set -- podman system service --time 0
 if [ "$user" != root ]; then
   set -- env "HOME=$folder/home" "XDG_RUNTIME_DIR=/run/user/$(id -u "$user")" "$@"
   set -- setpriv --reuid "$user" --regid "$user" --init-groups "$@"
 fi
-exec nsenter --net=/run/own/network unshare --cgroup "$@"
+exec nsenter --net=/run/own/network --cgroup=/run/own/cgroup "$@"

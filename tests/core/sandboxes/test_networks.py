@@ -87,8 +87,8 @@ def team(home, connected):
 
 
 def addresses_of(lab, network):
-    [config] = json.loads(lab.docker("network", "inspect", network))[0]["IPAM"]["Config"][:1]
-    start = config["Subnet"].removesuffix(".0.0/16")
+    configs = json.loads(lab.docker("network", "inspect", network))[0]["IPAM"]["Config"]
+    [start] = [config["Subnet"].removesuffix(".0.0/16") for config in configs if "." in config["Subnet"]]
     return f"{start}.0.1", f"{start}.255.255"
 
 
@@ -247,11 +247,14 @@ def test_podman_enforces_it_too(home, rootless):
         lab.load(images.PYTHON)
         team = stack.enter_context(closing(Team(home, lab)))
         team.workspace("shop", images=(images.PYTHON,))
-        shop, private = team.person("shop-ci", "shop", "operator").yard, tcp(world.SERVER, *world.PRIVATE)
-        assert_all(team.yard.create(image=images.PYTHON), private, "hello")
+        shop, usual = team.person("shop-ci", "shop", "operator").yard, team.yard.create(image=images.PYTHON)
+        # A rootless Podman 5 gives a container the server's own address, and another one for the server.
+        find = "import socket; print(socket.gethostbyname('host.containers.internal'), end='')"
+        private = tcp(usual.run(["python3", "-c", find]).stdout.decode(), *world.PRIVATE)
+        assert_all(usual, private, "hello")
         for box in (shop.create(), team.yard.create(image=images.PYTHON, network="public")):
             assert_all(box, tcp(world.PUBLIC), "hello")
-            assert_all(box, private, "refused")
+            assert_all(box, [*private, *tcp(world.SERVER)], "refused")
 
 
 @on_each_provider

@@ -1,4 +1,6 @@
+import gzip
 import shutil
+import tarfile
 
 import pytest
 
@@ -35,14 +37,23 @@ def test_a_snapshot_is_taken_listed_used_and_removed(yard):
             yard.create(snapshot=name)
 
 
+def saved(lab, image, path):
+    """Return all that `docker save` gives, as text. The containerd store compresses its layers."""
+    lab.docker("save", "--output", path, image)
+    with tarfile.open(path) as archive:
+        files = [archive.extractfile(entry).read() for entry in archive if entry.isfile()]
+    plain = (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data for data in files)
+    return b"".join(plain).decode(errors="replace")
+
+
 @on_each_isolation
-def test_no_secret_run_or_volume_gets_into_a_snapshot(yard):
+def test_no_secret_run_or_volume_gets_into_a_snapshot(yard, tmp_path):
     volumes = (Volume("private", "/sandbox/volume"),) if yard.lab or yard.site.isolated else ()
     box = yard.create(secrets={"TOKEN": SECRET}, volumes=volumes)
     run = box.start_ready('echo "$TOKEN" >volume/file; echo "$TOKEN"; echo ready; sleep 100')
     snapshot = yard.call(TakeSnapshot(box.sandbox.id))
     if yard.lab:
-        stored = yard.lab.docker("save", f"runwatch-snapshot:{snapshot.id}")
+        stored = saved(yard.lab, f"runwatch-snapshot:{snapshot.id}", tmp_path / "image.tar")
     else:
         files = yard.stored_snapshots()[0].rglob("*")
         stored = "".join(f"{path}{path.read_text() if path.is_file() else ''}" for path in files)
