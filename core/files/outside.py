@@ -23,7 +23,7 @@ async def from_outside(place: Place, request: Download, why: CannotRun) -> Async
     except NotFound:
         raise NotFound(f"there is no {place}; check the path") from None
     except Unsupported as error:
-        raise Unsupported(f"{cause}, and {error.message}; {remedy}") from None
+        raise why.with_obstacle(place, error.message) from None
     place = place.at(archive.path)
     try:
         async with aclosing(archive.chunks), aclosing(untar(Reader(archive.chunks))) as pieces:

@@ -29,8 +29,14 @@ class CannotRun(Unsupported):
 
     @classmethod
     def because(cls, place: Place, cause: str, remedy: str) -> "CannotRun":
-        message = f"{place.target.target} {cause}, so files can only be downloaded, by their path; {remedy}"
+        message = f"{place.target.target} {cause}, so files can only be copied, by their path; {remedy}"
         return cls(message, cause=cause, remedy=remedy)
+
+    def with_obstacle(self, place: Place, clause: str) -> Unsupported:
+        """Return the error for a copy that can't be made from outside either."""
+        return Unsupported(
+            f"{place.target.target} {self.details['cause']}, and {clause}; {self.details['remedy']}"
+        )
 
 
 class Script:

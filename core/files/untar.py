@@ -16,7 +16,7 @@ MOST_PREFIXES = 4
 async def untar(reader: Reader) -> AsyncGenerator[Piece]:
     """The first entry is taken for the top of the copy."""
     top = None
-    while info := await _header(reader):
+    while info := await read_header(reader):
         top = info.name.encode(ENCODING, ERRORS) if top is None else top
         member = member_of(info, top)
         yield member
@@ -26,8 +26,8 @@ async def untar(reader: Reader) -> AsyncGenerator[Piece]:
             await reader.exactly(-member.size % BLOCK)
 
 
-async def _header(reader: Reader) -> tarfile.TarInfo | None:
-    """tarfile can't wait for input, so it is given the blocks of one header at a time."""
+async def read_header(reader: Reader) -> tarfile.TarInfo | None:
+    """Return the next entry's header. tarfile can't wait for input, so it is given just those blocks."""
     blocks = b""
     try:
         for _ in range(MOST_PREFIXES + 1):

@@ -7,14 +7,16 @@ input, so only a line to the first puts the copy in place.
 import asyncio
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import cast
 
 from runwatch.core.files.forms import Form, OneFile, Walk, opening, stamp
+from runwatch.core.files.outside_upload import StagedHere, staging_here
 from runwatch.core.files.pipes import Pipe
 from runwatch.core.files.place import Place
 from runwatch.core.files.reader import Ended
-from runwatch.core.files.script import Script, running
+from runwatch.core.files.script import CannotRun, Script, running
 from runwatch.core.model.errors import HostUnreachable, InvalidInput
 from runwatch.core.model.files import STAGING_PREFIX, FileKind
 from runwatch.core.model.requests.files import Upload, WriteUpload
@@ -23,6 +25,8 @@ from runwatch.core.model.tree import Tree
 
 
 class Staged:
+    takes_pipe = True
+
     def __init__(self, guard: Script, receiver: Script, kind: FileKind, folder: bytes, has_tar: bool) -> None:
         self.place, self.tree = guard.place, Tree(kind)
         self._guard, self._receiver, self._folder = guard, receiver, folder
@@ -81,8 +85,19 @@ class Staged:
 
 
 @asynccontextmanager
-async def staging(place: Place, request: Upload) -> AsyncIterator[Staged]:
+async def staging(place: Place, request: Upload, state_dir: Path) -> AsyncIterator[Staged | StagedHere]:
     """Unless the block commits it, the target is left as it was."""
+    async with AsyncExitStack() as stack:
+        staged: Staged | StagedHere
+        try:
+            staged = await stack.enter_async_context(_staging_inside(place, request))
+        except CannotRun as why:
+            staged = await stack.enter_async_context(staging_here(place, request, why, state_dir))
+        yield staged
+
+
+@asynccontextmanager
+async def _staging_inside(place: Place, request: Upload) -> AsyncIterator[Staged]:
     arguments = (place.path, request.kind or "", request.name or "", STAGING_PREFIX + secrets.token_hex(6))
     # Both start at once, since a start is most of what a small upload takes.
     async with running(place, ("place stage", *arguments), ("receive", "")) as (guard, receiver):

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 
 from runwatch.core.hosts.duplex import Duplex
+from runwatch.core.hosts.filesystem import Filesystem
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.sandboxes import SandboxProvider
 from runwatch.core.hosts.ssh.environments import Environment
@@ -226,6 +227,10 @@ class Host(ABC):
         Raises Unsupported, with a clause that says why, rather than give what a command would not see.
         """
         raise Unsupported(f"'{self.name}' can't read its files from outside")
+
+    async def filesystem(self, target_id: str, *, running: bool) -> Filesystem:
+        """Return a way to write a target's files from outside. Raises Unsupported, with a clause."""
+        raise Unsupported(f"'{self.name}' can't write its files from outside")
 
     async def machine(self) -> str | None:
         """Returns the processor of the kernel that runs its targets, or None if only a target can tell.

@@ -37,9 +37,10 @@ class TarWriter:
         self._top = top
         self._padding = 0
 
-    def header(self, member: Member) -> bytes:
+    def header(self, member: Member, owner: tuple[int, int] = (0, 0)) -> bytes:
         info = tarfile.TarInfo(self._name(member.path))
         info.type, info.mode = _TYPES[member.kind], member.permissions
+        info.uid, info.gid = owner
         info.mtime = int(time.time()) if member.modified is None else max(member.modified, 0)
         if member.kind is FileKind.FILE:
             info.size = member.size or 0

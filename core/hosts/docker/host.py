@@ -25,6 +25,7 @@ from runwatch.core.hosts.docker.archive import put_program, read_archive
 from runwatch.core.hosts.docker.containers import Inspected
 from runwatch.core.hosts.docker.events import RecentTargets, list_targets, watch_targets
 from runwatch.core.hosts.docker.execs import start_exec
+from runwatch.core.hosts.docker.filesystem import DockerFilesystem
 from runwatch.core.hosts.docker.firewall import Firewalls
 from runwatch.core.hosts.docker.identity import identify_engine
 from runwatch.core.hosts.docker.labels import HELPER, container_name
@@ -185,6 +186,9 @@ class DockerHost(Host):
 
     async def archive(self, target_id: str, path: str, *, running: bool) -> Archive:
         return await read_archive(self._api, target_id, path, running=running)
+
+    async def filesystem(self, target_id: str, *, running: bool) -> DockerFilesystem:
+        return await DockerFilesystem.of(self._api, target_id, running=running)
 
     async def machine(self) -> str | None:
         self._machine = self._machine or await self._ask_machine()

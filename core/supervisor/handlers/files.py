@@ -88,11 +88,12 @@ async def receive(session: Session, request: Upload) -> AsyncGenerator[Opened, N
         place = await copy.find_place()
         await session.services.hosts.require_writable(place.host)
         _check(request)
-        async with staging(place, request) as staged:
+        async with staging(place, request, paths.state_dir) as staged:
             await copy.accept(staged.place.path, staged.tree)
             _inlets[key] = inlet
             try:
-                with named_pipe(paths, name) if request.wants_pipe else nullcontext() as pipe:
+                piped = request.wants_pipe and staged.takes_pipe
+                with named_pipe(paths, name) if piped else nullcontext() as pipe:
                     target, kind = place.target.target, staged.tree.kind
                     yield Opened(target, staged.place.path, kind, upload=name, has_pipe=bool(pipe))
                     await staged.fill(inlet.writes(), pipe)

@@ -123,7 +123,7 @@ def test_folders_are_copied_where_there_is_no_tar(open_site, engine, tmp_path):
     assert described(tmp_path / "back") == described(source)
 
 
-def test_a_stopped_container_gives_its_files_and_takes_none(open_site, engine, tmp_path):
+def test_a_stopped_container_gives_its_files_but_no_listing(open_site, engine, tmp_path):
     site = open_site(engine, images.BUSYBOX, "--workdir", "/tmp")
     files.upload(site.client, source := varied(tmp_path / "source"), site.target, "logs")
     engine.docker("stop", site.container)
@@ -132,8 +132,8 @@ def test_a_stopped_container_gives_its_files_and_takes_none(open_site, engine, t
     assert files.read_file(site.client, site.target, "logs/to run") == b"#!/bin/sh\n"
     with pytest.raises(NotFound):
         files.read_file(site.client, site.target, "logs/nothing")
-    with pytest.raises(Unsupported, match="is stopped, so files can only be downloaded"):
-        write(site, "x")
+    with pytest.raises(Unsupported, match="is stopped, so files can only be copied"):
+        files.list_folder(site.client, site.target)
 
 
 def test_a_container_with_no_shell_gives_its_files_but_never_those_under_a_tmpfs(open_site, engine):
@@ -142,8 +142,6 @@ def test_a_container_with_no_shell_gives_its_files_but_never_those_under_a_tmpfs
     for path in ("/root", "/", "/usr/bin/../root/x"):
         with pytest.raises(Unsupported, match="has no shell, and /root is in memory"):
             files.download(site.client, site.target, path, io.BytesIO())
-    with pytest.raises(Unsupported, match="has no shell"):
-        write(site, "x")
     with pytest.raises(Unsupported, match="leave out --user"):
         files.read_file(site.client, site.target, "etc/group", user="nobody")
 
