@@ -58,7 +58,7 @@ class Fence(Reach):
 
     async def watch(self) -> AsyncGenerator[HostListing]:
         sent: dict[str, HostListing] = {}
-        async with aclosing(self._registry.watch(self._hosts)) as listings:
+        async with aclosing(self._registry.watch(self._every)) as listings:
             async for whole in listings:
                 # A change outside must not show even as a repeat.
                 if (listing := self._narrowed(whole)) != sent.get(whole.host.name):
@@ -71,6 +71,9 @@ class Fence(Reach):
         async with aclosing(super().usage(wanted)) as reports:
             async for report in reports:
                 yield report
+
+    async def _every(self) -> list[Host]:
+        return self._hosts()
 
     def _hosts(self) -> list[Host]:
         """A saved host that was removed, or moved to another engine, is not the one that was granted."""

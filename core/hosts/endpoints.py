@@ -5,7 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runwatch.core.hosts.docker.discovery import SYSTEM_SOCKET, certificate_folder
+from runwatch.core.hosts.docker.config import certificate_folder
+from runwatch.core.hosts.docker.discovery import SYSTEM_SOCKET
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.saved import LOCAL
 from runwatch.core.hosts.urls import parse_url

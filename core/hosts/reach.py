@@ -40,13 +40,13 @@ class Reach:
     def watch(self) -> AsyncGenerator[HostListing]:
         # Only now: a watcher must not bring back an agent that a later caller replaced.
         self._registry.offer(self._ambient)
-        return self._registry.watch(self._hosts)
+        return self._registry.watch(self._every)
 
     def usage(self, targets: tuple[str, ...]) -> AsyncGenerator[dict[str, Usage]]:
-        return self._registry.usage(targets, self._hosts)
+        return self._registry.usage(targets, self._every)
 
-    def _hosts(self) -> list[Host]:
-        return self._registry.every(self._ambient)
+    async def _every(self) -> list[Host]:
+        return await self._registry.every(self._ambient)
 
     def _narrowed(self, listing: HostListing) -> HostListing:
         return listing

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from runwatch.core.hosts.asking import as_they_answer, checked, listed
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.broken import BrokenHost
-from runwatch.core.hosts.docker.discovery import callers_endpoint
+from runwatch.core.hosts.docker.config import DockerConfig
 from runwatch.core.hosts.endpoints import pinned, same_place
 from runwatch.core.hosts.identities import EngineIdentities
 from runwatch.core.hosts.kinds import host_at
@@ -39,6 +39,7 @@ class HostRegistry:
         self._local = LocalHost(paths)
         self._engines: dict[tuple[str, Endpoint], Host] = {}
         self._ambient = Ambient()
+        self.docker_config = DockerConfig()
         self._saving = asyncio.Lock()
         self._watches = Watches(lambda host: self._try_to_identify([host]))
         self._meters = Meters()
@@ -55,21 +56,21 @@ class HostRegistry:
             self._engines[name, endpoint] = self._make(name, endpoint, lambda: self._ambient)
         return self._engines[name, endpoint]
 
-    def every(self, ambient: Ambient) -> list[Host]:
+    async def every(self, ambient: Ambient) -> list[Host]:
         """A built-in one that is absent too."""
         saved = [self.at(name, endpoint) for name, endpoint in sorted(self._saved.read().endpoints.items())]
-        return [self._local, self._callers_docker(ambient), *saved]
+        return [self._local, await self._callers_docker(ambient), *saved]
 
     async def visible(self, ambient: Ambient) -> list[Host]:
         self.offer(ambient)
-        return [host for host in self.every(ambient) if not host.absence()]
+        return [host for host in await self.every(ambient) if not host.absence()]
 
     async def get(self, name: str, ambient: Ambient) -> Host:
         self.offer(ambient)
         if name == "local":
             return self._local
         if name == "docker":
-            return self._callers_docker(ambient)
+            return await self._callers_docker(ambient)
         saved = self._saved.read().endpoints
         if name not in saved:
             raise no_such_host(name, [*BUILT_IN, *saved])
@@ -167,7 +168,7 @@ class HostRegistry:
                 await announce(before, after)
         if edit.read_only:  # only now, so that the switch never waits for a host
             await self._identities.refresh(self.at(name, endpoint), IDENTIFY_SECONDS)
-            await self.identify_new(self.every(ambient))
+            await self.identify_new(await self.every(ambient))
         return before, after
 
     async def remove(self, name: str) -> Host:
@@ -184,7 +185,7 @@ class HostRegistry:
     ) -> AsyncGenerator[HostInfo]:
         """Yield each host as it answers. `afresh` tries a sign-in again that was refused lately."""
         self.offer(ambient)
-        hosts = self.every(ambient) if name is None else [await self.get(name, ambient)]
+        hosts = await self.every(ambient) if name is None else [await self.get(name, ambient)]
         for host in hosts if afresh else ():
             host.forget_refusals()
 
@@ -212,11 +213,11 @@ class HostRegistry:
                     self._watches.try_again(listing.host)
                 yield HostListing(self.with_options(listing.host), listing.targets)
 
-    def watch(self, hosts: Callable[[], list[Host]]) -> AsyncGenerator[HostListing]:
+    def watch(self, hosts: Callable[[], Awaitable[list[Host]]]) -> AsyncGenerator[HostListing]:
         return self._watches.listings(hosts, self.with_options)
 
     def usage(
-        self, targets: tuple[str, ...], hosts: Callable[[], list[Host]]
+        self, targets: tuple[str, ...], hosts: Callable[[], Awaitable[list[Host]]]
     ) -> AsyncGenerator[dict[str, Usage]]:
         return self._meters.watch(targets, hosts)
 
@@ -225,11 +226,12 @@ class HostRegistry:
 
     async def close(self) -> None:
         await self._identities.close()
+        await self.docker_config.close()
         await asyncio.gather(*(host.close() for host in (self._local, *self._engines.values())))
 
-    def _callers_docker(self, ambient: Ambient) -> Host:
+    async def _callers_docker(self, ambient: Ambient) -> Host:
         try:
-            return self.at("docker", callers_endpoint(ambient))
+            return self.at("docker", await self.docker_config.endpoint(ambient))
         except HostFailed as error:
             return BrokenHost("docker", error.message)
 

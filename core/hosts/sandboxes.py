@@ -20,6 +20,8 @@ FROM_FILE = prelude() + '\nprintf "%s\\n" "$0" >"$1/keeper" && exec /bin/sh "$1/
 class SandboxProvider(ABC):
     """Every step can be done again after a break, and none touches what runwatch did not make."""
 
+    takes_proxies = False  # whether those of Docker's configuration are meant for its sandboxes
+
     @abstractmethod
     async def prepare(
         self, sandbox: Sandbox, ambient: Ambient, on_pull: Callable[[PullProgress], None]

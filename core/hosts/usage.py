@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
@@ -90,20 +90,20 @@ class Meters:
         self._meters: dict[Host, _Meter] = {}
 
     async def watch(
-        self, targets: tuple[str, ...], hosts: Callable[[], list[Host]]
+        self, targets: tuple[str, ...], hosts: Callable[[], Awaitable[list[Host]]]
     ) -> AsyncGenerator[dict[str, Usage]]:
         """No host waits for another. A host that is unknown or has no figures is passed over."""
 
-        def metered() -> list[Host]:
-            return [host for host in hosts() if Capability.USAGE in host.capabilities]
+        async def metered() -> list[Host]:
+            return [host for host in await hosts() if Capability.USAGE in host.capabilities]
 
-        current = metered()
+        current = await metered()
         while True:
             async with aclosing(self._reports(targets, began_with := current)) as reports:
                 while current == began_with:
                     yield await anext(reports)
                     with suppress(InvalidSettings):  # it is reported to whoever uses a host
-                        current = metered()
+                        current = await metered()
 
     async def _reports(self, targets: tuple[str, ...], hosts: list[Host]) -> AsyncGenerator[dict[str, Usage]]:
         wanted: dict[_Meter, dict[str, str]] = {}

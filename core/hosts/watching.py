@@ -43,10 +43,10 @@ class Watches:
             watch.hurry.set()
 
     async def listings(
-        self, hosts: Callable[[], list[Host]], with_options: Callable[[HostInfo], HostInfo]
+        self, hosts: Callable[[], Awaitable[list[Host]]], with_options: Callable[[HostInfo], HostInfo]
     ) -> AsyncGenerator[HostListing]:
         """A slow reader gets each host's latest listing, and none in between."""
-        changed, current = asyncio.Event(), hosts()
+        changed, current = asyncio.Event(), await hosts()
         joined: dict[object, _Watch] = {}
         sent: dict[str, HostListing] = {}
         self._watchers.add(changed)
@@ -68,7 +68,7 @@ class Watches:
                             yield listing
                 await _wait(changed, REREAD_SECONDS)
                 with suppress(InvalidSettings):  # it is reported to whoever uses a host
-                    current = hosts()
+                    current = await hosts()
         finally:
             self._watchers.discard(changed)
             await self._leave(list(joined.values()), changed)

@@ -55,6 +55,11 @@ AMBIENT_VARIABLES = (
     "SSH_AUTH_SOCK",
     "XDG_RUNTIME_DIR",
     "KUBECONFIG",
+    # Where an engine on a Mac has its socket.
+    "COLIMA_HOME",
+    "TMPDIR",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
     # What helpers for registry logins and credential plugins read.
     "DBUS_SESSION_BUS_ADDRESS",
     "GNUPGHOME",

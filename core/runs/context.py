@@ -65,7 +65,8 @@ class RunContext:
         """Returns what the run adds to the target's own."""
         live = self.live
         terminal = {"TERM": TERM} if live.spec.tty else {}
-        return {**terminal, **live.placement.env, **live.spec.env, **live.secrets, RUN_ID_VARIABLE: live.id}
+        of_sandbox = {**live.placement.proxies, **live.placement.env}
+        return {**terminal, **of_sandbox, **live.spec.env, **live.secrets, RUN_ID_VARIABLE: live.id}
 
     async def inspect(self) -> Inspection | None:
         return await self.host.inspect(self.place.target_id)

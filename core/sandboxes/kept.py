@@ -33,6 +33,7 @@ class Kept:
         self.id = sandbox.id
         self.sandbox, self.plan, self.host = sandbox, plan, host
         self.secrets = secrets  # None if they were deleted from the state folder
+        self.creators_variables: dict[str, str] = {}  # all of them, for a credential helper; never stored
         self.pull: PullProgress | None = None
         self.wanted = not plan.for_run  # whether its time to be made has come
         self.incarnation: str | None = None  # as last seen
@@ -121,7 +122,9 @@ class Kept:
 
     async def bury(self, act: audit.Act) -> None:
         sandbox = replace(self.sandbox, state=self.plan.fate)
-        await self._write(sandbox, replace(self.plan, env={}, ambient=Ambient()), act, durable=True)
+        await self._write(
+            sandbox, replace(self.plan, env={}, proxies={}, ambient=Ambient()), act, durable=True
+        )
         self.sandbox, self.secrets = sandbox, {}
         self.notify()
 

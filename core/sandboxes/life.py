@@ -87,11 +87,13 @@ class Life:
 
     async def _create(self) -> None:
         kept = self._kept
+        ambient = replace(kept.plan.ambient, env=kept.creators_variables | kept.plan.ambient.env)
+        kept.creators_variables = {}
         for delay in backoff():
             try:
                 async with beside(self._notice_doom()):
                     await kept.until(lambda: kept.wanted)
-                    image = await kept.host.sandboxes.prepare(kept.sandbox, kept.plan.ambient, kept.show_pull)
+                    image = await kept.host.sandboxes.prepare(kept.sandbox, ambient, kept.show_pull)
                 kept.show_pull(None)
                 # Not to be cancelled: the host would go on with it, unseen.
                 await self._start(image)

@@ -106,6 +106,10 @@ class SandboxManager:
             )
         return kept.plan.env, dict(kept.secrets)
 
+    def proxies_of(self, sandbox_id: str | None) -> dict[str, str]:
+        """Return the variables that name its proxies, but for those that are secrets."""
+        return kept.plan.proxies if (kept := self.kept.get(sandbox_id or "")) else {}
+
     def secrets_of(self, workspace: str | None) -> set[str]:
         theirs = (kept for kept in self.kept.values() if kept.sandbox.workspace == workspace)
         return {value for kept in theirs for value in (kept.secrets or {}).values()}

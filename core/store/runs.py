@@ -87,6 +87,7 @@ class Placement(Struct, frozen=True, kw_only=True, omit_defaults=True):
     input_ended: bool = False
     env: dict[str, str] = {}  # what its sandbox adds
     secret_names: tuple[str, ...] = ()  # likewise
+    proxies: dict[str, str] = {}  # likewise; they are no user's, so they call for no approval or mask
     own_secrets: tuple[str, ...] = ()  # those of its secrets, or its sandbox's, that its principal gave
     masked_env: tuple[str, ...] = ()  # those of `env` that are masked like secrets, as another gave them
     staged: bool = False  # its target is made for it, and has no id until then

@@ -18,6 +18,8 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     env: dict[str, str] = {}
     secret_names: tuple[str, ...] = ()
     own_secrets: tuple[str, ...] = ()  # those that its creator gave, and no grant
+    proxies: dict[str, str] = {}  # the variables from Docker's configuration that have no credentials
+    proxy_secrets: tuple[str, ...] = ()  # the others, which are among its secrets
     target_id: str | None = None  # once it runs
     for_run: bool = False  # a run from the latest snapshot says when it is made and removed
     fresh: bool = False  # that run starts from the image

@@ -194,10 +194,14 @@ class Recording:
             {name: value for name, value in given.items() if name not in run.env_names}
             for given in self._session.services.sandboxes.given_to_runs(sandbox)
         )
-        merged = self._secrets[run.id] = values | self._launch.secrets
-        whole = replace(self._spec, env=env | self._spec.env, secret_names=tuple(merged))
-        validate(whole, Launch(secrets=merged))
+        self._secrets[run.id] = values | self._launch.secrets
         caller, kept = self._session.caller, self._session.services.sandboxes.kept.get(sandbox)
+        # Nobody asked for a proxy to be a secret, so a command that names it too is not refused.
+        unasked = kept.plan.proxy_secrets if kept else ()
+        asked = {name: value for name, value in values.items() if name not in unasked} | self._launch.secrets
+        whole = replace(self._spec, env=env | self._spec.env, secret_names=tuple(asked))
+        validate(whole, Launch(secrets=asked))
+        placement = replace(placement, proxies=self._session.services.sandboxes.proxies_of(sandbox))
         if kept and caller.made(kept.sandbox):
             own = (name for name in values if name in kept.plan.own_secrets or not caller.workspace)
             placement = replace(placement, own_secrets=(*placement.own_secrets, *own))

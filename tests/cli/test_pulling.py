@@ -60,14 +60,15 @@ def test_an_image_is_pulled_with_the_users_login_and_a_progress_bar(cli, client,
 def test_a_credential_helper_is_asked_for_that_registry(cli, pulling, tmp_path):
     helper = tmp_path / "docker-credential-vault"
     answer = json.dumps({"Username": USER, "Secret": PASSWORD})
-    helper.write_text(f"#!/bin/sh\n[ \"$1 $(cat)\" = 'get {ADDRESS}' ] && echo '{answer}'\n")
+    helper.write_text(f"#!/bin/sh\n[ \"$1 $(cat) $VAULT_NAME\" = 'get {ADDRESS} main' ] && echo '{answer}'\n")
     helper.chmod(0o755)
     (tmp_path / "config.json").write_text(
         json.dumps({"credsStore": "absent", "credHelpers": {ADDRESS: "vault"}})
     )
     refusal = only_line(cli("sandbox", "create", "--image", IMAGE, status=1).stderr.partition(b"\n")[2])
     assert "docker-credential-vault is not on your PATH" in refusal
-    made = cli.json("sandbox create", "--image", IMAGE, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "VAULT_NAME": "main", "LATIN": "\udce9"}
+    made = cli.json("sandbox create", "--image", IMAGE, env=variables)
     assert (made["state"], made["image"]) == ("running", IMAGE)
 
 

@@ -1,11 +1,16 @@
 """A sandbox, as the container that an engine is asked for. It has no variable or secret of the user's."""
 
+from collections.abc import Iterable
+
 from runwatch.core.hosts.docker import labels
 from runwatch.core.hosts.sandboxes import CAPABILITIES, ENVIRONMENT, PRIVATE_FOLDER, keeper
 from runwatch.core.model.sandboxes import WORKDIR, Sandbox, Volume
 
 
-def blueprint(sandbox: Sandbox, image_id: str, firewall: str | None) -> dict[str, object]:
+def blueprint(
+    sandbox: Sandbox, image_id: str, firewall: str | None, blanked: Iterable[str]
+) -> dict[str, object]:
+    """Return the request. `blanked` names variables of the image or the engine that it must not have."""
     program, *arguments = keeper(sandbox)
     network = f"container:{firewall}" if firewall else sandbox.network_name or "default"
     return {
@@ -13,7 +18,7 @@ def blueprint(sandbox: Sandbox, image_id: str, firewall: str | None) -> dict[str
         "Entrypoint": [program],
         "Cmd": arguments,
         "WorkingDir": WORKDIR,
-        "Env": [f"{name}={value}" for name, value in ENVIRONMENT.items()],
+        "Env": [f"{name}={value}" for name, value in (ENVIRONMENT | dict.fromkeys(blanked, "")).items()],
         "Labels": labels.labels_for(sandbox, image_id),
         "StopSignal": "SIGUSR1",
         "Healthcheck": {"Test": ["NONE"]},  # the image's own program does not run

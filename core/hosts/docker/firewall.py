@@ -85,6 +85,15 @@ def rules(own: Iterable[Addresses], peers: Iterable[Subnet], exempt: Iterable[Ex
     yield Rule(Verdict.ACCEPT)
 
 
+async def lets_through(address: IPv4Address | IPv6Address, port: int, exempt: Iterable[str]) -> bool:
+    """Return whether a filter would let a sandbox connect somewhere, as far as this machine can tell."""
+    if any(address in one.addresses and one.port in (None, port) for one in map(Exemption.parse, exempt)):
+        return True
+    own = map(_block_of, await asyncio.to_thread(_addresses_here))
+    refused: list[Addresses] = [*PRIVATE_V4, *PRIVATE_V6, *own]
+    return not any(address in block for block in refused)
+
+
 def container_name(sandbox: Sandbox) -> str:
     return labels.FIREWALL + sandbox.id
 

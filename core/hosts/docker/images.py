@@ -11,8 +11,8 @@ from msgspec import Struct, field
 
 from runwatch.core.hosts.docker.api import Api
 from runwatch.core.hosts.docker.body import Body
+from runwatch.core.hosts.docker.config import LoginFailed, login_for
 from runwatch.core.hosts.docker.http import Response
-from runwatch.core.hosts.docker.logins import LoginFailed, login_for
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import HostFailed, NotFound
 from runwatch.core.model.hosts import Ambient

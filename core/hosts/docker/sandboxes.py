@@ -16,12 +16,13 @@ from runwatch.core.hosts.docker.containers import Inspected
 from runwatch.core.hosts.docker.events import filters, list_targets
 from runwatch.core.hosts.docker.firewall import Firewalls
 from runwatch.core.hosts.docker.http import Response
-from runwatch.core.hosts.docker.images import inspect_image, pull
+from runwatch.core.hosts.docker.images import Image, inspect_image, pull
 from runwatch.core.hosts.docker.networks import Networks
 from runwatch.core.hosts.docker.pauses import Pauses
 from runwatch.core.hosts.docker.podman import NO_CGROUPS, Cgroups
 from runwatch.core.hosts.docker.workdir import hand_over
 from runwatch.core.hosts.messages import one_line
+from runwatch.core.hosts.proxy_variables import with_credentials
 from runwatch.core.hosts.sandboxes import SandboxProvider, name_in_use, snapshot_gone
 from runwatch.core.model.errors import InvalidInput, NotFound, RunwatchError, Unsupported
 from runwatch.core.model.hosts import Ambient, TargetState
@@ -38,6 +39,14 @@ class _Created(Struct, rename="pascal"):
     warnings: list[str] | None = None
 
 
+class _Config(Struct, rename="pascal"):
+    env: list[str] | None = None
+
+
+class _Container(Struct, rename="pascal"):
+    config: _Config
+
+
 class _Volume(Struct, rename="pascal"):
     name: str = ""
     labels: dict[str, str] | None = None
@@ -48,6 +57,8 @@ class _Volumes(Struct, rename="pascal"):
 
 
 class DockerSandboxes(SandboxProvider):
+    takes_proxies = True
+
     def __init__(self, api: Api, host: str, cgroups: Cgroups, pauses: Pauses, firewalls: Firewalls) -> None:
         self._api, self._host, self._cgroups, self._pauses = api, host, cgroups, pauses
         self._networks, self._firewalls = Networks(api), firewalls
@@ -71,7 +82,7 @@ class DockerSandboxes(SandboxProvider):
             await self._prepare_volumes(sandbox)
         async with self._networks.held(sandbox.network_name):
             firewall = await self._firewalls.create(sandbox) if sandbox.public_only else None
-            container = await self._make(sandbox, image.id, firewall)
+            container = await self._make_without_credentials(sandbox, image, firewall)
             await self.start(sandbox, container)
         if image.setting("User") and all(volume.path != WORKDIR for volume in sandbox.volumes):
             await hand_over(self._api, container)
@@ -155,11 +166,25 @@ class DockerSandboxes(SandboxProvider):
                 wanted = {"Name": volume.source, "Labels": {labels.SANDBOX: sandbox.id}}
                 await self._api.request("POST", "/volumes/create", wanted)  # or else the mount makes it
 
-    async def _make(self, sandbox: Sandbox, image_id: str, firewall: str | None) -> str:
+    async def _make_without_credentials(self, sandbox: Sandbox, image: Image, firewall: str | None) -> str:
+        """Make the container. A workspace's gets no proxy's credentials from the image or the engine.
+
+        An image has them if it was committed from a container of `docker run`. Podman hands on its own.
+        """
+        blanked = with_credentials(image.setting("Env") or ()) if sandbox.workspace else []
+        container = await self._make(sandbox, image.id, firewall, blanked)
+        if sandbox.workspace and self._api.podman:
+            response = await self._api.request("GET", f"/containers/{container}/json")
+            if added := with_credentials(self._api.decode(response, _Container).config.env or ()):
+                await self._delete(container)
+                container = await self._make(sandbox, image.id, firewall, [*blanked, *added])
+        return container
+
+    async def _make(self, sandbox: Sandbox, image_id: str, firewall: str | None, blanked: list[str]) -> str:
         name = labels.container_name(sandbox.target_name)
         for _ in range(POLLS):
             response = await self._api.slow(
-                "POST", f"/containers/create?name={name}", blueprint(sandbox, image_id, firewall)
+                "POST", f"/containers/create?name={name}", blueprint(sandbox, image_id, firewall, blanked)
             )
             if response.status != 409 and "name is already in use" not in response.message:  # Podman's 500
                 break

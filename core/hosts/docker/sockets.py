@@ -6,7 +6,7 @@ import os
 import socket
 from pathlib import Path
 
-from runwatch.core.hosts.docker import podman
+from runwatch.core.hosts.docker import macos, podman
 from runwatch.core.hosts.docker.addresses import dial_from_here
 from runwatch.core.hosts.docker.link import Dialer, Link, SocketLink
 from runwatch.core.hosts.duplex import Duplex
@@ -18,6 +18,8 @@ from runwatch.core.paths import socket_address
 
 
 def missing_socket(path: str) -> str:
+    if macos.is_this_machine():
+        return macos.not_running(path)
     if podman.is_podmans(real := os.path.realpath(path)):  # Docker's path may be a link to it
         return f"Podman's service is not running at {path}; start it with {podman.how_to_start(real)}"
     return f"there is no Docker engine at {path}; start Docker, or check the socket's path"
@@ -46,6 +48,10 @@ class UnixDialer(Dialer):
         except (FileNotFoundError, NotADirectoryError):
             raise HostUnreachable(missing_socket(self._path)) from None
         except PermissionError:
+            if macos.is_this_machine():
+                raise HostUnreachable(
+                    f"permission denied on {self._path}; it is another user's, so start your own engine"
+                ) from None
             if podman.is_podmans(self._path):
                 raise HostUnreachable(
                     f"permission denied on {self._path}; a Podman serves its own user alone, so use yours"
@@ -55,7 +61,7 @@ class UnixDialer(Dialer):
                 " log in again, then `runwatch supervisor stop`"
             ) from None
         except OSError as error:
-            if podman.is_podmans(os.path.realpath(self._path)):
+            if macos.is_this_machine() or podman.is_podmans(os.path.realpath(self._path)):
                 raise HostUnreachable(missing_socket(self._path)) from None
             raise HostUnreachable(
                 f"the engine at {self._path} is not running ({cause(error)}); start Docker"

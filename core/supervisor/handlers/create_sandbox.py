@@ -21,7 +21,7 @@ from runwatch.core.model.requests.sandboxes import CreateSandbox, Creation, RunF
 from runwatch.core.model.runs import Run
 from runwatch.core.model.sandboxes import Sandbox, SandboxSpec, SandboxState
 from runwatch.core.model.units import format_duration
-from runwatch.core.sandboxes import allowance, checking, networks, planning
+from runwatch.core.sandboxes import allowance, checking, networks, planning, proxies
 from runwatch.core.sandboxes.finding import failure_of, gone
 from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.store import audit, sandboxes
@@ -85,6 +85,7 @@ async def run_from_snapshot(session: Session, request: RunFromSnapshot) -> Run:
             fresh=request.fresh,
             any_image=wanted.image is None and await _may_use_latest(session, host),
         )
+        plan, secrets = await _with_proxies(session, host, sandbox, plan)
         target = Target(
             target=sandbox.target,
             host=host.name,
@@ -94,11 +95,11 @@ async def run_from_snapshot(session: Session, request: RunFromSnapshot) -> Run:
             isolated=sandbox.isolated,
             sandbox=sandbox.id,
         )
-        async with manager.admitting(sandbox, plan, host, launch.secrets) as kept:
+        async with manager.admitting(sandbox, plan, host, launch.secrets | secrets) as kept:
             allowance.check_count(manager, session.caller)
             await recording.record([(host, target)], first=lambda db: _insert(db, session, kept))
             if recording.runs[0].sandbox == kept.id:
-                manager.begin(kept)
+                _begin(session, kept)
     return recording.runs[0]
 
 
@@ -123,16 +124,23 @@ async def _admit(session: Session, request: CreateSandbox) -> Kept:
             launch = session.with_secrets(request.launch, spec.secret_names)
             host, sandbox, plan = await _draft(session, spec, launch, ask_host=True)
             plan = replace(plan, own_secrets=own_names(request.launch.secrets, launch.secrets))
-            async with services.sandboxes.admitting(sandbox, plan, host, launch.secrets) as kept:
+            plan, secrets = await _with_proxies(session, host, sandbox, plan)
+            async with services.sandboxes.admitting(sandbox, plan, host, launch.secrets | secrets) as kept:
                 allowance.check_count(services.sandboxes, session.caller)
                 first = await services.database.write(
                     lambda db: earlier(db) or _insert(db, session, kept, key, fingerprint)
                 )
                 if first.id == kept.id:
-                    services.sandboxes.begin(kept)
+                    _begin(session, kept)
     if first.id not in services.sandboxes.kept:
         raise gone(first, first.state if first.state.gone else SandboxState.REMOVED)
     return services.sandboxes.kept[first.id]
+
+
+def _begin(session: Session, kept: Kept) -> None:
+    if not session.caller.membership:  # a helper runs on the server, so it gets no variable of a workspace's
+        kept.creators_variables = session.environment.variables
+    session.services.sandboxes.begin(kept)
 
 
 async def _draft(
@@ -168,6 +176,24 @@ async def _draft(
     if spec.name:
         await planning.free_name(manager, host, sandbox)
     return host, sandbox, plan
+
+
+async def _with_proxies(
+    session: Session, host: Host, sandbox: Sandbox, plan: Plan
+) -> tuple[Plan, dict[str, str]]:
+    """Return a plan with the proxies of its creator's Docker configuration, and the secrets among them."""
+    services, network = session.services, sandbox.network_mode
+    if not host.sandboxes.takes_proxies or network is Network.NONE:
+        return plan, {}
+    if not (configured := await services.hosts.docker_config.proxies(host.endpoint, plan.ambient)):
+        return plan, {}
+    if plan.for_run and not (plan.fresh or sandbox.snapshot or plan.network_chosen):
+        image = None if plan.any_image else sandbox.image
+        if latest := await services.sandboxes.snapshots.latest(sandbox.workspace, host.endpoint, image):
+            network = network.narrowed_to(latest.network_mode)  # as it will be when its turn comes
+    exempt = services.settings.sandboxes.exempt
+    choice = await proxies.choose(configured, network, exempt, owners=sandbox.workspace is None)
+    return proxies.with_proxies(sandbox, plan, choice.given)
 
 
 async def _settle_network(services: Services, bound: Bound, host: Host) -> Bound:

@@ -19,6 +19,7 @@ from runwatch.core.model.requests.hosts import (
     LogOut,
     RemoveHost,
 )
+from runwatch.core.supervisor.docker_warnings import docker_warnings
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
@@ -36,7 +37,7 @@ async def check_hosts(session: Session, request: CheckHosts) -> AsyncGenerator[H
     checks = session.services.hosts.check(request.host, session.caller.ambient, afresh=request.afresh)
     async with aclosing(checks):
         async for info in checks:
-            yield info
+            yield replace(info, warnings=(*info.warnings, *await docker_warnings(session, info)))
 
 
 @handles(AddHost, changes=True)

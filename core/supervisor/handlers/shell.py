@@ -85,7 +85,8 @@ async def _start(session: Session, request: OpenShell) -> tuple[Shell, Act, floa
     async with refusals_recorded(services.database, act):
         await services.hosts.require_writable(host)
         env, secret_values = services.sandboxes.given_to_runs(target.sandbox)
-        shell = await shells.open_shell(services.runs.pool, host, target, request, env | secret_values)
+        env = services.sandboxes.proxies_of(target.sandbox) | env | secret_values
+        shell = await shells.open_shell(services.runs.pool, host, target, request, env)
     act = replace(act, command=(shell.program,))
     try:
         await record(services.database, act)  # before anything can be typed

@@ -9,8 +9,9 @@ import pytest
 from runwatch.core.hosts.docker import discovery
 from runwatch.core.hosts.lookup import find_target
 from runwatch.core.hosts.reach import Reach
+from runwatch.core.hosts.ssh.environments import Environment
 from runwatch.core.model.errors import HostUnreachable
-from runwatch.core.model.hosts import Endpoint, HostState
+from runwatch.core.model.hosts import HostState
 from tests.core.hosts.helpers import collect, with_env
 
 
@@ -30,6 +31,7 @@ def test_it_follows_the_callers_shell_from_one_request_to_the_next(
     ssh.write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {remote.ssh_config} "$@"\n')
     ssh.chmod(0o755)
     shell = with_env(ambient, DOCKER_HOST=None, PATH=f"{ssh.parent}:{os.environ['PATH']}")
+    registry.environments.offer(Environment(shell.env, shell.cwd))
     files = ",".join(f"{name}={remote.tls_dir}/{name}.pem" for name in ("ca", "cert", "key"))
     contexts = {"near": engine.docker_host, "tls": f"{remote.tls_url},{files}", "ssh": remote.ssh_url}
     for name, host in contexts.items():
@@ -61,11 +63,11 @@ def test_a_rootless_socket_serves_where_the_systems_does_not(ambient, tmp_path, 
     system, rootless = tmp_path / "system.sock", tmp_path / "docker.sock"
     monkeypatch.setattr(discovery, "SYSTEM_SOCKET", str(system))
     caller = with_env(ambient, DOCKER_HOST=None, XDG_RUNTIME_DIR=tmp_path)
-    assert discovery.callers_endpoint(caller) == Endpoint(url=f"unix://{system}")
+    assert discovery.default_socket(caller) == system
     rootless.touch()
-    assert discovery.callers_endpoint(caller) == Endpoint(url=f"unix://{rootless}")
+    assert discovery.default_socket(caller) == rootless
     system.touch()
-    assert discovery.callers_endpoint(caller) == Endpoint(url=f"unix://{system}")
+    assert discovery.default_socket(caller) == system
 
 
 def test_with_no_engine_it_is_absent_and_not_down(run, registry, ambient):

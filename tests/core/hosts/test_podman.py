@@ -60,7 +60,7 @@ def test_docker_comes_first_and_then_the_users_own_podman(machine, tmp_path, mon
     as_user(monkeypatch, 1000)
     for name in ("podman.sock", "runtime/podman/podman.sock", "runtime/docker.sock", "system.sock"):
         (tmp_path / name).touch()
-        assert discovery.callers_endpoint(machine).url == f"unix://{tmp_path / name}"
+        assert discovery.default_socket(machine) == tmp_path / name
 
 
 @pytest.mark.parametrize(("uid", "command"), [(0, "sudo systemctl"), (1000, "systemctl --user")])
