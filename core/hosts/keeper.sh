@@ -9,7 +9,6 @@ folder=$1
 # It outlives `killall sh`, and so the sandbox has a stop signal of its own.
 trap '' HUP INT QUIT TERM
 trap 'exit 0' USR1
-trap : USR2 # wakes it, to read an earlier deadline
 command -v sleep >/dev/null || exit 1
 
 clock() {
@@ -33,6 +32,15 @@ has_run() {
   [ -d "$1" ]
 }
 
+# Whoever brings the deadline forward ends the sleep, whose id is in `pid`. A trap can't do the waking: after
+# one has run, `read` in BusyBox 1.38 spins for ever.
+# shellcheck disable=SC2317 # it is called by way of eval
+nap() {
+  sleep "$1" &
+  echo "$!|$!" 1<>"$folder/pid"
+  { recall deadline && [ "$value" != "$deadline" ]; } || wait $!
+}
+
 {
   clock
   deadline=$((now + $2)) last=$((now + $3)) held=0
@@ -41,7 +49,7 @@ has_run() {
     deadline=$last
     rmdir "$folder"/.runwatch-*
   fi
-  echo "$$|$$" >"$folder/pid"
+  : >"$folder/pid"
   echo "0|0" >"$folder/held"
   echo "$last|$last" >"$folder/last"
   echo "$deadline|$deadline" >"$folder/deadline"
@@ -54,7 +62,7 @@ has_run() {
     left=$(((end < last ? end : last) + 200 - now))
     [ "$now" -lt $((end + 200)) ] || has_run || break
     # Without `command eval`, a shell that can't fork exits.
-    command eval "sleep $((left > 3000 ? 30 : left > 0 ? (left + 99) / 100 : 1)) & wait \$!"
+    command eval "nap $((left > 3000 ? 30 : left > 0 ? (left + 99) / 100 : 1))"
     clock
   done
 } 2>/dev/null

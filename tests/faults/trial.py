@@ -119,7 +119,7 @@ def use(site, seed):
     )
     assert [event.seq for event in followed.events] == list(range(stored.run.last_seq + 1))
     expected = [hashlib.sha256(data).hexdigest() for data in (*expected_output(rounds, burst, stdin), b"")]
-    assert digests(followed.events) == digests(stored.events) == expected
+    assert digests(followed.events) == digests(stored.events) == expected, (stored.run, stored.remarks)
     return stored.run
 
 
