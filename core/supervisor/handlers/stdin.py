@@ -17,9 +17,18 @@ async def write_input(session: Session, request: WriteInput) -> bool | Unconfirm
         return False
     active = session.services.runs.active[run.id]
     stdin, held = active.driver.input, live.placement.approval_due is not None
+
+    def writer_gone() -> None:
+        if session.services.leaving.is_set():  # it has not gone, but was sent on to the next supervisor
+            return
+        if held:
+            active.gate.writer_gone()
+        else:
+            stdin.writer_gone(session)
+
     if run.id not in session.writing_to:
         session.writing_to.add(run.id)
-        session.on_close.callback(active.gate.writer_gone if held else lambda: stdin.writer_gone(session))
+        session.on_close.callback(writer_gone)
     if held:
         return await active.gate.take_input(request.offset, request.data, end=request.end)
     return await stdin.write(session, request)

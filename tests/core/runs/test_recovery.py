@@ -269,3 +269,18 @@ def test_runners_that_a_silent_link_left_are_ended_by_the_next_contact(far):
         finally:
             os.kill(frozen, signal.SIGKILL)
     assert far.leftovers() == ""
+
+
+def test_a_supervisor_that_leaves_between_two_pieces_of_stdin_does_not_stop_the_run(open_site):
+    site = open_site()
+    run = site.start("cat", stdin=True)
+
+    def pieces():
+        yield b"one\n"
+        site.await_output(run, b"one")
+        site.client.paths.socket.unlink()  # as it does itself, a moment before it lets go of its runs
+        yield b"two\n"
+
+    site.client.write_input(run.id, pieces())
+    result = site.result(run)
+    assert (result.ending, result.stdout, result.remarks) == (("succeeded", 0), b"one\ntwo\n", "")
