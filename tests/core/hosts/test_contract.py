@@ -315,7 +315,8 @@ def test_a_target_is_sampled_where_the_host_says_so(run, place):
     sample = run(host.sample(target))
     assert (sample is not None) == (Capability.USAGE in host.capabilities)
     if sample:
-        assert sample.target_id == target and 0 < sample.memory_bytes < sample.memory_limit
+        assert sample.target_id in (target, "")  # a current Docker does not say
+        assert 0 < sample.memory_bytes < sample.memory_limit
         assert 0 < sample.cpu_ns < sample.clock_ns
     assert run(host.sample("nothing")) is None
 
