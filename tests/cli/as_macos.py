@@ -78,6 +78,7 @@ sysconfig.get_config_vars()  # their file is named for the platform
 for module, names in LINUX_ONLY.items():
     for name in names.split():
         vars(module).pop(name, None)
+os.process_cpu_count = os.cpu_count  # since Python 3.13, Linux's calls sched_getaffinity
 import_module("urllib.request")  # later, it would look for a module that only macOS has
 sys.platform = "darwin"
 select.poll, socket.socket.getsockopt, os.lstat, subprocess.check_output = (
