@@ -12,7 +12,7 @@ from tests.lab.lab import Lab
 
 # A module has either `measure()`, or `PARTS`: functions of a lab that can be run one by one.
 NAMES = (
-    *("runs", "floods", "distant", "batch", "live", "scale", "sandboxes", "output", "dashboard"),
+    *("runs", "floods", "distant", "batch", "openssh", "live", "scale", "sandboxes", "output", "dashboard"),
     *("files", "audit", "followers", "agents", "kubernetes"),
 )
 

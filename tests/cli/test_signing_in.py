@@ -183,6 +183,20 @@ def test_logging_out_and_removing_a_host_end_its_connection(cli, terminal, confi
     until(lambda: lab.ssh_connections() == 0)
 
 
+def test_a_login_adds_a_connection_once_the_servers_sessions_are_used_up(cli, terminal, configure):
+    config = configure(
+        server=(*ASKING["password"], "MaxSessions 2", "ForceCommand cd && eval $SSH_ORIGINAL_COMMAND")
+    )
+    assert answer(add(terminal, config), PASSWORD).finish() == 0
+    runs = [cli.detach("echo ready; sleep 60", target="prod/@host") for _ in range(2)]
+    until(lambda: all(cli("logs", run).stdout for run in runs), "two runs")
+    assert answer(terminal("runwatch", "host", "login", "prod"), PASSWORD).finish() == 0
+    assert cli("exec", "prod/@host", "--", "echo", "third").stdout == b"third\n"
+    for run in runs:
+        cli("cancel", run)
+        cli("wait", run, status=130)
+
+
 def test_a_master_of_the_users_own_is_used_and_never_closed(
     cli, terminal, configure, container, tmp_path_factory
 ):

@@ -25,7 +25,7 @@ from runwatch.core.hosts.ssh.connection import (
 )
 from runwatch.core.hosts.ssh.identities import Identities
 from runwatch.core.hosts.ssh.known_hosts import KnownHost
-from runwatch.core.hosts.ssh.refusals import NO_APPROVAL, needs_sign_in
+from runwatch.core.hosts.ssh.refusals import AGENT_REFUSED, NO_APPROVAL, needs_sign_in
 from runwatch.core.model.errors import HostUnreachable, Unsupported
 
 # Silence is noticed after (MISSED_KEEPALIVES + 1) * KEEPALIVE_SECONDS.
@@ -81,7 +81,7 @@ async def connect(host: str, server: ServerConfig, known: KnownHost, offered: Id
         if isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in str(error):
             keys = "it accepts none of your keys" if offered.keys else "there is no key to offer"
             why = "it asks for a password or a code" if client.was_asked else keys
-            raise needs_sign_in(host, server, why) from None
+            raise needs_sign_in(host, server, AGENT_REFUSED if offered.agent_refused else why) from None
         if not client.is_signing_in and not isinstance(error, asyncssh.ConnectionLost):
             raise NoAgreement from None
         raise HostUnreachable(

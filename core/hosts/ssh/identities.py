@@ -19,6 +19,7 @@ class Identities:
     # Each key file that asyncssh can't use, such as one with a passphrase, and its public key.
     locked: dict[Path, bytes | None] = field(default_factory=dict)
     certificates: list[bytes] = field(default_factory=list)
+    agent_refused: bool = False
 
     def suit_asyncssh(self) -> bool:
         """Say whether all are plain keys, with no certificate, hardware or passphrase."""
@@ -30,12 +31,27 @@ class Identities:
         return frozenset(key.public_data for key in self.keys), (*self.locked.items(), *self.certificates)
 
 
+class _Agent(asyncssh.SSHAgentClient):
+    """It notes a refusal to sign, which asyncssh passes over."""
+
+    def __init__(self, path: str, found: Identities) -> None:
+        super().__init__(path)
+        self._found = found
+
+    async def sign(self, key_blob: bytes, data: bytes, flags: int = 0) -> bytes:
+        try:
+            return await super().sign(key_blob, data, flags)
+        except ValueError:
+            self._found.agent_refused = True
+            raise
+
+
 @asynccontextmanager
 async def identities(server: ServerConfig) -> AsyncIterator[Identities]:
     """Find the keys that `ssh` would offer. The agent, which signs, stays connected for the block."""
     found, named = await asyncio.to_thread(_load, server)
     path = _agent_path(server)
-    agent = asyncssh.SSHAgentClient(path) if path else None
+    agent = _Agent(path, found) if path else None
     try:
         held: list[asyncssh.SSHKeyPair] = []
         with suppress(OSError, ValueError):  # the agent went with its login; key files may still do

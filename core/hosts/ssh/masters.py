@@ -15,7 +15,7 @@ from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.ssh.config import ServerConfig, end_unless_succeeded
 from runwatch.core.hosts.ssh.connection import CONNECT_SECONDS, IDLE_SECONDS, SIGN_IN_SECONDS
 from runwatch.core.hosts.ssh.openssh_connection import OpensshConnection
-from runwatch.core.hosts.ssh.refusals import NO_APPROVAL, needs_sign_in
+from runwatch.core.hosts.ssh.refusals import AGENT_REFUSED, NO_APPROVAL, needs_sign_in
 from runwatch.core.model.errors import HostFailed, HostUnreachable, UnknownHostKey
 from runwatch.core.model.hosts import TERMINAL_HELPS
 from runwatch.core.model.requests.hosts import LoginCommand
@@ -133,6 +133,8 @@ class Masters:
         if question:
             return needs_sign_in(host, server, f"`ssh` asks '{question}'")
         if refusal := find(r"^(\S+: Permission denied \(.*\))") or find("(Too many authentication failures)"):
+            if find("(agent refused operation)"):
+                return needs_sign_in(host, server, AGENT_REFUSED)
             if locked_key:
                 why = f"{locked_key} has a passphrase or can't be read"
                 return needs_sign_in(host, server, why, f", or `ssh-add {locked_key}`")

@@ -27,6 +27,10 @@ class NoSessions(HostFailed):
     """The account may only forward."""
 
 
+class _Silence(HostUnreachable):
+    """A connection is open, but the server does not answer on it."""
+
+
 @dataclass
 class _Load:
     """The sessions on one connection."""
@@ -71,7 +75,7 @@ class Pool:
             except BaseException as error:
                 load.sessions.discard(session)
                 if isinstance(error, TimeoutError):
-                    raise self.silence() from None
+                    raise self._silence() from None
                 if isinstance(error, HostUnreachable):
                     await self._is_open(connection)
                 if not isinstance(error, ChannelRefused):
@@ -94,7 +98,7 @@ class Pool:
                     output.send_eof()
                     await output.ended.wait()
             except TimeoutError:
-                raise self.silence() from None
+                raise self._silence() from None
         if output.broke:
             raise output.failure()
         return output.text.decode(errors="replace")
@@ -107,8 +111,9 @@ class Pool:
             return None
         except HostKeyRefused:
             raise
-        except HostFailed:
-            await self.log_out()  # of a master that has gone silent
+        except HostFailed as error:
+            if isinstance(error, _Silence):
+                await self.log_out()
         self._proven = environment
         server = await read_config(self._endpoint, environment)
         return Masters(self._host, server, self._state_dir).login_command()
@@ -134,8 +139,8 @@ class Pool:
         await self._add.cancel()
         await asyncio.gather(*map(self._drop, list(self._connections)))
 
-    def silence(self) -> HostUnreachable:
-        return HostUnreachable(f"'{self._host}' gave no answer in {CONNECT_SECONDS} s; check your network")
+    def _silence(self) -> HostUnreachable:
+        return _Silence(f"'{self._host}' gave no answer in {CONNECT_SECONDS} s; check your network")
 
     async def _is_open(self, connection: Connection) -> bool:
         if not (is_open := await connection.is_open()):
@@ -155,8 +160,8 @@ class Pool:
             for load in self._connections.values():
                 load.most = None  # so that the next caller asks again
             raise HostUnreachable(
-                f"every session that '{self._host}' allows is in use, and another connection would need a"
-                " person; let some runs end, or raise MaxSessions there"
+                f"every session that '{self._host}' allows is in use (MaxSessions); let some runs end, or"
+                f" add a connection with `runwatch host login {self._host}`"
             ) from None
 
     async def _connect(self) -> Connection:

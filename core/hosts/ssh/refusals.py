@@ -13,6 +13,7 @@ from runwatch.core.model.hosts import TERMINAL_HELPS
 
 # One is tried again all the same, ever more rarely, as a server that is starting up refuses everyone.
 FIRST_PAUSE, LONGEST_PAUSE = 600, 4 * 3600
+AGENT_REFUSED = "your agent would not sign with its key"
 NO_APPROVAL = f"nobody approved its key in {SIGN_IN_SECONDS} s"
 
 

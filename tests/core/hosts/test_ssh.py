@@ -247,6 +247,22 @@ def test_a_key_that_only_the_agent_holds_is_kept_by_a_caller_with_none(
     assert check(endpoint, judged=False) is HostState.UP
 
 
+@both_routes
+def test_a_person_who_denies_their_key_is_not_asked_again(
+    run, registry, configured, caller, start_agent, remote, tmp_path
+):
+    (deny := tmp_path / "deny").write_text(f"#!/bin/sh\necho >>{tmp_path}/asked; exit 1")
+    deny.chmod(0o755)
+    caller(
+        SSH_AUTH_SOCK=start_agent("-c", remote.identity, SSH_ASKPASS=str(deny), SSH_ASKPASS_REQUIRE="force")
+    )
+    host = registry.at("box", configured(identity=tmp_path / "none"))
+    for _ in range(2):
+        with pytest.raises(NeedsSignIn, match="agent would not sign"):
+            run(host.check())
+    assert (tmp_path / "asked").read_text() == "\n"
+
+
 def test_variables_name_a_key_and_an_agent(check, configured, caller, agent, remote, tmp_path):
     shutil.copy(remote.identity, tmp_path / "key")
     assert check(configured(identity="${HOME}/key")) is HostState.UP
