@@ -239,6 +239,7 @@ class ServerSite(Site):
         self.lab, self.target = lab, "far/@host"
         # sshd would start them in this machine's own /root.
         self._config = lab.sshd('ForceCommand cd "$HOME" && eval "$SSH_ORIGINAL_COMMAND"').ssh_config
+        self._of_others = self._traces()
         self.call(AddHost("far", ssh_endpoint(self._config, route)))
 
     def look(self, script):
@@ -246,11 +247,15 @@ class ServerSite(Site):
         return subprocess.check_output(argv, input=f"{script}\n:", text=True).strip()
 
     def leftovers(self):
-        """Files of ours, and runners that are in no container."""
-        return self.look(
+        return "\n".join(self._traces() - self._of_others)
+
+    def _traces(self):
+        """Files of runwatch's, and runners that are in no container."""
+        script = (
             "ls -d /var/tmp/.runwatch* /tmp/.runwatch* ./.runwatch* 2>/dev/null\n"
             "pgrep --ns $$ --nslist pid --exact --list-name runwatch"
         )
+        return set(self.look(script).splitlines())
 
 
 @contextmanager
