@@ -46,16 +46,14 @@ class OpensshConnection(Connection):
     async def start_session(self, command: str, session: Session) -> None:
         async with self._passenger(3) as (control, ours, theirs):
             await control.start_session(command, theirs)
-            streams = _Streams(
-                session, lambda: session.closed or self._confirm_end(session, session.eof_received)
-            )
+            streams = _Streams(session, lambda: self._confirm_end(session, session.eof_received))
             await streams.connect(*ours)
         streams.following = self._start(self._follow(session, streams, control))
         streams.following.add_done_callback(lambda _: control.close())
         streams.resume_reading()
 
     async def open_socket(self, path: str) -> Link:
-        link = _ForwardedLink(self.host, lambda link: self._confirm_end(link, link.close))
+        link = _ForwardedLink(self.host, self._confirm_end)
         async with self._forwarded((path, UNIX_PORT)) as here:
             await asyncio.get_running_loop().create_unix_connection(lambda: link, here)
         return link
@@ -153,7 +151,8 @@ class OpensshConnection(Connection):
                 else:
                     link.close(self.broken(ENDED))
 
-        self._start(confirm())
+        if not link.closed:
+            self._start(confirm())
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -167,18 +166,18 @@ def _forwarding(here: Path, there: Destination) -> tuple[int | str, ...]:
 
 
 class _ForwardedLink(SocketLink):
-    def __init__(self, host: str, on_end: Callable[[Link], None]) -> None:
+    def __init__(self, host: str, confirm_end: Callable[[Link, Callable[[], object]], None]) -> None:
         super().__init__(host)
-        self._on_end = on_end
+        self._confirm_end = confirm_end
 
     def eof_received(self) -> bool:
-        self._on_end(self)
+        self._confirm_end(self, self.close)
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
         if not self.closed:
             read_the_rest(self._socket, self.data_received)
-            self._on_end(self)
+            self._confirm_end(self, self.close)
 
 
 class _Streams(asyncio.Protocol):

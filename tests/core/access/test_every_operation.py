@@ -10,6 +10,7 @@ from runwatch.core.access.policy import RULES
 from runwatch.core.model.access import Approval, CredentialKind, Role, Workspace
 from runwatch.core.model.errors import NotAllowed
 from runwatch.core.model.files import FileKind
+from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.requests import (
     access,
     approvals,
@@ -48,6 +49,7 @@ def in_target(it):
     return RunSpec(target=it.target, command=("true",))
 
 
+UNREACHABLE = Endpoint(url="ssh://127.0.0.1:1", ssh_config="/dev/null")
 TABLE = {
     access.GetIdentity: Row(VIEWER),
     access.WatchIdentity: Row(VIEWER),
@@ -115,7 +117,7 @@ TABLE = {
     hosts.CheckHosts: Row(OWNER),
     hosts.AddHost: Row(OWNER, lambda it: [unused_name(), it.endpoint]),
     hosts.EditHost: Row(OWNER, lambda it: [it.host, None, "red"]),
-    hosts.BeginLogin: Row(OWNER, lambda it: [it.host]),
+    hosts.BeginLogin: Row(OWNER, lambda it: [unused_name(), UNREACHABLE]),
     hosts.LogOut: Row(OWNER, lambda it: [it.host]),
     hosts.RemoveHost: Row(OWNER, lambda it: [it.host], spends="host"),
     access.ListWorkspaces: Row(OWNER),
