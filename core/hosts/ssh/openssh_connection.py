@@ -65,8 +65,9 @@ class OpensshConnection(Connection):
                 await control.request(Message.NEW_STDIO_FORWARD, "", address, port, streams=theirs)
         except ChannelRefused:  # the master does not pass on why
             raise ConnectionRefusedError from None
-        for trial in (control, *ours):
-            trial.close()
+        control.close()
+        for stream in ours:
+            stream.close()
         async with self._forwarded((address, port)) as here:
             return _Port(self, *await asyncio.open_unix_connection(here))
 
