@@ -141,6 +141,7 @@ class StagedHere:
             if member.kind is FileKind.FOLDER:
                 if there and there.leads_to:  # a merge goes through a link, as a command's would
                     path, found = await survey.resolve(path)
+                    survey.require_visible(path)
                     there = found or there
                 _require_kind(self.place, path, there, FileKind.FOLDER)
                 folders[member.path] = path

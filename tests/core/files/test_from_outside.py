@@ -179,3 +179,12 @@ def test_a_read_only_container_takes_files_in_its_lasting_volumes_alone(request,
         with pytest.raises(Unsupported, match="/fleeting is in memory"):
             box.write("/fleeting/x")
         assert box.look("cat data/sub/x") == "new"
+
+
+def test_a_full_disk_is_named_over_ssh_too(open_site, engine):
+    options = ("--mount", "target=/small,volume-opt=type=tmpfs,volume-opt=device=tmpfs,volume-opt=o=size=1m")
+    box = Box(open_site(engine, images.NOSHELL, *options, over_ssh=True), stopped=False)
+    box.write("/small/fits")
+    with pytest.raises(HostFailed, match="its disk is full, so the copy may be there in part"):
+        box.up(io.BytesIO(bytes(30_000_000)), "/small/large")
+    assert box.look("cat small/fits") == "new"

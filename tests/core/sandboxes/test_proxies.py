@@ -13,10 +13,13 @@ from runwatch.core.hosts.proxy_variables import address_of, has_credentials
 from runwatch.core.model.access import Approval
 from runwatch.core.model.requests.hosts import CheckHosts
 from runwatch.core.model.requests.sandboxes import TakeSnapshot
+from runwatch.core.model.requests.targets import OpenShell, WriteShell
 from tests.core.access.team import Team
+from tests.core.supervisor.feeds import Feed
 from tests.lab import images, world
 from tests.lab.lab import LabUnavailable
 from tests.lab.podman import PodmanLab
+from tests.waiting import until
 
 PASSWORD = "pr0xy-passw0rd"
 OPEN, PRIVATE = f"http://{world.PUBLIC}:3128", f"http://{world.PRIVATE[0]}:3128"
@@ -97,6 +100,16 @@ def test_the_owners_credentials_reach_runs_and_are_kept_nowhere_else(team, confi
     assert holders == {"sandbox-secrets"}
     team.owner.kill_supervisor()
     assert box.run('echo "${#HTTPS_PROXY}"', env={"MINE": SIGNED}).stdout.decode() == f"{len(SIGNED)}\n"
+
+
+def test_a_shell_gets_them_too(team, configure, home):
+    configure({"httpProxy": OPEN, "httpsProxy": SIGNED})
+    with Feed(home, OpenShell(team.yard.create().target, 24, 200)) as feed:
+        team.call(
+            WriteShell(feed.until(lambda: feed.replies)[0].shell, b"echo $http_proxy $https_proxy; exit\r")
+        )
+        until(lambda: feed.ended)
+    assert f"{OPEN} {SIGNED}".encode() in b"".join(reply.data for reply in feed.replies)
 
 
 def test_a_run_from_a_snapshot_with_no_network_gets_no_proxy(team, configure):
