@@ -27,7 +27,7 @@ def save_host(client: Client, request: AddHost | EditHost) -> HostInfo:
             if terminal_helps(details):
                 if not console.can_ask():
                     raise type(error)(f"{cause}; {NO_TERMINAL}") from None
-                console.say(cause)
+                console.say(cause.removeprefix(f"can't connect to '{request.name}': "))
                 log_in(client, BeginLogin(request.name, request.endpoint))
             elif not console.can_ask():
                 raise UnknownHostKey(

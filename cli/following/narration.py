@@ -19,6 +19,7 @@ _COST_OF_A_TERMINAL = (Guarantee.SEPARATE_STREAMS, Guarantee.EXACT_BYTES)
 class Narrator:
     def __init__(self) -> None:
         self._cut_off: dict[str, set[str]] = {}  # each host's runs that have no link
+        self._need_person: set[str] = set()  # the hosts of which that has been said
         self._named: set[Guarantee] = set()
         self._reason: str | None = None
         self._waited = False
@@ -50,6 +51,11 @@ class Narrator:
             cut_off.add(run.id)
         if bool(cut_off) != was_lost and not run.status.finished:
             console.say(f"the link to {host} " + ("is back" if was_lost else "is lost; reconnecting"))
+        if not cut_off:
+            self._need_person.discard(host)
+        elif host not in self._need_person and "`runwatch host login " in (reason := run.reason or ""):
+            self._need_person.add(host)
+            console.say(f"{reason}. The run goes on meanwhile")
 
 
 def say_waiting(what: str, reference: str, run: Run) -> None:

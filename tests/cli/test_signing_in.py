@@ -88,11 +88,12 @@ def test_a_run_goes_on_while_its_host_needs_a_person_and_is_recovered_after(
     run = cli.detach(
         f"echo a; until [ -e {gate} ]; do sleep 0.05; done; echo b; exit 3", target=f"prod/{container}"
     )
-    until(lambda: cli("logs", run).stdout == b"a\n")
+    follower = terminal("runwatch", "logs", "-f", run)
+    follower.expect("a\n")
     guesses, refusals = count_in_log(lab, GUESSES), count_in_log(lab, REFUSALS)
     lab.cut()
     lab.execute(container, "touch", gate)
-    until(lambda: "runwatch host login prod" in (cli.json("show", run)["reason"] or ""))
+    follower.expect("run `runwatch host login prod`. The run goes on meanwhile")
     for _ in range(3):
         refused = cli("exec", f"prod/{container}", "--", "true", status=125)
         assert "it asks for a password or a code" in only_line(refused.stderr)
