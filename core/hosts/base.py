@@ -9,10 +9,10 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 
 from runwatch.core.hosts.duplex import Duplex
+from runwatch.core.hosts.environments import Environment
 from runwatch.core.hosts.filesystem import Filesystem
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.sandboxes import SandboxProvider
-from runwatch.core.hosts.ssh.environments import Environment
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, Target, TargetState
 from runwatch.core.model.output import Stream

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.broken import BrokenHost
 from runwatch.core.hosts.docker.host import DockerHost
-from runwatch.core.hosts.ssh.environments import Environments
+from runwatch.core.hosts.environments import Environments
 from runwatch.core.model.hosts import Ambient, Endpoint
 from runwatch.core.paths import Paths
 
@@ -30,4 +30,4 @@ def host_at(
         return BrokenHost(name, NO_EXTRA, endpoint, "kubernetes")
     from runwatch.core.hosts.kubernetes.host import KubernetesHost
 
-    return KubernetesHost(name, endpoint, ambient)
+    return KubernetesHost(name, endpoint, ambient, environments)

@@ -13,9 +13,9 @@ from runwatch.core.access.roster import Roster
 from runwatch.core.bridge.bridge import bridged
 from runwatch.core.bridge.toolbox import Outside
 from runwatch.core.hosts.base import Host
+from runwatch.core.hosts.environments import Environment
 from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.registry import HostRegistry
-from runwatch.core.hosts.ssh.environments import Environment
 from runwatch.core.log.format import LogFiles
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import InvalidSettings

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from runwatch.core.hosts.base import EngineIdentity, Host, Inspection, Printed, Process, StartFailed
 from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.endpoints import kubeconfig_of
+from runwatch.core.hosts.environments import Environments
 from runwatch.core.hosts.kubernetes.api import Api
 from runwatch.core.hosts.kubernetes.census import Census
 from runwatch.core.hosts.kubernetes.execs import Execs
@@ -47,11 +48,13 @@ class KubernetesHost(Host):
         ]
     )
 
-    def __init__(self, name: str, endpoint: Endpoint, ambient: Callable[[], Ambient]) -> None:
+    def __init__(
+        self, name: str, endpoint: Endpoint, ambient: Callable[[], Ambient], environments: Environments
+    ) -> None:
         self.name, self.endpoint = name, endpoint
         address = parse_url(endpoint.url)
         kubeconfig = kubeconfig_of(endpoint.kubeconfig, ambient())
-        self._api = Api(name, address.path, SignIn(kubeconfig, address.host, ambient))
+        self._api = Api(name, address.path, SignIn(kubeconfig, address.host, ambient, environments))
         self._census = Census(self._api)
         self.sandboxes = PodSandboxes(self._api, self._census)
 

@@ -51,7 +51,8 @@ async def read(files: list[str], context: str, folder: str) -> dict[str, Any]:
     )
     found = Configuration()
     await loader.load_and_set(found)
-    proxy, authorization, expiry = _proxy(found.proxy), found.api_key.get("BearerToken"), None
+    proxy = _proxy(found.proxy, "its proxy-url") or _proxy(_proxy_variable(found.host or ""), "HTTPS_PROXY")
+    authorization, expiry = found.api_key.get("BearerToken"), None
     certificate, key = found.cert_file, found.key_file
     if user.get("exec") and not (authorization or certificate):  # for kubectl too, the file's own come first
         cluster = clusters[contexts[context]["context"]["cluster"]].value["cluster"]
@@ -74,8 +75,24 @@ async def read(files: list[str], context: str, folder: str) -> dict[str, Any]:
     }
 
 
-def _proxy(url: str | None) -> str | None:
-    """Return a `proxy-url` with nothing left to a library's defaults. No error quotes its password."""
+def _proxy_variable(server: str) -> str | None:
+    """Return the proxy that the environment gives a server. As for kubectl, the loopback has none."""
+    url, host = (
+        os.environ.get("HTTPS_PROXY") or os.environ.get("https_proxy"),
+        urlsplit(server).hostname or "",
+    )
+    if not url or not server.startswith("https:") or re.fullmatch(r"localhost|127(\.\d+){3}|::1", host):
+        return None
+    from requests.utils import should_bypass_proxies  # which knows ranges of addresses, as kubectl does
+
+    exceptions = os.environ.get("NO_PROXY") or os.environ.get("no_proxy")
+    if exceptions and should_bypass_proxies(server, exceptions):
+        return None
+    return url if "://" in url else f"http://{url}"
+
+
+def _proxy(url: str | None, source: str) -> str | None:
+    """Return a proxy's URL with nothing left to a library's defaults. No error quotes its password."""
     if not url:
         return None
     try:
@@ -85,7 +102,7 @@ def _proxy(url: str | None) -> str | None:
     except (KeyError, ValueError):
         host = None
     if not host:
-        raise ValueError("its proxy-url is not an http://, https:// or socks5:// address")
+        raise ValueError(f"{source} is not an http://, https:// or socks5:// address")
     login = f"{parts.username}:{parts.password or ''}@" if parts.username else ""
     return f"{scheme}://{login}{f'[{host}]' if ':' in host else host}:{port}"
 

@@ -1,6 +1,7 @@
 """Where a context's cluster is and what proves who we are, kept for as long as that holds."""
 
 import asyncio
+import json
 import math
 import os
 import signal
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from runwatch.core.hosts.environments import Environments
 from runwatch.core.hosts.messages import cause, nearest, one_line, some
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.model.errors import HostFailed, NeedsSignIn
@@ -25,6 +27,7 @@ PLUGIN_SECONDS = 30
 REFUSED_SECONDS = 60  # before a plugin is run again unasked, as some open a browser
 EARLY_SECONDS = 30  # before its expiry, a token or a certificate is replaced
 SOONEST_SECONDS = 5  # a plugin may give the same one until the very end
+PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy")
 
 
 class Credentials(NamedTuple):
@@ -69,8 +72,12 @@ class _Reply(Struct):
 
 
 class SignIn:
-    def __init__(self, kubeconfig: str, context: str, ambient: Callable[[], Ambient]) -> None:
+    def __init__(
+        self, kubeconfig: str, context: str, ambient: Callable[[], Ambient], environments: Environments
+    ) -> None:
         self._kubeconfig, self._context, self._ambient = kubeconfig, context, ambient
+        self._environments = environments
+        self._proxies: dict[str, str] = {}
         self._outcome: Credentials | HostFailed | None = None
         self._good_until = 0.0
         self._versions: dict[str, tuple[int, int]] = {}
@@ -78,6 +85,8 @@ class SignIn:
         self._renew = SharedCall(self._sign_in)
 
     async def credentials(self) -> Credentials:
+        if proxies := self._callers_proxies():  # a caller with none, such as cron, takes none away
+            self._use(proxies)
         if time.time() > self._good_until or self._versions != self._file_versions():
             return await self._renew()
         if isinstance(self._outcome, Credentials):
@@ -104,9 +113,18 @@ class SignIn:
     def forget_refusal(self) -> None:
         if isinstance(self._outcome, HostFailed):
             self._outcome = None
+        self._use(self._callers_proxies())
 
     async def close(self) -> None:
         await self._renew.cancel()
+
+    def _callers_proxies(self) -> dict[str, str]:
+        variables = self._environments.latest.variables
+        return {name: variables[name] for name in PROXY_VARIABLES if name in variables}
+
+    def _use(self, proxies: dict[str, str]) -> None:
+        if proxies != self._proxies:
+            self._proxies, self._good_until = proxies, 0
 
     def _remember(self, error: HostFailed) -> None:
         self._outcome, self._good_until = error, time.time() + REFUSED_SECONDS
@@ -143,7 +161,9 @@ class SignIn:
             "folder": folder,
             # A server may have had no caller but its workspaces' people, who bring no variables.
             "env": {name: os.environ[name] for name in ("HOME", "PATH") if name in os.environ}
-            | self._ambient().env,
+            | self._environments.latest.variables
+            | self._ambient().env
+            | self._proxies,
         }
         pipe = asyncio.subprocess.PIPE
         reader = await asyncio.create_subprocess_exec(
@@ -155,7 +175,7 @@ class SignIn:
         )
         try:
             async with asyncio.timeout(PLUGIN_SECONDS):
-                reply, complaint = await reader.communicate(msgspec.json.encode(request))
+                reply, complaint = await reader.communicate(json.dumps(request).encode())
             return msgspec.json.decode(reply, type=_Reply)
         except TimeoutError:
             problem = f"its credential plugin gave no answer in {PLUGIN_SECONDS} s"

@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from runwatch.core.hosts.environments import Environment
 from runwatch.core.hosts.messages import cause, one_line
-from runwatch.core.hosts.ssh.environments import Environment
 from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import Endpoint

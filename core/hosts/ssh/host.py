@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from runwatch.core.hosts.base import EngineIdentity, Host, NoEngine
 from runwatch.core.hosts.docker.host import DockerHost
+from runwatch.core.hosts.environments import Environment, Environments
 from runwatch.core.hosts.messages import connecting_to
 from runwatch.core.hosts.ssh.dialer import SshDialer
-from runwatch.core.hosts.ssh.environments import Environment, Environments
 from runwatch.core.hosts.ssh.pool import Pool
 from runwatch.core.hosts.ssh.server import Server
 from runwatch.core.hosts.urls import parse_url

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import asyncssh
 
+from runwatch.core.hosts.environments import AGENT
 from runwatch.core.hosts.ssh.config import ServerConfig
 from runwatch.core.hosts.ssh.connection import SIGN_IN_SECONDS
-from runwatch.core.hosts.ssh.environments import AGENT
 
 
 @dataclass

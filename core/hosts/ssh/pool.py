@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from runwatch.core.hosts.base import HostKeyRefused
+from runwatch.core.hosts.environments import Environment, Environments
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.hosts.ssh.config import read_config
 from runwatch.core.hosts.ssh.connection import CONNECT_SECONDS, ChannelRefused, Connection, Session
-from runwatch.core.hosts.ssh.environments import Environment, Environments
 from runwatch.core.hosts.ssh.masters import Masters
 from runwatch.core.hosts.ssh.openssh_connection import OpensshConnection
 from runwatch.core.hosts.ssh.refusals import Refusals

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from runwatch.core.hosts.environments import Environment
 from runwatch.core.hosts.registry import HostRegistry
-from runwatch.core.hosts.ssh.environments import Environment
 from runwatch.core.model.hosts import Ambient
 from runwatch.core.paths import Paths
 from tests import sites

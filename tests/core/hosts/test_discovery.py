@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from runwatch.core.hosts.docker import discovery
+from runwatch.core.hosts.environments import Environment
 from runwatch.core.hosts.lookup import find_target
 from runwatch.core.hosts.reach import Reach
-from runwatch.core.hosts.ssh.environments import Environment
 from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.hosts import HostState
 from tests.core.hosts.helpers import collect, with_env

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from runwatch.core.hosts.base import HostKeyRefused
 from runwatch.core.hosts.docker import api
+from runwatch.core.hosts.environments import Environment
 from runwatch.core.hosts.ssh import asyncssh_connection, masters
-from runwatch.core.hosts.ssh.environments import Environment
 from runwatch.core.model.errors import HostFailed, HostUnreachable, NeedsSignIn, UnknownHostKey
 from runwatch.core.model.hosts import Endpoint, HostState
 from tests.core.hosts.helpers import eventually, execute, finish, over_ssh

@@ -7,9 +7,9 @@ import pytest
 
 from runwatch.core.hosts import usage, watching
 from runwatch.core.hosts.docker import events
+from runwatch.core.hosts.environments import Environment
 from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.ssh import refusals
-from runwatch.core.hosts.ssh.environments import Environment
 from runwatch.core.model.errors import NeedsSignIn
 from runwatch.core.model.hosts import Endpoint, HostState
 from tests.core.hosts.helpers import collect, eventually, execute, with_env

@@ -15,8 +15,8 @@ class Front:
     valid, and acts as the admin. With `plain_to`, it is just TLS for that port.
     """
 
-    def __init__(self, cluster, *, only_from=None, signs_in=False, plain_to=None):
-        self._only_from, self._plain_to = only_from, plain_to
+    def __init__(self, cluster, *, only_from=None, signs_in=False, plain_to=None, address="127.0.0.1"):
+        self._only_from, self._plain_to, self._address = only_from, plain_to, address
         self._port = plain_to or int(cluster.server.rpartition(":")[2])
         self._header = f"Authorization: Bearer {cluster.tokens['admin']}\r\n".encode() * signs_in
         self._onward = ssl.create_default_context(cafile=cluster.tls_dir / "ca.pem")
@@ -49,7 +49,7 @@ class Front:
 
     async def _serve(self, listening):
         self._loop, self._leaving = asyncio.get_running_loop(), asyncio.Event()
-        server = await asyncio.start_server(self._attend, "127.0.0.1", 0, ssl=self._tls)
+        server = await asyncio.start_server(self._attend, self._address, 0, ssl=self._tls)
         self.port = server.sockets[0].getsockname()[1]
         self.server = f"https://127.0.0.1:{self.port}"
         listening.set()

@@ -231,6 +231,25 @@ def test_requests_execs_and_port_forwards_go_through_a_proxy(
     assert server in log and server.replace("localhost", "127.0.0.1") not in log  # it resolves the name
 
 
+def test_the_proxy_of_the_environment_serves_and_cron_does_not_take_it_away(
+    cli, config, cluster, proxy, held, monkeypatch
+):
+    # 0.0.0.0 leads to the dialler's own loopback address. Spelt as that, it would be given no proxy.
+    server = f"https://0.0.0.0:{held(Front(cluster, address=PROXYS_ADDRESS)).port}"
+    config.write(server=server, tls_server_name="127.0.0.1")
+    with monkeypatch.context() as shell:
+        shell.setenv("HTTPS_PROXY", f"socks5://me:p%2Ess@{proxy('socks5')}")
+        assert config.kubectl_lists()
+        config.add()
+        cli("ps", "shop")
+    assert cli("exec", "shop/web", "--", "echo", "through").stdout == b"through\n"
+    monkeypatch.setenv("HTTPS_PROXY", "socks5://127.0.0.1:1")
+    monkeypatch.setenv("NO_PROXY", "example.com,0.0.0.0/8")
+    config.write(server=cluster.server.replace("127.0.0.1", "0.0.0.0"), tls_server_name="127.0.0.1")
+    assert config.kubectl_lists()
+    cli("ps", "shop")
+
+
 @pytest.mark.parametrize(
     ("scheme", "refusal"), [("socks5", "authentication failure"), ("http", "answers 40")]
 )

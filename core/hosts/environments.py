@@ -1,4 +1,4 @@
-"""The environments of the owner's recent commands, in which SSH can sign in. They are kept in memory only."""
+"""The environments of the owner's recent commands, for `ssh` and for a cluster. They are never stored."""
 
 import os
 from typing import NamedTuple
@@ -18,15 +18,15 @@ class Environment(NamedTuple):
 
 class Environments:
     def __init__(self) -> None:
-        self._latest = Environment(dict(os.environ))
+        self.latest = Environment(dict(os.environ))
         self._latest_with_agent: Environment | None = None
 
     def offer(self, environment: Environment) -> None:
-        self._latest = environment
+        self.latest = environment
         if environment.variables.get(AGENT):
             self._latest_with_agent = environment
 
     def to_try(self, proven: Environment | None) -> list[Environment]:
         """Return those worth a try, after the one that worked last. So cron's takes nothing away."""
-        found = [one for one in (proven, self._latest, self._latest_with_agent) if one]
+        found = [one for one in (proven, self.latest, self._latest_with_agent) if one]
         return [one for place, one in enumerate(found) if one not in found[:place]]
