@@ -1,5 +1,6 @@
 """The dashboard."""
 
+import asyncio
 import gc
 import os
 from collections.abc import Mapping, Sequence
@@ -87,6 +88,8 @@ class Dashboard(GatedApp):
 
     async def on_load(self) -> None:
         """Nothing is drawn, and no key is read, before it is known who is here."""
+        # From Python 3.12, Textual starts a task before its caller goes on. A pane then misses its output.
+        asyncio.get_running_loop().set_task_factory(None)
         if self.rights.identity is None:
             self.rights = Rights(await self._client.call(GetIdentity()))
 
