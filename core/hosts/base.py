@@ -154,6 +154,7 @@ class Host(ABC):
     endpoint: Endpoint
     capabilities: frozenset[Capability]
     sandboxes: SandboxProvider
+    is_whole_machine = False  # its commands can reach every engine of their machine
 
     @abstractmethod
     def describe(self) -> HostInfo:

@@ -50,6 +50,12 @@ def same_place(one: Endpoint, other: Endpoint) -> bool:
     return one == other or _place(one) == _place(other)
 
 
+def same_server(one: Endpoint, other: Endpoint) -> bool:
+    """Say whether both are addresses of one SSH server, whatever sockets they end with."""
+    first, second = _place(one), _place(other)
+    return first[0] == "ssh" and first[:-1] == second[:-1]
+
+
 def _place(endpoint: Endpoint) -> tuple[object, ...]:
     if endpoint == LOCAL or not endpoint.url:
         return (endpoint.url,)
@@ -66,4 +72,4 @@ def _place(endpoint: Endpoint) -> tuple[object, ...]:
     # An alias means something else in each config.
     config = os.path.realpath(endpoint.ssh_config or os.path.expanduser("~/.ssh/config"))  # noqa: PTH111
     socket = os.path.normpath(address.path or SYSTEM_SOCKET).removeprefix("/var")
-    return "ssh", server, address.port or 22, socket, config
+    return "ssh", server, address.port or 22, config, socket

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runwatch.core.hosts.base import EngineIdentity, Host
-from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.hosts.endpoints import same_place, same_server
 from runwatch.core.model.errors import HostFailed, StorageFailed
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.paths import Paths
@@ -51,6 +51,11 @@ class EngineIdentities:
         """Say whether both lead to one engine, by their addresses or by what was last learnt."""
         first, second = self._known.get(one), self._known.get(other)
         return same_place(one, other) or bool(first and second and first.matches(second))
+
+    def share_machine(self, one: Endpoint, other: Endpoint) -> bool:
+        """Say whether both lead to one SSH server, whichever of its engines they name."""
+        first, second = self._known.get(one), self._known.get(other)
+        return same_server(one, other) or bool(first and second and first.hints & second.hints)
 
     async def prepare(self, host: Host, others: Sequence[Host]) -> None:
         """Learn what `same` needs to compare a host with others. Raises HostFailed if it can't be known."""

@@ -88,7 +88,16 @@ class HostRegistry:
         """Refuse a host whose engine is read-only under any name. Call it before anything is started."""
         if switches := self._saved.switches():
             await self._identify(host, switches)
-        if names := self._switches_at(host.endpoint, self._saved.switches()):
+        switches = self._saved.switches()
+        names = self._switches_at(host.endpoint, switches)
+        if host.is_whole_machine and not names:
+            for name, bound in switches:
+                if self._identities.share_machine(bound, host.endpoint):
+                    raise NotAllowed(
+                        f"the server of '{host.name}' is read-only, being that of '{name}' too;"
+                        f" `runwatch host edit {name} --writable` allows it"
+                    )
+        if names:
             why = "" if host.name in names else f", being the same engine as '{names[0]}'"
             raise NotAllowed(
                 f"'{host.name}' is read-only{why}, so nothing can be started on it;"

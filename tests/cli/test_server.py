@@ -117,6 +117,13 @@ def test_the_read_only_switch_holds_for_it_under_every_name(cli, server, remote)
         assert "is read-only" in only_line(cli("exec", target, "--", "true", status=125).stderr)
 
 
+@pytest.mark.parametrize("socket", ["/@host", "{engine.socket}"])
+def test_the_switch_holds_for_the_server_whichever_engine_a_name_means(cli, server, remote, engine, socket):
+    cli("host", "add", "twin", f"ssh://lab{socket.format(engine=engine)}", "--ssh-config", remote.ssh_config)
+    cli("host", "edit", "far", "--read-only")
+    assert "is read-only" in only_line(cli("exec", "twin/@host", "--", "true", status=125).stderr)
+
+
 def test_a_server_with_no_engine_is_added_for_itself(cli, bare_config):
     added = cli("host", "add", "bare", "ssh://lab", "--ssh-config", bare_config)
     assert b"up, ssh://lab, no engine, so only bare/@host" in added.stdout

@@ -11,6 +11,7 @@ from tests.cli.driver import only_line
 from tests.lab import accounts
 from tests.lab.accounts import PASSWORD, USER, count_in_log
 from tests.programs import require
+from tests.sites import ROUTES, TAKES_OPENSSH
 from tests.waiting import until
 
 ASKING = {
@@ -135,6 +136,21 @@ def test_with_no_terminal_nothing_is_guessed_or_saved(cli, configure, lab):
     assert "it asks for a password or a code; run this on a terminal" in only_line(refused.stderr)
     assert count_in_log(lab, GUESSES) == guesses
     assert [host["name"] for host in cli.json("host ls")] == ["local"]
+
+
+@pytest.mark.parametrize("lines", [[], [TAKES_OPENSSH]], ids=ROUTES)
+def test_a_server_that_hangs_up_on_a_sign_in_is_not_tried_over_and_over(cli, configure, lab, lines):
+    config, pam = configure(*lines, server=accounts.WITH_PROMPTS), lab.folder / "pam.d/sshd"
+    cli("host", "add", "prod", "ssh://lab", "--ssh-config", config)
+    cli("host", "logout", "prod")
+    before = count_in_log(lab, "denied for user")
+    pam.write_text(accounts.PAM.replace("account required pam_permit", "account required pam_deny"))
+    try:
+        for _ in range(4):
+            assert "hung up while guest was signing in" in only_line(cli("ps", "prod", status=1).stderr)
+    finally:
+        pam.write_text(accounts.PAM)
+    assert count_in_log(lab, "denied for user") == before + 2
 
 
 def test_a_jump_host_is_never_sent_an_empty_password(cli, terminal, configure, lab):

@@ -17,7 +17,7 @@ def guest_account(lab):
     passwd, pam = lab.folder / "passwd", lab.folder / "pam.d"
     passwd.write_text(f"{Path('/etc/passwd').read_text()}{USER}:{digest}:0:0::{lab.folder}/home:/bin/sh\n")
     pam.mkdir(exist_ok=True)
-    (pam / "sshd").write_text(PAM + "auth optional pam_permit.so\n")
+    (pam / "sshd").write_text(PAM)
     inside = ["ssh", "-F", lab.ssh_config, "lab"]
     subprocess.run(
         [*inside, f"mount --bind {passwd} /etc/passwd && mount --bind {pam} /etc/pam.d"], check=True

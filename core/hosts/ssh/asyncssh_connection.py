@@ -25,7 +25,7 @@ from runwatch.core.hosts.ssh.connection import (
 )
 from runwatch.core.hosts.ssh.identities import Identities
 from runwatch.core.hosts.ssh.known_hosts import KnownHost
-from runwatch.core.hosts.ssh.refusals import AGENT_REFUSED, NO_APPROVAL, needs_sign_in
+from runwatch.core.hosts.ssh.refusals import AGENT_REFUSED, NO_APPROVAL, hung_up, needs_sign_in
 from runwatch.core.model.errors import HostUnreachable, Unsupported
 
 # Silence is noticed after (MISSED_KEEPALIVES + 1) * KEEPALIVE_SECONDS.
@@ -69,6 +69,8 @@ async def connect(host: str, server: ServerConfig, known: KnownHost, offered: Id
     except asyncssh.HostKeyNotVerifiable as error:
         raise known.refusal(error) from None
     except (OSError, UnicodeError) as error:
+        if client.is_signing_in and not client.limit.expired():
+            raise hung_up(server, cause(error)) from None
         if not client.limit.expired():
             raise network_failure(error, server.host, server.port, "sshd") from None
         if client.is_signing_in:
@@ -82,7 +84,9 @@ async def connect(host: str, server: ServerConfig, known: KnownHost, offered: Id
             keys = "it accepts none of your keys" if offered.keys else "there is no key to offer"
             why = "it asks for a password or a code" if client.was_asked else keys
             raise needs_sign_in(host, server, AGENT_REFUSED if offered.agent_refused else why) from None
-        if not client.is_signing_in and not isinstance(error, asyncssh.ConnectionLost):
+        if client.is_signing_in:
+            raise hung_up(server, cause(error)) from None
+        if not isinstance(error, asyncssh.ConnectionLost):
             raise NoAgreement from None
         raise HostUnreachable(
             f"SSH to {server.host}:{server.port} failed: {cause(error)}; try `ssh -v {server.alias}`"

@@ -8,6 +8,7 @@ from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import HostUnreachable
 
 CONNECT_SECONDS = 9  # for a server to answer
+START_SECONDS = 30  # for its login shell, whose start-up files may be slow
 SIGN_IN_SECONDS = 120  # for a person to approve a key, which is as long as sshd waits
 IDLE_SECONDS = 300
 

@@ -64,7 +64,9 @@ class SshDialer(Dialer):
             self._sign_in_again = False
             await self._pool.close_unused()
         if not (self._engine and self._engine.is_in_use()):
-            await self._pool.first()
+            connection = await self._pool.first()
+            if not self._engine or self._engine.connection is not connection:
+                await self._find()
 
     async def dial(self) -> Link:
         try:

@@ -15,6 +15,7 @@ from runwatch.core.hosts.ssh.dialer import SshDialer
 from runwatch.core.hosts.ssh.pool import Pool
 from runwatch.core.hosts.ssh.server import Server
 from runwatch.core.hosts.urls import parse_url
+from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import SERVER, Endpoint, HostInfo, HostState, Target
 from runwatch.core.model.requests.hosts import LoginCommand
 
@@ -39,9 +40,14 @@ class SshHost(DockerHost):
         return replace(self.describe(), state=HostState.UP, version=version, capabilities=capabilities)
 
     async def identify(self) -> EngineIdentity:
-        with suppress(NoEngine):
-            return await super().identify()
-        return await self._server.identify_machine()
+        """Return the engine's id, if there is one, with the machine as a hint, if that runs commands."""
+        try:
+            engine = await super().identify()
+        except NoEngine:
+            return await self._server.identify_machine()
+        with suppress(HostFailed):
+            return replace(await self._server.identify_machine(), id=engine.id)
+        return engine
 
     async def watch(self) -> AsyncGenerator[list[Target]]:
         while True:

@@ -3,6 +3,7 @@
 import base64
 import hmac
 import os
+import re
 from pathlib import Path
 
 import asyncssh
@@ -95,7 +96,8 @@ def _read(file: Path) -> asyncssh.SSHKnownHosts:
         return entries
     for line in lines:
         try:
-            entries.load(line)
+            # Names match in any case for `ssh`, and only as they are for asyncssh.
+            entries.load(re.sub(r"^\s*(@\S+\s+)?[^|\s@]\S*", lambda names: names[0].lower(), line))
         except ValueError:
             continue
     return entries

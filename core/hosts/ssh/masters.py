@@ -15,7 +15,7 @@ from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.ssh.config import ServerConfig, end_unless_succeeded
 from runwatch.core.hosts.ssh.connection import CONNECT_SECONDS, IDLE_SECONDS, SIGN_IN_SECONDS
 from runwatch.core.hosts.ssh.openssh_connection import OpensshConnection
-from runwatch.core.hosts.ssh.refusals import AGENT_REFUSED, NO_APPROVAL, needs_sign_in
+from runwatch.core.hosts.ssh.refusals import AGENT_REFUSED, NO_APPROVAL, hung_up, needs_sign_in
 from runwatch.core.model.errors import HostFailed, HostUnreachable, UnknownHostKey
 from runwatch.core.model.hosts import TERMINAL_HELPS
 from runwatch.core.model.requests.hosts import LoginCommand
@@ -40,7 +40,7 @@ class Masters:
 
     def __init__(self, host: str, server: ServerConfig, state_dir: Path) -> None:
         self._host, self._server, self._state_dir = host, server, state_dir
-        place = (state_dir, server.arguments, server.host, server.port, server.user, server.proxy)
+        place = (state_dir, host, server.arguments, server.host, server.port, server.user, server.proxy)
         self._name = hashlib.sha256(ascii(place).encode()).hexdigest()[:10]
         self._folder = state_dir / "ssh"
         if not FIT_FOLDER.fullmatch(str(self._folder)):
@@ -149,6 +149,8 @@ class Masters:
             return HostUnreachable(
                 f"SSH to {server.alias} gave no answer in {patience} s; check your network, and that it is up"
             )
+        if "kex_exchange_id" not in said and find(r"^(Connection (closed|reset) by (?!UNKNOWN))"):
+            return hung_up(server, words)
         if server.get("proxycommand"):
             return HostUnreachable(
                 f"the ProxyCommand of {server.alias} failed: {words or 'it gave no reason'};"

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakSet
 
 from runwatch.core.hosts.docker.link import Link, SocketLink, read_the_rest
 from runwatch.core.hosts.duplex import Duplex, SocketDuplex
@@ -17,6 +18,7 @@ from runwatch.core.model.errors import HostFailed, HostUnreachable
 
 ENDED = "`ssh` lost its connection"
 CLOSING_SECONDS = 2
+HOLD_SECONDS = 1
 Destination = tuple[str, int]  # an address and a port, or a socket's path and UNIX_PORT
 
 
@@ -29,6 +31,8 @@ class OpensshConnection(Connection):
         self._forwards: dict[Destination, Path] = {}
         self._forwarding = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._streams: WeakSet[Link | _Port] = WeakSet()
+        self._holding: asyncio.Task[None] | None = None
 
     @classmethod
     async def find(cls, host: str, user: str, path: str, folder: Path, *, stays: bool) -> Self:
@@ -50,12 +54,14 @@ class OpensshConnection(Connection):
             await streams.connect(*ours)
         streams.following = self._start(self._follow(session, streams, control))
         streams.following.add_done_callback(lambda _: control.close())
+        self._hold_for(session)
         streams.resume_reading()
 
     async def open_socket(self, path: str) -> Link:
         link = _ForwardedLink(self.host, self._confirm_end)
         async with self._forwarded((path, UNIX_PORT)) as here:
             await asyncio.get_running_loop().create_unix_connection(lambda: link, here)
+        self._hold_for(link)
         return link
 
     async def open_port(self, address: str, port: int) -> Duplex:
@@ -69,7 +75,9 @@ class OpensshConnection(Connection):
         for stream in ours:
             stream.close()
         async with self._forwarded((address, port)) as here:
-            return _Port(self, *await asyncio.open_unix_connection(here))
+            stream = _Port(self, *await asyncio.open_unix_connection(here))
+        self._hold_for(stream)
+        return stream
 
     async def close(self) -> None:
         await self._leave(terminate=not self._stays)
@@ -138,6 +146,18 @@ class OpensshConnection(Connection):
             error = None if await self.is_open() else self.broken(ENDED)
         finally:
             session.connection_lost(error)
+
+    def _hold_for(self, stream: "Link | _Port") -> None:
+        """Keep the master until a stream is closed, as a user's own may exit once its last one ends."""
+
+        async def hold() -> None:
+            with suppress(OSError), closing(await Control.open(self.path)):
+                while not all(stream.closed for stream in self._streams):
+                    await asyncio.sleep(HOLD_SECONDS)
+
+        self._streams.add(stream)
+        if self._stays and (not self._holding or self._holding.done()):
+            self._holding = self._start(hold())
 
     def _confirm_end(self, link: Link, on_end: Callable[[], object]) -> None:
         """Pass on the end of a link's input, unless it came because the master has died."""
@@ -268,7 +288,11 @@ class _Port(SocketDuplex):
         self, connection: Connection, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         super().__init__(reader, writer)
-        self._connection = connection
+        self._connection, self.closed = connection, False
+
+    async def close(self) -> None:
+        self.closed = True
+        await super().close()
 
     async def read(self) -> bytes:
         if not (data := await super().read()) and not await self._connection.is_open():

@@ -11,7 +11,13 @@ from runwatch.core.hosts.base import HostKeyRefused
 from runwatch.core.hosts.environments import Environment, Environments
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.hosts.ssh.config import read_config
-from runwatch.core.hosts.ssh.connection import CONNECT_SECONDS, ChannelRefused, Connection, Session
+from runwatch.core.hosts.ssh.connection import (
+    CONNECT_SECONDS,
+    START_SECONDS,
+    ChannelRefused,
+    Connection,
+    Session,
+)
 from runwatch.core.hosts.ssh.masters import Masters
 from runwatch.core.hosts.ssh.openssh_connection import OpensshConnection
 from runwatch.core.hosts.ssh.refusals import Refusals
@@ -68,6 +74,8 @@ class Pool:
                 await self._add_for_sessions()
                 continue
             connection, load = roomy
+            if len(self._connections) > 1 and not (await self._is_open(connection) and load.has_room()):
+                continue
             load.sessions.add(session)
             try:
                 async with asyncio.timeout(CONNECT_SECONDS):
@@ -92,13 +100,16 @@ class Pool:
         output = _Collected(self._host)
         with closing(await self.start_session("exec sh", output)):
             try:
-                async with asyncio.timeout(CONNECT_SECONDS):
+                async with asyncio.timeout(START_SECONDS):
                     with suppress(HostUnreachable):  # a forced command may have ended already
                         await output.send(f"{{\n{script}\n}}\n".encode())
                     output.send_eof()
                     await output.ended.wait()
             except TimeoutError:
-                raise self._silence() from None
+                raise HostUnreachable(
+                    f"the login shell on '{self._host}' ran nothing in {START_SECONDS} s;"
+                    " check its start-up files"
+                ) from None
         if output.broke:
             raise output.failure()
         return output.text.decode(errors="replace")

@@ -8,11 +8,13 @@ from typing import NamedTuple
 from runwatch.core.hosts.base import HostKeyRefused
 from runwatch.core.hosts.ssh.config import ServerConfig
 from runwatch.core.hosts.ssh.connection import SIGN_IN_SECONDS
-from runwatch.core.model.errors import HostFailed, NeedsSignIn, UnknownHostKey
+from runwatch.core.model.errors import HostFailed, HostUnreachable, NeedsSignIn, UnknownHostKey
 from runwatch.core.model.hosts import TERMINAL_HELPS
 
 # One is tried again all the same, ever more rarely, as a server that is starting up refuses everyone.
 FIRST_PAUSE, LONGEST_PAUSE = 600, 4 * 3600
+# A hang-up may be the network's doing, so the first is tried again at once.
+HANG_UP_PAUSE = 30
 AGENT_REFUSED = "your agent would not sign with its key"
 NO_APPROVAL = f"nobody approved its key in {SIGN_IN_SECONDS} s"
 
@@ -21,6 +23,17 @@ def needs_sign_in(host: str, server: ServerConfig, why: str, advice: str = "") -
     return NeedsSignIn(
         f"{server.user}@{server.host} needs sign-in: {why}; run `runwatch host login {host}`{advice}",
         **TERMINAL_HELPS,
+    )
+
+
+class HungUp(HostUnreachable):
+    """The connection ended during the sign-in, which is also how sshd refuses an expired account."""
+
+
+def hung_up(server: ServerConfig, why: str) -> HungUp:
+    return HungUp(
+        f"{server.host} hung up while {server.user} was signing in ({why}), as for an account that has"
+        f" expired or is barred; try `ssh -v {server.alias}`, then `runwatch host check`"
     )
 
 
@@ -45,8 +58,12 @@ class Refusals:
             raise earlier.error.with_traceback(None)
         try:
             yield
-        except (NeedsSignIn, UnknownHostKey, HostKeyRefused) as error:
-            pause = min(earlier.pause * 2, LONGEST_PAUSE) if earlier else FIRST_PAUSE
-            self._refusals[attempt] = _Refusal(error, time.monotonic(), pause)
+        except (NeedsSignIn, UnknownHostKey, HostKeyRefused, HungUp) as error:
+            last = earlier.pause if earlier else 0
+            if isinstance(error, HungUp):
+                pause = max(last * 4, HANG_UP_PAUSE) if earlier else 0
+            else:
+                pause = max(last * 2, FIRST_PAUSE)
+            self._refusals[attempt] = _Refusal(error, time.monotonic(), min(pause, LONGEST_PAUSE))
             raise
         self._refusals.pop(attempt, None)

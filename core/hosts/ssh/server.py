@@ -13,13 +13,12 @@ from runwatch.core.hosts.inbox import Inbox
 from runwatch.core.hosts.messages import connecting_to
 from runwatch.core.hosts.sandboxes import SandboxProvider
 from runwatch.core.hosts.shared_call import SharedCall
-from runwatch.core.hosts.ssh.connection import Connection, Session
+from runwatch.core.hosts.ssh.connection import START_SECONDS, Connection, Session
 from runwatch.core.hosts.ssh.pool import NoSessions, Pool
 from runwatch.core.model.errors import HostFailed, HostUnreachable, Unsupported
 from runwatch.core.model.hosts import SERVER, Capability, HostInfo, Target, TargetState
 from runwatch.core.model.output import Stream
 
-START_SECONDS = 30  # for the login shell and its start-up files
 # The last field differs after a restart, on Linux and on a BSD alike.
 DESCRIBE = (
     'printf "\\nrunwatch-server %s|%s|%s|%s|%s\\n" "$(uname -s)" "$(uname -m)" "$(uname -n)"'
@@ -40,6 +39,7 @@ class Server(Host):
     """It has its host's name and address, but capabilities of its own, and the one target."""
 
     capabilities = frozenset([Capability.TERMINAL])
+    is_whole_machine = True
 
     def __init__(self, host: Host, pool: Pool) -> None:
         self.name, self.endpoint = host.name, host.endpoint
@@ -62,7 +62,7 @@ class Server(Host):
 
     async def identify_machine(self) -> EngineIdentity:
         facts = await self._facts()
-        return EngineIdentity(f"server {facts.machine_id} {facts.name}")
+        return EngineIdentity(hints=frozenset([f"server {facts.machine_id} {facts.name}"]))
 
     async def targets(self) -> list[Target]:
         facts = await self._facts()

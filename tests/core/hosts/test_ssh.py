@@ -367,6 +367,34 @@ def test_a_changed_host_key_is_refused(check, configured, known, remote, tmp_pat
     assert type(failure.value) is HostKeyRefused and known.read_text() == before
 
 
+def test_a_name_in_known_hosts_matches_in_any_case(check, configured, known, tmp_path):
+    ssh_key(tmp_path / "old")
+    known.write_text(f"Prod.Example.com {(tmp_path / 'old.pub').read_text()}")
+    with pytest.raises(HostKeyRefused, match="has changed"):
+        check(configured("HostKeyAlias prod.example.com", "StrictHostKeyChecking accept-new"))
+
+
+@both_routes
+@pytest.mark.slow
+def test_a_slow_login_shell_is_waited_for(check, remote, route):
+    slow = 'ForceCommand sleep 11; eval "$SSH_ORIGINAL_COMMAND"'
+    assert check(over_ssh(remote, slow, route=route), judged=False) is HostState.UP
+
+
+def test_a_users_master_that_exits_with_its_last_stream_costs_no_ending(
+    run, registry, configured, remote, tmp_path
+):
+    endpoint = configured(f"ControlPath {remote.folder}/own-master")
+    argv = ["ssh", "-F", endpoint.ssh_config, "-M", "Box", "echo in; cat"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as own:
+        own.stdout.readline()
+        server = registry.at("box", endpoint).for_target("@host")
+        process = run(server.spawn("@host", ["sh", "-c", "sleep 0.5; cat; exit 7"]))
+        own.stdin.close()
+        assert run(finish(process, b"all")) == (b"all", b"", 7)
+        run(eventually(lambda: own.poll() is not None))
+
+
 @pytest.mark.parametrize("how", ["marker", "list", "compact list"])
 def test_a_revoked_host_key_is_refused(check, configured, known, remote, tmp_path, how):
     public = Path(f"{remote.host_key}.pub")
