@@ -72,8 +72,8 @@ class OpensshConnection(Connection):
         except ChannelRefused:  # the master does not pass on why
             raise ConnectionRefusedError from None
         control.close()
-        for stream in ours:
-            stream.close()
+        for end in ours:
+            end.close()
         async with self._forwarded((address, port)) as here:
             stream = _Port(self, *await asyncio.open_unix_connection(here))
         self._hold_for(stream)
