@@ -61,7 +61,7 @@ def test_on_a_terminal_approve_shows_the_request_and_asks(cli, terminal, team, a
     for answer, status, waits in [("n", 1, True), ("y", 0, False)]:
         screen = terminal("runwatch", "approve", run[:-1], columns=40, env=admin)
         screen.expect(f"approve run {run}")
-        assert f"argument 1 │ {'x' * 27}\n           │ stdin │ forged\n" in screen.text
+        assert f"argument 1 │ {'x' * 27}\n           │ stdin \u2039U+2502\u203a forged\n" in screen.text
         screen.type(f"{answer}\n")
         assert screen.finish() == status
         assert (cli.json("show", run)["status"] == "waiting") is waits

@@ -193,7 +193,7 @@ def test_two_jump_hosts_are_passed_in_order_and_let_go_of(run, registry, configu
 def test_a_proxy_command_carries_the_link_or_says_why_not(check, configured, remote):
     assert check(configured(f"ProxyCommand ssh -F {remote.ssh_config} -W %h:%p lab")) is HostState.UP
     with pytest.raises(HostUnreachable, match="ProxyCommand of Box failed: token for Box expired"):
-        check(configured("ProxyCommand echo token for %n expired >&2"))
+        check(configured("ProxyCommand sh -c 'echo token for %n expired >&2; exit 1'"))
 
 
 def test_a_proxy_command_gets_the_callers_variables_and_folder(check, configured, caller, tmp_path):

@@ -32,8 +32,11 @@ def kill_during(yard, request, seconds):
 
 
 def agrees(yard):
-    listed = yard.listed()
-    return all(one.state == "running" for one in listed) and {one.id for one in listed} == yard.present()
+    listed, present = yard.listed(), yard.present()
+    if all(one.state == "running" for one in listed) and {one.id for one in listed} == present:
+        return True
+    print("listed:", [(one.id, one.state, one.reason) for one in listed], "present:", present)
+    return False
 
 
 @on_each_provider
