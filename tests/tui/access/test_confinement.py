@@ -37,6 +37,7 @@ DECIDED = {
     "output/clipboard.py": "runs no program",
     "output/saving.py": "behind output.save",
     "hosts/draft.py": "behind tab.hosts",
+    "hosts/operations.py": "behind tab.hosts",
     "files/asking.py": "behind path.complete",
     "files/transfers.py": "behind files.download, files.upload and viewer.download",
     "files/words.py": "only for transfers.py",
