@@ -4,12 +4,14 @@ import io
 import os
 import subprocess
 import tarfile
+import time
 
 import pytest
 
 import runwatch
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.requests.runs import FollowRun, GetRun
+from runwatch.core.model.requests.runs import FollowRun, GetRun, Launch, StartRun
+from runwatch.core.model.runs import RunSpec
 from tests.cli.driver import RUNWATCH, SCRATCH, only_line, remove_sandboxes
 from tests.lab import images
 from tests.traces import files_with
@@ -196,3 +198,12 @@ def test_a_secret_of_several_lines_is_masked_when_a_shell_joins_or_trims_them(to
     stdout, _ = to_file("exec", "--secret", "PW", SCRATCH, "-c", script, env=key)
     assert stdout == b"first line second\n[first line\n  second]\n"
     assert cli("logs", "last").stdout == b"***\n[***]\n"
+
+
+def test_a_run_that_ends_while_its_follower_is_being_checked_is_seen_to_end(client):
+    spec = RunSpec(target=SCRATCH, command=("sh", "-c", "echo $PW"), secret_names=("PW",))
+    for turn in range(200):
+        run = client.call(StartRun(spec, Launch(secrets=PW)))
+        time.sleep(turn % 20 / 2000)  # so that some follower comes at just that moment
+        *_, last = client.stream(FollowRun(run.id, unmask=PW))
+        assert last.run.status == "succeeded"

@@ -27,6 +27,7 @@ async def follow_run(
     unmasker = Unmasker(session, run, live)
     if request.unmask is not None:
         await unmasker.learn(request.unmask)
+        run = live.run if live else run  # it may have ended meanwhile
     with LogReader(*session.log_of(run)) as log, ExitStack() as stack:
         attached = bool(
             live
