@@ -14,7 +14,7 @@ from runwatch.core.runner.link import REPLY_SECONDS
 from runwatch.core.runner.protocol import LinkBroken
 from runwatch.core.runs import endings
 from runwatch.core.runs.command import TERMINAL_SIZE, arguments_of
-from runwatch.core.runs.context import RunContext
+from runwatch.core.runs.context import LINK_ERRORS, RunContext
 from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.processes import FoundByShell, ProcessGroup, birth_of, lock_mark
 from runwatch.core.runs.stdin import Feeder, Input, InputLost
@@ -131,12 +131,17 @@ class DirectRun:
 
     async def _follow(self, process: Process, early: list[tuple[Stream, bytes]]) -> Ending:
         context, live = self._context, self._live
-        self._stdin.deliver_by(_PlainFeeder(process, typed=self._spec.tty))
-        while output := early.pop(0) if early else await context.hear(process.read, answers_pings=False):
-            context.captures[output[0] is Stream.STDERR].feed(output[1])
-            await live.recorder.publish()
-        if (code := await process.exit_code()) is None:
-            raise LinkBroken("the engine reports no exit status")
+        self._stdin.deliver_by(feeder := _PlainFeeder(process, typed=self._spec.tty))
+        try:
+            while output := early.pop(0) if early else await context.hear(process.read, answers_pings=False):
+                context.captures[output[0] is Stream.STDERR].feed(output[1])
+                await live.recorder.publish()
+            if (code := await process.exit_code()) is None:
+                raise LinkBroken("the engine reports no exit status")
+        except LINK_ERRORS:
+            if feeder.is_midway:  # the command would take a part for the whole, or wait for the rest for ever
+                await live.request_stop(StopCause.INPUT, endings.INPUT_CUT)
+            raise
         if stopped := await self._stopper.ending(code):
             return stopped
         if code == KILLED and (changed := await _went_with_its_target(context)):
@@ -151,7 +156,7 @@ class _PlainFeeder(Feeder):
 
     def __init__(self, process: Process, *, typed: bool) -> None:
         self._process, self._typed = process, typed
-        self._in_line = False
+        self._in_line = self.is_midway = False
         self._fed = 0
 
     async def write(self, piece: WriteInput) -> bool:
@@ -159,6 +164,7 @@ class _PlainFeeder(Feeder):
             raise InputLost
         try:
             if piece.data:
+                self.is_midway = True
                 await self._process.write(piece.data)
                 self._fed, self._in_line = self._fed + len(piece.data), not piece.data.endswith(b"\n")
             if piece.end and self._typed:  # in the middle of a line, the first only sends what has been typed
@@ -167,6 +173,7 @@ class _PlainFeeder(Feeder):
                 await self._process.close_stdin()
         except HostUnreachable:
             return False
+        self.is_midway &= not piece.end
         return True
 
 

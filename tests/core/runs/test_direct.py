@@ -2,6 +2,7 @@
 
 import pytest
 
+from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import Unsupported
 from runwatch.core.model.requests.hosts import EditHost, ListHosts
 from runwatch.core.model.requests.runs import WaitRun, WriteInput
@@ -163,3 +164,19 @@ def test_with_no_shell_and_no_exit_status_from_the_engine_the_run_is_lost(open_s
     remote.cut()
     ended = site.result(run).run
     assert (ended.status, ended.exit_code, "may still be running" in ended.reason) == ("lost", None, True)
+
+
+@pytest.mark.parametrize("route", sites.ROUTES)
+@pytest.mark.one_of("route")
+def test_a_break_in_the_middle_of_its_input_stops_it(open_site, remote, route):
+    site = open_site(remote, over_ssh=route)
+    site.turn_runner_off()
+    run = site.start("head -c 1 >/dev/null; echo ready; exec sleep 703", stdin=True)
+    with (
+        Client(site.home) as writer,
+        sites.in_background(lambda: writer.write_input(run.id, [bytes(1 << 20)] * 32)),
+    ):
+        site.await_output(run)
+        remote.cut()
+    ended = site.result(run).run
+    assert (ended.status, "stdin" in ended.reason, site.sleepers(703)) == ("cancelled", True, 0), ended.reason
