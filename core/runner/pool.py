@@ -5,11 +5,12 @@ import hmac
 import re
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from runwatch.core.hosts.base import Host, StartFailed
-from runwatch.core.model.errors import HostFailed
+from runwatch.core.model.errors import HostFailed, RunwatchError
 from runwatch.core.runner import protocol
 from runwatch.core.runner.link import Place, RunnerLink
 from runwatch.core.runner.protocol import Errno, Kind, LinkBroken, Ready
@@ -59,11 +60,16 @@ class RunnerPool:
             try:
                 await asyncio.wait([watcher])
             except asyncio.CancelledError:
-                link.close()
+                self.dismiss(link)
                 raise
             if watcher.cancelled():
                 return link
-        return await self._start(place)
+        starting = asyncio.create_task(self._start(place))
+        try:
+            return await asyncio.shield(starting)
+        except asyncio.CancelledError:  # a runner that is only let go of takes that for a break, and waits
+            self._await_at_close(self._dismiss_once_started(starting))
+            raise
 
     async def reconnect(self, place: Place, address: str) -> RunnerLink:
         """Returns a link to the runner at an address, through a further one that relays it."""
@@ -119,10 +125,7 @@ class RunnerPool:
         The task that is returned ends when it has, or after so many seconds.
         """
         link.send(protocol.frame(Kind.QUIT))
-        task = asyncio.create_task(self._see_off(link, seconds))
-        self._leaving.add(task)
-        task.add_done_callback(self._leaving.discard)
-        return task
+        return self._await_at_close(self._see_off(link, seconds))
 
     def dismiss_idle(self, host: Host, target_id: str) -> None:
         """Makes the next run ask the engine, which refuses a target that is paused."""
@@ -131,6 +134,18 @@ class RunnerPool:
     async def close(self) -> None:
         self._dismiss_idle(list(self._idle))
         await asyncio.gather(*self._leaving)
+
+    def _await_at_close(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._leaving.add(task)
+        task.add_done_callback(self._leaving.discard)
+        return task
+
+    async def _dismiss_once_started(self, starting: asyncio.Task[RunnerLink]) -> None:
+        with suppress(RunwatchError, LinkBroken, NoRunner, TimeoutError):  # nobody wants it any more
+            async with asyncio.timeout(QUIT_SECONDS):
+                link = await starting
+            await self.dismiss(link)
 
     def _dismiss_idle(self, places: list[Place]) -> None:
         for place in places:

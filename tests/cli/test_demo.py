@@ -13,8 +13,7 @@ def env(tmp_path):
     """Gives the demo a temporary folder of its own, and checks that it leaves nothing."""
     yield {"TMPDIR": str(tmp_path)}
     assert list(tmp_path.iterdir()) == []
-    # A runner whose start was cut short waits a minute for its supervisor.
-    until(lambda: not processes_naming(tmp_path), "the demo's processes to end", 90)
+    until(lambda: not processes_naming(tmp_path), "the demo's processes to end")
 
 
 def processes_naming(folder):
