@@ -74,6 +74,7 @@ class RunManager:
         self, paths: Paths, database: Database, hosts: HostRegistry, limits: Callable[[], Limits]
     ) -> None:
         self.active: dict[str, Active] = {}
+        self._closing = False
         self.deleted_logs: set[str] = set()  # of runs whose stored records don't say so yet
         self.vault = Vault(paths.secrets_dir)
         self.limits = limits
@@ -161,6 +162,7 @@ class RunManager:
 
     async def close(self) -> None:
         """Lets go of the runs, which go on in their targets."""
+        self._closing = True
         finishing = [active.task for active in self.active.values() if active.live.status.finished]
         if finishing:
             await asyncio.wait(finishing, timeout=1)
@@ -170,7 +172,10 @@ class RunManager:
         await asyncio.gather(*(active.task for active in leaving), return_exceptions=True)
 
     def _has_runner(self, address: str) -> bool:
-        return any(active.live.placement.runner == address for active in self.active.values())
+        """Say whether a runner may hold a run. Once the runs are let go of, any may."""
+        return self._closing or any(
+            active.live.placement.runner == address for active in self.active.values()
+        )
 
     async def _require_allowed(self, live: LiveRun, host: Host) -> None:
         try:

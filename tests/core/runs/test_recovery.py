@@ -284,3 +284,13 @@ def test_a_supervisor_that_leaves_between_two_pieces_of_stdin_does_not_stop_the_
     site.client.write_input(run.id, pieces())
     result = site.result(run)
     assert (result.ending, result.stdout, result.remarks) == (("succeeded", 0), b"one\ntwo\n", "")
+
+
+def test_a_supervisor_that_stops_while_it_starts_a_runner_leaves_other_runs_their_own(open_site, engine):
+    site = open_site(engine)
+    run = site.start_ready(f"echo ready; {GATE.format('stop')}; exit 4")
+    for _ in range(5):
+        site.client.stop_supervisor()
+        site.supervisor_pid()  # the next one at once starts a runner, by which to find the run's
+    site.look("touch /tmp/stop")
+    assert site.result(run).ending == ("failed", 4)
