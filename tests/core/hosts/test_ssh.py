@@ -24,6 +24,7 @@ from tests.waiting import until
 pytestmark = pytest.mark.one_of("route")
 both_routes = pytest.mark.parametrize("route", ROUTES)
 
+REFUSED = {ASYNCSSH: "refused the connection", OPENSSH: "Connection refused"}
 NO_FORWARDING = "DisableForwarding yes"
 
 
@@ -431,7 +432,7 @@ def test_certificates_serve_for_the_host_and_for_a_key_in_a_file_or_an_agent(
 @both_routes
 def test_each_failure_to_connect_names_its_cause(check, configured, remote, route):
     for endpoint, words in (
-        (lambda: configured(f"Port {free_port()}"), "refused"),
+        (lambda: configured(f"Port {free_port()}"), REFUSED[route]),
         (lambda: configured("Prot 22"), "SSH config can't be read: .*prot"),
         (
             lambda: configured("Host Box", "ProxyJump a", f"Port {free_port()}"),
@@ -502,6 +503,7 @@ def test_a_break_fails_every_process_and_the_next_request_reconnects(
 ):
     monkeypatch.setattr(asyncssh_connection, "KEEPALIVE_SECONDS", 0.4)
     monkeypatch.setattr(api, "PULSE_ANSWER_SECONDS", 2)
+    words = "gave no answer" if (route, fault) == (OPENSSH, "stall") else "the link to 'box' broke"
     host = registry.at("box", over_ssh(remote, *options, route=route))
 
     async def scenario():
@@ -511,7 +513,7 @@ def test_a_break_fails_every_process_and_the_next_request_reconnects(
         getattr(remote, fault)()
         try:
             for waiting in (reader.read(), writing):
-                with pytest.raises(HostUnreachable, match=r"the link to 'box' broke|gave no answer"):
+                with pytest.raises(HostUnreachable, match=words):
                     await waiting
         finally:
             remote.cut()
@@ -531,7 +533,7 @@ def test_a_server_that_is_silent_or_stopped_is_down_until_it_is_back(
             hurried.setattr(masters if route == OPENSSH else asyncssh_connection, "CONNECT_SECONDS", 1)
             run(host.check())
         remote.stop_sshd()
-        with pytest.raises(HostUnreachable, match="refused"):
+        with pytest.raises(HostUnreachable, match=REFUSED[route]):
             run(host.check())
     finally:
         remote.start_sshd()

@@ -150,7 +150,7 @@ def test_a_refused_sign_in_is_repeated_only_when_there_is_a_reason_to(
     with monkeypatch.context() as later:
         later.setattr(refusals, "FIRST_PAUSE", 0)
         host.forget_refusals()
-        assert dials_after_trying() >= 5
+        assert dials_after_trying() == 5
 
     async def mended():
         async with aclosing(Reach(registry, ambient).watch()) as feed:
