@@ -7,7 +7,7 @@ import pytest
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.requests.previews import ListPreviews
 from runwatch.core.model.requests.runs import ListRuns, StartRun
-from runwatch.core.model.requests.sandboxes import CreateSandbox, ListSandboxes, ListSnapshots
+from runwatch.core.model.requests.sandboxes import CreateSandbox, ListSandboxes, ListSnapshots, RemoveSandbox
 from runwatch.core.model.runs import RunSpec, Status
 from runwatch.core.model.sandboxes import SandboxSpec
 from runwatch.tui.app import VIA, Dashboard
@@ -16,10 +16,13 @@ from tests.tui.driving import burst, drive, eventually, fill, go_to, see, see_no
 
 
 @pytest.fixture(autouse=True)
-def docker(home, engine, monkeypatch):
+def docker(home, client, engine, monkeypatch):
     engine.docker("image", "inspect", images.BUSYBOX)  # which imports it
     monkeypatch.setenv("DOCKER_HOST", engine.docker_host)
     (home / "config.toml").write_text(f'[sandboxes]\nimage = "{images.BUSYBOX}"\n')
+    yield
+    for sandbox in client.call(ListSandboxes()).sandboxes:  # the next test would list what a failed one left
+        client.call(RemoveSandbox(sandbox.id))
 
 
 def fetch(url):
@@ -56,7 +59,7 @@ def test_a_sandbox_is_created_served_from_extended_snapshotted_and_removed(home,
         await eventually(pilot, lambda: pilot.app.focused.id == "ttl_ms", "the lifetime to be refused")
         await pilot.press("ctrl+u")
         burst(pilot, list("10m"), "enter")
-        await see_row(pilot, "▌site", "● running", "9:")
+        await see_row(pilot, "▌site", "● running", " 9:")
         await see(pilot, "✓ healthy", "64 MiB", "Network    public", "API_TOKEN")
         serve = "echo ${#API_TOKEN} >index.html; httpd -p 127.0.0.1:8000; echo up$((6*7)); sleep 999"
         burst(pilot, "x", list(serve), "enter")
@@ -70,7 +73,7 @@ def test_a_sandbox_is_created_served_from_extended_snapshotted_and_removed(home,
         await see_row(pilot, "▌index.html", "2 B")
         await pilot.press("q")
         burst(pilot, "e", list("2h"), "enter")
-        await see_row(pilot, "▌site", "2:0")
+        await see(pilot, "site has 2h")
         assert sandboxes()["site"].time_left_ms > 7_200_000
         await pilot.press("S")
         await see(pilot, "Snapshots · 1")
