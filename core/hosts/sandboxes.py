@@ -48,6 +48,9 @@ class SandboxProvider(ABC):
     async def try_public_network(self) -> None:  # noqa: B027
         """Raises Unsupported if a host with Capability.PUBLIC_NETWORK turns out unable to enforce one."""
 
+    async def update_firewall(self, sandbox: Sandbox) -> None:  # noqa: B027
+        """Make a running sandbox's public network refuse the addresses that the server has gained."""
+
     async def note_extension(self, sandbox: Sandbox, target_id: str) -> None:  # noqa: B027
         """Keeps its new deadline on the host, where `recall` finds that from any machine after a stop."""
 

@@ -26,6 +26,7 @@ from runwatch.core.tasks import beside
 
 STRAGGLER_SECONDS = 3  # an engine may still be making a container whose request was cut off
 RETRY_SECONDS = 15
+FIREWALL_SECONDS = 10  # between looks at the server's addresses
 SNAPSHOT_SECONDS = 300  # that a removal waits for one
 
 logger = logging.getLogger(__name__)
@@ -58,7 +59,8 @@ class Life:
             if kept.state is SandboxState.CREATING:
                 with suppress(_CalledOff):
                     await self._create()
-            await keep_until_doomed(kept, self._pool, self._occupancy, self._rescue)
+            async with beside(self._keep_firewall_current()):
+                await keep_until_doomed(kept, self._pool, self._occupancy, self._rescue)
         except Exception as error:
             kept.failure = self._explained(error)
             await kept.doom(SandboxState.FAILED, kept.failure.message)
@@ -84,6 +86,16 @@ class Life:
             return error
         logger.error("sandbox %s", self._kept.id, exc_info=error)
         return RunwatchError(f"runwatch failed while keeping it ({error!r}); see supervisor.log")
+
+    async def _keep_firewall_current(self) -> None:
+        kept = self._kept
+        while kept.sandbox.public_only:
+            await kept.until(lambda: kept.state is SandboxState.RUNNING and not kept.plan.fate)
+            try:
+                await kept.host.sandboxes.update_firewall(kept.sandbox)
+            except RunwatchError as error:  # the filter that it has stays in force
+                logger.warning("the firewall of sandbox %s was not updated: %s", kept.id, error)
+            await asyncio.sleep(FIREWALL_SECONDS)
 
     async def _create(self) -> None:
         kept = self._kept

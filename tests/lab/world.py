@@ -27,7 +27,10 @@ ENGINE_SETTINGS = {"dns": [RESOLVER], "ipv6": True, "fixed-cidr-v6": "2001:db8:3
 
 @contextmanager
 def world_around(lab):
-    """Gives the lab's engine a public address, and a route to a namespace that has the other addresses."""
+    """Gives the lab's engine a public address, and a route to a namespace that has the other addresses.
+
+    Yields a function that gives the engine's machine one more.
+    """
     with socket.socket(socket.AF_UNIX) as link:
         link.connect(str(lab.socket))
         engine = struct.unpack("3i", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
@@ -54,7 +57,7 @@ def world_around(lab):
             "link set uplink up",
             *(f"route add default via {address}" for address in ("198.51.100.2", "2001:db8:1::2")),
         )
-        yield
+        yield lambda address: _configure(server, f"address add {address} dev uplink")
 
 
 @contextmanager

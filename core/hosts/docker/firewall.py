@@ -7,6 +7,7 @@ an nftables filter there. So the filter holds with no supervisor, and the sandbo
 import asyncio
 import hashlib
 import io
+import math
 import os
 import secrets
 import tarfile
@@ -44,13 +45,15 @@ PRIVATE_V6 = [
     *map(IPv6Network, ("fc00::/7", "fe80::/9", "ff00::/8", "64:ff9b:1::/48")),
     *(IPv6Network(f"64:ff9b::{one[0]}/{96 + one.prefixlen}") for one in PRIVATE_V4),  # through NAT64
 ]
+PRIVATE: list[Addresses] = [*PRIVATE_V4, *PRIVATE_V6]
 DNS = 53
 NEIGHBOUR_DISCOVERY = range(133, 137)
 # Under these the sandbox's packets pass through the kernel's own network stack, unlike gVisor's or a VM's.
 PLAIN_RUNTIMES = ("runc", "io.containerd.runc.v2", "crun", "nvidia")
 PROGRAM = "/runwatch"
 LARGEST_REQUEST = 65_000  # in hexadecimal, it is one argument
-ADDRESSES_SECONDS = 600  # for which the server's own are remembered
+# The age of the engine's addresses that will do for a start, and for the update that follows it at once.
+START_AGE_SECONDS, UPDATE_AGE_SECONDS = 600, 55
 BRIEF_SECONDS, LATE_SECONDS = 60, 15
 
 
@@ -79,9 +82,7 @@ def rules(own: Iterable[Addresses], peers: Iterable[Subnet], exempt: Iterable[Ex
     for subnet in peers:
         yield from (Rule(Verdict.REFUSE, ip_network(address)) for address in subnet.servers_own())
         yield Rule(Verdict.ACCEPT, ip_network(subnet.subnet))
-    private: list[Addresses] = [*PRIVATE_V4, *PRIVATE_V6]
-    public = (one for one in dict.fromkeys(own) if not any(one[0] in block for block in private))
-    yield from (Rule(Verdict.REFUSE, addresses) for addresses in (*private, *public))
+    yield from (Rule(Verdict.REFUSE, addresses) for addresses in (*PRIVATE, *own))
     yield Rule(Verdict.ACCEPT)
 
 
@@ -90,8 +91,7 @@ async def lets_through(address: IPv4Address | IPv6Address, port: int, exempt: It
     if any(address in one.addresses and one.port in (None, port) for one in map(Exemption.parse, exempt)):
         return True
     own = map(_block_of, await asyncio.to_thread(_addresses_here))
-    refused: list[Addresses] = [*PRIVATE_V4, *PRIVATE_V6, *own]
-    return not any(address in block for block in refused)
+    return not any(address in block for block in (*PRIVATE, *own))
 
 
 def container_name(sandbox: Sandbox) -> str:
@@ -103,11 +103,12 @@ class Firewalls:
         self._api, self._host, self._machine = api, host, machine
         self._importing, self._probing = asyncio.Lock(), asyncio.Lock()
         self._own: list[IPv4Address | IPv6Address] = []  # of the engine's machine
-        self._own_until = 0.0
+        self._own_read_at = -math.inf
+        self._applied: dict[str, list[Addresses]] = {}  # the server's addresses in each sandbox's filter
 
     async def try_out(self) -> None:
         """Raises Unsupported unless the engine's runtime and its kernel can enforce a filter."""
-        await self._server_addresses()
+        await self._server_addresses(START_AGE_SECONDS)
         async with self._brief_container("none", net_admin=True) as container:
             await self._ask(container, netlink.NETFILTER, netlink.replace_filter([]))
 
@@ -128,25 +129,42 @@ class Firewalls:
 
     async def start(self, sandbox: Sandbox, peers: Iterable[Subnet]) -> None:
         """Returns once the kernel has confirmed the filter."""
-        own, name = await self._server_addresses(), container_name(sandbox)
-        await self._start(name)
+        own = await self._server_addresses(START_AGE_SECONDS)
+        await self._start(container_name(sandbox))
+        await self._apply(sandbox, own, peers)
+
+    async def update(self, sandbox: Sandbox, peers: Callable[[], Awaitable[Iterable[Subnet]]]) -> None:
+        """Replace a running sandbox's filter if the server's addresses have changed."""
+        own = await self._server_addresses(UPDATE_AGE_SECONDS)
+        if own != self._applied.get(sandbox.id):
+            await self._apply(sandbox, own, await peers())
+
+    def forget(self, sandbox: Sandbox) -> None:
+        self._applied.pop(sandbox.id, None)
+
+    async def _apply(self, sandbox: Sandbox, own: list[Addresses], peers: Iterable[Subnet]) -> None:
         request = netlink.replace_filter(rules(own, peers, map(Exemption.parse, sandbox.exempt)))
         if len(request) > LARGEST_REQUEST:
             raise no_public_network(self._host, "its machine has too many addresses to list")
-        await self._ask(name, netlink.NETFILTER, request)
+        await self._ask(container_name(sandbox), netlink.NETFILTER, request)
+        self._applied[sandbox.id] = own
 
-    async def _server_addresses(self) -> list[Addresses]:
-        """Returns those of the engine's machine and of this one, having checked the engine's runtime."""
-        async with self._probing:
-            if time.monotonic() > self._own_until:
-                runtime = self._api.decode(await self._api.request("GET", "/info"), _Info).runtime
-                if runtime not in PLAIN_RUNTIMES:
-                    raise no_public_network(self._host, f"its runtime, {runtime}, may ignore a packet filter")
-                async with self._brief_container("host", net_admin=False) as container:
-                    replies = await self._ask(container, netlink.ROUTE, netlink.list_addresses())
-                self._own = list(netlink.addresses_in(replies))
-                self._own_until = time.monotonic() + ADDRESSES_SECONDS
-        return [*map(_block_of, [*self._own, *await asyncio.to_thread(_addresses_here)])]
+    async def _server_addresses(self, max_age: float) -> list[Addresses]:
+        """Return the public addresses of the engine's machine and of this one."""
+        if time.monotonic() - self._own_read_at > max_age:
+            async with self._probing:
+                if time.monotonic() - self._own_read_at > max_age:
+                    self._own, self._own_read_at = await self._read_engine_addresses(), time.monotonic()
+        blocks = map(_block_of, [*self._own, *await asyncio.to_thread(_addresses_here)])
+        return [one for one in dict.fromkeys(blocks) if not any(one[0] in block for block in PRIVATE)]
+
+    async def _read_engine_addresses(self) -> list[IPv4Address | IPv6Address]:
+        runtime = self._api.decode(await self._api.request("GET", "/info"), _Info).runtime
+        if runtime not in PLAIN_RUNTIMES:
+            raise no_public_network(self._host, f"its runtime, {runtime}, may ignore a packet filter")
+        async with self._brief_container("host", net_admin=False) as container:
+            replies = await self._ask(container, netlink.ROUTE, netlink.list_addresses())
+        return list(netlink.addresses_in(replies))
 
     @asynccontextmanager
     async def _brief_container(self, network: str, *, net_admin: bool) -> AsyncIterator[str]:

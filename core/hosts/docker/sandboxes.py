@@ -95,6 +95,9 @@ class DockerSandboxes(SandboxProvider):
         if response.status not in (204, 304):
             raise self._refusal(response)
 
+    async def update_firewall(self, sandbox: Sandbox) -> None:
+        await self._firewalls.update(sandbox, lambda: self._networks.subnets(sandbox.network_name))
+
     async def try_public_network(self) -> None:
         await self._firewalls.try_out()
 
@@ -124,6 +127,7 @@ class DockerSandboxes(SandboxProvider):
                 await self._delete(target.id)
         if sandbox.public_only:
             await self._delete(labels.FIREWALL + sandbox.id)
+            self._firewalls.forget(sandbox)
         await self._networks.release(sandbox.network_name)
         for name in await self._extensions(sandbox):
             await self._api.request("DELETE", f"/volumes/{name}")

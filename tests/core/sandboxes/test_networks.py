@@ -1,6 +1,7 @@
 """What a sandbox can reach. Every address here is in a network namespace that the tests made."""
 
 import json
+import time
 from contextlib import ExitStack, closing
 
 import pytest
@@ -16,6 +17,7 @@ from tests.lab import images, world
 from tests.lab.lab import Lab, LabUnavailable
 from tests.lab.podman import PodmanLab
 from tests.programs import require
+from tests.waiting import until
 
 PROBE = """
 import json, socket, sys
@@ -73,7 +75,8 @@ def opened(lab, stack):
 @pytest.fixture(scope="module")
 def connected():
     with ExitStack() as stack:
-        stack.enter_context(world.world_around(lab := opened(Lab(world.ENGINE_SETTINGS), stack)))
+        lab = opened(Lab(world.ENGINE_SETTINGS), stack)
+        lab.gain_address = stack.enter_context(world.world_around(lab))
         lab.load(images.PYTHON)
         yield lab
 
@@ -148,6 +151,21 @@ def test_the_owner_can_exempt_an_address_a_range_or_one_port(team):
     team.yard.configure('exempt = ["mirror.internal"]')
     with pytest.raises(InvalidSettings, match=r"'mirror\.internal' is not an address"):
         team.yard.create()
+
+
+@pytest.mark.slow
+def test_an_address_that_the_server_gains_is_refused_too(team):
+    early, late = tcp("198.51.100.77"), tcp("198.51.100.78")
+    box = team.shop.create()
+    team.owner.client.stop_supervisor()
+    team.lab.gain_address(early[0][1])
+    assert by_docker(team.lab, box, early) == ["hello"]
+    until(lambda: answers(box, early) == {early[0]: "refused"})
+
+    team.lab.gain_address(late[0][1])
+    assert_all(box, late, "hello")
+    until(lambda: time.sleep(2) or answers(box, late) == {late[0]: "refused"}, seconds=120)
+    assert_all(box, PUBLIC, "hello")
 
 
 def by_docker(lab, box, places):
