@@ -61,6 +61,9 @@ def _findings(client: Client) -> Iterator[Finding]:
     yield settings
     try:
         workspaces = client.call(ListWorkspaces())
+        for name in (workspace.name for workspace in workspaces if workspace.suspended):
+            warning = f"check its tokens and keys, then run `runwatch workspace resume {name}`"
+            yield Finding(f"workspace {name}", "suspended since a restore", warnings=(warning,))
         for host in client.stream(CheckHosts()):
             yield host_finding(settled(host))
             if host.runner:

@@ -18,7 +18,7 @@ def print_workspaces(workspaces: Iterable[Workspace]) -> None:
     )
     table.print(
         (
-            workspace.name,
+            workspace.name + " (suspended)" * workspace.suspended,
             workspace.approval.value,
             _sandboxes(workspace),
             "yes" if workspace.previews else "no",
@@ -35,6 +35,7 @@ def print_workspace(workspace: Workspace) -> None:
 def workspace_fields(workspace: Workspace) -> list[tuple[str, str | None]]:
     fields: list[tuple[str, str | None]] = [
         ("workspace", workspace.name),
+        ("suspended", "since a restore; see `runwatch workspace resume -h`" if workspace.suspended else None),
         ("targets", ", ".join(workspace.targets) or "none"),
         ("sandboxes", _sandboxes(workspace)),
         ("images", ", ".join(workspace.images)),

@@ -52,8 +52,11 @@ class Roster:
         self._database = database
         self._changed = asyncio.Event()
 
-    async def load(self) -> None:
-        self.workspaces = {one.workspace.name: one for one in await self._database.read(workspaces.every)}
+    async def load(self, *, restored: bool) -> None:
+        """Read the workspaces. A restore suspends them, even if a full disk kept that from being stored."""
+        for bound in await self._database.read(workspaces.every):
+            workspace = replace(bound.workspace, suspended=restored or bound.workspace.suspended)
+            self.workspaces[workspace.name] = replace(bound, workspace=workspace)
         for credential, digest in await self._database.read(workspaces.credentials):
             self.credentials[credential.id], self._hashes[credential.id] = credential, digest
 
@@ -123,7 +126,13 @@ class Roster:
             raise NotAuthenticated(f"{what} was revoked; ask the owner for another")
         if credential.expires_at and credential.expires_at <= datetime.now(UTC):
             raise NotAuthenticated(f"{what} has expired; ask the owner for another")
-        return Membership(credential, self.workspaces[credential.workspace])
+        bound = self.workspaces[credential.workspace]
+        if bound.workspace.suspended:
+            raise NotAuthenticated(
+                "the server's state was restored from a copy, so this workspace is suspended;"
+                f" ask the owner to run `runwatch workspace resume {credential.workspace}`"
+            )
+        return Membership(credential, bound)
 
     async def outlast(self, membership: Membership) -> Membership:
         """Waits until it has changed. Raises NotAuthenticated once it has ended."""

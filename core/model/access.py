@@ -58,6 +58,7 @@ class Workspace(Struct, frozen=True, kw_only=True):
     previews: bool = False
     approval: Approval = Approval.NEVER
     allow: tuple[tuple[str, ...], ...] = ()  # commands that need no approval; see allow_rules.py
+    suspended: bool = False  # its tokens and keys are refused, as after a restore from a backup
 
     @property
     def network_mode(self) -> Network:

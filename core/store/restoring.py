@@ -36,12 +36,13 @@ class RestoreCheck:
         self._folder = paths.state_dir / "stamps"
         self._staleness: Staleness | None = None
         self._unmarked: list[str] = []  # stale runs that are not yet stored as such
+        self._must_suspend = False
 
     async def run(self) -> Staleness | None:
         """Return why the queued runs must not start, and store that with them. Nothing may write before."""
         stamp, last_entry, queued = await self._database.read(_read)
         if stamp and stamp.fingerprint != self._fingerprint(stamp.name):
-            self._staleness = Staleness.RESTORED
+            self._staleness, self._must_suspend = Staleness.RESTORED, True
         elif queued and (times := [time for time in (stamp and stamp.time, last_entry) if time]):
             self._staleness = Staleness.OUTAGE if datetime.now(UTC) - max(times) > LONGEST_OUTAGE else None
         if self._staleness:
@@ -61,6 +62,10 @@ class RestoreCheck:
                 "UPDATE runs SET placement = json_set(placement, '$.stale', ?) WHERE id = ?",
                 ((self._staleness, run_id) for run_id in self._unmarked),
             )
+            if self._must_suspend:  # the copy knows of no revocation or narrowing that came after it
+                connection.execute(
+                    "UPDATE workspaces SET record = json_set(record, '$.workspace.suspended', json('true'))"
+                )
             stamp = _Stamp(name, self._fingerprint(name), datetime.now(UTC))
             connection.execute(
                 "REPLACE INTO meta VALUES ('stamp', ?)", (msgspec.json.encode(stamp).decode(),)
@@ -71,7 +76,7 @@ class RestoreCheck:
             earlier = list(self._folder.iterdir())
             (self._folder / name).touch()
             await self._database.write(write, durable=durable)
-            self._unmarked = []
+            self._unmarked, self._must_suspend = [], False
             for file in earlier:
                 file.unlink()
 

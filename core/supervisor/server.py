@@ -67,7 +67,7 @@ async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle:
         pipes.sweep(paths)
         with suppress(StorageFailed):  # it must start on a full disk too, and the next one tries again
             await services.database.write(audit.close_abandoned_shells, durable=False)
-        await services.roster.load()
+        await services.roster.load(restored=stale is Staleness.RESTORED)
         await services.sandboxes.load()
         await services.runs.recover(stale)
         services.sandboxes.resume()

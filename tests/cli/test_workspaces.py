@@ -38,6 +38,7 @@ def test_edit_replaces_what_is_given_clears_what_is_empty_and_keeps_the_rest(cli
         "previews": True,
         "approval": "always",
         "allow": [["df", "-h"], ["sh", "-c", "uptime | head"]],
+        "suspended": False,
     }
     assert b"sh -c 'uptime | head'" in cli("workspace", "show", "build").stdout
     edited = cli.json("workspace edit", "build", "--target", "lab/c", "--allow", "", "--cpus", "")

@@ -95,6 +95,19 @@ def edit(name: str, as_json: bool, **fields: Any) -> None:
         _report(client.call(EditWorkspace(replace(_find(client, name), **changes))), as_json)
 
 
+@command.command("resume", examples=["runwatch workspace resume shop"])
+@_name_argument
+@options.json_option
+def resume(name: str, as_json: bool) -> None:
+    """Let a workspace's people in again, after a restore.
+
+    A backup knows nothing of what you revoked or narrowed later. So first check `runwatch token ls`,
+    `runwatch ssh-key ls` and `runwatch workspace show`.
+    """
+    with connect() as client:
+        _report(client.call(EditWorkspace(replace(_find(client, name), suspended=False))), as_json)
+
+
 @command.command("rm", examples=["runwatch workspace rm shop"])
 @_name_argument
 @options.yes_option

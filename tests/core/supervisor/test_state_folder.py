@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 
 from runwatch.core.client.blocking import Client
+from runwatch.core.model.errors import NotAuthenticated
+from runwatch.core.model.requests.access import GetIdentity
 from runwatch.core.model.requests.approvals import ApproveRun
 from runwatch.core.model.requests.audit import VerifyAudit
 from runwatch.core.model.requests.batches import StartBatch
@@ -105,6 +107,31 @@ def test_a_run_that_its_runner_has_finished_since_the_backup_is_not_started_agai
     ended = site.result(run).run
     assert (ended.status, "restored" in ended.reason) == ("lost", True)
     assert site.look("cat /tmp/count") == "once"
+
+
+@pytest.mark.parametrize("restore", [afresh, only_the_database])
+def test_a_restore_revives_no_revoked_token(home, backup, restore):
+    def owner(command):
+        return CommandLine()(*command.split()).stdout.decode().strip()
+
+    owner("workspace add shop")
+    kept, leaked = (owner(f"token create {n} --workspace shop --role viewer") for n in ("kept", "leaked"))
+    owner("supervisor stop")
+    copy(home, backup)
+    owner("token revoke leaked")
+    owner("supervisor stop")
+    restore(backup, home)
+    for _ in range(2):  # the second supervisor finds nothing odd about the folder
+        with Client(home, token=leaked) as client, pytest.raises(NotAuthenticated, match="resume shop"):
+            client.call(GetIdentity())
+        owner("supervisor stop")
+    assert "shop (suspended)" in owner("workspace ls")
+    assert "runwatch workspace resume shop" in " ".join(owner("doctor").split())
+    owner("token revoke leaked")
+    owner("workspace resume shop")
+    owner("supervisor stop")
+    with Client(home, token=kept) as client:
+        assert client.call(GetIdentity()).principal == "kept"
 
 
 def test_batches_approved_runs_sandbox_runs_and_previews_are_not_taken_up_again(home, engine, backup):
