@@ -106,11 +106,17 @@ $(NEWEST)/installed: pyproject.toml constraints.txt | $(NEWEST)/bin/pip
 $(NEWEST)/bin/pip: | $(BIN)/pip
 	micromamba create --quiet --yes --prefix "$(CURDIR)/$(NEWEST)" --channel conda-forge python=$(NEWEST_VERSION) pip
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+# An editable install finds the source through these links, which a zip may have turned into plain files.
+LINKS := $(foreach folder,cli core gateway themes tui,src/runwatch/$(folder)/__init__.py)
+
+$(LINKS):
+	ln -sf ../../$(notdir $(@D)) $(@D)
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip $(LINKS)
 	$(INSTALL) --editable .
 	@touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip $(LINKS)
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ .venv/installed
 

@@ -5,6 +5,7 @@ by one REPLY for a call, by any number of them and an END for a feed, or by an E
 """
 
 import os
+import re
 import struct
 from enum import IntEnum
 from functools import cache
@@ -62,9 +63,21 @@ class Failure(Struct, frozen=True):
 
 @cache
 def build() -> tuple[int, ...]:
-    """Orders installations: by version, then by when they were installed."""
-    version = [int(part) for part in runwatch.__version__.split(".")[:3]]
-    return (*version, int(os.stat(runwatch.__file__).st_mtime))  # noqa: PTH116
+    """Return what orders installations: the version's three numbers, then when the core last changed.
+
+    The time orders pre-releases, and makes an edit in a checkout replace the running supervisor.
+    """
+    release = re.split(r"\.?[^\d.]", runwatch.__version__)[0]  # without an ending such as `rc1` or `.dev2`
+    major, minor, patch, *_ = map(int, f"{release}.0.0".split("."))
+    return (major, minor, patch, _last_change(os.path.dirname(__file__)))  # noqa: PTH120
+
+
+def _last_change(folder: str) -> int:
+    """Return the newest modification time of the source files in a folder, in nanoseconds."""
+    with os.scandir(folder) as entries:
+        sources = [entry for entry in entries if not entry.name.startswith((".", "__pycache__"))]
+    times = (_last_change(entry.path) if entry.is_dir() else entry.stat().st_mtime_ns for entry in sources)
+    return max(times, default=0)
 
 
 _encoder = msgspec.msgpack.Encoder()

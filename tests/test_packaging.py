@@ -15,6 +15,7 @@ import pytest
 from tests.programs import require
 
 CHECKOUT = Path(__file__).parent.parent
+SOURCE_FOLDERS = [link.name for link in (CHECKOUT / "src/runwatch").iterdir() if link.is_symlink()]
 NOT_SOURCE = shutil.ignore_patterns("__pycache__", ".*")
 
 
@@ -24,17 +25,16 @@ def run(*argv, **options):
     return done.stdout
 
 
-def source_folders(project):
-    return [link.name for link in (project / "src/runwatch").iterdir() if link.is_symlink()]
-
-
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    """A copy, so that what is not committed yet is tested too."""
+    """A copy of the working tree, with plain files for links, as a zip or a Windows checkout has them."""
     copy = tmp_path_factory.mktemp("project")
-    for folder in ("src", *source_folders(CHECKOUT)):
+    for folder in ("src", *SOURCE_FOLDERS):
         shutil.copytree(CHECKOUT / folder, copy / folder, symlinks=True, ignore=NOT_SOURCE)
-    for file in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+    for folder in SOURCE_FOLDERS:
+        (link := copy / "src/runwatch" / folder).unlink()
+        link.write_text(f"../../{folder}")
+    for file in ("Makefile", "pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / file, copy)
     return copy
 
@@ -57,7 +57,7 @@ def git_url(project):
 
 
 def test_the_wheel_holds_every_source_and_data_file_and_nothing_else(project, wheel):
-    files = [file for folder in source_folders(project) for file in (project / folder).rglob("*")]
+    files = [file for folder in SOURCE_FOLDERS for file in (project / folder).rglob("*")]
     expected = {f"runwatch/{file.relative_to(project)}" for file in files if file.is_file()}
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
@@ -92,3 +92,27 @@ def test_an_installed_copy_runs_a_command_and_keeps_its_output(source, request, 
     scripts = [site_packages / "runwatch/core/hosts/ssh" / name for name in ("askpass.sh", "proxy_shell.sh")]
     assert all(os.access(script, os.X_OK) for script in scripts)  # `ssh` runs these itself
     assert run(runwatch, "logs", "last", cwd=tmp_path) == "installed\n"
+
+
+def test_make_mends_the_links_that_an_editable_install_needs(project, tmp_path):
+    copy = shutil.copytree(project, tmp_path / "copy", ignore=NOT_SOURCE)
+    run(require("make"), "-C", copy, *(f"src/runwatch/{folder}/__init__.py" for folder in SOURCE_FOLDERS))
+    assert all((copy / "src/runwatch" / folder).resolve() == copy / folder for folder in SOURCE_FOLDERS)
+
+
+def test_an_edit_to_the_core_or_a_pre_release_replaces_the_supervisor(wheel, tmp_path, home):
+    shutil.unpack_archive(wheel, tmp_path, "zip")
+    start = "from runwatch.cli.main import main; main()"
+
+    def supervisor():
+        run(sys.executable, "-c", start, "runs", env=os.environ | {"PYTHONPATH": str(tmp_path)}, cwd="/")
+        return (home / "supervisor.lock").read_text()
+
+    first = supervisor()
+    assert supervisor() == first
+    (tmp_path / "runwatch/core/runs/__init__.py").touch()
+    assert (edited := supervisor()) != first
+    package = tmp_path / "runwatch/__init__.py"
+    package.write_text(package.read_text() + '__version__ = "99.2.0rc1"\n')
+    assert (upgraded := supervisor()) != edited
+    assert supervisor() == upgraded
