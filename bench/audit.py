@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench.measuring import RUNWATCH
 from bench.rows import Row
-from runwatch.core.model.requests.runs import WaitRun
+from runwatch.core.model.runs import WaitRun
 from tests.sites import Site
 from tests.trails import write_trail
 

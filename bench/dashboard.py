@@ -11,9 +11,8 @@ from bench.measuring import RUNWATCH, cpu_seconds, medians
 from bench.rows import Row
 from bench.terminal import Terminal
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.requests.runs import CancelRun, StartRun, WaitRun
-from runwatch.core.model.requests.targets import ListTargets
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.hosts import ListTargets
+from runwatch.core.model.runs import CancelRun, RunSpec, StartRun, WaitRun
 from tests.lab.lab import Lab
 
 MARK = "painted-at-last"

@@ -7,7 +7,7 @@ from functools import partial
 from bench.measuring import race
 from bench.routes import LOCAL, SSH, Route, add_flood, opened, peak_memory, succeeded, write_output
 from bench.rows import Row
-from runwatch.core.model.requests.runs import Prune
+from runwatch.core.model.runs import Prune
 from tests.lab.lab import Lab
 
 FLOOD_BYTES = 500_000_000

@@ -11,9 +11,9 @@ from bench.crowds import add_containers
 from bench.measuring import RUNWATCH, race, turns_for
 from bench.routes import EXEC, add_flood, fresh_home, succeeded
 from bench.rows import Row
-from runwatch.core.model.requests.hosts import LogOut
-from runwatch.core.model.requests.previews import OpenPreview
-from runwatch.core.model.requests.runs import Prune
+from runwatch.core.model.hosts import LogOut
+from runwatch.core.model.previews import OpenPreview
+from runwatch.core.model.runs import Prune
 from tests import sites
 from tests.lab import images
 from tests.lab.lab import Lab

@@ -14,10 +14,9 @@ from bench.measuring import RUNWATCH, medians, megabytes
 from bench.rows import Row
 from bench.terminal import Terminal
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.requests.lines import Query, SaveLog, SearchLog
-from runwatch.core.model.requests.runs import CancelRun, GetRun, StartRun, WaitRun
-from runwatch.core.model.requests.supervisor import GetStatus
-from runwatch.core.model.runs import RunSpec, Status
+from runwatch.core.model.logs import Query, SaveLog, SearchLog
+from runwatch.core.model.runs import CancelRun, GetRun, RunSpec, StartRun, Status, WaitRun
+from runwatch.core.model.supervisor import GetStatus
 
 TOOLONG = "toolong==1.5.0"
 LINES = 10_000_000

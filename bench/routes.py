@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from bench.measuring import RUNWATCH, megabytes
 from bench.rows import Row
-from runwatch.core.model.requests.runs import WaitRun
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import Run, WaitRun
 from tests import sites
 from tests.lab import images
 from tests.lab.lab import Lab

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from bench.measuring import RUNWATCH, race
 from bench.routes import EXEC, LOCAL, SSH, Route, fresh_home, output_of
 from bench.rows import Row
-from runwatch.core.model.networks import Network
+from runwatch.core.model.sandboxes import Network
 from tests import sites
 from tests.core.sandboxes.yard import Yard
 from tests.lab import images

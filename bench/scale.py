@@ -11,7 +11,7 @@ from bench.crowds import add_containers, add_history
 from bench.measuring import RUNWATCH, megabytes, seconds
 from bench.routes import fresh_home, peak_memory, succeeded
 from bench.rows import Row
-from runwatch.core.model.requests.runs import FollowRun, ListRuns, Prune, WaitRun
+from runwatch.core.model.runs import FollowRun, ListRuns, Prune, WaitRun
 from tests import sites
 from tests.lab.lab import Lab
 

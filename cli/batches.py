@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from runwatch.cli import console
 from runwatch.cli.views.batches import listed
 from runwatch.core.client.blocking import Client
+from runwatch.core.model.batches import CancelBatch, MatchTargets, SummarizeBatch
 from runwatch.core.model.display import command_text, counted
 from runwatch.core.model.errors import InvalidSettings, NotFound, Unsupported
-from runwatch.core.model.requests.batches import CancelBatch, MatchTargets, SummarizeBatch
-from runwatch.core.model.requests.runs import GetRun, ListRuns, WaitRun
-from runwatch.core.model.runs import Guarantee, Run, RunSpec
+from runwatch.core.model.runs import GetRun, Guarantee, ListRuns, Run, RunSpec, WaitRun
 
 LARGEST_BATCH = 1000
 

@@ -10,9 +10,8 @@ from runwatch.cli import console, options
 from runwatch.cli.connection import connect
 from runwatch.cli.views.table import Cell, Column, Table
 from runwatch.cli.views.times import local_time, ms_since
-from runwatch.core.model.access import Credential, CredentialKind, Role
+from runwatch.core.model.access import Credential, CredentialKind, ListCredentials, RevokeCredential, Role
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.access import ListCredentials, RevokeCredential
 from runwatch.core.model.units import parse_duration
 
 NOUNS = {CredentialKind.TOKEN: "token", CredentialKind.SSH_KEY: "SSH key"}

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from runwatch.core.client import credentials
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.runs import Launch
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.runs import Launch, RunSpec
 
 
 def gather_variables(files: Iterable[str], assignments: Iterable[str]) -> dict[str, str]:

@@ -4,8 +4,8 @@ from runwatch.cli import console
 from runwatch.cli.connection import connect
 from runwatch.cli.views.runs import first_command, print_runs
 from runwatch.cli.views.targets import print_targets
-from runwatch.core.model.requests.runs import ListRuns
-from runwatch.core.model.requests.targets import ListTargets
+from runwatch.core.model.hosts import ListTargets
+from runwatch.core.model.runs import ListRuns
 
 RECENT_RUNS = 10
 

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from runwatch.cli.connection import connect
 from runwatch.core.client.credentials import TOKEN_VARIABLE, claim
+from runwatch.core.model.access import ReportRefusal
 from runwatch.core.model.errors import NotAllowed, StorageFailed, SupervisorUnavailable
-from runwatch.core.model.requests.access import ReportRefusal
 
 
 def require_owner(*command: str) -> None:

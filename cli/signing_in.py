@@ -7,8 +7,7 @@ from runwatch.cli.connection import connect
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.signing_in import cause_of, run_login, terminal_helps, trust_host_key
 from runwatch.core.model.errors import HostUnreachable, UnknownHostKey
-from runwatch.core.model.hosts import HostInfo
-from runwatch.core.model.requests.hosts import AddHost, BeginLogin, CheckHosts, EditHost
+from runwatch.core.model.hosts import AddHost, BeginLogin, CheckHosts, EditHost, HostInfo
 
 NO_TERMINAL = "run this on a terminal, where `ssh` can ask you, or give it a key by `ssh-add` or --identity"
 

@@ -11,16 +11,13 @@ from click.shell_completion import CompletionItem
 from runwatch.cli.connection import connect
 from runwatch.cli.credentials import is_live
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import CredentialKind
+from runwatch.core.model.access import CredentialKind, ListCredentials, ListWorkspaces
+from runwatch.core.model.approvals import ListPending
 from runwatch.core.model.display import command_text, printable, status_label
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.hosts import TargetState
-from runwatch.core.model.requests.access import ListCredentials, ListWorkspaces
-from runwatch.core.model.requests.approvals import ListPending
-from runwatch.core.model.requests.hosts import ListHosts
-from runwatch.core.model.requests.runs import ListRuns
-from runwatch.core.model.requests.sandboxes import ListSandboxes, ListSnapshots
-from runwatch.core.model.requests.targets import ListTargets
+from runwatch.core.model.hosts import ListHosts, ListTargets, TargetState
+from runwatch.core.model.runs import ListRuns
+from runwatch.core.model.sandboxes import ListSandboxes, ListSnapshots
 
 PATIENCE_SECONDS = 2
 # Bash inserts a suggestion unquoted, and names come from other machines.

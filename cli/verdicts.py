@@ -9,7 +9,7 @@ from runwatch.cli import console, exits, options
 from runwatch.cli.batches import runs_of
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import Conflict, NotAuthenticated, RunwatchError
-from runwatch.core.model.requests.base import Call
+from runwatch.core.model.request import Call
 from runwatch.core.model.runs import Run, Status
 
 runs_argument = click.argument(

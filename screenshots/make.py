@@ -16,15 +16,19 @@ sys.path.insert(0, str(HERE.parent))
 
 from runwatch.core.client.aio import AsyncClient  # noqa: E402
 from runwatch.core.client.blocking import Client  # noqa: E402
-from runwatch.core.model.access import Approval, Role, Workspace  # noqa: E402
-from runwatch.core.model.hosts import Endpoint  # noqa: E402
-from runwatch.core.model.requests.access import AddWorkspace, CreateToken  # noqa: E402
-from runwatch.core.model.requests.hosts import AddHost, EditHost  # noqa: E402
-from runwatch.core.model.requests.previews import OpenPreview  # noqa: E402
-from runwatch.core.model.requests.runs import StartRun, WaitRun  # noqa: E402
-from runwatch.core.model.requests.sandboxes import CreateSandbox, TakeSnapshot  # noqa: E402
-from runwatch.core.model.runs import RunSpec  # noqa: E402
-from runwatch.core.model.sandboxes import SandboxSpec, Volume  # noqa: E402
+from runwatch.core.model.access import AddWorkspace, Approval, CreateToken, Role, Workspace  # noqa: E402  # noqa: E402
+from runwatch.core.model.hosts import (  # noqa: E402
+    AddHost,
+    EditHost,
+    Endpoint,  # noqa: E402
+)
+from runwatch.core.model.previews import OpenPreview  # noqa: E402
+from runwatch.core.model.runs import (  # noqa: E402
+    RunSpec,  # noqa: E402
+    StartRun,
+    WaitRun,
+)
+from runwatch.core.model.sandboxes import CreateSandbox, SandboxSpec, TakeSnapshot, Volume  # noqa: E402  # noqa: E402
 from runwatch.tui.app import VIA, Dashboard  # noqa: E402
 from tests.lab import images  # noqa: E402
 from tests.lab.lab import Lab, LabUnavailable  # noqa: E402

@@ -12,20 +12,20 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.connect import supervisor_alive
-from runwatch.core.model.hosts import Capability, Endpoint
+from runwatch.core.model.hosts import AddHost, Capability, EditHost, Endpoint, ListHosts
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.hosts import AddHost, EditHost, ListHosts
-from runwatch.core.model.requests.runs import (
+from runwatch.core.model.runs import (
     CancelRun,
     FollowRun,
     GetRun,
     Launch,
     ListRuns,
+    Run,
+    RunSpec,
     StartRun,
     WaitRun,
 )
-from runwatch.core.model.requests.supervisor import GetStatus
-from runwatch.core.model.runs import Run, RunSpec
+from runwatch.core.model.supervisor import GetStatus
 from tests.lab import images
 from tests.waiting import until
 

@@ -14,12 +14,10 @@ from textual.widget import Widget
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.credentials import is_remote
-from runwatch.core.model.access import Identity
+from runwatch.core.model.access import GetIdentity, Identity
 from runwatch.core.model.errors import InvalidSettings, TooMany
-from runwatch.core.model.requests.access import GetIdentity
-from runwatch.core.model.requests.runs import GetRun, WatchRuns
-from runwatch.core.model.requests.supervisor import GetSettings
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import GetRun, Run, WatchRuns
+from runwatch.core.model.supervisor import GetSettings
 from runwatch.core.paths import Paths
 from runwatch.tui import actions, host_colors, theming
 from runwatch.tui.access.crashes import discreetly, plain_traceback

@@ -5,9 +5,9 @@ from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.approvals import inbox_row, inbox_table, print_request, request_fields
 from runwatch.core.client.blocking import Client
+from runwatch.core.model.approvals import GetPending, ListPending, WatchPending
 from runwatch.core.model.display import approver, status_label
-from runwatch.core.model.requests.approvals import GetPending, ListPending, WatchPending
-from runwatch.core.model.requests.runs import GetRun
+from runwatch.core.model.runs import GetRun
 
 BELL = b"\a"
 

@@ -6,10 +6,8 @@ from runwatch.cli.parsing import Command
 from runwatch.cli.verdicts import Verdicts, named_runs, reason_option, runs_argument
 from runwatch.cli.views.approvals import print_request, request_fields
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import Permission
-from runwatch.core.model.requests.access import GetIdentity
-from runwatch.core.model.requests.approvals import ApproveRun, GetPending, Pending
-from runwatch.core.model.visible import Field, visible_lines
+from runwatch.core.model.access import GetIdentity, Permission
+from runwatch.core.model.approvals import ApproveRun, GetPending, PendingApproval, ReviewField, visible_lines
 
 # The runs of a batch differ in these, and are still one question.
 _PARTICULAR = ("run", "asked by", "expires", "target", "container")
@@ -44,7 +42,7 @@ def command(names: tuple[str, ...], batch: bool, reason: str | None, yes: bool, 
 
 def _review(client: Client, runs: list[str], verdicts: Verdicts, reason: str | None) -> None:
     me = client.call(GetIdentity())
-    questions: dict[str, list[Pending]] = {}
+    questions: dict[str, list[PendingApproval]] = {}
     for run in runs:
         with verdicts.attempt():
             pending = client.call(GetPending(run)) if me.may(Permission.APPROVE) else None
@@ -60,17 +58,17 @@ def _review(client: Client, runs: list[str], verdicts: Verdicts, reason: str | N
                 verdicts.send(ApproveRun(pending.run.id, reason))  # by its whole id: the very one shown
 
 
-def _shared_fields(pending: Pending) -> list[Field]:
+def _shared_fields(pending: PendingApproval) -> list[ReviewField]:
     return [field for field in request_fields(pending) if field.label not in _PARTICULAR]
 
 
-def _ask(requests: list[Pending]) -> None:
+def _ask(requests: list[PendingApproval]) -> None:
     first = requests[0]
     if len(requests) == 1:
         fields, what = request_fields(first), f"run {first.run.id}"
     else:
         places = [f"{one.run.target} (container {one.target_id})" for one in requests]
-        fields = [Field("target", visible_lines(place)) for place in places] + _shared_fields(first)
+        fields = [ReviewField("target", visible_lines(place)) for place in places] + _shared_fields(first)
         what = f"these {len(requests)} runs"
     print_request(fields, console.STDERR)
     if not console.ask(f"approve {what} of {first.run.principal}?"):

@@ -10,8 +10,7 @@ from runwatch.cli.parsing import Command
 from runwatch.cli.views.batches import listed
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.display import command_text, counted, status_label
-from runwatch.core.model.requests.runs import CancelRun, FollowRun
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.runs import CancelRun, FollowRun, Run, Status
 
 PAST_EVERY_EVENT = 1 << 53
 

@@ -15,8 +15,7 @@ from runwatch.cli.parsing import Command
 from runwatch.cli.views.runs import print_runs
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.display import command_text
-from runwatch.core.model.requests.runs import CancelRun, FollowRun, ListRuns, StartRun, WaitRun
-from runwatch.core.model.runs import Run, RunSpec, Status
+from runwatch.core.model.runs import CancelRun, FollowRun, ListRuns, Run, RunSpec, StartRun, Status, WaitRun
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -4,9 +4,9 @@ from runwatch.cli import console, options
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.cli.verdicts import Verdicts, named_runs, reason_option, runs_argument
+from runwatch.core.model.approvals import DenyRun
 from runwatch.core.model.display import command_text, counted
-from runwatch.core.model.requests.approvals import DenyRun
-from runwatch.core.model.requests.runs import GetRun
+from runwatch.core.model.runs import GetRun
 
 
 @click.command("deny", cls=Command, examples=["runwatch deny 3f9a --reason 'not during the sale'"])

@@ -13,17 +13,13 @@ from runwatch.cli.signing_in import settled
 from runwatch.cli.views.hosts import Finding, host_finding, print_finding
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.credentials import claim
-from runwatch.core.model.access import Workspace
+from runwatch.core.model.access import GetIdentity, ListWorkspaces, Workspace
 from runwatch.core.model.display import counted, guarantee_text, no_runner_text
 from runwatch.core.model.errors import NotAllowed, RunwatchError
-from runwatch.core.model.hosts import Capability, HostInfo
-from runwatch.core.model.networks import Network
-from runwatch.core.model.requests.access import GetIdentity, ListWorkspaces
-from runwatch.core.model.requests.hosts import CheckHosts
-from runwatch.core.model.requests.runs import GetDiskUsage, ListRuns
-from runwatch.core.model.requests.supervisor import GetSettings, GetStatus
-from runwatch.core.model.requests.targets import ListTargets
-from runwatch.core.model.runs import Run
+from runwatch.core.model.hosts import Capability, CheckHosts, HostInfo, ListTargets
+from runwatch.core.model.runs import GetDiskUsage, ListRuns, Run
+from runwatch.core.model.sandboxes import Network
+from runwatch.core.model.supervisor import GetSettings, GetStatus
 from runwatch.core.model.units import format_size
 
 LOW_SPACE = 1 << 30

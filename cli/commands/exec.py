@@ -8,8 +8,7 @@ from runwatch.cli.connection import connect
 from runwatch.cli.environment import gather_launch, gather_variables
 from runwatch.cli.following.run import ForegroundRun
 from runwatch.cli.parsing import Command, Invocation
-from runwatch.core.model.requests.runs import StartRun
-from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
+from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec, StartRun
 
 BATCH_SIGNS = ",*?["
 CONTAINER_NAME = r"[a-z0-9][a-z0-9_.-]*"
@@ -116,7 +115,7 @@ def command(
             )
         from runwatch.cli.batches import confirmed_targets
         from runwatch.cli.following.batch import ForegroundBatch
-        from runwatch.core.model.requests.batches import StartBatch
+        from runwatch.core.model.batches import StartBatch
 
         request = StartBatch(confirmed_targets(client, spec, yes=yes), spec, launch, parallel)
         return ForegroundBatch(client, request, spec).attend(

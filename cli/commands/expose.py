@@ -6,8 +6,7 @@ from runwatch.cli.parsing import Command
 from runwatch.cli.views.table import Column, Table
 from runwatch.cli.views.times import ago
 from runwatch.core.client.credentials import is_remote
-from runwatch.core.model.previews import HIGHEST_PORT, Preview
-from runwatch.core.model.requests.previews import ClosePreview, ListPreviews, OpenPreview
+from runwatch.core.model.previews import HIGHEST_PORT, ClosePreview, ListPreviews, OpenPreview, Preview
 
 PORT = options.whole_number(1, HIGHEST_PORT)
 

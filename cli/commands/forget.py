@@ -5,7 +5,7 @@ from runwatch.cli.batches import find_run, runs_of
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.core.model.display import counted
-from runwatch.core.model.requests.runs import Forget
+from runwatch.core.model.runs import Forget
 from runwatch.core.model.units import format_size
 
 

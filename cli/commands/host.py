@@ -9,12 +9,14 @@ from runwatch.cli.parsing import Group
 from runwatch.cli.signing_in import log_in, save_host, settled
 from runwatch.cli.views.hosts import host_finding, host_record, print_finding, print_hosts
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.hosts import HOST_COLORS, Endpoint, HostState
-from runwatch.core.model.requests.hosts import (
+from runwatch.core.model.hosts import (
+    HOST_COLORS,
     AddHost,
     BeginLogin,
     CheckHosts,
     EditHost,
+    Endpoint,
+    HostState,
     ListHosts,
     LogOut,
     RemoveHost,

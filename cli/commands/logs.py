@@ -14,11 +14,10 @@ from runwatch.cli.parsing import Command
 from runwatch.cli.views.batches import say_summary
 from runwatch.cli.views.events import print_events
 from runwatch.core.client.blocking import Client
+from runwatch.core.model.batches import FollowBatch, SummarizeBatch
 from runwatch.core.model.errors import LogDamaged, NotFound
 from runwatch.core.model.output import Event
-from runwatch.core.model.requests.batches import FollowBatch, SummarizeBatch
-from runwatch.core.model.requests.runs import FollowRun, Masks
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import FollowRun, Masks, Run
 
 
 @click.command(

@@ -4,9 +4,9 @@ from msgspec.structs import replace
 from runwatch.cli import console, options
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
-from runwatch.core.model.requests.runs import GetRun, Prune, Pruned
-from runwatch.core.model.requests.supervisor import GetSettings
+from runwatch.core.model.runs import GetRun, Prune, PruneResult
 from runwatch.core.model.settings import Retention
+from runwatch.core.model.supervisor import GetSettings
 from runwatch.core.model.units import format_size
 
 
@@ -64,7 +64,7 @@ def command(
         )
 
 
-def _logs(pruned: Pruned) -> str:
+def _logs(pruned: PruneResult) -> str:
     logs = "the log of 1 run" if pruned.runs == 1 else f"the logs of {pruned.runs} runs"
     variables = f", with the variables of {pruned.variables:,}" if pruned.variables else ""
     return f"{logs} ({format_size(pruned.bytes)}){variables}"

@@ -5,7 +5,7 @@ from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.targets import in_order, print_targets, say_problems
 from runwatch.core.model.display import printable
-from runwatch.core.model.requests.targets import ListTargets
+from runwatch.core.model.hosts import ListTargets
 
 
 @click.command("ps", cls=Command, examples=["runwatch ps", "runwatch ps prod --json"])

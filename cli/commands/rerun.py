@@ -8,9 +8,9 @@ from runwatch.cli.environment import gather_launch, gather_variables
 from runwatch.cli.following.batch import ForegroundBatch
 from runwatch.cli.following.run import ForegroundRun
 from runwatch.cli.parsing import Command
+from runwatch.core.model.batches import RerunFailed
 from runwatch.core.model.display import has_failed
-from runwatch.core.model.requests.batches import RerunFailed
-from runwatch.core.model.requests.runs import GetSpec, StartRun
+from runwatch.core.model.runs import GetSpec, StartRun
 
 
 @click.command(

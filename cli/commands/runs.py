@@ -8,8 +8,7 @@ from runwatch.cli.batches import LARGEST_BATCH
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.runs import first_command, print_runs
-from runwatch.core.model.requests.runs import ListRuns
-from runwatch.core.model.runs import Status
+from runwatch.core.model.runs import ListRuns, Status
 
 
 @click.command(

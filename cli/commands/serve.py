@@ -8,7 +8,7 @@ from runwatch.cli.connection import connect
 from runwatch.cli.owner import require_owner
 from runwatch.cli.parsing import Command
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.supervisor import GetSettings
+from runwatch.core.model.supervisor import GetSettings
 from runwatch.core.model.units import parse_duration
 from runwatch.gateway.http.listening import Address, listen, parse_origin, tls_context
 

@@ -6,7 +6,7 @@ from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.batches import print_summary
 from runwatch.cli.views.runs import print_run
-from runwatch.core.model.requests.batches import BatchSummary, SummarizeBatch
+from runwatch.core.model.batches import BatchSummary, SummarizeBatch
 
 
 @click.command(

@@ -5,8 +5,7 @@ from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Group
 from runwatch.cli.ssh.authorized_keys import authorized_line, entry_command, line_comment
 from runwatch.cli.ssh.public_keys import read_public_key
-from runwatch.core.model.access import CredentialKind, Role
-from runwatch.core.model.requests.access import AddSshKey
+from runwatch.core.model.access import AddSshKey, CredentialKind, Role
 
 _EXAMPLE = "runwatch ssh-key add oncall oncall.pub --workspace shop --role admin >>~/.ssh/authorized_keys"
 

@@ -9,7 +9,7 @@ from runwatch.cli.parsing import Group
 from runwatch.cli.views.table import print_fields
 from runwatch.cli.views.times import local_time
 from runwatch.core.client.connect import start_lock, supervisor_command
-from runwatch.core.model.requests.supervisor import GetStatus
+from runwatch.core.model.supervisor import GetStatus
 from runwatch.core.paths import Paths
 
 

@@ -5,8 +5,8 @@ from runwatch.cli.connection import connect
 from runwatch.cli.following.relay import to_own_streams
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.events import print_events
+from runwatch.core.model.hosts import ALL_LINES, EARLIER_LINES, TailTarget
 from runwatch.core.model.output import Event, Stream
-from runwatch.core.model.requests.targets import ALL_LINES, EARLIER_LINES, TailTarget
 
 DEFAULT_LINES = 200
 

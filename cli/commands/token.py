@@ -3,8 +3,7 @@ import click
 from runwatch.cli import console, credentials, options
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Group
-from runwatch.core.model.access import CredentialKind, Role
-from runwatch.core.model.requests.access import CreateToken
+from runwatch.core.model.access import CreateToken, CredentialKind, Role
 
 
 @click.group("token", cls=Group, examples=["runwatch token create ci --workspace shop --role operator"])

@@ -9,9 +9,8 @@ from runwatch.cli.following.result import Results
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.batches import say_summary
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.requests.batches import SummarizeBatch
-from runwatch.core.model.requests.runs import FollowRun, WaitRun
-from runwatch.core.model.runs import Run
+from runwatch.core.model.batches import SummarizeBatch
+from runwatch.core.model.runs import FollowRun, Run, WaitRun
 
 
 @click.command(

@@ -6,7 +6,7 @@ from runwatch.cli.parsing import Command
 from runwatch.cli.views.table import print_fields
 from runwatch.cli.views.times import local_time
 from runwatch.cli.views.workspaces import workspace_fields
-from runwatch.core.model.requests.access import GetIdentity
+from runwatch.core.model.access import GetIdentity
 
 
 @click.command("whoami", cls=Command, examples=["runwatch whoami"])

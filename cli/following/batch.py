@@ -11,7 +11,7 @@ from runwatch.cli.following.prefixes import prefixed_relays
 from runwatch.cli.following.relay import Relay
 from runwatch.cli.views.batches import say_summary
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.requests.batches import FollowBatch, RerunFailed, StartBatch, SummarizeBatch
+from runwatch.core.model.batches import FollowBatch, RerunFailed, StartBatch, SummarizeBatch
 from runwatch.core.model.runs import Run, RunSpec, Status
 from runwatch.core.model.units import format_size
 

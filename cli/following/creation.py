@@ -6,8 +6,7 @@ from contextlib import suppress
 from runwatch.cli import console
 from runwatch.cli.connection import connect
 from runwatch.core.model.errors import NotFound
-from runwatch.core.model.requests.sandboxes import CreateSandbox, RemoveSandbox
-from runwatch.core.model.sandboxes import Sandbox
+from runwatch.core.model.sandboxes import CreateSandbox, RemoveSandbox, Sandbox
 
 
 def create_sandbox(request: CreateSandbox, *, as_json: bool) -> None:

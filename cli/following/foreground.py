@@ -11,8 +11,7 @@ from runwatch.cli.following.relay import Relay, to_own_streams
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.runs import Launch, WaitRun
-from runwatch.core.model.runs import Run, RunSpec
+from runwatch.core.model.runs import Launch, Run, RunSpec, WaitRun
 
 
 class Foreground(ABC):

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable
 
 from runwatch.cli import console
 from runwatch.core.model.output import Event, Stream
-from runwatch.core.model.requests.runs import Masks
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import Masks, Run
 
 Sink = Callable[[Stream, memoryview], None]
 

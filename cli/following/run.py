@@ -11,11 +11,10 @@ from runwatch.cli.following.relay import Relay, Sink
 from runwatch.cli.following.stdin import StdinSender
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.threads import start_without_signals
-from runwatch.core.model.requests.runs import CancelRun, FollowRun, GetRun, StartRun, WaitRun
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.runs import CancelRun, FollowRun, GetRun, Run, StartRun, Status, WaitRun
 
 if TYPE_CHECKING:
-    from runwatch.core.model.requests.sandboxes import RunFromSnapshot
+    from runwatch.core.model.sandboxes import RunFromSnapshot
 
 
 class ForegroundRun(Foreground):

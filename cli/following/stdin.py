@@ -11,7 +11,7 @@ from runwatch.cli.connection import connect
 from runwatch.cli.following.hangup import check_end_of_input
 from runwatch.cli.following.interrupts import Interrupts
 from runwatch.core.model.errors import Conflict, InvalidInput, RunwatchError
-from runwatch.core.model.requests.runs import CancelRun
+from runwatch.core.model.runs import CancelRun
 
 CHUNK = 1 << 20
 QUIET_SECONDS = 5

@@ -8,9 +8,9 @@ import click
 
 from runwatch.cli.connection import connect
 from runwatch.cli.ssh.offered import OFFERED, VALUE_RULES, WITHHELD_COMMANDS, WITHHELD_OPTIONS
+from runwatch.core.model.access import ReportRefusal
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import NotAllowed, StorageFailed
-from runwatch.core.model.requests.access import ReportRefusal
 
 
 def spelling(param: click.Parameter) -> str:

@@ -6,10 +6,16 @@ from datetime import UTC, datetime
 from runwatch.cli import console
 from runwatch.cli.views.table import Column, Row, Table, width
 from runwatch.cli.views.times import ago, local_time
+from runwatch.core.model.approvals import (
+    PendingApproval,
+    ReviewField,
+    VisibleLine,
+    VisibleSpan,
+    pending_fields,
+    visible_lines,
+)
 from runwatch.core.model.display import command_text
-from runwatch.core.model.requests.approvals import Pending
 from runwatch.core.model.units import format_duration
-from runwatch.core.model.visible import Field, Line, Span, pending_fields, visible_lines
 
 GUTTER = " │ "
 
@@ -26,7 +32,7 @@ def inbox_table() -> Table:
     )
 
 
-def inbox_row(pending: Pending) -> Row:
+def inbox_row(pending: PendingApproval) -> Row:
     run = pending.run
     extras = {
         "user": run.user is not None,
@@ -49,7 +55,7 @@ def inbox_row(pending: Pending) -> Row:
     )
 
 
-def request_fields(pending: Pending) -> list[Field]:
+def request_fields(pending: PendingApproval) -> list[ReviewField]:
     run = pending.run
     about = {
         "run": run.id,
@@ -58,12 +64,12 @@ def request_fields(pending: Pending) -> list[Field]:
         "batch": run.batch,
         "timeout": run.timeout_ms and format_duration(run.timeout_ms),
     }
-    return [Field(label, visible_lines(text)) for label, text in about.items() if text] + pending_fields(
-        pending
-    )
+    return [
+        ReviewField(label, visible_lines(text)) for label, text in about.items() if text
+    ] + pending_fields(pending)
 
 
-def print_request(fields: list[Field], descriptor: int = console.STDOUT) -> None:
+def print_request(fields: list[ReviewField], descriptor: int = console.STDOUT) -> None:
     """Every row is behind the gutter, a wrapped one too, so that no value can pass for another field."""
     widest = max(len(field.label) for field in fields)
     columns = console.terminal_width(descriptor)
@@ -79,16 +85,16 @@ def print_request(fields: list[Field], descriptor: int = console.STDOUT) -> None
         console.write(console.encoded("".join(rows), errors="backslashreplace"), descriptor)
 
 
-def _wrapped(lines: Iterable[Line], room: int) -> Iterator[Line]:
+def _wrapped(lines: Iterable[VisibleLine], room: int) -> Iterator[VisibleLine]:
     for line in lines:
-        row: Line = []
+        row: VisibleLine = []
         used = 0
         for text, marked in line:
             start = 0
             for at, character in enumerate(text):
                 if used + width(character) > room:
-                    yield [*row, Span(text[start:at], marked)]
+                    yield [*row, VisibleSpan(text[start:at], marked)]
                     row, used, start = [], 0, at
                 used += width(character)
-            row.append(Span(text[start:], marked))
+            row.append(VisibleSpan(text[start:], marked))
         yield row

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from runwatch.cli import console
 from runwatch.cli.following.narration import worth_saying
 from runwatch.cli.views.runs import status_cell
+from runwatch.core.model.batches import BatchSummary, ResultGroup
 from runwatch.core.model.display import (
     command_text,
     counted,
@@ -17,7 +18,6 @@ from runwatch.core.model.display import (
     missing_text,
     printable,
 )
-from runwatch.core.model.requests.batches import BatchSummary, ResultGroup
 from runwatch.core.model.runs import Guarantee, Run, Status
 
 BRIEF_TARGETS, BRIEF_GROUPS = 12, 10

@@ -1,7 +1,6 @@
 """Which commands of a workspace run without approval."""
 
-from runwatch.core.model.access import Approval, Workspace
-from runwatch.core.model.allow_rules import matches
+from runwatch.core.model.access import Approval, Workspace, matches
 from runwatch.core.model.runs import RunSpec
 
 

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.registry import HostRegistry
-from runwatch.core.model.access import AGENT, Workspace
-from runwatch.core.model.allow_rules import check_rule, fixed_words
+from runwatch.core.model.access import AGENT, Workspace, check_rule, fixed_words
 from runwatch.core.model.errors import InvalidInput, NotFound, TooLarge
 from runwatch.core.model.hosts import Ambient, Endpoint
 from runwatch.core.model.settings import Settings

@@ -12,8 +12,7 @@ from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.endpoints import same_place
 from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.registry import HostRegistry, no_such_host
-from runwatch.core.model.hosts import Endpoint, HostInfo, HostListing, Target
-from runwatch.core.model.requests.targets import Usage
+from runwatch.core.model.hosts import Endpoint, HostInfo, HostListing, Target, Usage
 from runwatch.core.store.workspaces import Bound
 
 

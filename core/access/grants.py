@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from runwatch.core.access.caller import Caller
 from runwatch.core.model.access import Approval, CredentialKind
 from runwatch.core.model.errors import InvalidInput, NotAllowed, StorageFailed
-from runwatch.core.model.requests.runs import Launch
+from runwatch.core.model.runs import Launch
 from runwatch.core.model.settings import Grants, Settings
 from runwatch.core.model.text import decode_exactly
 

@@ -7,24 +7,23 @@ from typing import NamedTuple
 
 from runwatch.core.access.caller import Caller
 from runwatch.core.access.roles import BY_ROLE, withheld
-from runwatch.core.model.access import Permission
-from runwatch.core.model.errors import NotAllowed
-from runwatch.core.model.requests import (
+from runwatch.core.model import (
     access,
     approvals,
     audit,
     batches,
     files,
     hosts,
-    lines,
+    logs,
     previews,
     runs,
     sandboxes,
     saved,
     supervisor,
-    targets,
 )
-from runwatch.core.model.requests.base import Request
+from runwatch.core.model.access import Permission
+from runwatch.core.model.errors import NotAllowed
+from runwatch.core.model.request import Request
 
 READ, RUN, SANDBOXES, MANAGE = Permission.READ, Permission.RUN, Permission.SANDBOXES, Permission.MANAGE
 
@@ -41,12 +40,12 @@ RULES: dict[type[Request], Rule] = {
     access.ReportRefusal: Rule("command", READ),
     supervisor.GetSettings: Rule("settings.read", READ),
     hosts.ListHosts: Rule("host.list", READ),
-    targets.ListTargets: Rule("target.list", READ),
-    targets.WatchTargets: Rule("target.list", READ, in_targets=True),
-    targets.WatchUsage: Rule("target.list", READ, in_targets=True),
+    hosts.ListTargets: Rule("target.list", READ),
+    hosts.WatchTargets: Rule("target.list", READ, in_targets=True),
+    hosts.WatchUsage: Rule("target.list", READ, in_targets=True),
     batches.MatchTargets: Rule("target.list", READ),
-    targets.TailTarget: Rule("target.tail", READ, in_targets=True),
-    targets.SpoolTarget: Rule("target.tail", READ, in_targets=True),
+    hosts.TailTarget: Rule("target.tail", READ, in_targets=True),
+    hosts.SpoolTarget: Rule("target.tail", READ, in_targets=True),
     runs.ListRuns: Rule("run.list", READ),
     runs.WatchRuns: Rule("run.list", READ),
     runs.GetRun: Rule("run.read", READ),
@@ -54,11 +53,11 @@ RULES: dict[type[Request], Rule] = {
     runs.FollowRun: Rule("log.read", READ),
     batches.FollowBatch: Rule("log.read", READ),
     batches.SummarizeBatch: Rule("log.read", READ),
-    lines.ReadLines: Rule("log.read", READ),
-    lines.SearchLog: Rule("log.search", READ),
-    lines.ReadMatches: Rule("log.search", READ),
-    lines.FindMatch: Rule("log.search", READ),
-    lines.MarkMatches: Rule("log.search", READ),
+    logs.ReadLines: Rule("log.read", READ),
+    logs.SearchLog: Rule("log.search", READ),
+    logs.ReadMatches: Rule("log.search", READ),
+    logs.FindMatch: Rule("log.search", READ),
+    logs.MarkMatches: Rule("log.search", READ),
     sandboxes.ListSandboxes: Rule("sandbox.list", READ),
     sandboxes.WatchSandboxes: Rule("sandbox.list", READ, in_targets=True),
     sandboxes.GetSandbox: Rule("sandbox.read", READ),
@@ -78,8 +77,8 @@ RULES: dict[type[Request], Rule] = {
     sandboxes.RemoveSandbox: Rule("sandbox.remove", SANDBOXES),
     sandboxes.TakeSnapshot: Rule("snapshot.take", SANDBOXES),
     sandboxes.RemoveSnapshot: Rule("snapshot.remove", SANDBOXES),
-    targets.OpenShell: Rule("shell.open", Permission.SHELL, in_targets=True),
-    targets.WriteShell: Rule("shell.input", Permission.SHELL),
+    hosts.OpenShell: Rule("shell.open", Permission.SHELL, in_targets=True),
+    hosts.WriteShell: Rule("shell.input", Permission.SHELL),
     files.ListFolder: Rule("file.list", Permission.COPY),
     files.Download: Rule("file.download", Permission.COPY, in_targets=True),
     files.Upload: Rule("file.upload", Permission.COPY, in_targets=True),
@@ -112,7 +111,7 @@ RULES: dict[type[Request], Rule] = {
     saved.ListSaved: Rule("command.list", MANAGE),
     saved.SaveCommand: Rule("command.save", MANAGE),
     saved.RemoveSaved: Rule("command.remove", MANAGE),
-    lines.SaveLog: Rule("log.save", MANAGE),
+    logs.SaveLog: Rule("log.save", MANAGE),
     runs.Prune: Rule("log.prune", MANAGE),
     runs.Forget: Rule("run.forget", MANAGE),
     runs.GetDiskUsage: Rule("log.usage", MANAGE),

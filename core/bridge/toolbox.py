@@ -22,7 +22,7 @@ from runwatch.core.model.errors import (
     RunwatchError,
     StorageFailed,
 )
-from runwatch.core.model.excerpt import abridged, fitted
+from runwatch.core.model.excerpt import abridge, fit_reply
 from runwatch.core.model.previews import HIGHEST_PORT
 from runwatch.core.model.settings import PREVIEW_TOOL, Grants, Settings, Tool
 from runwatch.core.previews.manager import Previews
@@ -154,7 +154,7 @@ def _properties(tool: Tool) -> dict[str, Any]:
 
 def _cut_to_fit(result: bytes, max_bytes: int | None) -> str:
     advice = f"\n[runwatch: for all of it, if the call is safe to repeat, add max_bytes={len(result)}]"
-    return fitted(lambda room: abridged(result, room) + (advice if len(result) > room else ""), max_bytes)
+    return fit_reply(lambda room: abridge(result, room) + (advice if len(result) > room else ""), max_bytes)
 
 
 def told_inside(error: RunwatchError) -> str:

@@ -9,8 +9,8 @@ from runwatch.core import wire
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.connect import Disconnected, connect
 from runwatch.core.client.retry import Breaks, keyed, request_frame
-from runwatch.core.model.requests.base import Call, Feed, Reply, Request
-from runwatch.core.model.requests.runs import WriteInput
+from runwatch.core.model.request import Call, Feed, Reply, Request
+from runwatch.core.model.runs import WriteInput
 from runwatch.core.paths import Paths
 
 MOST_IDLE = 4

@@ -12,8 +12,8 @@ from runwatch.core import wire
 from runwatch.core.client.connect import Disconnected, connect, receive, send, supervisor_alive
 from runwatch.core.client.retry import Breaks, keyed, request_frame
 from runwatch.core.model.errors import Conflict, InvalidInput, SupervisorUnavailable
-from runwatch.core.model.requests.base import Call, Feed, Reply, Request
-from runwatch.core.model.requests.runs import WriteInput
+from runwatch.core.model.request import Call, Feed, Reply, Request
+from runwatch.core.model.runs import WriteInput
 from runwatch.core.paths import Paths
 
 PIPELINED_BYTES = 4096
@@ -89,7 +89,7 @@ class Client:
 
     def stop_supervisor(self) -> bool:
         """Returns once its process has ended: false if none was running."""
-        from runwatch.core.model.requests.supervisor import GetStatus, StopSupervisor
+        from runwatch.core.model.supervisor import GetStatus, StopSupervisor
 
         start, self._start = self._start, False
         try:

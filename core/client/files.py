@@ -14,8 +14,18 @@ from runwatch.core.client.blocking import Client
 from runwatch.core.client.transfer import Progress
 from runwatch.core.client.unpacking import Destination, as_stream
 from runwatch.core.model.errors import TooLarge
-from runwatch.core.model.files import LARGEST_FILE, Copied, FileKind, Folder, Member, Piece
-from runwatch.core.model.requests.files import Download, ListFolder, Location, Upload
+from runwatch.core.model.files import (
+    LARGEST_FILE,
+    Copied,
+    Download,
+    FileKind,
+    Folder,
+    ListFolder,
+    Location,
+    Member,
+    Piece,
+    Upload,
+)
 
 LocalPath = str | os.PathLike[str]
 

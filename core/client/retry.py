@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from runwatch.core import wire
 from runwatch.core.model.errors import SupervisorUnavailable, TooLarge
-from runwatch.core.model.requests.base import Request
-from runwatch.core.model.requests.runs import Launch
+from runwatch.core.model.request import Request
+from runwatch.core.model.runs import Launch
 
 R = TypeVar("R", bound=Request)
 

@@ -9,15 +9,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runwatch.core.model.errors import HostFailed, NeedsSignIn, StorageFailed
-from runwatch.core.model.hosts import TERMINAL_HELPS
-from runwatch.core.model.requests.hosts import LoginCommand
+from runwatch.core.model.hosts import NEEDS_TERMINAL, LoginCommand
 
 TERMINAL = "/dev/tty"
 
 
 def terminal_helps(details: Mapping[str, str]) -> bool:
     """Say whether the details are those of a failure that `run_login` may put right."""
-    return TERMINAL_HELPS.items() <= details.items()
+    return NEEDS_TERMINAL.items() <= details.items()
 
 
 def run_login(command: LoginCommand) -> None:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.threads import start_without_signals
 from runwatch.core.model.errors import InvalidInput, NotAllowed, NotFound, SupervisorUnavailable
-from runwatch.core.model.requests.targets import OpenShell, WriteShell
+from runwatch.core.model.hosts import OpenShell, WriteShell
 
 STDIN, STDOUT = 0, 1
 READ_SIZE = 64 << 10

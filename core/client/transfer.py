@@ -6,9 +6,17 @@ from contextlib import closing, contextmanager
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.piping import Bulk, Spout
 from runwatch.core.model.errors import RunwatchError, SupervisorUnavailable
-from runwatch.core.model.files import Copied, FileKind, Member, Piece
-from runwatch.core.model.requests.files import Download, Opened, Upload, WriteUpload
-from runwatch.core.model.tree import Tree
+from runwatch.core.model.files import (
+    Copied,
+    CopyStarted,
+    CopyValidator,
+    Download,
+    FileKind,
+    Member,
+    Piece,
+    Upload,
+    WriteUpload,
+)
 
 Progress = Callable[[int, int | None], object]  # bytes done, and their total where it is known
 BATCH_BYTES = 1 << 20
@@ -16,9 +24,9 @@ MEMBER_BYTES = 512  # what a member counts for in a batch
 
 
 class Transfer:
-    def __init__(self, opened: Opened, total: int | None, progress: Progress | None) -> None:
+    def __init__(self, opened: CopyStarted, total: int | None, progress: Progress | None) -> None:
         self.opened, self._total, self._progress = opened, total, progress
-        self._tree = Tree(opened.kind)
+        self._tree = CopyValidator(opened.kind)
 
     def admit(self, pieces: list[Piece]) -> list[Piece]:
         admitted = self._tree.admit(pieces)
@@ -50,9 +58,9 @@ class Transfer:
 class Incoming(Transfer):
     """Iterating gives checked pieces, and ends without an error only if the download is whole."""
 
-    def __init__(self, replies: Iterator[Opened | list[Piece]], progress: Progress | None) -> None:
+    def __init__(self, replies: Iterator[CopyStarted | list[Piece]], progress: Progress | None) -> None:
         opened = next(replies)
-        assert isinstance(opened, Opened)
+        assert isinstance(opened, CopyStarted)
         super().__init__(opened, opened.total, progress)
         self._replies = replies
 

@@ -14,8 +14,7 @@ from runwatch.core.files.script import CannotRun, Script, running
 from runwatch.core.files.untar import untar
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import HostFailed
-from runwatch.core.model.files import FileKind, Member, Piece
-from runwatch.core.model.requests.files import Download, Opened
+from runwatch.core.model.files import CopyStarted, Download, FileKind, Member, Piece
 
 # GNU tar ends with 1 for these, though each file that it sent is whole.
 _HARMLESS = re.compile(
@@ -23,7 +22,7 @@ _HARMLESS = re.compile(
 )
 
 
-async def download(place: Place, request: Download) -> AsyncGenerator[Opened | Piece]:
+async def download(place: Place, request: Download) -> AsyncGenerator[CopyStarted | Piece]:
     try:
         async with aclosing(_from_inside(place, request)) as pieces:
             async for piece in pieces:
@@ -34,7 +33,7 @@ async def download(place: Place, request: Download) -> AsyncGenerator[Opened | P
                 yield piece
 
 
-async def _from_inside(place: Place, request: Download) -> AsyncGenerator[Opened | Piece]:
+async def _from_inside(place: Place, request: Download) -> AsyncGenerator[CopyStarted | Piece]:
     mark, file_mark = (f"@{secrets.token_hex(24)}" for _ in range(2))
     flags = ("1" if flag else "" for flag in (request.only_file, request.measure))
     async with running(place, ("send", place.path, mark, file_mark, *flags)) as (script,):
@@ -44,13 +43,13 @@ async def _from_inside(place: Place, request: Download) -> AsyncGenerator[Opened
         understood = True
         if form == "file":
             member = _member(b"", facts)
-            yield Opened(place.target.target, place.path, FileKind.FILE, member.size)
+            yield CopyStarted(place.target.target, place.path, FileKind.FILE, member.size)
             yield replace(member, size=None)  # a log grows, and a file of /proc has none
             async for data in body:
                 yield memoryview(data)
         else:
             total = int(facts) if re.fullmatch(r"[0-9]{1,18}", facts) else None
-            yield Opened(place.target.target, place.path, FileKind.FOLDER, total)
+            yield CopyStarted(place.target.target, place.path, FileKind.FOLDER, total)
             pieces = untar(Reader(body)) if form == "archive" else _walk(Reader(body), file_mark.encode())
             try:
                 async with aclosing(pieces):

@@ -8,12 +8,13 @@ from runwatch.core.files.reader import Ended, Reader
 from runwatch.core.files.script import CannotRun
 from runwatch.core.files.untar import untar
 from runwatch.core.model.errors import NotFound, Unsupported
-from runwatch.core.model.files import FileKind, Member, Piece
+from runwatch.core.model.files import CopyStarted, Download, FileKind, Member, Piece
 from runwatch.core.model.hosts import TargetState
-from runwatch.core.model.requests.files import Download, Opened
 
 
-async def from_outside(place: Place, request: Download, why: CannotRun) -> AsyncGenerator[Opened | Piece]:
+async def from_outside(
+    place: Place, request: Download, why: CannotRun
+) -> AsyncGenerator[CopyStarted | Piece]:
     cause, remedy = f"{place.target.target} {why.details['cause']}", why.details["remedy"]
     if place.user:
         raise Unsupported(f"{cause}, so nothing can be read as a user of it; leave out --user, or {remedy}")
@@ -33,7 +34,7 @@ async def from_outside(place: Place, request: Download, why: CannotRun) -> Async
                 raise place.failure("is_folder", "", "")
             if top.kind not in (FileKind.FILE, FileKind.FOLDER):
                 raise place.failure("special", "", "")
-            yield Opened(place.target.target, place.path, top.kind, top.size)
+            yield CopyStarted(place.target.target, place.path, top.kind, top.size)
             yield top
             async for piece in pieces:
                 yield piece

@@ -25,11 +25,9 @@ from runwatch.core.files.survey import Survey
 from runwatch.core.hosts.filesystem import Entry
 from runwatch.core.hosts.messages import cause
 from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput, StorageFailed, Unsupported
-from runwatch.core.model.files import FileKind, Member, Piece
+from runwatch.core.model.files import CopyValidator, FileKind, Member, Piece, Upload, WriteUpload
 from runwatch.core.model.hosts import TargetState
-from runwatch.core.model.requests.files import Upload, WriteUpload
 from runwatch.core.model.tar import TarWriter
-from runwatch.core.model.tree import Tree
 
 SPARED_BYTES = 256 << 20  # of the state folder's disk, for the logs
 READ_SIZE = 1 << 20
@@ -56,7 +54,7 @@ class StagedHere:
     def __init__(
         self, place: Place, kind: FileKind, survey: Survey, owner: Owner, spool: IO[bytes], folder: Path
     ) -> None:
-        self.place, self.tree = place, Tree(kind)
+        self.place, self.tree = place, CopyValidator(kind)
         self._survey, self._owner, self._spool, self._folder = survey, owner, spool, folder
         self._kept: list[_Kept] = []
 

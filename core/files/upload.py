@@ -18,17 +18,15 @@ from runwatch.core.files.place import Place
 from runwatch.core.files.reader import Ended
 from runwatch.core.files.script import CannotRun, Script, running
 from runwatch.core.model.errors import HostUnreachable, InvalidInput
-from runwatch.core.model.files import STAGING_PREFIX, FileKind
-from runwatch.core.model.requests.files import Upload, WriteUpload
+from runwatch.core.model.files import STAGING_PREFIX, CopyValidator, FileKind, Upload, WriteUpload
 from runwatch.core.model.tar import TarWriter
-from runwatch.core.model.tree import Tree
 
 
 class Staged:
     takes_pipe = True
 
     def __init__(self, guard: Script, receiver: Script, kind: FileKind, folder: bytes, has_tar: bool) -> None:
-        self.place, self.tree = guard.place, Tree(kind)
+        self.place, self.tree = guard.place, CopyValidator(kind)
         self._guard, self._receiver, self._folder = guard, receiver, folder
         self._all_sent = False
         self._form: Form = OneFile() if kind is FileKind.FILE else TarWriter(b"item") if has_tar else Walk()

@@ -14,9 +14,8 @@ from runwatch.core.hosts.filesystem import Filesystem
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.sandboxes import SandboxProvider
 from runwatch.core.model.errors import HostFailed, Unsupported
-from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, Target, TargetState
+from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, LoginCommand, Target, TargetState
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.hosts import LoginCommand
 
 CTRL_D = b"\x04"
 # containerd opens an exec's stdin in the background. Data waits for that, but a bare end that gets there

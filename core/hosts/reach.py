@@ -5,8 +5,7 @@ from contextlib import aclosing
 
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.registry import HostRegistry
-from runwatch.core.model.hosts import Ambient, HostInfo, HostListing, Target
-from runwatch.core.model.requests.targets import Usage
+from runwatch.core.model.hosts import Ambient, HostInfo, HostListing, Target, Usage
 
 
 class Reach:

@@ -20,9 +20,7 @@ from runwatch.core.hosts.saved import BUILT_IN, LOCAL, Saved, SavedHosts, check_
 from runwatch.core.hosts.usage import Meters
 from runwatch.core.hosts.watching import Watches
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotAllowed, NotFound
-from runwatch.core.model.hosts import Ambient, Endpoint, HostInfo, HostListing, HostState
-from runwatch.core.model.requests.hosts import EditHost
-from runwatch.core.model.requests.targets import Usage
+from runwatch.core.model.hosts import Ambient, EditHost, Endpoint, HostInfo, HostListing, HostState, Usage
 from runwatch.core.paths import Paths
 
 IDENTIFY_SECONDS = 3  # that a listing or an edit waits to learn which engine a host is

@@ -7,9 +7,8 @@ from contextlib import aclosing
 
 from runwatch.core.hosts.base import Host, Inspection, Printed
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, Unsupported
-from runwatch.core.model.hosts import Capability, Target, TargetState
+from runwatch.core.model.hosts import ALL_LINES, Capability, Target, TargetState
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.targets import ALL_LINES
 
 RETURN_SECONDS = 5  # how long a target that has gone may take to come back, as in a restart
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2

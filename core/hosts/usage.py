@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from runwatch.core.hosts.base import Host, Sample
 from runwatch.core.model.errors import HostFailed, InvalidSettings
-from runwatch.core.model.hosts import Capability
-from runwatch.core.model.requests.targets import Usage
+from runwatch.core.model.hosts import Capability, Usage
 
 EVERY_SECONDS = 3
 SECOND_SAMPLE_SECONDS = 1

@@ -9,15 +9,15 @@ from runwatch.core import disk
 from runwatch.core.log.pieces import Piece, pieces
 from runwatch.core.log.reader import LogReader
 from runwatch.core.model.errors import Conflict, InvalidInput, LogDamaged
+from runwatch.core.model.logs import SaveProgress
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.lines import Saved
 
 REPORT_BYTES = 8 << 20
 
 
 def save(
     log: LogReader, stream: Stream | None, name: str, *, overwrite: bool
-) -> Generator[Saved, None, None]:
+) -> Generator[SaveProgress, None, None]:
     """Closed early, or failing, it leaves the folder as it was."""
     if "\0" in name or not Path(name).is_absolute():
         raise InvalidInput(f"{name!r} is not the full path of a file; name one")
@@ -39,7 +39,7 @@ def save(
                         )
                     if reported + REPORT_BYTES <= piece.last.end < size:
                         reported = piece.last.end
-                        yield Saved(file.tell(), reported / size)
+                        yield SaveProgress(file.tell(), reported / size)
                 written = file.tell()
                 file.flush()
                 disk.sync(descriptor)
@@ -53,7 +53,7 @@ def save(
         raise InvalidInput(f"there is no folder {Path(name).parent}; make it, or name another") from None
     except OSError as error:
         raise InvalidInput(f"can't write {name} ({error.strerror}); name another place") from None
-    yield Saved(written, 1)
+    yield SaveProgress(written, 1)
 
 
 def _check(path: Path, overwrite: bool) -> int | None:

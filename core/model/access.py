@@ -1,11 +1,15 @@
-"""Workspaces, the credentials of their people, and what each may do."""
+"""Workspaces, their users' credentials and roles, allow lists, and the requests about them."""
 
+import posixpath
+import re
 from datetime import datetime
 from enum import StrEnum
 
 from msgspec import Struct
 
-from runwatch.core.model.networks import Network
+from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.request import Call, Feed
+from runwatch.core.model.sandboxes import Network
 
 OWNER = "owner"
 AGENT = "agent"  # the principal of `runwatch mcp` with no token, and its workspace
@@ -94,3 +98,114 @@ class Identity(Struct, frozen=True, kw_only=True):
     def may(self, permission: Permission, *, owned_by: str | None = None) -> bool:
         own = owned_by in (None, self.principal) or Permission.OVERSEE in self.permissions
         return own and permission in self.permissions
+
+
+ANY_ARGUMENTS = "..."
+_ESCAPED_DOTS = re.compile(r"\\+\.\.\.")
+_SHELL = re.compile(r"(a|ba|da|k|mk|z|c|tc|fi|hu)?sh|busybox|toybox")
+
+
+def matches(rule: tuple[str, ...], command: tuple[str, ...]) -> bool:
+    words = fixed_words(rule)
+    return (command[: len(words)] if rule[-1] == ANY_ARGUMENTS else command) == words
+
+
+def fixed_words(rule: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the words that a command must have. A last `\\...` stands for three dots themselves."""
+    if not rule or rule[-1] == ANY_ARGUMENTS:
+        return rule[:-1]
+    return (*rule[:-1], rule[-1][1:]) if _ESCAPED_DOTS.fullmatch(rule[-1]) else rule
+
+
+def check_rule(rule: tuple[str, ...]) -> None:
+    """Refuse a rule that would let any command through."""
+    if rule == (ANY_ARGUMENTS,):
+        raise InvalidInput(
+            "'...' alone would allow every command; name a program before it, or turn approval off",
+            field="allow",
+        )
+    shell = next((word for word in rule if _SHELL.fullmatch(posixpath.basename(word))), None)
+    if shell and rule[-1] == ANY_ARGUMENTS:
+        raise InvalidInput(
+            f"a rule with a shell in it ({posixpath.basename(shell)}) can't end in '...', as a shell may run"
+            " what follows; give the whole command",
+            field="allow",
+        )
+
+
+class GetIdentity(Call[Identity], frozen=True):
+    pass
+
+
+class WatchIdentity(Feed[Identity], frozen=True):
+    """Again when the workspace changes. It ends with NotAuthenticated when the credential does."""
+
+
+class ReportRefusal(Call[None], frozen=True):
+    """Audits, in the caller's own name, what the SSH entry or a command refused by itself."""
+
+    repeatable = False
+    command: tuple[str, ...]  # its name, without arguments
+    reason: str
+
+
+class ListWorkspaces(Call[list[Workspace]], frozen=True):
+    pass
+
+
+class AddWorkspace(Call[Workspace], frozen=True):
+    """Its hosts are bound to what their names mean now. An error's `field` names the option."""
+
+    repeatable = False
+    workspace: Workspace
+
+
+class EditWorkspace(Call[Workspace], frozen=True):
+    """Replaces the one of that name."""
+
+    workspace: Workspace
+
+
+class RemoveWorkspace(Call[Workspace], frozen=True):
+    """Revokes its credentials, cancels its runs, and removes its sandboxes. Records and snapshots stay."""
+
+    repeatable = False
+    name: str
+
+
+class NewToken(Struct, frozen=True):
+    credential: Credential
+    token: str  # is never shown again
+
+
+class CreateToken(Call[NewToken], frozen=True):
+    repeatable = False
+    name: str
+    workspace: str
+    role: Role
+    expires_ms: int | None = None  # None: never
+
+
+class AddSshKey(Call[Credential], frozen=True):
+    """The caller has read and checked the public key, and writes the line for authorized_keys."""
+
+    repeatable = False
+    name: str
+    workspace: str
+    role: Role
+    fingerprint: str
+    expires_ms: int | None = None
+
+
+class ListCredentials(Call[list[Credential]], frozen=True):
+    """Oldest first, with those that have expired or were revoked."""
+
+    kind: CredentialKind | None = None
+
+
+class RevokeCredential(Call[Credential], frozen=True):
+    """Ends its open streams, and denies its runs that wait for approval. Others go on."""
+
+    repeatable = False
+    kind: CredentialKind
+    name: str

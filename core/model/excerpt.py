@@ -16,7 +16,7 @@ LEAST_ROOM = 500
 _CONTINUATION = bytes(range(0x80, 0xC0))
 
 
-def fitted(build: Callable[[int], T], max_bytes: int | None) -> T:
+def fit_reply(build: Callable[[int], T], max_bytes: int | None) -> T:
     """Builds a reply with `max_bytes` of output or, if that is None, with as much as fits in RESULT_BYTES.
 
     The reply is measured as JSON, where a byte of output can take up to six.
@@ -33,7 +33,7 @@ def fits(reply: object) -> bool:
     return len(msgspec.json.encode(reply)) <= RESULT_BYTES - NOTE_ROOM
 
 
-def abridged(data: bytes, room: int) -> str:
+def abridge(data: bytes, room: int) -> str:
     """Returns the data as text, with its middle left out if it is longer than `room`."""
     excerpt = Excerpt(len(data), room)
     excerpt.add(0, data)

@@ -1,10 +1,14 @@
-"""Files in a target, and the pieces in which they travel."""
+"""Files in a target, the pieces in which a copy travels, and the requests that list and copy them."""
 
 import stat
 from datetime import datetime
 from enum import StrEnum
 
 from msgspec import Struct
+
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.request import Call, Feed
 
 LARGEST_FILE = 10 << 20  # of one that is read or written whole
 STAGING_PREFIX = ".runwatch-cp-"  # what is copied waits under such a name until all of it has arrived
@@ -69,3 +73,128 @@ class Member(Struct, frozen=True, array_like=True):
 
 
 Piece = Member | memoryview  # a view, so that decoding copies nothing
+
+
+class Location(Struct, frozen=True, omit_defaults=True):
+    target: str
+    path: str
+    service: str | None = None
+    user: str | None = None
+
+
+class ListFolder(Call[Folder], frozen=True):
+    location: Location
+
+
+class CopyStarted(Struct, frozen=True, tag=True):
+    """The first reply of a copy."""
+
+    target: str
+    path: str
+    kind: FileKind
+    total: int | None = None  # of a download, where it is known; files may yet change
+    upload: str = ""  # for WriteUpload
+    has_pipe: bool = False  # named as the upload, in Paths.pipes_dir
+
+
+class Download(Feed[CopyStarted | list[Piece]], frozen=True):
+    """A file or a folder. It is whole only if the feed ends without an error."""
+
+    repeatable = False
+    location: Location
+    measure: bool = False  # finds a folder's total first
+    only_file: bool = False
+    head: int | None = None  # stops a file after so many bytes
+
+
+class Upload(Feed[CopyStarted], frozen=True):
+    """Lasts until the copy is in place. If the feed is left before the last piece, nothing is changed."""
+
+    repeatable = False
+    location: Location
+    kind: FileKind | None = None  # None: a folder's contents where the path is a folder, else a file
+    name: str | None = None  # what it is called, should the path be a folder to put it in
+    wants_pipe: bool = False
+
+
+class WriteUpload(Call[bool], frozen=True):
+    """False if the upload has failed, and its feed says why. No repeat can arrive: it dies with its feed."""
+
+    upload: str
+    pieces: list[Piece]
+    end: bool = False
+    piped: int = 0  # after the pieces, so many bytes of contents come through the pipe, unless it is closed
+
+
+class CopyValidator:
+    """What it admits stays inside the copy: each name lies directly in an earlier folder, never in a link."""
+
+    def __init__(self, kind: FileKind) -> None:
+        self.kind = kind
+        self.files = self.size = 0
+        self.skipped: list[str] = []
+        self._folders: set[bytes] = set()
+        self._last: Member | None = None
+        self._last_began = 0
+
+    def admit(self, pieces: list[Piece]) -> list[Piece]:
+        """Those to be written."""
+        admitted = []
+        for piece in pieces:
+            if isinstance(piece, Member):
+                self._admit_member(piece)
+                if piece.kind is FileKind.OTHER:
+                    self.skipped.append(piece.path.decode(errors="replace"))
+                    continue
+            else:
+                self.admit_contents(len(piece))
+            admitted.append(piece)
+        return admitted
+
+    def admit_contents(self, size: int) -> None:
+        self.check_room(size)
+        self.size += size
+
+    def check_room(self, size: int) -> None:
+        """For so many more bytes in the last file."""
+        if not (last := self._last) or last.kind is not FileKind.FILE:
+            raise InvalidInput("the copy has contents that belong to no file, so nothing was copied")
+        if last.size is not None and self.size + size - self._last_began > last.size:
+            raise _resized(last)
+
+    def check_whole(self) -> None:
+        if not (last := self._last):
+            raise InvalidInput("the copy is empty, so nothing was copied; try again")
+        if last.kind is FileKind.FILE and last.size not in (None, self.size - self._last_began):
+            raise _resized(last)
+
+    def _admit_member(self, member: Member) -> None:
+        if self._last:
+            self.check_whole()
+            known_size = member.kind is not FileKind.FILE or (member.size is not None and member.size >= 0)
+            if not (self._is_inside(member.path) and known_size and b"\0" not in member.link):
+                raise _refusal(member, "would land outside the copy")
+            if member.kind is FileKind.HARD_LINK and not self._is_inside(member.link):
+                raise _refusal(member, "is a hard link to a file outside the copy")
+            if member.kind is not FileKind.FOLDER and member.path in self._folders:
+                raise _refusal(member, "would replace a folder of the same copy")
+        elif member.path or member.kind is not self.kind:
+            raise _refusal(member, f"is not the {self.kind} that was asked for")
+        if member.kind is FileKind.FOLDER:
+            self._folders.add(member.path)
+        self.files += member.kind in (FileKind.FILE, FileKind.HARD_LINK)
+        self._last, self._last_began = member, self.size
+
+    def _is_inside(self, path: bytes) -> bool:
+        folder, _, name = path.rpartition(b"/")
+        plain = name not in (b"", b".", b"..") and b"\0" not in name and not path.startswith(b"/")
+        return plain and folder in self._folders
+
+
+def _resized(member: Member) -> InvalidInput:
+    return _refusal(member, "changed its size while it was read", "try again")
+
+
+def _refusal(member: Member, fault: str, advice: str = "check where it came from") -> InvalidInput:
+    name = printable(member.path.decode(errors="replace"))[:200] or "."
+    return InvalidInput(f"'{name}' {fault}, so nothing was copied; {advice}")

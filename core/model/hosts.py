@@ -1,8 +1,12 @@
-"""Hosts and their targets."""
+"""Hosts and their targets, and the requests about them."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 from msgspec import Struct
+
+from runwatch.core.model.output import Event
+from runwatch.core.model.request import Call, Feed
 
 
 class Capability(StrEnum):
@@ -77,7 +81,7 @@ AMBIENT_VARIABLES = (
 
 SERVER = "@host"  # names an SSH server itself, as a target of its host
 # The details of a failure to connect that `ssh` may get past on a person's terminal.
-TERMINAL_HELPS = {"login": "ssh"}
+NEEDS_TERMINAL = {"login": "ssh"}
 
 HOST_COLORS = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink")
 
@@ -132,7 +136,7 @@ class HostListing(Struct, frozen=True):
     targets: list[Target]
 
 
-def listed_as(target: str) -> str:
+def without_container(target: str) -> str:
     """HOST/POD, for one of a pod's containers."""
     return "/".join(target.split("/")[:2])
 
@@ -140,3 +144,143 @@ def listed_as(target: str) -> str:
 def name_order(target: Target) -> tuple[str, int, str]:
     """web-2 comes before web-10."""
     return target.name.rstrip("0123456789"), len(target.name), target.name
+
+
+class ListHosts(Call[list[HostInfo]], frozen=True):
+    """Contacts none of them."""
+
+
+class CheckHosts(Feed[HostInfo], frozen=True):
+    host: str | None = None
+    afresh: bool = True  # a person is asking, so a sign-in that was refused lately is tried again
+
+
+class AddHost(Call[HostInfo], frozen=True):
+    """Checks the connection, then saves. Raises UnknownHostKey for the client to ask about."""
+
+    repeatable = False
+    name: str
+    endpoint: Endpoint
+
+
+class RemoveHost(Call[None], frozen=True):
+    repeatable = False
+    name: str
+
+
+class EditHost(Call[HostInfo], frozen=True):
+    """None leaves a field as it is. A new endpoint is checked first, as by AddHost."""
+
+    name: str
+    endpoint: Endpoint | None = None
+    color: str | None = None  # "" for none
+    read_only: bool | None = None
+    runner: bool | None = None
+
+
+class LoginCommand(Struct, frozen=True):
+    """An `ssh` that signs in, and then stays in the background for the supervisor to use."""
+
+    argv: list[str]
+    proxy_shell: str
+
+    def variables(self, inherited: Mapping[str, str], proxy_stderr: str) -> dict[str, str]:
+        """Return those to add, so that a proxy's messages go to a file or a terminal."""
+        shell = inherited.get("SHELL") or "/bin/sh"
+        return {"SHELL": self.proxy_shell, "RUNWATCH_SHELL": shell, "RUNWATCH_PROXY_STDERR": proxy_stderr}
+
+
+class BeginLogin(Call[LoginCommand | None], frozen=True):
+    """Asks what to run on a terminal to sign in to a host. The answer is None if it is signed in already."""
+
+    name: str
+    endpoint: Endpoint | None = None  # of a host that is being added or moved
+
+
+class LogOut(Call[bool], frozen=True):
+    """Ends a host's SSH connections, and says whether it had one."""
+
+    name: str
+
+
+ALL_LINES = 2**31 - 1
+EARLIER_LINES = b"earlier output is left out\n"
+
+
+class ListTargets(Feed[HostListing], frozen=True):
+    """One listing for each host, as soon as it answers or fails."""
+
+    host: str | None = None
+
+
+class WatchTargets(Feed[HostListing], frozen=True):
+    """A listing for each host, and again whenever it or its targets change. A removed host is `absent`.
+
+    So is `docker` while there is no engine. A host that is slow to answer is first listed as `unknown`.
+    """
+
+
+class Usage(Struct, frozen=True):
+    cpu_percent: float | None  # of one core; None until there are two samples
+    memory_bytes: int
+    memory_limit: int | None = None
+
+
+class WatchUsage(Feed[dict[str, Usage]], frozen=True):
+    """Every few seconds, for those of the named targets (HOST/NAME) that are running."""
+
+    targets: tuple[str, ...]
+
+
+class TailTarget(Feed[list[Event]], frozen=True):
+    """The container's own output. When following, what befalls the container comes as SYSTEM events."""
+
+    repeatable = False
+    target: str
+    service: str | None = None
+    lines: int = 200
+    follow: bool = False
+    mark_earlier: bool = False  # begin with the SYSTEM event EARLIER_LINES, if there are any
+
+
+class Spool(Struct, frozen=True):
+    log: str  # stands for a run in requests for lines, while the feed is open
+    last_seq: int
+    ended: str | None = None  # why no more will come
+    partial: bool = False  # it lacks the container's earlier output
+    loading: bool = False  # what the container had already printed is still coming
+
+
+class SpoolTarget(Feed[Spool], frozen=True):
+    """The container's own output as a temporary log, told of as it grows. `log` may change."""
+
+    target: str
+    lines: int = 5000  # for ALL_LINES the log may grow larger before it starts anew
+
+
+class ShellOutput(Struct, frozen=True):
+    shell: str  # for WriteShell
+    data: bytes = b""
+    ended: bool = False
+    exit_code: int | None = None
+
+
+class OpenShell(Feed[ShellOutput], frozen=True):
+    """An interactive shell on a terminal, which lasts as long as this feed."""
+
+    repeatable = False
+    target: str
+    rows: int
+    columns: int
+    term: str = "xterm"
+    service: str | None = None
+    user: str | None = None
+    workdir: str | None = None
+
+
+class WriteShell(Call[None], frozen=True):
+    """Waits while the shell does not read. A repeat is harmless, as a shell ends with its supervisor."""
+
+    shell: str
+    data: bytes = b""
+    size: tuple[int, int] | None = None  # rows, columns

@@ -1,8 +1,10 @@
-"""A loopback port of this machine that leads to a server in a target."""
+"""Previews: loopback ports of this machine that lead to a server in a target."""
 
 from datetime import datetime
 
 from msgspec import Struct
+
+from runwatch.core.model.request import Call, Feed
 
 HIGHEST_PORT = 65535
 
@@ -18,3 +20,25 @@ class Preview(Struct, frozen=True, kw_only=True):
     workspace: str | None = None
     created_at: datetime
     listening: bool | None = None  # whether a server was there; known only in the reply to opening it
+
+
+class OpenPreview(Call[Preview], frozen=True):
+    """One that is open already for that target, port and choice of accounts is returned as it is."""
+
+    target: str
+    port: int
+    service: str | None = None
+    local_port: int | None = None  # None: any that is free
+    all_accounts: bool = False
+
+
+class ListPreviews(Call[list[Preview]], frozen=True):
+    pass
+
+
+class WatchPreviews(Feed[list[Preview]], frozen=True):
+    """All that are open, and again whenever one opens or closes."""
+
+
+class ClosePreview(Call[Preview], frozen=True):
+    preview: str  # its id or its URL

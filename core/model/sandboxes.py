@@ -1,4 +1,4 @@
-"""Sandboxes and their snapshots: what is asked for, and the records."""
+"""Sandboxes and their snapshots: their options, their records, and the requests about them."""
 
 import posixpath
 import re
@@ -8,7 +8,25 @@ from enum import StrEnum
 from msgspec import Struct
 
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.networks import Network
+from runwatch.core.model.request import Call, Feed
+from runwatch.core.model.runs import Launch, Run, RunSpec
+
+
+class Network(StrEnum):
+    """These are in order, from the narrowest."""
+
+    NONE = "none"
+    PUBLIC = "public"  # public addresses, DNS and its workspace's other sandboxes
+    OPEN = "open"  # whatever its host reaches
+
+    @classmethod
+    def of(cls, network: bool, public_only: bool) -> "Network":
+        """Returns what a record's two fields stand for."""
+        return (cls.PUBLIC if public_only else cls.OPEN) if network else cls.NONE
+
+    def narrowed_to(self, other: "Network") -> "Network":
+        return min(self, other, key=list(Network).index)
+
 
 WORKDIR = "/sandbox"
 SANDBOX_ID = re.compile(r"sb-[0-9a-f]{12}")
@@ -147,3 +165,78 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     created_at: datetime
     size_bytes: int = 0  # with the image under it
     network_mode: Network = Network.OPEN  # its sandbox's, and the default of those made from it
+
+
+class CreationProgress(Struct, frozen=True):
+    sandbox: Sandbox
+    pull: PullProgress | None = None
+
+
+class CreateSandbox(Feed[CreationProgress], frozen=True):
+    """First the record, then any progress of a pull, and last the running sandbox.
+
+    Creation goes on if the caller leaves; RemoveSandbox calls it off. An error's `field` names the option.
+    """
+
+    spec: SandboxSpec
+    launch: Launch = Launch()
+
+
+class SandboxList(Struct, frozen=True):
+    sandboxes: list[Sandbox]  # oldest first
+    unreached: dict[str, str] = {}  # hosts that could have more, and why they did not answer
+
+
+class ListSandboxes(Call[SandboxList], frozen=True):
+    """The live ones, with those that another machine made on the same hosts."""
+
+    host: str | None = None
+
+
+class WatchSandboxes(Feed[list[Sandbox]], frozen=True):
+    """As ListSandboxes, and again at each change but the passing of time."""
+
+
+class GetSandbox(Call[Sandbox], frozen=True):
+    """With its health, for which a command is run."""
+
+    sandbox: str
+
+
+class ExtendSandbox(Call[Sandbox], frozen=True):
+    repeatable = False
+    sandbox: str
+    by_ms: int | None = None  # None: the default lifetime, or as much of that as the maximum allows
+
+
+class RemoveSandbox(Call[Sandbox], frozen=True):
+    """Cancels its runs first, and replies once it is gone."""
+
+    sandbox: str
+
+
+class TakeSnapshot(Call[Snapshot], frozen=True):
+    repeatable = False
+    sandbox: str
+
+
+class ListSnapshots(Call[list[Snapshot]], frozen=True):
+    """Newest first."""
+
+    host: str | None = None
+
+
+class RemoveSnapshot(Call[Snapshot], frozen=True):
+    snapshot: str
+
+
+class RunFromSnapshot(Call[Run], frozen=True):
+    """Runs in a new sandbox made from the latest snapshot, takes the next one, and removes the sandbox.
+
+    Replies at once. The run has the sandbox's id, and when it has ended, the snapshot's.
+    """
+
+    spec: RunSpec  # its target is ignored
+    sandbox: SandboxSpec = SandboxSpec()
+    fresh: bool = False  # start from the image, whatever snapshots there are
+    launch: Launch = Launch()

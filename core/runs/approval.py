@@ -8,10 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runwatch.core import disk
+from runwatch.core.model.approvals import LARGEST_INPUT, PendingApproval
 from runwatch.core.model.errors import Conflict, InvalidInput, StorageFailed, TooLarge
-from runwatch.core.model.requests.approvals import LARGEST_INPUT, Pending
-from runwatch.core.model.requests.runs import WriteInput
-from runwatch.core.model.runs import Status
+from runwatch.core.model.runs import Status, WriteInput
 from runwatch.core.runs.command import prefers_bash
 from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.live import LiveRun
@@ -32,11 +31,11 @@ class Gate:
         undecided = live.status is Status.WAITING and not (live.placement.denial or live.placement.stop_cause)
         return undecided and (live.placement.input_sealed or not live.spec.stdin)
 
-    def pending(self, *, with_stdin: bool = False) -> Pending:
+    def pending(self, *, with_stdin: bool = False) -> PendingApproval:
         live, spec, placement = self._live, self._live.spec, self._live.placement
         assert placement.approval_due
         stdin = self._input() if spec.stdin else None
-        return Pending(
+        return PendingApproval(
             run=live.run,
             target_id=placement.target_id or None,
             env=placement.env | spec.env,

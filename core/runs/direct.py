@@ -8,8 +8,7 @@ from runwatch.core.hosts.base import CTRL_D, Process, ProgramNotFound, StartFail
 from runwatch.core.hosts.gate import Gate, GateEnded
 from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.runs import WriteInput
-from runwatch.core.model.runs import Guarantee, RunSpec, Status
+from runwatch.core.model.runs import Guarantee, RunSpec, Status, WriteInput
 from runwatch.core.runner.link import REPLY_SECONDS
 from runwatch.core.runner.protocol import LinkBroken
 from runwatch.core.runs import endings

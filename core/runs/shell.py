@@ -11,9 +11,8 @@ from runwatch.core.hosts.base import Host, NoDirectory, Process, ProgramNotFound
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.scripts import script
 from runwatch.core.model.errors import HostFailed, HostUnreachable, Unsupported
-from runwatch.core.model.hosts import Capability, Target, TargetState
-from runwatch.core.model.requests.runs import WriteInput
-from runwatch.core.model.requests.targets import OpenShell
+from runwatch.core.model.hosts import Capability, OpenShell, Target, TargetState
+from runwatch.core.model.runs import WriteInput
 from runwatch.core.runner import protocol
 from runwatch.core.runner.link import Place, RunnerLink
 from runwatch.core.runner.pool import RunnerPool

@@ -8,8 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from runwatch.core.model.errors import Conflict, InvalidInput
-from runwatch.core.model.requests.runs import Unconfirmed, WriteInput
-from runwatch.core.model.runs import Status
+from runwatch.core.model.runs import Status, Unconfirmed, WriteInput
 from runwatch.core.runner import protocol
 from runwatch.core.runner.link import RunnerLink
 from runwatch.core.runner.protocol import Kind, RunStatus

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from runwatch.core.hosts.variables import shell_carries
 from runwatch.core.model.errors import InvalidInput, TooLarge
-from runwatch.core.model.requests.runs import Launch
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.runs import Launch, RunSpec
 from runwatch.core.runs.command import CONFIG_VARIABLE, RUN_ID_VARIABLE, arguments_of
 
 LONGEST_ARGUMENT = (128 << 10) - 1  # the kernel counts the closing NUL

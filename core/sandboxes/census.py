@@ -13,8 +13,7 @@ from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.endpoints import same_place
 from runwatch.core.model.errors import HostFailed, NotAllowed, RunwatchError
 from runwatch.core.model.hosts import HostListing, HostState, Target
-from runwatch.core.model.requests.sandboxes import Sandboxes
-from runwatch.core.model.sandboxes import Sandbox, SandboxState
+from runwatch.core.model.sandboxes import Sandbox, SandboxList, SandboxState
 from runwatch.core.sandboxes import deadline
 from runwatch.core.sandboxes.expiry import look, state_of
 from runwatch.core.sandboxes.finding import reach_of, recalled
@@ -35,11 +34,11 @@ class Census:
         ] = {}  # by host and id, with when it was read
         self._unreached: dict[str, str] = {}
 
-    async def once(self, host_name: str | None) -> Sandboxes:
+    async def once(self, host_name: str | None) -> SandboxList:
         hosts = await self._reach.visible() if host_name is None else [await self._reach.get(host_name)]
         absent = [kept for kept in self._own() if kept.host.absence()]  # as while the engine is stopped
         await asyncio.gather(*map(self._ask, hosts), *map(look, absent))
-        return Sandboxes(self._all(None if host_name is None else hosts[0]), self._unreached)
+        return SandboxList(self._all(None if host_name is None else hosts[0]), self._unreached)
 
     async def changes(self) -> AsyncGenerator[list[Sandbox]]:
         changed, sent = asyncio.Event(), None

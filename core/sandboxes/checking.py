@@ -7,8 +7,7 @@ from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.messages import one_line, some
 from runwatch.core.model.errors import InvalidInput, RunwatchError, TooLarge, Unsupported
 from runwatch.core.model.hosts import Capability
-from runwatch.core.model.requests.runs import Launch
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.runs import Launch, RunSpec
 from runwatch.core.model.sandboxes import SANDBOX_ID, SANDBOX_NAME, SandboxSpec, Volume
 from runwatch.core.model.settings import Settings
 from runwatch.core.model.units import LARGEST_SIZE, format_duration, format_size

@@ -8,8 +8,7 @@ from runwatch.core.hosts.sandboxes import no_public_network
 from runwatch.core.model.access import Workspace
 from runwatch.core.model.errors import NotAllowed, Unsupported
 from runwatch.core.model.hosts import Capability
-from runwatch.core.model.networks import Network
-from runwatch.core.model.sandboxes import Sandbox, Snapshot
+from runwatch.core.model.sandboxes import Network, Sandbox, Snapshot
 from runwatch.core.model.settings import Settings
 
 

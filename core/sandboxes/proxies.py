@@ -13,8 +13,7 @@ from msgspec.structs import replace
 
 from runwatch.core.hosts.docker.firewall import lets_through
 from runwatch.core.hosts.proxy_variables import address_of, has_credentials, names_proxy
-from runwatch.core.model.networks import Network
-from runwatch.core.model.sandboxes import Sandbox
+from runwatch.core.model.sandboxes import Network, Sandbox
 from runwatch.core.store.sandboxes import Plan
 
 RESOLVING_SECONDS = 2

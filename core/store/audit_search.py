@@ -12,8 +12,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import closing
 from functools import partial
 
-from runwatch.core.model.audit import AuditEntry
-from runwatch.core.model.requests.audit import AuditFilter
+from runwatch.core.model.audit import AuditEntry, AuditFilter
 from runwatch.core.store.audit_rows import SELECT, any_bytes, entry_of
 from runwatch.core.store.database import Database, stored_time
 from runwatch.core.store.filters import Conditions, words_of

@@ -17,7 +17,7 @@ from runwatch.core.access import Caller
 from runwatch.core.access.policy import authorize
 from runwatch.core.hosts.environments import Environment
 from runwatch.core.model.errors import InvalidInput, NotAllowed, RunwatchError, TooLarge
-from runwatch.core.model.requests.base import Request
+from runwatch.core.model.request import Request
 from runwatch.core.model.runs import Guarantee
 from runwatch.core.supervisor import membership
 from runwatch.core.supervisor.intake import read_body

@@ -8,9 +8,7 @@ from msgspec.structs import replace
 from runwatch.core.access import record, record_if_possible
 from runwatch.core.files.place import Place
 from runwatch.core.model.errors import InvalidInput, RunwatchError
-from runwatch.core.model.files import FileKind
-from runwatch.core.model.requests.files import Location
-from runwatch.core.model.tree import Tree
+from runwatch.core.model.files import CopyValidator, FileKind, Location
 from runwatch.core.supervisor.services import Session
 
 LONGEST_PATH = 4096
@@ -30,7 +28,7 @@ class Audited:
         self._session, self._location = session, location
         self._act = session.caller.act(action, "accepted", target=location.target[:LONGEST_PATH])
         self._path = location.path[:LONGEST_PATH]
-        self._tree: Tree | None = None
+        self._tree: CopyValidator | None = None
         self.done = False
 
     async def find_place(self) -> Place:
@@ -38,7 +36,7 @@ class Audited:
         self._act = replace(self._act, target=place.target.target)
         return place
 
-    async def accept(self, path: str, tree: Tree) -> None:
+    async def accept(self, path: str, tree: CopyValidator) -> None:
         self._path = path[:LONGEST_PATH]
         await record(self._session.services.database, replace(self._act, detail=self._subject()))
         self._tree = tree

@@ -2,7 +2,7 @@
 
 from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import HostInfo, HostState
-from runwatch.core.model.networks import Network
+from runwatch.core.model.sandboxes import Network
 from runwatch.core.sandboxes import proxies
 from runwatch.core.supervisor.services import Session
 

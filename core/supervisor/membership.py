@@ -11,7 +11,7 @@ from runwatch.core.access.trail import record_refusal
 from runwatch.core.model.access import Role
 from runwatch.core.model.errors import NotAllowed, NotFound, RunwatchError
 from runwatch.core.model.hosts import Ambient
-from runwatch.core.model.requests.base import Request
+from runwatch.core.model.request import Request
 from runwatch.core.store.workspaces import Bound
 from runwatch.core.supervisor.services import Services, Session
 from runwatch.core.wire import Claim

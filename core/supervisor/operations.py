@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from runwatch.core.model.requests.base import Request
+from runwatch.core.model.request import Request
 from runwatch.core.supervisor import handlers
 from runwatch.core.supervisor.services import Session
 

@@ -19,8 +19,7 @@ from runwatch.core.access.grants import own_names
 from runwatch.core.hosts.base import Host
 from runwatch.core.model.errors import Conflict, RunwatchError, TooMany, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, Target, TargetState
-from runwatch.core.model.requests.runs import Launch, ListRuns
-from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
+from runwatch.core.model.runs import Guarantee, Launch, ListRuns, Run, RunSpec, Status
 from runwatch.core.runs import clients
 from runwatch.core.runs.approval import WAITING
 from runwatch.core.runs.output.masking import masked

@@ -12,7 +12,7 @@ from runwatch.core import wire
 from runwatch.core.access import Caller
 from runwatch.core.files import pipes
 from runwatch.core.model.errors import StorageFailed
-from runwatch.core.model.requests.runs import Prune
+from runwatch.core.model.runs import Prune
 from runwatch.core.model.settings import Retention
 from runwatch.core.paths import Paths, socket_address
 from runwatch.core.store import audit

@@ -20,8 +20,7 @@ from runwatch.core.log.format import LogFiles
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import InvalidSettings
 from runwatch.core.model.hosts import Target
-from runwatch.core.model.requests.runs import Launch
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import Launch, Run
 from runwatch.core.model.settings import Settings
 from runwatch.core.paths import Paths
 from runwatch.core.previews.manager import Previews

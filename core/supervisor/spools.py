@@ -16,8 +16,8 @@ from runwatch.core.hosts.tailing import Tail
 from runwatch.core.log import format as fmt
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import StorageFailed
+from runwatch.core.model.hosts import EARLIER_LINES, Spool
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.targets import EARLIER_LINES, Spool
 from runwatch.core.paths import Paths
 from runwatch.core.supervisor.services import Services
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from runwatch.core.log.masks import read_masks
 from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.output import Event, Stream
-from runwatch.core.model.requests.runs import Masks
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import Masks, Run
 from runwatch.core.runs import clients
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.runs.output.masking import printed_forms

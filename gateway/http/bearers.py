@@ -8,11 +8,10 @@ from contextlib import contextmanager, suppress
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.credentials import TOKEN_VARIABLE
-from runwatch.core.model.access import Identity
+from runwatch.core.model.access import GetIdentity, Identity
 from runwatch.core.model.errors import InvalidSettings, NotAuthenticated, TooMany
-from runwatch.core.model.requests.access import GetIdentity
-from runwatch.core.model.requests.supervisor import GetSettings
 from runwatch.core.model.settings import GatewaySettings
+from runwatch.core.model.supervisor import GetSettings
 from runwatch.gateway.http.rates import Allowance
 
 MOST_OPEN = 1000

@@ -5,9 +5,9 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
 
+from runwatch.core.model.access import GetIdentity
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.access import GetIdentity
-from runwatch.core.model.requests.supervisor import GetSettings
+from runwatch.core.model.supervisor import GetSettings
 from runwatch.gateway.mcp.calls import Call, Tool
 from runwatch.gateway.mcp.schemas import Schema, input_schema
 from runwatch.gateway.operations import files, sandboxes

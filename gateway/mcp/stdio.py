@@ -8,7 +8,7 @@ import anyio
 
 from runwatch.core.client import credentials
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.requests.access import GetIdentity
+from runwatch.core.model.access import GetIdentity
 from runwatch.gateway.operations.feeding import Feeder
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -10,12 +10,10 @@ from msgspec import Meta, Struct
 from msgspec.json import encode
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.excerpt import RESULT_BYTES, fitted
-from runwatch.core.model.hosts import HostState, Target, name_order
+from runwatch.core.model.excerpt import RESULT_BYTES, fit_reply
+from runwatch.core.model.hosts import EARLIER_LINES, HostState, ListTargets, TailTarget, Target, name_order
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.runs import Launch, StartRun
-from runwatch.core.model.requests.targets import EARLIER_LINES, ListTargets, TailTarget
-from runwatch.core.model.runs import LOGIN_SHELL, RunSpec
+from runwatch.core.model.runs import LOGIN_SHELL, Launch, RunSpec, StartRun
 from runwatch.gateway.operations.arguments import Arguments
 from runwatch.gateway.operations.results import MaxBytes, Result
 from runwatch.gateway.operations.runs import run_and_wait
@@ -80,7 +78,7 @@ async def page_of_targets(client: AsyncClient, asked: ListTargetsFrom) -> Target
         next_offset = asked.offset + count if count < len(targets) else None
         return TargetsPage(targets[:count], listed.unreached, len(listed.targets), next_offset)
 
-    return fitted(page, asked.max_bytes)
+    return fit_reply(page, asked.max_bytes)
 
 
 async def list_targets(client: AsyncClient) -> Targets:
@@ -132,4 +130,4 @@ async def apps_logs(client: AsyncClient, asked: AppsLogs) -> Logs:
         text = end[-room:].decode(errors="ignore")  # only the cut can split a character
         return Logs(asked.app, text, text.count("\n") + (text[-1:] not in ("", "\n")), total > room, earlier)
 
-    return fitted(logs, asked.max_bytes)
+    return fit_reply(logs, asked.max_bytes)

@@ -7,8 +7,7 @@ from typing import Self
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError, TooMany
-from runwatch.core.model.requests.runs import StartRun
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.runs import Run, StartRun, Status
 
 MOST_HELD = 128 << 20  # for each token
 LAST_SECONDS = 1

@@ -11,7 +11,7 @@ from runwatch.core.client import files
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import InvalidInput, TooLarge
-from runwatch.core.model.excerpt import abridged, fitted
+from runwatch.core.model.excerpt import abridge, fit_reply
 from runwatch.gateway.operations.arguments import Arguments
 from runwatch.gateway.operations.sandboxes import Handle, id_of
 
@@ -72,10 +72,10 @@ async def read(client: AsyncClient, asked: Read) -> Contents:
             ) from None
 
     def contents(room: int) -> Contents:
-        text = base64.b64encode(data[:room]).decode() if asked.encoding == "base64" else abridged(data, room)
+        text = base64.b64encode(data[:room]).decode() if asked.encoding == "base64" else abridge(data, room)
         return Contents(asked.path, len(data), asked.encoding, len(data) > room, text)
 
-    reply = fitted(contents, asked.max_bytes)
+    reply = fit_reply(contents, asked.max_bytes)
     if reply.truncated and asked.encoding == "base64":  # no mark could show the cut
         raise TooLarge(f"{asked.path!r} does not fit in the result; read it with max_bytes={len(data)}")
     return reply

@@ -11,10 +11,9 @@ from msgspec.structs import asdict, replace
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import LogDamaged
-from runwatch.core.model.excerpt import RESULT_BYTES, Excerpt, abridged, fitted
+from runwatch.core.model.excerpt import RESULT_BYTES, Excerpt, abridge, fit_reply
 from runwatch.core.model.output import Event, Stream
-from runwatch.core.model.requests.runs import FollowRun, Progress
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import FollowRun, Run, RunProgress
 
 MOST_BYTES = 5_000_000
 COMMAND_BYTES = 2000
@@ -37,7 +36,7 @@ class Result(Run, frozen=True, kw_only=True):
     damaged: Damaged = False
 
 
-async def sound_events(replies: AsyncIterator[Progress]) -> AsyncGenerator[Event]:
+async def sound_events(replies: AsyncIterator[RunProgress]) -> AsyncGenerator[Event]:
     """Yields a feed's events. Damage to the log shows as a `damaged` event, and not as an error."""
     with suppress(LogDamaged):
         async for reply in replies:
@@ -62,14 +61,14 @@ async def result_of(client: AsyncClient, run: Run, max_bytes: int | None) -> Res
                     is_cut = is_cut or kept < len(event.data)
     if max_bytes is None:
         run = with_short_command(run)
-    return fitted(lambda room: replace(_result(run, events, room), damaged=damaged), max_bytes)
+    return fit_reply(lambda room: replace(_result(run, events, room), damaged=damaged), max_bytes)
 
 
 def with_short_command(run: Run) -> Run:
     """Abridges a long command, such as one that holds a file, so that it leaves room for the output."""
     if len(encode(run.command)) <= COMMAND_BYTES:
         return run
-    words = [abridged(word.encode(), COMMAND_BYTES // 2) for word in run.command]
+    words = [abridge(word.encode(), COMMAND_BYTES // 2) for word in run.command]
     count = sum(size <= 4 * COMMAND_BYTES for size in accumulate(len(encode(word)) + 1 for word in words))
     if count < len(words):
         words[count:] = [f"[runwatch: {len(words) - count:,} arguments left out]"]

@@ -10,10 +10,9 @@ from msgspec import Meta, Struct
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import NotFound
-from runwatch.core.model.excerpt import RESULT_BYTES, fitted
+from runwatch.core.model.excerpt import RESULT_BYTES, fit_reply
 from runwatch.core.model.output import Event, Stream
-from runwatch.core.model.requests.runs import CancelRun, FollowRun, GetRun
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.runs import CancelRun, FollowRun, GetRun, Run, Status
 from runwatch.gateway.operations.arguments import Arguments
 from runwatch.gateway.operations.results import (
     Damaged,
@@ -134,7 +133,7 @@ async def read_output(client: AsyncClient, asked: ReadOutput) -> OutputPage:
         return OutputPage(run.id, run.status, [], asked.after_seq, more=False)
     # A small `max_bytes` still gets a whole event, if that is of an ordinary size.
     max_bytes = asked.max_bytes and max(asked.max_bytes, min(len(events[0].whole) - skipped, SMALL_EVENT))
-    return fitted(lambda room: _page(run, events, skipped, room), max_bytes)
+    return fit_reply(lambda room: _page(run, events, skipped, room), max_bytes)
 
 
 def _page(run: Run, events: list[Event], skipped: int, room: int) -> OutputPage:

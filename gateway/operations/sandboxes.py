@@ -8,18 +8,19 @@ from msgspec.structs import asdict
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.previews import HIGHEST_PORT, Preview
-from runwatch.core.model.requests.previews import OpenPreview
-from runwatch.core.model.requests.runs import Launch, StartRun
-from runwatch.core.model.requests.sandboxes import (
+from runwatch.core.model.previews import HIGHEST_PORT, OpenPreview, Preview
+from runwatch.core.model.runs import LOGIN_SHELL, Launch, RunSpec, StartRun, Status
+from runwatch.core.model.sandboxes import (
+    SANDBOX_ID,
     CreateSandbox,
-    Creation,
+    CreationProgress,
     GetSandbox,
     RemoveSandbox,
     RunFromSnapshot,
+    Sandbox,
+    SandboxSpec,
+    Volume,
 )
-from runwatch.core.model.runs import LOGIN_SHELL, RunSpec, Status
-from runwatch.core.model.sandboxes import SANDBOX_ID, Sandbox, SandboxSpec, Volume
 from runwatch.core.model.units import LONGEST_DURATION, MINUTE, SECOND, format_size, parse_duration
 from runwatch.gateway.operations.apps import ShellText
 from runwatch.gateway.operations.arguments import Arguments
@@ -94,7 +95,7 @@ async def create(
     client: AsyncClient, asked: Create, patience: Patience, key: str | None = None
 ) -> HandledSandbox:
     """If the time is up it is still `creating`, and that goes on. Cancelling this removes it."""
-    latest: Creation
+    latest: CreationProgress
 
     async def follow() -> None:
         nonlocal latest

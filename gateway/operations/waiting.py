@@ -11,10 +11,9 @@ import anyio
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import status_label
 from runwatch.core.model.errors import InvalidSettings, RunwatchError
-from runwatch.core.model.requests.runs import GetRun, WaitRun
-from runwatch.core.model.requests.supervisor import GetSettings
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import GetRun, Run, WaitRun
 from runwatch.core.model.settings import GatewaySettings
+from runwatch.core.model.supervisor import GetSettings
 from runwatch.core.model.units import format_size
 
 T = TypeVar("T")

@@ -11,9 +11,8 @@ from pathlib import Path
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.runs import CancelRun, ListRuns, WaitRun
-from runwatch.core.model.requests.sandboxes import ListSandboxes, ListSnapshots, RemoveSandbox, RemoveSnapshot
-from runwatch.core.model.runs import Status
+from runwatch.core.model.runs import CancelRun, ListRuns, Status, WaitRun
+from runwatch.core.model.sandboxes import ListSandboxes, ListSnapshots, RemoveSandbox, RemoveSnapshot
 from tests.waiting import until
 
 RUNWATCH = str(Path(sys.executable).with_name("runwatch"))

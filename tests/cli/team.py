@@ -6,10 +6,8 @@ from contextlib import contextmanager
 import pytest
 
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import Approval, Role, Workspace
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.access import AddWorkspace, CreateToken
-from runwatch.core.model.requests.hosts import AddHost
+from runwatch.core.model.access import AddWorkspace, Approval, CreateToken, Role, Workspace
+from runwatch.core.model.hosts import AddHost, Endpoint
 from tests.lab import images
 
 GRANTED = "granted-value"

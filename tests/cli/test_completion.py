@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from runwatch.core.model.requests.supervisor import GetStatus
+from runwatch.core.model.supervisor import GetStatus
 from tests.cli.driver import SCRATCH
 from tests.programs import require
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from runwatch.core.client import files
-from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.audit import ListAudit
 from tests.cli.driver import SCRATCH, only_line
 from tests.core.files.trees import contents, make
 from tests.lab import images

@@ -7,15 +7,14 @@ from runwatch.cli import exits
 from runwatch.cli.ssh.offered import WITHHELD_COMMANDS, WITHHELD_OPTIONS
 from runwatch.cli.views.hosts import Finding, host_record
 from runwatch.core.model.access import Credential, Identity, Workspace
+from runwatch.core.model.approvals import PendingApproval
 from runwatch.core.model.audit import AuditEntry, AuditHead, Fault, Verdict
+from runwatch.core.model.batches import BatchSummary, ResultGroup
 from runwatch.core.model.hosts import HostInfo, Target
 from runwatch.core.model.previews import Preview
-from runwatch.core.model.requests.approvals import Pending
-from runwatch.core.model.requests.batches import BatchSummary, ResultGroup
-from runwatch.core.model.requests.runs import Pruned
-from runwatch.core.model.requests.supervisor import SupervisorStatus
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.runs import PruneResult, Run, Status
 from runwatch.core.model.sandboxes import Sandbox, Snapshot, Volume
+from runwatch.core.model.supervisor import SupervisorStatus
 from tests.cli.reference import MARK, PAGE, current_page
 
 PROSE = PAGE.read_text().partition(MARK)[0]
@@ -44,13 +43,13 @@ def test_the_reference_is_the_commands_own_help():
         "verdict": Verdict,
         "fault": Fault,
         "finding": Finding,
-        "pending": Pending,
+        "pending": PendingApproval,
         "identity": Identity,
         "workspace": Workspace,
         "credential": Credential,
         "summary": BatchSummary,
         "group": ResultGroup,
-        "pruned": Pruned,
+        "pruned": PruneResult,
         "supervisor": SupervisorStatus,
     }.items(),
 )

@@ -10,12 +10,10 @@ import pytest
 
 from runwatch.cli.root import root
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.access import ListWorkspaces, RemoveWorkspace
-from runwatch.core.model.requests.hosts import AddHost, RemoveHost
-from runwatch.core.model.requests.runs import StartRun, WaitRun
-from runwatch.core.model.requests.sandboxes import RemoveSandbox
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.access import ListWorkspaces, RemoveWorkspace
+from runwatch.core.model.hosts import AddHost, Endpoint, RemoveHost
+from runwatch.core.model.runs import RunSpec, StartRun, WaitRun
+from runwatch.core.model.sandboxes import RemoveSandbox
 from runwatch.core.model.settings import Settings
 from runwatch.core.settings.checking import checked
 from tests.cli.driver import environment

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from runwatch.core.model.requests.supervisor import GetStatus
+from runwatch.core.model.supervisor import GetStatus
 from tests.cli.driver import RUNWATCH, SCRATCH, only_line
 
 NOISE = random.Random(1).randbytes(5 << 20)

@@ -8,9 +8,8 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.log.format import LogFiles
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.hosts import AddHost
-from runwatch.core.model.requests.runs import CancelRun, ListRuns
+from runwatch.core.model.hosts import AddHost, Endpoint
+from runwatch.core.model.runs import CancelRun, ListRuns
 from tests.cli.driver import only_line
 from tests.cli.test_completion import suggestions
 from tests.cli.test_docs import documented_keys

@@ -9,9 +9,9 @@ from contextlib import closing, contextmanager
 import pytest
 
 from runwatch.core.client.blocking import Client
+from runwatch.core.model.audit import ListAudit, VerifyAudit
 from runwatch.core.model.errors import Conflict
-from runwatch.core.model.requests.audit import ListAudit, VerifyAudit
-from runwatch.core.model.requests.runs import Forget, GetDiskUsage, GetSpec, ListRuns, Prune
+from runwatch.core.model.runs import Forget, GetDiskUsage, GetSpec, ListRuns, Prune
 from runwatch.core.store.migrations import HAS_VALUES
 from tests import sites
 from tests.cli.driver import SCRATCH, only_line

@@ -8,8 +8,8 @@ import termios
 import pytest
 
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.requests.runs import GetRun
-from runwatch.core.model.requests.supervisor import GetStatus
+from runwatch.core.model.runs import GetRun
+from runwatch.core.model.supervisor import GetStatus
 from tests import signals
 from tests.cli.driver import SCRATCH, only_line
 from tests.waiting import until

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from runwatch.core.hosts.docker.images import Report
-from runwatch.core.model.requests.sandboxes import ListSandboxes
+from runwatch.core.model.sandboxes import ListSandboxes
 from tests.cli.driver import RUNWATCH, only_line, remove_sandboxes
 from tests.lab import images
 from tests.lab.registry import ADDRESS, PASSWORD, USER, registry

@@ -5,8 +5,7 @@ import re
 
 import pytest
 
-from runwatch.core.model.requests.runs import StartRun, WaitRun
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.runs import RunSpec, StartRun, WaitRun
 from tests.cli.driver import SCRATCH, only_line
 from tests.cli.test_docs import documented_keys
 

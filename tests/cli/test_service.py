@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from runwatch.core.model.requests.supervisor import GetStatus
+from runwatch.core.model.supervisor import GetStatus
 from tests.cli.driver import SCRATCH
 from tests.waiting import until
 

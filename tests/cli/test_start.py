@@ -14,7 +14,7 @@ from tests.cli.driver import RUNWATCH, SCRATCH, remove_sandboxes
 HEAVY = {
     *("asyncio", "difflib", "json", "logging", "pathlib", "shutil", "sqlite3", "subprocess", "tempfile"),
     *("asyncssh", "docker", "dotenv", "platformdirs", "rich", "textual"),
-    *("runwatch.cli.views", "runwatch.core.client.api", "runwatch.core.model.requests.batches"),
+    *("runwatch.cli.views", "runwatch.core.client.api", "runwatch.core.model.batches"),
 }
 
 

@@ -10,8 +10,7 @@ import pytest
 
 import runwatch
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.requests.runs import FollowRun, GetRun, Launch, StartRun
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.runs import FollowRun, GetRun, Launch, RunSpec, StartRun
 from tests.cli.driver import RUNWATCH, SCRATCH, only_line, remove_sandboxes
 from tests.lab import images
 from tests.traces import files_with

@@ -13,9 +13,9 @@ from runwatch.cli.views.batches import say_summary
 from runwatch.cli.views.hosts import host_finding, print_finding, print_hosts
 from runwatch.cli.views.runs import print_run, print_runs
 from runwatch.cli.views.targets import print_targets
+from runwatch.core.model.batches import BatchSummary, ResultGroup
 from runwatch.core.model.hosts import HostInfo, HostListing, HostState, Target, TargetState
 from runwatch.core.model.output import Event, Stream
-from runwatch.core.model.requests.batches import BatchSummary, ResultGroup
 from runwatch.core.model.runs import Guarantee, Run, Status
 from tests.waiting import until
 

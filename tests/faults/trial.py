@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.runs import ListRuns
-from runwatch.core.model.requests.supervisor import GetStatus
+from runwatch.core.model.runs import ListRuns
+from runwatch.core.model.supervisor import GetStatus
 from tests.lab.cluster import Cluster
 from tests.sites import Site, in_background
 from tests.waiting import until

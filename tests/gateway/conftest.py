@@ -2,7 +2,7 @@ import secrets
 
 import pytest
 
-from runwatch.core.model.requests.runs import ListRuns
+from runwatch.core.model.runs import ListRuns
 from tests.waiting import until
 
 

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from runwatch.core import wire
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.hosts import Ambient
-from runwatch.core.model.requests.audit import ListAudit
 from tests.cli.driver import only_line
 from tests.lab.lab import free_port
 from tests.waiting import until

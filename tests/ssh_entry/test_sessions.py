@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.runs import ListRuns
+from runwatch.core.model.audit import ListAudit
+from runwatch.core.model.runs import ListRuns
 from tests.cli.driver import only_line
 from tests.cli.team import GRANTED
 from tests.gateway.mcp.agent import on_stdio

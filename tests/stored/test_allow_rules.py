@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from runwatch.core.access.allow_list import needs_approval
-from runwatch.core.model.allow_rules import check_rule
+from runwatch.core.model.access import check_rule
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.store import workspaces
 from runwatch.core.store.migrations import migrate

@@ -11,15 +11,15 @@ import pytest
 
 import runwatch
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.requests.access import ListCredentials, ListWorkspaces
-from runwatch.core.model.requests.approvals import GetPending
-from runwatch.core.model.requests.audit import ListAudit, VerifyAudit
-from runwatch.core.model.requests.hosts import ListHosts
-from runwatch.core.model.requests.lines import ReadLines
-from runwatch.core.model.requests.runs import GetSpec, ListRuns, Prune
-from runwatch.core.model.requests.sandboxes import ListSnapshots
-from runwatch.core.model.requests.saved import ListSaved
-from runwatch.core.model.requests.supervisor import GetSettings
+from runwatch.core.model.access import ListCredentials, ListWorkspaces
+from runwatch.core.model.approvals import GetPending
+from runwatch.core.model.audit import ListAudit, VerifyAudit
+from runwatch.core.model.hosts import ListHosts
+from runwatch.core.model.logs import ReadLines
+from runwatch.core.model.runs import GetSpec, ListRuns, Prune
+from runwatch.core.model.sandboxes import ListSnapshots
+from runwatch.core.model.saved import ListSaved
+from runwatch.core.model.supervisor import GetSettings
 from runwatch.core.store.migrations import MIGRATIONS
 from tests.sites import Site
 from tests.traces import files_with

@@ -13,12 +13,15 @@ import pytest
 import runwatch
 from runwatch.core import wire
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import Role, Workspace
-from runwatch.core.model.requests.access import AddWorkspace, CreateToken, ListWorkspaces
-from runwatch.core.model.requests.runs import WriteInput
-from runwatch.core.model.requests.sandboxes import CreateSandbox, RemoveSandbox, RemoveSnapshot, TakeSnapshot
-from runwatch.core.model.runs import Guarantee, Status
-from runwatch.core.model.sandboxes import SandboxSpec
+from runwatch.core.model.access import AddWorkspace, CreateToken, ListWorkspaces, Role, Workspace
+from runwatch.core.model.runs import Guarantee, Status, WriteInput
+from runwatch.core.model.sandboxes import (
+    CreateSandbox,
+    RemoveSandbox,
+    RemoveSnapshot,
+    SandboxSpec,
+    TakeSnapshot,
+)
 from runwatch.core.runs.endings import LEFT_OPEN
 from runwatch.core.runs.journal import UPGRADED
 from tests import sites

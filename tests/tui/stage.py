@@ -11,29 +11,38 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from runwatch.core.model.access import Identity, Permission, Role
-from runwatch.core.model.audit import AuditEntry
-from runwatch.core.model.hosts import Capability, HostInfo, HostListing, HostState, Target, TargetState
+from runwatch.core.model.access import GetIdentity, Identity, ListWorkspaces, Permission, Role, WatchIdentity
+from runwatch.core.model.approvals import WatchPending
+from runwatch.core.model.audit import AuditEntry, ListAudit
+from runwatch.core.model.hosts import (
+    Capability,
+    HostInfo,
+    HostListing,
+    HostState,
+    ListHosts,
+    ListTargets,
+    Target,
+    TargetState,
+    WatchTargets,
+)
+from runwatch.core.model.logs import ReadLines
 from runwatch.core.model.output import Line, LinePage, Stream
-from runwatch.core.model.requests.access import GetIdentity, ListWorkspaces, WatchIdentity
-from runwatch.core.model.requests.approvals import WatchPending
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.hosts import ListHosts
-from runwatch.core.model.requests.lines import ReadLines
-from runwatch.core.model.requests.previews import WatchPreviews
-from runwatch.core.model.requests.runs import (
+from runwatch.core.model.previews import WatchPreviews
+from runwatch.core.model.runs import (
     CancelRun,
     DiskUsage,
     GetDiskUsage,
     GetRun,
     GetSpec,
+    Guarantee,
     ListRuns,
+    Run,
+    RunSpec,
     StartRun,
+    Status,
     WatchRuns,
 )
-from runwatch.core.model.requests.sandboxes import ListSnapshots, WatchSandboxes
-from runwatch.core.model.requests.targets import ListTargets, WatchTargets
-from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
+from runwatch.core.model.sandboxes import ListSnapshots, WatchSandboxes
 from runwatch.core.paths import Paths
 
 NOW = datetime(2026, 3, 12, 9, 41, tzinfo=UTC)

@@ -7,8 +7,7 @@ from collections import Counter
 from textual.dom import DOMNode
 
 import runwatch.tui
-from runwatch.core.model.requests.runs import WatchRuns
-from runwatch.core.model.runs import Guarantee, Status
+from runwatch.core.model.runs import Guarantee, Status, WatchRuns
 from runwatch.tui.app import Dashboard
 from tests.tui.driving import SMALL, burst, drive, row_with, screen_text, see, see_no, see_row
 from tests.tui.targets.fleet import fleet

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from runwatch.core.model.errors import InvalidSettings
-from runwatch.core.model.requests.runs import StartRun
+from runwatch.core.model.runs import StartRun
 from runwatch.tui import keymap
 from runwatch.tui.actions import ACTIONS
 from runwatch.tui.app import Dashboard

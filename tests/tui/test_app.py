@@ -2,10 +2,9 @@ import pytest
 from msgspec.structs import replace
 from textual import events
 
+from runwatch.core.model.batches import MatchTargets
 from runwatch.core.model.errors import HostFailed
-from runwatch.core.model.requests.batches import MatchTargets
-from runwatch.core.model.requests.runs import CancelRun, ListRuns, StartRun
-from runwatch.core.model.runs import Status
+from runwatch.core.model.runs import CancelRun, ListRuns, StartRun, Status
 from runwatch.tui.app import Dashboard
 from runwatch.tui.output.grid import PaneGrid
 from runwatch.tui.runs.list import RunList

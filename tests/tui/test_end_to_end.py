@@ -3,12 +3,10 @@
 import secrets
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.hosts import AddHost
-from runwatch.core.model.requests.runs import GetRun, GetSpec, ListRuns, StartRun, WaitRun
-from runwatch.core.model.requests.saved import ListSaved
-from runwatch.core.model.runs import RunSpec, Status
+from runwatch.core.model.audit import ListAudit
+from runwatch.core.model.hosts import AddHost, Endpoint
+from runwatch.core.model.runs import GetRun, GetSpec, ListRuns, RunSpec, StartRun, Status, WaitRun
+from runwatch.core.model.saved import ListSaved
 from runwatch.tui.app import VIA, Dashboard
 from runwatch.tui.runs import feed
 from tests.traces import files_with

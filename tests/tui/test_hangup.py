@@ -5,8 +5,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from runwatch.core.model.requests.runs import CancelRun, GetRun, StartRun, WaitRun
-from runwatch.core.model.runs import RunSpec, Status
+from runwatch.core.model.runs import CancelRun, GetRun, RunSpec, StartRun, Status, WaitRun
 from tests.cli.driver import RUNWATCH, Terminal
 
 LEAVES_THE_ALTERNATE_SCREEN = b"\x1b[?1049l"

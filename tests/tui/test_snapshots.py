@@ -3,10 +3,9 @@
 import pytest
 
 from runwatch.core.model.errors import SupervisorUnavailable
+from runwatch.core.model.hosts import ListHosts
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.hosts import ListHosts
-from runwatch.core.model.requests.runs import CancelRun, WatchRuns
-from runwatch.core.model.runs import Status
+from runwatch.core.model.runs import CancelRun, Status, WatchRuns
 from tests.tui.driving import (
     SMALL,
     WIDE,

@@ -6,10 +6,9 @@ from contextlib import aclosing, contextmanager, suppress
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import Identity
+from runwatch.core.model.access import Identity, WatchIdentity
 from runwatch.core.model.errors import NotAuthenticated, RunwatchError
-from runwatch.core.model.requests.access import WatchIdentity
-from runwatch.core.model.requests.base import Call, Feed, Reply
+from runwatch.core.model.request import Call, Feed, Reply
 from runwatch.tui.tabs.base import RETRY_SECONDS
 
 

@@ -7,9 +7,8 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.audit import AuditEntry
+from runwatch.core.model.audit import AuditEntry, ListAudit
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.audit import ListAudit
 
 POLL_SECONDS = 1
 MOST_KEPT = 1000

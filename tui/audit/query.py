@@ -2,8 +2,8 @@
 
 from datetime import datetime, timedelta
 
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.model.units import parse_duration
 from runwatch.tui import clock
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from runwatch.core.model.batches import ResultGroup
 from runwatch.core.model.display import counted, printable, status_label, status_symbol
-from runwatch.core.model.requests.batches import ResultGroup
 from runwatch.core.model.runs import Run, Status
 from runwatch.tui import run_text
 from runwatch.tui.output.pen import Pen

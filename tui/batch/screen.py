@@ -11,11 +11,10 @@ from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Permission
+from runwatch.core.model.batches import CancelBatch, RerunFailed, SummarizeBatch
 from runwatch.core.model.display import command_text, counted, has_failed, printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.batches import CancelBatch, RerunFailed, SummarizeBatch
-from runwatch.core.model.requests.runs import GetSpec, Launch
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import GetSpec, Launch, Run
 from runwatch.tui import run_text
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings

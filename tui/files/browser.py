@@ -8,8 +8,7 @@ from textual.app import ComposeResult
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.files import FileEntry, Folder
-from runwatch.core.model.requests.files import ListFolder, Location
+from runwatch.core.model.files import FileEntry, Folder, ListFolder, Location
 from runwatch.tui.actions import bindings, first_key
 from runwatch.tui.actions.files import FILES, PATH, VIEWER
 from runwatch.tui.actions.frame import LINES

@@ -10,8 +10,7 @@ from runwatch.core.client.packing import Source
 from runwatch.core.client.unpacking import Destination
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.files import Copied, FileEntry, FileKind
-from runwatch.core.model.requests.files import Location
+from runwatch.core.model.files import Copied, FileEntry, FileKind, Location
 from runwatch.tui.files.asking import Ask
 from runwatch.tui.files.copying import CopyBar
 from runwatch.tui.files.words import amount, homely

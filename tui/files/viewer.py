@@ -10,7 +10,7 @@ from textual.strip import Strip
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.files import Download, Location, Opened
+from runwatch.core.model.files import CopyStarted, Download, Location
 from runwatch.core.model.units import format_size
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings, first_key
@@ -86,7 +86,7 @@ class FileViewer(Dialog[bool], inherit_bindings=False):
         try:
             async with aclosing(self._client.stream(request)) as replies:
                 async for reply in replies:
-                    if isinstance(reply, Opened):
+                    if isinstance(reply, CopyStarted):
                         total = reply.total or 0
                     else:
                         data += b"".join(piece for piece in reply if isinstance(piece, memoryview))

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from runwatch.core.model.display import counted, printable
-from runwatch.core.model.files import Copied, FileKind
-from runwatch.core.model.requests.files import Location
+from runwatch.core.model.files import Copied, FileKind, Location
 from runwatch.core.model.units import format_size
 from runwatch.tui.host_colors import host_role
 from runwatch.tui.parts import Part

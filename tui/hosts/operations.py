@@ -9,17 +9,16 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.signing_in import run_login, terminal_helps, trust_host_key
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import HostUnreachable, NotAllowed, RunwatchError, Unsupported
-from runwatch.core.model.hosts import HostInfo
-from runwatch.core.model.requests.hosts import (
+from runwatch.core.model.hosts import (
     AddHost,
     BeginLogin,
     CheckHosts,
     EditHost,
+    HostInfo,
     LoginCommand,
     RemoveHost,
 )
-from runwatch.core.model.requests.runs import ListRuns
-from runwatch.core.model.runs import Status
+from runwatch.core.model.runs import ListRuns, Status
 from runwatch.tui.hosts.questions import MOST_RUNS, ask_to_remove, ask_to_trust
 
 

@@ -10,8 +10,16 @@ from textual.notifications import SeverityLevel
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.hosts import SERVER, HostInfo, HostListing, HostState
-from runwatch.core.model.requests.hosts import AddHost, BeginLogin, CheckHosts, EditHost
+from runwatch.core.model.hosts import (
+    SERVER,
+    AddHost,
+    BeginLogin,
+    CheckHosts,
+    EditHost,
+    HostInfo,
+    HostListing,
+    HostState,
+)
 from runwatch.tui.actions import bindings, first_key
 from runwatch.tui.actions.hosts import HOSTS
 from runwatch.tui.hosts import operations, questions

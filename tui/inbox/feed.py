@@ -5,10 +5,9 @@ from collections.abc import Callable
 from contextlib import aclosing
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.access import Approval, Permission
+from runwatch.core.model.access import Approval, ListWorkspaces, Permission
+from runwatch.core.model.approvals import PendingApproval, WatchPending
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.access import ListWorkspaces
-from runwatch.core.model.requests.approvals import Pending, WatchPending
 from runwatch.tui.access.rights import rights
 from runwatch.tui.tabs.base import RETRY_SECONDS
 
@@ -17,7 +16,7 @@ class InboxFeed:
     """Its owner runs `watch`, for those who may approve."""
 
     def __init__(self, client: AsyncClient) -> None:
-        self.requests: dict[str, Pending] = {}  # by run, oldest first
+        self.requests: dict[str, PendingApproval] = {}  # by run, oldest first
         self.error: RunwatchError | None = None
         self.loaded = False
         self.subscribers: list[Callable[[], None]] = []
@@ -30,7 +29,7 @@ class InboxFeed:
         return self._has_use or rights().needs_approval
 
     @property
-    def for_me(self) -> list[Pending]:
+    def for_me(self) -> list[PendingApproval]:
         return [each for each in self.requests.values() if not is_own(each)]
 
     async def watch(self) -> None:
@@ -50,7 +49,7 @@ class InboxFeed:
         """After a decision, whose reply may have outrun the feed."""
         self._take([each for each in self.requests.values() if each.run.id != run], self.error)
 
-    def _take(self, requests: list[Pending], error: RunwatchError | None = None) -> None:
+    def _take(self, requests: list[PendingApproval], error: RunwatchError | None = None) -> None:
         self.requests = {each.run.id: each for each in requests}
         self.error, self.loaded = error, True
         self._has_use |= bool(requests)
@@ -58,5 +57,5 @@ class InboxFeed:
             changed()
 
 
-def is_own(pending: Pending) -> bool:
+def is_own(pending: PendingApproval) -> bool:
     return pending.run.principal == rights().principal

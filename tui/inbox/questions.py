@@ -1,7 +1,7 @@
 """Asks for the reason of a decision, and sends it."""
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.requests.approvals import ApproveRun, DenyRun
+from runwatch.core.model.approvals import ApproveRun, DenyRun
 from runwatch.core.model.runs import Run
 from runwatch.tui import run_text
 from runwatch.tui.screens.prompt import Prompt

@@ -7,11 +7,10 @@ from textual.containers import VerticalGroup
 from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.approvals import GetPending, PendingApproval, pending_fields
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.approvals import GetPending, Pending
 from runwatch.core.model.runs import Run
-from runwatch.core.model.visible import pending_fields
 from runwatch.tui import clock, run_text
 from runwatch.tui.actions import bindings, first_key
 from runwatch.tui.actions.inbox import REVIEW
@@ -33,7 +32,7 @@ class Review(Dialog[None]):
     }
     """
 
-    def __init__(self, client: AsyncClient, feed: InboxFeed, pending: Pending) -> None:
+    def __init__(self, client: AsyncClient, feed: InboxFeed, pending: PendingApproval) -> None:
         super().__init__()
         self._client = client
         self._feed = feed

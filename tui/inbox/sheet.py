@@ -7,7 +7,7 @@ from rich.cells import cell_len, chop_cells
 from textual.message import Message
 from textual.strip import Strip
 
-from runwatch.core.model.visible import Field, Line
+from runwatch.core.model.approvals import ReviewField, VisibleLine
 from runwatch.tui.parts import Part, fit
 from runwatch.tui.widgets.line_view import LineView
 
@@ -23,7 +23,7 @@ class Sheet(LineView):
     def __init__(self) -> None:
         super().__init__()
         self.end_shown = False
-        self._fields: Sequence[Field] = ()
+        self._fields: Sequence[ReviewField] = ()
         self._rows: list[list[Part]] = []
         self._wrapped_for = 0
         self.set_notice(("Loading all of it…", "muted"))
@@ -36,7 +36,7 @@ class Sheet(LineView):
     def rows_below(self) -> int:
         return self.last_top - self.top
 
-    def show(self, fields: Sequence[Field]) -> None:
+    def show(self, fields: Sequence[ReviewField]) -> None:
         self._fields = fields
         self.on_resize()
 
@@ -61,7 +61,7 @@ class Sheet(LineView):
         self.move_to(self.top)
 
 
-def rows_of(fields: Sequence[Field], width: int) -> list[list[Part]]:
+def rows_of(fields: Sequence[ReviewField], width: int) -> list[list[Part]]:
     indent = max(len(field.label) for field in fields) + 2
     return [
         [(fit("" if number else label, indent), "muted"), *row]
@@ -70,7 +70,7 @@ def rows_of(fields: Sequence[Field], width: int) -> list[list[Part]]:
     ]
 
 
-def _wrapped(line: Line, width: int) -> Iterator[list[Part]]:
+def _wrapped(line: VisibleLine, width: int) -> Iterator[list[Part]]:
     row: list[Part] = []
     used = 0
     for text, marked in line:

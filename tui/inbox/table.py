@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
+from runwatch.core.model.approvals import PendingApproval
 from runwatch.core.model.display import command_text, printable
-from runwatch.core.model.requests.approvals import Pending
 from runwatch.tui import clock, run_text
 from runwatch.tui.inbox.feed import InboxFeed, is_own
 from runwatch.tui.parts import Part, shorten
@@ -51,12 +51,12 @@ class RequestList(CellList):
         }
 
 
-def time_left(pending: Pending) -> Part:
+def time_left(pending: PendingApproval) -> Part:
     left = max(ms_until(pending.expires_at), 0)
     return clock.stopwatch(left), "warning" if left < SOON_MS else "foreground"
 
 
-def _extras(pending: Pending) -> str:
+def _extras(pending: PendingApproval) -> str:
     """What the command alone does not tell."""
     extras = {
         "user": pending.run.user,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.client.env_file import read_env_file
-from runwatch.core.model.allow_rules import matches
+from runwatch.core.model.access import matches
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 from runwatch.core.model.units import format_duration, format_size, parse_duration, parse_size

@@ -12,9 +12,8 @@ from textual.widgets import Static, TextArea
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.runs import GetSpec
-from runwatch.core.model.requests.saved import SavedCommand
-from runwatch.core.model.runs import Run, RunSpec
+from runwatch.core.model.runs import GetSpec, Run, RunSpec
+from runwatch.core.model.saved import SavedCommand
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.runs import FORM

@@ -1,8 +1,7 @@
 """The commands that were run before, for the launch form."""
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.requests.runs import ListRuns
-from runwatch.core.model.runs import Run, RunSpec
+from runwatch.core.model.runs import ListRuns, Run, RunSpec
 from runwatch.tui.access.rights import rights
 from runwatch.tui.launch.draft import Draft
 

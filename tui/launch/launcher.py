@@ -7,8 +7,7 @@ from msgspec.structs import replace
 from textual.widget import Widget
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.requests.runs import GetSpec, Launch, StartRun
-from runwatch.core.model.runs import Run, RunSpec
+from runwatch.core.model.runs import GetSpec, Launch, Run, RunSpec, StartRun
 from runwatch.tui.launch import starting
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.launch.form import Ask, LaunchForm

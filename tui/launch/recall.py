@@ -9,8 +9,8 @@ from textual.widgets import Static
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.saved import ListSaved, RemoveSaved, SaveCommand, SavedCommand
 from runwatch.core.model.runs import Run, RunSpec
+from runwatch.core.model.saved import ListSaved, RemoveSaved, SaveCommand, SavedCommand
 from runwatch.tui import run_text
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings, first_key

@@ -5,11 +5,10 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from runwatch.core.client.aio import INPUT_CHUNK, AsyncClient
+from runwatch.core.model.batches import MatchTargets, StartBatch
 from runwatch.core.model.display import command_text, counted
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.batches import MatchTargets, StartBatch
-from runwatch.core.model.requests.runs import Launch, StartRun, WriteInput
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import Launch, Run, StartRun, WriteInput
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.launch.secrets import secrets_named
 from runwatch.tui.screens.confirm import Confirm

@@ -10,10 +10,10 @@ from textual.containers import VerticalGroup
 from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.batches import MatchTargets
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import SERVER, Target, TargetState
-from runwatch.core.model.requests.batches import MatchTargets
 from runwatch.tui import fuzzy, run_text
 from runwatch.tui.access.rights import rights
 from runwatch.tui.parts import Part, as_content, joined, shorten, spread, width_of

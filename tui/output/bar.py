@@ -13,7 +13,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from runwatch.core.model.display import printable
-from runwatch.core.model.requests.lines import LONGEST_QUERY
+from runwatch.core.model.logs import LONGEST_QUERY
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.output import PROMPT
 from runwatch.tui.parts import Part, as_segments, shorten, spread, width_of

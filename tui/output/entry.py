@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from operator import itemgetter
 
+from runwatch.core.model.logs import Span
 from runwatch.core.model.output import OMISSION, Line, Stream
-from runwatch.core.model.requests.lines import Span
 from runwatch.core.model.units import format_size
 from runwatch.tui.output.pen import PLAIN, Pen
 from runwatch.tui.output.row import Row

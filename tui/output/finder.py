@@ -5,7 +5,7 @@ from functools import partial
 
 from textual.timer import Timer
 
-from runwatch.core.model.requests.lines import Query
+from runwatch.core.model.logs import Query
 from runwatch.tui.output import captions
 from runwatch.tui.output.bar import Question
 from runwatch.tui.output.framed import FramedLog

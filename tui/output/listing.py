@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.logs import ReadLines, ReadMatches
 from runwatch.core.model.output import LinePage, Stream
-from runwatch.core.model.requests.lines import ReadLines, ReadMatches
 
 
 class Listing(NamedTuple):

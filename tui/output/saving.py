@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import Conflict, RunwatchError
+from runwatch.core.model.logs import SaveLog
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.lines import SaveLog
 from runwatch.core.model.units import format_size
 from runwatch.tui.output.bar import Question
 from runwatch.tui.output.framed import FramedLog

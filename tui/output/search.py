@@ -8,7 +8,7 @@ from textual.worker import Worker
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import NotFound, RunwatchError
-from runwatch.core.model.requests.lines import FindMatch, MarkMatches, Match, Query, SearchLog, SearchState
+from runwatch.core.model.logs import FindMatch, MarkMatches, Match, Query, SearchLog, SearchState
 from runwatch.tui.output.listing import Listing
 from runwatch.tui.output.view import OutputView
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from runwatch.core.model.display import command_text, printable
-from runwatch.core.model.requests.targets import Spool
+from runwatch.core.model.hosts import Spool
 from runwatch.core.model.runs import Run, Status
 from runwatch.tui import run_text
 from runwatch.tui.parts import Part

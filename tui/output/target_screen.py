@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.targets import ALL_LINES, Spool, SpoolTarget
+from runwatch.core.model.hosts import ALL_LINES, Spool, SpoolTarget
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.frame import LINES
 from runwatch.tui.actions.output import OUTPUT, TARGET_OUTPUT

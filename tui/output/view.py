@@ -5,7 +5,7 @@ from collections.abc import Callable
 from textual.message import Message
 from textual.strip import Strip
 
-from runwatch.core.model.requests.lines import Span
+from runwatch.core.model.logs import Span
 from runwatch.tui.output.painting import Painter
 from runwatch.tui.output.selection import Point, Selection
 from runwatch.tui.output.viewport import Viewport

@@ -3,8 +3,7 @@
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.previews import HIGHEST_PORT, Preview
-from runwatch.core.model.requests.previews import OpenPreview
+from runwatch.core.model.previews import HIGHEST_PORT, OpenPreview, Preview
 from runwatch.tui.screens.prompt import Prompt
 
 

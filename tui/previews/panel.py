@@ -3,8 +3,7 @@
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Permission
 from runwatch.core.model.display import printable
-from runwatch.core.model.previews import Preview
-from runwatch.core.model.requests.previews import ClosePreview, OpenPreview, WatchPreviews
+from runwatch.core.model.previews import ClosePreview, OpenPreview, Preview, WatchPreviews
 from runwatch.tui import clock, run_text
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings

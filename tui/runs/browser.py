@@ -6,8 +6,7 @@ from textual.widget import Widget
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.runs import DiskUsage
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import DiskUsage, Run
 from runwatch.core.model.units import format_size
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import first_key

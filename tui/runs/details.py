@@ -17,8 +17,7 @@ from runwatch.core.model.display import (
     no_runner_text,
     printable,
 )
-from runwatch.core.model.requests.runs import GetSpec
-from runwatch.core.model.runs import Run, RunSpec
+from runwatch.core.model.runs import GetSpec, Run, RunSpec
 from runwatch.core.model.units import format_duration, format_size
 from runwatch.tui import run_text
 from runwatch.tui.access.rights import rights

@@ -8,8 +8,7 @@ from textual.widget import Widget
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import approver, command_text, counted, printable
-from runwatch.core.model.requests.runs import ListRuns
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.runs import ListRuns, Run, Status
 from runwatch.tui import run_text
 from runwatch.tui.access.rights import rights
 from runwatch.tui.parts import shorten

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.runs import GetRun, ListRuns, WatchRuns
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.runs import GetRun, ListRuns, Run, Status, WatchRuns
 from runwatch.tui import clock
 from runwatch.tui.runs.book import DAY, FAILURES, MOST_FAILURES, PAGE, RunBook
 from runwatch.tui.tabs.base import RETRY_SECONDS

@@ -5,8 +5,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.runs import ListRuns
-from runwatch.core.model.runs import RunOrder, Status
+from runwatch.core.model.runs import ListRuns, RunOrder, Status
 from runwatch.core.model.units import parse_duration
 from runwatch.tui import clock
 from runwatch.tui.runs.book import FAILURES

@@ -12,9 +12,8 @@ from textual.widget import Widget
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Permission
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.hosts import listed_as
-from runwatch.core.model.requests.runs import CancelRun, Forget, GetDiskUsage, GetRun
-from runwatch.core.model.runs import Guarantee, Run
+from runwatch.core.model.hosts import without_container
+from runwatch.core.model.runs import CancelRun, Forget, GetDiskUsage, GetRun, Guarantee, Run
 from runwatch.core.model.sandboxes import Sandbox
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings
@@ -207,7 +206,7 @@ class RunsTab(Tab):
         self._endings.tell_of_approvals(news.approved)
         unfinished = self._runs.book.unfinished()
         if news.reordered:
-            self._tree.mark_busy({listed_as(run.target) for run in unfinished})
+            self._tree.mark_busy({without_container(run.target) for run in unfinished})
             (self._ticker.resume if unfinished else self._ticker.pause)()
         # A run's link or its stopping can change which keys apply, though its status does not.
         state = [(run.connected, run.stopping, run.missing_guarantees) for run in unfinished]

@@ -8,9 +8,8 @@ from textual.widget import Widget
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.sandboxes import CreateSandbox, Creation
-from runwatch.core.model.requests.supervisor import GetSettings
-from runwatch.core.model.sandboxes import Sandbox, Snapshot
+from runwatch.core.model.sandboxes import CreateSandbox, CreationProgress, Sandbox, Snapshot
+from runwatch.core.model.supervisor import GetSettings
 from runwatch.tui.actions import first_key
 from runwatch.tui.sandboxes.draft import SandboxDraft
 from runwatch.tui.sandboxes.fields import SandboxFields
@@ -30,7 +29,7 @@ class Creator:
         changed: Callable[[str | None], None],
     ) -> None:
         """`changed` is given the id of a sandbox that has just been recorded."""
-        self.under_way: dict[str, Creation] = {}
+        self.under_way: dict[str, CreationProgress] = {}
         self._called_off = called_off
         self._owner = owner
         self._client = client

@@ -7,10 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.hosts import Capability
-from runwatch.core.model.networks import Network
-from runwatch.core.model.requests.runs import Launch
-from runwatch.core.model.requests.sandboxes import CreateSandbox
-from runwatch.core.model.sandboxes import SandboxSpec, Volume
+from runwatch.core.model.runs import Launch
+from runwatch.core.model.sandboxes import CreateSandbox, Network, SandboxSpec, Volume
 from runwatch.core.model.units import parse_duration, parse_size
 from runwatch.tui import typed
 from runwatch.tui.access.rights import rights

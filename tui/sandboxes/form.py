@@ -9,7 +9,7 @@ from textual.widgets import Static
 
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.sandboxes import CreateSandbox
+from runwatch.core.model.sandboxes import CreateSandbox
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.sandboxes import FORM
 from runwatch.tui.parts import as_content

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.sandboxes import GetSandbox
-from runwatch.core.model.sandboxes import Health
+from runwatch.core.model.sandboxes import GetSandbox, Health
 from runwatch.tui.tabs.base import REFRESH_SECONDS
 from runwatch.tui.targets.usage import SETTLE_SECONDS
 

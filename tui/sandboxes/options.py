@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable
 from runwatch.core.model.access import Workspace
 from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import Capability, HostInfo, HostState
-from runwatch.core.model.networks import Network
-from runwatch.core.model.sandboxes import Snapshot
+from runwatch.core.model.sandboxes import Network, Snapshot
 from runwatch.core.model.settings import Flavor, Settings
 from runwatch.core.model.units import format_duration, format_size
 from runwatch.tui import clock

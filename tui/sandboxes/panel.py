@@ -7,9 +7,8 @@ from textual.message import Message
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import HostInfo
-from runwatch.core.model.requests.sandboxes import RemoveSandbox, TakeSnapshot
-from runwatch.core.model.requests.supervisor import GetSettings
-from runwatch.core.model.sandboxes import Sandbox, SandboxState
+from runwatch.core.model.sandboxes import RemoveSandbox, Sandbox, SandboxState, TakeSnapshot
+from runwatch.core.model.supervisor import GetSettings
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.sandboxes import SANDBOXES
 from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenShell

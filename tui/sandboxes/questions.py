@@ -2,8 +2,7 @@
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import counted
-from runwatch.core.model.requests.sandboxes import ExtendSandbox
-from runwatch.core.model.sandboxes import Sandbox, Snapshot
+from runwatch.core.model.sandboxes import ExtendSandbox, Sandbox, Snapshot
 from runwatch.core.model.units import MINUTE, format_duration, parse_duration
 from runwatch.tui import clock
 from runwatch.tui.sandboxes import countdown

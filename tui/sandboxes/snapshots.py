@@ -9,8 +9,7 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Permission
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.sandboxes import ListSnapshots, RemoveSnapshot
-from runwatch.core.model.sandboxes import Snapshot
+from runwatch.core.model.sandboxes import ListSnapshots, RemoveSnapshot, Snapshot
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import bindings
 from runwatch.tui.actions.sandboxes import SNAPSHOTS

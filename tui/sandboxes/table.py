@@ -5,8 +5,7 @@ from typing import ClassVar
 
 from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import HostListing
-from runwatch.core.model.requests.sandboxes import Creation
-from runwatch.core.model.sandboxes import PullProgress, Sandbox, Snapshot
+from runwatch.core.model.sandboxes import CreationProgress, PullProgress, Sandbox, Snapshot
 from runwatch.core.model.units import format_size
 from runwatch.tui import clock, run_text
 from runwatch.tui.access.rights import rights
@@ -38,7 +37,7 @@ class SandboxList(CellList):
     def show(
         self,
         feed: ListFeed[Sandbox],
-        creations: Mapping[str, Creation],
+        creations: Mapping[str, CreationProgress],
         filter_text: str,
         listings: Mapping[str, HostListing],
     ) -> None:

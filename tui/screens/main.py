@@ -10,8 +10,8 @@ from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.previews import Preview
-from runwatch.core.model.requests.sandboxes import WatchSandboxes
 from runwatch.core.model.runs import Run
+from runwatch.core.model.sandboxes import WatchSandboxes
 from runwatch.tui import host_colors
 from runwatch.tui.access.rights import rights
 from runwatch.tui.actions import available, bindings

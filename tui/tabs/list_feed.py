@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.previews import Preview
-from runwatch.core.model.requests.base import Feed
+from runwatch.core.model.request import Feed
 from runwatch.core.model.sandboxes import Sandbox
 from runwatch.tui.tabs.base import RETRY_SECONDS
 

@@ -6,9 +6,7 @@ from contextlib import aclosing
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.hosts import HostListing, HostState, Target
-from runwatch.core.model.requests.hosts import ListHosts
-from runwatch.core.model.requests.targets import WatchTargets
+from runwatch.core.model.hosts import HostListing, HostState, ListHosts, Target, WatchTargets
 from runwatch.tui.tabs.base import RETRY_SECONDS
 
 HOST_TROUBLE = {HostState.DOWN: "offline", HostState.NEEDS_SIGN_IN: "needs sign-in"}

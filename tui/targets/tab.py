@@ -6,7 +6,7 @@ from collections import Counter
 from textual.app import ComposeResult
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.hosts import listed_as
+from runwatch.core.model.hosts import without_container
 from runwatch.core.model.runs import Run
 from runwatch.core.model.sandboxes import Sandbox
 from runwatch.tui.actions import bindings
@@ -142,7 +142,7 @@ class TargetsTab(LiveTab):
 
     def _show_figures(self) -> None:
         self._table.usage = self._usage.latest
-        self._table.runs = Counter(listed_as(run.target) for run in self._unfinished())
+        self._table.runs = Counter(without_container(run.target) for run in self._unfinished())
         self._table.refresh()
         self._describe()
 
@@ -153,7 +153,7 @@ class TargetsTab(LiveTab):
         elif (node := table.selected) is None:
             self._details.show("", [])
         elif node.target:
-            runs = [run for run in self._unfinished() if listed_as(run.target) == node.target]
+            runs = [run for run in self._unfinished() if without_container(run.target) == node.target]
             target = table.targets[node.target]
             sandbox = table.sandboxes.get(target.sandbox or "")
             facts = target_facts(table.host_of(node), target, sandbox, self._usage, runs)

@@ -11,8 +11,7 @@ from textual.strip import Strip
 
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.hosts import HostListing, HostState, Target
-from runwatch.core.model.requests.targets import Usage
+from runwatch.core.model.hosts import HostListing, HostState, Target, Usage
 from runwatch.tui.parts import Part, fit, joined, spread, width_of
 from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.targets import offers, words

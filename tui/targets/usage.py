@@ -7,7 +7,7 @@ from contextlib import aclosing
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.targets import Usage, WatchUsage
+from runwatch.core.model.hosts import Usage, WatchUsage
 from runwatch.tui.parts import Part
 from runwatch.tui.tabs.base import RETRY_SECONDS
 

@@ -12,7 +12,7 @@ from runwatch.cli.commands.audit.filters import check_period, filter_options
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Group
 from runwatch.cli.views.audit import print_entries
-from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.audit import ListAudit
 
 
 @click.group(

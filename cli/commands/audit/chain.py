@@ -4,8 +4,7 @@ from runwatch.cli import console, exits, options
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.audit import print_verdict
-from runwatch.core.model.audit import parse_head
-from runwatch.core.model.requests.audit import GetAuditHead, VerifyAudit
+from runwatch.core.model.audit import GetAuditHead, VerifyAudit, parse_head
 
 
 @click.command(

@@ -7,7 +7,7 @@ from runwatch.cli.commands.audit.filters import check_period, filter_options
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command
 from runwatch.cli.views.audit_export import FORMATS
-from runwatch.core.model.requests.audit import ExportAudit
+from runwatch.core.model.audit import ExportAudit
 
 
 @click.command(

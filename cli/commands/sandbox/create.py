@@ -7,8 +7,8 @@ from runwatch.cli.commands.sandbox.spec import gather_spec, spec_options
 from runwatch.cli.environment import gather_secrets
 from runwatch.cli.following.creation import create_sandbox
 from runwatch.cli.parsing import Command
-from runwatch.core.model.requests.runs import Launch
-from runwatch.core.model.requests.sandboxes import CreateSandbox
+from runwatch.core.model.runs import Launch
+from runwatch.core.model.sandboxes import CreateSandbox
 
 
 @click.command(

@@ -8,8 +8,7 @@ from runwatch.cli.parsing import Command
 from runwatch.cli.views.sandboxes import print_sandbox, print_sandboxes, time_left
 from runwatch.cli.views.times import local_time
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.requests.sandboxes import ExtendSandbox, GetSandbox, ListSandboxes, RemoveSandbox
-from runwatch.core.model.sandboxes import Sandbox
+from runwatch.core.model.sandboxes import ExtendSandbox, GetSandbox, ListSandboxes, RemoveSandbox, Sandbox
 
 
 @click.command("ls", cls=Command, examples=["runwatch sandbox ls", "runwatch sandbox ls --host prod --json"])

@@ -7,9 +7,8 @@ from runwatch.cli.commands.sandbox.spec import gather_spec, spec_options
 from runwatch.cli.connection import connect
 from runwatch.cli.environment import gather_secrets
 from runwatch.cli.parsing import Command
-from runwatch.core.model.requests.runs import Launch
-from runwatch.core.model.requests.sandboxes import RunFromSnapshot
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.runs import Launch, RunSpec
+from runwatch.core.model.sandboxes import RunFromSnapshot
 
 
 @click.command(

@@ -6,7 +6,7 @@ from runwatch.cli.commands.sandbox.spec import host_option, sandbox_argument
 from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Command, Group
 from runwatch.cli.views.sandboxes import print_snapshots
-from runwatch.core.model.requests.sandboxes import ListSnapshots, RemoveSnapshot, TakeSnapshot
+from runwatch.core.model.sandboxes import ListSnapshots, RemoveSnapshot, TakeSnapshot
 
 
 @click.command(

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from runwatch.cli import options
 from runwatch.cli.environment import gather_variables
-from runwatch.core.model.networks import Network
-from runwatch.core.model.sandboxes import SandboxSpec, Volume
+from runwatch.core.model.sandboxes import Network, SandboxSpec, Volume
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -11,9 +11,16 @@ from runwatch.cli.connection import connect
 from runwatch.cli.parsing import Group
 from runwatch.cli.views.workspaces import print_workspace, print_workspaces
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import AGENT, AGENT_IS_BUILT_IN, Workspace
+from runwatch.core.model.access import (
+    AGENT,
+    AGENT_IS_BUILT_IN,
+    AddWorkspace,
+    EditWorkspace,
+    ListWorkspaces,
+    RemoveWorkspace,
+    Workspace,
+)
 from runwatch.core.model.errors import NotFound
-from runwatch.core.model.requests.access import AddWorkspace, EditWorkspace, ListWorkspaces, RemoveWorkspace
 
 _name_argument = click.argument("name", shell_complete=options.completing("workspaces"))
 

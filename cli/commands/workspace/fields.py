@@ -9,8 +9,7 @@ from click.core import ParameterSource
 
 from runwatch.cli import options
 from runwatch.cli.words import split_words
-from runwatch.core.model.access import Approval, Workspace
-from runwatch.core.model.allow_rules import ANY_ARGUMENTS
+from runwatch.core.model.access import ANY_ARGUMENTS, Approval, Workspace
 from runwatch.core.model.errors import InvalidInput
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -17,20 +17,18 @@ from runwatch.core.client.api.targets import TargetHandle
 from runwatch.core.client.api.values import Command, Duration, moment, statuses
 from runwatch.core.client.transfer import Progress
 from runwatch.core.model.errors import HostUnreachable
-from runwatch.core.model.hosts import HostState, Target, name_order
-from runwatch.core.model.previews import Preview
-from runwatch.core.model.requests.previews import ClosePreview, ListPreviews
-from runwatch.core.model.requests.runs import GetRun, ListRuns
-from runwatch.core.model.requests.sandboxes import (
+from runwatch.core.model.hosts import HostState, ListTargets, Target, name_order
+from runwatch.core.model.previews import ClosePreview, ListPreviews, Preview
+from runwatch.core.model.runs import GetRun, ListRuns, Run
+from runwatch.core.model.sandboxes import (
     GetSandbox,
     ListSandboxes,
     ListSnapshots,
     RemoveSnapshot,
     RunFromSnapshot,
+    Sandbox,
+    Snapshot,
 )
-from runwatch.core.model.requests.targets import ListTargets
-from runwatch.core.model.runs import Run
-from runwatch.core.model.sandboxes import Sandbox, Snapshot
 
 
 class Client:

@@ -10,8 +10,8 @@ import msgspec
 from runwatch.core.client import blocking
 from runwatch.core.client.credentials import TOKEN_VARIABLE
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.base import Call, Feed, Reply, Request
-from runwatch.core.model.requests.files import WriteUpload
+from runwatch.core.model.files import WriteUpload
+from runwatch.core.model.request import Call, Feed, Reply, Request
 from runwatch.core.paths import Paths
 
 MOST_IDLE = 8

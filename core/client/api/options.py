@@ -15,10 +15,8 @@ from runwatch.core.client.api.values import (
     size,
 )
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.networks import Network
-from runwatch.core.model.requests.runs import Launch
-from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
-from runwatch.core.model.sandboxes import SandboxSpec, Volume
+from runwatch.core.model.runs import DEFAULT_GRACE_MS, Launch, RunSpec
+from runwatch.core.model.sandboxes import Network, SandboxSpec, Volume
 
 
 class RunOptions(TypedDict, total=False):

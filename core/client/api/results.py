@@ -6,8 +6,7 @@ from typing import Literal, Self
 from runwatch.core.model.display import status_label
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.output import Event, Stream
-from runwatch.core.model.requests.runs import Masks
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.runs import Masks, Run, Status
 
 OUTPUTS = (Stream.STDOUT, Stream.STDERR)
 SHOWN = 200

@@ -13,9 +13,8 @@ from runwatch.core.client.api.stdin import StdinSender, pieces_of
 from runwatch.core.client.api.values import Duration, milliseconds
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.output import Event, Stream
-from runwatch.core.model.requests.runs import CancelRun, FollowRun, GetRun, Masks, StartRun
-from runwatch.core.model.requests.sandboxes import RunFromSnapshot
-from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.runs import CancelRun, FollowRun, GetRun, Masks, Run, StartRun, Status
+from runwatch.core.model.sandboxes import RunFromSnapshot
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.002, 0.1
 

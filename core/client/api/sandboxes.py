@@ -9,15 +9,17 @@ from runwatch.core.client.api.targets import TargetHandle
 from runwatch.core.client.api.values import Duration, milliseconds
 from runwatch.core.client.transfer import Progress
 from runwatch.core.model.errors import NotFound, RunwatchError
-from runwatch.core.model.requests.runs import Launch
-from runwatch.core.model.requests.sandboxes import (
+from runwatch.core.model.runs import Launch
+from runwatch.core.model.sandboxes import (
     CreateSandbox,
     ExtendSandbox,
     GetSandbox,
     RemoveSandbox,
+    Sandbox,
+    SandboxSpec,
+    Snapshot,
     TakeSnapshot,
 )
-from runwatch.core.model.sandboxes import Sandbox, SandboxSpec, Snapshot
 
 
 class SandboxHandle(TargetHandle):

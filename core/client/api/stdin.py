@@ -10,7 +10,7 @@ from typing import IO
 
 from runwatch.core.client.api.connections import Connections
 from runwatch.core.model.errors import Conflict, InvalidInput, RunwatchError
-from runwatch.core.model.requests.runs import CancelRun, GetRun
+from runwatch.core.model.runs import CancelRun, GetRun
 
 Stdin = str | bytes | IO[bytes] | IO[str] | Iterable[bytes | str]
 CHUNK = 1 << 20

@@ -12,9 +12,8 @@ from runwatch.core.client.api.values import Command
 from runwatch.core.client.files import LocalPath
 from runwatch.core.client.transfer import Progress
 from runwatch.core.model.files import Copied, Folder
-from runwatch.core.model.previews import Preview
-from runwatch.core.model.requests.previews import OpenPreview
-from runwatch.core.model.requests.runs import StartRun
+from runwatch.core.model.previews import OpenPreview, Preview
+from runwatch.core.model.runs import StartRun
 
 
 class TargetHandle:

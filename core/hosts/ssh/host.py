@@ -16,8 +16,7 @@ from runwatch.core.hosts.ssh.pool import Pool
 from runwatch.core.hosts.ssh.server import Server
 from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.errors import HostFailed
-from runwatch.core.model.hosts import SERVER, Endpoint, HostInfo, HostState, Target
-from runwatch.core.model.requests.hosts import LoginCommand
+from runwatch.core.model.hosts import SERVER, Endpoint, HostInfo, HostState, LoginCommand, Target
 
 LOOK_SECONDS = 4  # at a server with no engine, whose connection may have ended
 

@@ -17,8 +17,7 @@ from runwatch.core.hosts.ssh.connection import CONNECT_SECONDS, IDLE_SECONDS, SI
 from runwatch.core.hosts.ssh.openssh_connection import OpensshConnection
 from runwatch.core.hosts.ssh.refusals import AGENT_REFUSED, NO_APPROVAL, hung_up, needs_sign_in
 from runwatch.core.model.errors import HostFailed, HostUnreachable, UnknownHostKey
-from runwatch.core.model.hosts import TERMINAL_HELPS
-from runwatch.core.model.requests.hosts import LoginCommand
+from runwatch.core.model.hosts import NEEDS_TERMINAL, LoginCommand
 
 PROXY_SECONDS = 60  # for a server to answer through a proxy
 LOGIN_IDLE_SECONDS = 12 * 3600
@@ -128,7 +127,7 @@ class Masters:
             return UnknownHostKey(
                 f"a host key on the way to {server.alias} is not known;"
                 f" `runwatch host login {host}` shows it, and asks you to trust it",
-                **TERMINAL_HELPS,
+                **NEEDS_TERMINAL,
             )
         if question:
             return needs_sign_in(host, server, f"`ssh` asks '{question}'")
@@ -155,7 +154,7 @@ class Masters:
             return HostUnreachable(
                 f"the ProxyCommand of {server.alias} failed: {words or 'it gave no reason'};"
                 f" put that right, or run `runwatch host login {host}` if it has a question",
-                **TERMINAL_HELPS,
+                **NEEDS_TERMINAL,
             )
         return HostUnreachable(
             f"SSH to {server.alias} failed: {words or 'the server closed the connection'};"

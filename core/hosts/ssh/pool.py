@@ -22,8 +22,7 @@ from runwatch.core.hosts.ssh.masters import Masters
 from runwatch.core.hosts.ssh.openssh_connection import OpensshConnection
 from runwatch.core.hosts.ssh.refusals import Refusals
 from runwatch.core.model.errors import HostFailed, HostUnreachable, NeedsSignIn
-from runwatch.core.model.hosts import TERMINAL_HELPS, Endpoint
-from runwatch.core.model.requests.hosts import LoginCommand
+from runwatch.core.model.hosts import NEEDS_TERMINAL, Endpoint, LoginCommand
 
 MOST_OUTPUT = 64 << 10
 AnySession = TypeVar("AnySession", bound=Session)
@@ -182,7 +181,7 @@ class Pool:
                 connection = await self._connect_in(environment)
             except HostFailed as error:
                 failures.append(error)
-                if isinstance(error, HostUnreachable) and error.details != TERMINAL_HELPS:
+                if isinstance(error, HostUnreachable) and error.details != NEEDS_TERMINAL:
                     break  # the network is the same in every environment
             else:
                 self._connections[connection] = _Load()

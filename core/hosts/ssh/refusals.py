@@ -9,7 +9,7 @@ from runwatch.core.hosts.base import HostKeyRefused
 from runwatch.core.hosts.ssh.config import ServerConfig
 from runwatch.core.hosts.ssh.connection import SIGN_IN_SECONDS
 from runwatch.core.model.errors import HostFailed, HostUnreachable, NeedsSignIn, UnknownHostKey
-from runwatch.core.model.hosts import TERMINAL_HELPS
+from runwatch.core.model.hosts import NEEDS_TERMINAL
 
 # One is tried again all the same, ever more rarely, as a server that is starting up refuses everyone.
 FIRST_PAUSE, LONGEST_PAUSE = 600, 4 * 3600
@@ -22,7 +22,7 @@ NO_APPROVAL = f"nobody approved its key in {SIGN_IN_SECONDS} s"
 def needs_sign_in(host: str, server: ServerConfig, why: str, advice: str = "") -> NeedsSignIn:
     return NeedsSignIn(
         f"{server.user}@{server.host} needs sign-in: {why}; run `runwatch host login {host}`{advice}",
-        **TERMINAL_HELPS,
+        **NEEDS_TERMINAL,
     )
 
 

@@ -14,7 +14,7 @@ from runwatch.core.log.search.matcher import Matcher
 from runwatch.core.log.search.protocol import Advance, Begin, Question
 from runwatch.core.log.search.scan import Scan
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.lines import FindMatch, MarkMatches, ReadMatches
+from runwatch.core.model.logs import FindMatch, MarkMatches, ReadMatches
 
 SLICE_SECONDS = 0.04  # other questions wait for one slice of scanning
 

@@ -8,7 +8,7 @@ from itertools import compress, count
 from runwatch.core.log.search.literal import Literal
 from runwatch.core.log.search.plain import INERT, plain
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.lines import Query, Span
+from runwatch.core.model.logs import Query, Span
 
 MOST_SPANS = 5000
 

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, closing, suppress
 
 from runwatch.core import wire
 from runwatch.core.model.errors import NotFound
-from runwatch.core.model.requests.base import Call, Reply
+from runwatch.core.model.request import Call, Reply
 
 
 def search_ended() -> NotFound:

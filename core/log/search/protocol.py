@@ -1,8 +1,8 @@
 """What the supervisor asks of a searching process, besides the clients' own requests."""
 
+from runwatch.core.model.logs import FindMatch, MarkMatches, Query, ReadMatches, SearchState
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.base import Call
-from runwatch.core.model.requests.lines import FindMatch, MarkMatches, Query, ReadMatches, SearchState
+from runwatch.core.model.request import Call
 
 
 class Begin(Call[None], frozen=True):

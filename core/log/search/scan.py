@@ -11,8 +11,8 @@ from runwatch.core.log.pieces import PIECE_BYTES, Piece, pieces
 from runwatch.core.log.reader import LogReader
 from runwatch.core.log.search.matcher import Matcher
 from runwatch.core.log.search.open_line import OpenLine
+from runwatch.core.model.logs import Match, SearchState
 from runwatch.core.model.output import Line, LinePage, Stream
-from runwatch.core.model.requests.lines import Match, SearchState
 
 
 class Block(NamedTuple):

@@ -7,15 +7,15 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from runwatch.core.access import refusals_recorded
-from runwatch.core.model.errors import Conflict, NotAllowed, StorageFailed
-from runwatch.core.model.requests.approvals import (
+from runwatch.core.model.approvals import (
     ApproveRun,
     DenyRun,
     GetPending,
     ListPending,
-    Pending,
+    PendingApproval,
     WatchPending,
 )
+from runwatch.core.model.errors import Conflict, NotAllowed, StorageFailed
 from runwatch.core.model.runs import MASK, Run, Status
 from runwatch.core.runs.approval import Gate
 from runwatch.core.runs.live import LiveRun
@@ -27,7 +27,7 @@ REST_SECONDS = 0.1
 
 
 @handles(ListPending, needs_settings=False)
-async def list_pending(session: Session, request: ListPending) -> list[Pending]:
+async def list_pending(session: Session, request: ListPending) -> list[PendingApproval]:
     found = []
     for active in session.services.runs.active.values():
         if active.gate.open_to_decision and session.caller.sees(active.live.run):
@@ -37,9 +37,11 @@ async def list_pending(session: Session, request: ListPending) -> list[Pending]:
 
 
 @handles(WatchPending, needs_settings=False)
-async def watch_pending(session: Session, request: WatchPending) -> AsyncGenerator[list[Pending], None]:
+async def watch_pending(
+    session: Session, request: WatchPending
+) -> AsyncGenerator[list[PendingApproval], None]:
     changed = asyncio.Event()
-    sent: list[Pending] | None = None
+    sent: list[PendingApproval] | None = None
 
     def on_change(live: LiveRun) -> None:
         if live.status is Status.WAITING or any(one.run.id == live.id for one in sent or ()):
@@ -56,7 +58,7 @@ async def watch_pending(session: Session, request: WatchPending) -> AsyncGenerat
 
 
 @handles(GetPending, needs_settings=False)
-async def get_pending(session: Session, request: GetPending) -> Pending:
+async def get_pending(session: Session, request: GetPending) -> PendingApproval:
     gate = _gate(session, *await session.find_run(request.run))
     return _with_sandbox(session, gate.pending(with_stdin=True))
 
@@ -89,7 +91,7 @@ async def deny_run(session: Session, request: DenyRun) -> Run:
     return live.run
 
 
-def _with_sandbox(session: Session, pending: Pending) -> Pending:
+def _with_sandbox(session: Session, pending: PendingApproval) -> PendingApproval:
     """Its asker chose what it holds and mounts, which decides what the command does."""
     if not (kept := session.services.sandboxes.kept.get(pending.run.sandbox or "")):
         return pending

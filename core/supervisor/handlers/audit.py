@@ -2,9 +2,18 @@
 
 from collections.abc import AsyncGenerator
 
-from runwatch.core.model.audit import AuditEntry, AuditHead, Verdict, parse_head
+from runwatch.core.model.audit import (
+    AuditEntry,
+    AuditFilter,
+    AuditHead,
+    ExportAudit,
+    GetAuditHead,
+    ListAudit,
+    Verdict,
+    VerifyAudit,
+    parse_head,
+)
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.audit import AuditFilter, ExportAudit, GetAuditHead, ListAudit, VerifyAudit
 from runwatch.core.store import audit_chain, audit_search, audit_verifier
 from runwatch.core.store.audit_search import LOWEST_SEQ
 from runwatch.core.store.filters import Conditions

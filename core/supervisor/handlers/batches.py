@@ -6,16 +6,9 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
+from runwatch.core.model.batches import BatchProgress, CancelBatch, FollowBatch, RerunFailed, StartBatch
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, LogDamaged, NotFound
-from runwatch.core.model.requests.batches import (
-    BatchProgress,
-    CancelBatch,
-    FollowBatch,
-    RerunFailed,
-    StartBatch,
-)
-from runwatch.core.model.requests.runs import CancelRun, FollowRun
-from runwatch.core.model.runs import Guarantee, Run, Status
+from runwatch.core.model.runs import CancelRun, FollowRun, Guarantee, Run, Status
 from runwatch.core.store import runs
 from runwatch.core.supervisor.handlers.cancel import cancel_run
 from runwatch.core.supervisor.handlers.follow import follow_run

@@ -2,8 +2,7 @@
 
 from runwatch.core.access import refusals_recorded
 from runwatch.core.model.errors import Unsupported
-from runwatch.core.model.requests.runs import CancelRun
-from runwatch.core.model.runs import Guarantee, Run
+from runwatch.core.model.runs import CancelRun, Guarantee, Run
 from runwatch.core.store.runs import StopCause
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session

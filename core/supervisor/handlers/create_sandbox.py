@@ -15,11 +15,16 @@ from runwatch.core.access.grants import own_names
 from runwatch.core.hosts.base import Host
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, Unsupported
 from runwatch.core.model.hosts import Capability, Target, TargetState
-from runwatch.core.model.networks import Network
-from runwatch.core.model.requests.runs import Launch
-from runwatch.core.model.requests.sandboxes import CreateSandbox, Creation, RunFromSnapshot
-from runwatch.core.model.runs import Run
-from runwatch.core.model.sandboxes import Sandbox, SandboxSpec, SandboxState
+from runwatch.core.model.runs import Launch, Run
+from runwatch.core.model.sandboxes import (
+    CreateSandbox,
+    CreationProgress,
+    Network,
+    RunFromSnapshot,
+    Sandbox,
+    SandboxSpec,
+    SandboxState,
+)
 from runwatch.core.model.units import format_duration
 from runwatch.core.sandboxes import allowance, checking, networks, planning, proxies
 from runwatch.core.sandboxes.finding import failure_of, gone
@@ -37,7 +42,7 @@ LEARNING_SECONDS = 2
 
 
 @handles(CreateSandbox)
-async def create_sandbox(session: Session, request: CreateSandbox) -> AsyncGenerator[Creation, None]:
+async def create_sandbox(session: Session, request: CreateSandbox) -> AsyncGenerator[CreationProgress, None]:
     admission = asyncio.create_task(_admit(session, request))
     try:
         kept = await asyncio.shield(admission)
@@ -46,13 +51,13 @@ async def create_sandbox(session: Session, request: CreateSandbox) -> AsyncGener
     manager = session.services.sandboxes
     while kept.state is SandboxState.CREATING:
         shown = kept.progress
-        yield Creation(manager.current(kept.sandbox), kept.pull)
+        yield CreationProgress(manager.current(kept.sandbox), kept.pull)
         await asyncio.sleep(PROGRESS_SECONDS if kept.pull else 0)
         await kept.until(lambda: kept.progress != shown)  # noqa: B023
     await kept.until(lambda: kept.settled)
     if kept.plan.fate:
         raise failure_of(kept)
-    yield Creation(manager.current(kept.sandbox))
+    yield CreationProgress(manager.current(kept.sandbox))
 
 
 @handles(RunFromSnapshot, changes=True)

@@ -10,15 +10,18 @@ from msgspec.structs import replace
 from runwatch.core.access import refusals_recorded
 from runwatch.core.access.roster import new_token
 from runwatch.core.hosts.messages import one_line
-from runwatch.core.model.access import OWNER, Credential, CredentialKind, Role
-from runwatch.core.model.errors import Conflict, InvalidInput, NotFound
-from runwatch.core.model.requests.access import (
+from runwatch.core.model.access import (
+    OWNER,
     AddSshKey,
     CreateToken,
+    Credential,
+    CredentialKind,
     ListCredentials,
     NewToken,
     RevokeCredential,
+    Role,
 )
+from runwatch.core.model.errors import Conflict, InvalidInput, NotFound
 from runwatch.core.model.units import LONGEST_DURATION
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session

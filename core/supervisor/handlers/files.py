@@ -10,9 +10,18 @@ from runwatch.core.files.download import download
 from runwatch.core.files.pipes import named_pipe
 from runwatch.core.files.upload import staging
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.files import FileKind, Folder, Member, Piece
-from runwatch.core.model.requests.files import Download, ListFolder, Opened, Upload, WriteUpload
-from runwatch.core.model.tree import Tree
+from runwatch.core.model.files import (
+    CopyStarted,
+    CopyValidator,
+    Download,
+    FileKind,
+    Folder,
+    ListFolder,
+    Member,
+    Piece,
+    Upload,
+    WriteUpload,
+)
 from runwatch.core.supervisor.copies import audited, find_place
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
@@ -48,21 +57,21 @@ async def list_folder(session: Session, request: ListFolder) -> Folder:
 
 
 @handles(Download)
-async def send(session: Session, request: Download) -> AsyncGenerator[Opened | list[Piece], None]:
+async def send(session: Session, request: Download) -> AsyncGenerator[CopyStarted | list[Piece], None]:
     async with (
         audited(session, "file.download", request.location) as copy,
         aclosing(download(await copy.find_place(), request)) as source,
     ):
         opened = await anext(source)
-        assert isinstance(opened, Opened)
-        tree = Tree(opened.kind)
+        assert isinstance(opened, CopyStarted)
+        tree = CopyValidator(opened.kind)
         await copy.accept(opened.path, tree)
         yield opened
         batch: list[Piece] = []
         weight = 0
         left = request.head if opened.kind is FileKind.FILE else None
         async for piece in source:
-            assert not isinstance(piece, Opened)
+            assert not isinstance(piece, CopyStarted)
             if left is not None and isinstance(piece, memoryview):
                 piece = piece[: max(left, 0)]
                 left -= len(piece)
@@ -81,7 +90,7 @@ async def send(session: Session, request: Download) -> AsyncGenerator[Opened | l
 
 
 @handles(Upload)
-async def receive(session: Session, request: Upload) -> AsyncGenerator[Opened, None]:
+async def receive(session: Session, request: Upload) -> AsyncGenerator[CopyStarted, None]:
     paths, name = session.services.paths, secrets.token_hex(8)
     key, inlet = (session.caller.principal, name), _Inlet()
     async with audited(session, "file.upload", request.location) as copy:
@@ -95,7 +104,7 @@ async def receive(session: Session, request: Upload) -> AsyncGenerator[Opened, N
                 piped = request.wants_pipe and staged.takes_pipe
                 with named_pipe(paths, name) if piped else nullcontext() as pipe:
                     target, kind = place.target.target, staged.tree.kind
-                    yield Opened(target, staged.place.path, kind, upload=name, has_pipe=bool(pipe))
+                    yield CopyStarted(target, staged.place.path, kind, upload=name, has_pipe=bool(pipe))
                     await staged.fill(inlet.writes(), pipe)
             finally:
                 _inlets.pop(key).close()

@@ -8,7 +8,7 @@ from runwatch.core.log.lines import Lines
 from runwatch.core.log.reader import LogReader
 from runwatch.core.model.display import status_label
 from runwatch.core.model.errors import InvalidInput, LogDamaged
-from runwatch.core.model.requests.runs import FollowRun, Progress
+from runwatch.core.model.runs import FollowRun, RunProgress
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
@@ -20,7 +20,7 @@ ALL_BATCHES = 16 << 20  # each reader that is behind holds one in the supervisor
 @handles(FollowRun, needs_settings=False)
 async def follow_run(
     session: Session, request: FollowRun, most_bytes: int = 1 << 20
-) -> AsyncGenerator[Progress, None]:
+) -> AsyncGenerator[RunProgress, None]:
     if request.after < -1 or (request.tail or 0) < 0:
         raise InvalidInput("a cursor is -1 or an event's number, and a tail is 0 lines or more; check them")
     run, live = await session.find_run(request.run)
@@ -49,13 +49,13 @@ async def follow_run(
                 events = [first] if first and first.seq > after else []
                 after = max(after, first.seq if first else log.count - 1)
         if live or not run.status.finished or after < log.count - 1:
-            yield Progress(events, run)
+            yield RunProgress(events, run)
             events = []
         while True:
             while after < log.count - 1:
                 batch = log.events(after, min(most_bytes, ALL_BATCHES // max(1, session.services.clients)))
                 after = batch[-1].seq
-                yield Progress(batch, masks=unmasker.masks_in(batch))
+                yield RunProgress(batch, masks=unmasker.masks_in(batch))
                 await asyncio.sleep(0)  # a reader that keeps up must not starve the others
             if not live or not request.follow or run.status.finished:
                 break
@@ -64,13 +64,13 @@ async def follow_run(
             if after < log.count - 1:
                 continue
             if attached and (offered := live.spill.offered):
-                yield Progress(offered, masks=unmasker.masks_in(offered))
+                yield RunProgress(offered, masks=unmasker.masks_in(offered))
                 live.spill.delivered(offered)
             elif revision != live.revision:
                 revision, run = live.revision, live.run
                 if not run.status.finished:
-                    yield Progress([], run)
-        yield Progress(events, run)
+                    yield RunProgress([], run)
+        yield RunProgress(events, run)
         if log.met_damage:
             raise LogDamaged(
                 f"the log of run {run.id} ({status_label(run)}) is damaged, so some output is left out;"

@@ -8,12 +8,12 @@ from msgspec.structs import asdict, replace
 from runwatch.core.access import record, record_if_possible, refusals_recorded
 from runwatch.core.hosts.endpoints import pinned
 from runwatch.core.hosts.saved import check_name
-from runwatch.core.model.hosts import HostInfo
-from runwatch.core.model.requests.hosts import (
+from runwatch.core.model.hosts import (
     AddHost,
     BeginLogin,
     CheckHosts,
     EditHost,
+    HostInfo,
     ListHosts,
     LoginCommand,
     LogOut,

@@ -14,20 +14,20 @@ from runwatch.core.log.saving import save
 from runwatch.core.log.search.process import SearchProcess, search_ended, search_process
 from runwatch.core.log.search.protocol import Advance, Begin
 from runwatch.core.model.errors import InvalidInput, TooLarge, TooMany
-from runwatch.core.model.output import LinePage
-from runwatch.core.model.requests.lines import (
+from runwatch.core.model.logs import (
     LONGEST_QUERY,
     FindMatch,
     MarkMatches,
     Match,
     ReadLines,
     ReadMatches,
-    Saved,
     SaveLog,
+    SaveProgress,
     SearchLog,
     SearchState,
     Span,
 )
+from runwatch.core.model.output import LinePage
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
@@ -103,7 +103,7 @@ async def mark_matches(session: Session, request: MarkMatches) -> list[list[Span
 
 
 @handles(SaveLog, needs_settings=False)
-async def save_log(session: Session, request: SaveLog) -> AsyncGenerator[Saved, None]:
+async def save_log(session: Session, request: SaveLog) -> AsyncGenerator[SaveProgress, None]:
     """The only request by which a log is written to a place of the caller's choosing."""
     found = await session.find_log(request.run)
     act = session.caller.act("log.save", "accepted", detail=f"{request.run[:40]} to {request.path[:4096]}")

@@ -5,9 +5,9 @@ from contextlib import aclosing
 from fnmatch import fnmatchcase
 
 from runwatch.core.hosts.lookup import in_container
+from runwatch.core.model.batches import MatchTargets
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound, TooLarge
 from runwatch.core.model.hosts import HostListing, HostState, Target, TargetState, name_order
-from runwatch.core.model.requests.batches import MatchTargets
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.recording import LARGEST_BATCH
 from runwatch.core.supervisor.services import Session

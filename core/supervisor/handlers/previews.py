@@ -8,8 +8,14 @@ from msgspec.structs import replace
 from runwatch.core.access import refusals_recorded
 from runwatch.core.model.access import Permission
 from runwatch.core.model.errors import InvalidInput, NotAllowed
-from runwatch.core.model.previews import HIGHEST_PORT, Preview
-from runwatch.core.model.requests.previews import ClosePreview, ListPreviews, OpenPreview, WatchPreviews
+from runwatch.core.model.previews import (
+    HIGHEST_PORT,
+    ClosePreview,
+    ListPreviews,
+    OpenPreview,
+    Preview,
+    WatchPreviews,
+)
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 

@@ -7,8 +7,7 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 
 from runwatch.core.model.errors import Conflict, InvalidInput
-from runwatch.core.model.requests.runs import DiskUsage, Forget, GetDiskUsage, Prune, Pruned
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import DiskUsage, Forget, GetDiskUsage, Prune, PruneResult, Run
 from runwatch.core.model.settings import Retention
 from runwatch.core.model.units import format_size
 from runwatch.core.store import runs
@@ -31,7 +30,7 @@ async def get_disk_usage(session: Session, request: GetDiskUsage) -> DiskUsage:
 
 
 @handles(Prune, changes=True)
-async def prune(session: Session, request: Prune, *, vacuum: bool = True) -> Pruned:
+async def prune(session: Session, request: Prune, *, vacuum: bool = True) -> PruneResult:
     services, named = session.services, await _finished_runs(session, request.runs)
     rule = Retention(0 if request.everything else request.older_than_ms, request.max_size)
     if rule == Retention() and not named:
@@ -50,7 +49,7 @@ async def prune(session: Session, request: Prune, *, vacuum: bool = True) -> Pru
 
 
 @handles(Forget, changes=True, needs_settings=False)
-async def forget(session: Session, request: Forget) -> Pruned:
+async def forget(session: Session, request: Forget) -> PruneResult:
     services, named = session.services, await _finished_runs(session, request.runs)
     chosen = _choose((await _erasable(services)).values(), named, Retention())
     log_sizes = dict.fromkeys(named, 0) | {one.id: one.log_size for one in chosen}
@@ -92,5 +91,7 @@ def _choose(erasable: Iterable[Erasable], named: Collection[str], rule: Retentio
     return chosen
 
 
-def _total(chosen: list[Erasable]) -> Pruned:
-    return Pruned(len(chosen), sum(one.log_size for one in chosen), sum(one.has_variables for one in chosen))
+def _total(chosen: list[Erasable]) -> PruneResult:
+    return PruneResult(
+        len(chosen), sum(one.log_size for one in chosen), sum(one.has_variables for one in chosen)
+    )

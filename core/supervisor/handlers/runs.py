@@ -3,8 +3,7 @@
 from msgspec.structs import replace
 
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.runs import GetRun, GetSpec, ListRuns, WaitRun
-from runwatch.core.model.runs import Run, RunSpec, Status
+from runwatch.core.model.runs import GetRun, GetSpec, ListRuns, Run, RunSpec, Status, WaitRun
 from runwatch.core.store import runs
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session

@@ -7,15 +7,17 @@ from msgspec.structs import replace
 
 from runwatch.core.access import record, refusals_recorded
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotAllowed
-from runwatch.core.model.requests.sandboxes import (
+from runwatch.core.model.sandboxes import (
     ExtendSandbox,
     GetSandbox,
+    Health,
     ListSandboxes,
     RemoveSandbox,
-    Sandboxes,
+    Sandbox,
+    SandboxList,
+    SandboxState,
     WatchSandboxes,
 )
-from runwatch.core.model.sandboxes import Health, Sandbox, SandboxState
 from runwatch.core.model.units import format_duration
 from runwatch.core.sandboxes import deadline
 from runwatch.core.sandboxes.census import Census
@@ -29,7 +31,7 @@ LONGEST_AUDITED = 200
 
 
 @handles(ListSandboxes, needs_settings=False)
-async def list_sandboxes(session: Session, request: ListSandboxes) -> Sandboxes:
+async def list_sandboxes(session: Session, request: ListSandboxes) -> SandboxList:
     return await Census(session.services.sandboxes, session.caller).once(request.host)
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runwatch.core.access import record, record_if_possible, refusals_recorded
 from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput, NotFound
-from runwatch.core.model.requests.targets import OpenShell, ShellOutput, WriteShell
+from runwatch.core.model.hosts import OpenShell, ShellOutput, WriteShell
 from runwatch.core.runs import shell as shells
 from runwatch.core.runs.shell import Shell
 from runwatch.core.store.audit import Act

@@ -1,7 +1,6 @@
 """Starts one run."""
 
-from runwatch.core.model.requests.runs import StartRun
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import Run, StartRun
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.recording import Recording
 from runwatch.core.supervisor.services import Session

@@ -1,7 +1,7 @@
 """Passes a piece of stdin to a run."""
 
 from runwatch.core.model.errors import InvalidInput, NotAllowed
-from runwatch.core.model.requests.runs import Unconfirmed, WriteInput
+from runwatch.core.model.runs import Unconfirmed, WriteInput
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 

@@ -8,8 +8,8 @@ from functools import lru_cache
 from runwatch.core.log.format import LogFiles
 from runwatch.core.log.lines import Lines
 from runwatch.core.log.reader import LogReader
+from runwatch.core.model.batches import BatchSummary, ResultGroup, SummarizeBatch
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.batches import BatchSummary, ResultGroup, SummarizeBatch
 from runwatch.core.model.runs import Run, Status
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session

@@ -9,8 +9,8 @@ from itertools import count
 
 from runwatch.core.hosts.base import Printed
 from runwatch.core.hosts.tailing import Tail
+from runwatch.core.model.hosts import EARLIER_LINES, Spool, SpoolTarget, TailTarget
 from runwatch.core.model.output import Event, Stream
-from runwatch.core.model.requests.targets import EARLIER_LINES, Spool, SpoolTarget, TailTarget
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 from runwatch.core.supervisor.spools import Spooler

@@ -4,8 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from runwatch.core.model.errors import TooMany
-from runwatch.core.model.hosts import HostListing
-from runwatch.core.model.requests.targets import ListTargets, Usage, WatchTargets, WatchUsage
+from runwatch.core.model.hosts import HostListing, ListTargets, Usage, WatchTargets, WatchUsage
 from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 

@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from runwatch.core.model.requests.runs import ListRuns, WatchRuns
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import ListRuns, Run, WatchRuns
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.supervisor.handlers.runs import list_runs
 from runwatch.core.supervisor.operations import handles

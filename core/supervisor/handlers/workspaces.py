@@ -10,9 +10,15 @@ from msgspec.structs import replace
 from runwatch.core.access import refusals_recorded
 from runwatch.core.access.binding import bind
 from runwatch.core.hosts.endpoints import same_place
-from runwatch.core.model.access import AGENT, Workspace
+from runwatch.core.model.access import (
+    AGENT,
+    AddWorkspace,
+    EditWorkspace,
+    ListWorkspaces,
+    RemoveWorkspace,
+    Workspace,
+)
 from runwatch.core.model.errors import Conflict, NotFound
-from runwatch.core.model.requests.access import AddWorkspace, EditWorkspace, ListWorkspaces, RemoveWorkspace
 from runwatch.core.model.sandboxes import SandboxState
 from runwatch.core.sandboxes import checking
 from runwatch.core.store.runs import StopCause

@@ -8,8 +8,17 @@ import msgspec
 from msgspec import Meta
 
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.runs import CancelRun, GetRun, Launch, ListRuns, StartRun
-from runwatch.core.model.runs import DEFAULT_GRACE_MS, Run, RunSpec, Status
+from runwatch.core.model.runs import (
+    DEFAULT_GRACE_MS,
+    CancelRun,
+    GetRun,
+    Launch,
+    ListRuns,
+    Run,
+    RunSpec,
+    StartRun,
+    Status,
+)
 from runwatch.core.model.units import parse_duration
 from runwatch.gateway.http.inputs import Input
 from runwatch.gateway.http.routing import KEY_HEADER, Asked, Route

@@ -7,8 +7,7 @@ from msgspec.structs import asdict
 from starlette.responses import Response
 
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.sandboxes import GetSandbox, ListSandboxes, RemoveSandbox
-from runwatch.core.model.sandboxes import Sandbox
+from runwatch.core.model.sandboxes import GetSandbox, ListSandboxes, RemoveSandbox, Sandbox
 from runwatch.gateway.http.inputs import Input, fields_of
 from runwatch.gateway.http.routing import BYTES, KEY_HEADER, Asked, Route
 from runwatch.gateway.operations import files, sandboxes

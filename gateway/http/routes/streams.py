@@ -15,8 +15,7 @@ from starlette.websockets import WebSocket
 
 from runwatch.core.model.errors import InvalidInput, NotFound, RunwatchError
 from runwatch.core.model.output import Event
-from runwatch.core.model.requests.runs import FollowRun, Progress
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import FollowRun, Run, RunProgress
 from runwatch.gateway.http.inputs import Input
 from runwatch.gateway.http.leaving import while_connected
 from runwatch.gateway.http.replies import Failure, Problem, encode, problem, status_of
@@ -54,7 +53,7 @@ class ErrorFrame(Struct, frozen=True, tag="error"):
 
 
 Frame = OutputFrame | StatusFrame | ErrorFrame
-Feed = AsyncGenerator[Progress, None]
+Feed = AsyncGenerator[RunProgress, None]
 
 
 async def follow_events(asked: Asked, id: str, query: Cursor) -> Response:
@@ -95,7 +94,7 @@ async def _open(asked: Asked, run: str, after: int) -> Feed:
     return await asked.held.enter_async_context(aclosing(_joined(first, feed)))
 
 
-async def _joined(first: Progress, rest: Feed) -> Feed:
+async def _joined(first: RunProgress, rest: Feed) -> Feed:
     yield first
     async for progress in rest:
         yield progress

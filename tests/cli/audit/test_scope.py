@@ -4,9 +4,8 @@ import pytest
 
 from runwatch.core.access.policy import RULES
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import Role, Workspace
-from runwatch.core.model.requests.access import AddWorkspace, CreateToken
-from runwatch.core.model.requests.audit import ExportAudit, ListAudit
+from runwatch.core.model.access import AddWorkspace, CreateToken, Role, Workspace
+from runwatch.core.model.audit import ExportAudit, ListAudit
 from runwatch.core.store.audit import Act, append
 from tests.cli.driver import only_line
 from tests.cli.reference import PAGE

@@ -7,13 +7,19 @@ from itertools import count
 from msgspec.structs import replace
 
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import Role, Workspace
+from runwatch.core.model.access import (
+    AddWorkspace,
+    CreateToken,
+    EditWorkspace,
+    ListWorkspaces,
+    Role,
+    Workspace,
+)
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.requests.access import AddWorkspace, CreateToken, EditWorkspace, ListWorkspaces
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.base import Feed
-from runwatch.core.model.requests.runs import CancelRun, ListRuns, WaitRun
-from runwatch.core.model.requests.sandboxes import ListSandboxes, ListSnapshots, RemoveSandbox, RemoveSnapshot
+from runwatch.core.model.request import Feed
+from runwatch.core.model.runs import CancelRun, ListRuns, WaitRun
+from runwatch.core.model.sandboxes import ListSandboxes, ListSnapshots, RemoveSandbox, RemoveSnapshot
 from tests import sites
 from tests.core.sandboxes.yard import Yard
 from tests.lab import images

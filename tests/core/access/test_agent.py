@@ -5,13 +5,11 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.credentials import AGENT
-from runwatch.core.model.access import Role
+from runwatch.core.model.access import CreateToken, GetIdentity, RemoveWorkspace, Role
 from runwatch.core.model.errors import Conflict, NotAllowed, NotAuthenticated, NotFound
-from runwatch.core.model.requests.access import CreateToken, GetIdentity, RemoveWorkspace
-from runwatch.core.model.requests.hosts import CheckHosts
-from runwatch.core.model.requests.runs import ListRuns
-from runwatch.core.model.requests.sandboxes import TakeSnapshot
-from runwatch.core.model.sandboxes import Volume
+from runwatch.core.model.hosts import CheckHosts
+from runwatch.core.model.runs import ListRuns
+from runwatch.core.model.sandboxes import TakeSnapshot, Volume
 from tests.cli.driver import RUNWATCH, environment
 from tests.core.access.team import attempt
 from tests.core.access.test_workspaces import targets_of

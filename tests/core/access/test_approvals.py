@@ -2,20 +2,22 @@ import pytest
 
 from runwatch.core.access.allow_list import needs_approval
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import Approval, CredentialKind, Workspace
+from runwatch.core.model.access import Approval, CredentialKind, RevokeCredential, Workspace
+from runwatch.core.model.approvals import (
+    ApproveRun,
+    DenyRun,
+    GetPending,
+    ListPending,
+    WatchPending,
+    pending_fields,
+)
+from runwatch.core.model.batches import StartBatch
 from runwatch.core.model.errors import Conflict, NotAllowed, TooLarge
-from runwatch.core.model.files import FileKind
-from runwatch.core.model.requests.access import RevokeCredential
-from runwatch.core.model.requests.approvals import ApproveRun, DenyRun, GetPending, ListPending, WatchPending
-from runwatch.core.model.requests.batches import StartBatch
-from runwatch.core.model.requests.files import Download, ListFolder, Location, Upload
-from runwatch.core.model.requests.previews import OpenPreview
-from runwatch.core.model.requests.runs import StartRun, WriteInput
-from runwatch.core.model.requests.sandboxes import TakeSnapshot
-from runwatch.core.model.requests.targets import OpenShell
-from runwatch.core.model.runs import RunSpec
-from runwatch.core.model.sandboxes import Volume
-from runwatch.core.model.visible import pending_fields
+from runwatch.core.model.files import Download, FileKind, ListFolder, Location, Upload
+from runwatch.core.model.hosts import OpenShell
+from runwatch.core.model.previews import OpenPreview
+from runwatch.core.model.runs import RunSpec, StartRun, WriteInput
+from runwatch.core.model.sandboxes import TakeSnapshot, Volume
 from tests.core.access.team import attempt
 from tests.core.supervisor.feeds import Feed
 from tests.waiting import until

@@ -2,11 +2,10 @@
 
 import pytest
 
-from runwatch.core.model.access import Approval, CredentialKind
+from runwatch.core.model.access import Approval, CredentialKind, GetIdentity, RevokeCredential
+from runwatch.core.model.approvals import ApproveRun, ListPending
 from runwatch.core.model.errors import Conflict, NotAuthenticated
-from runwatch.core.model.requests.access import GetIdentity, RevokeCredential
-from runwatch.core.model.requests.approvals import ApproveRun, ListPending
-from runwatch.core.model.requests.hosts import AddHost, EditHost, RemoveHost
+from runwatch.core.model.hosts import AddHost, EditHost, RemoveHost
 from tests.core.access.team import attempt
 from tests.lab import images
 from tests.waiting import until

@@ -7,14 +7,11 @@ import pytest
 
 from runwatch.core.access.discretion import plain_reply, scrubbed
 from runwatch.core.model.access import Workspace
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import HostUnreachable, NotAllowed
-from runwatch.core.model.hosts import Ambient, Endpoint
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.hosts import AddHost, EditHost
-from runwatch.core.model.requests.runs import ListRuns, StartRun
-from runwatch.core.model.requests.sandboxes import ListSandboxes, Sandboxes
-from runwatch.core.model.requests.targets import ListTargets
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.hosts import AddHost, Ambient, EditHost, Endpoint, ListTargets
+from runwatch.core.model.runs import ListRuns, RunSpec, StartRun
+from runwatch.core.model.sandboxes import ListSandboxes, SandboxList
 from runwatch.core.store.workspaces import Bound
 from tests.core.access.team import Team
 from tests.lab.lab import free_port
@@ -87,4 +84,6 @@ def test_a_read_only_name_outside_the_workspace_is_not_told(team):
 def test_only_what_is_the_servers_is_left_out(message, told):
     folders = [Path("/srv/state")]
     assert scrubbed(message, BOUND, folders) == told
-    assert plain_reply([Sandboxes([], {"prod": message})], BOUND, folders) == [Sandboxes([], {"prod": told})]
+    assert plain_reply([SandboxList([], {"prod": message})], BOUND, folders) == [
+        SandboxList([], {"prod": told})
+    ]

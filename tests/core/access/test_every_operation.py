@@ -7,25 +7,24 @@ from typing import NamedTuple
 import pytest
 
 from runwatch.core.access.policy import RULES
-from runwatch.core.model.access import Approval, CredentialKind, Role, Workspace
-from runwatch.core.model.errors import NotAllowed
-from runwatch.core.model.files import FileKind
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests import (
+from runwatch.core.model import (
     access,
     approvals,
     audit,
     batches,
     files,
     hosts,
-    lines,
+    logs,
     previews,
     runs,
     sandboxes,
     saved,
     supervisor,
-    targets,
 )
+from runwatch.core.model.access import Approval, CredentialKind, Role, Workspace
+from runwatch.core.model.errors import NotAllowed
+from runwatch.core.model.files import FileKind
+from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.model.sandboxes import SandboxSpec
 from runwatch.core.supervisor.operations import operations
@@ -56,12 +55,12 @@ TABLE = {
     access.ReportRefusal: Row(VIEWER, lambda it: [("demo",), "it is not offered"]),
     supervisor.GetSettings: Row(VIEWER),
     hosts.ListHosts: Row(VIEWER),
-    targets.ListTargets: Row(VIEWER),
-    targets.WatchTargets: Row(VIEWER),
-    targets.WatchUsage: Row(VIEWER, lambda it: [(it.target,)]),
+    hosts.ListTargets: Row(VIEWER),
+    hosts.WatchTargets: Row(VIEWER),
+    hosts.WatchUsage: Row(VIEWER, lambda it: [(it.target,)]),
     batches.MatchTargets: Row(VIEWER, lambda it: [it.target + "*"]),
-    targets.TailTarget: Row(VIEWER, lambda it: [it.target]),
-    targets.SpoolTarget: Row(VIEWER, lambda it: [it.target]),
+    hosts.TailTarget: Row(VIEWER, lambda it: [it.target]),
+    hosts.SpoolTarget: Row(VIEWER, lambda it: [it.target]),
     runs.ListRuns: Row(VIEWER, lambda it: [(), None, None, 50, it.run]),
     runs.WatchRuns: Row(VIEWER),
     runs.GetRun: Row(VIEWER, lambda it: [it.running]),
@@ -69,11 +68,11 @@ TABLE = {
     runs.FollowRun: Row(VIEWER, lambda it: [it.run]),
     batches.FollowBatch: Row(VIEWER, lambda it: [it.run]),
     batches.SummarizeBatch: Row(VIEWER, lambda it: [it.run]),
-    lines.ReadLines: Row(VIEWER, lambda it: [it.spool, 0, 1]),
-    lines.SearchLog: Row(VIEWER, lambda it: [it.run, lines.Query("x")]),
-    lines.ReadMatches: Row(VIEWER, lambda it: [it.search, 0, 1]),
-    lines.FindMatch: Row(VIEWER, lambda it: [it.search, 0]),
-    lines.MarkMatches: Row(VIEWER, lambda it: [it.search, ["x"]]),
+    logs.ReadLines: Row(VIEWER, lambda it: [it.spool, 0, 1]),
+    logs.SearchLog: Row(VIEWER, lambda it: [it.run, logs.Query("x")]),
+    logs.ReadMatches: Row(VIEWER, lambda it: [it.search, 0, 1]),
+    logs.FindMatch: Row(VIEWER, lambda it: [it.search, 0]),
+    logs.MarkMatches: Row(VIEWER, lambda it: [it.search, ["x"]]),
     sandboxes.ListSandboxes: Row(VIEWER),
     sandboxes.WatchSandboxes: Row(VIEWER),
     sandboxes.GetSandbox: Row(VIEWER, lambda it: [it.sandbox]),
@@ -97,8 +96,8 @@ TABLE = {
     sandboxes.TakeSnapshot: Row(OPERATOR, lambda it: [it.sandbox]),
     sandboxes.RemoveSnapshot: Row(OPERATOR, lambda it: [it.snapshot], own=True, spends="snapshot"),
     sandboxes.RemoveSandbox: Row(OPERATOR, lambda it: [it.sandbox], own=True, spends="sandbox"),
-    targets.OpenShell: Row(OPERATOR, lambda it: [it.target, 24, 80]),
-    targets.WriteShell: Row(OPERATOR, lambda it: [it.shell, b"\n"]),
+    hosts.OpenShell: Row(OPERATOR, lambda it: [it.target, 24, 80]),
+    hosts.WriteShell: Row(OPERATOR, lambda it: [it.shell, b"\n"]),
     files.ListFolder: Row(OPERATOR, lambda it: [files.Location(it.target, "/")]),
     files.Download: Row(OPERATOR, lambda it: [files.Location(it.target, "/etc/passwd")]),
     files.Upload: Row(OPERATOR, lambda it: [files.Location(it.target, "/new"), FileKind.FILE]),
@@ -131,7 +130,7 @@ TABLE = {
     saved.ListSaved: Row(OWNER),
     saved.SaveCommand: Row(OWNER, lambda it: [unused_name(), TRUE]),
     saved.RemoveSaved: Row(OWNER, lambda it: [it.saved], spends="saved"),
-    lines.SaveLog: Row(OWNER, lambda it: [it.run, str(it.home / unused_name())]),
+    logs.SaveLog: Row(OWNER, lambda it: [it.run, str(it.home / unused_name())]),
     runs.Prune: Row(OWNER, lambda it: [(it.run,)], spends="run"),
     runs.Forget: Row(OWNER, lambda it: [(it.run,)], spends="run"),
     runs.GetDiskUsage: Row(OWNER),
@@ -142,7 +141,7 @@ TABLE = {
 # The workspace in which not even an admin may, and the operations.
 WITHHELD = {
     "gated": (
-        *(targets.OpenShell, targets.WriteShell, previews.OpenPreview, previews.ClosePreview),
+        *(hosts.OpenShell, hosts.WriteShell, previews.OpenPreview, previews.ClosePreview),
         *(files.ListFolder, files.Download, files.Upload, files.WriteUpload),
     ),
     "bare": (

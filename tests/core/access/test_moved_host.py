@@ -3,9 +3,8 @@
 import pytest
 
 from runwatch.core.model.errors import Conflict
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.hosts import EditHost
-from runwatch.core.model.requests.sandboxes import ListSandboxes, RemoveSandbox
+from runwatch.core.model.hosts import EditHost, Endpoint
+from runwatch.core.model.sandboxes import ListSandboxes, RemoveSandbox
 
 
 def test_an_edit_of_something_else_keeps_the_sandboxes_after_their_host_was_edited(team, remote, tmp_path):

@@ -4,23 +4,23 @@ from contextlib import closing, contextmanager
 import pytest
 
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import CredentialKind, Role, Workspace
-from runwatch.core.model.errors import Conflict, InvalidInput, NotAuthenticated, NotFound, StorageFailed
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.access import (
+from runwatch.core.model.access import (
     AddWorkspace,
     CreateToken,
+    CredentialKind,
     GetIdentity,
     ListCredentials,
     ListWorkspaces,
     RevokeCredential,
+    Role,
+    Workspace,
 )
-from runwatch.core.model.requests.approvals import ApproveRun
-from runwatch.core.model.requests.hosts import AddHost, ListHosts
-from runwatch.core.model.requests.previews import ListPreviews, OpenPreview
-from runwatch.core.model.requests.runs import FollowRun, ListRuns, WatchRuns
-from runwatch.core.model.requests.sandboxes import ExtendSandbox
-from runwatch.core.model.requests.targets import OpenShell, TailTarget
+from runwatch.core.model.approvals import ApproveRun
+from runwatch.core.model.errors import Conflict, InvalidInput, NotAuthenticated, NotFound, StorageFailed
+from runwatch.core.model.hosts import AddHost, Endpoint, ListHosts, OpenShell, TailTarget
+from runwatch.core.model.previews import ListPreviews, OpenPreview
+from runwatch.core.model.runs import FollowRun, ListRuns, WatchRuns
+from runwatch.core.model.sandboxes import ExtendSandbox
 from tests.core.sharing import shared_home
 from tests.core.supervisor.feeds import Feed
 from tests.sites import Site

@@ -4,7 +4,9 @@ from contextlib import closing
 import pytest
 
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import Workspace
+from runwatch.core.model.access import AddWorkspace, ListWorkspaces, RemoveWorkspace, WatchIdentity, Workspace
+from runwatch.core.model.audit import ListAudit
+from runwatch.core.model.batches import MatchTargets
 from runwatch.core.model.errors import (
     Conflict,
     HostUnreachable,
@@ -16,18 +18,19 @@ from runwatch.core.model.errors import (
     StorageFailed,
     TooMany,
 )
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.access import AddWorkspace, ListWorkspaces, RemoveWorkspace, WatchIdentity
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.batches import MatchTargets
-from runwatch.core.model.requests.hosts import AddHost, ListHosts, RemoveHost
-from runwatch.core.model.requests.previews import ListPreviews, OpenPreview
-from runwatch.core.model.requests.runs import GetRun, Launch, ListRuns, StartRun, WatchRuns, WriteInput
-from runwatch.core.model.requests.sandboxes import GetSandbox, RemoveSandbox, TakeSnapshot
-from runwatch.core.model.requests.supervisor import GetSettings
-from runwatch.core.model.requests.targets import ListTargets, OpenShell, WatchTargets
-from runwatch.core.model.runs import RunSpec
-from runwatch.core.model.sandboxes import Volume
+from runwatch.core.model.hosts import (
+    AddHost,
+    Endpoint,
+    ListHosts,
+    ListTargets,
+    OpenShell,
+    RemoveHost,
+    WatchTargets,
+)
+from runwatch.core.model.previews import ListPreviews, OpenPreview
+from runwatch.core.model.runs import GetRun, Launch, ListRuns, RunSpec, StartRun, WatchRuns, WriteInput
+from runwatch.core.model.sandboxes import GetSandbox, RemoveSandbox, TakeSnapshot, Volume
+from runwatch.core.model.supervisor import GetSettings
 from tests.core.access.team import Team, attempt
 from tests.core.sharing import shared_home
 from tests.core.supervisor.feeds import Feed

@@ -6,20 +6,15 @@ from itertools import count
 from types import SimpleNamespace
 
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import Role, Workspace
-from runwatch.core.model.files import FileKind
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.access import AddWorkspace, CreateToken
-from runwatch.core.model.requests.batches import StartBatch
-from runwatch.core.model.requests.files import Location, Upload
-from runwatch.core.model.requests.hosts import AddHost
-from runwatch.core.model.requests.lines import Query, SearchLog
-from runwatch.core.model.requests.previews import OpenPreview
-from runwatch.core.model.requests.runs import WaitRun
-from runwatch.core.model.requests.sandboxes import TakeSnapshot
-from runwatch.core.model.requests.saved import SaveCommand
-from runwatch.core.model.requests.targets import OpenShell, SpoolTarget
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.access import AddWorkspace, CreateToken, Role, Workspace
+from runwatch.core.model.batches import StartBatch
+from runwatch.core.model.files import FileKind, Location, Upload
+from runwatch.core.model.hosts import AddHost, Endpoint, OpenShell, SpoolTarget
+from runwatch.core.model.logs import Query, SearchLog
+from runwatch.core.model.previews import OpenPreview
+from runwatch.core.model.runs import RunSpec, WaitRun
+from runwatch.core.model.sandboxes import TakeSnapshot
+from runwatch.core.model.saved import SaveCommand
 
 _numbers = count(1)
 

@@ -11,13 +11,12 @@ from mcp import Client as McpClient
 from mcp import StdioServerParameters
 
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import CredentialKind
+from runwatch.core.model.access import CredentialKind, RevokeCredential
+from runwatch.core.model.approvals import GetPending
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import InvalidSettings
-from runwatch.core.model.requests.access import RevokeCredential
-from runwatch.core.model.requests.approvals import GetPending
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.previews import ListPreviews
-from runwatch.core.model.requests.runs import ListRuns, WriteInput
+from runwatch.core.model.previews import ListPreviews
+from runwatch.core.model.runs import ListRuns, WriteInput
 from tests.cli.driver import RUNWATCH, environment
 from tests.core.access.team import Team
 from tests.core.sharing import on_each_shell, on_every_kind, on_one_kind

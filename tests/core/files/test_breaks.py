@@ -6,8 +6,8 @@ import os
 import pytest
 
 from runwatch.core.client import files
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import HostUnreachable, NotFound, RunwatchError, SupervisorUnavailable
-from runwatch.core.model.requests.audit import ListAudit
 from tests import sites
 from tests.core.files.trees import Desk, Endless, contents, make, once
 from tests.waiting import until

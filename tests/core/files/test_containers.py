@@ -6,8 +6,7 @@ import pytest
 
 from runwatch.core.client import files
 from runwatch.core.model.errors import HostFailed, NotAllowed, NotFound, Unsupported
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.hosts import AddHost
+from runwatch.core.model.hosts import AddHost, Endpoint
 from tests import sites
 from tests.core.files.trees import Desk, contents, described, make, varied
 from tests.lab import images

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import pytest
 
 from runwatch.core.client import files
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import Conflict, HostFailed, NotAllowed, NotFound, Unsupported
-from runwatch.core.model.requests.audit import ListAudit
 from tests import sites
 from tests.core.files.trees import Endless, contents, described, make, varied
 from tests.lab import images

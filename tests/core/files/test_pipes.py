@@ -12,10 +12,9 @@ from pathlib import Path
 import pytest
 
 from runwatch.core.client import files
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.files import FileKind, Member
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.files import Location, Upload, WriteUpload
+from runwatch.core.model.files import FileKind, Location, Member, Upload, WriteUpload
 from tests.core.files.trees import Desk, make, once
 from tests.core.sharing import on_every_kind
 from tests.waiting import until

@@ -6,8 +6,7 @@ from runwatch.core.hosts.endpoints import same_place
 from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.errors import HostFailed, InvalidInput, InvalidSettings, NotAllowed, NotFound
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.hosts import EditHost
+from runwatch.core.model.hosts import EditHost, Endpoint
 from tests.core.hosts.helpers import collect, with_env
 
 

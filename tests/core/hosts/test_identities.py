@@ -8,8 +8,7 @@ from runwatch.core.hosts import identities
 from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.errors import HostUnreachable, NotAllowed
-from runwatch.core.model.hosts import Endpoint, HostState
-from runwatch.core.model.requests.hosts import EditHost
+from runwatch.core.model.hosts import EditHost, Endpoint, HostState
 from tests.core.hosts.helpers import collect, over_ssh, with_env
 from tests.core.hosts.kubernetes.namespace import Namespace, documented
 from tests.core.hosts.relay import Relay, reply

@@ -13,8 +13,8 @@ from runwatch.core.log.search.matcher import Matcher
 from runwatch.core.log.search.scan import Scan
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import LogDamaged
+from runwatch.core.model.logs import Query
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.lines import Query
 from tests.core.log.test_log import ERR, OUT, new_log, reading, split_lines, whole, write
 
 chunk = st.lists(st.sampled_from([b"\n", b"x", b"line\n", b"word "]), min_size=1, max_size=6).map(b"".join)

@@ -22,11 +22,10 @@ from runwatch.core.log.search.matcher import Matcher
 from runwatch.core.log.search.open_line import WHOLE_BYTES
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import Conflict, InvalidInput, NotFound, TooLarge
+from runwatch.core.model.logs import FindMatch, Query, ReadLines, ReadMatches, SaveLog, SearchLog
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.lines import FindMatch, Query, ReadLines, ReadMatches, SaveLog, SearchLog
-from runwatch.core.model.requests.runs import StartRun, WaitRun
-from runwatch.core.model.requests.supervisor import GetStatus
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.runs import RunSpec, StartRun, WaitRun
+from runwatch.core.model.supervisor import GetStatus
 from tests.programs import require
 from tests.waiting import until
 

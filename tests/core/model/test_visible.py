@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runwatch.core.model.requests.approvals import Pending
+from runwatch.core.model.approvals import PendingApproval, pending_fields, visible_lines
 from runwatch.core.model.runs import Run, Status
-from runwatch.core.model.visible import pending_fields, visible_lines
 
 NAMED = {"SP": " ", "LF": "\n", "CR": "\r", "TAB": "\t", "ESC": "\x1b", "NUL": "\0", "DEL": "\x7f"}
 
@@ -79,7 +78,7 @@ def test_each_argument_and_variable_is_a_field_of_its_own():
     now = datetime.now(UTC)
     command = ("rm", "a b", "", "c")
     run = Run(id="r", target="h/web", command=command, status=Status.WAITING, principal="ci", created_at=now)
-    pending = Pending(
+    pending = PendingApproval(
         run=run, target_id="f00", env={"A": "1\nB=2"}, secret_names=("KEY",), stdin=b"x", expires_at=now
     )
     assert [(field.label, *plain(field.lines)) for field in pending_fields(pending)] == [

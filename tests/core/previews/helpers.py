@@ -2,7 +2,7 @@ import socket
 from contextlib import contextmanager
 from pathlib import Path
 
-from runwatch.core.model.requests.previews import ClosePreview, ListPreviews, OpenPreview
+from runwatch.core.model.previews import ClosePreview, ListPreviews, OpenPreview
 from tests.core.previews import servers
 from tests.lab import images
 from tests.waiting import until

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import Conflict
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.previews import ListPreviews
+from runwatch.core.model.previews import ListPreviews
 from runwatch.core.previews import accounts
 from tests.core.previews.helpers import beside, expose, port_of, works
 from tests.programs import require

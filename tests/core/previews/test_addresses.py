@@ -15,8 +15,8 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import Unsupported
-from runwatch.core.model.requests.hosts import AddHost, EditHost
-from runwatch.core.model.requests.previews import ListPreviews, WatchPreviews
+from runwatch.core.model.hosts import AddHost, EditHost
+from runwatch.core.model.previews import ListPreviews, WatchPreviews
 from tests.core.previews import servers
 from tests.core.previews.helpers import ask, connect, expose, read_all, runners, serving, works
 from tests.lab import images

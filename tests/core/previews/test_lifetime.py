@@ -14,10 +14,10 @@ from contextlib import ExitStack, closing
 import pytest
 
 from runwatch.core.client.connect import supervisor_alive
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import Conflict, InvalidInput, NotAllowed, NotFound
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.hosts import EditHost
-from runwatch.core.model.requests.previews import ClosePreview, ListPreviews, WatchPreviews
+from runwatch.core.model.hosts import EditHost
+from runwatch.core.model.previews import ClosePreview, ListPreviews, WatchPreviews
 from runwatch.core.previews.listener import MOST_CONNECTIONS
 from tests.core.previews import servers
 from tests.core.previews.helpers import (

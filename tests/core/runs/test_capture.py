@@ -10,8 +10,7 @@ from runwatch.core.log.lines import Lines
 from runwatch.core.log.reader import LogReader
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.runs import Masks
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.runs import Masks, RunSpec
 from runwatch.core.runs.output.capture import Capture
 from runwatch.core.runs.output.masking import Masker
 from runwatch.core.runs.output.recorder import Recorder

@@ -4,9 +4,8 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import Unsupported
-from runwatch.core.model.requests.hosts import EditHost, ListHosts
-from runwatch.core.model.requests.runs import WaitRun, WriteInput
-from runwatch.core.model.runs import Guarantee
+from runwatch.core.model.hosts import EditHost, ListHosts
+from runwatch.core.model.runs import Guarantee, WaitRun, WriteInput
 from tests import sites
 from tests.lab import images
 from tests.waiting import until

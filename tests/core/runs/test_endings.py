@@ -2,8 +2,8 @@
 
 import pytest
 
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.runs import WaitRun
+from runwatch.core.model.audit import ListAudit
+from runwatch.core.model.runs import WaitRun
 from tests.lab import images
 from tests.lab.lab import Lab
 from tests.waiting import until

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from runwatch.core.model.requests.runs import WaitRun
+from runwatch.core.model.runs import WaitRun
 from tests import sites
 from tests.cli.driver import RUNWATCH
 from tests.lab import images

@@ -8,10 +8,10 @@ from itertools import chain, islice
 import pytest
 
 from runwatch.core.model import errors
+from runwatch.core.model.audit import ListAudit
+from runwatch.core.model.logs import ReadLines
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.lines import ReadLines
-from runwatch.core.model.requests.runs import GetSpec, ListRuns, Prune, WaitRun
+from runwatch.core.model.runs import GetSpec, ListRuns, Prune, WaitRun
 from tests import sites
 from tests.waiting import until
 

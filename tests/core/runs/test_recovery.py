@@ -10,7 +10,7 @@ from itertools import takewhile
 import pytest
 
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.requests.runs import WaitRun, WriteInput
+from runwatch.core.model.runs import WaitRun, WriteInput
 from tests.lab import images
 from tests.sites import ROUTES, in_background
 from tests.waiting import until

@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 from runwatch.core.model.errors import Unsupported
+from runwatch.core.model.logs import ReadLines
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.lines import ReadLines
-from runwatch.core.model.requests.runs import WaitRun
-from runwatch.core.model.runs import Guarantee
+from runwatch.core.model.runs import Guarantee, WaitRun
 from tests import signals
 from tests.lab import images
 from tests.lab.engine import Engine

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from runwatch.core.model.requests.runs import WaitRun
+from runwatch.core.model.runs import WaitRun
 from tests import sites
 from tests.lab import images
 from tests.lab.lab import Lab, LabUnavailable

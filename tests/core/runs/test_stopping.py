@@ -2,7 +2,7 @@
 
 import pytest
 
-from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.audit import ListAudit
 from tests.lab import images
 from tests.waiting import until
 

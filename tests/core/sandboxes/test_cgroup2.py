@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from runwatch.core.model.errors import Unsupported
-from runwatch.core.model.requests.sandboxes import TakeSnapshot
-from runwatch.core.model.requests.targets import WatchUsage
+from runwatch.core.model.hosts import WatchUsage
+from runwatch.core.model.sandboxes import TakeSnapshot
 from tests import sites
 from tests.core.sandboxes.yard import Yard
 from tests.core.sharing import shared_home

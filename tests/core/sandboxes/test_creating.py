@@ -6,17 +6,17 @@ from pathlib import Path
 
 import pytest
 
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotAllowed, NotFound, Unsupported
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.hosts import EditHost
-from runwatch.core.model.requests.sandboxes import (
+from runwatch.core.model.hosts import EditHost
+from runwatch.core.model.sandboxes import (
     ExtendSandbox,
     GetSandbox,
     RemoveSandbox,
     TakeSnapshot,
+    Volume,
     WatchSandboxes,
 )
-from runwatch.core.model.sandboxes import Volume
 from runwatch.core.store import sandboxes
 from tests.core.sandboxes.yard import on_each_isolation, on_each_provider, on_every_host, on_one_host
 from tests.core.supervisor.feeds import Feed

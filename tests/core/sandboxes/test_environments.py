@@ -4,7 +4,7 @@ import secrets
 
 import pytest
 
-from runwatch.core.model.requests.sandboxes import ExtendSandbox, TakeSnapshot
+from runwatch.core.model.sandboxes import ExtendSandbox, TakeSnapshot
 from tests.lab.environments import ENVIRONMENTS, SHELL_IMAGES, as_options
 
 pytestmark = pytest.mark.one_of("image", "runner")

@@ -4,7 +4,7 @@ import pytest
 
 from runwatch.core.client.connect import supervisor_alive
 from runwatch.core.model.errors import Conflict, InvalidInput, NotFound
-from runwatch.core.model.requests.sandboxes import ExtendSandbox, RemoveSandbox
+from runwatch.core.model.sandboxes import ExtendSandbox, RemoveSandbox
 from tests.core.sandboxes.yard import on_each_isolation, on_each_provider
 from tests.waiting import until
 

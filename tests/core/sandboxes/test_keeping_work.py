@@ -12,10 +12,9 @@ import pytest
 
 import runwatch
 from runwatch.core.model.errors import NotFound
-from runwatch.core.model.requests.hosts import EditHost
-from runwatch.core.model.requests.sandboxes import ExtendSandbox, RemoveSandbox, TakeSnapshot
-from runwatch.core.model.requests.targets import TailTarget
+from runwatch.core.model.hosts import EditHost, TailTarget
 from runwatch.core.model.runs import Status
+from runwatch.core.model.sandboxes import ExtendSandbox, RemoveSandbox, TakeSnapshot
 from tests.core.sandboxes.yard import on_each_provider, on_every_host
 from tests.core.sharing import on
 from tests.lab import images

@@ -7,9 +7,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 from runwatch.core.model.errors import InvalidSettings, NotAllowed, NotFound, Unsupported
-from runwatch.core.model.requests.hosts import EditHost
-from runwatch.core.model.requests.sandboxes import RemoveSandbox, TakeSnapshot
-from runwatch.core.model.requests.targets import ListTargets
+from runwatch.core.model.hosts import EditHost, ListTargets
+from runwatch.core.model.sandboxes import RemoveSandbox, TakeSnapshot
 from tests.core.access.team import Team
 from tests.core.sandboxes.yard import on_each_provider
 from tests.core.sharing import on

@@ -9,7 +9,7 @@ import pytest
 from runwatch.core import wire
 from runwatch.core.client.connect import connect, send
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound
-from runwatch.core.model.requests.sandboxes import (
+from runwatch.core.model.sandboxes import (
     ExtendSandbox,
     GetSandbox,
     ListSandboxes,

@@ -11,8 +11,7 @@ from runwatch.core.hosts.docker import snapshots
 from runwatch.core.hosts.docker.host import DockerHost
 from runwatch.core.model.errors import Conflict, InvalidInput, Unsupported
 from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.sandboxes import RemoveSnapshot, TakeSnapshot
-from runwatch.core.model.sandboxes import Volume
+from runwatch.core.model.sandboxes import RemoveSnapshot, TakeSnapshot, Volume
 from tests.lab import images
 
 pytestmark = pytest.mark.one_of("fixture")

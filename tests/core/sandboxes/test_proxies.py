@@ -11,9 +11,8 @@ from runwatch.core.client.blocking import Client
 from runwatch.core.client.credentials import AGENT
 from runwatch.core.hosts.proxy_variables import address_of, has_credentials
 from runwatch.core.model.access import Approval
-from runwatch.core.model.requests.hosts import CheckHosts
-from runwatch.core.model.requests.sandboxes import TakeSnapshot
-from runwatch.core.model.requests.targets import OpenShell, WriteShell
+from runwatch.core.model.hosts import CheckHosts, OpenShell, WriteShell
+from runwatch.core.model.sandboxes import TakeSnapshot
 from tests.core.access.team import Team
 from tests.core.supervisor.feeds import Feed
 from tests.lab import images, world

@@ -13,15 +13,15 @@ from msgspec.structs import replace
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import Conflict, HostUnreachable, NotFound
 from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.runs import Launch
-from runwatch.core.model.requests.sandboxes import (
+from runwatch.core.model.runs import Launch, RunSpec
+from runwatch.core.model.sandboxes import (
     RemoveSandbox,
     RemoveSnapshot,
     RunFromSnapshot,
+    SandboxSpec,
+    SandboxState,
     TakeSnapshot,
 )
-from runwatch.core.model.runs import RunSpec
-from runwatch.core.model.sandboxes import SandboxSpec, SandboxState
 from runwatch.core.sandboxes.carrying import Carrier
 from runwatch.core.sandboxes.kept import Kept
 from tests.core.sandboxes.yard import on_each_provider, on_one_host

@@ -5,8 +5,7 @@ import tarfile
 import pytest
 
 from runwatch.core.model.errors import Conflict, NotFound
-from runwatch.core.model.requests.sandboxes import RemoveSandbox, RemoveSnapshot, TakeSnapshot
-from runwatch.core.model.sandboxes import Volume
+from runwatch.core.model.sandboxes import RemoveSandbox, RemoveSnapshot, TakeSnapshot, Volume
 from tests.core.sandboxes.test_creating import SECRET
 from tests.core.sandboxes.yard import on_each_isolation, on_each_provider, on_every_host, on_one_host
 from tests.lab import images

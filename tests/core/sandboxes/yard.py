@@ -10,10 +10,10 @@ from pathlib import Path
 import docker
 
 from runwatch.core.client.blocking import Client
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import NotFound
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.runs import Launch, ListRuns, WaitRun
-from runwatch.core.model.requests.sandboxes import (
+from runwatch.core.model.runs import Launch, ListRuns, RunSpec, WaitRun
+from runwatch.core.model.sandboxes import (
     CreateSandbox,
     GetSandbox,
     ListSandboxes,
@@ -21,9 +21,8 @@ from runwatch.core.model.requests.sandboxes import (
     RemoveSandbox,
     RemoveSnapshot,
     RunFromSnapshot,
+    SandboxSpec,
 )
-from runwatch.core.model.runs import RunSpec
-from runwatch.core.model.sandboxes import SandboxSpec
 from tests.core.sharing import on
 from tests.lab.cluster import Cluster
 from tests.waiting import until

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runwatch.core.client.blocking import Client
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import Conflict, InvalidInput, InvalidSettings, NotFound, TooLarge
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.saved import ListSaved, RemoveSaved, SaveCommand, SavedCommand
 from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.saved import ListSaved, RemoveSaved, SaveCommand, SavedCommand
 from runwatch.core.settings.commands import from_spec, read_commands, to_spec, write_commands
 from runwatch.core.settings.loading import load_settings
 

@@ -2,8 +2,8 @@ from datetime import UTC
 
 import pytest
 
+from runwatch.core.model.audit import ExportAudit, GetAuditHead, ListAudit, VerifyAudit
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.audit import ExportAudit, GetAuditHead, ListAudit, VerifyAudit
 from runwatch.core.store import audit_chain
 from runwatch.core.store.audit import COLUMNS
 from runwatch.core.store.audit_rows import SELECT, any_bytes

@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
+from runwatch.core.model.audit import ExportAudit, ListAudit
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.audit import ExportAudit, ListAudit
 from runwatch.core.store import audit_search
 from runwatch.core.store.audit_search import PAGE_ENTRIES, STRETCH
 from runwatch.core.store.database import Database

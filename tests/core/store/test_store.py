@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import NotFound, StorageFailed
-from runwatch.core.model.requests.audit import ListAudit
 from runwatch.core.store.migrations import MIGRATIONS, migrate
 
 

@@ -3,9 +3,8 @@ from contextlib import contextmanager
 import pytest
 
 from runwatch.core.model import errors
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.batches import (
+from runwatch.core.model.audit import ListAudit
+from runwatch.core.model.batches import (
     CancelBatch,
     FollowBatch,
     MatchTargets,
@@ -13,9 +12,8 @@ from runwatch.core.model.requests.batches import (
     StartBatch,
     SummarizeBatch,
 )
-from runwatch.core.model.requests.hosts import AddHost, EditHost
-from runwatch.core.model.requests.runs import Launch, ListRuns
-from runwatch.core.model.runs import RunOrder, RunSpec
+from runwatch.core.model.hosts import AddHost, EditHost, Endpoint
+from runwatch.core.model.runs import Launch, ListRuns, RunOrder, RunSpec
 from tests.core.sharing import shared_home
 from tests.lab import images
 from tests.sites import Site

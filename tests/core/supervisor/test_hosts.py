@@ -1,9 +1,8 @@
 import pytest
 
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.hosts import AddHost, EditHost, ListHosts
+from runwatch.core.model.hosts import AddHost, EditHost, Endpoint, ListHosts
 from tests.core.hosts.helpers import over_ssh
 
 

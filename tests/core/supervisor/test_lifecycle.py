@@ -15,8 +15,8 @@ from runwatch.core import wire
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.connect import receive, supervisor_alive, supervisor_command
 from runwatch.core.model import errors
-from runwatch.core.model.requests.runs import GetRun, ListRuns, WatchRuns
-from runwatch.core.model.requests.supervisor import GetStatus
+from runwatch.core.model.runs import GetRun, ListRuns, WatchRuns
+from runwatch.core.model.supervisor import GetStatus
 from tests import sites
 from tests.waiting import until
 

@@ -13,12 +13,10 @@ from contextlib import contextmanager
 import pytest
 
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.access import Role, Workspace
+from runwatch.core.model.access import AddWorkspace, CreateToken, Role, Workspace
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import HostFailed, InvalidInput, NotAllowed, NotFound, Unsupported
-from runwatch.core.model.requests.access import AddWorkspace, CreateToken
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.hosts import EditHost
-from runwatch.core.model.requests.targets import OpenShell, WriteShell
+from runwatch.core.model.hosts import EditHost, OpenShell, WriteShell
 from runwatch.core.runs.shell import HANG_UP_SECONDS
 from tests.core.sharing import on_each_shell, on_every_kind, on_one_kind
 from tests.core.supervisor.feeds import Feed

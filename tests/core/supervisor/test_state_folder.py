@@ -13,16 +13,15 @@ from pathlib import Path
 import pytest
 
 from runwatch.core.client.blocking import Client
+from runwatch.core.model.access import GetIdentity
+from runwatch.core.model.approvals import ApproveRun
+from runwatch.core.model.audit import VerifyAudit
+from runwatch.core.model.batches import StartBatch
 from runwatch.core.model.errors import NotAuthenticated
-from runwatch.core.model.requests.access import GetIdentity
-from runwatch.core.model.requests.approvals import ApproveRun
-from runwatch.core.model.requests.audit import VerifyAudit
-from runwatch.core.model.requests.batches import StartBatch
-from runwatch.core.model.requests.previews import ListPreviews, OpenPreview
-from runwatch.core.model.requests.runs import GetSpec, ListRuns, StartRun
-from runwatch.core.model.requests.sandboxes import ListSandboxes
-from runwatch.core.model.requests.supervisor import GetStatus
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.previews import ListPreviews, OpenPreview
+from runwatch.core.model.runs import GetSpec, ListRuns, RunSpec, StartRun
+from runwatch.core.model.sandboxes import ListSandboxes
+from runwatch.core.model.supervisor import GetStatus
 from runwatch.core.runs import clients
 from tests.cli.driver import CommandLine
 from tests.core.access.team import Team

@@ -4,11 +4,9 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.errors import InvalidInput, NotFound, Unsupported
-from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.hosts import ALL_LINES, AddHost, Endpoint, SpoolTarget, TailTarget
+from runwatch.core.model.logs import ReadLines
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.hosts import AddHost
-from runwatch.core.model.requests.lines import ReadLines
-from runwatch.core.model.requests.targets import ALL_LINES, SpoolTarget, TailTarget
 from tests.core.hosts.helpers import over_ssh
 from tests.core.sharing import shared_home
 from tests.core.supervisor.feeds import Feed

@@ -1,9 +1,16 @@
 import pytest
 
 from runwatch.core.model.errors import TooMany
-from runwatch.core.model.hosts import Endpoint, HostState, TargetState
-from runwatch.core.model.requests.hosts import AddHost, EditHost, RemoveHost
-from runwatch.core.model.requests.targets import WatchTargets, WatchUsage
+from runwatch.core.model.hosts import (
+    AddHost,
+    EditHost,
+    Endpoint,
+    HostState,
+    RemoveHost,
+    TargetState,
+    WatchTargets,
+    WatchUsage,
+)
 from tests.core.hosts.helpers import over_ssh
 from tests.core.supervisor.feeds import Feed
 from tests.lab import images

@@ -7,10 +7,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from runwatch.core.model.access import Workspace
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.access import AddWorkspace, RemoveWorkspace
-from runwatch.core.model.requests.hosts import AddHost, RemoveHost
+from runwatch.core.model.access import AddWorkspace, RemoveWorkspace, Workspace
+from runwatch.core.model.hosts import AddHost, Endpoint, RemoveHost
 from tests.gateway.http.serving import Server, refusal
 from tests.lab import images
 from tests.waiting import until

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import httpx2
 import pytest
 
-from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.audit import ListAudit
 from tests.gateway.http.conftest import ALLOWED_ORIGIN
 from tests.gateway.http.serving import Server, refusal
 from tests.waiting import until

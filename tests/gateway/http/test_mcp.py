@@ -1,8 +1,7 @@
 import pytest
 
-from runwatch.core.model.access import CredentialKind
-from runwatch.core.model.requests.access import RevokeCredential
-from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.access import CredentialKind, RevokeCredential
+from runwatch.core.model.audit import ListAudit
 from tests.gateway.http.serving import Server, refusal
 from tests.gateway.mcp.agent import MODES, over_http
 from tests.waiting import until

@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from runwatch.core.model.requests.approvals import ApproveRun, ListPending
-from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.approvals import ApproveRun, ListPending
+from runwatch.core.model.audit import ListAudit
 from tests.cli.team import GRANTED
 from tests.gateway.http.serving import refusal
 from tests.gateway.mcp.agent import over_http

@@ -2,8 +2,7 @@ import random
 
 import pytest
 
-from runwatch.core.model.access import Workspace
-from runwatch.core.model.requests.access import AddWorkspace
+from runwatch.core.model.access import AddWorkspace, Workspace
 from tests.gateway.http.serving import refusal
 
 

@@ -9,10 +9,9 @@ import httpx2
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from runwatch.core.model.access import CredentialKind
-from runwatch.core.model.requests.access import RevokeCredential
-from runwatch.core.model.requests.runs import Prune, WaitRun
-from runwatch.core.model.requests.supervisor import GetStatus
+from runwatch.core.model.access import CredentialKind, RevokeCredential
+from runwatch.core.model.runs import Prune, WaitRun
+from runwatch.core.model.supervisor import GetStatus
 from tests.damaging import COMMAND, assert_is_the_sound_part, zero_the_middle
 from tests.gateway.http.serving import Server, refusal
 from tests.waiting import until

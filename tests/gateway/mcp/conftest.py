@@ -3,8 +3,8 @@ from contextlib import ExitStack
 import pytest
 from msgspec.structs import replace
 
-from runwatch.core.model.requests.access import EditWorkspace, ListWorkspaces
-from runwatch.core.model.requests.runs import CancelRun, ListRuns, WaitRun
+from runwatch.core.model.access import EditWorkspace, ListWorkspaces
+from runwatch.core.model.runs import CancelRun, ListRuns, WaitRun
 from tests.cli.driver import remove_sandboxes
 from tests.cli.team import opened_team
 from tests.gateway.mcp.agent import on_stdio

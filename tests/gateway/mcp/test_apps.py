@@ -3,9 +3,8 @@ import re
 
 import pytest
 
-from runwatch.core.model.requests.approvals import GetPending
-from runwatch.core.model.requests.runs import ListRuns
-from runwatch.core.model.visible import pending_fields
+from runwatch.core.model.approvals import GetPending, pending_fields
+from runwatch.core.model.runs import ListRuns
 from tests.damaging import COMMAND, assert_is_the_sound_part, zero_the_middle
 from tests.gateway.mcp.agent import size_of
 from tests.lab import images

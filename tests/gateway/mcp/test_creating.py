@@ -1,5 +1,5 @@
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.sandboxes import ListSandboxes
+from runwatch.core.model.audit import ListAudit
+from runwatch.core.model.sandboxes import ListSandboxes
 from tests.gateway.mcp.agent import on_stdio
 from tests.lab.registry import ADDRESS, registry
 from tests.waiting import until

@@ -6,9 +6,8 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from runwatch.core.model.access import Approval, Workspace
-from runwatch.core.model.requests.access import AddWorkspace
-from runwatch.core.model.requests.approvals import ApproveRun, ListPending
+from runwatch.core.model.access import AddWorkspace, Approval, Workspace
+from runwatch.core.model.approvals import ApproveRun, ListPending
 from tests.cli.team import GRANTED
 from tests.lab import images
 from tests.waiting import until

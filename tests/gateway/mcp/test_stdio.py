@@ -7,11 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from runwatch.core.model.access import CredentialKind
-from runwatch.core.model.requests.access import RevokeCredential
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.runs import GetRun, StartRun, WaitRun
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.access import CredentialKind, RevokeCredential
+from runwatch.core.model.audit import ListAudit
+from runwatch.core.model.runs import GetRun, RunSpec, StartRun, WaitRun
 from tests.cli.driver import CommandLine, only_line
 from tests.gateway.mcp.agent import on_stdio
 from tests.lab import images

@@ -6,9 +6,9 @@ import pytest
 from mcp import MCPError
 
 from runwatch import Client
-from runwatch.core.model.requests.approvals import ApproveRun
-from runwatch.core.model.requests.audit import ListAudit
-from runwatch.core.model.requests.runs import GetRun
+from runwatch.core.model.approvals import ApproveRun
+from runwatch.core.model.audit import ListAudit
+from runwatch.core.model.runs import GetRun
 from tests.gateway.http.serving import Server
 from tests.gateway.mcp.agent import MODES, on_stdio, over_http
 from tests.waiting import until

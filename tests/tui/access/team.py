@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from runwatch.core.access.roles import permissions_of
 from runwatch.core.model.access import Approval, Identity, Role, Workspace
-from runwatch.core.model.requests.approvals import ApproveRun, DenyRun, GetPending, Pending
+from runwatch.core.model.approvals import ApproveRun, DenyRun, GetPending, PendingApproval
 from runwatch.core.model.runs import RunSpec, Status
 from tests.tui.driving import eventually
 from tests.tui.sandboxes.yard import Yard
@@ -59,7 +59,7 @@ class Team:
         spec = RunSpec(target="prod/shop-db-1", command=("sh", "-c", command), **options)
         waiting = {"status": Status.WAITING, "started_at": None, "user": spec.user, "workdir": spec.workdir}
         run = self.stage._start(spec, 90, principal, workspace="shop", **waiting)
-        self._whole[run] = Pending(
+        self._whole[run] = PendingApproval(
             run=self.stage.runs[run],
             target_id="4f0c9a17be52" * 5 + "03d1",
             env=spec.env,

@@ -9,7 +9,7 @@ import pytest
 import runwatch.tui
 from runwatch.core.model.access import Role
 from runwatch.core.model.errors import InvalidInput, InvalidSettings, RunwatchError
-from runwatch.core.model.requests.runs import StartRun
+from runwatch.core.model.runs import StartRun
 from runwatch.core.paths import Paths
 from runwatch.tui.access.crashes import LOG, discreetly
 from runwatch.tui.access.rights import Rights

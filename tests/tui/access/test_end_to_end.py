@@ -6,14 +6,11 @@ from contextlib import closing
 import pytest
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.access import Approval, CredentialKind
+from runwatch.core.model.access import Approval, CredentialKind, RevokeCredential
+from runwatch.core.model.batches import StartBatch
 from runwatch.core.model.errors import NotAuthenticated
-from runwatch.core.model.requests.access import RevokeCredential
-from runwatch.core.model.requests.batches import StartBatch
-from runwatch.core.model.requests.runs import ListRuns, StartRun
-from runwatch.core.model.requests.sandboxes import CreateSandbox, TakeSnapshot
-from runwatch.core.model.runs import RunSpec, Status
-from runwatch.core.model.sandboxes import SandboxSpec
+from runwatch.core.model.runs import ListRuns, RunSpec, StartRun, Status
+from runwatch.core.model.sandboxes import CreateSandbox, SandboxSpec, TakeSnapshot
 from runwatch.tui.app import VIA, Dashboard
 from tests.core.access.team import Team
 from tests.lab import images

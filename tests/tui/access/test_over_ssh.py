@@ -3,8 +3,7 @@
 import os
 import signal
 
-from runwatch.core.model.access import CredentialKind
-from runwatch.core.model.requests.access import RevokeCredential
+from runwatch.core.model.access import CredentialKind, RevokeCredential
 from tests import signals
 from tests.ssh_entry.conftest import person, team  # noqa: F401
 from tests.ssh_entry.test_sessions import sessions_of

@@ -2,12 +2,11 @@ import pytest
 from msgspec.structs import replace
 
 from runwatch.core.model.access import Role
+from runwatch.core.model.approvals import WatchPending
 from runwatch.core.model.errors import NotAuthenticated
-from runwatch.core.model.requests.approvals import WatchPending
-from runwatch.core.model.requests.runs import CancelRun, GetSpec, ListRuns, StartRun
-from runwatch.core.model.requests.sandboxes import CreateSandbox
-from runwatch.core.model.requests.saved import ListSaved
-from runwatch.core.model.runs import Status
+from runwatch.core.model.runs import CancelRun, GetSpec, ListRuns, StartRun, Status
+from runwatch.core.model.sandboxes import CreateSandbox
+from runwatch.core.model.saved import ListSaved
 from runwatch.tui.access.rights import Rights
 from runwatch.tui.actions import ACTIONS
 from runwatch.tui.app import Dashboard

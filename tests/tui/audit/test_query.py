@@ -2,8 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.requests.audit import ListAudit
 from runwatch.tui.audit.query import PAGE, parse_query
 from tests.tui.stage import NOW
 

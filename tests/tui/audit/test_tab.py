@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
+from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import StorageFailed
-from runwatch.core.model.requests.audit import ListAudit
 from runwatch.tui.audit import feed
 from runwatch.tui.audit.query import PAGE
 from runwatch.tui.audit.tab import AuditTab

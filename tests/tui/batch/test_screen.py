@@ -2,8 +2,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from runwatch.core.model.errors import StorageFailed
-from runwatch.core.model.requests.batches import (
+from runwatch.core.model.batches import (
     BatchSummary,
     CancelBatch,
     MatchTargets,
@@ -12,6 +11,7 @@ from runwatch.core.model.requests.batches import (
     StartBatch,
     SummarizeBatch,
 )
+from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.runs import RunSpec, Status
 from runwatch.tui.app import Dashboard
 from runwatch.tui.output.grid import PaneGrid

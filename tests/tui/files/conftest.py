@@ -3,8 +3,7 @@ from datetime import timedelta
 import pytest
 
 from runwatch.core.model.errors import NotAllowed
-from runwatch.core.model.files import FileEntry, FileKind, Folder, Member
-from runwatch.core.model.requests.files import Download, ListFolder, Opened
+from runwatch.core.model.files import CopyStarted, Download, FileEntry, FileKind, Folder, ListFolder, Member
 from tests.tui.stage import NOW
 
 CONFIG = "[server]\r\nport = 8080\n\tname = '[/bold] 中文'\nbanner = \x1b[2J\x1b]0;title\x07\n".encode()
@@ -50,7 +49,7 @@ def shop(stage, tmp_path, monkeypatch):
 
     async def sent(request):
         data = stage.contents[request.location.path]
-        yield Opened(request.location.target, request.location.path, FileKind.FILE, len(data))
+        yield CopyStarted(request.location.target, request.location.path, FileKind.FILE, len(data))
         yield [Member(b"", FileKind.FILE), memoryview(data)[: request.head]]
 
     stage.answers |= {ListFolder: listed, Download: sent}

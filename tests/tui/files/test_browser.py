@@ -4,8 +4,7 @@ import pytest
 
 from runwatch.core.client import files
 from runwatch.core.model.errors import HostFailed, Unsupported
-from runwatch.core.model.files import Copied, FileKind
-from runwatch.core.model.requests.files import Download, ListFolder
+from runwatch.core.model.files import Copied, Download, FileKind, ListFolder
 from runwatch.tui.app import Dashboard
 from runwatch.tui.files.browser import FileBrowser
 from runwatch.tui.messages import BrowseFiles

@@ -1,6 +1,6 @@
 from runwatch.core.client import files
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.audit import ListAudit
 from runwatch.tui.app import Dashboard
 from runwatch.tui.files.browser import FileBrowser
 from tests.tui.driving import burst, drive, see

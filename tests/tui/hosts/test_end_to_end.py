@@ -6,9 +6,8 @@ import pytest
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import NotAllowed
-from runwatch.core.model.requests.hosts import ListHosts
-from runwatch.core.model.requests.runs import StartRun, WaitRun
-from runwatch.core.model.runs import RunSpec, Status
+from runwatch.core.model.hosts import ListHosts
+from runwatch.core.model.runs import RunSpec, StartRun, Status, WaitRun
 from runwatch.tui.app import VIA, Dashboard
 from tests.tui.driving import burst, drive, go_to, offered, screen_text, see, see_no, see_row
 

@@ -10,9 +10,17 @@ from runwatch.core.model.errors import (
     StorageFailed,
     UnknownHostKey,
 )
-from runwatch.core.model.hosts import Endpoint, HostInfo, HostState
-from runwatch.core.model.requests.hosts import AddHost, CheckHosts, EditHost, ListHosts, RemoveHost
-from runwatch.core.model.requests.runs import ListRuns
+from runwatch.core.model.hosts import (
+    AddHost,
+    CheckHosts,
+    EditHost,
+    Endpoint,
+    HostInfo,
+    HostState,
+    ListHosts,
+    RemoveHost,
+)
+from runwatch.core.model.runs import ListRuns
 from runwatch.tui.hosts.tab import HostsTab
 from tests.tui.driving import (
     SMALL,

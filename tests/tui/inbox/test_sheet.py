@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runwatch.core.model.visible import Field, visible_lines
+from runwatch.core.model.approvals import ReviewField, visible_lines
 from runwatch.tui.inbox.sheet import rows_of
 from runwatch.tui.parts import width_of
 
@@ -12,7 +12,7 @@ from runwatch.tui.parts import width_of
 )
 def test_wrapping_loses_nothing_and_leaves_nothing_beyond_the_edge(value, width):
     lines = visible_lines(value)
-    rows = rows_of([Field("stdin", lines)], width)
+    rows = rows_of([ReviewField("stdin", lines)], width)
     assert "".join(text for row in rows for text, _ in row[1:]) == "".join(
         span.text for line in lines for span in line
     )

@@ -1,8 +1,8 @@
 import pytest
 
 from runwatch.core.model.access import Role
+from runwatch.core.model.approvals import LARGEST_INPUT, ApproveRun, DenyRun, GetPending
 from runwatch.core.model.errors import Conflict, SupervisorUnavailable
-from runwatch.core.model.requests.approvals import LARGEST_INPUT, ApproveRun, DenyRun, GetPending
 from runwatch.tui.app import Dashboard
 from tests.tui.access.team import GUARDED, SHOP
 from tests.tui.driving import SMALL, burst, drive, eventually, offered, row_with, screen_text, see, see_no

@@ -2,11 +2,10 @@ import asyncio
 
 import pytest
 
+from runwatch.core.model.batches import MatchTargets
 from runwatch.core.model.errors import NotFound, Unsupported
-from runwatch.core.model.requests.batches import MatchTargets
-from runwatch.core.model.requests.runs import Launch, StartRun
-from runwatch.core.model.requests.saved import ListSaved, SaveCommand, SavedCommand
-from runwatch.core.model.runs import RunSpec, Status
+from runwatch.core.model.runs import Launch, RunSpec, StartRun, Status
+from runwatch.core.model.saved import ListSaved, SaveCommand, SavedCommand
 from runwatch.tui.app import Dashboard
 from tests.tui.driving import SMALL, WIDE, burst, drive, fill, launch, screen_text, see, see_no
 from tests.tui.stage import listing

@@ -5,8 +5,8 @@ from functools import partial
 from runwatch.core.access import Caller
 from runwatch.core.log.format import LARGEST_EVENT, LogFiles
 from runwatch.core.log.writer import LogWriter
+from runwatch.core.model import logs
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests import lines as requests
 from runwatch.core.store.database import Database
 from runwatch.core.supervisor.handlers import lines as handlers
 from runwatch.tui.app import Dashboard
@@ -14,12 +14,12 @@ from tests.tui.driving import drive
 from tests.tui.stage import NOW
 
 HANDLERS = {
-    requests.ReadLines: handlers.read_lines,
-    requests.SearchLog: handlers.search_log,
-    requests.ReadMatches: handlers.read_matches,
-    requests.FindMatch: handlers.find_match,
-    requests.MarkMatches: handlers.mark_matches,
-    requests.SaveLog: handlers.save_log,
+    logs.ReadLines: handlers.read_lines,
+    logs.SearchLog: handlers.search_log,
+    logs.ReadMatches: handlers.read_matches,
+    logs.FindMatch: handlers.find_match,
+    logs.MarkMatches: handlers.mark_matches,
+    logs.SaveLog: handlers.save_log,
 }
 
 

@@ -1,10 +1,8 @@
 """Panes on the real supervisor."""
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.hosts import Endpoint
-from runwatch.core.model.requests.hosts import AddHost
-from runwatch.core.model.requests.runs import CancelRun, StartRun, WaitRun
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.hosts import AddHost, Endpoint
+from runwatch.core.model.runs import CancelRun, RunSpec, StartRun, WaitRun
 from runwatch.tui.app import VIA, Dashboard
 from runwatch.tui.output.target_screen import TargetOutputScreen
 from tests.tui.driving import burst, drive, see

@@ -1,9 +1,9 @@
 """Reading: following, scrolling, and the ways in which lines can be shown."""
 
 from runwatch.core.model.errors import NotFound, StorageFailed
+from runwatch.core.model.hosts import ALL_LINES, Spool, SpoolTarget
+from runwatch.core.model.logs import ReadLines
 from runwatch.core.model.output import Stream
-from runwatch.core.model.requests.lines import ReadLines
-from runwatch.core.model.requests.targets import ALL_LINES, Spool, SpoolTarget
 from runwatch.tui.output.target_screen import TargetOutputScreen
 from runwatch.tui.output.view import OutputView
 from tests.tui.driving import burst, eventually, row_with, screen_text, see, see_no

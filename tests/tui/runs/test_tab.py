@@ -3,8 +3,7 @@ from datetime import timedelta
 import pytest
 
 from runwatch.core.model.errors import StorageFailed
-from runwatch.core.model.requests.runs import CancelRun, ListRuns, StartRun
-from runwatch.core.model.runs import Guarantee, RunOrder, RunSpec, Status
+from runwatch.core.model.runs import CancelRun, Guarantee, ListRuns, RunOrder, RunSpec, StartRun, Status
 from runwatch.tui.app import Dashboard
 from runwatch.tui.messages import ShowRun
 from runwatch.tui.output.grid import PaneGrid

@@ -5,11 +5,15 @@ from http.client import HTTPConnection
 import pytest
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.requests.previews import ListPreviews
-from runwatch.core.model.requests.runs import ListRuns, StartRun
-from runwatch.core.model.requests.sandboxes import CreateSandbox, ListSandboxes, ListSnapshots, RemoveSandbox
-from runwatch.core.model.runs import RunSpec, Status
-from runwatch.core.model.sandboxes import SandboxSpec
+from runwatch.core.model.previews import ListPreviews
+from runwatch.core.model.runs import ListRuns, RunSpec, StartRun, Status
+from runwatch.core.model.sandboxes import (
+    CreateSandbox,
+    ListSandboxes,
+    ListSnapshots,
+    RemoveSandbox,
+    SandboxSpec,
+)
 from runwatch.tui.app import VIA, Dashboard
 from tests.lab import images
 from tests.tui.driving import burst, drive, eventually, fill, go_to, see, see_no, see_row

@@ -5,9 +5,14 @@ from msgspec.structs import replace
 
 from runwatch.core.model.errors import Conflict, NotFound
 from runwatch.core.model.hosts import HostState
-from runwatch.core.model.networks import Network
-from runwatch.core.model.requests.sandboxes import CreateSandbox, RemoveSandbox
-from runwatch.core.model.sandboxes import PullProgress, SandboxSpec, Volume
+from runwatch.core.model.sandboxes import (
+    CreateSandbox,
+    Network,
+    PullProgress,
+    RemoveSandbox,
+    SandboxSpec,
+    Volume,
+)
 from runwatch.core.model.settings import SandboxSettings
 from runwatch.tui.app import Dashboard
 from tests.tui.driving import (

@@ -1,5 +1,5 @@
 from runwatch.core.model.errors import Unsupported
-from runwatch.core.model.requests.previews import ClosePreview, OpenPreview
+from runwatch.core.model.previews import ClosePreview, OpenPreview
 from runwatch.tui.app import Dashboard
 from tests.tui.driving import SMALL, burst, drive, go_to, offered, see, see_no, see_row
 

@@ -5,19 +5,20 @@ import pytest
 from msgspec.structs import replace
 
 from runwatch.core.model.errors import HostFailed, InvalidInput, StorageFailed
+from runwatch.core.model.files import ListFolder
 from runwatch.core.model.hosts import HostState
-from runwatch.core.model.requests.files import ListFolder
-from runwatch.core.model.requests.runs import StartRun
-from runwatch.core.model.requests.sandboxes import (
+from runwatch.core.model.runs import StartRun
+from runwatch.core.model.sandboxes import (
     ExtendSandbox,
     GetSandbox,
+    Health,
     ListSnapshots,
     RemoveSandbox,
     RemoveSnapshot,
+    SandboxState,
     TakeSnapshot,
     WatchSandboxes,
 )
-from runwatch.core.model.sandboxes import Health, SandboxState
 from runwatch.tui import clock
 from runwatch.tui.app import Dashboard
 from tests.tui.driving import (

@@ -6,24 +6,25 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from runwatch.core.model.errors import Conflict, RunwatchError
-from runwatch.core.model.hosts import Capability, HostListing
-from runwatch.core.model.previews import Preview
-from runwatch.core.model.requests.previews import ClosePreview, OpenPreview, WatchPreviews
-from runwatch.core.model.requests.sandboxes import (
+from runwatch.core.model.hosts import Capability, HostListing, WatchUsage
+from runwatch.core.model.previews import ClosePreview, OpenPreview, Preview, WatchPreviews
+from runwatch.core.model.sandboxes import (
     CreateSandbox,
-    Creation,
+    CreationProgress,
     ExtendSandbox,
     GetSandbox,
+    Health,
     ListSnapshots,
     RemoveSandbox,
     RemoveSnapshot,
+    Sandbox,
+    SandboxState,
+    Snapshot,
     TakeSnapshot,
     WatchSandboxes,
 )
-from runwatch.core.model.requests.supervisor import GetSettings
-from runwatch.core.model.requests.targets import WatchUsage
-from runwatch.core.model.sandboxes import Health, Sandbox, SandboxState, Snapshot
 from runwatch.core.model.settings import Flavor, Settings
+from runwatch.core.model.supervisor import GetSettings
 from tests.tui.stage import NOW
 from tests.tui.targets.fleet import container, host
 
@@ -138,13 +139,13 @@ class Yard:
             state=SandboxState.CREATING,
             **{name: value for name, value in given.items() if value},
         )
-        yield Creation(sandbox)
+        yield CreationProgress(sandbox)
         while self.cues and (cue := await self.cues.get()):
             if isinstance(cue, RunwatchError):
                 self._forget(sandbox)
                 raise cue
-            yield Creation(sandbox, cue)
-        yield Creation(self.sandboxes.put(replace(sandbox, state=SandboxState.RUNNING)))
+            yield CreationProgress(sandbox, cue)
+        yield CreationProgress(self.sandboxes.put(replace(sandbox, state=SandboxState.RUNNING)))
 
     def _extend(self, request):
         sandbox = self.sandboxes[request.sandbox]

@@ -12,8 +12,9 @@ from runwatch.core.model.hosts import (
     HostState,
     Target,
     TargetState,
+    Usage,
+    WatchUsage,
 )
-from runwatch.core.model.requests.targets import Usage, WatchUsage
 from runwatch.tui.targets.usage import SAMPLES
 
 REFUSED = "edge refused the connection; check that sshd runs there"

@@ -5,7 +5,7 @@ from pathlib import Path
 from textual.app import App
 from textual.screen import Screen
 
-from runwatch.core.model.requests.sandboxes import WatchSandboxes
+from runwatch.core.model.sandboxes import WatchSandboxes
 from runwatch.tui import theming
 from runwatch.tui.access.rights import Rights
 from runwatch.tui.audit.tab import AuditTab

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.requests.audit import ListAudit
+from runwatch.core.model.audit import ListAudit
 from runwatch.tui.app import VIA, Dashboard
 from tests.cli.driver import RUNWATCH, Terminal
 from tests.lab import images

@@ -1,7 +1,6 @@
 import pytest
 
-from runwatch.core.model.hosts import TargetState
-from runwatch.core.model.requests.targets import Usage
+from runwatch.core.model.hosts import TargetState, Usage
 from runwatch.tui.targets.nodes import Filter, Outline
 from runwatch.tui.targets.usage import memory_part, memory_text, sparkline
 from tests.tui.targets.fleet import container, host

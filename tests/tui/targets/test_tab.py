@@ -4,9 +4,7 @@ import pytest
 from textual.screen import Screen
 
 from runwatch.core.model.errors import HostFailed, InvalidSettings
-from runwatch.core.model.hosts import HostState
-from runwatch.core.model.requests.hosts import ListHosts
-from runwatch.core.model.requests.targets import Usage, WatchUsage
+from runwatch.core.model.hosts import HostState, ListHosts, Usage, WatchUsage
 from runwatch.core.model.runs import Status
 from runwatch.tui.app import Dashboard
 from runwatch.tui.targets.tab import TargetsTab

@@ -2,7 +2,7 @@ import pytest
 
 from runwatch import Client
 from runwatch.core.client import blocking
-from runwatch.core.model.requests.sandboxes import ListSnapshots, RemoveSnapshot
+from runwatch.core.model.sandboxes import ListSnapshots, RemoveSnapshot
 from tests.lab import images
 
 

@@ -25,8 +25,8 @@ from runwatch import (
     Stream,
 )
 from runwatch.core.client import blocking
-from runwatch.core.model.requests.runs import Prune
-from runwatch.core.model.requests.supervisor import GetStatus
+from runwatch.core.model.runs import Prune
+from runwatch.core.model.supervisor import GetStatus
 from tests.damaging import COMMAND, assert_is_the_sound_part, zero_the_middle
 from tests.waiting import until
 

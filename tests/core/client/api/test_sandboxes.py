@@ -5,7 +5,7 @@ import pytest
 
 from runwatch import NotAllowed, NotFound, SandboxState, Status, Volume
 from runwatch.core.client import blocking
-from runwatch.core.model.requests.hosts import EditHost
+from runwatch.core.model.hosts import EditHost
 from tests.lab.lab import free_port
 from tests.programs import require, require_isolation
 from tests.waiting import until

@@ -3,9 +3,9 @@ from contextlib import closing
 import pytest
 
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.requests.hosts import AddHost
-from runwatch.core.model.requests.previews import ClosePreview, ListPreviews
-from runwatch.core.model.requests.sandboxes import ListSandboxes, RemoveSandbox
+from runwatch.core.model.hosts import AddHost
+from runwatch.core.model.previews import ClosePreview, ListPreviews
+from runwatch.core.model.sandboxes import ListSandboxes, RemoveSandbox
 from tests.cli.driver import CommandLine
 from tests.core.hosts.kubernetes.namespace import Namespace
 from tests.core.sharing import shared_home

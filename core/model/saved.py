@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from runwatch.core.model.requests.base import Call
+from runwatch.core.model.request import Call
 from runwatch.core.model.runs import RunSpec
 
 

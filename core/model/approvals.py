@@ -1,18 +1,68 @@
-"""What a run would do, for whoever approves it: nothing is hidden, and no two values read the same.
+"""Runs that wait for approval, and how they are shown to whoever approves them."""
 
-What can't be seen is named in a mark, as ‹TAB›, ‹U+200B›, ‹0xFF› or ‹SP×3›, and a newline is ↵. Where the
-text itself has one of those signs, it is named too. So is whatever could pass for ASCII.
-"""  # noqa: RUF002
+# RECUT What a run would do, for whoever approves it: nothing is hidden, and no two values read the same.
+# RECUT What can't be seen is named in a mark, as ‹TAB›, ‹U+200B›, ‹0xFF› or ‹SP×3›, and a newline is ↵. Where the
+# RECUT text itself has one of those signs, it is named too. So is whatever could pass for ASCII.
 
 import re
 import unicodedata
 from collections.abc import Iterator
+from datetime import datetime
 from functools import cache
 from itertools import groupby
 from string import ascii_letters
 from typing import NamedTuple
 
-from runwatch.core.model.requests.approvals import Pending
+from msgspec import Struct
+
+from runwatch.core.model.request import Call, Feed
+from runwatch.core.model.runs import Run
+from runwatch.core.model.sandboxes import Volume
+
+LARGEST_INPUT = 1 << 20  # all of it is shown to whoever approves
+
+
+class PendingApproval(Struct, frozen=True, kw_only=True):
+    """Exactly what will run. The run has the command, the target, the user and the directory."""
+
+    run: Run
+    target_id: str | None  # that very container; None for a sandbox that is still to be made
+    image: str | None = None  # its sandbox's; None if it is whichever the latest snapshot has
+    snapshot: str | None = None  # that its sandbox is made from: an id, or `latest`
+    volumes: tuple[Volume, ...] = ()  # its sandbox's
+    env: dict[str, str] = {}  # its sandbox's too
+    secret_names: tuple[str, ...] = ()
+    tty: bool = False
+    bridge: bool = False
+    prefers_bash: bool = False  # bash takes the place of sh, where the target has it
+    stdin_bytes: int | None = None  # None: it has no stdin
+    stdin: bytes | None = None  # only from GetPending
+    expires_at: datetime
+
+
+class ListPending(Call[list[PendingApproval]], frozen=True):
+    """Oldest first, the caller's own included. One with stdin is listed once all of that has come."""
+
+
+class WatchPending(Feed[list[PendingApproval]], frozen=True):
+    """As ListPending, and again at each change."""
+
+
+class GetPending(Call[PendingApproval], frozen=True):
+    run: str
+
+
+class ApproveRun(Call[Run], frozen=True):
+    repeatable = False
+    run: str
+    reason: str | None = None
+
+
+class DenyRun(Call[Run], frozen=True):
+    repeatable = False
+    run: str
+    reason: str | None = None
+
 
 OPEN, CLOSE, TIMES, NEWLINE = "\u2039", "\u203a", "\u00d7", "\u21b5"
 
@@ -34,50 +84,52 @@ _UNLIKE_ASCII = re.compile(
 )
 
 
-class Span(NamedTuple):
+class VisibleSpan(NamedTuple):
     text: str
     marked: bool = False  # these are our words, not the value's: give them a colour
 
 
-Line = list[Span]
+VisibleLine = list[VisibleSpan]
 
 
-class Field(NamedTuple):
+class ReviewField(NamedTuple):
     label: str
-    lines: list[Line]
+    lines: list[VisibleLine]
 
 
-def pending_fields(pending: Pending) -> list[Field]:
+def pending_fields(pending: PendingApproval) -> list[ReviewField]:
     """Each argument is a field of its own, so that no quoting has to be read."""
     run, origin = pending.run, {"image": pending.image, "snapshot": pending.snapshot}
     fields = [
-        Field("target", visible_lines(run.target)),
-        Field("container", _or_else(pending.target_id, "a new sandbox")),
-        *(Field(label, visible_lines(value)) for label, value in origin.items() if value),
-        *(Field("volume", visible_lines(str(volume))) for volume in pending.volumes),
-        Field("user", _or_else(run.user, "the target's own")),
-        Field("directory", _or_else(run.workdir, "the target's own")),
-        *(Field("variable", visible_lines(f"{name}={value}")) for name, value in pending.env.items()),
-        *(Field("secret", visible_lines(name)) for name in pending.secret_names),
+        ReviewField("target", visible_lines(run.target)),
+        ReviewField("container", _or_else(pending.target_id, "a new sandbox")),
+        *(ReviewField(label, visible_lines(value)) for label, value in origin.items() if value),
+        *(ReviewField("volume", visible_lines(str(volume))) for volume in pending.volumes),
+        ReviewField("user", _or_else(run.user, "the target's own")),
+        ReviewField("directory", _or_else(run.workdir, "the target's own")),
+        *(ReviewField("variable", visible_lines(f"{name}={value}")) for name, value in pending.env.items()),
+        *(ReviewField("secret", visible_lines(name)) for name in pending.secret_names),
     ]
     if pending.tty:
-        fields.append(Field("terminal", _remark("it gets one")))
+        fields.append(ReviewField("terminal", _remark("it gets one")))
     if pending.bridge:
-        fields.append(Field("bridge", _remark("it can call the workspace's tools, outside the container")))
+        fields.append(
+            ReviewField("bridge", _remark("it can call the workspace's tools, outside the container"))
+        )
     if pending.prefers_bash:
-        fields.append(Field("shell", _remark("bash takes the place of sh, where the target has it")))
+        fields.append(ReviewField("shell", _remark("bash takes the place of sh, where the target has it")))
     for at, argument in enumerate(run.command):
-        fields.append(Field(f"argument {at}" if at else "program", visible_lines(argument)))
+        fields.append(ReviewField(f"argument {at}" if at else "program", visible_lines(argument)))
     if pending.stdin is not None:
-        return [*fields, Field("stdin", visible_lines(pending.stdin))]
+        return [*fields, ReviewField("stdin", visible_lines(pending.stdin))]
     size = pending.stdin_bytes
-    return [*fields, Field("stdin", _remark("none" if size is None else f"{size} bytes, not shown"))]
+    return [*fields, ReviewField("stdin", _remark("none" if size is None else f"{size} bytes, not shown"))]
 
 
-def visible_lines(value: str | bytes) -> list[Line]:
+def visible_lines(value: str | bytes) -> list[VisibleLine]:
     """At least one. None of their characters can act on a terminal."""
     text = value if isinstance(value, str) else value.decode(errors="surrogateescape")
-    lines: list[Line] = [[]]
+    lines: list[VisibleLine] = [[]]
     for span in _spans(text):
         lines[-1].append(span)
         if span.text == NEWLINE:
@@ -85,20 +137,20 @@ def visible_lines(value: str | bytes) -> list[Line]:
     return [line for line in lines if line] or _remark("empty")
 
 
-def _spans(text: str) -> Iterator[Span]:
+def _spans(text: str) -> Iterator[VisibleSpan]:
     done, disguised = 0, _look_alikes(text)
     for found in _DOUBTFUL.finditer(text):
         if found.start() > done:
-            yield Span(text[done : found.start()])
+            yield VisibleSpan(text[done : found.start()])
         done = found.end()
         if found[0][0] != "\n":
             yield from _spelt(found[0], text[found.start() - 1 : found.start()], found.start(), disguised)
             continue
         if len(found[0]) > 1:
             yield _mark("\n", len(found[0]) - 1)
-        yield Span(NEWLINE, True)
+        yield VisibleSpan(NEWLINE, True)
     if done < len(text):
-        yield Span(text[done:])
+        yield VisibleSpan(text[done:])
 
 
 def _look_alikes(text: str) -> set[int]:
@@ -127,7 +179,7 @@ def _is_unmistakable(character: str) -> bool:
     )
 
 
-def _spelt(text: str, after: str, at: int, disguised: set[int]) -> Iterator[Span]:
+def _spelt(text: str, after: str, at: int, disguised: set[int]) -> Iterator[VisibleSpan]:
     on_letter = after.isalpha()
     for character, repeats in groupby(text):
         count = len(list(repeats))
@@ -136,7 +188,7 @@ def _spelt(text: str, after: str, at: int, disguised: set[int]) -> Iterator[Span
         shown = _is_seen(character) and at not in disguised and (not is_accent or (on_letter and count == 1))
         at += count
         on_letter = shown and (is_accent or character.isalpha())
-        yield Span(character * count) if shown else _mark(character, count)
+        yield VisibleSpan(character * count) if shown else _mark(character, count)
 
 
 def _is_seen(character: str) -> bool:
@@ -144,16 +196,16 @@ def _is_seen(character: str) -> bool:
     return character.isprintable() and not reserved and not _BLANK.match(character)
 
 
-def _mark(character: str, count: int) -> Span:
+def _mark(character: str, count: int) -> VisibleSpan:
     code = ord(character)
     is_invalid_byte = 0xDC80 <= code <= 0xDCFF
     name = f"0x{code - 0xDC00:X}" if is_invalid_byte else _NAMES.get(character, f"U+{code:04X}")
-    return Span(f"{OPEN}{name}{f'{TIMES}{count}' if count > 1 else ''}{CLOSE}", True)
+    return VisibleSpan(f"{OPEN}{name}{f'{TIMES}{count}' if count > 1 else ''}{CLOSE}", True)
 
 
-def _remark(words: str) -> list[Line]:
-    return [[Span(f"{OPEN}{words}{CLOSE}", True)]]
+def _remark(words: str) -> list[VisibleLine]:
+    return [[VisibleSpan(f"{OPEN}{words}{CLOSE}", True)]]
 
 
-def _or_else(value: str | None, words: str) -> list[Line]:
+def _or_else(value: str | None, words: str) -> list[VisibleLine]:
     return _remark(words) if value is None else visible_lines(value)

@@ -5,9 +5,8 @@ from msgspec.structs import replace
 
 from runwatch.core.model.hosts import Target
 from runwatch.core.model.output import Event
-from runwatch.core.model.requests.base import Call, Feed
-from runwatch.core.model.requests.runs import Launch, Masks
-from runwatch.core.model.runs import Run, RunSpec
+from runwatch.core.model.request import Call, Feed
+from runwatch.core.model.runs import Launch, Masks, Run, RunSpec
 
 
 class MatchTargets(Call[list[Target]], frozen=True):

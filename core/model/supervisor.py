@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from runwatch.core.model.requests.base import Call
+from runwatch.core.model.request import Call
 from runwatch.core.model.settings import Settings
 
 

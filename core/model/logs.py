@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from runwatch.core.model.output import LinePage, Stream
-from runwatch.core.model.requests.base import Call, Feed
+from runwatch.core.model.request import Call, Feed
 
 LONGEST_QUERY = 1000
 
@@ -70,12 +70,12 @@ class MarkMatches(Call[list[list[Span]]], frozen=True):
     texts: list[str]
 
 
-class Saved(Struct, frozen=True):
+class SaveProgress(Struct, frozen=True):
     bytes: int
     share: float  # 1 only once the file is in place
 
 
-class SaveLog(Feed[Saved], frozen=True):
+class SaveLog(Feed[SaveProgress], frozen=True):
     """Writes the bytes that the command wrote to a file on the supervisor's machine, whole or not at all.
 
     A file that exists is a Conflict, unless `overwrite`.

@@ -1,1 +1,0 @@
-"""One typed request for each operation, in a file named as its handlers' is."""
