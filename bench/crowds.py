@@ -36,7 +36,7 @@ def add_history(client: Client, count: int) -> None:
     """Straight into the database, with the supervisor stopped."""
 
     def insert(connection: sqlite3.Connection) -> None:
-        placement = runs.Placement(host="docker", endpoint=Endpoint(url="local"), target_id="")
+        placement = runs.RunState(host="docker", endpoint=Endpoint(url="local"), target_id="")
         for number in range(count):
             began = datetime.now(UTC) - timedelta(seconds=30 * (count - number))
             spec = RunSpec(target=f"docker/web-{number % 1000}", command=("sh", "-c", f"./job.sh {number}"))

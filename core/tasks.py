@@ -7,7 +7,7 @@ from typing import Any
 
 
 @asynccontextmanager
-async def beside(*coroutines: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+async def background_tasks(*coroutines: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
     """The first failure, of the block or of a task, ends the others and is raised as it is.
 
     A cancel that comes with it is raised instead. A TaskGroup drops that, and the caller might try again.

@@ -10,10 +10,10 @@ from typing import Any
 from runwatch.core.bridge.protocol import Server
 from runwatch.core.bridge.toolbox import Outside, Toolbox
 from runwatch.core.model.errors import HostFailed
-from runwatch.core.runner.channels import Channel
+from runwatch.core.runner.link import Channel
 from runwatch.core.runner.protocol import Frame, Kind, LinkBroken, Parser, frame
 from runwatch.core.runs.context import RunContext
-from runwatch.core.tasks import beside
+from runwatch.core.tasks import background_tasks
 
 MOST_UNANSWERED = 64
 KEPT_ANSWERS, KEPT_BYTES = 256, 16 << 20  # to give again, should a break have swallowed them
@@ -26,7 +26,7 @@ async def bridged(outside: Outside, context: RunContext) -> AsyncIterator[None]:
     bridge = _Bridge(context, Server(Toolbox(context, outside)))
     context.on_bridge_client = bridge.accept
     try:
-        async with beside(bridge.abort_when_stopped()):
+        async with background_tasks(bridge.abort_when_stopped()):
             yield
     finally:
         await bridge.close()

@@ -14,7 +14,7 @@ from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.output import Stream
 from runwatch.core.model.settings import Tool
 from runwatch.core.model.units import format_duration
-from runwatch.core.tasks import beside
+from runwatch.core.tasks import background_tasks
 
 LARGEST_OUTPUT = 1 << 20
 # Its process group ends when the pipe does, so not even a killed supervisor leaves it going.
@@ -37,7 +37,7 @@ async def run_tool(tool: Tool, arguments: bytes, folder: Path, facts: Mapping[st
             return Child(guarded, stdio, env=env, cwd=str(folder), pass_fds=[watched])
 
         with closing(LocalProcess(start, None)) as process:
-            async with asyncio.timeout(tool.timeout / 1000), beside(_feed(process, arguments)):
+            async with asyncio.timeout(tool.timeout / 1000), background_tasks(_feed(process, arguments)):
                 return await _outcome(process)
     except TimeoutError:
         failure = f"it was stopped at its timeout of {format_duration(tool.timeout)}"

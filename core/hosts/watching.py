@@ -13,7 +13,7 @@ from runwatch.core.hosts.asking import failed
 from runwatch.core.hosts.base import Host, HostKeyRefused
 from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidSettings, UnknownHostKey
 from runwatch.core.model.hosts import HostInfo, HostListing, HostState
-from runwatch.core.tasks import beside
+from runwatch.core.tasks import background_tasks
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 15
 # For what only a person can put right, such as a host key. Checking the host cuts it short.
@@ -130,7 +130,7 @@ class _Watch:
             self._publish(HostListing(info, await anext(changes)))
             self._up_since = time.monotonic()
             pings = [] if info.latency_ms is None else [self._ping(info.latency_ms)]
-            async with beside(*pings):
+            async with background_tasks(*pings):
                 async for targets in changes:
                     assert self.listing
                     self._publish(HostListing(self.listing.host, targets))

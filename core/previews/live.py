@@ -14,7 +14,7 @@ from runwatch.core.model.previews import Preview
 from runwatch.core.previews.listener import serve
 from runwatch.core.previews.route import Route
 from runwatch.core.previews.saved import Saved
-from runwatch.core.tasks import beside
+from runwatch.core.tasks import background_tasks
 
 LOOK_SECONDS, LONGEST_PAUSE = 1, 15
 
@@ -33,7 +33,9 @@ class LivePreview:
         """Returns what became of the target, or None if it was told to end."""
         try:
             permit = partial(hosts.require_writable, self.route.host)
-            async with beside(serve(self.listener, self.route, permit, self.saved.preview.all_accounts)):
+            async with background_tasks(
+                serve(self.listener, self.route, permit, self.saved.preview.all_accounts)
+            ):
                 watching = asyncio.create_task(self._outlast_target())
                 try:
                     await asyncio.wait([watching, self._ending], return_when=asyncio.FIRST_COMPLETED)

@@ -21,7 +21,7 @@ from runwatch.core.previews.listener import LOOPBACK, listen
 from runwatch.core.previews.live import LivePreview
 from runwatch.core.previews.route import BY_ADDRESS, BY_RUNNER, Route
 from runwatch.core.previews.saved import FILE_NAME, Saved, load, save
-from runwatch.core.runner.link import Place
+from runwatch.core.runner.link import ExecTarget
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.store.database import Database
 
@@ -64,7 +64,7 @@ class Previews:
             if not (live := self._existing(caller, host, target, port, local, all_accounts)):
                 listener = undo.enter_context(listen(local))
                 local_port = listener.getsockname()[1]
-                route = self._route(Place(host, target.id), target.target, port, BY_RUNNER)
+                route = self._route(ExecTarget(host, target.id), target.target, port, BY_RUNNER)
                 undo.push_async_callback(route.close)
             else:
                 listener, route = live.listener, live.route
@@ -112,7 +112,7 @@ class Previews:
                 closed.append((preview, "the state folder was restored from a copy"))
                 continue
             host = self._hosts.at(saved.host, saved.endpoint).for_target(saved.target_id)
-            place = Place(host, saved.target_id)
+            place = ExecTarget(host, saved.target_id)
             way = BY_ADDRESS if preview.relay == BY_ADDRESS else BY_RUNNER  # older files name a program
             route = self._route(place, preview.target, preview.port, way)
             try:
@@ -127,7 +127,7 @@ class Previews:
         """They stay in the file, for the next supervisor."""
         await asyncio.gather(*(live.end() for live in self._open.values()), *self._tasks)
 
-    def _route(self, place: Place, target: str, port: int, way: str) -> Route:
+    def _route(self, place: ExecTarget, target: str, port: int, way: str) -> Route:
         return Route(self._pool, self._hosts, place, target, port, self._announce, way)
 
     async def _running(self, host: Host, target: Target) -> Inspection:

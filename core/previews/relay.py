@@ -8,8 +8,15 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from runwatch.core.model.errors import HostFailed, HostUnreachable
 from runwatch.core.previews import sockets
 from runwatch.core.runner import protocol
-from runwatch.core.runner.channels import BROKEN, CHANNEL_KINDS, Channel, Channels, ConnectionBroke
-from runwatch.core.runner.link import REPLY_SECONDS, RunnerLink
+from runwatch.core.runner.link import (
+    CHANNEL_KINDS,
+    LINK_BROKEN_MESSAGE,
+    REPLY_SECONDS,
+    Channel,
+    Channels,
+    ConnectionBroke,
+    RunnerLink,
+)
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runner.protocol import Frame, Kind, LinkBroken
 
@@ -43,7 +50,7 @@ class Relay:
     async def listeners(self) -> list[sockets.Listener]:
         """Returns the sockets that listen on the port, as far as the target's kernel shows them."""
         if self.ended:
-            raise HostUnreachable(BROKEN)
+            raise HostUnreachable(LINK_BROKEN_MESSAGE)
         answers = [asyncio.get_running_loop().create_future() for _ in sockets.TABLES]
         self._answers += answers
         wanted = sockets.listening_on(self._port)
@@ -51,7 +58,7 @@ class Relay:
             self._link.send(protocol.frame(Kind.GREP, protocol.strings([table, wanted])))
         async with _in_time():
             if None in (tables := await asyncio.gather(*answers)):
-                raise HostUnreachable(BROKEN)
+                raise HostUnreachable(LINK_BROKEN_MESSAGE)
         return sockets.parse_listeners(protocol.decode(b"".join(tables)).splitlines())
 
     async def dial(self) -> Channel:

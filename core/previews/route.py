@@ -12,11 +12,10 @@ from runwatch.core.hosts.saved import LOCAL
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput, Unsupported
 from runwatch.core.previews.relay import Relay
-from runwatch.core.runner.channels import BROKEN
-from runwatch.core.runner.link import Place
+from runwatch.core.runner.boot import NoRunner
+from runwatch.core.runner.link import LINK_BROKEN_MESSAGE, ExecTarget
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runner.protocol import LinkBroken
-from runwatch.core.runner.starting import NoRunner
 
 BY_ADDRESS, BY_RUNNER = "address", "runner"
 # After a runner could not be started, connections go by address for this long before one tries again.
@@ -32,7 +31,7 @@ class Route:
         self,
         pool: RunnerPool,
         hosts: HostRegistry,
-        place: Place,
+        place: ExecTarget,
         target: str,
         port: int,
         on_change: Callable[[], None],
@@ -104,7 +103,7 @@ class Route:
                 self._pause = min(self._pause * 2, LONGEST_PAUSE)
             return None
         except LinkBroken:
-            raise HostUnreachable(f"{BROKEN}; try again") from None
+            raise HostUnreachable(f"{LINK_BROKEN_MESSAGE}; try again") from None
         self._relay, self._pause = Relay(self._pool, link, self._port), FIRST_PAUSE
         return self._relay
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from runwatch.core.hosts.duplex import Duplex
-from runwatch.core.tasks import beside
+from runwatch.core.tasks import background_tasks
 
 READ_SIZE = 128 << 10
 LOOK_SECONDS = 1
@@ -29,7 +29,7 @@ async def splice(client: socket.socket, server: Duplex) -> None:
             await asyncio.sleep(0)  # neither call yields while it need not wait
         await server.write_eof()
 
-    async with beside(upstream(), _notice_leaving(client)):
+    async with background_tasks(upstream(), _notice_leaving(client)):
         while data := await server.read():
             await loop.sock_sendall(client, data)
             await asyncio.sleep(0)

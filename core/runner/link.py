@@ -1,21 +1,34 @@
-"""The stream to one runner."""
+"""The stream to one runner, and the connections that it carries."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from runwatch.core.hosts.base import Host, Process
+from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.model.errors import HostFailed, HostUnreachable
 from runwatch.core.model.output import Stream
 from runwatch.core.runner import protocol
-from runwatch.core.runner.protocol import Frame, Kind, LinkBroken, Output, Parser, Ready
+from runwatch.core.runner.protocol import (
+    CHANNEL_WINDOW,
+    MOST_CHANNELS,
+    NUMBER,
+    Errno,
+    Frame,
+    Kind,
+    LinkBroken,
+    Output,
+    Parser,
+    Ready,
+)
 
 REPLY_SECONDS = 30
 MOST_SAID = 4096
 
 
-class Place(NamedTuple):
+class ExecTarget(NamedTuple):
     """Where a runner is started, and as whom."""
 
     host: Host
@@ -27,7 +40,7 @@ class Place(NamedTuple):
 class RunnerLink:
     ready: Ready
 
-    def __init__(self, place: Place, process: Process) -> None:
+    def __init__(self, place: ExecTarget, process: Process) -> None:
         self.place, self.process = place, process
         self.address = ""
         self.incarnation = ""
@@ -102,3 +115,153 @@ class RunnerLink:
             while self._unsent:
                 frames, self._unsent = self._unsent, []
                 await self.process.write(b"".join(frames))
+
+
+CHANNEL_KINDS = frozenset([Kind.OPENED, Kind.DATA, Kind.SHUT, Kind.CLOSE, Kind.CREDIT])
+RECEIVE_WINDOW = 2 << 20  # the runner's own starts smaller, as it costs the container's memory
+NO_ADDRESS = bytes(2)  # a struct sockaddr of no family
+LINK_BROKEN_MESSAGE = "the link to the target broke, or the target stopped"
+
+
+class ConnectionBroke(HostFailed):
+    """It failed in the target, though the link to that is well."""
+
+
+class Channel(Duplex):
+    def __init__(self, link: RunnerLink, number: int) -> None:
+        self._link, self._number = link, NUMBER.pack(number)
+        self._unread: deque[bytes] = deque()
+        self._credit = self._allowed = CHANNEL_WINDOW  # what we may send, and what the runner may
+        self._taken = RECEIVE_WINDOW - CHANNEL_WINDOW  # so that the first read widens the window
+        self._opened = self._peer_finished = self._closed = False
+        self._error: Exception | None = None
+        self._changed = asyncio.Event()
+
+    async def wait_opened(self) -> None:
+        await self._until(lambda: self._opened)
+        if not self._opened and self._error:
+            raise self._error
+
+    async def read(self) -> bytes:
+        if self._taken >= RECEIVE_WINDOW // 8:
+            self._send(Kind.CREDIT, NUMBER.pack(self._taken))
+            self._allowed, self._taken = self._allowed + self._taken, 0
+        await self._until(lambda: self._unread or self._peer_finished)
+        if not self._unread and not self._peer_finished and self._error:
+            raise self._error
+        data = b"".join(self._unread)
+        self._unread.clear()
+        self._taken += len(data)
+        return data
+
+    async def write(self, data: bytes) -> None:
+        """Drops what comes after the end. Reading reports that, once it has given all that arrived."""
+        rest = memoryview(data)
+        while rest and not self._closed:
+            piece, rest = rest[: self._credit], rest[self._credit :]
+            if piece:
+                self._credit -= len(piece)
+                self._send(Kind.DATA, piece)
+            if rest:
+                await self._until(lambda: self._credit)
+
+    async def write_eof(self) -> None:
+        self._send(Kind.SHUT)
+
+    async def wait_done(self) -> None:
+        await self._until(lambda: False)
+        if self._error:
+            raise self._error
+
+    async def close(self) -> None:
+        self._send(Kind.CLOSE, NUMBER.pack(0))
+        self.end(HostFailed("the connection was closed"))
+
+    def take(self, kind: Kind, body: bytes) -> None:
+        if kind is Kind.DATA:
+            self._allowed -= len(body)
+            if self._allowed < 0:
+                raise LinkBroken("the runner sent more than its window")
+            self._unread.append(body)
+        elif kind is Kind.CREDIT:
+            self._credit += protocol.number_in(body)
+        elif kind is Kind.CLOSE:
+            self.end(_failure(protocol.number_in(body)))
+        self._opened |= kind is Kind.OPENED
+        self._peer_finished |= kind is Kind.SHUT
+        self._changed.set()
+
+    def end(self, error: Exception | None) -> None:
+        if not self._closed:
+            self._closed, self._error = True, error
+            self._changed.set()
+
+    def _send(self, kind: Kind, body: bytes | memoryview = b"") -> None:
+        if not self._closed:
+            self._link.send(protocol.frame(kind, self._number, body))
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        while not self._closed and not condition():
+            self._changed.clear()
+            await self._changed.wait()
+
+
+class Channels:
+    """The channels of one link. Whoever reads the link passes their frames to `take`."""
+
+    def __init__(self, link: RunnerLink, on_accept: Callable[[Channel], None] | None = None) -> None:
+        self._link, self._on_accept = link, on_accept
+        self._open: dict[int, Channel] = {}
+        self._freed = asyncio.Event()
+        self._ended = False
+
+    def claim_runner(self) -> None:
+        """Makes the runner leave with its link, as it does once it has dialled, and not wait for a run."""
+        self._send_dial(NO_ADDRESS)
+
+    async def dial(self, socket_address: bytes) -> Channel:
+        """Connects to a server in the target. Raises ConnectionRefusedError where none listens."""
+        while len(self._open) == MOST_CHANNELS:
+            self._freed.clear()
+            await self._freed.wait()
+        if self._ended:
+            raise HostUnreachable(LINK_BROKEN_MESSAGE)
+        channel = self._send_dial(socket_address)
+        try:
+            await channel.wait_opened()
+        except BaseException:
+            await channel.close()
+            raise
+        return channel
+
+    def take(self, frame: Frame) -> None:
+        number = protocol.number_in(frame.payload)
+        is_new = frame.kind is Kind.OPENED and number < MOST_CHANNELS and number not in self._open
+        if is_new and self._on_accept:
+            self._open[number] = Channel(self._link, number)
+            self._on_accept(self._open[number])
+        if channel := self._open.get(number):
+            channel.take(frame.kind, frame.payload[NUMBER.size :])
+            if frame.kind is Kind.CLOSE:
+                del self._open[number]
+                self._freed.set()
+
+    def end(self) -> None:
+        self._ended = True
+        while self._open:
+            self._open.popitem()[1].end(HostUnreachable(LINK_BROKEN_MESSAGE))
+        self._freed.set()
+
+    def _send_dial(self, socket_address: bytes) -> Channel:
+        number = next(number for number in range(MOST_CHANNELS) if number not in self._open)
+        self._open[number] = Channel(self._link, number)
+        self._link.send(protocol.frame(Kind.DIAL, NUMBER.pack(number), socket_address))
+        return self._open[number]
+
+
+def _failure(number: int) -> Exception | None:
+    if number == Errno.ECONNREFUSED:
+        return ConnectionRefusedError()
+    if number:
+        return ConnectionBroke(f"the connection to the server broke (error {number} in the target)")
+    return None

@@ -12,9 +12,9 @@ from typing import Any
 from runwatch.core.hosts.base import Host, StartFailed
 from runwatch.core.model.errors import HostFailed, RunwatchError
 from runwatch.core.runner import protocol
-from runwatch.core.runner.link import Place, RunnerLink
+from runwatch.core.runner.boot import NoRunner, start_runner
+from runwatch.core.runner.link import ExecTarget, RunnerLink
 from runwatch.core.runner.protocol import Errno, Kind, LinkBroken, Ready
-from runwatch.core.runner.starting import NoRunner, start_runner
 
 IDLE_SECONDS = 8
 MOST_IDLE = 8  # in one place
@@ -38,12 +38,12 @@ class RunnerPool:
         self.prefix = f".runwatch-{owner}-"
         self._secret, self._allowed, self._has_run = secret, allowed, has_run
         self._addresses: set[str] = set()  # of the runners that have a link
-        self._idle: dict[Place, dict[RunnerLink, asyncio.Task[None]]] = {}
+        self._idle: dict[ExecTarget, dict[RunnerLink, asyncio.Task[None]]] = {}
         self._leaving: set[asyncio.Task[None]] = set()
-        self._warming: dict[Place, asyncio.Event] = {}
+        self._warming: dict[ExecTarget, asyncio.Event] = {}
         self._starting: dict[Host, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MOST_STARTING))
 
-    async def take(self, place: Place, *, for_recovery: bool = False) -> RunnerLink:
+    async def take(self, place: ExecTarget, *, for_recovery: bool = False) -> RunnerLink:
         """Returns an idle runner, which the caller gives back, dismisses or closes.
 
         A run that has a runner is recovered through another even if the host has since turned them off.
@@ -71,7 +71,7 @@ class RunnerPool:
             self._await_at_close(self._dismiss_once_started(starting))
             raise
 
-    async def reconnect(self, place: Place, address: str) -> RunnerLink:
+    async def reconnect(self, place: ExecTarget, address: str) -> RunnerLink:
         """Returns a link to the runner at an address, through a further one that relays it."""
         link = await self.take(place, for_recovery=True)
         try:
@@ -90,7 +90,7 @@ class RunnerPool:
         raise LinkBroken("the runner does not answer")
 
     @asynccontextmanager
-    async def borrow(self, place: Place) -> AsyncIterator[RunnerLink]:
+    async def borrow(self, place: ExecTarget) -> AsyncIterator[RunnerLink]:
         """Lends a runner for a question about a run that has, or had, one of its own."""
         link = await self.take(place, for_recovery=True)
         try:
@@ -100,7 +100,7 @@ class RunnerPool:
             raise
         self.give_back(link)
 
-    async def warm(self, place: Place) -> None:
+    async def warm(self, place: ExecTarget) -> None:
         """Starts a runner ahead of need, for whoever asks next. A failure is theirs to find."""
         if not self._allowed(place.host):
             return
@@ -147,7 +147,7 @@ class RunnerPool:
                 link = await starting
             await self.dismiss(link)
 
-    def _dismiss_idle(self, places: list[Place]) -> None:
+    def _dismiss_idle(self, places: list[ExecTarget]) -> None:
         for place in places:
             for link, watcher in self._idle.pop(place).items():
                 watcher.cancel()
@@ -172,7 +172,7 @@ class RunnerPool:
         finally:
             link.close()
 
-    async def _start(self, place: Place) -> RunnerLink:
+    async def _start(self, place: ExecTarget) -> RunnerLink:
         async with self._starting[place.host]:
             inspecting = asyncio.ensure_future(place.host.inspect(place.target_id))
             link = None

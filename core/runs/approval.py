@@ -14,13 +14,13 @@ from runwatch.core.model.runs import Status, WriteInput
 from runwatch.core.runs.command import prefers_bash
 from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.live import LiveRun
-from runwatch.core.runs.stdin import Input
+from runwatch.core.runs.stdin import RunInput
 from runwatch.core.store.audit import Act
 
 WAITING = "it waits for an admin's approval"
 
 
-class Gate:
+class Approval:
     def __init__(self, live: LiveRun, folder: Path) -> None:
         self._live, self._file = live, folder / live.id
         self._deciding = asyncio.Lock()
@@ -65,7 +65,7 @@ class Gate:
             await asyncio.Event().wait()
         return None
 
-    async def feed(self, stdin: Input) -> None:
+    async def feed(self, stdin: RunInput) -> None:
         if not self._live.placement.input_ended:
             await stdin.write(self, WriteInput(self._live.id, 0, self._input(), end=True))
 

@@ -10,16 +10,15 @@ import msgspec
 
 from runwatch.core.model.runs import Status
 from runwatch.core.runner import protocol
-from runwatch.core.runner.channels import CHANNEL_KINDS, Channels
-from runwatch.core.runner.link import RunnerLink
+from runwatch.core.runner.link import CHANNEL_KINDS, Channels, RunnerLink
 from runwatch.core.runner.protocol import NUMBER, Frame, Kind, LinkBroken, Option, Output, RunStatus, State
 from runwatch.core.runs import endings
-from runwatch.core.runs.command import CONFIG_VARIABLE, TERMINAL_SIZE, arguments_of
+from runwatch.core.runs.command import CONFIG_VARIABLE, TERMINAL_SIZE, argv_for
 from runwatch.core.runs.context import RunContext
 from runwatch.core.runs.endings import Ending
-from runwatch.core.runs.stdin import Input, RunnerFeeder
+from runwatch.core.runs.stdin import RunInput, RunnerFeeder
 from runwatch.core.store.runs import StopCause
-from runwatch.core.tasks import beside
+from runwatch.core.tasks import background_tasks
 
 HEARTBEAT_SECONDS = 1.5  # well within the 4 s after which a runner takes silence for a break
 LINE_SECONDS = 0.05  # how long the start of a line waits for its rest
@@ -30,7 +29,7 @@ STOP_CAUSES = (StopCause.TIMEOUT, StopCause.IDLE, StopCause.CANCEL, StopCause.IN
 
 
 class Attachment:
-    def __init__(self, context: RunContext, link: RunnerLink, stdin: Input, feeder: RunnerFeeder) -> None:
+    def __init__(self, context: RunContext, link: RunnerLink, stdin: RunInput, feeder: RunnerFeeder) -> None:
         self._context, self._link, self._stdin, self._feeder = context, link, stdin, feeder
         self._captures, self._live = context.captures, context.live
         self.status: RunStatus | None = None  # the last that was of this run
@@ -64,7 +63,7 @@ class Attachment:
         link.send(
             protocol.start(
                 self._live.id,
-                arguments_of(spec),
+                argv_for(spec),
                 environment,
                 self._directory,
                 Option(sum(option for option, on in wanted.items() if on)),
@@ -80,7 +79,7 @@ class Attachment:
 
     async def follow(self) -> Ending:
         try:
-            async with beside(self._acknowledge(), self._pass_on_stop()):
+            async with background_tasks(self._acknowledge(), self._pass_on_stop()):
                 while not (status := self._final_status()):
                     message = await self._next_message()
                     if isinstance(message, Output):

@@ -1,6 +1,10 @@
-"""What is executed for a run, and the names that runwatch puts in its environment."""
+"""A run's command: what is executed for it, and which requests are refused."""
 
-from runwatch.core.model.runs import LOGIN_SHELL, RunSpec
+from collections.abc import Iterable
+
+from runwatch.core.hosts.variables import shell_carries
+from runwatch.core.model.errors import InvalidInput, TooLarge
+from runwatch.core.model.runs import LOGIN_SHELL, Launch, RunSpec
 
 RUN_ID_VARIABLE = "RUNWATCH_RUN_ID"
 CONFIG_VARIABLE = "RUNWATCH_MCP_CONFIG"  # of the bridge
@@ -27,9 +31,92 @@ def prefers_bash(spec: RunSpec) -> bool:
     return spec.keep_path and spec.command[:-1] == LOGIN_SHELL
 
 
-def arguments_of(spec: RunSpec) -> tuple[str, ...]:
+def argv_for(spec: RunSpec) -> tuple[str, ...]:
     """Returns the spec's command, wrapped if need be to choose a shell and to keep the image's PATH."""
     if not prefers_bash(spec):
         return spec.command
     text = spec.command[-1]
     return ("sh", "-c", _CHOOSE_SHELL, "sh", _IN_BASH, text, _RESTORE + text)
+
+
+LONGEST_ARGUMENT = (128 << 10) - 1  # the kernel counts the closing NUL
+LONGEST_COMMAND = 1 << 20
+LONGEST_KEY = 256
+MAX_NAME_LENGTH = 4096
+LONGEST_TIME_MS = 10 * 365 * 86_400_000
+MIN_DISTINCTIVE_LENGTH = 8  # a shorter secret may well be part of a command by chance
+
+
+def validate(spec: RunSpec, launch: Launch) -> None:
+    if not spec.command or not spec.command[0]:
+        raise InvalidInput("there is no program to run; give one after --, or shell text with -c")
+    if spec.missing_env:
+        missing = ", ".join(name[:60] for name in spec.missing_env[:20])
+        raise InvalidInput(
+            f"no value is given for {missing}, and the first run's are another's or were deleted;"
+            " give each with -e NAME=VALUE, or use --env-file",
+            field="env",
+        )
+    variables = spec.env | launch.secrets
+    for name in variables:
+        if not name or "=" in name:
+            raise InvalidInput(f"{name[:60]!r} can't be a variable's name; write NAME=VALUE")
+        if name == RUN_ID_VARIABLE or (spec.bridge and name == CONFIG_VARIABLE):
+            raise InvalidInput(f"{name} is set by runwatch; use another name")
+    texts = [*argv_for(spec), *(f"{name}={value}" for name, value in variables.items())]
+    _check_sizes(len(text.encode()) for text in texts)
+    names = [text for text in (spec.target, spec.service, spec.user, spec.workdir) if text]
+    if any(len(name) > MAX_NAME_LENGTH for name in names):
+        raise TooLarge(
+            f"a target, user or directory is over the limit of {MAX_NAME_LENGTH} characters; check it"
+        )
+    if any("\0" in text for text in (*texts, *names)):
+        raise InvalidInput(
+            "a command, its environment and its target can't hold a NUL byte; send it on stdin"
+        )
+    _check_limits(spec)
+    _check_secrets(spec, launch)
+    if launch.key is not None and not 0 < len(launch.key) <= LONGEST_KEY:
+        raise InvalidInput(f"a key has 1 to {LONGEST_KEY} characters; give another")
+
+
+def _check_sizes(sizes: Iterable[int]) -> None:
+    total = 0
+    for size in sizes:
+        total += size + 1
+        if size > LONGEST_ARGUMENT:
+            raise TooLarge("an argument or a variable is over the limit of 128 KiB; send it on stdin")
+        if total > LONGEST_COMMAND:
+            raise TooLarge("the command with its environment is over the limit of 1 MiB; send part on stdin")
+
+
+def _check_limits(spec: RunSpec) -> None:
+    for name, value in (("timeout", spec.timeout_ms), ("idle timeout", spec.idle_timeout_ms)):
+        if value is not None and not 0 < value <= LONGEST_TIME_MS:
+            raise InvalidInput(f"the {name} must be above zero and under ten years; leave it out for none")
+    if not 0 <= spec.grace_ms <= LONGEST_TIME_MS:
+        raise InvalidInput("the grace period must be from zero to ten years; give one such as 5s")
+    if spec.max_bytes is not None and spec.max_bytes <= 0:
+        raise InvalidInput("the most bytes to keep must be above zero; use --no-log to keep none")
+
+
+def _check_secrets(spec: RunSpec, launch: Launch) -> None:
+    if unnamed := launch.secrets.keys() - set(spec.secret_names):
+        raise InvalidInput(f"the secret {min(unnamed)} is not among the run's secret names; add it there")
+    for name in spec.secret_names:
+        if name not in launch.secrets:
+            raise InvalidInput(f"the secret {name} has no value; set it in your environment")
+        if name in spec.env:
+            raise InvalidInput(f"{name} is both a variable and a secret; give it as one of them")
+        if not shell_carries(name):
+            raise InvalidInput(
+                f"a secret named {name!r} would show in a process's arguments; use a plain name"
+            )
+        value = launch.secrets[name]
+        if len(value) >= MIN_DISTINCTIVE_LENGTH and any(
+            value in text for text in (*spec.command, *spec.env.values())
+        ):
+            raise InvalidInput(
+                f"the value of the secret {name} is in the command itself, where it would be recorded; "
+                f"use -c with '${name}' in single quotes"
+            )

@@ -10,16 +10,15 @@ from runwatch.core.hosts.base import Host, Inspection
 from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.output import Stream
-from runwatch.core.runner.channels import Channel
-from runwatch.core.runner.link import Place
+from runwatch.core.runner.boot import NoRunner
+from runwatch.core.runner.link import Channel, ExecTarget
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runner.protocol import LinkBroken
-from runwatch.core.runner.starting import NoRunner
 from runwatch.core.runs import endings
 from runwatch.core.runs.command import RUN_ID_VARIABLE, TERM
 from runwatch.core.runs.live import LiveRun
-from runwatch.core.runs.output.capture import Capture
-from runwatch.core.runs.output.masking import printed_forms
+from runwatch.core.runs.output import StreamCapture
+from runwatch.core.runs.secrets import printed_forms
 
 Result = TypeVar("Result")
 
@@ -44,13 +43,15 @@ class RunContext:
         self.on_bridge_client: Callable[[Channel], None] | None = None
         private = {name: live.placement.env[name] for name in live.placement.masked_env}
         hidden = printed_forms({**private, **live.secrets}, tty=live.spec.tty)
-        self.captures = [Capture(stream, live.recorder, hidden) for stream in (Stream.STDOUT, Stream.STDERR)]
+        self.captures = [
+            StreamCapture(stream, live.recorder, hidden) for stream in (Stream.STDOUT, Stream.STDERR)
+        ]
         self.workdir_removed = False  # the target's own, so that an exec has to name another
 
     @property
-    def place(self) -> Place:
+    def place(self) -> ExecTarget:
         live = self.live
-        return Place(
+        return ExecTarget(
             self.host, live.placement.target_id, live.spec.user, "/" if self.workdir_removed else None
         )
 

@@ -12,12 +12,12 @@ from runwatch.core.model.runs import Guarantee, RunSpec, Status, WriteInput
 from runwatch.core.runner.link import REPLY_SECONDS
 from runwatch.core.runner.protocol import LinkBroken
 from runwatch.core.runs import endings
-from runwatch.core.runs.command import TERMINAL_SIZE, arguments_of
+from runwatch.core.runs.command import TERMINAL_SIZE, argv_for
 from runwatch.core.runs.context import LINK_ERRORS, RunContext
 from runwatch.core.runs.endings import Ending
-from runwatch.core.runs.processes import FoundByShell, ProcessGroup, birth_of, lock_mark
-from runwatch.core.runs.stdin import Feeder, Input, InputLost
-from runwatch.core.runs.stopping import Stopper
+from runwatch.core.runs.processes import ProcessGroup, ShellProcesses, birth_of, lock_mark
+from runwatch.core.runs.stdin import Feeder, InputLost, RunInput
+from runwatch.core.runs.timeouts import Watchdog
 from runwatch.core.store.runs import Mode, StopCause
 
 KILLED = 128 + 9
@@ -28,7 +28,7 @@ Commit = Callable[[Mode, list[Guarantee]], Awaitable[Ending | None]]
 
 
 class DirectRun:
-    def __init__(self, context: RunContext, stdin: Input, stopper: Stopper, why: str) -> None:
+    def __init__(self, context: RunContext, stdin: RunInput, stopper: Watchdog, why: str) -> None:
         """`why` says why there is no runner."""
         self._context, self._stdin, self._stopper, self._why = context, stdin, stopper, why
         self._live, self._spec = context.live, context.live.spec
@@ -82,7 +82,7 @@ class DirectRun:
         try:
             early = await gate.open(
                 process,
-                arguments_of(spec),
+                argv_for(spec),
                 spec.workdir,
                 context.environment(),
                 lock_mark=lock_mark(self._live.id),
@@ -92,9 +92,9 @@ class DirectRun:
             return endings.not_started(error, spec)
         except GateEnded:
             raise LinkBroken("the link to the target ended") from None
-        processes = FoundByShell(context)
+        processes = ShellProcesses(context)
         processes.leader_is_ours = True
-        self._stopper.use(processes, FoundByShell(context, as_root=True))
+        self._stopper.use(processes, ShellProcesses(context, as_root=True))
         await self._live.started(leader=gate.pid)
         try:
             return await self._follow(process, early)
@@ -108,7 +108,7 @@ class DirectRun:
         try:
             process = await context.host.spawn(
                 context.place.target_id,
-                arguments_of(spec),
+                argv_for(spec),
                 user=spec.user,
                 workdir=spec.workdir,
                 env=context.environment(),

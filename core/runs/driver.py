@@ -12,21 +12,21 @@ from runwatch.core.model.errors import HostFailed, HostUnreachable, NotAllowed, 
 from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.runs import Guarantee, Status
 from runwatch.core.runner import protocol
+from runwatch.core.runner.boot import NoRunner
 from runwatch.core.runner.link import RunnerLink
 from runwatch.core.runner.pool import RunnerGone
 from runwatch.core.runner.protocol import Kind, LinkBroken
-from runwatch.core.runner.starting import NoRunner
 from runwatch.core.runs import endings
 from runwatch.core.runs.attachment import Attachment
 from runwatch.core.runs.context import LINK_ERRORS, PAUSED, RunContext, backoff
 from runwatch.core.runs.direct import DirectRun
 from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.journal import JournalReader
-from runwatch.core.runs.processes import FoundByRunner, FoundByShell, Processes, ProcessGroup
-from runwatch.core.runs.stdin import Input, RunnerFeeder
-from runwatch.core.runs.stopping import Stopper, stop_as_root
+from runwatch.core.runs.processes import Processes, ProcessGroup, RunnerProcesses, ShellProcesses
+from runwatch.core.runs.stdin import RunInput, RunnerFeeder
+from runwatch.core.runs.timeouts import Watchdog, stop_as_root
 from runwatch.core.store.runs import Mode
-from runwatch.core.tasks import beside
+from runwatch.core.tasks import background_tasks
 
 START_SECONDS = 30  # for a host that fails between the request and the start
 STEADY_SECONDS = 5  # an attempt that lasted this long starts the backoff afresh
@@ -39,12 +39,12 @@ NO_WAY_BACK = "its link broke, and with no runner the target kept neither its ou
 logger = logging.getLogger(__name__)
 
 
-class Driver:
+class RunDriver:
     def __init__(self, context: RunContext, check_allowed: Callable[[], Awaitable[None]]) -> None:
         self._check_allowed = check_allowed  # asked again at the start, which may be long after the request
-        self.input = Input(context.live)
+        self.input = RunInput(context.live)
         self._context, self._live = context, context.live
-        self._stopper = Stopper(context)
+        self._stopper = Watchdog(context)
         self._feeder = RunnerFeeder()
         self._journal: JournalReader | None = None
         self._link: RunnerLink | None = None
@@ -54,7 +54,7 @@ class Driver:
 
     async def run_to_ending(self, *, patient: bool) -> Ending:
         """Unless `patient`, it gives up on a host that can't be reached before the start."""
-        async with beside(self._stopper.serve(), self._stopper.keep_time(), self.input.watch()):
+        async with background_tasks(self._stopper.serve(), self._stopper.keep_time(), self.input.watch()):
             ending = await self._persist(None if patient else time.monotonic() + START_SECONDS)
         for capture in self._context.captures:
             capture.end()
@@ -147,8 +147,8 @@ class Driver:
             case Mode.RUNNER:
                 return await self._return()
             case Mode.DIRECT_SHELL:
-                as_root = FoundByShell(context, as_root=True)
-                return await self._outlast(FoundByShell(context), as_root, NO_WAY_BACK)
+                as_root = ShellProcesses(context, as_root=True)
+                return await self._outlast(ShellProcesses(context), as_root, NO_WAY_BACK)
             case Mode.DIRECT_GROUP:
                 return await self._outlast(ProcessGroup(context), None, NO_WAY_BACK)
             case Mode.DIRECT:
@@ -163,8 +163,8 @@ class Driver:
                 if ending := await self._journal.follow():
                     self._unheard = False
                     return ending
-                as_root, cause = FoundByShell(context, as_root=True), "its journal has no exit status"
-                return await self._outlast(FoundByShell(context), as_root, cause)
+                as_root, cause = ShellProcesses(context, as_root=True), "its journal has no exit status"
+                return await self._outlast(ShellProcesses(context), as_root, cause)
 
     async def _start(self, stale: bool) -> Ending:
         context = self._context
@@ -221,7 +221,7 @@ class Driver:
         if status := attachment.status:
             self._reusable = not status.left_processes
             if status.survivors:
-                as_root = FoundByRunner(self._context, link.ready, as_root=True)
+                as_root = RunnerProcesses(self._context, link.ready, as_root=True)
                 ending = endings.with_survivors(
                     ending, await stop_as_root(self._context, as_root, status.survivors)
                 )
@@ -265,7 +265,7 @@ class Driver:
     async def _outlast_runner(self) -> Ending:
         context, live = self._context, self._live
         cause = endings.RUNNER_KILLED if live.status is Status.RUNNING else endings.RUNNER_GONE
-        ending = await self._outlast(FoundByRunner(context), FoundByRunner(context, as_root=True), cause)
+        ending = await self._outlast(RunnerProcesses(context), RunnerProcesses(context, as_root=True), cause)
         if folder := context.held_folder:
             with suppress(*LINK_ERRORS):  # the sandbox then lasts until its maximum age
                 async with context.pool.borrow(context.place) as link:

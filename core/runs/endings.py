@@ -10,7 +10,7 @@ from runwatch.core.model.hosts import SERVER, TargetState
 from runwatch.core.model.runs import RunSpec, Status
 from runwatch.core.model.units import format_duration
 from runwatch.core.runner.protocol import Failure
-from runwatch.core.store.runs import Placement, Staleness, StopCause
+from runwatch.core.store.runs import RunState, Staleness, StopCause
 
 NOT_FOUND = 127
 LEFT_OPEN = "it left a process running, whose later output is not logged"
@@ -51,7 +51,7 @@ def stale(staleness: Staleness) -> Ending:
 def stopped(
     cause: StopCause,
     spec: RunSpec,
-    placement: Placement,
+    placement: RunState,
     exit_code: int | None = None,
     time: datetime | None = None,
 ) -> Ending:
@@ -102,7 +102,7 @@ def not_started(error: RunwatchError, spec: RunSpec) -> Ending:
     return Ending(Status.NOT_STARTED, error.message)
 
 
-def target_changed(inspection: Inspection | None, placement: Placement, fate: str | None) -> Ending | None:
+def target_changed(inspection: Inspection | None, placement: RunState, fate: str | None) -> Ending | None:
     """None while the command's processes can still exist."""
     if inspection is None:
         what = "was removed"

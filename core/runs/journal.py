@@ -18,8 +18,8 @@ from runwatch.core.runner.protocol import LinkBroken
 from runwatch.core.runs import endings
 from runwatch.core.runs.context import RunContext
 from runwatch.core.runs.endings import Ending
-from runwatch.core.runs.processes import FoundByShell
-from runwatch.core.runs.stopping import stop_as_root
+from runwatch.core.runs.processes import ShellProcesses
+from runwatch.core.runs.timeouts import stop_as_root
 from runwatch.core.store.runs import StopCause
 
 SCRIPT = script(__package__, "journal.sh")
@@ -54,7 +54,7 @@ class JournalReader:
         self._pass_on_held()
         if self._is_over():
             return await self._ending()
-        if live.status is Status.RUNNING or await FoundByShell(self._context).command_alive():
+        if live.status is Status.RUNNING or await ShellProcesses(self._context).command_alive():
             return None
         changed = self._context.target_changed(await self._context.inspect())
         return changed or Ending(Status.NOT_STARTED, "runwatch was upgraded before it started; run it again")
@@ -80,7 +80,7 @@ class JournalReader:
                 await asyncio.sleep(LOOK_SECONDS)
                 continue
             # Nothing may be left to end the streams, so the last output gets a moment, and no more.
-            last_look = self._is_over() or not await FoundByShell(self._context).command_alive()
+            last_look = self._is_over() or not await ShellProcesses(self._context).command_alive()
             await asyncio.sleep(LATE_SECONDS)
 
     async def _open(self) -> None:
@@ -172,7 +172,7 @@ class JournalReader:
         if self._is_over():
             return
         if self._stopped_first() and (cause or "exit" in self._notes):
-            survivors = await FoundByShell(self._context).stop()
+            survivors = await ShellProcesses(self._context).stop()
             await self._ask(f"note stopped 0 {survivors or ''}")
         elif cause and "command" in self._notes:
             await self._ask(f"note stop {cause}")
@@ -194,7 +194,7 @@ class JournalReader:
         cause = next((one for one in StopCause if [one] == notes.get("stop")), StopCause.CANCEL)
         if survivors := " ".join(notes.get("stopped", [])[1:]):
             survivors = await stop_as_root(
-                self._context, FoundByShell(self._context, as_root=True), survivors
+                self._context, ShellProcesses(self._context, as_root=True), survivors
             )
         return endings.with_survivors(
             endings.stopped(cause, live.spec, live.placement, code, ended_at), survivors

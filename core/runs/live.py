@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import os
 import sqlite3
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,13 +16,11 @@ from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
-from runwatch.core.runs import clients
 from runwatch.core.runs.endings import Ending
-from runwatch.core.runs.output.recorder import Recorder
-from runwatch.core.runs.output.spill import Spill
+from runwatch.core.runs.output import OutputRecorder, Passthrough
 from runwatch.core.store import audit, runs
 from runwatch.core.store.database import Database
-from runwatch.core.store.runs import Placement, StopCause
+from runwatch.core.store.runs import RunState, StopCause
 
 CLOCK_STEP = timedelta(milliseconds=10)
 
@@ -32,7 +32,7 @@ class LiveRun:
         self,
         run: Run,
         spec: RunSpec,
-        placement: Placement,
+        placement: RunState,
         secrets: Mapping[str, str],
         *,
         database: Database,
@@ -48,8 +48,8 @@ class LiveRun:
         self.behind_others = False  # it is waiting for a slot
         self.abandoned: str | None = None
         self.revision = 0  # counts the changes that are not just output
-        self.spill = Spill(placement.attached, self.client_may_return, self.notify)
-        self.recorder = Recorder(log, spec, log_limit, self.spill, self.notify)
+        self.spill = Passthrough(placement.attached, self.client_may_return, self.notify)
+        self.recorder = OutputRecorder(log, spec, log_limit, self.spill, self.notify)
         self._run = run
         self._database = database
         self._on_change = on_change
@@ -79,7 +79,7 @@ class LiveRun:
         )
 
     def client_may_return(self) -> bool:
-        return not self.placement.stop_cause and clients.is_alive(self.placement.client)
+        return not self.placement.stop_cause and is_process_alive(self.placement.client)
 
     def notify(self) -> None:
         changed, self._changed = self._changed, asyncio.Event()
@@ -192,3 +192,23 @@ class LiveRun:
             logger.warning("run %s: %s", self.id, error)
             return False
         return True
+
+
+def process_identity(pid: int) -> str | None:
+    """None once it has ended. Its start time, where there is a /proc, rules out a reused id."""
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+    except OSError:
+        if pid <= 0 or Path("/proc/self").exists():
+            return None
+    else:
+        return None if state == b"Z" else f"{pid}:{int(fields[18])}"
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return None
+    return f"{pid}:"
+
+
+def is_process_alive(identity: str | None) -> bool:
+    return identity is not None and process_identity(int(identity.partition(":")[0])) == identity

@@ -4,8 +4,15 @@ import asyncio
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, suppress
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Protocol
@@ -25,26 +32,65 @@ from runwatch.core.model.settings import Limits
 from runwatch.core.paths import Paths
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runs import endings
-from runwatch.core.runs.approval import Gate
+from runwatch.core.runs.approval import Approval
 from runwatch.core.runs.context import RunContext
-from runwatch.core.runs.driver import Driver
+from runwatch.core.runs.driver import RunDriver
 from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.live import LiveRun
-from runwatch.core.runs.slots import Slots
-from runwatch.core.runs.vault import Vault
+from runwatch.core.runs.secrets import SecretStore
 from runwatch.core.store import runs
 from runwatch.core.store.database import Database
-from runwatch.core.store.runs import Outcome, Placement, Staleness
-from runwatch.core.tasks import beside
+from runwatch.core.store.runs import Outcome, RunState, Staleness
+from runwatch.core.tasks import background_tasks
+
+
+class Slots:
+    def __init__(self, limit: Callable[[], int]) -> None:
+        self.claims = 0  # runs that have a slot or will ask for one
+        self._limit = limit
+        self._taken = 0
+        self._queue: deque[asyncio.Future[None]] = deque()
+
+    @property
+    def full(self) -> bool:
+        return bool(self._queue) or self._taken >= self._limit()
+
+    @asynccontextmanager
+    async def slot(self, *, regardless: bool) -> AsyncIterator[None]:
+        """`regardless` is for a run that is under way already."""
+        if self.full and not regardless:
+            turn = asyncio.get_running_loop().create_future()
+            self._queue.append(turn)
+            try:
+                await turn
+            except asyncio.CancelledError:
+                if not turn.cancelled():
+                    self._taken -= 1
+                self._admit()
+                raise
+        else:
+            self._taken += 1
+        try:
+            yield
+        finally:
+            self._taken -= 1
+            self._admit()
+
+    def _admit(self) -> None:
+        while self._queue and (self._queue[0].cancelled() or self._taken < self._limit()):
+            if not (turn := self._queue.popleft()).cancelled():
+                self._taken += 1
+                turn.set_result(None)
+
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
-class Active:
+class ActiveRun:
     live: LiveRun
-    driver: Driver
-    gate: Gate
+    driver: RunDriver
+    gate: Approval
     task: asyncio.Task[None]
 
 
@@ -73,10 +119,10 @@ class RunManager:
     def __init__(
         self, paths: Paths, database: Database, hosts: HostRegistry, limits: Callable[[], Limits]
     ) -> None:
-        self.active: dict[str, Active] = {}
+        self.active: dict[str, ActiveRun] = {}
         self._closing = False
         self.deleted_logs: set[str] = set()  # of runs whose stored records don't say so yet
-        self.vault = Vault(paths.secrets_dir)
+        self.vault = SecretStore(paths.secrets_dir)
         self.limits = limits
         # A copy of the state folder must not take the original's runners for its own.
         owner = hashlib.sha256(database.id.encode() + os.fsencode(paths.state_dir.resolve())).hexdigest()[:10]
@@ -96,7 +142,7 @@ class RunManager:
             values = self.vault.recall(run.id) if spec.secret_names or placement.secret_names else {}
             self.adopt(run, spec, placement, values, recovered=True)
         self.vault.forget_all_but(self.active)
-        Vault(self._paths.approvals_dir).forget_all_but(self.active)
+        SecretStore(self._paths.approvals_dir).forget_all_but(self.active)
 
     def slots(self, endpoint: Endpoint) -> Slots:
         if endpoint not in self._slots:
@@ -107,7 +153,7 @@ class RunManager:
         self,
         run: Run,
         spec: RunSpec,
-        placement: Placement,
+        placement: RunState,
         secrets: Mapping[str, str] | None,
         *,
         recovered: bool,
@@ -134,9 +180,9 @@ class RunManager:
                 live.abandoned = f"its log can't be opened: {error}"
         host = self._hosts.at(placement.host, placement.endpoint).for_target(placement.target_id)
         context = RunContext(live, host, self.pool, limits.journal_size)
-        driver = Driver(context, lambda: self._require_allowed(live, host))
-        gate = Gate(live, self._paths.approvals_dir)
-        self.active[run.id] = Active(
+        driver = RunDriver(context, lambda: self._require_allowed(live, host))
+        gate = Approval(live, self._paths.approvals_dir)
+        self.active[run.id] = ActiveRun(
             live, driver, gate, asyncio.create_task(self._carry_out(context, driver, gate, recovered))
         )
         self._changed(live)
@@ -189,12 +235,14 @@ class RunManager:
         for watcher in self._watchers:
             watcher(live)
 
-    async def _carry_out(self, context: RunContext, driver: Driver, gate: Gate, recovered: bool) -> None:
+    async def _carry_out(
+        self, context: RunContext, driver: RunDriver, gate: Approval, recovered: bool
+    ) -> None:
         live = context.live
         slots = self.slots(live.placement.endpoint)
         try:
             try:
-                async with beside(self._end_early(live)), AsyncExitStack() as held:
+                async with background_tasks(self._end_early(live)), AsyncExitStack() as held:
                     stale = live.placement.mode is None and live.placement.stale
                     ending = endings.stale(stale) if stale else await gate.wait()
                     if live.placement.staged and not ending:
@@ -204,7 +252,7 @@ class RunManager:
                     if not ending:
                         queued = await self._take_slots(live, held)
                         if live.placement.input_sealed:
-                            await held.enter_async_context(beside(gate.feed(driver.input)))
+                            await held.enter_async_context(background_tasks(gate.feed(driver.input)))
                         if live.spec.bridge:
                             await held.enter_async_context(self.bridge(context))
                         ending = await driver.run_to_ending(patient=queued or recovered)

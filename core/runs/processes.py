@@ -14,12 +14,12 @@ from runwatch.core.hosts.base import ProgramNotFound
 from runwatch.core.hosts.scripts import script
 from runwatch.core.model.output import Stream
 from runwatch.core.runner import protocol
-from runwatch.core.runner.link import REPLY_SECONDS, Place
+from runwatch.core.runner.boot import ROOT
+from runwatch.core.runner.link import REPLY_SECONDS, ExecTarget
 from runwatch.core.runner.protocol import Found, Kind, LinkBroken
-from runwatch.core.runner.starting import ROOT
-from runwatch.core.runs import clients
 from runwatch.core.runs.command import RUN_ID_VARIABLE
 from runwatch.core.runs.context import RunContext
+from runwatch.core.runs.live import process_identity
 
 STOP = script(__package__, "stop.sh")
 LOOK_SECONDS, KILL_SECONDS = 0.05, 10
@@ -33,7 +33,7 @@ class Processes(ABC):
         self._user = ROOT if as_root else context.place.user
 
     @property
-    def _place(self) -> Place:
+    def _place(self) -> ExecTarget:
         return self._context.place._replace(user=self._user)
 
     @abstractmethod
@@ -64,7 +64,7 @@ class _BySignals(Processes):
         return names
 
 
-class FoundByRunner(_BySignals):
+class RunnerProcesses(_BySignals):
     """A further runner looks for the run's id in their environment, and for the descendants of a process."""
 
     def __init__(
@@ -93,7 +93,7 @@ class FoundByRunner(_BySignals):
             return Found.parse((await link.expect(Kind.FOUND)).payload)
 
 
-class FoundByShell(Processes):
+class ShellProcesses(Processes):
     """stop.sh looks for the marks that the gate gave the command."""
 
     leader_is_ours = False  # its exec has not ended, so no other process can have its id
@@ -139,7 +139,7 @@ class ProcessGroup(_BySignals):
         return f"the process group {placement.leader}"
 
 
-async def run_script(place: Place, text: str, arguments: Sequence[object], seconds: float) -> bytes:
+async def run_script(place: ExecTarget, text: str, arguments: Sequence[object], seconds: float) -> bytes:
     """Returns what a shell script prints in a target. Raises ProgramNotFound if that has no shell."""
 
     async def run_with(shell: str) -> bytes:
@@ -170,7 +170,7 @@ def lock_mark(run_id: str) -> int:
 
 async def birth_of(pid: int) -> str | None:
     """Returns what tells a process here from a later one with its id, or None once it has ended."""
-    identity = clients.identify(pid)
+    identity = process_identity(pid)
     if identity and identity.endswith(":"):  # there is no /proc
         return await asyncio.to_thread(_start_time, pid) or None
     return identity

@@ -14,10 +14,10 @@ from runwatch.core.model.errors import HostFailed, HostUnreachable, Unsupported
 from runwatch.core.model.hosts import Capability, OpenShell, Target, TargetState
 from runwatch.core.model.runs import WriteInput
 from runwatch.core.runner import protocol
-from runwatch.core.runner.link import Place, RunnerLink
+from runwatch.core.runner.boot import NoRunner
+from runwatch.core.runner.link import ExecTarget, RunnerLink
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runner.protocol import Failure, Kind, LinkBroken, Option, Output, RunStatus, State
-from runwatch.core.runner.starting import NoRunner
 from runwatch.core.runs.stdin import RunnerFeeder
 
 GUARD = script(__package__, "guard.sh")
@@ -40,7 +40,7 @@ async def open_shell(
     for program in ("sh", "bash"):
         try:
             try:
-                link = await _take_runner(pool, Place(host, target.id, request.user), request.workdir)
+                link = await _take_runner(pool, ExecTarget(host, target.id, request.user), request.workdir)
             except NoRunner:
                 return await _GuardedShell.open(host, target, request, program, env)
             return await _RunnerShell(pool, link).open(request, program, env)
@@ -54,7 +54,7 @@ async def open_shell(
     )
 
 
-async def _take_runner(pool: RunnerPool, place: Place, workdir: str | None) -> RunnerLink:
+async def _take_runner(pool: RunnerPool, place: ExecTarget, workdir: str | None) -> RunnerLink:
     try:
         return await pool.take(place)
     except NoDirectory:  # the target's own has been removed, which matters only if the shell needs it

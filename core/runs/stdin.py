@@ -93,7 +93,7 @@ class RunnerFeeder(Feeder):
             self._end_sent = True
 
 
-class Input:
+class RunInput:
     def __init__(self, live: LiveRun) -> None:
         self._feeder: Feeder | None = None
         self._live = live

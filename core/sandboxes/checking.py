@@ -11,7 +11,7 @@ from runwatch.core.model.runs import Launch, RunSpec
 from runwatch.core.model.sandboxes import SANDBOX_ID, SANDBOX_NAME, SandboxSpec, Volume
 from runwatch.core.model.settings import Settings
 from runwatch.core.model.units import LARGEST_SIZE, format_duration, format_size
-from runwatch.core.runs.validation import LONGEST_NAME, validate
+from runwatch.core.runs.command import MAX_NAME_LENGTH, validate
 
 IMAGE = re.compile(r"[A-Za-z0-9\[][\w.:/@\[\]-]{0,511}", re.ASCII)
 VOLUME_NAME = re.compile(r"[A-Za-z0-9][\w.-]{1,199}", re.ASCII)
@@ -87,8 +87,8 @@ def _check_volumes(volumes: tuple[Volume, ...]) -> None:
     taken: set[str] = set()
     for volume in volumes:
         path, problem = "/" + posixpath.normpath(volume.path).lstrip("/"), None
-        if "\0" in str(volume) or len(str(volume)) > LONGEST_NAME:
-            problem = f"it has a NUL or over {LONGEST_NAME:,} characters; correct it"
+        if "\0" in str(volume) or len(str(volume)) > MAX_NAME_LENGTH:
+            problem = f"it has a NUL or over {MAX_NAME_LENGTH:,} characters; correct it"
         elif not volume.is_host_path and not VOLUME_NAME.fullmatch(volume.source):
             problem = "its source must be an absolute path, or a name of two or more letters, digits and _.-"
         elif not volume.path.startswith("/"):

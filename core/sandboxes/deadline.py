@@ -9,7 +9,7 @@ from runwatch.core.hosts.base import Host, ProgramNotFound
 from runwatch.core.hosts.scripts import script
 from runwatch.core.model.errors import HostFailed, HostUnreachable
 from runwatch.core.model.sandboxes import Sandbox
-from runwatch.core.runner.link import Place
+from runwatch.core.runner.link import ExecTarget
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runner.protocol import LinkBroken
 from runwatch.core.runs.processes import run_script
@@ -57,7 +57,7 @@ async def ask(
     for moment in (restore.expires_at, restore.max_expires_at) if restore else ():
         arguments.append(max(0, round((moment - datetime.now(UTC)).total_seconds() * 100)))
     try:
-        answer = (await run_script(Place(host, target_id), SCRIPT, arguments, ANSWER_SECONDS)).split()
+        answer = (await run_script(ExecTarget(host, target_id), SCRIPT, arguments, ANSWER_SECONDS)).split()
         if answer == [b"sleepless"]:
             raise LacksTools("it has no `sleep`")
         left, most, others = map(int, answer)

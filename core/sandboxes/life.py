@@ -12,7 +12,7 @@ from runwatch.core.access import Caller
 from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput, RunwatchError
 from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.sandboxes import SandboxState
-from runwatch.core.runner.link import Place
+from runwatch.core.runner.link import ExecTarget
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runs.context import backoff
 from runwatch.core.sandboxes import deadline
@@ -22,7 +22,7 @@ from runwatch.core.sandboxes.occupancy import Occupancy
 from runwatch.core.sandboxes.rescue import Rescue
 from runwatch.core.sandboxes.snapshots import Snapshots
 from runwatch.core.store.database import Database
-from runwatch.core.tasks import beside
+from runwatch.core.tasks import background_tasks
 
 STRAGGLER_SECONDS = 3  # an engine may still be making a container whose request was cut off
 RETRY_SECONDS = 15
@@ -59,7 +59,7 @@ class Life:
             if kept.state is SandboxState.CREATING:
                 with suppress(_CalledOff):
                     await self._create()
-            async with beside(self._keep_firewall_current()):
+            async with background_tasks(self._keep_firewall_current()):
                 await keep_until_doomed(kept, self._pool, self._occupancy, self._rescue)
         except Exception as error:
             kept.failure = self._explained(error)
@@ -103,7 +103,7 @@ class Life:
         kept.creators_variables = {}
         for delay in backoff():
             try:
-                async with beside(self._notice_doom()):
+                async with background_tasks(self._notice_doom()):
                     await kept.until(lambda: kept.wanted)
                     image = await kept.host.sandboxes.prepare(kept.sandbox, ambient, kept.show_pull)
                 kept.show_pull(None)
@@ -128,11 +128,11 @@ class Life:
         kind = (kept.plan.endpoint, image_id, sandbox.memory_bytes, sandbox.processes, sandbox.volumes)
         self._touched_host = True
         target_id = await kept.host.sandboxes.create(sandbox)
-        async with beside(self._notice_doom()):
+        async with background_tasks(self._notice_doom()):
             await kept.host.sandboxes.await_start(sandbox, target_id, lambda why: kept.show(reason=why))
         if kind in _proven and not self._recovered:
             await self._mark_running(target_id, datetime.now(UTC))
-            await self._pool.warm(Place(kept.host, target_id))
+            await self._pool.warm(ExecTarget(kept.host, target_id))
             return
         reading = await self._first_answer(target_id)
         if image_id:

@@ -17,7 +17,7 @@ from runwatch.core.model.errors import Conflict
 from runwatch.core.model.sandboxes import Sandbox, SandboxState
 from runwatch.core.paths import Paths
 from runwatch.core.runs.manager import RunManager
-from runwatch.core.runs.vault import Vault
+from runwatch.core.runs.secrets import SecretStore
 from runwatch.core.sandboxes.kept import Kept
 from runwatch.core.sandboxes.life import Life
 from runwatch.core.sandboxes.occupancy import Occupancy
@@ -33,7 +33,7 @@ class SandboxManager:
         self.database, self.hosts, self.pool = database, hosts, runs.pool
         self.snapshots = Snapshots(database, hosts, self._made_from)
         self.occupancy = Occupancy(self._on_runs_changed)
-        self._vault = Vault(paths.sandbox_secrets_dir)
+        self._vault = SecretStore(paths.sandbox_secrets_dir)
         self._lives: dict[str, asyncio.Task[None]] = {}
         self._watchers: list[Callable[[], None]] = []
         self._keys: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()

@@ -64,7 +64,7 @@ class Rescue:
         if not (run_ids := kept.plan.overdue_runs):
             return
         snapshot = await self._snapshot(run_ids[-1])
-        await self._database.write(lambda db: runs.name_snapshot(db, run_ids, snapshot.id), urgent=True)
+        await self._database.write(lambda db: runs.set_snapshot(db, run_ids, snapshot.id), urgent=True)
         for live in self._occupancy.runs(kept.id):
             if live.id in run_ids:
                 live.show(snapshot=snapshot.id)

@@ -64,7 +64,7 @@ class Outcome(Struct, frozen=True):
     elapsed: timedelta | None
 
 
-class Placement(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class RunState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a later supervisor needs to find a run again, and to carry on where this one left off."""
 
     host: str
@@ -106,7 +106,7 @@ def insert(
     connection: sqlite3.Connection,
     run: Run,
     spec: RunSpec,
-    placement: Placement,
+    placement: RunState,
     key: str | None,
     fingerprint: str,
 ) -> None:
@@ -121,7 +121,7 @@ def insert(
     )
 
 
-def update(connection: sqlite3.Connection, run: Run, placement: Placement, log_size: int = 0) -> bool:
+def update(connection: sqlite3.Connection, run: Run, placement: RunState, log_size: int = 0) -> bool:
     """False if the run had already finished: the first ending wins."""
     finished_at = run.finished_at and stored_time(run.finished_at)
     if finished_at and placement.env:  # its sandbox's values must not outlast the sandbox
@@ -153,7 +153,7 @@ def find(connection: sqlite3.Connection, name: str, principal: str, workspace: s
     return runs[0]
 
 
-def with_key(connection: sqlite3.Connection, principal: str, key: str) -> tuple[Run, str] | None:
+def find_by_key(connection: sqlite3.Connection, principal: str, key: str) -> tuple[Run, str] | None:
     query = "SELECT record, fingerprint FROM runs WHERE principal = ? AND key = ?"
     row = connection.execute(query, (principal, key)).fetchone()
     return (_decode_run(row[0]), row[1]) if row else None
@@ -178,11 +178,11 @@ def find_batch(
     return [_decode_run(row[0]) for row in rows]
 
 
-def plan_of(connection: sqlite3.Connection, run_id: str) -> tuple[RunSpec, Placement]:
+def load_spec_and_state(connection: sqlite3.Connection, run_id: str) -> tuple[RunSpec, RunState]:
     spec, placement = connection.execute(
         "SELECT spec, placement FROM runs WHERE id = ?", (run_id,)
     ).fetchone()
-    return msgspec.json.decode(spec, type=RunSpec), msgspec.json.decode(placement, type=Placement)
+    return msgspec.json.decode(spec, type=RunSpec), msgspec.json.decode(placement, type=RunState)
 
 
 def search(connection: sqlite3.Connection, wanted: ListRuns, workspace: str | None = None) -> list[Run]:
@@ -209,7 +209,7 @@ def search(connection: sqlite3.Connection, wanted: ListRuns, workspace: str | No
     return [_decode_run(row[0]) for row in rows]
 
 
-def unfinished(connection: sqlite3.Connection) -> list[tuple[Run, RunSpec, Placement]]:
+def unfinished(connection: sqlite3.Connection) -> list[tuple[Run, RunSpec, RunState]]:
     statuses = json.dumps([status for status in Status if not status.finished])
     query = (
         "SELECT record, spec, placement FROM runs"
@@ -219,13 +219,13 @@ def unfinished(connection: sqlite3.Connection) -> list[tuple[Run, RunSpec, Place
         (
             _decode_run(run),
             msgspec.json.decode(spec, type=RunSpec),
-            msgspec.json.decode(place, type=Placement),
+            msgspec.json.decode(place, type=RunState),
         )
         for run, spec, place in connection.execute(query, (statuses,))
     ]
 
 
-def name_snapshot(connection: sqlite3.Connection, run_ids: Iterable[str], snapshot_id: str) -> None:
+def set_snapshot(connection: sqlite3.Connection, run_ids: Iterable[str], snapshot_id: str) -> None:
     connection.executemany(
         "UPDATE runs SET record = json_set(record, '$.snapshot', ?) WHERE id = ?",
         ((snapshot_id, run_id) for run_id in run_ids),

@@ -20,10 +20,10 @@ from runwatch.core.model.errors import InvalidInput, NotAllowed, RunwatchError, 
 from runwatch.core.model.request import Request
 from runwatch.core.model.runs import Guarantee
 from runwatch.core.supervisor import membership
+from runwatch.core.supervisor.handlers import operations
 from runwatch.core.supervisor.intake import read_body
-from runwatch.core.supervisor.operations import operations
 from runwatch.core.supervisor.services import Services, Session
-from runwatch.core.tasks import beside
+from runwatch.core.tasks import background_tasks
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Connection:
                 try:
                     if session := await self._greet():
                         with session.on_close:
-                            async with beside(membership.guard(session, lambda: self._under_way)):
+                            async with background_tasks(membership.guard(session, lambda: self._under_way)):
                                 await self._serve_requests(session)
                 except RunwatchError as error:
                     await self._send_last(error)

@@ -22,7 +22,7 @@ from runwatch.core.supervisor import spools
 from runwatch.core.supervisor.connection import Connection
 from runwatch.core.supervisor.handlers.prune import prune
 from runwatch.core.supervisor.services import Services, Session
-from runwatch.core.tasks import beside
+from runwatch.core.tasks import background_tasks
 
 HOUSEKEEPING_SECONDS = 60
 VACUUM_EVERY = 60  # rounds of housekeeping, since it holds up the start of runs
@@ -78,7 +78,7 @@ async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle:
             server = await asyncio.start_unix_server(accept, address, backlog=1024, limit=1 << 20)
         paths.hold(paths.socket)
         on_ready()
-        async with beside(leave_when_idle(), _keep_house(services, restore_check)):
+        async with background_tasks(leave_when_idle(), _keep_house(services, restore_check)):
             await services.leaving.wait()
         server.close()
         if not paths.is_replaced(paths.socket):

@@ -33,8 +33,8 @@ from runwatch.core.sandboxes.restarting import ready_for_use
 from runwatch.core.settings.loading import load_settings
 from runwatch.core.store import runs
 from runwatch.core.store.database import Database
+from runwatch.core.supervisor.authorizer import RunAuthorizer
 from runwatch.core.supervisor.erasing import Eraser
-from runwatch.core.supervisor.rechecking import Rechecker
 
 
 class Services:
@@ -56,7 +56,7 @@ class Services:
         self.previews = Previews(paths, self.database, self.hosts, self.runs.pool)
         self.sandboxes = SandboxManager(paths, self.database, self.hosts, self.runs)
         self.runs.stage = Carrier(self.sandboxes, lambda: self.settings)
-        rechecker = Rechecker(self.roster, self.sandboxes, self.last_good_settings)
+        rechecker = RunAuthorizer(self.roster, self.sandboxes, self.last_good_settings)
         self.runs.objection = rechecker.objection
         outside = Outside(
             self.database, rechecker.permissions, self.previews, self.current_settings, paths.config_dir

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from runwatch.core.tasks import beside
+from runwatch.core.tasks import background_tasks
 
 MOMENTS = range(8)  # turns of the loop, from before a failure until after it is raised
 
@@ -29,7 +29,7 @@ async def idle():
 def test_a_cancel_that_comes_with_a_failure_is_kept(side, block, moment):
     async def persist():
         with suppress(OSError):
-            async with beside(side()):
+            async with background_tasks(side()):
                 await block()
         await idle()
 
@@ -52,7 +52,7 @@ def test_a_failure_as_the_block_ends_is_raised_and_not_taken_for_a_cancel():
 
     async def use():
         with pytest.raises(OSError, match="broken"):
-            async with beside(fail_when_cancelled()):
+            async with background_tasks(fail_when_cancelled()):
                 await turns(1)
         return asyncio.current_task().cancelling()
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from runwatch.core.runner import protocol
+from runwatch.core.runner.boot import CUT_SHORT
 from runwatch.core.runner.protocol import Failure, Kind, Option, State
-from runwatch.core.runner.starting import CUT_SHORT
 from tests.programs import require
 from tests.runner.builds import NATIVE
 from tests.runner.driver import AWAIT_GO, RUN_ID, process_fields

@@ -18,7 +18,7 @@ from runwatch.core.hosts.docker.containers import Listed
 from runwatch.core.hosts.docker.http import Response
 from runwatch.core.model.errors import HostFailed, HostUnreachable
 from runwatch.core.model.hosts import Target, TargetState
-from runwatch.core.tasks import beside
+from runwatch.core.tasks import background_tasks
 
 # Not those of execs, which every run causes. `died` and `remove` are Podman's words.
 ACTIONS = "create start restart pause unpause die died stop rename health_status destroy remove"
@@ -101,7 +101,7 @@ class RecentTargets:
         try:
             with suppress(HostFailed), closing(body := await _subscribe(self._api)):
                 events, self._listening_since = _Events(self._api, self._host, body), time.monotonic()
-                async with beside(self._ask(name)):
+                async with background_tasks(self._ask(name)):
                     while (left := self._used_at + RECENT_SECONDS - time.monotonic()) > 0:
                         changed, now = await events.changed(left), time.monotonic()
                         self._known = {key: one for key, one in self._known.items() if one.id not in changed}

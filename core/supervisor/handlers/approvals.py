@@ -17,9 +17,9 @@ from runwatch.core.model.approvals import (
 )
 from runwatch.core.model.errors import Conflict, NotAllowed, StorageFailed
 from runwatch.core.model.runs import MASK, Run, Status
-from runwatch.core.runs.approval import Gate
+from runwatch.core.runs.approval import Approval
 from runwatch.core.runs.live import LiveRun
-from runwatch.core.supervisor.operations import handles
+from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Session
 
 LONGEST_REASON = 500
@@ -108,7 +108,7 @@ def _with_sandbox(session: Session, pending: PendingApproval) -> PendingApproval
     )
 
 
-def _gate(session: Session, run: Run, live: LiveRun | None) -> Gate:
+def _gate(session: Session, run: Run, live: LiveRun | None) -> Approval:
     if not live:
         raise Conflict(
             f"run {run.id} does not wait for approval, as it has ended: {run.reason or run.status}"

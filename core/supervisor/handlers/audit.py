@@ -17,8 +17,8 @@ from runwatch.core.model.errors import InvalidInput
 from runwatch.core.store import audit_chain, audit_search, audit_verifier
 from runwatch.core.store.audit_search import LOWEST_SEQ
 from runwatch.core.store.filters import Conditions
+from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.handlers.runs import check_limit
-from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
 LONGEST_FILTER = 2000  # escaped, it must fit SQLite's limit on a pattern

@@ -1,21 +1,48 @@
-"""Starts, reruns, cancels and follows batches."""
+"""Requests about batches."""
 
 import asyncio
+import hashlib
+from collections import Counter, defaultdict
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from msgspec.structs import replace
 
-from runwatch.core.model.batches import BatchProgress, CancelBatch, FollowBatch, RerunFailed, StartBatch
-from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, LogDamaged, NotFound
+from runwatch.core.hosts.lookup import in_container
+from runwatch.core.log.format import LogFiles
+from runwatch.core.log.lines import Lines
+from runwatch.core.log.reader import LogReader
+from runwatch.core.model.batches import (
+    BatchProgress,
+    BatchSummary,
+    CancelBatch,
+    FollowBatch,
+    MatchTargets,
+    RerunFailed,
+    ResultGroup,
+    StartBatch,
+    SummarizeBatch,
+)
+from runwatch.core.model.errors import (
+    Conflict,
+    HostFailed,
+    HostUnreachable,
+    InvalidInput,
+    LogDamaged,
+    NotFound,
+    TooLarge,
+)
+from runwatch.core.model.hosts import HostListing, HostState, Target, TargetState, name_order
+from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import CancelRun, FollowRun, Guarantee, Run, Status
 from runwatch.core.store import runs
-from runwatch.core.supervisor.handlers.cancel import cancel_run
-from runwatch.core.supervisor.handlers.follow import follow_run
-from runwatch.core.supervisor.handlers.match import check_batch_size
-from runwatch.core.supervisor.operations import handles
-from runwatch.core.supervisor.recording import Destination, Missing, Recording
+from runwatch.core.supervisor.handlers import handles
+from runwatch.core.supervisor.handlers.logs import follow_run
+from runwatch.core.supervisor.handlers.runs import cancel_run
 from runwatch.core.supervisor.services import Session
+from runwatch.core.supervisor.submission import MAX_BATCH_SIZE, Destination, MissingTarget, Submission
 
 LOOKUPS_AT_ONCE = 16  # on one host
 TURN_BYTES = 32 << 10  # what each run's reader may hold while it waits its turn
@@ -25,7 +52,7 @@ TURN_BYTES = 32 << 10  # what each run's reader may hold while it waits its turn
 async def start_batch(session: Session, request: StartBatch, detail: str | None = None) -> list[Run]:
     names, spec = list(dict.fromkeys(request.targets)), replace(request.spec, target="", service=None)
     check_batch_size(len(names))
-    recording = Recording(
+    recording = Submission(
         session, spec, request.launch, batch_of=names, parallel=request.parallel, detail=detail
     )
     async with recording.checked():
@@ -48,10 +75,10 @@ async def _find_all(session: Session, names: list[str]) -> list[Destination]:
                 if host not in failed:
                     return await session.find_target(name)
             except NotFound as error:
-                return Missing(name, error.message)
+                return MissingTarget(name, error.message)
             except HostFailed as error:
                 failed[host] = error.message
-        return Missing(name, failed[host])
+        return MissingTarget(name, failed[host])
 
     found = await asyncio.gather(*map(find, names), return_exceptions=True)
     if error := next((one for one in found if isinstance(one, BaseException)), None):
@@ -66,7 +93,9 @@ async def rerun_failed(session: Session, request: RerunFailed) -> list[Run]:
     if not (failed := [run for run in failed if run.status is not Status.SUCCEEDED]):
         yet = "" if all(run.status.finished for run in members) else " so far"
         raise Conflict(f"no run of batch {batch} has failed{yet}, so there is nothing to rerun")
-    spec, placement = await session.services.database.read(lambda db: runs.plan_of(db, failed[0].id))
+    spec, placement = await session.services.database.read(
+        lambda db: runs.load_spec_and_state(db, failed[0].id)
+    )
     spec = (spec if session.caller.made(failed[0]) else spec.without_values()).with_values(request.env)
     parallel = placement.parallel if request.parallel is None else request.parallel
     again = StartBatch(tuple(run.target for run in failed), spec, request.launch, parallel)
@@ -121,3 +150,124 @@ async def follow_batch(session: Session, request: FollowBatch) -> AsyncGenerator
         for reader in readers:
             reader.cancel()
         await asyncio.gather(*readers, return_exceptions=True)
+
+
+def check_batch_size(count: int) -> None:
+    if count > MAX_BATCH_SIZE:
+        raise TooLarge(
+            f"{count:,} targets are over a batch's limit of {MAX_BATCH_SIZE:,}; name fewer", field="target"
+        )
+    if not count:
+        raise InvalidInput("no target is named; write HOST/NAME, a glob, or a comma list", field="target")
+
+
+@handles(MatchTargets)
+async def match_targets(session: Session, request: MatchTargets) -> list[Target]:
+    parts = list(dict.fromkeys(filter(None, map(str.strip, request.pattern.split(",")))))
+    check_batch_size(len(parts))
+    listings: dict[str, HostListing] = {}
+    found: dict[tuple[str, str], Target] = {}
+    for part in parts:
+        if any(character in part for character in "*?["):
+            targets = await _expand(session, part, request.service, listings)
+        else:
+            targets = [(await session.look_up_target(part, request.service))[1]]
+        # Two names for one engine must not run the command twice in one container.
+        for target in targets:
+            found.setdefault((target.id, target.name), target)
+    check_batch_size(len(found))
+    return list(found.values())
+
+
+async def _expand(
+    session: Session, glob: str, service: str | None, listings: dict[str, HostListing]
+) -> list[Target]:
+    reach = session.reach
+    host_glob, _, name_glob = glob.rpartition("/")
+    hosts = [
+        host.name
+        for host in await reach.visible()
+        if host.name == host_glob or (host.name != "local" and fnmatchcase(host.name, host_glob or "*"))
+    ]
+    if not hosts and host_glob and not any(character in host_glob for character in "*?["):
+        hosts = [(await reach.get(host_glob)).name]  # for its error, or its listing's
+
+    async def list_once(name: str) -> None:
+        async with aclosing(reach.listings(name)) as answers:
+            listings[name] = await anext(answers)
+
+    await asyncio.gather(*(list_once(name) for name in hosts if name not in listings))
+    targets: list[Target] = []
+    for listing in map(listings.__getitem__, hosts):
+        if listing.host.state is not HostState.UP:
+            raise HostUnreachable(
+                f"{glob!r} could match on {listing.host.name!r},"
+                f" which can't be reached: {listing.host.problem}"
+            )
+        host = await reach.get(listing.host.name)
+        matches = sorted(
+            (one for one in listing.targets if _matches(one, name_glob, service)), key=name_order
+        )
+        targets += await asyncio.gather(*(in_container(host, match, service) for match in matches))
+    if not targets:
+        raise NotFound(f"no running target matches {glob!r}; `runwatch ps` lists them", field="target")
+    return targets
+
+
+def _matches(target: Target, glob: str, service: str | None) -> bool:
+    if target.state is not TargetState.RUNNING or service not in (None, target.service, *target.containers):
+        return False
+    return fnmatchcase(target.name, glob) or bool(service and fnmatchcase(target.project or "", glob))
+
+
+SHOWN_LINES, SHOWN_LENGTH = 5, 500
+
+
+@handles(SummarizeBatch, needs_settings=False)
+async def summarize_batch(session: Session, request: SummarizeBatch) -> BatchSummary:
+    members = await session.find_batch(request.batch)
+    groups = await asyncio.to_thread(_group, session, members)
+    return BatchSummary(members[0].batch or "", groups)
+
+
+def _group(session: Session, members: list[Run]) -> list[ResultGroup]:
+    alike = Counter(map(_outline, members))
+    groups: dict[object, list[Run]] = defaultdict(list)
+    for run in members:
+        content: object = None
+        if run.status.finished and run.stdout_bytes + run.stderr_bytes and alike[_outline(run)] > 1:
+            # Output that the log does not have can't be said to be the same.
+            unknown = run.truncated or run.pruned or run.missing_bytes
+            content = run.id if unknown else _digest(*session.log_of(run))
+        groups[_outline(run), content].append(run)
+    ordered = sorted(
+        groups.values(),
+        key=lambda runs: (runs[0].status is Status.SUCCEEDED, not runs[0].status.finished, -len(runs)),
+    )
+    return [ResultGroup(runs, _last_lines(session, runs[0])) for runs in ordered]
+
+
+def _outline(run: Run) -> object:
+    if not run.status.finished:
+        return run.status
+    return run.status, run.exit_code, run.reason, run.stdout_bytes, run.stderr_bytes
+
+
+@lru_cache(maxsize=4096)
+def _digest(files: LogFiles, count: int) -> bytes:
+    hashes, after = {stream: hashlib.sha256() for stream in Stream}, -1
+    with LogReader(files, count) as log:
+        while events := log.events(after):
+            after = events[-1].seq
+            for event in events:
+                hashes[event.stream].update(event.data)
+    if log.met_damage:
+        return bytes(files.data)  # which is like no other
+    return hashes[Stream.STDOUT].digest() + hashes[Stream.STDERR].digest()
+
+
+def _last_lines(session: Session, run: Run) -> list[str]:
+    if not run.status.finished:
+        return []
+    with LogReader(*session.log_of(run)) as log:
+        return [line.text[-SHOWN_LENGTH:] for line in Lines(log).page(-SHOWN_LINES, SHOWN_LINES).lines]

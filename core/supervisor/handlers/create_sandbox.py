@@ -33,9 +33,9 @@ from runwatch.core.store import audit, sandboxes
 from runwatch.core.store.audit import Act
 from runwatch.core.store.sandboxes import Plan
 from runwatch.core.store.workspaces import Bound
-from runwatch.core.supervisor.operations import handles
-from runwatch.core.supervisor.recording import Recording
+from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Services, Session
+from runwatch.core.supervisor.submission import Submission
 
 PROGRESS_SECONDS = 0.05
 LEARNING_SECONDS = 2
@@ -66,7 +66,7 @@ async def run_from_snapshot(session: Session, request: RunFromSnapshot) -> Run:
     spec, launch = replace(request.spec, target=wanted.host or "", service=None), request.launch
     own = {name: value for name, value in launch.secrets.items() if name in wanted.secret_names}
     values = {n: v for n, v in launch.secrets.items() if n in spec.secret_names or n not in own}
-    recording = Recording(
+    recording = Submission(
         session,
         spec,
         replace(launch, secrets=values),

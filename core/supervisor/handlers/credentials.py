@@ -23,7 +23,7 @@ from runwatch.core.model.access import (
 )
 from runwatch.core.model.errors import Conflict, InvalidInput, NotFound
 from runwatch.core.model.units import LONGEST_DURATION
-from runwatch.core.supervisor.operations import handles
+from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Session
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")

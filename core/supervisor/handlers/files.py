@@ -23,7 +23,7 @@ from runwatch.core.model.files import (
     WriteUpload,
 )
 from runwatch.core.supervisor.copies import audited, find_place
-from runwatch.core.supervisor.operations import handles
+from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Session
 
 BATCH_BYTES = 256 << 10

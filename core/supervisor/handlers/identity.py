@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from runwatch.core.access import record
 from runwatch.core.access.grants import granted_names
 from runwatch.core.model.access import GetIdentity, Identity, Permission, ReportRefusal, WatchIdentity
-from runwatch.core.supervisor.operations import handles
+from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Session
 
 

@@ -16,7 +16,7 @@ from runwatch.core.model.previews import (
     Preview,
     WatchPreviews,
 )
-from runwatch.core.supervisor.operations import handles
+from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Session
 
 LONGEST_TARGET = 4096

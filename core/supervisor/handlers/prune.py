@@ -12,7 +12,7 @@ from runwatch.core.model.settings import Retention
 from runwatch.core.model.units import format_size
 from runwatch.core.store import runs
 from runwatch.core.store.runs import Erasable
-from runwatch.core.supervisor.operations import handles
+from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Services, Session
 
 

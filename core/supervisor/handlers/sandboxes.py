@@ -24,7 +24,7 @@ from runwatch.core.sandboxes.census import Census
 from runwatch.core.sandboxes.expiry import look, read_deadline
 from runwatch.core.sandboxes.finding import Found, find_sandbox, gone
 from runwatch.core.sandboxes.restarting import restart
-from runwatch.core.supervisor.operations import handles
+from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Session
 
 LONGEST_AUDITED = 200

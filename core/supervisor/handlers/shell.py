@@ -14,7 +14,7 @@ from runwatch.core.model.hosts import OpenShell, ShellOutput, WriteShell
 from runwatch.core.runs import shell as shells
 from runwatch.core.runs.shell import Shell
 from runwatch.core.store.audit import Act
-from runwatch.core.supervisor.operations import handles
+from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Session
 
 LARGEST_SIDE = 65535

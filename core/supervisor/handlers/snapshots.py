@@ -5,8 +5,8 @@ from runwatch.core.hosts.endpoints import same_place
 from runwatch.core.model.errors import TooMany, Unsupported
 from runwatch.core.model.hosts import Capability
 from runwatch.core.model.sandboxes import ListSnapshots, RemoveSnapshot, Snapshot, TakeSnapshot
+from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.handlers.sandboxes import LONGEST_AUDITED, find_current
-from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Session
 
 

@@ -8,7 +8,7 @@ from runwatch.core.access import record_if_possible
 from runwatch.core.access.discretion import plain_settings
 from runwatch.core.model.settings import Settings
 from runwatch.core.model.supervisor import GetSettings, GetStatus, StopSupervisor, SupervisorStatus
-from runwatch.core.supervisor.operations import handles
+from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Session
 
 

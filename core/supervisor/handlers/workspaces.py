@@ -23,8 +23,8 @@ from runwatch.core.model.sandboxes import SandboxState
 from runwatch.core.sandboxes import checking
 from runwatch.core.store.runs import StopCause
 from runwatch.core.store.workspaces import Bound
+from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.membership import is_narrower
-from runwatch.core.supervisor.operations import handles
 from runwatch.core.supervisor.services import Services, Session
 
 LONGEST_NAME = 50

@@ -27,7 +27,7 @@ from runwatch.core.model.files import FileKind
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.model.sandboxes import SandboxSpec
-from runwatch.core.supervisor.operations import operations
+from runwatch.core.supervisor.handlers import operations
 from tests.core.access.team import Team, attempt
 from tests.core.access.things import Things, nothing_like, unused_name
 from tests.core.sharing import shared_home

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from runwatch.core.model.hosts import Capability, HostState
-from runwatch.core.runner.link import Place
-from runwatch.core.runner.starting import NoRunner, start_runner
+from runwatch.core.runner.boot import NoRunner, start_runner
+from runwatch.core.runner.link import ExecTarget
 from tests import signals
 from tests.core.hosts.helpers import execute, shell
 from tests.waiting import until
@@ -193,4 +193,4 @@ def test_on_macos_there_is_no_runner(run, registry, ambient, monkeypatch):
     host = run(registry.get("local", ambient))
     monkeypatch.setattr("runwatch.core.hosts.local.host.ON_MACOS", True)
     with pytest.raises(NoRunner, match="macOS"):
-        run(start_runner(Place(host, "scratch"), ".runwatch-", greet=None))
+        run(start_runner(ExecTarget(host, "scratch"), ".runwatch-", greet=None))

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from runwatch.core.hosts.docker.host import DockerHost
-from runwatch.core.runner.link import Place, RunnerLink
+from runwatch.core.runner.link import ExecTarget, RunnerLink
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runner.protocol import Kind
 from tests.core.hosts.helpers import one_loop
@@ -26,7 +26,7 @@ def test_a_runner_that_is_no_longer_wanted_as_it_starts_does_not_stay(
     async def scenario():
         host = DockerHost("box", engine.endpoint())
         pool = RunnerPool("test", b"secret", lambda host: True, lambda address: False)
-        takers.append(asyncio.create_task(pool.take(Place(host, container))))
+        takers.append(asyncio.create_task(pool.take(ExecTarget(host, container))))
         await asyncio.wait(takers)
         await pool.close()
         await host.close()

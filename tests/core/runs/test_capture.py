@@ -11,10 +11,8 @@ from runwatch.core.log.reader import LogReader
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import Masks, RunSpec
-from runwatch.core.runs.output.capture import Capture
-from runwatch.core.runs.output.masking import Masker
-from runwatch.core.runs.output.recorder import Recorder
-from runwatch.core.runs.output.spill import Spill
+from runwatch.core.runs.output import OutputRecorder, Passthrough, StreamCapture
+from runwatch.core.runs.secrets import Masker
 
 cuts = st.lists(st.integers(1, 40), min_size=1, max_size=8)
 
@@ -55,10 +53,10 @@ def test_the_parts_of_a_secret_on_each_side_of_a_gap_are_masked():
 @given(st.lists(st.tuples(st.sampled_from("oe"), st.integers(1, 30)), max_size=40))
 def test_frames_that_end_in_the_middle_of_a_line_do_not_mix_the_streams_lines(tmp_path_factory, turns):
     log = LogWriter(LogFiles.of(tmp_path_factory.mktemp("logs"), "run"))
-    spill = Spill(False, bool, tuple)
-    recorder = Recorder(log, RunSpec(target="", command=()), 1 << 20, spill, tuple)
+    spill = Passthrough(False, bool, tuple)
+    recorder = OutputRecorder(log, RunSpec(target="", command=()), 1 << 20, spill, tuple)
     streams = {"o": Stream.STDOUT, "e": Stream.STDERR}
-    captures = {letter: Capture(stream, recorder, ()) for letter, stream in streams.items()}
+    captures = {letter: StreamCapture(stream, recorder, ()) for letter, stream in streams.items()}
     texts = {
         letter: "".join(f"{stream} {n}\n" for n in range(20)).encode() for letter, stream in streams.items()
     }

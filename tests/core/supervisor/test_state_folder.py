@@ -22,7 +22,7 @@ from runwatch.core.model.previews import ListPreviews, OpenPreview
 from runwatch.core.model.runs import GetSpec, ListRuns, RunSpec, StartRun
 from runwatch.core.model.sandboxes import ListSandboxes
 from runwatch.core.model.supervisor import GetStatus
-from runwatch.core.runs import clients
+from runwatch.core.runs import live
 from tests.cli.driver import CommandLine
 from tests.core.access.team import Team
 from tests.programs import require
@@ -220,7 +220,7 @@ def test_a_supervisor_whose_folder_was_deleted_and_used_again_leaves_it_alone(si
     site.start_ready("echo ready; sleep 7301")
     site.call(OpenPreview(site.target, 80))
     pid, hosts = site.supervisor_pid(), (site.home / "hosts.toml").read_bytes()
-    old = clients.identify(pid)
+    old = live.process_identity(pid)
     os.kill(pid, signal.SIGSTOP)
     try:
         shutil.rmtree(site.home)
@@ -235,7 +235,7 @@ def test_a_supervisor_whose_folder_was_deleted_and_used_again_leaves_it_alone(si
         os.kill(pid, signal.SIGCONT)
     if ended_by == "its own client":
         assert site.call(GetStatus()).pid == new
-    until(lambda: not clients.is_alive(old), "the old supervisor to end")
+    until(lambda: not live.is_process_alive(old), "the old supervisor to end")
     assert {file: file.stat().st_ino for file in site.home.rglob("*")} == before
     assert (site.supervisor_pid(), site.sleepers(7301)) == (new, 1)
     site.kill_supervisor()

@@ -8,18 +8,25 @@ from runwatch.core.log.writer import LogWriter
 from runwatch.core.model import logs
 from runwatch.core.model.output import Stream
 from runwatch.core.store.database import Database
-from runwatch.core.supervisor.handlers import lines as handlers
+from runwatch.core.supervisor.handlers.logs import (
+    find_match,
+    mark_matches,
+    read_lines,
+    read_matches,
+    save_log,
+    search_log,
+)
 from runwatch.tui.app import Dashboard
 from tests.tui.driving import drive
 from tests.tui.stage import NOW
 
 HANDLERS = {
-    logs.ReadLines: handlers.read_lines,
-    logs.SearchLog: handlers.search_log,
-    logs.ReadMatches: handlers.read_matches,
-    logs.FindMatch: handlers.find_match,
-    logs.MarkMatches: handlers.mark_matches,
-    logs.SaveLog: handlers.save_log,
+    logs.ReadLines: read_lines,
+    logs.SearchLog: search_log,
+    logs.ReadMatches: read_matches,
+    logs.FindMatch: find_match,
+    logs.MarkMatches: mark_matches,
+    logs.SaveLog: save_log,
 }
 
 

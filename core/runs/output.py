@@ -1,10 +1,10 @@
-"""Decides what the log keeps: everything, or past a cap or on a full disk the start, a mark and the end."""
+"""The path of a run's output from its target to its log."""
 
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from enum import StrEnum
 
@@ -18,7 +18,51 @@ from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.output import Event, Stream
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.model.units import format_size
-from runwatch.core.runs.output.spill import Spill
+from runwatch.core.runs.secrets import Masker
+
+LOOK_SECONDS = 1
+
+
+class Passthrough:
+    def __init__(self, expected: bool, may_return: Callable[[], bool], notify: Callable[[], None]) -> None:
+        """A reader that is blocked on its own output can take any time to come back after a restart."""
+        self.wanted = expected
+        self.reader_present = False
+        self.offered: list[Event] = []
+        self._may_return, self._notify = may_return, notify
+        self._moved = asyncio.Event()
+
+    async def put(self, events: list[Event]) -> bool:
+        """Whether the reader has them."""
+        self.offered = list(events)
+        self._notify()
+        try:
+            while self.wanted and self.offered:
+                self._moved.clear()
+                try:
+                    async with asyncio.timeout(None if self.reader_present else LOOK_SECONDS):
+                        await self._moved.wait()
+                except TimeoutError:
+                    self.wanted = self.reader_present or self._may_return()
+            return not self.offered
+        finally:
+            self.offered = []
+
+    def delivered(self, events: list[Event]) -> None:
+        if events is self.offered:  # or a break withdrew them, and more are on offer by now
+            self.offered = []
+            self._moved.set()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        self.wanted = self.reader_present = True
+        self._moved.set()
+        try:
+            yield
+        finally:
+            self.wanted = self.reader_present = False
+            self._moved.set()
+
 
 OUTPUTS = (Stream.STDOUT, Stream.STDERR)
 LARGEST_WRITE = 4 << 20
@@ -54,9 +98,9 @@ class State(Struct):
     stdout_masks: int = 0
 
 
-class Recorder:
+class OutputRecorder:
     def __init__(
-        self, log: LogWriter, spec: RunSpec, log_limit: int, spill: Spill, notify: Callable[[], None]
+        self, log: LogWriter, spec: RunSpec, log_limit: int, spill: Passthrough, notify: Callable[[], None]
     ) -> None:
         self.log = log
         self.state = State(
@@ -270,3 +314,63 @@ class Recorder:
         return disk.f_bavail * disk.f_frsize - more >= reserves * min(
             DISK_RESERVE, disk.f_blocks * disk.f_frsize // 8
         )
+
+
+LONGEST_HELD_LINE = 8 << 10
+
+
+class StreamCapture:
+    def __init__(self, stream: Stream, recorder: OutputRecorder, secrets: Iterable[str]) -> None:
+        self.stream = stream
+        self.received = self._passed = recorder.state.tracks[stream].source
+        self.ended = False
+        self.unended = b""  # the start of a line, kept a moment so that the other stream can't split it
+        self._recorder = recorder
+        self._masker = Masker(secrets)
+
+    def feed(self, data: bytes, *, by_lines: bool = False) -> None:
+        """With `by_lines`, an unended line waits for its rest, or for `release_line`."""
+        self.received += len(data)
+        (self._pass_on_lines if by_lines else self._pass_on)(data)
+
+    def release_line(self) -> None:
+        unended, self.unended = self.unended, b""
+        self._pass_on(unended)
+
+    def skip_to(self, source: int) -> None:
+        """Marks a gap, as the target no longer has what lies before."""
+        if self.ended or source <= self.received:
+            return
+        self._flush(gap=True)
+        self._recorder.gap(self.stream, source - self.received, source)
+        self.received = self._passed = source
+
+    def end(self) -> None:
+        if not self.ended:
+            self._flush(gap=False)
+            self.ended = True
+
+    def _pass_on_lines(self, data: bytes) -> None:
+        data = self.unended + data
+        end = data.rfind(b"\n", -LONGEST_HELD_LINE) + 1
+        if len(data) - end > LONGEST_HELD_LINE or data.find(b"\0", end) >= 0:
+            end = len(data)
+        self.unended = data[end:]
+        self._pass_on(data, end)
+
+    def _pass_on(self, data: bytes, end: int | None = None) -> None:
+        start, end = 0, len(data) if end is None else end
+        while start < end:
+            verbatim = self._masker.idle and end - start > LARGEST_EVENT
+            piece = data[start : min(start + self._recorder.room(verbatim=verbatim), end)]
+            start += len(piece)
+            self._passed += len(piece)
+            if shown := self._masker.feed(piece):
+                source = self._passed - len(self._masker.held)
+                self._recorder.add(self.stream, shown, source, self._masker.found, verbatim=verbatim)
+
+    def _flush(self, *, gap: bool) -> None:
+        self.release_line()
+        rest = self._masker.flush(gap=gap)
+        if rest or self._recorder.log.last.partial(self.stream):
+            self._recorder.add(self.stream, rest, self._passed, self._masker.found, final=True)

@@ -14,7 +14,7 @@ from runwatch.core.hosts.scripts import script
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import Capability
 from runwatch.core.runner import protocol
-from runwatch.core.runner.link import Place, RunnerLink
+from runwatch.core.runner.link import ExecTarget, RunnerLink
 from runwatch.core.runner.protocol import Kind, LinkBroken
 
 BOOT = script(__package__, "boot.sh")
@@ -54,7 +54,7 @@ def program_for(machine: str) -> bytes:
 
 
 async def start_runner(
-    place: Place, prefix: str, greet: Callable[[RunnerLink], Awaitable[None]]
+    place: ExecTarget, prefix: str, greet: Callable[[RunnerLink], Awaitable[None]]
 ) -> RunnerLink:
     """Returns a link to a new runner, which `greet` has greeted. Its file's name begins with `prefix`."""
     try:
@@ -73,7 +73,7 @@ async def start_runner(
     return await _greeted(link, greet)
 
 
-async def _through_shell(place: Place, machine: str | None, name: str) -> RunnerLink:
+async def _through_shell(place: ExecTarget, machine: str | None, name: str) -> RunnerLink:
     try:
         return await _by_shell(place, machine, name, "serve", place.host.scratch_folders(place.target_id))
     except ProgramNotFound:
@@ -86,7 +86,7 @@ async def _through_shell(place: Place, machine: str | None, name: str) -> Runner
 
 
 async def _by_shell(
-    place: Place, machine: str | None, name: str, mode: str, folders: Sequence[str]
+    place: ExecTarget, machine: str | None, name: str, mode: str, folders: Sequence[str]
 ) -> RunnerLink:
     try:
         try:
@@ -99,7 +99,9 @@ async def _by_shell(
         return await _by_shell(place, machine, name, mode, folders[folders.index(error.folder) + 1 :])
 
 
-async def _boot(place: Place, machine: str | None, argv: list[str], folders: Sequence[str]) -> RunnerLink:
+async def _boot(
+    place: ExecTarget, machine: str | None, argv: list[str], folders: Sequence[str]
+) -> RunnerLink:
     # Where the host does not know its processor it is a cluster, and only a mount can help a hardened pod.
     link = await _spawn(place, [*argv, "" if machine else "mounts", *folders])
     try:
@@ -115,7 +117,7 @@ async def _boot(place: Place, machine: str | None, argv: list[str], folders: Seq
             raise await _explained(link, error) if isinstance(error, LinkBroken) else error from None
 
 
-async def _by_root(place: Place, machine: str | None, name: str) -> RunnerLink:
+async def _by_root(place: ExecTarget, machine: str | None, name: str) -> RunnerLink:
     """Has root put it in /dev, which is writable even in a read-only container, and remove it again."""
     holder = await _by_shell(place._replace(user=ROOT), machine, name, "hold", ["/dev"])
     with closing(holder):
@@ -131,7 +133,7 @@ async def _by_root(place: Place, machine: str | None, name: str) -> RunnerLink:
 
 
 async def _from_outside(
-    place: Place, program: bytes, name: str, greet: Callable[[RunnerLink], Awaitable[None]]
+    place: ExecTarget, program: bytes, name: str, greet: Callable[[RunnerLink], Awaitable[None]]
 ) -> RunnerLink:
     """Has the engine write it. These take turns at one name, so each clears a file that a break left."""
     async with _turns.setdefault((place.host, place.target_id), asyncio.Lock()):
@@ -155,7 +157,7 @@ async def _from_outside(
         return link
 
 
-async def _remove_as_root(place: Place, path: str) -> None:
+async def _remove_as_root(place: ExecTarget, path: str) -> None:
     with suppress(HostFailed):  # the next start clears it
         process = await place.host.spawn(place.target_id, [path, "hold"], user=ROOT, workdir="/", stdin=False)
         with closing(process):
@@ -174,7 +176,7 @@ async def _greeted(link: RunnerLink, greet: Callable[[RunnerLink], Awaitable[Non
     return link
 
 
-async def _spawn(place: Place, argv: list[str]) -> RunnerLink:
+async def _spawn(place: ExecTarget, argv: list[str]) -> RunnerLink:
     return RunnerLink(
         place, await place.host.spawn(place.target_id, argv, user=place.user, workdir=place.workdir)
     )

@@ -18,7 +18,7 @@ AS_ROOT_SECONDS = 45
 logger = logging.getLogger(__name__)
 
 
-class Stopper:
+class Watchdog:
     def __init__(self, context: RunContext) -> None:
         self._context, self._live = context, context.live
         self._processes: Processes | None = None

@@ -20,31 +20,31 @@ from runwatch.core.hosts.base import Host
 from runwatch.core.model.errors import Conflict, RunwatchError, TooMany, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, Target, TargetState
 from runwatch.core.model.runs import Guarantee, Launch, ListRuns, Run, RunSpec, Status
-from runwatch.core.runs import clients
+from runwatch.core.runs import live
 from runwatch.core.runs.approval import WAITING
-from runwatch.core.runs.output.masking import masked
-from runwatch.core.runs.validation import DISTINCTIVE, validate
+from runwatch.core.runs.command import MIN_DISTINCTIVE_LENGTH, validate
+from runwatch.core.runs.secrets import masked
 from runwatch.core.store import audit, runs
 from runwatch.core.store.database import Query
-from runwatch.core.store.runs import Placement
+from runwatch.core.store.runs import RunState
 from runwatch.core.supervisor.services import Session
 
-LARGEST_BATCH = 1000
+MAX_BATCH_SIZE = 1000
 REFUSED_WORDS, REFUSED_LENGTH = 64, 1024  # how much of a refused command is audited
 
 
-class Missing(NamedTuple):
+class MissingTarget(NamedTuple):
     """A batch's target that could not be found. Its run is recorded as not started."""
 
     target: str
     reason: str
 
 
-Destination = tuple[Host, Target] | Missing
-Row = tuple[Run, RunSpec, Placement]
+Destination = tuple[Host, Target] | MissingTarget
+Row = tuple[Run, RunSpec, RunState]
 
 
-class Recording:
+class Submission:
     def __init__(
         self,
         session: Session,
@@ -60,7 +60,7 @@ class Recording:
         self._session, self._spec, self._launch = session, spec, launch
         self._given_secrets = launch.secrets  # before any grants are added
         needs_client = launch.attach or spec.stdin or launch.secrets
-        self._client = clients.identify(session.pid) if needs_client else None
+        self._client = live.process_identity(session.pid) if needs_client else None
         self._batch = _new_id() if batch_of else None
         self._parallel, self._detail, self._hidden = parallel, detail, also_hidden
         self._targets = ",".join(batch_of) or spec.target
@@ -104,13 +104,13 @@ class Recording:
         """`first` records the sandbox that is to be made for the run, in the same transaction."""
         services, self._first = self._session.services, first
         manager = services.runs
-        hosts = Counter(found[0] for found in destinations if not isinstance(found, Missing))
+        hosts = Counter(found[0] for found in destinations if not isinstance(found, MissingTarget))
         for host in hosts:
             await services.hosts.require_writable(host)
         for host, count in hosts.items():  # with no wait between this and the claims below
             self._check_host(host, count)
         for found in destinations:
-            if not isinstance(found, Missing) and found[1].state is not TargetState.RUNNING:
+            if not isinstance(found, MissingTarget) and found[1].state is not TargetState.RUNNING:
                 manager.pool.dismiss_idle(found[0], found[1].id)
         rows = [self._row(destination) for destination in destinations]
         placed = [row for row in rows if not row[0].status.finished]
@@ -147,7 +147,7 @@ class Recording:
         caller, spec, now = self._session.caller, self._spec, datetime.now(UTC)
         run = Run(
             id=_new_id(),
-            target=destination.target if isinstance(destination, Missing) else destination[1].target,
+            target=destination.target if isinstance(destination, MissingTarget) else destination[1].target,
             command=spec.command,
             status=Status.QUEUED,
             principal=caller.principal,
@@ -160,7 +160,7 @@ class Recording:
             timeout_ms=spec.timeout_ms,
             idle_timeout_ms=spec.idle_timeout_ms,
         )
-        placement = Placement(
+        placement = RunState(
             host="",
             endpoint=Endpoint(url=""),
             target_id="",
@@ -169,7 +169,7 @@ class Recording:
             parallel=self._parallel,
             own_secrets=own_names(self._given_secrets, self._launch.secrets),
         )
-        if isinstance(destination, Missing):
+        if isinstance(destination, MissingTarget):
             run = replace(run, status=Status.NOT_STARTED, reason=destination.reason, finished_at=now)
         else:
             host, target = destination
@@ -187,7 +187,7 @@ class Recording:
                 placement = replace(placement, approval_due=now + patience)
         return run, replace(spec, target=run.target, service=None), placement
 
-    def _in_sandbox(self, sandbox: str, run: Run, placement: Placement) -> tuple[Run, Placement]:
+    def _in_sandbox(self, sandbox: str, run: Run, placement: RunState) -> tuple[Run, RunState]:
         """The run's own variables and secrets win over the sandbox's."""
         env, values = (
             {name: value for name, value in given.items() if name not in run.env_names}
@@ -205,7 +205,7 @@ class Recording:
             own = (name for name in values if name in kept.plan.own_secrets or not caller.workspace)
             placement = replace(placement, own_secrets=(*placement.own_secrets, *own))
         else:  # masking a short value, such as 1 or true, would spoil all output
-            private = (name for name, value in env.items() if len(value) >= DISTINCTIVE)
+            private = (name for name, value in env.items() if len(value) >= MIN_DISTINCTIVE_LENGTH)
             placement = replace(placement, masked_env=tuple(private))
         return (
             replace(run, sandbox=sandbox, env_names=(*env, *values, *run.env_names)),
@@ -235,7 +235,7 @@ class Recording:
 
     def _earlier(self, connection: sqlite3.Connection) -> list[Run]:
         caller, key = self._session.caller, self._launch.key
-        if not key or not (found := runs.with_key(connection, caller.principal, caller.key(key) or key)):
+        if not key or not (found := runs.find_by_key(connection, caller.principal, caller.key(key) or key)):
             return []
         run, fingerprint = found
         halves = zip(fingerprint.split(":"), self._fingerprint.split(":"), strict=False)
@@ -244,7 +244,7 @@ class Recording:
                 f"the key {key!r} belongs to run {run.id}, which is a different request; use another key"
             )
         if run.batch:
-            return runs.search(connection, ListRuns(batch=run.batch, reverse=True, limit=LARGEST_BATCH))
+            return runs.search(connection, ListRuns(batch=run.batch, reverse=True, limit=MAX_BATCH_SIZE))
         return [run]
 
 

@@ -17,7 +17,7 @@ from runwatch.core.sandboxes.manager import SandboxManager
 from runwatch.core.store.workspaces import Bound
 
 
-class Rechecker:
+class RunAuthorizer:
     """Contacts no host, so nothing can change between its answer and what rests on that."""
 
     def __init__(self, roster: Roster, sandboxes: SandboxManager, settings: Callable[[], Settings]) -> None:

@@ -1,1 +1,0 @@
-"""The way from a stream's bytes to the log: secrets masked, the cap applied."""
