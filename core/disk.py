@@ -3,6 +3,10 @@
 import fcntl
 import os
 import sys
+import tempfile
+from pathlib import Path
+
+from runwatch.core.model.errors import StorageFailed
 
 
 def sync(descriptor: int, *, data_only: bool = False) -> None:
@@ -16,3 +20,23 @@ def sync(descriptor: int, *, data_only: bool = False) -> None:
         os.fdatasync(descriptor)
     else:
         os.fsync(descriptor)
+
+
+def write_private(file: Path, content: bytes) -> None:
+    """Only its owner can read the result."""
+    file = file.resolve()  # a link into someone's dotfiles stays a link
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=f".{file.name}.")
+        try:
+            with os.fdopen(descriptor, "wb") as stream:
+                stream.write(content)
+                stream.flush()
+                sync(descriptor)
+            Path(draft).replace(file)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    except OSError as error:
+        raise StorageFailed(
+            f"can't write {file} ({error.strerror}); check its folder's permissions and free space"
+        ) from None

@@ -1,6 +1,5 @@
 """Who is asking, what they may do and see, and the audit entries made in their name."""
 
-from runwatch.core.access.caller import Caller
-from runwatch.core.access.trail import record, record_if_possible, refusals_recorded
+from runwatch.core.access.caller import Caller, record, record_if_possible, refusals_recorded
 
 __all__ = ["Caller", "record", "record_if_possible", "refusals_recorded"]

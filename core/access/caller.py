@@ -1,22 +1,53 @@
-"""Who is asking."""
+"""What each role allows."""
 
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runwatch.core.access.roles import permissions_of
-from runwatch.core.model.access import OWNER, Credential, Permission, Role
-from runwatch.core.model.errors import NotAllowed
+from runwatch.core.model.access import OWNER, Approval, Credential, Permission, Role, Workspace
+from runwatch.core.model.errors import NotAllowed, RunwatchError, StorageFailed
 from runwatch.core.model.hosts import Ambient
 from runwatch.core.model.runs import Run
-from runwatch.core.store.audit import Act
-from runwatch.core.store.workspaces import Bound
+from runwatch.core.store import audit
+from runwatch.core.store.audit import AuditEvent
+from runwatch.core.store.database import Database
+from runwatch.core.store.workspaces import ResolvedWorkspace
+
+_VIEWER = frozenset({Permission.READ})
+_OPERATOR = _VIEWER | {
+    Permission.RUN,
+    Permission.SANDBOXES,
+    Permission.SHELL,
+    Permission.COPY,
+    Permission.PREVIEW,
+}
+_ADMIN = _OPERATOR | {Permission.OVERSEE, Permission.APPROVE, Permission.AUDIT}
+BY_ROLE = {Role.VIEWER: _VIEWER, Role.OPERATOR: _OPERATOR, Role.ADMIN: _ADMIN}
+UNAPPROVABLE = frozenset({Permission.SHELL, Permission.COPY, Permission.PREVIEW})
+
+
+def permissions_of(role: Role, workspace: Workspace) -> frozenset[Permission]:
+    return frozenset(one for one in BY_ROLE.get(role, ()) if not withheld(one, workspace))
+
+
+def withheld(permission: Permission, workspace: Workspace) -> str | None:
+    """Why nobody in the workspace has it."""
+    if permission in UNAPPROVABLE and workspace.approval is Approval.ALWAYS:
+        return "requires approval, which a shell, a copy or a preview would go around; use `runwatch exec`"
+    if permission is Permission.PREVIEW and not workspace.previews:
+        return "has no previews; its owner can grant them"
+    if permission is Permission.SANDBOXES and not workspace.sandbox_host:
+        return "has no sandboxes; its owner can give it a host for them"
+    return None
 
 
 class Membership(NamedTuple):
     credential: Credential
-    bound: Bound
+    bound: ResolvedWorkspace
 
 
 class Belonging(Protocol):
@@ -86,8 +117,8 @@ class Caller(Struct, frozen=True, kw_only=True):
         command: tuple[str, ...] | None = None,
         run_id: str | None = None,
         detail: str | None = None,
-    ) -> Act:
-        return Act(
+    ) -> AuditEvent:
+        return AuditEvent(
             principal=self.principal,
             workspace=self.workspace,
             via=self.via,
@@ -99,12 +130,45 @@ class Caller(Struct, frozen=True, kw_only=True):
             detail=detail,
         )
 
-    def act_on(self, run: Run, action: str, outcome: str, detail: str | None) -> Act:
+    def act_on(self, run: Run, action: str, outcome: str, detail: str | None) -> AuditEvent:
         """It goes into the trail of the run's workspace, though the owner did it."""
         act = self.act(action, outcome, target=run.target, command=run.command, run_id=run.id, detail=detail)
         return replace(act, workspace=run.workspace)
 
     @classmethod
-    def ending(cls, run: Run) -> Act:
+    def ending(cls, run: Run) -> AuditEvent:
         caller = cls(principal=run.principal, workspace=run.workspace, via="supervisor")
         return caller.act_on(run, "run.end", run.status.value, run.reason or f"exit status {run.exit_code}")
+
+
+logger = logging.getLogger(__name__)
+
+
+async def record(database: Database, act: AuditEvent, *, urgent: bool = False) -> None:
+    await database.write(lambda connection: audit.append(connection, act), urgent=urgent)
+
+
+async def record_if_possible(database: Database, act: AuditEvent, *, urgent: bool = True) -> None:
+    """For what has happened already, or must work on a full disk too."""
+    try:
+        await record(database, act, urgent=urgent)
+    except StorageFailed as error:
+        logger.error("%s (%s) has no audit entry: %s", act.action, act.target or act.detail, error)
+
+
+async def record_refusal(database: Database, act: AuditEvent, error: RunwatchError) -> None:
+    """Once for each error, however many layers it passes."""
+    if not error.audited:
+        error.audited = True
+        with suppress(StorageFailed):  # the caller is better served by the first error
+            await record(database, replace(act, outcome="refused", detail=error.message))
+
+
+@asynccontextmanager
+async def refusals_recorded(database: Database, act: AuditEvent) -> AsyncIterator[None]:
+    """An error in the block is audited as a refusal of `act`, and passed on."""
+    try:
+        yield
+    except RunwatchError as error:
+        await record_refusal(database, act, error)
+        raise

@@ -1,12 +1,13 @@
 """The one place that decides whether a request may be made. One that has no rule is the owner's alone.
 
-What an allowed request can see is then narrowed by fence.py, and by `Caller.sees`.
-"""
+What an allowed request can see is then narrowed by fence.py, and by `Caller.sees`."""
+
+# RECUT The one place that decides whether a request may be made. One that has no rule is the owner's alone.
+# RECUT What an allowed request can see is then narrowed by fence.py, and by `Caller.sees`.
 
 from typing import NamedTuple
 
-from runwatch.core.access.caller import Caller
-from runwatch.core.access.roles import BY_ROLE, withheld
+from runwatch.core.access.caller import BY_ROLE, Caller, withheld
 from runwatch.core.model import (
     access,
     approvals,
@@ -21,9 +22,10 @@ from runwatch.core.model import (
     saved,
     supervisor,
 )
-from runwatch.core.model.access import Permission
+from runwatch.core.model.access import Approval, Permission, Workspace, matches
 from runwatch.core.model.errors import NotAllowed
 from runwatch.core.model.request import Request
+from runwatch.core.model.runs import RunSpec
 
 READ, RUN, SANDBOXES, MANAGE = Permission.READ, Permission.RUN, Permission.SANDBOXES, Permission.MANAGE
 
@@ -137,3 +139,22 @@ def authorize(caller: Caller, request: Request) -> None:
     raise NotAllowed(
         f"{action} takes {least}, and {caller.principal} is {article} {caller.role}; ask {least}"
     )
+
+
+def needs_approval(workspace: Workspace, spec: RunSpec) -> bool:
+    """`spec` has its sandbox's variables and secrets too. An option that is not named here needs it."""
+    if workspace.approval is Approval.NEVER:
+        return False
+    harmless = (
+        "target",
+        "command",
+        "service",
+        "timeout_ms",
+        "idle_timeout_ms",
+        "grace_ms",
+        "max_bytes",
+        "tty",
+        "keep_path",
+    )
+    plain = RunSpec(**{name: getattr(spec, name) for name in harmless})
+    return spec != plain or not any(matches(rule, spec.command) for rule in workspace.allow)

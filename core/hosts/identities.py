@@ -11,12 +11,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from runwatch.core.disk import write_private
 from runwatch.core.hosts.base import EngineIdentity, Host
 from runwatch.core.hosts.endpoints import same_place, same_server
 from runwatch.core.model.errors import HostFailed, StorageFailed
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.paths import Paths
-from runwatch.core.settings.writing import write_private
 
 FRESH_SECONDS = 30  # after which an address may have come to lead elsewhere
 WARM_SECONDS = 10  # a host that was used so lately is asked again without waiting for its answer

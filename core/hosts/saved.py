@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from runwatch.core.disk import write_private
 from runwatch.core.hosts.messages import cause, nearest, one_line
 from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.errors import Conflict, InvalidInput, InvalidSettings
 from runwatch.core.model.hosts import HOST_COLORS, Endpoint
-from runwatch.core.settings.writing import write_private
 
 FORMAT = 1
 BUILT_IN = ("local", "docker")

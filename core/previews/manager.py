@@ -1,36 +1,129 @@
-"""The previews that are open, and their entries in the audit trail."""
+"""The open previews, in a file, so that the next supervisor gives them the same URLs."""
 
 import asyncio
 import logging
 import secrets
+import socket
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
 
+import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runwatch.core.access import Caller, record, record_if_possible
+from runwatch.core.disk import write_private
 from runwatch.core.hosts.base import Host, Inspection
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.registry import HostRegistry
-from runwatch.core.model.errors import Conflict, NotFound, RunwatchError, StorageFailed, TooMany
-from runwatch.core.model.hosts import Target, TargetState
+from runwatch.core.model.errors import Conflict, HostFailed, NotFound, RunwatchError, StorageFailed, TooMany
+from runwatch.core.model.hosts import Endpoint, Target, TargetState
 from runwatch.core.model.previews import Preview
 from runwatch.core.paths import Paths
-from runwatch.core.previews.listener import LOOPBACK, listen
-from runwatch.core.previews.live import LivePreview
+from runwatch.core.previews.listener import LOOPBACK, listen, serve
 from runwatch.core.previews.route import BY_ADDRESS, BY_RUNNER, Route
-from runwatch.core.previews.saved import FILE_NAME, Saved, load, save
 from runwatch.core.runner.link import ExecTarget
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.store.database import Database
+from runwatch.core.tasks import background_tasks
 
-MOST_PREVIEWS = 100
+FILE_NAME = "previews.json"
 
 logger = logging.getLogger(__name__)
 
 
-class Previews:
+class SavedPreview(Struct, frozen=True, kw_only=True):
+    """A stored format."""
+
+    preview: Preview
+    local_port: int
+    host: str
+    endpoint: Endpoint
+    target_id: str
+    incarnation: str
+
+
+def load(file: Path) -> list[SavedPreview]:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=list[SavedPreview])
+    except FileNotFoundError:
+        return []
+    except (OSError, msgspec.DecodeError) as error:
+        logger.warning("the previews in %s are not reopened: %s", file, error)
+        return []
+
+
+def save(file: Path, previews: list[SavedPreview]) -> None:
+    if previews:
+        write_private(file, msgspec.json.encode(previews))
+    else:
+        file.unlink(missing_ok=True)
+
+
+LOOK_SECONDS, LONGEST_PAUSE = 1, 15
+
+
+class LivePreview:
+    def __init__(self, saved: SavedPreview, listener: socket.socket, route: Route) -> None:
+        self.saved, self.listener, self.route = saved, listener, route
+        self._ending: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self.released = asyncio.Event()
+
+    @property
+    def preview(self) -> Preview:
+        return replace(self.saved.preview, relay=self.route.way)
+
+    async def serve(self, hosts: HostRegistry) -> str | None:
+        """Returns what became of the target, or None if it was told to end."""
+        try:
+            permit = partial(hosts.require_writable, self.route.host)
+            async with background_tasks(
+                serve(self.listener, self.route, permit, self.saved.preview.all_accounts)
+            ):
+                watching = asyncio.create_task(self._outlast_target())
+                try:
+                    await asyncio.wait([watching, self._ending], return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    watching.cancel()
+                    await asyncio.wait([watching])
+            return None if watching.cancelled() else watching.result()
+        finally:
+            self.listener.close()
+            await self.route.close()
+            self.released.set()
+
+    async def end(self) -> None:
+        if not self._ending.done():
+            self._ending.set_result(None)
+        await self.released.wait()
+
+    def fate(self, now: Inspection | None) -> str | None:
+        """None while the target that it was opened for runs."""
+        if now is None:
+            return "its target was removed"
+        if now.state not in (TargetState.RUNNING, TargetState.PAUSED):
+            return "its target stopped"
+        return "its target was restarted" if now.incarnation != self.saved.incarnation else None
+
+    async def _outlast_target(self) -> str | None:
+        pause = LOOK_SECONDS
+        while True:
+            try:
+                if fate := self.fate(await self.route.host.inspect(self.saved.target_id)):
+                    return fate
+                pause = LOOK_SECONDS
+            except HostFailed:  # a broken link says nothing of the target
+                pause = min(pause * 2, LONGEST_PAUSE)
+            await asyncio.sleep(pause)
+
+
+MOST_PREVIEWS = 100
+
+
+class PreviewManager:
     def __init__(self, paths: Paths, database: Database, hosts: HostRegistry, pool: RunnerPool) -> None:
         self._paths, self._pool = paths, pool
         self._file, self._database, self._hosts = paths.state_dir / FILE_NAME, database, hosts
@@ -82,7 +175,7 @@ class Previews:
                         workspace=caller.workspace,
                         created_at=datetime.now(UTC),
                     )
-                    saved = Saved(
+                    saved = SavedPreview(
                         preview=preview,
                         local_port=local_port,
                         host=host.name,
@@ -211,7 +304,7 @@ class Previews:
             logger.error("no preview will be reopened by the next supervisor: %s", error)
             self._file.unlink(missing_ok=True)  # or the one that was closed would be
 
-    async def _save(self, *more: Saved) -> None:
+    async def _save(self, *more: SavedPreview) -> None:
         if not self._paths.is_replaced():
             await asyncio.to_thread(save, self._file, [*(live.saved for live in self._open.values()), *more])
 

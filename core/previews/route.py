@@ -1,21 +1,179 @@
-"""The way to one port of one target: through a runner there, or else by the target's address."""
+"""A target's listening sockets, from its /proc/net/tcp. Looking there costs a server no connection."""
 
+import asyncio
 import os
+import re
 import socket
+import struct
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import NamedTuple
 
 from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.hosts.saved import LOCAL
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput, Unsupported
-from runwatch.core.previews.relay import Relay
+from runwatch.core.runner import protocol
 from runwatch.core.runner.boot import NoRunner
-from runwatch.core.runner.link import LINK_BROKEN_MESSAGE, ExecTarget
+from runwatch.core.runner.link import (
+    CHANNEL_KINDS,
+    LINK_BROKEN_MESSAGE,
+    REPLY_SECONDS,
+    Channel,
+    Channels,
+    ConnectionBroke,
+    ExecTarget,
+    RunnerLink,
+)
 from runwatch.core.runner.pool import RunnerPool
-from runwatch.core.runner.protocol import LinkBroken
+from runwatch.core.runner.protocol import Frame, Kind, LinkBroken
+
+TABLES = ("/proc/net/tcp", "/proc/net/tcp6")
+ROW = re.compile(r"\s*\d+: ([0-9A-F]{32}|[0-9A-F]{8}):\w+ \S+ 0A(?:\s+\S+){5}\s+(\d+)")
+LOOPBACKS = (ip_address("127.0.0.1"), ip_address("::1"))
+AF_INET, AF_INET6 = 2, 10  # Linux's numbers, whatever this machine is
+
+Address = IPv4Address | IPv6Address
+
+
+class Listener(NamedTuple):
+    address: Address
+    inode: int
+
+
+def listening_on(port: int) -> str:
+    """Returns some text that the row of each listener on a port has."""
+    return f":{port:04X} 00000000"
+
+
+def parse_listeners(rows: list[str]) -> list[Listener]:
+    listeners = []
+    for found in filter(None, map(ROW.match, rows)):
+        address = ip_address(b"".join(bytes.fromhex(word)[::-1] for word in re.findall(".{8}", found[1])))
+        listeners.append(Listener(getattr(address, "ipv4_mapped", None) or address, int(found[2])))
+    return listeners
+
+
+def addresses_to_try(listeners: list[Listener]) -> list[Address]:
+    """The loopbacks come first, and serve also where the table shows nothing, as under gVisor."""
+    own = sorted({one.address for one in listeners if not one.address.is_unspecified}, key=str)
+    return list(dict.fromkeys([*LOOPBACKS, *own]))
+
+
+def socket_address(address: Address, port: int) -> bytes:
+    """Returns a struct sockaddr, as the runner's kernel takes it."""
+    if address.version == 4:
+        return struct.pack("<H2s4s8x", AF_INET, port.to_bytes(2), address.packed)
+    return struct.pack("<H2s4x16s4x", AF_INET6, port.to_bytes(2), address.packed)
+
+
+LINGER_SECONDS = 5  # more connections tend to follow the last
+
+
+class Relay:
+    def __init__(self, pool: RunnerPool, link: RunnerLink, port: int) -> None:
+        self._pool, self._link, self._port = pool, link, port
+        self.ended = False
+        self._channels = Channels(link)
+        self._channels.claim_runner()
+        self._address = LOOPBACKS[0]  # the last that worked
+        self._answers: deque[asyncio.Future[bytes | None]] = deque()
+        self._users = 0
+        self._reader = asyncio.create_task(self._read())
+        self._dismissal = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._dismiss)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keeps the runner for as long as the block lasts."""
+        self._users += 1
+        self._dismissal.cancel()
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if not self._users and not self.ended:
+                self._dismissal = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._dismiss)
+
+    async def listeners(self) -> list[Listener]:
+        """Returns the sockets that listen on the port, as far as the target's kernel shows them."""
+        if self.ended:
+            raise HostUnreachable(LINK_BROKEN_MESSAGE)
+        answers = [asyncio.get_running_loop().create_future() for _ in TABLES]
+        self._answers += answers
+        wanted = listening_on(self._port)
+        for table in TABLES:
+            self._link.send(protocol.frame(Kind.GREP, protocol.strings([table, wanted])))
+        async with _in_time():
+            if None in (tables := await asyncio.gather(*answers)):
+                raise HostUnreachable(LINK_BROKEN_MESSAGE)
+        return parse_listeners(protocol.decode(b"".join(tables)).splitlines())
+
+    async def dial(self) -> Channel:
+        """Connects to the server on whichever address it has. Raises ConnectionRefusedError if on none."""
+        with suppress(ConnectionRefusedError, ConnectionBroke):
+            return await self._dial(self._address)
+        listeners, failure = await self.listeners(), None
+        for address in addresses_to_try(listeners):
+            try:
+                return await self._dial(address)
+            except ConnectionRefusedError:
+                continue
+            except ConnectionBroke as error:
+                failure = failure or error
+        # With no listener in sight, a failure says only that the target lacks IPv6.
+        raise failure if failure and listeners else ConnectionRefusedError
+
+    async def close(self) -> None:
+        self._dismiss()
+        await asyncio.wait([self._reader])
+
+    async def _dial(self, address: Address) -> Channel:
+        async with _in_time():
+            channel = await self._channels.dial(socket_address(address, self._port))
+        self._address = address
+        return channel
+
+    async def _read(self) -> None:
+        with suppress(LinkBroken, HostFailed):
+            while True:
+                message = await self._link.receive()
+                if isinstance(message, Frame) and message.kind in CHANNEL_KINDS:
+                    self._channels.take(message)
+                elif isinstance(message, Frame) and message.kind is Kind.LINES and self._answers:
+                    self._answer(message.payload)
+        self._end()
+        self._link.close()
+
+    def _answer(self, lines: bytes | None) -> None:
+        if not (answer := self._answers.popleft()).done():
+            answer.set_result(lines)
+
+    def _dismiss(self) -> None:
+        if not self.ended:
+            self._end()
+            self._reader.cancel()
+            self._pool.dismiss(self._link)
+
+    def _end(self) -> None:
+        self.ended = True
+        self._dismissal.cancel()
+        self._channels.end()
+        while self._answers:
+            self._answer(None)
+
+
+@asynccontextmanager
+async def _in_time() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(REPLY_SECONDS):
+            yield
+    except TimeoutError:
+        raise HostUnreachable(f"the target gave no answer in {REPLY_SECONDS} s; check its load") from None
+
 
 BY_ADDRESS, BY_RUNNER = "address", "runner"
 # After a runner could not be started, connections go by address for this long before one tries again.

@@ -15,7 +15,7 @@ from runwatch.core.runs.command import prefers_bash
 from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.runs.stdin import RunInput
-from runwatch.core.store.audit import Act
+from runwatch.core.store.audit import AuditEvent
 
 WAITING = "it waits for an admin's approval"
 
@@ -69,7 +69,7 @@ class Approval:
         if not self._live.placement.input_ended:
             await stdin.write(self, WriteInput(self._live.id, 0, self._input(), end=True))
 
-    async def approve(self, principal: str, act: Act) -> None:
+    async def approve(self, principal: str, act: AuditEvent) -> None:
         async with self._deciding:
             self.require_open()
             await self._live.commit(
@@ -80,7 +80,7 @@ class Approval:
                 reason=None,
             )
 
-    async def deny(self, reason: str, act: Act | None = None) -> None:
+    async def deny(self, reason: str, act: AuditEvent | None = None) -> None:
         live = self._live
         async with self._deciding:
             if act:

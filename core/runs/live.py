@@ -105,7 +105,7 @@ class LiveRun:
         run, placement = self.run, self.placement
         await self._database.write(lambda connection: runs.update(connection, run, placement))
 
-    async def commit(self, act: audit.Act, **changes: Any) -> None:
+    async def commit(self, act: audit.AuditEvent, **changes: Any) -> None:
         """For what must not happen unless it is stored, with its audit entry."""
         run, placement = replace(self.run, **changes), self.placement
 
@@ -116,7 +116,9 @@ class LiveRun:
         await self._database.write(write)
         self.show(**changes)
 
-    async def save(self, act: audit.Act | None = None, *, durable: bool = True, **changes: Any) -> None:
+    async def save(
+        self, act: audit.AuditEvent | None = None, *, durable: bool = True, **changes: Any
+    ) -> None:
         """For what has happened already, and so must not fail for want of a disk."""
         self.placement = replace(self.placement, attached=self.spill.wanted)
         run, placement = replace(self.run, **changes), self.placement
@@ -139,7 +141,7 @@ class LiveRun:
                 durable=False, status=Status.RUNNING, started_at=time or datetime.now(UTC), reason=None
             )
 
-    async def request_stop(self, cause: StopCause, reason: str, act: audit.Act | None = None) -> None:
+    async def request_stop(self, cause: StopCause, reason: str, act: audit.AuditEvent | None = None) -> None:
         if not self.placement.stop_cause:
             self.placement = replace(self.placement, stop_cause=cause, stop_reason=reason)
         await self.save(act, stopping=True)

@@ -20,7 +20,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import astuple, replace
 
-from runwatch.core.access.discretion import BROKEN_SETTINGS
+from runwatch.core.access.scope import BROKEN_SETTINGS
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.log.format import LogFiles

@@ -18,21 +18,20 @@ from runwatch.core.model.sandboxes import Sandbox, SandboxState
 from runwatch.core.paths import Paths
 from runwatch.core.runs.manager import RunManager
 from runwatch.core.runs.secrets import SecretStore
-from runwatch.core.sandboxes.kept import Kept
-from runwatch.core.sandboxes.life import Life
-from runwatch.core.sandboxes.occupancy import Occupancy
-from runwatch.core.sandboxes.snapshots import Snapshots
+from runwatch.core.sandboxes.lifecycle import Lifecycle
+from runwatch.core.sandboxes.live import LiveSandbox, RunIndex
+from runwatch.core.sandboxes.snapshots import SnapshotManager
 from runwatch.core.store import sandboxes
 from runwatch.core.store.database import Database
-from runwatch.core.store.sandboxes import Plan
+from runwatch.core.store.sandboxes import SandboxInternals
 
 
 class SandboxManager:
     def __init__(self, paths: Paths, database: Database, hosts: HostRegistry, runs: RunManager) -> None:
-        self.kept: dict[str, Kept] = {}
+        self.kept: dict[str, LiveSandbox] = {}
         self.database, self.hosts, self.pool = database, hosts, runs.pool
-        self.snapshots = Snapshots(database, hosts, self._made_from)
-        self.occupancy = Occupancy(self._on_runs_changed)
+        self.snapshots = SnapshotManager(database, hosts, self._made_from)
+        self.occupancy = RunIndex(self._on_runs_changed)
         self._vault = SecretStore(paths.sandbox_secrets_dir)
         self._lives: dict[str, asyncio.Task[None]] = {}
         self._watchers: list[Callable[[], None]] = []
@@ -49,7 +48,7 @@ class SandboxManager:
         for sandbox, plan in await self.database.read(sandboxes.live):
             host = self.hosts.at(sandbox.host, plan.endpoint)
             values = self._vault.recall(sandbox.id) if plan.secret_names else {}
-            self.kept[sandbox.id] = Kept(sandbox, plan, host, values, self.database, self.notify)
+            self.kept[sandbox.id] = LiveSandbox(sandbox, plan, host, values, self.database, self.notify)
         self._vault.forget_all_but(self.kept)
 
     def resume(self) -> None:
@@ -57,7 +56,7 @@ class SandboxManager:
         for kept in self.kept.values():
             self.begin(kept, recovered=True)
 
-    def named(self, host: Host, name: str) -> Kept | None:
+    def named(self, host: Host, name: str) -> LiveSandbox | None:
         same_name = (
             kept for kept in self.kept.values() if kept.sandbox.target_name == name and not kept.state.gone
         )
@@ -70,14 +69,14 @@ class SandboxManager:
 
     @asynccontextmanager
     async def admitting(
-        self, sandbox: Sandbox, plan: Plan, host: Host, secrets: Mapping[str, str]
-    ) -> AsyncIterator[Kept]:
+        self, sandbox: Sandbox, plan: SandboxInternals, host: Host, secrets: Mapping[str, str]
+    ) -> AsyncIterator[LiveSandbox]:
         """Claims its name. The block records it and calls `begin`, or else the claim is dropped."""
         if self.named(host, sandbox.target_name):
             raise name_in_use(sandbox)
         if sandbox.snapshot:
             self.snapshots.require_staying(sandbox.snapshot)
-        kept = self.kept[sandbox.id] = Kept(sandbox, plan, host, secrets, self.database, self.notify)
+        kept = self.kept[sandbox.id] = LiveSandbox(sandbox, plan, host, secrets, self.database, self.notify)
         try:
             if secrets:
                 await asyncio.to_thread(self._vault.keep, sandbox.id, secrets)
@@ -86,9 +85,11 @@ class SandboxManager:
             if sandbox.id not in self._lives and not kept.state.gone:
                 self._forget(kept)
 
-    def begin(self, kept: Kept, *, recovered: bool = False) -> None:
+    def begin(self, kept: LiveSandbox, *, recovered: bool = False) -> None:
         async def lead() -> None:
-            life = Life(kept, self.pool, self.occupancy, self.snapshots, self.database, recovered=recovered)
+            life = Lifecycle(
+                kept, self.pool, self.occupancy, self.snapshots, self.database, recovered=recovered
+            )
             await life.lead()
             del self._lives[kept.id]
             self._forget(kept)
@@ -152,7 +153,7 @@ class SandboxManager:
         live = (kept.sandbox for kept in self.kept.values() if not kept.state.gone)
         return [sandbox for sandbox in live if sandbox.snapshot == snapshot_id]
 
-    def _forget(self, kept: Kept) -> None:
+    def _forget(self, kept: LiveSandbox) -> None:
         del self.kept[kept.id]
         with suppress(OSError):  # the next supervisor tries again
             self._vault.forget(kept.id)

@@ -22,7 +22,7 @@ from runwatch.core.model.sandboxes import Sandbox, Snapshot
 from runwatch.core.model.units import format_size
 from runwatch.core.store import audit, snapshots
 from runwatch.core.store.database import Database
-from runwatch.core.store.snapshots import Stored
+from runwatch.core.store.snapshots import StoredSnapshot
 
 STRAGGLER = timedelta(hours=1)  # an engine goes on with a commit whose caller has gone
 
@@ -30,11 +30,11 @@ logger = logging.getLogger(__name__)
 
 
 class _Work(NamedTuple):
-    stored: Stored
+    stored: StoredSnapshot
     done: asyncio.Event
 
 
-class Snapshots:
+class SnapshotManager:
     def __init__(
         self, database: Database, hosts: HostRegistry, made_from: Callable[[str], list[Sandbox]]
     ) -> None:
@@ -42,11 +42,11 @@ class Snapshots:
         self._taking: dict[str, _Work] = {}
         self._removing: dict[str, _Work] = {}
 
-    async def of(self, workspace: str | None) -> list[Stored]:
+    async def of(self, workspace: str | None) -> list[StoredSnapshot]:
         """Newest first."""
         return await self._database.read(lambda db: snapshots.newest_first(db, workspace))
 
-    async def seen_by(self, caller: Caller) -> list[Stored]:
+    async def seen_by(self, caller: Caller) -> list[StoredSnapshot]:
         return (
             await self.of(caller.workspace)
             if caller.workspace
@@ -91,7 +91,7 @@ class Snapshots:
             if snapshot.sandbox_id == sandbox_id:
                 await done.wait()
 
-    async def find(self, caller: Caller, name: str) -> Stored:
+    async def find(self, caller: Caller, name: str) -> StoredSnapshot:
         start = f"snap-{name.strip().lower().removeprefix('snap-')}"
         found = [one for one in await self.seen_by(caller) if one.snapshot.id.startswith(start)]
         if not found or start == "snap-":
@@ -129,7 +129,7 @@ class Snapshots:
             workspace=caller.workspace,
             created_at=datetime.now(UTC),
         )
-        begun = Stored(snapshot, host.endpoint)
+        begun = StoredSnapshot(snapshot, host.endpoint)
         with _noted(self._taking, begun):
             try:
                 await self._database.write(lambda db: snapshots.put(db, begun, whole=False))
@@ -138,7 +138,7 @@ class Snapshots:
                 act = caller.act("snapshot.take", target=sandbox.target, run_id=run_id, detail=detail)
 
                 def record(connection: sqlite3.Connection) -> None:
-                    snapshots.put(connection, Stored(snapshot, host.endpoint), whole=True)
+                    snapshots.put(connection, StoredSnapshot(snapshot, host.endpoint), whole=True)
                     audit.append(connection, act)
 
                 await self._database.write(record, urgent=True)
@@ -148,7 +148,7 @@ class Snapshots:
                 raise
         return snapshot
 
-    async def remove(self, caller: Caller, stored: Stored) -> None:
+    async def remove(self, caller: Caller, stored: StoredSnapshot) -> None:
         snapshot = stored.snapshot
         self.require_staying(snapshot.id)
         if users := [one.target if caller.sees(one) else "the owner" for one in self._made_from(snapshot.id)]:
@@ -200,7 +200,7 @@ class Snapshots:
     async def _set_whole(self, snapshot: Snapshot, *, whole: bool) -> None:
         await self._database.write(lambda db: snapshots.set_whole(db, snapshot.id, whole=whole), urgent=True)
 
-    async def _discard(self, stored: Stored, *, certain: bool) -> None:
+    async def _discard(self, stored: StoredSnapshot, *, certain: bool) -> None:
         snapshot = stored.snapshot
         with suppress(RunwatchError):  # the row stays, for the next sweep
             found = await self._hosts.at(snapshot.host, stored.endpoint).sandboxes.remove_snapshot(
@@ -211,7 +211,7 @@ class Snapshots:
 
 
 @contextmanager
-def _noted(works: dict[str, _Work], stored: Stored) -> Iterator[None]:
+def _noted(works: dict[str, _Work], stored: StoredSnapshot) -> Iterator[None]:
     works[stored.snapshot.id] = _Work(stored, asyncio.Event())
     try:
         yield

@@ -5,13 +5,12 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from runwatch.core.disk import write_private
 from runwatch.core.model.errors import InvalidInput, TooLarge
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 from runwatch.core.model.settings import CommandSettings
 from runwatch.core.model.units import format_duration, parse_duration
-from runwatch.core.settings.checking import checked
-from runwatch.core.settings.loading import LARGEST_FILE, load
-from runwatch.core.settings.writing import write_private
+from runwatch.core.settings.loader import LARGEST_FILE, convert_table, load_toml
 
 FILE_NAME = "commands.toml"
 FORMAT = 1
@@ -25,7 +24,7 @@ class _File(Struct):
 
 
 def read_commands(file: Path) -> dict[str, CommandSettings]:
-    return load(file, _interpret)
+    return load_toml(file, _interpret)
 
 
 def write_commands(file: Path, commands: dict[str, CommandSettings]) -> None:
@@ -36,7 +35,7 @@ def write_commands(file: Path, commands: dict[str, CommandSettings]) -> None:
     if len(content) > LARGEST_FILE:
         raise TooLarge("the saved commands would be over the limit of 1 MiB; remove one, or save less")
     try:
-        checked({"commands": tables}, _File)
+        convert_table({"commands": tables}, _File)
     except InvalidInput as error:  # written, it would make the whole file unreadable
         raise InvalidInput(f"it can't be saved: {error.message}") from None
     write_private(file, content)
@@ -90,7 +89,7 @@ def _interpret(table: dict[str, object]) -> dict[str, CommandSettings]:
     # Before the keys, since a later format may have others.
     if isinstance(found := table.get("format"), int) and found > FORMAT:
         raise InvalidInput(f"its format is {found}; upgrade runwatch, or move the file away")
-    return checked(table, _File).commands
+    return convert_table(table, _File).commands
 
 
 def _table(command: CommandSettings) -> dict[str, object]:

@@ -14,8 +14,7 @@ from msgspec.structs import replace
 from runwatch.core.model.errors import InvalidInput, NotFound
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.runs import ListRuns, Run, RunOrder, RunSpec, Status
-from runwatch.core.store.database import require_vacuum, stored_time
-from runwatch.core.store.filters import Conditions
+from runwatch.core.store.database import Conditions, require_vacuum, stored_time
 from runwatch.core.store.migrations import HAS_VALUES
 
 _decode_run = msgspec.json.Decoder(Run).decode

@@ -10,7 +10,7 @@ from runwatch.core.model.sandboxes import Sandbox, SandboxState
 from runwatch.core.store.database import require_vacuum
 
 
-class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class SandboxInternals(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a later supervisor needs to carry on with a sandbox."""
 
     endpoint: Endpoint
@@ -33,7 +33,7 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
 def insert(
     connection: sqlite3.Connection,
     sandbox: Sandbox,
-    plan: Plan,
+    plan: SandboxInternals,
     key: str | None = None,
     fingerprint: str = "",
 ) -> None:
@@ -47,7 +47,7 @@ def insert(
     )
 
 
-def update(connection: sqlite3.Connection, sandbox: Sandbox, plan: Plan) -> None:
+def update(connection: sqlite3.Connection, sandbox: Sandbox, plan: SandboxInternals) -> None:
     connection.execute(
         "UPDATE sandboxes SET gone = ?, record = ?, plan = ? WHERE id = ? AND NOT gone",
         (sandbox.state.gone, _json(sandbox), _json(plan), sandbox.id),
@@ -57,9 +57,9 @@ def update(connection: sqlite3.Connection, sandbox: Sandbox, plan: Plan) -> None
         require_vacuum(connection)
 
 
-def live(connection: sqlite3.Connection) -> list[tuple[Sandbox, Plan]]:
+def live(connection: sqlite3.Connection) -> list[tuple[Sandbox, SandboxInternals]]:
     rows = connection.execute("SELECT record, plan FROM sandboxes WHERE NOT gone ORDER BY number")
-    return [(_record(record), msgspec.json.decode(plan, type=Plan)) for record, plan in rows]
+    return [(_record(record), msgspec.json.decode(plan, type=SandboxInternals)) for record, plan in rows]
 
 
 def latest(

@@ -9,12 +9,12 @@ from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.sandboxes import Snapshot
 
 
-class Stored(NamedTuple):
+class StoredSnapshot(NamedTuple):
     snapshot: Snapshot
     endpoint: Endpoint
 
 
-def put(connection: sqlite3.Connection, stored: Stored, *, whole: bool) -> None:
+def put(connection: sqlite3.Connection, stored: StoredSnapshot, *, whole: bool) -> None:
     snapshot = stored.snapshot
     connection.execute(
         "REPLACE INTO snapshots (id, workspace, whole, record, endpoint) VALUES (?, ?, ?, ?, ?)",
@@ -30,21 +30,23 @@ def delete(connection: sqlite3.Connection, snapshot_id: str) -> None:
     connection.execute("DELETE FROM snapshots WHERE id = ?", (snapshot_id,))
 
 
-def newest_first(connection: sqlite3.Connection, workspace: str | None) -> list[Stored]:
+def newest_first(connection: sqlite3.Connection, workspace: str | None) -> list[StoredSnapshot]:
     return _select(connection, "whole AND workspace IS ? ORDER BY number DESC", workspace)
 
 
-def of_everyone(connection: sqlite3.Connection) -> list[Stored]:
+def of_everyone(connection: sqlite3.Connection) -> list[StoredSnapshot]:
     return _select(connection, "whole ORDER BY number DESC")
 
 
-def partial(connection: sqlite3.Connection) -> list[Stored]:
+def partial(connection: sqlite3.Connection) -> list[StoredSnapshot]:
     return _select(connection, "NOT whole")
 
 
-def _select(connection: sqlite3.Connection, condition: str, *parameters: object) -> list[Stored]:
+def _select(connection: sqlite3.Connection, condition: str, *parameters: object) -> list[StoredSnapshot]:
     rows = connection.execute(f"SELECT record, endpoint FROM snapshots WHERE {condition}", parameters)
     return [
-        Stored(msgspec.json.decode(record, type=Snapshot), msgspec.json.decode(endpoint, type=Endpoint))
+        StoredSnapshot(
+            msgspec.json.decode(record, type=Snapshot), msgspec.json.decode(endpoint, type=Endpoint)
+        )
         for record, endpoint in rows
     ]

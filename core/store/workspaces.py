@@ -10,7 +10,7 @@ from runwatch.core.model.access import AGENT, Credential, Workspace
 from runwatch.core.model.hosts import Ambient, Endpoint
 
 
-class Bound(Struct, frozen=True, kw_only=True):
+class ResolvedWorkspace(Struct, frozen=True, kw_only=True):
     """A workspace, with what its names meant when the owner gave them."""
 
     workspace: Workspace
@@ -23,7 +23,7 @@ class Bound(Struct, frozen=True, kw_only=True):
     network_untried: bool = False  # it had an open one, which it keeps if its host can't enforce `public`
 
 
-def put(connection: sqlite3.Connection, bound: Bound) -> Bound:
+def put(connection: sqlite3.Connection, bound: ResolvedWorkspace) -> ResolvedWorkspace:
     name = bound.workspace.name
     if not bound.first_seq:
         _disown(connection, name)
@@ -48,9 +48,9 @@ def _disown(connection: sqlite3.Connection, name: str) -> None:
     )
 
 
-def every(connection: sqlite3.Connection) -> list[Bound]:
+def every(connection: sqlite3.Connection) -> list[ResolvedWorkspace]:
     rows = connection.execute("SELECT record FROM workspaces ORDER BY name")
-    return [msgspec.json.decode(record, type=Bound) for (record,) in rows]
+    return [msgspec.json.decode(record, type=ResolvedWorkspace) for (record,) in rows]
 
 
 def put_credential(connection: sqlite3.Connection, credential: Credential, digest: str) -> None:

@@ -4,23 +4,25 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from runwatch.core.access.allow_list import needs_approval
-from runwatch.core.access.fence import Fence
 from runwatch.core.access.grants import granted_names
-from runwatch.core.access.roster import Roster
+from runwatch.core.access.policy import needs_approval
+from runwatch.core.access.registry import AccessRegistry
+from runwatch.core.access.scope import WorkspaceScope
 from runwatch.core.model.access import Permission
 from runwatch.core.model.hosts import Target, TargetState
 from runwatch.core.model.settings import Settings
 from runwatch.core.runs.live import LiveRun
-from runwatch.core.sandboxes import allowance
+from runwatch.core.sandboxes import validation
 from runwatch.core.sandboxes.manager import SandboxManager
-from runwatch.core.store.workspaces import Bound
+from runwatch.core.store.workspaces import ResolvedWorkspace
 
 
 class RunAuthorizer:
     """Contacts no host, so nothing can change between its answer and what rests on that."""
 
-    def __init__(self, roster: Roster, sandboxes: SandboxManager, settings: Callable[[], Settings]) -> None:
+    def __init__(
+        self, roster: AccessRegistry, sandboxes: SandboxManager, settings: Callable[[], Settings]
+    ) -> None:
         self._roster, self._sandboxes, self._settings = roster, sandboxes, settings
 
     def permissions(self, live: LiveRun) -> frozenset[Permission]:
@@ -56,10 +58,12 @@ class RunAuthorizer:
             project=placement.project,
             sandbox=live.sandbox,
         )
-        fence = Fence(self._sandboxes.hosts, bound, lambda _: True)  # no sandbox changes its workspace
+        fence = WorkspaceScope(
+            self._sandboxes.hosts, bound, lambda _: True
+        )  # no sandbox changes its workspace
         return fence.includes(placement.host, placement.endpoint) and fence.admits(target)
 
-    def _approval_objection(self, live: LiveRun, bound: Bound) -> str | None:
+    def _approval_objection(self, live: LiveRun, bound: ResolvedWorkspace) -> str | None:
         spec, placement = live.spec, live.placement
         names = (*spec.secret_names, *placement.secret_names)
         if not placement.approval_due:
@@ -72,8 +76,8 @@ class RunAuthorizer:
                 return f"the secret {name} is no longer granted to its workspace"
         return None
 
-    def _sandbox_objection(self, live: LiveRun, bound: Bound) -> str | None:
+    def _sandbox_objection(self, live: LiveRun, bound: ResolvedWorkspace) -> str | None:
         kept = self._sandboxes.kept.get(live.sandbox or "")
-        if live.placement.staged and kept and not allowance.fits(kept.sandbox, bound):
+        if live.placement.staged and kept and not validation.is_allowed(kept.sandbox, bound):
             return "what its workspace allows for sandboxes was narrowed; ask again"
         return None

@@ -48,7 +48,9 @@ class Connection:
                 try:
                     if session := await self._greet():
                         with session.on_close:
-                            async with background_tasks(membership.guard(session, lambda: self._under_way)):
+                            async with background_tasks(
+                                membership.watch_access(session, lambda: self._under_way)
+                            ):
                                 await self._serve_requests(session)
                 except RunwatchError as error:
                     await self._send_last(error)
@@ -110,7 +112,7 @@ class Connection:
             try:
                 frame = await self._carry_out(session, request)
             except RunwatchError as error:
-                frame = wire.encode_error(await membership.told(session, request, error))
+                frame = wire.encode_error(await membership.error_for_caller(session, request, error))
             except Exception as error:
                 if isinstance(error, ConnectionError) and self._writer.is_closing():
                     return
@@ -118,7 +120,7 @@ class Connection:
                 what = type(error).__name__ if session.caller.membership else repr(error)
                 log = self._services.paths.supervisor_log
                 failure = RunwatchError(f"the supervisor failed ({what}); please report it, with {log}")
-                frame = wire.encode_error(await membership.told(session, request, failure))
+                frame = wire.encode_error(await membership.error_for_caller(session, request, failure))
             finally:
                 self._under_way = None
             await self._send(frame)
@@ -132,11 +134,11 @@ class Connection:
             self._services.current_settings()
         answer = operation.handle(session, request)
         if not isinstance(answer, AsyncGenerator):
-            return wire.encode(wire.Kind.REPLY, membership.shown(session, await answer))
+            return wire.encode(wire.Kind.REPLY, membership.reply_for_caller(session, await answer))
         async with aclosing(answer):
             async for reply in answer:
                 # The frame is not kept while the reader is slow.
-                self._writer.write(wire.encode(wire.Kind.REPLY, membership.shown(session, reply)))
+                self._writer.write(wire.encode(wire.Kind.REPLY, membership.reply_for_caller(session, reply)))
                 await self._writer.drain()
         return wire.encode(wire.Kind.END, None)
 

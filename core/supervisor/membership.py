@@ -3,16 +3,15 @@
 from collections.abc import Callable
 
 from runwatch.core.access import Caller, refusals_recorded
-from runwatch.core.access.binding import agents_workspace
-from runwatch.core.access.discretion import plain_error, plain_reply
+from runwatch.core.access.caller import permissions_of, record_refusal
 from runwatch.core.access.policy import rule_for
-from runwatch.core.access.roles import permissions_of
-from runwatch.core.access.trail import record_refusal
+from runwatch.core.access.registry import built_in_workspace
+from runwatch.core.access.scope import redact_error, redact_reply
 from runwatch.core.model.access import Role
 from runwatch.core.model.errors import NotAllowed, NotFound, RunwatchError
 from runwatch.core.model.hosts import Ambient
 from runwatch.core.model.request import Request
-from runwatch.core.store.workspaces import Bound
+from runwatch.core.store.workspaces import ResolvedWorkspace
 from runwatch.core.supervisor.services import Services, Session
 from runwatch.core.wire import Claim
 
@@ -23,7 +22,7 @@ async def admit(services: Services, claim: Claim, via: str, ambient: Ambient) ->
     via = "ssh" if claim.ssh_key is not None else via[:20]
     async with refusals_recorded(services.database, Caller(principal="unknown", via=via).act("sign_in")):
         if claim.agent:
-            built_in = await agents_workspace(services.hosts, ambient, services.last_good_settings())
+            built_in = await built_in_workspace(services.hosts, ambient, services.last_good_settings())
             return Caller.member(services.roster.admit_agent(built_in), via)
         credential = services.roster.identify(claim)
     # The name of a revoked one's workspace may be another's by now.
@@ -40,7 +39,7 @@ def refresh(session: Session) -> None:
         )
 
 
-async def told(session: Session, request: Request, error: RunwatchError) -> RunwatchError:
+async def error_for_caller(session: Session, request: Request, error: RunwatchError) -> RunwatchError:
     """The error as the caller may see it, once it is audited."""
     if not (membership := session.caller.membership):
         return error
@@ -52,17 +51,17 @@ async def told(session: Session, request: Request, error: RunwatchError) -> Runw
         # The command is left out, as it may hold a secret that nothing has masked.
         act = session.caller.act(rule_for(request).action, target=target)
         await record_refusal(session.services.database, act, error)
-    return plain_error(error, membership.bound, session.services.paths)
+    return redact_error(error, membership.bound, session.services.paths)
 
 
-def shown(session: Session, reply: object) -> object:
+def reply_for_caller(session: Session, reply: object) -> object:
     """Return a reply as the caller may see it."""
     if membership := session.caller.membership:
-        return plain_reply(reply, membership.bound, session.services.paths)
+        return redact_reply(reply, membership.bound, session.services.paths)
     return reply
 
 
-async def guard(session: Session, under_way: Callable[[], Request | None]) -> None:
+async def watch_access(session: Session, under_way: Callable[[], Request | None]) -> None:
     """Raises once the connection must end."""
     membership = session.caller.membership
     while membership:
@@ -74,7 +73,7 @@ async def guard(session: Session, under_way: Callable[[], Request | None]) -> No
                 raise NotAllowed(f"the workspace '{session.caller.workspace}' was changed; try again")
 
 
-def is_narrower(now: Bound, before: Bound) -> bool:
+def is_narrower(now: ResolvedWorkspace, before: ResolvedWorkspace) -> bool:
     return not (
         set(before.workspace.targets) <= set(now.workspace.targets)
         and set(before.target_hosts) <= set(now.target_hosts)

@@ -16,7 +16,7 @@ from runwatch.core.model.runs import Prune
 from runwatch.core.model.settings import Retention
 from runwatch.core.paths import Paths, socket_address
 from runwatch.core.store import audit
-from runwatch.core.store.restoring import RestoreCheck
+from runwatch.core.store.restore_check import RestoreCheck
 from runwatch.core.store.runs import Staleness
 from runwatch.core.supervisor import spools
 from runwatch.core.supervisor.connection import Connection

@@ -9,9 +9,9 @@ from functools import partial
 
 from runwatch.core.access import Caller
 from runwatch.core.access.grants import with_secrets
-from runwatch.core.access.roster import Roster
-from runwatch.core.bridge.bridge import bridged
-from runwatch.core.bridge.toolbox import Outside
+from runwatch.core.access.registry import AccessRegistry
+from runwatch.core.bridge.server import bridged
+from runwatch.core.bridge.tools import BridgeServices
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.environments import Environment
 from runwatch.core.hosts.reach import Reach
@@ -23,18 +23,17 @@ from runwatch.core.model.hosts import Target
 from runwatch.core.model.runs import Launch, Run
 from runwatch.core.model.settings import Settings
 from runwatch.core.paths import Paths
-from runwatch.core.previews.manager import Previews
+from runwatch.core.previews.manager import PreviewManager
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.runs.manager import RunManager
-from runwatch.core.sandboxes.carrying import Carrier
-from runwatch.core.sandboxes.finding import find_target, reach_of
+from runwatch.core.sandboxes.lookup import find_target, reach_of, ready_for_use
 from runwatch.core.sandboxes.manager import SandboxManager
-from runwatch.core.sandboxes.restarting import ready_for_use
-from runwatch.core.settings.loading import load_settings
+from runwatch.core.sandboxes.snapshot_runs import SnapshotRuns
+from runwatch.core.settings.loader import load_settings
 from runwatch.core.store import runs
 from runwatch.core.store.database import Database
 from runwatch.core.supervisor.authorizer import RunAuthorizer
-from runwatch.core.supervisor.erasing import Eraser
+from runwatch.core.supervisor.eraser import Eraser
 
 
 class Services:
@@ -49,16 +48,16 @@ class Services:
         self._settings_stamp: object = ()
         self.last_good_settings()
         self.database = Database(paths.database)
-        self.roster = Roster(self.database)
+        self.roster = AccessRegistry(self.database)
         self.hosts = HostRegistry(paths)
         self.runs = RunManager(paths, self.database, self.hosts, lambda: self.settings.limits)
         self.eraser = Eraser(paths, self.database, self.runs)
-        self.previews = Previews(paths, self.database, self.hosts, self.runs.pool)
+        self.previews = PreviewManager(paths, self.database, self.hosts, self.runs.pool)
         self.sandboxes = SandboxManager(paths, self.database, self.hosts, self.runs)
-        self.runs.stage = Carrier(self.sandboxes, lambda: self.settings)
+        self.runs.stage = SnapshotRuns(self.sandboxes, lambda: self.settings)
         rechecker = RunAuthorizer(self.roster, self.sandboxes, self.last_good_settings)
         self.runs.objection = rechecker.objection
-        outside = Outside(
+        outside = BridgeServices(
             self.database, rechecker.permissions, self.previews, self.current_settings, paths.config_dir
         )
         self.runs.bridge = partial(bridged, outside)

@@ -14,8 +14,8 @@ import msgspec
 from msgspec.structs import replace
 
 from runwatch.core.access import Caller, refusals_recorded
-from runwatch.core.access.allow_list import needs_approval
 from runwatch.core.access.grants import own_names
+from runwatch.core.access.policy import needs_approval
 from runwatch.core.hosts.base import Host
 from runwatch.core.model.errors import Conflict, RunwatchError, TooMany, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, Target, TargetState

@@ -15,7 +15,7 @@ from runwatch.core.model.hosts import AddHost, Endpoint, RemoveHost
 from runwatch.core.model.runs import RunSpec, StartRun, WaitRun
 from runwatch.core.model.sandboxes import RemoveSandbox
 from runwatch.core.model.settings import Settings
-from runwatch.core.settings.checking import checked
+from runwatch.core.settings.loader import convert_table
 from tests.cli.driver import environment
 from tests.cli.reference import PAGE, contexts
 from tests.lab import images
@@ -56,7 +56,7 @@ def test_every_command_line_in_the_manual_is_accepted():
 
 def test_the_settings_for_a_coding_agent_grant_it_its_tool():
     [text] = re.findall(r"```toml\n(.*?)```", (DOCS / "agents.md").read_text(), re.DOTALL)
-    settings = checked(tomllib.loads(text), Settings)
+    settings = convert_table(tomllib.loads(text), Settings)
     assert list(settings.workspaces["owner"].tools) == list(settings.tools) == ["file_ticket"]
 
 

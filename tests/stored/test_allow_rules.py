@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runwatch.core.access.allow_list import needs_approval
+from runwatch.core.access.policy import needs_approval
 from runwatch.core.model.access import check_rule
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.store import workspaces

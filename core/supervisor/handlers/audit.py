@@ -14,9 +14,9 @@ from runwatch.core.model.audit import (
     parse_head,
 )
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.store import audit_chain, audit_search, audit_verifier
-from runwatch.core.store.audit_search import LOWEST_SEQ
-from runwatch.core.store.filters import Conditions
+from runwatch.core.store import audit, audit_verifier
+from runwatch.core.store.audit import LOWEST_SEQ
+from runwatch.core.store.database import Conditions
 from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.handlers.runs import check_limit
 from runwatch.core.supervisor.services import Session
@@ -28,20 +28,20 @@ LONGEST_FILTER = 2000  # escaped, it must fit SQLite's limit on a pattern
 async def list_audit(session: Session, request: ListAudit) -> list[AuditEntry]:
     check_limit(request.limit)
     where, seqs = await _visible(session, request, before=request.before)
-    pages = audit_search.pages(session.services.database, where, seqs[::-1], request.limit)
+    pages = audit.pages(session.services.database, where, seqs[::-1], request.limit)
     return [entry async for page in pages for entry in page]
 
 
 @handles(ExportAudit)
 async def export_audit(session: Session, request: ExportAudit) -> AsyncGenerator[list[AuditEntry], None]:
     where, seqs = await _visible(session, request, after=request.after)
-    async for page in audit_search.pages(session.services.database, where, seqs):
+    async for page in audit.pages(session.services.database, where, seqs):
         yield page
 
 
 @handles(GetAuditHead, needs_settings=False)
 async def get_audit_head(session: Session, request: GetAuditHead) -> AuditHead:
-    return await session.services.database.read(audit_chain.head)
+    return await session.services.database.read(audit_verifier.head)
 
 
 @handles(VerifyAudit, needs_settings=False)
@@ -58,9 +58,9 @@ async def _visible(
         if isinstance(value := getattr(wanted, name), str) and len(value) > LONGEST_FILTER:
             raise InvalidInput(f"the filter on {name} is over {LONGEST_FILTER:,} characters; shorten it")
     run_id = None if wanted.run is None else (await session.find_run(wanted.run))[0].id
-    where = audit_search.matching(wanted, run_id).add("workspace = ?", session.caller.workspace)
+    where = audit.matching(wanted, run_id).add("workspace = ?", session.caller.workspace)
     start = LOWEST_SEQ if after is None else after + 1
     if session.caller.workspace:
         start = max(start, session.caller.audit_from)
-    stop = await session.services.database.read(audit_search.newest_seq) + 1
+    stop = await session.services.database.read(audit.newest_seq) + 1
     return where, range(start, stop if before is None else min(stop, before))

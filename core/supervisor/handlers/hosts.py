@@ -22,7 +22,7 @@ from runwatch.core.model.hosts import (
     RemoveHost,
 )
 from runwatch.core.model.sandboxes import Network
-from runwatch.core.sandboxes import proxies
+from runwatch.core.sandboxes.network import choose_proxies
 from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Session
 
@@ -141,7 +141,7 @@ async def docker_warnings(session: Session, info: HostInfo) -> list[str]:
     for whose, theirs, network in others:
         try:
             configured = await config.proxies(info.endpoint, theirs)
-            choice = await proxies.choose(configured, network, exempt, owners=False)
+            choice = await choose_proxies(configured, network, exempt, owners=False)
         except HostFailed as error:
             found.append(f"the sandboxes of {whose} can't be made, as {error.message}")
         else:

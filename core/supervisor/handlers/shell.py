@@ -13,7 +13,7 @@ from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput
 from runwatch.core.model.hosts import OpenShell, ShellOutput, WriteShell
 from runwatch.core.runs import shell as shells
 from runwatch.core.runs.shell import Shell
-from runwatch.core.store.audit import Act
+from runwatch.core.store.audit import AuditEvent
 from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Session
 
@@ -74,7 +74,7 @@ async def write_shell(session: Session, request: WriteShell) -> None:
         await shell.write(request.data)
 
 
-async def _start(session: Session, request: OpenShell) -> tuple[Shell, Act, float]:
+async def _start(session: Session, request: OpenShell) -> tuple[Shell, AuditEvent, float]:
     services, caller = session.services, session.caller
     act = caller.act("shell.open", "accepted", target=request.target[:LONGEST_OPTION])
     async with refusals_recorded(services.database, act):

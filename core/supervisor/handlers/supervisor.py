@@ -5,7 +5,7 @@ import os
 
 import runwatch
 from runwatch.core.access import record_if_possible
-from runwatch.core.access.discretion import plain_settings
+from runwatch.core.access.scope import redact_settings
 from runwatch.core.model.settings import Settings
 from runwatch.core.model.supervisor import GetSettings, GetStatus, StopSupervisor, SupervisorStatus
 from runwatch.core.supervisor.handlers import handles
@@ -15,7 +15,7 @@ from runwatch.core.supervisor.services import Session
 @handles(GetSettings)
 async def get_settings(session: Session, request: GetSettings) -> Settings:
     membership = session.caller.membership
-    return plain_settings(session.services.settings, membership.bound if membership else None)
+    return redact_settings(session.services.settings, membership.bound if membership else None)
 
 
 @handles(GetStatus, needs_settings=False)

@@ -6,7 +6,7 @@ from runwatch.core.access.policy import RULES
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.access import AddWorkspace, CreateToken, Role, Workspace
 from runwatch.core.model.audit import ExportAudit, ListAudit
-from runwatch.core.store.audit import Act, append
+from runwatch.core.store.audit import AuditEvent, append
 from tests.cli.driver import only_line
 from tests.cli.reference import PAGE
 from tests.trails import opened, write_trail
@@ -21,7 +21,7 @@ def token(shared_home):
         token = owner.call(CreateToken("oncall", "shop", Role.ADMIN)).token
     with opened(shared_home) as connection:
         for name in (None, "shop", "lab"):
-            act = Act(
+            act = AuditEvent(
                 principal="ci", workspace=name, via="cli", action="run.start", outcome="done", detail=name
             )
             append(connection, act)

@@ -1,6 +1,6 @@
 import pytest
 
-from runwatch.core.access.allow_list import needs_approval
+from runwatch.core.access.policy import needs_approval
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.access import Approval, CredentialKind, RevokeCredential, Workspace
 from runwatch.core.model.approvals import (

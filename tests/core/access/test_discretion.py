@@ -5,19 +5,19 @@ from pathlib import Path
 
 import pytest
 
-from runwatch.core.access.discretion import plain_reply, scrubbed
+from runwatch.core.access.scope import redact_message, redact_reply
 from runwatch.core.model.access import Workspace
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import HostUnreachable, NotAllowed
 from runwatch.core.model.hosts import AddHost, Ambient, EditHost, Endpoint, ListTargets
 from runwatch.core.model.runs import ListRuns, RunSpec, StartRun
 from runwatch.core.model.sandboxes import ListSandboxes, SandboxList
-from runwatch.core.store.workspaces import Bound
+from runwatch.core.store.workspaces import ResolvedWorkspace
 from tests.core.access.team import Team
 from tests.lab.lab import free_port
 from tests.waiting import until
 
-BOUND = Bound(
+BOUND = ResolvedWorkspace(
     workspace=Workspace(name="shop"),
     id="1",
     endpoints={"prod": Endpoint(url="tcp://10.1.2.3:2376", tls_dir="/etc/keys/prod")},
@@ -83,7 +83,7 @@ def test_a_read_only_name_outside_the_workspace_is_not_told(team):
 )
 def test_only_what_is_the_servers_is_left_out(message, told):
     folders = [Path("/srv/state")]
-    assert scrubbed(message, BOUND, folders) == told
-    assert plain_reply([SandboxList([], {"prod": message})], BOUND, folders) == [
+    assert redact_message(message, BOUND, folders) == told
+    assert redact_reply([SandboxList([], {"prod": message})], BOUND, folders) == [
         SandboxList([], {"prod": told})
     ]

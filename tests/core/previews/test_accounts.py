@@ -13,7 +13,7 @@ import pytest
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import Conflict
 from runwatch.core.model.previews import ListPreviews
-from runwatch.core.previews import accounts
+from runwatch.core.previews import listener as accounts
 from tests.core.previews.helpers import beside, expose, port_of, works
 from tests.programs import require
 

@@ -22,8 +22,8 @@ from runwatch.core.model.sandboxes import (
     SandboxState,
     TakeSnapshot,
 )
-from runwatch.core.sandboxes.carrying import Carrier
-from runwatch.core.sandboxes.kept import Kept
+from runwatch.core.sandboxes.live import LiveSandbox
+from runwatch.core.sandboxes.snapshot_runs import SnapshotRuns
 from tests.core.sandboxes.yard import on_each_provider, on_one_host
 from tests.sites import in_background
 from tests.waiting import until
@@ -83,13 +83,13 @@ def test_a_run_holds_its_snapshot_while_its_choice_is_still_being_saved(docker):
         shown_at_the_write.append(kept.sandbox.snapshot)
         raise ConnectionAbortedError
 
-    kept = Kept(sandbox, Mock(fate=None, fresh=False), None, {}, Mock(write=write), lambda: None)
+    kept = LiveSandbox(sandbox, Mock(fate=None, fresh=False), None, {}, Mock(write=write), lambda: None)
     manager = Mock(kept={sandbox.id: kept}, snapshots=Mock(latest=AsyncMock(return_value=latest)))
     live = Mock(
         sandbox=sandbox.id, placement=Mock(target_id="", outcome=None, endpoint=Endpoint(url="local"))
     )
     with pytest.raises(ConnectionAbortedError):
-        asyncio.run(Carrier(manager, lambda: 1).set_up(live))
+        asyncio.run(SnapshotRuns(manager, lambda: 1).set_up(live))
     assert shown_at_the_write == [latest.id]
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from runwatch.core.model.settings import CommandSettings, Settings
-from runwatch.core.settings.checking import checked
+from runwatch.core.settings.loader import convert_table
 
 PAGE = (Path(__file__).parents[3] / "docs/settings.md").read_text()
 DEFAULTS = dict(re.findall(r"^\| `(\w+\.(?!toml)\w+)` \| `?(.+?)`? \|", PAGE, re.MULTILINE))
@@ -18,7 +18,7 @@ def test_the_page_lists_every_key_and_no_other():
 
 def test_the_defaults_on_the_page_are_the_real_ones():
     text = "\n".join(f"{key} = {value}" for key, value in DEFAULTS.items() if value != "none")
-    assert checked(tomllib.loads(text), Settings) == Settings()
+    assert convert_table(tomllib.loads(text), Settings) == Settings()
     for key, value in DEFAULTS.items():
         table, name = key.split(".")
         assert (getattr(getattr(Settings(), table), name) is None) == (value == "none")
@@ -26,7 +26,7 @@ def test_the_defaults_on_the_page_are_the_real_ones():
 
 def test_the_examples_on_the_page_are_valid():
     examples = "".join(re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL))
-    settings = checked(tomllib.loads(examples), Settings)
+    settings = convert_table(tomllib.loads(examples), Settings)
     assert settings.limits.log_size == 4 << 30
     assert settings.commands["disk space"].command == ("df", "-h")
 

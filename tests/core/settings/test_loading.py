@@ -6,8 +6,7 @@ from msgspec import Struct
 
 from runwatch.core.model.errors import InvalidInput, InvalidSettings
 from runwatch.core.model.settings import Duration, Settings, Size
-from runwatch.core.settings.checking import checked
-from runwatch.core.settings.loading import load_settings
+from runwatch.core.settings.loader import convert_table, load_settings
 
 CLEAN = """\
 # größer
@@ -134,7 +133,7 @@ class Grown(Struct):
 
 def test_lists_and_tables_of_structs_are_read_from_the_struct_alone():
     table = {"flavors": {"big": {"memory": "1k"}}, "spares": [{"memory": 5}], "pauses": [1, "2m"]}
-    assert checked(table, Grown) == Grown({"big": Flavor(1024)}, (Flavor(5),), [1000, 120_000])
+    assert convert_table(table, Grown) == Grown({"big": Flavor(1024)}, (Flavor(5),), [1000, 120_000])
 
 
 @pytest.mark.parametrize(
@@ -154,5 +153,5 @@ def test_lists_and_tables_of_structs_are_read_from_the_struct_alone():
 )
 def test_a_mistake_inside_a_list_or_table_is_named_by_its_whole_key(table, message):
     with pytest.raises(InvalidInput) as raised:
-        checked(table, Grown)
+        convert_table(table, Grown)
     assert raised.value.message == message

@@ -11,7 +11,7 @@ from runwatch.core.model.errors import Conflict, InvalidInput, InvalidSettings, 
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.model.saved import ListSaved, RemoveSaved, SaveCommand, SavedCommand
 from runwatch.core.settings.commands import from_spec, read_commands, to_spec, write_commands
-from runwatch.core.settings.loading import load_settings
+from runwatch.core.settings.loader import load_settings
 
 UPTIME = RunSpec(target="", command=("uptime",))
 WRITTEN = """

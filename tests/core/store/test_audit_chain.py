@@ -4,9 +4,8 @@ import pytest
 
 from runwatch.core.model.audit import ExportAudit, GetAuditHead, ListAudit, VerifyAudit
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.store import audit_chain
-from runwatch.core.store.audit import COLUMNS
-from runwatch.core.store.audit_rows import SELECT, any_bytes
+from runwatch.core.store import audit_verifier
+from runwatch.core.store.audit import COLUMNS, SELECT, tolerating_bad_text
 from tests.trails import opened, tamper, write_trail
 
 SIX = [
@@ -83,8 +82,10 @@ def test_any_change_to_a_column_blames_that_entry_alone_and_hides_no_other(reade
     ):
         write_trail(home, SIX)
         tamper(home, f"UPDATE audit SET {column} = {value} WHERE seq = 3")
-        with opened(home) as connection, any_bytes(connection):
-            assert faults(audit_chain.verify(connection.execute(SELECT), None)) == [("changed", 3)], value
+        with opened(home) as connection, tolerating_bad_text(connection):
+            assert faults(audit_verifier.verify_rows(connection.execute(SELECT), None)) == [("changed", 3)], (
+                value
+            )
         for text in (None, "echo shop"):
             listed = reader.call(ListAudit(text=text))
             assert [entry for entry in listed if entry.seq != 3] == others, value
@@ -116,6 +117,6 @@ def test_a_damaged_page_of_the_database_is_a_fault_with_a_place(tmp_path):
     data[page : page + 4096] = bytes(4096)
     (tmp_path / "runwatch.db").write_bytes(data)
     with opened(tmp_path) as connection:
-        [(kind, seq)] = faults(audit_chain.verify(connection.execute(SELECT), None))
+        [(kind, seq)] = faults(audit_verifier.verify_rows(connection.execute(SELECT), None))
     assert kind == "unreadable"
     assert 250 < seq <= 301

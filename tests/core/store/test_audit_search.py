@@ -6,10 +6,9 @@ import pytest
 
 from runwatch.core.model.audit import ExportAudit, ListAudit
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.store import audit_search
-from runwatch.core.store.audit_search import PAGE_ENTRIES, STRETCH
-from runwatch.core.store.database import Database
-from runwatch.core.store.filters import Conditions
+from runwatch.core.store import audit
+from runwatch.core.store.audit import PAGE_ENTRIES, STRETCH
+from runwatch.core.store.database import Conditions, Database
 from tests.trails import tamper, write_trail
 
 
@@ -48,16 +47,16 @@ def test_matches_are_found_on_both_sides_of_a_stretch_and_beyond_one_with_none(r
     assert [seq for page in exported(reader, principal="ci") for seq in page] == seqs
 
 
-@pytest.mark.parametrize("seqs", [range(1, 1001), range(1000, audit_search.LOWEST_SEQ, -1)])
+@pytest.mark.parametrize("seqs", [range(1, 1001), range(1000, audit.LOWEST_SEQ, -1)])
 def test_reading_ahead_between_clusters_of_matches_skips_and_repeats_none(tmp_path, monkeypatch, seqs):
-    monkeypatch.setattr(audit_search, "STRETCH", 7)
-    monkeypatch.setattr(audit_search, "PAGE_ENTRIES", 2)
+    monkeypatch.setattr(audit, "STRETCH", 7)
+    monkeypatch.setattr(audit, "PAGE_ENTRIES", 2)
     chance = random.Random(1)
     wanted = {start + step for start in chance.sample(range(1, 990), 25) for step in (0, 1, 3, 4)}
     write_trail(tmp_path, [{"principal": "oncall" if seq in wanted else "ci"} for seq in range(1, 1001)])
 
     async def found(database, limit):
-        pages = audit_search.pages(database, Conditions().add("principal = ?", "oncall"), seqs, limit)
+        pages = audit.pages(database, Conditions().add("principal = ?", "oncall"), seqs, limit)
         return [entry.seq async for page in pages for entry in page]
 
     with closing(Database(tmp_path / "runwatch.db")) as database:

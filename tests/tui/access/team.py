@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from runwatch.core.access.roles import permissions_of
+from runwatch.core.access.caller import permissions_of
 from runwatch.core.model.access import Approval, Identity, Role, Workspace
 from runwatch.core.model.approvals import ApproveRun, DenyRun, GetPending, PendingApproval
 from runwatch.core.model.runs import RunSpec, Status

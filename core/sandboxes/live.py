@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sqlite3
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,18 +14,20 @@ from runwatch.core.hosts.base import Host
 from runwatch.core.model.errors import RunwatchError, StorageFailed
 from runwatch.core.model.hosts import Ambient
 from runwatch.core.model.sandboxes import PullProgress, Sandbox, SandboxState
+from runwatch.core.runs.live import LiveRun
 from runwatch.core.store import audit, sandboxes
 from runwatch.core.store.database import Database
-from runwatch.core.store.sandboxes import Plan
+from runwatch.core.store.runs import StopCause
+from runwatch.core.store.sandboxes import SandboxInternals
 
 logger = logging.getLogger(__name__)
 
 
-class Kept:
+class LiveSandbox:
     def __init__(
         self,
         sandbox: Sandbox,
-        plan: Plan,
+        plan: SandboxInternals,
         host: Host,
         secrets: Mapping[str, str] | None,
         database: Database,
@@ -110,7 +113,7 @@ class Kept:
             self.plan = replace(self.plan, overdue_runs=(*self.plan.overdue_runs, *new))
             await self.save()
 
-    async def doom(self, fate: SandboxState, reason: str, act: audit.Act | None = None) -> None:
+    async def doom(self, fate: SandboxState, reason: str, act: audit.AuditEvent | None = None) -> None:
         """The first fate stands."""
         if not self.plan.fate:
             self.sandbox = replace(self.sandbox, state=SandboxState.REMOVING, reason=reason)
@@ -120,7 +123,7 @@ class Kept:
         await self.save(act)
         self.notify()
 
-    async def bury(self, act: audit.Act) -> None:
+    async def bury(self, act: audit.AuditEvent) -> None:
         sandbox = replace(self.sandbox, state=self.plan.fate)
         await self._write(
             sandbox, replace(self.plan, env={}, proxies={}, ambient=Ambient()), act, durable=True
@@ -128,10 +131,12 @@ class Kept:
         self.sandbox, self.secrets = sandbox, {}
         self.notify()
 
-    async def save(self, act: audit.Act | None = None) -> None:
+    async def save(self, act: audit.AuditEvent | None = None) -> None:
         await self._write(self.sandbox, self.plan, act, durable=True)
 
-    async def _write(self, sandbox: Sandbox, plan: Plan, act: audit.Act | None, *, durable: bool) -> None:
+    async def _write(
+        self, sandbox: Sandbox, plan: SandboxInternals, act: audit.AuditEvent | None, *, durable: bool
+    ) -> None:
         """For what has happened already, and so must not fail for want of a disk."""
 
         def write(connection: sqlite3.Connection) -> None:
@@ -143,3 +148,56 @@ class Kept:
             await self._database.write(write, durable=durable, urgent=True)
         except StorageFailed as error:
             logger.warning("sandbox %s: %s", self.id, error)
+
+
+STOP_SECONDS = 10  # beyond the runs' own grace
+LONGEST_GRACE_SECONDS = 20
+
+
+class RunIndex:
+    def __init__(self, on_change: Callable[[str], None]) -> None:
+        self._on_change = on_change
+        self._runs: dict[str, set[LiveRun]] = {}
+
+    def notice(self, live: LiveRun) -> None:
+        if not (sandbox := live.sandbox) or (live in self._runs.get(sandbox, ())) != live.status.finished:
+            return
+        self._runs[sandbox] = self._runs.get(sandbox, set()) ^ {live}
+        if not self._runs[sandbox]:
+            del self._runs[sandbox]
+        self._on_change(sandbox)
+
+    def count(self, sandbox_id: str) -> int:
+        return len(self._runs.get(sandbox_id, ()))
+
+    def keeps(self, sandbox_id: str) -> bool:
+        """Says whether a run still needs it. One that it was made for does until it has its snapshot."""
+        return any(live.placement.staged or not live.placement.outcome for live in self.runs(sandbox_id))
+
+    def runs(self, sandbox_id: str) -> list[LiveRun]:
+        return list(self._runs.get(sandbox_id, ()))
+
+    async def clear(self, sandbox_id: str, reason: str) -> None:
+        await self.cancel(sandbox_id, reason)
+        await self.await_endings(sandbox_id)
+
+    async def cancel(self, sandbox_id: str, reason: str) -> None:
+        runs = self.under_way(sandbox_id)
+        await asyncio.gather(*(live.request_stop(StopCause.CANCEL, reason) for live in runs))
+
+    async def await_endings(self, sandbox_id: str) -> None:
+        """So that each ends with all its output. One that won't stop goes with the sandbox."""
+        runs = self.under_way(sandbox_id)
+        grace = min(max((live.spec.grace_ms for live in runs), default=0) / 1000, LONGEST_GRACE_SECONDS)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(grace + STOP_SECONDS):
+                for live in runs:
+                    await _ended(live)
+
+    def under_way(self, sandbox_id: str) -> list[LiveRun]:
+        """Those whose ending is not known yet."""
+        return [live for live in self._runs.get(sandbox_id, ()) if not live.placement.outcome]
+
+
+async def _ended(live: LiveRun) -> None:
+    await live.until(lambda: live.status.finished or live.placement.outcome)

@@ -1,20 +1,30 @@
 """From what a user typed to a sandbox, or to any target, with what became of a sandbox that is gone."""
 
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from runwatch.core.access import Caller
-from runwatch.core.access.fence import Fence
+from runwatch.core.access import Caller, record
+from runwatch.core.access.scope import WorkspaceScope
 from runwatch.core.hosts import lookup
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.messages import one_line, some
 from runwatch.core.hosts.reach import Reach
-from runwatch.core.model.errors import Conflict, InvalidInput, NotFound, RunwatchError
+from runwatch.core.model.errors import (
+    Conflict,
+    HostFailed,
+    HostUnreachable,
+    InvalidInput,
+    NotAllowed,
+    NotFound,
+    RunwatchError,
+)
 from runwatch.core.model.hosts import Target, TargetState
 from runwatch.core.model.sandboxes import SANDBOX_ID, SANDBOX_NAME, Sandbox, SandboxState, target_name
-from runwatch.core.sandboxes.expiry import TIME_UP, look, state_of
-from runwatch.core.sandboxes.kept import Kept
+from runwatch.core.sandboxes import deadline
+from runwatch.core.sandboxes.lifecycle import TIME_UP, look, read_deadline, state_of
+from runwatch.core.sandboxes.live import LiveSandbox
 from runwatch.core.sandboxes.manager import SandboxManager
 from runwatch.core.store import sandboxes
 
@@ -25,11 +35,11 @@ PAST = {
 }
 
 
-class Found(NamedTuple):
+class FoundSandbox(NamedTuple):
     sandbox: Sandbox
     host: Host
     target_id: str | None
-    kept: Kept | None  # None for another machine's
+    kept: LiveSandbox | None  # None for another machine's
 
     def running(self) -> str:
         """Its id as a target."""
@@ -42,7 +52,9 @@ class Found(NamedTuple):
 def reach_of(manager: SandboxManager, caller: Caller) -> Reach:
     if not caller.membership:
         return Reach(manager.hosts, caller.ambient)
-    return Fence(manager.hosts, caller.membership.bound, lambda id: _kept(manager, caller, id) is not None)
+    return WorkspaceScope(
+        manager.hosts, caller.membership.bound, lambda id: _kept(manager, caller, id) is not None
+    )
 
 
 async def find_target(
@@ -68,7 +80,7 @@ async def find_target(
     return host, target
 
 
-async def find_sandbox(manager: SandboxManager, caller: Caller, text: str) -> Found:
+async def find_sandbox(manager: SandboxManager, caller: Caller, text: str) -> FoundSandbox:
     if not (kept := await _own_by_id(manager, caller, text) or await _own_by_name(manager, caller, text)):
         try:
             host, target = await lookup.find_target(reach_of(manager, caller), text, None)
@@ -80,8 +92,8 @@ async def find_sandbox(manager: SandboxManager, caller: Caller, text: str) -> Fo
                 raise InvalidInput(
                     f"{target.target} is not a sandbox that runwatch created; see `runwatch sandbox ls`"
                 )
-            return Found(sandbox, host, target.id, None)
-    return Found(kept.sandbox, kept.host, kept.plan.target_id, kept)
+            return FoundSandbox(sandbox, host, target.id, None)
+    return FoundSandbox(kept.sandbox, kept.host, kept.plan.target_id, kept)
 
 
 async def recalled(host: Host, target: Target) -> Sandbox | None:
@@ -100,21 +112,21 @@ def gone(sandbox: Sandbox, fate: SandboxState) -> NotFound:
     )
 
 
-async def _require_alive(kept: Kept, target: Target) -> None:
+async def _require_alive(kept: LiveSandbox, target: Target) -> None:
     """One that is stopped may be past its deadline, or have ended for good."""
     if target.state is TargetState.STOPPED:
         await look(kept)
     _require_usable(kept)
 
 
-def _require_usable(kept: Kept) -> None:
+def _require_usable(kept: LiveSandbox) -> None:
     if kept.plan.fate:
         raise gone(kept.sandbox, kept.plan.fate)
     if kept.state is SandboxState.CREATING:
         raise Conflict(f"the sandbox {kept.sandbox.target} is still being created; try again in a moment")
 
 
-def _kept(manager: SandboxManager, caller: Caller, sandbox_id: str) -> Kept | None:
+def _kept(manager: SandboxManager, caller: Caller, sandbox_id: str) -> LiveSandbox | None:
     kept = manager.kept.get(sandbox_id)
     return kept if kept and caller.sees(kept.sandbox) else None
 
@@ -127,7 +139,7 @@ def _in_full(caller: Caller, name: str) -> str:
     )
 
 
-async def _own_by_id(manager: SandboxManager, caller: Caller, text: str) -> Kept | None:
+async def _own_by_id(manager: SandboxManager, caller: Caller, text: str) -> LiveSandbox | None:
     """Its record says where it is, so no other host is asked."""
     if not SANDBOX_ID.fullmatch(text):
         return None
@@ -140,7 +152,7 @@ async def _own_by_id(manager: SandboxManager, caller: Caller, text: str) -> Kept
     return kept
 
 
-async def _own_by_name(manager: SandboxManager, caller: Caller, text: str) -> Kept | None:
+async def _own_by_name(manager: SandboxManager, caller: Caller, text: str) -> LiveSandbox | None:
     host_name, slash, name = text.partition("/") if "/" in text else ("", "", text)
     reach, name = reach_of(manager, caller), _in_full(caller, name)
     if slash:
@@ -169,5 +181,72 @@ async def _explain_absence(manager: SandboxManager, caller: Caller, text: str) -
         raise gone(past, past.state)
 
 
-def failure_of(kept: Kept) -> RunwatchError:
+def failure_of(kept: LiveSandbox) -> RunwatchError:
     return kept.failure or gone(kept.sandbox, kept.plan.fate or SandboxState.FAILED)
+
+
+async def ready_for_use(manager: SandboxManager, caller: Caller, host: Host, target: Target) -> Target:
+    """Returns the target as it is once any snapshot of it is taken, and it is started if it was stopped."""
+    if not target.sandbox:
+        return target
+    kept = manager.kept.get(target.sandbox)
+    if target.state is TargetState.PAUSED or manager.snapshots.is_taking(target.sandbox):
+        await manager.snapshots.await_taken(target.sandbox)
+        target = await host.find(target.id) or target
+    if target.state not in (TargetState.STOPPED, TargetState.RESTARTING):
+        return target
+    try:
+        await manager.hosts.require_writable(host)
+    except NotAllowed:  # its files can still be read from outside
+        return target
+    if not (sandbox := kept.sandbox if kept else await recalled(host, target)):
+        raise NotFound(f"there is no target '{target.target}' any more; see `runwatch ps`")
+    await restart(manager, caller, FoundSandbox(sandbox, host, target.id, kept))
+    return replace(target, state=TargetState.RUNNING)
+
+
+async def restart(manager: SandboxManager, caller: Caller, found: FoundSandbox) -> None:
+    if found.kept:
+        await _restart_own(manager, caller, found.kept)
+    elif found.sandbox.expires_at <= datetime.now(UTC):
+        raise gone(replace(found.sandbox, reason=TIME_UP), SandboxState.EXPIRED)
+    else:
+        await _start(manager, caller, found.host, found.sandbox, found.running())
+        await deadline.ask(manager.pool, found.host, found.running(), restore=found.sandbox)
+
+
+async def _restart_own(manager: SandboxManager, caller: Caller, kept: LiveSandbox) -> None:
+    async with kept.turn:
+        await look(kept)
+        try:
+            if kept.state is SandboxState.STOPPED:
+                await _start(manager, caller, kept.host, kept.sandbox, kept.plan.target_id or "")
+        finally:
+            await look(kept)
+            if kept.plan.fate:
+                raise gone(kept.sandbox, kept.plan.fate)
+    try:
+        if kept.restarted or kept.state is not SandboxState.RUNNING:
+            await read_deadline(kept, manager.pool)
+    except deadline.NoAnswer as error:
+        raise _cannot_start(kept.sandbox, error) from None
+
+
+async def _start(
+    manager: SandboxManager, caller: Caller, host: Host, sandbox: Sandbox, target_id: str
+) -> None:
+    act = caller.act("sandbox.start", target=sandbox.target, detail=f"{sandbox.id} was stopped")
+    await record(manager.database, replace(act, workspace=sandbox.workspace))
+    try:
+        await host.sandboxes.start(sandbox, target_id)
+    except HostUnreachable:
+        raise
+    except HostFailed as error:
+        raise _cannot_start(sandbox, error) from None
+
+
+def _cannot_start(sandbox: Sandbox, error: HostFailed) -> HostFailed:
+    return HostFailed(
+        f"{sandbox.target} was stopped, and can't start again ({error.message});"
+        " `runwatch sandbox snapshot` can still save its files"
+    )

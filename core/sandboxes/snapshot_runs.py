@@ -16,16 +16,16 @@ from runwatch.core.model.settings import Settings
 from runwatch.core.runs.context import backoff
 from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.live import LiveRun
-from runwatch.core.sandboxes.finding import failure_of
-from runwatch.core.sandboxes.kept import Kept
+from runwatch.core.sandboxes.live import LiveSandbox
+from runwatch.core.sandboxes.lookup import failure_of
 from runwatch.core.sandboxes.manager import SandboxManager
-from runwatch.core.sandboxes.networks import with_network
+from runwatch.core.sandboxes.network import with_network
 from runwatch.core.store.runs import StopCause
 
 WORTH_KEEPING = (Status.SUCCEEDED, Status.FAILED, Status.TIMED_OUT)
 
 
-class Carrier:
+class SnapshotRuns:
     """Runs of one workspace on one host take turns, so that each starts from what the one before left."""
 
     def __init__(self, manager: SandboxManager, settings: Callable[[], Settings]) -> None:
@@ -77,7 +77,7 @@ class Carrier:
             return ending._replace(reason="; ".join(filter(None, [ending.reason, note])))
         return ending
 
-    async def _carry_on(self, live: LiveRun, kept: Kept | None, ending: Ending) -> Ending:
+    async def _carry_on(self, live: LiveRun, kept: LiveSandbox | None, ending: Ending) -> Ending:
         """Takes the next snapshot, and removes the sandbox unless that holds the only copy of the work."""
         taken, problems = None, []
         try:
@@ -112,7 +112,7 @@ class Carrier:
                 )
         return ending._replace(reason="; ".join(filter(None, [ending.reason, *problems])) or None)
 
-    async def _choose_origin(self, kept: Kept) -> None:
+    async def _choose_origin(self, kept: LiveSandbox) -> None:
         sandbox, plan = kept.sandbox, kept.plan
         if not (plan.fresh or sandbox.snapshot):
             image = None if plan.any_image else sandbox.image
@@ -123,7 +123,7 @@ class Carrier:
                 kept.show(snapshot=latest.id, image=latest.image)  # before any wait, so no removal slips in
                 await kept.save()
 
-    async def _snapshot(self, live: LiveRun, kept: Kept | None) -> Snapshot:
+    async def _snapshot(self, live: LiveRun, kept: LiveSandbox | None) -> Snapshot:
         run, snapshots, caller = live.run, self._manager.snapshots, _caller(live)
         delays, stopped_before = backoff(), live.placement.stop_cause
         taken = next((one for one, _ in await snapshots.of(run.workspace) if one.run_id == run.id), None)

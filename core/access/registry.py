@@ -9,12 +9,14 @@ import secrets
 import sqlite3
 from contextlib import suppress
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from runwatch.core.access.caller import Membership
-from runwatch.core.access.roles import permissions_of
+from runwatch.core.access.caller import Membership, permissions_of
+from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.messages import nearest, one_line
+from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.access import (
     AGENT,
     AGENT_IS_BUILT_IN,
@@ -23,12 +25,16 @@ from runwatch.core.model.access import (
     Permission,
     Role,
     Workspace,
+    check_rule,
+    fixed_words,
 )
-from runwatch.core.model.errors import NotAuthenticated, NotFound, StorageFailed
+from runwatch.core.model.errors import InvalidInput, NotAuthenticated, NotFound, StorageFailed, TooLarge
+from runwatch.core.model.hosts import Ambient, Endpoint
+from runwatch.core.model.settings import Settings
 from runwatch.core.store import audit, workspaces
-from runwatch.core.store.audit import Act
+from runwatch.core.store.audit import AuditEvent
 from runwatch.core.store.database import Database, Query
-from runwatch.core.store.workspaces import Bound
+from runwatch.core.store.workspaces import ResolvedWorkspace
 from runwatch.core.wire import Claim
 
 TOKEN = re.compile(r"rw_([0-9a-f]{12})[0-9a-f]{64}")
@@ -42,9 +48,9 @@ def new_token(credential_id: str) -> tuple[str, str]:
     return token, _hash(token)
 
 
-class Roster:
+class AccessRegistry:
     def __init__(self, database: Database) -> None:
-        self.workspaces: dict[str, Bound] = {}
+        self.workspaces: dict[str, ResolvedWorkspace] = {}
         self.credentials: dict[str, Credential] = {}
         self.changing = asyncio.Lock()  # held from a check to the change that rests on it
         self._hashes: dict[str, str] = {}
@@ -60,7 +66,7 @@ class Roster:
         for credential, digest in await self._database.read(workspaces.credentials):
             self.credentials[credential.id], self._hashes[credential.id] = credential, digest
 
-    def workspace(self, name: str) -> Bound:
+    def workspace(self, name: str) -> ResolvedWorkspace:
         if name == AGENT and name not in self.workspaces:
             raise NotFound(AGENT_IS_BUILT_IN, field="workspace")
         if name not in self.workspaces:
@@ -89,7 +95,7 @@ class Roster:
             )
         return self.credentials[found[1]]
 
-    def admit_agent(self, built_in: Bound) -> Membership:
+    def admit_agent(self, built_in: ResolvedWorkspace) -> Membership:
         """A workspace that the owner has named `agent` takes the place of the built-in one."""
         credential = Credential(
             id=f"{AGENT} {built_in.endpoints}",
@@ -144,15 +150,15 @@ class Roster:
                     await self._changed.wait()
         return now
 
-    async def put_workspace(self, bound: Bound, act: Act) -> None:
-        def write(connection: sqlite3.Connection) -> Bound:
+    async def put_workspace(self, bound: ResolvedWorkspace, act: AuditEvent) -> None:
+        def write(connection: sqlite3.Connection) -> ResolvedWorkspace:
             audit.append(connection, act)
             return workspaces.put(connection, bound)
 
         self.workspaces[bound.workspace.name] = await self._database.write(write)
         self._announce()
 
-    async def add_credential(self, credential: Credential, digest: str, act: Act) -> None:
+    async def add_credential(self, credential: Credential, digest: str, act: AuditEvent) -> None:
         def write(connection: sqlite3.Connection) -> None:
             workspaces.put_credential(connection, credential, digest)
             audit.append(connection, act)
@@ -160,7 +166,9 @@ class Roster:
         await self._database.write(write)
         self.credentials[credential.id], self._hashes[credential.id] = credential, digest
 
-    async def revoke(self, credentials: list[Credential], act: Act, workspace: str | None = None) -> None:
+    async def revoke(
+        self, credentials: list[Credential], act: AuditEvent, workspace: str | None = None
+    ) -> None:
         """With `workspace`, that goes too. It takes effect first, and whatever can be stored is."""
         revoked = [replace(one, revoked_at=datetime.now(UTC)) for one in credentials]
         self.credentials |= {one.id: one for one in revoked}
@@ -175,7 +183,7 @@ class Roster:
 
         await self._write_whatever_can_be(write, act)
 
-    async def _write_whatever_can_be(self, change: Query[None], act: Act) -> None:
+    async def _write_whatever_can_be(self, change: Query[None], act: AuditEvent) -> None:
         def both(connection: sqlite3.Connection) -> None:
             change(connection)
             audit.append(connection, act)
@@ -198,3 +206,119 @@ class Roster:
 
 def _hash(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
+
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
+RESERVED = ("sandbox", "owner")  # they would pass for the owner's, in a sandbox's name or in the settings
+MOST_ITEMS, LONGEST_ITEM = 1000, 4096
+
+
+async def resolve_workspace(
+    workspace: Workspace,
+    before: ResolvedWorkspace | None,
+    registry: HostRegistry,
+    ambient: Ambient,
+    settings: Settings,
+) -> ResolvedWorkspace:
+    """What an edit leaves alone stays bound as it was, whatever `docker` means in the editor's shell."""
+    _check(workspace)
+    globs = tuple(dict.fromkeys(glob if "/" in glob else f"*/{glob}" for glob in workspace.targets))
+    images = workspace.images or ((settings.sandboxes.image,) if workspace.sandbox_host else ())
+    workspace = replace(workspace, targets=globs, images=tuple(dict.fromkeys(images)))
+    known = dict(before.endpoints) if before else {}
+    saved = registry.saved_endpoints()
+    endpoints: dict[str, Endpoint] = {}
+    for glob in globs:
+        pattern = glob.partition("/")[0]
+        if before and glob in before.workspace.targets and (pattern == "docker" or pattern not in saved):
+            endpoints |= {name: known[name] for name in before.target_hosts if fnmatchcase(name, pattern)}
+        else:
+            endpoints |= {
+                host.name: host.endpoint
+                for host in await _hosts(pattern, "targets", registry, ambient, known)
+            }
+    target_hosts = tuple(sorted(endpoints))
+    if (name := workspace.sandbox_host) is not None:
+        if re.search(r"[*?[]", name):
+            raise InvalidInput("sandboxes are on one host; name it, with no glob", field="sandbox_host")
+        [host] = await _hosts(name, "sandbox_host", registry, ambient, known)
+        endpoints[name] = host.endpoint
+    return ResolvedWorkspace(
+        workspace=workspace,
+        id=before.id if before else secrets.token_hex(3),
+        endpoints=endpoints,
+        target_hosts=target_hosts,
+        ambient=ambient,
+        first_seq=before.first_seq if before else 0,
+    )
+
+
+async def built_in_workspace(
+    registry: HostRegistry, ambient: Ambient, settings: Settings
+) -> ResolvedWorkspace:
+    """Only sandboxes, on the engine that the caller's `docker` would reach."""
+    endpoint = (await registry.get("docker", ambient)).endpoint
+    return ResolvedWorkspace(
+        workspace=Workspace(
+            name=AGENT, sandbox_host="docker", images=(settings.sandboxes.image,), previews=True
+        ),
+        id="built-in",
+        endpoints={"docker": endpoint} if endpoint.url else {},
+        target_hosts=(),
+        ambient=ambient,
+        first_seq=0,
+        any_image=True,
+    )
+
+
+async def _hosts(
+    pattern: str, field: str, registry: HostRegistry, ambient: Ambient, known: dict[str, Endpoint]
+) -> list[Host]:
+    if pattern == "local":
+        raise InvalidInput(
+            "'local' is the server itself, and the owner's alone; name another host", field=field
+        )
+    hosts = {
+        host.name: host
+        for host in await registry.visible(ambient)
+        if host.name != "local" and host.endpoint.url
+    }
+    if "docker" in known:
+        hosts["docker"] = registry.at("docker", known["docker"])
+    if not (found := [host for name, host in hosts.items() if fnmatchcase(name, pattern)]):
+        raise NotFound(f"no host matches '{one_line(pattern)}'; see `runwatch host ls`", field=field)
+    return found
+
+
+def _check(workspace: Workspace) -> None:
+    if not NAME.fullmatch(workspace.name) or workspace.name in RESERVED:
+        raise InvalidInput(
+            f"{workspace.name[:50]!r} can't be a workspace's name; use 1 to 40 letters, digits, _ and -,"
+            f" other than {' or '.join(RESERVED)}",
+            field="name",
+        )
+    for rule in workspace.allow:
+        check_rule(rule)
+    lists = {
+        "targets": workspace.targets,
+        "images": workspace.images,
+        "allow": ["".join(fixed_words(rule)) for rule in workspace.allow],
+    }
+    for field, items in lists.items():
+        if len(items) > MOST_ITEMS or any(len(item) > LONGEST_ITEM for item in items):
+            raise TooLarge(
+                f"{field} has at most {MOST_ITEMS:,} items of {LONGEST_ITEM:,} characters; give less",
+                field=field,
+            )
+        if not all(items):
+            raise InvalidInput(f"one of its {field} is empty; leave it out", field=field)
+    for glob in workspace.targets:
+        if not re.fullmatch(r"([^/\s,]+/)?[^/\s,]+", glob):
+            raise InvalidInput(
+                f"'{one_line(glob)}' is not one glob of targets; write it as 'prod/shop-*'", field="targets"
+            )
+    if workspace.images and workspace.sandbox_host is None:
+        raise InvalidInput("images are for sandboxes; give it a host for those too", field="images")
+    for field in ("max_sandboxes", "max_snapshots", "max_ttl_ms"):
+        if (value := getattr(workspace, field)) is not None and value < (field == "max_ttl_ms"):
+            raise InvalidInput(f"{field.removesuffix('_ms')} can't be {value}; give more", field=field)

@@ -15,18 +15,17 @@ from runwatch.core.model.errors import HostFailed, NotAllowed, RunwatchError
 from runwatch.core.model.hosts import HostListing, HostState, Target
 from runwatch.core.model.sandboxes import Sandbox, SandboxList, SandboxState
 from runwatch.core.sandboxes import deadline
-from runwatch.core.sandboxes.expiry import look, state_of
-from runwatch.core.sandboxes.finding import reach_of, recalled
-from runwatch.core.sandboxes.kept import Kept
+from runwatch.core.sandboxes.lifecycle import KEPT_FOR, look, state_of
+from runwatch.core.sandboxes.live import LiveSandbox
+from runwatch.core.sandboxes.lookup import reach_of, recalled
 from runwatch.core.sandboxes.manager import SandboxManager
-from runwatch.core.sandboxes.rescue import KEPT_FOR
 
 PATIENCE_SECONDS = 5
 REFRESH_SECONDS = 30  # another machine's extension raises no event
 REST_SECONDS = 0.1
 
 
-class Census:
+class SandboxLister:
     def __init__(self, manager: SandboxManager, caller: Caller) -> None:
         self._manager, self._caller, self._reach = manager, caller, reach_of(manager, caller)
         self._foreign: dict[
@@ -59,7 +58,7 @@ class Census:
             following.cancel()
             await asyncio.wait([following])
 
-    def _own(self) -> list[Kept]:
+    def _own(self) -> list[LiveSandbox]:
         return [kept for kept in self._manager.kept.values() if self._caller.sees(kept.sandbox)]
 
     def _all(self, host: Host | None) -> list[Sandbox]:
@@ -156,7 +155,7 @@ class Census:
         return True
 
 
-async def _look_again(kept: Kept, shown: bool) -> None:
+async def _look_again(kept: LiveSandbox, shown: bool) -> None:
     """One that is gone is not listed for the moment that it takes to note that, whoever saw it first."""
     if not (kept.plan.fate and shown):
         await look(kept)

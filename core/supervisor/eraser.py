@@ -12,7 +12,7 @@ from runwatch.core.model.errors import StorageFailed
 from runwatch.core.paths import Paths
 from runwatch.core.runs.manager import RunManager
 from runwatch.core.store import audit, runs
-from runwatch.core.store.audit import Act
+from runwatch.core.store.audit import AuditEvent
 from runwatch.core.store.database import Database
 
 RETRY_SECONDS = 2
@@ -27,7 +27,7 @@ class Eraser:
     def __init__(self, paths: Paths, database: Database, manager: RunManager) -> None:
         self._paths, self._database, self._manager = paths, database, manager
         self._run_ids: set[str] = set()
-        self._acts: list[Act] = []
+        self._acts: list[AuditEvent] = []
         self._wants_vacuum = False
         self._turn = asyncio.Lock()
         self._retrying: asyncio.Task[None] | None = None
@@ -36,7 +36,7 @@ class Eraser:
     def busy(self) -> bool:
         return bool(self._run_ids or self._wants_vacuum)
 
-    async def erase(self, log_sizes: Mapping[str, int], acts: Sequence[Act], *, vacuum: bool) -> bool:
+    async def erase(self, log_sizes: Mapping[str, int], acts: Sequence[AuditEvent], *, vacuum: bool) -> bool:
         """Returns whether all is done. Without `vacuum`, the database's file may keep traces of values."""
         async with self._turn:
             with ExitStack() as held:

@@ -1,20 +1,25 @@
-"""The tools that one run may call, as things stand at each call, and the calls' audit entries."""
+"""Runs a tool's command on this machine."""
 
 import asyncio
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from runwatch.core.access import Caller, record, record_if_possible, refusals_recorded
-from runwatch.core.bridge.commands import Outcome, run_tool
+from runwatch.core.hosts.local.bubblewrap import SYSTEM_PATH
+from runwatch.core.hosts.local.children import Child
+from runwatch.core.hosts.local.process import LocalProcess
 from runwatch.core.hosts.messages import without_connection_detail
 from runwatch.core.model.access import OWNER, Permission
 from runwatch.core.model.errors import (
     Conflict,
+    HostUnreachable,
     InvalidInput,
     InvalidSettings,
     NotAllowed,
@@ -23,13 +28,69 @@ from runwatch.core.model.errors import (
     StorageFailed,
 )
 from runwatch.core.model.excerpt import abridge, fit_reply
+from runwatch.core.model.output import Stream
 from runwatch.core.model.previews import HIGHEST_PORT
 from runwatch.core.model.settings import PREVIEW_TOOL, Grants, Settings, Tool
-from runwatch.core.previews.manager import Previews
+from runwatch.core.model.units import format_duration
+from runwatch.core.previews.manager import PreviewManager
 from runwatch.core.runs.context import RunContext
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.store import audit
 from runwatch.core.store.database import Database
+from runwatch.core.tasks import background_tasks
+
+LARGEST_OUTPUT = 1 << 20
+# Its process group ends when the pipe does, so not even a killed supervisor leaves it going.
+GUARDED = '{ read -r _ <"/dev/fd/$0"; kill -KILL 0; } >/dev/null 2>&1 & exec "$@"'
+
+
+class Outcome(NamedTuple):
+    text: str  # for the caller
+    failure: str | None = None  # for the audit trail too, so with none of its output
+
+
+async def run_tool(tool: Tool, arguments: bytes, folder: Path, facts: Mapping[str, str]) -> Outcome:
+    argv = ("/bin/sh", "-c", tool.command) if isinstance(tool.command, str) else tool.command
+    env = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", **tool.env, **facts}
+    watched, held = os.pipe()
+    try:
+        guarded = ["/bin/sh", "-c", GUARDED, str(watched), *argv]
+
+        def start(stdio: Sequence[int]) -> Child:
+            return Child(guarded, stdio, env=env, cwd=str(folder), pass_fds=[watched])
+
+        with closing(LocalProcess(start, None)) as process:
+            async with asyncio.timeout(tool.timeout / 1000), background_tasks(_feed(process, arguments)):
+                return await _outcome(process)
+    except TimeoutError:
+        failure = f"it was stopped at its timeout of {format_duration(tool.timeout)}"
+    except (OSError, ValueError) as error:
+        failure = f"it could not be started ({getattr(error, 'strerror', None) or error})"
+    finally:
+        os.close(watched)
+        os.close(held)
+    return Outcome(failure, failure)
+
+
+async def _feed(process: LocalProcess, arguments: bytes) -> None:
+    with suppress(HostUnreachable):  # it need not read them
+        await process.write(arguments + b"\n")
+    await process.close_stdin()
+
+
+async def _outcome(process: LocalProcess) -> Outcome:
+    printed = {Stream.STDOUT: bytearray(), Stream.STDERR: bytearray()}
+    while piece := await process.read():
+        printed[piece[0]] += piece[1]
+        del printed[Stream.STDERR][:-LARGEST_OUTPUT]
+        if len(printed[Stream.STDOUT]) > LARGEST_OUTPUT:
+            failure = "it was stopped, as it printed over the limit of 1 MiB"
+            return Outcome(failure, failure)
+    stdout, stderr = (printed[stream].decode(errors="replace") for stream in printed)
+    if not (code := await process.exit_code()):
+        return Outcome(stdout)
+    return Outcome(f"exit status {code}\n{stdout}{stderr[-8192:]}", f"exit status {code}")
+
 
 ACTION = "tool.call"
 PREVIEW = {
@@ -50,18 +111,18 @@ MAX_BYTES = {
 
 
 @dataclass
-class Outside:
+class BridgeServices:
     """What calls reach."""
 
     database: Database
     permissions: Callable[[LiveRun], frozenset[Permission]]
-    previews: Previews
+    previews: PreviewManager
     settings: Callable[[], Settings]  # raises while they are broken, as a grant may have been taken back
     folder: Path  # where tools start
 
 
 class Toolbox:
-    def __init__(self, context: RunContext, outside: Outside) -> None:
+    def __init__(self, context: RunContext, outside: BridgeServices) -> None:
         self._context, self._outside, self._run = context, outside, context.live.run
         self._caller = Caller(principal=self._run.principal, workspace=self._run.workspace, via="bridge")
 
@@ -144,7 +205,7 @@ class Toolbox:
                 raise NotFound("its target is gone")
             return Outcome((await self._outside.previews.open(self._caller, host, target, port, None)).url)
         except RunwatchError as error:
-            return Outcome(told_inside(error), told_inside(error))
+            return Outcome(message_for_target(error), message_for_target(error))
 
 
 def _properties(tool: Tool) -> dict[str, Any]:
@@ -157,7 +218,7 @@ def _cut_to_fit(result: bytes, max_bytes: int | None) -> str:
     return fit_reply(lambda room: abridge(result, room) + (advice if len(result) > room else ""), max_bytes)
 
 
-def told_inside(error: RunwatchError) -> str:
+def message_for_target(error: RunwatchError) -> str:
     """What names the server's files stays outside the target."""
     if isinstance(error, InvalidSettings | StorageFailed):
         return "runwatch can't use its settings or its state; its owner should run `runwatch doctor`"

@@ -1,5 +1,6 @@
 """From a request to the record of a sandbox that is still to be made."""
 
+import random
 import secrets
 from datetime import UTC, datetime, timedelta
 
@@ -14,12 +15,11 @@ from runwatch.core.model.errors import InvalidInput, NotAllowed, NotFound, Unsup
 from runwatch.core.model.hosts import Capability
 from runwatch.core.model.sandboxes import Sandbox, SandboxSpec, SandboxState, Snapshot, target_name
 from runwatch.core.model.settings import Flavor, Settings
-from runwatch.core.sandboxes import checking
-from runwatch.core.sandboxes.expiry import look
-from runwatch.core.sandboxes.finding import reach_of
+from runwatch.core.sandboxes import validation
+from runwatch.core.sandboxes.lifecycle import look
+from runwatch.core.sandboxes.lookup import reach_of
 from runwatch.core.sandboxes.manager import SandboxManager
-from runwatch.core.sandboxes.names import random_name
-from runwatch.core.store.sandboxes import Plan
+from runwatch.core.store.sandboxes import SandboxInternals
 
 PLAIN_NAMES = 5  # tries, before a number is added
 
@@ -80,22 +80,22 @@ async def free_name(manager: SandboxManager, host: Host, sandbox: Sandbox) -> No
         raise name_in_use(sandbox)
 
 
-def draft(
+def _new_record(
     spec: SandboxSpec, name: str, host: Host, snapshot: Snapshot | None, caller: Caller, settings: Settings
-) -> tuple[Sandbox, Plan]:
+) -> tuple[Sandbox, SandboxInternals]:
     defaults, limited = settings.sandboxes, Capability.LIMITS in host.capabilities
     image = snapshot.image if snapshot else spec.image
     if image is None and Capability.IMAGES in host.capabilities:
         image = defaults.image
     if image is not None:
-        checking.check_image(image)
+        validation.check_image(image)
     flavor_name = defaults.flavor if spec.flavor is None and limited else spec.flavor
     if flavor_name is not None:
-        checking.check_flavor(flavor_name, settings)
+        validation.check_flavor(flavor_name, settings)
     flavor = settings.flavors.get(flavor_name or "", Flavor())
     cpus = flavor.cpus if spec.cpus is None else spec.cpus
     memory = flavor.memory if spec.memory_bytes is None else spec.memory_bytes
-    checking.check_limits(cpus, memory)
+    validation.check_limits(cpus, memory)
     now = datetime.now(UTC)
     sandbox = Sandbox(
         id=f"sb-{secrets.token_hex(6)}",
@@ -118,7 +118,7 @@ def draft(
         env_names=(*spec.env, *dict.fromkeys(spec.secret_names)),
         isolated=Capability.ISOLATION in host.capabilities,
     )
-    plan = Plan(
+    plan = SandboxInternals(
         endpoint=host.endpoint,
         ambient=caller.ambient,
         env=spec.env,
@@ -145,3 +145,20 @@ async def _named_host(name: str, reach: Reach) -> Host:
         return await reach.get(name)
     except NotFound as error:
         raise NotFound(error.message, field="host") from None
+
+
+ADJECTIVES = """
+    able airy amber bold brave brisk calm clear cool crisp deft eager early even fair fine fleet fond fresh
+    glad grand hardy keen kind light lively lucid mellow merry mild neat nimble plain proud quick quiet
+    rapid ready rosy sharp sleek snug solid spry steady sunny swift tidy vivid warm
+"""
+NOUNS = """
+    acorn anchor arch aspen basin beacon birch bridge brook canyon cedar cliff cloud comet coral cove crane
+    delta dune falcon fern field fjord forest glade grove heron island lagoon lantern maple meadow mesa
+    moss oasis orbit otter pebble pine pond prairie reef ridge river spruce summit tide valley willow wren
+"""
+
+
+def random_name(*, numbered: bool = False) -> str:
+    name = f"{random.choice(ADJECTIVES.split())}-{random.choice(NOUNS.split())}"
+    return f"{name}-{random.randrange(10_000)}" if numbered else name

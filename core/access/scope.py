@@ -1,0 +1,194 @@
+"""A workspace's view of the hosts. What is outside it looks exactly like what does not exist."""
+
+import re
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runwatch.core.hosts.base import Host
+from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.hosts.messages import without_connection_detail
+from runwatch.core.hosts.reach import Reach
+from runwatch.core.hosts.registry import HostRegistry, no_such_host
+from runwatch.core.hosts.urls import parse_url
+from runwatch.core.model.audit import AuditEntry
+from runwatch.core.model.errors import HostUnreachable, InvalidSettings, RunwatchError
+from runwatch.core.model.hosts import Endpoint, HostInfo, HostListing, Target, Usage
+from runwatch.core.model.settings import Settings
+from runwatch.core.store.workspaces import ResolvedWorkspace
+
+
+class WorkspaceScope(Reach):
+    includes_servers = False
+
+    def __init__(
+        self, registry: HostRegistry, bound: ResolvedWorkspace, has_sandbox: Callable[[str], bool]
+    ) -> None:
+        super().__init__(registry, bound.ambient)
+        self._bound, self._has_sandbox = bound, has_sandbox
+
+    async def visible(self) -> list[Host]:
+        return self._hosts()
+
+    async def get(self, name: str) -> Host:
+        hosts = {host.name: host for host in self._hosts()}
+        if name not in hosts:
+            raise no_such_host(name, list(hosts))
+        return hosts[name]
+
+    def describe(self, host: Host) -> HostInfo:
+        return self._plain(super().describe(host))
+
+    def includes(self, name: str, endpoint: Endpoint) -> bool:
+        return any(host.name == name and same_place(host.endpoint, endpoint) for host in self._hosts())
+
+    def could_have(self, host: str, name: str) -> bool:
+        name = name.partition("/")[0]  # a pod's containers go with it
+        if name.endswith(f".{self._bound.workspace.name}") or re.fullmatch("[0-9a-f]{4,64}", name):
+            return True  # one of its sandboxes, or an id
+        # Compose names a project's containers PROJECT-SERVICE-1, or with underscores.
+        starts = [re.split(r"[*?[]", glob)[0] for glob in self._globs(host)]
+        in_project = any(start.startswith((f"{name}-", f"{name}_")) for start in starts)
+        return in_project or any(
+            fnmatchcase(name, glob) or name.startswith(f"{glob}-") for glob in self._globs(host)
+        )
+
+    def admits(self, target: Target) -> bool:
+        if target.sandbox:
+            return self._has_sandbox(target.sandbox)
+        names = filter(None, (target.name, target.project))
+        return any(fnmatchcase(name, glob) for name in names for glob in self._globs(target.host))
+
+    async def watch(self) -> AsyncGenerator[HostListing]:
+        sent: dict[str, HostListing] = {}
+        async with aclosing(self._registry.watch(self._every)) as listings:
+            async for whole in listings:
+                # A change outside must not show even as a repeat.
+                if (listing := self._narrowed(whole)) != sent.get(whole.host.name):
+                    sent[whole.host.name] = listing
+                    yield listing
+
+    async def usage(self, targets: tuple[str, ...]) -> AsyncGenerator[dict[str, Usage]]:
+        inside = {target.target async for listing in self.listings(None) for target in listing.targets}
+        wanted = tuple(name for name in targets if name in inside)
+        async with aclosing(super().usage(wanted)) as reports:
+            async for report in reports:
+                yield report
+
+    async def _every(self) -> list[Host]:
+        return self._hosts()
+
+    def _hosts(self) -> list[Host]:
+        """A saved host that was removed, or moved to another engine, is not the one that was granted."""
+        saved, hosts = self._registry.saved_endpoints(), []
+        for name, granted in sorted(self._bound.endpoints.items()):
+            now = granted if name == "docker" else saved.get(name)
+            if now and same_place(now, granted):
+                hosts.append(self._registry.at(name, now))
+        return hosts
+
+    def _globs(self, host: str) -> list[str]:
+        parts = (glob.partition("/") for glob in self._bound.workspace.targets)
+        return [
+            name for hosts, _, name in parts if fnmatchcase(host, hosts) and host in self._bound.target_hosts
+        ]
+
+    def _narrowed(self, listing: HostListing) -> HostListing:
+        return HostListing(self._plain(listing.host), list(filter(self.admits, listing.targets)))
+
+    def _plain(self, info: HostInfo) -> HostInfo:
+        problem = info.problem and redact_message(info.problem, self._bound)
+        return replace(info, url="", endpoint=None, problem=problem, problem_details={}, warnings=())
+
+
+BROKEN_SETTINGS = "the server's settings have a mistake; ask its owner to run `runwatch doctor`"
+_OTHER_NAME = re.compile(r", being the same engine as '[\w.-]+'")
+
+
+def redact_message(message: str, bound: ResolvedWorkspace, folders: Iterable[Path] = ()) -> str:
+    """Return a message with no address of a host, no path of the server and no host of another's."""
+    message = _OTHER_NAME.sub("", without_connection_detail(message))
+    private = {str(folder) for folder in folders} | {bound.ambient.env.get("HOME", "")}
+    servers = set()
+    for endpoint in bound.endpoints.values():
+        private |= {endpoint.url, endpoint.url.partition("://")[2]}
+        private |= {path for path in (endpoint.ssh_config, endpoint.identity, endpoint.tls_dir) if path}
+        private |= set((endpoint.kubeconfig or "").split(":"))
+        if endpoint.url.startswith(("tcp://", "ssh://")):
+            servers.add(parse_url(endpoint.url).host)
+    for text in sorted((text for text in private if "/" in text[1:] or "@" in text), key=len, reverse=True):
+        message = message.replace(text, "…")
+    for server in servers - bound.endpoints.keys():
+        if "." in server or ":" in server:  # a single word could as well be a container's name
+            message = re.sub(rf"(?<![\w.]){re.escape(server)}(:\d+)?(?!\w)", "…", message)
+    return message
+
+
+def redact_reply(reply: Any, bound: ResolvedWorkspace, folders: Iterable[Path]) -> Any:
+    """Return a reply whose accounts of failures are scrubbed, at any depth. The owner's stay whole."""
+    if isinstance(reply, list | tuple):
+        return type(reply)(redact_reply(item, bound, folders) for item in reply)
+    if not isinstance(reply, Struct):
+        return reply
+    changes: dict[str, object] = {}
+    for name in reply.__struct_fields__:
+        if not (value := getattr(reply, name)):
+            continue
+        if name == "unreached":
+            changes[name] = {host: redact_message(why, bound, folders) for host, why in value.items()}
+        elif isinstance(value, str) and _tells_of_failure(reply, name):
+            changes[name] = redact_message(value, bound, folders)
+        elif isinstance(value, Struct | list | tuple):
+            changes[name] = redact_reply(value, bound, folders)
+    return replace(reply, **changes) if changes else reply
+
+
+def _tells_of_failure(record: Struct, field: str) -> bool:
+    if isinstance(record, AuditEntry):  # what was granted names a path or a reason of its user's
+        return field == "detail" and record.outcome not in ("accepted", "waiting", "done")
+    return field in ("reason", "no_runner", "ended")
+
+
+def redact_error(error: RunwatchError, bound: ResolvedWorkspace, folders: Iterable[Path]) -> RunwatchError:
+    if isinstance(error, InvalidSettings):
+        return InvalidSettings(BROKEN_SETTINGS)
+    kind = HostUnreachable if isinstance(error, HostUnreachable) else type(error)  # none asks to trust a key
+    details = {name: value for name, value in error.details.items() if name in ("field", "state")}
+    return kind(redact_message(error.message, bound, folders), **details)
+
+
+def redact_settings(settings: Settings, bound: ResolvedWorkspace | None) -> Settings:
+    """Nobody is sent a secret's value. A workspace gets what its dashboard and its forms need."""
+    if not bound:
+        hidden = {
+            name: replace(grants, secrets=dict.fromkeys(grants.secrets, ""))
+            for name, grants in settings.workspaces.items()
+        }
+        tools = {
+            name: replace(tool, env=dict.fromkeys(tool.env, "")) for name, tool in settings.tools.items()
+        }
+        return replace(settings, workspaces=hidden, tools=tools)
+    own = workspace_settings(settings, bound)
+    return Settings(
+        sandboxes=own.sandboxes, flavors=own.flavors, gateway=own.gateway, dashboard=own.dashboard
+    )
+
+
+def workspace_settings(settings: Settings, bound: ResolvedWorkspace) -> Settings:
+    """With the workspace's defaults and limits for sandboxes in place of the server's."""
+    workspace, defaults = bound.workspace, settings.sandboxes
+    longest = min(workspace.max_ttl_ms or defaults.max_ttl, defaults.max_ttl)
+    sandboxes = replace(
+        defaults,
+        host=workspace.sandbox_host,
+        image=workspace.images[0] if workspace.images else "",
+        ttl=min(defaults.ttl, longest),
+        max_ttl=longest,
+        flavor=None if workspace.cpus or workspace.memory_bytes else defaults.flavor,
+    )
+    return replace(settings, sandboxes=sandboxes)

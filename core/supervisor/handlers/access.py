@@ -1,0 +1,317 @@
+"""Tells callers who they are, and audits what a front end has refused them."""
+
+import asyncio
+import json
+import re
+import secrets
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+from msgspec.structs import replace
+
+from runwatch.core.access import record, refusals_recorded
+from runwatch.core.access.grants import granted_names
+from runwatch.core.access.registry import new_token, resolve_workspace
+from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.model.access import (
+    AGENT,
+    OWNER,
+    AddSshKey,
+    AddWorkspace,
+    CreateToken,
+    Credential,
+    CredentialKind,
+    EditWorkspace,
+    GetIdentity,
+    Identity,
+    ListCredentials,
+    ListWorkspaces,
+    NewToken,
+    Permission,
+    RemoveWorkspace,
+    ReportRefusal,
+    RevokeCredential,
+    Role,
+    WatchIdentity,
+    Workspace,
+)
+from runwatch.core.model.errors import Conflict, InvalidInput, NotFound
+from runwatch.core.model.sandboxes import SandboxState
+from runwatch.core.model.units import LONGEST_DURATION
+from runwatch.core.sandboxes import validation
+from runwatch.core.store.runs import StopCause
+from runwatch.core.store.workspaces import ResolvedWorkspace
+from runwatch.core.supervisor.handlers import handles
+from runwatch.core.supervisor.membership import is_narrower
+from runwatch.core.supervisor.services import Services, Session
+
+
+@handles(GetIdentity, needs_settings=False)
+async def get_identity(session: Session, request: GetIdentity) -> Identity:
+    caller, membership = session.caller, session.caller.membership
+    return Identity(
+        principal=caller.principal,
+        role=caller.role,
+        workspace=membership.bound.workspace if membership else None,
+        permissions=tuple(one for one in Permission if one in caller.permissions),
+        secret_names=granted_names(session.services.last_good_settings(), caller.workspace),
+        expires_at=membership.credential.expires_at if membership else None,
+    )
+
+
+@handles(WatchIdentity, needs_settings=False)
+async def watch_identity(session: Session, request: WatchIdentity) -> AsyncGenerator[Identity, None]:
+    """A change ends the connection, and the client's next request gets the new one."""
+    yield await get_identity(session, GetIdentity())
+    await asyncio.Event().wait()
+
+
+@handles(ReportRefusal, changes=True, needs_settings=False)
+async def report_refusal(session: Session, request: ReportRefusal) -> None:
+    command = tuple(word[:100] for word in request.command[:4]) or None
+    act = session.caller.act("command", "refused", command=command, detail=request.reason[:500])
+    await record(session.services.database, act)
+
+
+LONGEST_NAME = 50
+
+
+@handles(ListWorkspaces, needs_settings=False)
+async def list_workspaces(session: Session, request: ListWorkspaces) -> list[Workspace]:
+    return [bound.workspace for _, bound in sorted(session.services.roster.workspaces.items())]
+
+
+@handles(AddWorkspace, changes=True)
+async def add_workspace(session: Session, request: AddWorkspace) -> Workspace:
+    services, name = session.services, request.workspace.name
+    act = session.caller.act("workspace.add", target=name[:LONGEST_NAME])
+    async with services.roster.changing, refusals_recorded(services.database, act):
+        if name in services.roster.workspaces:
+            raise Conflict(
+                f"the workspace '{name}' exists; change it with `runwatch workspace edit`", field="name"
+            )
+        used = {one.live.workspace for one in services.runs.active.values()}
+        if name in used | {one.sandbox.workspace for one in services.sandboxes.kept.values()}:
+            raise Conflict(
+                f"the built-in '{name}' still has a run or a sandbox; remove those in `runwatch sandbox ls`"
+                if name == AGENT
+                else f"an earlier '{name}' still has a run or a sandbox; wait, or choose another name",
+                field="name",
+            )
+        bound = await _bound(session, request.workspace, None)
+        await services.roster.put_workspace(bound, replace(act, detail=_changes(None, bound)))
+    return bound.workspace
+
+
+@handles(EditWorkspace, changes=True)
+async def edit_workspace(session: Session, request: EditWorkspace) -> Workspace:
+    services, name = session.services, request.workspace.name
+    act = session.caller.act("workspace.edit", target=name[:LONGEST_NAME])
+    async with services.roster.changing, refusals_recorded(services.database, act):
+        before = services.roster.workspace(name)
+        bound = await _bound(session, request.workspace, before)
+        old, new = (one.endpoints.get(one.workspace.sandbox_host or "") for one in (before, bound))
+        moved = old is not None and not (new and same_place(old, new))
+        if moved:
+            _require_no_sandboxes(services, before.workspace, bound.workspace)
+        await services.roster.put_workspace(bound, replace(act, detail=_changes(before, bound)))
+    if is_narrower(bound, before):
+        await services.runs.deny_waiting(
+            lambda live: "its workspace was narrowed; ask again" if live.workspace == name else None
+        )
+        await _close_previews(session, name)
+    await services.runs.deny_waiting(services.runs.objection)
+    if moved:
+        await _remove_sandboxes(services, name, "its workspace's host for sandboxes was changed")
+    return bound.workspace
+
+
+@handles(RemoveWorkspace, changes=True, needs_settings=False)
+async def remove_workspace(session: Session, request: RemoveWorkspace) -> Workspace:
+    services, name, roster = session.services, request.name, session.services.roster
+    act = session.caller.act("workspace.remove", target=name[:LONGEST_NAME])
+    async with roster.changing:
+        async with refusals_recorded(services.database, act):
+            workspace = roster.workspace(name).workspace
+        people = [one for one in roster.credentials.values() if one.workspace == name and not one.revoked_at]
+        revoked = ", ".join(one.name for one in people)
+        try:
+            await roster.revoke(people, replace(act, detail=f"revoked {revoked}" if revoked else None), name)
+        finally:
+            reason = "its workspace was removed"
+            theirs = [one.live for one in services.runs.active.values() if one.live.run.workspace == name]
+            await asyncio.gather(*(live.request_stop(StopCause.CANCEL, reason) for live in theirs))
+            await _close_previews(session, name)
+            await _remove_sandboxes(services, name, reason)
+    return workspace
+
+
+async def _bound(
+    session: Session, workspace: Workspace, before: ResolvedWorkspace | None
+) -> ResolvedWorkspace:
+    services = session.services
+    bound = await resolve_workspace(
+        workspace, before, services.hosts, session.caller.ambient, services.settings
+    )
+    for image in bound.workspace.images:
+        validation.check_image(image)
+    validation.check_limits(workspace.cpus, workspace.memory_bytes)
+    return bound
+
+
+def _require_no_sandboxes(services: Services, before: Workspace, workspace: Workspace) -> None:
+    """Refuse an edit that would take a workspace's sandboxes away, with its people's files."""
+    if any(
+        one.sandbox.workspace == workspace.name and not one.plan.fate
+        for one in services.sandboxes.kept.values()
+    ):
+        raise Conflict(
+            f"'{workspace.sandbox_host}' has moved, and this edit would remove the sandboxes at its"
+            " old address; remove them first, or give that address back"
+            if before.sandbox_host == workspace.sandbox_host
+            else f"this edit would remove the sandboxes of '{before.name}' on '{before.sandbox_host}';"
+            " remove them first, or wait until they expire",
+            field="sandbox_host",
+        )
+
+
+async def _close_previews(session: Session, name: str) -> None:
+    for preview in session.services.previews.all():
+        if preview.workspace == name:
+            with suppress(NotFound):
+                await session.services.previews.close_one(session.caller, preview.id)
+
+
+async def _remove_sandboxes(services: Services, name: str, reason: str) -> None:
+    theirs = [kept for kept in services.sandboxes.kept.values() if kept.sandbox.workspace == name]
+    await asyncio.gather(*(kept.doom(SandboxState.REMOVED, reason) for kept in theirs))
+
+
+def _changes(before: ResolvedWorkspace | None, after: ResolvedWorkspace) -> str:
+    def fields(bound: ResolvedWorkspace) -> dict[str, object]:
+        hosts = {name: endpoint.url for name, endpoint in bound.endpoints.items()}
+        return {**msgspec.to_builtins(bound.workspace), "hosts": hosts}
+
+    old = fields(before) if before else msgspec.to_builtins(Workspace(name=after.workspace.name))
+    changes = [f"{key} {json.dumps(value)}" for key, value in fields(after).items() if old.get(key) != value]
+    return "; ".join(changes) or "no change"
+
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
+RESERVED = (OWNER, "agent", "supervisor", "unknown")
+COMMANDS = {CredentialKind.TOKEN: "token", CredentialKind.SSH_KEY: "ssh-key"}
+
+
+@handles(CreateToken, changes=True)
+async def create_token(session: Session, request: CreateToken) -> NewToken:
+    credential_id = secrets.token_hex(6)
+    token, digest = new_token(credential_id)
+    return NewToken(await _add(session, request, credential_id, digest), token)
+
+
+@handles(AddSshKey, changes=True)
+async def add_ssh_key(session: Session, request: AddSshKey) -> Credential:
+    return await _add(session, request, secrets.token_hex(6), "")
+
+
+@handles(ListCredentials, needs_settings=False)
+async def list_credentials(session: Session, request: ListCredentials) -> list[Credential]:
+    return [one for one in session.services.roster.credentials.values() if request.kind in (None, one.kind)]
+
+
+@handles(RevokeCredential, changes=True, needs_settings=False)
+async def revoke_credential(session: Session, request: RevokeCredential) -> Credential:
+    services, name, roster = session.services, request.name, session.services.roster
+    act = session.caller.act(f"{request.kind}.revoke", target=name[:70])
+    async with roster.changing:
+        async with refusals_recorded(services.database, act):
+            named = [
+                one for one in roster.credentials.values() if (one.kind, one.name) == (request.kind, name)
+            ]
+            if not named:
+                command = COMMANDS[request.kind]
+                raise NotFound(f"there is no {command} '{one_line(name)}'; see `runwatch {command} ls`")
+        # One that is revoked already is stored again, in case that failed the first time.
+        live = [one for one in named if not one.revoked_at] or named[-1:]
+        try:
+            await roster.revoke(live, replace(act, detail=f"in {live[-1].workspace}"))
+        finally:
+            await services.runs.deny_waiting(
+                lambda live: f"the access of {name} was revoked" if live.principal == name else None
+            )
+            await _close_previews_left_by(session, name)
+    return roster.credentials[live[-1].id]
+
+
+async def _close_previews_left_by(session: Session, name: str) -> None:
+    """Someone who still has another credential keeps them."""
+    services = session.services
+    for preview in services.previews.all():
+        workspace = preview.workspace
+        if workspace and preview.principal == name and not services.roster.standing(name, workspace):
+            with suppress(NotFound):
+                await services.previews.close_one(session.caller, preview.id)
+
+
+async def _add(
+    session: Session, request: CreateToken | AddSshKey, credential_id: str, digest: str
+) -> Credential:
+    roster, now = session.services.roster, datetime.now(UTC)
+    fingerprint = request.fingerprint[:200] if isinstance(request, AddSshKey) else None
+    act = session.caller.act("token.create" if digest else "ssh_key.add", target=request.name[:70])
+    async with roster.changing, refusals_recorded(session.services.database, act):
+        _check_credential(request)
+        roster.workspace(request.workspace)
+        credential = Credential(
+            id=credential_id,
+            name=request.name,
+            kind=CredentialKind.TOKEN if digest else CredentialKind.SSH_KEY,
+            workspace=request.workspace,
+            role=request.role,
+            created_at=now,
+            expires_at=None
+            if request.expires_ms is None
+            else now + timedelta(milliseconds=request.expires_ms),
+            fingerprint=fingerprint,
+        )
+        for other in roster.credentials.values():
+            if not other.revoked_at and (not other.expires_at or other.expires_at > now):
+                _require_no_clash(credential, other)
+        until = f"until {credential.expires_at:%Y-%m-%dT%H:%M:%SZ}" if credential.expires_at else None
+        detail = ", ".join(filter(None, (f"{request.role} in {request.workspace}", until, fingerprint)))
+        await roster.add_credential(credential, digest, replace(act, detail=detail))
+    return credential
+
+
+def _check_credential(request: CreateToken | AddSshKey) -> None:
+    if not NAME.fullmatch(request.name) or request.name.lower() in RESERVED:
+        raise InvalidInput(
+            f"{request.name[:70]!r} can't be a principal's name; use 1 to 64 letters, digits and _.@-,"
+            f" other than {', '.join(RESERVED)}",
+            field="name",
+        )
+    if request.role is Role.OWNER:
+        raise InvalidInput("no credential is the owner; choose viewer, operator or admin", field="role")
+    if request.expires_ms is not None and not 0 < request.expires_ms <= LONGEST_DURATION:
+        raise InvalidInput(
+            "its lifetime must be above zero and under ten years; give one as 90d", field="expires_ms"
+        )
+
+
+def _require_no_clash(new: Credential, other: Credential) -> None:
+    """One person may have a token and a key under one name, and is then one principal."""
+    command = COMMANDS[other.kind]
+    if new.fingerprint and new.fingerprint == other.fingerprint:
+        raise Conflict(
+            f"that key is {other.name}'s already; use another, or `runwatch ssh-key revoke {other.name}`"
+        )
+    same = new.name == other.name and (new.workspace, new.role) == (other.workspace, other.role)
+    if new.name.lower() == other.name.lower() and not (same and new.kind is not other.kind):
+        raise Conflict(
+            f"{other.name} has a {command.replace('ssh-', '')} already, as {other.role} in {other.workspace};"
+            f" choose another name, or `runwatch {command} revoke {other.name}`",
+            field="name",
+        )
