@@ -43,7 +43,7 @@ def _run(arguments: list[str]) -> int:
     import click
 
     from runwatch.cli import console
-    from runwatch.cli.parsing import Invocation, usage_error
+    from runwatch.cli.base import Invocation, usage_error
     from runwatch.cli.root import root
     from runwatch.core.model.errors import RunwatchError
 

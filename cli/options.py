@@ -99,7 +99,7 @@ def completing(kind: str) -> Callable[[click.Context, click.Parameter, str], "li
     """Completes one of the kinds in suggestions.py. Only a shell's Tab pays for the import."""
 
     def complete(ctx: click.Context, param: click.Parameter, start: str) -> "list[CompletionItem[str]]":
-        from runwatch.cli.suggestions import suggest
+        from runwatch.cli.commands.completion import suggest
 
         return suggest("batches" if kind in ("runs", "waiting") and ctx.params.get("batch") else kind, start)
 

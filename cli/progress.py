@@ -6,8 +6,7 @@ import time
 from contextlib import suppress
 from typing import Self
 
-from runwatch.cli import console
-from runwatch.cli.views import table
+from runwatch.cli import console, tables
 from runwatch.core.model.display import printable
 from runwatch.core.model.units import format_duration, format_size
 
@@ -61,10 +60,10 @@ def progress_line(label: str, done: int, total: int | None, seconds: float, widt
         left = format_duration((int((total - done) / rate) + 1) * 1000) if rate else "?"
         pace += f" {left:>6} left"
     label = printable(label)
-    least = min(table.width(label), NARROWEST_LABEL) + (NARROWEST_BAR + 2 if total else 0)
+    least = min(tables.width(label), NARROWEST_LABEL) + (NARROWEST_BAR + 2 if total else 0)
     figures = f"{amount}  {pace}" if least + len(amount) + len(pace) + 4 <= width else amount
     room = width - len(figures) - 2
-    size = min(WIDEST_BAR, max(room - table.width(label) - 2, NARROWEST_BAR))
+    size = min(WIDEST_BAR, max(room - tables.width(label) - 2, NARROWEST_BAR))
     if total and room >= least:
         full, empty = "█░" if sys.getfilesystemencoding() == "utf-8" else "#-"
         figures = f"{(full * (size * done // total)).ljust(size, empty)}  {figures}"
@@ -74,9 +73,9 @@ def progress_line(label: str, done: int, total: int | None, seconds: float, widt
 
 def _shortened(text: str, width: int) -> str:
     """Keeps the end, which tells most in a path or an image's name."""
-    if table.width(text) <= width:
+    if tables.width(text) <= width:
         return text
     text = text[-width:]
-    while table.width(text) > width - 3:
+    while tables.width(text) > width - 3:
         text = text[1:]
     return f"...{text}"

@@ -1,13 +1,166 @@
+"""Approvals."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
 import click
 
-from runwatch.cli import console, options
-from runwatch.cli.connection import connect
-from runwatch.cli.parsing import Command
-from runwatch.cli.views.approvals import inbox_row, inbox_table, print_request, request_fields
+from runwatch.cli import console, exits, options
+from runwatch.cli.base import Command, connect
+from runwatch.cli.batches import runs_of
+from runwatch.cli.tables import Column, Row, Table, ago, local_time, width
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.approvals import GetPending, ListPending, WatchPending
-from runwatch.core.model.display import approver, status_label
-from runwatch.core.model.runs import GetRun
+from runwatch.core.model.access import GetIdentity, Permission
+from runwatch.core.model.approvals import (
+    ApproveRun,
+    DenyRun,
+    GetPending,
+    ListPending,
+    PendingApproval,
+    ReviewField,
+    VisibleLine,
+    VisibleSpan,
+    WatchPending,
+    pending_fields,
+    visible_lines,
+)
+from runwatch.core.model.display import approver, command_text, counted, status_label
+from runwatch.core.model.errors import Conflict, NotAuthenticated, RunwatchError
+from runwatch.core.model.request import Call
+from runwatch.core.model.runs import GetRun, Run, Status
+from runwatch.core.model.units import format_duration
+
+runs_argument = click.argument(
+    "names", metavar="RUN...", nargs=-1, required=True, shell_complete=options.completing("waiting")
+)
+reason_option = click.option("--reason", metavar="TEXT", help="Why, for whoever asked and the audit trail.")
+
+
+def named_runs(client: Client, names: Iterable[str], batch: bool) -> list[str]:
+    """Of a batch, those that wait."""
+    if not batch:
+        return list(dict.fromkeys(names))
+    found = []
+    for whole_id, runs in (runs_of(client, name) for name in names):
+        if not (waiting := [run.id for run in runs if run.status is Status.WAITING]):
+            raise Conflict(f"no run of batch {whole_id} waits for approval; see `runwatch approvals`")
+        found += waiting
+    return list(dict.fromkeys(found))
+
+
+class Verdicts:
+    """Where there are several runs, one that fails does not hold back the others."""
+
+    def __init__(self, client: Client, word: str, *, several: bool, as_json: bool) -> None:
+        self._client, self._word, self._several, self._as_json = client, word, several, as_json
+        self._decided: list[Run] = []
+        self._failed = False
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        try:
+            yield
+        except RunwatchError as error:
+            if not self._several or isinstance(error, NotAuthenticated):
+                raise
+            self._failed = True
+            console.say(error.message)
+
+    def send(self, verdict: Call[Run]) -> None:
+        with self.attempt():
+            self._decided.append(self._client.call(verdict))
+            if not self._as_json:
+                console.print_line(f"{self._word} {self._decided[-1].id}")
+
+    def finish(self) -> int:
+        if self._as_json:
+            console.print_json(self._decided if self._several else self._decided[0])
+        return exits.FAILURE if self._failed else 0
+
+
+GUTTER = " │ "
+
+
+def inbox_table() -> Table:
+    return Table(
+        Column("RUN"),
+        Column("PRINCIPAL", least=9),
+        Column("TARGET", least=20),
+        Column("ASKED", optional=True),
+        Column("EXPIRES", optional=True),
+        Column("WITH", least=15),
+        Column("COMMAND", least=14),
+    )
+
+
+def inbox_row(pending: PendingApproval) -> Row:
+    run = pending.run
+    extras = {
+        "user": run.user is not None,
+        "directory": run.workdir is not None,
+        "variables": pending.env,
+        "secrets": pending.secret_names,
+        "stdin": pending.stdin_bytes is not None,
+        "volumes": pending.volumes,
+        "bridge": pending.bridge,
+    }
+    left_ms = max(int((pending.expires_at - datetime.now(UTC)).total_seconds()), 0) * 1000
+    return (
+        run.id,
+        run.principal,
+        run.target,
+        ago(run.created_at),
+        f"in {format_duration(left_ms)}",
+        ",".join(name for name, is_set in extras.items() if is_set) or "-",
+        command_text(run.command),
+    )
+
+
+def request_fields(pending: PendingApproval) -> list[ReviewField]:
+    run = pending.run
+    about = {
+        "run": run.id,
+        "asked by": f"{run.principal} in {run.workspace}, {ago(run.created_at)}",
+        "expires": local_time(pending.expires_at),
+        "batch": run.batch,
+        "timeout": run.timeout_ms and format_duration(run.timeout_ms),
+    }
+    return [
+        ReviewField(label, visible_lines(text)) for label, text in about.items() if text
+    ] + pending_fields(pending)
+
+
+def print_request(fields: list[ReviewField], descriptor: int = console.STDOUT) -> None:
+    """Every row is behind the gutter, a wrapped one too, so that no value can pass for another field."""
+    widest = max(len(field.label) for field in fields)
+    columns = console.terminal_width(descriptor)
+    room = columns and max(columns - widest - len(GUTTER), 2)
+    for label, lines in fields:
+        rows = []
+        for row in _wrapped(lines, room) if room else lines:
+            text = "".join(
+                console.styled(text, "orange" if marked else None, descriptor) for text, marked in row
+            )
+            rows.append(f"{console.styled(label.ljust(widest) + GUTTER, 'dim', descriptor)}{text}\n")
+            label = ""
+        console.write(console.encoded("".join(rows), errors="backslashreplace"), descriptor)
+
+
+def _wrapped(lines: Iterable[VisibleLine], room: int) -> Iterator[VisibleLine]:
+    for line in lines:
+        row: VisibleLine = []
+        used = 0
+        for text, marked in line:
+            start = 0
+            for at, character in enumerate(text):
+                if used + width(character) > room:
+                    yield [*row, VisibleSpan(text[start:at], marked)]
+                    row, used, start = [], 0, at
+                used += width(character)
+            row.append(VisibleSpan(text[start:], marked))
+        yield row
+
 
 BELL = b"\a"
 
@@ -20,7 +173,7 @@ BELL = b"\a"
 @click.argument("run", required=False, shell_complete=options.completing("waiting"))
 @click.option("--watch", is_flag=True, help="Keep printing each request as it comes.")
 @options.json_option
-def command(run: str | None, watch: bool, as_json: bool) -> None:
+def approvals_command(run: str | None, watch: bool, as_json: bool) -> None:
     """List the runs that wait for approval, or show one.
 
     With RUN, shows exactly what would run: each argument, the container, user, directory, variables and all
@@ -61,3 +214,91 @@ def _watch(client: Client, as_json: bool) -> None:
         table.print(map(inbox_row, new))
         if turn and new and console.terminal_width():
             console.write(BELL)
+
+
+# The runs of a batch differ in these, and are still one question.
+_PARTICULAR = ("run", "asked by", "expires", "target", "container")
+
+
+@click.command(
+    "approve",
+    cls=Command,
+    examples=["runwatch approve 3f9a", "runwatch approve --batch 7c21 --reason 'change 4711'"],
+)
+@runs_argument
+@options.batch_flag
+@reason_option
+@options.yes_option
+@options.json_option
+def approve_command(names: tuple[str, ...], batch: bool, reason: str | None, yes: bool, as_json: bool) -> int:
+    """Let runs that wait for approval start.
+
+    On a terminal, first shows exactly what will run, as `runwatch approvals RUN` does. Nobody approves
+    their own.
+    """
+    with connect() as client:
+        runs = named_runs(client, names, batch)
+        verdicts = Verdicts(client, "approved", several=batch or len(names) > 1, as_json=as_json)
+        if yes or not console.can_ask():
+            for run in runs:
+                verdicts.send(ApproveRun(run, reason))
+        else:
+            _review(client, runs, verdicts, reason)
+        return verdicts.finish()
+
+
+def _review(client: Client, runs: list[str], verdicts: Verdicts, reason: str | None) -> None:
+    me = client.call(GetIdentity())
+    questions: dict[str, list[PendingApproval]] = {}
+    for run in runs:
+        with verdicts.attempt():
+            pending = client.call(GetPending(run)) if me.may(Permission.APPROVE) else None
+            if pending and pending.run.principal != me.principal:
+                alike = repr((pending.run.batch or pending.run.id, _shared_fields(pending)))
+                questions.setdefault(alike, []).append(pending)
+            else:  # it will be refused, so there is nothing to ask
+                verdicts.send(ApproveRun(pending.run.id if pending else run, reason))
+    for requests in questions.values():
+        with verdicts.attempt():
+            _ask(requests)
+            for pending in requests:
+                verdicts.send(ApproveRun(pending.run.id, reason))  # by its whole id: the very one shown
+
+
+def _shared_fields(pending: PendingApproval) -> list[ReviewField]:
+    return [field for field in request_fields(pending) if field.label not in _PARTICULAR]
+
+
+def _ask(requests: list[PendingApproval]) -> None:
+    first = requests[0]
+    if len(requests) == 1:
+        fields, what = request_fields(first), f"run {first.run.id}"
+    else:
+        places = [f"{one.run.target} (container {one.target_id})" for one in requests]
+        fields = [ReviewField("target", visible_lines(place)) for place in places] + _shared_fields(first)
+        what = f"these {len(requests)} runs"
+    print_request(fields, console.STDERR)
+    if not console.ask(f"approve {what} of {first.run.principal}?"):
+        raise console.Declined(f"{what} can still be approved; `runwatch deny` refuses")
+
+
+@click.command("deny", cls=Command, examples=["runwatch deny 3f9a --reason 'not during the sale'"])
+@runs_argument
+@options.batch_flag
+@reason_option
+@options.yes_option
+@options.json_option
+def deny_command(names: tuple[str, ...], batch: bool, reason: str | None, yes: bool, as_json: bool) -> int:
+    """Refuse runs that wait for approval."""
+    with connect() as client:
+        runs = named_runs(client, names, batch)
+        if not yes and console.can_ask():
+            what = counted(len(runs), "run")
+            if len(runs) == 1:
+                one = client.call(GetRun(runs[0]))
+                runs, what = [one.id], f"{one.principal} `{command_text(one.command)[:60]}` in {one.target}"
+            console.confirm(f"deny {what}?", yes=False)
+        verdicts = Verdicts(client, "denied", several=batch or len(names) > 1, as_json=as_json)
+        for run in runs:
+            verdicts.send(DenyRun(run, reason))
+        return verdicts.finish()

@@ -1,8 +1,25 @@
+"""What a shell's Tab offers."""
+
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+
 import click
-from click.shell_completion import BashComplete, FishComplete, ZshComplete
+from click.shell_completion import BashComplete, CompletionItem, FishComplete, ZshComplete
 
 from runwatch.cli import console
-from runwatch.cli.parsing import Command
+from runwatch.cli.base import Command, connect
+from runwatch.cli.tables import ms_since
+from runwatch.core.client.blocking import Client
+from runwatch.core.model.access import CredentialKind, ListCredentials, ListWorkspaces
+from runwatch.core.model.approvals import ListPending
+from runwatch.core.model.display import command_text, printable, status_label
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.hosts import ListHosts, ListTargets, TargetState
+from runwatch.core.model.runs import ListRuns
+from runwatch.core.model.sandboxes import ListSandboxes, ListSnapshots
 
 _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
 
@@ -24,3 +41,108 @@ def command(ctx: click.Context, shell: str) -> None:
     It completes commands and options, and also the names and ids of targets, hosts, runs and the like.
     """
     console.print_line(_SHELLS[shell](ctx.find_root().command, {}, "runwatch", "_RUNWATCH_COMPLETE").source())
+
+
+PATIENCE_SECONDS = 2
+# Bash inserts a suggestion unquoted, and names come from other machines.
+PLAIN_WORD = re.compile(r"[\w./@+-]+")
+
+Suggestions = Iterator[tuple[str, str]]
+
+
+def suggest(kind: str, start: str) -> "list[CompletionItem[str]]":
+    """Whatever was found in time: a slow host must not freeze the prompt."""
+    found: list[tuple[str, str]] = []
+
+    def gather() -> None:
+        # An error would garble the line being typed; the command itself will report it.
+        with suppress(RunwatchError), connect() as client:
+            for suggestion in _SOURCES[kind](client, start):
+                found.append(suggestion)
+
+    gatherer = threading.Thread(target=gather, daemon=True)
+    gatherer.start()
+    gatherer.join(PATIENCE_SECONDS)
+    return [
+        # Fish's script cuts a description at its first comma.
+        CompletionItem(word, help=printable(about).replace(",", " ")[:60])
+        for word, about in found.copy()
+        if word.startswith(start) and PLAIN_WORD.fullmatch(word)
+    ]
+
+
+def _targets(client: Client, start: str) -> Suggestions:
+    host, slash, _ = start.partition("/")
+    for listing in client.stream(ListTargets(host if slash else None)):
+        for target in listing.targets:
+            if target.state is TargetState.RUNNING:
+                about = (target.image or "") if target.isolated else "not isolated"
+                yield target.target if target.target.startswith(start) else target.name, about
+
+
+def _hosts(client: Client, start: str) -> Suggestions:
+    for host in client.call(ListHosts()):
+        yield host.name, host.url
+
+
+def _runs(client: Client, start: str) -> Suggestions:
+    yield "last", "your latest run"
+    for run in client.call(ListRuns(limit=500 if start else 20)):
+        yield run.id, f"{status_label(run)}: {command_text(run.command)}"
+
+
+def _batches(client: Client, start: str) -> Suggestions:
+    yield "last", "your latest batch"
+    commands = {run.batch: run.command for run in client.call(ListRuns(limit=2000)) if run.batch}
+    for batch, command in list(commands.items())[: None if start else 20]:
+        yield batch, command_text(command)
+
+
+def _services(client: Client, start: str) -> Suggestions:
+    for listing in client.stream(ListTargets()):
+        yield from {
+            target.service: target.project or "" for target in listing.targets if target.service
+        }.items()
+        yield from {name: target.name for target in listing.targets for name in target.containers}.items()
+
+
+def _sandboxes(client: Client, start: str) -> Suggestions:
+    for sandbox in client.call(ListSandboxes()).sandboxes:
+        words = (sandbox.name, sandbox.target, sandbox.id)
+        yield next((word for word in words if word.startswith(start)), sandbox.name), sandbox.image or ""
+
+
+def _snapshots(client: Client, start: str) -> Suggestions:
+    for snapshot in client.call(ListSnapshots()):
+        yield snapshot.id, f"{snapshot.host}/{snapshot.sandbox}"
+
+
+def _waiting(client: Client, start: str) -> Suggestions:
+    for pending in client.call(ListPending()):
+        yield pending.run.id, f"{pending.run.principal}: {command_text(pending.run.command)}"
+
+
+def _workspaces(client: Client, start: str) -> Suggestions:
+    for workspace in client.call(ListWorkspaces()):
+        yield workspace.name, " ".join(workspace.targets)
+
+
+def _credentials(kind: CredentialKind, client: Client, start: str) -> Suggestions:
+    for credential in client.call(ListCredentials(kind)):
+        if not credential.revoked_at and not (credential.expires_at and ms_since(credential.expires_at)):
+            yield credential.name, f"{credential.role} in {credential.workspace}"
+
+
+_SOURCES: dict[str, Callable[[Client, str], Suggestions]] = {
+    "waiting": _waiting,
+    "workspaces": _workspaces,
+    "tokens": partial(_credentials, CredentialKind.TOKEN),
+    "ssh-keys": partial(_credentials, CredentialKind.SSH_KEY),
+    "sandboxes": _sandboxes,
+    "snapshots": _snapshots,
+    "targets": _targets,
+    "services": _services,
+    "hosts": _hosts,
+    "runs": _runs,
+    "batches": _batches,
+}

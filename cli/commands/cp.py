@@ -8,9 +8,8 @@ from typing import BinaryIO, cast
 import click
 
 from runwatch.cli import console, options
-from runwatch.cli.connection import connect
-from runwatch.cli.following.hangup import check_end_of_input
-from runwatch.cli.parsing import Command
+from runwatch.cli.base import Command, connect
+from runwatch.cli.console import check_end_of_input
 from runwatch.cli.progress import ProgressBar
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.files import Copied

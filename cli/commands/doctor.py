@@ -6,11 +6,9 @@ from pathlib import Path
 import click
 
 from runwatch.cli import console, exits, options
-from runwatch.cli.connection import connect
-from runwatch.cli.following.narration import worth_saying
-from runwatch.cli.parsing import Command
-from runwatch.cli.signing_in import settled
-from runwatch.cli.views.hosts import Finding, host_finding, print_finding
+from runwatch.cli.base import Command, connect
+from runwatch.cli.commands.hosts import Finding, host_finding, print_finding, settled
+from runwatch.cli.output import worth_saying
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.credentials import claim
 from runwatch.core.model.access import GetIdentity, ListWorkspaces, Workspace

@@ -4,10 +4,9 @@ from typing import Any
 import click
 
 from runwatch.cli import console, options
-from runwatch.cli.connection import connect
+from runwatch.cli.base import Command, Invocation, connect
 from runwatch.cli.environment import gather_launch, gather_variables
-from runwatch.cli.following.run import ForegroundRun
-from runwatch.cli.parsing import Command, Invocation
+from runwatch.cli.foreground import ForegroundRun
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec, StartRun
 
 BATCH_SIGNS = ",*?["
@@ -113,8 +112,7 @@ def command(
             return ForegroundRun(client, StartRun(spec, launch)).attend(
                 detach=detach, as_json=as_json, unmasked=unmasked
             )
-        from runwatch.cli.batches import confirmed_targets
-        from runwatch.cli.following.batch import ForegroundBatch
+        from runwatch.cli.batches import ForegroundBatch, confirmed_targets
         from runwatch.core.model.batches import StartBatch
 
         request = StartBatch(confirmed_targets(client, spec, yes=yes), spec, launch, parallel)

@@ -2,12 +2,10 @@ import click
 from msgspec.structs import replace
 
 from runwatch.cli import console, options
-from runwatch.cli.batches import find_run, runs_of
-from runwatch.cli.connection import connect
+from runwatch.cli.base import Command, connect
+from runwatch.cli.batches import ForegroundBatch, find_run, runs_of
 from runwatch.cli.environment import gather_launch, gather_variables
-from runwatch.cli.following.batch import ForegroundBatch
-from runwatch.cli.following.run import ForegroundRun
-from runwatch.cli.parsing import Command
+from runwatch.cli.foreground import ForegroundRun
 from runwatch.core.model.batches import RerunFailed
 from runwatch.core.model.display import has_failed
 from runwatch.core.model.runs import GetSpec, StartRun

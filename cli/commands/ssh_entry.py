@@ -1,11 +1,21 @@
+"""The forced command of an SSH key."""
+
 import os
+import pwd
+import re
+import signal
+import threading
+import time
 from pathlib import Path
 
 import click
 
-from runwatch.cli.parsing import Command, Invocation
-from runwatch.cli.ssh import gate, session
+from runwatch.cli import ssh_allowlist
+from runwatch.cli.base import Command, Invocation
+from runwatch.cli.console import STDERR, STDOUT, is_closed
 from runwatch.cli.words import split_words
+from runwatch.core.client.credentials import SSH_KEY_VARIABLE
+from runwatch.core.client.threads import start_without_signals
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.paths import Paths, pin
 
@@ -29,15 +39,47 @@ def command(
     usual = Paths.find()
     pin(Paths((settings or usual.config_dir).absolute(), (state or usual.state_dir).absolute()))
     asked = os.environ.get("SSH_ORIGINAL_COMMAND", "")
-    session.replace_environment(name if key_id is None else f"{name}:{key_id}")
-    session.hang_up_with_connection()
+    replace_environment(name if key_id is None else f"{name}:{key_id}")
+    hang_up_with_connection()
     invocation = ctx.ensure_object(Invocation)
-    invocation.gate = gate
+    invocation.gate = ssh_allowlist
     try:
         words = split_words(asked)
     except InvalidInput as error:
-        gate.refuse("", f"{error.message}. Your own shell takes off one layer of quotes")
+        ssh_allowlist.refuse("", f"{error.message}. Your own shell takes off one layer of quotes")
     arguments = words[1:] if words[:1] == ["runwatch"] else words
     if arguments[:1] == ["help"]:  # ssh would take `--help` for its own
         arguments = [*arguments[1:], "--help"]
     return ctx.find_root().command.main(arguments, "runwatch", standalone_mode=False, obj=invocation)
+
+
+# A supervisor that this session starts looks here for ssh and the like.
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+KEPT = ("TERM", "COLORTERM", "NO_COLOR", "SSH_CONNECTION", "SSH_TTY")
+LOOK_SECONDS = 0.1
+_TERMINAL_NAME = re.compile(r"[\w.+-]{1,64}", re.ASCII)
+
+
+def replace_environment(key: str) -> None:
+    """Built from nothing, since AcceptEnv may let a client set any variable."""
+    kept = {name: os.environ[name] for name in KEPT if name in os.environ}
+    if not _TERMINAL_NAME.fullmatch(kept.get("TERM", "dumb")):
+        kept["TERM"] = "xterm"
+    account = pwd.getpwuid(os.getuid())
+    os.environ.clear()
+    os.environ.update(kept, HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name)
+    os.environ.update({SSH_KEY_VARIABLE: key, "PATH": PATH, "LANG": "C.UTF-8"})
+    time.tzset()
+    os.chdir("/")
+
+
+def hang_up_with_connection() -> None:
+    """Without a terminal sshd sends no signal, and a command with nothing to print would stay for good."""
+
+    def watch() -> None:
+        while not (is_closed(STDERR) and is_closed(STDOUT)):
+            time.sleep(LOOK_SECONDS)
+        os.kill(os.getpid(), signal.SIGHUP)
+
+    if not os.isatty(STDOUT):
+        start_without_signals(threading.Thread(target=watch, name="connection", daemon=True))

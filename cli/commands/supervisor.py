@@ -1,27 +1,30 @@
+"""The supervisor."""
+
 import os
+from contextlib import suppress
 
 import click
 
 from runwatch.cli import console, options
-from runwatch.cli.connection import connect
-from runwatch.cli.owner import require_owner
-from runwatch.cli.parsing import Group
-from runwatch.cli.views.table import print_fields
-from runwatch.cli.views.times import local_time
+from runwatch.cli.base import Group, connect
+from runwatch.cli.tables import local_time, print_fields
 from runwatch.core.client.connect import start_lock, supervisor_command
+from runwatch.core.client.credentials import TOKEN_VARIABLE, claim
+from runwatch.core.model.access import ReportRefusal
+from runwatch.core.model.errors import NotAllowed, StorageFailed, SupervisorUnavailable
 from runwatch.core.model.supervisor import GetStatus
 from runwatch.core.paths import Paths
 
 
 @click.group("supervisor", cls=Group, examples=["runwatch supervisor status"])
-def command() -> None:
+def supervisor_group() -> None:
     """Inspect, stop or run the supervisor.
 
     It owns every run. Any command that needs it starts it, and it leaves when idle.
     """
 
 
-@command.command("status", examples=["runwatch supervisor status --json"])
+@supervisor_group.command("status", examples=["runwatch supervisor status --json"])
 @options.json_option
 def status(as_json: bool) -> None:
     """Show the supervisor, or exit 1 if none is running."""
@@ -43,7 +46,7 @@ def status(as_json: bool) -> None:
     )
 
 
-@command.command("stop", examples=["runwatch supervisor stop"])
+@supervisor_group.command("stop", examples=["runwatch supervisor stop"])
 def stop() -> None:
     """Stop the supervisor, but not its runs.
 
@@ -54,7 +57,7 @@ def stop() -> None:
     console.print_line("stopped the supervisor" if stopped else "the supervisor is not running")
 
 
-@command.command("run", examples=["runwatch supervisor run", "runwatch supervisor run --replace"])
+@supervisor_group.command("run", examples=["runwatch supervisor run", "runwatch supervisor run --replace"])
 @click.option("--replace", is_flag=True, help="Take over from one that is running. Its runs go on.")
 def run(replace: bool) -> None:
     """Run the supervisor in the foreground, as for systemd."""
@@ -67,3 +70,12 @@ def run(replace: bool) -> None:
         client.stop_supervisor()
         os.set_inheritable(lock, True)
         os.execve(argv[0], [*argv, "--release", str(lock)], env)
+
+
+def require_owner(*command: str) -> None:
+    if claim() is None:
+        return
+    reason = f"`{' '.join(command)}` is for the owner alone; if that is you, unset {TOKEN_VARIABLE}"
+    with suppress(SupervisorUnavailable, StorageFailed), connect(start=False) as client:
+        client.call(ReportRefusal(command, reason))
+    raise NotAllowed(reason)

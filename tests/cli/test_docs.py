@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from runwatch.cli import exits
-from runwatch.cli.ssh.offered import WITHHELD_COMMANDS, WITHHELD_OPTIONS
-from runwatch.cli.views.hosts import Finding, host_record
+from runwatch.cli.commands.hosts import Finding, host_record
+from runwatch.cli.ssh_allowlist import WITHHELD_COMMANDS, WITHHELD_OPTIONS
 from runwatch.core.model.access import Credential, Identity, Workspace
 from runwatch.core.model.approvals import PendingApproval
 from runwatch.core.model.audit import AuditEntry, AuditHead, Fault, Verdict

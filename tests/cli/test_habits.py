@@ -6,7 +6,7 @@ import subprocess
 import click
 import pytest
 
-from runwatch.cli import habits
+from runwatch.cli import hints
 from runwatch.cli.root import root
 from tests.cli.driver import SCRATCH, only_line
 from tests.lab.cluster import PATH
@@ -29,7 +29,7 @@ def assert_each_option_is_taken_or_answered(program, theirs, ours):
     assert len(listed) >= 3
     for option in {spelling for pair in listed for spelling in pair if spelling}:
         for name in ours:
-            assert option in options_of(name) or habits.advise_on_option(name, option), f"{name} {option}"
+            assert option in options_of(name) or hints.advise_on_option(name, option), f"{name} {option}"
 
 
 @pytest.mark.parametrize("theirs", ["exec", "logs", "cp", "ps"])

@@ -6,13 +6,11 @@ from datetime import UTC, datetime
 import pytest
 
 from runwatch.cli import exits
-from runwatch.cli.following.narration import Narrator
-from runwatch.cli.following.prefixes import LONGEST_LINE, prefixed_relays
-from runwatch.cli.following.relay import Relay
-from runwatch.cli.views.batches import say_summary
-from runwatch.cli.views.hosts import host_finding, print_finding, print_hosts
-from runwatch.cli.views.runs import print_run, print_runs
-from runwatch.cli.views.targets import print_targets
+from runwatch.cli.batches import LONGEST_LINE, prefixed_relays, say_summary
+from runwatch.cli.commands.hosts import host_finding, print_finding, print_hosts
+from runwatch.cli.commands.targets import print_targets
+from runwatch.cli.output import Narrator, Relay
+from runwatch.cli.tables import print_run, print_runs
 from runwatch.core.model.batches import BatchSummary, ResultGroup
 from runwatch.core.model.hosts import HostInfo, HostListing, HostState, Target, TargetState
 from runwatch.core.model.output import Event, Stream

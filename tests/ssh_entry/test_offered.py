@@ -1,11 +1,10 @@
 import click
 
-from runwatch.cli.ssh.gate import spelling
-from runwatch.cli.ssh.offered import OFFERED, VALUE_RULES, WITHHELD_COMMANDS, WITHHELD_OPTIONS
+from runwatch.cli.ssh_allowlist import OFFERED, VALUE_RULES, WITHHELD_COMMANDS, WITHHELD_OPTIONS, spelling
 from tests.cli.reference import contexts
 
 COMMANDS = {each.command_path.removeprefix("runwatch").strip(): each.command for each in contexts()}
-ADVICE = "decide in cli/ssh/offered.py whether someone who comes by SSH may use it"
+ADVICE = "decide in cli/ssh_allowlist.py whether someone who comes by SSH may use it"
 
 
 def test_every_command_is_either_offered_or_withheld():

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from runwatch.cli.ssh.public_keys import parse_public_key, read_public_key
+from runwatch.cli.ssh_keys import parse_public_key, read_public_key
 from runwatch.core.model.errors import InvalidInput
 from tests.lab.credentials import ssh_key
 from tests.programs import require

@@ -2,7 +2,7 @@
 
 import click
 
-from runwatch.cli.parsing import Group
+from runwatch.cli.base import Group
 
 
 @click.group(
@@ -11,7 +11,7 @@ from runwatch.cli.parsing import Group
     on_demand={
         "create": "sandbox.create:create",
         **{name: f"sandbox.manage:{name}" for name in ("ls", "status", "extend", "rm")},
-        **{name: f"sandbox.snapshots:{name}" for name in ("snapshot", "snapshots")},
+        **{name: f"sandbox.manage:{name}" for name in ("snapshot", "snapshots")},
         "run": "sandbox.run:run",
     },
     examples=["runwatch sandbox create lab --ttl 30m", "runwatch exec lab -- python -V"],

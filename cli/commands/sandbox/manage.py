@@ -1,14 +1,31 @@
+"""Sandboxes."""
+
+from collections.abc import Callable, Iterable
+
 import click
 
 from runwatch.cli import console, exits, options
-from runwatch.cli.commands.sandbox.removing import remove_each
-from runwatch.cli.commands.sandbox.spec import host_option, sandbox_argument
-from runwatch.cli.connection import connect
-from runwatch.cli.parsing import Command
-from runwatch.cli.views.sandboxes import print_sandbox, print_sandboxes, time_left
-from runwatch.cli.views.times import local_time
+from runwatch.cli.base import Command, Group, connect
+from runwatch.cli.commands.sandbox.create import host_option, sandbox_argument
+from runwatch.cli.console import Style
+from runwatch.cli.tables import Cell, Column, Table, ago, local_time, print_fields
 from runwatch.core.client.blocking import Client
-from runwatch.core.model.sandboxes import ExtendSandbox, GetSandbox, ListSandboxes, RemoveSandbox, Sandbox
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.sandboxes import (
+    ExtendSandbox,
+    GetSandbox,
+    Health,
+    ListSandboxes,
+    ListSnapshots,
+    RemoveSandbox,
+    RemoveSnapshot,
+    Sandbox,
+    SandboxState,
+    Snapshot,
+    TakeSnapshot,
+)
+from runwatch.core.model.units import format_duration, format_size
 
 
 @click.command("ls", cls=Command, examples=["runwatch sandbox ls", "runwatch sandbox ls --host prod --json"])
@@ -93,3 +110,156 @@ def _remove(client: Client, name: str, yes: bool) -> Sandbox:
         runs = f", and cancel its {'run' if count == 1 else f'{count} runs'}" if count else ""
         console.confirm(f"remove {sandbox.target} with its files{runs}?", yes=False)
     return client.call(RemoveSandbox(name))
+
+
+@click.command(
+    "snapshot",
+    cls=Command,
+    examples=["runwatch sandbox snapshot build", "runwatch sandbox create --from latest"],
+)
+@sandbox_argument
+@options.json_option
+def snapshot(sandbox: str, as_json: bool) -> None:
+    """Save a sandbox's files, and print the snapshot's id.
+
+    Its volumes, variables and secrets are left out.
+    """
+    with connect() as client:
+        taken = client.call(TakeSnapshot(sandbox))
+    if as_json:
+        console.print_json(taken)
+    else:
+        console.print_line(taken.id)
+
+
+@click.group("snapshots", cls=Group, invoke_without_command=True, examples=["runwatch sandbox snapshots"])
+@host_option
+@options.json_option
+@click.pass_context
+def snapshots(ctx: click.Context, host: str | None, as_json: bool) -> None:
+    """List snapshots, newest first, or remove some."""
+    if ctx.invoked_subcommand:
+        return
+    with connect() as client:
+        found = client.call(ListSnapshots(host))
+    if as_json:
+        console.print_json(found)
+    elif found:
+        print_snapshots(found)
+    elif console.terminal_width():
+        console.say("there are no snapshots; take one with `runwatch sandbox snapshot SANDBOX`")
+
+
+@snapshots.command("rm", examples=["runwatch sandbox snapshots rm snap-3f9a"])
+@click.argument(
+    "names", metavar="SNAPSHOT...", nargs=-1, required=True, shell_complete=options.completing("snapshots")
+)
+@options.yes_option
+@options.json_option
+def remove_snapshots(names: tuple[str, ...], yes: bool, as_json: bool) -> int:
+    """Remove snapshots, named by their ids or the starts of them."""
+    console.confirm(f"remove {', '.join(names)}?", yes=yes)
+    with connect() as client:
+        return remove_each(names, lambda name: client.call(RemoveSnapshot(name)), as_json=as_json)
+
+
+def remove_each(names: tuple[str, ...], remove: Callable[[str], object], *, as_json: bool) -> int:
+    removed = []
+    for name in dict.fromkeys(names):
+        try:
+            removed.append(remove(name))
+            if not as_json:
+                console.print_line(f"removed {printable(name)}")
+        except RunwatchError as error:
+            if len(names) == 1:
+                raise
+            console.say(error.message)
+    if as_json:
+        console.print_json(removed[0] if len(names) == 1 else removed)
+    return 0 if len(removed) == len(set(names)) else exits.FAILURE
+
+
+_STATES: dict[SandboxState, Style] = {SandboxState.RUNNING: "green", SandboxState.UNREACHABLE: "red"}
+_HEALTH: dict[Health, Style] = {Health.HEALTHY: "green", Health.UNHEALTHY: "red", Health.UNKNOWN: "dim"}
+
+
+def print_sandboxes(sandboxes: Iterable[Sandbox]) -> None:
+    table = Table(
+        Column("SANDBOX"),
+        Column("TARGET", least=20),
+        Column("STATE"),
+        Column("TIME LEFT"),
+        Column("IMAGE", least=12, optional=True),
+        Column("CREATOR", optional=True),
+        Column("CREATED", optional=True),
+    )
+    table.print(
+        (one.id, one.target, _state(one), time_left(one), one.image, one.principal, ago(one.created_at))
+        for one in sandboxes
+    )
+
+
+def print_sandbox(sandbox: Sandbox) -> None:
+    print_fields(
+        [
+            ("sandbox", sandbox.id),
+            ("target", sandbox.target),
+            ("state", _state(sandbox)),
+            ("health", Cell(sandbox.health, _HEALTH[sandbox.health])),
+            ("reason", sandbox.reason),
+            ("image", sandbox.image),
+            ("snapshot", sandbox.snapshot),
+            ("creator", sandbox.principal),
+            ("workspace", sandbox.workspace),
+            ("age", _in_seconds(sandbox.age_ms)),
+            ("time left", time_left(sandbox)),
+            ("expires", local_time(sandbox.expires_at)),
+            ("at the latest", local_time(sandbox.max_expires_at)),
+            ("runs", f"{sandbox.active_runs} unfinished" if sandbox.active_runs else None),
+            ("flavor", sandbox.flavor),
+            ("cpus", f"{sandbox.cpus:g}" if sandbox.cpus else "no limit"),
+            ("memory", format_size(sandbox.memory_bytes) if sandbox.memory_bytes else "no limit"),
+            ("processes", f"{sandbox.processes:,}" if sandbox.processes else "no limit"),
+            ("network", sandbox.network_text),
+            *(("volume", str(volume)) for volume in sandbox.volumes),
+            ("variables", ", ".join(sandbox.env_names)),
+        ]
+    )
+
+
+def print_snapshots(snapshots: Iterable[Snapshot]) -> None:
+    table = Table(
+        Column("SNAPSHOT"),
+        Column("OF", least=20),
+        Column("TAKEN"),
+        Column("SIZE"),
+        Column("IMAGE", least=12, optional=True),
+        Column("BY", optional=True),
+    )
+    table.print(
+        (
+            one.id,
+            f"{one.host}/{one.sandbox}",
+            ago(one.created_at) + (", for a day" if one.expires_at else ""),
+            format_size(one.size_bytes),
+            one.image,
+            f"run {one.run_id}" if one.automatic else one.principal,
+        )
+        for one in snapshots
+    )
+
+
+def time_left(sandbox: Sandbox) -> str:
+    if not sandbox.time_left_ms and sandbox.active_runs:
+        return "until its runs end"
+    return _in_seconds(sandbox.time_left_ms + 999)
+
+
+def _in_seconds(ms: int) -> str:
+    return format_duration(ms // 1000 * 1000)
+
+
+def _state(sandbox: Sandbox) -> Cell:
+    if not sandbox.isolated:
+        return Cell(f"{sandbox.state}, not isolated", "yellow")
+    return Cell(sandbox.state, _STATES.get(sandbox.state, "yellow"))

@@ -3,10 +3,9 @@ from typing import Any
 import click
 
 from runwatch.cli import options
-from runwatch.cli.commands.sandbox.spec import gather_spec, spec_options
-from runwatch.cli.connection import connect
+from runwatch.cli.base import Command, connect
+from runwatch.cli.commands.sandbox.create import gather_spec, spec_options
 from runwatch.cli.environment import gather_secrets
-from runwatch.cli.parsing import Command
 from runwatch.core.model.runs import Launch, RunSpec
 from runwatch.core.model.sandboxes import RunFromSnapshot
 
@@ -51,7 +50,7 @@ def run(
     `exec` does; takes the next snapshot; and removes the sandbox. Calls that overlap take turns. With
     --image, only the snapshots of that image count.
     """
-    from runwatch.cli.following.run import ForegroundRun
+    from runwatch.cli.foreground import ForegroundRun
 
     command = options.command_of(program, shell_text, after="the options")
     spec = RunSpec(target="", command=command, stdin=stdin, workdir=workdir, timeout_ms=timeout_ms)

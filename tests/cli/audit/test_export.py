@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from runwatch.cli.views.spreadsheet import text_cell
+from runwatch.cli.audit_export import text_cell
 from runwatch.core.client.blocking import Client
 from tests.cli.driver import SCRATCH
 from tests.cli.reference import PAGE

@@ -1,1 +1,0 @@
-"""A run or a batch in the foreground: its stdin, its output, and the signals that stop it."""

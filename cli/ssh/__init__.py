@@ -1,1 +1,0 @@
-"""The way in for people who come by SSH: their keys, and the forced command."""
