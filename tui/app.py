@@ -3,8 +3,9 @@
 import asyncio
 import gc
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from textual.dom import DOMNode
@@ -15,25 +16,22 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.access import GetIdentity, Identity
-from runwatch.core.model.errors import InvalidSettings, TooMany
+from runwatch.core.model.errors import InvalidSettings, RunwatchError, TooMany
 from runwatch.core.model.runs import GetRun, Run, WatchRuns
 from runwatch.core.model.supervisor import GetSettings
 from runwatch.core.paths import Paths
-from runwatch.tui import actions, host_colors, theming
-from runwatch.tui.access.crashes import discreetly, plain_traceback
-from runwatch.tui.access.gate import GatedApp
-from runwatch.tui.access.rights import Rights
-from runwatch.tui.access.session import Session
-from runwatch.tui.hangup import Hangup, HangupDriver
-from runwatch.tui.no_color import WithoutColor
+from runwatch.tui import clock, keymap, theming
+from runwatch.tui.access import RestrictedApp, Rights, SignedInClient
 from runwatch.tui.runs.book import PAGE
 from runwatch.tui.screens.main import MainScreen
+from runwatch.tui.terminal import Hangup, HangupDriver
+from runwatch.tui.theming import WithoutColor
 
 VIA = "dashboard"
 MOST_WATCHED = 9
 
 
-class Dashboard(GatedApp):
+class Dashboard(RestrictedApp):
     TITLE = "runwatch"
     CSS_PATH = "dashboard.tcss"
     ENABLE_COMMAND_PALETTE = False  # the table of actions has its own
@@ -52,7 +50,7 @@ class Dashboard(GatedApp):
         super().__init__(driver_class=HangupDriver)
         self.hangup = Hangup()
         self.rights = Rights(identity)
-        self._client = Session(client, self.exit)
+        self._client = SignedInClient(client, self.exit)
         self._watched = watch
         self._first_page = first_page
         self._own_themes = None if is_remote() else client.paths.config_dir / "themes"
@@ -63,9 +61,9 @@ class Dashboard(GatedApp):
         self.no_color = bool(os.environ.get("NO_COLOR"))
         if self.no_color:
             self._filters.append(self._without_color)
-        host_colors.use_colors(())
+        theming.use_colors(())
         self._remapped = self._checked(keys) if keys else {}
-        actions.use_keys(self._remapped)
+        keymap.use_keys(self._remapped)
         self._use_theme(theme)
         self.stylesheet.set_variables(self.get_css_variables())
         self._styled_for = theme
@@ -189,7 +187,7 @@ def run_dashboard(home: Path | None = None, watch: Sequence[str] = ()) -> None:
     Broken settings, or a run that does not exist, raise a RunwatchError before anything is drawn.
     A credential that is revoked or expires ends it with NotAuthenticated.
     """
-    with discreetly(Paths.find(home)):
+    with _hide_crash_if_remote(Paths.find(home)):
         _run(_prepare(home, watch))
 
 
@@ -216,3 +214,32 @@ def _run(dashboard: Dashboard) -> None:
     finally:
         gc.enable()
     dashboard.raise_what_ended_it()
+
+
+LOG = "dashboard.log"
+
+
+@contextmanager
+def _hide_crash_if_remote(paths: Paths) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_remote() or (isinstance(error, RunwatchError) and not isinstance(error, InvalidSettings)):
+            raise
+        _record(paths, error)
+        raise RunwatchError(
+            f"the dashboard failed, and runs go on; the server's owner can read why in {LOG}"
+        ) from None
+
+
+def plain_traceback(error: Exception) -> str:
+    return "".join(traceback.format_exception(getattr(error, "error", error)))  # Textual wraps a worker's
+
+
+def _record(paths: Paths, error: Exception) -> None:
+    """Only the latest, so that a crash on demand can't fill the disk."""
+    text = f"{clock.now().isoformat()}\n{plain_traceback(error)}"
+    with suppress(OSError):  # saying why would name the path
+        descriptor = os.open(paths.state_dir / LOG, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        with open(descriptor, "w", errors="replace") as file:  # noqa: PTH123
+            file.write(text)

@@ -1,6 +1,6 @@
 """`python -m runwatch.tui.keys_page` prints docs/keys.md."""
 
-from runwatch.tui.actions import ACTIONS, key_label
+from runwatch.tui.keymap import ACTIONS, key_label
 
 INTRODUCTION = """\
 # Keys

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 from textual.screen import Screen
 
 from runwatch.core.model.display import printable
-from runwatch.tui.actions import available, key_label
+from runwatch.tui.keymap import available, key_label
 from runwatch.tui.screens.picker import Choice, Picker
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ from runwatch.core.model.display import command_text, missing_text, printable, s
 from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_duration
 from runwatch.tui import clock
-from runwatch.tui.access.rights import rights
-from runwatch.tui.host_colors import host_role
+from runwatch.tui.access import rights
 from runwatch.tui.parts import Part, joined, shorten
+from runwatch.tui.theming import host_role
 
 NOT_ISOLATED = "not isolated"
 BAR_CELLS = 6

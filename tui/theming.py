@@ -1,18 +1,24 @@
 """Themes are TOML files: ours, and the user's. Each colour is a CSS variable, and a role for text."""
 
+import math
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from rich.segment import Segment
+from rich.style import Style
 from rich.terminal_theme import TerminalTheme
 from textual.color import Color
+from textual.filter import LineFilter
 from textual.theme import Theme
 
 import runwatch.themes
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import InvalidInput, InvalidSettings
+from runwatch.core.model.hosts import HostInfo
 from runwatch.core.model.text import decode_text
 
 BUILT_IN = Path(runwatch.themes.__file__).parent
@@ -141,3 +147,56 @@ def _over(base: dict[str, Any], own: dict[str, Any], path: str = "") -> dict[str
         nested = isinstance(value, dict) and isinstance(base[key], dict)
         merged[key] = _over(base[key], value, f"{key}.") if nested else value
     return merged
+
+
+_colors: dict[str, str] = {}
+
+
+def use_colors(hosts: Iterable[HostInfo]) -> bool:
+    """True if any has changed."""
+    before = dict(_colors)
+    _colors.clear()
+    _colors.update({host.name: host.color for host in hosts if host.color})
+    return _colors != before
+
+
+def color_role(color: str) -> str:
+    """The role, for a Part, of one of HOST_COLORS as the theme draws it."""
+    return f"host_{color}"
+
+
+def host_role(name: str, default: str = "muted") -> str:
+    """The role, for a Part, of a host or a HOST/NAME; `default` for one that has no colour."""
+    color = _colors.get(name.partition("/")[0])
+    return color_role(color) if color else default
+
+
+NEAR = 24  # a dialog dims what is behind it, which moves each colour a little
+
+_PLAIN = Style(color="default", bgcolor="default")
+
+
+class WithoutColor(LineFilter):
+    """The selection is underlined, and any other background of its own is reversed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._grounds: dict[tuple[int, int, int], Style] = {}
+
+    def use(self, colors: Colors) -> None:
+        self._grounds = {
+            Color.parse(colors.selection).rgb: Style(underline=True),
+            Color.parse(colors.background).rgb: Style(),
+            Color.parse(colors.surface).rgb: Style(),
+        }
+
+    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
+        return [Segment(text, style and self._plain(style), control) for text, style, control in segments]
+
+    def _plain(self, style: Style) -> Style:
+        if style.bgcolor is None or style.bgcolor.is_default:
+            return style + _PLAIN
+        color = style.bgcolor.get_truecolor()
+        nearest = min(self._grounds, key=lambda ground: math.dist(ground, color))
+        mark = self._grounds[nearest] if math.dist(nearest, color) < NEAR else Style(reverse=True)
+        return style + _PLAIN + mark

@@ -4,10 +4,9 @@ import pytest
 
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import Status
-from runwatch.tui import clock
-from runwatch.tui.actions import use_keys
+from runwatch.tui import clock, messages
 from runwatch.tui.app import Dashboard
-from runwatch.tui.tabs import delivery
+from runwatch.tui.keymap import use_keys
 from tests.tui.access.team import Team
 from tests.tui.driving import WIDE
 from tests.tui.pacing import paced
@@ -32,7 +31,7 @@ def pace():
 def no_hold(pace):
     """For a form that gets no answer: the next keys reach it without waiting for one."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delivery, "HOLD_SECONDS", 0)
+        patch.setattr(messages, "HOLD_SECONDS", 0)
         yield
 
 

@@ -6,7 +6,7 @@ import time
 from textual import events
 from textual.keys import _character_to_key
 
-from runwatch.tui.actions import available
+from runwatch.tui.keymap import available
 from tests.tui.pacing import screen_text, settle
 
 SMALL, WIDE, VERY_WIDE = (80, 24), (120, 32), (160, 32)

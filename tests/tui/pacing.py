@@ -8,7 +8,7 @@ import pytest
 from textual._compositor import Compositor
 from textual._context import active_app
 
-from runwatch.tui.tabs import delivery
+from runwatch.tui import messages
 
 MOST_TURNS = 500  # of the event loop, which a flood of output may never leave idle
 
@@ -52,7 +52,7 @@ def paced():
         patch.setattr("textual.app.wait_for_idle", settle)
         patch.setattr("textual.pilot.wait_for_idle", settle)
         patch.setattr(Compositor, "render_update", _paint_on_demand)
-        patch.setattr(delivery, "HOLD_SECONDS", 30)  # or keys typed ahead would race with the supervisor
+        patch.setattr(messages, "HOLD_SECONDS", 30)  # or keys typed ahead would race with the supervisor
         gc.set_threshold(50_000)
         try:
             yield

@@ -6,8 +6,8 @@ import pytest
 from runwatch.core.model.errors import InvalidSettings
 from runwatch.core.model.runs import StartRun
 from runwatch.tui import keymap
-from runwatch.tui.actions import ACTIONS
 from runwatch.tui.app import Dashboard
+from runwatch.tui.keymap import ACTIONS
 from runwatch.tui.keys_page import keys_page
 from tests.tui.driving import burst, drive, row_with, screen_text, see
 

@@ -16,17 +16,16 @@ from runwatch.core.model.display import command_text, counted, has_failed, print
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import GetSpec, Launch, Run
 from runwatch.tui import run_text
-from runwatch.tui.access.rights import rights
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.runs import BATCH
+from runwatch.tui.access import rights
+from runwatch.tui.actions import BATCH
 from runwatch.tui.batch.groups import GroupList
+from runwatch.tui.keymap import bindings
 from runwatch.tui.launch.secrets import secrets_named
 from runwatch.tui.parts import Part, as_content, joined, progress_bar, shorten
 from runwatch.tui.runs.feed import News, RunFeed
 from runwatch.tui.runs.found import pause_after
-from runwatch.tui.screens.confirm import Confirm
-from runwatch.tui.screens.dialog import Dialog
-from runwatch.tui.tabs.base import RETRY_SECONDS
+from runwatch.tui.screens.dialogs import Confirm, Dialog
+from runwatch.tui.tabs import RETRY_SECONDS
 from runwatch.tui.widgets.bars import KeyBar
 
 BAR_CELLS = 16

@@ -1,6 +1,7 @@
 """Browses the files of a target."""
 
 import posixpath
+import stat
 
 from msgspec.structs import replace
 from textual.app import ComposeResult
@@ -8,23 +9,20 @@ from textual.app import ComposeResult
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.files import FileEntry, Folder, ListFolder, Location
-from runwatch.tui.actions import bindings, first_key
-from runwatch.tui.actions.files import FILES, PATH, VIEWER
-from runwatch.tui.actions.frame import LINES
-from runwatch.tui.files.asking import Ask
-from runwatch.tui.files.copying import CopyBar
-from runwatch.tui.files.table import FileTable
-from runwatch.tui.files.transfers import Transfers
+from runwatch.core.model.files import FileEntry, FileKind, Folder, ListFolder, Location
+from runwatch.core.model.units import format_size
+from runwatch.tui import clock
+from runwatch.tui.actions import FILES, LINES, PATH, VIEWER
+from runwatch.tui.files.transfers import CopyBar, PathPrompt, Transfers, title
 from runwatch.tui.files.viewer import FileViewer
-from runwatch.tui.files.words import title
-from runwatch.tui.parts import as_content
-from runwatch.tui.screens.confirm import Confirm
-from runwatch.tui.screens.dialog import Dialog
+from runwatch.tui.keymap import bindings, first_key
+from runwatch.tui.parts import Part, as_content, fit, shorten, width_of
+from runwatch.tui.screens.dialogs import Confirm, Dialog
 from runwatch.tui.screens.help import Help
-from runwatch.tui.tabs.base import complain
+from runwatch.tui.tabs import notify_error
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.filter_bar import FilterBar
+from runwatch.tui.widgets.headed_list import HeadedList
 
 
 class FileBrowser(Dialog[None], inherit_bindings=False):
@@ -92,7 +90,7 @@ class FileBrowser(Dialog[None], inherit_bindings=False):
                 self._go(replace(self._shown, path=path))
 
         await self.app.push_screen(
-            Ask("Go to", f"A folder in {self._shown.target}:", self._shown.path), answered
+            PathPrompt("Go to", f"A folder in {self._shown.target}:", self._shown.path), answered
         )
 
     async def action_user(self) -> None:
@@ -101,7 +99,9 @@ class FileBrowser(Dialog[None], inherit_bindings=False):
                 self._go(replace(self._shown, user=user or None))
 
         question = "A name or UID[:GID], or nothing for the target's own:"
-        await self.app.push_screen(Ask("Read and write as", question, self._shown.user or ""), answered)
+        await self.app.push_screen(
+            PathPrompt("Read and write as", question, self._shown.user or ""), answered
+        )
 
     async def action_download(self) -> None:
         if entry := self._table.selected_entry:
@@ -162,7 +162,7 @@ class FileBrowser(Dialog[None], inherit_bindings=False):
         except RunwatchError as error:
             self._wanted = self._shown
             if self._folder:
-                complain(self, "The folder can't be listed", error)
+                notify_error(self, "The folder can't be listed", error)
                 self.on_filter_bar_changed()
             else:
                 retry = f"Press {first_key('files.refresh')} to try again."
@@ -186,3 +186,61 @@ class FileBrowser(Dialog[None], inherit_bindings=False):
         said = ("the first " if folder.truncated else "") + counted(len(folder.entries), "item")
         table.border_subtitle = f"{table.count:,} of {said}" if self._filter.text else said
         self.refresh_bindings()
+
+
+SIZE, MODE, TIME, GAP = 9, 9, 11, 2
+WIDEST_NAME = 60
+
+
+class FileTable(HeadedList[int]):
+    """Its keys are positions in the listing, as two names that are not UTF-8 may read the same."""
+
+    DOUBLE_CLICK = "files.open"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._entries: list[FileEntry] = []
+
+    @property
+    def selected_entry(self) -> FileEntry | None:
+        return None if self.selected is None else self._entries[self.selected]
+
+    def show(self, entries: list[FileEntry], wanted: str, cursor_on: str | None) -> None:
+        """Those whose names hold `wanted`."""
+        self.set_keys([])
+        self._entries, wanted = entries, wanted.casefold()
+        self.set_keys(shown := [at for at, entry in enumerate(entries) if wanted in entry.name.casefold()])
+        for at in shown:
+            if entries[at].name == cursor_on:
+                self.select(at)
+
+    def headings(self, width: int) -> str:
+        return fit("NAME", _name_width(width)) + _columns("SIZE", "MODE", "MODIFIED")
+
+    def row_parts(self, key: int, width: int) -> list[Part]:
+        entry, room = self._entries[key], _name_width(width)
+        name = shorten(printable(entry.name), room - entry.is_folder) + "/" * entry.is_folder
+        parts = [(name, _role(entry))]
+        link = "" if entry.link is None else f" → {printable(entry.link)}"
+        size = format_size(entry.size) if entry.kind is FileKind.FILE else ""
+        facts = _columns(size, stat.filemode(entry.mode)[1:], _when(entry))
+        return [*parts, (fit(link, room - width_of(parts)), "muted"), (facts, "muted")]
+
+
+def _name_width(width: int) -> int:
+    return max(min(width - SIZE - MODE - TIME - 3 * GAP, WIDEST_NAME), 12)
+
+
+def _columns(size: str, mode: str, time: str) -> str:
+    return (" " * GAP).join(("", size.rjust(SIZE), mode.ljust(MODE), time))
+
+
+def _role(entry: FileEntry) -> str:
+    if entry.is_folder:
+        return "bold primary"
+    return {FileKind.LINK: "accent", FileKind.OTHER: "warning"}.get(entry.kind, "foreground")
+
+
+def _when(entry: FileEntry) -> str:
+    time, now = entry.modified_at, clock.now()
+    return clock.brief(time) if time.year == now.year and time.date() <= now.date() else f"{time:%Y-%m-%d}"

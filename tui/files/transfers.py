@@ -1,22 +1,163 @@
-"""The questions before an upload or a download, and the news after it."""
+"""The copy under way, and the row that shows it."""
 
+import asyncio
 import os
 import posixpath
+import threading
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 
+from textual.app import ComposeResult
+from textual.containers import VerticalGroup
+from textual.widgets import Static
+
 from runwatch.core.client import files
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.blocking import Client
 from runwatch.core.client.packing import Source
+from runwatch.core.client.transfer import Progress
 from runwatch.core.client.unpacking import Destination
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.files import Copied, FileEntry, FileKind, Location
-from runwatch.tui.files.asking import Ask
-from runwatch.tui.files.copying import CopyBar
-from runwatch.tui.files.words import amount, homely
-from runwatch.tui.screens.confirm import Confirm
-from runwatch.tui.tabs.base import complain
+from runwatch.core.model.units import format_size
+from runwatch.tui.actions import PATH
+from runwatch.tui.keymap import bindings
+from runwatch.tui.messages import drain_queues
+from runwatch.tui.parts import Part, as_content, progress_bar, shorten, width_of
+from runwatch.tui.screens.dialogs import Confirm, Dialog
+from runwatch.tui.tabs import notify_error
+from runwatch.tui.theming import host_role
 from runwatch.tui.typed import local_path
+from runwatch.tui.widgets.bars import Bar, Item, KeyBar
+from runwatch.tui.widgets.fields import LineField
+
+BAR_CELLS = 16
+REDRAW_SECONDS = 0.1
+LEAVING_SECONDS = 2
+
+Work = Callable[[Client, Progress], Copied]
+
+
+class _Stopped(Exception):
+    pass
+
+
+class CopyBar(Bar):
+    DEFAULT_CSS = "CopyBar { display: none; }"
+
+    def __init__(self, client: AsyncClient) -> None:
+        super().__init__()
+        self._client = client
+        self.label: str | None = None
+        self._done: tuple[int, int | None] = (0, None)
+        self._stopping = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    async def copy(self, label: str, work: Work) -> Copied | None:
+        """None if it was stopped."""
+        self.label, self._done, self.display = label, (0, None), True
+        self._stopping.clear()
+        outcome: Future[Copied] = Future()
+        outcome.set_running_or_notify_cancel()
+        # A daemon, so that a silent link can't keep the dashboard from quitting.
+        self._thread = threading.Thread(target=self._work, args=(work, outcome), name="copy", daemon=True)
+        self._thread.start()
+        redrawing = self.set_interval(REDRAW_SECONDS, self.refresh)
+        self.refresh_bindings()
+        try:
+            return await asyncio.wrap_future(outcome)
+        except _Stopped:
+            return None
+        finally:
+            redrawing.stop()
+            self.stop()
+            self.label, self.display = None, False
+            if self.is_attached:
+                self.refresh_bindings()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def on_unmount(self) -> None:
+        self.stop()
+        if self._thread:  # it has hidden files to remove
+            await asyncio.to_thread(self._thread.join, LEAVING_SECONDS)
+
+    def items(self) -> list[Item]:
+        done, total = self._done
+        figures: list[Part] = [(f"  {format_size(done)}", "foreground")]
+        if self._stopping.is_set():
+            figures = [("  stopping…", "warning")]
+        elif total:
+            bar = progress_bar(done * BAR_CELLS // total, BAR_CELLS)
+            share = f" {done * 100 // total}% · {format_size(done)} of {format_size(total)}"
+            figures = [("  ", ""), *bar, (share, "foreground")]
+        label = shorten(printable(self.label or ""), self.size.width - width_of(figures) - 2)
+        return [Item([(f" {label}", "bold foreground"), *figures])]
+
+    def _work(self, work: Work, outcome: Future[Copied]) -> None:
+        try:
+            with self._client.blocking() as client:
+                outcome.set_result(work(client, self._note))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    def _note(self, done: int, total: int | None) -> None:
+        if self._stopping.is_set():
+            raise _Stopped
+        self._done = done, total
+
+
+class PathPrompt(Dialog[str | None]):
+    BINDINGS = bindings(PATH)
+    DEFAULT_CSS = """
+    Ask .field { margin-top: 1; }
+    Ask #names { height: 2; color: $muted; display: none; }
+    """
+
+    def __init__(self, title: str, question: str, text: str, *, local: bool = False) -> None:
+        """A `local` path is of this machine, and can be completed."""
+        super().__init__()
+        self._title, self._question, self._local = title, question, local
+        self._field = LineField(text=text, selects=not local)
+        self._names = Static(id="names")
+
+    def compose(self) -> ComposeResult:
+        with VerticalGroup(classes="dialog") as dialog:
+            dialog.border_title = as_content([(printable(self._title), "")])
+            yield Static(as_content([(shorten(printable(self._question), 200), "muted")]))
+            yield from (self._field, self._names, KeyBar())
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "complete" or self._local
+
+    async def action_accept(self) -> None:
+        await drain_queues(self._field)
+        self.dismiss(self._field.value.strip())
+
+    async def action_complete(self) -> None:
+        await drain_queues(self._field)
+        folder, slash, start = self._field.value.rpartition("/")
+        names = _names_in(local_path(folder + slash) or ".", start)
+        if names:
+            self._field.put(folder + slash + os.path.commonprefix(names))  # noqa: RUF071
+        said = "  ".join(names[:40]) if names else "No name there starts so."
+        self._names.update(as_content([(printable(said), "")]))
+        self._names.display = len(names) != 1
+
+
+def _names_in(folder: str, start: str) -> list[str]:
+    with suppress(OSError, ValueError), os.scandir(folder) as entries:
+        return sorted(
+            entry.name + "/" * entry.is_dir()
+            for entry in entries
+            if entry.name.startswith(start) and entry.name.isprintable() and (start or entry.name[0] != ".")
+        )
+    return []
+
 
 _EFFECTS = {
     FileKind.FILE: ("Overwrite this file?", "What it holds now will be lost."),
@@ -29,7 +170,7 @@ class Transfers:
 
     def __init__(self, bar: CopyBar) -> None:
         self._bar = bar
-        self._destination = self._source = homely(_working_folder()).rstrip("/") + "/"
+        self._destination = self._source = with_tilde(_working_folder()).rstrip("/") + "/"
 
     async def download(self, location: Location, entry: FileEntry) -> None:
         kind = FileKind.FOLDER if entry.is_folder else FileKind.FILE
@@ -37,7 +178,9 @@ class Transfers:
         async def carry_out(typed: str) -> None:
             self._destination, given = typed, local_path(typed)
             place = Path(Destination(given, entry.name, kind).path)
-            if place.exists() and not await self._may_replace(kind, place.name, homely(str(place.parent))):
+            if place.exists() and not await self._may_replace(
+                kind, place.name, with_tilde(str(place.parent))
+            ):
                 return
             copied = await self._bar.copy(
                 f"Downloading {entry.name}",
@@ -45,10 +188,10 @@ class Transfers:
                     client, location.target, location.path, given, user=location.user, progress=progress
                 ),
             )
-            self._report("Downloaded", copied, homely(str(place)))
-            self._destination = homely(str(place.parent)).rstrip("/") + "/"
+            self._report("Downloaded", copied, with_tilde(str(place)))
+            self._destination = with_tilde(str(place.parent)).rstrip("/") + "/"
 
-        question = Ask(f"Download {entry.name}", "To, on this machine:", self._destination, local=True)
+        question = PathPrompt(f"Download {entry.name}", "To, on this machine:", self._destination, local=True)
         await self._ask(question, carry_out, "Not downloaded")
 
     async def upload(self, folder: Location, entries: list[FileEntry], then: Callable[[str], None]) -> None:
@@ -68,19 +211,21 @@ class Transfers:
                 ),
             )
             self._report("Uploaded", copied, f"{folder.target}:{path}")
-            self._source = homely(str(Path(source.path).parent)).rstrip("/") + "/"
+            self._source = with_tilde(str(Path(source.path).parent)).rstrip("/") + "/"
             then(source.name or "")
 
         asked = "A file or a folder of this machine:"
-        question = Ask(f"Upload into {folder.path}", asked, self._source, local=True)
+        question = PathPrompt(f"Upload into {folder.path}", asked, self._source, local=True)
         await self._ask(question, carry_out, "Not uploaded")
 
-    async def _ask(self, question: Ask, carry_out: Callable[[str], Awaitable[None]], failure: str) -> None:
+    async def _ask(
+        self, question: PathPrompt, carry_out: Callable[[str], Awaitable[None]], failure: str
+    ) -> None:
         async def attempt(typed: str) -> None:
             try:
                 await carry_out(typed)
             except RunwatchError as error:
-                complain(self._bar, failure, error)
+                notify_error(self._bar, failure, error)
 
         def answered(typed: str | None) -> None:
             if typed:
@@ -111,3 +256,23 @@ def _working_folder() -> str:
         return os.getcwd()  # noqa: PTH109
     except OSError:  # it has been removed
         return str(Path.home())
+
+
+def title(location: Location) -> list[Part]:
+    parts = [(printable(location.target), host_role(location.target, "accent"))]
+    if location.path:
+        parts.append((f":{printable(location.path)}", ""))
+    if location.user:
+        parts.append((f" as {printable(location.user)}", "warning"))
+    return parts
+
+
+def amount(copied: Copied) -> str:
+    files = f"{counted(copied.files, 'file')}, " if copied.kind is FileKind.FOLDER else ""
+    return files + format_size(copied.size)
+
+
+def with_tilde(path: str) -> str:
+    """With ~ for the home folder."""
+    home = str(Path.home())
+    return "~" + path[len(home) :] if home != "/" and f"{path}/".startswith(f"{home}/") else path

@@ -12,12 +12,12 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.files import CopyStarted, Download, Location
 from runwatch.core.model.units import format_size
-from runwatch.tui.access.rights import rights
-from runwatch.tui.actions import bindings, first_key
-from runwatch.tui.actions.files import VIEWER
-from runwatch.tui.files.words import title
+from runwatch.tui.access import rights
+from runwatch.tui.actions import VIEWER
+from runwatch.tui.files.transfers import title
+from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.parts import as_content
-from runwatch.tui.screens.dialog import Dialog
+from runwatch.tui.screens.dialogs import Dialog
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.line_view import LineView
 
@@ -25,7 +25,7 @@ MOST_SHOWN = 256 << 10
 HEX_ROW = 16
 
 
-class Contents(LineView):
+class FileContents(LineView):
     DEFAULT_CSS = """
     Contents { height: 1fr; border: round $primary; border-title-style: bold; border-subtitle-color: $muted; }
     """
@@ -67,7 +67,7 @@ class FileViewer(Dialog[bool], inherit_bindings=False):
     def __init__(self, client: AsyncClient, location: Location) -> None:
         super().__init__()
         self._client, self._location = client, location
-        self._contents = Contents()
+        self._contents = FileContents()
         self._contents.border_title = as_content(title(location))
         self._contents.set_notice(("Loading…", "muted"))
 

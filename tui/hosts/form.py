@@ -1,21 +1,77 @@
-"""The form that adds a host, or edits how one is reached."""
+"""What is typed in the host form."""
 
+import os
 from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import NamedTuple
 
+from msgspec.structs import replace
 from textual.app import ComposeResult
 from textual.containers import HorizontalGroup, VerticalGroup
 from textual.widgets import Static
 
 from runwatch.core.model.display import printable
-from runwatch.core.model.errors import Conflict, RunwatchError
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.hosts import HOST_FORM
-from runwatch.tui.hosts.draft import HostDraft
+from runwatch.core.model.errors import Conflict, InvalidInput, RunwatchError
+from runwatch.core.model.hosts import Endpoint, HostInfo
+from runwatch.tui.actions import HOST_FORM
+from runwatch.tui.keymap import bindings
+from runwatch.tui.messages import drain_queues
 from runwatch.tui.parts import as_content
-from runwatch.tui.screens.dialog import Dialog
-from runwatch.tui.tabs.delivery import catch_up
+from runwatch.tui.screens.dialogs import Dialog
+from runwatch.tui.typed import absolute, blaming
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import LineField
+
+# What each path goes with.
+PATH_SCHEMES = {"ssh_config": "ssh://", "identity": "ssh://", "tls_dir": "tcp://", "kubeconfig": "k8s://"}
+
+
+class HostDraft(NamedTuple):
+    name: str = ""
+    url: str = ""
+    ssh_config: str = ""
+    identity: str = ""
+    tls_dir: str = ""
+    kubeconfig: str = ""
+
+    @classmethod
+    def of(cls, host: HostInfo) -> "HostDraft":
+        endpoint = host.endpoint or Endpoint(url=host.url)
+        return cls(host.name, *(getattr(endpoint, field) or "" for field in cls._fields[1:]))
+
+    def uses(self, field: str) -> bool:
+        return self.url.startswith(PATH_SCHEMES.get(field, ""))
+
+    def endpoint(self, before: Endpoint | None = None) -> Endpoint:
+        """An error's `field` is the one to correct. What the form does not show is kept from `before`."""
+        if not self.name:
+            raise InvalidInput("the host has no name; give it one, such as prod", field="name")
+        if not self.url:
+            raise InvalidInput("the host has no URL; give it one, such as ssh://deploy@prod", field="url")
+        url = self.url
+        if url.startswith("unix://") and (socket := url.removeprefix("unix://")):
+            url = f"unix://{_absolute(socket, 'url')}"
+        paths = {field: self._existing(field) for field in PATH_SCHEMES}
+        return replace(before if before and before.url == url else Endpoint(url=url), **paths)
+
+    def _existing(self, field: str) -> str | None:
+        if not (text := getattr(self, field)) or not self.uses(field):
+            return None
+        if field == "kubeconfig" and os.pathsep in text:  # a list, as in KUBECONFIG
+            return os.pathsep.join(str(_absolute(name, field)) for name in text.split(os.pathsep) if name)
+        path = _absolute(text, field)
+        try:
+            path.stat()
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            raise InvalidInput(f"can't find {text} ({cause}); check the path", field=field) from None
+        return str(path)
+
+
+def _absolute(path: str, field: str) -> Path:
+    with blaming(field):
+        return absolute(path)
+
 
 LABELS = HostDraft("Name", "URL", "SSH config", "Identity", "TLS folder", "Kubeconfig")
 HINTS = HostDraft(
@@ -85,18 +141,18 @@ class HostForm(Dialog[HostDraft | None]):
             self._rows[name].display = self.draft.uses(name)
 
     async def action_move(self, direction: int) -> None:
-        await catch_up(*self._fields.values())
+        await drain_queues(*self._fields.values())
         self.on_input_changed()
         fields = [field for name, field in self._fields.items() if self._rows[name].display]
         place = next((place for place, field in enumerate(fields) if field is self.focused), 0)
         self.set_focus(fields[(place + direction) % len(fields)])
 
     async def action_close(self) -> None:
-        await catch_up(*self._fields.values())
+        await drain_queues(*self._fields.values())
         self.dismiss(self.draft)
 
     async def action_submit(self) -> None:
-        await catch_up(*self._fields.values())
+        await drain_queues(*self._fields.values())
         if not self._saving:
             self._saving = True
             self.run_worker(self._submit())

@@ -1,15 +1,19 @@
 """What can be done to a host, with the questions on the way. Each runs in a worker."""
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from textual.app import App, SuspendNotSupported
+from textual import events
+from textual.app import App, ComposeResult, SuspendNotSupported
+from textual.containers import VerticalGroup
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.client.signing_in import run_login, terminal_helps, trust_host_key
-from runwatch.core.model.display import printable
+from runwatch.core.client.signing_in import cause_of, run_login, terminal_helps, trust_host_key
+from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.errors import HostUnreachable, NotAllowed, RunwatchError, Unsupported
 from runwatch.core.model.hosts import (
+    HOST_COLORS,
     AddHost,
     BeginLogin,
     CheckHosts,
@@ -18,11 +22,18 @@ from runwatch.core.model.hosts import (
     LoginCommand,
     RemoveHost,
 )
-from runwatch.core.model.runs import ListRuns, Status
-from runwatch.tui.hosts.questions import MOST_RUNS, ask_to_remove, ask_to_trust
+from runwatch.core.model.runs import ListRuns, Run, Status
+from runwatch.tui.actions import HOST_COLOR, HOST_KEY
+from runwatch.tui.keymap import bindings
+from runwatch.tui.parts import Part, as_content, sentence, shorten
+from runwatch.tui.screens.dialogs import Confirm, Dialog
+from runwatch.tui.theming import color_role, host_role
+from runwatch.tui.widgets.bars import KeyBar
+from runwatch.tui.widgets.page import Page, Paragraph
+from runwatch.tui.widgets.row_list import RowList
 
 
-async def save(app: App[Any], client: AsyncClient, request: AddHost | EditHost) -> HostInfo:
+async def save_host(app: App[Any], client: AsyncClient, request: AddHost | EditHost) -> HostInfo:
     """Send the request, and again once the person has trusted the host's key or signed in."""
     asked: list[dict[str, str]] = []
     while True:
@@ -68,7 +79,7 @@ def _run_login(name: str, command: LoginCommand) -> RunwatchError | None:
     return None
 
 
-async def check(app: App[Any], client: AsyncClient, name: str) -> HostInfo:
+async def check_host(app: App[Any], client: AsyncClient, name: str) -> HostInfo:
     asked: set[str] = set()
     while True:
         [host] = [answer async for answer in client.stream(CheckHosts(name))]
@@ -81,8 +92,103 @@ async def check(app: App[Any], client: AsyncClient, name: str) -> HostInfo:
         trust_host_key(host.problem_details)
 
 
-async def remove(app: App[Any], client: AsyncClient, host: HostInfo) -> None:
+async def remove_host(app: App[Any], client: AsyncClient, host: HostInfo) -> None:
     statuses = tuple(status for status in Status if not status.finished)
     unfinished = await client.call(ListRuns(statuses, target=f"{host.name}/*", limit=MOST_RUNS))
     if await app.push_screen_wait(ask_to_remove(host, unfinished)):
         await client.call(RemoveHost(host.name))
+
+
+MOST_RUNS = 100  # that are fetched
+NAMED_RUNS = 5
+BLANK = Paragraph("")
+
+
+class HostQuestion(Confirm):
+    def __init__(self, question: str, paragraphs: Sequence[Paragraph], *, danger: bool = False) -> None:
+        super().__init__(question, subject="", target="", effect="", danger=danger)
+        self._page = Page(paragraphs)
+
+
+class KeyQuestion(HostQuestion, inherit_bindings=False):
+    """It appears when the server answers, so a second Enter meant for the form must not be a yes."""
+
+    BINDINGS = bindings(HOST_KEY)
+
+
+def ask_to_trust(message: str, key: Mapping[str, str]) -> Confirm:
+    fingerprint = key["fingerprint"]
+    cause = cause_of(message).replace(f" ({fingerprint})", "")
+    paragraphs = [
+        Paragraph(printable(sentence(cause))),
+        BLANK,
+        Paragraph(printable(fingerprint), "bold warning"),
+        BLANK,
+        Paragraph("Compare this with what `ssh-keygen -l` says on the server.", "muted"),
+        Paragraph(printable(f"Trusting it adds a line to {key['known_hosts']}."), "muted"),
+    ]
+    return KeyQuestion("Trust this host key?", paragraphs)
+
+
+def ask_to_remove(host: HostInfo, unfinished: Sequence[Run]) -> Confirm:
+    paragraphs = [*_naming(host), Paragraph("Its containers and its history are not touched.", "muted")]
+    if unfinished:
+        count = f"{len(unfinished)}{' or more' if len(unfinished) >= MOST_RUNS else ''}"
+        have = "run has not ended, and goes" if count == "1" else "runs have not ended, and go"
+        paragraphs += [BLANK, Paragraph(f"{count} {have} on:", "warning")]
+        paragraphs += [
+            Paragraph(shorten(f"● {printable(run.target)}  {command_text(run.command)}", 56))
+            for run in unfinished[:NAMED_RUNS]
+        ]
+        if len(unfinished) > NAMED_RUNS:
+            paragraphs.append(Paragraph("…", "muted"))
+    return HostQuestion("Remove this host?", paragraphs, danger=True)
+
+
+def ask_to_switch(host: HostInfo) -> Confirm:
+    if host.read_only:
+        effect = Paragraph("Commands and shells will be allowed there again.", "muted")
+        return HostQuestion("Make this host writable?", [*_naming(host), effect], danger=True)
+    effect = Paragraph("New commands and shells there will be refused, whoever asks. Runs go on.", "muted")
+    return HostQuestion("Make this host read-only?", [*_naming(host), effect])
+
+
+def _naming(host: HostInfo) -> list[Paragraph]:
+    name = Paragraph(printable(host.name), f"bold {host_role(host.name, 'accent')}")
+    return [name, Paragraph(printable(host.url)), BLANK]
+
+
+class ColorList(RowList[str]):
+    def row_parts(self, key: str, width: int) -> list[Part]:
+        return [(f"■ {key}", color_role(key))] if key else [("  none", "muted")]
+
+
+class ColorPicker(Dialog[str]):
+    """Closes with a colour, with "" for none, or with None to leave it as it is."""
+
+    BINDINGS = bindings(HOST_COLOR)
+    DEFAULT_CSS = "ColorPicker ColorList, ColorPicker ColorList:focus { height: 9; border: none; }"
+
+    def __init__(self, host: HostInfo) -> None:
+        super().__init__()
+        self._host = host
+        self._list = ColorList()
+
+    def compose(self) -> ComposeResult:
+        with VerticalGroup(classes="dialog") as dialog:
+            dialog.styles.width = 40
+            dialog.border_title = as_content([(f"Colour of {printable(self._host.name)}", "")])
+            yield self._list
+            yield KeyBar()
+
+    def on_mount(self) -> None:
+        self._list.set_keys(("", *HOST_COLORS))
+        self._list.select(self._host.color if self._host.color in HOST_COLORS else "")
+        self.set_focus(self._list)
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self._list:
+            self.action_choose()
+
+    def action_choose(self) -> None:
+        self.dismiss(self._list.selected)

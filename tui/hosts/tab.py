@@ -1,9 +1,11 @@
 """The Hosts tab."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping, Set
 from contextlib import aclosing
 
+from msgspec.structs import replace
+from rich.cells import cell_len
 from textual.app import ComposeResult
 from textual.notifications import SeverityLevel
 
@@ -20,21 +22,20 @@ from runwatch.core.model.hosts import (
     HostListing,
     HostState,
 )
-from runwatch.tui.actions import bindings, first_key
-from runwatch.tui.actions.hosts import HOSTS
-from runwatch.tui.hosts import operations, questions
-from runwatch.tui.hosts.book import HostBook
-from runwatch.tui.hosts.colors import ColorPicker
-from runwatch.tui.hosts.draft import HostDraft
-from runwatch.tui.hosts.facts import host_facts, state_text
-from runwatch.tui.hosts.form import HostForm
-from runwatch.tui.hosts.table import HostTable
-from runwatch.tui.messages import LaunchIn, OpenShell
-from runwatch.tui.tabs.base import REFRESH_SECONDS, attempt
-from runwatch.tui.tabs.delivery import deliver
-from runwatch.tui.tabs.live_tab import LiveTab
-from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.actions import HOSTS
+from runwatch.tui.feeds import TargetFeed, host_order
+from runwatch.tui.hosts import operations
+from runwatch.tui.hosts.details import host_facts, latency, notes, state_text
+from runwatch.tui.hosts.form import HostDraft, HostForm
+from runwatch.tui.hosts.operations import ColorPicker
+from runwatch.tui.keymap import bindings, first_key
+from runwatch.tui.messages import LaunchIn, OpenShell, post_and_wait
+from runwatch.tui.parts import Part, as_content, fit
+from runwatch.tui.tabs import REFRESH_SECONDS, LiveTab, notify_on_error
+from runwatch.tui.targets.labels import HOST_STATES
+from runwatch.tui.theming import color_role
 from runwatch.tui.widgets.details import Details
+from runwatch.tui.widgets.headed_list import HeadedList
 
 
 class HostsTab(LiveTab):
@@ -43,7 +44,7 @@ class HostsTab(LiveTab):
     def __init__(self, client: AsyncClient, feed: TargetFeed) -> None:
         super().__init__(client)
         self._feed = feed
-        self._book = HostBook()
+        self._book = HostStatuses()
         self._checking: set[str] = set()
         self._check_error: RunwatchError | None = None
         self._draft = HostDraft()
@@ -98,7 +99,7 @@ class HostsTab(LiveTab):
 
     async def action_add(self) -> None:
         async def add(draft: HostDraft) -> None:
-            host = await operations.save(self.app, self.client, AddHost(draft.name, draft.endpoint()))
+            host = await operations.save_host(self.app, self.client, AddHost(draft.name, draft.endpoint()))
             self._just_added = host.name
             self._report(host)
 
@@ -113,7 +114,7 @@ class HostsTab(LiveTab):
 
         async def edit(draft: HostDraft) -> None:
             request = EditHost(host.name, endpoint=draft.endpoint(host.endpoint))
-            self._report(await operations.save(self.app, self.client, request))
+            self._report(await operations.save_host(self.app, self.client, request))
 
         await self.app.push_screen(HostForm(HostDraft.of(host), edit, editing=True))
 
@@ -132,21 +133,21 @@ class HostsTab(LiveTab):
             self._attempt(log_in(name), f"Not signed in to {name}")
 
     async def action_launch(self) -> None:
-        await deliver(self, LaunchIn([f"{self._table.selected}/{SERVER}"]))
+        await post_and_wait(self, LaunchIn([f"{self._table.selected}/{SERVER}"]))
 
     async def action_shell(self) -> None:
-        await deliver(self, OpenShell(f"{self._table.selected}/{SERVER}"))
+        await post_and_wait(self, OpenShell(f"{self._table.selected}/{SERVER}"))
 
     def action_remove(self) -> None:
         if listing := self._selected:
-            work = operations.remove(self.app, self.client, listing.host)
+            work = operations.remove_host(self.app, self.client, listing.host)
             self._attempt(work, f"{listing.host.name} was not removed")
 
     async def action_read_only(self) -> None:
         if listing := self._selected:
             request = EditHost(listing.host.name, read_only=not listing.host.read_only)
             await self.app.push_screen(
-                questions.ask_to_switch(listing.host), lambda yes: self._edit(request) if yes else None
+                operations.ask_to_switch(listing.host), lambda yes: self._edit(request) if yes else None
             )
 
     async def action_color(self) -> None:
@@ -166,7 +167,7 @@ class HostsTab(LiveTab):
 
     async def _check(self, name: str) -> None:
         try:
-            host = await operations.check(self.app, self.client, name)
+            host = await operations.check_host(self.app, self.client, name)
         finally:
             self._checking.discard(name)
             self._show()
@@ -205,4 +206,103 @@ class HostsTab(LiveTab):
         self._attempt(self.client.call(request), f"{request.name} was not changed")
 
     def _attempt(self, work: Awaitable[object], failure: str) -> None:
-        self.run_worker(attempt(self, work, failure))
+        self.run_worker(notify_on_error(self, work, failure))
+
+
+HEADINGS = ("NAME", "STATE", "LATENCY", "KIND", "TARGETS", "VERSION", "COLOUR", "NOTES", "URL")
+LEAST_NEEDED_FIRST = ("COLOUR", "TARGETS", "VERSION", "KIND")
+GAP, WIDEST_CELL, LEAST_URL = 2, 24, 20
+
+
+class HostTable(HeadedList[str]):
+    BORDER_TITLE = "Hosts"
+    DOUBLE_CLICK = "hosts.edit"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._cells: dict[str, dict[str, Part]] = {}
+        self.set_notice(("Loading hosts…", "muted"))
+
+    def show(self, listings: Mapping[str, HostListing], checking: Set[str]) -> None:
+        self._cells = {name: _cells(listing, name in checking) for name, listing in listings.items()}
+        self.set_keys(list(listings))
+
+    def say(self, *parts: Part) -> None:
+        """On the bottom border."""
+        self.border_subtitle = as_content(parts) if parts else ""
+
+    def headings(self, width: int) -> str:
+        return "".join(fit(heading, size) for heading, size in self._columns(width).items())
+
+    def row_parts(self, key: str, width: int) -> list[Part]:
+        cells = self._cells[key]
+        return [
+            (fit(cells[heading][0], size - GAP) + " " * GAP, cells[heading][1])
+            for heading, size in self._columns(width).items()
+        ]
+
+    def _columns(self, width: int) -> dict[str, int]:
+        columns = {}
+        for heading in HEADINGS[:-1]:
+            if widest := max(cell_len(cells[heading][0]) for cells in self._cells.values()):
+                columns[heading] = min(max(widest, len(heading)), WIDEST_CELL) + GAP
+        columns["STATE"] = max(columns["STATE"], 12 + GAP)  # it holds still while a host is checked
+        for heading in LEAST_NEEDED_FIRST:
+            if width - sum(columns.values()) < LEAST_URL:
+                columns.pop(heading, None)
+        return columns | {"URL": width - sum(columns.values()) + GAP}
+
+
+def _cells(listing: HostListing, checking: bool) -> dict[str, Part]:
+    host = listing.host
+    return {
+        "NAME": (printable(host.name), f"bold {_role(host)}"),
+        "STATE": ("○ checking", "muted") if checking else HOST_STATES[host.state],
+        "LATENCY": (latency(host).rjust(7), "foreground"),
+        "KIND": (host.kind, "muted"),
+        "TARGETS": (str(len(listing.targets)).rjust(7) if host.state is HostState.UP else "", "foreground"),
+        "VERSION": (printable(host.version or ""), "muted"),
+        "COLOUR": (host.color or "", _role(host)),
+        "NOTES": (", ".join(notes(host)), "warning"),
+        "URL": (printable(host.url), "foreground"),
+    }
+
+
+def _role(host: HostInfo) -> str:
+    return color_role(host.color) if host.color else "accent"
+
+
+_FOUND_BY_A_CHECK = ("state", "version", "latency_ms", "problem", "problem_details", "warnings")
+
+
+class HostStatuses:
+    def __init__(self) -> None:
+        self._live: Mapping[str, HostListing] = {}
+        self._checked: dict[str, HostInfo] = {}
+
+    @property
+    def listings(self) -> dict[str, HostListing]:
+        # The feed leaves out an absent `docker`; here it is listed, with the reason.
+        absent = [host for host in self._checked.values() if host.builtin and host.state is HostState.ABSENT]
+        found = {host.name: HostListing(host, []) for host in absent if self._live}
+        found |= {name: self._joined(listing) for name, listing in self._live.items()}
+        return {name: found[name] for name in sorted(found, key=host_order)}
+
+    def take_live(self, listings: Mapping[str, HostListing]) -> None:
+        """The newer word on a host's state wins."""
+        for name, listing in listings.items():
+            before, checked = self._live.get(name), self._checked.get(name)
+            changed = before is None or before.host.state is not listing.host.state
+            if checked and changed and listing.host.state not in (checked.state, HostState.UNKNOWN):
+                del self._checked[name]
+        self._live = listings
+
+    def take_checked(self, host: HostInfo) -> None:
+        self._checked[host.name] = host
+
+    def _joined(self, listing: HostListing) -> HostListing:
+        checked = self._checked.get(listing.host.name)
+        if checked is None or checked.endpoint != listing.host.endpoint:
+            return listing
+        found = {field: getattr(checked, field) for field in _FOUND_BY_A_CHECK}
+        return HostListing(replace(listing.host, **found), listing.targets)

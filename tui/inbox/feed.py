@@ -4,12 +4,18 @@ import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
 
+from textual.widget import Widget
+
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Approval, ListWorkspaces, Permission
 from runwatch.core.model.approvals import PendingApproval, WatchPending
 from runwatch.core.model.errors import RunwatchError
-from runwatch.tui.access.rights import rights
-from runwatch.tui.tabs.base import RETRY_SECONDS
+from runwatch.core.model.runs import Run
+from runwatch.tui import run_text
+from runwatch.tui.access import rights
+from runwatch.tui.keymap import first_key
+from runwatch.tui.runs.endings import MOST_NAMED, PAUSE_SECONDS
+from runwatch.tui.tabs import RETRY_SECONDS
 
 
 class InboxFeed:
@@ -59,3 +65,28 @@ class InboxFeed:
 
 def is_own(pending: PendingApproval) -> bool:
     return pending.run.principal == rights().principal
+
+
+async def announce_requests(widget: Widget, feed: InboxFeed) -> None:
+    changed = asyncio.Event()
+    feed.subscribers.append(changed.set)
+    told: set[str] = set()
+    while await changed.wait():
+        changed.clear()
+        if feed.error:
+            continue  # the same requests will be back
+        new = [each.run for each in feed.for_me if each.run.id not in told]
+        told = set(feed.requests)
+        if new:
+            _notify(widget, new)
+            await asyncio.sleep(PAUSE_SECONDS)
+
+
+def _notify(widget: Widget, runs: list[Run]) -> None:
+    title = f"{run_text.author(runs[0])} asks for approval"
+    if len(runs) > 1:
+        title = f"{len(runs):,} runs wait for approval"
+    lines = map(run_text.what_and_where, runs[:MOST_NAMED])
+    message = "\n".join([*lines, f"Press {first_key('tab.inbox')} for the inbox."])
+    widget.notify(message, title=title, severity="warning", timeout=10, markup=False)
+    widget.app.bell()

@@ -1,26 +1,37 @@
 """The one place from which a run is approved. It holds one request for good, whatever the list does."""
 
 import asyncio
+from collections.abc import Iterator, Sequence
 
+from rich.cells import cell_len, chop_cells
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
+from textual.message import Message
+from textual.strip import Strip
 from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.approvals import GetPending, PendingApproval, pending_fields
+from runwatch.core.model.approvals import (
+    ApproveRun,
+    DenyRun,
+    GetPending,
+    PendingApproval,
+    ReviewField,
+    VisibleLine,
+    pending_fields,
+)
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import Run
 from runwatch.tui import clock, run_text
-from runwatch.tui.actions import bindings, first_key
-from runwatch.tui.actions.inbox import REVIEW
-from runwatch.tui.inbox import questions
+from runwatch.tui.actions import REVIEW
 from runwatch.tui.inbox.feed import InboxFeed, is_own
-from runwatch.tui.inbox.sheet import Sheet
 from runwatch.tui.inbox.table import time_left
-from runwatch.tui.parts import Part, as_content, joined
-from runwatch.tui.screens.dialog import Dialog
+from runwatch.tui.keymap import bindings, first_key
+from runwatch.tui.parts import Part, as_content, fit, joined
+from runwatch.tui.screens.dialogs import Dialog, Prompt
 from runwatch.tui.widgets.bars import KeyBar
+from runwatch.tui.widgets.line_view import LineView
 
 
 class Review(Dialog[None]):
@@ -37,7 +48,7 @@ class Review(Dialog[None]):
         self._client = client
         self._feed = feed
         self._pending = pending
-        self._asker, self._sheet, self._standing = Static(id="asker"), Sheet(), Static(id="standing")
+        self._asker, self._sheet, self._standing = Static(id="asker"), RequestView(), Static(id="standing")
 
     @property
     def _waiting(self) -> bool:
@@ -65,15 +76,15 @@ class Review(Dialog[None]):
         return {"approve": open_to_me and self._sheet.end_shown, "deny": open_to_me}.get(action, True)
 
     async def action_approve(self) -> None:
-        await self.app.push_screen(questions.to_approve(self._client, self._pending.run), self._decided)
+        await self.app.push_screen(to_approve(self._client, self._pending.run), self._decided)
 
     async def action_deny(self) -> None:
-        await self.app.push_screen(questions.to_deny(self._client, self._pending.run), self._decided)
+        await self.app.push_screen(to_deny(self._client, self._pending.run), self._decided)
 
     def _decided(self, run: Run | None) -> None:
         if run:
             self._feed.forget(run.id)
-            self.notify(questions.outcome(run), timeout=4, markup=False)
+            self.notify(outcome(run), timeout=4, markup=False)
             self.dismiss()
 
     async def _load(self) -> None:
@@ -106,3 +117,115 @@ class Review(Dialog[None]):
             more = f"↓ {counted(below, 'more line')}"
             return f"{more}. To approve, scroll to the last, or press {first_key('lines.last')}.", "warning"
         return "", ""
+
+
+MARK = "bold warning"
+
+
+class RequestView(LineView):
+    DEFAULT_CSS = "Sheet { height: 1fr; }"
+
+    class Scrolled(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.end_shown = False
+        self._fields: Sequence[ReviewField] = ()
+        self._rows: list[list[Part]] = []
+        self._wrapped_for = 0
+        self.set_notice(("Loading all of it…", "muted"))
+
+    @property
+    def count(self) -> int:
+        return len(self._rows)
+
+    @property
+    def rows_below(self) -> int:
+        return self.last_top - self.top
+
+    def show(self, fields: Sequence[ReviewField]) -> None:
+        self._fields = fields
+        self.on_resize()
+
+    def move_to(self, top: int) -> None:
+        super().move_to(top)
+        self.post_message(self.Scrolled())
+
+    def draw_row(self, index: int, width: int) -> Strip:
+        if index == self.count - 1 and not self.end_shown:
+            self.end_shown = True
+            self.post_message(self.Scrolled())
+        return self.strip(self._rows[index])
+
+    def on_resize(self) -> None:
+        if self._fields and self.size.width not in (0, self._wrapped_for):
+            self._wrapped_for = self.size.width
+            self.run_worker(self._wrap, exclusive=True)  # type: ignore[arg-type]
+
+    async def _wrap(self) -> None:
+        # A megabyte of stdin takes seconds.
+        self._rows = await asyncio.to_thread(rows_of, self._fields, self._wrapped_for - 2)
+        self.move_to(self.top)
+
+
+def rows_of(fields: Sequence[ReviewField], width: int) -> list[list[Part]]:
+    indent = max(len(field.label) for field in fields) + 2
+    return [
+        [(fit("" if number else label, indent), "muted"), *row]
+        for label, lines in fields
+        for number, row in enumerate(row for line in lines for row in _wrapped(line, max(width - indent, 2)))
+    ]
+
+
+def _wrapped(line: VisibleLine, width: int) -> Iterator[list[Part]]:
+    row: list[Part] = []
+    used = 0
+    for text, marked in line:
+        role = MARK if marked else "foreground"
+        if used + (size := cell_len(text)) <= width:
+            row.append((text, role))
+            used += size
+            continue
+        if not marked and width - used > 1:  # a mark is kept whole
+            start = chop_cells(text[: width * 4], width - used)[0]
+            row.append((start, role))
+            text = text[len(start) :]
+        for piece in chop_cells(text, width):
+            if row:
+                yield row
+            row, used = [(piece, role)], cell_len(piece)
+    yield row
+
+
+HINT = "none; or a few words"
+
+
+def to_approve(client: AsyncClient, run: Run) -> Prompt[Run]:
+    async def approve(reason: str) -> Run:
+        return await client.call(ApproveRun(run.id, reason or None))
+
+    return Prompt(
+        f"Approve {run.id}?",
+        approve,
+        label="Reason",
+        hint=HINT,
+        note=f"It starts now: {run_text.what_and_where(run)}",
+    )
+
+
+def to_deny(client: AsyncClient, run: Run) -> Prompt[Run]:
+    async def deny(reason: str) -> Run:
+        return await client.call(DenyRun(run.id, reason or None))
+
+    return Prompt(
+        f"Deny {run.id}?",
+        deny,
+        label="Reason",
+        hint=HINT,
+        note=f"It never runs: {run_text.what_and_where(run)}",
+    )
+
+
+def outcome(run: Run) -> str:
+    return f"{'Approved' if run.approved_by else 'Denied'} {run_text.what_and_where(run)}."

@@ -5,12 +5,12 @@ import asyncio
 from textual.app import ComposeResult
 
 from runwatch.core.client.aio import AsyncClient
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.inbox import INBOX
+from runwatch.tui.actions import INBOX
 from runwatch.tui.inbox.feed import InboxFeed
 from runwatch.tui.inbox.review import Review
 from runwatch.tui.inbox.table import TIME_LEFT, RequestList
-from runwatch.tui.tabs.live_tab import LiveTab
+from runwatch.tui.keymap import bindings
+from runwatch.tui.tabs import LiveTab
 
 
 class InboxTab(LiveTab):

@@ -7,7 +7,7 @@ from runwatch.core.model.display import command_text, printable
 from runwatch.tui import clock, run_text
 from runwatch.tui.inbox.feed import InboxFeed, is_own
 from runwatch.tui.parts import Part, shorten
-from runwatch.tui.sandboxes.countdown import ms_until
+from runwatch.tui.sandboxes.labels import ms_until
 from runwatch.tui.widgets.cell_list import CellList, Cells
 
 TIME_LEFT = "TIME LEFT"

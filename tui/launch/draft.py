@@ -11,7 +11,7 @@ from runwatch.core.model.access import matches
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 from runwatch.core.model.units import format_duration, format_size, parse_duration, parse_size
-from runwatch.tui.access.rights import rights
+from runwatch.tui.access import rights
 from runwatch.tui.typed import blaming, names, shell_words, variables
 
 

@@ -9,7 +9,7 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from runwatch.core.client.credentials import is_remote
-from runwatch.tui.actions import first_key
+from runwatch.tui.keymap import first_key
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.launch.secrets import secrets_hint
 from runwatch.tui.parts import as_content

@@ -14,21 +14,20 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import GetSpec, Run, RunSpec
 from runwatch.core.model.saved import SavedCommand
-from runwatch.tui.access.rights import rights
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.runs import FORM
+from runwatch.tui import availability
+from runwatch.tui.access import rights
+from runwatch.tui.actions import LAUNCH_FORM
+from runwatch.tui.feeds import TargetFeed
+from runwatch.tui.keymap import bindings
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.launch.fields import Fields, Switch
 from runwatch.tui.launch.history import History
 from runwatch.tui.launch.recall import Naming, Recall
 from runwatch.tui.launch.target_choice import TargetChoice, is_batch
+from runwatch.tui.messages import drain_queues, hold_keys
 from runwatch.tui.parts import as_content
-from runwatch.tui.screens.confirm import Confirm
-from runwatch.tui.screens.dialog import Dialog
-from runwatch.tui.tabs.base import complain
-from runwatch.tui.tabs.delivery import catch_up, hold_keys
-from runwatch.tui.targets import offers
-from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.screens.dialogs import Confirm, Dialog
+from runwatch.tui.tabs import notify_error
 from runwatch.tui.widgets.bars import KeyBar
 
 STDIN_NOT_KEPT = "It read stdin, which is not kept; give it again, or it gets none."
@@ -43,7 +42,7 @@ Start = Callable[[Draft, bool, Ask], Awaitable[list[Run]]]
 class LaunchForm(Dialog[Draft | list[Run]]):
     """Closes with the runs that it started, or else with what was typed."""
 
-    BINDINGS = bindings(FORM)
+    BINDINGS = bindings(LAUNCH_FORM)
     AUTO_FOCUS = ""
     DEFAULT_CSS = "LaunchForm #outcome { max-height: 3; min-height: 1; }"
 
@@ -224,7 +223,7 @@ class LaunchForm(Dialog[Draft | list[Run]]):
     def _describe_target(self) -> None:
         self._choice.show(self._fields.draft.target, self.focused is self._target)
         self._fields.offer_parallel(self._is_batch())
-        self._fields.offer_user(offers.can_choose_user(self._feed.listings, self._fields.draft.target))
+        self._fields.offer_user(availability.can_choose_user(self._feed.listings, self._fields.draft.target))
 
     def _complete(self) -> None:
         if self.focused is self._target and (completed := self._choice.completed):
@@ -232,7 +231,7 @@ class LaunchForm(Dialog[Draft | list[Run]]):
 
     async def _refuse(self, error: RunwatchError) -> None:
         if self not in self.app.screen_stack:
-            complain(self.app.screen, "The command was not started", error)
+            notify_error(self.app.screen, "The command was not started", error)
             return
         self._say(f"✗ {error.message}", "error")
         field = error.details.get("field")
@@ -243,5 +242,5 @@ class LaunchForm(Dialog[Draft | list[Run]]):
 
     async def _catch_up(self) -> None:
         """Keys typed just before may still wait in a field's queue, and half a command must never run."""
-        await catch_up(*self._fields.by_name.values())
+        await drain_queues(*self._fields.by_name.values())
         self._describe_target()

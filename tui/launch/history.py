@@ -2,7 +2,7 @@
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.runs import ListRuns, Run, RunSpec
-from runwatch.tui.access.rights import rights
+from runwatch.tui.access import rights
 from runwatch.tui.launch.draft import Draft
 
 DEPTH = 2000  # runs, which is more than the largest batch

@@ -8,12 +8,12 @@ from textual.widget import Widget
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.runs import GetSpec, Launch, Run, RunSpec, StartRun
+from runwatch.tui.feeds import TargetFeed
 from runwatch.tui.launch import starting
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.launch.form import Ask, LaunchForm
 from runwatch.tui.launch.secrets import secrets_named
-from runwatch.tui.tabs.base import attempt
-from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.tabs import notify_on_error
 
 
 class Launcher:
@@ -74,5 +74,7 @@ class Launcher:
         return runs
 
     async def _feed(self, run: Run, stdin: bytes | Path) -> None:
-        await attempt(self._owner, starting.send_input(self._client, run.id, stdin), "Its stdin was not sent")
+        await notify_on_error(
+            self._owner, starting.send_input(self._client, run.id, stdin), "Its stdin was not sent"
+        )
         del self.feeding[run.id]

@@ -12,15 +12,14 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import Run, RunSpec
 from runwatch.core.model.saved import ListSaved, RemoveSaved, SaveCommand, SavedCommand
 from runwatch.tui import run_text
-from runwatch.tui.access.rights import rights
-from runwatch.tui.actions import bindings, first_key
-from runwatch.tui.actions.runs import NAMING, RECALL
+from runwatch.tui.access import rights
+from runwatch.tui.actions import NAMING, RECALL
+from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.launch.history import DEPTH
+from runwatch.tui.messages import drain_queues
 from runwatch.tui.parts import Part, as_content, shorten
-from runwatch.tui.screens.confirm import Confirm
-from runwatch.tui.screens.dialog import Dialog
+from runwatch.tui.screens.dialogs import Confirm, Dialog
 from runwatch.tui.screens.picker import Choice, Picker
-from runwatch.tui.tabs.delivery import catch_up
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import LineField
 
@@ -99,7 +98,7 @@ class Naming(Dialog[str | None]):
             yield from (self._field, self._note, KeyBar())
 
     async def action_save(self) -> None:
-        await catch_up(self._field)
+        await drain_queues(self._field)
         self.run_worker(self._save(self._field.value.strip()), exclusive=True)
 
     async def _save(self, name: str) -> None:

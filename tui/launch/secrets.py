@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from runwatch.core.client.credentials import is_remote, secrets_from_environment
 from runwatch.core.model.errors import InvalidInput
-from runwatch.tui.access.rights import rights
+from runwatch.tui.access import rights
 
 
 def secrets_named(names: Iterable[str]) -> dict[str, str]:

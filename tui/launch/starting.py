@@ -11,7 +11,7 @@ from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import Launch, Run, StartRun, WriteInput
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.launch.secrets import secrets_named
-from runwatch.tui.screens.confirm import Confirm
+from runwatch.tui.screens.dialogs import Confirm
 
 
 async def start(

@@ -15,10 +15,10 @@ from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import SERVER, Target, TargetState
 from runwatch.tui import fuzzy, run_text
-from runwatch.tui.access.rights import rights
+from runwatch.tui.access import rights
+from runwatch.tui.feeds import TargetFeed
 from runwatch.tui.parts import Part, as_content, joined, shorten, spread, width_of
 from runwatch.tui.screens.picker import Choice, ChoiceList
-from runwatch.tui.targets.feed import TargetFeed
 
 TYPING_SECONDS = 0.15
 MOST_ROWS = 5

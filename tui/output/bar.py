@@ -14,10 +14,10 @@ from textual.widget import Widget
 
 from runwatch.core.model.display import printable
 from runwatch.core.model.logs import LONGEST_QUERY
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.output import PROMPT
+from runwatch.tui.actions import PROMPT
+from runwatch.tui.keymap import bindings
+from runwatch.tui.messages import drain_queues
 from runwatch.tui.parts import Part, as_segments, shorten, spread, width_of
-from runwatch.tui.tabs.delivery import catch_up
 
 
 @dataclass
@@ -62,12 +62,12 @@ class PaneBar(Widget):
         return self.question is not None and (action != "switch" or self.question.switch is not None)
 
     async def action_answer(self, accept: bool) -> None:
-        await catch_up(self)
+        await drain_queues(self)
         self.screen.set_focus(self._view, scroll_visible=False)
         self._close(accept)
 
     async def action_switch(self) -> None:
-        await catch_up(self)
+        await drain_queues(self)
         if self.question and self.question.switch:
             self.question.switch()
             self.refresh()

@@ -3,13 +3,13 @@
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.output import Stream
 from runwatch.tui import run_text
-from runwatch.tui.actions import first_key
-from runwatch.tui.host_colors import host_role
+from runwatch.tui.keymap import first_key
 from runwatch.tui.output.search import Search
 from runwatch.tui.output.selection import Selection
 from runwatch.tui.output.subject import Subject
 from runwatch.tui.output.viewport import Viewport
 from runwatch.tui.parts import Part, joined, shorten, width_of
+from runwatch.tui.theming import host_role
 
 PIN = "◆ "
 LEAST_NAME = 8

@@ -12,7 +12,7 @@ from textual.widget import Widget
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.errors import TooLarge
 from runwatch.core.model.units import format_size
-from runwatch.tui.access.rights import rights
+from runwatch.tui.access import rights
 
 TERMINAL_BYTES = 70_000  # in base64, under the 100,000 at which some terminals cut it short or drop it
 PROGRAM_SECONDS = 3

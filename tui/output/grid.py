@@ -9,8 +9,8 @@ from textual.widget import Widget
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.runs import Run
-from runwatch.tui.actions import bindings, first_key
-from runwatch.tui.actions.output import GRID
+from runwatch.tui.actions import GRID
+from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.output.pane import OutputPane
 from runwatch.tui.output.tiling import Tiling, tile
 from runwatch.tui.output.view import OutputView

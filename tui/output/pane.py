@@ -9,8 +9,8 @@ from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.output import Stream
 from runwatch.core.model.units import format_size
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.output import OUTPUT
+from runwatch.tui.actions import OUTPUT
+from runwatch.tui.keymap import bindings
 from runwatch.tui.output import captions, clipboard
 from runwatch.tui.output.bar import Question
 from runwatch.tui.output.copying import selected_text

@@ -16,7 +16,7 @@ from runwatch.tui.output.bar import Question
 from runwatch.tui.output.framed import FramedLog
 from runwatch.tui.output.subject import Subject
 from runwatch.tui.parts import Part
-from runwatch.tui.screens.confirm import Confirm
+from runwatch.tui.screens.dialogs import Confirm
 from runwatch.tui.typed import local_path
 
 

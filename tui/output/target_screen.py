@@ -8,12 +8,11 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import ALL_LINES, Spool, SpoolTarget
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.frame import LINES
-from runwatch.tui.actions.output import OUTPUT, TARGET_OUTPUT
+from runwatch.tui.actions import LINES, OUTPUT, TARGET_OUTPUT
+from runwatch.tui.keymap import bindings
 from runwatch.tui.output.pane import OutputPane
 from runwatch.tui.output.subject import Subject
-from runwatch.tui.screens.dialog import Dialog
+from runwatch.tui.screens.dialogs import Dialog
 from runwatch.tui.screens.help import Help
 from runwatch.tui.widgets.bars import KeyBar
 

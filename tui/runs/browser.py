@@ -8,15 +8,15 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import DiskUsage, Run
 from runwatch.core.model.units import format_size
-from runwatch.tui.access.rights import rights
-from runwatch.tui.actions import first_key
+from runwatch.tui.access import rights
+from runwatch.tui.keymap import first_key
 from runwatch.tui.parts import as_content, joined
 from runwatch.tui.runs.feed import News, RunFeed
 from runwatch.tui.runs.filter_field import FilterField
 from runwatch.tui.runs.found import Found
 from runwatch.tui.runs.list import RunList
 from runwatch.tui.runs.query import Query
-from runwatch.tui.tabs.base import attempt
+from runwatch.tui.tabs import notify_on_error
 
 
 class RunBrowser(Widget):
@@ -96,7 +96,7 @@ class RunBrowser(Widget):
             self.run_worker(self._load_older())
 
     async def _load_older(self) -> None:
-        await attempt(self, self._feed.load_older(), "Older runs can't be listed")
+        await notify_on_error(self, self._feed.load_older(), "Older runs can't be listed")
         self._paging = False
 
     def _find(self, run_id: str) -> Run:

@@ -2,10 +2,10 @@
 
 from runwatch.core.model.display import printable
 from runwatch.core.model.runs import Status
+from runwatch.tui.feeds import HOST_TROUBLE, TargetFeed
 from runwatch.tui.parts import Part, shorten
 from runwatch.tui.runs.book import MOST_FAILURES
 from runwatch.tui.runs.feed import RunFeed
-from runwatch.tui.targets.feed import HOST_TROUBLE, TargetFeed
 
 
 def counters(runs: RunFeed, targets: TargetFeed) -> list[Part]:

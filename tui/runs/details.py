@@ -20,15 +20,15 @@ from runwatch.core.model.display import (
 from runwatch.core.model.runs import GetSpec, Run, RunSpec
 from runwatch.core.model.units import format_duration, format_size
 from runwatch.tui import run_text
-from runwatch.tui.access.rights import rights
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.runs import DETAILS
-from runwatch.tui.host_colors import host_role
+from runwatch.tui.access import rights
+from runwatch.tui.actions import DETAILS
+from runwatch.tui.keymap import bindings
 from runwatch.tui.output.clipboard import copy_and_tell
 from runwatch.tui.parts import sentence, shorten
 from runwatch.tui.runs.feed import News, RunFeed
-from runwatch.tui.screens.dialog import Dialog
-from runwatch.tui.tabs.base import attempt
+from runwatch.tui.screens.dialogs import Dialog
+from runwatch.tui.tabs import notify_on_error
+from runwatch.tui.theming import host_role
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.page import Page, Paragraph
 
@@ -54,7 +54,7 @@ class RunDetails(Dialog[None]):
     def on_mount(self) -> None:
         self._feed.subscribers.append(self._take)
         if rights().may(Permission.RUN):
-            self.run_worker(attempt(self, self._load(), "The run's options can't be read"))
+            self.run_worker(notify_on_error(self, self._load(), "The run's options can't be read"))
         if not self._run.status.finished:
             self.set_interval(1, self._show)
 

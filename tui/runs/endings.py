@@ -10,10 +10,10 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import approver, command_text, counted, printable
 from runwatch.core.model.runs import ListRuns, Run, Status
 from runwatch.tui import run_text
-from runwatch.tui.access.rights import rights
+from runwatch.tui.access import rights
 from runwatch.tui.parts import shorten
 from runwatch.tui.runs.book import FAILURES, RunBook
-from runwatch.tui.tabs.base import attempt
+from runwatch.tui.tabs import notify_on_error
 
 PAUSE_SECONDS = 2
 LARGEST_BATCH = 1000
@@ -54,7 +54,9 @@ class Endings:
             if runs:
                 self._tell_of_runs(runs)
             for batch in batches:
-                await attempt(self._widget, self._tell_of_batch(batch), "A batch ended, and can't be read")
+                await notify_on_error(
+                    self._widget, self._tell_of_batch(batch), "A batch ended, and can't be read"
+                )
             await asyncio.sleep(PAUSE_SECONDS)
 
     def _tell_of_runs(self, runs: list[Run]) -> None:

@@ -10,7 +10,7 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import GetRun, ListRuns, Run, Status, WatchRuns
 from runwatch.tui import clock
 from runwatch.tui.runs.book import DAY, FAILURES, MOST_FAILURES, PAGE, RunBook
-from runwatch.tui.tabs.base import RETRY_SECONDS
+from runwatch.tui.tabs import RETRY_SECONDS
 
 
 class News(NamedTuple):

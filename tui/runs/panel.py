@@ -2,17 +2,16 @@
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.runs import Run
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.runs import RUN_LIST
-from runwatch.tui.messages import OpenOutput, OpenShell
+from runwatch.tui import availability
+from runwatch.tui.actions import RUN_LIST
+from runwatch.tui.feeds import TargetFeed
+from runwatch.tui.keymap import bindings
+from runwatch.tui.messages import OpenOutput, OpenShell, post_and_wait
 from runwatch.tui.output.grid import MOST_PANES, PaneGrid
 from runwatch.tui.output.pane import OutputPane
 from runwatch.tui.runs.browser import RunBrowser
 from runwatch.tui.runs.feed import RunFeed
 from runwatch.tui.runs.query import Query
-from runwatch.tui.tabs.delivery import deliver
-from runwatch.tui.targets import offers
-from runwatch.tui.targets.feed import TargetFeed
 
 STATUSES = ("failed", "running")
 SPANS = ("16h", "1h", "7d")  # the first reaches from one working day to the next
@@ -39,8 +38,8 @@ class RunPanel(RunBrowser):
             return action not in NEED_A_RUN
         listing = self._targets.listings.get(run.target.partition("/")[0])
         if listing and action == "shell":
-            return offers.has_shells(listing.host)
-        return offers.can_open_output(listing.host) if listing and action == "logs" else True
+            return availability.has_shells(listing.host)
+        return availability.can_open_output(listing.host) if listing and action == "logs" else True
 
     def pin_only(self, runs: list[Run]) -> None:
         wanted = {run.id: run for run in runs[:MOST_PANES]}
@@ -85,11 +84,11 @@ class RunPanel(RunBrowser):
 
     async def action_shell(self) -> None:
         if run := self.rows.selected_run:
-            await deliver(self, OpenShell(run.target))
+            await post_and_wait(self, OpenShell(run.target))
 
     async def action_logs(self) -> None:
         if run := self.rows.selected_run:
-            await deliver(self, OpenOutput(run.target))
+            await post_and_wait(self, OpenOutput(run.target))
 
     async def action_filter(self) -> None:
         await self.edit_filter()

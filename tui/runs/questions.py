@@ -3,9 +3,9 @@
 from runwatch.core.model.display import command_text
 from runwatch.core.model.runs import Run
 from runwatch.tui import run_text
-from runwatch.tui.access.rights import rights
-from runwatch.tui.actions import first_key
-from runwatch.tui.screens.confirm import Confirm
+from runwatch.tui.access import rights
+from runwatch.tui.keymap import first_key
+from runwatch.tui.screens.dialogs import Confirm
 
 
 def to_cancel(run: Run) -> Confirm:

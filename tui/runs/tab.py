@@ -15,23 +15,22 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import without_container
 from runwatch.core.model.runs import CancelRun, Forget, GetDiskUsage, GetRun, Guarantee, Run
 from runwatch.core.model.sandboxes import Sandbox
-from runwatch.tui.access.rights import rights
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.runs import RUNS
+from runwatch.tui.access import rights
+from runwatch.tui.actions import RUNS
+from runwatch.tui.feeds import ListFeed, TargetFeed
+from runwatch.tui.keymap import bindings
 from runwatch.tui.output.grid import PaneGrid
 from runwatch.tui.runs.endings import Endings
 from runwatch.tui.runs.feed import News, RunFeed
 from runwatch.tui.runs.panel import RunPanel
-from runwatch.tui.tabs.base import REFRESH_SECONDS, Tab, attempt
-from runwatch.tui.tabs.list_feed import ListFeed
-from runwatch.tui.targets.feed import TargetFeed
-from runwatch.tui.targets.marks import Marks
+from runwatch.tui.tabs import REFRESH_SECONDS, Tab, notify_on_error
+from runwatch.tui.targets.outline import Marks
 from runwatch.tui.targets.tree import TargetTree
 
 if TYPE_CHECKING:
     from runwatch.tui.batch.screen import BatchScreen, Choice
     from runwatch.tui.launch.launcher import Launcher
-    from runwatch.tui.screens.confirm import Confirm
+    from runwatch.tui.screens.dialogs import Confirm
 
 DISK_USAGE_SECONDS = 1  # at least, between two looks
 
@@ -138,7 +137,7 @@ class RunsTab(Tab):
 
     async def action_edit(self) -> None:
         if run := self.current_run:
-            await attempt(self, self.launcher.edit(run), "The run can't be edited")
+            await notify_on_error(self, self.launcher.edit(run), "The run can't be edited")
 
     async def action_rerun(self) -> None:
         from runwatch.tui.runs.questions import to_rerun
@@ -222,7 +221,7 @@ class RunsTab(Tab):
     def _recheck(self) -> None:
         self._disk_usage_due.set()  # logs may have been pruned from elsewhere
         if not self._runs.error:
-            self.run_worker(attempt(self, self._runs.recheck(), "A run can't be read"))
+            self.run_worker(notify_on_error(self, self._runs.recheck(), "A run can't be read"))
 
     def _in_sight(self, run: Run) -> bool:
         if run.batch:
@@ -270,7 +269,9 @@ class RunsTab(Tab):
         if choice and choice.pin:
             self._pin(choice.runs)
         elif choice and choice.edit:
-            self.run_worker(attempt(self, self.launcher.edit(*choice.runs), "The runs can't be edited"))
+            self.run_worker(
+                notify_on_error(self, self.launcher.edit(*choice.runs), "The runs can't be edited")
+            )
         elif choice:
             self._select(choice.runs[0])
             self._panel.action_open()

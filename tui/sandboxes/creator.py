@@ -10,12 +10,11 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.sandboxes import CreateSandbox, CreationProgress, Sandbox, Snapshot
 from runwatch.core.model.supervisor import GetSettings
-from runwatch.tui.actions import first_key
+from runwatch.tui.feeds import ListFeed, TargetFeed
+from runwatch.tui.keymap import first_key
 from runwatch.tui.sandboxes.draft import SandboxDraft
 from runwatch.tui.sandboxes.fields import SandboxFields
 from runwatch.tui.sandboxes.form import SandboxForm
-from runwatch.tui.tabs.list_feed import ListFeed
-from runwatch.tui.targets.feed import TargetFeed
 
 
 class Creator:

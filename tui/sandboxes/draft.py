@@ -11,7 +11,7 @@ from runwatch.core.model.runs import Launch
 from runwatch.core.model.sandboxes import CreateSandbox, Network, SandboxSpec, Volume
 from runwatch.core.model.units import parse_duration, parse_size
 from runwatch.tui import typed
-from runwatch.tui.access.rights import rights
+from runwatch.tui.access import rights
 from runwatch.tui.launch.secrets import secrets_named
 
 Value = TypeVar("Value")

@@ -9,8 +9,9 @@ from textual.widgets import Static
 from runwatch.core.model.hosts import HostInfo
 from runwatch.core.model.sandboxes import Snapshot
 from runwatch.core.model.settings import Settings
-from runwatch.tui.access.rights import rights
-from runwatch.tui.sandboxes import offers, options
+from runwatch.tui import availability
+from runwatch.tui.access import rights
+from runwatch.tui.sandboxes import options
 from runwatch.tui.sandboxes.draft import SandboxDraft
 from runwatch.tui.widgets.chooser import Chooser
 from runwatch.tui.widgets.fields import LineField
@@ -71,7 +72,7 @@ class SandboxFields(VerticalGroup):
 
     def adapt(self) -> None:
         choosers, settings = self._choosers, self._settings
-        usual = offers.default_host(self.hosts, settings.sandboxes.host)
+        usual = availability.default_sandbox_host(self.hosts, settings.sandboxes.host)
         choosers["host"].offer(options.hosts(self.hosts.values(), usual), usual)
         host = self.hosts.get(choosers["host"].value)
         snapshot = next((one for one in self._snapshots if one.id == choosers["snapshot"].value), None)

@@ -10,15 +10,15 @@ from textual.widgets import Static
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.sandboxes import CreateSandbox
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.sandboxes import FORM
+from runwatch.tui import availability
+from runwatch.tui.actions import SANDBOX_FORM
+from runwatch.tui.feeds import TargetFeed
+from runwatch.tui.keymap import bindings
+from runwatch.tui.messages import drain_queues, hold_keys
 from runwatch.tui.parts import as_content
-from runwatch.tui.sandboxes import offers
 from runwatch.tui.sandboxes.draft import SandboxDraft
 from runwatch.tui.sandboxes.fields import SandboxFields
-from runwatch.tui.screens.dialog import Dialog
-from runwatch.tui.tabs.delivery import catch_up, hold_keys
-from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.screens.dialogs import Dialog
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.chooser import Chooser
 
@@ -29,7 +29,7 @@ class SandboxForm(Dialog[SandboxDraft | None]):
     `send` starts the creation, whose owner then calls `refuse` or `finish`.
     """
 
-    BINDINGS = bindings(FORM)
+    BINDINGS = bindings(SANDBOX_FORM)
     AUTO_FOCUS = ""
     DEFAULT_CSS = "SandboxForm #outcome { margin-top: 1; min-height: 1; }"
 
@@ -114,7 +114,7 @@ class SandboxForm(Dialog[SandboxDraft | None]):
     def _offer_hosts(self) -> None:
         # A break in the feed must not move the form to another host.
         if self._targets.listings:
-            self._fields.hosts = offers.writable(self._targets.listings)
+            self._fields.hosts = availability.sandbox_hosts(self._targets.listings)
             self._fields.adapt()
 
     def _say(self, text: str, role: str) -> None:
@@ -122,4 +122,4 @@ class SandboxForm(Dialog[SandboxDraft | None]):
         self.call_later(self.refresh_bindings)
 
     async def _catch_up(self) -> None:
-        await catch_up(*self._fields.by_name.values())
+        await drain_queues(*self._fields.by_name.values())

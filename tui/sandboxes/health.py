@@ -7,18 +7,18 @@ from typing import NamedTuple
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.sandboxes import GetSandbox, Health
-from runwatch.tui.tabs.base import REFRESH_SECONDS
+from runwatch.tui.tabs import REFRESH_SECONDS
 from runwatch.tui.targets.usage import SETTLE_SECONDS
 
 
-class Checkup(NamedTuple):
+class HealthCheck(NamedTuple):
     health: Health
     reason: str | None
 
 
 class HealthFeed:
     def __init__(self, client: AsyncClient, changed: Callable[[], None]) -> None:
-        self.latest: Checkup | None = None
+        self.latest: HealthCheck | None = None
         self._client = client
         self._changed = changed
         self._wanted: str | None = None
@@ -46,9 +46,9 @@ class HealthFeed:
                 self._changed()
             await asyncio.sleep(REFRESH_SECONDS)
 
-    async def _check(self, sandbox_id: str) -> Checkup:
+    async def _check(self, sandbox_id: str) -> HealthCheck:
         try:
             sandbox = await self._client.call(GetSandbox(sandbox_id))
         except RunwatchError as error:
-            return Checkup(Health.UNKNOWN, error.message)
-        return Checkup(sandbox.health, sandbox.reason)
+            return HealthCheck(Health.UNKNOWN, error.message)
+        return HealthCheck(sandbox.health, sandbox.reason)

@@ -9,12 +9,12 @@ from runwatch.core.model.sandboxes import Network, Snapshot
 from runwatch.core.model.settings import Flavor, Settings
 from runwatch.core.model.units import format_duration, format_size
 from runwatch.tui import clock
-from runwatch.tui.access.rights import rights
+from runwatch.tui.access import rights
 from runwatch.tui.launch.secrets import secrets_hint
 from runwatch.tui.parts import Part
 from runwatch.tui.run_text import NOT_ISOLATED
-from runwatch.tui.sandboxes import words
-from runwatch.tui.targets.words import HOST_STATES
+from runwatch.tui.sandboxes import labels
+from runwatch.tui.targets.labels import HOST_STATES
 from runwatch.tui.widgets.chooser import Option
 
 NETWORKS = {
@@ -83,7 +83,7 @@ def sources(host: HostInfo, snapshots: Iterable[Snapshot]) -> list[Option]:
 
 def flavors(settings: Settings) -> list[Option]:
     return [Option("", "custom", ("as below", "muted"))] + [
-        Option(name, name, (", ".join(words.limits(flavor.cpus, flavor.memory)), "muted"))
+        Option(name, name, (", ".join(labels.limit_labels(flavor.cpus, flavor.memory)), "muted"))
         for name, flavor in settings.flavors.items()
         if _fits(flavor, rights().workspace)
     ]

@@ -9,18 +9,18 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import HostInfo
 from runwatch.core.model.sandboxes import RemoveSandbox, Sandbox, SandboxState, TakeSnapshot
 from runwatch.core.model.supervisor import GetSettings
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.sandboxes import SANDBOXES
-from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenShell
+from runwatch.tui import availability
+from runwatch.tui.actions import SANDBOXES
+from runwatch.tui.feeds import TargetFeed
+from runwatch.tui.keymap import bindings
+from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenShell, post_and_wait
 from runwatch.tui.output.clipboard import copy_and_tell
-from runwatch.tui.sandboxes import countdown, offers, questions
-from runwatch.tui.sandboxes.facts import sandbox_facts
+from runwatch.tui.sandboxes import labels, questions
+from runwatch.tui.sandboxes.details import sandbox_facts
 from runwatch.tui.sandboxes.health import HealthFeed
 from runwatch.tui.sandboxes.table import SandboxList
-from runwatch.tui.tabs.base import attempt
-from runwatch.tui.tabs.delivery import deliver
-from runwatch.tui.tabs.panel import Panel
-from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.tables import Panel
+from runwatch.tui.tabs import notify_on_error
 from runwatch.tui.widgets.details import Fact
 
 
@@ -56,23 +56,23 @@ class SandboxPanel(Panel):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if (sandbox := self.selected) is None or (action == "snapshot" and sandbox.id in self.table.saving):
             return False
-        return action in offers.offered(sandbox, self._host(sandbox))
+        return action in availability.sandbox_actions(sandbox, self._host(sandbox))
 
     async def action_launch(self) -> None:
         if sandbox := self.selected:
-            await deliver(self, LaunchIn([sandbox.target]))
+            await post_and_wait(self, LaunchIn([sandbox.target]))
 
     async def action_shell(self) -> None:
         if sandbox := self.selected:
-            await deliver(self, OpenShell(sandbox.target))
+            await post_and_wait(self, OpenShell(sandbox.target))
 
     async def action_files(self) -> None:
         if sandbox := self.selected:
-            await deliver(self, BrowseFiles(sandbox.target))
+            await post_and_wait(self, BrowseFiles(sandbox.target))
 
     async def action_expose(self) -> None:
         if sandbox := self.selected:
-            await deliver(self, Expose(sandbox.target))
+            await post_and_wait(self, Expose(sandbox.target))
 
     async def action_copy(self) -> None:
         if sandbox := self.selected:
@@ -80,7 +80,7 @@ class SandboxPanel(Panel):
 
     async def action_extend(self) -> None:
         if sandbox := self.selected:
-            await attempt(self, self._ask_to_extend(sandbox), "The sandbox can't be extended")
+            await notify_on_error(self, self._ask_to_extend(sandbox), "The sandbox can't be extended")
 
     def action_snapshot(self) -> None:
         if sandbox := self.selected:
@@ -101,7 +101,7 @@ class SandboxPanel(Panel):
     async def _ask_to_extend(self, sandbox: Sandbox) -> None:
         def tell(extended: Sandbox | None) -> None:
             if extended:
-                left, _ = countdown.time_left_in_full(extended)
+                left, _ = labels.time_left_in_full(extended)
                 self.notify(f"{printable(extended.name)} has {left}.", timeout=3, markup=False)
 
         settings = await self.client.call(GetSettings())

@@ -5,22 +5,21 @@ from runwatch.core.model.display import counted
 from runwatch.core.model.sandboxes import ExtendSandbox, Sandbox, Snapshot
 from runwatch.core.model.units import MINUTE, format_duration, parse_duration
 from runwatch.tui import clock
-from runwatch.tui.sandboxes import countdown
-from runwatch.tui.screens.confirm import Confirm
-from runwatch.tui.screens.prompt import Prompt
+from runwatch.tui.sandboxes import labels
+from runwatch.tui.screens.dialogs import Confirm, Prompt
 
 
 def to_extend(client: AsyncClient, sandbox: Sandbox, default_ms: int) -> Prompt[Sandbox]:
     async def extend(text: str) -> Sandbox:
         return await client.call(ExtendSandbox(sandbox.id, parse_duration(text) if text else None))
 
-    left = max(countdown.ms_until(sandbox.expires_at), 0)
-    most = countdown.ms_until(sandbox.max_expires_at) - left
-    has = f"It has {countdown.roughly(left)} left" if left else "Its time is up"
+    left = max(labels.ms_until(sandbox.expires_at), 0)
+    most = labels.ms_until(sandbox.max_expires_at) - left
+    has = f"It has {labels.rough_duration(left)} left" if left else "Its time is up"
     if most < MINUTE:
         can = "has reached the longest life that the settings allow"
     else:
-        can = f"can have {countdown.roughly(most)} more at most"
+        can = f"can have {labels.rough_duration(most)} more at most"
     usual = format_duration(default_ms) if default_ms <= most else "all that it can have"
     hint = f"{usual}; or 30m, 2h"
     return Prompt(f"Extend {sandbox.target}", extend, label="By", hint=hint, note=f"{has}, and {can}.")

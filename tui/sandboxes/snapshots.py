@@ -10,21 +10,22 @@ from runwatch.core.model.access import Permission
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.sandboxes import ListSnapshots, RemoveSnapshot, Snapshot
-from runwatch.tui.access.rights import rights
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.sandboxes import SNAPSHOTS
+from runwatch.tui import availability
+from runwatch.tui.access import rights
+from runwatch.tui.actions import SNAPSHOTS
+from runwatch.tui.feeds import TargetFeed
+from runwatch.tui.keymap import bindings
+from runwatch.tui.messages import post_and_wait
 from runwatch.tui.output.clipboard import copy_and_tell
-from runwatch.tui.sandboxes import offers, questions
-from runwatch.tui.sandboxes.facts import snapshot_facts
+from runwatch.tui.sandboxes import questions
+from runwatch.tui.sandboxes.details import snapshot_facts
 from runwatch.tui.sandboxes.table import SnapshotList
-from runwatch.tui.tabs.base import REFRESH_SECONDS
-from runwatch.tui.tabs.delivery import deliver
-from runwatch.tui.tabs.panel import MinorPanel
-from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.tables import CompactPanel
+from runwatch.tui.tabs import REFRESH_SECONDS
 from runwatch.tui.widgets.details import Fact
 
 
-class SnapshotPanel(MinorPanel):
+class SnapshotPanel(CompactPanel):
     """Its tab runs `follow`."""
 
     BINDINGS = bindings(SNAPSHOTS)
@@ -64,10 +65,10 @@ class SnapshotPanel(MinorPanel):
             return False
         if action == "remove" and not rights().may(Permission.SANDBOXES, owned_by=snapshot.principal):
             return False
-        return action == "copy" or snapshot.host in offers.writable(self._targets.listings)
+        return action == "copy" or snapshot.host in availability.sandbox_hosts(self._targets.listings)
 
     async def action_use(self) -> None:
-        await deliver(self, self.Use())
+        await post_and_wait(self, self.Use())
 
     async def action_copy(self) -> None:
         if snapshot := self.selected:

@@ -8,18 +8,16 @@ from textual.app import ComposeResult
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.sandboxes import Sandbox, Snapshot
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.sandboxes import SANDBOXES_TAB
-from runwatch.tui.previews.panel import PreviewPanel
-from runwatch.tui.sandboxes import offers
+from runwatch.tui import availability
+from runwatch.tui.actions import SANDBOXES_TAB
+from runwatch.tui.feeds import ListFeed, TargetFeed
+from runwatch.tui.keymap import bindings
+from runwatch.tui.previews import PreviewPanel
 from runwatch.tui.sandboxes.panel import SandboxPanel
 from runwatch.tui.sandboxes.snapshots import SnapshotPanel
 from runwatch.tui.sandboxes.table import TIME_LEFT
-from runwatch.tui.tabs.base import attempt
-from runwatch.tui.tabs.list_feed import ListFeed
-from runwatch.tui.tabs.live_tab import LiveTab
-from runwatch.tui.tabs.panel import Panel
-from runwatch.tui.targets.feed import TargetFeed
+from runwatch.tui.tables import Panel
+from runwatch.tui.tabs import LiveTab, notify_on_error
 from runwatch.tui.widgets.details import Details
 from runwatch.tui.widgets.filter_bar import FilterBar
 
@@ -81,7 +79,7 @@ class SandboxesTab(LiveTab):
         if self._filter.typing:
             return False
         return {
-            "create": bool(offers.writable(self._targets.listings)),
+            "create": bool(availability.sandbox_hosts(self._targets.listings)),
             "filter": bool(self._sandboxes.table.sandboxes),
             "clear": bool(self._filter.text) or not self._sandboxes.rows.has_focus,
         }.get(action, True)
@@ -123,7 +121,7 @@ class SandboxesTab(LiveTab):
 
     async def _open_form(self, source: Snapshot | None) -> None:
         snapshots = list(self._snapshots.table.snapshots.values())
-        await attempt(self, self._creator.open(snapshots, source), "No sandbox can be created")
+        await notify_on_error(self, self._creator.open(snapshots, source), "No sandbox can be created")
 
     def _show(self, new: str | None = None) -> None:
         table = self._sandboxes.table

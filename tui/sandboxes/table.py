@@ -7,14 +7,14 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import HostListing
 from runwatch.core.model.sandboxes import CreationProgress, PullProgress, Sandbox, Snapshot
 from runwatch.core.model.units import format_size
-from runwatch.tui import clock, run_text
-from runwatch.tui.access.rights import rights
-from runwatch.tui.actions import first_key
-from runwatch.tui.host_colors import host_role
+from runwatch.tui import availability, clock, run_text
+from runwatch.tui.access import rights
+from runwatch.tui.feeds import ListFeed
+from runwatch.tui.keymap import first_key
 from runwatch.tui.parts import as_content
-from runwatch.tui.sandboxes import countdown, offers, words
-from runwatch.tui.tabs.list_feed import ListFeed
-from runwatch.tui.targets.nodes import Filter
+from runwatch.tui.sandboxes import labels
+from runwatch.tui.targets.outline import WordFilter
+from runwatch.tui.theming import host_role
 from runwatch.tui.widgets.cell_list import CellList, Cells
 
 TIME_LEFT = "TIME LEFT"
@@ -23,7 +23,7 @@ TIME_LEFT = "TIME LEFT"
 class SandboxList(CellList):
     BORDER_TITLE = "Sandboxes"
     DOUBLE_CLICK = "sandboxes.launch"
-    LEAST_WIDTHS: ClassVar = {"STATE": 10, TIME_LEFT: len(countdown.KEPT)}
+    LEAST_WIDTHS: ClassVar = {"STATE": 10, TIME_LEFT: len(labels.KEPT)}
     LEAST_NEEDED_FIRST = ("RUNS", "CREATOR", "HOST", "WORKSPACE")
     MAY_BE_CUT = ("NAME", "IMAGE")
 
@@ -45,26 +45,28 @@ class SandboxList(CellList):
         for key, creation in creations.items():  # the feed may not have told of it yet
             self.sandboxes.setdefault(key, creation.sandbox)
         self.pulls = {key: creation.pull for key, creation in creations.items() if creation.pull}
-        wanted = Filter(filter_text)
+        wanted = WordFilter(filter_text)
         self.set_keys([key for key, sandbox in self.sandboxes.items() if wanted.admits(*_facts(sandbox))])
         self.border_title = "Sandboxes" + (f" · {self.count} of {len(self.sandboxes)}" if wanted else "")
-        self.border_subtitle = as_content([(words.unreached(listings), "warning")])
+        self.border_subtitle = as_content([(labels.unreached(listings), "warning")])
         if feed.error:
             self.set_failure("Sandboxes can't be listed", feed.error)
         elif self.sandboxes:
             hint = f"Press {first_key('sandboxes.clear')} to clear the filter."
             self.set_notice(("No sandbox matches", "bold foreground"), (hint, "muted"))
         elif feed.loaded:
-            self.set_notice(*words.none_yet(can_create=not listings or bool(offers.writable(listings))))
+            self.set_notice(
+                *labels.none_yet(can_create=not listings or bool(availability.sandbox_hosts(listings)))
+            )
 
     def cells(self, key: str) -> Cells:
         sandbox, pull = self.sandboxes[key], self.pulls.get(key)
-        left = [countdown.time_left(sandbox, exact=True)]
+        left = [labels.time_left(sandbox, exact=True)]
         image = (printable(sandbox.image or ""), "muted")
         return {
             "NAME": [(printable(sandbox.name), "bold foreground")],
-            "STATE": [words.state(sandbox, pull, key in self.saving)],
-            TIME_LEFT: words.pull_bar(pull, run_text.BAR_CELLS) if pull else left,
+            "STATE": [labels.sandbox_state(sandbox, pull, key in self.saving)],
+            TIME_LEFT: labels.pull_bar(pull, run_text.BAR_CELLS) if pull else left,
             "HOST": [(printable(sandbox.host), host_role(sandbox.host, "foreground"))],
             "IMAGE": [image if sandbox.isolated else (run_text.NOT_ISOLATED, "warning")],
             "CREATOR": [(printable(sandbox.principal), "muted")],

@@ -1,16 +1,22 @@
 """The keys, from the table of actions, and what the marks on the screen mean."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
 
-from runwatch.tui.access.rights import rights
-from runwatch.tui.actions import ACTIONS, Scope, bindings, key_labels
-from runwatch.tui.actions.frame import HELP
+from runwatch.core.client.credentials import is_remote
+from runwatch.core.model.access import Approval, Identity, Permission, Workspace
+from runwatch.core.model.display import printable
+from runwatch.core.model.units import format_duration
+from runwatch.tui.access import rights
+from runwatch.tui.actions import HELP, IDENTITY
+from runwatch.tui.keymap import ACTIONS, Scope, bindings, key_labels
 from runwatch.tui.parts import fit
 from runwatch.tui.run_text import SYMBOLS
-from runwatch.tui.screens.dialog import Dialog
+from runwatch.tui.sandboxes import labels
+from runwatch.tui.screens.dialogs import Dialog
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.page import Page, Paragraph
 
@@ -48,3 +54,79 @@ def _keys(scope: Scope) -> Iterator[Paragraph]:
         keys = fit(" ".join(key_labels(action)), KEYS_WIDTH - 1)
         yield Paragraph(action.summary, label=(keys, "bold primary"))
     yield Paragraph("")
+
+
+DEEDS = {
+    Permission.READ: "read runs and output",
+    Permission.RUN: "run commands",
+    Permission.SANDBOXES: "create sandboxes",
+    Permission.SHELL: "open shells",
+    Permission.COPY: "browse files",
+    Permission.PREVIEW: "expose ports",
+    Permission.OVERSEE: "stop what others started",
+    Permission.APPROVE: "approve runs",
+    Permission.AUDIT: "read the audit trail",
+    Permission.MANAGE: "manage hosts, workspaces and credentials",
+}
+
+
+class WhoAmI(Dialog[None]):
+    BINDINGS = bindings(IDENTITY)
+
+    def __init__(self, identity: Identity) -> None:
+        super().__init__()
+        self._page = Page(_paragraphs(identity), label_width=12)
+
+    def compose(self) -> ComposeResult:
+        with VerticalGroup(classes="dialog") as dialog:
+            dialog.border_title = "Who I am"
+            yield from (self._page, KeyBar())
+
+
+def _paragraphs(identity: Identity) -> list[Paragraph]:
+    return [
+        Paragraph(
+            printable(line), "bold foreground" if label == "Principal" else "foreground", (lead, "muted")
+        )
+        for label, lines in _identity_facts(identity)
+        for lead, line in zip([label, *[""] * len(lines)], lines, strict=False)
+    ]
+
+
+def _identity_facts(identity: Identity) -> Iterator[tuple[str, list[str]]]:
+    workspace = identity.workspace
+    yield "Principal", [identity.principal]
+    yield "Role", [identity.role.value]
+    yield "Workspace", [workspace.name if workspace else "none; you see every workspace"]
+    held = [each for each in DEEDS if identity.may(each)]
+    yield "May", [", ".join(DEEDS[each] for each in held)]
+    if workspace:
+        yield "Signed in", ["with an SSH key" if is_remote() else "with a token"]
+        yield "Expires", [_expiry(identity)]
+        yield from _workspace_facts(workspace)
+        yield "Secrets", [", ".join(identity.secret_names) or "none are granted"]
+
+
+def _workspace_facts(workspace: Workspace) -> Iterator[tuple[str, list[str]]]:
+    yield "Targets", [", ".join(workspace.targets) or "none"]
+    if workspace.approval is Approval.ALWAYS:
+        exempt = [f"  {shlex.join(command)}" for command in workspace.allow]
+        yield "Approval", ["every run needs it" + (", but for these commands:" if exempt else ""), *exempt]
+    else:
+        yield "Approval", ["not needed"]
+    if workspace.sandbox_host is None:
+        yield "Sandboxes", ["none"]
+        return
+    most = f"up to {workspace.max_sandboxes:,} on {workspace.sandbox_host}"
+    yield "Sandboxes", [f"{most}, and {workspace.max_snapshots:,} snapshots"]
+    yield "Images", [", ".join(workspace.images) or "none"]
+    limits = labels.limit_labels(workspace.cpus, workspace.memory_bytes)
+    limits += [f"{format_duration(workspace.max_ttl_ms)} of life"] if workspace.max_ttl_ms else []
+    yield "Limits", [", ".join(limits) or "none of its own"]
+    yield "Network", [workspace.network_mode.value]
+
+
+def _expiry(identity: Identity) -> str:
+    if (time := identity.expires_at) is None:
+        return "never"
+    return f"in {labels.rough_duration(labels.ms_until(time))}, on {time.astimezone():%a %Y-%m-%d %H:%M %Z}"

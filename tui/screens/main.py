@@ -12,21 +12,18 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.previews import Preview
 from runwatch.core.model.runs import Run
 from runwatch.core.model.sandboxes import WatchSandboxes
-from runwatch.tui import host_colors
-from runwatch.tui.access.rights import rights
-from runwatch.tui.actions import available, bindings
-from runwatch.tui.actions.frame import MAIN
-from runwatch.tui.inbox.arrivals import announce
-from runwatch.tui.inbox.feed import InboxFeed
+from runwatch.tui import availability, theming
+from runwatch.tui.access import rights
+from runwatch.tui.actions import MAIN
+from runwatch.tui.feeds import ListFeed, TargetFeed
+from runwatch.tui.inbox.feed import InboxFeed, announce_requests
+from runwatch.tui.keymap import available, bindings
 from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenOutput, OpenShell, ShowRun
 from runwatch.tui.runs.counters import counters
 from runwatch.tui.runs.feed import News, RunFeed
 from runwatch.tui.runs.tab import RunsTab
-from runwatch.tui.tabs.base import REFRESH_SECONDS, Tab, attempt
-from runwatch.tui.tabs.list_feed import ListFeed
-from runwatch.tui.targets import offers
-from runwatch.tui.targets.feed import TargetFeed
-from runwatch.tui.targets.marks import Marks
+from runwatch.tui.tabs import REFRESH_SECONDS, Tab, notify_on_error
+from runwatch.tui.targets.outline import Marks
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.top_bar import TopBar
 
@@ -78,16 +75,16 @@ class MainScreen(Screen[None], inherit_bindings=False):
     async def on_browse_files(self, message: BrowseFiles) -> None:
         from runwatch.tui.files.browser import FileBrowser
 
-        users = offers.can_choose_user(self._targets.listings, message.target)
+        users = availability.can_choose_user(self._targets.listings, message.target)
         await self.app.push_screen(FileBrowser(self._client, message.target, has_users=users))
 
     async def on_expose(self, message: Expose) -> None:
-        from runwatch.tui.previews.exposing import ask_for_port
+        from runwatch.tui.previews import ask_for_port
 
         await self.app.push_screen(ask_for_port(self._client, message.target), self._show_preview)
 
     def on_open_shell(self, message: OpenShell) -> None:
-        from runwatch.tui.targets.shell import open_shell
+        from runwatch.tui.terminal import open_shell
 
         open_shell(self.app, self._client, message.target)
 
@@ -98,7 +95,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     async def on_show_run(self, message: ShowRun) -> None:
         await self.action_show_tab("runs")
-        await attempt(self, self._runs_tab.show_run(message.run_id), "The run can't be shown")
+        await notify_on_error(self, self._runs_tab.show_run(message.run_id), "The run can't be shown")
 
     async def leave(self) -> None:
         """Quits, asking first if that would stop a run."""
@@ -155,7 +152,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         await self.app.push_screen(Help(list(dict.fromkeys(action.scope for action, _ in available(self)))))
 
     async def action_identity(self) -> None:
-        from runwatch.tui.access.who import WhoAmI
+        from runwatch.tui.screens.help import WhoAmI
 
         if identity := rights().identity:
             await self.app.push_screen(WhoAmI(identity))
@@ -185,14 +182,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
             from runwatch.tui.hosts.tab import HostsTab
 
             return HostsTab(self._client, self._targets)
-        from runwatch.tui.audit.tab import AuditTab
+        from runwatch.tui.audit import AuditTab
 
         return AuditTab(self._client)
 
     def _start_feeds(self) -> None:
         self._watch_runs()
         self.run_worker(self._targets.watch())
-        self.run_worker(announce(self, self._inbox))
+        self.run_worker(announce_requests(self, self._inbox))
         self._watch_inbox()
 
     def _watch_inbox(self) -> None:
@@ -208,7 +205,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.run_worker(self._sandboxes.watch, group="sandboxes", exclusive=True)  # type: ignore[arg-type]
 
     async def _show_preview(self, preview: Preview | None) -> None:
-        from runwatch.tui.previews.panel import PreviewPanel
+        from runwatch.tui.previews import PreviewPanel
 
         if preview:
             if not self._current.query(PreviewPanel):
@@ -220,7 +217,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self._count()
 
     def _relisted(self) -> None:
-        if host_colors.use_colors(listing.host for listing in self._targets.listings.values()):
+        if theming.use_colors(listing.host for listing in self._targets.listings.values()):
             for widget in self.walk_children(Widget):
                 widget.refresh()
         if not self._needs_sandboxes and any(target.sandbox for target in self._targets.targets.values()):

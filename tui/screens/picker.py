@@ -8,11 +8,11 @@ from textual.app import ComposeResult
 from textual.containers import VerticalGroup
 
 from runwatch.tui import fuzzy
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.frame import PICKER
+from runwatch.tui.actions import PICKER
+from runwatch.tui.keymap import bindings
+from runwatch.tui.messages import drain_queues
 from runwatch.tui.parts import Part, shorten, spread, width_of
-from runwatch.tui.screens.dialog import Dialog
-from runwatch.tui.tabs.delivery import catch_up
+from runwatch.tui.screens.dialogs import Dialog
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import LineField
 from runwatch.tui.widgets.row_list import RowList
@@ -83,7 +83,7 @@ class Picker(Dialog[Value | None], Generic[Value]):
 
     async def settle(self) -> None:
         """Makes the list answer to all that has been typed."""
-        await catch_up(self._field)
+        await drain_queues(self._field)
         self._narrow()
 
     async def action_step(self, rows: int) -> None:

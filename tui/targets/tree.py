@@ -8,16 +8,15 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import HostInfo, HostListing, Target
 from runwatch.core.model.sandboxes import Sandbox
-from runwatch.tui.access.rights import rights
-from runwatch.tui.actions import bindings, first_key
-from runwatch.tui.actions.targets import TARGETS
-from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenOutput, OpenShell
+from runwatch.tui import availability
+from runwatch.tui.access import rights
+from runwatch.tui.actions import TARGETS
+from runwatch.tui.keymap import bindings, first_key
+from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenOutput, OpenShell, post_and_wait
 from runwatch.tui.parts import Part, as_content, shorten, spread, width_of
-from runwatch.tui.sandboxes import countdown
-from runwatch.tui.tabs.delivery import deliver
-from runwatch.tui.targets import offers, words
-from runwatch.tui.targets.marks import Marks
-from runwatch.tui.targets.nodes import Filter, Node, Outline
+from runwatch.tui.sandboxes import labels
+from runwatch.tui.targets import labels as words
+from runwatch.tui.targets.outline import Marks, Node, Outline, WordFilter
 from runwatch.tui.widgets.headed_list import HeadedList
 
 LEAST_NAME = 11  # with its indent
@@ -41,7 +40,7 @@ class TargetTree(HeadedList[Node]):
         self.busy: Set[str] = frozenset()
         self.sandboxes: dict[str, Sandbox] = {}
         self._time_left: dict[str, Part] = {}
-        self._filter = Filter()
+        self._filter = WordFilter()
         self._error: RunwatchError | None = None
         self._folded: set[Node] = set()
         self._folded_unfiltered = self._folded
@@ -77,7 +76,7 @@ class TargetTree(HeadedList[Node]):
     def narrow(self, text: str) -> None:
         if text == self._filter.text:
             return
-        self._filter = Filter(text)
+        self._filter = WordFilter(text)
         self._folded = set() if self._filter else self._folded_unfiltered  # no match is hidden in a fold
         self._arrange()
         if self._filter:
@@ -106,13 +105,13 @@ class TargetTree(HeadedList[Node]):
         target = self.targets.get(node.target or "") if node else None
         match action:
             case "shell":
-                return target is not None and offers.can_open_shell(self.host_of(target), target)
+                return target is not None and availability.can_open_shell(self.host_of(target), target)
             case "files":
-                return target is not None and offers.can_browse(target)
+                return target is not None and availability.can_browse(target)
             case "expose":
-                return target is not None and offers.can_run(self.host_of(target), target)
+                return target is not None and availability.can_run(self.host_of(target), target)
             case "output":
-                return target is not None and offers.can_open_output(self.host_of(target))
+                return target is not None and availability.can_open_output(self.host_of(target))
             case "mark":
                 return bool(self._markable(node))
             case "mark_all":
@@ -123,7 +122,7 @@ class TargetTree(HeadedList[Node]):
 
     async def action_launch(self) -> None:
         if chosen := self.chosen:
-            await deliver(self, LaunchIn(chosen))
+            await post_and_wait(self, LaunchIn(chosen))
 
     async def action_choose(self) -> None:
         if (node := self.selected) and node.is_group:
@@ -132,16 +131,16 @@ class TargetTree(HeadedList[Node]):
             await self.action_launch()
 
     async def action_shell(self) -> None:
-        await deliver(self, OpenShell(self.selected_target or ""))
+        await post_and_wait(self, OpenShell(self.selected_target or ""))
 
     async def action_output(self) -> None:
-        await deliver(self, OpenOutput(self.selected_target or ""))
+        await post_and_wait(self, OpenOutput(self.selected_target or ""))
 
     async def action_files(self) -> None:
-        await deliver(self, BrowseFiles(self.selected_target or ""))
+        await post_and_wait(self, BrowseFiles(self.selected_target or ""))
 
     async def action_expose(self) -> None:
-        await deliver(self, Expose(self.selected_target or ""))
+        await post_and_wait(self, Expose(self.selected_target or ""))
 
     def action_mark(self) -> None:
         """Moves on to the next row of its rank, so that one key after another marks host after host."""
@@ -222,27 +221,27 @@ class TargetTree(HeadedList[Node]):
         return [(" " * key.indent, ""), symbol, (" " + name, role), (after, "bold primary")]
 
     def _tick(self) -> None:
-        time_left = {key: countdown.time_left(sandbox) for key, sandbox in self.sandboxes.items()}
+        time_left = {key: labels.time_left(sandbox) for key, sandbox in self.sandboxes.items()}
         if time_left != self._time_left:
             self._time_left = time_left
             self.refresh()
             self.post_message(self.Counted())
 
     def _runnable(self, node: Node | None) -> list[Target]:
-        return [target for target in self.members(node) if offers.can_run(self.host_of(target), target)]
+        return [target for target in self.members(node) if availability.can_run(self.host_of(target), target)]
 
     def _markable(self, node: Node | None) -> list[Target]:
         """With those that have stopped since they were marked, so that their marks can be taken off."""
         return [
             target
             for target in self.members(node)
-            if target.target in self.marks.names or offers.can_run(self.host_of(target), target)
+            if target.target in self.marks.names or availability.can_run(self.host_of(target), target)
         ]
 
     def _in_all(self, target: Target) -> bool:
         """As with a glob, "all" never takes in this machine."""
         host = self.host_of(target)
-        return host.kind != "local" and offers.can_run(host, target)
+        return host.kind != "local" and availability.can_run(host, target)
 
     def _toggle_marks(self, targets: list[Target]) -> None:
         self.marks.toggle(targets)

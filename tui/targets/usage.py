@@ -9,7 +9,7 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import Usage, WatchUsage
 from runwatch.tui.parts import Part
-from runwatch.tui.tabs.base import RETRY_SECONDS
+from runwatch.tui.tabs import RETRY_SECONDS
 
 SETTLE_SECONDS = 0.25  # rows that only scroll past are never asked about
 SAMPLES = 24

@@ -7,7 +7,7 @@ from textual import events
 from textual.strip import Strip
 from textual.widget import Widget
 
-from runwatch.tui.actions import available, key_label
+from runwatch.tui.keymap import available, key_label
 from runwatch.tui.parts import Part, as_segments, width_of
 
 

@@ -6,7 +6,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 from textual.widgets import Input
 
-from runwatch.tui.actions import typed_by
+from runwatch.tui.keymap import typed_by
 
 # These would reorder the rest of the row, so that a command reads as another.
 _DIRECTION_MARKS = (0x61C, 0x200E, 0x200F, *range(0x2028, 0x202F), *range(0x2066, 0x206A))

@@ -5,16 +5,16 @@ from textual.containers import HorizontalGroup
 from textual.message import Message
 from textual.widgets import Input, Static
 
-from runwatch.tui.actions import bindings
-from runwatch.tui.actions.targets import FILTER
-from runwatch.tui.tabs.delivery import catch_up, deliver
+from runwatch.tui.actions import LIST_FILTER
+from runwatch.tui.keymap import bindings
+from runwatch.tui.messages import drain_queues, post_and_wait
 from runwatch.tui.widgets.fields import LineField
 
 LONGEST_FILTER = 500
 
 
 class FilterBar(HorizontalGroup):
-    BINDINGS = bindings(FILTER)
+    BINDINGS = bindings(LIST_FILTER)
     DEFAULT_CSS = """
     FilterBar {
         display: none;
@@ -56,12 +56,12 @@ class FilterBar(HorizontalGroup):
         self.display = False
 
     async def action_keep(self) -> None:
-        await catch_up(self._field)
-        await deliver(self, self.Left())
+        await drain_queues(self._field)
+        await post_and_wait(self, self.Left())
         self.display = bool(self.text)
 
     async def action_clear(self) -> None:
-        await catch_up(self._field)
+        await drain_queues(self._field)
         self._field.value = ""
         await self.action_keep()
 

@@ -4,7 +4,7 @@ from rich.segment import Segment
 from textual import events
 from textual.strip import Strip
 
-from runwatch.tui.actions import bound_key
+from runwatch.tui.keymap import bound_key
 from runwatch.tui.widgets.row_list import Key, RowList
 
 

@@ -11,8 +11,8 @@ from textual.widget import Widget
 
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.tui.actions import bindings, first_key
-from runwatch.tui.actions.frame import LINES
+from runwatch.tui.actions import LINES
+from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.parts import Part, as_segments
 
 WHEEL_ROWS = 3

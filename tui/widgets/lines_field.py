@@ -4,7 +4,7 @@ from textual import events
 from textual.strip import Strip
 from textual.widgets import TextArea
 
-from runwatch.tui.actions import typed_by
+from runwatch.tui.keymap import typed_by
 from runwatch.tui.widgets.fields import edit_in_order, harmless
 
 

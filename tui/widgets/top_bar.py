@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from runwatch.core.model.access import Identity
 from runwatch.core.model.display import printable
-from runwatch.tui.actions import bound_key, key_label
+from runwatch.tui.keymap import bound_key, key_label
 from runwatch.tui.parts import Part, joined, shorten, width_of
 from runwatch.tui.widgets.bars import Bar, Item
 

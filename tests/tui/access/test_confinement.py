@@ -11,10 +11,10 @@ from runwatch.core.model.access import Role
 from runwatch.core.model.errors import InvalidInput, InvalidSettings, RunwatchError
 from runwatch.core.model.runs import StartRun
 from runwatch.core.paths import Paths
-from runwatch.tui.access.crashes import LOG, discreetly
-from runwatch.tui.access.rights import Rights
-from runwatch.tui.actions import ACTIONS, needs
-from runwatch.tui.app import Dashboard
+from runwatch.tui import access
+from runwatch.tui.access import Rights
+from runwatch.tui.app import LOG, Dashboard, _hide_crash_if_remote
+from runwatch.tui.keymap import ACTIONS
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.runs.tab import RunsTab
 from tests.tui.access.team import targets_listed
@@ -51,8 +51,8 @@ def from_afar(team, monkeypatch):
 
 
 def test_every_action_has_exactly_one_decision():
-    decided = [action_id for ids in needs._IDS.values() for action_id in ids.split()]
-    assert sorted(decided) == sorted(action.id for action in ACTIONS), "decide in tui/actions/needs.py"
+    decided = [action_id for ids in access._IDS.values() for action_id in ids.split()]
+    assert sorted(decided) == sorted(action.id for action in ACTIONS), "decide in tui/access.py"
 
 
 def test_every_module_that_could_reach_the_machine_has_a_decision():
@@ -172,13 +172,16 @@ def test_a_crash_is_one_line_and_its_traceback_is_for_the_owner(team, tmp_path, 
         app.run(headless=True, auto_pilot=crash)
         app.raise_what_ended_it()
 
-    with pytest.raises(RunwatchError, match="the dashboard failed"), discreetly(Paths.find(tmp_path)):
+    with (
+        pytest.raises(RunwatchError, match="the dashboard failed"),
+        _hide_crash_if_remote(Paths.find(tmp_path)),
+    ):
         run()
     assert "Traceback" not in "".join(capfd.readouterr())
     assert "KeyError" in (Paths.find(tmp_path).state_dir / LOG).read_text()
 
 
 def test_broken_settings_name_no_path(tmp_path):
-    with pytest.raises(RunwatchError) as failure, discreetly(Paths.find(tmp_path)):
+    with pytest.raises(RunwatchError) as failure, _hide_crash_if_remote(Paths.find(tmp_path)):
         raise InvalidSettings(f"{tmp_path}/config.toml: dashboard.keys: there is no action 'x'")
     assert str(tmp_path) not in failure.value.message

@@ -7,9 +7,9 @@ from runwatch.core.model.errors import NotAuthenticated
 from runwatch.core.model.runs import CancelRun, GetSpec, ListRuns, StartRun, Status
 from runwatch.core.model.sandboxes import CreateSandbox
 from runwatch.core.model.saved import ListSaved
-from runwatch.tui.access.rights import Rights
-from runwatch.tui.actions import ACTIONS
+from runwatch.tui.access import Rights
 from runwatch.tui.app import Dashboard
+from runwatch.tui.keymap import ACTIONS
 from tests.tui.access.team import GUARDED, SHOP, targets_listed
 from tests.tui.driving import (
     SMALL,

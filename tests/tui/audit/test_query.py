@@ -4,7 +4,7 @@ import pytest
 
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import InvalidInput
-from runwatch.tui.audit.query import PAGE, parse_query
+from runwatch.tui.audit import PAGE, parse_query
 from tests.tui.stage import NOW
 
 

@@ -4,10 +4,8 @@ import pytest
 
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import StorageFailed
-from runwatch.tui.audit import feed
-from runwatch.tui.audit.query import PAGE
-from runwatch.tui.audit.tab import AuditTab
-from runwatch.tui.audit.table import AuditTable
+from runwatch.tui import audit
+from runwatch.tui.audit import PAGE, AuditTab, AuditTable
 from tests.tui.driving import (
     SMALL,
     VERY_WIDE,
@@ -30,7 +28,7 @@ SCRIPT = 'set -e\nfor table in orders carts; do\n  psql -c "vacuum $table"\ndone
 
 @pytest.fixture
 def app(stage, monkeypatch):
-    monkeypatch.setattr(feed, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(audit, "POLL_SECONDS", 0.05)
 
     def search(request):
         found = [
@@ -107,7 +105,7 @@ def test_the_filter_is_not_asked_again_until_the_trail_grows(app, morning):
 
 def test_older_pages_are_fetched_and_a_flood_leaves_no_gap(app, stage):
     def flood():
-        for n in range(feed.MOST_KEPT + PAGE + 10):
+        for n in range(audit.MOST_KEPT + PAGE + 10):
             stage.start("docker/api", f"job {n}")
 
     async def read_to_the_start(pilot):

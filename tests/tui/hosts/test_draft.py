@@ -2,7 +2,7 @@ import pytest
 
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.hosts import Endpoint
-from runwatch.tui.hosts.draft import HostDraft
+from runwatch.tui.hosts.form import HostDraft
 
 
 def test_paths_are_made_absolute_and_those_of_another_scheme_left_out(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runwatch.core.model.approvals import ReviewField, visible_lines
-from runwatch.tui.inbox.sheet import rows_of
+from runwatch.tui.inbox.review import rows_of
 from runwatch.tui.parts import width_of
 
 

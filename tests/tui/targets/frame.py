@@ -7,14 +7,13 @@ from textual.screen import Screen
 
 from runwatch.core.model.sandboxes import WatchSandboxes
 from runwatch.tui import theming
-from runwatch.tui.access.rights import Rights
-from runwatch.tui.audit.tab import AuditTab
-from runwatch.tui.host_colors import use_colors
+from runwatch.tui.access import Rights
+from runwatch.tui.audit import AuditTab
+from runwatch.tui.feeds import ListFeed, TargetFeed
 from runwatch.tui.runs.feed import RunFeed
-from runwatch.tui.tabs.list_feed import ListFeed
-from runwatch.tui.targets.feed import TargetFeed
-from runwatch.tui.targets.marks import Marks
+from runwatch.tui.targets.outline import Marks
 from runwatch.tui.targets.tab import TargetsTab
+from runwatch.tui.theming import use_colors
 
 
 class TabScreen(Screen):

@@ -1,7 +1,7 @@
 import pytest
 
 from runwatch.core.model.hosts import TargetState, Usage
-from runwatch.tui.targets.nodes import Filter, Outline
+from runwatch.tui.targets.outline import Outline, WordFilter
 from runwatch.tui.targets.usage import memory_part, memory_text, sparkline
 from tests.tui.targets.fleet import container, host
 
@@ -26,7 +26,7 @@ LISTINGS = [
     ],
 )
 def test_a_filter_leaves_these_targets_in_this_order(text, names):
-    assert [target.name for target in Outline(LISTINGS, Filter(text)).targets] == names.split()
+    assert [target.name for target in Outline(LISTINGS, WordFilter(text)).targets] == names.split()
 
 
 @pytest.mark.parametrize(

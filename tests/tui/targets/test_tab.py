@@ -7,8 +7,7 @@ from runwatch.core.model.errors import HostFailed, InvalidSettings
 from runwatch.core.model.hosts import HostState, ListHosts, Usage, WatchUsage
 from runwatch.core.model.runs import Status
 from runwatch.tui.app import Dashboard
-from runwatch.tui.targets.tab import TargetsTab
-from runwatch.tui.targets.table import TargetTable
+from runwatch.tui.targets.tab import TargetsTab, TargetTable
 from tests.tui.driving import (
     SMALL,
     VERY_WIDE,

@@ -2,9 +2,9 @@
 
 from textual.screen import Screen
 
-from runwatch.tui.host_colors import use_colors
-from runwatch.tui.targets.marks import Marks
+from runwatch.tui.targets.outline import Marks
 from runwatch.tui.targets.tree import TargetTree
+from runwatch.tui.theming import use_colors
 from tests.tui.driving import go_to, see, see_row
 from tests.tui.targets.fleet import fleet
 from tests.tui.targets.frame import Alone

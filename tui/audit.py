@@ -1,0 +1,354 @@
+"""The Audit tab."""
+
+import asyncio
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+from rich.cells import cell_len
+from textual.app import ComposeResult
+from textual.widgets import Static
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.audit import AuditEntry, ListAudit
+from runwatch.core.model.display import command_text, printable
+from runwatch.core.model.errors import InvalidInput, RunwatchError
+from runwatch.core.model.units import parse_duration
+from runwatch.tui import clock
+from runwatch.tui.actions import AUDIT
+from runwatch.tui.keymap import bindings, first_key
+from runwatch.tui.messages import ShowRun, post_and_wait
+from runwatch.tui.output.clipboard import copy_and_tell
+from runwatch.tui.parts import Part, as_content, fit, shorten_target
+from runwatch.tui.run_text import STATUS_ROLES
+from runwatch.tui.tabs import LiveTab
+from runwatch.tui.theming import host_role
+from runwatch.tui.widgets.details import Details, Fact
+from runwatch.tui.widgets.filter_bar import FilterBar
+from runwatch.tui.widgets.headed_list import HeadedList
+
+FIELDS = ("principal", "action", "outcome", "target", "since", "until", "run", "workspace", "via")
+PAGE = 200
+
+
+def parse_query(text: str) -> ListAudit:
+    fields: dict[str, str] = {}
+    words = []
+    rest = text.split()
+    while rest:
+        word = rest.pop(0)
+        name, colon, value = word.partition(":")
+        if not colon or (name := name.lower()) not in FIELDS:
+            words.append(word)
+        elif name in fields:
+            raise InvalidInput(f"{name}: is there twice; keep one")
+        elif value or (rest and rest[0].partition(":")[0].lower() not in FIELDS):
+            fields[name] = value or rest.pop(0)  # as in `since: 2h`
+    outcome = fields.get("outcome")
+    return ListAudit(
+        principal=fields.get("principal"),
+        action=fields.get("action"),
+        outcome=outcome and outcome.lower().replace("-", "_"),
+        target=fields.get("target"),
+        run=fields.get("run"),
+        workspace=fields.get("workspace"),
+        via=fields.get("via"),
+        since=_time("since", fields["since"]) if "since" in fields else None,
+        until=_time("until", fields["until"]) if "until" in fields else None,
+        text=" ".join(words) or None,
+        limit=PAGE,
+    )
+
+
+def _time(name: str, text: str) -> datetime:
+    try:
+        if "-" in text:
+            return datetime.fromisoformat(text).astimezone()
+        return clock.now() - timedelta(milliseconds=parse_duration(text))
+    except (InvalidInput, ValueError, OverflowError):
+        raise InvalidInput(f"{name}:{text[:40]} is no time; write {name}:2h or {name}:2026-03-12") from None
+
+
+POLL_SECONDS = 1
+MOST_KEPT = 1000
+
+
+class AuditFeed:
+    def __init__(self, client: AsyncClient, query: ListAudit, changed: Callable[[], None]) -> None:
+        self.query = query
+        self.entries: dict[int, AuditEntry] = {}
+        self.loaded = False
+        self.more = False
+        self.error: RunwatchError | None = None
+        self._client = client
+        self._changed = changed
+        self._head: list[AuditEntry] | None = None
+        self._older_wanted = asyncio.Event()
+
+    def want_older(self) -> None:
+        if self.more and not self.error:
+            self._older_wanted.set()
+
+    def trim(self) -> None:
+        """Lets go of the oldest, which can be paged in again."""
+        if len(self.entries) > MOST_KEPT:
+            self.entries, self.more = dict(sorted(self.entries.items())[-MOST_KEPT:]), True
+
+    async def watch(self) -> None:
+        """The one task that loads, so that pages can't arrive out of order."""
+        while True:
+            try:
+                changed = await self._load_newer() | await self._load_older()
+            except RunwatchError as error:
+                changed, self.error = True, error
+                self._older_wanted.clear()
+            else:
+                changed, self.error = changed or self.error is not None, None
+            if changed:
+                self._changed()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await self._older_wanted.wait()
+
+    async def _load_newer(self) -> bool:
+        # A filter may have to read the whole trail, so it is asked again only once the trail has grown.
+        head = await self._client.call(ListAudit(limit=1))
+        if head == self._head:
+            return False
+        newer: dict[int, AuditEntry] = {}
+        while True:
+            page = await self._client.call(replace(self.query, before=min(newer, default=None)))
+            newer |= {entry.seq: entry for entry in page}
+            if newer.keys() & self.entries.keys():
+                break
+            if len(page) < self.query.limit or not self.entries or len(newer) >= MOST_KEPT:
+                # Nothing joins these to the entries held, and a list with a silent gap would mislead.
+                self.entries, self.more = {}, len(page) == self.query.limit
+                break
+        self.entries |= newer
+        self._head, self.loaded = head, True
+        return True
+
+    async def _load_older(self) -> bool:
+        wanted = self._older_wanted.is_set() and self.more
+        self._older_wanted.clear()
+        if wanted:
+            page = await self._client.call(replace(self.query, before=min(self.entries)))
+            self.entries |= {entry.seq: entry for entry in page}
+            self.more = len(page) == self.query.limit
+            self._older_wanted.clear()
+        return wanted
+
+
+OUTCOME_ROLES = {"refused": "error", "done": "success"} | {
+    status.value: role for status, role in STATUS_ROLES.items()
+}
+WIDE, GAP, SHORT_TIME = 100, 2, 8
+
+
+class AuditTable(HeadedList[int]):
+    BORDER_TITLE = "Audit"
+    DOUBLE_CLICK = "audit.run"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._entries: Mapping[int, AuditEntry] = {}
+        self._widest: dict[str, int] = {}
+        self._one_principal = True
+        self.set_notice(("Loading the audit trail…", "muted"))
+
+    @property
+    def selected_entry(self) -> AuditEntry | None:
+        return None if self.selected is None else self._entries[self.selected]
+
+    def show(self, entries: Mapping[int, AuditEntry]) -> None:
+        """A cursor on the newest entry stays on whichever is newest."""
+        on_newest = not self.cursor
+        self._entries = dict(entries)
+        self._widest = {
+            field: _widest({field, *(getattr(entry, field) or "" for entry in entries.values())})
+            for field in ("principal", "via", "action", "outcome", "target")
+        }
+        self._one_principal = len({entry.principal for entry in entries.values()}) == 1
+        self.set_keys(sorted(entries, reverse=True))
+        if on_newest:
+            self.action_first()
+
+    def headings(self, width: int) -> str:
+        return "".join(fit(name.upper(), size + GAP) for name, size in self._columns(width).items())
+
+    def row_parts(self, key: int, width: int) -> list[Part]:
+        entry, columns = self._entries[key], self._columns(width)
+        target = shorten_target(printable(entry.target or ""), columns["target"])
+        cells = {
+            "time": (_when(entry.time, columns["time"] > SHORT_TIME), "muted"),
+            "principal": (entry.principal, "foreground"),
+            "via": (entry.via, "muted"),
+            "action": (entry.action, "accent"),
+            "outcome": _outcome(entry),
+            "target": (target, host_role(entry.target or "", "foreground")),
+            "what": (command_text(entry.command) if entry.command else entry.detail or "", "foreground"),
+        }
+        return [
+            (fit(printable(cells[name][0]), size) + " " * GAP, cells[name][1])
+            for name, size in columns.items()
+        ]
+
+    def _columns(self, width: int) -> dict[str, int]:
+        most = {"principal": 14, "target": width // 5}
+        if width < WIDE:  # the command comes first; the details have the rest
+            most |= {"via": 0} | ({"principal": 0} if self._one_principal else {})
+        oldest = self._entries[self.keys[-1]].time
+        sizes = {"time": len(_when(oldest, width >= WIDE).ljust(SHORT_TIME))}
+        sizes |= {name: min(size, most.get(name, size)) for name, size in self._widest.items()}
+        columns = {name: size for name, size in sizes.items() if size}
+        return columns | {"what": width - sum(size + GAP for size in columns.values())}
+
+
+def entry_facts(entry: AuditEntry) -> list[Fact]:
+    outcome, role = _outcome(entry)
+    who = " ".join(filter(None, (entry.principal, entry.workspace and f"in {entry.workspace}")))
+    return [
+        Fact("Action", " · ".join(filter(None, (entry.action, outcome, entry.detail))), role),
+        Fact("Target", " · ".join(filter(None, (entry.target, entry.run_id and f"run {entry.run_id}")))),
+        Fact("By", f"{who} via {entry.via} · {entry.time.astimezone():%Y-%m-%d %H:%M:%S %Z}"),
+        Fact("Command", whole_command(entry), "bold foreground"),
+        Fact("Hash", entry.hash, "muted"),
+    ]
+
+
+def whole_command(entry: AuditEntry) -> str:
+    """As it would be typed, with its own line breaks."""
+    command = entry.command or ()
+    is_shell_text = len(command) == 3 and command[:2] == ("sh", "-c") and command[2].strip()
+    return command[2] if is_shell_text else shlex.join(command)
+
+
+def _when(time: datetime, roomy: bool) -> str:
+    """What happened overnight needs its hour as well as its date."""
+    local = time.astimezone()
+    today = local.date() == clock.now().astimezone().date()
+    return clock.moment(time) if today or not roomy else f"{local:%b %d %H:%M}"
+
+
+def _outcome(entry: AuditEntry) -> Part:
+    return entry.outcome.replace("_", " "), OUTCOME_ROLES.get(entry.outcome, "foreground")
+
+
+def _widest(texts: Iterable[str]) -> int:
+    return max(cell_len(printable(text)) for text in texts)
+
+
+TYPING_SECONDS = 0.2
+
+
+class AuditTab(LiveTab):
+    BINDINGS = bindings(AUDIT)
+    DEFAULT_CSS = """
+    AuditTab > Static { display: none; max-height: 3; padding: 0 1; color: $error; }
+    """
+
+    def __init__(self, client: AsyncClient) -> None:
+        super().__init__(client)
+        self._feed = AuditFeed(client, parse_query(""), self._show)
+        self._filter = FilterBar("words, or principal:ci action:run outcome:refused target:prod/* since:2h")
+        self._applied = ""
+        self._mistake: InvalidInput | None = None
+        self._problem = Static()
+        self._table = AuditTable()
+        self._details = Details()
+
+    def compose(self) -> ComposeResult:
+        yield from (self._filter, self._problem, self._table, self._details)
+
+    def enter(self) -> None:
+        self.screen.set_focus(self._table)
+
+    def reload(self) -> None:
+        self.start_afresh()
+
+    async def while_shown(self) -> None:
+        if self._filter.typing:
+            await asyncio.sleep(TYPING_SECONDS)
+        await self._feed.watch()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        # Until the new filter's entries are here, the cursor is on one that may not match it.
+        entry = self._table.selected_entry if self._feed.loaded else None
+        offered = {
+            "show_run": entry and entry.run_id,
+            "copy": entry and entry.command,
+            "clear": self._filter.text,
+        }
+        return not self._filter.typing and bool(offered.get(action, True))
+
+    def action_filter(self) -> None:
+        self._filter.open()
+
+    async def action_clear(self) -> None:
+        await self._filter.action_clear()
+
+    async def action_show_run(self) -> None:
+        if (entry := self._table.selected_entry) and entry.run_id:
+            await post_and_wait(self, ShowRun(entry.run_id))
+
+    async def action_copy(self) -> None:
+        if entry := self._table.selected_entry:
+            await copy_and_tell(self, whole_command(entry), f"the command of entry {entry.seq}")
+
+    def on_filter_bar_changed(self) -> None:
+        if (text := self._filter.text) == self._applied:
+            return
+        self._applied, self._mistake = text, None
+        try:
+            self._feed = AuditFeed(self.client, parse_query(text), self._show)
+        except InvalidInput as error:
+            self._mistake = error
+        else:
+            self._table.action_first()
+            self.start_afresh()
+        self._say_problem()
+
+    def on_filter_bar_left(self) -> None:
+        self.on_filter_bar_changed()
+        if not self._mistake:
+            self.screen.set_focus(self._table)
+
+    def on_row_list_moved(self) -> None:
+        entry = self._table.selected_entry
+        self._details.show(f"Entry {entry.seq}" if entry else "", entry_facts(entry) if entry else [])
+        self.refresh_bindings()
+
+    def on_row_list_near_end(self) -> None:
+        if self._table.near_end:
+            self._feed.want_older()
+
+    def _show(self) -> None:
+        feed, table = self._feed, self._table
+        if feed.error:
+            table.set_failure("The audit trail can't be read", feed.error)
+        elif self._applied:
+            fields = " ".join(f"{field}:" for field in FIELDS)
+            hint = f"Filter by words, or by {fields}. Press {first_key('audit.clear')} to clear it."
+            table.set_notice(("No entry matches", "bold foreground"), (hint, "muted"))
+        else:
+            hint = "Every request that runs or changes something is recorded here."
+            table.set_notice(("Nothing has happened yet", "bold foreground"), (hint, "muted"))
+        if not table.cursor and not table.top:
+            feed.trim()
+        table.show(feed.entries)
+        count = f"{len(feed.entries):,}{'+' if feed.more else ''}"
+        table.border_title = f"Audit · {count} matching" if self._applied and feed.loaded else "Audit"
+        self._say_problem()
+        self.refresh_bindings()
+
+    def _say_problem(self) -> None:
+        if self._mistake:
+            problem = self._mistake.message
+        else:
+            error = self._feed.error
+            problem = f"not up to date: {error.message}" if error and self._table.count else ""
+        self._problem.display = bool(problem)
+        self._problem.update(as_content([("✗ " + printable(problem), "error")]))

@@ -1,0 +1,137 @@
+"""Asks which port of a target to expose."""
+
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.credentials import is_remote
+from runwatch.core.model.access import Permission
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.previews import HIGHEST_PORT, ClosePreview, OpenPreview, Preview, WatchPreviews
+from runwatch.tui import clock, run_text
+from runwatch.tui.access import rights
+from runwatch.tui.actions import PREVIEWS
+from runwatch.tui.feeds import ListFeed
+from runwatch.tui.keymap import bindings
+from runwatch.tui.output.clipboard import copy_and_tell
+from runwatch.tui.screens.dialogs import Confirm, Prompt
+from runwatch.tui.tables import CompactPanel
+from runwatch.tui.widgets.cell_list import CellList, Cells
+from runwatch.tui.widgets.details import Fact
+
+
+def ask_for_port(client: AsyncClient, target: str) -> Prompt[Preview]:
+    async def expose(text: str) -> Preview:
+        return await client.call(OpenPreview(target, _port(text)))
+
+    hint = "the one that its server listens on, such as 8000"
+    here = "the server's own account" if is_remote() else "your account"
+    note = f"It gets a URL that only {here} can open, until you close it or its target stops."
+    return Prompt(f"Expose a port of {target}", expose, label="Port", hint=hint, note=note)
+
+
+def _port(text: str) -> int:
+    if not text:
+        raise InvalidInput("there is no port; type the one that the server listens on, such as 8000")
+    if not (text.isascii() and text.isdigit() and len(text) < 10 and 0 < int(text) <= HIGHEST_PORT):
+        raise InvalidInput(f"{text[:40]!r} is not a port; write a number from 1 to {HIGHEST_PORT}")
+    return int(text)
+
+
+class PreviewList(CellList):
+    HEADING_ROWS = 0
+    DOUBLE_CLICK = "previews.copy"
+    LEAST_NEEDED_FIRST = ("CREATOR",)
+    MAY_BE_CUT = ("TARGET",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.previews: dict[str, Preview] = {}
+
+    def cells(self, key: str) -> Cells:
+        preview = self.previews[key]
+        return {
+            "TARGET": run_text.target(printable(preview.target)),
+            "PORT": [("port ", "muted"), (str(preview.port), "foreground")],
+            "URL": [(printable(preview.url), "accent")],
+            "FOR": [("all accounts" if preview.all_accounts else "", "warning")],
+            "CREATOR": [(printable(preview.principal), "muted")],
+        }
+
+
+class PreviewPanel(CompactPanel):
+    """Its tab runs `feed.watch`."""
+
+    BINDINGS = bindings(PREVIEWS)
+
+    def __init__(self, client: AsyncClient) -> None:
+        self._list = PreviewList()
+        super().__init__(client, self._list)
+        self.feed = ListFeed(client, WatchPreviews())
+        self.feed.subscribers.append(self._show)
+
+    @property
+    def selected(self) -> Preview | None:
+        return self._list.previews.get(self._list.selected or "")
+
+    def go_to(self, preview: Preview) -> None:
+        self.feed.include(preview)
+        self._list.select(preview.id)
+        self.screen.set_focus(self._list)
+
+    def describe(self) -> tuple[str, list[Fact]]:
+        if (preview := self.selected) is None:
+            return "", []
+        relay = "the target's own address" if preview.relay == "address" else f"{preview.relay} in the target"
+        return f"Port {preview.port} of {preview.target}", [
+            Fact("URL", preview.url, "accent"),
+            Fact("For", "every account on the machine" if preview.all_accounts else None, "warning"),
+            Fact("Through", relay),
+            Fact("Opened", f"{clock.brief(preview.created_at)}, by {preview.principal}"),
+            Fact("Workspace", preview.workspace),
+        ]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if (preview := self.selected) is None:
+            return False
+        if action == "share":
+            return not preview.all_accounts
+        return action != "close" or rights().may(Permission.PREVIEW, owned_by=preview.principal)
+
+    async def action_copy(self) -> None:
+        if preview := self.selected:
+            await copy_and_tell(self, preview.url, printable(preview.url))
+
+    async def action_share(self) -> None:
+        if (preview := self.selected) is None:
+            return
+
+        async def share() -> None:
+            self.go_to(await self.client.call(OpenPreview(preview.target, preview.port, all_accounts=True)))
+
+        question = Confirm(
+            "Open this port for all accounts?",
+            subject=f"port {preview.port}",
+            target=preview.target,
+            effect="It gets a second URL, which every account on the machine can open with no password.",
+            danger=True,
+        )
+        await question.guard(self, share, "The preview was not opened")
+
+    async def action_close(self) -> None:
+        if (preview := self.selected) is None:
+            return
+
+        async def close() -> None:
+            await self.client.call(ClosePreview(preview.id))
+
+        question = Confirm(
+            "Close this preview?",
+            subject=f"{preview.url}, to port {preview.port}",
+            target=preview.target,
+            effect="The URL stops working, and its connections end. The server goes on.",
+            danger=True,
+        )
+        await question.guard(self, close, "The preview was not closed")
+
+    def _show(self) -> None:
+        self._list.previews = {preview.id: preview for preview in self.feed.items}
+        self.list_rows("Previews", list(self._list.previews), self.feed.error)

@@ -1,1 +1,0 @@
-"""Exposing a port, and the list of previews that the Targets and Sandboxes tabs have."""

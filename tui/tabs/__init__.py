@@ -1,1 +1,0 @@
-"""Each tab joins its widgets to the supervisor, and owns the tasks that do so."""
