@@ -22,7 +22,7 @@ from runwatch.core.model.supervisor import GetSettings
 from runwatch.core.paths import Paths
 from runwatch.tui import clock, keymap, theming
 from runwatch.tui.access import RestrictedApp, Rights, SignedInClient
-from runwatch.tui.runs.book import PAGE
+from runwatch.tui.runs.feed import PAGE
 from runwatch.tui.screens.main import MainScreen
 from runwatch.tui.terminal import Hangup, HangupDriver
 from runwatch.tui.theming import WithoutColor

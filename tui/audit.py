@@ -20,14 +20,14 @@ from runwatch.tui import clock
 from runwatch.tui.actions import AUDIT
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.messages import ShowRun, post_and_wait
-from runwatch.tui.output.clipboard import copy_and_tell
-from runwatch.tui.parts import Part, as_content, fit, shorten_target
+from runwatch.tui.output.clipboard import copy_and_notify
 from runwatch.tui.run_text import STATUS_ROLES
+from runwatch.tui.styled_text import Part, as_content, fit, shorten_target
 from runwatch.tui.tabs import LiveTab
 from runwatch.tui.theming import host_role
 from runwatch.tui.widgets.details import Details, Fact
-from runwatch.tui.widgets.filter_bar import FilterBar
-from runwatch.tui.widgets.headed_list import HeadedList
+from runwatch.tui.widgets.fields import FilterBar
+from runwatch.tui.widgets.lists import HeadedList
 
 FIELDS = ("principal", "action", "outcome", "target", "since", "until", "run", "workspace", "via")
 PAGE = 200
@@ -296,7 +296,7 @@ class AuditTab(LiveTab):
 
     async def action_copy(self) -> None:
         if entry := self._table.selected_entry:
-            await copy_and_tell(self, whole_command(entry), f"the command of entry {entry.seq}")
+            await copy_and_notify(self, whole_command(entry), f"the command of entry {entry.seq}")
 
     def on_filter_bar_changed(self) -> None:
         if (text := self._filter.text) == self._applied:

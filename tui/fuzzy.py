@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 LONGEST_TEXT = 300
 
 
-def ranked(query: str, items: Iterable[Item], text_of: Callable[[Item], str] = str) -> list[Item]:
+def fuzzy_rank(query: str, items: Iterable[Item], text_of: Callable[[Item], str] = str) -> list[Item]:
     """Those that hold each word's letters in order, the best first. Ties keep their order."""
     words = query.casefold().split()
     scored = []

@@ -11,11 +11,11 @@ from runwatch.tui.access import rights
 from runwatch.tui.actions import PREVIEWS
 from runwatch.tui.feeds import ListFeed
 from runwatch.tui.keymap import bindings
-from runwatch.tui.output.clipboard import copy_and_tell
+from runwatch.tui.output.clipboard import copy_and_notify
 from runwatch.tui.screens.dialogs import Confirm, Prompt
 from runwatch.tui.tables import CompactPanel
-from runwatch.tui.widgets.cell_list import CellList, Cells
 from runwatch.tui.widgets.details import Fact
+from runwatch.tui.widgets.lists import CellList, Cells
 
 
 def ask_for_port(client: AsyncClient, target: str) -> Prompt[Preview]:
@@ -98,7 +98,7 @@ class PreviewPanel(CompactPanel):
 
     async def action_copy(self) -> None:
         if preview := self.selected:
-            await copy_and_tell(self, preview.url, printable(preview.url))
+            await copy_and_notify(self, preview.url, printable(preview.url))
 
     async def action_share(self) -> None:
         if (preview := self.selected) is None:

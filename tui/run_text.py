@@ -5,7 +5,7 @@ from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_duration
 from runwatch.tui import clock
 from runwatch.tui.access import rights
-from runwatch.tui.parts import Part, joined, shorten
+from runwatch.tui.styled_text import Part, joined, shorten
 from runwatch.tui.theming import host_role
 
 NOT_ISOLATED = "not isolated"

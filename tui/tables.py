@@ -10,10 +10,10 @@ from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.tui.keymap import first_key
-from runwatch.tui.parts import as_content
+from runwatch.tui.styled_text import as_content
 from runwatch.tui.tabs import notify_on_error
-from runwatch.tui.widgets.cell_list import CellList
 from runwatch.tui.widgets.details import Fact
+from runwatch.tui.widgets.lists import CellList
 
 BORDERS = 2
 

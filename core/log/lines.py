@@ -1,11 +1,11 @@
 """A log as numbered lines, of all streams together or of one."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
 from msgspec.structs import replace
 
-from runwatch.core.log.colors import colors_in_force
 from runwatch.core.log.format import Record
 from runwatch.core.log.reader import LogReader
 from runwatch.core.model.output import OMISSION, Event, Line, LinePage, Stream
@@ -45,7 +45,7 @@ class Lines:
 
     def starting_at(self, number: int) -> Iterator[Line]:
         event = self.first_event(number)
-        line: _Growing | None = None
+        line: _PartialLine | None = None
         while event:
             *ended, rest = event.whole.split(b"\n")
             for part in ended:
@@ -53,13 +53,13 @@ class Lines:
                     yield line.finished(number, part)
                     line = None
                 elif len(part) > 2 * LINE_END_BYTES:
-                    yield _Growing(event).finished(number, part)
+                    yield _PartialLine(event).finished(number, part)
                 else:
                     yield Line(number, event.time, event.stream, part.decode(errors="replace"))
                 number += 1
             seq = event.seq
             if rest or event.held:
-                line = line or _Growing(event)
+                line = line or _PartialLine(event)
                 line.add(rest)
                 if line.head and not line.skipped:
                     seq = self._skip_middle(line, seq, number)
@@ -73,7 +73,7 @@ class Lines:
         whole = self._log.raw_event(event.seq, self._stream).data
         return colors_in_force(self._log, self._stream, event.seq, whole[: len(whole) - len(event.data)])
 
-    def _skip_middle(self, line: "_Growing", seq: int, number: int) -> int:
+    def _skip_middle(self, line: "_PartialLine", seq: int, number: int) -> int:
         """Jumps to near the end of a long line, and returns the last event passed over."""
         line.skipped = True
         ending = self._log.first(self._newlines, number + 1, seq)
@@ -102,7 +102,7 @@ class Lines:
         return record.offset(self._stream)
 
 
-class _Growing:
+class _PartialLine:
     """A line that spans events. Past a length it keeps only its two ends."""
 
     def __init__(self, first: Event) -> None:
@@ -137,3 +137,29 @@ def _character_start(text: bytearray, position: int) -> int:
         if text[at] & 0xC0 != 0x80:
             return at
     return position
+
+
+LOOK_BACK_BYTES = 1 << 20
+LOOK_BACK_EVENTS = 500  # for one stream alone, which costs a look at each event
+DENSE_BYTES = 16 << 10  # how far before the last sequence others are heeded
+
+_SGR = re.compile(rb"\x1b\[[0-9;:]{0,128}m")
+
+
+def colors_in_force(log: LogReader, stream: Stream | None, seq: int, lead: bytes) -> str:
+    """As escape sequences, at the point that `lead` reaches into an event."""
+    if not _after_reset(lead):
+        earliest = max(seq - LOOK_BACK_EVENTS, 0) if stream else 0
+        start = log.first(lambda record: record.end, log.record(seq - 1).end - LOOK_BACK_BYTES, earliest)
+        lead = log.joined(min(start, seq), seq, stream) + lead
+    if (last := lead.rfind(b"\x1b")) < 0:
+        return ""
+    recent = lead[max(last - DENSE_BYTES, 0) : last + 256]
+    sequences = _SGR.findall(_after_reset(recent) or recent)
+    # A sequence only assigns, so of those that are alike the last is enough.
+    return b"".join(reversed(dict.fromkeys(reversed(sequences)))).decode()
+
+
+def _after_reset(data: bytes) -> bytes:
+    reset = max(data.rfind(b"\x1b[0m"), data.rfind(b"\x1b[m"))
+    return data[reset:] if reset >= 0 else b""

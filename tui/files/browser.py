@@ -16,13 +16,13 @@ from runwatch.tui.actions import FILES, LINES, PATH, VIEWER
 from runwatch.tui.files.transfers import CopyBar, PathPrompt, Transfers, title
 from runwatch.tui.files.viewer import FileViewer
 from runwatch.tui.keymap import bindings, first_key
-from runwatch.tui.parts import Part, as_content, fit, shorten, width_of
 from runwatch.tui.screens.dialogs import Confirm, Dialog
 from runwatch.tui.screens.help import Help
+from runwatch.tui.styled_text import Part, as_content, fit, shorten, width_of
 from runwatch.tui.tabs import notify_error
 from runwatch.tui.widgets.bars import KeyBar
-from runwatch.tui.widgets.filter_bar import FilterBar
-from runwatch.tui.widgets.headed_list import HeadedList
+from runwatch.tui.widgets.fields import FilterBar
+from runwatch.tui.widgets.lists import HeadedList
 
 
 class FileBrowser(Dialog[None], inherit_bindings=False):

@@ -24,14 +24,14 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.files import Copied, FileEntry, FileKind, Location
 from runwatch.core.model.units import format_size
 from runwatch.tui.actions import PATH
+from runwatch.tui.form_input import local_path
 from runwatch.tui.keymap import bindings
 from runwatch.tui.messages import drain_queues
-from runwatch.tui.parts import Part, as_content, progress_bar, shorten, width_of
 from runwatch.tui.screens.dialogs import Confirm, Dialog
+from runwatch.tui.styled_text import Part, as_content, progress_bar, shorten, width_of
 from runwatch.tui.tabs import notify_error
 from runwatch.tui.theming import host_role
-from runwatch.tui.typed import local_path
-from runwatch.tui.widgets.bars import Bar, Item, KeyBar
+from runwatch.tui.widgets.bars import Bar, BarItem, KeyBar
 from runwatch.tui.widgets.fields import LineField
 
 BAR_CELLS = 16
@@ -86,7 +86,7 @@ class CopyBar(Bar):
         if self._thread:  # it has hidden files to remove
             await asyncio.to_thread(self._thread.join, LEAVING_SECONDS)
 
-    def items(self) -> list[Item]:
+    def items(self) -> list[BarItem]:
         done, total = self._done
         figures: list[Part] = [(f"  {format_size(done)}", "foreground")]
         if self._stopping.is_set():
@@ -96,7 +96,7 @@ class CopyBar(Bar):
             share = f" {done * 100 // total}% · {format_size(done)} of {format_size(total)}"
             figures = [("  ", ""), *bar, (share, "foreground")]
         label = shorten(printable(self.label or ""), self.size.width - width_of(figures) - 2)
-        return [Item([(f" {label}", "bold foreground"), *figures])]
+        return [BarItem([(f" {label}", "bold foreground"), *figures])]
 
     def _work(self, work: Work, outcome: Future[Copied]) -> None:
         try:

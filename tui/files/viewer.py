@@ -16,10 +16,10 @@ from runwatch.tui.access import rights
 from runwatch.tui.actions import VIEWER
 from runwatch.tui.files.transfers import title
 from runwatch.tui.keymap import bindings, first_key
-from runwatch.tui.parts import as_content
 from runwatch.tui.screens.dialogs import Dialog
+from runwatch.tui.styled_text import as_content
 from runwatch.tui.widgets.bars import KeyBar
-from runwatch.tui.widgets.line_view import LineView
+from runwatch.tui.widgets.lists import LineView
 
 MOST_SHOWN = 256 << 10
 HEX_ROW = 16

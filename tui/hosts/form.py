@@ -14,11 +14,11 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.errors import Conflict, InvalidInput, RunwatchError
 from runwatch.core.model.hosts import Endpoint, HostInfo
 from runwatch.tui.actions import HOST_FORM
+from runwatch.tui.form_input import absolute_path, field_errors
 from runwatch.tui.keymap import bindings
 from runwatch.tui.messages import drain_queues
-from runwatch.tui.parts import as_content
 from runwatch.tui.screens.dialogs import Dialog
-from runwatch.tui.typed import absolute, blaming
+from runwatch.tui.styled_text import as_content
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import LineField
 
@@ -69,8 +69,8 @@ class HostDraft(NamedTuple):
 
 
 def _absolute(path: str, field: str) -> Path:
-    with blaming(field):
-        return absolute(path)
+    with field_errors(field):
+        return absolute_path(path)
 
 
 LABELS = HostDraft("Name", "URL", "SSH config", "Identity", "TLS folder", "Kubeconfig")

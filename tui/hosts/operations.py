@@ -25,12 +25,12 @@ from runwatch.core.model.hosts import (
 from runwatch.core.model.runs import ListRuns, Run, Status
 from runwatch.tui.actions import HOST_COLOR, HOST_KEY
 from runwatch.tui.keymap import bindings
-from runwatch.tui.parts import Part, as_content, sentence, shorten
 from runwatch.tui.screens.dialogs import Confirm, Dialog
+from runwatch.tui.styled_text import Part, as_content, sentence, shorten
 from runwatch.tui.theming import color_role, host_role
 from runwatch.tui.widgets.bars import KeyBar
-from runwatch.tui.widgets.page import Page, Paragraph
-from runwatch.tui.widgets.row_list import RowList
+from runwatch.tui.widgets.details import Page, Paragraph
+from runwatch.tui.widgets.lists import RowList
 
 
 async def save_host(app: App[Any], client: AsyncClient, request: AddHost | EditHost) -> HostInfo:

@@ -30,12 +30,12 @@ from runwatch.tui.hosts.form import HostDraft, HostForm
 from runwatch.tui.hosts.operations import ColorPicker
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.messages import LaunchIn, OpenShell, post_and_wait
-from runwatch.tui.parts import Part, as_content, fit
+from runwatch.tui.styled_text import Part, as_content, fit
 from runwatch.tui.tabs import REFRESH_SECONDS, LiveTab, notify_on_error
 from runwatch.tui.targets.labels import HOST_STATES
 from runwatch.tui.theming import color_role
 from runwatch.tui.widgets.details import Details
-from runwatch.tui.widgets.headed_list import HeadedList
+from runwatch.tui.widgets.lists import HeadedList
 
 
 class HostsTab(LiveTab):

@@ -14,7 +14,7 @@ from runwatch.core.model.runs import Run
 from runwatch.tui import run_text
 from runwatch.tui.access import rights
 from runwatch.tui.keymap import first_key
-from runwatch.tui.runs.endings import MOST_NAMED, PAUSE_SECONDS
+from runwatch.tui.runs.notifications import MOST_NAMED, PAUSE_SECONDS
 from runwatch.tui.tabs import RETRY_SECONDS
 
 

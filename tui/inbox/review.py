@@ -28,10 +28,10 @@ from runwatch.tui.actions import REVIEW
 from runwatch.tui.inbox.feed import InboxFeed, is_own
 from runwatch.tui.inbox.table import time_left
 from runwatch.tui.keymap import bindings, first_key
-from runwatch.tui.parts import Part, as_content, fit, joined
 from runwatch.tui.screens.dialogs import Dialog, Prompt
+from runwatch.tui.styled_text import Part, as_content, fit, joined
 from runwatch.tui.widgets.bars import KeyBar
-from runwatch.tui.widgets.line_view import LineView
+from runwatch.tui.widgets.lists import LineView
 
 
 class Review(Dialog[None]):

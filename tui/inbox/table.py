@@ -6,9 +6,9 @@ from runwatch.core.model.approvals import PendingApproval
 from runwatch.core.model.display import command_text, printable
 from runwatch.tui import clock, run_text
 from runwatch.tui.inbox.feed import InboxFeed, is_own
-from runwatch.tui.parts import Part, shorten
 from runwatch.tui.sandboxes.labels import ms_until
-from runwatch.tui.widgets.cell_list import CellList, Cells
+from runwatch.tui.styled_text import Part, shorten
+from runwatch.tui.widgets.lists import CellList, Cells
 
 TIME_LEFT = "TIME LEFT"
 SOON_MS = 300_000

@@ -12,7 +12,7 @@ from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec
 from runwatch.core.model.units import format_duration, format_size, parse_duration, parse_size
 from runwatch.tui.access import rights
-from runwatch.tui.typed import blaming, names, shell_words, variables
+from runwatch.tui.form_input import field_errors, parse_names, parse_variables, shell_words
 
 
 class Draft(NamedTuple):
@@ -67,16 +67,16 @@ class Draft(NamedTuple):
         """Reads the env file. Errors, here and below, have the `field` at fault in their details."""
         if not self.command.strip():
             raise InvalidInput("there is no command; type one, as uname -a", field="command")
-        with blaming("command"):
+        with field_errors("command"):
             direct = self.argv or _is_on_allow_list(self.command)
             command = (
                 tuple(shell_words(self.command, "the command")) if direct else ("sh", "-c", self.command)
             )
-        with blaming("env_file"):
+        with field_errors("env_file"):
             env = read_env_file(_file(self.env_file)) if self.env_file.strip() else {}
-        with blaming("environment"):
-            env |= variables(self.environment, known=env)
-        with blaming("grace"):
+        with field_errors("environment"):
+            env |= parse_variables(self.environment, known=env)
+        with field_errors("grace"):
             grace = parse_duration(self.grace) if self.grace.strip() else DEFAULT_GRACE_MS
         return RunSpec(
             target=self.target.strip(),
@@ -85,7 +85,7 @@ class Draft(NamedTuple):
             user=self.user.strip() or None,
             workdir=self.directory.strip() or None,
             env=env,
-            secret_names=names(self.secrets),
+            secret_names=parse_names(self.secrets),
             stdin=bool(self.stdin or self.stdin_file.strip()),
             timeout_ms=self._limit("timeout", parse_duration),
             idle_timeout_ms=self._limit("idle_timeout", parse_duration),
@@ -104,13 +104,13 @@ class Draft(NamedTuple):
             return (self.stdin.removesuffix("\n") + "\n").encode() if self.stdin else None
         if self.stdin:
             raise InvalidInput("stdin is both text and a file; empty one of them", field="stdin_file")
-        with blaming("stdin_file"):
+        with field_errors("stdin_file"):
             return _file(self.stdin_file)
 
     def _limit(self, field: str, parse: Callable[[str], int]) -> int | None:
         if not (text := getattr(self, field).strip()):
             return None
-        with blaming(field):
+        with field_errors(field):
             if not (limit := parse(text)):
                 raise InvalidInput("a limit of 0 allows nothing; leave it empty for none")
         return limit

@@ -12,7 +12,7 @@ from runwatch.core.client.credentials import is_remote
 from runwatch.tui.keymap import first_key
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.launch.secrets import secrets_hint
-from runwatch.tui.parts import as_content
+from runwatch.tui.styled_text import as_content
 from runwatch.tui.widgets.fields import LineField
 from runwatch.tui.widgets.lines_field import LinesField
 

@@ -25,8 +25,8 @@ from runwatch.tui.launch.history import History
 from runwatch.tui.launch.recall import Naming, Recall
 from runwatch.tui.launch.target_choice import TargetChoice, is_batch
 from runwatch.tui.messages import drain_queues, hold_keys
-from runwatch.tui.parts import as_content
 from runwatch.tui.screens.dialogs import Confirm, Dialog
+from runwatch.tui.styled_text import as_content
 from runwatch.tui.tabs import notify_error
 from runwatch.tui.widgets.bars import KeyBar
 

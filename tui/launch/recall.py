@@ -17,9 +17,9 @@ from runwatch.tui.actions import NAMING, RECALL
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.launch.history import DEPTH
 from runwatch.tui.messages import drain_queues
-from runwatch.tui.parts import Part, as_content, shorten
 from runwatch.tui.screens.dialogs import Confirm, Dialog
 from runwatch.tui.screens.picker import Choice, Picker
+from runwatch.tui.styled_text import Part, as_content, shorten
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import LineField
 

@@ -17,8 +17,8 @@ from runwatch.core.model.hosts import SERVER, Target, TargetState
 from runwatch.tui import fuzzy, run_text
 from runwatch.tui.access import rights
 from runwatch.tui.feeds import TargetFeed
-from runwatch.tui.parts import Part, as_content, joined, shorten, spread, width_of
 from runwatch.tui.screens.picker import Choice, ChoiceList
+from runwatch.tui.styled_text import Part, as_content, joined, shorten, spread, width_of
 
 TYPING_SECONDS = 0.15
 MOST_ROWS = 5
@@ -75,7 +75,7 @@ class TargetChoice(VerticalGroup):
         last = text.rpartition(",")[2].strip()
         completes = typing and (last or not text) and not is_batch(last) and not self._is_server(last)
         known = self._known() if completes else {}
-        self._names = [last] if last in known else fuzzy.ranked(last, known)
+        self._names = [last] if last in known else fuzzy.fuzzy_rank(last, known)
         self.matches.choices = [Choice(printable(name), known[name]) for name in self._names]
         self.matches.offer(range(len(self._names)))
         self.matches.styles.height = min(len(self._names), MOST_ROWS)

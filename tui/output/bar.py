@@ -17,11 +17,11 @@ from runwatch.core.model.logs import LONGEST_QUERY
 from runwatch.tui.actions import PROMPT
 from runwatch.tui.keymap import bindings
 from runwatch.tui.messages import drain_queues
-from runwatch.tui.parts import Part, as_segments, shorten, spread, width_of
+from runwatch.tui.styled_text import Part, as_segments, shorten, spread, width_of
 
 
 @dataclass
-class Question:
+class BarPrompt:
     label: str
     answered: Callable[[str | None], None]  # None: the user has backed out
     typed: Callable[[str], None] = lambda _: None
@@ -36,7 +36,7 @@ class PaneBar(Widget):
 
     def __init__(self, view: Widget) -> None:
         super().__init__()
-        self.question: Question | None = None
+        self.question: BarPrompt | None = None
         self._view = view
         self._cursor = 0
         self._left: list[Part] = []
@@ -49,7 +49,7 @@ class PaneBar(Widget):
             self._left, self._right = left, right
             self.refresh()
 
-    def ask(self, question: Question) -> None:
+    def ask(self, question: BarPrompt) -> None:
         self.question, self._cursor = question, len(question.text)
         self.display = self.can_focus = True
         self.screen.set_focus(self, scroll_visible=False)
@@ -121,7 +121,7 @@ class PaneBar(Widget):
         row = Strip(segments).adjust_cell_length(self.size.width)
         return Strip(Segment.apply_style(row, self.rich_style), self.size.width)
 
-    def _field(self, question: Question, width: int) -> list[Part]:
+    def _field(self, question: BarPrompt, width: int) -> list[Part]:
         text, at = question.text + " ", self._cursor
         label, before = question.label + " ", printable(text[max(at - width, 0) : at])
         while before and cell_len(label + before) > width - 2:

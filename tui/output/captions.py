@@ -5,17 +5,19 @@ from runwatch.core.model.output import Stream
 from runwatch.tui import run_text
 from runwatch.tui.keymap import first_key
 from runwatch.tui.output.search import Search
-from runwatch.tui.output.selection import Selection
-from runwatch.tui.output.subject import Subject
+from runwatch.tui.output.subject import OutputSource
+from runwatch.tui.output.view import Selection
 from runwatch.tui.output.viewport import Viewport
-from runwatch.tui.parts import Part, joined, shorten, width_of
+from runwatch.tui.styled_text import Part, joined, shorten, width_of
 from runwatch.tui.theming import host_role
 
 PIN = "◆ "
 LEAST_NAME = 8
 
 
-def title(subject: Subject, port: Viewport, stream: Stream | None, pinned: bool, width: int) -> list[Part]:
+def border_title(
+    subject: OutputSource, port: Viewport, stream: Stream | None, pinned: bool, width: int
+) -> list[Part]:
     states = [subject.status(), [(f"{stream} only", "accent")] if stream else []]
     if port.new_lines:
         roomy = width > 44
@@ -37,7 +39,7 @@ def title(subject: Subject, port: Viewport, stream: Stream | None, pinned: bool,
     return joined([[(pin, "primary"), (name, "bold foreground")], state])
 
 
-def subtitle(subject: Subject, port: Viewport, warnings: list[Part], width: int) -> list[Part]:
+def border_subtitle(subject: OutputSource, port: Viewport, warnings: list[Part], width: int) -> list[Part]:
     """What does not fit is dropped from the end."""
     facts = [[warning] for warning in warnings]
     if subject.run:
@@ -57,7 +59,7 @@ def search_label(*, regex: bool, filtering: bool) -> str:
     return ("Filter" if filtering else "Search") + (" (regex)" if regex else "")
 
 
-def search_progress(search: Search, subject: Subject | None) -> list[Part]:
+def search_progress(search: Search, subject: OutputSource | None) -> list[Part]:
     state, unseen = search.state, not_searched(search, subject)
     if search.error:
         return [(printable(search.error.message), "error")]
@@ -77,7 +79,7 @@ def search_progress(search: Search, subject: Subject | None) -> list[Part]:
     return [*wrapped, (place, "foreground"), *but]
 
 
-def not_searched(search: Search, subject: Subject | None) -> str:
+def not_searched(search: Search, subject: OutputSource | None) -> str:
     """Returns words to follow a count of matches, if the search could not see all of the output."""
     if search.state and search.state.damaged:
         return "outside the damaged part"

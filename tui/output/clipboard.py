@@ -5,14 +5,20 @@ import os
 import shutil
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
+from typing import NamedTuple
 
 from textual.app import App
 from textual.widget import Widget
 
+from runwatch.core.client.aio import AsyncClient
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.errors import TooLarge
+from runwatch.core.model.output import Line, LinePage
 from runwatch.core.model.units import format_size
 from runwatch.tui.access import rights
+from runwatch.tui.output.loader import LineQuery
+from runwatch.tui.output.view import Selection
+from runwatch.tui.output.viewport import LineCache
 
 TERMINAL_BYTES = 70_000  # in base64, under the 100,000 at which some terminals cut it short or drop it
 PROGRAM_SECONDS = 3
@@ -42,7 +48,7 @@ async def copy(app: App[object], text: str) -> list[str]:
     return ways
 
 
-async def copy_and_tell(widget: Widget, text: str, what: str) -> None:
+async def copy_and_notify(widget: Widget, text: str, what: str) -> None:
     """For a place that has no line of its own on which to say how it went."""
     try:
         ways = await copy(widget.app, text)
@@ -84,3 +90,54 @@ async def _feed(command: list[str], data: bytes) -> bool:
             process.kill()
             await process.wait()
     return process.returncode == 0
+
+
+MOST_LINES = 100_000
+MOST_CHARACTERS = 5_000_000
+PAGE_LINES = 2000
+BREATH_CHARACTERS = 20_000  # drawn between two turns of the event loop
+
+
+class Copied(NamedTuple):
+    text: str
+    lines: int
+    omitted: int  # bytes that a note stands for in the text
+
+
+async def selected_text(
+    client: AsyncClient, listing: LineQuery, window: LineCache, selection: Selection, *, fold: bool
+) -> Copied:
+    keys = selection.keys
+    if not (window.holds(keys[0]) and window.holds(keys[-1])):
+        window = await _read(client, listing, keys, fold)
+    texts, omitted, drawn = [], 0, 0
+    for entry in [entry for entry in window.entries if entry.key in keys]:
+        texts.append(entry.row().text(*selection.columns(entry.key)).rstrip(" "))
+        if entry.line.omitted and entry.omission in texts[-1]:
+            omitted += entry.line.omitted
+        if (drawn := drawn + len(entry.line.text) + 100) > BREATH_CHARACTERS:
+            drawn = 0
+            await asyncio.sleep(0)
+        if len(keys) > PAGE_LINES:
+            entry.forget()
+    return Copied("\n".join(texts), len(texts), omitted)
+
+
+async def _read(client: AsyncClient, listing: LineQuery, keys: range, fold: bool) -> LineCache:
+    most = f"{MOST_LINES:,} lines and {format_size(MOST_CHARACTERS)}"
+    too_much = f"a copy holds at most {most}; {instead_of_copying()}"
+    if len(keys) > MOST_LINES:
+        raise TooLarge(too_much)
+    lines: list[Line] = []
+    room = MOST_CHARACTERS
+    while (left := len(keys) - len(lines)) > 0:
+        page = await listing.page(client, keys[len(lines)], min(left, PAGE_LINES))
+        if (room := room - sum(len(line.text) for line in page.lines)) < 0:
+            raise TooLarge(too_much)
+        if not page.lines:
+            break
+        lines += page.lines
+    window = LineCache()
+    whole = LinePage(keys.stop, lines)
+    await asyncio.to_thread(window.replace, keys[0], whole, filtered=listing.search is not None, fold=fold)
+    return window

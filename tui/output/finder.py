@@ -7,16 +7,16 @@ from textual.timer import Timer
 
 from runwatch.core.model.logs import Query
 from runwatch.tui.output import captions
-from runwatch.tui.output.bar import Question
-from runwatch.tui.output.framed import FramedLog
-from runwatch.tui.output.listing import Listing
+from runwatch.tui.output.bar import BarPrompt
+from runwatch.tui.output.frame import FramedLog
+from runwatch.tui.output.loader import LineQuery
 from runwatch.tui.output.search import END, Search
-from runwatch.tui.parts import Part
+from runwatch.tui.styled_text import Part
 
 TYPING_SECONDS = 0.2
 
 
-class Finder:
+class SearchController:
     def __init__(self, pane: FramedLog, in_turn: Callable[[Callable[[], Awaitable[None]]], None]) -> None:
         self.search: Search | None = None
         self.filtering = False
@@ -48,7 +48,7 @@ class Finder:
                     self._in_turn(self._go_to_first)
 
         self.clear()
-        question = Question(label(), answered, typed, switch, earlier=self._last.text)
+        question = BarPrompt(label(), answered, typed, switch, earlier=self._last.text)
         self._pane.bar.ask(question)
 
     def clear(self) -> None:
@@ -100,7 +100,7 @@ class Finder:
             if not self.filtering:
                 self._view.painter.current = None
         if text and subject and not self.search:
-            listing = Listing(subject.log, self._pane.stream)
+            listing = LineQuery(subject.log, self._pane.stream)
             self.search = Search(self._pane.client, self._view, listing, query, self._progressed)
         self.filtering = filtering and self.search is not None
         self._relist()
@@ -124,7 +124,7 @@ class Finder:
         )
         if listed == self._listed or not pane.subject:
             return
-        self._listed, listing = listed, Listing(pane.subject.log, pane.stream)
+        self._listed, listing = listed, LineQuery(pane.subject.log, pane.stream)
         current = self._view.painter.current
         in_sight = [row.entry.line.number for row in port.rows]
         place = None if port.following or not in_sight else current if current in in_sight else in_sight[0]

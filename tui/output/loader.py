@@ -1,14 +1,38 @@
-"""Fetches the lines that a pane wants."""
+"""What a pane lists, and how to read it: a log's lines, or those that a search matches."""
 
 import asyncio
 import time
+from typing import NamedTuple
 
 from textual.worker import Worker
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
-from runwatch.tui.output.listing import Listing
+from runwatch.core.model.logs import ReadLines, ReadMatches
+from runwatch.core.model.output import LinePage, Stream
 from runwatch.tui.output.view import OutputView
+
+
+class LineQuery(NamedTuple):
+    log: str
+    stream: Stream | None = None
+    search: str | None = None
+
+    async def read(self, client: AsyncClient, start: int, count: int) -> tuple[int, LinePage]:
+        """The first line's key, and the lines. A page of very long ones comes back short, so ask on."""
+        first = page = await self.page(client, start, count)
+        start = max(page.total + start, 0) if start < 0 else start
+        lines = page.lines
+        while page.lines and len(lines) < count and start + len(lines) < first.total:
+            page = await self.page(client, start + len(lines), count - len(lines))
+            lines = lines + page.lines
+        return start, LinePage(max(first.total, start + len(lines) if lines else 0), lines, first.colors)
+
+    async def page(self, client: AsyncClient, start: int, count: int) -> LinePage:
+        if self.search:
+            return await client.call(ReadMatches(self.search, start, count))
+        return await client.call(ReadLines(self.log, start, count, self.stream))
+
 
 LEAST_PAUSE = 0.04
 LONGEST_PAUSE = 0.5
@@ -18,7 +42,7 @@ class LineLoader:
     """One request at a time, so a run that prints faster only makes the pane skip further."""
 
     def __init__(self, client: AsyncClient, view: OutputView) -> None:
-        self.listing: Listing | None = None
+        self.listing: LineQuery | None = None
         self.fold = True
         self.loaded = False
         self._client, self._view = client, view
@@ -26,7 +50,7 @@ class LineLoader:
         self._worker: Worker[None] | None = None
         self._urgent = asyncio.Event()
 
-    def use(self, listing: Listing | None) -> None:
+    def use(self, listing: LineQuery | None) -> None:
         if self._worker:
             self._worker.cancel()
         self.listing, self._worker, self.loaded = listing, None, False

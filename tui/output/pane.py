@@ -1,26 +1,32 @@
 """One pane, and what its keys do."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.display import counted, printable
-from runwatch.core.model.errors import RunwatchError
+from runwatch.core.model.errors import Conflict, RunwatchError
+from runwatch.core.model.logs import SaveLog
 from runwatch.core.model.output import Stream
 from runwatch.core.model.units import format_size
 from runwatch.tui.actions import OUTPUT
+from runwatch.tui.form_input import local_path
 from runwatch.tui.keymap import bindings
 from runwatch.tui.output import captions, clipboard
-from runwatch.tui.output.bar import Question
-from runwatch.tui.output.copying import selected_text
-from runwatch.tui.output.finder import Finder
-from runwatch.tui.output.framed import FramedLog
-from runwatch.tui.output.saving import Saver
-from runwatch.tui.output.selection import Point, Selection
-from runwatch.tui.output.subject import Subject
-from runwatch.tui.output.view import OutputView
-from runwatch.tui.parts import Part
+from runwatch.tui.output.bar import BarPrompt
+from runwatch.tui.output.clipboard import selected_text
+from runwatch.tui.output.finder import SearchController
+from runwatch.tui.output.frame import FramedLog
+from runwatch.tui.output.subject import OutputSource
+from runwatch.tui.output.view import OutputView, Point, Selection
+from runwatch.tui.screens.dialogs import Confirm
+from runwatch.tui.styled_text import Part
 
 NEXT_STREAM = {None: Stream.STDERR, Stream.STDERR: Stream.STDOUT, Stream.STDOUT: None}
 ROOMY_WIDTH, ROOMY_HEIGHT = 36, 4  # a smaller pane is zoomed before it asks anything
@@ -31,8 +37,8 @@ class OutputPane(FramedLog):
 
     def __init__(self, client: AsyncClient) -> None:
         super().__init__(client)
-        self.finder = Finder(self, self._in_turn)
-        self._saver = Saver(self, self._say)
+        self.finder = SearchController(self, self._in_turn)
+        self._saver = LogSaver(self, self._say)
         self._turn = asyncio.Lock()
         self._message: list[Part] = []
         self._offered: object = None
@@ -55,7 +61,7 @@ class OutputPane(FramedLog):
             self.finder.search.mark()
         super().view_changed()
 
-    def why_empty(self, subject: Subject) -> str:
+    def why_empty(self, subject: OutputSource) -> str:
         if self.finder.filtering and self.finder.search:
             unseen = captions.not_searched(self.finder.search, subject)
             found = f"None found {unseen}." if unseen else "No lines match."
@@ -154,7 +160,7 @@ class OutputPane(FramedLog):
 
     def action_go_to(self) -> None:
         self._make_room()
-        self.bar.ask(Question("Go to line", self._go_to))
+        self.bar.ask(BarPrompt("Go to line", self._go_to))
 
     def action_select(self) -> None:
         self._message = []
@@ -266,3 +272,75 @@ class OutputPane(FramedLog):
     def _stop_waiting(self) -> None:
         if self.is_attached:
             self.workers.cancel_group(self, "turns")
+
+
+class LogSaver:
+    def __init__(self, pane: FramedLog, say: Callable[[list[Part]], None]) -> None:
+        self._pane, self._say = pane, say
+        self._refused: dict[str, str] = {}  # by log: the name to offer again, to be mended
+
+    def ask(self, subject: OutputSource) -> None:
+        stream = self._pane.stream
+        stem = subject.run.id if subject.run else re.sub(r"[^\w.-]+", "-", subject.target)
+        offer = self._refused.pop(subject.log, f"{stem}.{stream}.log" if stream else f"{stem}.log")
+
+        def answered(name: str | None) -> None:
+            self._say([])
+            if name and name.strip():
+                # The screen owns the work, so that it goes on if this pane is unpinned.
+                self._pane.screen.run_worker(self._save(subject, name.strip()))
+
+        self._pane.bar.ask(BarPrompt(f"Save {stream or 'all output'} to", answered, text=offer))
+
+    async def _save(self, subject: OutputSource, name: str) -> None:
+        app = self._pane.app
+        try:
+            request = SaveLog(subject.log, _full_path(name), self._pane.stream)
+            try:
+                size = await self._write(request)
+            except Conflict:
+                path = Path(request.path)
+                effect = "What it holds now will be lost."
+                question = Confirm(
+                    "Overwrite this file?",
+                    subject=path.name,
+                    target=str(path.parent),
+                    effect=effect,
+                    danger=True,
+                )
+                if not await app.push_screen_wait(question):
+                    self._refused = {subject.log: name}
+                    return
+                size = await self._write(replace(request, overwrite=True))
+        except (RunwatchError, OSError) as error:
+            self._refused = {subject.log: name}
+            app.notify(printable(str(error)), title="Not saved", severity="error", timeout=10, markup=False)
+            return
+        finally:
+            self._say([])
+        said = printable(request.path)
+        if subject.incomplete:
+            said += "\nThe log lacks some of the output, and so does the file."
+        masked = bool(subject.run and subject.run.stdout_masks and request.stream is not Stream.STDERR)
+        if masked:
+            said += "\nSecrets are masked in the log, and so in the file."
+        title = f"Saved {format_size(size)}" + (", the output so far" if subject.live else "")
+        app.notify(
+            said,
+            title=title,
+            severity="warning" if subject.incomplete or masked else "information",
+            markup=False,
+        )
+
+    async def _write(self, request: SaveLog) -> int:
+        size = 0
+        async with aclosing(self._pane.client.stream(request)) as steps:
+            async for saved in steps:
+                size = saved.bytes
+                self._say([(f"Saving… {saved.share:.0%}", "bold primary")])
+        return size
+
+
+def _full_path(name: str) -> str:
+    path = local_path(name)
+    return str(Path(path).absolute()) + "/" * path.endswith("/")

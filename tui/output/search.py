@@ -9,7 +9,7 @@ from textual.worker import Worker
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import NotFound, RunwatchError
 from runwatch.core.model.logs import FindMatch, MarkMatches, Match, Query, SearchLog, SearchState
-from runwatch.tui.output.listing import Listing
+from runwatch.tui.output.loader import LineQuery
 from runwatch.tui.output.view import OutputView
 
 MARK_CHARACTERS = 200_000  # asked about at once
@@ -21,7 +21,7 @@ class Search:
         self,
         client: AsyncClient,
         view: OutputView,
-        listing: Listing,
+        listing: LineQuery,
         query: Query,
         changed: Callable[[], None],
     ) -> None:

@@ -6,10 +6,10 @@ from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.hosts import Spool
 from runwatch.core.model.runs import Run, Status
 from runwatch.tui import run_text
-from runwatch.tui.parts import Part
+from runwatch.tui.styled_text import Part
 
 
-class Subject(NamedTuple):
+class OutputSource(NamedTuple):
     log: str
     version: object  # differs whenever there may be more to read
     name: str
@@ -22,12 +22,12 @@ class Subject(NamedTuple):
     loading: bool = False
 
     @classmethod
-    def of_run(cls, run: Run) -> "Subject":
+    def of_run(cls, run: Run) -> "OutputSource":
         name, live = command_text(run.command), not run.status.finished
         return cls(run.id, (run.last_seq, run.status), name, run.target, live, _why_empty(run), run)
 
     @classmethod
-    def of_target(cls, target: str, spool: Spool) -> "Subject":
+    def of_target(cls, target: str, spool: Spool) -> "OutputSource":
         name, ended = f"Output of {printable(target)}", printable(spool.ended or "")
         why_empty = "It printed nothing." if ended else "No output yet."
         why_empty = "Loading…" if spool.loading else why_empty

@@ -11,7 +11,7 @@ from runwatch.core.model.hosts import ALL_LINES, Spool, SpoolTarget
 from runwatch.tui.actions import LINES, OUTPUT, TARGET_OUTPUT
 from runwatch.tui.keymap import bindings
 from runwatch.tui.output.pane import OutputPane
-from runwatch.tui.output.subject import Subject
+from runwatch.tui.output.subject import OutputSource
 from runwatch.tui.screens.dialogs import Dialog
 from runwatch.tui.screens.help import Help
 from runwatch.tui.widgets.bars import KeyBar
@@ -67,7 +67,7 @@ class TargetOutputScreen(Dialog[None], inherit_bindings=False):
             self._pane.view.set_failure("The output can't be read", error)
 
     def _show(self, spool: Spool) -> None:
-        self._pane.show_subject(Subject.of_target(self._target, spool))
+        self._pane.show_subject(OutputSource.of_target(self._target, spool))
         if (can_load := spool.partial and self._request.lines != ALL_LINES) != self._can_load:
             self._can_load = can_load
             self.refresh_bindings()

@@ -1,15 +1,126 @@
-"""The rows of a log on the screen, and moving through them. A loader fetches the lines that it wants."""
+"""The rows of a log on the screen."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
+from rich.segment import Segment
+from textual import events
 from textual.message import Message
 from textual.strip import Strip
 
 from runwatch.core.model.logs import Span
-from runwatch.tui.output.painting import Painter
-from runwatch.tui.output.selection import Point, Selection
-from runwatch.tui.output.viewport import Viewport
-from runwatch.tui.widgets.line_view import LineView
+from runwatch.core.model.output import Stream
+from runwatch.core.model.units import format_size
+from runwatch.tui.output.row import Overlay
+from runwatch.tui.output.terminal import WHOLE
+from runwatch.tui.output.viewport import Marks, ScreenRow, Viewport
+from runwatch.tui.styled_text import Part, as_segments, role_style, width_of
+from runwatch.tui.widgets.lists import LineView
+
+
+class Point(NamedTuple):
+    key: int
+    column: int = 0
+
+
+class Selection(NamedTuple):
+    anchor: Point
+    head: Point  # the end that moves
+    lines: bool = True
+    anchored: bool = True  # else the anchor moves with the head
+
+    @property
+    def keys(self) -> range:
+        first, last = sorted((self.anchor.key, self.head.key))
+        return range(first, last + 1)
+
+    def moved(self, head: Point) -> "Selection":
+        return self._replace(head=head, anchor=self.anchor if self.anchored else head)
+
+    def columns(self, key: int) -> tuple[int, int]:
+        """From and up to, on one of its lines."""
+        if self.lines:
+            return 0, WHOLE
+        first, last = sorted((self.anchor, self.head))
+        return first.column if key == first.key else 0, last.column + 1 if key == last.key else WHOLE
+
+
+GUTTERS = {Stream.STDOUT: ("  ", ""), Stream.STDERR: ("▎ ", "error"), Stream.SYSTEM: ("» ", "accent")}
+TIME_WIDTH = len("09:41:00.000 ")
+LEAST_TEXT = 12
+
+# Each differs from the others by more than colour.
+MATCH = "not reverse not dim bold underline background on warning"
+SELECTED = "not reverse background on primary"
+
+
+@dataclass
+class Painter:
+    numbers: bool = False
+    times: bool = False
+    digits: int = 1
+    current: int | None = None  # the number of the line that was gone to
+    selection: Selection | None = None
+
+    def gutter_width(self, width: int) -> int:
+        numbers, times = self._fitting(width)
+        return 2 + numbers + times
+
+    def paint(
+        self, visual: ScreenRow, width: int, wrap: bool, marks: Marks, colors: Mapping[str, str]
+    ) -> list[Segment]:
+        entry, _, start, end = visual
+        row = entry.row(WHOLE if wrap else end)
+        ending: list[Part] = []
+        if not wrap and len(row) > end:
+            omitted = f" … {format_size(entry.line.omitted)} omitted"
+            ending = [(omitted, "italic accent") if entry.line.omitted else ("…", "muted")]
+            end = max(end - width_of(ending), start)
+        overlays: list[Overlay] = []
+        if entry.line.stream is Stream.SYSTEM:
+            overlays.append((0, WHOLE, role_style("italic accent", colors)))
+        if marks:
+            match = role_style(MATCH, colors)
+            overlays += [(first, last, match) for first, last in entry.marked(marks, start, end)]
+            if ending and not entry.line.omitted and _matches_beyond(visual, marks, end):
+                ending = [("…", MATCH)]
+        if self.selection and entry.key in self.selection.keys:
+            first, last = self.selection.columns(entry.key)
+            while last < len(row) and not row.cells[last]:
+                last += 1
+            overlays.append((first, last, role_style(SELECTED, colors)))
+        gutter = as_segments(self._gutter(visual, width), colors)
+        return [*gutter, *row.segments(start, end, overlays), *as_segments(ending, colors)]
+
+    def _fitting(self, width: int) -> tuple[int, int]:
+        numbers = self.digits + 1 if self.numbers and width - self.digits > LEAST_TEXT else 0
+        return numbers, TIME_WIDTH if self.times and width - numbers - TIME_WIDTH > LEAST_TEXT else 0
+
+    def _gutter(self, visual: ScreenRow, width: int) -> list[Part]:
+        entry, line = visual.entry, visual.entry.line
+        numbers, times = self._fitting(width)
+        facts = f"{line.number + 1:>{numbers - 1}} " if numbers else ""
+        if times:
+            facts += f"{line.time.astimezone():%H:%M:%S.%f}"[: TIME_WIDTH - 1] + " "
+        pointer = " "
+        if self.selection and self.selection.lines:
+            if entry.key in self.selection.keys:
+                pointer = "▶" if entry.key == self.selection.head.key and not visual.nth else "│"
+        elif line.number == self.current and not visual.nth:
+            pointer = "▶"
+        mark, role = GUTTERS[line.stream]
+        return [
+            (" " * len(facts) if visual.nth else facts, "muted"),
+            (mark[0], role),
+            (pointer, "bold primary"),
+        ]
+
+
+def _matches_beyond(visual: ScreenRow, marks: Marks, end: int) -> bool:
+    last = marks.get(visual.entry.parts[0], [])[-1:]
+    return any(visual.entry.row(end).columns_of(*span)[1] > end for span in last)
 
 
 class OutputView(LineView):
@@ -166,3 +277,84 @@ class OutputView(LineView):
             for line, marked in [(entry.line, [self.marks.get(part) for part in entry.parts])]
         ]
         return thumb, port.wrap, tuple(vars(painter).values()), rows
+
+
+WORD_REACH = 2000
+_IN_WORD = re.compile(r"""[^\s"'`()\[\]{}<>,;=]*""")
+
+
+class PointedView(OutputView):
+    class Selected(Message):
+        """The user has let go of the button."""
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        super().__init__(changed)
+        self._pressed: Point | None = None
+        self._on_scrollbar = False
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        if event.button == 1 and self.port.rows:
+            self.capture_mouse()
+            self._on_scrollbar = event.x == self.size.width - 1 and self.last_top > 0
+            self._pressed = None if self._on_scrollbar else self._point(event)
+            self.select(None)
+            if self._on_scrollbar:
+                self._drag_scrollbar(event.y)
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self._on_scrollbar:
+            self._drag_scrollbar(event.y)
+        elif (
+            self._pressed
+            and self.port.rows
+            and (self.painter.selection or self._point(event) != self._pressed)
+        ):
+            self.select(Selection(self._pressed, self._point(event), lines=False))
+            if beyond := min(event.y, 0) or max(event.y - self.size.height + 1, 0):
+                self.scroll_rows(beyond)
+                self.select(Selection(self._pressed, self._point(event), lines=False))
+
+    def on_mouse_up(self) -> None:
+        self.release_mouse()
+        if self._pressed and self.painter.selection:
+            self.post_message(self.Selected())
+        self._pressed, self._on_scrollbar = None, False
+
+    def on_click(self, event: events.Click) -> None:
+        event.stop()
+        if event.chain < 2 or event.y >= len(self.port.rows) or event.x == self.size.width - 1:
+            return
+        point = self._point(event)
+        if event.chain > 2:
+            self.select(Selection(point, point))
+        elif word := self._word_at(point, event.y):
+            self.select(word)
+        else:
+            return
+        self.post_message(self.Selected())
+
+    def _point(self, event: events.MouseEvent) -> Point:
+        visual = self.port.rows[max(min(event.y, len(self.port.rows) - 1), 0)]
+        x = max(event.x - self.painter.gutter_width(self.size.width), 0)
+        return Point(visual.entry.key, min(visual.start + x, visual.end - 1))
+
+    def _word_at(self, point: Point, y: int) -> Selection | None:
+        row = self.port.rows[y].entry.row(point.column + WORD_REACH)
+        start = end = row.character_at(point.column)
+        while end < len(row) and _IN_WORD.fullmatch(row.cells[end]):
+            end += 1
+        while end > start > 0 and _IN_WORD.fullmatch(row.cells[row.character_at(start - 1)]):
+            start -= 1
+        return (
+            Selection(Point(point.key, start), Point(point.key, end - 1), lines=False)
+            if end > start
+            else None
+        )
+
+    def _drag_scrollbar(self, y: int) -> None:
+        last = self.size.height - 1
+        if y >= last:
+            self.follow()
+        else:
+            self.port.jump(max(self.port.window.total - self.size.height, 0) * max(y, 0) // last)
+            self.update()

@@ -23,14 +23,14 @@ from runwatch.tui import run_text
 from runwatch.tui.access import rights
 from runwatch.tui.actions import DETAILS
 from runwatch.tui.keymap import bindings
-from runwatch.tui.output.clipboard import copy_and_tell
-from runwatch.tui.parts import sentence, shorten
-from runwatch.tui.runs.feed import News, RunFeed
+from runwatch.tui.output.clipboard import copy_and_notify
+from runwatch.tui.runs.feed import RunFeed, RunUpdate
 from runwatch.tui.screens.dialogs import Dialog
+from runwatch.tui.styled_text import sentence, shorten
 from runwatch.tui.tabs import notify_on_error
 from runwatch.tui.theming import host_role
 from runwatch.tui.widgets.bars import KeyBar
-from runwatch.tui.widgets.page import Page, Paragraph
+from runwatch.tui.widgets.details import Page, Paragraph
 
 LONGEST_VALUE = 10_000
 
@@ -62,13 +62,13 @@ class RunDetails(Dialog[None]):
         self._feed.subscribers.remove(self._take)
 
     async def action_copy(self) -> None:
-        await copy_and_tell(self, self._run.id, self._run.id)
+        await copy_and_notify(self, self._run.id, self._run.id)
 
     async def _load(self) -> None:
         self._spec = await self._client.call(GetSpec(self._run.id))
         self._show()
 
-    def _take(self, news: News) -> None:
+    def _take(self, news: RunUpdate) -> None:
         self._run = next((run for run in news.runs if run.id == self._run.id), self._run)
         if news.reordered:
             self._show()

@@ -10,8 +10,8 @@ from textual.strip import Strip
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.runs import Run
 from runwatch.tui import clock, run_text
-from runwatch.tui.parts import Part, fit, shorten_target, width_of
-from runwatch.tui.widgets.row_list import RowList
+from runwatch.tui.styled_text import Part, fit, shorten_target, width_of
+from runwatch.tui.widgets.lists import RowList
 
 GAP = 2
 LEAST_COMMAND = 16

@@ -1,14 +1,17 @@
 """Which runs to list, and in what order. The filter is text, so that keys and typing make the same thing."""
 
-from collections.abc import Sequence
+import asyncio
+import time
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.runs import ListRuns, RunOrder, Status
+from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.errors import InvalidInput, RunwatchError
+from runwatch.core.model.runs import ListRuns, Run, RunOrder, Status
 from runwatch.core.model.units import parse_duration
 from runwatch.tui import clock
-from runwatch.tui.runs.book import FAILURES
+from runwatch.tui.runs.feed import FAILURES, PAGE, latest
 
 TERMS = ("status", "host", "by", "since")
 HINT = "words, or status:failed host:prod by:ci since:16h"
@@ -25,24 +28,24 @@ _ORDERS = {  # as it is, and reversed
 }
 
 
-class Query(NamedTuple):
+class RunQuery(NamedTuple):
     text: str = ""
     order: RunOrder = RunOrder.NEWEST
     reverse: bool = False
 
     @property
     def plain(self) -> bool:
-        return self._replace(text=self.text.strip()) == Query()
+        return self._replace(text=self.text.strip()) == RunQuery()
 
     @property
     def order_label(self) -> str:
         return _ORDERS[self.order][self.reverse]
 
-    def next_order(self) -> "Query":
+    def next_order(self) -> "RunQuery":
         orders = list(RunOrder)
-        return Query(self.text, orders[(orders.index(self.order) + 1) % len(orders)])
+        return RunQuery(self.text, orders[(orders.index(self.order) + 1) % len(orders)])
 
-    def cycled(self, term: str, values: Sequence[str]) -> "Query":
+    def cycled(self, term: str, values: Sequence[str]) -> "RunQuery":
         """With the term's next value; after the last, without the term."""
         current = self._split()[0].get(term)
         following = values[values.index(current) + 1 :] if current in values else values
@@ -82,3 +85,58 @@ def _statuses(text: str) -> tuple[Status, ...]:
             raise InvalidInput(f"there is no status {start[:40]!r}; use one of {', '.join(STATUSES)}")
         statuses += [status for name in found for status in STATUSES[name]]
     return tuple(dict.fromkeys(statuses))
+
+
+TYPING_SECONDS = 0.08
+LEAST_PAUSE = 0.25
+PAUSE_FACTOR = 4
+
+
+async def pause_after(began: float) -> None:
+    """Before a request is repeated: longer for one that was slow."""
+    await asyncio.sleep(max(LEAST_PAUSE, PAUSE_FACTOR * (time.monotonic() - began)))
+
+
+class Found:
+    def __init__(self, client: AsyncClient, query: RunQuery, changed: Callable[["Found"], None]) -> None:
+        self.runs: dict[str, Run] = {}  # in order
+        self.more = False
+        self.error: RunwatchError | None = None
+        self._client = client
+        self._query = query
+        self._changed = changed
+        self._limit = PAGE
+        self._stale = asyncio.Event()
+        self._meanwhile: dict[str, Run] = {}
+
+    async def keep_fresh(self) -> None:
+        await asyncio.sleep(TYPING_SECONDS)
+        while True:
+            self._stale.clear()
+            began = time.monotonic()
+            await self._load()
+            self._changed(self)
+            await pause_after(began)
+            await self._stale.wait()
+
+    def update(self, runs: list[Run], *, reordered: bool) -> None:
+        for run in runs:
+            self._meanwhile[run.id] = run
+            if run.id in self.runs:
+                self.runs[run.id] = run
+        if reordered:
+            self._stale.set()
+
+    def want_more(self) -> None:
+        if self.more and len(self.runs) == self._limit:
+            self._limit += PAGE
+            self._stale.set()
+
+    async def _load(self) -> None:
+        self._meanwhile, limit = {}, self._limit
+        try:
+            runs, self.error = await self._client.call(self._query.request(limit + 1)), None
+        except RunwatchError as error:
+            runs, self.error = [], error
+        self.more = len(runs) > limit
+        self.runs = {run.id: latest(run, self._meanwhile.get(run.id, run)) for run in runs[:limit]}

@@ -11,26 +11,30 @@ from textual.widget import Widget
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Permission
+from runwatch.core.model.display import command_text
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import without_container
 from runwatch.core.model.runs import CancelRun, Forget, GetDiskUsage, GetRun, Guarantee, Run
 from runwatch.core.model.sandboxes import Sandbox
+from runwatch.tui import run_text
 from runwatch.tui.access import rights
 from runwatch.tui.actions import RUNS
 from runwatch.tui.feeds import ListFeed, TargetFeed
-from runwatch.tui.keymap import bindings
+from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.output.grid import PaneGrid
-from runwatch.tui.runs.endings import Endings
-from runwatch.tui.runs.feed import News, RunFeed
+from runwatch.tui.runs.feed import RunFeed, RunUpdate
+from runwatch.tui.runs.notifications import RunNotifier
 from runwatch.tui.runs.panel import RunPanel
+from runwatch.tui.screens.dialogs import Confirm
 from runwatch.tui.tabs import REFRESH_SECONDS, Tab, notify_on_error
 from runwatch.tui.targets.outline import Marks
 from runwatch.tui.targets.tree import TargetTree
 
 if TYPE_CHECKING:
-    from runwatch.tui.batch.screen import BatchScreen, Choice
     from runwatch.tui.launch.launcher import Launcher
+    from runwatch.tui.runs.batch import BatchChoice, BatchScreen
     from runwatch.tui.screens.dialogs import Confirm
+
 
 DISK_USAGE_SECONDS = 1  # at least, between two looks
 
@@ -66,7 +70,7 @@ class RunsTab(Tab):
         self._tree = TargetTree(marks)
         self._grid = PaneGrid(client)
         self._panel = RunPanel(client, runs, targets, self._grid)
-        self._endings = Endings(self, client, runs.book, self._in_sight)
+        self._endings = RunNotifier(self, client, runs.book, self._in_sight)
         self._last_focused: Widget = self._panel.rows
 
     @cached_property
@@ -97,7 +101,7 @@ class RunsTab(Tab):
         self._sandboxes.subscribers.append(lambda: self._tree.count_down(self._sandboxes.items))
         self._tree.count_down(self._sandboxes.items)
         self._arrange()
-        self._take(News([], True, []))
+        self._take(RunUpdate([], True, []))
         if self.display:  # a key that was typed ahead may have shown another tab
             self.enter()
         if self._watched:
@@ -140,23 +144,23 @@ class RunsTab(Tab):
             await notify_on_error(self, self.launcher.edit(run), "The run can't be edited")
 
     async def action_rerun(self) -> None:
-        from runwatch.tui.runs.questions import to_rerun
+        pass  # RECUT
 
         await self._ask(to_rerun, self.launcher.rerun, "The run was not started again")
 
     async def action_cancel(self) -> None:
-        from runwatch.tui.runs.questions import to_cancel
+        pass  # RECUT
 
         await self._ask(to_cancel, lambda run: self._stop(CancelRun(run.id)), "The run was not cancelled")
 
     async def action_abandon(self) -> None:
-        from runwatch.tui.runs.questions import to_abandon
+        pass  # RECUT
 
         failure = "The run was not abandoned"
         await self._ask(to_abandon, lambda run: self._stop(CancelRun(run.id, abandon=True)), failure)
 
     async def action_forget(self) -> None:
-        from runwatch.tui.runs.questions import to_forget
+        pass  # RECUT
 
         await self._ask(to_forget, self._forget, "The run was not forgotten")
 
@@ -197,7 +201,7 @@ class RunsTab(Tab):
         if self._tree.has_focus and not self._tree.display:
             self.screen.set_focus(self._panel.rows)
 
-    def _take(self, news: News) -> None:
+    def _take(self, news: RunUpdate) -> None:
         self._panel.take(news)
         self._disk_usage_due.set()
         self._grid.update_runs(news.runs)
@@ -258,12 +262,12 @@ class RunsTab(Tab):
             await self._show_batch(runs[0].batch)
 
     async def _show_batch(self, batch: str) -> None:
-        from runwatch.tui.batch.screen import BatchScreen
+        from runwatch.tui.runs.batch import BatchScreen
 
         self._summary = BatchScreen(self.client, self._runs, batch)
         await self.app.push_screen(self._summary, self._leave_batch)
 
-    def _leave_batch(self, choice: "Choice | None") -> None:
+    def _leave_batch(self, choice: "BatchChoice | None") -> None:
         batch = self._summary and self._summary.batch_id
         self._summary = None
         if choice and choice.pin:
@@ -306,3 +310,47 @@ class RunsTab(Tab):
     ) -> None:
         if run := self.current_run:
             await question(run).guard(self, partial(deed, run), failure)
+
+
+def to_cancel(run: Run) -> Confirm:
+    effect = "Its processes are stopped, and its output so far is kept."
+    if run.started_at is None:
+        effect = "It has not started, and never will."
+    elif not run.connected:
+        effect = (
+            "Its host can't be reached, so it is stopped once that is back. "
+            f"If the host is gone for good, press {first_key('run.abandon')} to abandon the run."
+        )
+    return _ask("Cancel this run?", run, effect, danger=True)
+
+
+def to_abandon(run: Run) -> Confirm:
+    effect = "It is recorded as lost. Nothing stops it, so it may go on running, and its output is not read."
+    return _ask("Abandon this run?", run, effect, danger=True)
+
+
+def to_forget(run: Run) -> Confirm:
+    effect = "Its output, variables and input are deleted for good. Its record and audit entries stay."
+    return _ask("Forget this run?", run, effect, danger=True)
+
+
+def to_rerun(run: Run) -> Confirm:
+    effect = "It starts with the same user, directory, environment and limits."
+    if run.env_names and run.principal != rights().principal:
+        effect = "It starts with the same user, directory and limits. You give any variables' values first."
+    if not run.status.finished:
+        effect += " The first run has not ended, and goes on."
+    if rights().needs_approval:
+        effect += " It may have to wait for approval."
+    return _ask("Run this again?", run, effect)
+
+
+def confirm_quit(runs: list[Run]) -> Confirm:
+    subject = ", ".join(command_text(run.command) for run in runs)
+    effect = "Its stdin is still being sent from here, so quitting stops it."
+    return Confirm("Quit?", subject=subject, target=[run.target for run in runs], effect=effect, danger=True)
+
+
+def _ask(question: str, run: Run, effect: str, *, danger: bool = False) -> Confirm:
+    target = run.target if run_text.isolated(run) else f"{run.target} ({run_text.NOT_ISOLATED})"
+    return Confirm(question, subject=command_text(run.command), target=target, effect=effect, danger=danger)

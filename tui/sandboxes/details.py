@@ -4,10 +4,10 @@ from runwatch.core.model.hosts import HostInfo
 from runwatch.core.model.sandboxes import Health, PullProgress, Sandbox, SandboxState, Snapshot
 from runwatch.core.model.units import format_size
 from runwatch.tui import clock
-from runwatch.tui.parts import Part
 from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.sandboxes import labels
 from runwatch.tui.sandboxes.health import HealthCheck
+from runwatch.tui.styled_text import Part
 from runwatch.tui.targets.labels import READ_ONLY
 from runwatch.tui.widgets.details import Fact
 

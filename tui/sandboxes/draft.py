@@ -10,7 +10,7 @@ from runwatch.core.model.hosts import Capability
 from runwatch.core.model.runs import Launch
 from runwatch.core.model.sandboxes import CreateSandbox, Network, SandboxSpec, Volume
 from runwatch.core.model.units import parse_duration, parse_size
-from runwatch.tui import typed
+from runwatch.tui import form_input
 from runwatch.tui.access import rights
 from runwatch.tui.launch.secrets import secrets_named
 
@@ -65,14 +65,14 @@ class SandboxDraft(NamedTuple):
             memory_bytes=self._read("memory_bytes", parse_size),
             network=Network(self.network) if self.network else None,
             volumes=self._read("volumes", _volumes) or (),
-            env=self._read("env", typed.variables) or {},
-            secret_names=typed.names(self.secret_names),
+            env=self._read("env", form_input.parse_variables) or {},
+            secret_names=form_input.parse_names(self.secret_names),
         )
-        with typed.blaming("secret_names"):
+        with form_input.field_errors("secret_names"):
             return CreateSandbox(spec, Launch(secrets=secrets_named(spec.secret_names)))
 
     def _read(self, field: str, parse: Callable[[str], Value]) -> Value | None:
-        with typed.blaming(field):
+        with form_input.field_errors(field):
             return parse(text) if (text := getattr(self, field)) else None
 
 
@@ -87,7 +87,7 @@ def _cpus(text: str) -> float:
 
 
 def _volumes(text: str) -> tuple[Volume, ...]:
-    volumes = map(Volume.parse, typed.shell_words(text, "the list of volumes"))
+    volumes = map(Volume.parse, form_input.shell_words(text, "the list of volumes"))
     return tuple(Volume(_source(each.source), each.path, each.read_only) for each in volumes)
 
 
@@ -95,4 +95,4 @@ def _source(text: str) -> str:
     """No shell has expanded it, and the supervisor has a directory of its own."""
     if rights().workspace and text.startswith((".", "~", "/")):
         raise InvalidInput("only the owner can mount a path; name a volume, as cache:/cache")
-    return os.path.normpath(typed.absolute(text)) if text.startswith((".", "~")) else text
+    return os.path.normpath(form_input.absolute_path(text)) if text.startswith((".", "~")) else text

@@ -13,8 +13,7 @@ from runwatch.tui import availability
 from runwatch.tui.access import rights
 from runwatch.tui.sandboxes import options
 from runwatch.tui.sandboxes.draft import SandboxDraft
-from runwatch.tui.widgets.chooser import Chooser
-from runwatch.tui.widgets.fields import LineField
+from runwatch.tui.widgets.fields import Chooser, LineField
 from runwatch.tui.widgets.lines_field import LinesField
 
 LABELS = SandboxDraft(

@@ -15,12 +15,12 @@ from runwatch.tui.actions import SANDBOX_FORM
 from runwatch.tui.feeds import TargetFeed
 from runwatch.tui.keymap import bindings
 from runwatch.tui.messages import drain_queues, hold_keys
-from runwatch.tui.parts import as_content
 from runwatch.tui.sandboxes.draft import SandboxDraft
 from runwatch.tui.sandboxes.fields import SandboxFields
 from runwatch.tui.screens.dialogs import Dialog
+from runwatch.tui.styled_text import as_content
 from runwatch.tui.widgets.bars import KeyBar
-from runwatch.tui.widgets.chooser import Chooser
+from runwatch.tui.widgets.fields import Chooser
 
 
 class SandboxForm(Dialog[SandboxDraft | None]):

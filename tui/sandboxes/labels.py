@@ -11,7 +11,7 @@ from runwatch.tui import clock
 from runwatch.tui.access import rights
 from runwatch.tui.feeds import HOST_TROUBLE
 from runwatch.tui.keymap import first_key
-from runwatch.tui.parts import Part, progress_bar
+from runwatch.tui.styled_text import Part, progress_bar
 
 STATES = {
     SandboxState.CREATING: ("○ creating", "muted"),

@@ -11,11 +11,11 @@ from runwatch.core.model.units import format_duration, format_size
 from runwatch.tui import clock
 from runwatch.tui.access import rights
 from runwatch.tui.launch.secrets import secrets_hint
-from runwatch.tui.parts import Part
 from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.sandboxes import labels
+from runwatch.tui.styled_text import Part
 from runwatch.tui.targets.labels import HOST_STATES
-from runwatch.tui.widgets.chooser import Option
+from runwatch.tui.widgets.fields import Option
 
 NETWORKS = {
     Network.OPEN: "whatever its host reaches",

@@ -14,7 +14,7 @@ from runwatch.tui.actions import SANDBOXES
 from runwatch.tui.feeds import TargetFeed
 from runwatch.tui.keymap import bindings
 from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenShell, post_and_wait
-from runwatch.tui.output.clipboard import copy_and_tell
+from runwatch.tui.output.clipboard import copy_and_notify
 from runwatch.tui.sandboxes import labels, questions
 from runwatch.tui.sandboxes.details import sandbox_facts
 from runwatch.tui.sandboxes.health import HealthFeed
@@ -76,7 +76,7 @@ class SandboxPanel(Panel):
 
     async def action_copy(self) -> None:
         if sandbox := self.selected:
-            await copy_and_tell(self, sandbox.id, printable(sandbox.id))
+            await copy_and_notify(self, sandbox.id, printable(sandbox.id))
 
     async def action_extend(self) -> None:
         if sandbox := self.selected:

@@ -16,7 +16,7 @@ from runwatch.tui.actions import SNAPSHOTS
 from runwatch.tui.feeds import TargetFeed
 from runwatch.tui.keymap import bindings
 from runwatch.tui.messages import post_and_wait
-from runwatch.tui.output.clipboard import copy_and_tell
+from runwatch.tui.output.clipboard import copy_and_notify
 from runwatch.tui.sandboxes import questions
 from runwatch.tui.sandboxes.details import snapshot_facts
 from runwatch.tui.sandboxes.table import SnapshotList
@@ -72,7 +72,7 @@ class SnapshotPanel(CompactPanel):
 
     async def action_copy(self) -> None:
         if snapshot := self.selected:
-            await copy_and_tell(self, snapshot.id, printable(snapshot.id))
+            await copy_and_notify(self, snapshot.id, printable(snapshot.id))
 
     async def action_remove(self) -> None:
         if (snapshot := self.selected) is None:

@@ -19,7 +19,7 @@ from runwatch.tui.sandboxes.table import TIME_LEFT
 from runwatch.tui.tables import Panel
 from runwatch.tui.tabs import LiveTab, notify_on_error
 from runwatch.tui.widgets.details import Details
-from runwatch.tui.widgets.filter_bar import FilterBar
+from runwatch.tui.widgets.fields import FilterBar
 
 if TYPE_CHECKING:
     from runwatch.tui.sandboxes.creator import Creator

@@ -11,11 +11,11 @@ from runwatch.tui import availability, clock, run_text
 from runwatch.tui.access import rights
 from runwatch.tui.feeds import ListFeed
 from runwatch.tui.keymap import first_key
-from runwatch.tui.parts import as_content
 from runwatch.tui.sandboxes import labels
+from runwatch.tui.styled_text import as_content
 from runwatch.tui.targets.outline import WordFilter
 from runwatch.tui.theming import host_role
-from runwatch.tui.widgets.cell_list import CellList, Cells
+from runwatch.tui.widgets.lists import CellList, Cells
 
 TIME_LEFT = "TIME LEFT"
 

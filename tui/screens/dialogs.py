@@ -16,12 +16,12 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.tui.actions import CONFIRM, VALUE
 from runwatch.tui.keymap import bindings
 from runwatch.tui.messages import drain_queues, hold_keys
-from runwatch.tui.parts import as_content, shorten
+from runwatch.tui.styled_text import as_content, shorten
 from runwatch.tui.tabs import notify_error, notify_on_error
 from runwatch.tui.theming import host_role
 from runwatch.tui.widgets.bars import KeyBar
+from runwatch.tui.widgets.details import Page, Paragraph
 from runwatch.tui.widgets.fields import LineField
-from runwatch.tui.widgets.page import Page, Paragraph
 
 Result = TypeVar("Result")
 

@@ -13,12 +13,12 @@ from runwatch.core.model.units import format_duration
 from runwatch.tui.access import rights
 from runwatch.tui.actions import HELP, IDENTITY
 from runwatch.tui.keymap import ACTIONS, Scope, bindings, key_labels
-from runwatch.tui.parts import fit
 from runwatch.tui.run_text import SYMBOLS
 from runwatch.tui.sandboxes import labels
 from runwatch.tui.screens.dialogs import Dialog
+from runwatch.tui.styled_text import fit
 from runwatch.tui.widgets.bars import KeyBar
-from runwatch.tui.widgets.page import Page, Paragraph
+from runwatch.tui.widgets.details import Page, Paragraph
 
 KEYS_WIDTH = 13
 

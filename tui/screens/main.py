@@ -19,13 +19,11 @@ from runwatch.tui.feeds import ListFeed, TargetFeed
 from runwatch.tui.inbox.feed import InboxFeed, announce_requests
 from runwatch.tui.keymap import available, bindings
 from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenOutput, OpenShell, ShowRun
-from runwatch.tui.runs.counters import counters
-from runwatch.tui.runs.feed import News, RunFeed
+from runwatch.tui.runs.feed import RunFeed, RunUpdate, counters
 from runwatch.tui.runs.tab import RunsTab
 from runwatch.tui.tabs import REFRESH_SECONDS, Tab, notify_on_error
 from runwatch.tui.targets.outline import Marks
-from runwatch.tui.widgets.bars import KeyBar
-from runwatch.tui.widgets.top_bar import TopBar
+from runwatch.tui.widgets.bars import KeyBar, TopBar
 
 TABS = ("runs", "targets", "sandboxes", "audit", "hosts", "inbox")
 LEAST_WIDTH, LEAST_HEIGHT = 50, 14
@@ -102,9 +100,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if not (runs := self._runs_tab.being_fed):
             self.app.exit()
             return
-        from runwatch.tui.runs.questions import to_quit
+        from runwatch.tui.runs.tab import confirm_quit
 
-        await self.app.push_screen(to_quit(runs), lambda yes: self.app.exit() if yes else None)
+        await self.app.push_screen(confirm_quit(runs), lambda yes: self.app.exit() if yes else None)
 
     async def rights_changed(self) -> None:
         self._offer_tabs()
@@ -212,7 +210,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
                 await self.action_show_tab("targets")
             self._current.query_one(PreviewPanel).go_to(preview)
 
-    def _take(self, news: News) -> None:
+    def _take(self, news: RunUpdate) -> None:
         if news.reordered:
             self._count()
 

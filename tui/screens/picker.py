@@ -11,11 +11,11 @@ from runwatch.tui import fuzzy
 from runwatch.tui.actions import PICKER
 from runwatch.tui.keymap import bindings
 from runwatch.tui.messages import drain_queues
-from runwatch.tui.parts import Part, shorten, spread, width_of
 from runwatch.tui.screens.dialogs import Dialog
+from runwatch.tui.styled_text import Part, shorten, spread, width_of
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import LineField
-from runwatch.tui.widgets.row_list import RowList
+from runwatch.tui.widgets.lists import RowList
 
 Value = TypeVar("Value")
 
@@ -99,6 +99,8 @@ class Picker(Dialog[Value | None], Generic[Value]):
         if self._query != self._field.value:
             self._query = self._field.value
             choices = self.rows.choices
-            self.rows.offer(fuzzy.ranked(self._query, range(len(choices)), lambda place: choices[place].text))
+            self.rows.offer(
+                fuzzy.fuzzy_rank(self._query, range(len(choices)), lambda place: choices[place].text)
+            )
             if choices:
                 self.rows.set_notice((self.NO_MATCH, "muted"))

@@ -7,9 +7,9 @@ from runwatch.core.model.hosts import HostInfo, Target, TargetState
 from runwatch.core.model.runs import Run
 from runwatch.core.model.sandboxes import Sandbox
 from runwatch.tui import availability
-from runwatch.tui.parts import shorten
 from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.sandboxes import labels
+from runwatch.tui.styled_text import shorten
 from runwatch.tui.targets.labels import READ_ONLY, state_counts, target_state
 from runwatch.tui.targets.usage import UsageFeed, cpu_part, memory_part, memory_text, sparkline
 from runwatch.tui.widgets.details import Fact

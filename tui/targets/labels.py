@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from runwatch.core.model.hosts import HostInfo, HostState, Target, TargetState
 from runwatch.tui.feeds import HOST_TROUBLE
-from runwatch.tui.parts import Part
 from runwatch.tui.run_text import NOT_ISOLATED
+from runwatch.tui.styled_text import Part
 from runwatch.tui.targets.outline import Node
 from runwatch.tui.theming import host_role
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import HostListing, HostState, Target, TargetState, name_order
 from runwatch.tui.feeds import HOST_TROUBLE
-from runwatch.tui.widgets.line_view import wrapped
+from runwatch.tui.widgets.lists import wrap_text
 
 MOST_NOTE_ROWS = 4
 
@@ -121,7 +121,7 @@ def _order(target: Target) -> tuple[object, ...]:
 
 
 def _note_rows(host: str, note: str | None, width: int) -> list[Node]:
-    rows = wrapped(note, width) if note else []
+    rows = wrap_text(note, width) if note else []
     if len(rows) > MOST_NOTE_ROWS:
         rows[MOST_NOTE_ROWS - 1 :] = [rows[MOST_NOTE_ROWS - 1] + "…"]
     return [Node(host, note=row) for row in rows]

@@ -22,10 +22,10 @@ from runwatch.tui.actions import TARGETS_TAB
 from runwatch.tui.feeds import ListFeed, TargetFeed
 from runwatch.tui.hosts.details import host_facts
 from runwatch.tui.keymap import bindings
-from runwatch.tui.parts import Part, fit, joined, spread, width_of
 from runwatch.tui.previews import PreviewPanel
 from runwatch.tui.run_text import NOT_ISOLATED
-from runwatch.tui.runs.feed import News, RunFeed
+from runwatch.tui.runs.feed import RunFeed, RunUpdate
+from runwatch.tui.styled_text import Part, fit, joined, spread, width_of
 from runwatch.tui.tabs import LiveTab
 from runwatch.tui.targets import labels
 from runwatch.tui.targets.details import project_facts, target_facts
@@ -33,7 +33,7 @@ from runwatch.tui.targets.outline import Marks, Node
 from runwatch.tui.targets.tree import TargetTree
 from runwatch.tui.targets.usage import UsageFeed, cpu_part, memory_part
 from runwatch.tui.widgets.details import Details
-from runwatch.tui.widgets.filter_bar import FilterBar
+from runwatch.tui.widgets.fields import FilterBar
 
 
 class TargetsTab(LiveTab):
@@ -140,7 +140,7 @@ class TargetsTab(LiveTab):
     def _count_down(self) -> None:
         self._table.count_down(self._sandboxes.items)
 
-    def _take(self, news: News) -> None:
+    def _take(self, news: RunUpdate) -> None:
         if self.shown and news.reordered:
             self._show_figures()
 

@@ -13,11 +13,11 @@ from runwatch.tui.access import rights
 from runwatch.tui.actions import TARGETS
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenOutput, OpenShell, post_and_wait
-from runwatch.tui.parts import Part, as_content, shorten, spread, width_of
 from runwatch.tui.sandboxes import labels
+from runwatch.tui.styled_text import Part, as_content, shorten, spread, width_of
 from runwatch.tui.targets import labels as words
 from runwatch.tui.targets.outline import Marks, Node, Outline, WordFilter
-from runwatch.tui.widgets.headed_list import HeadedList
+from runwatch.tui.widgets.lists import HeadedList
 
 LEAST_NAME = 11  # with its indent
 

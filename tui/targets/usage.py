@@ -8,7 +8,7 @@ from contextlib import aclosing
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import Usage, WatchUsage
-from runwatch.tui.parts import Part
+from runwatch.tui.styled_text import Part
 from runwatch.tui.tabs import RETRY_SECONDS
 
 SETTLE_SECONDS = 0.25  # rows that only scroll past are never asked about

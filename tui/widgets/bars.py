@@ -1,5 +1,7 @@
 """A bar, such as the footer: one row, where a click stands for a key."""
 
+import re
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rich.segment import Segment
@@ -7,17 +9,19 @@ from textual import events
 from textual.strip import Strip
 from textual.widget import Widget
 
-from runwatch.tui.keymap import available, key_label
-from runwatch.tui.parts import Part, as_segments, width_of
+from runwatch.core.model.access import Identity
+from runwatch.core.model.display import printable
+from runwatch.tui.keymap import available, bound_key, key_label
+from runwatch.tui.styled_text import Part, as_segments, joined, shorten, width_of
 
 
-class Item(NamedTuple):
+class BarItem(NamedTuple):
     parts: list[Part]
     key: str | None = None
 
 
 class Bar(Widget):
-    def items(self) -> list[Item]:
+    def items(self) -> list[BarItem]:
         raise NotImplementedError
 
     def render_line(self, y: int) -> Strip:
@@ -41,9 +45,9 @@ class KeyBar(Bar):
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self.refresh())
 
-    def items(self) -> list[Item]:
+    def items(self) -> list[BarItem]:
         items = {
-            action.id: Item([(f" {key_label(key)} ", "bold primary"), (f"{action.footer} ", "muted")], key)
+            action.id: BarItem([(f" {key_label(key)} ", "bold primary"), (f"{action.footer} ", "muted")], key)
             for action, active in available(self.screen)
             if action.footer and (key := active.binding.key)
         }
@@ -52,3 +56,77 @@ class KeyBar(Bar):
         while spare and sum(width_of(item.parts) for item in items.values()) > self.size.width + 1:
             del items[spare.pop()]
         return list(items.values())
+
+
+LEAST_FOR_COUNTERS = 11
+NAME = BarItem([(" run", "bold foreground"), ("watch ", "bold primary")])
+
+
+class TopBar(Bar):
+    def __init__(self) -> None:
+        super().__init__()
+        self._tabs: Sequence[str] = ()
+        self._badges: Mapping[str, int] = {}
+        self._identity: Identity | None = None
+        self._current = ""
+        self._counters: list[Part] = []
+
+    def offer(self, tabs: Sequence[str], badges: Mapping[str, int], identity: Identity | None) -> None:
+        self._tabs, self._badges, self._identity = tabs, badges, identity
+        self.refresh()
+
+    def show_tab(self, tab: str) -> None:
+        self._current = tab
+        self.refresh()
+
+    def show_counters(self, counters: list[Part]) -> None:
+        if counters != self._counters:
+            self._counters = counters
+            self.refresh()
+
+    def items(self) -> list[BarItem]:
+        width = self.size.width - 1
+        counters = [(f"  {text}", role) for text, role in self._counters]
+        # "● 2 running" becomes "● 2"
+        brief = [(re.sub(r"^(  . [\d,+]+) .*", r"\1", text), role) for text, role in counters]
+        items = self._left_side(width - width_of(self._who(width)), width_of(brief[-1:]))
+        who = self._who(width - _width(items))
+        room = width - _width(items) - width_of(who)
+        if width_of(counters) > room:
+            counters = brief
+        while counters and width_of(counters) > room:
+            del counters[0]  # trouble comes last, and is kept longest
+        gap = (" " * (room - width_of(counters)), "")
+        return [*items, BarItem([gap, *counters]), BarItem(who, bound_key("app.identity"))]
+
+    def _left_side(self, room: int, last_counter: int) -> list[BarItem]:
+        """In a crowded bar the name goes first, then the tabs' titles."""
+        titled, plain = ([self._tab(tab, titles) for tab in self._tabs] for titles in (True, False))
+        if _width([NAME, *titled]) + LEAST_FOR_COUNTERS <= room:
+            return [NAME, *titled]
+        if not self._who(room) and "inbox" not in self._tabs:
+            return [NAME, *plain]
+        return titled if _width(titled) + last_counter <= room else plain
+
+    def _tab(self, tab: str, titled: bool) -> BarItem:
+        raw = bound_key(f"tab.{tab}")
+        key, title, badge = key_label(raw), tab.title(), self._badges.get(tab)
+        if tab == self._current:
+            parts = [(f" {key} {title} ", "bold background on primary")]
+        else:
+            parts = [(f" {key} ", "primary"), (f"{title} " if titled or badge else "", "muted")]
+        return BarItem([*parts, (f" {badge:,} ", "bold background on warning")] if badge else parts, raw)
+
+    def _who(self, room: int) -> list[Part]:
+        """Nothing for the owner."""
+        if not self._identity or not (workspace := self._identity.workspace):
+            return []
+        each = max((room - len(self._identity.role) - 8) // 2, 1)
+        names = [printable(self._identity.principal), printable(workspace.name)]
+        principal, place = (shorten(name, max(each, 2 * each - min(map(len, names)))) for name in names)
+        said = [[(principal, "bold foreground")], [(self._identity.role.value, "accent")], [(place, "")]]
+        return [("  ", ""), *joined(said)]
+
+
+def _width(items: Sequence[BarItem]) -> int:
+    return sum(width_of(item.parts) for item in items)

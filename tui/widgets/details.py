@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rich.cells import chop_cells
+from textual.geometry import Size
 from textual.strip import Strip
 
 from runwatch.core.model.display import printable
-from runwatch.tui.parts import Part, as_content, fit
-from runwatch.tui.widgets.line_view import LineView, wrapped
+from runwatch.tui.styled_text import Part, as_content, fit
+from runwatch.tui.widgets.lists import LineView, wrap_text
 
 # Wrapping at spaces is too slow for a command of a megabyte.
 LONGEST_PROSE = 2000
@@ -86,5 +87,49 @@ class Details(LineView):
 
 
 def _rows(text: str, width: int) -> list[str]:
-    wrap = wrapped if len(text) <= LONGEST_PROSE else chop_cells
+    wrap = wrap_text if len(text) <= LONGEST_PROSE else chop_cells
     return [row for line in text.split("\n") for row in wrap(printable(line), width) or [""]]
+
+
+class Paragraph(NamedTuple):
+    text: str
+    role: str = "foreground"
+    label: Part | None = None  # in a column of its own
+
+
+class Page(LineView):
+    DEFAULT_CSS = "Page { height: auto; }"
+
+    def __init__(self, paragraphs: Sequence[Paragraph], *, label_width: int = 0, margin: int = 6) -> None:
+        """`margin` is how many of the terminal's rows it leaves to what is around it."""
+        super().__init__()
+        self._paragraphs = paragraphs
+        self._label_width = label_width
+        self._margin = margin
+        self._rows: list[list[Part]] = []
+
+    @property
+    def count(self) -> int:
+        return len(self._rows)
+
+    def show(self, paragraphs: Sequence[Paragraph]) -> None:
+        if paragraphs != self._paragraphs:
+            self._paragraphs = paragraphs
+            self._wrap(self.size.width)
+            self.refresh(layout=True)
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        self._wrap(width)
+        return max(min(self.count, viewport.height - self._margin), 1)
+
+    def draw_row(self, index: int, width: int) -> Strip:
+        return self.strip(self._rows[index])
+
+    def _wrap(self, width: int) -> None:
+        self._rows = []
+        for text, role, label in self._paragraphs:
+            indent = self._label_width if label else 0
+            lead, lead_role = label or ("", "")
+            for row in wrap_text(text, width - indent - 2):
+                self._rows.append([(fit(lead, indent), lead_role), (row, role)])
+                lead = ""

@@ -1,12 +1,22 @@
 """Text fields. Textual's own send a pasted escape sequence to the terminal as it is."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from rich.segment import Segment
 from textual import events
+from textual.app import ComposeResult, RenderResult
+from textual.containers import HorizontalGroup
+from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
-from textual.widgets import Input
+from textual.widgets import Input, Static
 
-from runwatch.tui.keymap import typed_by
+from runwatch.core.model.display import printable
+from runwatch.tui.actions import LIST_FILTER
+from runwatch.tui.keymap import bindings, typed_by
+from runwatch.tui.messages import drain_queues, post_and_wait
+from runwatch.tui.styled_text import Part, as_content, shorten, spread, width_of
 
 # These would reorder the rest of the row, so that a command reads as another.
 _DIRECTION_MARKS = (0x61C, 0x200E, 0x200F, *range(0x2028, 0x202F), *range(0x2066, 0x206A))
@@ -32,7 +42,7 @@ class LineField(Input):
         await edit_in_order(self, event)
 
     def render_line(self, y: int) -> Strip:
-        return harmless(super().render_line(y))
+        return strip_controls(super().render_line(y))
 
 
 async def edit_in_order(field: Widget, event: events.Key) -> None:
@@ -43,5 +53,120 @@ async def edit_in_order(field: Widget, event: events.Key) -> None:
             return
 
 
-def harmless(strip: Strip) -> Strip:
+def strip_controls(strip: Strip) -> Strip:
     return Strip(Segment(segment.text.translate(_NO_CONTROLS), segment.style) for segment in strip)
+
+
+class Option(NamedTuple):
+    value: str
+    label: str
+    aside: Part = ("", "")
+
+
+class Chooser(Widget, can_focus=True):
+    DEFAULT_CSS = "Chooser { height: 1; text-wrap: nowrap; }"
+
+    class Changed(Message):
+        pass
+
+    def __init__(self, name: str) -> None:
+        super().__init__(id=name, classes="field")
+        self.value = ""
+        self._options: Sequence[Option] = ()
+        self._right_arrow_ends = 0
+
+    def offer(self, options: Sequence[Option], default: str = "") -> None:
+        """It keeps its value if that is among them."""
+        self._options = options
+        if self.value not in [option.value for option in options]:
+            self.value = default
+        self.refresh()
+
+    def turn(self, steps: int) -> None:
+        if self._options:
+            self.value = self._options[(self._place + steps) % len(self._options)].value
+            self.refresh()
+            self.post_message(self.Changed())
+
+    def on_click(self, event: events.Click) -> None:
+        if (offset := event.get_content_offset(self)) is not None and offset.x < self._right_arrow_ends:
+            self.turn(1 if offset.x > 1 else -1)
+
+    def render(self) -> RenderResult:
+        if not self._options:
+            return ""
+        _, label, (aside, role) = self._options[self._place]
+        width = self.size.width
+        count = [(f" {self._place + 1} of {len(self._options)}", "muted")]
+        name = shorten(printable(label), width // 2)
+        chosen = [("◂ ", "primary"), (name, "foreground"), (" ▸  ", "primary")]
+        self._right_arrow_ends = width_of(chosen)
+        about = (shorten(printable(aside), width - width_of(chosen + count)), role)
+        return as_content(spread([*chosen, about], count, width))
+
+    @property
+    def _place(self) -> int:
+        return next((place for place, option in enumerate(self._options) if option.value == self.value), 0)
+
+
+LONGEST_FILTER = 500
+
+
+class FilterBar(HorizontalGroup):
+    BINDINGS = bindings(LIST_FILTER)
+    DEFAULT_CSS = """
+    FilterBar {
+        display: none;
+        background: $selection;
+        Static { width: 3; padding: 0 1; color: $primary; text-style: bold; }
+        LineField, LineField:focus { width: 1fr; background: $selection; background-tint: transparent; }
+        LineField > .input--placeholder { color: $muted; }
+    }
+    """
+
+    class Changed(Message):
+        pass
+
+    class Left(Message):
+        """The list is to have the focus again."""
+
+    def __init__(self, hint: str) -> None:
+        super().__init__()
+        self._field = LineField(hint, selects=True).remove_class("field")
+
+    def compose(self) -> ComposeResult:
+        yield Static("/")
+        yield self._field
+
+    @property
+    def text(self) -> str:
+        return self._field.value[:LONGEST_FILTER].strip()
+
+    @property
+    def typing(self) -> bool:
+        return self.screen.focused is self._field
+
+    def open(self) -> None:
+        self.display = True
+        self.screen.set_focus(self._field)
+
+    def empty(self) -> None:
+        self._field.value = ""
+        self.display = False
+
+    async def action_keep(self) -> None:
+        await drain_queues(self._field)
+        await post_and_wait(self, self.Left())
+        self.display = bool(self.text)
+
+    async def action_clear(self) -> None:
+        await drain_queues(self._field)
+        self._field.value = ""
+        await self.action_keep()
+
+    def on_input_changed(self, message: Input.Changed) -> None:
+        message.stop()
+        self.post_message(self.Changed())
+
+    def on_descendant_blur(self) -> None:
+        self.display = self.typing or bool(self.text)

@@ -5,7 +5,7 @@ from textual.strip import Strip
 from textual.widgets import TextArea
 
 from runwatch.tui.keymap import typed_by
-from runwatch.tui.widgets.fields import edit_in_order, harmless
+from runwatch.tui.widgets.fields import edit_in_order, strip_controls
 
 
 class LinesField(TextArea):
@@ -26,4 +26,4 @@ class LinesField(TextArea):
         await edit_in_order(self, event)
 
     def render_line(self, y: int) -> Strip:
-        return harmless(super().render_line(y))
+        return strip_controls(super().render_line(y))

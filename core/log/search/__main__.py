@@ -11,7 +11,7 @@ from runwatch.core import wire
 from runwatch.core.log.format import LogFiles
 from runwatch.core.log.reader import LogReader
 from runwatch.core.log.search.matcher import Matcher
-from runwatch.core.log.search.protocol import Advance, Begin, Question
+from runwatch.core.log.search.protocol import AdvanceScan, BeginScan, SearchRequest
 from runwatch.core.log.search.scan import Scan
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.logs import FindMatch, MarkMatches, ReadMatches
@@ -20,13 +20,13 @@ SLICE_SECONDS = 0.04  # other questions wait for one slice of scanning
 
 
 class Searcher:
-    def answer(self, question: Question) -> object:
+    def answer(self, question: SearchRequest) -> object:
         match question:
-            case Begin(data, index, query, stream):
+            case BeginScan(data, index, query, stream):
                 files = LogFiles(Path(os.fsdecode(data)), Path(os.fsdecode(index)), Path(os.devnull))
                 self._matcher = Matcher(query)
                 self._scan = Scan(LogReader(files, 0), stream, self._matcher)
-            case Advance(count):
+            case AdvanceScan(count):
                 return self._scan.advance(count, SLICE_SECONDS)
             case ReadMatches(_, start, count):
                 return self._scan.page(start, count)
@@ -48,7 +48,7 @@ def main(supervisor: int) -> None:
     os.nice(5)
     # Once glibc has freed a large block it keeps that much, and stops asking the kernel for each piece anew.
     bytes(8 << 20)
-    searcher, decoder = Searcher(), msgspec.msgpack.Decoder(Question)
+    searcher, decoder = Searcher(), msgspec.msgpack.Decoder(SearchRequest)
     while header := sys.stdin.buffer.read(wire.HEADER.size):
         question = decoder.decode(sys.stdin.buffer.read(wire.HEADER.unpack(header)[0]))
         signal.setitimer(signal.ITIMER_REAL, 0.5, 0.5)

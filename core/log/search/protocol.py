@@ -5,15 +5,15 @@ from runwatch.core.model.output import Stream
 from runwatch.core.model.request import Call
 
 
-class Begin(Call[None], frozen=True):
+class BeginScan(Call[None], frozen=True):
     data: bytes  # the paths of the log's files
     index: bytes
     query: Query
     stream: Stream | None
 
 
-class Advance(Call[SearchState], frozen=True):
+class AdvanceScan(Call[SearchState], frozen=True):
     count: int  # how many events the log holds
 
 
-Question = Begin | Advance | ReadMatches | FindMatch | MarkMatches
+SearchRequest = BeginScan | AdvanceScan | ReadMatches | FindMatch | MarkMatches

@@ -7,10 +7,8 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from runwatch.core.log.lines import PAGE_BYTES, Lines
-from runwatch.core.log.pieces import PIECE_BYTES, Piece, pieces
-from runwatch.core.log.reader import LogReader
-from runwatch.core.log.search.matcher import Matcher
-from runwatch.core.log.search.open_line import OpenLine
+from runwatch.core.log.reader import CHUNK_BYTES, Chunk, LogReader, iter_chunks
+from runwatch.core.log.search.matcher import Matcher, OpenLine
 from runwatch.core.model.logs import Match, SearchState
 from runwatch.core.model.output import Line, LinePage, Stream
 
@@ -45,7 +43,7 @@ class Scan:
         """Goes on through the log's first `count` events, for about that long."""
         log, deadline = self._log, time.monotonic() + seconds
         log.count = max(log.count, count)
-        for piece in pieces(log, self._seq):
+        for piece in iter_chunks(log, self._seq):
             self._search(piece)
             self._seq = piece.stop
             if time.monotonic() > deadline:
@@ -81,7 +79,7 @@ class Scan:
         found = next(Lines(self._log, self._stream).starting_at(number))
         return Match(index, number, self._excerpt(number) if found.omitted else "")
 
-    def _search(self, piece: Piece) -> None:
+    def _search(self, piece: Chunk) -> None:
         data = self._log.joined(piece.start, piece.stop, self._stream)
         if (first := data.find(b"\n")) < 0:
             self._open.add(data)
@@ -93,7 +91,7 @@ class Scan:
         self._open.add(data[last + 1 :])
         if not (found := line_matches + self._matcher.count(data[first + 1 : last + 1])):
             return
-        if self._blocks and piece.last.end - self._blocks[-1].offset < PIECE_BYTES:
+        if self._blocks and piece.last.end - self._blocks[-1].offset < CHUNK_BYTES:
             self._blocks[-1] = self._blocks[-1]._replace(stop=piece.stop)  # a live log comes in crumbs
         else:
             line, offset = piece.before.lines(self._stream), piece.before.end
@@ -125,7 +123,7 @@ class Scan:
         event = Lines(self._log, self._stream).first_event(number)
         assert event
         line, data = OpenLine(self._matcher), event.data
-        for piece in pieces(self._log, event.seq + 1):
+        for piece in iter_chunks(self._log, event.seq + 1):
             if b"\n" in data:
                 break
             line.add(data)

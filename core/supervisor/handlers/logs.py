@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from msgspec.structs import replace
 
 from runwatch.core.access import record_if_possible
+from runwatch.core.log.export import save
 from runwatch.core.log.lines import Lines
 from runwatch.core.log.masks import read_masks
 from runwatch.core.log.reader import LogReader
-from runwatch.core.log.saving import save
 from runwatch.core.log.search.process import SearchProcess, search_ended, search_process
-from runwatch.core.log.search.protocol import Advance, Begin
+from runwatch.core.log.search.protocol import AdvanceScan, BeginScan
 from runwatch.core.model.display import status_label
 from runwatch.core.model.errors import InvalidInput, LogDamaged, StorageFailed, TooLarge, TooMany
 from runwatch.core.model.logs import (
@@ -190,9 +190,9 @@ async def search_log(session: Session, request: SearchLog) -> AsyncGenerator[Sea
     try:
         async with search_process() as process:
             _searches[workspace, state.search] = process
-            await process.ask(Begin(bytes(files.data), bytes(files.index), request.query, request.stream))
+            await process.ask(BeginScan(bytes(files.data), bytes(files.index), request.query, request.stream))
             while True:
-                advancing = asyncio.create_task(process.ask(Advance(count)))
+                advancing = asyncio.create_task(process.ask(AdvanceScan(count)))
                 try:
                     if not (await asyncio.wait([advancing], timeout=STALLED_SECONDS))[0]:
                         yield replace(state, stalled=True)

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runwatch.core.log import format as fmt
+from runwatch.core.log.export import save
 from runwatch.core.log.lines import Lines
-from runwatch.core.log.saving import save
 from runwatch.core.log.search.matcher import Matcher
 from runwatch.core.log.search.scan import Scan
 from runwatch.core.log.writer import LogWriter

@@ -13,13 +13,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runwatch.core.log import pieces, saving
+from runwatch.core.log import export, reader
 from runwatch.core.log.format import LARGEST_EVENT, LogFiles
 from runwatch.core.log.lines import Lines
 from runwatch.core.log.reader import LogReader
-from runwatch.core.log.search import literal, scan
-from runwatch.core.log.search.matcher import Matcher
-from runwatch.core.log.search.open_line import WHOLE_BYTES
+from runwatch.core.log.search import matcher, scan
+from runwatch.core.log.search.matcher import WHOLE_BYTES, Matcher
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import Conflict, InvalidInput, NotFound, TooLarge
 from runwatch.core.model.logs import FindMatch, Query, ReadLines, ReadMatches, SaveLog, SearchLog
@@ -75,7 +74,7 @@ queries = st.sampled_from(["ab", "Ab", "a", "ab a"]).map(Query) | st.sampled_fro
 )
 def test_a_growing_log_matches_as_its_lines_do_however_it_is_cut(writes, query, stream, piece_bytes):
     pattern = re.compile(query.text, 0 if "A" in query.text else re.IGNORECASE)
-    small = patch.object(pieces, "PIECE_BYTES", piece_bytes), patch.object(scan, "PIECE_BYTES", piece_bytes)
+    small = patch.object(reader, "PIECE_BYTES", piece_bytes), patch.object(scan, "PIECE_BYTES", piece_bytes)
     with new_log() as (writer, log), small[0], small[1]:
         search = scan.Scan(log, stream, Matcher(query))
         for of, data, look in writes:
@@ -101,7 +100,7 @@ def test_a_growing_log_matches_as_its_lines_do_however_it_is_cut(writes, query, 
     st.sampled_from(["a", "aa", "ab", "aB", "É", "Bé"]),
 )
 def test_a_line_counts_once_where_matches_are_dense(lines, text):
-    lines = [text.encode()] * literal.SPARSE + [b"".join(line) for line in lines]
+    lines = [text.encode()] * matcher.SPARSE + [b"".join(line) for line in lines]
     expected = sum(text.encode() in (line.lower() if text.islower() else line) for line in lines)
     assert Matcher(Query(text)).count(b"\n".join(lines) + b"\n") == expected
 
@@ -178,14 +177,14 @@ def test_a_saved_file_holds_the_commands_bytes_and_no_remark(tmp_path):
         writer.remark("a remark")
         log.count = writer.count
         for stream, expected in {None: b"\xff\x1b[1mouterr\r\nopen", ERR: b"err\r\n"}.items():
-            *_, last = saving.save(log, stream, str(tmp_path / "out"), overwrite=True)
+            *_, last = export.save(log, stream, str(tmp_path / "out"), overwrite=True)
             assert ((tmp_path / "out").read_bytes(), last.bytes) == (expected, len(expected))
 
 
 def test_a_save_that_is_given_up_leaves_the_old_file(tmp_path):
     (tmp_path / "out").write_text("old")
-    with new_log((OUT, b"x" * 3 * saving.REPORT_BYTES)) as (_, log):
-        steps = saving.save(log, None, str(tmp_path / "out"), overwrite=True)
+    with new_log((OUT, b"x" * 3 * export.REPORT_BYTES)) as (_, log):
+        steps = export.save(log, None, str(tmp_path / "out"), overwrite=True)
         assert 0 < next(steps).share < 1
         steps.close()
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out": "old"}

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from runwatch.core.model.approvals import ReviewField, visible_lines
 from runwatch.tui.inbox.review import rows_of
-from runwatch.tui.parts import width_of
+from runwatch.tui.styled_text import width_of
 
 
 @given(

@@ -7,8 +7,8 @@ from runwatch.core.model.runs import CancelRun, Guarantee, ListRuns, RunOrder, R
 from runwatch.tui.app import Dashboard
 from runwatch.tui.messages import ShowRun
 from runwatch.tui.output.grid import PaneGrid
-from runwatch.tui.runs import book, endings
-from runwatch.tui.runs.book import FAILURES
+from runwatch.tui.runs import feed, notifications
+from runwatch.tui.runs.feed import FAILURES
 from runwatch.tui.runs.list import RunList
 from tests.tui.driving import (
     SMALL,
@@ -192,7 +192,7 @@ def test_a_run_that_ends_out_of_sight_is_told_of_and_one_in_sight_is_not(morning
 
 
 def test_a_batch_is_told_of_once_and_a_flood_of_endings_is_gathered(morning, monkeypatch):
-    monkeypatch.setattr(endings, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(notifications, "PAUSE_SECONDS", 0)
     batch = morning.start_batch([f"docker/web-{n}" for n in range(12)], RunSpec(target="", command=("df",)))
     flood = [morning.start("docker/api", "true", ago=100) for _ in range(20)]
 
@@ -225,14 +225,14 @@ def test_a_rerun_leaves_a_filter_in_place(morning):
 
 
 def test_an_old_run_is_shown_though_the_list_holds_all_that_it_may(stage, monkeypatch):
-    monkeypatch.setattr(book, "MOST_KEPT", book.PAGE + 1)
-    runs = [stage.start("docker/api", f"job {n}.", ago=5000 - n) for n in range(2 * book.PAGE + 2)]
+    monkeypatch.setattr(feed, "MOST_KEPT", feed.PAGE + 1)
+    runs = [stage.start("docker/api", f"job {n}.", ago=5000 - n) for n in range(2 * feed.PAGE + 2)]
     for run in runs:
         stage.end(run, Status.SUCCEEDED, 0)
 
     async def flow(pilot):
         await see(pilot, f"job {len(runs) - 1}.")
-        for run in runs[1 : book.PAGE + 2]:
+        for run in runs[1 : feed.PAGE + 2]:
             stage.change(run)
         await eventually(pilot, lambda: pilot.app.query_one(RunList).count == len(runs) - 1, "a full list")
         pilot.app.screen.post_message(ShowRun(runs[0]))

@@ -1,12 +1,12 @@
 from msgspec.structs import replace
 
 from runwatch.core.model.runs import Status
-from runwatch.tui.runs.book import MOST_KEPT, RunBook
+from runwatch.tui.runs.feed import MAX_CACHED, RunCache
 
 
 def test_a_late_reply_does_not_bring_a_finished_run_back(stage):
     running = stage.runs[stage.start("docker/api", "true")]
-    book = RunBook()
+    book = RunCache()
     book.update([replace(running, status=Status.SUCCEEDED)])
     assert not book.update([running])
     assert book.runs[running.id].status is Status.SUCCEEDED
@@ -16,9 +16,9 @@ def test_old_runs_are_forgotten_unless_one_is_being_read(stage):
     oldest = stage.start("docker/api", "still running", ago=9000)
     for ago in range(3000, 0, -1):
         stage.end(stage.start("docker/api", "true", ago=ago), Status.SUCCEEDED, 0)
-    book = RunBook()
+    book = RunCache()
     book.update(list(stage.runs.values()))
     book.trim(book.order[-1])
     assert len(book.runs) == 3001
     book.trim(oldest)
-    assert (len(book.runs), book.order[0], book.edge.id) == (MOST_KEPT + 1, oldest, book.order[-1])
+    assert (len(book.runs), book.order[0], book.edge.id) == (MAX_CACHED + 1, oldest, book.order[-1])

@@ -11,33 +11,51 @@ from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
 from runwatch.core.model.access import Permission
-from runwatch.core.model.batches import CancelBatch, RerunFailed, SummarizeBatch
-from runwatch.core.model.display import command_text, counted, has_failed, printable
+from runwatch.core.model.batches import CancelBatch, RerunFailed, ResultGroup, SummarizeBatch
+from runwatch.core.model.display import (
+    command_text,
+    counted,
+    has_failed,
+    printable,
+    status_label,
+    status_symbol,
+)
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.runs import GetSpec, Launch, Run
+from runwatch.core.model.runs import GetSpec, Launch, Run, Status
 from runwatch.tui import run_text
 from runwatch.tui.access import rights
 from runwatch.tui.actions import BATCH
-from runwatch.tui.batch.groups import GroupList
 from runwatch.tui.keymap import bindings
 from runwatch.tui.launch.secrets import secrets_named
-from runwatch.tui.parts import Part, as_content, joined, progress_bar, shorten
-from runwatch.tui.runs.feed import News, RunFeed
-from runwatch.tui.runs.found import pause_after
+from runwatch.tui.output.pen import Pen
+from runwatch.tui.output.terminal import draw
+from runwatch.tui.runs.feed import RunFeed, RunUpdate
+from runwatch.tui.runs.query import pause_after
 from runwatch.tui.screens.dialogs import Confirm, Dialog
+from runwatch.tui.styled_text import (
+    Part,
+    as_content,
+    joined,
+    progress_bar,
+    shorten,
+    shorten_target,
+    spread,
+    width_of,
+)
 from runwatch.tui.tabs import RETRY_SECONDS
 from runwatch.tui.widgets.bars import KeyBar
+from runwatch.tui.widgets.lists import RowList
 
 BAR_CELLS = 16
 
 
-class Choice(NamedTuple):
+class BatchChoice(NamedTuple):
     runs: list[Run]
     pin: bool  # or else go to the first
     edit: bool = False  # they are to be run again from the form, which asks for their variables
 
 
-class BatchScreen(Dialog[Choice | None]):
+class BatchScreen(Dialog[BatchChoice | None]):
     BINDINGS = bindings(BATCH)
     DEFAULT_CSS = """
     BatchScreen #progress { height: 2; margin: 0 1 1 1; text-wrap: nowrap; text-overflow: ellipsis; }
@@ -77,11 +95,11 @@ class BatchScreen(Dialog[Choice | None]):
 
     def action_open(self) -> None:
         if run := self._groups.selected_run:
-            self.dismiss(Choice([run], pin=False))
+            self.dismiss(BatchChoice([run], pin=False))
 
     def action_pin(self, everything: bool) -> None:
         if group := self._groups.selected_group:
-            self.dismiss(Choice(self._runs if everything else group.runs, pin=True))
+            self.dismiss(BatchChoice(self._runs if everything else group.runs, pin=True))
 
     async def action_rerun(self) -> None:
         failures = self._failures()
@@ -101,7 +119,7 @@ class BatchScreen(Dialog[Choice | None]):
     async def _rerun(self) -> None:
         spec = await self._client.call(GetSpec((self._failures() or self._runs)[0].id))
         if spec.missing_env:
-            self.dismiss(Choice(self._failures(), pin=False, edit=True))
+            self.dismiss(BatchChoice(self._failures(), pin=False, edit=True))
             return
         runs = await self._client.call(
             RerunFailed(self.batch_id, Launch(secrets=secrets_named(spec.secret_names)))
@@ -126,7 +144,7 @@ class BatchScreen(Dialog[Choice | None]):
         self._groups.show([])
         self.run_worker(self._keep_fresh(), group="summary", exclusive=True)
 
-    def _take(self, news: News) -> None:
+    def _take(self, news: RunUpdate) -> None:
         shown = {run.id: _state(run) for run in self._runs}
         if any(run.batch == self.batch_id and _state(run) != shown.get(run.id) for run in news.runs):
             self._stale.set()
@@ -176,3 +194,98 @@ def _progress(runs: list[Run]) -> list[Part]:
     )
     command = (shorten(command_text(runs[0].command), 200) + "\n", "bold foreground")
     return [command, *bar, (f" {ended:,} of {len(runs):,} ended   ", "foreground"), *tally]
+
+
+class GroupRow(NamedTuple):
+    """A run; or else a group's heading, one of its lines of output, or the gap after it."""
+
+    run: str | None = None
+    group: int = 0
+    line: int | None = None
+
+
+GAP = -1
+
+
+class GroupList(RowList[GroupRow]):
+    DEFAULT_CSS = "GroupList, GroupList:focus, GroupList:focus:nocolor { border: none; }"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._groups: list[ResultGroup] = []
+        self._runs: dict[str, tuple[Run, ResultGroup]] = {}
+        self.set_notice(("Loading the batch…", "muted"))
+
+    @property
+    def selected_group(self) -> ResultGroup | None:
+        if (row := self.selected) is None:
+            return None
+        return self._runs[row.run][1] if row.run else self._groups[row.group]
+
+    @property
+    def selected_run(self) -> Run | None:
+        """On a heading, the group's first run."""
+        if (row := self.selected) is None:
+            return None
+        return self._runs[row.run][0] if row.run else self._groups[row.group].runs[0]
+
+    def show(self, groups: list[ResultGroup]) -> None:
+        self._groups = groups = sorted(groups, key=_rank)
+        self._runs = {run.id: (run, group) for group in groups for run in group.runs}
+        rows = []
+        for index, group in enumerate(groups):
+            rows += [
+                GroupRow(group=index),
+                *(GroupRow(None, index, line) for line in range(len(group.last_lines))),
+            ]
+            rows += [*(GroupRow(run.id) for run in group.runs), GroupRow(None, index, GAP)]
+        self.set_keys(rows[:-1])
+
+    def selectable(self, key: GroupRow) -> bool:
+        return key.line is None
+
+    def row_parts(self, key: GroupRow, width: int) -> list[Part]:
+        if key.run:
+            return _run_parts(self._runs[key.run][0], width)
+        group = self._groups[key.group]
+        if key.line is None:
+            return _heading(group)
+        if key.line == GAP:
+            return []
+        drawn = "".join(segment.text for segment in draw(group.last_lines[key.line], Pen(), width))
+        return [("  │ ", "muted"), (shorten(drawn, width - 4), "foreground")]
+
+
+def _rank(group: ResultGroup) -> tuple[bool, bool, bool]:
+    """Failures first; and a long queue does not push what is running out of sight."""
+    status = group.runs[0].status
+    return status is Status.SUCCEEDED, not status.finished, status is Status.QUEUED
+
+
+def _heading(group: ResultGroup) -> list[Part]:
+    first, count = group.runs[0], len(group.runs)
+    if first.status.finished:
+        label = f"{status_symbol(first)} {status_label(first)}"
+    else:  # its runs may differ in being quiet, stopping or disconnected
+        label = f"{'●' if first.started_at else '○'} {first.status}"
+    note = "" if count == 1 or not first.status.finished else ", the same output"
+    if first.status.finished and not group.last_lines:
+        note = ", no output"
+    if first.status.finished and first.reason:  # which they share
+        note += f" · {printable(first.reason)}"
+    return [
+        (label, f"bold {run_text.STATUS_ROLES[first.status]}"),
+        (f"  {counted(count, 'run')}{note}", "muted"),
+    ]
+
+
+def _run_parts(run: Run, width: int) -> list[Part]:
+    right = run_text.timing(run)
+    left = [("    ", ""), *run_text.target(shorten_target(printable(run.target), width // 2))]
+    label, role = run_text.status(run)
+    if not run.status.finished and run.status not in label:
+        left.append((f"  {label}", role))
+    if run.reason and run.started_at and not run.status.finished:
+        room = width - width_of(left) - width_of(right) - 4
+        left.append((f"  {shorten(printable(run.reason), room)}", "muted"))
+    return spread(left, right, width)

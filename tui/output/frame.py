@@ -13,12 +13,11 @@ from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import Run
 from runwatch.tui.output import captions
 from runwatch.tui.output.bar import PaneBar
-from runwatch.tui.output.listing import Listing
-from runwatch.tui.output.loader import LineLoader
-from runwatch.tui.output.pointer import PointedView
-from runwatch.tui.output.subject import Subject
-from runwatch.tui.parts import Part, as_content
-from runwatch.tui.widgets.line_view import wrapped
+from runwatch.tui.output.loader import LineLoader, LineQuery
+from runwatch.tui.output.subject import OutputSource
+from runwatch.tui.output.view import PointedView
+from runwatch.tui.styled_text import Part, as_content
+from runwatch.tui.widgets.lists import wrap_text
 
 MOST_SUMMARY_ROWS = 4
 ROWS_PER_SUMMARY_ROW = 4
@@ -51,7 +50,7 @@ class FramedLog(Widget):
     def __init__(self, client: AsyncClient) -> None:
         super().__init__()
         self.client = client
-        self.subject: Subject | None = None
+        self.subject: OutputSource | None = None
         self.stream: Stream | None = None
         self.pinned = False
         self.heading = "Output"  # while it has no subject
@@ -75,9 +74,9 @@ class FramedLog(Widget):
         yield from (self.view, self.bar, self._summary)
 
     def show(self, run: Run | None) -> None:
-        self.show_subject(Subject.of_run(run) if run else None)
+        self.show_subject(OutputSource.of_run(run) if run else None)
 
-    def show_subject(self, subject: Subject | None) -> None:
+    def show_subject(self, subject: OutputSource | None) -> None:
         before, self.subject = self.subject, subject
         if _identity(before) != _identity(subject):
             # A container's output moves to a new log now and then.
@@ -88,7 +87,7 @@ class FramedLog(Widget):
         self.describe()
 
     def start_over(self, *, same_source: bool) -> None:
-        self.loader.use(Listing(self.subject.log, self.stream) if self.subject else None)
+        self.loader.use(LineQuery(self.subject.log, self.stream) if self.subject else None)
         self.view.reset()
         if not self.subject:
             self.view.set_notice(("A run's output appears here, live.", "muted"))
@@ -112,7 +111,7 @@ class FramedLog(Widget):
         self.loader.serve()
         self.describe()
 
-    def why_empty(self, subject: Subject) -> str:
+    def why_empty(self, subject: OutputSource) -> str:
         return f"Nothing on {self.stream}." if self.stream else subject.why_empty
 
     def on_resize(self) -> None:
@@ -142,18 +141,18 @@ class FramedLog(Widget):
                 warnings.append(("earlier output is left out", "warning"))
             elif subject.run and subject.incomplete and not summary:
                 warnings.append(("incomplete", "warning"))
-            title = captions.title(subject, port, self.stream, self.pinned, width - 4)
-            said = [title, captions.subtitle(subject, port, warnings, width - 4), summary]
+            title = captions.border_title(subject, port, self.stream, self.pinned, width - 4)
+            said = [title, captions.border_subtitle(subject, port, warnings, width - 4), summary]
         if said[:2] != self._said[:2]:
             self.border_title, self.border_subtitle = as_content(said[0]), as_content(said[1]) or None
         if said[2] != self._said[2]:
             self._summary.update(as_content(said[2]), layout=False)
         # A height of `auto` would lay the screen out again on every tick of the clock.
         text = "".join(text for text, _ in said[2])
-        rows = len(wrapped(text, width - 3)) if len(text) * 2 > width else int(bool(text))
+        rows = len(wrap_text(text, width - 3)) if len(text) * 2 > width else int(bool(text))
         self._summary.styles.height = min(rows, MOST_SUMMARY_ROWS, max(height // ROWS_PER_SUMMARY_ROW, 1))
         self._said = [*said]
 
 
-def _identity(subject: Subject | None) -> object:
+def _identity(subject: OutputSource | None) -> object:
     return subject and (subject.log, subject.run and subject.run.pruned)

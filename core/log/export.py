@@ -6,8 +6,7 @@ from collections.abc import Generator
 from pathlib import Path
 
 from runwatch.core import disk
-from runwatch.core.log.pieces import Piece, pieces
-from runwatch.core.log.reader import LogReader
+from runwatch.core.log.reader import Chunk, LogReader, iter_chunks
 from runwatch.core.model.errors import Conflict, InvalidInput, LogDamaged
 from runwatch.core.model.logs import SaveProgress
 from runwatch.core.model.output import Stream
@@ -31,7 +30,7 @@ def save(
         try:
             with os.fdopen(descriptor, "wb") as file:
                 size, reported = log.record(log.count - 1).end, 0
-                for piece in pieces(log):
+                for piece in iter_chunks(log):
                     file.write(_output(log, piece, stream))
                     if log.met_damage:
                         raise LogDamaged(
@@ -72,7 +71,7 @@ def _check(path: Path, overwrite: bool) -> int | None:
     return stat.S_IMODE(mode)
 
 
-def _output(log: LogReader, piece: Piece, stream: Stream | None) -> bytes:
+def _output(log: LogReader, piece: Chunk, stream: Stream | None) -> bytes:
     if stream or piece.before.system_lines == piece.last.system_lines:
         return log.joined(piece.start, piece.stop, stream)
     events = map(log.raw_event, range(piece.start, piece.stop))

@@ -34,10 +34,10 @@ def shorten_target(target: str, width: int) -> str:
     if cell_len(target) <= width or not slash or width < 8:
         return shorten(target, width)
     host = shorten(host, max(width // 2, width - 1 - cell_len(name)))
-    return f"{host}/{keep_end(name, width - 1 - cell_len(host))}"
+    return f"{host}/{shorten_start(name, width - 1 - cell_len(host))}"
 
 
-def keep_end(text: str, width: int) -> str:
+def shorten_start(text: str, width: int) -> str:
     """As `shorten`, but it cuts the start."""
     if cell_len(text) <= width:
         return text

@@ -3,8 +3,8 @@
 import pytest
 
 from runwatch.core.model.output import Line, Stream
-from runwatch.tui.output.frames import last_frame
 from runwatch.tui.output.pen import PLAIN
+from runwatch.tui.output.redraw import last_frame
 from runwatch.tui.output.terminal import play
 from tests.tui.stage import NOW
 

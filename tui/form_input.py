@@ -11,7 +11,7 @@ from runwatch.core.model.errors import InvalidInput, TooLarge
 
 
 @contextmanager
-def blaming(field: str) -> Iterator[None]:
+def field_errors(field: str) -> Iterator[None]:
     try:
         yield
     except (InvalidInput, TooLarge) as error:
@@ -27,7 +27,7 @@ def shell_words(text: str, what: str) -> list[str]:
         ) from None
 
 
-def variables(text: str, known: Container[str] = ()) -> dict[str, str]:
+def parse_variables(text: str, known: Container[str] = ()) -> dict[str, str]:
     """Reads NAME=VALUE words. A name may stand alone only if its value is `known` from elsewhere."""
     env = {}
     for word in shell_words(text, "the environment"):
@@ -41,7 +41,7 @@ def variables(text: str, known: Container[str] = ()) -> dict[str, str]:
     return env
 
 
-def names(text: str) -> tuple[str, ...]:
+def parse_names(text: str) -> tuple[str, ...]:
     """With spaces or commas between; each once."""
     return tuple(dict.fromkeys(text.replace(",", " ").split()))
 
@@ -53,7 +53,7 @@ def local_path(typed: str) -> str:
     return os.path.expanduser(typed)  # noqa: PTH111  # a Path would drop a last slash
 
 
-def absolute(path: str) -> Path:
+def absolute_path(path: str) -> Path:
     """The supervisor runs elsewhere, and later."""
     if is_remote():
         raise InvalidInput("the server's files are out of reach; name no path of it")

@@ -1,7 +1,7 @@
 import pytest
 from rich.cells import cell_len
 
-from runwatch.tui.parts import shorten_target
+from runwatch.tui.styled_text import shorten_target
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from runwatch.core.model.display import approver, command_text, counted, printab
 from runwatch.core.model.runs import ListRuns, Run, Status
 from runwatch.tui import run_text
 from runwatch.tui.access import rights
-from runwatch.tui.parts import shorten
-from runwatch.tui.runs.book import FAILURES, RunBook
+from runwatch.tui.runs.feed import FAILURES, RunCache
+from runwatch.tui.styled_text import shorten
 from runwatch.tui.tabs import notify_on_error
 
 PAUSE_SECONDS = 2
@@ -20,9 +20,9 @@ LARGEST_BATCH = 1000
 MOST_NAMED = 3
 
 
-class Endings:
+class RunNotifier:
     def __init__(
-        self, widget: Widget, client: AsyncClient, book: RunBook, seen: Callable[[Run], bool]
+        self, widget: Widget, client: AsyncClient, book: RunCache, seen: Callable[[Run], bool]
     ) -> None:
         self._widget = widget
         self._client = client

@@ -1,0 +1,338 @@
+"""The base of every list and of the output pane: it draws only the rows in sight."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Generic, TypeVar
+
+from rich.console import Console
+from rich.segment import Segment
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.geometry import Region
+from textual.message import Message
+from textual.strip import Strip
+from textual.widget import Widget
+
+from runwatch.core.model.display import printable
+from runwatch.core.model.errors import RunwatchError
+from runwatch.tui.actions import LINES
+from runwatch.tui.keymap import bindings, bound_key, first_key
+from runwatch.tui.styled_text import Part, as_segments, fit, role_style, shorten_start, width_of
+
+WHEEL_ROWS = 3
+_CONSOLE = Console()
+
+
+class LineView(Widget, can_focus=True):
+    """It scrolls by itself, because each change to a ScrollView's length lays the whole screen out again."""
+
+    BINDINGS = bindings(LINES)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.auto_links = False
+        self.top = 0
+        self._notice: list[Part] = []
+        self._notice_rows: list[Part] = []
+        self._base = Style()
+        self._width = 0
+
+    @property
+    def count(self) -> int:
+        raise NotImplementedError
+
+    def draw_row(self, index: int, width: int) -> Strip:
+        raise NotImplementedError
+
+    def action_step(self, rows: int) -> None:
+        self.move_to(self.top + rows)
+
+    def action_page(self, pages: int) -> None:
+        self.action_step(pages * max(self.page_rows - 1, 1))
+
+    def action_first(self) -> None:
+        self.action_step(-self.count)
+
+    def action_last(self) -> None:
+        self.action_step(self.count)
+
+    @property
+    def page_rows(self) -> int:
+        return self.size.height
+
+    @property
+    def last_top(self) -> int:
+        return max(self.count - self.page_rows, 0)
+
+    def move_to(self, top: int) -> None:
+        self.top = max(min(top, self.last_top), 0)
+        self.refresh()
+
+    def set_notice(self, *paragraphs: Part) -> None:
+        """What to say while there are no rows."""
+        before, self._notice = self._notice, list(paragraphs)
+        if not self.count and self._notice != before:
+            self.refresh()
+
+    def set_failure(self, what: str, error: RunwatchError) -> None:
+        retry = f"Press {first_key('app.refresh')} to try again."
+        self.set_notice((what, "bold error"), (printable(error.message), "foreground"), (retry, "muted"))
+
+    def strip(self, parts: list[Part]) -> Strip:
+        return Strip(as_segments(parts, self.app.theme_variables))
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._base, self._width = self.rich_style, self.size.width - 1
+        if not self.count:
+            width = min(self.size.width - 2, 70)
+            self._notice_rows = [(row, role) for text, role in self._notice for row in wrap_text(text, width)]
+        return super().render_lines(crop)
+
+    def render_line(self, y: int) -> Strip:
+        width = self._width
+        if not self.count:
+            row = self._notice_row(y)
+        elif self.top + y < self.count:
+            row = self.draw_row(self.top + y, width)
+        else:
+            row = Strip([])
+        segments = [*row.adjust_cell_length(width), self._scrollbar_cell(y)]
+        return Strip(Segment.apply_style(segments, self._base), width + 1)
+
+    def _notice_row(self, y: int) -> Strip:
+        index = y - max((self.size.height - len(self._notice_rows)) // 2, 0)
+        if not 0 <= index < len(self._notice_rows):
+            return Strip([])
+        row = self.strip([self._notice_rows[index]])
+        return Strip([Segment(" " * ((self.size.width - row.cell_length) // 2)), *row])
+
+    def _scrollbar_cell(self, y: int) -> Segment:
+        if self.last_top:
+            length = max(self.page_rows * self.page_rows // self.count, 1)
+            start = round((self.page_rows - length) * self.top / self.last_top)
+            if start <= y < start + length:
+                return as_segments([("▐", "muted" if self.has_focus else "line")], self.app.theme_variables)[
+                    0
+                ]
+        return Segment(" ")
+
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        event.stop()
+        self.move_to(self.top - WHEEL_ROWS)
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        event.stop()
+        self.move_to(self.top + WHEEL_ROWS)
+
+
+def wrap_text(text: str, width: int) -> list[str]:
+    return [row.plain.rstrip() for row in Text(text).wrap(_CONSOLE, max(width, 4))]
+
+
+Key = TypeVar("Key")
+
+
+class RowList(LineView, Generic[Key]):
+    DEFAULT_CSS = """
+    RowList {
+        height: 1fr;
+        border: round $line;
+        border-title-color: $muted;
+        border-title-style: bold;
+        border-subtitle-color: $muted;
+        &:focus { border: round $primary; border-title-color: $primary; }
+        &:focus:nocolor { border: heavy $primary; }
+    }
+    """
+
+    class Moved(Message):
+        """The cursor is on another row."""
+
+    class NearEnd(Message):
+        """Time to fetch the next page."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.keys: Sequence[Key] = ()
+        self.cursor = 0
+
+    def row_parts(self, key: Key, width: int) -> list[Part]:
+        raise NotImplementedError
+
+    def selectable(self, key: Key) -> bool:
+        return True
+
+    @property
+    def count(self) -> int:
+        return len(self.keys)
+
+    @property
+    def selected(self) -> Key | None:
+        return self.keys[self.cursor] if self.keys else None
+
+    @property
+    def lit(self) -> bool:
+        """Whether the keys move its cursor."""
+        return self.has_focus
+
+    @property
+    def near_end(self) -> bool:
+        return 0 < self.count <= self.top + 2 * self.page_rows
+
+    def set_keys(self, keys: Sequence[Key]) -> None:
+        before, was_at = self.selected, self.cursor
+        in_sight = self.top <= was_at < self.top + self.page_rows
+        self.keys = keys
+        if before is not None and before in keys:
+            self.cursor = keys.index(before)
+        else:
+            self.cursor = self._nearest(was_at, 1)
+        self.move_to(self.top and self.top + self.cursor - was_at)
+        if in_sight:
+            self._reveal()
+        if self.selected != before:
+            self.post_message(self.Moved())
+
+    def select(self, key: Key) -> None:
+        self._put_cursor(self.keys.index(key))
+
+    def action_step(self, rows: int) -> None:
+        self._put_cursor(self._nearest(self.cursor + rows, 1 if rows > 0 else -1))
+
+    def move_to(self, top: int) -> None:
+        super().move_to(top)
+        if self.near_end:
+            self.post_message(self.NearEnd())
+
+    def draw_row(self, index: int, width: int) -> Strip:
+        parts = self.row_parts(self.keys[index], width - 1)
+        if index != self.cursor:
+            return self.strip([(" ", ""), *parts])
+        row = self.strip([("▌", "primary" if self.lit else "muted"), *parts]).adjust_cell_length(width)
+        return row.apply_style(role_style("on selection" if self.lit else "", self.app.theme_variables))
+
+    def on_click(self, event: events.Click) -> None:
+        if (offset := event.get_content_offset(self)) is not None and self.top + offset.y < self.count:
+            self._put_cursor(self._nearest(self.top + offset.y, -1))
+
+    def on_resize(self) -> None:
+        self._reveal()
+
+    def _nearest(self, index: int, direction: int) -> int:
+        index = max(min(index, self.count - 1), 0)
+        for step in (direction, -direction):
+            for candidate in range(index, self.count if step > 0 else -1, step):
+                if self.keys and self.selectable(self.keys[candidate]):
+                    return candidate
+        return 0
+
+    def _put_cursor(self, index: int) -> None:
+        moved, self.cursor = index != self.cursor, index
+        self._reveal()
+        if moved:
+            self.post_message(self.Moved())
+
+    def _reveal(self) -> None:
+        """Scrolls to the cursor's row, and to the rows that only continue it."""
+        end = self.cursor + 1
+        while end < self.count and not self.selectable(self.keys[end]):
+            end += 1
+        if self.page_rows:
+            self.move_to(min(max(self.top, end - self.page_rows), self.cursor))
+
+
+class HeadedList(RowList[Key]):
+    HEADING_ROWS = 1
+    DOUBLE_CLICK = ""  # the id of the action that it stands for
+
+    def headings(self, width: int) -> str:
+        raise NotImplementedError
+
+    def clicked(self, key: Key, column: int, twice: bool) -> None:
+        """The cursor is already on the row."""
+        if twice and self.DOUBLE_CLICK:
+            self.app.simulate_key(bound_key(self.DOUBLE_CLICK))
+
+    @property
+    def page_rows(self) -> int:
+        return max(self.size.height - self.HEADING_ROWS, 0)
+
+    def render_line(self, y: int) -> Strip:
+        if not self.count:
+            return super().render_line(y)
+        if y >= self.HEADING_ROWS:
+            return super().render_line(y - self.HEADING_ROWS)
+        width = self.size.width
+        row = self.strip([(" " + self.headings(width - 2), "muted")]).adjust_cell_length(width)
+        return Strip(Segment.apply_style(row, self.rich_style), width)
+
+    def on_click(self, event: events.Click) -> None:
+        event.prevent_default()
+        if (offset := event.get_content_offset(self)) is None or offset.y < self.HEADING_ROWS:
+            return
+        index = self.top + offset.y - self.HEADING_ROWS
+        if index < self.count and self.selectable(key := self.keys[index]):
+            self.select(key)
+            self.clicked(key, offset.x - 1, event.chain == 2)
+
+
+GAP, LEAST_CUT = 2, 12
+Cells = dict[str, list[Part]]  # by heading
+
+
+class CellList(HeadedList[str]):
+    LEAST_WIDTHS: ClassVar[Mapping[str, int]] = {}  # for cells that change, so that the columns hold still
+    LEAST_NEEDED_FIRST: ClassVar[Sequence[str]] = ()
+    MAY_BE_CUT: ClassVar[Sequence[str]] = ()  # at the start: the end of a name or an image says the most
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._wanted: dict[str, int] = {}
+        self._fitted: dict[int, dict[str, int]] = {}  # by the list's width
+
+    def cells(self, key: str) -> Cells:
+        raise NotImplementedError
+
+    def set_keys(self, keys: Sequence[str]) -> None:
+        rows = [self.cells(key) for key in keys]
+        self._wanted, self._fitted = {}, {}
+        for heading in rows[0] if rows else ():
+            widest = max(self.LEAST_WIDTHS.get(heading, 0), *(width_of(row[heading]) for row in rows))
+            if widest:
+                self._wanted[heading] = max(widest, len(heading) * self.HEADING_ROWS) + GAP
+        super().set_keys(keys)
+
+    def refresh_column(self, heading: str) -> None:
+        """Far less to draw than whole rows, for what changes each second."""
+        start = 1
+        for name, size in self._columns(self.size.width - 2).items():
+            if name == heading:
+                self.refresh(Region(start, self.HEADING_ROWS, size, min(self.count, self.page_rows)))
+            start += size
+
+    def headings(self, width: int) -> str:
+        return "".join(fit(heading, size) for heading, size in self._columns(width).items())
+
+    def row_parts(self, key: str, width: int) -> list[Part]:
+        cells, parts = self.cells(key), []
+        for heading, size in self._columns(width).items():
+            *whole, (text, role) = cells[heading] or [("", "")]
+            room = size - GAP - width_of(whole)
+            parts += [*whole, (fit(shorten_start(text, room), room), role), (" " * GAP, "")]
+        return parts
+
+    def _columns(self, width: int) -> dict[str, int]:
+        if width not in self._fitted:
+            self._fitted = {width: self._fit(width + GAP)}
+        return self._fitted[width]
+
+    def _fit(self, room: int) -> dict[str, int]:
+        columns = dict(self._wanted)
+        cut = [heading for heading in self.MAY_BE_CUT if heading in columns]
+        spare = sum(max(columns[heading] - LEAST_CUT - GAP, 0) for heading in cut)
+        for heading in self.LEAST_NEEDED_FIRST:
+            if sum(columns.values()) - spare > room:
+                columns.pop(heading, None)
+        for _ in range(min(sum(columns.values()) - room, spare)):
+            columns[max(cut, key=columns.__getitem__)] -= 1
+        return columns
