@@ -93,10 +93,6 @@ class Paths:
         return self.state_dir / "approvals"
 
     @property
-    def pipes_dir(self) -> Path:
-        return self.state_dir / "pipes"
-
-    @property
     def socket(self) -> Path:
         return _path(self.socket_name)
 

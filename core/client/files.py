@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import BinaryIO
 
-from runwatch.core.client import packing, piping, transfer
+from runwatch.core.client import packing, transfer
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.transfer import Progress
 from runwatch.core.client.unpacking import Destination, as_stream
@@ -100,7 +100,7 @@ def upload(
     local = packing.Source(os.fspath(source))
     total = local.total() if progress else None
     with closing(local.pieces()) as pieces:
-        request = Upload(location, local.kind, local.name, wants_pipe=piping.can_pipe())
+        request = Upload(location, local.kind, local.name)
         return transfer.send(client, request, lambda _: pieces, progress, total, local.path)
 
 

@@ -6,12 +6,10 @@ from collections.abc import Generator, Iterator
 from typing import BinaryIO
 
 from runwatch.core.client.local_errors import explained, shown
-from runwatch.core.client.piping import Bulk
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.files import STAGING_PREFIX, FileKind, Member, Piece
 
 READ_SIZE = 2 << 20  # each read is a request; a larger one would not fit the socket's buffer
-SMALLEST_BULK = 1 << 20  # smaller files share a request
 
 
 def name_of(path: str) -> str | None:
@@ -24,16 +22,6 @@ def one_file(stream: BinaryIO, member: Member) -> Generator[Piece, None, None]:
     """To its end, unless the member has a size."""
     yield member
     yield from _contents(stream, member.size)
-
-
-def _local_file(file: BinaryIO, member: Member) -> Iterator[Piece | Bulk]:
-    yield member
-    status, left = os.fstat(file.fileno()), member.size
-    size = status.st_size if left is None else left
-    if size >= SMALLEST_BULK and stat.S_ISREG(status.st_mode):
-        yield Bulk(file, size)
-        left = None if left is None else left - file.tell()
-    yield from _contents(file, left)
 
 
 def _contents(stream: BinaryIO, left: int | None) -> Iterator[Piece]:
@@ -60,12 +48,12 @@ class Source:
             return self._status.st_size
         return sum(member.size or 0 for member in self._members())
 
-    def pieces(self) -> Generator[Piece | Bulk, None, None]:
+    def pieces(self) -> Generator[Piece, None, None]:
         for member in self._members():
             if member.kind is FileKind.FILE:
                 path = self._path_of(member.path)
                 with explained("read", path), open(path, "rb", buffering=0) as file:
-                    yield from _local_file(file, member)
+                    yield from one_file(file, member)
             else:
                 yield member
 

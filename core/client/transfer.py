@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from runwatch.core.client.blocking import Client
-from runwatch.core.client.piping import Bulk, Spout
 from runwatch.core.model.errors import RunwatchError, SupervisorUnavailable
 from runwatch.core.model.files import (
     Copied,
@@ -32,10 +31,6 @@ class Transfer:
         admitted = self._tree.admit(pieces)
         self._report()
         return admitted
-
-    def admit_contents(self, size: int) -> None:
-        self._tree.admit_contents(size)
-        self._report()
 
     def copied(self, local_path: str | None) -> Copied:
         tree = self._tree
@@ -81,7 +76,7 @@ def receiving(client: Client, request: Download, progress: Progress | None = Non
 def send(
     client: Client,
     request: Upload,
-    read: Callable[[FileKind], Iterator[Piece | Bulk]],
+    read: Callable[[FileKind], Iterator[Piece]],
     progress: Progress | None = None,
     total: int | None = None,
     local_path: str | None = None,
@@ -89,38 +84,28 @@ def send(
     with closing(client.stream(request)) as replies:
         opened = next(replies)
         outgoing = Transfer(opened, total, progress)
-        spout = Spout(client.paths.pipes_dir / opened.upload if opened.has_pipe else None)
         try:
-            for batch, bulk, last in _batches(read(opened.kind), spout):
-                write = WriteUpload(opened.upload, outgoing.admit(batch), last, bulk.size if bulk else 0)
-                if not client.call(write):
+            for batch, last in _batches(read(opened.kind)):
+                if not client.call(WriteUpload(opened.upload, outgoing.admit(batch), last)):
                     next(replies, None)  # which raises the reason
                     raise RunwatchError("the upload ended early, for no known reason; try again")
-                for size in spout.pour(bulk) if bulk else ():
-                    outgoing.admit_contents(size)
         except SupervisorUnavailable:
             raise _supervisor_stopped() from None
-        finally:
-            spout.close()
         next(replies, None)  # it ends once the copy is in place
     return outgoing.copied(local_path)
 
 
-def _batches(pieces: Iterator[Piece | Bulk], spout: Spout) -> Iterator[tuple[list[Piece], Bulk | None, bool]]:
-    """Each with what follows it through the pipe, and whether it is the last."""
+def _batches(pieces: Iterator[Piece]) -> Iterator[tuple[list[Piece], bool]]:
+    """Group pieces into requests, and yield each with whether it is the last."""
     batch: list[Piece] = []
     weight = 0
     for piece in pieces:
-        bulk = None
-        if not isinstance(piece, Bulk):
-            batch.append(piece)
-            weight += MEMBER_BYTES if isinstance(piece, Member) else len(piece)
-        elif spout.ready():
-            bulk = piece
-        if bulk or weight >= BATCH_BYTES:
-            yield batch, bulk, False
+        batch.append(piece)
+        weight += MEMBER_BYTES if isinstance(piece, Member) else len(piece)
+        if weight >= BATCH_BYTES:
+            yield batch, False
             batch, weight = [], 0
-    yield batch, None, True
+    yield batch, True
 
 
 def _supervisor_stopped() -> SupervisorUnavailable:

@@ -17,7 +17,6 @@ from typing import IO, NamedTuple
 from msgspec.structs import replace
 
 from runwatch.core.files.accounts import account_of
-from runwatch.core.files.pipes import Pipe
 from runwatch.core.files.place import DISK_FULL, Place
 from runwatch.core.files.reader import Ended
 from runwatch.core.files.script import CannotRun
@@ -49,8 +48,6 @@ class _Write(NamedTuple):
 
 
 class StagedHere:
-    takes_pipe = False
-
     def __init__(
         self, place: Place, kind: FileKind, survey: Survey, owner: Owner, spool: IO[bytes], folder: Path
     ) -> None:
@@ -58,12 +55,8 @@ class StagedHere:
         self._survey, self._owner, self._spool, self._folder = survey, owner, spool, folder
         self._kept: list[_Kept] = []
 
-    async def fill(self, writes: AsyncGenerator[WriteUpload], pipe: Pipe | None) -> None:
+    async def fill(self, writes: AsyncGenerator[WriteUpload]) -> None:
         async for write in writes:
-            if write.piped:
-                raise InvalidInput(
-                    "this upload has no pipe, so nothing was copied; send its contents as pieces"
-                )
             try:
                 await asyncio.to_thread(self._keep, self.tree.admit(write.pieces))
             except OSError as error:

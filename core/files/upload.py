@@ -13,26 +13,23 @@ from typing import cast
 
 from runwatch.core.files.forms import Form, OneFile, Walk, opening, stamp
 from runwatch.core.files.outside_upload import StagedHere, staging_here
-from runwatch.core.files.pipes import Pipe
 from runwatch.core.files.place import Place
 from runwatch.core.files.reader import Ended
 from runwatch.core.files.script import CannotRun, Script, running
-from runwatch.core.model.errors import HostUnreachable, InvalidInput
+from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.files import STAGING_PREFIX, CopyValidator, FileKind, Upload, WriteUpload
 from runwatch.core.model.tar import TarWriter
 
 
 class Staged:
-    takes_pipe = True
-
     def __init__(self, guard: Script, receiver: Script, kind: FileKind, folder: bytes, has_tar: bool) -> None:
         self.place, self.tree = guard.place, CopyValidator(kind)
         self._guard, self._receiver, self._folder = guard, receiver, folder
         self._all_sent = False
         self._form: Form = OneFile() if kind is FileKind.FILE else TarWriter(b"item") if has_tar else Walk()
 
-    async def fill(self, writes: AsyncGenerator[WriteUpload], pipe: Pipe | None) -> None:
-        feeding = asyncio.create_task(self._feed(writes, pipe))
+    async def fill(self, writes: AsyncGenerator[WriteUpload]) -> None:
+        feeding = asyncio.create_task(self._feed(writes))
         answer = asyncio.create_task(self._receiver.expect("received"))
         try:
             await asyncio.wait([feeding, answer], return_when=asyncio.FIRST_COMPLETED)
@@ -56,7 +53,7 @@ class Staged:
         await self._guard.process.write(f"{self.tree.size} {mode} {time}\n".encode())
         await self._guard.expect("placed")
 
-    async def _feed(self, writes: AsyncGenerator[WriteUpload], pipe: Pipe | None) -> None:
+    async def _feed(self, writes: AsyncGenerator[WriteUpload]) -> None:
         receiver = self._receiver
         with suppress(HostUnreachable):  # the receiver has ended, and its answer says why
             await receiver.process.write(opening(self._form, self._folder))
@@ -66,20 +63,11 @@ class Staged:
                 alone = len(admitted) == 1 and isinstance(admitted[0], memoryview)
                 if data := cast(bytes, admitted[0]) if alone else self._form.pack(admitted):
                     await receiver.process.write(data)
-                if write.piped:
-                    await self._pass_on(write.piped, pipe)
             self.tree.check_whole()
             self._all_sent = True
             if ending := self._form.ending():
                 await receiver.process.write(ending)
             await receiver.process.close_stdin()
-
-    async def _pass_on(self, size: int, pipe: Pipe | None) -> None:
-        if not pipe:
-            raise InvalidInput("this upload has no pipe, so nothing was copied; send its contents as pieces")
-        self.tree.check_room(size)  # beforehand, or what is too much would pass for the next entry
-        async for count in pipe.pass_on(size, self._receiver.process):
-            self.tree.admit_contents(count)
 
 
 @asynccontextmanager

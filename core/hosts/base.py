@@ -1,7 +1,6 @@
 """What every kind of host offers. Nothing above this package asks which kind it has."""
 
 import asyncio
-import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import NamedTuple, Self
@@ -118,10 +117,6 @@ class Process(ABC):
     @abstractmethod
     async def write(self, data: bytes) -> None:
         """Waits while the process does not read. Raises HostUnreachable once nothing more can be sent."""
-
-    async def pour(self, pipe: int, size: int) -> None:
-        """As `write`, of so many bytes that a pipe holds already."""
-        await self.write(os.read(pipe, size))
 
     @abstractmethod
     async def close_stdin(self) -> None:

@@ -94,7 +94,6 @@ class CopyStarted(Struct, frozen=True, tag=True):
     kind: FileKind
     total: int | None = None  # of a download, where it is known; files may yet change
     upload: str = ""  # for WriteUpload
-    has_pipe: bool = False  # named as the upload, in Paths.pipes_dir
 
 
 class Download(Feed[CopyStarted | list[Piece]], frozen=True):
@@ -114,7 +113,6 @@ class Upload(Feed[CopyStarted], frozen=True):
     location: Location
     kind: FileKind | None = None  # None: a folder's contents where the path is a folder, else a file
     name: str | None = None  # what it is called, should the path be a folder to put it in
-    wants_pipe: bool = False
 
 
 class WriteUpload(Call[bool], frozen=True):
@@ -123,7 +121,6 @@ class WriteUpload(Call[bool], frozen=True):
     upload: str
     pieces: list[Piece]
     end: bool = False
-    piped: int = 0  # after the pieces, so many bytes of contents come through the pipe, unless it is closed
 
 
 class CopyValidator:
@@ -147,20 +144,16 @@ class CopyValidator:
                     self.skipped.append(piece.path.decode(errors="replace"))
                     continue
             else:
-                self.admit_contents(len(piece))
+                self._admit_contents(len(piece))
             admitted.append(piece)
         return admitted
 
-    def admit_contents(self, size: int) -> None:
-        self.check_room(size)
-        self.size += size
-
-    def check_room(self, size: int) -> None:
-        """For so many more bytes in the last file."""
+    def _admit_contents(self, size: int) -> None:
         if not (last := self._last) or last.kind is not FileKind.FILE:
             raise InvalidInput("the copy has contents that belong to no file, so nothing was copied")
         if last.size is not None and self.size + size - self._last_began > last.size:
             raise _resized(last)
+        self.size += size
 
     def check_whole(self) -> None:
         if not (last := self._last):

@@ -1,7 +1,6 @@
 """Receives the body of a request. A large one, as of an upload, goes straight into its own buffer."""
 
 import asyncio
-from functools import cache
 from typing import cast
 
 LARGE = 512 << 10
@@ -13,7 +12,6 @@ async def read_body(
     """A StreamReader copies each byte three times, which would be most of an upload's cost here."""
     if size < LARGE:
         return await reader.readexactly(size)
-    _keep_freed_memory()
     transport, loop = cast(asyncio.Transport, writer.transport), asyncio.get_running_loop()
     body, start = bytearray(size), await reader.read(size)  # all that the reader holds of it
     if transport.is_closing():
@@ -28,9 +26,3 @@ async def read_body(
             rest = rest[count:]
         transport.resume_reading()
     return body
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """Once it has freed a block this large, glibc stops returning each smaller one to the kernel."""
-    bytes(4 << 20)

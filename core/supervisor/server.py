@@ -10,7 +10,6 @@ from contextlib import suppress
 
 from runwatch.core import wire
 from runwatch.core.access import Caller
-from runwatch.core.files import pipes
 from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.runs import Prune
 from runwatch.core.model.settings import Retention
@@ -64,7 +63,6 @@ async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle:
     try:
         stale = await restore_check.run()
         spools.sweep(paths)
-        pipes.sweep(paths)
         with suppress(StorageFailed):  # it must start on a full disk too, and the next one tries again
             await services.database.write(audit.close_abandoned_shells, durable=False)
         await services.roster.load(restored=stale is Staleness.RESTORED)

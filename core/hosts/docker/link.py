@@ -1,9 +1,7 @@
 """One byte stream to an engine, over a socket, TLS or an SSH channel."""
 
 import asyncio
-import os
 import socket
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,7 +12,6 @@ from runwatch.core.hosts.messages import cause
 from runwatch.core.model.errors import HostFailed, HostUnreachable, Unsupported
 
 ROOMY = 2 << 20
-SIP = 64 << 10
 
 
 class Wire(Protocol):
@@ -113,9 +110,6 @@ class Link(asyncio.Protocol):
             if self.closed:
                 raise self.failure()
 
-    async def pour(self, pipe: int, size: int) -> None:
-        await self.send(os.read(pipe, size))
-
     def send_eof(self) -> None:
         if not self.closed and not self._sent_eof:
             self._sent_eof = True
@@ -156,19 +150,6 @@ class SocketLink(Link):
     async def send(self, data: bytes) -> None:
         self._make_room(len(data))
         await super().send(data)
-
-    async def pour(self, pipe: int, size: int) -> None:
-        """Without a copy, but for a little when that stops: `send` waits for room, or names the break."""
-        self._make_room(size)
-        while size := size - self._splice(pipe, size):
-            await self.send(data := os.read(pipe, min(size, SIP)))
-            size -= len(data)
-
-    def _splice(self, pipe: int, size: int) -> int:
-        if sys.platform == "linux" and self._drained.is_set() and not (self.closed or self._sent_eof):
-            with suppress(OSError):
-                return os.splice(pipe, self._socket.fileno(), size)
-        return 0
 
     def _make_room(self, size: int) -> None:
         """With room for a whole write, we are woken once for it. TCP sizes its own buffer."""

@@ -140,10 +140,6 @@ class DockerProcess(Process):
         self._end_may_be_lost &= not data
         await self._link.send(data)
 
-    async def pour(self, pipe: int, size: int) -> None:
-        self._end_may_be_lost &= not size
-        await self._link.pour(pipe, size)
-
     async def close_stdin(self) -> None:
         if not self._terminal:
             if self._end_may_be_lost:

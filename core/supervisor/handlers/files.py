@@ -3,11 +3,10 @@
 import asyncio
 import secrets
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing
 
 from runwatch.core.files import listing
 from runwatch.core.files.download import download
-from runwatch.core.files.pipes import named_pipe
 from runwatch.core.files.upload import staging
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.files import (
@@ -101,11 +100,8 @@ async def receive(session: Session, request: Upload) -> AsyncGenerator[CopyStart
             await copy.accept(staged.place.path, staged.tree)
             _inlets[key] = inlet
             try:
-                piped = request.wants_pipe and staged.takes_pipe
-                with named_pipe(paths, name) if piped else nullcontext() as pipe:
-                    target, kind = place.target.target, staged.tree.kind
-                    yield CopyStarted(target, staged.place.path, kind, upload=name, has_pipe=bool(pipe))
-                    await staged.fill(inlet.writes(), pipe)
+                yield Opened(place.target.target, staged.place.path, staged.tree.kind, upload=name)
+                await staged.fill(inlet.writes())
             finally:
                 _inlets.pop(key).close()
             # The target carries on from here whoever leaves, so the trail must wait for the outcome.

@@ -37,7 +37,7 @@ def test_a_broken_upload_of_a_file(far, fault):
 
 
 @pytest.mark.parametrize("fault", BREAKS)
-def test_a_broken_upload_through_the_pipe(far, fault, tmp_path):
+def test_a_broken_upload_of_a_large_file(far, fault, tmp_path):
     desk, (cause, error) = Desk(far), BREAKS[fault]
     desk.look("echo old >file")
     os.truncate(source := make(tmp_path, {"file": ""}) / "file", 1 << 30)
@@ -45,8 +45,6 @@ def test_a_broken_upload_through_the_pipe(far, fault, tmp_path):
         desk.up(source, "file", progress=once(lambda: cause(far), MIDWAY))
     until(lambda: desk.names() == ["file"], "the hidden folder to go")
     assert desk.look("cat file") == "old"
-    far.call(ListAudit())  # which starts the next supervisor
-    assert list(far.client.paths.pipes_dir.glob("*")) == []
 
 
 @pytest.mark.parametrize("fault", BREAKS)

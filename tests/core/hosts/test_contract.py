@@ -1,7 +1,6 @@
 """What base.py promises, on every kind of host."""
 
 import asyncio
-import hashlib
 import os
 import random
 import secrets
@@ -131,29 +130,6 @@ def test_streams_are_apart_and_the_exit_code_is_true(run, place):
 def test_bytes_go_in_and_come_out_exactly(run, place):
     data = random.Random(1).randbytes(6 << 20)
     assert run(execute(*place, "cat", stdin=data)) == (data, b"", 0)
-
-
-@by_every_link
-def test_bytes_poured_from_a_pipe_keep_their_place_among_those_written(run, place):
-    data, step = random.Random(2).randbytes(9_000_000), 15_000
-
-    async def scenario(pipe, inlet):
-        process = await place[0].spawn(place[1], ["sh", "-c", "sleep 0.3; sha256sum"])  # so the link fills
-        for start in range(0, len(data), step):
-            os.write(inlet, data[start : start + step - 1])
-            await process.pour(pipe, 1000)
-            await process.pour(pipe, step - 1001)
-            await process.write(data[start + step - 1 : start + step])
-        result = await finish(process)
-        os.write(inlet, b"late")
-        with pytest.raises(HostUnreachable):
-            await process.pour(pipe, 4)
-        return result.stdout.split()[0].decode()
-
-    with ExitStack() as stack:
-        for end in (ends := os.pipe()):
-            stack.callback(os.close, end)
-        assert run(scenario(*ends)) == hashlib.sha256(data).hexdigest()
 
 
 @by_every_link
