@@ -47,7 +47,7 @@ def withheld(permission: Permission, workspace: Workspace) -> str | None:
 
 class Membership(NamedTuple):
     credential: Credential
-    bound: ResolvedWorkspace
+    resolved: ResolvedWorkspace
 
 
 class Belonging(Protocol):
@@ -69,12 +69,12 @@ class Caller(Struct, frozen=True, kw_only=True):
     @classmethod
     def member(cls, membership: Membership, via: str) -> "Caller":
         """Registries are reached as the owner set the workspace up, whatever the caller's shell says."""
-        credential, bound = membership
+        credential, resolved = membership
         return cls(
             principal=credential.name,
             workspace=credential.workspace,
             via=via,
-            ambient=bound.ambient,
+            ambient=resolved.ambient,
             membership=membership,
         )
 
@@ -85,13 +85,13 @@ class Caller(Struct, frozen=True, kw_only=True):
     @property
     def permissions(self) -> frozenset[Permission]:
         if self.membership:
-            return permissions_of(self.role, self.membership.bound.workspace)
+            return permissions_of(self.role, self.membership.resolved.workspace)
         return frozenset(Permission if self.workspace is None else ())
 
     @property
     def audit_from(self) -> int:
         """Earlier entries under its workspace's name are of another workspace."""
-        return self.membership.bound.first_seq if self.membership else 0
+        return self.membership.resolved.first_seq if self.membership else 0
 
     def sees(self, thing: Belonging) -> bool:
         return self.workspace in (None, thing.workspace)
@@ -108,7 +108,7 @@ class Caller(Struct, frozen=True, kw_only=True):
         """As it is stored. A principal's name may be used again in another workspace."""
         return f"{self.workspace}/{key}" if key and self.workspace else key
 
-    def act(
+    def event(
         self,
         action: str,
         outcome: str = "done",
@@ -130,45 +130,49 @@ class Caller(Struct, frozen=True, kw_only=True):
             detail=detail,
         )
 
-    def act_on(self, run: Run, action: str, outcome: str, detail: str | None) -> AuditEvent:
+    def run_event(self, run: Run, action: str, outcome: str, detail: str | None) -> AuditEvent:
         """It goes into the trail of the run's workspace, though the owner did it."""
-        act = self.act(action, outcome, target=run.target, command=run.command, run_id=run.id, detail=detail)
-        return replace(act, workspace=run.workspace)
+        event = self.event(
+            action, outcome, target=run.target, command=run.command, run_id=run.id, detail=detail
+        )
+        return replace(event, workspace=run.workspace)
 
     @classmethod
-    def ending(cls, run: Run) -> AuditEvent:
+    def run_end_event(cls, run: Run) -> AuditEvent:
         caller = cls(principal=run.principal, workspace=run.workspace, via="supervisor")
-        return caller.act_on(run, "run.end", run.status.value, run.reason or f"exit status {run.exit_code}")
+        return caller.run_event(
+            run, "run.end", run.status.value, run.reason or f"exit status {run.exit_code}"
+        )
 
 
 logger = logging.getLogger(__name__)
 
 
-async def record(database: Database, act: AuditEvent, *, urgent: bool = False) -> None:
-    await database.write(lambda connection: audit.append(connection, act), urgent=urgent)
+async def record(database: Database, event: AuditEvent, *, urgent: bool = False) -> None:
+    await database.write(lambda connection: audit.append(connection, event), urgent=urgent)
 
 
-async def record_if_possible(database: Database, act: AuditEvent, *, urgent: bool = True) -> None:
+async def record_if_possible(database: Database, event: AuditEvent, *, urgent: bool = True) -> None:
     """For what has happened already, or must work on a full disk too."""
     try:
-        await record(database, act, urgent=urgent)
+        await record(database, event, urgent=urgent)
     except StorageFailed as error:
-        logger.error("%s (%s) has no audit entry: %s", act.action, act.target or act.detail, error)
+        logger.error("%s (%s) has no audit entry: %s", event.action, event.target or event.detail, error)
 
 
-async def record_refusal(database: Database, act: AuditEvent, error: RunwatchError) -> None:
+async def record_refusal(database: Database, event: AuditEvent, error: RunwatchError) -> None:
     """Once for each error, however many layers it passes."""
     if not error.audited:
         error.audited = True
         with suppress(StorageFailed):  # the caller is better served by the first error
-            await record(database, replace(act, outcome="refused", detail=error.message))
+            await record(database, replace(event, outcome="refused", detail=error.message))
 
 
 @asynccontextmanager
-async def refusals_recorded(database: Database, act: AuditEvent) -> AsyncIterator[None]:
-    """An error in the block is audited as a refusal of `act`, and passed on."""
+async def refusals_recorded(database: Database, event: AuditEvent) -> AsyncIterator[None]:
+    """An error in the block is audited as a refusal of `event`, and passed on."""
     try:
         yield
     except RunwatchError as error:
-        await record_refusal(database, act, error)
+        await record_refusal(database, event, error)
         raise

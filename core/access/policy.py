@@ -131,7 +131,7 @@ def authorize(caller: Caller, request: Request) -> None:
     action, needs, _ = rule_for(request)
     if needs in caller.permissions:
         return
-    workspace = caller.membership.bound.workspace if caller.membership else None
+    workspace = caller.membership.resolved.workspace if caller.membership else None
     if workspace and needs in BY_ROLE[caller.role]:
         raise NotAllowed(f"the workspace '{workspace.name}' {withheld(needs, workspace)}")
     least = next((f"an {role}" for role, has in BY_ROLE.items() if needs in has), "the owner")

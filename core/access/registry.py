@@ -60,9 +60,9 @@ class AccessRegistry:
 
     async def load(self, *, restored: bool) -> None:
         """Read the workspaces. A restore suspends them, even if a full disk kept that from being stored."""
-        for bound in await self._database.read(workspaces.every):
-            workspace = replace(bound.workspace, suspended=restored or bound.workspace.suspended)
-            self.workspaces[workspace.name] = replace(bound, workspace=workspace)
+        for resolved in await self._database.read(workspaces.every):
+            workspace = replace(resolved.workspace, suspended=restored or resolved.workspace.suspended)
+            self.workspaces[workspace.name] = replace(resolved, workspace=workspace)
         for credential, digest in await self._database.read(workspaces.credentials):
             self.credentials[credential.id], self._hashes[credential.id] = credential, digest
 
@@ -108,7 +108,7 @@ class AccessRegistry:
         self._agents[credential.id] = Membership(credential, built_in)
         return self.membership(credential.id)
 
-    def standing(self, principal: str, workspace: str) -> frozenset[Permission]:
+    def current_permissions(self, principal: str, workspace: str) -> frozenset[Permission]:
         """What they may do now, with whichever credential is still valid."""
         if principal == AGENT:
             own = self.workspaces.get(AGENT)
@@ -117,28 +117,28 @@ class AccessRegistry:
             )
         for credential_id in [one.id for one in self.unrevoked(principal)]:
             with suppress(NotAuthenticated):
-                credential, bound = self.membership(credential_id)
+                credential, resolved = self.membership(credential_id)
                 if credential.workspace == workspace:
-                    return permissions_of(credential.role, bound.workspace)
+                    return permissions_of(credential.role, resolved.workspace)
         return frozenset()
 
     def membership(self, credential_id: str) -> Membership:
         """As it is now."""
         if agent := self._agents.get(credential_id):
-            return agent._replace(bound=self.workspaces.get(AGENT, agent.bound))
+            return agent._replace(resolved=self.workspaces.get(AGENT, agent.resolved))
         credential = self.credentials[credential_id]
         what = f"the {'token' if credential.kind is CredentialKind.TOKEN else 'SSH key'} of {credential.name}"
         if credential.revoked_at or credential.workspace not in self.workspaces:
             raise NotAuthenticated(f"{what} was revoked; ask the owner for another")
         if credential.expires_at and credential.expires_at <= datetime.now(UTC):
             raise NotAuthenticated(f"{what} has expired; ask the owner for another")
-        bound = self.workspaces[credential.workspace]
-        if bound.workspace.suspended:
+        resolved = self.workspaces[credential.workspace]
+        if resolved.workspace.suspended:
             raise NotAuthenticated(
                 "the server's state was restored from a copy, so this workspace is suspended;"
                 f" ask the owner to run `runwatch workspace resume {credential.workspace}`"
             )
-        return Membership(credential, bound)
+        return Membership(credential, resolved)
 
     async def outlast(self, membership: Membership) -> Membership:
         """Waits until it has changed. Raises NotAuthenticated once it has ended."""
@@ -150,24 +150,24 @@ class AccessRegistry:
                     await self._changed.wait()
         return now
 
-    async def put_workspace(self, bound: ResolvedWorkspace, act: AuditEvent) -> None:
+    async def put_workspace(self, resolved: ResolvedWorkspace, event: AuditEvent) -> None:
         def write(connection: sqlite3.Connection) -> ResolvedWorkspace:
-            audit.append(connection, act)
-            return workspaces.put(connection, bound)
+            audit.append(connection, event)
+            return workspaces.put(connection, resolved)
 
-        self.workspaces[bound.workspace.name] = await self._database.write(write)
+        self.workspaces[resolved.workspace.name] = await self._database.write(write)
         self._announce()
 
-    async def add_credential(self, credential: Credential, digest: str, act: AuditEvent) -> None:
+    async def add_credential(self, credential: Credential, digest: str, event: AuditEvent) -> None:
         def write(connection: sqlite3.Connection) -> None:
             workspaces.put_credential(connection, credential, digest)
-            audit.append(connection, act)
+            audit.append(connection, event)
 
         await self._database.write(write)
         self.credentials[credential.id], self._hashes[credential.id] = credential, digest
 
     async def revoke(
-        self, credentials: list[Credential], act: AuditEvent, workspace: str | None = None
+        self, credentials: list[Credential], event: AuditEvent, workspace: str | None = None
     ) -> None:
         """With `workspace`, that goes too. It takes effect first, and whatever can be stored is."""
         revoked = [replace(one, revoked_at=datetime.now(UTC)) for one in credentials]
@@ -181,17 +181,17 @@ class AccessRegistry:
             if workspace:
                 workspaces.delete(connection, workspace)
 
-        await self._write_whatever_can_be(write, act)
+        await self._write_whatever_can_be(write, event)
 
-    async def _write_whatever_can_be(self, change: Query[None], act: AuditEvent) -> None:
+    async def _write_whatever_can_be(self, change: Query[None], event: AuditEvent) -> None:
         def both(connection: sqlite3.Connection) -> None:
             change(connection)
-            audit.append(connection, act)
+            audit.append(connection, event)
 
         try:
             await self._database.write(both, urgent=True)
         except StorageFailed as error:
-            logger.error("%s (%s) has no audit entry: %s", act.action, act.detail, error)
+            logger.error("%s (%s) has no audit entry: %s", event.action, event.detail, error)
             try:
                 await self._database.write(change, urgent=True)
             except StorageFailed:

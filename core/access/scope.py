@@ -27,10 +27,10 @@ class WorkspaceScope(Reach):
     includes_servers = False
 
     def __init__(
-        self, registry: HostRegistry, bound: ResolvedWorkspace, has_sandbox: Callable[[str], bool]
+        self, registry: HostRegistry, resolved: ResolvedWorkspace, has_sandbox: Callable[[str], bool]
     ) -> None:
-        super().__init__(registry, bound.ambient)
-        self._bound, self._has_sandbox = bound, has_sandbox
+        super().__init__(registry, resolved.ambient)
+        self._bound, self._has_sandbox = resolved, has_sandbox
 
     async def visible(self) -> list[Host]:
         return self._hosts()
@@ -110,12 +110,12 @@ BROKEN_SETTINGS = "the server's settings have a mistake; ask its owner to run `r
 _OTHER_NAME = re.compile(r", being the same engine as '[\w.-]+'")
 
 
-def redact_message(message: str, bound: ResolvedWorkspace, folders: Iterable[Path] = ()) -> str:
+def redact_message(message: str, resolved: ResolvedWorkspace, folders: Iterable[Path] = ()) -> str:
     """Return a message with no address of a host, no path of the server and no host of another's."""
     message = _OTHER_NAME.sub("", without_connection_detail(message))
-    private = {str(folder) for folder in folders} | {bound.ambient.env.get("HOME", "")}
+    private = {str(folder) for folder in folders} | {resolved.ambient.env.get("HOME", "")}
     servers = set()
-    for endpoint in bound.endpoints.values():
+    for endpoint in resolved.endpoints.values():
         private |= {endpoint.url, endpoint.url.partition("://")[2]}
         private |= {path for path in (endpoint.ssh_config, endpoint.identity, endpoint.tls_dir) if path}
         private |= set((endpoint.kubeconfig or "").split(":"))
@@ -123,16 +123,16 @@ def redact_message(message: str, bound: ResolvedWorkspace, folders: Iterable[Pat
             servers.add(parse_url(endpoint.url).host)
     for text in sorted((text for text in private if "/" in text[1:] or "@" in text), key=len, reverse=True):
         message = message.replace(text, "…")
-    for server in servers - bound.endpoints.keys():
+    for server in servers - resolved.endpoints.keys():
         if "." in server or ":" in server:  # a single word could as well be a container's name
             message = re.sub(rf"(?<![\w.]){re.escape(server)}(:\d+)?(?!\w)", "…", message)
     return message
 
 
-def redact_reply(reply: Any, bound: ResolvedWorkspace, folders: Iterable[Path]) -> Any:
+def redact_reply(reply: Any, resolved: ResolvedWorkspace, folders: Iterable[Path]) -> Any:
     """Return a reply whose accounts of failures are scrubbed, at any depth. The owner's stay whole."""
     if isinstance(reply, list | tuple):
-        return type(reply)(redact_reply(item, bound, folders) for item in reply)
+        return type(reply)(redact_reply(item, resolved, folders) for item in reply)
     if not isinstance(reply, Struct):
         return reply
     changes: dict[str, object] = {}
@@ -140,11 +140,11 @@ def redact_reply(reply: Any, bound: ResolvedWorkspace, folders: Iterable[Path]) 
         if not (value := getattr(reply, name)):
             continue
         if name == "unreached":
-            changes[name] = {host: redact_message(why, bound, folders) for host, why in value.items()}
+            changes[name] = {host: redact_message(why, resolved, folders) for host, why in value.items()}
         elif isinstance(value, str) and _tells_of_failure(reply, name):
-            changes[name] = redact_message(value, bound, folders)
+            changes[name] = redact_message(value, resolved, folders)
         elif isinstance(value, Struct | list | tuple):
-            changes[name] = redact_reply(value, bound, folders)
+            changes[name] = redact_reply(value, resolved, folders)
     return replace(reply, **changes) if changes else reply
 
 
@@ -154,17 +154,17 @@ def _tells_of_failure(record: Struct, field: str) -> bool:
     return field in ("reason", "no_runner", "ended")
 
 
-def redact_error(error: RunwatchError, bound: ResolvedWorkspace, folders: Iterable[Path]) -> RunwatchError:
+def redact_error(error: RunwatchError, resolved: ResolvedWorkspace, folders: Iterable[Path]) -> RunwatchError:
     if isinstance(error, InvalidSettings):
         return InvalidSettings(BROKEN_SETTINGS)
     kind = HostUnreachable if isinstance(error, HostUnreachable) else type(error)  # none asks to trust a key
     details = {name: value for name, value in error.details.items() if name in ("field", "state")}
-    return kind(redact_message(error.message, bound, folders), **details)
+    return kind(redact_message(error.message, resolved, folders), **details)
 
 
-def redact_settings(settings: Settings, bound: ResolvedWorkspace | None) -> Settings:
+def redact_settings(settings: Settings, resolved: ResolvedWorkspace | None) -> Settings:
     """Nobody is sent a secret's value. A workspace gets what its dashboard and its forms need."""
-    if not bound:
+    if not resolved:
         hidden = {
             name: replace(grants, secrets=dict.fromkeys(grants.secrets, ""))
             for name, grants in settings.workspaces.items()
@@ -173,15 +173,15 @@ def redact_settings(settings: Settings, bound: ResolvedWorkspace | None) -> Sett
             name: replace(tool, env=dict.fromkeys(tool.env, "")) for name, tool in settings.tools.items()
         }
         return replace(settings, workspaces=hidden, tools=tools)
-    own = workspace_settings(settings, bound)
+    own = workspace_settings(settings, resolved)
     return Settings(
         sandboxes=own.sandboxes, flavors=own.flavors, gateway=own.gateway, dashboard=own.dashboard
     )
 
 
-def workspace_settings(settings: Settings, bound: ResolvedWorkspace) -> Settings:
+def workspace_settings(settings: Settings, resolved: ResolvedWorkspace) -> Settings:
     """With the workspace's defaults and limits for sandboxes in place of the server's."""
-    workspace, defaults = bound.workspace, settings.sandboxes
+    workspace, defaults = resolved.workspace, settings.sandboxes
     longest = min(workspace.max_ttl_ms or defaults.max_ttl, defaults.max_ttl)
     sandboxes = replace(
         defaults,

@@ -140,7 +140,7 @@ class Toolbox:
 
     async def call(self, message_id: str, name: str, arguments: dict[str, Any]) -> Outcome:
         database, label = self._outside.database, f"call {message_id}"
-        act = self._caller.act(
+        event = self._caller.event(
             ACTION,
             "accepted",
             target=self._run.target,
@@ -148,7 +148,7 @@ class Toolbox:
             run_id=self._run.id,
             detail=label,
         )
-        async with refusals_recorded(database, act):
+        async with refusals_recorded(database, event):
             if self._context.live.run.stopping:
                 raise NotAllowed("its run is being stopped")
             if name not in (names := [tool["name"] for tool in self.listing()]):
@@ -158,14 +158,14 @@ class Toolbox:
                 raise Conflict(
                     "runwatch was restarted during this call, which may have taken effect; check first"
                 )
-            await record(database, act)
+            await record(database, event)
         outcome, ending = None, ("cancelled", label)
         try:
             outcome = await (self._run_tool(tool, arguments) if tool else self._expose(arguments))
             ending = ("failed", f"{label}: {outcome.failure}") if outcome.failure else ("done", label)
         finally:
             await asyncio.shield(
-                record_if_possible(database, replace(act, outcome=ending[0], detail=ending[1]))
+                record_if_possible(database, replace(event, outcome=ending[0], detail=ending[1]))
             )
         return outcome
 

@@ -262,7 +262,7 @@ class PreviewManager:
         await self._save(live.saved)
         try:
             detail = f"{_described(preview)}, through {preview.relay}"
-            await record(self._database, caller.act("preview.open", target=preview.target, detail=detail))
+            await record(self._database, caller.event("preview.open", target=preview.target, detail=detail))
         except StorageFailed:
             await self._save()
             raise
@@ -294,8 +294,8 @@ class PreviewManager:
     async def _note_closed(self, preview: Preview, caller: Caller | None, why: str | None) -> None:
         caller = caller or Caller(principal=preview.principal, workspace=preview.workspace, via="supervisor")
         detail = _described(preview) + (f", as {why}" if why else "")
-        act = caller.act("preview.close", target=preview.target, detail=detail)
-        await record_if_possible(self._database, act)
+        event = caller.event("preview.close", target=preview.target, detail=detail)
+        await record_if_possible(self._database, event)
         self._open.pop(preview.id, None)
         self._announce()
         try:

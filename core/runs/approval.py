@@ -69,25 +69,25 @@ class Approval:
         if not self._live.placement.input_ended:
             await stdin.write(self, WriteInput(self._live.id, 0, self._input(), end=True))
 
-    async def approve(self, principal: str, act: AuditEvent) -> None:
+    async def approve(self, principal: str, event: AuditEvent) -> None:
         async with self._deciding:
             self.require_open()
             await self._live.commit(
-                act,
+                event,
                 status=Status.QUEUED,
                 approved_by=principal,
-                approval_reason=act.detail or None,
+                approval_reason=event.detail or None,
                 reason=None,
             )
 
-    async def deny(self, reason: str, act: AuditEvent | None = None) -> None:
+    async def deny(self, reason: str, event: AuditEvent | None = None) -> None:
         live = self._live
         async with self._deciding:
-            if act:
+            if event:
                 self.require_open()
             if live.status is Status.WAITING and not live.placement.denial:
                 live.placement = replace(live.placement, denial=reason)
-                await live.save(act)
+                await live.save(event)
                 live.notify()
 
     def require_open(self) -> None:

@@ -105,19 +105,19 @@ class LiveRun:
         run, placement = self.run, self.placement
         await self._database.write(lambda connection: runs.update(connection, run, placement))
 
-    async def commit(self, act: audit.AuditEvent, **changes: Any) -> None:
+    async def commit(self, event: audit.AuditEvent, **changes: Any) -> None:
         """For what must not happen unless it is stored, with its audit entry."""
         run, placement = replace(self.run, **changes), self.placement
 
         def write(connection: sqlite3.Connection) -> None:
             runs.update(connection, run, placement)
-            audit.append(connection, act)
+            audit.append(connection, event)
 
         await self._database.write(write)
         self.show(**changes)
 
     async def save(
-        self, act: audit.AuditEvent | None = None, *, durable: bool = True, **changes: Any
+        self, event: audit.AuditEvent | None = None, *, durable: bool = True, **changes: Any
     ) -> None:
         """For what has happened already, and so must not fail for want of a disk."""
         self.placement = replace(self.placement, attached=self.spill.wanted)
@@ -125,8 +125,8 @@ class LiveRun:
 
         def write(connection: sqlite3.Connection) -> None:
             runs.update(connection, run, placement)
-            if act:
-                audit.append(connection, act)
+            if event:
+                audit.append(connection, event)
 
         try:
             await self._database.write(write, durable=durable, urgent=True)
@@ -141,10 +141,12 @@ class LiveRun:
                 durable=False, status=Status.RUNNING, started_at=time or datetime.now(UTC), reason=None
             )
 
-    async def request_stop(self, cause: StopCause, reason: str, act: audit.AuditEvent | None = None) -> None:
+    async def request_stop(
+        self, cause: StopCause, reason: str, event: audit.AuditEvent | None = None
+    ) -> None:
         if not self.placement.stop_cause:
             self.placement = replace(self.placement, stop_cause=cause, stop_reason=reason)
-        await self.save(act, stopping=True)
+        await self.save(event, stopping=True)
         self.notify()
 
     async def finish(self, ending: Ending) -> None:
@@ -186,7 +188,7 @@ class LiveRun:
     async def _commit_ending(self, run: Run) -> bool:
         def write(connection: sqlite3.Connection) -> None:
             if runs.update(connection, run, self.placement, self.recorder.size):
-                audit.append(connection, Caller.ending(run))
+                audit.append(connection, Caller.run_end_event(run))
 
         try:
             await self._database.write(write, urgent=True)

@@ -55,7 +55,7 @@ class Rescue:
             await kept.adopt_times(replace(kept.sandbox, expires_at=kept.sandbox.max_expires_at))
             await kept.expect_incarnation("")
             await kept.save(
-                self._caller.act("sandbox.extend", target=kept.sandbox.target, detail=kept.work_note)
+                self._caller.event("sandbox.extend", target=kept.sandbox.target, detail=kept.work_note)
             )
             kept.stirred.set()
             return False
@@ -73,7 +73,7 @@ class Rescue:
 
     async def _save(self) -> None:
         kept = self._kept
-        if not (run_ids := kept.plan.overdue_runs):
+        if not (run_ids := kept.internals.overdue_runs):
             return
         snapshot = await self._snapshot(run_ids[-1])
         await self._database.write(lambda db: runs.set_snapshot(db, run_ids, snapshot.id), urgent=True)
@@ -92,13 +92,13 @@ class Rescue:
                 return snapshot
         if Capability.SNAPSHOTS not in kept.host.capabilities:
             raise Unsupported(f"'{kept.host.name}' has no snapshots")
-        act = self._caller.act("snapshot.take", target=sandbox.target, run_id=run_id)
-        async with refusals_recorded(self._database, act):
+        event = self._caller.event("snapshot.take", target=sandbox.target, run_id=run_id)
+        async with refusals_recorded(self._database, event):
             return await self._snapshots.take(
                 self._caller,
                 kept.host,
                 sandbox,
-                kept.plan.target_id or "",
+                kept.internals.target_id or "",
                 run_id,
                 expires_at=datetime.now(UTC) + KEPT_FOR,
             )
@@ -131,7 +131,7 @@ class Lifecycle:
         self._snapshots, self._rescue = snapshots, Rescue(kept, occupancy, snapshots, database)
         self._kept, self._pool, self._occupancy, self._recovered = kept, pool, occupancy, recovered
         self._touched_host = recovered
-        self._cut_off = recovered and not kept.plan.target_id
+        self._cut_off = recovered and not kept.internals.target_id
 
     async def lead(self) -> None:
         kept = self._kept
@@ -144,22 +144,26 @@ class Lifecycle:
         except Exception as error:
             kept.failure = self._explained(error)
             await kept.doom(SandboxState.FAILED, kept.failure.message)
-        if kept.plan.fate is SandboxState.EXPIRED:
+        if kept.internals.fate is SandboxState.EXPIRED:
             await self._rescue.note_runs()
-        if self._lived or kept.plan.fate is not SandboxState.FAILED:  # a failure is for its run to report
+        if (
+            self._lived or kept.internals.fate is not SandboxState.FAILED
+        ):  # a failure is for its run to report
             await self._occupancy.cancel(kept.id, f"its sandbox is gone: {kept.sandbox.reason}")
         if self._touched_host:
             await self._remove()
-        if kept.plan.fate is SandboxState.EXPIRED and kept.plan.overdue_runs and kept.work_note:
+        if kept.internals.fate is SandboxState.EXPIRED and kept.internals.overdue_runs and kept.work_note:
             kept.sandbox = replace(kept.sandbox, reason=f"{kept.sandbox.reason}; {kept.work_note}")
         sandbox = kept.sandbox
         caller = Caller(principal=sandbox.principal, workspace=sandbox.workspace, via="supervisor")
         detail = f"{kept.id}: {sandbox.reason}"
-        await kept.bury(caller.act("sandbox.end", str(kept.plan.fate), target=sandbox.target, detail=detail))
+        await kept.bury(
+            caller.event("sandbox.end", str(kept.internals.fate), target=sandbox.target, detail=detail)
+        )
 
     @property
     def _lived(self) -> bool:
-        return self._kept.plan.target_id is not None
+        return self._kept.internals.target_id is not None
 
     def _explained(self, error: Exception) -> RunwatchError:
         if isinstance(error, RunwatchError):
@@ -170,7 +174,7 @@ class Lifecycle:
     async def _keep_firewall_current(self) -> None:
         kept = self._kept
         while kept.sandbox.public_only:
-            await kept.until(lambda: kept.state is SandboxState.RUNNING and not kept.plan.fate)
+            await kept.until(lambda: kept.state is SandboxState.RUNNING and not kept.internals.fate)
             try:
                 await kept.host.sandboxes.update_firewall(kept.sandbox)
             except RunwatchError as error:  # the filter that it has stays in force
@@ -179,7 +183,7 @@ class Lifecycle:
 
     async def _create(self) -> None:
         kept = self._kept
-        ambient = replace(kept.plan.ambient, env=kept.creators_variables | kept.plan.ambient.env)
+        ambient = replace(kept.internals.ambient, env=kept.creators_variables | kept.internals.ambient.env)
         kept.creators_variables = {}
         for delay in backoff():
             try:
@@ -199,13 +203,13 @@ class Lifecycle:
                 await asyncio.sleep(delay)
 
     async def _notice_doom(self) -> None:
-        await self._kept.until(lambda: self._kept.plan.fate)
+        await self._kept.until(lambda: self._kept.internals.fate)
         raise _CalledOff
 
     async def _start(self, image_id: str | None) -> None:
         """It counts as running once a command has answered, in it or in an earlier one just like it."""
         kept, sandbox = self._kept, self._kept.sandbox
-        kind = (kept.plan.endpoint, image_id, sandbox.memory_bytes, sandbox.processes, sandbox.volumes)
+        kind = (kept.internals.endpoint, image_id, sandbox.memory_bytes, sandbox.processes, sandbox.volumes)
         self._touched_host = True
         target_id = await kept.host.sandboxes.create(sandbox)
         async with background_tasks(self._notice_doom()):
@@ -246,7 +250,7 @@ class Lifecycle:
         """Its life counts from its start, however long the image took."""
         kept, sandbox = self._kept, self._kept.sandbox
         self._cut_off, delay = False, born - sandbox.created_at
-        kept.plan = replace(kept.plan, target_id=target_id)
+        kept.internals = replace(kept.internals, target_id=target_id)
         await kept.announce(
             state=SandboxState.RUNNING,
             reason=None,
@@ -260,7 +264,7 @@ class Lifecycle:
         for delay in backoff():
             try:
                 await self._let_work_end()
-                if kept.plan.fate is SandboxState.EXPIRED:
+                if kept.internals.fate is SandboxState.EXPIRED:
                     await self._rescue.save_before_removal()
                 await kept.host.sandboxes.remove(kept.sandbox, unused=not self._lived)
                 if not self._cut_off:
@@ -283,8 +287,8 @@ class Lifecycle:
         with suppress(TimeoutError):
             async with asyncio.timeout(SNAPSHOT_SECONDS):
                 await self._snapshots.await_taken(kept.id)
-        if kept.plan.target_id and self._occupancy.under_way(kept.id):
-            inspection = await kept.host.inspect(kept.plan.target_id)
+        if kept.internals.target_id and self._occupancy.under_way(kept.id):
+            inspection = await kept.host.inspect(kept.internals.target_id)
             if inspection and inspection.state is TargetState.RUNNING:
                 await self._occupancy.await_endings(kept.id)
 
@@ -303,26 +307,26 @@ def state_of(state: TargetState) -> SandboxState:
 
 
 async def keep_until_doomed(kept: LiveSandbox, pool: RunnerPool, occupancy: RunIndex, rescue: Rescue) -> None:
-    while not kept.plan.fate:
+    while not kept.internals.fate:
         ended = {live.id for live in occupancy.runs(kept.id) if live.placement.outcome}
         await look(kept)
-        if (kept.restarted or _until(kept.sandbox.expires_at) <= NEAR_SECONDS) and not kept.plan.fate:
+        if (kept.restarted or _until(kept.sandbox.expires_at) <= NEAR_SECONDS) and not kept.internals.fate:
             await _judge(kept, pool, occupancy, rescue)
         if ended:
             kept.judged = ended
             kept.notify()
         left, most = _until(kept.sandbox.expires_at), _until(kept.sandbox.max_expires_at)
-        if not kept.plan.fate:
+        if not kept.internals.fate:
             next_look = left - NEAR_SECONDS if left > NEAR_SECONDS else left if left > 0 else NEAR_SECONDS
             await pause(kept, max(0.01, min(next_look, most, LOOK_SECONDS)))
 
 
 async def look(kept: LiveSandbox) -> None:
     """Brings its state up to date."""
-    if not kept.plan.target_id or kept.plan.fate:
+    if not kept.internals.target_id or kept.internals.fate:
         return
     try:
-        inspection = await kept.host.inspect(kept.plan.target_id)
+        inspection = await kept.host.inspect(kept.internals.target_id)
         stopped = not inspection or inspection.state not in STATES
         if inspection and stopped:
             await _recall_extension(kept)
@@ -331,7 +335,7 @@ async def look(kept: LiveSandbox) -> None:
         return
     if stopped and _until(kept.sandbox.expires_at) <= 0:
         await kept.doom(SandboxState.EXPIRED, TIME_UP)
-    elif stopped and (fate := kept.host.fate(kept.plan.target_id)):
+    elif stopped and (fate := kept.host.fate(kept.internals.target_id)):
         await kept.doom(SandboxState.REMOVED, fate)
     elif not inspection:
         await kept.doom(SandboxState.REMOVED, "it was removed from elsewhere")
@@ -341,7 +345,7 @@ async def look(kept: LiveSandbox) -> None:
     else:
         kept.incarnation = inspection.incarnation
         kept.show(state=STATES[inspection.state], reason=None)
-        if kept.plan.incarnation is None:
+        if kept.internals.incarnation is None:
             await kept.expect_incarnation(inspection.incarnation)
         elif kept.restarted:
             kept.stirred.set()
@@ -358,7 +362,7 @@ async def read_deadline(
         reading = await deadline.ask(
             pool,
             kept.host,
-            kept.plan.target_id or "",
+            kept.internals.target_id or "",
             more_ms=more_ms,
             hold_ms=hold_ms,
             restore=kept.sandbox if restarted else None,
@@ -401,7 +405,7 @@ async def _judge(kept: LiveSandbox, pool: RunnerPool, occupancy: RunIndex, rescu
 
 async def _recall_extension(kept: LiveSandbox) -> None:
     """Another machine may have extended it, which a first process forgets when it stops."""
-    recalled = await kept.host.sandboxes.recall(kept.plan.target_id or "")
+    recalled = await kept.host.sandboxes.recall(kept.internals.target_id or "")
     if recalled and recalled.expires_at > kept.sandbox.expires_at:
         await kept.adopt_times(replace(kept.sandbox, expires_at=recalled.expires_at))
 

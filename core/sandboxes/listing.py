@@ -59,7 +59,7 @@ class SandboxLister:
             await asyncio.wait([following])
 
     def _own(self) -> list[LiveSandbox]:
-        return [kept for kept in self._manager.kept.values() if self._caller.sees(kept.sandbox)]
+        return [kept for kept in self._manager.live.values() if self._caller.sees(kept.sandbox)]
 
     def _all(self, host: Host | None) -> list[Sandbox]:
         own = self._own()
@@ -67,7 +67,7 @@ class SandboxLister:
         found |= {
             kept.id: replace(kept.sandbox, reason=kept.obstacle.message) if kept.obstacle else kept.sandbox
             for kept in own
-            if not kept.state.gone and (not host or same_place(kept.plan.endpoint, host.endpoint))
+            if not kept.state.gone and (not host or same_place(kept.internals.endpoint, host.endpoint))
         }
         return sorted(map(self._manager.current, found.values()), key=lambda sandbox: sandbox.created_at)
 
@@ -105,18 +105,18 @@ class SandboxLister:
 
     async def _take_in(self, host: Host, listing: HostListing) -> None:
         shown = {target.sandbox: target for target in listing.targets if target.sandbox}
-        own = [kept for kept in self._own() if same_place(kept.plan.endpoint, host.endpoint)]
+        own = [kept for kept in self._own() if same_place(kept.internals.endpoint, host.endpoint)]
         if listing.host.problem and listing.host.state is not HostState.UP:
             self._unreached[host.name] = listing.host.problem
             for kept in own:
-                if kept.plan.target_id:
+                if kept.internals.target_id:
                     kept.show(state=SandboxState.UNREACHABLE, reason=listing.host.problem)
         elif listing.host.state is HostState.UP:
             odd = [
                 kept for kept in own if kept.id not in shown or state_of(shown[kept.id].state) != kept.state
             ]
             await asyncio.gather(*(_look_again(kept, kept.id in shown) for kept in odd))
-        others = [target for id, target in shown.items() if id not in self._manager.kept]
+        others = [target for id, target in shown.items() if id not in self._manager.live]
         read = await asyncio.gather(*(self._read(host, target) for target in others))
         self._foreign[host.name] = {entry[1].id: entry for entry in read if entry}
 
@@ -150,18 +150,18 @@ class SandboxLister:
             return False
         await host.sandboxes.remove(sandbox)
         detail = f"{sandbox.id}: its time was up, and the machine that made it had not removed it"
-        act = Caller(via="supervisor").act("sandbox.end", "expired", target=sandbox.target, detail=detail)
-        await record_if_possible(self._manager.database, act)
+        event = Caller(via="supervisor").event("sandbox.end", "expired", target=sandbox.target, detail=detail)
+        await record_if_possible(self._manager.database, event)
         return True
 
 
 async def _look_again(kept: LiveSandbox, shown: bool) -> None:
     """One that is gone is not listed for the moment that it takes to note that, whoever saw it first."""
-    if not (kept.plan.fate and shown):
+    if not (kept.internals.fate and shown):
         await look(kept)
         with suppress(TimeoutError):
             async with asyncio.timeout(1):
-                await kept.until(lambda: not kept.plan.fate or kept.settled)
+                await kept.until(lambda: not kept.internals.fate or kept.settled)
 
 
 async def _with_true_times(manager: SandboxManager, host: Host, target_id: str, sandbox: Sandbox) -> Sandbox:

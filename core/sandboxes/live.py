@@ -34,7 +34,7 @@ class LiveSandbox:
         on_change: Callable[[], None],
     ) -> None:
         self.id = sandbox.id
-        self.sandbox, self.plan, self.host = sandbox, plan, host
+        self.sandbox, self.internals, self.host = sandbox, plan, host
         self.secrets = secrets  # None if they were deleted from the state folder
         self.creators_variables: dict[str, str] = {}  # all of them, for a credential helper; never stored
         self.pull: PullProgress | None = None
@@ -61,7 +61,9 @@ class LiveSandbox:
     @property
     def restarted(self) -> bool:
         """Says whether it has a new first process, which has not yet been given the deadline."""
-        return self.plan.incarnation not in (None, self.incarnation) and self.state is SandboxState.RUNNING
+        return (
+            self.internals.incarnation not in (None, self.incarnation) and self.state is SandboxState.RUNNING
+        )
 
     @property
     def settled(self) -> bool:
@@ -79,14 +81,14 @@ class LiveSandbox:
 
     def show(self, **changes: Any) -> None:
         """For what a later supervisor would find out again."""
-        if (sandbox := replace(self.sandbox, **changes)) != self.sandbox and not self.plan.fate:
+        if (sandbox := replace(self.sandbox, **changes)) != self.sandbox and not self.internals.fate:
             self.sandbox = sandbox
             self.notify()
 
     async def announce(self, **changes: Any) -> None:
         """Saved before it is shown, so that whoever is told finds it so after a crash."""
-        sandbox = self.sandbox if self.plan.fate else replace(self.sandbox, **changes)
-        await self._write(sandbox, self.plan, None, durable=False)
+        sandbox = self.sandbox if self.internals.fate else replace(self.sandbox, **changes)
+        await self._write(sandbox, self.internals, None, durable=False)
         self.show(**changes)
 
     def show_pull(self, progress: PullProgress | None) -> None:
@@ -98,51 +100,51 @@ class LiveSandbox:
         before = self.sandbox
         self.show(expires_at=sandbox.expires_at, max_expires_at=sandbox.max_expires_at)
         if self.sandbox.expires_at > max(before.expires_at, datetime.now(UTC)):
-            self.plan = replace(self.plan, overdue_runs=())
+            self.internals = replace(self.internals, overdue_runs=())
         if self.sandbox != before:
             await self.save()
 
     async def expect_incarnation(self, incarnation: str | None) -> None:
         """Any other first process is given the record's deadline before it is believed."""
-        if incarnation != self.plan.incarnation:
-            self.plan = replace(self.plan, incarnation=incarnation)
+        if incarnation != self.internals.incarnation:
+            self.internals = replace(self.internals, incarnation=incarnation)
             await self.announce()
 
     async def note_overdue(self, run_ids: Iterable[str]) -> None:
-        if new := [run_id for run_id in run_ids if run_id not in self.plan.overdue_runs]:
-            self.plan = replace(self.plan, overdue_runs=(*self.plan.overdue_runs, *new))
+        if new := [run_id for run_id in run_ids if run_id not in self.internals.overdue_runs]:
+            self.internals = replace(self.internals, overdue_runs=(*self.internals.overdue_runs, *new))
             await self.save()
 
-    async def doom(self, fate: SandboxState, reason: str, act: audit.AuditEvent | None = None) -> None:
+    async def doom(self, fate: SandboxState, reason: str, event: audit.AuditEvent | None = None) -> None:
         """The first fate stands."""
-        if not self.plan.fate:
+        if not self.internals.fate:
             self.sandbox = replace(self.sandbox, state=SandboxState.REMOVING, reason=reason)
-            self.plan = replace(self.plan, fate=fate)
+            self.internals = replace(self.internals, fate=fate)
         self.obstacle = None
         self.stirred.set()
-        await self.save(act)
+        await self.save(event)
         self.notify()
 
-    async def bury(self, act: audit.AuditEvent) -> None:
-        sandbox = replace(self.sandbox, state=self.plan.fate)
+    async def bury(self, event: audit.AuditEvent) -> None:
+        sandbox = replace(self.sandbox, state=self.internals.fate)
         await self._write(
-            sandbox, replace(self.plan, env={}, proxies={}, ambient=Ambient()), act, durable=True
+            sandbox, replace(self.internals, env={}, proxies={}, ambient=Ambient()), event, durable=True
         )
         self.sandbox, self.secrets = sandbox, {}
         self.notify()
 
-    async def save(self, act: audit.AuditEvent | None = None) -> None:
-        await self._write(self.sandbox, self.plan, act, durable=True)
+    async def save(self, event: audit.AuditEvent | None = None) -> None:
+        await self._write(self.sandbox, self.internals, event, durable=True)
 
     async def _write(
-        self, sandbox: Sandbox, plan: SandboxInternals, act: audit.AuditEvent | None, *, durable: bool
+        self, sandbox: Sandbox, plan: SandboxInternals, event: audit.AuditEvent | None, *, durable: bool
     ) -> None:
         """For what has happened already, and so must not fail for want of a disk."""
 
         def write(connection: sqlite3.Connection) -> None:
             sandboxes.update(connection, sandbox, plan)
-            if act:
-                audit.append(connection, act)
+            if event:
+                audit.append(connection, event)
 
         try:
             await self._database.write(write, durable=durable, urgent=True)

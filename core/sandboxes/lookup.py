@@ -53,7 +53,7 @@ def reach_of(manager: SandboxManager, caller: Caller) -> Reach:
     if not caller.membership:
         return Reach(manager.hosts, caller.ambient)
     return WorkspaceScope(
-        manager.hosts, caller.membership.bound, lambda id: _kept(manager, caller, id) is not None
+        manager.hosts, caller.membership.resolved, lambda id: _kept(manager, caller, id) is not None
     )
 
 
@@ -62,9 +62,9 @@ async def find_target(
 ) -> tuple[Host, Target]:
     if service is None and (kept := await _own_by_id(manager, caller, text)):
         _require_usable(kept)
-        if not (target := await kept.host.find(kept.plan.target_id or "")):
+        if not (target := await kept.host.find(kept.internals.target_id or "")):
             await look(kept)
-            raise gone(kept.sandbox, kept.plan.fate or SandboxState.REMOVED)
+            raise gone(kept.sandbox, kept.internals.fate or SandboxState.REMOVED)
         await _require_alive(kept, target)
         return kept.host, target
     try:
@@ -75,7 +75,7 @@ async def find_target(
             return await find_target(manager, caller, kept.id, None)
         await _explain_absence(manager, caller, text)
         raise
-    if kept := manager.kept.get(target.sandbox or ""):
+    if kept := manager.live.get(target.sandbox or ""):
         await _require_alive(kept, target)
     return host, target
 
@@ -87,13 +87,13 @@ async def find_sandbox(manager: SandboxManager, caller: Caller, text: str) -> Fo
         except NotFound:
             await _explain_absence(manager, caller, text)
             raise NotFound(f"there is no sandbox '{one_line(text)}'; see `runwatch sandbox ls`") from None
-        if not (kept := manager.kept.get(target.sandbox or "")):
+        if not (kept := manager.live.get(target.sandbox or "")):
             if not (sandbox := await recalled(host, target)):
                 raise InvalidInput(
                     f"{target.target} is not a sandbox that runwatch created; see `runwatch sandbox ls`"
                 )
             return FoundSandbox(sandbox, host, target.id, None)
-    return FoundSandbox(kept.sandbox, kept.host, kept.plan.target_id, kept)
+    return FoundSandbox(kept.sandbox, kept.host, kept.internals.target_id, kept)
 
 
 async def recalled(host: Host, target: Target) -> Sandbox | None:
@@ -120,14 +120,14 @@ async def _require_alive(kept: LiveSandbox, target: Target) -> None:
 
 
 def _require_usable(kept: LiveSandbox) -> None:
-    if kept.plan.fate:
-        raise gone(kept.sandbox, kept.plan.fate)
+    if kept.internals.fate:
+        raise gone(kept.sandbox, kept.internals.fate)
     if kept.state is SandboxState.CREATING:
         raise Conflict(f"the sandbox {kept.sandbox.target} is still being created; try again in a moment")
 
 
 def _kept(manager: SandboxManager, caller: Caller, sandbox_id: str) -> LiveSandbox | None:
-    kept = manager.kept.get(sandbox_id)
+    kept = manager.live.get(sandbox_id)
     return kept if kept and caller.sees(kept.sandbox) else None
 
 
@@ -160,7 +160,7 @@ async def _own_by_name(manager: SandboxManager, caller: Caller, text: str) -> Li
         return kept and _kept(manager, caller, kept.id)
     named = [
         kept
-        for kept in manager.kept.values()
+        for kept in manager.live.values()
         if kept.sandbox.target_name == name and caller.sees(kept.sandbox)
     ]
     if len(named) > 1:
@@ -174,7 +174,7 @@ async def _explain_absence(manager: SandboxManager, caller: Caller, text: str) -
     past = await manager.database.read(
         lambda db: sandboxes.latest(db, _in_full(caller, name), host_name or None, caller.workspace)
     )
-    if kept := manager.kept.get(past.id if past else ""):
+    if kept := manager.live.get(past.id if past else ""):
         await look(kept)
         _require_usable(kept)
     elif past and past.state.gone:
@@ -182,14 +182,14 @@ async def _explain_absence(manager: SandboxManager, caller: Caller, text: str) -
 
 
 def failure_of(kept: LiveSandbox) -> RunwatchError:
-    return kept.failure or gone(kept.sandbox, kept.plan.fate or SandboxState.FAILED)
+    return kept.failure or gone(kept.sandbox, kept.internals.fate or SandboxState.FAILED)
 
 
 async def ready_for_use(manager: SandboxManager, caller: Caller, host: Host, target: Target) -> Target:
     """Returns the target as it is once any snapshot of it is taken, and it is started if it was stopped."""
     if not target.sandbox:
         return target
-    kept = manager.kept.get(target.sandbox)
+    kept = manager.live.get(target.sandbox)
     if target.state is TargetState.PAUSED or manager.snapshots.is_taking(target.sandbox):
         await manager.snapshots.await_taken(target.sandbox)
         target = await host.find(target.id) or target
@@ -220,11 +220,11 @@ async def _restart_own(manager: SandboxManager, caller: Caller, kept: LiveSandbo
         await look(kept)
         try:
             if kept.state is SandboxState.STOPPED:
-                await _start(manager, caller, kept.host, kept.sandbox, kept.plan.target_id or "")
+                await _start(manager, caller, kept.host, kept.sandbox, kept.internals.target_id or "")
         finally:
             await look(kept)
-            if kept.plan.fate:
-                raise gone(kept.sandbox, kept.plan.fate)
+            if kept.internals.fate:
+                raise gone(kept.sandbox, kept.internals.fate)
     try:
         if kept.restarted or kept.state is not SandboxState.RUNNING:
             await read_deadline(kept, manager.pool)
@@ -235,8 +235,8 @@ async def _restart_own(manager: SandboxManager, caller: Caller, kept: LiveSandbo
 async def _start(
     manager: SandboxManager, caller: Caller, host: Host, sandbox: Sandbox, target_id: str
 ) -> None:
-    act = caller.act("sandbox.start", target=sandbox.target, detail=f"{sandbox.id} was stopped")
-    await record(manager.database, replace(act, workspace=sandbox.workspace))
+    event = caller.event("sandbox.start", target=sandbox.target, detail=f"{sandbox.id} was stopped")
+    await record(manager.database, replace(event, workspace=sandbox.workspace))
     try:
         await host.sandboxes.start(sandbox, target_id)
     except HostUnreachable:

@@ -28,7 +28,7 @@ from runwatch.core.store.sandboxes import SandboxInternals
 
 class SandboxManager:
     def __init__(self, paths: Paths, database: Database, hosts: HostRegistry, runs: RunManager) -> None:
-        self.kept: dict[str, LiveSandbox] = {}
+        self.live: dict[str, LiveSandbox] = {}
         self.database, self.hosts, self.pool = database, hosts, runs.pool
         self.snapshots = SnapshotManager(database, hosts, self._made_from)
         self.occupancy = RunIndex(self._on_runs_changed)
@@ -42,25 +42,25 @@ class SandboxManager:
     @property
     def busy(self) -> bool:
         """One that only waits for its host to come back is left to the next supervisor."""
-        return any(not kept.obstacle for kept in self.kept.values())
+        return any(not kept.obstacle for kept in self.live.values())
 
     async def load(self) -> None:
         for sandbox, plan in await self.database.read(sandboxes.live):
             host = self.hosts.at(sandbox.host, plan.endpoint)
             values = self._vault.recall(sandbox.id) if plan.secret_names else {}
-            self.kept[sandbox.id] = LiveSandbox(sandbox, plan, host, values, self.database, self.notify)
-        self._vault.forget_all_but(self.kept)
+            self.live[sandbox.id] = LiveSandbox(sandbox, plan, host, values, self.database, self.notify)
+        self._vault.forget_all_but(self.live)
 
     def resume(self) -> None:
         """Once the runs are recovered, so that none is overlooked."""
-        for kept in self.kept.values():
+        for kept in self.live.values():
             self.begin(kept, recovered=True)
 
     def named(self, host: Host, name: str) -> LiveSandbox | None:
         same_name = (
-            kept for kept in self.kept.values() if kept.sandbox.target_name == name and not kept.state.gone
+            kept for kept in self.live.values() if kept.sandbox.target_name == name and not kept.state.gone
         )
-        return next((kept for kept in same_name if same_place(kept.plan.endpoint, host.endpoint)), None)
+        return next((kept for kept in same_name if same_place(kept.internals.endpoint, host.endpoint)), None)
 
     def turn_of(self, caller: Caller, key: str | None) -> asyncio.Lock:
         """Requests with one key take turns, so that a repeat finds the first one's record, not its claim."""
@@ -76,7 +76,7 @@ class SandboxManager:
             raise name_in_use(sandbox)
         if sandbox.snapshot:
             self.snapshots.require_staying(sandbox.snapshot)
-        kept = self.kept[sandbox.id] = LiveSandbox(sandbox, plan, host, secrets, self.database, self.notify)
+        kept = self.live[sandbox.id] = LiveSandbox(sandbox, plan, host, secrets, self.database, self.notify)
         try:
             if secrets:
                 await asyncio.to_thread(self._vault.keep, sandbox.id, secrets)
@@ -97,22 +97,22 @@ class SandboxManager:
         self._lives[kept.id] = asyncio.create_task(lead())
         self.notify()
 
-    def given_to_runs(self, sandbox_id: str | None) -> tuple[dict[str, str], dict[str, str]]:
+    def variables_and_secrets(self, sandbox_id: str | None) -> tuple[dict[str, str], dict[str, str]]:
         """Its variables and its secrets. Those of another machine's sandbox stay on that machine."""
-        if not (kept := self.kept.get(sandbox_id or "")):
+        if not (kept := self.live.get(sandbox_id or "")):
             return {}, {}
         if kept.secrets is None:
             raise Conflict(
                 f"the secrets of {kept.sandbox.target} were deleted from the state folder; create another"
             )
-        return kept.plan.env, dict(kept.secrets)
+        return kept.internals.env, dict(kept.secrets)
 
     def proxies_of(self, sandbox_id: str | None) -> dict[str, str]:
         """Return the variables that name its proxies, but for those that are secrets."""
-        return kept.plan.proxies if (kept := self.kept.get(sandbox_id or "")) else {}
+        return kept.internals.proxies if (kept := self.live.get(sandbox_id or "")) else {}
 
     def secrets_of(self, workspace: str | None) -> set[str]:
-        theirs = (kept for kept in self.kept.values() if kept.sandbox.workspace == workspace)
+        theirs = (kept for kept in self.live.values() if kept.sandbox.workspace == workspace)
         return {value for kept in theirs for value in (kept.secrets or {}).values()}
 
     def current(self, sandbox: Sandbox) -> Sandbox:
@@ -150,16 +150,16 @@ class SandboxManager:
         await asyncio.gather(*lives, return_exceptions=True)
 
     def _made_from(self, snapshot_id: str) -> list[Sandbox]:
-        live = (kept.sandbox for kept in self.kept.values() if not kept.state.gone)
+        live = (kept.sandbox for kept in self.live.values() if not kept.state.gone)
         return [sandbox for sandbox in live if sandbox.snapshot == snapshot_id]
 
     def _forget(self, kept: LiveSandbox) -> None:
-        del self.kept[kept.id]
+        del self.live[kept.id]
         with suppress(OSError):  # the next supervisor tries again
             self._vault.forget(kept.id)
         self.notify()
 
     def _on_runs_changed(self, sandbox_id: str) -> None:
-        if (kept := self.kept.get(sandbox_id)) and self.current(kept.sandbox).time_left_ms <= 5000:
+        if (kept := self.live.get(sandbox_id)) and self.current(kept.sandbox).time_left_ms <= 5000:
             kept.stirred.set()
         self.notify()

@@ -41,7 +41,7 @@ class SnapshotRuns:
             live.behind_others = False
         if live.placement.target_id or live.placement.outcome:
             return None
-        if not (kept := self._manager.kept.get(live.sandbox or "")):
+        if not (kept := self._manager.live.get(live.sandbox or "")):
             return Ending(Status.NOT_STARTED, "its sandbox was removed before it started")
         live.show(reason=None)
         if kept.state is SandboxState.CREATING:
@@ -54,24 +54,26 @@ class SnapshotRuns:
             live.show(reason=f"{kept.pull.image} is being pulled")
         await kept.until(lambda: kept.state is not SandboxState.CREATING)
         live.behind_others = False
-        if kept.plan.fate:
+        if kept.internals.fate:
             return Ending(Status.NOT_STARTED, f"its sandbox could not be created: {failure_of(kept).message}")
-        live.placement = replace(live.placement, target_id=kept.plan.target_id or "")  # stored with its start
+        live.placement = replace(
+            live.placement, target_id=kept.internals.target_id or ""
+        )  # stored with its start
         return None
 
     def ends_target(self, live: LiveRun) -> bool:
-        kept = self._manager.kept.get(live.sandbox or "")
+        kept = self._manager.live.get(live.sandbox or "")
         overdue = kept and live.placement.mode and kept.sandbox.expires_at <= datetime.now(UTC)
         return live.placement.staged or bool(overdue)
 
     async def take_down(self, live: LiveRun, ending: Ending) -> Ending:
-        kept = self._manager.kept.get(live.sandbox or "")
+        kept = self._manager.live.get(live.sandbox or "")
         if live.placement.staged:
             ending = await self._carry_on(live, kept, ending)
         elif kept:
             kept.stirred.set()
-            await kept.until(lambda: kept.settled if kept.plan.fate else live.id in kept.judged)
-        if kept and kept.work_note and (live.id in kept.plan.overdue_runs or live.id in kept.judged):
+            await kept.until(lambda: kept.settled if kept.internals.fate else live.id in kept.judged)
+        if kept and kept.work_note and (live.id in kept.internals.overdue_runs or live.id in kept.judged):
             note = f"its sandbox's time was up; {kept.work_note}"
             note = kept.work_note if live.placement.stop_cause is StopCause.CANCEL else note
             return ending._replace(reason="; ".join(filter(None, [ending.reason, note])))
@@ -87,7 +89,7 @@ class SnapshotRuns:
                     live.show(snapshot=taken.id)
                 except RunwatchError as error:
                     fate = "are lost"
-                    if kept and not kept.plan.fate:
+                    if kept and not kept.internals.fate:
                         fate = f"are only in {kept.sandbox.target}, until that expires"
                         if kept.sandbox.expires_at <= datetime.now(UTC):
                             await kept.note_overdue([live.id])
@@ -113,7 +115,7 @@ class SnapshotRuns:
         return ending._replace(reason="; ".join(filter(None, [ending.reason, *problems])) or None)
 
     async def _choose_origin(self, kept: LiveSandbox) -> None:
-        sandbox, plan = kept.sandbox, kept.plan
+        sandbox, plan = kept.sandbox, kept.internals
         if not (plan.fresh or sandbox.snapshot):
             image = None if plan.any_image else sandbox.image
             if latest := await self._manager.snapshots.latest(sandbox.workspace, plan.endpoint, image):
@@ -127,9 +129,11 @@ class SnapshotRuns:
         run, snapshots, caller = live.run, self._manager.snapshots, _caller(live)
         delays, stopped_before = backoff(), live.placement.stop_cause
         taken = next((one for one, _ in await snapshots.of(run.workspace) if one.run_id == run.id), None)
-        async with refusals_recorded(self._manager.database, caller.act_on(run, "snapshot.take", "", None)):
+        async with refusals_recorded(
+            self._manager.database, caller.run_event(run, "snapshot.take", "", None)
+        ):
             while not taken:
-                if not kept or kept.plan.fate:
+                if not kept or kept.internals.fate:
                     raise RunwatchError("its sandbox was gone by then")
                 live.show(reason="its snapshot is being taken")
                 try:

@@ -135,11 +135,11 @@ class SnapshotManager:
                 await self._database.write(lambda db: snapshots.put(db, begun, whole=False))
                 size = await host.sandboxes.take_snapshot(target_id, snapshot.id)
                 snapshot, detail = replace(snapshot, size_bytes=size), f"{snapshot.id}, {format_size(size)}"
-                act = caller.act("snapshot.take", target=sandbox.target, run_id=run_id, detail=detail)
+                event = caller.event("snapshot.take", target=sandbox.target, run_id=run_id, detail=detail)
 
                 def record(connection: sqlite3.Connection) -> None:
                     snapshots.put(connection, StoredSnapshot(snapshot, host.endpoint), whole=True)
-                    audit.append(connection, act)
+                    audit.append(connection, event)
 
                 await self._database.write(record, urgent=True)
             except RunwatchError as error:
@@ -153,11 +153,13 @@ class SnapshotManager:
         self.require_staying(snapshot.id)
         if users := [one.target if caller.sees(one) else "the owner" for one in self._made_from(snapshot.id)]:
             raise Conflict(f"{snapshot.id} is in use by {some(users, 5)}; remove that first")
-        act = caller.act("snapshot.remove", target=f"{snapshot.host}/{snapshot.sandbox}", detail=snapshot.id)
+        event = caller.event(
+            "snapshot.remove", target=f"{snapshot.host}/{snapshot.sandbox}", detail=snapshot.id
+        )
 
         def record(connection: sqlite3.Connection) -> None:
             snapshots.delete(connection, snapshot.id)
-            audit.append(connection, act)
+            audit.append(connection, event)
 
         with _noted(self._removing, stored):
             await self._set_whole(snapshot, whole=False)  # so that what a kill leaves of it is never used

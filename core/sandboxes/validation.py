@@ -107,19 +107,19 @@ def _check_volumes(volumes: tuple[Volume, ...]) -> None:
         taken.add(path)
 
 
-def check_request(spec: SandboxSpec, bound: ResolvedWorkspace) -> None:
+def check_request(spec: SandboxSpec, resolved: ResolvedWorkspace) -> None:
     if paths := [volume.source for volume in spec.volumes if volume.is_host_path]:
         raise NotAllowed(
             f"a path of the host, as {paths[0][:100]}, is the owner's alone; use a named volume",
             field="volumes",
         )
     if spec.image is not None:
-        _check_image(spec.image, bound, "image")
+        _check_image(spec.image, resolved, "image")
 
 
-def confined(sandbox: Sandbox, bound: ResolvedWorkspace) -> Sandbox:
-    workspace = bound.workspace
-    _check_image(sandbox.image or "", bound, "snapshot" if sandbox.snapshot else "image")
+def confined(sandbox: Sandbox, resolved: ResolvedWorkspace) -> Sandbox:
+    workspace = resolved.workspace
+    _check_image(sandbox.image or "", resolved, "snapshot" if sandbox.snapshot else "image")
     if workspace.cpus and (sandbox.cpus or 0) > workspace.cpus:
         raise NotAllowed(
             f"a sandbox of '{workspace.name}' has at most {workspace.cpus:g} CPUs; ask for less", field="cpus"
@@ -129,7 +129,7 @@ def confined(sandbox: Sandbox, bound: ResolvedWorkspace) -> Sandbox:
         raise NotAllowed(
             f"a sandbox of '{workspace.name}' has at most {most}; ask for less", field="memory_bytes"
         )
-    own = f"runwatch-{workspace.name}-{bound.id}"
+    own = f"runwatch-{workspace.name}-{resolved.id}"
     return replace(
         sandbox,
         cpus=sandbox.cpus or workspace.cpus,
@@ -139,9 +139,9 @@ def confined(sandbox: Sandbox, bound: ResolvedWorkspace) -> Sandbox:
     )
 
 
-def is_allowed(sandbox: Sandbox, bound: ResolvedWorkspace) -> bool:
+def is_allowed(sandbox: Sandbox, resolved: ResolvedWorkspace) -> bool:
     """Whether one that was confined earlier could still be asked for."""
-    workspace = bound.workspace
+    workspace = resolved.workspace
     longest_ms = round((sandbox.max_expires_at - sandbox.created_at).total_seconds() * 1000)
     limits = (
         (sandbox.cpus, workspace.cpus),
@@ -149,7 +149,7 @@ def is_allowed(sandbox: Sandbox, bound: ResolvedWorkspace) -> bool:
         (longest_ms, workspace.max_ttl_ms),
     )
     return (
-        is_listed(sandbox.image or "", bound)
+        is_listed(sandbox.image or "", resolved)
         and sandbox.network_mode.narrowed_to(workspace.network_mode) is sandbox.network_mode
         and all(not most or (own and own <= most) for own, most in limits)
     )
@@ -159,10 +159,10 @@ def check_count(manager: SandboxManager, caller: Caller) -> None:
     """With the new one admitted, so that two at once can't both be the last."""
     if not caller.membership:
         return
-    workspace = caller.membership.bound.workspace
+    workspace = caller.membership.resolved.workspace
     own = [
         kept
-        for kept in manager.kept.values()
+        for kept in manager.live.values()
         if kept.sandbox.workspace == workspace.name and not kept.state.gone
     ]
     if len(own) > workspace.max_sandboxes:
@@ -171,15 +171,15 @@ def check_count(manager: SandboxManager, caller: Caller) -> None:
         )
 
 
-def is_listed(image: str, bound: ResolvedWorkspace) -> bool:
-    if bound.any_image:  # by name: a snapshot's tag, or an id, could be another workspace's
+def is_listed(image: str, resolved: ResolvedWorkspace) -> bool:
+    if resolved.any_image:  # by name: a snapshot's tag, or an id, could be another workspace's
         return not re.search(r"runwatch-snapshot|^(sha256:)?[0-9a-f]+$", image)
-    return image.removesuffix(":latest") in [one.removesuffix(":latest") for one in bound.workspace.images]
+    return image.removesuffix(":latest") in [one.removesuffix(":latest") for one in resolved.workspace.images]
 
 
-def _check_image(image: str, bound: ResolvedWorkspace, field: str) -> None:
-    workspace = bound.workspace
-    if not is_listed(image, bound):
+def _check_image(image: str, resolved: ResolvedWorkspace, field: str) -> None:
+    workspace = resolved.workspace
+    if not is_listed(image, resolved):
         raise NotAllowed(
             f"the image '{image[:200]}' is not listed for '{workspace.name}';"
             f" use {', '.join(workspace.images[:10])}",

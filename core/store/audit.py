@@ -44,16 +44,16 @@ def chain_hash(previous: str, row: Sequence[object]) -> str:
     return hashlib.sha256(json.dumps([previous, *row], separators=(",", ":")).encode()).hexdigest()
 
 
-def append(connection: sqlite3.Connection, act: AuditEvent) -> None:
+def append(connection: sqlite3.Connection, event: AuditEvent) -> None:
     # As bytes, so that a damaged entry, which `audit verify` will name, stops no later one.
     last = connection.execute(
         "SELECT seq, CAST(hash AS BLOB) FROM audit ORDER BY seq DESC LIMIT 1"
     ).fetchone()
     seq, previous = (last[0], last[1].decode(errors="replace")) if last else (0, FIRST_HASH)
-    fields = msgspec.structs.asdict(act) | {
+    fields = msgspec.structs.asdict(event) | {
         "seq": seq + 1,
         "time": stored_time(datetime.now(UTC)),
-        "command": None if act.command is None else json.dumps(act.command),
+        "command": None if event.command is None else json.dumps(event.command),
     }
     row = [fields[column] for column in COLUMNS[:-1]]
     connection.execute(
@@ -76,7 +76,7 @@ def close_abandoned_shells(connection: sqlite3.Connection) -> None:
         " GROUP BY principal, workspace, target"
     ).fetchall()
     for principal, workspace, target, count in still_open:
-        act = AuditEvent(
+        event = AuditEvent(
             principal=principal,
             workspace=workspace,
             via="supervisor",
@@ -86,7 +86,7 @@ def close_abandoned_shells(connection: sqlite3.Connection) -> None:
             detail="it ended some time before, when the supervisor was killed",
         )
         for _ in range(count):
-            append(connection, act)
+            append(connection, event)
 
 
 SELECT = f"SELECT {', '.join(COLUMNS)} FROM audit"

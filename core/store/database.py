@@ -65,7 +65,7 @@ class Database:
             asyncio.get_running_loop().run_in_executor(self._writing, self._scrub, vacuum)
         )
 
-    def restore_ballast(self) -> None:
+    def restore_reserve(self) -> None:
         """Holds space back, so that runs can be ended and pruned on a disk that something else filled."""
         if not self._ballast.exists():
             try:

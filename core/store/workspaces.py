@@ -23,13 +23,15 @@ class ResolvedWorkspace(Struct, frozen=True, kw_only=True):
     network_untried: bool = False  # it had an open one, which it keeps if its host can't enforce `public`
 
 
-def put(connection: sqlite3.Connection, bound: ResolvedWorkspace) -> ResolvedWorkspace:
-    name = bound.workspace.name
-    if not bound.first_seq:
+def put(connection: sqlite3.Connection, resolved: ResolvedWorkspace) -> ResolvedWorkspace:
+    name = resolved.workspace.name
+    if not resolved.first_seq:
         _disown(connection, name)
-        bound = replace(bound, first_seq=connection.execute("SELECT max(seq) FROM audit").fetchone()[0])
-    connection.execute("REPLACE INTO workspaces VALUES (?, ?)", (name, msgspec.json.encode(bound).decode()))
-    return bound
+        resolved = replace(resolved, first_seq=connection.execute("SELECT max(seq) FROM audit").fetchone()[0])
+    connection.execute(
+        "REPLACE INTO workspaces VALUES (?, ?)", (name, msgspec.json.encode(resolved).decode())
+    )
+    return resolved
 
 
 def delete(connection: sqlite3.Connection, name: str) -> None:

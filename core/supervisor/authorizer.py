@@ -21,9 +21,9 @@ class RunAuthorizer:
     """Contacts no host, so nothing can change between its answer and what rests on that."""
 
     def __init__(
-        self, roster: AccessRegistry, sandboxes: SandboxManager, settings: Callable[[], Settings]
+        self, access: AccessRegistry, sandboxes: SandboxManager, settings: Callable[[], Settings]
     ) -> None:
-        self._roster, self._sandboxes, self._settings = roster, sandboxes, settings
+        self._access, self._sandboxes, self._settings = access, sandboxes, settings
 
     def permissions(self, live: LiveRun) -> frozenset[Permission]:
         """What its principal may do in its target."""
@@ -31,22 +31,22 @@ class RunAuthorizer:
             return frozenset(Permission)
         if not self._keeps_target(live):
             return frozenset()
-        return self._roster.standing(live.principal, live.workspace)
+        return self._access.current_permissions(live.principal, live.workspace)
 
     def objection(self, live: LiveRun) -> str | None:
         """Why it must not start."""
         if not live.workspace:
             return None
-        if Permission.RUN not in self._roster.standing(live.principal, live.workspace):
+        if Permission.RUN not in self._access.current_permissions(live.principal, live.workspace):
             return f"the access of {live.principal} was revoked, or has expired"
         if not self._keeps_target(live):
             return "its target is no longer in its workspace"
-        if not (bound := self._roster.workspaces.get(live.workspace)):
+        if not (resolved := self._access.workspaces.get(live.workspace)):
             return None  # the built-in one, whose terms never change
-        return self._approval_objection(live, bound) or self._sandbox_objection(live, bound)
+        return self._approval_objection(live, resolved) or self._sandbox_objection(live, resolved)
 
     def _keeps_target(self, live: LiveRun) -> bool:
-        if not (bound := self._roster.workspaces.get(live.workspace or "")):
+        if not (resolved := self._access.workspaces.get(live.workspace or "")):
             return live.sandbox is not None
         placement, name = live.placement, live.spec.target
         target = Target(
@@ -58,17 +58,19 @@ class RunAuthorizer:
             project=placement.project,
             sandbox=live.sandbox,
         )
-        fence = WorkspaceScope(
-            self._sandboxes.hosts, bound, lambda _: True
+        scope = WorkspaceScope(
+            self._sandboxes.hosts, resolved, lambda _: True
         )  # no sandbox changes its workspace
-        return fence.includes(placement.host, placement.endpoint) and fence.admits(target)
+        return scope.includes(placement.host, placement.endpoint) and scope.admits(target)
 
-    def _approval_objection(self, live: LiveRun, bound: ResolvedWorkspace) -> str | None:
+    def _approval_objection(self, live: LiveRun, resolved: ResolvedWorkspace) -> str | None:
         spec, placement = live.spec, live.placement
         names = (*spec.secret_names, *placement.secret_names)
         if not placement.approval_due:
             whole = replace(spec, env=placement.env | spec.env, secret_names=names)
-            return "it now requires approval; ask again" if needs_approval(bound.workspace, whole) else None
+            return (
+                "it now requires approval; ask again" if needs_approval(resolved.workspace, whole) else None
+            )
         # Under approval every value comes from a grant. A sandbox that exists has had its own all along.
         granted = granted_names(self._settings(), live.workspace)
         for name in names if placement.staged else spec.secret_names:
@@ -76,8 +78,12 @@ class RunAuthorizer:
                 return f"the secret {name} is no longer granted to its workspace"
         return None
 
-    def _sandbox_objection(self, live: LiveRun, bound: ResolvedWorkspace) -> str | None:
-        kept = self._sandboxes.kept.get(live.sandbox or "")
-        if live.placement.staged and kept and not validation.is_allowed(kept.sandbox, bound):
+    def _sandbox_objection(self, live: LiveRun, resolved: ResolvedWorkspace) -> str | None:
+        live_sandbox = self._sandboxes.live.get(live.sandbox or "")
+        if (
+            live.placement.staged
+            and live_sandbox
+            and not validation.is_allowed(live_sandbox.sandbox, resolved)
+        ):
             return "what its workspace allows for sandboxes was narrowed; ask again"
         return None

@@ -26,19 +26,19 @@ class Audited:
 
     def __init__(self, session: Session, action: str, location: Location) -> None:
         self._session, self._location = session, location
-        self._act = session.caller.act(action, "accepted", target=location.target[:LONGEST_PATH])
+        self._event = session.caller.event(action, "accepted", target=location.target[:LONGEST_PATH])
         self._path = location.path[:LONGEST_PATH]
         self._tree: CopyValidator | None = None
         self.done = False
 
     async def find_place(self) -> Place:
         place = await find_place(self._session, self._location)
-        self._act = replace(self._act, target=place.target.target)
+        self._event = replace(self._event, target=place.target.target)
         return place
 
     async def accept(self, path: str, tree: CopyValidator) -> None:
         self._path = path[:LONGEST_PATH]
-        await record(self._session.services.database, replace(self._act, detail=self._subject()))
+        await record(self._session.services.database, replace(self._event, detail=self._subject()))
         self._tree = tree
 
     async def end(self, error: BaseException | None) -> None:
@@ -54,8 +54,8 @@ class Audited:
             amount = f", {'' if self.done else 'after '}{tree.size} bytes"
             if tree.kind is FileKind.FOLDER:
                 amount += f" in {tree.files} file{'s' * (tree.files != 1)}"
-        act = replace(self._act, outcome=outcome, detail=self._subject() + amount + reason)
-        await record_if_possible(self._session.services.database, act, urgent=bool(tree))
+        event = replace(self._event, outcome=outcome, detail=self._subject() + amount + reason)
+        await record_if_possible(self._session.services.database, event, urgent=bool(tree))
 
     def _subject(self) -> str:
         return (self._path or ".") + (f" as {self._location.user[:256]}" if self._location.user else "")

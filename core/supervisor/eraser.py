@@ -27,7 +27,7 @@ class Eraser:
     def __init__(self, paths: Paths, database: Database, manager: RunManager) -> None:
         self._paths, self._database, self._manager = paths, database, manager
         self._run_ids: set[str] = set()
-        self._acts: list[AuditEvent] = []
+        self._events: list[AuditEvent] = []
         self._wants_vacuum = False
         self._turn = asyncio.Lock()
         self._retrying: asyncio.Task[None] | None = None
@@ -36,14 +36,16 @@ class Eraser:
     def busy(self) -> bool:
         return bool(self._run_ids or self._wants_vacuum)
 
-    async def erase(self, log_sizes: Mapping[str, int], acts: Sequence[AuditEvent], *, vacuum: bool) -> bool:
+    async def erase(
+        self, log_sizes: Mapping[str, int], events: Sequence[AuditEvent], *, vacuum: bool
+    ) -> bool:
         """Returns whether all is done. Without `vacuum`, the database's file may keep traces of values."""
         async with self._turn:
             with ExitStack() as held:
                 await asyncio.to_thread(self._delete_files, log_sizes, held)
                 self._manager.deleted_logs.update(run_id for run_id, size in log_sizes.items() if size)
                 self._run_ids.update(log_sizes)
-                self._acts += acts
+                self._events += events
                 self._wants_vacuum |= vacuum
                 try:
                     await self._catch_up(held)
@@ -77,8 +79,8 @@ class Eraser:
             try:
                 if not runs.erase(connection, self._run_ids):
                     return False
-                for act in self._acts:
-                    audit.append(connection, act)
+                for event in self._events:
+                    audit.append(connection, event)
                 return True
             finally:
                 held.close()  # just before the commit, or whatever is filling the disk would take the space
@@ -87,7 +89,7 @@ class Eraser:
             if not await self._database.write(record, urgent=True):
                 return
             self._manager.deleted_logs -= self._run_ids
-            self._run_ids, self._acts = set(), []
+            self._run_ids, self._events = set(), []
         if await self._database.scrub(vacuum=self._wants_vacuum):
             self._wants_vacuum = False
 

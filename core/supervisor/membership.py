@@ -20,22 +20,22 @@ LONGEST = 200
 
 async def admit(services: Services, claim: Claim, via: str, ambient: Ambient) -> Caller:
     via = "ssh" if claim.ssh_key is not None else via[:20]
-    async with refusals_recorded(services.database, Caller(principal="unknown", via=via).act("sign_in")):
+    async with refusals_recorded(services.database, Caller(principal="unknown", via=via).event("sign_in")):
         if claim.agent:
             built_in = await built_in_workspace(services.hosts, ambient, services.last_good_settings())
-            return Caller.member(services.roster.admit_agent(built_in), via)
-        credential = services.roster.identify(claim)
+            return Caller.member(services.access.admit_agent(built_in), via)
+        credential = services.access.identify(claim)
     # The name of a revoked one's workspace may be another's by now.
     workspace = None if credential.revoked_at else credential.workspace
     known = Caller(principal=credential.name, workspace=workspace, via=via)
-    async with refusals_recorded(services.database, known.act("sign_in")):
-        return Caller.member(services.roster.membership(credential.id), via)
+    async with refusals_recorded(services.database, known.event("sign_in")):
+        return Caller.member(services.access.membership(credential.id), via)
 
 
 def refresh(session: Session) -> None:
     if membership := session.caller.membership:
         session.caller = Caller.member(
-            session.services.roster.membership(membership.credential.id), session.caller.via
+            session.services.access.membership(membership.credential.id), session.caller.via
         )
 
 
@@ -49,15 +49,15 @@ async def error_for_caller(session: Session, request: Request, error: RunwatchEr
         names = (getattr(subject, field, None) for field in ("target", "sandbox", "pattern", "host"))
         target = next((name[:LONGEST] for name in names if name and isinstance(name, str)), None)
         # The command is left out, as it may hold a secret that nothing has masked.
-        act = session.caller.act(rule_for(request).action, target=target)
-        await record_refusal(session.services.database, act, error)
-    return redact_error(error, membership.bound, session.services.paths)
+        event = session.caller.event(rule_for(request).action, target=target)
+        await record_refusal(session.services.database, event, error)
+    return redact_error(error, membership.resolved, session.services.paths)
 
 
 def reply_for_caller(session: Session, reply: object) -> object:
     """Return a reply as the caller may see it."""
     if membership := session.caller.membership:
-        return redact_reply(reply, membership.bound, session.services.paths)
+        return redact_reply(reply, membership.resolved, session.services.paths)
     return reply
 
 
@@ -65,11 +65,11 @@ async def watch_access(session: Session, under_way: Callable[[], Request | None]
     """Raises once the connection must end."""
     membership = session.caller.membership
     while membership:
-        before, membership = membership, await session.services.roster.outlast(membership)
+        before, membership = membership, await session.services.access.outlast(membership)
         if (request := under_way()) and rule_for(request).in_targets:
             if request.repeatable:
                 raise ConnectionAbortedError  # the client asks again by itself
-            if is_narrower(membership.bound, before.bound):
+            if is_narrower(membership.resolved, before.resolved):
                 raise NotAllowed(f"the workspace '{session.caller.workspace}' was changed; try again")
 
 

@@ -65,7 +65,7 @@ async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle:
         spools.sweep(paths)
         with suppress(StorageFailed):  # it must start on a full disk too, and the next one tries again
             await services.database.write(audit.close_abandoned_shells, durable=False)
-        await services.roster.load(restored=stale is Staleness.RESTORED)
+        await services.access.load(restored=stale is Staleness.RESTORED)
         await services.sandboxes.load()
         await services.runs.recover(stale)
         services.sandboxes.resume()
@@ -96,7 +96,7 @@ async def _keep_house(services: Services, restore_check: RestoreCheck) -> None:
     for turn in itertools.count():
         if services.paths.is_replaced():
             return
-        await asyncio.to_thread(services.database.restore_ballast)
+        await asyncio.to_thread(services.database.restore_reserve)
         if services.last_good_settings().retention != Retention() and not services.settings_error:
             try:
                 await prune(session, Prune(), vacuum=turn % VACUUM_EVERY == 0)

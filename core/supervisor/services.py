@@ -48,14 +48,14 @@ class Services:
         self._settings_stamp: object = ()
         self.last_good_settings()
         self.database = Database(paths.database)
-        self.roster = AccessRegistry(self.database)
+        self.access = AccessRegistry(self.database)
         self.hosts = HostRegistry(paths)
         self.runs = RunManager(paths, self.database, self.hosts, lambda: self.settings.limits)
         self.eraser = Eraser(paths, self.database, self.runs)
         self.previews = PreviewManager(paths, self.database, self.hosts, self.runs.pool)
         self.sandboxes = SandboxManager(paths, self.database, self.hosts, self.runs)
         self.runs.stage = SnapshotRuns(self.sandboxes, lambda: self.settings)
-        rechecker = RunAuthorizer(self.roster, self.sandboxes, self.last_good_settings)
+        rechecker = RunAuthorizer(self.access, self.sandboxes, self.last_good_settings)
         self.runs.objection = rechecker.objection
         outside = BridgeServices(
             self.database, rechecker.permissions, self.previews, self.current_settings, paths.config_dir

@@ -87,7 +87,7 @@ class Submission:
             *session.services.sandboxes.secrets_of(session.caller.workspace),
         ]
         shown = tuple(masked(word, values)[:REFUSED_LENGTH] for word in self._spec.command[:REFUSED_WORDS])
-        refusal = session.caller.act("run.start", target=self._targets[:REFUSED_LENGTH], command=shown)
+        refusal = session.caller.event("run.start", target=self._targets[:REFUSED_LENGTH], command=shown)
         async with refusals_recorded(session.services.database, refusal):
             validate(self._spec, session.with_secrets(self._launch, self._spec.secret_names))
             try:
@@ -181,7 +181,7 @@ class Submission:
             if target.sandbox:
                 run, placement = self._in_sandbox(target.sandbox, run, placement)
             whole = replace(spec, env=placement.env | spec.env, secret_names=tuple(self._secrets[run.id]))
-            if caller.membership and needs_approval(caller.membership.bound.workspace, whole):
+            if caller.membership and needs_approval(caller.membership.resolved.workspace, whole):
                 patience = timedelta(milliseconds=self._session.services.settings.approvals.expiry)
                 run = replace(run, status=Status.WAITING, reason=WAITING)
                 placement = replace(placement, approval_due=now + patience)
@@ -191,18 +191,20 @@ class Submission:
         """The run's own variables and secrets win over the sandbox's."""
         env, values = (
             {name: value for name, value in given.items() if name not in run.env_names}
-            for given in self._session.services.sandboxes.given_to_runs(sandbox)
+            for given in self._session.services.sandboxes.variables_and_secrets(sandbox)
         )
         self._secrets[run.id] = values | self._launch.secrets
-        caller, kept = self._session.caller, self._session.services.sandboxes.kept.get(sandbox)
+        caller, live_sandbox = self._session.caller, self._session.services.sandboxes.live.get(sandbox)
         # Nobody asked for a proxy to be a secret, so a command that names it too is not refused.
-        unasked = kept.plan.proxy_secrets if kept else ()
+        unasked = live_sandbox.internals.proxy_secrets if live_sandbox else ()
         asked = {name: value for name, value in values.items() if name not in unasked} | self._launch.secrets
         whole = replace(self._spec, env=env | self._spec.env, secret_names=tuple(asked))
         validate(whole, Launch(secrets=asked))
         placement = replace(placement, proxies=self._session.services.sandboxes.proxies_of(sandbox))
-        if kept and caller.made(kept.sandbox):
-            own = (name for name in values if name in kept.plan.own_secrets or not caller.workspace)
+        if live_sandbox and caller.made(live_sandbox.sandbox):
+            own = (
+                name for name in values if name in live_sandbox.internals.own_secrets or not caller.workspace
+            )
             placement = replace(placement, own_secrets=(*placement.own_secrets, *own))
         else:  # masking a short value, such as 1 or true, would spoil all output
             private = (name for name, value in env.items() if len(value) >= MIN_DISTINCTIVE_LENGTH)
@@ -225,12 +227,12 @@ class Submission:
             key = None  # a batch's first run holds it
             audit.append(
                 connection,
-                caller.act_on(
+                caller.run_event(
                     run, "run.start", "waiting" if run.status is Status.WAITING else "accepted", detail
                 ),
             )
             if run.status.finished:
-                audit.append(connection, Caller.ending(run))
+                audit.append(connection, Caller.run_end_event(run))
         return []
 
     def _earlier(self, connection: sqlite3.Connection) -> list[Run]:

@@ -55,7 +55,7 @@ async def get_identity(session: Session, request: GetIdentity) -> Identity:
     return Identity(
         principal=caller.principal,
         role=caller.role,
-        workspace=membership.bound.workspace if membership else None,
+        workspace=membership.resolved.workspace if membership else None,
         permissions=tuple(one for one in Permission if one in caller.permissions),
         secret_names=granted_names(session.services.last_good_settings(), caller.workspace),
         expires_at=membership.credential.expires_at if membership else None,
@@ -72,8 +72,8 @@ async def watch_identity(session: Session, request: WatchIdentity) -> AsyncGener
 @handles(ReportRefusal, changes=True, needs_settings=False)
 async def report_refusal(session: Session, request: ReportRefusal) -> None:
     command = tuple(word[:100] for word in request.command[:4]) or None
-    act = session.caller.act("command", "refused", command=command, detail=request.reason[:500])
-    await record(session.services.database, act)
+    event = session.caller.event("command", "refused", command=command, detail=request.reason[:500])
+    await record(session.services.database, event)
 
 
 LONGEST_NAME = 50
@@ -81,44 +81,44 @@ LONGEST_NAME = 50
 
 @handles(ListWorkspaces, needs_settings=False)
 async def list_workspaces(session: Session, request: ListWorkspaces) -> list[Workspace]:
-    return [bound.workspace for _, bound in sorted(session.services.roster.workspaces.items())]
+    return [resolved.workspace for _, resolved in sorted(session.services.access.workspaces.items())]
 
 
 @handles(AddWorkspace, changes=True)
 async def add_workspace(session: Session, request: AddWorkspace) -> Workspace:
     services, name = session.services, request.workspace.name
-    act = session.caller.act("workspace.add", target=name[:LONGEST_NAME])
-    async with services.roster.changing, refusals_recorded(services.database, act):
-        if name in services.roster.workspaces:
+    event = session.caller.event("workspace.add", target=name[:LONGEST_NAME])
+    async with services.access.changing, refusals_recorded(services.database, event):
+        if name in services.access.workspaces:
             raise Conflict(
                 f"the workspace '{name}' exists; change it with `runwatch workspace edit`", field="name"
             )
         used = {one.live.workspace for one in services.runs.active.values()}
-        if name in used | {one.sandbox.workspace for one in services.sandboxes.kept.values()}:
+        if name in used | {one.sandbox.workspace for one in services.sandboxes.live.values()}:
             raise Conflict(
                 f"the built-in '{name}' still has a run or a sandbox; remove those in `runwatch sandbox ls`"
                 if name == AGENT
                 else f"an earlier '{name}' still has a run or a sandbox; wait, or choose another name",
                 field="name",
             )
-        bound = await _bound(session, request.workspace, None)
-        await services.roster.put_workspace(bound, replace(act, detail=_changes(None, bound)))
-    return bound.workspace
+        resolved = await _bound(session, request.workspace, None)
+        await services.access.put_workspace(resolved, replace(event, detail=_changes(None, resolved)))
+    return resolved.workspace
 
 
 @handles(EditWorkspace, changes=True)
 async def edit_workspace(session: Session, request: EditWorkspace) -> Workspace:
     services, name = session.services, request.workspace.name
-    act = session.caller.act("workspace.edit", target=name[:LONGEST_NAME])
-    async with services.roster.changing, refusals_recorded(services.database, act):
-        before = services.roster.workspace(name)
-        bound = await _bound(session, request.workspace, before)
-        old, new = (one.endpoints.get(one.workspace.sandbox_host or "") for one in (before, bound))
+    event = session.caller.event("workspace.edit", target=name[:LONGEST_NAME])
+    async with services.access.changing, refusals_recorded(services.database, event):
+        before = services.access.workspace(name)
+        resolved = await _bound(session, request.workspace, before)
+        old, new = (one.endpoints.get(one.workspace.sandbox_host or "") for one in (before, resolved))
         moved = old is not None and not (new and same_place(old, new))
         if moved:
-            _require_no_sandboxes(services, before.workspace, bound.workspace)
-        await services.roster.put_workspace(bound, replace(act, detail=_changes(before, bound)))
-    if is_narrower(bound, before):
+            _require_no_sandboxes(services, before.workspace, resolved.workspace)
+        await services.access.put_workspace(resolved, replace(event, detail=_changes(before, resolved)))
+    if is_narrower(resolved, before):
         await services.runs.deny_waiting(
             lambda live: "its workspace was narrowed; ask again" if live.workspace == name else None
         )
@@ -126,20 +126,22 @@ async def edit_workspace(session: Session, request: EditWorkspace) -> Workspace:
     await services.runs.deny_waiting(services.runs.objection)
     if moved:
         await _remove_sandboxes(services, name, "its workspace's host for sandboxes was changed")
-    return bound.workspace
+    return resolved.workspace
 
 
 @handles(RemoveWorkspace, changes=True, needs_settings=False)
 async def remove_workspace(session: Session, request: RemoveWorkspace) -> Workspace:
-    services, name, roster = session.services, request.name, session.services.roster
-    act = session.caller.act("workspace.remove", target=name[:LONGEST_NAME])
-    async with roster.changing:
-        async with refusals_recorded(services.database, act):
-            workspace = roster.workspace(name).workspace
-        people = [one for one in roster.credentials.values() if one.workspace == name and not one.revoked_at]
+    services, name, access = session.services, request.name, session.services.access
+    event = session.caller.event("workspace.remove", target=name[:LONGEST_NAME])
+    async with access.changing:
+        async with refusals_recorded(services.database, event):
+            workspace = access.workspace(name).workspace
+        people = [one for one in access.credentials.values() if one.workspace == name and not one.revoked_at]
         revoked = ", ".join(one.name for one in people)
         try:
-            await roster.revoke(people, replace(act, detail=f"revoked {revoked}" if revoked else None), name)
+            await access.revoke(
+                people, replace(event, detail=f"revoked {revoked}" if revoked else None), name
+            )
         finally:
             reason = "its workspace was removed"
             theirs = [one.live for one in services.runs.active.values() if one.live.run.workspace == name]
@@ -153,20 +155,20 @@ async def _bound(
     session: Session, workspace: Workspace, before: ResolvedWorkspace | None
 ) -> ResolvedWorkspace:
     services = session.services
-    bound = await resolve_workspace(
+    resolved = await resolve_workspace(
         workspace, before, services.hosts, session.caller.ambient, services.settings
     )
-    for image in bound.workspace.images:
+    for image in resolved.workspace.images:
         validation.check_image(image)
     validation.check_limits(workspace.cpus, workspace.memory_bytes)
-    return bound
+    return resolved
 
 
 def _require_no_sandboxes(services: Services, before: Workspace, workspace: Workspace) -> None:
     """Refuse an edit that would take a workspace's sandboxes away, with its people's files."""
     if any(
-        one.sandbox.workspace == workspace.name and not one.plan.fate
-        for one in services.sandboxes.kept.values()
+        one.sandbox.workspace == workspace.name and not one.internals.fate
+        for one in services.sandboxes.live.values()
     ):
         raise Conflict(
             f"'{workspace.sandbox_host}' has moved, and this edit would remove the sandboxes at its"
@@ -186,14 +188,14 @@ async def _close_previews(session: Session, name: str) -> None:
 
 
 async def _remove_sandboxes(services: Services, name: str, reason: str) -> None:
-    theirs = [kept for kept in services.sandboxes.kept.values() if kept.sandbox.workspace == name]
+    theirs = [kept for kept in services.sandboxes.live.values() if kept.sandbox.workspace == name]
     await asyncio.gather(*(kept.doom(SandboxState.REMOVED, reason) for kept in theirs))
 
 
 def _changes(before: ResolvedWorkspace | None, after: ResolvedWorkspace) -> str:
-    def fields(bound: ResolvedWorkspace) -> dict[str, object]:
-        hosts = {name: endpoint.url for name, endpoint in bound.endpoints.items()}
-        return {**msgspec.to_builtins(bound.workspace), "hosts": hosts}
+    def fields(resolved: ResolvedWorkspace) -> dict[str, object]:
+        hosts = {name: endpoint.url for name, endpoint in resolved.endpoints.items()}
+        return {**msgspec.to_builtins(resolved.workspace), "hosts": hosts}
 
     old = fields(before) if before else msgspec.to_builtins(Workspace(name=after.workspace.name))
     changes = [f"{key} {json.dumps(value)}" for key, value in fields(after).items() if old.get(key) != value]
@@ -219,17 +221,17 @@ async def add_ssh_key(session: Session, request: AddSshKey) -> Credential:
 
 @handles(ListCredentials, needs_settings=False)
 async def list_credentials(session: Session, request: ListCredentials) -> list[Credential]:
-    return [one for one in session.services.roster.credentials.values() if request.kind in (None, one.kind)]
+    return [one for one in session.services.access.credentials.values() if request.kind in (None, one.kind)]
 
 
 @handles(RevokeCredential, changes=True, needs_settings=False)
 async def revoke_credential(session: Session, request: RevokeCredential) -> Credential:
-    services, name, roster = session.services, request.name, session.services.roster
-    act = session.caller.act(f"{request.kind}.revoke", target=name[:70])
-    async with roster.changing:
-        async with refusals_recorded(services.database, act):
+    services, name, access = session.services, request.name, session.services.access
+    event = session.caller.event(f"{request.kind}.revoke", target=name[:70])
+    async with access.changing:
+        async with refusals_recorded(services.database, event):
             named = [
-                one for one in roster.credentials.values() if (one.kind, one.name) == (request.kind, name)
+                one for one in access.credentials.values() if (one.kind, one.name) == (request.kind, name)
             ]
             if not named:
                 command = COMMANDS[request.kind]
@@ -237,13 +239,13 @@ async def revoke_credential(session: Session, request: RevokeCredential) -> Cred
         # One that is revoked already is stored again, in case that failed the first time.
         live = [one for one in named if not one.revoked_at] or named[-1:]
         try:
-            await roster.revoke(live, replace(act, detail=f"in {live[-1].workspace}"))
+            await access.revoke(live, replace(event, detail=f"in {live[-1].workspace}"))
         finally:
             await services.runs.deny_waiting(
                 lambda live: f"the access of {name} was revoked" if live.principal == name else None
             )
             await _close_previews_left_by(session, name)
-    return roster.credentials[live[-1].id]
+    return access.credentials[live[-1].id]
 
 
 async def _close_previews_left_by(session: Session, name: str) -> None:
@@ -251,7 +253,11 @@ async def _close_previews_left_by(session: Session, name: str) -> None:
     services = session.services
     for preview in services.previews.all():
         workspace = preview.workspace
-        if workspace and preview.principal == name and not services.roster.standing(name, workspace):
+        if (
+            workspace
+            and preview.principal == name
+            and not services.access.current_permissions(name, workspace)
+        ):
             with suppress(NotFound):
                 await services.previews.close_one(session.caller, preview.id)
 
@@ -259,12 +265,12 @@ async def _close_previews_left_by(session: Session, name: str) -> None:
 async def _add(
     session: Session, request: CreateToken | AddSshKey, credential_id: str, digest: str
 ) -> Credential:
-    roster, now = session.services.roster, datetime.now(UTC)
+    access, now = session.services.access, datetime.now(UTC)
     fingerprint = request.fingerprint[:200] if isinstance(request, AddSshKey) else None
-    act = session.caller.act("token.create" if digest else "ssh_key.add", target=request.name[:70])
-    async with roster.changing, refusals_recorded(session.services.database, act):
+    event = session.caller.event("token.create" if digest else "ssh_key.add", target=request.name[:70])
+    async with access.changing, refusals_recorded(session.services.database, event):
         _check_credential(request)
-        roster.workspace(request.workspace)
+        access.workspace(request.workspace)
         credential = Credential(
             id=credential_id,
             name=request.name,
@@ -277,12 +283,12 @@ async def _add(
             else now + timedelta(milliseconds=request.expires_ms),
             fingerprint=fingerprint,
         )
-        for other in roster.credentials.values():
+        for other in access.credentials.values():
             if not other.revoked_at and (not other.expires_at or other.expires_at > now):
                 _require_no_clash(credential, other)
         until = f"until {credential.expires_at:%Y-%m-%dT%H:%M:%SZ}" if credential.expires_at else None
         detail = ", ".join(filter(None, (f"{request.role} in {request.workspace}", until, fingerprint)))
-        await roster.add_credential(credential, digest, replace(act, detail=detail))
+        await access.add_credential(credential, digest, replace(event, detail=detail))
     return credential
 
 

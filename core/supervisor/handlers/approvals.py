@@ -66,15 +66,15 @@ async def get_pending(session: Session, request: GetPending) -> PendingApproval:
 @handles(ApproveRun, changes=True, needs_settings=False)
 async def approve_run(session: Session, request: ApproveRun) -> Run:
     caller, (run, live) = session.caller, await session.find_run(request.run)
-    act = caller.act_on(run, "run.approve", "done", request.reason and request.reason[:LONGEST_REASON])
-    async with refusals_recorded(session.services.database, act):
+    event = caller.run_event(run, "run.approve", "done", request.reason and request.reason[:LONGEST_REASON])
+    async with refusals_recorded(session.services.database, event):
         gate = _gate(session, run, live)
         if run.principal == caller.principal:
             raise NotAllowed(f"run {run.id} is your own; ask another admin to approve it")
         if live and (objection := session.services.runs.objection(live)):
             await gate.deny(objection)
             raise Conflict(f"run {run.id} can't be approved, and is denied: {objection}")
-        await gate.approve(caller.principal, act)
+        await gate.approve(caller.principal, event)
     return (await session.find_run(run.id))[0]
 
 
@@ -82,10 +82,10 @@ async def approve_run(session: Session, request: ApproveRun) -> Run:
 async def deny_run(session: Session, request: DenyRun) -> Run:
     caller, (run, live) = session.caller, await session.find_run(request.run)
     why = request.reason and request.reason[:LONGEST_REASON]
-    act = caller.act_on(run, "run.deny", "done", why)
-    async with refusals_recorded(session.services.database, act):
+    event = caller.run_event(run, "run.deny", "done", why)
+    async with refusals_recorded(session.services.database, event):
         reason = f"it was denied by {caller.principal}" + (f" ({why})" if why else "")
-        await _gate(session, run, live).deny(reason, act)
+        await _gate(session, run, live).deny(reason, event)
     assert live
     await live.until(lambda: live.status.finished)
     return live.run
@@ -93,16 +93,16 @@ async def deny_run(session: Session, request: DenyRun) -> Run:
 
 def _with_sandbox(session: Session, pending: PendingApproval) -> PendingApproval:
     """Its asker chose what it holds and mounts, which decides what the command does."""
-    if not (kept := session.services.sandboxes.kept.get(pending.run.sandbox or "")):
+    if not (live_sandbox := session.services.sandboxes.live.get(pending.run.sandbox or "")):
         return pending
-    sandbox, plan = kept.sandbox, kept.plan
+    sandbox, internals = live_sandbox.sandbox, live_sandbox.internals
     if session.caller.made(pending.run) and not session.caller.made(sandbox):  # nobody reviews their own run
         given = session.services.runs.active[pending.run.id].live.spec.env
         pending = replace(pending, env=dict.fromkeys(pending.env, MASK.decode()) | given)
-    from_latest = plan.for_run and not (plan.fresh or sandbox.snapshot or plan.target_id)
+    from_latest = internals.for_run and not (internals.fresh or sandbox.snapshot or internals.target_id)
     return replace(
         pending,
-        image=None if from_latest and plan.any_image else sandbox.image,
+        image=None if from_latest and internals.any_image else sandbox.image,
         snapshot="latest" if from_latest else sandbox.snapshot,
         volumes=sandbox.volumes,
     )

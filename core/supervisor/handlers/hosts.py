@@ -46,27 +46,27 @@ async def check_hosts(session: Session, request: CheckHosts) -> AsyncGenerator[H
 @handles(AddHost, changes=True)
 async def add_host(session: Session, request: AddHost) -> HostInfo:
     services = session.services
-    act = session.caller.act("host.add", target=request.name[:200])
+    event = session.caller.event("host.add", target=request.name[:200])
 
     async def announce(info: HostInfo) -> None:
-        await record(services.database, replace(act, detail=info.url))
+        await record(services.database, replace(event, detail=info.url))
 
-    async with refusals_recorded(services.database, act):
+    async with refusals_recorded(services.database, event):
         return await services.hosts.add(request.name, request.endpoint, session.caller.ambient, announce)
 
 
 @handles(EditHost, changes=True)
 async def edit_host(session: Session, request: EditHost) -> HostInfo:
     services = session.services
-    act = session.caller.act("host.edit", target=request.name[:200])
+    event = session.caller.event("host.edit", target=request.name[:200])
 
     async def announce(before: HostInfo, after: HostInfo) -> None:
         stops = after.read_only and after.endpoint == before.endpoint  # which must work with no trail too
         if changes := _changes(before, after):
             write = record_if_possible if stops else record
-            await write(services.database, replace(act, detail="; ".join(changes)), urgent=True)
+            await write(services.database, replace(event, detail="; ".join(changes)), urgent=True)
 
-    async with refusals_recorded(services.database, act):
+    async with refusals_recorded(services.database, event):
         return (await services.hosts.edit(request, session.caller.ambient, announce))[1]
 
 
@@ -90,10 +90,10 @@ def _shown(value: object) -> str:
 @handles(RemoveHost, changes=True)
 async def remove_host(session: Session, request: RemoveHost) -> None:
     services = session.services
-    act = session.caller.act("host.remove", target=request.name[:200])
-    async with refusals_recorded(services.database, act):
+    event = session.caller.event("host.remove", target=request.name[:200])
+    async with refusals_recorded(services.database, event):
         host = await services.hosts.remove(request.name)
-    await record_if_possible(services.database, act)
+    await record_if_possible(services.database, event)
     if all(one.live.placement.host != host.name for one in services.runs.active.values()):
         await host.log_out()
 
@@ -101,25 +101,25 @@ async def remove_host(session: Session, request: RemoveHost) -> None:
 @handles(BeginLogin, needs_settings=False)
 async def begin_login(session: Session, request: BeginLogin) -> LoginCommand | None:
     services, ambient = session.services, session.caller.ambient
-    act = session.caller.act("host.login", target=request.name[:200])
-    async with refusals_recorded(services.database, act):
+    event = session.caller.event("host.login", target=request.name[:200])
+    async with refusals_recorded(services.database, event):
         if request.endpoint:
             check_name(request.name)
             host = services.hosts.at(request.name, pinned(request.endpoint, ambient))
         else:
             host = await services.hosts.get(request.name, ambient)
         if command := await host.login_command(session.environment):
-            await record_if_possible(services.database, replace(act, detail=host.endpoint.url))
+            await record_if_possible(services.database, replace(event, detail=host.endpoint.url))
     return command
 
 
 @handles(LogOut, changes=True, needs_settings=False)
 async def log_out(session: Session, request: LogOut) -> bool:
     services = session.services
-    act = session.caller.act("host.logout", target=request.name[:200])
-    async with refusals_recorded(services.database, act):
+    event = session.caller.event("host.logout", target=request.name[:200])
+    async with refusals_recorded(services.database, event):
         host = await services.hosts.get(request.name, session.caller.ambient)
-    await record_if_possible(services.database, act)
+    await record_if_possible(services.database, event)
     return await host.log_out()
 
 
@@ -134,9 +134,9 @@ async def docker_warnings(session: Session, info: HostInfo) -> list[str]:
     found = await config.warnings(ambient)
     others = [("the built-in agent", ambient, Network.PUBLIC)] if info.name == "docker" else []
     others += (
-        (f"'{name}'", bound.ambient, bound.workspace.network_mode)
-        for name, bound in services.roster.workspaces.items()
-        if bound.workspace.sandbox_host == info.name
+        (f"'{name}'", resolved.ambient, resolved.workspace.network_mode)
+        for name, resolved in services.access.workspaces.items()
+        if resolved.workspace.sandbox_host == info.name
     )
     for whose, theirs, network in others:
         try:

@@ -125,7 +125,7 @@ class Unmasker:
             lambda db: runs.load_spec_and_state(db, run.id)
         )
         if not known:  # the run has ended, so its secrets are no longer kept
-            if sandbox := session.services.sandboxes.kept.get(run.sandbox or ""):
+            if sandbox := session.services.sandboxes.live.get(run.sandbox or ""):
                 known = {n: v for n, v in (sandbox.secrets or {}).items() if n in placement.secret_names}
             # Another process, which has found the run by its key, may have other values under those names.
             if placement.client == process_identity(session.pid):
@@ -226,8 +226,10 @@ async def mark_matches(session: Session, request: MarkMatches) -> list[list[Span
 async def save_log(session: Session, request: SaveLog) -> AsyncGenerator[SaveProgress, None]:
     """The only request by which a log is written to a place of the caller's choosing."""
     found = await session.find_log(request.run)
-    act = session.caller.act("log.save", "accepted", detail=f"{request.run[:40]} to {request.path[:4096]}")
-    await record_if_possible(session.services.database, act, urgent=False)
+    event = session.caller.event(
+        "log.save", "accepted", detail=f"{request.run[:40]} to {request.path[:4096]}"
+    )
+    await record_if_possible(session.services.database, event, urgent=False)
     log = LogReader(*found)
     saving = save(log, request.stream, request.path, overwrite=request.overwrite)
     # One thread takes every step, so that clearing up comes after a step that is still under way.

@@ -25,8 +25,8 @@ LONGEST_TARGET = 4096
 @handles(OpenPreview, changes=True)
 async def open_preview(session: Session, request: OpenPreview) -> Preview:
     services, caller = session.services, session.caller
-    act = caller.act("preview.open", target=request.target[:LONGEST_TARGET])
-    async with refusals_recorded(services.database, act):
+    event = caller.event("preview.open", target=request.target[:LONGEST_TARGET])
+    async with refusals_recorded(services.database, event):
         for field, port in (("port", request.port), ("local_port", request.local_port)):
             if port is not None and not 0 < port <= HIGHEST_PORT:
                 raise InvalidInput(f"{port} is not a port; give one from 1 to {HIGHEST_PORT}", field=field)
@@ -35,7 +35,7 @@ async def open_preview(session: Session, request: OpenPreview) -> Preview:
                 "only the owner chooses a port of the server; leave that out", field="local_port"
             )
         host, target = await session.find_target(request.target, request.service)
-    async with refusals_recorded(services.database, replace(act, target=target.target)):
+    async with refusals_recorded(services.database, replace(event, target=target.target)):
         return await services.previews.open(
             caller, host, target, request.port, request.local_port, all_accounts=request.all_accounts
         )

@@ -43,8 +43,8 @@ async def prune(session: Session, request: Prune, *, vacuum: bool = True) -> Pru
         return pruned
     only = chosen[0].id if len(chosen) == 1 else None
     detail = f"{pruned.runs:,} logs, {format_size(pruned.bytes)}"
-    acts = [session.caller.act("log.prune", run_id=only, detail=detail)] if chosen else []
-    done = await services.eraser.erase({one.id: one.log_size for one in chosen}, acts, vacuum=vacuum)
+    events = [session.caller.event("log.prune", run_id=only, detail=detail)] if chosen else []
+    done = await services.eraser.erase({one.id: one.log_size for one in chosen}, events, vacuum=vacuum)
     return replace(pruned, pending=not done)
 
 
@@ -53,8 +53,8 @@ async def forget(session: Session, request: Forget) -> PruneResult:
     services, named = session.services, await _finished_runs(session, request.runs)
     chosen = _choose((await _erasable(services)).values(), named, Retention())
     log_sizes = dict.fromkeys(named, 0) | {one.id: one.log_size for one in chosen}
-    acts = [session.caller.act_on(run, "run.forget", "done", None) for run in named.values()]
-    done = await services.eraser.erase(log_sizes, acts, vacuum=True)
+    events = [session.caller.run_event(run, "run.forget", "done", None) for run in named.values()]
+    done = await services.eraser.erase(log_sizes, events, vacuum=True)
     return replace(_total(chosen), runs=len(named), pending=not done)
 
 

@@ -77,9 +77,9 @@ async def cancel_run(session: Session, request: CancelRun) -> Run:
         return run
     caller, why = session.caller, request.reason and request.reason[:LONGEST_REASON]
     action = "run.abandon" if request.abandon else "run.cancel"
-    act = caller.act_on(run, action, "accepted", why)
+    event = caller.run_event(run, action, "accepted", why)
     unstoppable = Guarantee.STOP in run.missing_guarantees
-    async with refusals_recorded(session.services.database, act):
+    async with refusals_recorded(session.services.database, event):
         caller.require_own(run, f"run {run.id}")
         if unstoppable and not request.abandon:
             raise Unsupported(
@@ -87,13 +87,13 @@ async def cancel_run(session: Session, request: CancelRun) -> Run:
                 "stop the container, or stop following it with `runwatch cancel --abandon`"
             )
     if request.abandon:
-        await live.save(act)
+        await live.save(event)
         live.abandoned = f"it was abandoned by {caller.principal}, and may still be running"
         live.notify()
         await live.until(lambda: live.status.finished)
     else:
         reason = f"it was cancelled by {caller.principal}" + (f" ({why})" if why else "")
-        await live.request_stop(StopCause.CANCEL, reason, act)
+        await live.request_stop(StopCause.CANCEL, reason, event)
     return live.run
 
 

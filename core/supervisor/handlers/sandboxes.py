@@ -77,7 +77,7 @@ async def create_sandbox(session: Session, request: CreateSandbox) -> AsyncGener
         await asyncio.sleep(PROGRESS_SECONDS if kept.pull else 0)
         await kept.until(lambda: kept.progress != shown)  # noqa: B023
     await kept.until(lambda: kept.settled)
-    if kept.plan.fate:
+    if kept.internals.fate:
         raise failure_of(kept)
     yield CreationProgress(manager.current(kept.sandbox))
 
@@ -145,7 +145,7 @@ async def _admit(session: Session, request: CreateSandbox) -> LiveSandbox:
     named = "/".join(part[:70] for part in (spec.host, spec.name) if part) or None
     async with (
         services.sandboxes.turn_of(session.caller, request.launch.key),
-        refusals_recorded(services.database, session.caller.act("sandbox.create", target=named)),
+        refusals_recorded(services.database, session.caller.event("sandbox.create", target=named)),
     ):
         if not (first := await services.database.read(earlier)):
             launch = session.with_secrets(request.launch, spec.secret_names)
@@ -159,9 +159,9 @@ async def _admit(session: Session, request: CreateSandbox) -> LiveSandbox:
                 )
                 if first.id == kept.id:
                     _begin(session, kept)
-    if first.id not in services.sandboxes.kept:
+    if first.id not in services.sandboxes.live:
         raise gone(first, first.state if first.state.gone else SandboxState.REMOVED)
-    return services.sandboxes.kept[first.id]
+    return services.sandboxes.live[first.id]
 
 
 def _begin(session: Session, kept: LiveSandbox) -> None:
@@ -175,9 +175,9 @@ async def _draft(
 ) -> tuple[Host, Sandbox, SandboxInternals]:
     services, caller = session.services, session.caller
     manager, settings = services.sandboxes, services.settings
-    if bound := caller.membership and caller.membership.bound:
-        settings = workspace_settings(settings, bound)
-        validation.check_request(spec, bound)
+    if resolved := caller.membership and caller.membership.resolved:
+        settings = workspace_settings(settings, resolved)
+        validation.check_request(spec, resolved)
     validation.check_spec(spec, launch, settings)
     host, snapshot = await draft.choose_origin(spec, caller, settings, manager)
     if problem := host.describe().problem:
@@ -190,16 +190,16 @@ async def _draft(
             async with asyncio.timeout(LEARNING_SECONDS):
                 await host.learn_capabilities()
     validation.check_host(host, spec)
-    if bound and bound.network_untried:
-        bound = await _settle_network(services, bound, host)
-    workspace = bound.workspace if bound else None
+    if resolved and resolved.network_untried:
+        resolved = await _settle_network(services, resolved, host)
+    workspace = resolved.workspace if resolved else None
     network = choose_network(spec.network, workspace, snapshot)
     require_enforced(network, host, services.hosts, workspace)
     name = await draft.choose_name(spec.name, manager, host, caller, ask_host=ask_host)
     sandbox, plan = draft._new_record(spec, name, host, snapshot, caller, settings)
     sandbox = with_network(sandbox, network, settings)
-    if bound:
-        sandbox = validation.confined(sandbox, bound)
+    if resolved:
+        sandbox = validation.confined(sandbox, resolved)
     if spec.name:
         await draft.free_name(manager, host, sandbox)
     return host, sandbox, plan
@@ -223,22 +223,22 @@ async def _with_proxies(
     return with_proxies(sandbox, plan, choice.given)
 
 
-async def _settle_network(services: Services, bound: ResolvedWorkspace, host: Host) -> ResolvedWorkspace:
+async def _settle_network(services: Services, resolved: ResolvedWorkspace, host: Host) -> ResolvedWorkspace:
     """Gives a workspace from before public networks its open one back, if its host can't enforce that."""
     public_only, detail = True, "its network is public"
     try:
-        require_enforced(Network.PUBLIC, host, services.hosts, bound.workspace)
+        require_enforced(Network.PUBLIC, host, services.hosts, resolved.workspace)
         await host.sandboxes.try_public_network()
     except Unsupported as error:
         public_only, detail = False, f"its network stays open: {error.message.partition(';')[0]}"
-    async with services.roster.changing:
-        now = services.roster.workspace(bound.workspace.name)
+    async with services.access.changing:
+        now = services.access.workspace(resolved.workspace.name)
         if now.network_untried:
             now = replace(
                 now, workspace=replace(now.workspace, public_only=public_only), network_untried=False
             )
-            act = Caller(via="supervisor").act("workspace.edit", target=now.workspace.name, detail=detail)
-            await services.roster.put_workspace(now, act)
+            event = Caller(via="supervisor").event("workspace.edit", target=now.workspace.name, detail=detail)
+            await services.access.put_workspace(now, event)
     return now
 
 
@@ -247,7 +247,7 @@ async def _may_use_latest(session: Session, host: Host) -> bool:
     if not (membership := session.caller.membership):
         return True
     latest = await session.services.sandboxes.snapshots.latest(session.caller.workspace, host.endpoint)
-    return not latest or validation.is_listed(latest.image or "", membership.bound)
+    return not latest or validation.is_listed(latest.image or "", membership.resolved)
 
 
 def _insert(
@@ -257,8 +257,8 @@ def _insert(
     key: str | None = None,
     fingerprint: str = "",
 ) -> Sandbox:
-    sandboxes.insert(connection, kept.sandbox, kept.plan, key, fingerprint)
-    audit.append(connection, _creation(session, kept.sandbox, kept.plan))
+    sandboxes.insert(connection, kept.sandbox, kept.internals, key, fingerprint)
+    audit.append(connection, _creation(session, kept.sandbox, kept.internals))
     return kept.sandbox
 
 
@@ -273,7 +273,7 @@ def _creation(session: Session, sandbox: Sandbox, plan: SandboxInternals) -> Aud
         *(f"volume {volume}" for volume in sandbox.volumes),
     ]
     detail = ", ".join(filter(None, facts))
-    return session.caller.act("sandbox.create", "accepted", target=sandbox.target, detail=detail)
+    return session.caller.event("sandbox.create", "accepted", target=sandbox.target, detail=detail)
 
 
 LONGEST_AUDITED = 200
@@ -293,9 +293,9 @@ def watch_sandboxes(session: Session, request: WatchSandboxes) -> AsyncGenerator
 async def get_sandbox(session: Session, request: GetSandbox) -> Sandbox:
     manager, found = session.services.sandboxes, await find_current(session, request.sandbox)
     sandbox = found.sandbox
-    if found.kept and found.kept.plan.fate:
+    if found.kept and found.kept.internals.fate:
         if not found.kept.obstacle:
-            raise gone(sandbox, found.kept.plan.fate)
+            raise gone(sandbox, found.kept.internals.fate)
         sandbox = replace(sandbox, reason=found.kept.obstacle.message)
     elif sandbox.state is SandboxState.RUNNING:
         try:
@@ -313,8 +313,8 @@ async def get_sandbox(session: Session, request: GetSandbox) -> Sandbox:
 @handles(ExtendSandbox, changes=True)
 async def extend_sandbox(session: Session, request: ExtendSandbox) -> Sandbox:
     services = session.services
-    act = session.caller.act("sandbox.extend", target=request.sandbox[:LONGEST_AUDITED])
-    async with refusals_recorded(services.database, act):
+    event = session.caller.event("sandbox.extend", target=request.sandbox[:LONGEST_AUDITED])
+    async with refusals_recorded(services.database, event):
         if request.by_ms is not None and request.by_ms <= 0:
             raise InvalidInput("an extension must be above zero; give one such as 30m", field="by_ms")
         found = await find_current(session, request.sandbox)
@@ -338,29 +338,31 @@ async def extend_sandbox(session: Session, request: ExtendSandbox) -> Sandbox:
                 field="by_ms",
             )
         more = min(request.by_ms or services.settings.sandboxes.ttl, room + 1000)
-        act = replace(act, target=before.target, detail=f"{before.id}, by {format_duration(min(more, room))}")
-        await record(services.database, act)  # first, so that no time is granted without it
+        event = replace(
+            event, target=before.target, detail=f"{before.id}, by {format_duration(min(more, room))}"
+        )
+        await record(services.database, event)  # first, so that no time is granted without it
         return services.sandboxes.current(await _read_deadline(session, found, more))
 
 
 @handles(RemoveSandbox, changes=True, needs_settings=False)
 async def remove_sandbox(session: Session, request: RemoveSandbox) -> Sandbox:
     services, caller = session.services, session.caller
-    act = caller.act("sandbox.remove", "accepted", target=request.sandbox[:LONGEST_AUDITED])
+    event = caller.event("sandbox.remove", "accepted", target=request.sandbox[:LONGEST_AUDITED])
     reason = f"it was removed by {caller.principal}"
-    async with refusals_recorded(services.database, act):
+    async with refusals_recorded(services.database, event):
         sandbox, host, _, kept = await find_sandbox(services.sandboxes, caller, request.sandbox)
         caller.require_own(sandbox, sandbox.target)
         await services.hosts.require_writable(host)
-        act = replace(act, target=sandbox.target, detail=sandbox.id)
+        event = replace(event, target=sandbox.target, detail=sandbox.id)
         if not kept:
-            await record(services.database, act, urgent=True)
+            await record(services.database, event, urgent=True)
             await services.sandboxes.occupancy.clear(sandbox.id, f"its sandbox is gone: {reason}")
             await host.sandboxes.remove(sandbox)
-            ended = replace(act, action="sandbox.end", outcome="removed", detail=f"{sandbox.id}: {reason}")
+            ended = replace(event, action="sandbox.end", outcome="removed", detail=f"{sandbox.id}: {reason}")
             await record(services.database, ended, urgent=True)
             return services.sandboxes.current(replace(sandbox, state=SandboxState.REMOVED, reason=reason))
-    await kept.doom(SandboxState.REMOVED, reason, act)
+    await kept.doom(SandboxState.REMOVED, reason, event)
     await kept.until(lambda: kept.settled)
     if kept.obstacle and not kept.state.gone:
         raise type(kept.obstacle)(f"{sandbox.target} will be removed once it can be: {kept.obstacle.message}")
@@ -376,7 +378,7 @@ async def find_current(session: Session, name: str) -> FoundSandbox:
             await look(found.kept)
             if found.kept.state is not SandboxState.PAUSED or not snapshots.is_taking(found.kept.id):
                 break
-        return found._replace(sandbox=found.kept.sandbox, target_id=found.kept.plan.target_id)
+        return found._replace(sandbox=found.kept.sandbox, target_id=found.kept.internals.target_id)
     return found
 
 
@@ -403,14 +405,14 @@ async def _read_deadline(session: Session, found: FoundSandbox, more_ms: int = 0
 @handles(TakeSnapshot, changes=True)
 async def take_snapshot(session: Session, request: TakeSnapshot) -> Snapshot:
     services, caller = session.services, session.caller
-    act = caller.act("snapshot.take", target=request.sandbox[:LONGEST_AUDITED])
-    async with refusals_recorded(services.database, act):
+    event = caller.event("snapshot.take", target=request.sandbox[:LONGEST_AUDITED])
+    async with refusals_recorded(services.database, event):
         found = await find_current(session, request.sandbox)
         await services.hosts.require_writable(found.host)
         if Capability.SNAPSHOTS not in found.host.capabilities:
             raise Unsupported(f"'{found.host.name}' can't take snapshots; copy files out with `runwatch cp`")
         if caller.membership:
-            most = caller.membership.bound.workspace.max_snapshots
+            most = caller.membership.resolved.workspace.max_snapshots
             if await services.sandboxes.snapshots.count_by_hand(caller.workspace) >= most:
                 raise TooMany(f"'{caller.workspace}' has its limit of {most} snapshots; remove one")
         return await services.sandboxes.snapshots.take(caller, found.host, found.sandbox, found.running())
@@ -427,8 +429,8 @@ async def list_snapshots(session: Session, request: ListSnapshots) -> list[Snaps
 @handles(RemoveSnapshot, changes=True, needs_settings=False)
 async def remove_snapshot(session: Session, request: RemoveSnapshot) -> Snapshot:
     services, caller = session.services, session.caller
-    act = caller.act("snapshot.remove", target=request.snapshot[:LONGEST_AUDITED])
-    async with refusals_recorded(services.database, act):
+    event = caller.event("snapshot.remove", target=request.snapshot[:LONGEST_AUDITED])
+    async with refusals_recorded(services.database, event):
         snapshot, endpoint = stored = await services.sandboxes.snapshots.find(caller, request.snapshot)
         caller.require_own(snapshot, snapshot.id)
         await services.hosts.require_writable(services.hosts.at(snapshot.host, endpoint))

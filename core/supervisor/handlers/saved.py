@@ -32,7 +32,7 @@ async def list_saved(session: Session, request: ListSaved) -> list[SavedCommand]
 @handles(SaveCommand, changes=True)
 async def save_command(session: Session, request: SaveCommand) -> None:
     services, name, spec = session.services, request.name.strip(), request.spec
-    async with refusals_recorded(services.database, session.caller.act("command.save")):
+    async with refusals_recorded(services.database, session.caller.event("command.save")):
         if not (0 < len(name) <= LONGEST_NAME and name.isprintable()):
             raise InvalidInput(
                 f"a saved command's name is one line of 1 to {LONGEST_NAME} characters; give one"
@@ -41,17 +41,19 @@ async def save_command(session: Session, request: SaveCommand) -> None:
             raise Conflict(f"{_written_in(services, name)}; change it there, or choose another name")
         validate(spec, Launch(secrets=dict.fromkeys(spec.secret_names, "")))
         await asyncio.to_thread(_save, services, name, from_spec(spec))
-    act = session.caller.act("command.save", target=spec.target or None, command=spec.command, detail=name)
-    await record(services.database, act)
+    event = session.caller.event(
+        "command.save", target=spec.target or None, command=spec.command, detail=name
+    )
+    await record(services.database, event)
 
 
 @handles(RemoveSaved, changes=True)
 async def remove_saved(session: Session, request: RemoveSaved) -> None:
     services = session.services
-    act = session.caller.act("command.remove", detail=request.name[:LONGEST_NAME])
-    async with refusals_recorded(services.database, act):
+    event = session.caller.event("command.remove", detail=request.name[:LONGEST_NAME])
+    async with refusals_recorded(services.database, event):
         await asyncio.to_thread(_remove, services, request.name)
-    await record(services.database, act, urgent=True)
+    await record(services.database, event, urgent=True)
 
 
 def _save(services: Services, name: str, command: CommandSettings) -> None:

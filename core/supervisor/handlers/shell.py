@@ -30,14 +30,14 @@ async def open_shell(session: Session, request: OpenShell) -> AsyncGenerator[She
     opening = asyncio.create_task(_start(session, request))
     code, ending = None, None
     try:
-        shell, act, began = await asyncio.shield(opening)
+        shell, event, began = await asyncio.shield(opening)
         _open[session.caller.principal, name] = shell
         yield ShellOutput(name)
         while data := await shell.read():
             yield ShellOutput(name, data)
         if (code := await shell.exit_code()) is None:
             raise HostUnreachable(
-                f"the shell in {act.target} was lost with its link or its container; open another"
+                f"the shell in {event.target} was lost with its link or its container; open another"
             )
         ending = f"exit {code}"
     except HostFailed as error:
@@ -47,13 +47,13 @@ async def open_shell(session: Session, request: OpenShell) -> AsyncGenerator[She
         _open.pop((session.caller.principal, name), None)
         await asyncio.wait([opening])
         if not opening.cancelled() and not opening.exception():
-            shell, act, began = opening.result()
+            shell, event, began = opening.result()
             ending = (
                 ending
                 or f"hung up, as {'the supervisor' if services.leaving.is_set() else 'its client'} left"
             )
             closed = replace(
-                act,
+                event,
                 action="shell.close",
                 outcome="done",
                 detail=f"after {time.monotonic() - began:.1f}s, {ending}",
@@ -76,24 +76,24 @@ async def write_shell(session: Session, request: WriteShell) -> None:
 
 async def _start(session: Session, request: OpenShell) -> tuple[Shell, AuditEvent, float]:
     services, caller = session.services, session.caller
-    act = caller.act("shell.open", "accepted", target=request.target[:LONGEST_OPTION])
-    async with refusals_recorded(services.database, act):
+    event = caller.event("shell.open", "accepted", target=request.target[:LONGEST_OPTION])
+    async with refusals_recorded(services.database, event):
         _check(request)
         host, target = await session.find_target(request.target, request.service)
     options = [f"{word} {value}" for word, value in (("as", request.user), ("in", request.workdir)) if value]
-    act = replace(act, target=target.target, detail=" ".join(options) or None)
-    async with refusals_recorded(services.database, act):
+    event = replace(event, target=target.target, detail=" ".join(options) or None)
+    async with refusals_recorded(services.database, event):
         await services.hosts.require_writable(host)
-        env, secret_values = services.sandboxes.given_to_runs(target.sandbox)
+        env, secret_values = services.sandboxes.variables_and_secrets(target.sandbox)
         env = services.sandboxes.proxies_of(target.sandbox) | env | secret_values
         shell = await shells.open_shell(services.runs.pool, host, target, request, env)
-    act = replace(act, command=(shell.program,))
+    event = replace(event, command=(shell.program,))
     try:
-        await record(services.database, act)  # before anything can be typed
+        await record(services.database, event)  # before anything can be typed
     except BaseException:
         await shell.close()
         raise
-    return shell, act, time.monotonic()
+    return shell, event, time.monotonic()
 
 
 def _check(request: OpenShell) -> None:

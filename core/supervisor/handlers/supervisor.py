@@ -15,7 +15,7 @@ from runwatch.core.supervisor.services import Session
 @handles(GetSettings)
 async def get_settings(session: Session, request: GetSettings) -> Settings:
     membership = session.caller.membership
-    return redact_settings(session.services.settings, membership.bound if membership else None)
+    return redact_settings(session.services.settings, membership.resolved if membership else None)
 
 
 @handles(GetStatus, needs_settings=False)
@@ -34,5 +34,5 @@ async def get_status(session: Session, request: GetStatus) -> SupervisorStatus:
 
 @handles(StopSupervisor, changes=True, needs_settings=False)
 async def stop_supervisor(session: Session, request: StopSupervisor) -> None:
-    await record_if_possible(session.services.database, session.caller.act("supervisor.stop"))
+    await record_if_possible(session.services.database, session.caller.event("supervisor.stop"))
     asyncio.get_running_loop().call_soon(session.services.leaving.set)  # after the reply

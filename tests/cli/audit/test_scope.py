@@ -21,10 +21,10 @@ def token(shared_home):
         token = owner.call(CreateToken("oncall", "shop", Role.ADMIN)).token
     with opened(shared_home) as connection:
         for name in (None, "shop", "lab"):
-            act = AuditEvent(
+            event = AuditEvent(
                 principal="ci", workspace=name, via="cli", action="run.start", outcome="done", detail=name
             )
-            append(connection, act)
+            append(connection, event)
     return token
 
 
