@@ -201,7 +201,7 @@ class Toolbox:
         try:
             if set(arguments) != {"port"} or type(port) is not int or not 0 < port <= HIGHEST_PORT:
                 raise InvalidInput(f"{PREVIEW_TOOL} takes only `port`, a number from 1 to {HIGHEST_PORT}")
-            if not (target := await host.find(self._context.place.target_id)):
+            if not (target := await host.find(self._context.exec_target.target_id)):
                 raise NotFound("its target is gone")
             return Outcome((await self._outside.previews.open(self._caller, host, target, port, None)).url)
         except RunwatchError as error:

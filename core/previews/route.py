@@ -142,7 +142,7 @@ class Relay:
             while True:
                 message = await self._link.receive()
                 if isinstance(message, Frame) and message.kind in CHANNEL_KINDS:
-                    self._channels.take(message)
+                    self._channels.handle_frame(message)
                 elif isinstance(message, Frame) and message.kind is Kind.LINES and self._answers:
                     self._answer(message.payload)
         self._end()
@@ -253,7 +253,7 @@ class Route:
 
     async def _start_relay(self) -> Relay | None:
         try:
-            link = await self._pool.take(self._place)
+            link = await self._pool.acquire(self._place)
         except NoRunner as error:
             self._no_runner = str(error)
             if self._hosts.allows_runner(self.host):  # a refusal by the settings costs the target nothing

@@ -234,7 +234,7 @@ class Channels:
             raise
         return channel
 
-    def take(self, frame: Frame) -> None:
+    def handle_frame(self, frame: Frame) -> None:
         number = protocol.number_in(frame.payload)
         is_new = frame.kind is Kind.OPENED and number < MOST_CHANNELS and number not in self._open
         if is_new and self._on_accept:

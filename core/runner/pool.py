@@ -31,19 +31,19 @@ class RunnerGone(Exception):
 
 
 class RunnerPool:
-    def __init__(
-        self, owner: str, secret: bytes, allowed: Callable[[Host], bool], has_run: Callable[[str], bool]
-    ) -> None:
+    def __init__(self, owner: str, secret: bytes, allowed: Callable[[Host], bool]) -> None:
         """`owner` names this state folder. `has_run` says whether an unfinished run has an address."""
         self.prefix = f".runwatch-{owner}-"
-        self._secret, self._allowed, self._has_run = secret, allowed, has_run
+        self._secret, self._allowed = secret, allowed
+        self.reserved: set[str] = set()
+        self.dismisses_strays = True
         self._addresses: set[str] = set()  # of the runners that have a link
         self._idle: dict[ExecTarget, dict[RunnerLink, asyncio.Task[None]]] = {}
         self._leaving: set[asyncio.Task[None]] = set()
         self._warming: dict[ExecTarget, asyncio.Event] = {}
         self._starting: dict[Host, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MOST_STARTING))
 
-    async def take(self, place: ExecTarget, *, for_recovery: bool = False) -> RunnerLink:
+    async def acquire(self, place: ExecTarget, *, for_recovery: bool = False) -> RunnerLink:
         """Returns an idle runner, which the caller gives back, dismisses or closes.
 
         A run that has a runner is recovered through another even if the host has since turned them off.
@@ -73,7 +73,7 @@ class RunnerPool:
 
     async def reconnect(self, place: ExecTarget, address: str) -> RunnerLink:
         """Returns a link to the runner at an address, through a further one that relays it."""
-        link = await self.take(place, for_recovery=True)
+        link = await self.acquire(place, for_recovery=True)
         try:
             link.send(protocol.frame(Kind.CONNECT, self._key(address), protocol.strings([address])))
             reply = await link.expect(Kind.READY, Kind.REFUSED)
@@ -84,7 +84,7 @@ class RunnerPool:
         except BaseException:
             link.close()
             raise
-        self.give_back(link)
+        self.release(link)
         if error in (Errno.ECONNREFUSED, Errno.EACCES):
             raise RunnerGone
         raise LinkBroken("the runner does not answer")
@@ -92,13 +92,13 @@ class RunnerPool:
     @asynccontextmanager
     async def borrow(self, place: ExecTarget) -> AsyncIterator[RunnerLink]:
         """Lends a runner for a question about a run that has, or had, one of its own."""
-        link = await self.take(place, for_recovery=True)
+        link = await self.acquire(place, for_recovery=True)
         try:
             yield link
         except BaseException:
             link.close()
             raise
-        self.give_back(link)
+        self.release(link)
 
     async def warm(self, place: ExecTarget) -> None:
         """Starts a runner ahead of need, for whoever asks next. A failure is theirs to find."""
@@ -108,12 +108,12 @@ class RunnerPool:
         try:
             with suppress(HostFailed, LinkBroken, NoRunner, TimeoutError):
                 async with asyncio.timeout(WARMING_SECONDS):
-                    self.give_back(await self._start(place))
+                    self.release(await self._start(place))
         finally:
             del self._warming[place]
             done.set()
 
-    def give_back(self, link: RunnerLink) -> None:
+    def release(self, link: RunnerLink) -> None:
         if link.relayed or len(self._idle.get(link.place, ())) >= MOST_IDLE:
             self.dismiss(link)
         else:
@@ -207,7 +207,7 @@ class RunnerPool:
             raise NoRunner("the target may not open a Unix socket; allow that in its security profile")
         link.ready = Ready.parse(reply.payload)
         for other in set(re.findall(rf"@({re.escape(self.prefix)}[0-9a-f]{{16}})$", others, re.MULTILINE)):
-            if other not in self._addresses and not self._has_run(other):
+            if self.dismisses_strays and other not in self._addresses and other not in self.reserved:
                 link.send(protocol.frame(Kind.DISMISS, self._key(other), protocol.strings([other])))
 
     def _key(self, address: str) -> bytes:

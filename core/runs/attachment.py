@@ -143,7 +143,7 @@ class Attachment:
         if frame.kind is Kind.ACK_WANTED:
             self._ack_due.set()
         elif frame.kind in CHANNEL_KINDS:
-            self._channels.take(frame)
+            self._channels.handle_frame(frame)
         elif frame.kind is Kind.STATUS and (status := RunStatus.parse(frame.payload)).is_of(self._live.id):
             await self._take_status(status)
 

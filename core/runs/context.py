@@ -49,7 +49,7 @@ class RunContext:
         self.workdir_removed = False  # the target's own, so that an exec has to name another
 
     @property
-    def place(self) -> ExecTarget:
+    def exec_target(self) -> ExecTarget:
         live = self.live
         return ExecTarget(
             self.host, live.placement.target_id, live.spec.user, "/" if self.workdir_removed else None
@@ -60,7 +60,7 @@ class RunContext:
         """Returns the folder that keeps the run's sandbox from expiring, or nothing outside a sandbox."""
         if not self.live.sandbox:
             return ""
-        return f"{self.host.sandboxes.private_folder(self.place.target_id)}/{self.pool.prefix}{self.live.id}"
+        return f"{self.host.sandboxes.private_folder(self.live.target_id)}/{self.pool.prefix}{self.live.id}"
 
     def environment(self) -> dict[str, str]:
         """Returns what the run adds to the target's own."""
@@ -70,10 +70,10 @@ class RunContext:
         return {**terminal, **of_sandbox, **live.spec.env, **live.secrets, RUN_ID_VARIABLE: live.id}
 
     async def inspect(self) -> Inspection | None:
-        return await self.host.inspect(self.place.target_id)
+        return await self.host.inspect(self.live.target_id)
 
     def target_changed(self, inspection: Inspection | None) -> endings.Ending | None:
-        return endings.target_changed(inspection, self.live.placement, self.host.fate(self.place.target_id))
+        return endings.target_changed(inspection, self.live.placement, self.host.fate(self.live.target_id))
 
     async def hear(self, read: Callable[[], Awaitable[Result]], *, answers_pings: bool) -> Result:
         """Waits for `read`, and meanwhile tells a quiet command from a silent link or a frozen target."""

@@ -35,7 +35,7 @@ class DirectRun:
         self._terminal = TERMINAL_SIZE if self._spec.tty else None
 
     async def run(self, commit: Commit) -> Ending:
-        context, place = self._context, self._context.place
+        context, place = self._context, self._context.exec_target
         if self._spec.bridge:
             return Ending(Status.NOT_STARTED, f"its bridge needs the runner, but {self._why}")
         if context.host.shares_processes(place.target_id):
@@ -57,7 +57,7 @@ class DirectRun:
         return await self._run_plain(Mode.DIRECT, commit)
 
     async def _open_gate(self, gate: Gate) -> Process:
-        place = self._context.place
+        place = self._context.exec_target
         process = await place.host.spawn(
             place.target_id, gate.command, user=place.user, workdir=place.workdir, terminal=self._terminal
         )
@@ -107,7 +107,7 @@ class DirectRun:
             return refused
         try:
             process = await context.host.spawn(
-                context.place.target_id,
+                context.exec_target.target_id,
                 argv_for(spec),
                 user=spec.user,
                 workdir=spec.workdir,
@@ -199,7 +199,7 @@ async def _went_with_its_target(context: RunContext) -> Ending | None:
 
 async def _looks_for_programs(context: RunContext) -> bool:
     try:
-        with closing(await context.host.spawn(context.place.target_id, ["/.runwatch-probe"])) as probe:
+        with closing(await context.host.spawn(context.exec_target.target_id, ["/.runwatch-probe"])) as probe:
             await probe.confirm_started()
     except StartFailed as error:
         return isinstance(error, ProgramNotFound)

@@ -50,6 +50,8 @@ class RunDriver:
         self._link: RunnerLink | None = None
         self._reusable = False  # the runner has no process left to look after
         self._failures = 0
+        if address := context.live.placement.runner:
+            context.pool.reserved.add(address)
         self._unheard = False  # a break has come, and the run has not been followed to its end since
 
     async def run_to_ending(self, *, patient: bool) -> Ending:
@@ -65,9 +67,10 @@ class RunDriver:
     async def release(self) -> None:
         """Lets the target forget the run, once its ending is on the disk."""
         link, self._link, pool = self._link, None, self._context.pool
+        pool.reserved.discard(self._live.placement.runner or "")
         if link and self._reusable and not self._live.placement.staged:
             link.send(protocol.frame(Kind.RELEASE))
-            pool.give_back(link)
+            pool.release(link)
         elif link:
             pool.dismiss(link)
         elif self._journal:
@@ -169,9 +172,9 @@ class RunDriver:
     async def _start(self, stale: bool) -> Ending:
         context = self._context
         if stale and (seen := await context.inspect()) and seen.state is not TargetState.RUNNING:
-            context.pool.dismiss_idle(context.host, context.place.target_id)
+            context.pool.dismiss_idle(context.host, context.exec_target.target_id)
         try:
-            link = self._link = await context.pool.take(context.place)
+            link = self._link = await context.pool.acquire(context.exec_target)
         except NoRunner as error:
             return await self._run_directly(str(error))
         self._reusable = True
@@ -185,7 +188,7 @@ class RunDriver:
         """Finds the run's runner again after a break."""
         context, live = self._context, self._live
         try:
-            link = self._link = await context.pool.reconnect(context.place, live.placement.runner or "")
+            link = self._link = await context.pool.reconnect(context.exec_target, live.placement.runner or "")
         except RunnerGone:
             return await self._outlast_runner()
         if link.ready.version > protocol.VERSION:
@@ -256,6 +259,8 @@ class RunDriver:
             return refused
         live.lacks(*lacking, *([Guarantee.SEPARATE_STREAMS, Guarantee.EXACT_BYTES] if live.spec.tty else []))
         live.show(connected=True, reason=None)
+        if runner:
+            self._context.pool.reserved.add(runner)
         try:
             await live.place(mode=mode, incarnation=incarnation, runner=runner)
         except StorageFailed as error:
@@ -268,7 +273,7 @@ class RunDriver:
         ending = await self._outlast(RunnerProcesses(context), RunnerProcesses(context, as_root=True), cause)
         if folder := context.held_folder:
             with suppress(*LINK_ERRORS):  # the sandbox then lasts until its maximum age
-                async with context.pool.borrow(context.place) as link:
+                async with context.pool.borrow(context.exec_target) as link:
                     link.send(protocol.frame(Kind.REMOVE, protocol.strings([folder])))
         return ending
 

@@ -91,7 +91,7 @@ class JournalReader:
             await self._open_with("sh")
 
     async def _open_with(self, shell: str) -> None:
-        place, name = self._context.place, self._live.placement.journal or ""
+        place, name = self._context.exec_target, self._live.placement.journal or ""
         owner, _, run_id = name.rpartition("-")
         held = self._context.held_folder.rpartition("/")[0]
         folders = [held] if held else place.host.scratch_folders(place.target_id)

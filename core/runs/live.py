@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from runwatch.core.access import Caller
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import StorageFailed
+from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
 from runwatch.core.runs.endings import Ending
@@ -45,7 +46,7 @@ class LiveRun:
         self.spec = spec
         self.placement = placement
         self.secrets = secrets
-        self.behind_others = False  # it is waiting for a slot
+        self.blocked = False  # it is waiting for a slot
         self.abandoned: str | None = None
         self.revision = 0  # counts the changes that are not just output
         self.spill = Passthrough(placement.attached, self.client_may_return, self.notify)
@@ -77,6 +78,38 @@ class LiveRun:
             last_seq=self.recorder.log.count - 1,
             last_output_at=self.recorder.last_output_at or self._run.last_output_at,
         )
+
+    @property
+    def target_id(self) -> str:
+        """The id of the run's target. It is empty until a sandbox that is made for the run exists."""
+        return self.placement.target_id
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return self.placement.endpoint
+
+    @property
+    def owns_sandbox(self) -> bool:
+        """Whether its sandbox is made for this run alone, and removed after it."""
+        return self.placement.staged
+
+    @property
+    def dispatched(self) -> bool:
+        """Whether the command may have started."""
+        return self.placement.mode is not None
+
+    @property
+    def command_ended(self) -> bool:
+        """Whether the command's ending is stored, while the run still waits for its sandbox."""
+        return self.placement.outcome is not None
+
+    @property
+    def stop_cause(self) -> StopCause | None:
+        return self.placement.stop_cause
+
+    def set_target(self, target_id: str) -> None:
+        """Name the sandbox that was made for the run. That is stored when the command is dispatched."""
+        self.placement = replace(self.placement, target_id=target_id)
 
     def client_may_return(self) -> bool:
         return not self.placement.stop_cause and is_process_alive(self.placement.client)

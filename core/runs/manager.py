@@ -1,9 +1,7 @@
 """Holds the unfinished runs, each with the task that carries it out."""
 
 import asyncio
-import hashlib
 import logging
-import os
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import (
@@ -112,25 +110,29 @@ class _EndedEarly(Exception):
 
 
 class RunManager:
-    stage: Stage
-    bridge: Callable[[RunContext], AbstractAsyncContextManager[None]]
-    objection: Callable[[LiveRun], str | None]  # to a start, as rights are now
-
     def __init__(
-        self, paths: Paths, database: Database, hosts: HostRegistry, limits: Callable[[], Limits]
+        self,
+        paths: Paths,
+        database: Database,
+        hosts: HostRegistry,
+        pool: RunnerPool,
+        *,
+        limits: Callable[[], Limits],
+        stage: Stage,
+        bridge: Callable[[RunContext], AbstractAsyncContextManager[None]],
+        denial_reason: Callable[[LiveRun], str | None],
+        on_change: Callable[[LiveRun], None],
     ) -> None:
+        self.stage, self.bridge, self.objection = stage, bridge, denial_reason
         self.active: dict[str, ActiveRun] = {}
-        self._closing = False
         self.deleted_logs: set[str] = set()  # of runs whose stored records don't say so yet
         self.vault = SecretStore(paths.secrets_dir)
         self.limits = limits
-        # A copy of the state folder must not take the original's runners for its own.
-        owner = hashlib.sha256(database.id.encode() + os.fsencode(paths.state_dir.resolve())).hexdigest()[:10]
-        self.pool = RunnerPool(owner, database.runner_secret, hosts.allows_runner, self._has_runner)
+        self.pool = pool
         self._paths, self._database, self._hosts = paths, database, hosts
         self._slots: dict[Endpoint, Slots] = {}
         self._batch_slots: WeakValueDictionary[str, Slots] = WeakValueDictionary()
-        self._watchers: list[Callable[[LiveRun], None]] = []
+        self._watchers: list[Callable[[LiveRun], None]] = [on_change]
 
     async def recover(self, stale: Staleness | None) -> None:
         """Take on the unfinished runs. With `stale`, none of those that are queued will start."""
@@ -139,10 +141,10 @@ class RunManager:
             if stale and run.status is Status.QUEUED:
                 placement = replace(placement, stale=stale)
             self.slots(placement.endpoint).claims += 1
-            values = self.vault.recall(run.id) if spec.secret_names or placement.secret_names else {}
+            values = self.vault.load(run.id) if spec.secret_names or placement.secret_names else {}
             self.adopt(run, spec, placement, values, recovered=True)
-        self.vault.forget_all_but(self.active)
-        SecretStore(self._paths.approvals_dir).forget_all_but(self.active)
+        self.vault.delete_all_except(self.active)
+        SecretStore(self._paths.approvals_dir).delete_all_except(self.active)
 
     def slots(self, endpoint: Endpoint) -> Slots:
         if endpoint not in self._slots:
@@ -208,7 +210,7 @@ class RunManager:
 
     async def close(self) -> None:
         """Lets go of the runs, which go on in their targets."""
-        self._closing = True
+        self.pool.dismisses_strays = False
         finishing = [active.task for active in self.active.values() if active.live.status.finished]
         if finishing:
             await asyncio.wait(finishing, timeout=1)
@@ -216,12 +218,6 @@ class RunManager:
         for active in leaving:
             active.task.cancel()
         await asyncio.gather(*(active.task for active in leaving), return_exceptions=True)
-
-    def _has_runner(self, address: str) -> bool:
-        """Say whether a runner may hold a run. Once the runs are let go of, any may."""
-        return self._closing or any(
-            active.live.placement.runner == address for active in self.active.values()
-        )
 
     async def _require_allowed(self, live: LiveRun, host: Host) -> None:
         try:
@@ -271,7 +267,7 @@ class RunManager:
             gate.forget()
             if live.spec.secret_names or live.placement.secret_names:
                 with suppress(OSError):  # the next supervisor tries again
-                    self.vault.forget(live.id)
+                    self.vault.delete(live.id)
             await driver.release()
         finally:
             driver.close()
@@ -302,10 +298,10 @@ class RunManager:
         under_way = placement.mode is not None
         for name, queue in queues:
             if queue.full and not under_way:
-                live.behind_others = True
+                live.blocked = True
                 live.show(reason=f"{name} is at its limit of runs at once")
             await held.enter_async_context(queue.slot(regardless=under_way))
-        queued, live.behind_others = live.behind_others, False
+        queued, live.blocked = live.blocked, False
         return queued
 
     async def _end_early(self, live: LiveRun) -> None:

@@ -30,11 +30,11 @@ TERM, KILL, CONT = 15, 9, 18  # Linux's numbers, whatever this machine is
 class Processes(ABC):
     def __init__(self, context: RunContext, *, as_root: bool = False) -> None:
         self._context, self._live = context, context.live
-        self._user = ROOT if as_root else context.place.user
+        self._user = ROOT if as_root else context.exec_target.user
 
     @property
     def _place(self) -> ExecTarget:
-        return self._context.place._replace(user=self._user)
+        return self._context.exec_target._replace(user=self._user)
 
     @abstractmethod
     async def command_alive(self) -> bool:

@@ -16,7 +16,7 @@ class SecretStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def keep(self, run_id: str, values: Mapping[str, str]) -> None:
+    def save(self, run_id: str, values: Mapping[str, str]) -> None:
         try:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             with open(
@@ -26,21 +26,21 @@ class SecretStore:
                 file.flush()
                 disk.sync(file.fileno())
         except OSError as error:
-            self.forget(run_id)
+            self.delete(run_id)
             raise StorageFailed(
                 f"can't keep a secret in {self._folder} ({error.strerror}); check that disk"
             ) from None
 
-    def recall(self, run_id: str) -> dict[str, str] | None:
+    def load(self, run_id: str) -> dict[str, str] | None:
         try:
             return msgspec.json.decode((self._folder / run_id).read_bytes(), type=dict[str, str])
         except (OSError, msgspec.DecodeError):
             return None
 
-    def forget(self, run_id: str) -> None:
+    def delete(self, run_id: str) -> None:
         (self._folder / run_id).unlink(missing_ok=True)
 
-    def forget_all_but(self, run_ids: Collection[str]) -> None:
+    def delete_all_except(self, run_ids: Collection[str]) -> None:
         for path in self._folder.glob("*"):
             if path.name not in run_ids:
                 path.unlink()

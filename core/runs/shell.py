@@ -56,11 +56,11 @@ async def open_shell(
 
 async def _take_runner(pool: RunnerPool, place: ExecTarget, workdir: str | None) -> RunnerLink:
     try:
-        return await pool.take(place)
+        return await pool.acquire(place)
     except NoDirectory:  # the target's own has been removed, which matters only if the shell needs it
         if not posixpath.isabs(workdir or ""):
             raise
-        return await pool.take(place._replace(workdir="/"))
+        return await pool.acquire(place._replace(workdir="/"))
 
 
 class Shell(ABC):

@@ -37,10 +37,10 @@ class Rescue:
 
     async def note_runs(self) -> None:
         """Counts the runs that have started, and are still unfinished, as having outlived the sandbox."""
-        started = (live for live in self._occupancy.runs(self._kept.id) if live.placement.mode)
+        started = (live for live in self._occupancy.runs(self._kept.id) if live.dispatched)
         # One that the sandbox was made for may have its own snapshot by now.
         await self._kept.note_overdue(
-            live.id for live in started if not (live.placement.staged and live.placement.outcome)
+            live.id for live in started if not (live.owns_sandbox and live.command_ended)
         )
 
     async def save_or_extend(self) -> bool:
@@ -308,7 +308,7 @@ def state_of(state: TargetState) -> SandboxState:
 
 async def keep_until_doomed(kept: LiveSandbox, pool: RunnerPool, occupancy: RunIndex, rescue: Rescue) -> None:
     while not kept.internals.fate:
-        ended = {live.id for live in occupancy.runs(kept.id) if live.placement.outcome}
+        ended = {live.id for live in occupancy.runs(kept.id) if live.command_ended}
         await look(kept)
         if (kept.restarted or _until(kept.sandbox.expires_at) <= NEAR_SECONDS) and not kept.internals.fate:
             await _judge(kept, pool, occupancy, rescue)

@@ -174,7 +174,7 @@ class RunIndex:
 
     def keeps(self, sandbox_id: str) -> bool:
         """Says whether a run still needs it. One that it was made for does until it has its snapshot."""
-        return any(live.placement.staged or not live.placement.outcome for live in self.runs(sandbox_id))
+        return any(live.owns_sandbox or not live.command_ended for live in self.runs(sandbox_id))
 
     def runs(self, sandbox_id: str) -> list[LiveRun]:
         return list(self._runs.get(sandbox_id, ()))
@@ -198,8 +198,8 @@ class RunIndex:
 
     def under_way(self, sandbox_id: str) -> list[LiveRun]:
         """Those whose ending is not known yet."""
-        return [live for live in self._runs.get(sandbox_id, ()) if not live.placement.outcome]
+        return [live for live in self._runs.get(sandbox_id, ()) if not live.command_ended]
 
 
 async def _ended(live: LiveRun) -> None:
-    await live.until(lambda: live.status.finished or live.placement.outcome)
+    await live.until(lambda: live.status.finished or live.command_ended)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
 from weakref import WeakValueDictionary
 
@@ -16,7 +16,7 @@ from runwatch.core.hosts.sandboxes import name_in_use
 from runwatch.core.model.errors import Conflict
 from runwatch.core.model.sandboxes import Sandbox, SandboxState
 from runwatch.core.paths import Paths
-from runwatch.core.runs.manager import RunManager
+from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runs.secrets import SecretStore
 from runwatch.core.sandboxes.lifecycle import Lifecycle
 from runwatch.core.sandboxes.live import LiveSandbox, RunIndex
@@ -27,17 +27,15 @@ from runwatch.core.store.sandboxes import SandboxInternals
 
 
 class SandboxManager:
-    def __init__(self, paths: Paths, database: Database, hosts: HostRegistry, runs: RunManager) -> None:
+    def __init__(self, paths: Paths, database: Database, hosts: HostRegistry, pool: RunnerPool) -> None:
         self.live: dict[str, LiveSandbox] = {}
-        self.database, self.hosts, self.pool = database, hosts, runs.pool
+        self.database, self.hosts, self.pool = database, hosts, pool
         self.snapshots = SnapshotManager(database, hosts, self._made_from)
         self.occupancy = RunIndex(self._on_runs_changed)
         self._vault = SecretStore(paths.sandbox_secrets_dir)
         self._lives: dict[str, asyncio.Task[None]] = {}
         self._watchers: list[Callable[[], None]] = []
         self._keys: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
-        self._held = ExitStack()
-        self._held.enter_context(runs.watching(self.occupancy.notice))
 
     @property
     def busy(self) -> bool:
@@ -47,9 +45,9 @@ class SandboxManager:
     async def load(self) -> None:
         for sandbox, plan in await self.database.read(sandboxes.live):
             host = self.hosts.at(sandbox.host, plan.endpoint)
-            values = self._vault.recall(sandbox.id) if plan.secret_names else {}
+            values = self._vault.load(sandbox.id) if plan.secret_names else {}
             self.live[sandbox.id] = LiveSandbox(sandbox, plan, host, values, self.database, self.notify)
-        self._vault.forget_all_but(self.live)
+        self._vault.delete_all_except(self.live)
 
     def resume(self) -> None:
         """Once the runs are recovered, so that none is overlooked."""
@@ -79,7 +77,7 @@ class SandboxManager:
         kept = self.live[sandbox.id] = LiveSandbox(sandbox, plan, host, secrets, self.database, self.notify)
         try:
             if secrets:
-                await asyncio.to_thread(self._vault.keep, sandbox.id, secrets)
+                await asyncio.to_thread(self._vault.save, sandbox.id, secrets)
             yield kept
         finally:
             if sandbox.id not in self._lives and not kept.state.gone:
@@ -143,7 +141,6 @@ class SandboxManager:
 
     async def close(self) -> None:
         """Lets go of the sandboxes, which keep their own deadlines."""
-        self._held.close()
         lives = list(self._lives.values())
         for life in lives:
             life.cancel()
@@ -156,7 +153,7 @@ class SandboxManager:
     def _forget(self, kept: LiveSandbox) -> None:
         del self.live[kept.id]
         with suppress(OSError):  # the next supervisor tries again
-            self._vault.forget(kept.id)
+            self._vault.delete(kept.id)
         self.notify()
 
     def _on_runs_changed(self, sandbox_id: str) -> None:

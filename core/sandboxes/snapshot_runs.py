@@ -5,8 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from msgspec.structs import replace
-
 from runwatch.core.access import Caller, refusals_recorded
 from runwatch.core.hosts.endpoints import same_place
 from runwatch.core.model.errors import HostUnreachable, RunwatchError
@@ -35,11 +33,11 @@ class SnapshotRuns:
     async def set_up(self, live: LiveRun) -> Ending | None:
         turn = self._waiting[live] = asyncio.Event()
         if (ahead := self._first_in_line(live)) is not live:
-            live.behind_others = True
+            live.blocked = True
             live.show(reason=f"it waits for the snapshot of run {ahead.id}")
             await turn.wait()
-            live.behind_others = False
-        if live.placement.target_id or live.placement.outcome:
+            live.blocked = False
+        if live.target_id or live.command_ended:
             return None
         if not (kept := self._manager.live.get(live.sandbox or "")):
             return Ending(Status.NOT_STARTED, "its sandbox was removed before it started")
@@ -50,32 +48,30 @@ class SnapshotRuns:
         kept.notify()
         await kept.until(lambda: kept.state is not SandboxState.CREATING or kept.pull)
         if kept.pull:
-            live.behind_others = True
+            live.blocked = True
             live.show(reason=f"{kept.pull.image} is being pulled")
         await kept.until(lambda: kept.state is not SandboxState.CREATING)
-        live.behind_others = False
+        live.blocked = False
         if kept.internals.fate:
             return Ending(Status.NOT_STARTED, f"its sandbox could not be created: {failure_of(kept).message}")
-        live.placement = replace(
-            live.placement, target_id=kept.internals.target_id or ""
-        )  # stored with its start
+        live.set_target(kept.internals.target_id or "")
         return None
 
     def ends_target(self, live: LiveRun) -> bool:
         kept = self._manager.live.get(live.sandbox or "")
-        overdue = kept and live.placement.mode and kept.sandbox.expires_at <= datetime.now(UTC)
-        return live.placement.staged or bool(overdue)
+        overdue = kept and live.dispatched and kept.sandbox.expires_at <= datetime.now(UTC)
+        return live.owns_sandbox or bool(overdue)
 
     async def take_down(self, live: LiveRun, ending: Ending) -> Ending:
         kept = self._manager.live.get(live.sandbox or "")
-        if live.placement.staged:
+        if live.owns_sandbox:
             ending = await self._carry_on(live, kept, ending)
         elif kept:
             kept.stirred.set()
             await kept.until(lambda: kept.settled if kept.internals.fate else live.id in kept.judged)
         if kept and kept.work_note and (live.id in kept.internals.overdue_runs or live.id in kept.judged):
             note = f"its sandbox's time was up; {kept.work_note}"
-            note = kept.work_note if live.placement.stop_cause is StopCause.CANCEL else note
+            note = kept.work_note if live.stop_cause is StopCause.CANCEL else note
             return ending._replace(reason="; ".join(filter(None, [ending.reason, note])))
         return ending
 
@@ -110,7 +106,7 @@ class SnapshotRuns:
         if taken:  # only now, since its sandbox was using the one before
             with suppress(RunwatchError):  # it is tried again after the next run
                 await self._manager.snapshots.thin_out(
-                    _caller(live), taken, live.placement.endpoint, self._settings().sandboxes.keep_snapshots
+                    _caller(live), taken, live.endpoint, self._settings().sandboxes.keep_snapshots
                 )
         return ending._replace(reason="; ".join(filter(None, [ending.reason, *problems])) or None)
 
@@ -127,7 +123,7 @@ class SnapshotRuns:
 
     async def _snapshot(self, live: LiveRun, kept: LiveSandbox | None) -> Snapshot:
         run, snapshots, caller = live.run, self._manager.snapshots, _caller(live)
-        delays, stopped_before = backoff(), live.placement.stop_cause
+        delays, stopped_before = backoff(), live.stop_cause
         taken = next((one for one, _ in await snapshots.of(run.workspace) if one.run_id == run.id), None)
         async with refusals_recorded(
             self._manager.database, caller.run_event(run, "snapshot.take", "", None)
@@ -137,11 +133,9 @@ class SnapshotRuns:
                     raise RunwatchError("its sandbox was gone by then")
                 live.show(reason="its snapshot is being taken")
                 try:
-                    taken = await snapshots.take(
-                        caller, kept.host, kept.sandbox, live.placement.target_id, run.id
-                    )
+                    taken = await snapshots.take(caller, kept.host, kept.sandbox, live.target_id, run.id)
                 except HostUnreachable as error:
-                    if live.abandoned or live.placement.stop_cause != stopped_before:
+                    if live.abandoned or live.stop_cause != stopped_before:
                         raise
                     live.show(connected=False, reason=error.message)
                     await asyncio.sleep(next(delays))
@@ -161,6 +155,4 @@ def _caller(live: LiveRun) -> Caller:
 
 
 def _same_line(one: LiveRun, other: LiveRun) -> bool:
-    return one.run.workspace == other.run.workspace and same_place(
-        one.placement.endpoint, other.placement.endpoint
-    )
+    return one.run.workspace == other.run.workspace and same_place(one.endpoint, other.endpoint)

@@ -33,7 +33,7 @@ class RunAuthorizer:
             return frozenset()
         return self._access.current_permissions(live.principal, live.workspace)
 
-    def objection(self, live: LiveRun) -> str | None:
+    def denial_reason(self, live: LiveRun) -> str | None:
         """Why it must not start."""
         if not live.workspace:
             return None

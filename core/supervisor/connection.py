@@ -80,8 +80,8 @@ class Connection:
             Guarantee.RECOVERY in one.live.missing_guarantees for one in services.runs.active.values()
         )
         if (hello.build > wire.build() and not fragile) or services.paths.is_replaced():
-            services.leaving.set()
-        welcome = wire.Welcome(os.getpid(), services.leaving.is_set(), narrowed=bool(hello.claim))
+            services.shutdown.set()
+        welcome = wire.Welcome(os.getpid(), services.shutdown.is_set(), narrowed=bool(hello.claim))
         await self._send(wire.encode(wire.Kind.REPLY, welcome))
         return None if welcome.outdated else Session(services, caller, pid, environment)
 
@@ -99,12 +99,12 @@ class Connection:
                 body = await self._receive()  # meanwhile, this is how the client's leaving is seen
             except BaseException:
                 if OPERATIONS[type(request)].changes:
-                    await asyncio.wait([answering], timeout=5 if self._services.leaving.is_set() else None)
+                    await asyncio.wait([answering], timeout=5 if self._services.shutdown.is_set() else None)
                 answering.cancel()
                 raise
             finally:
                 await asyncio.wait([answering])
-        self._services.leaving.set()
+        self._services.shutdown.set()
 
     async def _answer(self, session: Session, request: Request) -> None:
         self._under_way = request

@@ -56,10 +56,10 @@ async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle:
             if leaves_when_idle and time.monotonic() - last_busy > limit:
                 break
             await asyncio.sleep(min(limit / 4, 1))
-        services.leaving.set()
+        services.shutdown.set()
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, services.leaving.set)
+        asyncio.get_running_loop().add_signal_handler(number, services.shutdown.set)
     try:
         stale = await restore_check.run()
         spools.sweep(paths)
@@ -77,7 +77,7 @@ async def serve(paths: Paths, on_ready: Callable[[], None], *, leaves_when_idle:
         paths.hold(paths.socket)
         on_ready()
         async with background_tasks(leave_when_idle(), _keep_house(services, restore_check)):
-            await services.leaving.wait()
+            await services.shutdown.wait()
         server.close()
         if not paths.is_replaced(paths.socket):
             paths.socket.unlink(missing_ok=True)

@@ -1,6 +1,8 @@
 """What handlers work with: the supervisor's parts, and the connection that asks."""
 
 import asyncio
+import hashlib
+import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -24,6 +26,7 @@ from runwatch.core.model.runs import Launch, Run
 from runwatch.core.model.settings import Settings
 from runwatch.core.paths import Paths
 from runwatch.core.previews.manager import PreviewManager
+from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.runs.manager import RunManager
 from runwatch.core.sandboxes.lookup import find_target, reach_of, ready_for_use
@@ -42,7 +45,7 @@ class Services:
         self.started_at = datetime.now(UTC)
         self.clients = 0
         self.spools: dict[tuple[str | None, str], LogWriter] = {}  # temporary logs, by workspace and name
-        self.leaving = asyncio.Event()
+        self.shutdown = asyncio.Event()
         self.settings = Settings()  # the last good ones
         self.settings_error: InvalidSettings | None = None
         self._settings_stamp: object = ()
@@ -50,17 +53,29 @@ class Services:
         self.database = Database(paths.database)
         self.access = AccessRegistry(self.database)
         self.hosts = HostRegistry(paths)
-        self.runs = RunManager(paths, self.database, self.hosts, lambda: self.settings.limits)
-        self.eraser = Eraser(paths, self.database, self.runs)
-        self.previews = PreviewManager(paths, self.database, self.hosts, self.runs.pool)
-        self.sandboxes = SandboxManager(paths, self.database, self.hosts, self.runs)
-        self.runs.stage = SnapshotRuns(self.sandboxes, lambda: self.settings)
-        rechecker = RunAuthorizer(self.access, self.sandboxes, self.last_good_settings)
-        self.runs.objection = rechecker.objection
-        outside = BridgeServices(
-            self.database, rechecker.permissions, self.previews, self.current_settings, paths.config_dir
+        # A copy of the state folder must not take the original's runners for its own.
+        folder_id = hashlib.sha256(self.database.id.encode() + os.fsencode(paths.state_dir.resolve()))
+        self.pool = RunnerPool(
+            folder_id.hexdigest()[:10], self.database.runner_secret, self.hosts.allows_runner
         )
-        self.runs.bridge = partial(bridged, outside)
+        self.previews = PreviewManager(paths, self.database, self.hosts, self.pool)
+        self.sandboxes = SandboxManager(paths, self.database, self.hosts, self.pool)
+        self.authorizer = RunAuthorizer(self.roster, self.sandboxes, self.last_good_settings)
+        bridge_services = BridgeServices(
+            self.database, self.authorizer.permissions, self.previews, self.current_settings, paths.config_dir
+        )
+        self.runs = RunManager(
+            paths,
+            self.database,
+            self.hosts,
+            self.pool,
+            limits=lambda: self.settings.limits,
+            stage=SnapshotRuns(self.sandboxes, lambda: self.settings),
+            bridge=partial(bridged, bridge_services),
+            denial_reason=self.authorizer.denial_reason,
+            on_change=self.sandboxes.occupancy.notice,
+        )
+        self.eraser = Eraser(paths, self.database, self.runs)
 
     @property
     def busy(self) -> bool:
@@ -93,7 +108,7 @@ class Services:
         await self.eraser.close()
         await self.previews.close()
         await self.sandboxes.close()
-        await self.runs.pool.close()
+        await self.pool.close()
         await self.hosts.close()
         self.database.close()
 

@@ -76,7 +76,7 @@ class Submission:
         self.runs: list[Run] = []
 
     @asynccontextmanager
-    async def checked(self) -> AsyncIterator[None]:
+    async def audited(self) -> AsyncIterator[None]:
         """Audits a refusal in the block. A retry gets its first runs even if the targets are gone by now."""
         session = self._session
         with suppress(RunwatchError):  # it is refused below, once the command can be shown safely
@@ -120,7 +120,7 @@ class Submission:
         try:
             for run, _, _ in placed:
                 if values := self._secrets[run.id]:
-                    await asyncio.to_thread(manager.vault.keep, run.id, values)
+                    await asyncio.to_thread(manager.vault.save, run.id, values)
             earlier = await services.database.write(lambda db: self._insert_unless_earlier(db, rows))
             self.runs, recorded = earlier or [run for run, _, _ in rows], not earlier
         finally:
@@ -129,7 +129,7 @@ class Submission:
                     manager.adopt(run, spec, placement, self._secrets[run.id], recovered=False)
                 else:
                     manager.slots(placement.endpoint).claims -= 1
-                    manager.vault.forget(run.id)
+                    manager.vault.delete(run.id)
 
     def _check_host(self, host: Host, count: int) -> None:
         services = self._session.services

@@ -123,7 +123,7 @@ async def edit_workspace(session: Session, request: EditWorkspace) -> Workspace:
             lambda live: "its workspace was narrowed; ask again" if live.workspace == name else None
         )
         await _close_previews(session, name)
-    await services.runs.deny_waiting(services.runs.objection)
+    await services.runs.deny_waiting(services.authorizer.denial_reason)
     if moved:
         await _remove_sandboxes(services, name, "its workspace's host for sandboxes was changed")
     return resolved.workspace

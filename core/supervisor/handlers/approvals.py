@@ -71,7 +71,7 @@ async def approve_run(session: Session, request: ApproveRun) -> Run:
         gate = _gate(session, run, live)
         if run.principal == caller.principal:
             raise NotAllowed(f"run {run.id} is your own; ask another admin to approve it")
-        if live and (objection := session.services.runs.objection(live)):
+        if live and (objection := session.services.authorizer.denial_reason(live)):
             await gate.deny(objection)
             raise Conflict(f"run {run.id} can't be approved, and is denied: {objection}")
         await gate.approve(caller.principal, event)

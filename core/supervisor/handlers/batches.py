@@ -55,7 +55,7 @@ async def start_batch(session: Session, request: StartBatch, detail: str | None 
     recording = Submission(
         session, spec, request.launch, batch_of=names, parallel=request.parallel, detail=detail
     )
-    async with recording.checked():
+    async with recording.audited():
         if spec.stdin:
             raise InvalidInput("a batch can't share one stdin; put the input in the command", field="stdin")
         if request.parallel is not None and request.parallel < 1:

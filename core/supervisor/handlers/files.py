@@ -109,7 +109,7 @@ async def receive(session: Session, request: Upload) -> AsyncGenerator[CopyStart
             try:
                 await asyncio.shield(committing)
             finally:
-                await asyncio.wait([committing], timeout=5 if session.services.leaving.is_set() else None)
+                await asyncio.wait([committing], timeout=5 if session.services.shutdown.is_set() else None)
                 copy.done = not committing.cancel() and not committing.exception()
 
 

@@ -34,7 +34,7 @@ from runwatch.core.supervisor.submission import Submission
 async def start_run(session: Session, request: StartRun) -> Run:
     spec, detail = request.spec, request.rerun_of and f"rerun of {request.rerun_of[:40]}"
     recording = Submission(session, spec, request.launch, detail=detail)
-    async with recording.checked():
+    async with recording.audited():
         await recording.record([await session.find_target(spec.target, spec.service)])
     return recording.runs[0]
 
@@ -52,7 +52,7 @@ async def write_input(session: Session, request: WriteInput) -> bool | Unconfirm
     stdin, held = active.driver.input, live.placement.approval_due is not None
 
     def writer_gone() -> None:
-        if session.services.leaving.is_set():  # it has not gone, but was sent on to the next supervisor
+        if session.services.shutdown.is_set():  # it has not gone, but was sent on to the next supervisor
             return
         if held:
             active.gate.writer_gone()
@@ -137,7 +137,7 @@ async def wait_run(session: Session, request: WaitRun) -> Run:
     if not live:
         return run
     if request.until_started:
-        await live.until(lambda: live.status is not Status.QUEUED or live.behind_others)
+        await live.until(lambda: live.status is not Status.QUEUED or live.blocked)
     else:
         await live.until(lambda: live.status.finished)
     return live.run

@@ -95,7 +95,7 @@ async def run_from_snapshot(session: Session, request: RunFromSnapshot) -> Run:
         also_asked=(wanted, request.fresh),
         also_hidden=own.values(),
     )
-    async with manager.turn_of(session.caller, launch.key), recording.checked():
+    async with manager.turn_of(session.caller, launch.key), recording.audited():
         if request.fresh and wanted.snapshot:
             raise InvalidInput(
                 "a run can't start both afresh and from a snapshot; choose one", field="snapshot"
@@ -383,7 +383,7 @@ async def find_current(session: Session, name: str) -> FoundSandbox:
 
 
 async def _read_deadline(session: Session, found: FoundSandbox, more_ms: int = 0) -> Sandbox:
-    pool, kept, target_id = session.services.runs.pool, found.kept, found.running()
+    pool, kept, target_id = session.services.pool, found.kept, found.running()
     try:
         if kept:
             reading = await read_deadline(kept, pool, more_ms=more_ms)

@@ -50,7 +50,7 @@ async def open_shell(session: Session, request: OpenShell) -> AsyncGenerator[She
             shell, event, began = opening.result()
             ending = (
                 ending
-                or f"hung up, as {'the supervisor' if services.leaving.is_set() else 'its client'} left"
+                or f"hung up, as {'the supervisor' if services.shutdown.is_set() else 'its client'} left"
             )
             closed = replace(
                 event,
@@ -86,7 +86,7 @@ async def _start(session: Session, request: OpenShell) -> tuple[Shell, AuditEven
         await services.hosts.require_writable(host)
         env, secret_values = services.sandboxes.variables_and_secrets(target.sandbox)
         env = services.sandboxes.proxies_of(target.sandbox) | env | secret_values
-        shell = await shells.open_shell(services.runs.pool, host, target, request, env)
+        shell = await shells.open_shell(services.pool, host, target, request, env)
     event = replace(event, command=(shell.program,))
     try:
         await record(services.database, event)  # before anything can be typed

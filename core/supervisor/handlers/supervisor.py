@@ -35,4 +35,4 @@ async def get_status(session: Session, request: GetStatus) -> SupervisorStatus:
 @handles(StopSupervisor, changes=True, needs_settings=False)
 async def stop_supervisor(session: Session, request: StopSupervisor) -> None:
     await record_if_possible(session.services.database, session.caller.event("supervisor.stop"))
-    asyncio.get_running_loop().call_soon(session.services.leaving.set)  # after the reply
+    asyncio.get_running_loop().call_soon(session.services.shutdown.set)  # after the reply

@@ -25,8 +25,8 @@ def test_a_runner_that_is_no_longer_wanted_as_it_starts_does_not_stay(
 
     async def scenario():
         host = DockerHost("box", engine.endpoint())
-        pool = RunnerPool("test", b"secret", lambda host: True, lambda address: False)
-        takers.append(asyncio.create_task(pool.take(ExecTarget(host, container))))
+        pool = RunnerPool("test", b"secret", lambda host: True)
+        takers.append(asyncio.create_task(pool.acquire(ExecTarget(host, container))))
         await asyncio.wait(takers)
         await pool.close()
         await host.close()

@@ -85,9 +85,7 @@ def test_a_run_holds_its_snapshot_while_its_choice_is_still_being_saved(docker):
 
     kept = LiveSandbox(sandbox, Mock(fate=None, fresh=False), None, {}, Mock(write=write), lambda: None)
     manager = Mock(kept={sandbox.id: kept}, snapshots=Mock(latest=AsyncMock(return_value=latest)))
-    live = Mock(
-        sandbox=sandbox.id, placement=Mock(target_id="", outcome=None, endpoint=Endpoint(url="local"))
-    )
+    live = Mock(sandbox=sandbox.id, target_id="", command_ended=False, endpoint=Endpoint(url="local"))
     with pytest.raises(ConnectionAbortedError):
         asyncio.run(SnapshotRuns(manager, lambda: 1).set_up(live))
     assert shown_at_the_write == [latest.id]
