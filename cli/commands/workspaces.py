@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from runwatch.cli import console, options
 from runwatch.cli.base import Command, Group, connect
 from runwatch.cli.tables import Column, Table, local_time, print_fields
-from runwatch.cli.words import split_words
 from runwatch.core.client.blocking import Client
 from runwatch.core.model.access import (
     AGENT,
@@ -27,6 +26,7 @@ from runwatch.core.model.access import (
     Workspace,
 )
 from runwatch.core.model.errors import InvalidInput, NotFound
+from runwatch.core.model.shell import split_words
 from runwatch.core.model.units import format_duration, format_size
 
 Function = TypeVar("Function", bound=Callable[..., Any])

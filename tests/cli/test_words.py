@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runwatch.cli.words import split_words
 from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.shell import split_words
 
 
 @pytest.mark.parametrize(

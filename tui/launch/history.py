@@ -1,9 +1,27 @@
-"""The commands that were run before, for the launch form."""
+"""The launch form's history and saved commands, and the dialogs that pick and save one."""
+
+from collections.abc import Awaitable, Callable
+
+from textual.app import ComposeResult
+from textual.containers import VerticalGroup
+from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncClient
+from runwatch.core.model.display import command_text, printable
+from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import ListRuns, Run, RunSpec
+from runwatch.core.model.saved import ListSaved, RemoveSaved, SaveCommand, SavedCommand
+from runwatch.tui import run_text
 from runwatch.tui.access import rights
+from runwatch.tui.actions import NAMING, RECALL
+from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.launch.draft import Draft
+from runwatch.tui.messages import drain_queues
+from runwatch.tui.screens.dialogs import Confirm, Dialog
+from runwatch.tui.screens.picker import Choice, Picker
+from runwatch.tui.styled_text import Part, as_content, shorten
+from runwatch.tui.widgets.bars import KeyBar
+from runwatch.tui.widgets.fields import LineField
 
 DEPTH = 2000  # runs, which is more than the largest batch
 
@@ -33,3 +51,103 @@ class History:
             self._trail, self._place = [current, *(each for each in found if each != current)], 0
         self._place = min(max(self._place + back, 0), len(self._trail) - 1)
         return self._trail[self._place]
+
+
+class Recall(Picker[SavedCommand | Run]):
+    BINDINGS = bindings(RECALL)
+    NO_MATCH = f"Nothing matches in your last {DEPTH:,} runs; try fewer letters."
+
+    def __init__(self, client: AsyncClient, runs: Callable[[], Awaitable[list[Run]]]) -> None:
+        self._has_saved = rights().allows("form.save")
+        if self._has_saved:
+            super().__init__("Saved commands and history", "a few letters of a name or a command")
+        else:
+            super().__init__("History", "a few letters of a command")
+        self._client = client
+        self._history = runs
+        self.rows.set_notice(("Loading…", "muted"))
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "remove" or (isinstance(self.selected, SavedCommand) and self.selected.editable)
+
+    def on_row_list_moved(self) -> None:
+        self.refresh_bindings()
+
+    async def action_remove(self) -> None:
+        await self.settle()
+        if not isinstance(saved := self.selected, SavedCommand):
+            return
+
+        async def remove() -> None:
+            await self._client.call(RemoveSaved(saved.name))
+            await self.load()
+
+        question = _question(f"Remove {shorten(saved.name, 40)}?", saved, "Its runs stay in the history.")
+        await question.guard(self, remove, "It was not removed")
+
+    async def load(self) -> None:
+        choices: list[tuple[Choice, SavedCommand | Run]] = []
+        try:
+            for saved in await self._client.call(ListSaved()) if self._has_saved else ():
+                text = f"★ {printable(saved.name)}  {command_text(saved.spec.command)}"
+                choices.append((Choice(text, _place(saved.spec.target)), saved))
+            for run in await self._history():
+                choices.append((Choice(f"  {command_text(run.command)}", _place(run.target)), run))
+        except RunwatchError as error:
+            self.rows.set_notice(
+                ("They can't be listed", "bold error"), (printable(error.message), "foreground")
+            )
+            choices = []
+        else:
+            saving = f", and those that you save with {first_key('form.save')}" if self._has_saved else ""
+            hint = f"Commands that you run appear here{saving}."
+            self.rows.set_notice(("Nothing yet", "bold foreground"), (hint, "muted"))
+        self.offer(choices)
+
+
+class Naming(Dialog[str | None]):
+    """Closes with the name, once the command is saved under it."""
+
+    BINDINGS = bindings(NAMING)
+    DEFAULT_CSS = "Naming Static { margin-top: 1; }"
+
+    def __init__(self, client: AsyncClient, spec: RunSpec) -> None:
+        super().__init__()
+        self._client = client
+        self._spec = spec
+        self._field = LineField("a name")
+        note = (
+            "Its target and options are saved in the settings, with its variables' values, but no secret's."
+        )
+        self._note = Static(as_content([(note, "muted")]))
+
+    def compose(self) -> ComposeResult:
+        with VerticalGroup(classes="dialog") as dialog:
+            dialog.border_title = "Save this command"
+            yield from (self._field, self._note, KeyBar())
+
+    async def action_save(self) -> None:
+        await drain_queues(self._field)
+        self.run_worker(self._save(self._field.value.strip()), exclusive=True)
+
+    async def _save(self, name: str) -> None:
+        try:
+            for saved in await self._client.call(ListSaved()):
+                if saved.name == name and saved.editable:
+                    question = _question(f"Replace {shorten(name, 40)}?", saved, "This is what it runs now.")
+                    if not await self.app.push_screen_wait(question):
+                        return
+            await self._client.call(SaveCommand(name, self._spec))
+        except RunwatchError as error:
+            self._note.update(as_content([(f"✗ {printable(error.message)}", "error")]))
+        else:
+            self.dismiss(name)
+
+
+def _place(target: str) -> list[Part]:
+    return run_text.target(shorten(printable(target), 24))
+
+
+def _question(question: str, saved: SavedCommand, effect: str) -> Confirm:
+    subject, target = command_text(saved.spec.command), saved.spec.target or "any target"
+    return Confirm(question, subject=subject, target=target, effect=effect, danger=True)

@@ -1,18 +1,22 @@
-"""Opens the launch form, reruns, and owns the stdin that is on its way to runs."""
+"""Starts runs from the dashboard: from the launch form, or as reruns."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 from textual.widget import Widget
 
-from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.runs import GetSpec, Launch, Run, RunSpec, StartRun
+from runwatch.core.client.aio import INPUT_CHUNK, AsyncClient
+from runwatch.core.model.batches import MatchTargets, StartBatch
+from runwatch.core.model.display import command_text, counted
+from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.runs import GetSpec, Launch, Run, RunSpec, StartRun, WriteInput
 from runwatch.tui.feeds import TargetFeed
-from runwatch.tui.launch import starting
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.launch.form import Ask, LaunchForm
-from runwatch.tui.launch.secrets import secrets_named
+from runwatch.tui.option_text import secrets_named
+from runwatch.tui.screens.dialogs import Confirm
 from runwatch.tui.tabs import notify_on_error
 
 
@@ -64,7 +68,7 @@ class Launcher:
             await self._started(outcome, False)
 
     async def _start(self, draft: Draft, batch: bool, ask: Ask) -> list[Run]:
-        runs, stdin = await starting.start(self._client, draft, batch=batch, ask=ask)
+        runs, stdin = await start(self._client, draft, batch=batch, ask=ask)
         if runs:
             self._draft = Draft()
         # A key can bring back a run that is already being fed.
@@ -74,7 +78,60 @@ class Launcher:
         return runs
 
     async def _feed(self, run: Run, stdin: bytes | Path) -> None:
-        await notify_on_error(
-            self._owner, starting.send_input(self._client, run.id, stdin), "Its stdin was not sent"
-        )
+        await notify_on_error(self._owner, send_input(self._client, run.id, stdin), "Its stdin was not sent")
         del self.feeding[run.id]
+
+
+async def start(
+    client: AsyncClient, draft: Draft, *, batch: bool, ask: Callable[[Confirm], Awaitable[bool]]
+) -> tuple[list[Run], bytes | Path | None]:
+    """The runs, and the stdin that is still to be sent. There are none if a batch was not agreed to."""
+    if not draft.target.strip():
+        raise InvalidInput("there is no target; type a few letters of one", field="target")
+    spec, stdin = await asyncio.to_thread(lambda: (draft.spec(), draft.input()))
+    launch = Launch(secrets=secrets_named(spec.secret_names), key=draft.key.strip() or None)
+    if not batch:
+        return [await client.call(StartRun(spec, launch))], stdin
+    parallel = draft.at_once()
+    if spec.stdin:
+        field = "stdin" if draft.stdin else "stdin_file"
+        raise InvalidInput("a batch can't share one stdin; put the input in the command", field=field)
+    targets = tuple(found.target for found in await client.call(MatchTargets(spec.target, spec.service)))
+    pace = f"{parallel:,} at a time." if parallel and parallel < len(targets) else "All at once."
+    question = Confirm(
+        f"Run in {counted(len(targets), 'target')}?",
+        subject=command_text(spec.command),
+        target=targets,
+        effect=pace + _about_repeats(spec.target, len(targets)),
+    )
+    if not await ask(question):
+        return [], None
+    return await client.call(StartBatch(targets, spec, launch, parallel)), None
+
+
+def _about_repeats(pattern: str, found: int) -> str:
+    """Two hosts can be one engine, and then fewer targets are listed than were marked."""
+    named = len(set(filter(None, map(str.strip, pattern.split(",")))))
+    return (
+        f" Some of the {named:,} names mean the same container, which runs it once." if named > found else ""
+    )
+
+
+async def send_input(client: AsyncClient, run: str, stdin: bytes | Path) -> None:
+    if isinstance(stdin, bytes):
+        await client.write_input(run, stdin)
+        return
+    # The supervisor stops a run whose writer goes away before the end, so this has a connection of its own.
+    async with AsyncClient(via="dashboard", token=client.token) as writer:
+        writer.paths, offset = client.paths, 0
+        try:
+            if not await writer.call(WriteInput(run, 0)):
+                return
+            with await asyncio.to_thread(stdin.open, "rb") as file:
+                while chunk := await asyncio.to_thread(file.read, INPUT_CHUNK):
+                    if not await writer.call(WriteInput(run, offset, chunk)):
+                        return
+                    offset += len(chunk)
+        except OSError as error:
+            raise InvalidInput(f"can't read {stdin} ({error.strerror}), so the run is stopped") from None
+        await writer.call(WriteInput(run, offset, end=True))

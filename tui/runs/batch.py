@@ -26,7 +26,7 @@ from runwatch.tui import run_text
 from runwatch.tui.access import rights
 from runwatch.tui.actions import BATCH
 from runwatch.tui.keymap import bindings
-from runwatch.tui.launch.secrets import secrets_named
+from runwatch.tui.option_text import secrets_named
 from runwatch.tui.output.pen import Pen
 from runwatch.tui.output.terminal import draw
 from runwatch.tui.runs.feed import RunFeed, RunUpdate

@@ -12,7 +12,7 @@ from runwatch.core.model.sandboxes import CreateSandbox, Network, SandboxSpec, V
 from runwatch.core.model.units import parse_duration, parse_size
 from runwatch.tui import form_input
 from runwatch.tui.access import rights
-from runwatch.tui.launch.secrets import secrets_named
+from runwatch.tui.option_text import secrets_named
 
 Value = TypeVar("Value")
 

@@ -10,7 +10,7 @@ from runwatch.core.model.settings import Flavor, Settings
 from runwatch.core.model.units import format_duration, format_size
 from runwatch.tui import clock
 from runwatch.tui.access import rights
-from runwatch.tui.launch.secrets import secrets_hint
+from runwatch.tui.option_text import secrets_hint
 from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.sandboxes import labels
 from runwatch.tui.styled_text import Part
