@@ -3,39 +3,12 @@
 import os
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from runwatch.core.hosts.docker.config import certificate_folder
-from runwatch.core.hosts.docker.discovery import SYSTEM_SOCKET
-from runwatch.core.hosts.messages import one_line
-from runwatch.core.hosts.saved import LOCAL
 from runwatch.core.hosts.urls import parse_url
-from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.hosts import Ambient, Endpoint
 
+LOCAL = Endpoint(url="local")
+SYSTEM_SOCKET = "/var/run/docker.sock"
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
-
-
-def pinned(endpoint: Endpoint, ambient: Ambient) -> Endpoint:
-    """The endpoint, made to mean the same whoever asks later."""
-    scheme = parse_url(endpoint.url).scheme
-    if scheme != "ssh" and (endpoint.ssh_config or endpoint.identity):
-        raise InvalidInput("--ssh-config and --identity go with an ssh:// URL alone; leave them out")
-    if scheme == "k8s":
-        endpoint = replace(endpoint, kubeconfig=kubeconfig_of(endpoint.kubeconfig, ambient))
-    elif endpoint.kubeconfig:
-        raise InvalidInput("--kubeconfig goes with a k8s:// URL alone; leave it out")
-    if scheme == "tcp" and endpoint.tls and not endpoint.tls_dir:
-        folder = certificate_folder(ambient)
-        if "DOCKER_CERT_PATH" in ambient.env or folder.is_dir():
-            endpoint = replace(endpoint, tls_dir=str(folder))
-    for field in ("ssh_config", "identity", "tls_dir"):
-        if value := getattr(endpoint, field):
-            path = Path(ambient.cwd, value)
-            if not path.exists():
-                raise InvalidInput(f"{one_line(str(path))} does not exist; check the path")
-            endpoint = replace(endpoint, **{field: str(path)})
-    return endpoint
 
 
 def kubeconfig_of(given: str | None, ambient: Ambient) -> str:

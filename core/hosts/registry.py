@@ -10,13 +10,13 @@ from runwatch.core.hosts.asking import as_they_answer, checked, listed
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.broken import BrokenHost
 from runwatch.core.hosts.docker.config import DockerConfig
-from runwatch.core.hosts.endpoints import pinned, same_place
+from runwatch.core.hosts.endpoints import LOCAL, same_place
 from runwatch.core.hosts.environments import Environments
 from runwatch.core.hosts.identities import EngineIdentities
 from runwatch.core.hosts.kinds import host_at
 from runwatch.core.hosts.local.host import LocalHost
 from runwatch.core.hosts.messages import nearest, one_line
-from runwatch.core.hosts.saved import BUILT_IN, LOCAL, Saved, SavedHosts, check_color, check_name
+from runwatch.core.hosts.saved import BUILT_IN, Saved, SavedHosts, check_color, check_name, pinned
 from runwatch.core.hosts.usage import Meters
 from runwatch.core.hosts.watching import Watches
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotAllowed, NotFound

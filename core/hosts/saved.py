@@ -8,16 +8,18 @@ from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runwatch.core.disk import write_private
+from runwatch.core.hosts.docker.config import certificate_folder
+from runwatch.core.hosts.endpoints import LOCAL, kubeconfig_of
 from runwatch.core.hosts.messages import cause, nearest, one_line
 from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.errors import Conflict, InvalidInput, InvalidSettings
-from runwatch.core.model.hosts import HOST_COLORS, Endpoint
+from runwatch.core.model.hosts import HOST_COLORS, Ambient, Endpoint
 
 FORMAT = 1
 BUILT_IN = ("local", "docker")
-LOCAL = Endpoint(url="local")
 HEADER = "# Written by `runwatch host add`, `edit` and `rm`, which keep no comments.\n"
 Shape = TypeVar("Shape", bound=Struct)
 
@@ -59,6 +61,28 @@ def check_name(name: str) -> None:
 def check_color(color: str) -> None:
     if color not in HOST_COLORS:
         raise InvalidInput(f"'{one_line(color)}' is not a host's colour; use one of {', '.join(HOST_COLORS)}")
+
+
+def pinned(endpoint: Endpoint, ambient: Ambient) -> Endpoint:
+    """The endpoint, made to mean the same whoever asks later."""
+    scheme = parse_url(endpoint.url).scheme
+    if scheme != "ssh" and (endpoint.ssh_config or endpoint.identity):
+        raise InvalidInput("--ssh-config and --identity go with an ssh:// URL alone; leave them out")
+    if scheme == "k8s":
+        endpoint = replace(endpoint, kubeconfig=kubeconfig_of(endpoint.kubeconfig, ambient))
+    elif endpoint.kubeconfig:
+        raise InvalidInput("--kubeconfig goes with a k8s:// URL alone; leave it out")
+    if scheme == "tcp" and endpoint.tls and not endpoint.tls_dir:
+        folder = certificate_folder(ambient)
+        if "DOCKER_CERT_PATH" in ambient.env or folder.is_dir():
+            endpoint = replace(endpoint, tls_dir=str(folder))
+    for field in ("ssh_config", "identity", "tls_dir"):
+        if value := getattr(endpoint, field):
+            path = Path(ambient.cwd, value)
+            if not path.exists():
+                raise InvalidInput(f"{one_line(str(path))} does not exist; check the path")
+            endpoint = replace(endpoint, **{field: str(path)})
+    return endpoint
 
 
 class SavedHosts:

@@ -13,8 +13,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple
 
 from runwatch.core.hosts.duplex import Duplex
+from runwatch.core.hosts.endpoints import LOCAL
 from runwatch.core.hosts.registry import HostRegistry
-from runwatch.core.hosts.saved import LOCAL
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput, Unsupported
 from runwatch.core.runner import protocol

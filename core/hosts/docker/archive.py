@@ -22,15 +22,21 @@ KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 
 class _Mount(Struct, rename="pascal"):
     type: str = ""
+    name: str = ""
     destination: str = ""
+    writable: bool = msgspec.field(default=True, name="RW")
 
 
 class _Config(Struct, frozen=True, rename="pascal"):
     working_dir: str = ""
+    user: str = ""
+    env: list[str] | None = None
+    systemd_mode: bool = False
 
 
 class _HostConfig(Struct, frozen=True, rename="pascal"):
     tmpfs: dict[str, str] | None = None
+    readonly_rootfs: bool = False
 
 
 class _Container(Struct, rename="pascal"):
@@ -39,7 +45,12 @@ class _Container(Struct, rename="pascal"):
     mounts: list[_Mount] | None = None
 
 
+class _Volume(Struct, rename="pascal"):
+    options: dict[str, str] | None = None
+
+
 class _Stat(Struct, rename="camel"):
+    mode: int = 0
     link_target: str = ""
 
 

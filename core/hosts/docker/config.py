@@ -20,6 +20,7 @@ from msgspec import Struct
 
 from runwatch.core.hosts.docker import discovery
 from runwatch.core.hosts.docker.file_state import file_state
+from runwatch.core.hosts.endpoints import SYSTEM_SOCKET
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.hosts.urls import parse_url
@@ -188,7 +189,7 @@ def _endpoint(engine: _Engine, ambient: Ambient) -> Endpoint:
     """Spell out the short forms that `docker` takes. The SDK's `parse_host` refuses several of them."""
     url = engine.url
     if url.startswith("unix://"):
-        url = f"unix://{Path(ambient.cwd, url.removeprefix('unix://') or discovery.SYSTEM_SOCKET)}"
+        url = f"unix://{Path(ambient.cwd, url.removeprefix('unix://') or SYSTEM_SOCKET)}"
     elif "://" not in url:
         url = f"tcp://{url}"
     url = "tcp://localhost" if url == "tcp://" else url.replace("tcp://:", "tcp://localhost:")

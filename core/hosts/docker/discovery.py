@@ -5,9 +5,8 @@ import shutil
 from pathlib import Path
 
 from runwatch.core.hosts.docker import macos, podman
+from runwatch.core.hosts.endpoints import SYSTEM_SOCKET
 from runwatch.core.model.hosts import Ambient
-
-SYSTEM_SOCKET = "/var/run/docker.sock"
 
 
 def default_socket(ambient: Ambient) -> Path:

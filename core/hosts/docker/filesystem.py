@@ -7,10 +7,9 @@ from pathlib import PurePosixPath
 from urllib.parse import quote
 
 import msgspec
-from msgspec import Struct
 
 from runwatch.core.hosts.docker.api import Api
-from runwatch.core.hosts.docker.archive import KERNEL_FOLDERS
+from runwatch.core.hosts.docker.archive import KERNEL_FOLDERS, _Container, _Stat, _Volume
 from runwatch.core.hosts.docker.http import Response
 from runwatch.core.hosts.filesystem import ROOT, Entry, Filesystem, Mount
 from runwatch.core.hosts.messages import one_line
@@ -28,40 +27,6 @@ SYSTEMD_FOLDERS = (
 )  # in memory, where Podman runs that
 # Bits of Go's FileMode.
 FOLDER, LINK, SPECIAL = 1 << 31, 1 << 27, 0b111 << 24 | 1 << 21 | 1 << 19
-
-
-class _Mount(Struct, rename="pascal"):
-    type: str = ""
-    name: str = ""
-    destination: str = ""
-    writable: bool = msgspec.field(default=True, name="RW")
-
-
-class _Config(Struct, frozen=True, rename="pascal"):
-    working_dir: str = ""
-    user: str = ""
-    env: list[str] | None = None
-    systemd_mode: bool = False
-
-
-class _HostConfig(Struct, frozen=True, rename="pascal"):
-    tmpfs: dict[str, str] | None = None
-    readonly_rootfs: bool = False
-
-
-class _Container(Struct, rename="pascal"):
-    config: _Config = _Config()
-    host_config: _HostConfig = _HostConfig()
-    mounts: list[_Mount] | None = None
-
-
-class _Volume(Struct, rename="pascal"):
-    options: dict[str, str] | None = None
-
-
-class _Stat(Struct, rename="camel"):
-    mode: int = 0
-    link_target: str = ""
 
 
 class DockerFilesystem(Filesystem):

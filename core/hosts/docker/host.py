@@ -32,11 +32,10 @@ from runwatch.core.hosts.docker.labels import HELPER, container_name
 from runwatch.core.hosts.docker.link import Dialer
 from runwatch.core.hosts.docker.logs import read_logs
 from runwatch.core.hosts.docker.pauses import Pauses
-from runwatch.core.hosts.docker.podman import NO_CGROUPS, Cgroups
 from runwatch.core.hosts.docker.podman_logs import read_podman_logs
 from runwatch.core.hosts.docker.sandboxes import DockerSandboxes
 from runwatch.core.hosts.docker.sockets import TcpDialer, UnixDialer, missing_socket
-from runwatch.core.hosts.docker.stats import PodmanStats, Stats
+from runwatch.core.hosts.docker.stats import NO_CGROUPS, Cgroups, PodmanStats, Stats
 from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.shared_call import SharedCall

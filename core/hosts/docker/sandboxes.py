@@ -19,7 +19,7 @@ from runwatch.core.hosts.docker.http import Response
 from runwatch.core.hosts.docker.images import Image, inspect_image, pull
 from runwatch.core.hosts.docker.networks import Networks
 from runwatch.core.hosts.docker.pauses import Pauses
-from runwatch.core.hosts.docker.podman import NO_CGROUPS, Cgroups
+from runwatch.core.hosts.docker.stats import NO_CGROUPS, Cgroups
 from runwatch.core.hosts.docker.workdir import hand_over
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.proxy_variables import with_credentials

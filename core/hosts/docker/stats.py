@@ -1,10 +1,14 @@
 """A container's CPU and memory, counted as `docker stats` counts them."""
 
+import asyncio
 from datetime import datetime
 
 from msgspec import Struct, field
 
 from runwatch.core.hosts.base import Sample
+from runwatch.core.hosts.docker.api import Api
+
+NO_CGROUPS = "a rootless Podman on cgroups v1 can't limit or measure CPU and memory; use cgroups v2"
 
 
 class _CpuUsage(Struct):
@@ -70,3 +74,25 @@ class PodmanStats(Struct):
             memory_bytes=self.memory_stats.usage,
             memory_limit=self.memory_stats.limit or None,
         )
+
+
+class _Info(Struct, rename="pascal"):
+    rootless: bool = False
+    cgroup_version: str = ""
+
+
+class Cgroups:
+    """Whether containers get their own. A Podman that gives none still takes limits, and reports figures."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._asking = asyncio.Lock()  # it takes Podman a good part of a second
+        self.lacking: bool | None = None  # until it has been asked
+
+    async def are_lacking(self) -> bool:
+        await self._api.version()
+        async with self._asking:
+            if self._api.podman and self.lacking is None:
+                info = self._api.decode(await self._api.request("GET", "/info"), _Info)
+                self.lacking = info.rootless and info.cgroup_version == "1"
+        return bool(self.lacking)

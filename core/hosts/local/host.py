@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from runwatch.core.hosts.base import Host, Inspection, Process, ProgramNotFound, StartFailed
 from runwatch.core.hosts.duplex import Duplex, SocketDuplex
+from runwatch.core.hosts.endpoints import LOCAL
 from runwatch.core.hosts.local.bubblewrap import SYSTEM_PATH, Bubblewrap, CannotIsolate
 from runwatch.core.hosts.local.children import Child
 from runwatch.core.hosts.local.process import LocalProcess
@@ -22,7 +23,6 @@ from runwatch.core.hosts.local.sandboxes import LocalSandboxes
 from runwatch.core.hosts.local.view import WORK_FOLDER, WRITABLE
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.sandboxes import ENVIRONMENT
-from runwatch.core.hosts.saved import LOCAL
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import Capability, HostInfo, HostState, Target, TargetState
 from runwatch.core.paths import Paths

@@ -6,8 +6,7 @@ from contextlib import aclosing
 from msgspec.structs import asdict, replace
 
 from runwatch.core.access import record, record_if_possible, refusals_recorded
-from runwatch.core.hosts.endpoints import pinned
-from runwatch.core.hosts.saved import check_name
+from runwatch.core.hosts.saved import check_name, pinned
 from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import (
     AddHost,
