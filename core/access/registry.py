@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from runwatch.core.access.caller import Membership, permissions_of
 from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.messages import nearest, one_line
+from runwatch.core.hosts.messages import closest_match, one_line
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.access import (
     AGENT,
@@ -70,7 +70,7 @@ class AccessRegistry:
         if name == AGENT and name not in self.workspaces:
             raise NotFound(AGENT_IS_BUILT_IN, field="workspace")
         if name not in self.workspaces:
-            guess = nearest(name, self.workspaces)
+            guess = closest_match(name, self.workspaces)
             advice = f"did you mean '{guess}'?" if guess else "see `runwatch workspace ls`"
             raise NotFound(f"there is no workspace '{one_line(name)}'; {advice}", field="workspace")
         return self.workspaces[name]

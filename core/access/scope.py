@@ -11,11 +11,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.hosts.endpoints import parse_url, same_address
+from runwatch.core.hosts.lookup import HostScope
 from runwatch.core.hosts.messages import without_connection_detail
-from runwatch.core.hosts.reach import Reach
 from runwatch.core.hosts.registry import HostRegistry, no_such_host
-from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.audit import AuditEntry
 from runwatch.core.model.errors import HostUnreachable, InvalidSettings, RunwatchError
 from runwatch.core.model.hosts import Endpoint, HostInfo, HostListing, Target, Usage
@@ -23,7 +22,7 @@ from runwatch.core.model.settings import Settings
 from runwatch.core.store.workspaces import ResolvedWorkspace
 
 
-class WorkspaceScope(Reach):
+class WorkspaceScope(HostScope):
     includes_servers = False
 
     def __init__(
@@ -45,7 +44,7 @@ class WorkspaceScope(Reach):
         return self._plain(super().describe(host))
 
     def includes(self, name: str, endpoint: Endpoint) -> bool:
-        return any(host.name == name and same_place(host.endpoint, endpoint) for host in self._hosts())
+        return any(host.name == name and same_address(host.endpoint, endpoint) for host in self._hosts())
 
     def could_have(self, host: str, name: str) -> bool:
         name = name.partition("/")[0]  # a pod's containers go with it
@@ -88,7 +87,7 @@ class WorkspaceScope(Reach):
         saved, hosts = self._registry.saved_endpoints(), []
         for name, granted in sorted(self._bound.endpoints.items()):
             now = granted if name == "docker" else saved.get(name)
-            if now and same_place(now, granted):
+            if now and same_address(now, granted):
                 hosts.append(self._registry.at(name, now))
         return hosts
 

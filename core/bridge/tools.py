@@ -13,8 +13,7 @@ from msgspec.structs import replace
 
 from runwatch.core.access import Caller, record, record_if_possible, refusals_recorded
 from runwatch.core.hosts.local.bubblewrap import SYSTEM_PATH
-from runwatch.core.hosts.local.children import Child
-from runwatch.core.hosts.local.process import LocalProcess
+from runwatch.core.hosts.local.process import Child, LocalProcess
 from runwatch.core.hosts.messages import without_connection_detail
 from runwatch.core.model.access import OWNER, Permission
 from runwatch.core.model.errors import (

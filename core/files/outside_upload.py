@@ -21,7 +21,7 @@ from runwatch.core.files.place import DISK_FULL, Place
 from runwatch.core.files.reader import Ended
 from runwatch.core.files.script import CannotRun
 from runwatch.core.files.survey import Survey
-from runwatch.core.hosts.filesystem import Entry
+from runwatch.core.hosts.base import FileStat
 from runwatch.core.hosts.messages import cause
 from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput, StorageFailed, Unsupported
 from runwatch.core.model.files import CopyValidator, FileKind, Member, Piece, Upload, WriteUpload
@@ -215,7 +215,7 @@ async def _destination(
     return path, kind
 
 
-def _require_kind(place: Place, path: PurePosixPath, there: Entry | None, kind: FileKind) -> None:
+def _require_kind(place: Place, path: PurePosixPath, there: FileStat | None, kind: FileKind) -> None:
     if there and there.kind is not kind:
         code = (
             "not_folder"

@@ -9,14 +9,14 @@ from runwatch.core.files.place import Place
 from runwatch.core.files.reader import Reader
 from runwatch.core.files.script import CannotRun
 from runwatch.core.files.untar import read_header
-from runwatch.core.hosts.filesystem import ROOT, Entry, Filesystem, Mount
+from runwatch.core.hosts.base import ROOT, FileStat, Filesystem, Mount
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.files import FileKind
 from runwatch.core.model.tar import BLOCK, member_of
 
 LISTING_BYTES = 64 << 20  # a listing brings the files' contents too, so it is given up after so many
 MOST_LINKS = 40  # in one path, as for the kernel
-FOLDER = Entry(FileKind.FOLDER)
+FOLDER = FileStat(FileKind.FOLDER)
 
 
 class Survey:
@@ -25,7 +25,7 @@ class Survey:
     def __init__(self, files: Filesystem, place: Place, why: CannotRun) -> None:
         self.files, self._place, self._why = files, place, why
         self._mounts = {ROOT: Mount(ROOT)}
-        self._entries: dict[PurePosixPath, Entry | None] = {ROOT: FOLDER}
+        self._entries: dict[PurePosixPath, FileStat | None] = {ROOT: FOLDER}
         self._owners: dict[PurePosixPath, tuple[int, int]] = {}
         self._tops: set[PurePosixPath] = set()  # of the listings so far
         self._listed: set[PurePosixPath] = set()  # folders of which every name is known
@@ -41,7 +41,7 @@ class Survey:
         survey._entries = {path: None if mount.hidden else entry or FOLDER for mount, path, entry in found}
         return survey
 
-    async def resolve(self, path: PurePosixPath) -> tuple[PurePosixPath, Entry | None]:
+    async def resolve(self, path: PurePosixPath) -> tuple[PurePosixPath, FileStat | None]:
         """Return where an absolute path leads, and what is there."""
         real, names, links = ROOT, list(path.parts[1:]), 0
         while names:
@@ -53,7 +53,7 @@ class Survey:
                 real, names = ROOT, [*entry.leads_to.parts[1:], *names]
         return real, await self.entry(real)
 
-    async def entry(self, path: PurePosixPath) -> Entry | None:
+    async def entry(self, path: PurePosixPath) -> FileStat | None:
         if path in self._entries:
             return self._entries[path]
         parent, mount = await self.entry(path.parent), self._mount_of(path)
@@ -90,7 +90,7 @@ class Survey:
                 if self._mount_of(path := top / os.fsdecode(member.path).lstrip("/")) is mount:
                     kind = FileKind.FILE if member.kind is FileKind.HARD_LINK else member.kind
                     leads_to = path.parent / info.linkname if kind is FileKind.LINK else None
-                    self._entries[path] = Entry(kind, info.mode & 0o777, leads_to)
+                    self._entries[path] = FileStat(kind, info.mode & 0o777, leads_to)
                     self._owners[path] = info.uid, info.gid
                     if kind is FileKind.FOLDER:
                         folders.append(path)

@@ -1,20 +1,109 @@
-"""What every kind of host offers. Nothing above this package asks which kind it has."""
+"""A connection to a server in a target, each of whose directions ends by itself."""
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import NamedTuple, Self
 
 from msgspec import Struct
 
-from runwatch.core.hosts.duplex import Duplex
-from runwatch.core.hosts.environments import Environment
-from runwatch.core.hosts.filesystem import Filesystem
+from runwatch.core.hosts.environment import Environment
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.sandboxes import SandboxProvider
 from runwatch.core.model.errors import HostFailed, Unsupported
+from runwatch.core.model.files import FileKind
 from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, LoginCommand, Target, TargetState
 from runwatch.core.model.output import Stream
+
+READ_SIZE = 128 << 10
+
+
+class Duplex(ABC):
+    """Where it breaks, its methods raise HostFailed or OSError."""
+
+    @abstractmethod
+    async def read(self) -> bytes:
+        """Nothing once the server has finished sending."""
+
+    @abstractmethod
+    async def write(self, data: bytes) -> None:
+        """Waits while the server does not read."""
+
+    @abstractmethod
+    async def write_eof(self) -> None: ...
+
+    @abstractmethod
+    async def wait_done(self) -> None:
+        """After the last read: returns once closing would lose nothing that is on its way to the server."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+class SocketDuplex(Duplex):
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+        self._sent_all = asyncio.Event()
+        writer.transport.set_write_buffer_limits(0)
+
+    async def read(self) -> bytes:
+        return await self._reader.read(READ_SIZE)
+
+    async def write(self, data: bytes) -> None:
+        self._writer.write(data)
+        await self._writer.drain()
+
+    async def write_eof(self) -> None:
+        self._writer.write_eof()
+        self._sent_all.set()
+
+    async def wait_done(self) -> None:
+        await self._sent_all.wait()
+
+    async def close(self) -> None:
+        self._writer.transport.abort()
+
+
+ROOT = PurePosixPath("/")
+
+
+class FileStat(NamedTuple):
+    kind: FileKind
+    mode: int = 0
+    leads_to: PurePosixPath | None = None  # for a link: absolute, and perhaps by way of further links
+
+
+class Mount(NamedTuple):
+    path: PurePosixPath
+    writable: bool = True
+    hidden: str | None = None  # why a command would not see what is written there from outside
+    usual: bool = False  # every target has it; any other's path is as it was asked for, and may have a link
+
+
+class Filesystem(ABC):
+    """It acts as root. A path that it is given is absolute, and leads through no link."""
+
+    workdir: str
+    user: str  # the target's own, as NAME[:GROUP], each a name or a number
+    home: str | None  # where a variable names it
+    mounts: list[Mount]  # the top folder's too
+    tells_owners: bool  # whether what `read` gives has the true ones
+    hides_links: (
+        bool  # whether `stat` follows a link in a mount unasked, and as if the mount were the top folder
+    )
+
+    @abstractmethod
+    async def stat(self, path: PurePosixPath) -> FileStat | None: ...
+
+    @abstractmethod
+    def read(self, path: PurePosixPath) -> AsyncGenerator[bytes]:
+        """Yield a tar archive of a path. It may leave out the mounts below that."""
+
+    @abstractmethod
+    async def unpack(self, folder: PurePosixPath, archive: AsyncIterable[bytes]) -> str | None:
+        """Unpack a tar archive in a folder, within one mount. Return the host's complaint, if it has one."""
+
 
 CTRL_D = b"\x04"
 # containerd opens an exec's stdin in the background. Data waits for that, but a bare end that gets there
@@ -70,7 +159,7 @@ class EngineIdentity(Struct, frozen=True):
         return self.id == other.id if self.id and other.id else bool(self.hints & other.hints)
 
 
-class Printed(NamedTuple):
+class TargetLine(NamedTuple):
     """A line of a target's own output, or a part of a long one."""
 
     time_ns: int  # by the host's clock
@@ -85,7 +174,7 @@ class Archive(NamedTuple):
     chunks: AsyncGenerator[bytes]
 
 
-class Sample(Struct, frozen=True, kw_only=True):
+class UsageSample(Struct, frozen=True, kw_only=True):
     """A target's counters. Between two samples it used `cpu_ns` of one core's `clock_ns`."""
 
     target_id: str
@@ -198,7 +287,7 @@ class Host(ABC):
 
     def output(
         self, target_id: str, *, lines: int | None, since_ns: int | None = None, follow: bool = False
-    ) -> AsyncGenerator[list[Printed]]:
+    ) -> AsyncGenerator[list[TargetLine]]:
         """Of the last `lines` that a target printed, those from `since_ns` on. Capability.TARGET_OUTPUT.
 
         An empty batch comes first, once the host has accepted. Following ends when the target stops.
@@ -212,7 +301,7 @@ class Host(ABC):
         """
         raise Unsupported("it has no network address of its own")
 
-    async def sample(self, name: str) -> Sample | None:
+    async def sample(self, name: str) -> UsageSample | None:
         """None unless the target is running and the host has Capability.USAGE."""
         return None
 

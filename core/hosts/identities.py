@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from runwatch.core.disk import write_private
 from runwatch.core.hosts.base import EngineIdentity, Host
-from runwatch.core.hosts.endpoints import same_place, same_server
+from runwatch.core.hosts.endpoints import same_address, same_server
 from runwatch.core.model.errors import HostFailed, StorageFailed
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.paths import Paths
@@ -50,7 +50,7 @@ class EngineIdentities:
     def same(self, one: Endpoint, other: Endpoint) -> bool:
         """Say whether both lead to one engine, by their addresses or by what was last learnt."""
         first, second = self._known.get(one), self._known.get(other)
-        return same_place(one, other) or bool(first and second and first.matches(second))
+        return same_address(one, other) or bool(first and second and first.matches(second))
 
     def share_machine(self, one: Endpoint, other: Endpoint) -> bool:
         """Say whether both lead to one SSH server, whichever of its engines they name."""

@@ -1,12 +1,13 @@
 """The kind of host that an endpoint calls for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
-from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.broken import BrokenHost
+from runwatch.core.hosts.base import Host, Inspection, Process
 from runwatch.core.hosts.docker.host import DockerHost
-from runwatch.core.hosts.environments import Environments
-from runwatch.core.model.hosts import Ambient, Endpoint
+from runwatch.core.hosts.environment import RecentEnvironments
+from runwatch.core.hosts.sandboxes import SandboxProvider
+from runwatch.core.model.errors import HostFailed
+from runwatch.core.model.hosts import Ambient, Endpoint, HostInfo, HostState, Target
 from runwatch.core.paths import Paths
 
 NO_EXTRA = (
@@ -15,8 +16,12 @@ NO_EXTRA = (
 )
 
 
-def host_at(
-    name: str, endpoint: Endpoint, ambient: Callable[[], Ambient], environments: Environments, paths: Paths
+def make_host(
+    name: str,
+    endpoint: Endpoint,
+    ambient: Callable[[], Ambient],
+    environments: RecentEnvironments,
+    paths: Paths,
 ) -> Host:
     if endpoint.url.startswith("ssh://"):
         from runwatch.core.hosts.ssh.host import SshHost
@@ -31,3 +36,55 @@ def host_at(
     from runwatch.core.hosts.kubernetes.host import KubernetesHost
 
     return KubernetesHost(name, endpoint, ambient, environments)
+
+
+class BrokenHost(Host):
+    """It is listed as down, beside the hosts that work."""
+
+    def __init__(
+        self, name: str, problem: str, endpoint: Endpoint | None = None, kind: str = "docker"
+    ) -> None:
+        self.name = name
+        self.endpoint = endpoint or Endpoint(url="")
+        self.capabilities = frozenset()
+        self._problem, self._kind = problem, kind
+
+    @property
+    def sandboxes(self) -> SandboxProvider:  # type: ignore[override]
+        raise HostFailed(self._problem)
+
+    def describe(self) -> HostInfo:
+        return HostInfo(
+            name=self.name,
+            kind=self._kind,
+            url=self.endpoint.url,
+            endpoint=self.endpoint if self.endpoint.url else None,
+            builtin=self.name == "docker",
+            state=HostState.DOWN,
+            problem=self._problem,
+        )
+
+    async def check(self) -> HostInfo:
+        raise HostFailed(self._problem)
+
+    async def targets(self) -> list[Target]:
+        raise HostFailed(self._problem)
+
+    async def inspect(self, target_id: str) -> Inspection | None:
+        raise HostFailed(self._problem)
+
+    async def spawn(
+        self,
+        target_id: str,
+        argv: Sequence[str],
+        *,
+        user: str | None = None,
+        workdir: str | None = None,
+        env: Mapping[str, str] | None = None,
+        terminal: tuple[int, int] | None = None,
+        stdin: bool = True,
+    ) -> Process:
+        raise HostFailed(self._problem)
+
+    async def close(self) -> None:
+        pass

@@ -1,13 +1,67 @@
-"""From what a user typed to one target."""
+"""The hosts and targets that one caller can name. The owner's is all of them."""
 
 import re
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.messages import nearest, one_line, some
-from runwatch.core.hosts.reach import Reach
+from runwatch.core.hosts.messages import closest_match, list_names, one_line
+from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound
-from runwatch.core.model.hosts import SERVER, HostState, Target, TargetState
+from runwatch.core.model.hosts import (
+    SERVER,
+    Ambient,
+    HostInfo,
+    HostListing,
+    HostState,
+    Target,
+    TargetState,
+    Usage,
+)
+
+
+class HostScope:
+    includes_servers = True  # the targets HOST/@host
+
+    def __init__(self, registry: HostRegistry, ambient: Ambient) -> None:
+        self._registry, self._ambient = registry, ambient
+
+    async def visible(self) -> list[Host]:
+        return await self._registry.visible(self._ambient)
+
+    async def get(self, name: str) -> Host:
+        return await self._registry.get(name, self._ambient)
+
+    def describe(self, host: Host) -> HostInfo:
+        return self._registry.with_options(host.describe())
+
+    def could_have(self, host: str, name: str) -> bool:
+        """False where the host need not be asked."""
+        return True
+
+    def admits(self, target: Target) -> bool:
+        return True
+
+    async def listings(self, name: str | None) -> AsyncGenerator[HostListing]:
+        hosts = await self.visible() if name is None else [await self.get(name)]
+        async with aclosing(self._registry.listings(hosts)) as listings:
+            async for listing in listings:
+                yield self._narrowed(listing)
+
+    def watch(self) -> AsyncGenerator[HostListing]:
+        # Only now: a watcher must not bring back an agent that a later caller replaced.
+        self._registry.offer(self._ambient)
+        return self._registry.watch(self._every)
+
+    def usage(self, targets: tuple[str, ...]) -> AsyncGenerator[dict[str, Usage]]:
+        return self._registry.usage(targets, self._every)
+
+    async def _every(self) -> list[Host]:
+        return await self._registry.every(self._ambient)
+
+    def _narrowed(self, listing: HostListing) -> HostListing:
+        return listing
+
 
 # Any shorter, and a mistyped name such as `db` would too often be the start of some container's id.
 SHORTEST_ID_PREFIX = 4
@@ -17,13 +71,13 @@ KUBECTL_KINDS = {
 }
 
 
-async def find_target(reach: Reach, text: str, service: str | None) -> tuple[Host, Target]:
+async def find_target(reach: HostScope, text: str, service: str | None) -> tuple[Host, Target]:
     """The target may be stopped."""
     host_name, slash, name = text.partition("/")
     if not host_name or (slash and not name):
         raise InvalidInput(f"'{one_line(text)}' is not a target; write HOST/NAME, as `runwatch ps` lists it")
     if not slash:
-        target = _choose(await _everywhere(reach, text), text, text, service)
+        target = _choose(await _targets_of_all_hosts(reach, text), text, text, service)
         host = await reach.get(target.host)
         return host, await in_container(host, target, service)
     try:
@@ -61,7 +115,7 @@ async def in_container(host: Host, target: Target, service: str | None) -> Targe
     return found
 
 
-async def _everywhere(reach: Reach, name: str) -> list[Target]:
+async def _targets_of_all_hosts(reach: HostScope, name: str) -> list[Target]:
     targets: list[Target] = []
     if not any(reach.could_have(host.name, name) for host in await reach.visible()):
         return targets
@@ -91,14 +145,14 @@ def _choose(targets: list[Target], text: str, name: str, service: str | None) ->
     if not meanings:
         raise _not_found(targets, text, name)
     if len(meanings) > 1:
-        raise InvalidInput(f"'{one_line(text)}' could be any of {some(meanings)}; write one of those")
+        raise InvalidInput(f"'{one_line(text)}' could be any of {list_names(meanings)}; write one of those")
     if members:
         return _in_project(members, one_line(text), service)
     (target, *_) = named
     if service in (None, target.service, *target.containers):
         return target
     if target.service and not target.project:
-        choices = some(target.containers or [target.service])
+        choices = list_names(target.containers or [target.service])
         raise NotFound(
             f"the pod {target.target} has no container '{one_line(service or '')}'; it has {choices}"
         )
@@ -113,11 +167,11 @@ def _in_project(members: list[Target], project: str, service: str | None) -> Tar
     if service is None and len(services) > 1:
         raise InvalidInput(
             f"the Compose project '{project}' has several services;"
-            f" choose one with --service: {some(services)}"
+            f" choose one with --service: {list_names(services)}"
         )
     if service is not None and service not in services:
         raise NotFound(
-            f"the Compose project '{project}' has no service '{one_line(service)}'; it has {some(services)}"
+            f"the Compose project '{project}' has no service '{one_line(service)}'; it has {list_names(services)}"
         )
     replicas = [member for member in members if service in (None, member.service)]
     # The first that runs. Length before spelling puts web-2 before web-10.
@@ -128,8 +182,8 @@ def _not_found(targets: list[Target], text: str, name: str) -> NotFound:
     known = {target.project: f"{target.host}/{target.project}" for target in targets if target.project}
     known |= {target.name: target.target for target in targets}
     if on_that_host := [target.target for target in targets if target.host == text]:
-        advice = f"that is a host, with {some(on_that_host, 5)}"
-    elif guess := nearest(name, known):
+        advice = f"that is a host, with {list_names(on_that_host, 5)}"
+    elif guess := closest_match(name, known):
         advice = f"did you mean {one_line(known[guess])}?"
     else:
         advice = "see `runwatch ps`"

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 
 from runwatch.core.model.errors import HostFailed
 
-LONGEST = 400
+MAX_LINE_LENGTH = 400
 # Why there is no connection can name addresses, accounts and files, in words of other programs too.
 _CONNECTION_DETAIL = re.compile(
     r"can't connect to '([\w.-]+)': .*"
@@ -39,8 +39,8 @@ def one_line(text: str | bytes) -> str:
     """Another program's words, or a user's, made safe to put in a message."""
     if isinstance(text, bytes):
         text = text.decode(errors="replace")
-    line = " ".join("".join(c if c.isprintable() else " " for c in text[: LONGEST * 4]).split())
-    return line if len(line) <= LONGEST else line[:LONGEST] + "…"
+    line = " ".join("".join(c if c.isprintable() else " " for c in text[: MAX_LINE_LENGTH * 4]).split())
+    return line if len(line) <= MAX_LINE_LENGTH else line[:MAX_LINE_LENGTH] + "…"
 
 
 def cause(error: Exception) -> str:
@@ -49,13 +49,13 @@ def cause(error: Exception) -> str:
     return one_line(str(error)) or type(error).__name__
 
 
-def nearest(name: str, names: Iterable[str]) -> str | None:
+def closest_match(name: str, names: Iterable[str]) -> str | None:
     names = sorted(names)
     close = get_close_matches(name[:200], names, n=1) or [other for other in names if name and name in other]
     return close[0] if close else None
 
 
-def some(names: Iterable[str], most: int = 20) -> str:
+def list_names(names: Iterable[str], most: int = 20) -> str:
     names = sorted(names)
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(one_line, names[:most])) + rest

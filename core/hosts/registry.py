@@ -6,19 +6,17 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 from msgspec.structs import replace
 
-from runwatch.core.hosts.asking import as_they_answer, checked, listed
 from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.broken import BrokenHost
 from runwatch.core.hosts.docker.config import DockerConfig
-from runwatch.core.hosts.endpoints import LOCAL, same_place
-from runwatch.core.hosts.environments import Environments
+from runwatch.core.hosts.endpoints import LOCAL, same_address
+from runwatch.core.hosts.environment import RecentEnvironments
 from runwatch.core.hosts.identities import EngineIdentities
-from runwatch.core.hosts.kinds import host_at
+from runwatch.core.hosts.kinds import BrokenHost, make_host
+from runwatch.core.hosts.listings import HostWatcher, ask_concurrently, check_host, list_host
 from runwatch.core.hosts.local.host import LocalHost
-from runwatch.core.hosts.messages import nearest, one_line
-from runwatch.core.hosts.saved import BUILT_IN, Saved, SavedHosts, check_color, check_name, pinned
-from runwatch.core.hosts.usage import Meters
-from runwatch.core.hosts.watching import Watches
+from runwatch.core.hosts.messages import closest_match, one_line
+from runwatch.core.hosts.saved import BUILT_IN, HostSettings, HostsFile, check_color, check_name, pin_endpoint
+from runwatch.core.hosts.usage import UsageMonitor
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotAllowed, NotFound
 from runwatch.core.model.hosts import Ambient, EditHost, Endpoint, HostInfo, HostListing, HostState, Usage
 from runwatch.core.paths import Paths
@@ -32,15 +30,15 @@ UNIDENTIFIED = (
 
 class HostRegistry:
     def __init__(self, paths: Paths) -> None:
-        self._paths, self._saved = paths, SavedHosts(paths.hosts_file)
-        self.environments = Environments()
+        self._paths, self._saved = paths, HostsFile(paths.hosts_file)
+        self.environments = RecentEnvironments()
         self._local = LocalHost(paths)
         self._engines: dict[tuple[str, Endpoint], Host] = {}
         self._ambient = Ambient()
         self.docker_config = DockerConfig()
         self._saving = asyncio.Lock()
-        self._watches = Watches(lambda host: self._try_to_identify([host]))
-        self._meters = Meters()
+        self._watches = HostWatcher(lambda host: self._try_to_identify([host]))
+        self._meters = UsageMonitor()
         self._identities = EngineIdentities(paths, self._watches.hosts_changed)
 
     def offer(self, ambient: Ambient) -> None:
@@ -116,7 +114,7 @@ class HostRegistry:
         """Nothing is saved unless `announce` returns."""
         self.offer(ambient)
         check_name(name)
-        endpoint = pinned(endpoint, ambient)
+        endpoint = pin_endpoint(endpoint, ambient)
         _require_unused(name, self._saved.read())
         info = await self._try_out(name, endpoint, ambient)
         async with self._changing() as saved:
@@ -147,7 +145,7 @@ class HostRegistry:
         if endpoint and endpoint != host.endpoint:
             if name in BUILT_IN:
                 raise InvalidInput(f"'{name}' is built in, and has no address to change; add another host")
-            info = await self._try_out(name, pinned(endpoint, ambient), ambient)
+            info = await self._try_out(name, pin_endpoint(endpoint, ambient), ambient)
         async with self._changing() as saved:
             host = await self.get(name, ambient)  # it may have changed meanwhile
             endpoint = host.endpoint
@@ -197,12 +195,14 @@ class HostRegistry:
             host.forget_refusals()
 
         async def check(host: Host) -> HostInfo:
-            if (info := await checked(host)).state is HostState.UP and self._saved.read_or_recall().read_only:
+            if (
+                info := await check_host(host)
+            ).state is HostState.UP and self._saved.read_or_recall().read_only:
                 await self._identities.refresh(host, IDENTIFY_SECONDS)
                 await self._try_to_identify([host])
             return info
 
-        async with aclosing(as_they_answer(hosts, check)) as answers:
+        async with aclosing(ask_concurrently(hosts, check)) as answers:
             async for info in answers:
                 if info.state is HostState.UP:
                     self._watches.try_again(info)
@@ -210,11 +210,11 @@ class HostRegistry:
 
     async def listings(self, hosts: list[Host]) -> AsyncGenerator[HostListing]:
         async def list_targets(host: Host) -> HostListing:
-            if (listing := await listed(host)).host.state is HostState.UP:
+            if (listing := await list_host(host)).host.state is HostState.UP:
                 await self._try_to_identify([host])
             return listing
 
-        async with aclosing(as_they_answer(hosts, list_targets)) as answers:
+        async with aclosing(ask_concurrently(hosts, list_targets)) as answers:
             async for listing in answers:
                 if listing.host.state is HostState.UP:
                     self._watches.try_again(listing.host)
@@ -243,7 +243,7 @@ class HostRegistry:
             return BrokenHost("docker", error.message)
 
     @asynccontextmanager
-    async def _changing(self) -> AsyncIterator[Saved]:
+    async def _changing(self) -> AsyncIterator[HostSettings]:
         async with self._saving:
             saved = self._saved.read()
             yield saved
@@ -252,7 +252,7 @@ class HostRegistry:
 
     async def _identify(self, host: Host, switches: list[tuple[str, Endpoint]]) -> None:
         """Learn enough to tell whether a switch that was set at another address holds for a host."""
-        if any(same_place(bound, host.endpoint) for _, bound in switches) or host.absence():
+        if any(same_address(bound, host.endpoint) for _, bound in switches) or host.absence():
             return
         family = _family(host.endpoint)
         if others := [self.at(name, bound) for name, bound in switches if _family(bound) == family]:
@@ -281,9 +281,9 @@ class HostRegistry:
                 await trial.close()
 
     def _make(self, name: str, endpoint: Endpoint, ambient: Callable[[], Ambient]) -> Host:
-        return host_at(name, endpoint, ambient, self.environments, self._paths)
+        return make_host(name, endpoint, ambient, self.environments, self._paths)
 
-    def _with_options(self, info: HostInfo, saved: Saved) -> HostInfo:
+    def _with_options(self, info: HostInfo, saved: HostSettings) -> HostInfo:
         endpoint = info.endpoint
         read_only = bool(endpoint and self._switches_at(endpoint, saved.read_only))
         runner = not self._names_without_runner(info.name, endpoint, saved)
@@ -297,7 +297,7 @@ class HostRegistry:
             info = replace(info, warnings=(*info.warnings, UNIDENTIFIED.format(info.name)))
         return replace(info, color=saved.colors.get(info.name), read_only=read_only, runner=runner)
 
-    def _names_without_runner(self, name: str, endpoint: Endpoint | None, saved: Saved) -> set[str]:
+    def _names_without_runner(self, name: str, endpoint: Endpoint | None, saved: HostSettings) -> set[str]:
         """Return the names that turn the runner off for a host: its own, and others of the same engine."""
         return {
             other
@@ -320,7 +320,7 @@ def _family(endpoint: Endpoint) -> str:
     return "engine" if scheme in ("unix", "tcp", "ssh") else scheme
 
 
-def _require_unused(name: str, saved: Saved) -> None:
+def _require_unused(name: str, saved: HostSettings) -> None:
     if name in saved.endpoints:
         raise Conflict(
             f"the host '{name}' exists, at {saved.endpoints[name].url};"
@@ -329,6 +329,6 @@ def _require_unused(name: str, saved: Saved) -> None:
 
 
 def no_such_host(name: str, names: list[str]) -> NotFound:
-    guess = nearest(name, names)
+    guess = closest_match(name, names)
     advice = f"did you mean '{guess}'?" if guess else "see `runwatch host ls`"
     return NotFound(f"there is no host '{one_line(name)}'; {advice}")

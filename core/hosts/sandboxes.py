@@ -71,7 +71,7 @@ class SandboxProvider(ABC):
         return PRIVATE_FOLDER
 
 
-def keeper(sandbox: Sandbox, folder: str = PRIVATE_FOLDER) -> list[str]:
+def keeper_command(sandbox: Sandbox, folder: str = PRIVATE_FOLDER) -> list[str]:
     lifetimes = (
         str(max(1, round((end - sandbox.created_at).total_seconds() * 100)))
         for end in (sandbox.expires_at, sandbox.max_expires_at)

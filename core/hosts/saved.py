@@ -12,9 +12,8 @@ from msgspec.structs import replace
 
 from runwatch.core.disk import write_private
 from runwatch.core.hosts.docker.config import certificate_folder
-from runwatch.core.hosts.endpoints import LOCAL, kubeconfig_of
-from runwatch.core.hosts.messages import cause, nearest, one_line
-from runwatch.core.hosts.urls import parse_url
+from runwatch.core.hosts.endpoints import LOCAL, kubeconfig_files, parse_url
+from runwatch.core.hosts.messages import cause, closest_match, one_line
 from runwatch.core.model.errors import Conflict, InvalidInput, InvalidSettings
 from runwatch.core.model.hosts import HOST_COLORS, Ambient, Endpoint
 
@@ -24,15 +23,17 @@ HEADER = "# Written by `runwatch host add`, `edit` and `rm`, which keep no comme
 Shape = TypeVar("Shape", bound=Struct)
 
 
-class Saved(Struct):
+class HostSettings(Struct):
     endpoints: dict[str, Endpoint] = {}  # of the hosts that were added
     colors: dict[str, str] = {}
     # Each switch that is on: the host that it was set for, and what that name meant then.
     read_only: list[tuple[str, Endpoint]] = []
     without_runner: set[str] = set()
 
-    def copy(self) -> "Saved":
-        return Saved(dict(self.endpoints), dict(self.colors), list(self.read_only), set(self.without_runner))
+    def copy(self) -> "HostSettings":
+        return HostSettings(
+            dict(self.endpoints), dict(self.colors), list(self.read_only), set(self.without_runner)
+        )
 
 
 class _Options(Struct, omit_defaults=True):
@@ -63,13 +64,13 @@ def check_color(color: str) -> None:
         raise InvalidInput(f"'{one_line(color)}' is not a host's colour; use one of {', '.join(HOST_COLORS)}")
 
 
-def pinned(endpoint: Endpoint, ambient: Ambient) -> Endpoint:
+def pin_endpoint(endpoint: Endpoint, ambient: Ambient) -> Endpoint:
     """The endpoint, made to mean the same whoever asks later."""
     scheme = parse_url(endpoint.url).scheme
     if scheme != "ssh" and (endpoint.ssh_config or endpoint.identity):
         raise InvalidInput("--ssh-config and --identity go with an ssh:// URL alone; leave them out")
     if scheme == "k8s":
-        endpoint = replace(endpoint, kubeconfig=kubeconfig_of(endpoint.kubeconfig, ambient))
+        endpoint = replace(endpoint, kubeconfig=kubeconfig_files(endpoint.kubeconfig, ambient))
     elif endpoint.kubeconfig:
         raise InvalidInput("--kubeconfig goes with a k8s:// URL alone; leave it out")
     if scheme == "tcp" and endpoint.tls and not endpoint.tls_dir:
@@ -85,26 +86,26 @@ def pinned(endpoint: Endpoint, ambient: Ambient) -> Endpoint:
     return endpoint
 
 
-class SavedHosts:
+class HostsFile:
     def __init__(self, file: Path) -> None:
         self._file = file
         self._content = b""
-        self._saved = Saved()
+        self._saved = HostSettings()
 
-    def read(self) -> Saved:
+    def read(self) -> HostSettings:
         try:
             content = self._file.read_bytes()
             if content != self._content:
                 self._saved, self._content = _parse(content.decode("utf-8-sig")), content
         except FileNotFoundError:
-            return Saved()
+            return HostSettings()
         except (OSError, ValueError, InvalidInput, Conflict) as error:
             raise InvalidSettings(
                 f"{self._file} can't be used: {cause(error)}; correct the file, or move it away"
             ) from None
         return self._saved.copy()
 
-    def read_or_recall(self) -> Saved:
+    def read_or_recall(self) -> HostSettings:
         """While the file is broken, what it last said."""
         try:
             return self.read()
@@ -123,7 +124,7 @@ class SavedHosts:
                 raise broken from None
             return []
 
-    def read_for_runner(self) -> Saved | None:
+    def read_for_runner(self) -> HostSettings | None:
         """Returns None while a broken file may hold a `runner = false` that has never been read."""
         try:
             return self.read()
@@ -136,13 +137,13 @@ class SavedHosts:
     def _raw_text(self) -> bytes:
         return self._file.read_bytes().replace(b"\0", b"")
 
-    def write(self, saved: Saved) -> None:
+    def write(self, saved: HostSettings) -> None:
         import tomli_w
 
-        write_private(self._file, (HEADER + tomli_w.dumps(_document(saved))).encode())
+        write_private(self._file, (HEADER + tomli_w.dumps(_to_document(saved))).encode())
 
 
-def _document(saved: Saved) -> dict[str, Any]:
+def _to_document(saved: HostSettings) -> dict[str, Any]:
     def options(name: str) -> Any:
         bound = [endpoint for host, endpoint in saved.read_only if host == name]
         color, runner = saved.colors.get(name), name not in saved.without_runner
@@ -155,31 +156,31 @@ def _document(saved: Saved) -> dict[str, Any]:
     return {"format": FORMAT, "hosts": hosts} | ({"builtin": built_in} if built_in else {})
 
 
-def _parse(text: str) -> Saved:
+def _parse(text: str) -> HostSettings:
     document = tomllib.loads(text)
     if (found := document.get("format", FORMAT)) != FORMAT:
         raise ValueError(f"its format is {found!r}, which takes a newer runwatch")
     _check_keys(document, ("format", "hosts", "builtin"), "")
     hosts, built_in = (_table(document, key, "") for key in ("hosts", "builtin"))
     _check_keys(built_in, BUILT_IN, "builtin.")
-    saved = Saved()
+    saved = HostSettings()
     for name in hosts:
         check_name(name)
         table, where = _table(hosts, name, "hosts."), f"hosts.{name}"
         _check_keys(table, (*Endpoint.__struct_fields__, *_Options.__struct_fields__), f"{where}.")
         saved.endpoints[name] = _convert(table, Endpoint, where)
-        _note(saved, name, _convert(table, _Options, where), saved.endpoints[name])
+        _add_options(saved, name, _convert(table, _Options, where), saved.endpoints[name])
     for name in built_in:
         table, where = _table(built_in, name, "builtin."), f"builtin.{name}"
         shape = _DockerOptions if name == "docker" else _Options
         _check_keys(table, shape.__struct_fields__, f"{where}.")
-        _note(saved, name, _convert(table, _Options, where), LOCAL)
+        _add_options(saved, name, _convert(table, _Options, where), LOCAL)
         for endpoint in _convert(table, _DockerOptions, where).read_only_at:
             saved.read_only.append((name, _convert(msgspec.to_builtins(endpoint), Endpoint, where)))
     return saved
 
 
-def _note(saved: Saved, name: str, options: _Options, endpoint: Endpoint) -> None:
+def _add_options(saved: HostSettings, name: str, options: _Options, endpoint: Endpoint) -> None:
     if options.color:
         saved.colors[name] = options.color
     if not options.runner:
@@ -209,5 +210,5 @@ def _convert(table: dict[str, Any], shape: type[Shape], where: str) -> Shape:
 def _check_keys(table: dict[str, object], known: tuple[str, ...], prefix: str) -> None:
     for key in table:
         if key not in known:
-            guess = nearest(key, known)
+            guess = closest_match(key, known)
             raise ValueError(f"'{prefix}{key}' is not a key" + (f" (is it '{guess}'?)" if guess else ""))

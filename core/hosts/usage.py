@@ -6,28 +6,28 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
-from runwatch.core.hosts.base import Host, Sample
+from runwatch.core.hosts.base import Host, UsageSample
 from runwatch.core.model.errors import HostFailed, InvalidSettings
 from runwatch.core.model.hosts import Capability, Usage
 
-EVERY_SECONDS = 3
+SAMPLE_SECONDS = 3
 SECOND_SAMPLE_SECONDS = 1
 # An engine before 23 takes up to a second over each, and runs need their share of its requests.
-AT_ONCE = 8
-LEAST_SECONDS_EACH = 0.4  # so at most 20 a second on a host
+MAX_CONCURRENT_SAMPLES = 8
+MIN_SECONDS_PER_SAMPLE = 0.4  # so at most 20 a second on a host
 FORGET_SECONDS = 180
 GATHER_SECONDS = 0.2
 
 
 class _Reading(NamedTuple):
     at: float
-    sample: Sample | None  # None where the target is not running
+    sample: UsageSample | None  # None where the target is not running
     usage: Usage | None
 
     @property
     def due(self) -> float:
         unfinished = self.usage and self.usage.cpu_percent is None
-        return self.at + (SECOND_SAMPLE_SECONDS if unfinished else EVERY_SECONDS)
+        return self.at + (SECOND_SAMPLE_SECONDS if unfinished else SAMPLE_SECONDS)
 
 
 class _Meter:
@@ -35,7 +35,7 @@ class _Meter:
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._turns = asyncio.Semaphore(AT_ONCE)
+        self._turns = asyncio.Semaphore(MAX_CONCURRENT_SAMPLES)
         self._reading: set[str] = set()
         self.readings: dict[str, _Reading] = {}
 
@@ -52,15 +52,15 @@ class _Meter:
             }
             waiting = iter(sorted(names, key=self._due))
             async with asyncio.TaskGroup() as group:
-                for _ in range(min(AT_ONCE, len(names))):
+                for _ in range(min(MAX_CONCURRENT_SAMPLES, len(names))):
                     group.create_task(work())
-            await asyncio.sleep(max(min(map(self._due, names)) - time.monotonic(), LEAST_SECONDS_EACH))
+            await asyncio.sleep(max(min(map(self._due, names)) - time.monotonic(), MIN_SECONDS_PER_SAMPLE))
 
     def _due(self, name: str) -> float:
         return self.readings[name].due if name in self.readings else 0
 
     async def _read(self, name: str) -> None:
-        if name in self._reading or self._due(name) > time.monotonic() + LEAST_SECONDS_EACH:
+        if name in self._reading or self._due(name) > time.monotonic() + MIN_SECONDS_PER_SAMPLE:
             return
         self._reading.add(name)
         try:
@@ -70,12 +70,12 @@ class _Meter:
                     sample = await self._host.sample(name)
                 earlier = self.readings.get(name)
                 self.readings[name] = _Reading(began, sample, _usage(earlier, sample) if sample else None)
-                await asyncio.sleep(began + LEAST_SECONDS_EACH - time.monotonic())
+                await asyncio.sleep(began + MIN_SECONDS_PER_SAMPLE - time.monotonic())
         finally:
             self._reading.discard(name)
 
 
-def _usage(earlier: _Reading | None, now: Sample) -> Usage:
+def _usage(earlier: _Reading | None, now: UsageSample) -> Usage:
     percent = None
     if earlier and (then := earlier.sample) and then.target_id == now.target_id:
         used, elapsed = now.cpu_ns - then.cpu_ns, now.clock_ns - then.clock_ns
@@ -84,7 +84,7 @@ def _usage(earlier: _Reading | None, now: Sample) -> Usage:
     return Usage(percent, now.memory_bytes, now.memory_limit)
 
 
-class Meters:
+class UsageMonitor:
     def __init__(self) -> None:
         self._meters: dict[Host, _Meter] = {}
 
@@ -118,7 +118,7 @@ class Meters:
         try:
             while True:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(EVERY_SECONDS if tasks else GATHER_SECONDS):
+                    async with asyncio.timeout(SAMPLE_SECONDS if tasks else GATHER_SECONDS):
                         await progress.wait()
                 await asyncio.sleep(GATHER_SECONDS)
                 progress.clear()
@@ -131,7 +131,7 @@ class Meters:
                     for name, target in names.items()
                     if (reading := meter.readings.get(name)) and reading.usage
                 }
-                await asyncio.sleep(SECOND_SAMPLE_SECONDS if tasks else EVERY_SECONDS)
+                await asyncio.sleep(SECOND_SAMPLE_SECONDS if tasks else SAMPLE_SECONDS)
         finally:
             for task in tasks:
                 task.cancel()

@@ -14,7 +14,7 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from runwatch.core.access.scope import BROKEN_SETTINGS
-from runwatch.core.hosts.duplex import Duplex
+from runwatch.core.hosts.base import Duplex
 from runwatch.core.hosts.messages import cause, without_connection_detail
 from runwatch.core.model.errors import Conflict, InvalidSettings, NotAllowed, RunwatchError
 from runwatch.core.previews.route import Route

@@ -12,7 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple
 
-from runwatch.core.hosts.duplex import Duplex
+from runwatch.core.hosts.base import Duplex
 from runwatch.core.hosts.endpoints import LOCAL
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.hosts.shared_call import SharedCall

@@ -9,8 +9,7 @@ from weakref import WeakValueDictionary
 
 from runwatch.core.hosts.base import Host, ProgramNotFound, StartFailed
 from runwatch.core.hosts.messages import one_line
-from runwatch.core.hosts.runner_builds import read_build
-from runwatch.core.hosts.scripts import script
+from runwatch.core.hosts.scripts import read_build, script
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import Capability
 from runwatch.core.runner import protocol

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from runwatch.core.hosts.base import Host, Process
-from runwatch.core.hosts.duplex import Duplex
+from runwatch.core.hosts.base import Duplex, Host, Process
 from runwatch.core.model.errors import HostFailed, HostUnreachable
 from runwatch.core.model.output import Stream
 from runwatch.core.runner import protocol

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from runwatch.core.hosts.variables import shell_carries
+from runwatch.core.hosts.scripts import survives_shell
 from runwatch.core.model.errors import InvalidInput, TooLarge
 from runwatch.core.model.runs import LOGIN_SHELL, Launch, RunSpec
 
@@ -108,7 +108,7 @@ def _check_secrets(spec: RunSpec, launch: Launch) -> None:
             raise InvalidInput(f"the secret {name} has no value; set it in your environment")
         if name in spec.env:
             raise InvalidInput(f"{name} is both a variable and a secret; give it as one of them")
-        if not shell_carries(name):
+        if not survives_shell(name):
             raise InvalidInput(
                 f"a secret named {name!r} would show in a process's arguments; use a plain name"
             )

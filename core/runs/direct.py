@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 
 from runwatch.core.hosts.base import CTRL_D, Process, ProgramNotFound, StartFailed
-from runwatch.core.hosts.gate import Gate, GateEnded
+from runwatch.core.hosts.launcher import ShellEnded, ShellLauncher
 from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import Guarantee, RunSpec, Status, WriteInput
@@ -41,7 +41,7 @@ class DirectRun:
         if context.host.shares_processes(place.target_id):
             return await self._run_plain(Mode.DIRECT_GROUP, commit)
         for shell in ("/bin/sh", "sh"):
-            gate = Gate(shell, self._terminal)
+            gate = ShellLauncher(shell, self._terminal)
             try:
                 process = await self._open_gate(gate)
             except ProgramNotFound:
@@ -56,7 +56,7 @@ class DirectRun:
             )
         return await self._run_plain(Mode.DIRECT, commit)
 
-    async def _open_gate(self, gate: Gate) -> Process:
+    async def _open_gate(self, gate: ShellLauncher) -> Process:
         place = self._context.exec_target
         process = await place.host.spawn(
             place.target_id, gate.command, user=place.user, workdir=place.workdir, terminal=self._terminal
@@ -65,7 +65,7 @@ class DirectRun:
             try:
                 async with asyncio.timeout(REPLY_SECONDS):
                     await gate.greet(process)
-            except (GateEnded, TimeoutError) as error:
+            except (ShellEnded, TimeoutError) as error:
                 await process.confirm_started()
                 raise LinkBroken(
                     f"a shell in the target gave no answer ({str(error) or 'no reason'})"
@@ -75,7 +75,7 @@ class DirectRun:
             raise
         return process
 
-    async def _run_marked(self, gate: Gate, process: Process, commit: Commit) -> Ending:
+    async def _run_marked(self, gate: ShellLauncher, process: Process, commit: Commit) -> Ending:
         context, spec = self._context, self._spec
         if refused := await commit(Mode.DIRECT_SHELL, _lacking(spec, can_stop=True, marked=gate.can_mark)):
             return refused
@@ -90,7 +90,7 @@ class DirectRun:
             )
         except StartFailed as error:
             return endings.not_started(error, spec)
-        except GateEnded:
+        except ShellEnded:
             raise LinkBroken("the link to the target ended") from None
         processes = ShellProcesses(context)
         processes.leader_is_ours = True

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from runwatch.core.access import Caller
 from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.endpoints import same_place
-from runwatch.core.hosts.reach import Reach
+from runwatch.core.hosts.endpoints import same_address
+from runwatch.core.hosts.lookup import HostScope
 from runwatch.core.hosts.sandboxes import name_in_use
 from runwatch.core.model.errors import InvalidInput, NotAllowed, NotFound, Unsupported
 from runwatch.core.model.hosts import Capability
@@ -39,7 +39,7 @@ async def choose_origin(
         if spec.host is None:
             return manager.hosts.at(snapshot.host, endpoint), snapshot
         host = await _named_host(spec.host, reach)
-        if not same_place(host.endpoint, endpoint):
+        if not same_address(host.endpoint, endpoint):
             raise InvalidInput(
                 f"the snapshot {snapshot.id} is on '{snapshot.host}', and can't move; leave out --host",
                 field="host",
@@ -128,7 +128,7 @@ def _new_record(
     return sandbox, plan
 
 
-async def _default_host(reach: Reach) -> str:
+async def _default_host(reach: HostScope) -> str:
     if not (await reach.get("docker")).absence():
         return "docker"
     if Capability.ISOLATION not in (await reach.get("local")).capabilities:
@@ -140,7 +140,7 @@ async def _default_host(reach: Reach) -> str:
     return "local"
 
 
-async def _named_host(name: str, reach: Reach) -> Host:
+async def _named_host(name: str, reach: HostScope) -> Host:
     try:
         return await reach.get(name)
     except NotFound as error:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runwatch.core.access import Caller, record_if_possible
 from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.hosts.endpoints import same_address
 from runwatch.core.model.errors import HostFailed, NotAllowed, RunwatchError
 from runwatch.core.model.hosts import HostListing, HostState, Target
 from runwatch.core.model.sandboxes import Sandbox, SandboxList, SandboxState
@@ -67,7 +67,7 @@ class SandboxLister:
         found |= {
             kept.id: replace(kept.sandbox, reason=kept.obstacle.message) if kept.obstacle else kept.sandbox
             for kept in own
-            if not kept.state.gone and (not host or same_place(kept.internals.endpoint, host.endpoint))
+            if not kept.state.gone and (not host or same_address(kept.internals.endpoint, host.endpoint))
         }
         return sorted(map(self._manager.current, found.values()), key=lambda sandbox: sandbox.created_at)
 
@@ -105,7 +105,7 @@ class SandboxLister:
 
     async def _take_in(self, host: Host, listing: HostListing) -> None:
         shown = {target.sandbox: target for target in listing.targets if target.sandbox}
-        own = [kept for kept in self._own() if same_place(kept.internals.endpoint, host.endpoint)]
+        own = [kept for kept in self._own() if same_address(kept.internals.endpoint, host.endpoint)]
         if listing.host.problem and listing.host.state is not HostState.UP:
             self._unreached[host.name] = listing.host.problem
             for kept in own:

@@ -9,8 +9,8 @@ from runwatch.core.access import Caller, record
 from runwatch.core.access.scope import WorkspaceScope
 from runwatch.core.hosts import lookup
 from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.messages import one_line, some
-from runwatch.core.hosts.reach import Reach
+from runwatch.core.hosts.lookup import HostScope
+from runwatch.core.hosts.messages import list_names, one_line
 from runwatch.core.model.errors import (
     Conflict,
     HostFailed,
@@ -49,9 +49,9 @@ class FoundSandbox(NamedTuple):
         return self.target_id
 
 
-def reach_of(manager: SandboxManager, caller: Caller) -> Reach:
+def reach_of(manager: SandboxManager, caller: Caller) -> HostScope:
     if not caller.membership:
-        return Reach(manager.hosts, caller.ambient)
+        return HostScope(manager.hosts, caller.ambient)
     return WorkspaceScope(
         manager.hosts, caller.membership.resolved, lambda id: _kept(manager, caller, id) is not None
     )
@@ -164,7 +164,7 @@ async def _own_by_name(manager: SandboxManager, caller: Caller, text: str) -> Li
         if kept.sandbox.target_name == name and caller.sees(kept.sandbox)
     ]
     if len(named) > 1:
-        choices = some(f"{kept.sandbox.target} ({kept.id})" for kept in named)
+        choices = list_names(f"{kept.sandbox.target} ({kept.id})" for kept in named)
         raise InvalidInput(f"'{name}' could be any of {choices}; write one of those")
     return named[0] if named else None
 

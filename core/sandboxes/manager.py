@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runwatch.core.access import Caller
 from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.hosts.endpoints import same_address
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.hosts.sandboxes import name_in_use
 from runwatch.core.model.errors import Conflict
@@ -58,7 +58,9 @@ class SandboxManager:
         same_name = (
             kept for kept in self.live.values() if kept.sandbox.target_name == name and not kept.state.gone
         )
-        return next((kept for kept in same_name if same_place(kept.internals.endpoint, host.endpoint)), None)
+        return next(
+            (kept for kept in same_name if same_address(kept.internals.endpoint, host.endpoint)), None
+        )
 
     def turn_of(self, caller: Caller, key: str | None) -> asyncio.Lock:
         """Requests with one key take turns, so that a repeat finds the first one's record, not its claim."""

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.docker.firewall import lets_through
-from runwatch.core.hosts.proxy_variables import address_of, has_credentials, names_proxy
+from runwatch.core.hosts.environment import has_credentials, is_proxy_variable, proxy_address
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.hosts.sandboxes import no_public_network
 from runwatch.core.model.access import Workspace
@@ -87,7 +87,7 @@ async def choose_proxies(
         return ProxyChoice({}, [])
     obstacles: dict[str, str | None] = {}
     for name, value in configured.items():
-        if not names_proxy(name) or value in obstacles:
+        if not is_proxy_variable(name) or value in obstacles:
             continue
         if not owners and has_credentials(name, value):
             obstacles[value] = OWNERS_ALONE
@@ -97,7 +97,9 @@ async def choose_proxies(
     if withheld and all(obstacles.values()):  # and so no use for no_proxy
         return ProxyChoice({}, withheld)
     given = {
-        name: value for name, value in configured.items() if not (names_proxy(name) and obstacles[value])
+        name: value
+        for name, value in configured.items()
+        if not (is_proxy_variable(name) and obstacles[value])
     }
     return ProxyChoice(given, withheld)
 
@@ -119,7 +121,7 @@ def with_proxies(
 
 async def _out_of_reach(proxy: str, exempt: Sequence[str]) -> str | None:
     """Return why a public network would refuse a proxy. Its variable would then stop every download."""
-    if not (address := address_of(proxy)):
+    if not (address := proxy_address(proxy)):
         return "its address can't be made out; write it as http://HOST:PORT"
     host, port = address
     try:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from runwatch.core.access import Caller, refusals_recorded
-from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.hosts.endpoints import same_address
 from runwatch.core.model.errors import HostUnreachable, RunwatchError
 from runwatch.core.model.runs import Status
 from runwatch.core.model.sandboxes import SandboxState, Snapshot
@@ -155,4 +155,4 @@ def _caller(live: LiveRun) -> Caller:
 
 
 def _same_line(one: LiveRun, other: LiveRun) -> bool:
-    return one.run.workspace == other.run.workspace and same_place(one.endpoint, other.endpoint)
+    return one.run.workspace == other.run.workspace and same_address(one.endpoint, other.endpoint)

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from runwatch.core.access import Caller
 from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.endpoints import same_place
-from runwatch.core.hosts.messages import one_line, some
+from runwatch.core.hosts.endpoints import same_address
+from runwatch.core.hosts.messages import list_names, one_line
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.errors import Conflict, HostUnreachable, InvalidInput, NotFound, RunwatchError
 from runwatch.core.model.hosts import Endpoint
@@ -67,10 +67,10 @@ class SnapshotManager:
         """Waits to see what comes of the removal of one that could be the answer."""
         while True:
             removals = list(self._removing.values())
-            here = (one.snapshot for one in await self.of(workspace) if same_place(one.endpoint, endpoint))
+            here = (one.snapshot for one in await self.of(workspace) if same_address(one.endpoint, endpoint))
             found = next((one for one in here if image in (None, one.image) and not one.expires_at), None)
             for (snapshot, place), done in (*removals, *self._removing.values()):
-                if same_place(place, endpoint) and (not found or snapshot.created_at >= found.created_at):
+                if same_address(place, endpoint) and (not found or snapshot.created_at >= found.created_at):
                     await done.wait()
                     break
             else:
@@ -100,7 +100,7 @@ class SnapshotManager:
                 field="snapshot",
             )
         if len(found) > 1:
-            ids = some((one.snapshot.id for one in found), 4)
+            ids = list_names((one.snapshot.id for one in found), 4)
             raise InvalidInput(f"'{one_line(name)}' could be any of {ids}; give more of it", field="snapshot")
         return found[0]
 
@@ -152,7 +152,7 @@ class SnapshotManager:
         snapshot = stored.snapshot
         self.require_staying(snapshot.id)
         if users := [one.target if caller.sees(one) else "the owner" for one in self._made_from(snapshot.id)]:
-            raise Conflict(f"{snapshot.id} is in use by {some(users, 5)}; remove that first")
+            raise Conflict(f"{snapshot.id} is in use by {list_names(users, 5)}; remove that first")
         event = caller.event(
             "snapshot.remove", target=f"{snapshot.host}/{snapshot.sandbox}", detail=snapshot.id
         )
@@ -178,7 +178,7 @@ class SnapshotManager:
             if one.snapshot.automatic
             and not one.snapshot.expires_at
             and one.snapshot.image == newest.image
-            and same_place(one.endpoint, endpoint)
+            and same_address(one.endpoint, endpoint)
         ]
         for stored in reversed(line[keep:]):
             try:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from runwatch.core.access import Caller
 from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.messages import one_line, some
+from runwatch.core.hosts.messages import list_names, one_line
 from runwatch.core.model.errors import InvalidInput, NotAllowed, RunwatchError, TooLarge, TooMany, Unsupported
 from runwatch.core.model.hosts import Capability
 from runwatch.core.model.runs import Launch, RunSpec
@@ -59,7 +59,7 @@ def check_image(image: str) -> None:
 
 def check_flavor(flavor: str, settings: Settings) -> None:
     if flavor not in settings.flavors:
-        known = f"choose from {some(settings.flavors)}" if settings.flavors else "add it to config.toml"
+        known = f"choose from {list_names(settings.flavors)}" if settings.flavors else "add it to config.toml"
         raise InvalidInput(f"there is no flavor '{one_line(flavor)}'; {known}", field="flavor")
 
 

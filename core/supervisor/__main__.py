@@ -35,7 +35,7 @@ def main(arguments: list[str]) -> int:
         _lock(paths)
         if arguments[2:3] == ["--release"]:  # the lock that has kept clients from starting their own
             os.close(int(arguments[3]))
-        import runwatch.core.hosts.local.children  # noqa: F401  # notes the limit that commands should get
+        import runwatch.core.hosts.local.process  # noqa: F401  # notes the limit that commands should get
 
         _raise_descriptor_limit()
         handler = (

@@ -15,7 +15,7 @@ import msgspec
 from runwatch.core import wire
 from runwatch.core.access import Caller
 from runwatch.core.access.policy import authorize
-from runwatch.core.hosts.environments import Environment
+from runwatch.core.hosts.environment import Environment
 from runwatch.core.model.errors import InvalidInput, NotAllowed, RunwatchError, TooLarge
 from runwatch.core.model.request import Request
 from runwatch.core.model.runs import Guarantee

@@ -15,8 +15,8 @@ from runwatch.core.access.registry import AccessRegistry
 from runwatch.core.bridge.server import bridged
 from runwatch.core.bridge.tools import BridgeServices
 from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.environments import Environment
-from runwatch.core.hosts.reach import Reach
+from runwatch.core.hosts.environment import Environment
+from runwatch.core.hosts.lookup import HostScope
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.log.format import LogFiles
 from runwatch.core.log.writer import LogWriter
@@ -123,7 +123,7 @@ class Session:
     writing_to: set[str] = field(default_factory=set)
 
     @property
-    def reach(self) -> Reach:
+    def reach(self) -> HostScope:
         return reach_of(self.services.sandboxes, self.caller)
 
     def with_secrets(self, launch: Launch, names: Iterable[str]) -> Launch:

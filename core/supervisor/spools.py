@@ -10,9 +10,9 @@ from contextlib import aclosing
 from itertools import groupby
 from pathlib import Path
 
-from runwatch.core.hosts.base import Printed
+from runwatch.core.hosts.base import TargetLine
 from runwatch.core.hosts.messages import cause
-from runwatch.core.hosts.tailing import Tail
+from runwatch.core.hosts.tail import Tail
 from runwatch.core.log import format as fmt
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import StorageFailed
@@ -42,7 +42,7 @@ class Spooler:
     def __init__(self, services: Services, workspace: str | None) -> None:
         self._services, self._workspace = services, workspace
         self._names: list[str] = []  # the one before the present is kept for reads that are under way
-        self._recent: deque[Printed] = deque()
+        self._recent: deque[TargetLine] = deque()
         self._recent_size = 0
         self._partial = False
         self._begin()
@@ -83,7 +83,7 @@ class Spooler:
         log.close()
         log.files.delete()
 
-    def _add(self, batch: list[Printed], largest: int) -> None:
+    def _add(self, batch: list[TargetLine], largest: int) -> None:
         try:
             if self._log.size > largest:
                 self._begin()
@@ -97,9 +97,9 @@ class Spooler:
                 f"{_folder(self._services.paths)} can't be written: {cause(error)}; free some space"
             ) from None
 
-    def _write(self, batch: list[Printed]) -> None:
+    def _write(self, batch: list[TargetLine]) -> None:
         if batch and self._partial and not self._log.count:
-            self._log.add(Printed(batch[0].time_ns, Stream.SYSTEM, EARLIER_LINES))
+            self._log.add(TargetLine(batch[0].time_ns, Stream.SYSTEM, EARLIER_LINES))
         for piece in _joined(batch):
             self._log.add(piece)
             self._recent.append(piece)
@@ -108,10 +108,10 @@ class Spooler:
             self._recent_size -= len(self._recent.popleft().data) + PIECE_OVERHEAD
 
 
-def _joined(batch: list[Printed]) -> Iterator[Printed]:
+def _joined(batch: list[TargetLine]) -> Iterator[TargetLine]:
     """What a stream printed within one millisecond makes one event."""
     for (millisecond, stream), pieces in groupby(batch, lambda piece: (piece.time_ns // 10**6, piece.stream)):
-        yield Printed(millisecond * 10**6, stream, b"".join(piece.data for piece in pieces))
+        yield TargetLine(millisecond * 10**6, stream, b"".join(piece.data for piece in pieces))
 
 
 class _DatedLog(LogWriter):
@@ -121,7 +121,7 @@ class _DatedLog(LogWriter):
         super().__init__(files, lambda: self._printed_at)
         self._printed_at: int = 0
 
-    def add(self, piece: Printed) -> None:
+    def add(self, piece: TargetLine) -> None:
         self._printed_at, stream, data = piece
         if stream is Stream.SYSTEM:
             self.remark(data.decode().removesuffix("\n"))

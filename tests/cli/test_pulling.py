@@ -6,7 +6,7 @@ import signal
 import msgspec
 import pytest
 
-from runwatch.core.hosts.docker.images import Report
+from runwatch.core.hosts.docker.images import ProgressReport
 from runwatch.core.model.sandboxes import ListSandboxes
 from tests.cli.driver import RUNWATCH, only_line, remove_sandboxes
 from tests.lab import images
@@ -86,7 +86,7 @@ def test_an_image_that_can_not_be_had_is_named_with_the_cause(cli, engine, pulli
 
 @pytest.mark.parametrize("line", [b'{"error": "denied"}', b'{"errorDetail": {"message": "denied"}}'])
 def test_a_failed_pull_is_understood_from_old_and_new_engines(line):
-    assert msgspec.json.decode(line, type=Report).failure == "denied"
+    assert msgspec.json.decode(line, type=ProgressReport).failure == "denied"
 
 
 def test_ctrl_c_calls_a_pull_off(cli, engine, pulling):

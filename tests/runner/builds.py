@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from runwatch.core.hosts.runner_builds import BUILDS, read_build
+from runwatch.core.hosts.scripts import BUILDS, read_build
 from tests.programs import require
 
 CHECKOUT = Path(__file__).parents[2]

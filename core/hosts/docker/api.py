@@ -10,8 +10,7 @@ from weakref import WeakSet
 
 import msgspec
 
-from runwatch.core.hosts.docker.body import Body
-from runwatch.core.hosts.docker.http import SWITCHED, Response, exchange
+from runwatch.core.hosts.docker.http import SWITCHED, Response, StreamingBody, exchange
 from runwatch.core.hosts.docker.link import Dialer, Link
 from runwatch.core.hosts.messages import cause, connecting_to
 from runwatch.core.model.errors import HostFailed, HostUnreachable
@@ -23,7 +22,7 @@ SLOW_SECONDS = 300
 REQUESTS_AT_ONCE = 16
 IDLE_LINKS = 8
 IDLE_SECONDS = 30
-PULSE_SECONDS, PULSE_ANSWER_SECONDS = 2, 7
+HEARTBEAT_SECONDS, HEARTBEAT_ANSWER_SECONDS = 2, 7
 Shape = TypeVar("Shape")
 
 
@@ -78,7 +77,7 @@ class Api:
         self._start_pulse()
         return exec_id, link
 
-    async def stream(self, path: str) -> Body | Response:
+    async def stream(self, path: str) -> StreamingBody | Response:
         """An answer that goes on, or the engine's refusal."""
         async with self._turn():
             link, response = await self._versioned("GET", path, None, stream=True)
@@ -86,7 +85,7 @@ class Api:
             self._keep(link)
             return response
         self._start_pulse()
-        return Body(link, response)
+        return StreamingBody(link, response)
 
     async def slow(
         self, method: str, path: str, body: object = None, *, patience: float | None = SLOW_SECONDS
@@ -104,12 +103,12 @@ class Api:
         *,
         headers: Mapping[str, str] | None = None,
         upload: AsyncIterable[bytes] | None = None,
-    ) -> Body | Response:
+    ) -> StreamingBody | Response:
         async with self._own_link(None) as link:
             path = f"/v{self._version}{path}"
             response = await exchange(link, method, path, stream=True, headers=headers, upload=upload)
         if response.status == 200:
-            return Body(link, response)
+            return StreamingBody(link, response)
         link.close()
         return response
 
@@ -254,12 +253,12 @@ class Api:
 
     async def _watch_pulse(self) -> None:
         while any(not link.closed and link not in self._idle for link in self._links):
-            await asyncio.sleep(PULSE_SECONDS)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
             try:
-                async with asyncio.timeout(PULSE_ANSWER_SECONDS):
+                async with asyncio.timeout(HEARTBEAT_ANSWER_SECONDS):
                     self._keep((await self._send("GET", "/_ping"))[0])
             except TimeoutError:
-                self._break_links(self._silence(PULSE_ANSWER_SECONDS))
+                self._break_links(self._silence(HEARTBEAT_ANSWER_SECONDS))
             except (HostFailed, ValueError):
                 continue  # not silence: a stream that is affected gets its own error
 

@@ -20,15 +20,14 @@ from msgspec import Struct
 
 from runwatch.core.hosts.docker import discovery
 from runwatch.core.hosts.docker.file_state import file_state
-from runwatch.core.hosts.endpoints import SYSTEM_SOCKET
+from runwatch.core.hosts.endpoints import SYSTEM_SOCKET, parse_url
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.shared_call import SharedCall
-from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.errors import HostFailed, InvalidInput
 from runwatch.core.model.hosts import Ambient, Endpoint
 
 SDK_SECONDS = 30
-MOST_REMEMBERED = 32
+MAX_CACHED_REPLIES = 32
 TLS_VARIABLES = ("DOCKER_TLS", "DOCKER_TLS_VERIFY")
 CHOOSING_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", *TLS_VARIABLES)
 
@@ -61,7 +60,7 @@ class _Reply(Struct):
     states: dict[str, str] | None = None  # of the files that it rests on; none if it is not to be kept
 
 
-class _Remembered(NamedTuple):
+class _CacheEntry(NamedTuple):
     ask: SharedCall[_Reply]
     reply: _Reply | None = None
 
@@ -70,7 +69,7 @@ class DockerConfig:
     """Keeps each of the SDK's answers until a variable or a file that it rests on changes."""
 
     def __init__(self) -> None:
-        self._remembered: dict[_Request, _Remembered] = {}
+        self._remembered: dict[_Request, _CacheEntry] = {}
 
     async def endpoint(self, ambient: Ambient) -> Endpoint:
         """Return the engine that the caller's `docker` would reach. Raises HostFailed if that is broken."""
@@ -111,14 +110,14 @@ class DockerConfig:
     async def _settings(self, ambient: Ambient) -> _Reply:
         request = _request(ambient, {name: ambient.env.get(name, "") for name in CHOOSING_VARIABLES})
         if request not in self._remembered:
-            self._remembered[request] = _Remembered(SharedCall(partial(_ask_sdk, request)))
-            if len(self._remembered) > MOST_REMEMBERED:
+            self._remembered[request] = _CacheEntry(SharedCall(partial(_ask_sdk, request)))
+            if len(self._remembered) > MAX_CACHED_REPLIES:
                 del self._remembered[next(iter(self._remembered))]
         ask, reply = self._remembered[request]
         if not (
             reply and reply.states and all(file_state(file) == was for file, was in reply.states.items())
         ):
-            self._remembered[request] = _Remembered(ask, reply := await ask())
+            self._remembered[request] = _CacheEntry(ask, reply := await ask())
         return reply
 
 

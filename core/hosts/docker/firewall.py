@@ -20,14 +20,14 @@ from urllib.parse import urlencode
 from msgspec import Struct, field
 
 from runwatch.core.hosts.base import StartFailed
-from runwatch.core.hosts.docker import labels, netlink
+from runwatch.core.hosts.docker import containers, netlink
 from runwatch.core.hosts.docker.api import Api
 from runwatch.core.hosts.docker.execs import start_exec
-from runwatch.core.hosts.docker.images import inspect_image, reports
+from runwatch.core.hosts.docker.images import inspect_image, read_progress
 from runwatch.core.hosts.docker.netlink import ICMPV6, TCP, UDP, Rule, Verdict
 from runwatch.core.hosts.docker.networks import Subnet
-from runwatch.core.hosts.runner_builds import read_build
 from runwatch.core.hosts.sandboxes import no_public_network
+from runwatch.core.hosts.scripts import read_build
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.output import Stream
 from runwatch.core.model.sandboxes import Sandbox
@@ -94,8 +94,8 @@ async def lets_through(address: IPv4Address | IPv6Address, port: int, exempt: It
     return not any(address in block for block in (*PRIVATE, *own))
 
 
-def container_name(sandbox: Sandbox) -> str:
-    return labels.FIREWALL + sandbox.id
+def _firewall_name(sandbox: Sandbox) -> str:
+    return containers.FIREWALL_PREFIX + sandbox.id
 
 
 class Firewalls:
@@ -120,17 +120,17 @@ class Firewalls:
         closed = _command(netlink.NETFILTER, netlink.replace_filter([Rule(Verdict.REFUSE)]), longest)
         config = _config(await self._image(), closed, network, net_admin=True)
         if sandbox.network_name:  # its workspace's other sandboxes find it by name
-            alias = {"Aliases": [labels.container_name(sandbox.target_name)]}
+            alias = {"Aliases": [containers.container_name(sandbox.target_name)]}
             config["NetworkingConfig"] = {"EndpointsConfig": {network: alias}}
-        response = await self._api.slow("POST", f"/containers/create?name={container_name(sandbox)}", config)
-        if response.status >= 300 and (earlier := await self._inspect(container_name(sandbox))):
+        response = await self._api.slow("POST", f"/containers/create?name={_firewall_name(sandbox)}", config)
+        if response.status >= 300 and (earlier := await self._inspect(_firewall_name(sandbox))):
             return earlier.id
         return self._api.decode(response, _Container).id
 
     async def start(self, sandbox: Sandbox, peers: Iterable[Subnet]) -> None:
         """Returns once the kernel has confirmed the filter."""
         own = await self._server_addresses(START_AGE_SECONDS)
-        await self._start(container_name(sandbox))
+        await self._start(_firewall_name(sandbox))
         await self._apply(sandbox, own, peers)
 
     async def update(self, sandbox: Sandbox, peers: Callable[[], Awaitable[Iterable[Subnet]]]) -> None:
@@ -146,7 +146,7 @@ class Firewalls:
         request = netlink.replace_filter(rules(own, peers, map(Exemption.parse, sandbox.exempt)))
         if len(request) > LARGEST_REQUEST:
             raise no_public_network(self._host, "its machine has too many addresses to list")
-        await self._ask(container_name(sandbox), netlink.NETFILTER, request)
+        await self._ask(_firewall_name(sandbox), netlink.NETFILTER, request)
         self._applied[sandbox.id] = own
 
     async def _server_addresses(self, max_age: float) -> list[Addresses]:
@@ -169,7 +169,7 @@ class Firewalls:
     @asynccontextmanager
     async def _brief_container(self, network: str, *, net_admin: bool) -> AsyncIterator[str]:
         """Yields a container for one question, which goes by itself if the supervisor is killed."""
-        name = labels.FIREWALL + secrets.token_hex(6)
+        name = containers.FIREWALL_PREFIX + secrets.token_hex(6)
         command = _command(netlink.ROUTE, netlink.list_addresses(), BRIEF_SECONDS)
         config = _config(await self._image(), command, network, net_admin=net_admin, AutoRemove=True)
         try:
@@ -225,7 +225,7 @@ class Firewalls:
             if not await inspect_image(self._api, name):
                 path = f"/images/create?{urlencode({'fromSrc': '-', 'repo': name})}"
                 answer = await self._api.slow_stream("POST", path, upload=archive())
-                async with aclosing(reports(self._api, answer)) as account:
+                async with aclosing(read_progress(self._api, answer)) as account:
                     async for _ in account:
                         pass
         return name

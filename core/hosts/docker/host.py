@@ -5,41 +5,42 @@ import re
 import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
+from http import HTTPStatus
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from runwatch.core.hosts.base import (
     Archive,
+    Duplex,
     EngineIdentity,
     Host,
     Inspection,
-    Printed,
     Process,
-    Sample,
     StartFailed,
+    TargetLine,
+    UsageSample,
 )
-from runwatch.core.hosts.docker.addresses import dial_container
 from runwatch.core.hosts.docker.api import Api
-from runwatch.core.hosts.docker.archive import put_program, read_archive
-from runwatch.core.hosts.docker.containers import Inspected
-from runwatch.core.hosts.docker.events import RecentTargets, list_targets, watch_targets
-from runwatch.core.hosts.docker.execs import start_exec
-from runwatch.core.hosts.docker.filesystem import DockerFilesystem
+from runwatch.core.hosts.docker.containers import (
+    HELPER_NAME,
+    InspectedContainer,
+    RecentTargets,
+    container_name,
+    list_targets,
+    watch_targets,
+)
+from runwatch.core.hosts.docker.dialers import TcpDialer, UnixDialer, describe_missing_socket, dial_container
+from runwatch.core.hosts.docker.execs import PauseLock, start_exec
+from runwatch.core.hosts.docker.filesystem import DockerFilesystem, put_program, read_archive
 from runwatch.core.hosts.docker.firewall import Firewalls
-from runwatch.core.hosts.docker.identity import identify_engine
-from runwatch.core.hosts.docker.labels import HELPER, container_name
 from runwatch.core.hosts.docker.link import Dialer
-from runwatch.core.hosts.docker.logs import read_logs
-from runwatch.core.hosts.docker.pauses import Pauses
-from runwatch.core.hosts.docker.podman_logs import read_podman_logs
+from runwatch.core.hosts.docker.logs import read_logs, read_podman_logs
 from runwatch.core.hosts.docker.sandboxes import DockerSandboxes
-from runwatch.core.hosts.docker.sockets import TcpDialer, UnixDialer, missing_socket
 from runwatch.core.hosts.docker.stats import NO_CGROUPS, Cgroups, PodmanStats, Stats
-from runwatch.core.hosts.duplex import Duplex
+from runwatch.core.hosts.endpoints import parse_url
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.shared_call import SharedCall
-from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, HostState, Target
 
 # Anything else names no container, and must not become part of a request's path.
@@ -85,7 +86,7 @@ class DockerHost(Host):
         self._recent = RecentTargets(self._api, name, self._look_up)
         self._machine: str | None = None
         self._ask_machine = SharedCall(self._read_machine)
-        self._pauses = Pauses()
+        self._pauses = PauseLock()
         firewalls = Firewalls(self._api, name, self.machine)
         self.sandboxes = DockerSandboxes(self._api, name, self._cgroups, self._pauses, firewalls)
 
@@ -105,7 +106,7 @@ class DockerHost(Host):
             try:
                 os.stat(self._address.path)  # noqa: PTH116
             except (FileNotFoundError, NotADirectoryError):
-                return missing_socket(self._address.path)
+                return describe_missing_socket(self._address.path)
             except OSError:
                 return None  # there may be one; contacting it says what is wrong
         return None
@@ -120,7 +121,7 @@ class DockerHost(Host):
         return replace(self.describe(), state=HostState.UP, version=one_line(version), latency_ms=latency)
 
     async def identify(self) -> EngineIdentity:
-        return await identify_engine(self._api)
+        return await _identify_engine(self._api)
 
     async def learn_capabilities(self) -> None:
         if await self._cgroups.are_lacking():
@@ -151,8 +152,8 @@ class DockerHost(Host):
         # The engine also takes the start of an id, and complains of one that several share.
         if response.status == 404 or (response.status >= 400 and "multiple ids" in response.message.lower()):
             return None
-        target = self._api.decode(response, Inspected).target(self.name)
-        return target if name in (target.name, target.id) and not HELPER.fullmatch(target.name) else None
+        target = self._api.decode(response, InspectedContainer).target(self.name)
+        return target if name in (target.name, target.id) and not HELPER_NAME.fullmatch(target.name) else None
 
     async def inspect(self, target_id: str) -> Inspection | None:
         container = await self._container(target_id)
@@ -160,7 +161,7 @@ class DockerHost(Host):
 
     async def output(
         self, target_id: str, *, lines: int | None, since_ns: int | None = None, follow: bool = False
-    ) -> AsyncGenerator[list[Printed]]:
+    ) -> AsyncGenerator[list[TargetLine]]:
         if container := await self._container(target_id):
             read = read_podman_logs if self._api.podman else read_logs
             async with aclosing(read(self._api, container, lines, since_ns, follow)) as batches:
@@ -170,7 +171,7 @@ class DockerHost(Host):
     async def dial(self, target_id: str, port: int) -> Duplex:
         return await dial_container(self._api, self._dialer, target_id, port)
 
-    async def sample(self, name: str) -> Sample | None:
+    async def sample(self, name: str) -> UsageSample | None:
         await self.learn_capabilities()
         if Capability.USAGE not in self.capabilities or not NAME_OR_ID.fullmatch(name):
             return None
@@ -222,8 +223,25 @@ class DockerHost(Host):
     async def _read_machine(self) -> str | None:
         return self._api.decode(await self._api.request("GET", "/version"), _Version).Arch or None
 
-    async def _container(self, target_id: str) -> Inspected | None:
+    async def _container(self, target_id: str) -> InspectedContainer | None:
         if not NAME_OR_ID.fullmatch(target_id):
             return None
         response = await self._api.request("GET", f"/containers/{target_id}/json")
-        return None if response.status == 404 else self._api.decode(response, Inspected)
+        return None if response.status == 404 else self._api.decode(response, InspectedContainer)
+
+
+class _Info(Struct):
+    ID: str = ""
+    Name: str = ""  # of its machine
+    DockerRootDir: str = ""
+
+
+async def _identify_engine(api: Api) -> EngineIdentity:
+    response = await api.request("GET", "/info")
+    if HTTPStatus.BAD_REQUEST <= response.status < HTTPStatus.INTERNAL_SERVER_ERROR:
+        return EngineIdentity()  # a proxy or an authorization plug-in withholds it
+    info = api.decode(response, _Info)
+    # Podman makes up an id for each answer. Docker's is shared by machines that were cloned from one image,
+    # and before Docker 23 by the engines of one machine.
+    parts = ("podman" if api.podman else info.ID, info.Name, info.DockerRootDir)
+    return EngineIdentity(" ".join(parts) if parts[0] else None)

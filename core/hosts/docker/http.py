@@ -6,8 +6,9 @@ from typing import NamedTuple
 import h11
 import msgspec
 
-from runwatch.core.hosts.docker.link import Link
+from runwatch.core.hosts.docker.link import Link, RawDecoder
 from runwatch.core.hosts.messages import one_line
+from runwatch.core.hosts.output_buffer import OutputBuffer
 from runwatch.core.model.errors import HostUnreachable
 
 SWITCHED = 101
@@ -130,3 +131,45 @@ def end_of_stream(link: Link, parser: h11.Connection) -> object:
         return parser.next_event()
     except h11.RemoteProtocolError:
         raise link.failure() from None
+
+
+class StreamingBody:
+    """While nobody reads, the engine is held back."""
+
+    def __init__(self, link: Link, head: Response) -> None:
+        assert head.parser
+        self._link, self._parser = link, head.parser
+        self._chunked = "transfer-encoding" in head.headers  # h11 takes no other encoding
+        self._pieces: list[bytes] = []  # of a chunk that has not all come
+        self._ended = False
+        self._inbox = OutputBuffer(link.hold)
+        link.divert(RawDecoder(self._inbox))
+
+    async def read(self) -> list[bytes]:
+        """Return the chunks that have come, each whole; none once the answer is complete. Safe to cancel."""
+        while not (chunks := self._parse()) and not self._ended:
+            if piece := await self._inbox.take():
+                self._parser.receive_data(piece[1])
+            else:
+                end_of_stream(self._link, self._parser)
+                self._ended = True
+        return chunks
+
+    def close(self) -> None:
+        self._inbox.discard()
+        self._link.close()
+
+    def _parse(self) -> list[bytes]:
+        chunks = []
+        try:
+            while not self._ended and (event := self._parser.next_event()) is not h11.NEED_DATA:
+                if not isinstance(event, h11.Data):
+                    self._ended = True
+                    break
+                self._pieces.append(event.data)
+                if event.chunk_end or not self._chunked:
+                    chunks.append(b"".join(self._pieces))
+                    self._pieces.clear()
+        except h11.RemoteProtocolError:
+            raise HostUnreachable("the engine's answer is garbled; check any proxy in front of it") from None
+        return chunks

@@ -7,14 +7,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
-from runwatch.core.hosts.duplex import Duplex
+from runwatch.core.hosts.base import Duplex
 from runwatch.core.hosts.messages import cause
+from runwatch.core.hosts.output_buffer import OutputBuffer
 from runwatch.core.model.errors import HostFailed, HostUnreachable, Unsupported
+from runwatch.core.model.output import Stream
 
 ROOMY = 2 << 20
 
 
-class Wire(Protocol):
+class Transport(Protocol):
     """What asyncio's transports and asyncssh's channels have in common."""
 
     def write(self, data: bytes, /) -> None: ...
@@ -33,7 +35,7 @@ class Sink(Protocol):
 class Link(asyncio.Protocol):
     """Buffers what arrives for HTTP to read, until a sink takes over."""
 
-    _wire: Wire
+    _wire: Transport
 
     def __init__(self, host: str) -> None:
         self._host = host
@@ -159,13 +161,13 @@ class SocketLink(Link):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if isinstance(exc, ConnectionError):
-            read_the_rest(self._socket, self.data_received)
+            read_remaining(self._socket, self.data_received)
             if self._socket.family == socket.AF_UNIX:
                 exc = None  # here a reset only says that the engine left some of our input unread
         super().connection_lost(exc)
 
 
-def read_the_rest(failed: socket.socket, receive: Callable[[bytes], None]) -> None:
+def read_remaining(failed: socket.socket, receive: Callable[[bytes], None]) -> None:
     """When a write fails, asyncio drops what is still to be read: the last words of a process that ended."""
     with suppress(OSError), failed.dup() as copy:
         while data := copy.recv(1 << 18, socket.MSG_DONTWAIT):
@@ -198,3 +200,58 @@ class Dialer(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """For those that keep something open."""
+
+
+HEADER_SIZE = 8
+# 3 carries the engine's own errors.
+STREAMS = (Stream.STDOUT, Stream.STDOUT, Stream.STDERR, Stream.STDERR)
+
+
+class RawDecoder:
+    """A terminal's stream, or any other that is taken as it comes."""
+
+    def __init__(self, inbox: OutputBuffer) -> None:
+        self._inbox = inbox
+
+    def feed(self, data: bytes) -> None:
+        if data:
+            self._inbox.put(Stream.STDOUT, data)
+
+    def end(self, error: HostFailed | None) -> None:
+        self._inbox.end(error)
+
+
+class FrameDecoder:
+    """Passes output on as it comes, without copying it or waiting for the rest of its frame."""
+
+    def __init__(self, inbox: OutputBuffer) -> None:
+        self._inbox = inbox
+        self._header = b""
+        self._stream = Stream.STDOUT
+        self._left = 0
+
+    def feed(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest and not self._inbox.ended:
+            if self._left:
+                piece, rest = rest[: self._left], rest[self._left :]
+                self._left -= len(piece)
+                self._inbox.put(self._stream, piece)
+                continue
+            wanted = HEADER_SIZE - len(self._header)
+            self._header += rest[:wanted]
+            rest = rest[wanted:]
+            if len(self._header) == HEADER_SIZE:
+                self._begin_frame()
+
+    def end(self, error: HostFailed | None) -> None:
+        if not error and (self._left or self._header):
+            error = HostUnreachable("the link to the engine broke in the middle of the output; try again")
+        self._inbox.end(error)
+
+    def _begin_frame(self) -> None:
+        header, self._header = self._header, b""
+        if header[0] < len(STREAMS) and header[1:4] == b"\0\0\0":
+            self._stream, self._left = STREAMS[header[0]], int.from_bytes(header[4:])
+        else:
+            self._inbox.end(HostUnreachable("the engine's output is garbled; check any proxy in front of it"))

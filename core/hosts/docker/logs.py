@@ -1,46 +1,51 @@
 """What a container's first process printed, as the engine keeps it."""
 
-import re
-from collections.abc import AsyncGenerator
-from contextlib import closing
+# RECUT A container's output from Podman, which gives many lines one time: those of a second, or of one write.
+# RECUT A reader resumes from a line's time. So each line is made at least a nanosecond later than the one before it
+# RECUT in its second, and every read starts at the beginning of a second, in order to count alike.
 
-from runwatch.core.hosts.base import Printed
+import re
+from collections import deque
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, closing
+
+from runwatch.core.hosts.base import TargetLine
 from runwatch.core.hosts.docker.api import Api
-from runwatch.core.hosts.docker.containers import Inspected
-from runwatch.core.hosts.docker.frames import HEADER_SIZE, STREAMS
+from runwatch.core.hosts.docker.containers import InspectedContainer
 from runwatch.core.hosts.docker.http import Response
+from runwatch.core.hosts.docker.link import HEADER_SIZE, STREAMS
 from runwatch.core.hosts.messages import one_line
-from runwatch.core.hosts.stamps import SECOND, STAMP, Stamps
+from runwatch.core.hosts.tail import SECOND_NS, TIMESTAMP, TimestampParser
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.output import Stream
 
-LONGEST_STAMP = 36
+MAX_TIMESTAMP_BYTES = 36
 ENGINE_ERROR = 3
 
 
 async def read_logs(
-    api: Api, container: Inspected, lines: int | None, since_ns: int | None, follow: bool
-) -> AsyncGenerator[list[Printed]]:
-    body = await api.stream(logs_path(container, lines, since_ns, follow))
+    api: Api, container: InspectedContainer, lines: int | None, since_ns: int | None, follow: bool
+) -> AsyncGenerator[list[TargetLine]]:
+    body = await api.stream(_logs_path(container, lines, since_ns, follow))
     if isinstance(body, Response):
-        raise_unless_gone(api, container, body, driver="local")
+        _raise_unless_gone(api, container, body, driver="local")
         return
     with closing(body):
-        messages = Messages(framed=not container.config.tty)
+        messages = LogParser(framed=not container.config.tty)
         yield []
         while chunks := await body.read():
             if printed := messages.parse(chunks):
                 yield printed
 
 
-def logs_path(container: Inspected, lines: int | None, since_ns: int | None, follow: bool) -> str:
+def _logs_path(container: InspectedContainer, lines: int | None, since_ns: int | None, follow: bool) -> str:
     query = f"stdout=1&stderr=1&timestamps=1&follow={follow:d}&tail={'all' if lines is None else lines}"
     if since_ns:
-        query += f"&since={since_ns // SECOND}.{since_ns % SECOND:09}"
+        query += f"&since={since_ns // SECOND_NS}.{since_ns % SECOND_NS:09}"
     return f"/containers/{container.id}/logs?{query}"
 
 
-def raise_unless_gone(api: Api, container: Inspected, refusal: Response, *, driver: str) -> None:
+def _raise_unless_gone(api: Api, container: InspectedContainer, refusal: Response, *, driver: str) -> None:
     """`driver` is one whose output this engine can read."""
     if refusal.status in (404, 409):  # it has been removed, or is about to be
         return
@@ -53,16 +58,16 @@ def raise_unless_gone(api: Api, container: Inspected, refusal: Response, *, driv
     raise api.refusal(refusal)
 
 
-class Messages:
+class LogParser:
     """Each is a timestamp and then a line, or a part of a long one."""
 
     def __init__(self, *, framed: bool) -> None:
         self.parse = self._from_frames if framed else self._from_terminal
         self._rest = b""
-        self._stamps = Stamps()
+        self._stamps = TimestampParser()
         self._at_line_start = True
 
-    def _from_frames(self, chunks: list[bytes]) -> list[Printed]:
+    def _from_frames(self, chunks: list[bytes]) -> list[TargetLine]:
         data, position, printed = b"".join([self._rest, *chunks]), 0, []
         while (start := position + HEADER_SIZE) <= len(data):
             kind, end = data[position], start + int.from_bytes(data[position + 4 : start])
@@ -72,23 +77,103 @@ class Messages:
                 break
             if kind == ENGINE_ERROR:
                 complaint = f"the engine can't read on: {one_line(data[start:end])}"
-                printed.append(Printed(self._stamps.time_ns, Stream.SYSTEM, f"{complaint}\n".encode()))
+                printed.append(TargetLine(self._stamps.time_ns, Stream.SYSTEM, f"{complaint}\n".encode()))
             else:
                 printed.append(self._stamps.read(STREAMS[kind], data[start:end]))
             position = end
         self._rest = data[position:]
         return printed
 
-    def _from_terminal(self, chunks: list[bytes]) -> list[Printed]:
+    def _from_terminal(self, chunks: list[bytes]) -> list[TargetLine]:
         """With no frames, a message starts a line, or the chunk that the engine sends it in."""
         printed = []
         for chunk in chunks:
             data, self._rest = self._rest + chunk, b""
             for line in re.findall(rb"[^\n]*\n|[^\n]+", data):
                 ended = line.endswith(b"\n")
-                if self._at_line_start and not ended and len(line) < LONGEST_STAMP and not STAMP.match(line):
+                if (
+                    self._at_line_start
+                    and not ended
+                    and len(line) < MAX_TIMESTAMP_BYTES
+                    and not TIMESTAMP.match(line)
+                ):
                     self._rest = line  # a proxy has cut the timestamp in two
                 else:
                     printed.append(self._stamps.read(Stream.STDOUT, line))
                     self._at_line_start = ended
         return printed
+
+
+MAX_PODMAN_LINES = 10**7  # Podman sets memory aside for as many as it is asked for
+
+
+async def read_podman_logs(
+    api: Api, container: InspectedContainer, lines: int | None, since_ns: int | None, follow: bool
+) -> AsyncGenerator[list[TargetLine]]:
+    start = (
+        await _start_of_last(api, container, lines) if lines is not None and lines < MAX_PODMAN_LINES else 0
+    )
+    start = max(start, since_ns or 0)
+    if lines is None or lines >= MAX_PODMAN_LINES:  # so that a refusal comes before the empty batch
+        await _start_of_last(api, container, 0)
+    yield []
+    async with aclosing(_with_distinct_times(api, container, start, follow)) as batches:
+        async for batch in batches:
+            if wanted := [piece for piece in batch if piece.time_ns >= start]:
+                yield wanted
+
+
+async def _start_of_last(api: Api, container: InspectedContainer, lines: int) -> int:
+    """The time of the first of the last `lines`; for none, a time just after the last.
+
+    Podman's own last lines serve only to find the place, as it can jumble the parts of a long one.
+    """
+    second, later = None, 0
+    async with aclosing(_read_podman(api, container, max(lines, 1), 0, False)) as batches:
+        async for batch in batches:
+            second = batch[0].time_ns // SECOND_NS if second is None else second
+            later += sum(piece.time_ns // SECOND_NS > second and _ends_line(piece) for piece in batch)
+    if second is None:
+        return 0
+    ends = deque([second * SECOND_NS - 1], maxlen=max(lines - later, 0) + 1)
+    async with aclosing(_with_distinct_times(api, container, second * SECOND_NS, False)) as batches:
+        async for batch in batches:
+            ends.extend(
+                piece.time_ns for piece in batch if piece.time_ns // SECOND_NS == second and _ends_line(piece)
+            )
+            if batch[-1].time_ns // SECOND_NS > second:
+                break
+    return ends[0] + 1
+
+
+def _ends_line(piece: TargetLine) -> bool:
+    return piece.data.endswith(b"\n")
+
+
+async def _with_distinct_times(
+    api: Api, container: InspectedContainer, start: int, follow: bool
+) -> AsyncGenerator[list[TargetLine]]:
+    previous = 0
+    async with aclosing(_read_podman(api, container, None, start - start % SECOND_NS, follow)) as batches:
+        async for batch in batches:
+            for index, piece in enumerate(batch):
+                if piece.time_ns <= previous and piece.time_ns // SECOND_NS == previous // SECOND_NS:
+                    # It stays in its second, or a read that starts with the next one would miss it.
+                    batch[index] = piece._replace(time_ns=previous + bool((previous + 1) % SECOND_NS))
+                previous = batch[index].time_ns
+            yield batch
+
+
+async def _read_podman(
+    api: Api, container: InspectedContainer, lines: int | None, since_ns: int, follow: bool
+) -> AsyncGenerator[list[TargetLine]]:
+    # The head of the answer comes only with the first line, which may be long in coming.
+    body = await api.slow_stream("GET", _logs_path(container, lines, since_ns, follow))
+    if isinstance(body, Response):
+        _raise_unless_gone(api, container, body, driver="k8s-file")
+        return
+    with closing(body):
+        messages = LogParser(framed=not container.config.tty)
+        while chunks := await body.read():
+            if printed := messages.parse(chunks):
+                yield printed

@@ -9,10 +9,10 @@ from ipaddress import ip_network
 from msgspec import Raw, Struct, field
 
 from runwatch.core.hosts.docker.api import Api
-from runwatch.core.hosts.docker.events import filters
+from runwatch.core.hosts.docker.containers import filters
 from runwatch.core.model.errors import Conflict
 
-LABEL = "runwatch.network"
+NETWORK_LABEL = "runwatch.network"
 
 
 class Subnet(Struct, frozen=True, rename="pascal"):
@@ -50,10 +50,10 @@ class Networks:
         try:
             async with self._changing:
                 if not (network := await self._find(name)):
-                    wanted = {"Name": name, "CheckDuplicate": True, "Labels": {LABEL: name}}
+                    wanted = {"Name": name, "CheckDuplicate": True, "Labels": {NETWORK_LABEL: name}}
                     if (response := await self._api.slow("POST", "/networks/create", wanted)).status >= 300:
                         raise self._api.refusal(response)
-                elif LABEL not in (network.labels or {}):
+                elif NETWORK_LABEL not in (network.labels or {}):
                     raise Conflict(f"the network {name} is not runwatch's own; its owner must remove it")
             yield
         finally:
@@ -68,7 +68,7 @@ class Networks:
             return
         async with self._changing:
             network = None if self._awaited[name] else await self._find(name)
-            if network and LABEL in (network.labels or {}) and not await self._has_members(name):
+            if network and NETWORK_LABEL in (network.labels or {}) and not await self._has_members(name):
                 await self._api.slow("DELETE", f"/networks/{network.id}")
 
     async def _has_members(self, name: str) -> bool:

@@ -2,31 +2,41 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+import tarfile
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from datetime import UTC, datetime
 from urllib.parse import quote
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runwatch.core.hosts.docker import labels, snapshots
+from runwatch.core.hosts.base import StartFailed
+from runwatch.core.hosts.docker import containers, images
 from runwatch.core.hosts.docker.api import Api
-from runwatch.core.hosts.docker.blueprint import blueprint
-from runwatch.core.hosts.docker.containers import Inspected
-from runwatch.core.hosts.docker.events import filters, list_targets
+from runwatch.core.hosts.docker.containers import InspectedContainer, filters, list_targets
+from runwatch.core.hosts.docker.execs import PauseLock, start_exec
+from runwatch.core.hosts.docker.filesystem import put_entry
 from runwatch.core.hosts.docker.firewall import Firewalls
 from runwatch.core.hosts.docker.http import Response
 from runwatch.core.hosts.docker.images import Image, inspect_image, pull
 from runwatch.core.hosts.docker.networks import Networks
-from runwatch.core.hosts.docker.pauses import Pauses
 from runwatch.core.hosts.docker.stats import NO_CGROUPS, Cgroups
-from runwatch.core.hosts.docker.workdir import hand_over
+from runwatch.core.hosts.environment import names_with_credentials
 from runwatch.core.hosts.messages import one_line
-from runwatch.core.hosts.proxy_variables import with_credentials
-from runwatch.core.hosts.sandboxes import SandboxProvider, name_in_use, snapshot_gone
+from runwatch.core.hosts.sandboxes import (
+    CAPABILITIES,
+    ENVIRONMENT,
+    PRIVATE_FOLDER,
+    SandboxProvider,
+    keeper_command,
+    name_in_use,
+    snapshot_gone,
+)
+from runwatch.core.hosts.scripts import prelude
 from runwatch.core.model.errors import InvalidInput, NotFound, RunwatchError, Unsupported
 from runwatch.core.model.hosts import Ambient, TargetState
-from runwatch.core.model.sandboxes import WORKDIR, PullProgress, Sandbox
+from runwatch.core.model.sandboxes import WORKDIR, PullProgress, Sandbox, Volume
 
 POLL_SECONDS, POLLS = 0.05, 600
 EXTENSION = "runwatch-deadline."  # begins the name of a volume that records one
@@ -49,7 +59,7 @@ class _Container(Struct, rename="pascal"):
 
 class _Volume(Struct, rename="pascal"):
     name: str = ""
-    labels: dict[str, str] | None = None
+    containers: dict[str, str] | None = None
 
 
 class _Volumes(Struct, rename="pascal"):
@@ -59,7 +69,9 @@ class _Volumes(Struct, rename="pascal"):
 class DockerSandboxes(SandboxProvider):
     takes_proxies = True
 
-    def __init__(self, api: Api, host: str, cgroups: Cgroups, pauses: Pauses, firewalls: Firewalls) -> None:
+    def __init__(
+        self, api: Api, host: str, cgroups: Cgroups, pauses: PauseLock, firewalls: Firewalls
+    ) -> None:
         self._api, self._host, self._cgroups, self._pauses = api, host, cgroups, pauses
         self._networks, self._firewalls = Networks(api), firewalls
 
@@ -85,7 +97,7 @@ class DockerSandboxes(SandboxProvider):
             container = await self._make_without_credentials(sandbox, image, firewall)
             await self.start(sandbox, container)
         if image.setting("User") and all(volume.path != WORKDIR for volume in sandbox.volumes):
-            await hand_over(self._api, container)
+            await _give_workdir_to_user(self._api, container)
         return container
 
     async def start(self, sandbox: Sandbox, target_id: str) -> None:
@@ -105,7 +117,7 @@ class DockerSandboxes(SandboxProvider):
         container = await self._inspect(target_id)
         if not container or not container.target(self._host).sandbox:
             return None
-        if not (sandbox := labels.record_in(container.config.labels or {})):
+        if not (sandbox := containers.sandbox_in_labels(container.config.labels or {})):
             return None
         extended = (int(name.rpartition(".")[2]) for name in await self._extensions(sandbox))
         times = (datetime.fromtimestamp(milliseconds / 1000, UTC) for milliseconds in extended)
@@ -126,7 +138,7 @@ class DockerSandboxes(SandboxProvider):
             if target.sandbox == sandbox.id:
                 await self._delete(target.id)
         if sandbox.public_only:
-            await self._delete(labels.FIREWALL + sandbox.id)
+            await self._delete(containers.FIREWALL_PREFIX + sandbox.id)
             self._firewalls.forget(sandbox)
         await self._networks.release(sandbox.network_name)
         for name in await self._extensions(sandbox):
@@ -134,7 +146,7 @@ class DockerSandboxes(SandboxProvider):
         for volume in sandbox.volumes if unused else ():
             path = f"/volumes/{quote(volume.source)}"
             if not volume.is_host_path and (found := await self._api.request("GET", path)).status == 200:
-                made_for = (self._api.decode(found, _Volume).labels or {}).get(labels.SANDBOX)
+                made_for = (self._api.decode(found, _Volume).labels or {}).get(containers.SANDBOX_LABEL)
                 if made_for == sandbox.id:
                     await self._api.request("DELETE", path)
 
@@ -144,10 +156,10 @@ class DockerSandboxes(SandboxProvider):
         # A Podman with no cgroups can't pause.
         pause = container.inspection().state is TargetState.RUNNING and not await self._cgroups.are_lacking()
         async with self._pauses.pausing(container.id):
-            return await snapshots.take(self._api, container, snapshot_id, pause=pause)
+            return await images.take_snapshot(self._api, container, snapshot_id, pause=pause)
 
     async def remove_snapshot(self, snapshot_id: str) -> bool:
-        return await snapshots.remove(self._api, snapshot_id)
+        return await images.remove_snapshot(self._api, snapshot_id)
 
     async def _extensions(self, sandbox: Sandbox) -> list[str]:
         start = f"{EXTENSION}{sandbox.id}."
@@ -167,7 +179,7 @@ class DockerSandboxes(SandboxProvider):
         for volume in sandbox.volumes:
             path = f"/volumes/{quote(volume.source)}"
             if not volume.is_host_path and (await self._api.request("GET", path)).status == 404:
-                wanted = {"Name": volume.source, "Labels": {labels.SANDBOX: sandbox.id}}
+                wanted = {"Name": volume.source, "Labels": {containers.SANDBOX_LABEL: sandbox.id}}
                 await self._api.request("POST", "/volumes/create", wanted)  # or else the mount makes it
 
     async def _make_without_credentials(self, sandbox: Sandbox, image: Image, firewall: str | None) -> str:
@@ -175,20 +187,22 @@ class DockerSandboxes(SandboxProvider):
 
         An image has them if it was committed from a container of `docker run`. Podman hands on its own.
         """
-        blanked = with_credentials(image.setting("Env") or ()) if sandbox.workspace else []
+        blanked = names_with_credentials(image.setting("Env") or ()) if sandbox.workspace else []
         container = await self._make(sandbox, image.id, firewall, blanked)
         if sandbox.workspace and self._api.podman:
             response = await self._api.request("GET", f"/containers/{container}/json")
-            if added := with_credentials(self._api.decode(response, _Container).config.env or ()):
+            if added := names_with_credentials(self._api.decode(response, _Container).config.env or ()):
                 await self._delete(container)
                 container = await self._make(sandbox, image.id, firewall, [*blanked, *added])
         return container
 
     async def _make(self, sandbox: Sandbox, image_id: str, firewall: str | None, blanked: list[str]) -> str:
-        name = labels.container_name(sandbox.target_name)
+        name = containers.container_name(sandbox.target_name)
         for _ in range(POLLS):
             response = await self._api.slow(
-                "POST", f"/containers/create?name={name}", blueprint(sandbox, image_id, firewall, blanked)
+                "POST",
+                f"/containers/create?name={name}",
+                _container_config(sandbox, image_id, firewall, blanked),
             )
             if response.status != 409 and "name is already in use" not in response.message:  # Podman's 500
                 break
@@ -220,9 +234,9 @@ class DockerSandboxes(SandboxProvider):
             await asyncio.sleep(POLL_SECONDS)
         raise self._api.refusal(response)
 
-    async def _inspect(self, name: str) -> Inspected | None:
+    async def _inspect(self, name: str) -> InspectedContainer | None:
         response = await self._api.request("GET", f"/containers/{name}/json")
-        return None if response.status == 404 else self._api.decode(response, Inspected)
+        return None if response.status == 404 else self._api.decode(response, InspectedContainer)
 
     def _refusal(self, response: Response) -> RunwatchError:
         if response.status == 400 and (option := _option_in(response.message)):
@@ -231,12 +245,72 @@ class DockerSandboxes(SandboxProvider):
 
 
 def _origin(sandbox: Sandbox) -> str:
-    return snapshots.tag(sandbox.snapshot) if sandbox.snapshot else sandbox.image or ""
+    return images.snapshot_tag(sandbox.snapshot) if sandbox.snapshot else sandbox.image or ""
 
 
 def _label(sandbox: Sandbox) -> str:
-    return f"{labels.SANDBOX}={sandbox.id}"
+    return f"{containers.SANDBOX_LABEL}={sandbox.id}"
 
 
 def _option_in(message: str) -> dict[str, str]:
     return next(({"field": field} for words, field in OPTIONS if re.search(words, message.lower())), {})
+
+
+def _container_config(
+    sandbox: Sandbox, image_id: str, firewall: str | None, blanked: Iterable[str]
+) -> dict[str, object]:
+    """Return the request. `blanked` names variables of the image or the engine that it must not have."""
+    program, *arguments = keeper_command(sandbox)
+    network = f"container:{firewall}" if firewall else sandbox.network_name or "default"
+    return {
+        "Image": image_id,
+        "Entrypoint": [program],
+        "Cmd": arguments,
+        "WorkingDir": WORKDIR,
+        "Env": [f"{name}={value}" for name, value in (ENVIRONMENT | dict.fromkeys(blanked, "")).items()],
+        "Labels": containers.sandbox_labels(sandbox, image_id),
+        "StopSignal": "SIGUSR1",
+        "Healthcheck": {"Test": ["NONE"]},  # the image's own program does not run
+        "HostConfig": {
+            "Init": True,
+            "CapDrop": ["ALL"],
+            "CapAdd": CAPABILITIES,
+            "SecurityOpt": ["no-new-privileges"],
+            "PidsLimit": sandbox.processes,
+            "NanoCpus": round((sandbox.cpus or 0) * 1e9),
+            "Memory": sandbox.memory_bytes or 0,
+            "MemorySwap": sandbox.memory_bytes or 0,
+            "NetworkMode": network if sandbox.network else "none",
+            "Tmpfs": {PRIVATE_FOLDER: "mode=1777"},
+            "Mounts": [_mount(volume, sandbox) for volume in sandbox.volumes],
+        },
+    }
+
+
+def _mount(volume: Volume, sandbox: Sandbox) -> dict[str, object]:
+    mount = {"Source": volume.source, "Target": volume.path, "ReadOnly": volume.read_only}
+    if volume.is_host_path:
+        return {**mount, "Type": "bind"}
+    # Only a volume that this makes gets the label.
+    return {**mount, "Type": "volume", "VolumeOptions": {"Labels": {containers.SANDBOX_LABEL: sandbox.id}}}
+
+
+IDS_UNLESS_OWNER = f'[ -O {WORKDIR} ] || while read -r line; do echo "$line"; done </proc/self/status'
+
+
+async def _give_workdir_to_user(api: Api, container: str) -> None:
+    """Not by chown: under no-new-privileges, some engines leave root no capability in such a container."""
+    status = b""
+    try:
+        argv = ("/bin/sh", "-c", f"{prelude()}\n{IDS_UNLESS_OWNER}")
+        with closing(await start_exec(api, container, argv, None, None, {}, None, stdin=False)) as process:
+            while piece := await process.read():
+                status += piece[1]
+    except StartFailed:
+        return  # the first command finds that out, and says why
+    if len(ids := re.findall(rb"^[UG]id:\s+(\d+)", status, re.MULTILINE)) != 2:
+        return
+    folder = tarfile.TarInfo(WORKDIR.lstrip("/"))
+    folder.type, folder.mode, (folder.uid, folder.gid) = tarfile.DIRTYPE, 0o755, map(int, ids)
+    if refusal := await put_entry(api, container, folder):
+        raise api.refusal(refusal)

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
-from runwatch.core.hosts.base import Sample
+from runwatch.core.hosts.base import UsageSample
 from runwatch.core.hosts.docker.api import Api
 
 NO_CGROUPS = "a rootless Podman on cgroups v1 can't limit or measure CPU and memory; use cgroups v2"
@@ -38,7 +38,7 @@ class Stats(Struct):
     cpu_stats: _Cpu = field(default_factory=_Cpu)
     memory_stats: _Memory = field(default_factory=_Memory)
 
-    def sample(self) -> Sample | None:
+    def sample(self) -> UsageSample | None:
         """None for one that is not running, of which the engine reports zeros."""
         cpu, memory = self.cpu_stats, self.memory_stats
         if not cpu.system_cpu_usage:
@@ -46,7 +46,7 @@ class Stats(Struct):
         cores = cpu.online_cpus or len(cpu.cpu_usage.percpu_usage or ()) or 1
         cache = memory.stats or _Cache()
         inactive = cache.inactive_file if cache.total_inactive_file is None else cache.total_inactive_file
-        return Sample(
+        return UsageSample(
             target_id=self.id,
             cpu_ns=cpu.cpu_usage.total_usage,
             clock_ns=cpu.system_cpu_usage // cores,
@@ -64,10 +64,10 @@ class PodmanStats(Struct):
     cpu_stats: _Cpu = field(default_factory=_Cpu)
     memory_stats: _Memory = field(default_factory=_Memory)
 
-    def sample(self) -> Sample | None:
+    def sample(self) -> UsageSample | None:
         if not (self.read and self.memory_stats.usage):
             return None
-        return Sample(
+        return UsageSample(
             target_id=self.id or self.old_id,
             cpu_ns=self.cpu_stats.cpu_usage.total_usage,
             clock_ns=round(self.read.timestamp() * 1e9),

@@ -1,6 +1,7 @@
-"""Requests, streams and WebSockets to an API server, none of which hangs on a silent link."""
+"""An API server's refusals, in words that say what to do."""
 
 import asyncio
+import re
 import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
@@ -11,33 +12,92 @@ from urllib.parse import urlencode
 import aiohttp
 import aiohttp_socks
 import msgspec
+from msgspec import Struct
 from websockets import InvalidStatus, ProxyError, Subprotocol, WebSocketException
 from websockets.asyncio.client import ClientConnection, connect
 from yarl import URL
 
-from runwatch.core.hosts.kubernetes.refusals import Busy, Refused, refusal
-from runwatch.core.hosts.kubernetes.signin import Credentials, SignIn
+from runwatch.core.hosts.kubernetes.credentials import CredentialCache, Credentials
 from runwatch.core.hosts.messages import cause, connecting_to, one_line
 from runwatch.core.model.errors import HostFailed, HostUnreachable
+
+DENIAL = re.compile(r'User "(.*?)" cannot (\S+) resource "(.*?)".* in the namespace "(.*?)"')
+
+
+class Cause(Struct):
+    reason: str = ""
+    message: str = ""
+
+
+class _Details(Struct, frozen=True):
+    causes: tuple[Cause, ...] = ()
+
+
+class Status(Struct):
+    """How the server tells of a failure, and of the end of an exec."""
+
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    code: int = 0
+    details: _Details = _Details()
+
+
+class Refused(HostFailed):
+    status = 0
+    words = ""  # the server's own
+
+
+class Busy(HostUnreachable):
+    """The server asks for the request again later."""
+
+    wait_seconds = 1
+
+
+def refusal(host: str, status: int, body: bytes, retry_after: str = "") -> HostFailed:
+    try:
+        words = msgspec.json.decode(body, type=Status).message
+    except msgspec.DecodeError:
+        words = body.decode(errors="replace")
+    shown = one_line(words) or f"HTTP status {status}"
+    asked = re.fullmatch(r"[0-9]{1,9}", retry_after)
+    if status == 429 or (status >= 500 and asked):
+        what = "is limiting requests" if status == 429 else "can't serve now"
+        busy = Busy(f"the cluster of '{host}' {what} ({shown}); try again later")
+        busy.wait_seconds = int(retry_after) if asked else Busy.wait_seconds
+        return busy
+    if status >= 500 and "not found" not in words:
+        return HostUnreachable(f"the cluster of '{host}' can't serve now ({shown}); try again")
+    if status == 403 and (denial := DENIAL.search(words)):
+        user, verb, resource, namespace = map(one_line, denial.groups())
+        refused = Refused(
+            f"'{user}' lacks the permission to {verb} {resource} in the namespace '{namespace}';"
+            " ask the cluster's admin to add it to your Role"
+        )
+    else:
+        refused = Refused(f"the cluster of '{host}' refused: {shown}")
+    refused.status, refused.words = status, words
+    return refused
+
 
 Shape = TypeVar("Shape")
 Query = Sequence[tuple[str, object]]
 
 SILENT_SECONDS = 8
 SLOW_SECONDS = 40  # for what a node or an admission webhook must answer
-PULSE_SECONDS = 2
+HEARTBEAT_SECONDS = 2
 KEEPALIVE_SECONDS = 20  # load balancers drop a connection that is idle for a minute
-MOST_RETRIES, BUSY_SECONDS = 10, 20  # of one request, while the server says that it is busy
+MAX_RETRIES, BUSY_SECONDS = 10, 20  # of one request, while the server says that it is busy
 LINK_ERRORS = (aiohttp.ClientError, WebSocketException, OSError, EOFError)
 SOCKS_ERRORS = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
 
 
-class Silent(HostUnreachable):
+class NoAnswer(HostUnreachable):
     pass
 
 
 class Api:
-    def __init__(self, host: str, namespace: str, sign_in: SignIn) -> None:
+    def __init__(self, host: str, namespace: str, sign_in: CredentialCache) -> None:
         self.host, self.namespace, self.sign_in = host, namespace, sign_in
         self.pods = f"/api/v1/namespaces/{namespace}/pods"
         self._sessions: dict[str | None, aiohttp.ClientSession] = {}  # by their SOCKS proxy
@@ -183,7 +243,7 @@ class Api:
     async def _retried(self, send: Callable[[Credentials], Awaitable[Shape]]) -> Shape:
         """Send again for a while, as often as the server asks for that."""
         deadline = time.monotonic() + BUSY_SECONDS
-        for _ in range(MOST_RETRIES):
+        for _ in range(MAX_RETRIES):
             try:
                 return await self._signed(send)
             except Busy as busy:
@@ -202,7 +262,7 @@ class Api:
                 raise
         except HostUnreachable as error:
             # A gateway in front of the cluster refuses an expired certificate by ending the handshake.
-            if isinstance(error, Silent | Busy) or not credentials.lapsed:
+            if isinstance(error, NoAnswer | Busy) or not credentials.lapsed:
                 raise
             again = False
         if not again:
@@ -233,13 +293,13 @@ class Api:
 
     async def _feel_pulse(self) -> None:
         while True:
-            await asyncio.sleep(PULSE_SECONDS)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
             if not self._breakers:
                 return
             with suppress(HostFailed):  # any other failure is an answer, which leaves open streams be
                 try:
                     await self.request("GET", "/version", msgspec.Raw)
-                except Silent:
+                except NoAnswer:
                     self._break_all()
 
     def _break_all(self) -> None:
@@ -259,7 +319,7 @@ class Api:
             yield
         except TimeoutError:
             suspects = "its proxy" if self._proxy else "any VPN"
-            raise Silent(f"{where} does not answer; check the network, and {suspects}") from None
+            raise NoAnswer(f"{where} does not answer; check the network, and {suspects}") from None
         except ssl.SSLCertVerificationError as error:
             why = getattr(getattr(error, "certificate_error", error), "verify_message", "") or cause(error)
             raise HostUnreachable(

@@ -6,21 +6,20 @@ from contextlib import suppress
 from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 
-from runwatch.core.hosts.duplex import Duplex
-from runwatch.core.hosts.kubernetes.api import Api
-from runwatch.core.hosts.kubernetes.process import PLAIN
-from runwatch.core.hosts.kubernetes.refusals import Refused
+from runwatch.core.hosts.base import Duplex
+from runwatch.core.hosts.kubernetes.api import Api, Refused
+from runwatch.core.hosts.kubernetes.execs import PROTOCOL_V4
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import HostUnreachable, Unsupported
 
-DATA, COMPLAINT = 0, 1
+DATA_CHANNEL, ERROR_CHANNEL = 0, 1
 REFUSAL_SECONDS = 0.2  # only a failure to connect is told
 LINGER_SECONDS = 5
 
 
 async def forward(api: Api, pod: str, port: int) -> Duplex:
     try:
-        socket = await api.socket(f"{api.pods}/{pod}/portforward", [("ports", port)], PLAIN)
+        socket = await api.socket(f"{api.pods}/{pod}/portforward", [("ports", port)], PROTOCOL_V4)
     except Refused as refused:
         raise Unsupported(refused.message.partition("; ")[0]) from None
     duplex = _Forwarded(socket)
@@ -42,7 +41,7 @@ class _Forwarded(Duplex):
 
     async def begin(self) -> None:
         try:
-            for _ in (DATA, COMPLAINT):  # each channel opens with the number of the port
+            for _ in (DATA_CHANNEL, ERROR_CHANNEL):  # each channel opens with the number of the port
                 await self._socket.recv()
         except ConnectionClosed:
             raise HostUnreachable("the pod's node closed the connection; try again") from None
@@ -55,7 +54,7 @@ class _Forwarded(Duplex):
         with suppress(ConnectionClosed):
             while not data:
                 message = await self._socket.recv(decode=False)
-                if message[:1] == bytes([COMPLAINT]) and (words := one_line(message[1:])):
+                if message[:1] == bytes([ERROR_CHANNEL]) and (words := one_line(message[1:])):
                     raise (ConnectionRefusedError if "refused" in words else ConnectionError)(words)
                 data = message[1:]
         if self._given_up and not data:  # the server may have had more to say
@@ -66,7 +65,7 @@ class _Forwarded(Duplex):
 
     async def write(self, data: bytes) -> None:
         try:
-            await self._socket.send(bytes([DATA]) + data)
+            await self._socket.send(bytes([DATA_CHANNEL]) + data)
         except ConnectionClosed:
             raise ConnectionResetError("the forwarded connection has ended") from None
 

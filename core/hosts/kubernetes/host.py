@@ -1,5 +1,6 @@
 """A namespace as a host."""
 
+import asyncio
 import re
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
@@ -9,24 +10,24 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from runwatch.core.hosts.base import EngineIdentity, Host, Inspection, Printed, Process, StartFailed
-from runwatch.core.hosts.duplex import Duplex
-from runwatch.core.hosts.endpoints import kubeconfig_of
-from runwatch.core.hosts.environments import Environments
-from runwatch.core.hosts.kubernetes.api import Api
-from runwatch.core.hosts.kubernetes.census import Census
-from runwatch.core.hosts.kubernetes.execs import Execs
+from runwatch.core.hosts.base import (
+    Duplex,
+    EngineIdentity,
+    Host,
+    Inspection,
+    Process,
+    StartFailed,
+    TargetLine,
+)
+from runwatch.core.hosts.endpoints import kubeconfig_files, parse_url
+from runwatch.core.hosts.environment import RecentEnvironments
+from runwatch.core.hosts.kubernetes.api import Api, Refused
+from runwatch.core.hosts.kubernetes.credentials import CredentialCache
+from runwatch.core.hosts.kubernetes.execs import ExecStarter
 from runwatch.core.hosts.kubernetes.forwarding import forward
-from runwatch.core.hosts.kubernetes.identity import identify_namespace
-from runwatch.core.hosts.kubernetes.logs import read_logs
-from runwatch.core.hosts.kubernetes.names import NAME, Identity, pod_name
-from runwatch.core.hosts.kubernetes.permissions import missing_permissions
-from runwatch.core.hosts.kubernetes.pods import Pod
-from runwatch.core.hosts.kubernetes.refusals import Refused
+from runwatch.core.hosts.kubernetes.pods import SAFE_NAME, Pod, PodContainer, PodWatcher, pod_name, read_logs
 from runwatch.core.hosts.kubernetes.sandboxes import PodSandboxes
-from runwatch.core.hosts.kubernetes.signin import SignIn
 from runwatch.core.hosts.messages import one_line
-from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import Ambient, Capability, Endpoint, HostInfo, HostState, Target
 
@@ -49,13 +50,13 @@ class KubernetesHost(Host):
     )
 
     def __init__(
-        self, name: str, endpoint: Endpoint, ambient: Callable[[], Ambient], environments: Environments
+        self, name: str, endpoint: Endpoint, ambient: Callable[[], Ambient], environments: RecentEnvironments
     ) -> None:
         self.name, self.endpoint = name, endpoint
         address = parse_url(endpoint.url)
-        kubeconfig = kubeconfig_of(endpoint.kubeconfig, ambient())
-        self._api = Api(name, address.path, SignIn(kubeconfig, address.host, ambient, environments))
-        self._census = Census(self._api)
+        kubeconfig = kubeconfig_files(endpoint.kubeconfig, ambient())
+        self._api = Api(name, address.path, CredentialCache(kubeconfig, address.host, ambient, environments))
+        self._census = PodWatcher(self._api)
         self.sandboxes = PodSandboxes(self._api, self._census)
 
     def describe(self) -> HostInfo:
@@ -74,7 +75,7 @@ class KubernetesHost(Host):
             raise HostFailed(f"the cluster runs Kubernetes {version}; runwatch needs 1.30 or later")
         await self._require_namespace()
         await api.request("GET", api.pods, msgspec.Raw, [("limit", 1)])
-        warnings, latency = await missing_permissions(api), await self.ping()
+        warnings, latency = await _missing_permissions(api), await self.ping()
         return replace(
             self.describe(), state=HostState.UP, version=version, latency_ms=latency, warnings=warnings
         )
@@ -86,7 +87,7 @@ class KubernetesHost(Host):
         return round((time.monotonic() - began) * 1000, 1)
 
     async def identify(self) -> EngineIdentity:
-        return await identify_namespace(self._api)
+        return await _identify_namespace(self._api)
 
     def forget_refusals(self) -> None:
         self._api.sign_in.forget_refusal()
@@ -100,35 +101,35 @@ class KubernetesHost(Host):
                 yield self._targets(pods)
 
     async def find(self, name: str) -> Target | None:
-        if identity := Identity.parse(name):
+        if identity := PodContainer.parse(name):
             pod = await self._census.identified(identity)
             return pod.target(self.name, identity.container) if pod else None
         own, slash, container = name.partition("/")
-        if not NAME.fullmatch(own) or not (pod := await self._census.named(pod_name(own))):
+        if not SAFE_NAME.fullmatch(own) or not (pod := await self._census.named(pod_name(own))):
             return None
         if pod.target(self.name).name != own or (slash and container not in pod.images):
             return None
         return pod.target(self.name, container)
 
     async def inspect(self, target_id: str) -> Inspection | None:
-        identity = Identity.parse(target_id)
+        identity = PodContainer.parse(target_id)
         pod = await self._census.identified(identity) if identity else None
         return pod.inspection(identity.container) if identity and pod else None
 
     def fate(self, target_id: str) -> str | None:
-        identity = Identity.parse(target_id)
+        identity = PodContainer.parse(target_id)
         return self._census.fate(identity.uid) if identity else None
 
     async def output(
         self, target_id: str, *, lines: int | None, since_ns: int | None = None, follow: bool = False
-    ) -> AsyncGenerator[list[Printed]]:
-        if (identity := Identity.parse(target_id)) and await self._census.identified(identity):
+    ) -> AsyncGenerator[list[TargetLine]]:
+        if (identity := PodContainer.parse(target_id)) and await self._census.identified(identity):
             async with aclosing(read_logs(self._api, identity, lines, since_ns, follow)) as batches:
                 async for batch in batches:
                     yield batch
 
     async def dial(self, target_id: str, port: int) -> Duplex:
-        if not (identity := Identity.parse(target_id)) or not await self._census.identified(identity):
+        if not (identity := PodContainer.parse(target_id)) or not await self._census.identified(identity):
             raise Unsupported("its pod is gone")
         return await forward(self._api, identity.pod, port)
 
@@ -145,9 +146,9 @@ class KubernetesHost(Host):
     ) -> Process:
         if user:
             raise StartFailed(f"'{self.name}' can't run a command as another user; leave out --user")
-        if not (identity := Identity.parse(target_id)):
+        if not (identity := PodContainer.parse(target_id)):
             raise StartFailed(f"there is no pod '{one_line(target_id)}'; see `runwatch ps`")
-        execs = Execs(self._api, self._census, identity)
+        execs = ExecStarter(self._api, self._census, identity)
         return await execs.start(argv, workdir, env or {}, terminal, stdin=stdin)
 
     async def close(self) -> None:
@@ -162,3 +163,80 @@ class KubernetesHost(Host):
         with suppress(Refused):  # few may read a namespace
             if await self._api.get(f"/api/v1/namespaces/{namespace}", msgspec.Raw) is None:
                 raise HostFailed(f"the cluster has no namespace '{namespace}'; check the URL", field="url")
+
+
+SAMPLED_PODS = 20
+
+
+class _Metadata(Struct):
+    uid: str
+
+
+class _Object(Struct):
+    metadata: _Metadata
+
+
+class _Pods(Struct):
+    items: list[_Object] = []
+
+
+async def _identify_namespace(api: Api) -> EngineIdentity:
+    """Few may read a namespace's own uid, so its server's address and its first pods stand in for that."""
+    pods = await api.request("GET", api.pods, _Pods, [("limit", SAMPLED_PODS)])
+    address = f"{(await api.sign_in.credentials()).server.rstrip('/')} {api.namespace}"
+    namespace = None
+    with suppress(Refused):
+        namespace = await api.get(f"/api/v1/namespaces/{api.namespace}", _Object)
+    hints = frozenset([address, *(pod.metadata.uid for pod in pods.items)])
+    return EngineIdentity(namespace.metadata.uid if namespace else None, hints)
+
+
+# A WebSocket opens with GET, and newer clusters ask for `create` as well.
+PERMISSIONS = {
+    ("pods", "get"): "anything but listing",
+    ("pods", "watch"): "the dashboard",
+    ("pods/exec", "get"): "runs",
+    ("pods/exec", "create"): "runs",
+    ("pods/log", "get"): "`tail`",
+    ("pods", "create"): "sandboxes",
+    ("pods", "delete"): "sandboxes",
+    ("pods/portforward", "get"): "previews of pods with no runner",
+    ("pods/portforward", "create"): "previews of pods with no runner",
+}
+
+
+class _Verdict(Struct):
+    allowed: bool = False
+
+
+class _Review(Struct):
+    status: _Verdict
+
+
+async def _missing_permissions(api: Api) -> tuple[str, ...]:
+    """As warnings."""
+    lacking: dict[tuple[str, str], list[str]] = {}
+    answers = await asyncio.gather(*(_allowed(api, *need) for need in PERMISSIONS))
+    for ((resource, verb), purpose), allowed in zip(PERMISSIONS.items(), answers, strict=True):
+        if not allowed:
+            lacking.setdefault((resource, purpose), []).append(verb)
+    return tuple(
+        f"the permission to {' and '.join(verbs)} {resource} is missing, which is needed for {purpose};"
+        " ask the cluster's admin to add it to your Role"
+        for (resource, purpose), verbs in lacking.items()
+    )
+
+
+async def _allowed(api: Api, path: str, verb: str) -> bool:
+    resource, _, part = path.partition("/")
+    asked = {"namespace": api.namespace, "verb": verb, "resource": resource, "subresource": part}
+    try:
+        review = await api.request(
+            "POST",
+            "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+            _Review,
+            body={"spec": {"resourceAttributes": asked}},
+        )
+    except Refused:  # it may not even ask, so only trying will tell
+        return True
+    return review.status.allowed

@@ -1,24 +1,100 @@
-"""A program that reads a kubeconfig and runs its credential plugin: JSON on stdin, JSON on stdout.
+"""Runs a kubeconfig's credential plugin as kubectl does.
 
-As a process of its own it has the caller's environment, can be killed with a plugin that hangs, and keeps
-the client library's 45 MB out of the supervisor.
-"""
+The client library's own way tells a plugin nothing of the cluster, and drops a certificate's expiry."""
+
+# RECUT Runs a kubeconfig's credential plugin as kubectl does.
+# RECUT The client library's own way tells a plugin nothing of the cluster, and drops a certificate's expiry.
+# RECUT A program that reads a kubeconfig and runs its credential plugin: JSON on stdin, JSON on stdout.
+# RECUT As a process of its own it has the caller's environment, can be killed with a plugin that hangs, and keeps
+# RECUT the client library's 45 MB out of the supervisor.
 
 import asyncio
+import base64
 import json
 import logging
 import os
 import re
+import subprocess
 import sys
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import msgspec
 from cryptography import x509
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+from msgspec import Struct
 
-from runwatch.core.hosts.kubernetes.plugin import PluginFailed, run_plugin
+EXTENSION = "client.authentication.k8s.io/exec"
+CLUSTER_KEYS = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
+
+
+class PluginFailed(Exception):
+    """Its text goes on from "its credential plugin"."""
+
+
+class PluginCredentials(Struct, rename="camel"):
+    """What a plugin gives: a token, a client certificate with its key, or both."""
+
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
+    expiration_timestamp: datetime | None = None
+
+
+class _Answer(Struct, rename="camel"):
+    api_version: str
+    status: PluginCredentials
+
+
+def run_plugin(plugin: dict[str, Any], cluster: dict[str, Any], authority: str | None) -> PluginCredentials:
+    """Run a user's `exec` entry for a cluster's entry. `authority` is the file of that cluster's CA."""
+    command, version = str(plugin["command"]), plugin["apiVersion"]
+    spec: dict[str, object] = {"interactive": False}
+    if plugin.get("provideClusterInfo"):
+        spec["cluster"] = _cluster_info(cluster, authority)
+    env = os.environ | {variable["name"]: variable["value"] for variable in plugin.get("env") or ()}
+    question = {"kind": "ExecCredential", "apiVersion": version, "spec": spec}
+    env["KUBERNETES_EXEC_INFO"] = json.dumps(question, separators=(",", ":"), default=str)
+    try:
+        argv = [command, *map(str, plugin.get("args") or ())]
+        done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+    except FileNotFoundError:
+        where = "does not exist" if "/" in command else "is not on PATH"
+        hint = f" ({plugin['installHint']})" if plugin.get("installHint") else ""
+        raise PluginFailed(f"'{command}' {where}{hint}") from None
+    except OSError as error:
+        raise PluginFailed(f"'{command}' can't be started ({error.strerror})") from None
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()[-250:]
+        raise PluginFailed(f"failed with status {done.returncode}" + (f" ({said})" if said else ""))
+    return _parse_credentials(done.stdout, version)
+
+
+def _cluster_info(cluster: dict[str, Any], authority: str | None) -> dict[str, object]:
+    info = {name: cluster[name] for name in CLUSTER_KEYS if cluster.get(name)}
+    if authority:
+        info["certificate-authority-data"] = base64.b64encode(Path(authority).read_bytes()).decode()
+    extensions = {one["name"]: one.get("extension") for one in cluster.get("extensions") or ()}
+    return info | {"config": extensions.get(EXTENSION)}
+
+
+def _parse_credentials(printed: bytes, version: str) -> PluginCredentials:
+    try:
+        answer = msgspec.json.decode(printed, type=_Answer)
+    except msgspec.DecodeError as error:
+        raise PluginFailed(f"printed no ExecCredential ({error})") from None
+    grant = answer.status
+    if answer.api_version != version:
+        raise PluginFailed(f"answers in {answer.api_version}, where the kubeconfig says {version}")
+    if bool(grant.client_certificate_data) != bool(grant.client_key_data):
+        raise PluginFailed("gave only one of a certificate and its key")
+    if not (grant.token or grant.client_certificate_data):
+        raise PluginFailed("gave neither a token nor a certificate")
+    return grant
+
 
 # As for kubectl, a SOCKS proxy resolves the cluster's name, which may be known only on its side.
 PROXY_SCHEMES = {"http": "http", "https": "https", "socks5": "socks5h", "socks5h": "socks5h"}
@@ -127,7 +203,7 @@ def _headers(authorization: str | None, user: dict[str, Any]) -> list[tuple[str,
     return [(name, str(value).strip()) for name, value in headers if value]
 
 
-def _complaint(error: Exception) -> dict[str, Any]:
+def _error_reply(error: Exception) -> dict[str, Any]:
     if isinstance(error, PluginFailed):
         return {"problem": f"its credential plugin {error}", "by_plugin": True}
     if isinstance(error, TypeError | AttributeError | KeyError):
@@ -144,7 +220,7 @@ def main() -> None:
     try:
         reply = asyncio.run(read(request["files"], request["context"], request["folder"]))
     except Exception as error:
-        reply = _complaint(error)
+        reply = _error_reply(error)
     print(json.dumps(reply), flush=True)
     os._exit(0)  # or the library would delete the files that the reply names
 

@@ -1,23 +1,95 @@
-"""Sandboxes as pods."""
+"""A sandbox, as the pod that a cluster is asked for. It has no variable or secret of the user's."""
 
 import asyncio
+import math
 import re
 import time
 from collections.abc import Callable
+from enum import Enum, auto
 
 import msgspec
 
-from runwatch.core.hosts.kubernetes.api import Api
-from runwatch.core.hosts.kubernetes.census import Census
-from runwatch.core.hosts.kubernetes.manifest import CONTAINER, User, manifest
-from runwatch.core.hosts.kubernetes.names import Identity, pod_name
-from runwatch.core.hosts.kubernetes.pods import Pod
-from runwatch.core.hosts.kubernetes.refusals import Refused
+from runwatch.core.hosts.kubernetes import pods
+from runwatch.core.hosts.kubernetes.api import Api, Refused
+from runwatch.core.hosts.kubernetes.pods import Pod, PodContainer, PodWatcher, pod_name
 from runwatch.core.hosts.messages import one_line
-from runwatch.core.hosts.sandboxes import SandboxProvider, name_in_use
+from runwatch.core.hosts.sandboxes import (
+    CAPABILITIES,
+    ENVIRONMENT,
+    PRIVATE_FOLDER,
+    SandboxProvider,
+    keeper_command,
+    name_in_use,
+)
 from runwatch.core.model.errors import HostFailed, InvalidInput, NotFound, TooMany, Unsupported
 from runwatch.core.model.hosts import Ambient
-from runwatch.core.model.sandboxes import PullProgress, Sandbox
+from runwatch.core.model.sandboxes import WORKDIR, PullProgress, Sandbox
+
+CONTAINER = "sandbox"
+LATE_SECONDS = 15  # the supervisor and then the keeper act first
+ORDINARY_USER = 1000
+
+
+class RunAs(Enum):
+    """Whom a sandbox runs as, which a namespace's policy decides."""
+
+    IMAGES = auto()  # often root
+    ORDINARY = auto()
+    ASSIGNED = auto()  # by OpenShift, which refuses any that is not in the namespace's own range
+
+
+def _pod_manifest(sandbox: Sandbox, user: RunAs) -> dict[str, object]:
+    restricted = user is not RunAs.IMAGES
+    limits = {
+        "cpu": f"{round(sandbox.cpus * 1000)}m" if sandbox.cpus else None,
+        "memory": sandbox.memory_bytes,
+    }
+    ordinary = {"runAsNonRoot": True, "runAsUser": ORDINARY_USER, "runAsGroup": ORDINARY_USER}
+    environment = ENVIRONMENT | ({"HOME": WORKDIR} if restricted else {})
+    container = {
+        "name": CONTAINER,
+        "image": sandbox.image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": [
+            word.replace("$", "$$") for word in keeper_command(sandbox)
+        ],  # a node expands $(NAME) and $$
+        "workingDir": WORKDIR,
+        "env": [{"name": name, "value": value} for name, value in environment.items()],
+        "resources": {"limits": {name: str(value) for name, value in limits.items() if value}},
+        "volumeMounts": [
+            {"name": "work", "mountPath": WORKDIR},
+            {"name": "private", "mountPath": PRIVATE_FOLDER},
+        ],
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"], "add": () if restricted else CAPABILITIES},
+            "seccompProfile": {"type": "RuntimeDefault"},
+            **(ordinary if user is RunAs.ORDINARY else {}),
+        },
+    }
+    longest = math.ceil((sandbox.max_expires_at - sandbox.created_at).total_seconds())
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": pod_name(sandbox.target_name),
+            "labels": {pods.SANDBOX_LABEL: sandbox.id, "app.kubernetes.io/managed-by": "runwatch"},
+            "annotations": {
+                pods.NAME_ANNOTATION: sandbox.target_name,
+                pods.RECORD_ANNOTATION: msgspec.json.encode(sandbox).decode(),
+            },
+        },
+        "spec": {
+            "containers": [container],
+            "volumes": [{"name": name, "emptyDir": {}} for name in ("work", "private")],
+            "restartPolicy": "OnFailure",  # it keeps its volumes; at its deadline it ends with success
+            "activeDeadlineSeconds": longest + LATE_SECONDS,
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+        },
+    }
+
 
 PENDING_SECONDS = 600  # time enough for a cluster to add a node
 GONE_SECONDS = 30
@@ -32,7 +104,7 @@ IMAGE_FAULTS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 
 
 class PodSandboxes(SandboxProvider):
-    def __init__(self, api: Api, census: Census) -> None:
+    def __init__(self, api: Api, census: PodWatcher) -> None:
         self._api, self._census = api, census
 
     async def prepare(
@@ -42,22 +114,22 @@ class PodSandboxes(SandboxProvider):
 
     async def create(self, sandbox: Sandbox) -> str:
         """Ask for less, for as long as a policy refuses. Few may read a namespace's policies beforehand."""
-        user = User.IMAGES
+        user = RunAs.IMAGES
         while True:
             try:
                 pod = await self._make(sandbox, user)
             except Refused as refused:
-                if OPENSHIFT_POLICY in refused.words and user is not User.ASSIGNED:
-                    user = User.ASSIGNED
-                elif OTHER_POLICY.search(refused.words) and user is User.IMAGES:
-                    user = User.ORDINARY
+                if OPENSHIFT_POLICY in refused.words and user is not RunAs.ASSIGNED:
+                    user = RunAs.ASSIGNED
+                elif OTHER_POLICY.search(refused.words) and user is RunAs.IMAGES:
+                    user = RunAs.ORDINARY
                 else:
                     raise self._without_noise(refused) from None
             else:
-                return str(Identity(pod.metadata.uid, pod.metadata.name, CONTAINER))
+                return str(PodContainer(pod.metadata.uid, pod.metadata.name, CONTAINER))
 
     async def await_start(self, sandbox: Sandbox, target_id: str, on_wait: Callable[[str], None]) -> None:
-        identity, began, pause = Identity(*target_id.split(":")), time.monotonic(), FIRST_PAUSE
+        identity, began, pause = PodContainer(*target_id.split(":")), time.monotonic(), FIRST_PAUSE
         while (pod := await self._census.identified(identity)) and not pod.fate():
             status = pod.container(CONTAINER)
             if status.state.running or status.state.terminated or status.last.terminated:
@@ -77,7 +149,7 @@ class PodSandboxes(SandboxProvider):
 
     async def start(self, sandbox: Sandbox, target_id: str) -> None:
         """Its node restarts it, so this only waits."""
-        identity, deadline = Identity(*target_id.split(":")), time.monotonic() + RESTART_SECONDS
+        identity, deadline = PodContainer(*target_id.split(":")), time.monotonic() + RESTART_SECONDS
         while (pod := await self._census.identified(identity)) and not pod.fate():
             if pod.container(CONTAINER).state.running:
                 return
@@ -89,7 +161,7 @@ class PodSandboxes(SandboxProvider):
         raise HostFailed(f"{self._census.fate(identity.uid)}; create another sandbox")
 
     async def recall(self, target_id: str) -> Sandbox | None:
-        identity = Identity.parse(target_id)
+        identity = PodContainer.parse(target_id)
         if not identity or not (pod := await self._census.identified(identity)) or not pod.sandbox:
             return None
         try:
@@ -113,10 +185,10 @@ class PodSandboxes(SandboxProvider):
     async def remove_snapshot(self, snapshot_id: str) -> bool:
         return False
 
-    async def _make(self, sandbox: Sandbox, user: User) -> Pod:
+    async def _make(self, sandbox: Sandbox, user: RunAs) -> Pod:
         api = self._api
         try:
-            return await api.request("POST", api.pods, Pod, body=manifest(sandbox, user))
+            return await api.request("POST", api.pods, Pod, body=_pod_manifest(sandbox, user))
         except Refused as refused:
             # The name is the lock. A quota is checked before it, so any refusal may hide an earlier success.
             holder = await self._census.named(pod_name(sandbox.target_name))

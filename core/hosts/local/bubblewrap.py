@@ -1,25 +1,116 @@
-"""Isolating the targets of `local` with bubblewrap."""
+"""The files that an isolated process sees, as bubblewrap's options."""
 
 import asyncio
 import os
+import pwd
 import re
 import shutil
 import stat
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from runwatch.core.hosts.base import Process, ProgramNotFound, StartFailed
-from runwatch.core.hosts.local.children import Child
-from runwatch.core.hosts.local.holder import Holder
-from runwatch.core.hosts.local.linux import memfd_create
-from runwatch.core.hosts.local.namespaces import WayIn, network_options, open_namespaces
-from runwatch.core.hosts.local.process import LocalProcess
-from runwatch.core.hosts.local.view import View, scratch_view
+from runwatch.core.hosts.local.namespaces import (
+    NamespaceEntry,
+    ScratchInit,
+    memfd_create,
+    network_options,
+    open_namespaces,
+)
+from runwatch.core.hosts.local.process import Child, LocalProcess
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.paths import Paths
+
+WORK_FOLDER = "/home/scratch"
+# Inside the target, and the folder of ours that stands there.
+WRITABLE = {WORK_FOLDER: "work", "/tmp": "tmp", "/var/tmp": "var-tmp", "/dev/shm": "shm"}
+# People's files, and the sockets of services that act for whoever connects.
+HIDDEN_FOLDERS = (
+    "/home",
+    "/root",
+    "/run",
+    "/var/run",
+    "/var/lib/docker",
+    "/var/lib/containers",
+    "/var/lib/incus",
+    "/var/snap",
+    "/mnt/wsl",
+    "/mnt/wslg",
+    "/mnt/c/Users",
+)
+# Needed to resolve names and find programs, though they may lie in a hidden folder.
+ALWAYS_VISIBLE = ("/etc/resolv.conf", "/run/current-system")
+# Left empty in a sandbox, so that volumes can go there.
+EMPTY_FOLDERS = ("mnt", "media", "sandbox")
+
+
+class BindMount(NamedTuple):
+    source: Path
+    inside: str
+    read_only: bool = False
+
+
+class MountOptions(NamedTuple):
+    """The caller mounts /dev between the two."""
+
+    root: list[str]
+    rest: list[str]
+
+
+def scratch_mounts(paths: Paths, folder: Path) -> MountOptions:
+    mounts = [BindMount(folder / ours, inside) for inside, ours in WRITABLE.items()]
+    return MountOptions(["--ro-bind", "/", "/"], _over_root(paths, mounts))
+
+
+def sandbox_mounts(paths: Paths, mounts: list[BindMount]) -> MountOptions:
+    """Its root is put together piece by piece, since a read-only one can't be given a new folder."""
+    root = []
+    for path in sorted(Path("/").iterdir()):
+        if path.name in ("proc", "dev", *EMPTY_FOLDERS):
+            continue
+        if path.is_symlink():
+            root += ["--symlink", str(path.readlink()), str(path)]
+        elif path.is_dir():
+            root += ["--ro-bind-try", str(path), str(path)]
+    return MountOptions(root, [*_over_root(paths, mounts), "--remount-ro", "/"])
+
+
+def _over_root(paths: Paths, mounts: list[BindMount]) -> list[str]:
+    hidden = _hidden(paths)
+    options = ["--proc", "/proc"]
+    for path in hidden:
+        options += ["--tmpfs", str(path)]
+    for name in ALWAYS_VISIBLE:
+        real = Path(name).resolve()
+        for place in {real, Path(name)}:
+            if real.exists() and any(place.is_relative_to(path) for path in hidden):
+                options += ["--ro-bind", str(real), str(place)]
+    places = []
+    for source, inside, read_only in sorted(mounts, key=lambda mount: mount.inside.count("/")):
+        places.append(Path(inside if inside.startswith("/dev/") else os.path.realpath(inside)))
+        options += ["--ro-bind" if read_only else "--bind", str(source), str(places[-1])]
+    # Each process has mounts of its own, so a file written to one of these would be seen by no other.
+    for path in hidden:
+        if not any(path.is_relative_to(place) for place in places):
+            options += ["--remount-ro", str(path)]
+    return options
+
+
+def _hidden(paths: Paths) -> list[Path]:
+    names: list[str | Path] = [*HIDDEN_FOLDERS, *paths, os.environ.get("HOME", "/")]
+    with suppress(KeyError):
+        names.append(pwd.getpwuid(os.getuid()).pw_dir)
+    covered = [Path(name).resolve() for name in ("/tmp", "/var/tmp", "/dev", "/proc")]
+    hidden: list[Path] = []
+    for path in sorted({Path(name).resolve() for name in names} - {Path("/")}):
+        if not any(path.is_relative_to(other) for other in covered + hidden) and os.path.isdir(path):  # noqa: PTH112
+            hidden.append(path)
+    return hidden
+
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 CONFINED = ("--cap-drop", "ALL", "--new-session", "--unshare-ipc")
@@ -33,14 +124,14 @@ class Bubblewrap:
     def __init__(self, paths: Paths, folder: Path) -> None:
         """Tries it out, and raises CannotIsolate where it does not work."""
         self._program = _find_program()
-        self._view = scratch_view(paths, folder)
+        self._view = scratch_mounts(paths, folder)
         holder = self.first_process(self._view)
         _try_out(holder)
-        self._holder = Holder(folder, holder, {"PATH": SYSTEM_PATH})
+        self._holder = ScratchInit(folder, holder, {"PATH": SYSTEM_PATH})
         self.setsid = shutil.which("setsid", path=SYSTEM_PATH)
         self.nsenter = shutil.which("nsenter", path=SYSTEM_PATH)
 
-    def first_process(self, view: View, *, network: bool = True) -> list[str]:
+    def first_process(self, view: MountOptions, *, network: bool = True) -> list[str]:
         """What runs a command as the first of a new process space."""
         user = ["--unshare-user"] if os.getuid() else []
         # With --dev, bubblewrap would nest a second user namespace, from which the first can't be joined.
@@ -49,20 +140,22 @@ class Bubblewrap:
         # Bubblewrap can't join a network. So one is made outside it, for nsenter to join first.
         return first if network else [self._program, *user, "--unshare-net", "--dev-bind", "/", "/", *first]
 
-    def way_into(self, pid: int, held: ExitStack, *, network: bool) -> WayIn:
+    def way_into(self, pid: int, held: ExitStack, *, network: bool) -> NamespaceEntry:
         prefix = () if network else [self.nsenter or "nsenter", *network_options(pid)]
-        return WayIn(open_namespaces(pid, held), prefix)
+        return NamespaceEntry(open_namespaces(pid, held), prefix)
 
     async def spawn(
         self, argv: Sequence[str], workdir: str, env: Mapping[str, str], terminal: tuple[int, int] | None
     ) -> Process:
         """In local/scratch."""
-        return self.enter(self._view, WayIn(await self._holder.namespaces()), argv, workdir, env, terminal)
+        return self.enter(
+            self._view, NamespaceEntry(await self._holder.namespaces()), argv, workdir, env, terminal
+        )
 
     def enter(
         self,
-        view: View,
-        way_in: WayIn,
+        view: MountOptions,
+        way_in: NamespaceEntry,
         argv: Sequence[str],
         workdir: str,
         env: Mapping[str, str],

@@ -12,15 +12,19 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runwatch.core.hosts.base import Host, Inspection, Process, ProgramNotFound, StartFailed
-from runwatch.core.hosts.duplex import Duplex, SocketDuplex
+from runwatch.core.hosts.base import (
+    Duplex,
+    Host,
+    Inspection,
+    Process,
+    ProgramNotFound,
+    SocketDuplex,
+    StartFailed,
+)
 from runwatch.core.hosts.endpoints import LOCAL
-from runwatch.core.hosts.local.bubblewrap import SYSTEM_PATH, Bubblewrap, CannotIsolate
-from runwatch.core.hosts.local.children import Child
-from runwatch.core.hosts.local.process import LocalProcess
-from runwatch.core.hosts.local.room import MARK_VARIABLE, Room
-from runwatch.core.hosts.local.sandboxes import LocalSandboxes
-from runwatch.core.hosts.local.view import WORK_FOLDER, WRITABLE
+from runwatch.core.hosts.local.bubblewrap import SYSTEM_PATH, WORK_FOLDER, WRITABLE, Bubblewrap, CannotIsolate
+from runwatch.core.hosts.local.process import Child, LocalProcess
+from runwatch.core.hosts.local.sandboxes import MARK_VARIABLE, LocalSandbox, LocalSandboxes
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.sandboxes import ENVIRONMENT
 from runwatch.core.model.errors import HostFailed, Unsupported
@@ -114,9 +118,9 @@ class LocalHost(Host):
 
     async def inspect(self, target_id: str) -> Inspection | None:
         if target_id == SCRATCH:
-            return Inspection(state=TargetState.RUNNING, incarnation=_boot())
+            return Inspection(state=TargetState.RUNNING, incarnation=_boot_id())
         room = self._sandboxes.stored(target_id)
-        return Inspection(state=room.state, incarnation=_boot()) if room else None
+        return Inspection(state=room.state, incarnation=_boot_id()) if room else None
 
     async def spawn(
         self,
@@ -199,7 +203,7 @@ def _target(name: str, sandbox: str | None, *, isolated: bool) -> Target:
     )
 
 
-def _sandbox_target(room: Room) -> Target:
+def _sandbox_target(room: LocalSandbox) -> Target:
     sandbox = room.sandbox
     return replace(_target(sandbox.name, sandbox.id, isolated=sandbox.isolated), state=room.state)
 
@@ -230,7 +234,7 @@ def _user_name() -> str:
 
 
 @cache
-def _boot() -> str:
+def _boot_id() -> str:
     if ON_MACOS:
         return subprocess.check_output(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], text=True).strip()
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -1,16 +1,45 @@
-"""The way into the namespaces of a first process."""
+"""System calls that `os` lacks in a Python that was built for an old C library, as conda's is."""
 
+import asyncio
+import ctypes
+import fcntl
+import json
 import os
 import re
-from collections.abc import Sequence
-from contextlib import ExitStack
+import secrets
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from runwatch.core.hosts.local.linux import pidfd_open
+from runwatch.core.hosts.local.process import Child
+from runwatch.core.hosts.messages import one_line
+from runwatch.core.hosts.scripts import script
+from runwatch.core.hosts.shared_call import SharedCall
+from runwatch.core.model.errors import HostUnreachable
+
+MFD_CLOEXEC = 1
+PIDFD_OPEN = 434  # which has no function in glibc before 2.36, nor in musl
+
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
-class WayIn(NamedTuple):
+def memfd_create(name: str) -> int:
+    return _checked(_libc.memfd_create(name.encode(), MFD_CLOEXEC))
+
+
+def pidfd_open(pid: int) -> int:
+    return _checked(_libc.syscall(*map(ctypes.c_long, (PIDFD_OPEN, pid, 0))))
+
+
+def _checked(descriptor: int) -> int:
+    if descriptor < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return descriptor
+
+
+class NamespaceEntry(NamedTuple):
     descriptors: dict[str, int]  # for each of bubblewrap's options that enters a namespace
     prefix: Sequence[str] = ()  # what runs bubblewrap, to enter those that it has no option for
 
@@ -39,3 +68,126 @@ def network_options(pid: int) -> list[str]:
 
 def _kernel() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+
+
+INIT_SCRIPT = script(__package__, "holder.sh")
+JOIN_SECONDS = 10
+POLL_SECONDS = 0.003
+
+
+class ScratchInit:
+    """Joins the holder that is running, or starts one. See holder.sh."""
+
+    def __init__(self, folder: Path, bubblewrap: Sequence[str], env: Mapping[str, str]) -> None:
+        self._folder, self._bubblewrap, self._env = folder, bubblewrap, env
+        self._held = ExitStack()
+        self._echoes: int | None = None
+        self._namespaces: dict[str, int] = {}
+        self._join = SharedCall(self._join_or_start)
+
+    async def namespaces(self) -> dict[str, int]:
+        """For each of bubblewrap's options that enters the space, its descriptor."""
+        if not self._namespaces or self._hear() is None or not self._alive():
+            await self._join()
+        return self._namespaces
+
+    async def close(self) -> None:
+        await self._join.cancel()
+        self._let_go()
+
+    def _let_go(self) -> None:
+        self._held.close()
+        self._echoes, self._namespaces = None, {}
+
+    async def _join_or_start(self) -> None:
+        try:
+            async with asyncio.timeout(JOIN_SECONDS):
+                with (self._folder / "holder.lock").open("w") as lock:
+                    while not _try_lock(lock.fileno()):
+                        await asyncio.sleep(POLL_SECONDS)
+                    if not await self._attach(start=False) and not await self._attach(start=True):
+                        complaint = one_line((self._folder / "holder.log").read_bytes())
+                        raise HostUnreachable(
+                            f"'local' can't be isolated: {complaint}; see `runwatch doctor`"
+                        )
+        except TimeoutError:
+            raise HostUnreachable(
+                f"the first process of local/scratch does not answer; end the child-pid in"
+                f" {self._folder / 'holder.json'}, and try again"
+            ) from None
+
+    async def _attach(self, *, start: bool) -> bool:
+        self._let_go()
+        calls, echoes = self._folder / "holder.in", self._folder / "holder.out"
+        with ExitStack() as theirs:
+            if start:
+                for fifo in (calls, echoes):
+                    fifo.unlink(missing_ok=True)
+                    os.mkfifo(fifo, 0o600)
+                stdin = _open(theirs, calls, os.O_RDONLY)
+            try:
+                call = _open(self._held, calls, os.O_WRONLY)
+                self._echoes = _open(self._held, echoes, os.O_RDONLY)
+            except OSError:
+                if start:
+                    raise
+                return False  # no FIFO, or nobody reads it
+            if start:
+                self._start(theirs, stdin, _open(theirs, echoes, os.O_WRONLY))
+        word, heard = secrets.token_hex(8).encode(), b""
+        try:
+            os.write(call, word)
+        except BrokenPipeError:
+            return False
+        if not start:
+            with suppress(ProcessLookupError, ValueError):  # it is just leaving, or just starting
+                os.kill(self._pid(), signal.SIGWINCH)
+        while word not in heard:
+            await asyncio.sleep(POLL_SECONDS)
+            if (more := self._hear()) is None:
+                return False
+            heard = heard[-len(word) :] + more
+        self._namespaces = open_namespaces(self._pid(), self._held)
+        return True
+
+    def _start(self, theirs: ExitStack, stdin: int, stdout: int) -> None:
+        info, log = (
+            _open(theirs, self._folder / name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+            for name in ("holder.json", "holder.log")
+        )
+        os.set_blocking(stdin, True)
+        os.set_blocking(stdout, True)
+        argv = [*self._bubblewrap, "--info-fd", str(info), "/bin/sh", "-c", INIT_SCRIPT, "holder"]
+        Child(argv, (stdin, stdout, log), env=self._env, pass_fds=[info])
+
+    def _pid(self) -> int:
+        return int(json.loads((self._folder / "holder.json").read_bytes())["child-pid"])
+
+    def _alive(self) -> bool:
+        """Bubblewrap keeps the FIFOs open a moment longer than the holder lives."""
+        try:
+            Path(f"/proc/{self._pid()}/ns/mnt").readlink()
+        except (OSError, ValueError):
+            return False
+        return True
+
+    def _hear(self) -> bytes | None:
+        """None once the holder is gone."""
+        try:
+            return None if self._echoes is None else os.read(self._echoes, 4096) or None
+        except BlockingIOError:
+            return b""
+
+
+def _open(owner: ExitStack, path: Path, flags: int) -> int:
+    descriptor = os.open(path, flags | os.O_NONBLOCK, 0o600)
+    owner.callback(os.close, descriptor)
+    return descriptor
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

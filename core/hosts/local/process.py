@@ -1,23 +1,110 @@
-"""A process on this machine, behind three pipes or a terminal."""
+"""Starting processes that owe nothing to the supervisor's own state, and reaping them."""
 
 import asyncio
 import errno
+import fcntl
 import os
+import resource
+import signal
+import subprocess
 import termios
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from runwatch.core.hosts.base import CTRL_D, Process
-from runwatch.core.hosts.inbox import Inbox
-from runwatch.core.hosts.local.children import Child
-from runwatch.core.hosts.local.terminal import open_terminal
+from runwatch.core.hosts.output_buffer import OutputBuffer
 from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.output import Stream
+
+# Read on import, before the supervisor raises its own limit.
+OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
+SIGNALS = tuple(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
+
+
+def _reset_inherited_state() -> None:
+    for number in SIGNALS:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    with suppress(ValueError):  # the hard limit has been lowered since
+        resource.setrlimit(resource.RLIMIT_NOFILE, OPEN_FILES)
+
+
+def _start_on_terminal() -> None:
+    _reset_inherited_state()
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+class Child:
+    """Unlike asyncio's subprocesses, it is not killed when we let go of it or exit."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        stdio: Sequence[int],
+        *,
+        env: Mapping[str, str],
+        cwd: str = "/",
+        pass_fds: Sequence[int] = (),
+        takes_terminal: bool = False,
+    ) -> None:
+        self._popen = subprocess.Popen(
+            argv,
+            stdin=stdio[0],
+            stdout=stdio[1],
+            stderr=stdio[2],
+            env=env,
+            cwd=cwd,
+            pass_fds=pass_fds,
+            start_new_session=True,
+            umask=0o022,
+            preexec_fn=_start_on_terminal if takes_terminal else _reset_inherited_state,
+        )
+        self.pid = self._popen.pid
+        self._loop = asyncio.get_running_loop()
+        self.exit: asyncio.Future[int] = self._loop.create_future()
+        try:
+            descriptor = os.pidfd_open(self._popen.pid)  # type: ignore[attr-defined, unused-ignore]
+        except (AttributeError, OSError):  # macOS, and Linux before 5.3
+            threading.Thread(target=self._wait_in_thread, daemon=True).start()
+        else:
+            # As a file, it is closed along with a loop that ends first.
+            self._watch = os.fdopen(descriptor, "rb", buffering=0)
+            self._loop.add_reader(descriptor, self._on_readable)
+
+    def _on_readable(self) -> None:
+        self._loop.remove_reader(self._watch.fileno())
+        self._watch.close()
+        self._reap()
+
+    def _wait_in_thread(self) -> None:
+        self._popen.wait()
+        with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
+            self._loop.call_soon_threadsafe(self._reap)
+
+    def _reap(self) -> None:
+        status = self._popen.wait()
+        self.exit.set_result(status if status >= 0 else 128 - status)
+
+
+IUTF8 = 0x4000  # the same on Linux and macOS; Python names it only from 3.13
+
+
+def _open_terminal(size: tuple[int, int]) -> tuple[int, int]:
+    """Our end, and the process's."""
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, size)
+    modes = termios.tcgetattr(theirs)
+    modes[0] |= IUTF8
+    termios.tcsetattr(theirs, termios.TCSANOW, modes)
+    return ours, theirs
+
 
 READ_SIZE = 64 << 10  # what a pipe holds
 # As with Docker, a daemon that inherited the pipes keeps the output open only this long.
 LINGER_SECONDS = 2
-MOST_UNREAD = 1 << 20  # what a pipe can be made to hold
+MAX_PIPE_BYTES = 1 << 20  # what a pipe can be made to hold
 
 
 class LocalProcess(Process):
@@ -28,7 +115,7 @@ class LocalProcess(Process):
         theirs: list[int] = []
         try:
             if terminal:
-                ours[:], theirs[:] = ([end] for end in open_terminal(terminal))
+                ours[:], theirs[:] = ([end] for end in _open_terminal(terminal))
                 ours.append(os.dup(ours[0]))
             else:
                 for number in range(3):
@@ -49,7 +136,7 @@ class LocalProcess(Process):
         self._outputs = dict(zip(ours[1:], (Stream.STDOUT, Stream.STDERR), strict=False))
         self._writing = asyncio.Lock()
         self._writable = asyncio.Event()
-        self._inbox = Inbox(self._hold)
+        self._inbox = OutputBuffer(self._hold)
         self._hold(False)
         self._child.exit.add_done_callback(self._on_exit)
 
@@ -131,7 +218,7 @@ class LocalProcess(Process):
 
     def _stop_lingering(self) -> None:
         for descriptor in list(self._outputs):
-            left = MOST_UNREAD
+            left = MAX_PIPE_BYTES
             while left > 0 and (size := self._on_readable(descriptor)):
                 left -= size
             if descriptor in self._outputs:

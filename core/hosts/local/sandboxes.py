@@ -1,23 +1,151 @@
-"""Sandboxes on this machine, and their snapshots, which are copies of their folders."""
+"""One sandbox on this machine: a folder, and a first process that the others join."""
 
 import asyncio
+import fcntl
+import json
 import os
-from collections.abc import Callable
-from contextlib import suppress
+import signal
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 import msgspec
 
-from runwatch.core.hosts.local.bubblewrap import SYSTEM_PATH, Bubblewrap
-from runwatch.core.hosts.local.room import FOLDERS, KEPT, Room
-from runwatch.core.hosts.local.view import Mount, sandbox_view
+from runwatch.core.hosts.base import Process, StartFailed
+from runwatch.core.hosts.local.bubblewrap import (
+    SYSTEM_PATH,
+    BindMount,
+    Bubblewrap,
+    MountOptions,
+    sandbox_mounts,
+)
+from runwatch.core.hosts.local.process import Child
 from runwatch.core.hosts.messages import cause, one_line
-from runwatch.core.hosts.sandboxes import PRIVATE_FOLDER, SandboxProvider, snapshot_gone
+from runwatch.core.hosts.sandboxes import PRIVATE_FOLDER, SandboxProvider, keeper_command, snapshot_gone
+from runwatch.core.hosts.scripts import script
 from runwatch.core.model.errors import HostFailed, InvalidInput, NotFound
-from runwatch.core.model.hosts import Ambient
-from runwatch.core.model.sandboxes import SANDBOX_ID, PullProgress, Sandbox, Volume
+from runwatch.core.model.hosts import Ambient, TargetState
+from runwatch.core.model.sandboxes import SANDBOX_ID, WORKDIR, PullProgress, Sandbox, Volume
 from runwatch.core.paths import Paths
+
+# Inside the sandbox, and the folder of ours that stands there.
+SNAPSHOT_FOLDERS = {WORKDIR: "work", "/tmp": "tmp", "/var/tmp": "var-tmp"}  # by a snapshot
+FOLDERS = SNAPSHOT_FOLDERS | {"/dev/shm": "shm", PRIVATE_FOLDER: "private"}
+GUARDIAN = script(__package__, "guardian.sh")
+FREEZE = script(__package__, "freeze.sh")
+MARK_VARIABLE = "RUNWATCH_SANDBOX"
+POLL_SECONDS = 0.005
+START_SECONDS = 10
+
+
+class LocalSandbox:
+    def __init__(
+        self, folder: Path, sandbox: Sandbox, isolation: tuple[Bubblewrap, MountOptions] | None
+    ) -> None:
+        self.folder, self.sandbox = folder, sandbox
+        self._isolation = isolation
+        self._freezing = asyncio.Lock()
+
+    @property
+    def workdir(self) -> str:
+        return WORKDIR if self.sandbox.isolated else str(self.folder / SNAPSHOT_FOLDERS[WORKDIR])
+
+    @property
+    def alive(self) -> bool:
+        try:
+            with (self.folder / "lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    @property
+    def state(self) -> TargetState:
+        if not self.alive:
+            return TargetState.STOPPED
+        return TargetState.PAUSED if self._freezing.locked() else TargetState.RUNNING
+
+    async def start(self) -> None:
+        private, mark = self.folder / FOLDERS[PRIVATE_FOLDER], f"{MARK_VARIABLE}={self.sandbox.id}"
+        if self._isolation:
+            bubblewrap, view = self._isolation
+            first = bubblewrap.first_process(view, network=self.sandbox.network)
+            command = ["", *first, "--info-fd", "3", *keeper_command(self.sandbox)]
+        else:
+            announce = ["/bin/sh", "-c", 'echo "{\\"child-pid\\": $$}" >&3 && exec env "$@"', "sh", mark]
+            command = [mark, *announce, *keeper_command(self.sandbox, str(private))]
+        guardian = ["/bin/sh", "-c", GUARDIAN, "guardian", str(self.folder)]
+        with (self.folder / "lock").open("w") as lock, tempfile.TemporaryFile(dir=self.folder) as said:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            stdio = (lock.fileno(), subprocess.DEVNULL, said.fileno())
+            child = Child([*guardian, *command], stdio, env={"PATH": SYSTEM_PATH})
+            for _ in range(round(START_SECONDS / POLL_SECONDS)):
+                if (private / "deadline").exists() and self.first_pid():
+                    return
+                if (await asyncio.wait([child.exit], timeout=POLL_SECONDS))[0]:
+                    break
+            complaint = one_line(os.pread(said.fileno(), 4096, 0)).removeprefix("bwrap: ")
+        about_volume = any(volume.path in complaint for volume in self.sandbox.volumes)
+        raise HostFailed(
+            f"the sandbox did not start ({complaint or 'its first process gave no answer'}); "
+            + ("put that volume in a new top folder, as /data" if about_volume else "see `runwatch doctor`"),
+            **({"field": "volumes"} if about_volume else {}),
+        )
+
+    def enter(
+        self, argv: Sequence[str], workdir: str, env: Mapping[str, str], terminal: tuple[int, int] | None
+    ) -> Process:
+        if not self._isolation:
+            raise StartFailed(
+                "bubblewrap no longer works, so the sandbox can't be entered; see `runwatch doctor`"
+            )
+        bubblewrap, view = self._isolation
+        with ExitStack() as held:
+            pid, way_in = self.first_pid(), None
+            with suppress(OSError):
+                way_in = pid and bubblewrap.way_into(pid, held, network=self.sandbox.network)
+            if not way_in or self.first_pid() != pid:
+                raise StartFailed("its sandbox no longer exists")
+            return bubblewrap.enter(view, way_in, argv, workdir, env, terminal)
+
+    @asynccontextmanager
+    async def frozen(self) -> AsyncIterator[None]:
+        """Keeps its processes from running during the block, if it has a process space of its own."""
+        if not (self._isolation and self.alive):
+            yield
+            return
+        argv = ["/bin/sh", "-c", FREEZE, "freeze", self.sandbox.id]
+        async with self._freezing:
+            with closing(self.enter(argv, "/", {"PATH": SYSTEM_PATH}, None)) as process:
+                await process.read()
+                yield
+                await process.close_stdin()
+                while await process.read():
+                    pass
+
+    async def stop(self) -> None:
+        """Returns once its processes are gone."""
+        while True:
+            if pid := self.first_pid():
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            if not self.alive:
+                return
+            await asyncio.sleep(POLL_SECONDS)
+
+    def first_pid(self) -> int | None:
+        try:
+            pid = int(json.loads((self.folder / "first.json").read_bytes())["child-pid"])
+            if not Path("/proc/self").exists():
+                return pid if self.alive else None
+            # The number may be another process's by now.
+            return pid if self.sandbox.id.encode() in Path(f"/proc/{pid}/cmdline").read_bytes() else None
+        except (OSError, ValueError):
+            return None
+
 
 RECORD = "sandbox.json"
 OPEN_FOLDERS = ("-type", "d", "!", "-perm", "-700", "-exec", "chmod", "u+rwx", "{}", ";")
@@ -31,18 +159,18 @@ class LocalSandboxes(SandboxProvider):
         self._sandboxes, self._snapshots, self._volumes = (
             paths.state_dir / "local" / name for name in ("sandboxes", "snapshots", "volumes")
         )
-        self._rooms: dict[str, Room] = {}
+        self._rooms: dict[str, LocalSandbox] = {}
 
-    def rooms(self) -> list[Room]:
+    def rooms(self) -> list[LocalSandbox]:
         """Returns the stopped ones too."""
         return [room for folder in sorted(self._sandboxes.glob("*")) if (room := self.stored(folder.name))]
 
-    def room(self, target_id: str) -> Room | None:
+    def room(self, target_id: str) -> LocalSandbox | None:
         """Returns a sandbox only if it runs."""
         room = self.stored(target_id)
         return room if room and room.alive else None
 
-    def stored(self, target_id: str) -> Room | None:
+    def stored(self, target_id: str) -> LocalSandbox | None:
         if target_id not in self._rooms and SANDBOX_ID.fullmatch(target_id):
             with suppress(OSError, msgspec.DecodeError):
                 record = (self._sandboxes / target_id / RECORD).read_bytes()
@@ -99,7 +227,9 @@ class LocalSandboxes(SandboxProvider):
             raise NotFound("the sandbox is gone; see `runwatch sandbox ls`")
         if not room.alive:
             try:
-                for inside in FOLDERS.keys() - KEPT.keys():  # as in a container, what was in memory is gone
+                for inside in (
+                    FOLDERS.keys() - SNAPSHOT_FOLDERS.keys()
+                ):  # as in a container, what was in memory is gone
                     await _delete(room.folder / FOLDERS[inside])
                     (room.folder / FOLDERS[inside]).mkdir(mode=0o700)
                 await room.start()
@@ -133,13 +263,13 @@ class LocalSandboxes(SandboxProvider):
     async def remove_snapshot(self, snapshot_id: str) -> bool:
         return await _delete(self._snapshots / snapshot_id)
 
-    def _room_for(self, sandbox: Sandbox) -> Room:
+    def _room_for(self, sandbox: Sandbox) -> LocalSandbox:
         folder, bubblewrap = self._sandboxes / sandbox.id, self._bubblewrap()
         if not (bubblewrap and sandbox.isolated):
-            return Room(folder, sandbox, None)
-        mounts = [Mount(folder / ours, inside) for inside, ours in FOLDERS.items()]
-        mounts += [Mount(self._source(one), one.path, one.read_only) for one in sandbox.volumes]
-        return Room(folder, sandbox, (bubblewrap, sandbox_view(self._paths, mounts)))
+            return LocalSandbox(folder, sandbox, None)
+        mounts = [BindMount(folder / ours, inside) for inside, ours in FOLDERS.items()]
+        mounts += [BindMount(self._source(one), one.path, one.read_only) for one in sandbox.volumes]
+        return LocalSandbox(folder, sandbox, (bubblewrap, sandbox_mounts(self._paths, mounts)))
 
     def _source(self, volume: Volume) -> Path:
         return self._volumes / volume.source  # an absolute one stands as it is
@@ -149,10 +279,12 @@ class LocalSandboxes(SandboxProvider):
         confined, origin, into = [], str(source), str(destination)
         if bubblewrap := self._bubblewrap():
             origin, into = "/.from", "/.to"
-            view = sandbox_view(self._paths, [Mount(source, origin, True), Mount(destination, into)])
+            view = sandbox_mounts(
+                self._paths, [BindMount(source, origin, True), BindMount(destination, into)]
+            )
             confined = bubblewrap.first_process(view)
         if complaint := await _run(
-            *confined, "cp", "-a", *(f"{origin}/{name}" for name in KEPT.values()), into
+            *confined, "cp", "-a", *(f"{origin}/{name}" for name in SNAPSHOT_FOLDERS.values()), into
         ):
             raise HostFailed(f"its files can't be copied ({complaint}); check their modes, and free space")
 

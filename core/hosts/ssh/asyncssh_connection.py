@@ -10,22 +10,24 @@ from asyncssh.encryption import get_encryption_algs
 from asyncssh.kex import get_kex_algs
 from asyncssh.mac import get_mac_algs
 
+from runwatch.core.hosts.base import READ_SIZE, Duplex
+from runwatch.core.hosts.docker.dialers import network_failure
 from runwatch.core.hosts.docker.link import Link
-from runwatch.core.hosts.docker.sockets import network_failure
-from runwatch.core.hosts.duplex import READ_SIZE, Duplex
 from runwatch.core.hosts.messages import cause
 from runwatch.core.hosts.ssh.config import ServerConfig
 from runwatch.core.hosts.ssh.connection import (
+    AGENT_REFUSED,
     CONNECT_SECONDS,
     IDLE_SECONDS,
+    NO_APPROVAL,
     SIGN_IN_SECONDS,
     ChannelRefused,
     Connection,
     Session,
+    hung_up,
+    needs_sign_in,
 )
-from runwatch.core.hosts.ssh.identities import Identities
-from runwatch.core.hosts.ssh.known_hosts import KnownHost
-from runwatch.core.hosts.ssh.refusals import AGENT_REFUSED, NO_APPROVAL, hung_up, needs_sign_in
+from runwatch.core.hosts.ssh.keys import ClientKeys, KnownHost
 from runwatch.core.model.errors import HostUnreachable, Unsupported
 
 # Silence is noticed after (MISSED_KEEPALIVES + 1) * KEEPALIVE_SECONDS.
@@ -36,11 +38,11 @@ WINDOW = 4 << 20
 PACKET = 128 << 10  # each costs as much in Python as copying it; OpenSSH takes up to twice this
 
 
-class NoAgreement(Exception):
+class KeyExchangeFailed(Exception):
     """asyncssh and the server could not finish a key exchange, which `ssh` may."""
 
 
-async def connect(host: str, server: ServerConfig, known: KnownHost, offered: Identities) -> Connection:
+async def connect(host: str, server: ServerConfig, known: KnownHost, offered: ClientKeys) -> Connection:
     client = _Client(known, asyncio.timeout(CONNECT_SECONDS))
     ciphers = _as_ssh_allows(server, "ciphers", get_encryption_algs())
     try:
@@ -87,7 +89,7 @@ async def connect(host: str, server: ServerConfig, known: KnownHost, offered: Id
         if client.is_signing_in:
             raise hung_up(server, cause(error)) from None
         if not isinstance(error, asyncssh.ConnectionLost):
-            raise NoAgreement from None
+            raise KeyExchangeFailed from None
         raise HostUnreachable(
             f"SSH to {server.host}:{server.port} failed: {cause(error)}; try `ssh -v {server.alias}`"
         ) from None

@@ -10,23 +10,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runwatch.core.hosts.environments import Environment
+from runwatch.core.hosts.endpoints import parse_url
+from runwatch.core.hosts.environment import Environment
 from runwatch.core.hosts.messages import cause, one_line
-from runwatch.core.hosts.urls import parse_url
 from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import Endpoint
 
 READ_SECONDS = 60  # a `Match exec` may fetch a certificate
-MOST_JUMPS = 8
+MAX_JUMPS = 8
 FILE_OPTIONS = ("identityfile", "userknownhostsfile", "globalknownhostsfile")
 # Only `ssh` can tell which file a name with a token, a variable or no folder means.
 PLAIN_NAME = re.compile(r"none|~?/[^%$]*")
 # Any other option that is not at its default takes `ssh`.
-ASYNCSSH_FOLLOWS = {
+ASYNCSSH_OPTIONS = {
     *("host", "hostname", "user", "port", "hostkeyalias", "identitiesonly", *FILE_OPTIONS),
     *("stricthostkeychecking", "hashknownhosts", "gssapiauthentication"),
 }
-NO_BEARING = {
+IRRELEVANT_OPTIONS = {
     *("sendenv", "forwardagent", "forwardx11", "localforward", "remoteforward", "dynamicforward"),
     *("requesttty", "remotecommand", "serveraliveinterval", "serveralivecountmax", "compression"),
     *("addkeystoagent", "updatehostkeys", "loglevel", "batchmode"),
@@ -85,7 +85,7 @@ class ServerConfig:
             if self.options.get(option) != self.defaults.get(option)
         }
         return (
-            changed <= ASYNCSSH_FOLLOWS | NO_BEARING
+            changed <= ASYNCSSH_OPTIONS | IRRELEVANT_OPTIONS
             and self.get("stricthostkeychecking") in ("ask", "true", "accept-new")
             and all(PLAIN_NAME.fullmatch(name) for option in FILE_OPTIONS for name in self._names(option))
         )
@@ -112,7 +112,7 @@ async def read_config(endpoint: Endpoint, environment: Environment) -> ServerCon
 
 async def _refuse_loop(ssh: str, config: list[str], options: Options, environment: Environment) -> None:
     """Follow the first jump of each host, as `ssh` would start itself without end in a loop of them."""
-    for _ in range(MOST_JUMPS):
+    for _ in range(MAX_JUMPS):
         if (jump := options.get("proxyjump", ["none"])[0].partition(",")[0]) == "none" or "%" in jump:
             return
         options = await _print_options(
@@ -141,7 +141,7 @@ async def _print_options(ssh: str, arguments: list[str], environment: Environmen
     except TimeoutError:
         raise HostFailed(f"the SSH config was not read in {READ_SECONDS} s; {advice}") from None
     finally:
-        await end_unless_succeeded(process)
+        await kill_unless_succeeded(process)
     options: Options = {}
     for line in os.fsdecode(output).splitlines():
         option, _, setting = line.partition(" ")
@@ -151,7 +151,7 @@ async def _print_options(ssh: str, arguments: list[str], environment: Environmen
     return options
 
 
-async def end_unless_succeeded(process: asyncio.subprocess.Process) -> None:
+async def kill_unless_succeeded(process: asyncio.subprocess.Process) -> None:
     """Kill the group that a process leads, with any proxy or script that it has started."""
     if process.returncode != 0:
         with suppress(ProcessLookupError, PermissionError):

@@ -8,15 +8,14 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 from weakref import WeakSet
 
-from runwatch.core.hosts.base import NoEngine
-from runwatch.core.hosts.docker import podman
+from runwatch.core.hosts.base import Duplex, NoEngine
+from runwatch.core.hosts.docker import discovery
 from runwatch.core.hosts.docker.http import exchange
 from runwatch.core.hosts.docker.link import Dialer, Link
-from runwatch.core.hosts.duplex import Duplex
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.hosts.ssh.connection import ChannelRefused, Connection, Session
-from runwatch.core.hosts.ssh.pool import NoSessions, Pool
+from runwatch.core.hosts.ssh.pool import ConnectionPool, NoSessions
 from runwatch.core.model.errors import HostUnreachable, Unsupported
 from runwatch.core.model.hosts import SERVER
 
@@ -37,7 +36,7 @@ class _Engine:
 
 
 class SshDialer(Dialer):
-    def __init__(self, host: str, socket: str, pool: Pool) -> None:
+    def __init__(self, host: str, socket: str, pool: ConnectionPool) -> None:
         """`socket` is the path at the end of the host's URL, if it has one."""
         self._host, self._socket, self._pool = host, socket, pool
         self._engine: _Engine | None = None
@@ -115,10 +114,10 @@ class SshDialer(Dialer):
         if state == "none":
             self._lacking_on = connection
             raise self._no_engine()
-        if state == "missing" and podman.is_podmans(socket):
+        if state == "missing" and discovery.is_podman_socket(socket):
             raise HostUnreachable(
                 f"Podman's service is not running at {socket} on '{self._host}';"
-                f" start it there with {podman.how_to_start(socket)}"
+                f" start it there with {discovery.podman_start_command(socket)}"
             )
         alone = f"; for the server alone, end the URL with /{SERVER}"
         if state == "missing":
@@ -131,7 +130,7 @@ class SshDialer(Dialer):
             remedy = f"add {connection.user} to the group that owns it there"
             if not connection.is_direct:
                 remedy += f", then `runwatch host logout {self._host}`"
-            if podman.is_podmans(socket):
+            if discovery.is_podman_socket(socket):
                 remedy = "a Podman serves its own user alone, so sign in as that user"
             raise HostUnreachable(f"permission denied on {socket} on '{self._host}'; {remedy}{alone}")
         self._engine = _Engine(url, program, connection)
@@ -164,7 +163,7 @@ class SshDialer(Dialer):
 
         option, advice = "--host", "check that `docker ps` works there"
         if engine.program == "podman":
-            start = podman.how_to_start(engine.url.removeprefix("unix://"))
+            start = discovery.podman_start_command(engine.url.removeprefix("unix://"))
             option, advice = "--url", f"start its service there with {start}"
         where = [option, engine.url] if engine.url.startswith("unix://") else []
         command = shlex.join([engine.program, *where, "system", "dial-stdio"])

@@ -12,10 +12,17 @@ from pathlib import Path
 
 from runwatch.core.hosts.base import HostKeyRefused
 from runwatch.core.hosts.messages import cause, one_line
-from runwatch.core.hosts.ssh.config import ServerConfig, end_unless_succeeded
-from runwatch.core.hosts.ssh.connection import CONNECT_SECONDS, IDLE_SECONDS, SIGN_IN_SECONDS
+from runwatch.core.hosts.ssh.config import ServerConfig, kill_unless_succeeded
+from runwatch.core.hosts.ssh.connection import (
+    AGENT_REFUSED,
+    CONNECT_SECONDS,
+    IDLE_SECONDS,
+    NO_APPROVAL,
+    SIGN_IN_SECONDS,
+    hung_up,
+    needs_sign_in,
+)
 from runwatch.core.hosts.ssh.openssh_connection import OpensshConnection
-from runwatch.core.hosts.ssh.refusals import AGENT_REFUSED, NO_APPROVAL, hung_up, needs_sign_in
 from runwatch.core.model.errors import HostFailed, HostUnreachable, UnknownHostKey
 from runwatch.core.model.hosts import NEEDS_TERMINAL, LoginCommand
 
@@ -30,7 +37,7 @@ ONLY_A_MASTER = (
     *("RemoteCommand=none", "RequestTTY=no", "PermitLocalCommand=no", "LogLevel=INFO"),
 )
 # A socket's path is short, `ssh` first binds one that is 17 longer, and it expands `%` and `$` in it.
-FIT_FOLDER = re.compile(r"[\w ./+@-]{1,64}", re.ASCII)
+USABLE_FOLDER = re.compile(r"[\w ./+@-]{1,64}", re.ASCII)
 BY_PERSON, UNATTENDED = "p", "u"
 
 
@@ -42,7 +49,7 @@ class Masters:
         place = (state_dir, host, server.arguments, server.host, server.port, server.user, server.proxy)
         self._name = hashlib.sha256(ascii(place).encode()).hexdigest()[:10]
         self._folder = state_dir / "ssh"
-        if not FIT_FOLDER.fullmatch(str(self._folder)):
+        if not USABLE_FOLDER.fullmatch(str(self._folder)):
             self._folder = Path(f"/tmp/runwatch-ssh-{os.getuid()}")
 
     async def find(self, known: set[str]) -> OpensshConnection | None:
@@ -102,7 +109,7 @@ class Masters:
             except TimeoutError:
                 raise needs_sign_in(self._host, server, NO_APPROVAL) from None
             finally:
-                await end_unless_succeeded(process)
+                await kill_unless_succeeded(process)
             with suppress(OSError):
                 return await self._master_at(file, stays=False)
             raise self._failure(Path(log.name).read_text(errors="replace")[-20_000:], patience, locked_key)
@@ -140,7 +147,7 @@ class Masters:
             asks = re.search("password|keyboard-interactive", refusal)
             why = "it asks for a password or a code" if asks else "it accepts none of your keys"
             return needs_sign_in(host, server, why if not server.get("proxyjump") else refusal)
-        lines = [line for line in said.splitlines() if line.strip() and not _says_nothing(line)]
+        lines = [line for line in said.splitlines() if line.strip() and not _is_follow_up(line)]
         words = one_line(" ".join(lines[-3:]))
         if find(r"^(Connection timed out during banner exchange|.*: (Connection|Operation) timed out)"):
             if server.get("proxycommand") and words:  # such as a page to open, which is not to be repeated
@@ -184,7 +191,7 @@ class Masters:
         return self._folder
 
 
-def _says_nothing(line: str) -> bool:
+def _is_follow_up(line: str) -> bool:
     """Say whether a line is one with which `ssh` follows the cause."""
     return bool(
         re.match(r"kex_exchange_id|Connection .*(UNKNOWN port|timed out)|stdio forwarding failed", line)

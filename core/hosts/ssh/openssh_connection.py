@@ -1,20 +1,133 @@
-"""A connection that a master of the user's own `ssh` holds."""
+"""Requests to a master of OpenSSH over its control socket, as its PROTOCOL.mux describes them.
+
+`ssh -S` would do the same, with a process for each stream, and say only in words that one was refused."""
+
+# RECUT Requests to a master of OpenSSH over its control socket, as its PROTOCOL.mux describes them.
+# RECUT `ssh -S` would do the same, with a process for each stream, and say only in words that one was refused.
 
 import asyncio
+import os
 import secrets
 import socket
-from collections.abc import AsyncIterator, Callable, Coroutine
+import struct
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, Self
 from weakref import WeakSet
 
-from runwatch.core.hosts.docker.link import Link, SocketLink, read_the_rest
-from runwatch.core.hosts.duplex import Duplex, SocketDuplex
+from runwatch.core.hosts.base import Duplex, SocketDuplex
+from runwatch.core.hosts.docker.link import Link, SocketLink, read_remaining
 from runwatch.core.hosts.messages import cause
 from runwatch.core.hosts.ssh.connection import ChannelRefused, Connection, Session
-from runwatch.core.hosts.ssh.mux import LOCAL_FORWARD, UNIX_PORT, Control, Message
 from runwatch.core.model.errors import HostFailed, HostUnreachable
+from runwatch.core.paths import socket_address
+
+MUX_VERSION = 4
+HELLO_SECONDS = 5
+NO_ESCAPE = 0xFFFFFFFF
+LOCAL_FORWARD, UNIX_PORT = 1, 0xFFFFFFFE
+
+
+class MuxMessage(IntEnum):
+    HELLO = 0x00000001
+    NEW_SESSION = 0x10000002
+    ALIVE_CHECK = 0x10000004
+    TERMINATE = 0x10000005
+    OPEN_FORWARD = 0x10000006
+    CLOSE_FORWARD = 0x10000007
+    NEW_STDIO_FORWARD = 0x10000008
+    PERMISSION_DENIED = 0x80000002
+    FAILURE = 0x80000003
+    EXIT_STATUS = 0x80000004
+
+
+class ControlClient:
+    """A connection to a control socket. A stream that was opened through it lasts until it is closed.
+
+    Its methods raise OSError where the master has gone.
+    """
+
+    def __init__(self) -> None:
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.setblocking(False)
+        self._loop = asyncio.get_running_loop()
+
+    @classmethod
+    async def open(cls, path: str) -> Self:
+        control = cls()
+        try:
+            async with asyncio.timeout(HELLO_SECONDS):
+                with socket_address(path) as address:
+                    await control._loop.sock_connect(control._socket, address)
+                if (await control._receive())[:8] != _pack(MuxMessage.HELLO, MUX_VERSION):
+                    raise ConnectionError("its control socket speaks another protocol")
+            control._send(MuxMessage.HELLO, MUX_VERSION)
+        except BaseException:
+            control.close()
+            raise
+        return control
+
+    async def request(
+        self, kind: MuxMessage, *fields: int | str, streams: Sequence[socket.socket] = ()
+    ) -> bytes:
+        """Return the fields of the reply, or raise ChannelRefused."""
+        self._send(kind, 0, *fields)
+        for stream in streams:  # at once, as the master does nothing else until it has them
+            socket.send_fds(self._socket, [b"\0"], [stream.fileno()])
+        reply = await self._receive()
+        if _number(reply) in (MuxMessage.PERMISSION_DENIED, MuxMessage.FAILURE):
+            raise ChannelRefused(reply[12:].decode(errors="replace"))
+        return reply[8:]
+
+    async def master_pid(self) -> int:
+        return _number(await self.request(MuxMessage.ALIVE_CHECK))
+
+    async def start_session(self, command: str, streams: Sequence[socket.socket]) -> None:
+        """Start a command on three streams, with no terminal, X11, agent or subsystem."""
+        await self.request(MuxMessage.NEW_SESSION, "", 0, 0, 0, 0, NO_ESCAPE, "", command, streams=streams)
+
+    async def wait_closed(self) -> int | None:
+        """Wait until the master ends the connection, and return any exit status that it has sent."""
+        status = None
+        with suppress(OSError):
+            while True:
+                if _number(message := await self._receive()) == MuxMessage.EXIT_STATUS:
+                    status = _number(message[8:])
+        return status
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _send(self, *fields: int | str) -> None:
+        body = _pack(*fields)
+        self._socket.sendall(_pack(len(body)) + body)
+
+    async def _receive(self) -> bytes:
+        return await self._read(_number(await self._read(4)))
+
+    async def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (more := await self._loop.sock_recv(self._socket, min(size - len(data), 1 << 16))):
+                raise ConnectionResetError("`ssh` has ended")
+            data += more
+        return data
+
+
+def _pack(*fields: int | str) -> bytes:
+    """Encode numbers as four bytes, and strings after their length."""
+    encoded = (os.fsencode(field) if isinstance(field, str) else field for field in fields)
+    return b"".join(
+        struct.pack(">I", one) if isinstance(one, int) else struct.pack(">I", len(one)) + one
+        for one in encoded
+    )
+
+
+def _number(data: bytes) -> int:
+    return int.from_bytes(data[:4])
+
 
 ENDED = "`ssh` lost its connection"
 CLOSING_SECONDS = 2
@@ -37,12 +150,12 @@ class OpensshConnection(Connection):
     @classmethod
     async def find(cls, host: str, user: str, path: str, folder: Path, *, stays: bool) -> Self:
         """Return the master at a control socket, or raise OSError. Forwarded sockets will be in `folder`."""
-        with closing(await Control.open(path)) as control:
+        with closing(await ControlClient.open(path)) as control:
             return cls(host, user, path, await control.master_pid(), folder, stays=stays)
 
     async def is_open(self) -> bool:
         try:
-            with closing(await Control.open(self.path)) as control:
+            with closing(await ControlClient.open(self.path)) as control:
                 return await control.master_pid() == self._pid
         except OSError:
             return False
@@ -68,7 +181,7 @@ class OpensshConnection(Connection):
         # Only this request says whether the server could connect, but its two directions end together.
         try:
             async with self._passenger(2) as (control, ours, theirs):
-                await control.request(Message.NEW_STDIO_FORWARD, "", address, port, streams=theirs)
+                await control.request(MuxMessage.NEW_STDIO_FORWARD, "", address, port, streams=theirs)
         except ChannelRefused:  # the master does not pass on why
             raise ConnectionRefusedError from None
         control.close()
@@ -90,11 +203,11 @@ class OpensshConnection(Connection):
         forwards, self._forwards = self._forwards, {}
         with suppress(OSError, ChannelRefused):
             async with asyncio.timeout(CLOSING_SECONDS):
-                with closing(await Control.open(self.path)) as control:
+                with closing(await ControlClient.open(self.path)) as control:
                     for there, here in forwards.items():
-                        await control.request(Message.CLOSE_FORWARD, *_forwarding(here, there))
+                        await control.request(MuxMessage.CLOSE_FORWARD, *_forwarding(here, there))
                     if terminate:
-                        await control.request(Message.TERMINATE)
+                        await control.request(MuxMessage.TERMINATE)
                         await control.wait_closed()
         for here in forwards.values():
             here.unlink(missing_ok=True)
@@ -109,8 +222,8 @@ class OpensshConnection(Connection):
             async with self._forwarding:
                 if not (there in self._forwards and self._forwards[there].exists()):
                     here = self._folder / f"forward-{secrets.token_hex(4)}"
-                    with closing(await Control.open(self.path)) as control:
-                        await control.request(Message.OPEN_FORWARD, *_forwarding(here, there))
+                    with closing(await ControlClient.open(self.path)) as control:
+                        await control.request(MuxMessage.OPEN_FORWARD, *_forwarding(here, there))
                     self._forwards[there] = here
             yield str(self._forwards[there])
         except ChannelRefused:
@@ -123,11 +236,11 @@ class OpensshConnection(Connection):
     @asynccontextmanager
     async def _passenger(
         self, count: int
-    ) -> AsyncIterator[tuple[Control, tuple[socket.socket, ...], tuple[socket.socket, ...]]]:
+    ) -> AsyncIterator[tuple[ControlClient, tuple[socket.socket, ...], tuple[socket.socket, ...]]]:
         """Give a control connection, our ends of some streams and the master's. A failure closes all."""
         try:
             with ExitStack() as undo, ExitStack() as handed_over:
-                control = undo.enter_context(closing(await Control.open(self.path)))
+                control = undo.enter_context(closing(await ControlClient.open(self.path)))
                 ours, theirs = zip(*(socket.socketpair() for _ in range(count)), strict=True)
                 for our_end, their_end in zip(ours, theirs, strict=True):
                     undo.enter_context(our_end)
@@ -137,7 +250,7 @@ class OpensshConnection(Connection):
         except OSError as error:
             raise self.broken(ENDED if not await self.is_open() else cause(error)) from None
 
-    async def _follow(self, session: Session, streams: "_Streams", control: Control) -> None:
+    async def _follow(self, session: Session, streams: "_Streams", control: ControlClient) -> None:
         error: HostUnreachable | None = self.broken("it was closed")
         try:
             session.status = await control.wait_closed()
@@ -151,7 +264,7 @@ class OpensshConnection(Connection):
         """Keep the master until a stream is closed, as a user's own may exit once its last one ends."""
 
         async def hold() -> None:
-            with suppress(OSError), closing(await Control.open(self.path)):
+            with suppress(OSError), closing(await ControlClient.open(self.path)):
                 while not all(stream.closed for stream in self._streams):
                     await asyncio.sleep(HOLD_SECONDS)
 
@@ -197,7 +310,7 @@ class _ForwardedLink(SocketLink):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if not self.closed:
-            read_the_rest(self._socket, self.data_received)
+            read_remaining(self._socket, self.data_received)
             self._confirm_end(self, self.close)
 
 

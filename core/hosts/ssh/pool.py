@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from runwatch.core.hosts.base import HostKeyRefused
-from runwatch.core.hosts.environments import Environment, Environments
+from runwatch.core.hosts.environment import Environment, RecentEnvironments
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.hosts.ssh.config import read_config
 from runwatch.core.hosts.ssh.connection import (
@@ -17,14 +17,14 @@ from runwatch.core.hosts.ssh.connection import (
     ChannelRefused,
     Connection,
     Session,
+    SignInBackoff,
 )
 from runwatch.core.hosts.ssh.masters import Masters
 from runwatch.core.hosts.ssh.openssh_connection import OpensshConnection
-from runwatch.core.hosts.ssh.refusals import Refusals
 from runwatch.core.model.errors import HostFailed, HostUnreachable, NeedsSignIn
 from runwatch.core.model.hosts import NEEDS_TERMINAL, Endpoint, LoginCommand
 
-MOST_OUTPUT = 64 << 10
+MAX_OUTPUT_BYTES = 64 << 10
 AnySession = TypeVar("AnySession", bound=Session)
 
 
@@ -32,7 +32,7 @@ class NoSessions(HostFailed):
     """The account may only forward."""
 
 
-class _Silence(HostUnreachable):
+class _NoAnswer(HostUnreachable):
     """A connection is open, but the server does not answer on it."""
 
 
@@ -49,13 +49,15 @@ class _Load:
         return self.most is None or len(self.sessions) < self.most
 
 
-class Pool:
-    def __init__(self, host: str, endpoint: Endpoint, environments: Environments, state_dir: Path) -> None:
+class ConnectionPool:
+    def __init__(
+        self, host: str, endpoint: Endpoint, environments: RecentEnvironments, state_dir: Path
+    ) -> None:
         self._host, self._endpoint, self._state_dir = host, endpoint, state_dir
         self._environments = environments
         self._proven: Environment | None = None
         self._connections: dict[Connection, _Load] = {}
-        self.refusals = Refusals()
+        self.refusals = SignInBackoff()
         self._add = SharedCall(self._connect)
 
     async def first(self) -> Connection:
@@ -96,7 +98,7 @@ class Pool:
 
     async def run(self, script: str) -> str:
         """Return the end of what a script prints. It is fed to `sh`, whatever the login shell is."""
-        output = _Collected(self._host)
+        output = _CapturingSession(self._host)
         with closing(await self.start_session("exec sh", output)):
             try:
                 async with asyncio.timeout(START_SECONDS):
@@ -122,7 +124,7 @@ class Pool:
         except HostKeyRefused:
             raise
         except HostFailed as error:
-            if isinstance(error, _Silence):
+            if isinstance(error, _NoAnswer):
                 await self.log_out()
         self._proven = environment
         server = await read_config(self._endpoint, environment)
@@ -150,7 +152,7 @@ class Pool:
         await asyncio.gather(*map(self._drop, list(self._connections)))
 
     def _silence(self) -> HostUnreachable:
-        return _Silence(f"'{self._host}' gave no answer in {CONNECT_SECONDS} s; check your network")
+        return _NoAnswer(f"'{self._host}' gave no answer in {CONNECT_SECONDS} s; check your network")
 
     async def _is_open(self, connection: Connection) -> bool:
         if not (is_open := await connection.is_open()):
@@ -203,13 +205,13 @@ class Pool:
         return connection
 
 
-class _Collected(Session):
+class _CapturingSession(Session):
     def __init__(self, host: str) -> None:
         super().__init__(host)
         self.text, self.broke, self.ended = b"", False, asyncio.Event()
 
     def data_received(self, data: bytes) -> None:
-        self.text = (self.text + data)[-MOST_OUTPUT:]
+        self.text = (self.text + data)[-MAX_OUTPUT_BYTES:]
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.broke = exc is not None

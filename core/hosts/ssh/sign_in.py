@@ -7,23 +7,21 @@ import asyncio
 from contextlib import suppress
 
 from runwatch.core.hosts.ssh import asyncssh_connection
-from runwatch.core.hosts.ssh.config import ServerConfig, end_unless_succeeded
-from runwatch.core.hosts.ssh.connection import CONNECT_SECONDS, Connection
-from runwatch.core.hosts.ssh.identities import identities
-from runwatch.core.hosts.ssh.known_hosts import KnownHost
+from runwatch.core.hosts.ssh.config import ServerConfig, kill_unless_succeeded
+from runwatch.core.hosts.ssh.connection import CONNECT_SECONDS, Connection, SignInBackoff
+from runwatch.core.hosts.ssh.keys import KnownHost, client_keys
 from runwatch.core.hosts.ssh.masters import Masters
-from runwatch.core.hosts.ssh.refusals import Refusals
 
 
-async def sign_in(host: str, server: ServerConfig, masters: Masters, refusals: Refusals) -> Connection:
-    async with identities(server) as offered:
+async def sign_in(host: str, server: ServerConfig, masters: Masters, refusals: SignInBackoff) -> Connection:
+    async with client_keys(server) as offered:
         has_ticket = server.enabled("gssapiauthentication") and await _has_kerberos_ticket(server)
         attempt = repr(server.options), offered.fingerprint(), has_ticket, _trust_state(server)
         with refusals.guard(attempt):
             if server.suits_asyncssh() and offered.suit_asyncssh() and not has_ticket:
                 known = await asyncio.to_thread(KnownHost, server)
                 if known.suits_asyncssh:
-                    with suppress(asyncssh_connection.NoAgreement):
+                    with suppress(asyncssh_connection.KeyExchangeFailed):
                         return await asyncssh_connection.connect(host, server, known, offered)
             return await masters.start(next(iter(offered.locked), None))
 
@@ -54,5 +52,5 @@ async def _has_kerberos_ticket(server: ServerConfig) -> bool:
             async with asyncio.timeout(CONNECT_SECONDS):
                 return await process.wait() == 0
         finally:
-            await end_unless_succeeded(process)
+            await kill_unless_succeeded(process)
     return False

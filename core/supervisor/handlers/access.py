@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from runwatch.core.access import record, refusals_recorded
 from runwatch.core.access.grants import granted_names
 from runwatch.core.access.registry import new_token, resolve_workspace
-from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.hosts.endpoints import same_address
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.access import (
     AGENT,
@@ -114,7 +114,7 @@ async def edit_workspace(session: Session, request: EditWorkspace) -> Workspace:
         before = services.access.workspace(name)
         resolved = await _bound(session, request.workspace, before)
         old, new = (one.endpoints.get(one.workspace.sandbox_host or "") for one in (before, resolved))
-        moved = old is not None and not (new and same_place(old, new))
+        moved = old is not None and not (new and same_address(old, new))
         if moved:
             _require_no_sandboxes(services, before.workspace, resolved.workspace)
         await services.access.put_workspace(resolved, replace(event, detail=_changes(before, resolved)))

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from msgspec.structs import asdict, replace
 
 from runwatch.core.access import record, record_if_possible, refusals_recorded
-from runwatch.core.hosts.saved import check_name, pinned
+from runwatch.core.hosts.saved import check_name, pin_endpoint
 from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import (
     AddHost,
@@ -104,7 +104,7 @@ async def begin_login(session: Session, request: BeginLogin) -> LoginCommand | N
     async with refusals_recorded(services.database, event):
         if request.endpoint:
             check_name(request.name)
-            host = services.hosts.at(request.name, pinned(request.endpoint, ambient))
+            host = services.hosts.at(request.name, pin_endpoint(request.endpoint, ambient))
         else:
             host = await services.hosts.get(request.name, ambient)
         if command := await host.login_command(session.environment):

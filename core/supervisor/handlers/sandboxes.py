@@ -14,7 +14,7 @@ from runwatch.core.access import Caller, record, refusals_recorded
 from runwatch.core.access.grants import own_names
 from runwatch.core.access.scope import workspace_settings
 from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.endpoints import same_place
+from runwatch.core.hosts.endpoints import same_address
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotAllowed, TooMany, Unsupported
 from runwatch.core.model.hosts import Capability, Target, TargetState
 from runwatch.core.model.runs import Launch, Run
@@ -423,7 +423,7 @@ async def list_snapshots(session: Session, request: ListSnapshots) -> list[Snaps
     services, caller = session.services, session.caller
     host = None if request.host is None else await session.reach.get(request.host)
     stored = await services.sandboxes.snapshots.seen_by(caller)
-    return [snapshot for snapshot, endpoint in stored if not host or same_place(endpoint, host.endpoint)]
+    return [snapshot for snapshot, endpoint in stored if not host or same_address(endpoint, host.endpoint)]
 
 
 @handles(RemoveSnapshot, changes=True, needs_settings=False)

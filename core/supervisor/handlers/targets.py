@@ -7,8 +7,8 @@ from contextlib import aclosing, closing
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
-from runwatch.core.hosts.base import Printed
-from runwatch.core.hosts.tailing import Tail
+from runwatch.core.hosts.base import TargetLine
+from runwatch.core.hosts.tail import Tail
 from runwatch.core.model.errors import TooMany
 from runwatch.core.model.hosts import (
     EARLIER_LINES,
@@ -65,7 +65,7 @@ async def tail_target(session: Session, request: TailTarget) -> AsyncGenerator[l
             if batch and unchecked:
                 unchecked = False
                 if await tail.has_output_before(batch[0]):
-                    yield [numbering.event(Printed(batch[0].time_ns, Stream.SYSTEM, EARLIER_LINES))]
+                    yield [numbering.event(TargetLine(batch[0].time_ns, Stream.SYSTEM, EARLIER_LINES))]
             if batch:
                 yield [numbering.event(piece) for piece in batch]
 
@@ -86,7 +86,7 @@ class _Numbering:
         self._offsets = Counter[Stream]()
         self._unfinished: dict[Stream, bytes] = {}
 
-    def event(self, piece: Printed) -> Event:
+    def event(self, piece: TargetLine) -> Event:
         time_ns, stream, data = piece
         lead, offset = self._unfinished.pop(stream, b""), self._offsets[stream]
         self._offsets[stream] += len(data)

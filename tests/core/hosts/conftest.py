@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from runwatch.core.hosts.environments import Environment
+from runwatch.core.hosts.environment import Environment
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.hosts import Ambient
 from runwatch.core.paths import Paths

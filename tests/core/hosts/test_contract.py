@@ -11,7 +11,7 @@ import pytest
 from runwatch.core.hosts.base import NoDirectory, ProgramNotFound, StartFailed
 from runwatch.core.hosts.docker.api import REQUESTS_AT_ONCE
 from runwatch.core.hosts.registry import HostRegistry
-from runwatch.core.hosts.tailing import Tail
+from runwatch.core.hosts.tail import Tail
 from runwatch.core.model.errors import HostUnreachable, Unsupported
 from runwatch.core.model.hosts import Ambient, Capability, Endpoint, HostState, TargetState
 from runwatch.core.model.output import Stream

@@ -12,9 +12,8 @@ from msgspec.structs import replace
 
 from runwatch.core.hosts.base import ProgramNotFound, StartFailed
 from runwatch.core.hosts.docker import api
-from runwatch.core.hosts.docker.frames import Frames
-from runwatch.core.hosts.docker.link import SocketLink
-from runwatch.core.hosts.inbox import Inbox
+from runwatch.core.hosts.docker.link import FrameDecoder, SocketLink
+from runwatch.core.hosts.output_buffer import OutputBuffer
 from runwatch.core.model.errors import HostFailed, HostUnreachable
 from runwatch.core.model.hosts import Endpoint, TargetState
 from runwatch.core.model.output import Stream
@@ -283,8 +282,8 @@ def test_frames_are_read_the_same_however_they_are_cut(frames, size):
     data = b"".join(bytes([kind, 0, 0, 0]) + len(body).to_bytes(4) + body for kind, body in frames)
 
     async def read():
-        inbox, pieces = Inbox(lambda held: None), []
-        parser = Frames(inbox)
+        inbox, pieces = OutputBuffer(lambda held: None), []
+        parser = FrameDecoder(inbox)
         for start in range(0, len(data), size):
             parser.feed(data[start : start + size])
         parser.end(None)

@@ -2,8 +2,8 @@ import tomllib
 
 import pytest
 
-from runwatch.core.hosts.endpoints import same_place
-from runwatch.core.hosts.reach import Reach
+from runwatch.core.hosts.endpoints import same_address
+from runwatch.core.hosts.lookup import HostScope
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.errors import HostFailed, InvalidInput, InvalidSettings, NotAllowed, NotFound
 from runwatch.core.model.hosts import EditHost, Endpoint
@@ -69,7 +69,7 @@ def test_the_switch_of_docker_stays_with_the_engine_that_it_meant(run, registry,
     ],
 )
 def test_an_endpoint_is_known_however_it_is_spelt(one, other, same):
-    assert same_place(Endpoint(url=one), Endpoint(url=other)) == same
+    assert same_address(Endpoint(url=one), Endpoint(url=other)) == same
 
 
 def test_an_edit_that_is_refused_changes_nothing(run, registry, ambient, paths, engine):
@@ -94,7 +94,7 @@ def test_a_host_that_is_down_can_be_edited_and_keeps_its_options_in_every_answer
     paths.hosts_file.write_text(f"[hosts.a]\nurl = '{ambient.env['DOCKER_HOST']}'\nread_only = true\n")
     before, after = run(registry.edit(EditHost("a", color="blue"), ambient))
     (checked,) = run(collect(registry.check("a", ambient)))
-    (listing,) = run(collect(Reach(registry, ambient).listings("a")))
+    (listing,) = run(collect(HostScope(registry, ambient).listings("a")))
     for info in (after, checked, listing.host):
         assert (info.color, info.read_only, info.endpoint) == ("blue", True, before.endpoint)
     assert run(registry.edit(EditHost("a", color=""), ambient))[1].color is None

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runwatch.core.hosts.docker.events import AGE
-from runwatch.core.hosts.docker.logs import Messages
+from runwatch.core.hosts.docker.containers import AGE
+from runwatch.core.hosts.docker.logs import LogParser
 from runwatch.core.hosts.docker.stats import Stats
 
 LINES = [
@@ -23,7 +23,7 @@ TIMES = [10**18 + 5, 10**18 + 1_500_000_000, 10**18 + 2_000_000_000]
 def test_output_reads_the_same_wherever_a_proxy_cuts_it(framed, cuts):
     data = b"".join((b"\1\0\0\0" + len(line).to_bytes(4)) * framed + line for line in LINES)
     edges = [0, *sorted(cuts), len(data)]
-    messages = Messages(framed=framed)
+    messages = LogParser(framed=framed)
     pieces = [piece for a, b in pairwise(edges) for piece in messages.parse([data[a:b]])]
     assert b"".join(piece.data for piece in pieces) == b"one\ntwo\n\n"
     assert [piece.time_ns for piece in pieces if piece.data.endswith(b"\n")] == TIMES

@@ -5,8 +5,7 @@ import socket
 
 import pytest
 
-from runwatch.core.hosts.docker.body import Body
-from runwatch.core.hosts.docker.http import SWITCHED, exchange
+from runwatch.core.hosts.docker.http import SWITCHED, StreamingBody, exchange
 from runwatch.core.hosts.docker.link import SocketLink
 from runwatch.core.model.errors import HostUnreachable
 
@@ -37,7 +36,7 @@ async def whole(link):
 
 
 async def streamed(link):
-    body, chunks = Body(link, await exchange(link, "GET", "/", stream=True)), []
+    body, chunks = StreamingBody(link, await exchange(link, "GET", "/", stream=True)), []
     while more := await body.read():
         chunks += more
     return chunks

@@ -1,7 +1,6 @@
 import pytest
 
-from runwatch.core.hosts.lookup import find_target
-from runwatch.core.hosts.reach import Reach
+from runwatch.core.hosts.lookup import HostScope, find_target
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound
 from runwatch.core.model.hosts import Endpoint, TargetState
 from tests.core.hosts.helpers import with_env
@@ -46,7 +45,7 @@ def find(run, registry, ambient, engine, remote, ids):
     run(registry.add("far", Endpoint(url=remote.docker_host), caller))
 
     def find(text, service=None):
-        host, target = run(find_target(Reach(registry, caller), text, service))
+        host, target = run(find_target(HostScope(registry, caller), text, service))
         assert host.name == target.host
         return target
 

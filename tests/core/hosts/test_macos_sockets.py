@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from runwatch.core.hosts.docker import discovery, macos
+from runwatch.core.hosts.docker import discovery
 from runwatch.core.model.hosts import HostState
 from tests.core.hosts.helpers import collect, with_env
 from tests.programs import require
@@ -17,7 +17,7 @@ PODMAN = "T/podman/podman-machine-default-api.sock"
 
 @pytest.fixture
 def mac(ambient, tmp_path, monkeypatch):
-    monkeypatch.setattr(macos, "is_this_machine", lambda: True)
+    monkeypatch.setattr(discovery, "is_this_machine", lambda: True)
     monkeypatch.setattr(discovery, "SYSTEM_SOCKET", str(tmp_path / "system.sock"))
     (tmp_path / "bin").mkdir()
     return with_env(ambient, DOCKER_HOST=None, PATH=tmp_path / "bin", TMPDIR=f"{tmp_path}/T/")

@@ -10,9 +10,8 @@ import pytest
 
 from runwatch.core.hosts.base import ProgramNotFound, StartFailed
 from runwatch.core.hosts.docker import discovery
-from runwatch.core.hosts.docker import podman as podmans
 from runwatch.core.hosts.docker.networks import Networks
-from runwatch.core.hosts.reach import Reach
+from runwatch.core.hosts.lookup import HostScope
 from runwatch.core.model.errors import HostUnreachable, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, HostState
 from tests.core.hosts.helpers import collect, eventually, execute, finish, over_ssh, shell, with_env
@@ -25,7 +24,7 @@ NO_FORWARDING = "DisableForwarding yes"
 def machine(ambient, tmp_path, monkeypatch):
     """A caller with Podman installed and no Docker, whose system-wide sockets are in tmp_path."""
     monkeypatch.setattr(discovery, "SYSTEM_SOCKET", str(tmp_path / "system.sock"))
-    monkeypatch.setattr(podmans, "ROOTFUL_SOCKET", str(tmp_path / "podman.sock"))
+    monkeypatch.setattr(discovery, "ROOTFUL_SOCKET", str(tmp_path / "podman.sock"))
     for folder in ("bin", "runtime/podman"):
         (tmp_path / folder).mkdir(parents=True)
     (tmp_path / "bin/podman").symlink_to(shutil.which("true"))
@@ -45,12 +44,12 @@ def name(podman):
 
 
 def as_user(monkeypatch, uid):
-    monkeypatch.setattr(podmans.os, "geteuid", lambda: uid)
+    monkeypatch.setattr(discovery.os, "geteuid", lambda: uid)
 
 
 def test_with_no_docker_the_built_in_host_is_podman(run, registry, machine, podman, name, tmp_path):
     (tmp_path / "podman.sock").symlink_to(podman.socket)
-    (listing,) = run(collect(Reach(registry, machine).listings("docker")))
+    (listing,) = run(collect(HostScope(registry, machine).listings("docker")))
     assert f"docker/{name}" in [target.target for target in listing.targets]
     (info,) = run(collect(registry.check("docker", machine)))
     assert info.version.startswith("Podman ") and not info.warnings

@@ -6,9 +6,9 @@ from contextlib import aclosing
 
 import pytest
 
-from runwatch.core.hosts.reach import Reach
+from runwatch.core.hosts.endpoints import Address, parse_url
+from runwatch.core.hosts.lookup import HostScope
 from runwatch.core.hosts.registry import HostRegistry
-from runwatch.core.hosts.urls import Address, parse_url
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, InvalidSettings, NotFound
 from runwatch.core.model.hosts import Endpoint, HostState
 from tests.core.hosts.helpers import collect, with_env
@@ -147,7 +147,7 @@ def test_with_one_host_of_five_down_the_others_list_first_and_it_says_why(
         run(registry.add(name, Endpoint(url=engine.docker_host), ambient))
 
     async def scenario(silent):
-        async with aclosing(Reach(registry, ambient).listings(None)) as listings:
+        async with aclosing(HostScope(registry, ambient).listings(None)) as listings:
             first = [(await anext(listings)).host for _ in range(4)]
             silent.close()
             return first, [listing.host async for listing in listings]

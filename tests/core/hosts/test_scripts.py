@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from runwatch.core.hosts.docker.execs import GATE
+from runwatch.core.hosts.docker.execs import AWAIT_SIZE_SCRIPT
 from runwatch.core.hosts.sandboxes import PRIVATE_FOLDER
 from runwatch.core.hosts.ssh.dialer import FIND_ENGINE
 from runwatch.core.model.sandboxes import WORKDIR, Sandbox, SandboxState
@@ -117,7 +117,7 @@ def variables(listing):
 def test_the_gate_leaves_the_environment_as_it_is(engine, start_container, image, environment):
     options = as_options(ENVIRONMENTS[environment])
     name = start_container(engine, image, *options, command=("/bin/sleep", "100000"))
-    gated = engine.execute(name, "/bin/sh", "-c", GATE, "sh", "mark", "/bin/env")
+    gated = engine.execute(name, "/bin/sh", "-c", AWAIT_SIZE_SCRIPT, "sh", "mark", "/bin/env")
     assert gated.startswith("mark")
     assert variables(gated.removeprefix("mark")) == variables(engine.execute(name, "/bin/env"))
 

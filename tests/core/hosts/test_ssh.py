@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runwatch.core.hosts.base import HostKeyRefused
 from runwatch.core.hosts.docker import api
-from runwatch.core.hosts.environments import Environment
+from runwatch.core.hosts.environment import Environment
 from runwatch.core.hosts.ssh import asyncssh_connection, masters
 from runwatch.core.model.errors import HostFailed, HostUnreachable, NeedsSignIn, UnknownHostKey
 from runwatch.core.model.hosts import Endpoint, HostState

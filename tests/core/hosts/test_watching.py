@@ -5,11 +5,12 @@ from contextlib import AsyncExitStack, aclosing
 
 import pytest
 
-from runwatch.core.hosts import usage, watching
-from runwatch.core.hosts.docker import events
-from runwatch.core.hosts.environments import Environment
-from runwatch.core.hosts.reach import Reach
-from runwatch.core.hosts.ssh import refusals
+from runwatch.core.hosts import listings as watching
+from runwatch.core.hosts import usage
+from runwatch.core.hosts.docker import containers
+from runwatch.core.hosts.environment import Environment
+from runwatch.core.hosts.lookup import HostScope
+from runwatch.core.hosts.ssh import connection
 from runwatch.core.model.errors import NeedsSignIn
 from runwatch.core.model.hosts import Endpoint, HostState
 from tests.core.hosts.helpers import collect, eventually, execute, with_env
@@ -36,7 +37,7 @@ def test_watchers_share_one_subscription_that_lists_only_what_changed(
     run, registry, ambient, engine, start_container, monkeypatch
 ):
     monkeypatch.setattr(watching, "PING_SECONDS", 0.05)
-    monkeypatch.setattr(events, "SECOND_LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(containers, "SECOND_LOOK_SECONDS", 0.01)
     requests = []
 
     def count(words):
@@ -51,7 +52,7 @@ def test_watchers_share_one_subscription_that_lists_only_what_changed(
             await registry.add("box", Endpoint(url=url, tls=False), ambient)
             async with AsyncExitStack() as stack:
                 feeds = [
-                    await stack.enter_async_context(aclosing(Reach(registry, ambient).watch()))
+                    await stack.enter_async_context(aclosing(HostScope(registry, ambient).watch()))
                     for _ in range(3)
                 ]
                 for feed in feeds:
@@ -80,7 +81,7 @@ def test_an_engine_that_appears_goes_silent_and_answers_again_is_shown_so(
     async def scenario():
         async with (
             relay.listening() as url,
-            aclosing(Reach(registry, with_env(ambient, DOCKER_HOST=url)).watch()) as feed,
+            aclosing(HostScope(registry, with_env(ambient, DOCKER_HOST=url)).watch()) as feed,
         ):
             relay.flowing.clear()
             first = await listing_where(feed, "docker", lambda _: True)
@@ -110,16 +111,18 @@ def test_usage_of_a_thousand_targets_is_asked_for_a_few_at_a_time_and_once_for_a
     async def scenario():
         names = tuple(f"docker/c{n}" for n in range(1000))
         async with Relay(engine, answer).listening() as url, AsyncExitStack() as stack:
-            feeds = [Reach(registry, with_env(ambient, DOCKER_HOST=url)).usage(names) for _ in range(3)]
+            feeds = [HostScope(registry, with_env(ambient, DOCKER_HOST=url)).usage(names) for _ in range(3)]
             for feed in feeds:
                 assert await anext(await stack.enter_async_context(aclosing(feed)))
-            await eventually(lambda: len(asked) > 4 * usage.AT_ONCE)
+            await eventually(lambda: len(asked) > 4 * usage.MAX_CONCURRENT_SAMPLES)
             return list(asked)  # a feed that closes gives up its turns early
 
     began = time.monotonic()  # not the first request's arrival, which may be late
     times, names = zip(*run(scenario()), strict=True)
-    assert len(set(names[: 2 * usage.AT_ONCE])) == 2 * usage.AT_ONCE
-    assert len(times) <= usage.AT_ONCE * (1 + (times[-1] - began) / usage.LEAST_SECONDS_EACH)
+    assert len(set(names[: 2 * usage.MAX_CONCURRENT_SAMPLES])) == 2 * usage.MAX_CONCURRENT_SAMPLES
+    assert len(times) <= usage.MAX_CONCURRENT_SAMPLES * (
+        1 + (times[-1] - began) / usage.MIN_SECONDS_PER_SAMPLE
+    )
 
 
 def test_a_refused_sign_in_is_repeated_only_when_there_is_a_reason_to(
@@ -148,12 +151,12 @@ def test_a_refused_sign_in_is_repeated_only_when_there_is_a_reason_to(
     registry.environments.offer(Environment(ambient.env | {"SSH_AUTH_SOCK": f"{tmp_path}/no-keys"}))
     assert dials_after_trying() == 2
     with monkeypatch.context() as later:
-        later.setattr(refusals, "FIRST_PAUSE", 0)
+        later.setattr(connection, "FIRST_PAUSE", 0)
         host.forget_refusals()
         assert dials_after_trying() == 5
 
     async def mended():
-        async with aclosing(Reach(registry, ambient).watch()) as feed:
+        async with aclosing(HostScope(registry, ambient).watch()) as feed:
             await listing_where(feed, "box", lambda one: one.host.state is HostState.NEEDS_SIGN_IN)
             for suffix in ("", ".pub"):
                 shutil.copy(f"{remote.identity}{suffix}", f"{key}{suffix}")

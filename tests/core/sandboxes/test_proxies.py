@@ -9,7 +9,7 @@ import pytest
 
 from runwatch.core.client.blocking import Client
 from runwatch.core.client.credentials import AGENT
-from runwatch.core.hosts.proxy_variables import address_of, has_credentials
+from runwatch.core.hosts.environment import has_credentials, proxy_address
 from runwatch.core.model.access import Approval
 from runwatch.core.model.hosts import CheckHosts, OpenShell, WriteShell
 from runwatch.core.model.sandboxes import TakeSnapshot
@@ -203,4 +203,4 @@ def test_a_faulty_config_is_named_by_a_check_and_stops_no_sandbox(team, tmp_path
     ],
 )
 def test_anything_more_than_an_address_counts_as_credentials(value, private, address):
-    assert (has_credentials("HTTP_PROXY", value), address_of(value)) == (private, address)
+    assert (has_credentials("HTTP_PROXY", value), proxy_address(value)) == (private, address)

@@ -6,7 +6,7 @@ from contextlib import aclosing
 import pytest
 
 from runwatch.core.hosts.base import StartFailed
-from runwatch.core.hosts.kubernetes.census import Census
+from runwatch.core.hosts.kubernetes.pods import PodWatcher
 from tests.cli.driver import RUNWATCH, Terminal, only_line
 from tests.core.hosts.helpers import execute, finish
 from tests.lab import images, shims
@@ -198,15 +198,15 @@ def test_a_forwarded_connection_that_is_given_up_does_not_pass_for_ended(run, re
 def test_a_watch_outlives_its_end_and_the_expiry_of_its_version(run, registry, space, monkeypatch):
     """The first list claims a version that the server has long forgotten."""
     space.cluster.restart("kube-apiserver")  # until then, it may remember every version since the first
-    listed, real = [], Census.all
+    listed, real = [], PodWatcher.all
 
     async def stale_at_first(census):
         pods, version = await real(census)
         listed.append(version)
         return pods, version if len(listed) > 1 else "1"
 
-    monkeypatch.setattr(Census, "all", stale_at_first)
-    monkeypatch.setattr("runwatch.core.hosts.kubernetes.census.WATCH_SECONDS", 1)
+    monkeypatch.setattr(PodWatcher, "all", stale_at_first)
+    monkeypatch.setattr("runwatch.core.hosts.kubernetes.pods.WATCH_SECONDS", 1)
     host = registry.at("shop", space.cluster.endpoint(space.name))
 
     async def scenario():

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from runwatch.core.hosts.kubernetes import signin
-from runwatch.core.hosts.urls import parse_url
+from runwatch.core.hosts.endpoints import parse_url
+from runwatch.core.hosts.kubernetes import credentials
 from runwatch.core.model.errors import HostFailed, InvalidInput, NeedsSignIn
 from runwatch.core.model.hosts import Ambient, Endpoint, HostState
 from tests.cli.driver import only_line
@@ -120,7 +120,7 @@ def test_a_plugin_that_fails_is_not_run_over_and_over(run, registry, plugin, tmp
 
 
 def test_a_plugin_that_hangs_is_given_up_on(run, registry, plugin, monkeypatch):
-    monkeypatch.setattr(signin, "PLUGIN_SECONDS", 2)
+    monkeypatch.setattr(credentials, "PLUGIN_SECONDS", 2)
     with pytest.raises(NeedsSignIn, match="gave no answer"):
         run(registry.at("shop", plugin("exec sleep 600")).check())
 

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from runwatch.core.hosts.environments import Environments
-from runwatch.core.hosts.messages import cause, nearest, one_line, some
+from runwatch.core.hosts.environment import RecentEnvironments
+from runwatch.core.hosts.messages import cause, closest_match, list_names, one_line
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.model.errors import HostFailed, NeedsSignIn
 from runwatch.core.model.hosts import Ambient
@@ -71,9 +71,9 @@ class _Reply(Struct):
     expires: float | None = None
 
 
-class SignIn:
+class CredentialCache:
     def __init__(
-        self, kubeconfig: str, context: str, ambient: Callable[[], Ambient], environments: Environments
+        self, kubeconfig: str, context: str, ambient: Callable[[], Ambient], environments: RecentEnvironments
     ) -> None:
         self._kubeconfig, self._context, self._ambient = kubeconfig, context, ambient
         self._environments = environments
@@ -196,9 +196,11 @@ class SignIn:
                 f" make `kubectl --context {context} get pods` work, then `runwatch host check`"
             )
         if reply.contexts is not None:
-            guess = nearest(self._context, reply.contexts)
+            guess = closest_match(self._context, reply.contexts)
             advice = (
-                f"did you mean '{one_line(guess)}'?" if guess else f"it has {some(reply.contexts) or 'none'}"
+                f"did you mean '{one_line(guess)}'?"
+                if guess
+                else f"it has {list_names(reply.contexts) or 'none'}"
             )
             raise HostFailed(
                 f"{one_line(self._kubeconfig)} has no context '{context}'; {advice}", field="url"

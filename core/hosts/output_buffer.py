@@ -8,10 +8,10 @@ from runwatch.core.model.output import Stream
 
 HIGH_WATER = 256 << 10
 PIECE_OVERHEAD = 200  # so that a flood of tiny writes is held back too
-OPENING_SIZE = 2048
+HEAD_SIZE = 2048
 
 
-class Inbox:
+class OutputBuffer:
     def __init__(self, hold: Callable[[bool], None]) -> None:
         """`hold` is told when the source must pause, and when it may go on."""
         self._hold = hold
@@ -27,8 +27,8 @@ class Inbox:
     def put(self, stream: Stream, data: bytes | memoryview) -> None:
         if self.ended:
             return
-        if len(self.opening) < OPENING_SIZE:
-            self.opening += data[:OPENING_SIZE]
+        if len(self.opening) < HEAD_SIZE:
+            self.opening += data[:HEAD_SIZE]
         self._pieces.append((stream, data))
         self._size += len(data) + PIECE_OVERHEAD
         self._changed.set()

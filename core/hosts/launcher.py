@@ -7,24 +7,23 @@ from shlex import join, quote
 
 from runwatch.core.hosts.base import Process, ProgramNotFound, StartFailed
 from runwatch.core.hosts.messages import one_line
-from runwatch.core.hosts.scripts import script
-from runwatch.core.hosts.variables import shell_carries
+from runwatch.core.hosts.scripts import script, survives_shell
 from runwatch.core.model.output import Stream
 
-GATE = script(__package__, "gate.sh", keep_environment=True)
+LAUNCHER_SCRIPT = script(__package__, "gate.sh", keep_environment=True)
 LINE_BYTES = 2000
-MOST_HEARD = 8 << 20
+MAX_UNREAD_BYTES = 8 << 20
 _UNSAFE = re.compile(rb"[^ -\[\]-~]")  # for a terminal, or for printf
 
 
-class GateEnded(Exception):
+class ShellEnded(Exception):
     """The shell, or the link to it, ended before the program started. The message is what it said."""
 
 
-class Gate:
+class ShellLauncher:
     def __init__(self, shell: str, terminal: tuple[int, int] | None) -> None:
         self._shell, self._terminal, self._mark = shell, terminal, secrets.token_hex(8)
-        self.command = [shell, "-c", GATE, "sh", self._mark]
+        self.command = [shell, "-c", LAUNCHER_SCRIPT, "sh", self._mark]
         self.pid = 0
         self.can_mark = False  # with a limit on file locks, which /proc shows
         self._heard = {Stream.STDOUT: b"", Stream.STDERR: b""}
@@ -88,12 +87,12 @@ class Gate:
             path = workdir if workdir.startswith("/") else f"./{workdir}"
             lines.append(f"cd {quote(path)} 2>/dev/null || refuse workdir")
         lines.append('set -- "$(command -v env)"; unset OLDPWD PWD SHLVL')
-        if plain := [f"{name}={value}" for name, value in added.items() if shell_carries(name)]:
+        if plain := [f"{name}={value}" for name, value in added.items() if survives_shell(name)]:
             lines.append(f"export {join(plain)}")
         lines.append(f"runnable {quote(argv[0])} || refuse $?")
         if lock_mark:
             lines.append(f"{{ ulimit -x {lock_mark} || ulimit -w {lock_mark}; }} 2>/dev/null")
-        if not all(map(shell_carries, added)):
+        if not all(map(survives_shell, added)):
             if "=" in argv[0]:  # which `env` would take for one more variable
                 raise StartFailed(
                     "such a variable can't be set for a program with = in its name; rename either"
@@ -101,7 +100,7 @@ class Gate:
             lines.append('[ "$1" ] || refuse env')
         # A shell drops such variables. With no `env`, the container's own are not worth a refusal.
         variables = {} if "=" in argv[0] else {**self._own, **added}
-        odd = [f"{name}={value}" for name, value in variables.items() if not shell_carries(name)]
+        odd = [f"{name}={value}" for name, value in variables.items() if not survives_shell(name)]
         lines.append(f'set -- "$1" -- {join(odd)}; [ "$1" ] || set --' if odd else "set --")
         lines.append("tell 0" if terminal else "tell 0; tell 0 >&2")
         return "\n".join([*lines, f'exec "$@" {join(argv)}{"" if stdin else " </dev/null"}'])
@@ -110,10 +109,10 @@ class Gate:
         """What comes before the mark with that sign."""
         mark = f"{self._mark}{sign}".encode()
         while mark not in self._heard[stream]:
-            if sum(map(len, self._heard.values())) > MOST_HEARD:
+            if sum(map(len, self._heard.values())) > MAX_UNREAD_BYTES:
                 raise self._no_shell()
             if not (piece := await process.read()):
-                raise GateEnded(one_line(self._heard[Stream.STDERR]))
+                raise ShellEnded(one_line(self._heard[Stream.STDERR]))
             self._heard[piece[0]] += piece[1]
         before, _, self._heard[stream] = self._heard[stream].partition(mark)
         return before

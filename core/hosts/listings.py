@@ -1,19 +1,70 @@
-"""Live listings: one subscription to a host, shared by all who watch it, and none when nobody does."""
+"""Asking hosts, so that one that fails or is slow is an answer like any other."""
 
 import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import aclosing, suppress
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from runwatch.core.hosts.asking import failed
-from runwatch.core.hosts.base import Host, HostKeyRefused
-from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidSettings, UnknownHostKey
+from runwatch.core.hosts.base import Host, HostKeyRefused, NoEngine
+from runwatch.core.model.errors import (
+    HostFailed,
+    HostUnreachable,
+    InvalidSettings,
+    NeedsSignIn,
+    UnknownHostKey,
+)
 from runwatch.core.model.hosts import HostInfo, HostListing, HostState
 from runwatch.core.tasks import background_tasks
+
+Answer = TypeVar("Answer")
+
+
+async def ask_concurrently(
+    hosts: list[Host], ask: Callable[[Host], Coroutine[Any, Any, Answer]]
+) -> AsyncGenerator[Answer]:
+    tasks = [asyncio.create_task(ask(host)) for host in hosts]
+    try:
+        for answer in asyncio.as_completed(tasks):
+            yield await answer
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def check_host(host: Host) -> HostInfo:
+    if absence := host.absence():
+        return replace(host.describe(), state=HostState.ABSENT, problem=absence)
+    try:
+        return await host.check()
+    except HostFailed as error:
+        return describe_failure(host, error)
+
+
+async def list_host(host: Host) -> HostListing:
+    try:
+        targets = await host.targets()
+    except NoEngine:
+        return HostListing(await check_host(host), [])
+    except HostFailed as error:
+        return HostListing(describe_failure(host, error), [])
+    return HostListing(replace(host.describe(), state=HostState.UP), targets)
+
+
+def describe_failure(host: Host, error: HostFailed) -> HostInfo:
+    state = HostState.NEEDS_SIGN_IN if isinstance(error, NeedsSignIn) else HostState.DOWN
+    return replace(
+        host.describe(),
+        state=HostState.ABSENT if host.absence() else state,
+        problem=error.message,
+        problem_details=error.details,
+    )
+
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 15
 # For what only a person can put right, such as a host key. Checking the host cuts it short.
@@ -26,7 +77,7 @@ REREAD_SECONDS = 5  # for hosts that someone changes with an editor
 logger = logging.getLogger(__name__)
 
 
-class Watches:
+class HostWatcher:
     def __init__(self, on_contact: Callable[[Host], Awaitable[None]]) -> None:
         """`on_contact` is awaited each time that a host has come up, before it is listed so."""
         self._on_contact = on_contact
@@ -120,7 +171,7 @@ class _Watch:
             if self.listing and self.listing.host.state is HostState.UP:
                 self.hurry.clear()
                 pause = FIRST_PAUSE if time.monotonic() - self._up_since > STEADY_SECONDS else pause
-            self._publish(HostListing(failed(self.host, error), []))
+            self._publish(HostListing(describe_failure(self.host, error), []))
             refused = isinstance(error, UnknownHostKey | HostKeyRefused)
             await _wait(self.hurry, REFUSED_PAUSE if refused else pause)
             pause = min(pause * 2, LONGEST_PAUSE)
