@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 
 from starlette.middleware.cors import CORSMiddleware
-from starlette.routing import Route
+from starlette.routing import Route as HttpRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runwatch.gateway.http import openapi
@@ -27,7 +27,7 @@ async def application(origins: Collection[str], heartbeat_seconds: float) -> Asy
         bearers = stack.enter_context(closing(Bearers()))
         feeder = await stack.enter_async_context(Feeder())
         shared = Shared(feeder, heartbeat_seconds, openapi.document(ROUTES))
-        mcp = Route(MCP_PATH, await stack.enter_async_context(McpEndpoint.opened(feeder)))
+        mcp = HttpRoute(MCP_PATH, await stack.enter_async_context(McpEndpoint.opened(feeder)))
         guarded = CORSMiddleware(
             Guard(router(ROUTES, mcp), bearers, origins),
             allow_origins=list(origins),

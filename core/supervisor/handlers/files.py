@@ -100,7 +100,7 @@ async def receive(session: Session, request: Upload) -> AsyncGenerator[CopyStart
             await copy.accept(staged.place.path, staged.tree)
             _inlets[key] = inlet
             try:
-                yield Opened(place.target.target, staged.place.path, staged.tree.kind, upload=name)
+                yield CopyStarted(place.target.target, staged.place.path, staged.tree.kind, upload=name)
                 await staged.fill(inlet.writes())
             finally:
                 _inlets.pop(key).close()
