@@ -60,7 +60,7 @@ class Services:
         )
         self.previews = PreviewManager(paths, self.database, self.hosts, self.pool)
         self.sandboxes = SandboxManager(paths, self.database, self.hosts, self.pool)
-        self.authorizer = RunAuthorizer(self.roster, self.sandboxes, self.last_good_settings)
+        self.authorizer = RunAuthorizer(self.access, self.sandboxes, self.last_good_settings)
         bridge_services = BridgeServices(
             self.database, self.authorizer.permissions, self.previews, self.current_settings, paths.config_dir
         )
