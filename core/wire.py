@@ -16,7 +16,7 @@ from msgspec import Struct
 
 import runwatch
 from runwatch.core.model.errors import InvalidInput, RunwatchError, error_from_code
-from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.hosts import CallerEnvironment
 from runwatch.core.model.request import Request, reply_type
 
 HEADER = struct.Struct(">IB")
@@ -44,7 +44,7 @@ class Hello(Struct, frozen=True):
 
     build: tuple[int, ...]
     via: str
-    ambient: Ambient
+    ambient: CallerEnvironment
     claim: Claim | None = None
     environment: dict[bytes, bytes] = {}  # all of the caller's, for `ssh`; it is never stored
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runwatch.core.model.access import OWNER, Approval, Credential, Permission, Role, Workspace
 from runwatch.core.model.errors import NotAllowed, RunwatchError, StorageFailed
-from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.hosts import CallerEnvironment
 from runwatch.core.model.runs import Run
 from runwatch.core.store import audit
 from runwatch.core.store.audit import AuditEvent
@@ -63,7 +63,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     principal: str = OWNER
     workspace: str | None = None
     via: str
-    ambient: Ambient = Ambient()
+    ambient: CallerEnvironment = CallerEnvironment()
     membership: Membership | None = None  # of a connection that is not the owner's
 
     @classmethod

@@ -29,7 +29,7 @@ from runwatch.core.model.access import (
     fixed_words,
 )
 from runwatch.core.model.errors import InvalidInput, NotAuthenticated, NotFound, StorageFailed, TooLarge
-from runwatch.core.model.hosts import Ambient, Endpoint
+from runwatch.core.model.hosts import CallerEnvironment, Endpoint
 from runwatch.core.model.settings import Settings
 from runwatch.core.store import audit, workspaces
 from runwatch.core.store.audit import AuditEvent
@@ -217,7 +217,7 @@ async def resolve_workspace(
     workspace: Workspace,
     before: ResolvedWorkspace | None,
     registry: HostRegistry,
-    ambient: Ambient,
+    ambient: CallerEnvironment,
     settings: Settings,
 ) -> ResolvedWorkspace:
     """What an edit leaves alone stays bound as it was, whatever `docker` means in the editor's shell."""
@@ -254,7 +254,7 @@ async def resolve_workspace(
 
 
 async def built_in_workspace(
-    registry: HostRegistry, ambient: Ambient, settings: Settings
+    registry: HostRegistry, ambient: CallerEnvironment, settings: Settings
 ) -> ResolvedWorkspace:
     """Only sandboxes, on the engine that the caller's `docker` would reach."""
     endpoint = (await registry.get("docker", ambient)).endpoint
@@ -272,7 +272,7 @@ async def built_in_workspace(
 
 
 async def _hosts(
-    pattern: str, field: str, registry: HostRegistry, ambient: Ambient, known: dict[str, Endpoint]
+    pattern: str, field: str, registry: HostRegistry, ambient: CallerEnvironment, known: dict[str, Endpoint]
 ) -> list[Host]:
     if pattern == "local":
         raise InvalidInput(

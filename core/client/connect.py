@@ -13,7 +13,7 @@ import msgspec
 from runwatch.core import wire
 from runwatch.core.client import credentials
 from runwatch.core.model.errors import SupervisorUnavailable
-from runwatch.core.model.hosts import AMBIENT_VARIABLES, Ambient
+from runwatch.core.model.hosts import CALLER_VARIABLES, CallerEnvironment
 from runwatch.core.paths import Paths, socket_address
 
 START_SECONDS = 30
@@ -30,13 +30,13 @@ class Disconnected(Exception):
     """The supervisor went away in the middle of an exchange."""
 
 
-def current_ambient() -> Ambient:
+def current_ambient() -> CallerEnvironment:
     try:
         cwd = os.getcwd()  # noqa: PTH109
     except OSError:
         cwd = "/"
-    env = {name: os.environ[name] for name in AMBIENT_VARIABLES if name in os.environ}
-    return Ambient(env={name: _as_text(value) for name, value in env.items()}, cwd=_as_text(cwd))
+    env = {name: os.environ[name] for name in CALLER_VARIABLES if name in os.environ}
+    return CallerEnvironment(env={name: _as_text(value) for name, value in env.items()}, cwd=_as_text(cwd))
 
 
 def _as_text(value: str) -> str:

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.hosts import Ambient, Endpoint
+from runwatch.core.model.hosts import CallerEnvironment, Endpoint
 
 FORMS = "unix:///PATH, tcp://HOST:PORT, ssh://[USER@]HOST[:PORT][/SOCKET] or k8s://CONTEXT/NAMESPACE"
 # These reach `ssh` as arguments, and a ProxyCommand as shell words.
@@ -71,7 +71,7 @@ SYSTEM_SOCKET = "/var/run/docker.sock"
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-def kubeconfig_files(given: str | None, ambient: Ambient) -> str:
+def kubeconfig_files(given: str | None, ambient: CallerEnvironment) -> str:
     """The files that kubectl would read."""
     usual = Path(ambient.env.get("HOME") or Path.home(), ".kube/config")
     names = (given or ambient.env.get("KUBECONFIG") or str(usual)).split(os.pathsep)

@@ -7,7 +7,7 @@ from runwatch.core.hosts.docker.host import DockerHost
 from runwatch.core.hosts.environment import RecentEnvironments
 from runwatch.core.hosts.sandboxes import SandboxProvider
 from runwatch.core.model.errors import HostFailed
-from runwatch.core.model.hosts import Ambient, Endpoint, HostInfo, HostState, Target
+from runwatch.core.model.hosts import CallerEnvironment, Endpoint, HostInfo, HostState, Target
 from runwatch.core.paths import Paths
 
 NO_EXTRA = (
@@ -19,7 +19,7 @@ NO_EXTRA = (
 def make_host(
     name: str,
     endpoint: Endpoint,
-    ambient: Callable[[], Ambient],
+    ambient: Callable[[], CallerEnvironment],
     environments: RecentEnvironments,
     paths: Paths,
 ) -> Host:

@@ -10,7 +10,7 @@ from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound
 from runwatch.core.model.hosts import (
     SERVER,
-    Ambient,
+    CallerEnvironment,
     HostInfo,
     HostListing,
     HostState,
@@ -23,7 +23,7 @@ from runwatch.core.model.hosts import (
 class HostScope:
     includes_servers = True  # the targets HOST/@host
 
-    def __init__(self, registry: HostRegistry, ambient: Ambient) -> None:
+    def __init__(self, registry: HostRegistry, ambient: CallerEnvironment) -> None:
         self._registry, self._ambient = registry, ambient
 
     async def visible(self) -> list[Host]:

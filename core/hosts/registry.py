@@ -18,7 +18,15 @@ from runwatch.core.hosts.messages import closest_match, one_line
 from runwatch.core.hosts.saved import BUILT_IN, HostSettings, HostsFile, check_color, check_name, pin_endpoint
 from runwatch.core.hosts.usage import UsageMonitor
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotAllowed, NotFound
-from runwatch.core.model.hosts import Ambient, EditHost, Endpoint, HostInfo, HostListing, HostState, Usage
+from runwatch.core.model.hosts import (
+    CallerEnvironment,
+    EditHost,
+    Endpoint,
+    HostInfo,
+    HostListing,
+    HostState,
+    Usage,
+)
 from runwatch.core.paths import Paths
 
 IDENTIFY_SECONDS = 3  # that a listing or an edit waits to learn which engine a host is
@@ -34,14 +42,14 @@ class HostRegistry:
         self.environments = RecentEnvironments()
         self._local = LocalHost(paths)
         self._engines: dict[tuple[str, Endpoint], Host] = {}
-        self._ambient = Ambient()
+        self._ambient = CallerEnvironment()
         self.docker_config = DockerConfig()
         self._saving = asyncio.Lock()
         self._watches = HostWatcher(lambda host: self._try_to_identify([host]))
         self._meters = UsageMonitor()
         self._identities = EngineIdentities(paths, self._watches.hosts_changed)
 
-    def offer(self, ambient: Ambient) -> None:
+    def offer(self, ambient: CallerEnvironment) -> None:
         self._ambient = ambient
 
     def at(self, name: str, endpoint: Endpoint) -> Host:
@@ -52,16 +60,16 @@ class HostRegistry:
             self._engines[name, endpoint] = self._make(name, endpoint, lambda: self._ambient)
         return self._engines[name, endpoint]
 
-    async def every(self, ambient: Ambient) -> list[Host]:
+    async def every(self, ambient: CallerEnvironment) -> list[Host]:
         """A built-in one that is absent too."""
         saved = [self.at(name, endpoint) for name, endpoint in sorted(self._saved.read().endpoints.items())]
         return [self._local, await self._callers_docker(ambient), *saved]
 
-    async def visible(self, ambient: Ambient) -> list[Host]:
+    async def visible(self, ambient: CallerEnvironment) -> list[Host]:
         self.offer(ambient)
         return [host for host in await self.every(ambient) if not host.absence()]
 
-    async def get(self, name: str, ambient: Ambient) -> Host:
+    async def get(self, name: str, ambient: CallerEnvironment) -> Host:
         self.offer(ambient)
         if name == "local":
             return self._local
@@ -108,7 +116,7 @@ class HostRegistry:
         self,
         name: str,
         endpoint: Endpoint,
-        ambient: Ambient,
+        ambient: CallerEnvironment,
         announce: Callable[[HostInfo], Awaitable[None]] | None = None,
     ) -> HostInfo:
         """Nothing is saved unless `announce` returns."""
@@ -128,7 +136,7 @@ class HostRegistry:
     async def edit(
         self,
         edit: EditHost,
-        ambient: Ambient,
+        ambient: CallerEnvironment,
         announce: Callable[[HostInfo, HostInfo], Awaitable[None]] | None = None,
     ) -> tuple[HostInfo, HostInfo]:
         """The host as it was, and as it is. Nothing is saved unless `announce`, given the same, returns."""
@@ -186,7 +194,7 @@ class HostRegistry:
         return self.at(name, endpoint)
 
     async def check(
-        self, name: str | None, ambient: Ambient, *, afresh: bool = True
+        self, name: str | None, ambient: CallerEnvironment, *, afresh: bool = True
     ) -> AsyncGenerator[HostInfo]:
         """Yield each host as it answers. `afresh` tries a sign-in again that was refused lately."""
         self.offer(ambient)
@@ -236,7 +244,7 @@ class HostRegistry:
         await self.docker_config.close()
         await asyncio.gather(*(host.close() for host in (self._local, *self._engines.values())))
 
-    async def _callers_docker(self, ambient: Ambient) -> Host:
+    async def _callers_docker(self, ambient: CallerEnvironment) -> Host:
         try:
             return self.at("docker", await self.docker_config.endpoint(ambient))
         except HostFailed as error:
@@ -267,7 +275,7 @@ class HostRegistry:
         if switches := self._saved.read_or_recall().read_only:
             await asyncio.gather(*map(identify, hosts))
 
-    async def _try_out(self, name: str, endpoint: Endpoint, ambient: Ambient) -> HostInfo:
+    async def _try_out(self, name: str, endpoint: Endpoint, ambient: CallerEnvironment) -> HostInfo:
         # An SSH host is kept, so that its key is approved once, and a refusal is not repeated by its login.
         kept = endpoint.url.startswith("ssh://")
         trial = self.at(name, endpoint) if kept else self._make(name, endpoint, lambda: ambient)
@@ -280,7 +288,7 @@ class HostRegistry:
             if not kept:
                 await trial.close()
 
-    def _make(self, name: str, endpoint: Endpoint, ambient: Callable[[], Ambient]) -> Host:
+    def _make(self, name: str, endpoint: Endpoint, ambient: Callable[[], CallerEnvironment]) -> Host:
         return make_host(name, endpoint, ambient, self.environments, self._paths)
 
     def _with_options(self, info: HostInfo, saved: HostSettings) -> HostInfo:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from runwatch.core.hosts.scripts import prelude, without_prelude
 from runwatch.core.model.errors import Conflict, Unsupported
-from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.hosts import CallerEnvironment
 from runwatch.core.model.sandboxes import PullProgress, Sandbox
 
 PRIVATE_FOLDER = "/dev/.runwatch"  # under /dev, it leaves not even a mount point in a snapshot
@@ -24,7 +24,7 @@ class SandboxProvider(ABC):
 
     @abstractmethod
     async def prepare(
-        self, sandbox: Sandbox, ambient: Ambient, on_pull: Callable[[PullProgress], None]
+        self, sandbox: Sandbox, ambient: CallerEnvironment, on_pull: Callable[[PullProgress], None]
     ) -> str | None:
         """Gets what it is made from. Returns the id of an image that was there already. Safe to cancel."""
 

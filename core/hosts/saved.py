@@ -15,7 +15,7 @@ from runwatch.core.hosts.docker.config import certificate_folder
 from runwatch.core.hosts.endpoints import LOCAL, kubeconfig_files, parse_url
 from runwatch.core.hosts.messages import cause, closest_match, one_line
 from runwatch.core.model.errors import Conflict, InvalidInput, InvalidSettings
-from runwatch.core.model.hosts import HOST_COLORS, Ambient, Endpoint
+from runwatch.core.model.hosts import HOST_COLORS, CallerEnvironment, Endpoint
 
 FORMAT = 1
 BUILT_IN = ("local", "docker")
@@ -64,7 +64,7 @@ def check_color(color: str) -> None:
         raise InvalidInput(f"'{one_line(color)}' is not a host's colour; use one of {', '.join(HOST_COLORS)}")
 
 
-def pin_endpoint(endpoint: Endpoint, ambient: Ambient) -> Endpoint:
+def pin_endpoint(endpoint: Endpoint, ambient: CallerEnvironment) -> Endpoint:
     """The endpoint, made to mean the same whoever asks later."""
     scheme = parse_url(endpoint.url).scheme
     if scheme != "ssh" and (endpoint.ssh_config or endpoint.identity):

@@ -41,14 +41,14 @@ class TargetState(StrEnum):
     STOPPED = "stopped"
 
 
-class Ambient(Struct, frozen=True, kw_only=True):
+class CallerEnvironment(Struct, frozen=True, kw_only=True):
     """What the caller's shell says about reaching hosts. The supervisor keeps none of its own."""
 
     env: dict[str, str] = {}  # those of AMBIENT_VARIABLES that are set
     cwd: str = "/"
 
 
-AMBIENT_VARIABLES = (
+CALLER_VARIABLES = (
     "DOCKER_HOST",
     "DOCKER_CONTEXT",
     "DOCKER_CONFIG",

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from runwatch.core.hosts.base import Host
 from runwatch.core.model.errors import RunwatchError, StorageFailed
-from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.hosts import CallerEnvironment
 from runwatch.core.model.sandboxes import PullProgress, Sandbox, SandboxState
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.store import audit, sandboxes
@@ -128,7 +128,10 @@ class LiveSandbox:
     async def bury(self, event: audit.AuditEvent) -> None:
         sandbox = replace(self.sandbox, state=self.internals.fate)
         await self._write(
-            sandbox, replace(self.internals, env={}, proxies={}, ambient=Ambient()), event, durable=True
+            sandbox,
+            replace(self.internals, env={}, proxies={}, ambient=CallerEnvironment()),
+            event,
+            durable=True,
         )
         self.sandbox, self.secrets = sandbox, {}
         self.notify()

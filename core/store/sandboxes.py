@@ -5,7 +5,7 @@ import sqlite3
 import msgspec
 from msgspec import Struct
 
-from runwatch.core.model.hosts import Ambient, Endpoint
+from runwatch.core.model.hosts import CallerEnvironment, Endpoint
 from runwatch.core.model.sandboxes import Sandbox, SandboxState
 from runwatch.core.store.database import require_vacuum
 
@@ -14,7 +14,7 @@ class SandboxInternals(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a later supervisor needs to carry on with a sandbox."""
 
     endpoint: Endpoint
-    ambient: Ambient  # where its creator keeps registry logins
+    ambient: CallerEnvironment  # where its creator keeps registry logins
     env: dict[str, str] = {}
     secret_names: tuple[str, ...] = ()
     own_secrets: tuple[str, ...] = ()  # those that its creator gave, and no grant

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runwatch.core.model.access import AGENT, Credential, Workspace
-from runwatch.core.model.hosts import Ambient, Endpoint
+from runwatch.core.model.hosts import CallerEnvironment, Endpoint
 
 
 class ResolvedWorkspace(Struct, frozen=True, kw_only=True):
@@ -17,7 +17,7 @@ class ResolvedWorkspace(Struct, frozen=True, kw_only=True):
     id: str  # tells its volumes and its network from those of an earlier workspace of that name
     endpoints: dict[str, Endpoint]
     target_hosts: tuple[str, ...]  # those of them that its globs apply to
-    ambient: Ambient  # where the owner keeps registry logins
+    ambient: CallerEnvironment  # where the owner keeps registry logins
     first_seq: int  # in the audit trail; 0 until it is stored
     any_image: bool = False
     network_untried: bool = False  # it had an open one, which it keeps if its host can't enforce `public`

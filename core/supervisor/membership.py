@@ -9,7 +9,7 @@ from runwatch.core.access.registry import built_in_workspace
 from runwatch.core.access.scope import redact_error, redact_reply
 from runwatch.core.model.access import Role
 from runwatch.core.model.errors import NotAllowed, NotFound, RunwatchError
-from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.hosts import CallerEnvironment
 from runwatch.core.model.request import Request
 from runwatch.core.store.workspaces import ResolvedWorkspace
 from runwatch.core.supervisor.services import Services, Session
@@ -18,7 +18,7 @@ from runwatch.core.wire import Claim
 LONGEST = 200
 
 
-async def admit(services: Services, claim: Claim, via: str, ambient: Ambient) -> Caller:
+async def admit(services: Services, claim: Claim, via: str, ambient: CallerEnvironment) -> Caller:
     via = "ssh" if claim.ssh_key is not None else via[:20]
     async with refusals_recorded(services.database, Caller(principal="unknown", via=via).event("sign_in")):
         if claim.agent:

@@ -6,7 +6,7 @@ import pytest
 
 from runwatch.core import wire
 from runwatch.core.model.audit import ListAudit
-from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.hosts import CallerEnvironment
 from tests.cli.driver import only_line
 from tests.lab.lab import free_port
 from tests.waiting import until
@@ -81,7 +81,7 @@ def test_forwarding_to_the_supervisors_socket_fails_though_it_works_for_a_plain_
         with subprocess.Popen(argv, stderr=subprocess.DEVNULL) as tunnel, socket.socket() as connection:
             try:
                 until(lambda: connection.connect_ex(("127.0.0.1", port)) == 0, "the tunnel")
-                connection.sendall(wire.encode(wire.Kind.REQUEST, wire.Hello((), "cli", Ambient())))
+                connection.sendall(wire.encode(wire.Kind.REQUEST, wire.Hello((), "cli", CallerEnvironment())))
                 return connection.recv(100)
             except ConnectionError:
                 return b""

@@ -24,7 +24,7 @@ from runwatch.core.hosts.endpoints import SYSTEM_SOCKET, parse_url
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.model.errors import HostFailed, InvalidInput
-from runwatch.core.model.hosts import Ambient, Endpoint
+from runwatch.core.model.hosts import CallerEnvironment, Endpoint
 
 SDK_SECONDS = 30
 MAX_CACHED_REPLIES = 32
@@ -71,7 +71,7 @@ class DockerConfig:
     def __init__(self) -> None:
         self._remembered: dict[_Request, _CacheEntry] = {}
 
-    async def endpoint(self, ambient: Ambient) -> Endpoint:
+    async def endpoint(self, ambient: CallerEnvironment) -> Endpoint:
         """Return the engine that the caller's `docker` would reach. Raises HostFailed if that is broken."""
         url = ambient.env.get("DOCKER_HOST", "").strip()
         if url and not any(map(ambient.env.get, TLS_VARIABLES)):  # an address, with nothing to look up
@@ -83,7 +83,7 @@ class DockerConfig:
                 return _endpoint(reply.engine, ambient)
         return Endpoint(url=f"unix://{discovery.default_socket(ambient)}")
 
-    async def proxies(self, endpoint: Endpoint, ambient: Ambient) -> dict[str, str]:
+    async def proxies(self, endpoint: Endpoint, ambient: CallerEnvironment) -> dict[str, str]:
         """Return the variables that `docker run` would give a container on an engine."""
         if not _has_file(ambient):
             return {}
@@ -91,7 +91,7 @@ class DockerConfig:
             raise HostFailed(reply.problem or "")
         return reply.proxies.get(_proxies_key(endpoint), reply.proxies.get("default", {}))
 
-    async def warnings(self, ambient: Ambient) -> list[str]:
+    async def warnings(self, ambient: CallerEnvironment) -> list[str]:
         """Return what will keep a login or a proxy from being used. No helper is run for it."""
         if not _has_file(ambient):
             return []
@@ -107,7 +107,7 @@ class DockerConfig:
     async def close(self) -> None:
         await asyncio.gather(*(one.ask.cancel() for one in self._remembered.values()))
 
-    async def _settings(self, ambient: Ambient) -> _Reply:
+    async def _settings(self, ambient: CallerEnvironment) -> _Reply:
         request = _request(ambient, {name: ambient.env.get(name, "") for name in CHOOSING_VARIABLES})
         if request not in self._remembered:
             self._remembered[request] = _CacheEntry(SharedCall(partial(_ask_sdk, request)))
@@ -121,7 +121,7 @@ class DockerConfig:
         return reply
 
 
-async def login_for(image: str, ambient: Ambient) -> dict[str, str]:
+async def login_for(image: str, ambient: CallerEnvironment) -> dict[str, str]:
     """Return the login for an image's registry, as an engine takes it; an empty one where there is none."""
     # A server may have had no caller but its workspaces' people, who bring no variables.
     env = {name: os.environ[name] for name in ("HOME", "PATH") if name in os.environ} | ambient.env
@@ -130,16 +130,16 @@ async def login_for(image: str, ambient: Ambient) -> dict[str, str]:
     return reply.login
 
 
-def certificate_folder(ambient: Ambient) -> Path:
+def certificate_folder(ambient: CallerEnvironment) -> Path:
     return Path(ambient.cwd, ambient.env.get("DOCKER_CERT_PATH") or config_folder(ambient))
 
 
-def config_folder(ambient: Ambient) -> Path:
+def config_folder(ambient: CallerEnvironment) -> Path:
     env = ambient.env
     return Path(ambient.cwd, env.get("DOCKER_CONFIG") or Path(env.get("HOME") or Path.home(), ".docker"))
 
 
-def _has_file(ambient: Ambient) -> bool:
+def _has_file(ambient: CallerEnvironment) -> bool:
     """Return whether there may be a config.json. One in a closed folder is for sdk.py to report."""
     try:
         (config_folder(ambient) / "config.json").stat()
@@ -148,7 +148,7 @@ def _has_file(ambient: Ambient) -> bool:
     return True
 
 
-def _request(ambient: Ambient, env: dict[str, str], image: str | None = None) -> _Request:
+def _request(ambient: CallerEnvironment, env: dict[str, str], image: str | None = None) -> _Request:
     return _Request(str(config_folder(ambient)), str(certificate_folder(ambient)), tuple(env.items()), image)
 
 
@@ -184,7 +184,7 @@ async def _ask_sdk(request: _Request) -> _Reply:
             await reader.wait()
 
 
-def _endpoint(engine: _Engine, ambient: Ambient) -> Endpoint:
+def _endpoint(engine: _Engine, ambient: CallerEnvironment) -> Endpoint:
     """Spell out the short forms that `docker` takes. The SDK's `parse_host` refuses several of them."""
     url = engine.url
     if url.startswith("unix://"):

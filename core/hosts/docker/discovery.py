@@ -11,11 +11,11 @@ from pathlib import Path
 
 from runwatch.core.hosts.endpoints import SYSTEM_SOCKET
 from runwatch.core.hosts.messages import one_line
-from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.hosts import CallerEnvironment
 from runwatch.core.paths import socket_address
 
 
-def default_socket(ambient: Ambient) -> Path:
+def default_socket(ambient: CallerEnvironment) -> Path:
     """Return the socket to use. With none, the one that is missed decides which advice is given."""
     system, path = Path(SYSTEM_SOCKET), ambient.env.get("PATH", os.defpath)
     if on_macos():
@@ -48,7 +48,7 @@ def on_macos() -> bool:
     return sys.platform == "darwin"
 
 
-def _macos_socket(system: Path, ambient: Ambient) -> Path:
+def _macos_socket(system: Path, ambient: CallerEnvironment) -> Path:
     """Return the first socket that answers, or else that of an engine which is installed."""
     candidates = list(_macos_candidates(ambient))
     present = [path for path in (system, *(path for _, path in candidates)) if os.access(path, os.W_OK)]
@@ -70,7 +70,7 @@ def _macos_not_running(path: str) -> str:
     )
 
 
-def _macos_candidates(ambient: Ambient) -> Iterator[tuple[str | None, Path]]:
+def _macos_candidates(ambient: CallerEnvironment) -> Iterator[tuple[str | None, Path]]:
     """Yield each place where a socket may be, after the program that shows its engine to be installed."""
 
     def folder(variable: str, usual: Path) -> Path:

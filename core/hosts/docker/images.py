@@ -17,7 +17,7 @@ from runwatch.core.hosts.docker.containers import InspectedContainer
 from runwatch.core.hosts.docker.http import Response, StreamingBody
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import Conflict, HostFailed, NotFound
-from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.hosts import CallerEnvironment
 from runwatch.core.model.sandboxes import PullProgress
 
 
@@ -75,7 +75,7 @@ async def inspect_image(api: Api, reference: str) -> Image | None:
 
 
 async def pull(
-    api: Api, host: str, reference: str, ambient: Ambient, on_pull: Callable[[PullProgress], None]
+    api: Api, host: str, reference: str, ambient: CallerEnvironment, on_pull: Callable[[PullProgress], None]
 ) -> None:
     on_pull(PullProgress(reference, 0, 0))
     try:

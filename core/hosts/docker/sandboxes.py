@@ -35,7 +35,7 @@ from runwatch.core.hosts.sandboxes import (
 )
 from runwatch.core.hosts.scripts import prelude
 from runwatch.core.model.errors import InvalidInput, NotFound, RunwatchError, Unsupported
-from runwatch.core.model.hosts import Ambient, TargetState
+from runwatch.core.model.hosts import CallerEnvironment, TargetState
 from runwatch.core.model.sandboxes import WORKDIR, PullProgress, Sandbox, Volume
 
 POLL_SECONDS, POLLS = 0.05, 600
@@ -76,7 +76,7 @@ class DockerSandboxes(SandboxProvider):
         self._networks, self._firewalls = Networks(api), firewalls
 
     async def prepare(
-        self, sandbox: Sandbox, ambient: Ambient, on_pull: Callable[[PullProgress], None]
+        self, sandbox: Sandbox, ambient: CallerEnvironment, on_pull: Callable[[PullProgress], None]
     ) -> str | None:
         if image := await inspect_image(self._api, _origin(sandbox)):
             return image.id

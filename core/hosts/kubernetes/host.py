@@ -29,7 +29,7 @@ from runwatch.core.hosts.kubernetes.pods import SAFE_NAME, Pod, PodContainer, Po
 from runwatch.core.hosts.kubernetes.sandboxes import PodSandboxes
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import HostFailed, Unsupported
-from runwatch.core.model.hosts import Ambient, Capability, Endpoint, HostInfo, HostState, Target
+from runwatch.core.model.hosts import CallerEnvironment, Capability, Endpoint, HostInfo, HostState, Target
 
 OLDEST = (1, 30)  # before which an exec's stdin can't be ended over a WebSocket
 
@@ -50,7 +50,11 @@ class KubernetesHost(Host):
     )
 
     def __init__(
-        self, name: str, endpoint: Endpoint, ambient: Callable[[], Ambient], environments: RecentEnvironments
+        self,
+        name: str,
+        endpoint: Endpoint,
+        ambient: Callable[[], CallerEnvironment],
+        environments: RecentEnvironments,
     ) -> None:
         self.name, self.endpoint = name, endpoint
         address = parse_url(endpoint.url)

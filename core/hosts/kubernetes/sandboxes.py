@@ -22,7 +22,7 @@ from runwatch.core.hosts.sandboxes import (
     name_in_use,
 )
 from runwatch.core.model.errors import HostFailed, InvalidInput, NotFound, TooMany, Unsupported
-from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.hosts import CallerEnvironment
 from runwatch.core.model.sandboxes import WORKDIR, PullProgress, Sandbox
 
 CONTAINER = "sandbox"
@@ -108,7 +108,7 @@ class PodSandboxes(SandboxProvider):
         self._api, self._census = api, census
 
     async def prepare(
-        self, sandbox: Sandbox, ambient: Ambient, on_pull: Callable[[PullProgress], None]
+        self, sandbox: Sandbox, ambient: CallerEnvironment, on_pull: Callable[[PullProgress], None]
     ) -> str | None:
         return None  # the node pulls, and which node is not known yet
 

@@ -27,7 +27,7 @@ from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.sandboxes import PRIVATE_FOLDER, SandboxProvider, keeper_command, snapshot_gone
 from runwatch.core.hosts.scripts import script
 from runwatch.core.model.errors import HostFailed, InvalidInput, NotFound
-from runwatch.core.model.hosts import Ambient, TargetState
+from runwatch.core.model.hosts import CallerEnvironment, TargetState
 from runwatch.core.model.sandboxes import SANDBOX_ID, WORKDIR, PullProgress, Sandbox, Volume
 from runwatch.core.paths import Paths
 
@@ -187,7 +187,7 @@ class LocalSandboxes(SandboxProvider):
         )
 
     async def prepare(
-        self, sandbox: Sandbox, ambient: Ambient, on_pull: Callable[[PullProgress], None]
+        self, sandbox: Sandbox, ambient: CallerEnvironment, on_pull: Callable[[PullProgress], None]
     ) -> None:
         if sandbox.snapshot and not (self._snapshots / sandbox.snapshot).is_dir():
             raise snapshot_gone(sandbox)

@@ -9,7 +9,7 @@ from runwatch.core.access.scope import redact_message, redact_reply
 from runwatch.core.model.access import Workspace
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import HostUnreachable, NotAllowed
-from runwatch.core.model.hosts import AddHost, Ambient, EditHost, Endpoint, ListTargets
+from runwatch.core.model.hosts import AddHost, CallerEnvironment, EditHost, Endpoint, ListTargets
 from runwatch.core.model.runs import ListRuns, RunSpec, StartRun
 from runwatch.core.model.sandboxes import ListSandboxes, SandboxList
 from runwatch.core.store.workspaces import ResolvedWorkspace
@@ -22,7 +22,7 @@ BOUND = ResolvedWorkspace(
     id="1",
     endpoints={"prod": Endpoint(url="tcp://10.1.2.3:2376", tls_dir="/etc/keys/prod")},
     target_hosts=("prod",),
-    ambient=Ambient(),
+    ambient=CallerEnvironment(),
     first_seq=1,
 )
 

@@ -4,7 +4,7 @@ import pytest
 
 from runwatch.core.hosts.environment import Environment
 from runwatch.core.hosts.registry import HostRegistry
-from runwatch.core.model.hosts import Ambient
+from runwatch.core.model.hosts import CallerEnvironment
 from runwatch.core.paths import Paths
 from tests import sites
 from tests.core.hosts.helpers import one_loop
@@ -25,7 +25,7 @@ def paths(tmp_path):
 def ambient(tmp_path):
     """A caller with no engine of their own."""
     env = {"HOME": str(tmp_path), "PATH": os.environ["PATH"], "DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
-    return Ambient(env=env, cwd=str(tmp_path))
+    return CallerEnvironment(env=env, cwd=str(tmp_path))
 
 
 @pytest.fixture

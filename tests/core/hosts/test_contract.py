@@ -13,7 +13,7 @@ from runwatch.core.hosts.docker.api import REQUESTS_AT_ONCE
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.hosts.tail import Tail
 from runwatch.core.model.errors import HostUnreachable, Unsupported
-from runwatch.core.model.hosts import Ambient, Capability, Endpoint, HostState, TargetState
+from runwatch.core.model.hosts import CallerEnvironment, Capability, Endpoint, HostState, TargetState
 from runwatch.core.model.output import Stream
 from runwatch.core.paths import Paths
 from tests import signals, sites
@@ -74,7 +74,7 @@ def place(kind, run, lab_of, tmp_path_factory):
     """A host, and the id of a running target on it."""
     folder = tmp_path_factory.mktemp("place")
     registry = HostRegistry(Paths(folder / "config", folder / "state"))
-    registry.offer(Ambient(env={"HOME": str(folder), "PATH": os.environ["PATH"]}))
+    registry.offer(CallerEnvironment(env={"HOME": str(folder), "PATH": os.environ["PATH"]}))
     with ExitStack() as stack:
         stack.callback(lambda: run(registry.close()))
         if lab_of:

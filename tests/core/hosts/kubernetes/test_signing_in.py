@@ -8,7 +8,7 @@ import pytest
 from runwatch.core.hosts.endpoints import parse_url
 from runwatch.core.hosts.kubernetes import credentials
 from runwatch.core.model.errors import HostFailed, InvalidInput, NeedsSignIn
-from runwatch.core.model.hosts import Ambient, Endpoint, HostState
+from runwatch.core.model.hosts import CallerEnvironment, Endpoint, HostState
 from tests.cli.driver import only_line
 from tests.core.hosts.helpers import with_env
 from tests.core.hosts.kubernetes.namespace import documented
@@ -104,7 +104,7 @@ def test_a_plugin_runs_once_with_the_callers_variables_and_again_when_refused(
 
 def test_a_plugin_is_found_before_any_owner_has_called(run, registry, cluster, plugin, ambient, monkeypatch):
     monkeypatch.setenv("PATH", ambient.env["PATH"])
-    registry.offer(Ambient())
+    registry.offer(CallerEnvironment())
     host = registry.at("shop", plugin(giving({"token": cluster.tokens["admin"]})))
     assert run(host.check()).state is HostState.UP
 
