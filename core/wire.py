@@ -16,8 +16,7 @@ from msgspec import Struct
 
 import runwatch
 from runwatch.core.model.errors import InvalidInput, RunwatchError, error_from_code
-from runwatch.core.model.hosts import CallerEnvironment
-from runwatch.core.model.request import Request, reply_type
+from runwatch.core.model.request import CallerEnvironment, Request, reply_type
 
 HEADER = struct.Struct(">IB")
 LARGEST_REQUEST = 16 << 20

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runwatch.core.model.access import OWNER, Approval, Credential, Permission, Role, Workspace
 from runwatch.core.model.errors import NotAllowed, RunwatchError, StorageFailed
-from runwatch.core.model.hosts import CallerEnvironment
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.model.runs import Run
 from runwatch.core.store import audit
 from runwatch.core.store.audit import AuditEvent

@@ -29,7 +29,8 @@ from runwatch.core.model.access import (
     fixed_words,
 )
 from runwatch.core.model.errors import InvalidInput, NotAuthenticated, NotFound, StorageFailed, TooLarge
-from runwatch.core.model.hosts import CallerEnvironment, Endpoint
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.model.settings import Settings
 from runwatch.core.store import audit, workspaces
 from runwatch.core.store.audit import AuditEvent

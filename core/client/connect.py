@@ -13,7 +13,7 @@ import msgspec
 from runwatch.core import wire
 from runwatch.core.client import credentials
 from runwatch.core.model.errors import SupervisorUnavailable
-from runwatch.core.model.hosts import CALLER_VARIABLES, CallerEnvironment
+from runwatch.core.model.request import CALLER_VARIABLES, CallerEnvironment
 from runwatch.core.paths import Paths, socket_address
 
 START_SECONDS = 30

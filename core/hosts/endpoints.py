@@ -8,7 +8,8 @@ from urllib.parse import unquote, urlsplit
 
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.hosts import CallerEnvironment, Endpoint
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.request import CallerEnvironment
 
 FORMS = "unix:///PATH, tcp://HOST:PORT, ssh://[USER@]HOST[:PORT][/SOCKET] or k8s://CONTEXT/NAMESPACE"
 # These reach `ssh` as arguments, and a ProxyCommand as shell words.

@@ -7,7 +7,8 @@ from runwatch.core.hosts.docker.host import DockerHost
 from runwatch.core.hosts.environment import RecentEnvironments
 from runwatch.core.hosts.sandboxes import SandboxProvider
 from runwatch.core.model.errors import HostFailed
-from runwatch.core.model.hosts import CallerEnvironment, Endpoint, HostInfo, HostState, Target
+from runwatch.core.model.hosts import Endpoint, HostInfo, HostState, Target
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.paths import Paths
 
 NO_EXTRA = (

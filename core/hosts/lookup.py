@@ -8,16 +8,8 @@ from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.messages import closest_match, list_names, one_line
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound
-from runwatch.core.model.hosts import (
-    SERVER,
-    CallerEnvironment,
-    HostInfo,
-    HostListing,
-    HostState,
-    Target,
-    TargetState,
-    Usage,
-)
+from runwatch.core.model.hosts import SERVER, HostInfo, HostListing, HostState, Target, TargetState, Usage
+from runwatch.core.model.request import CallerEnvironment
 
 
 class HostScope:

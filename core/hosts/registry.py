@@ -18,15 +18,8 @@ from runwatch.core.hosts.messages import closest_match, one_line
 from runwatch.core.hosts.saved import BUILT_IN, HostSettings, HostsFile, check_color, check_name, pin_endpoint
 from runwatch.core.hosts.usage import UsageMonitor
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotAllowed, NotFound
-from runwatch.core.model.hosts import (
-    CallerEnvironment,
-    EditHost,
-    Endpoint,
-    HostInfo,
-    HostListing,
-    HostState,
-    Usage,
-)
+from runwatch.core.model.hosts import EditHost, Endpoint, HostInfo, HostListing, HostState, Usage
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.paths import Paths
 
 IDENTIFY_SECONDS = 3  # that a listing or an edit waits to learn which engine a host is

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from runwatch.core.hosts.scripts import prelude, without_prelude
 from runwatch.core.model.errors import Conflict, Unsupported
-from runwatch.core.model.hosts import CallerEnvironment
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.model.sandboxes import PullProgress, Sandbox
 
 PRIVATE_FOLDER = "/dev/.runwatch"  # under /dev, it leaves not even a mount point in a snapshot

@@ -15,7 +15,8 @@ from runwatch.core.hosts.docker.config import certificate_folder
 from runwatch.core.hosts.endpoints import LOCAL, kubeconfig_files, parse_url
 from runwatch.core.hosts.messages import cause, closest_match, one_line
 from runwatch.core.model.errors import Conflict, InvalidInput, InvalidSettings
-from runwatch.core.model.hosts import HOST_COLORS, CallerEnvironment, Endpoint
+from runwatch.core.model.hosts import HOST_COLORS, Endpoint
+from runwatch.core.model.request import CallerEnvironment
 
 FORMAT = 1
 BUILT_IN = ("local", "docker")

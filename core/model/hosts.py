@@ -41,44 +41,6 @@ class TargetState(StrEnum):
     STOPPED = "stopped"
 
 
-class CallerEnvironment(Struct, frozen=True, kw_only=True):
-    """What the caller's shell says about reaching hosts. The supervisor keeps none of its own."""
-
-    env: dict[str, str] = {}  # those of AMBIENT_VARIABLES that are set
-    cwd: str = "/"
-
-
-CALLER_VARIABLES = (
-    "DOCKER_HOST",
-    "DOCKER_CONTEXT",
-    "DOCKER_CONFIG",
-    "DOCKER_TLS",
-    "DOCKER_TLS_VERIFY",
-    "DOCKER_CERT_PATH",
-    "DOCKER_API_VERSION",
-    "SSH_AUTH_SOCK",
-    "XDG_RUNTIME_DIR",
-    "KUBECONFIG",
-    # Where an engine on a Mac has its socket.
-    "COLIMA_HOME",
-    "TMPDIR",
-    "XDG_CONFIG_HOME",
-    "XDG_DATA_HOME",
-    # What helpers for registry logins and credential plugins read.
-    "DBUS_SESSION_BUS_ADDRESS",
-    "GNUPGHOME",
-    "PASSWORD_STORE_DIR",
-    "AWS_PROFILE",
-    "AWS_CONFIG_FILE",
-    "AWS_SHARED_CREDENTIALS_FILE",
-    "AZURE_CONFIG_DIR",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-    "CLOUDSDK_CONFIG",
-    "HOME",
-    "PATH",
-)
-
-
 SERVER = "@host"  # names an SSH server itself, as a target of its host
 # The details of a failure to connect that `ssh` may get past on a person's terminal.
 NEEDS_TERMINAL = {"login": "ssh"}

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from runwatch.core.hosts.base import Host
 from runwatch.core.model.errors import RunwatchError, StorageFailed
-from runwatch.core.model.hosts import CallerEnvironment
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.model.sandboxes import PullProgress, Sandbox, SandboxState
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.store import audit, sandboxes

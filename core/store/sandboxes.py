@@ -5,7 +5,8 @@ import sqlite3
 import msgspec
 from msgspec import Struct
 
-from runwatch.core.model.hosts import CallerEnvironment, Endpoint
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.model.sandboxes import Sandbox, SandboxState
 from runwatch.core.store.database import require_vacuum
 

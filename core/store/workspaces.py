@@ -7,7 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runwatch.core.model.access import AGENT, Credential, Workspace
-from runwatch.core.model.hosts import CallerEnvironment, Endpoint
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.request import CallerEnvironment
 
 
 class ResolvedWorkspace(Struct, frozen=True, kw_only=True):

@@ -9,8 +9,7 @@ from runwatch.core.access.registry import built_in_workspace
 from runwatch.core.access.scope import redact_error, redact_reply
 from runwatch.core.model.access import Role
 from runwatch.core.model.errors import NotAllowed, NotFound, RunwatchError
-from runwatch.core.model.hosts import CallerEnvironment
-from runwatch.core.model.request import Request
+from runwatch.core.model.request import CallerEnvironment, Request
 from runwatch.core.store.workspaces import ResolvedWorkspace
 from runwatch.core.supervisor.services import Services, Session
 from runwatch.core.wire import Claim

@@ -6,7 +6,7 @@ import pytest
 
 from runwatch.core import wire
 from runwatch.core.model.audit import ListAudit
-from runwatch.core.model.hosts import CallerEnvironment
+from runwatch.core.model.request import CallerEnvironment
 from tests.cli.driver import only_line
 from tests.lab.lab import free_port
 from tests.waiting import until

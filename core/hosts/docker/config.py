@@ -24,7 +24,8 @@ from runwatch.core.hosts.endpoints import SYSTEM_SOCKET, parse_url
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.model.errors import HostFailed, InvalidInput
-from runwatch.core.model.hosts import CallerEnvironment, Endpoint
+from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.request import CallerEnvironment
 
 SDK_SECONDS = 30
 MAX_CACHED_REPLIES = 32

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from runwatch.core.hosts.endpoints import SYSTEM_SOCKET
 from runwatch.core.hosts.messages import one_line
-from runwatch.core.model.hosts import CallerEnvironment
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.paths import socket_address
 
 

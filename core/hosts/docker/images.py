@@ -17,7 +17,7 @@ from runwatch.core.hosts.docker.containers import InspectedContainer
 from runwatch.core.hosts.docker.http import Response, StreamingBody
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import Conflict, HostFailed, NotFound
-from runwatch.core.model.hosts import CallerEnvironment
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.model.sandboxes import PullProgress
 
 

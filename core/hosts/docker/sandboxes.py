@@ -35,7 +35,8 @@ from runwatch.core.hosts.sandboxes import (
 )
 from runwatch.core.hosts.scripts import prelude
 from runwatch.core.model.errors import InvalidInput, NotFound, RunwatchError, Unsupported
-from runwatch.core.model.hosts import CallerEnvironment, TargetState
+from runwatch.core.model.hosts import TargetState
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.model.sandboxes import WORKDIR, PullProgress, Sandbox, Volume
 
 POLL_SECONDS, POLLS = 0.05, 600

@@ -21,7 +21,7 @@ from runwatch.core.hosts.environment import RecentEnvironments
 from runwatch.core.hosts.messages import cause, closest_match, list_names, one_line
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.model.errors import HostFailed, NeedsSignIn
-from runwatch.core.model.hosts import CallerEnvironment
+from runwatch.core.model.request import CallerEnvironment
 
 PLUGIN_SECONDS = 30
 REFUSED_SECONDS = 60  # before a plugin is run again unasked, as some open a browser

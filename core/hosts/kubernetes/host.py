@@ -29,7 +29,8 @@ from runwatch.core.hosts.kubernetes.pods import SAFE_NAME, Pod, PodContainer, Po
 from runwatch.core.hosts.kubernetes.sandboxes import PodSandboxes
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import HostFailed, Unsupported
-from runwatch.core.model.hosts import CallerEnvironment, Capability, Endpoint, HostInfo, HostState, Target
+from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, HostState, Target
+from runwatch.core.model.request import CallerEnvironment
 
 OLDEST = (1, 30)  # before which an exec's stdin can't be ended over a WebSocket
 

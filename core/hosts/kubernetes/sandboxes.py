@@ -22,7 +22,7 @@ from runwatch.core.hosts.sandboxes import (
     name_in_use,
 )
 from runwatch.core.model.errors import HostFailed, InvalidInput, NotFound, TooMany, Unsupported
-from runwatch.core.model.hosts import CallerEnvironment
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.model.sandboxes import WORKDIR, PullProgress, Sandbox
 
 CONTAINER = "sandbox"

@@ -27,7 +27,8 @@ from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.hosts.sandboxes import PRIVATE_FOLDER, SandboxProvider, keeper_command, snapshot_gone
 from runwatch.core.hosts.scripts import script
 from runwatch.core.model.errors import HostFailed, InvalidInput, NotFound
-from runwatch.core.model.hosts import CallerEnvironment, TargetState
+from runwatch.core.model.hosts import TargetState
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.model.sandboxes import SANDBOX_ID, WORKDIR, PullProgress, Sandbox, Volume
 from runwatch.core.paths import Paths
 

@@ -9,7 +9,8 @@ from runwatch.core.access.scope import redact_message, redact_reply
 from runwatch.core.model.access import Workspace
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import HostUnreachable, NotAllowed
-from runwatch.core.model.hosts import AddHost, CallerEnvironment, EditHost, Endpoint, ListTargets
+from runwatch.core.model.hosts import AddHost, EditHost, Endpoint, ListTargets
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.model.runs import ListRuns, RunSpec, StartRun
 from runwatch.core.model.sandboxes import ListSandboxes, SandboxList
 from runwatch.core.store.workspaces import ResolvedWorkspace

@@ -4,7 +4,7 @@ import pytest
 
 from runwatch.core.hosts.environment import Environment
 from runwatch.core.hosts.registry import HostRegistry
-from runwatch.core.model.hosts import CallerEnvironment
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.paths import Paths
 from tests import sites
 from tests.core.hosts.helpers import one_loop

@@ -13,8 +13,9 @@ from runwatch.core.hosts.docker.api import REQUESTS_AT_ONCE
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.hosts.tail import Tail
 from runwatch.core.model.errors import HostUnreachable, Unsupported
-from runwatch.core.model.hosts import CallerEnvironment, Capability, Endpoint, HostState, TargetState
+from runwatch.core.model.hosts import Capability, Endpoint, HostState, TargetState
 from runwatch.core.model.output import Stream
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.paths import Paths
 from tests import signals, sites
 from tests.core.hosts.helpers import collect, eventually, execute, finish, one_loop, over_ssh, over_tls, shell

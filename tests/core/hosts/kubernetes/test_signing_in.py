@@ -8,7 +8,8 @@ import pytest
 from runwatch.core.hosts.endpoints import parse_url
 from runwatch.core.hosts.kubernetes import credentials
 from runwatch.core.model.errors import HostFailed, InvalidInput, NeedsSignIn
-from runwatch.core.model.hosts import CallerEnvironment, Endpoint, HostState
+from runwatch.core.model.hosts import Endpoint, HostState
+from runwatch.core.model.request import CallerEnvironment
 from tests.cli.driver import only_line
 from tests.core.hosts.helpers import with_env
 from tests.core.hosts.kubernetes.namespace import documented
