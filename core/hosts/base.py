@@ -350,7 +350,7 @@ class Host(ABC):
     async def inspect(self, target_id: str) -> Inspection | None:
         """None if the target no longer exists."""
 
-    def fate(self, target_id: str) -> str | None:
+    def end_reason(self, target_id: str) -> str | None:
         """What has ended the target for good, as "its pod was evicted", if an inspection has shown that."""
         return None
 

@@ -23,12 +23,12 @@ class RecentEnvironments:
         self.latest = Environment(dict(os.environ))
         self._latest_with_agent: Environment | None = None
 
-    def offer(self, environment: Environment) -> None:
+    def add(self, environment: Environment) -> None:
         self.latest = environment
         if environment.variables.get(AGENT_VARIABLE):
             self._latest_with_agent = environment
 
-    def to_try(self, proven: Environment | None) -> list[Environment]:
+    def candidates(self, proven: Environment | None) -> list[Environment]:
         """Return those worth a try, after the one that worked last. So cron's takes nothing away."""
         found = [one for one in (proven, self.latest, self._latest_with_agent) if one]
         return [one for place, one in enumerate(found) if one not in found[:place]]

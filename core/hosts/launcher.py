@@ -29,7 +29,7 @@ class ShellLauncher:
         self._heard = {Stream.STDOUT: b"", Stream.STDERR: b""}
         self._own: dict[str, str] = {}
 
-    async def greet(self, process: Process) -> None:
+    async def handshake(self, process: Process) -> None:
         """Waits until the shell has shown its process id and the target's environment."""
         await self._hear(process, Stream.STDOUT, "<")
         text = (await self._hear(process, Stream.STDOUT, ">")).decode(errors="surrogateescape")
@@ -39,7 +39,7 @@ class ShellLauncher:
         entries = (text.replace("\r\n", "\n") if self._terminal else text).split("\0")
         self._own = {name: value for name, equals, value in (one.partition("=") for one in entries) if equals}
 
-    async def open(
+    async def launch(
         self,
         process: Process,
         argv: Sequence[str],

@@ -42,14 +42,14 @@ class HostScope:
 
     def watch(self) -> AsyncGenerator[HostListing]:
         # Only now: a watcher must not bring back an agent that a later caller replaced.
-        self._registry.offer(self._ambient)
+        self._registry.use_environment(self._ambient)
         return self._registry.watch(self._every)
 
     def usage(self, targets: tuple[str, ...]) -> AsyncGenerator[dict[str, Usage]]:
         return self._registry.usage(targets, self._every)
 
     async def _every(self) -> list[Host]:
-        return await self._registry.every(self._ambient)
+        return await self._registry.all_hosts(self._ambient)
 
     def _narrowed(self, listing: HostListing) -> HostListing:
         return listing

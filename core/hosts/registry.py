@@ -42,7 +42,7 @@ class HostRegistry:
         self._meters = UsageMonitor()
         self._identities = EngineIdentities(paths, self._watches.hosts_changed)
 
-    def offer(self, ambient: CallerEnvironment) -> None:
+    def use_environment(self, ambient: CallerEnvironment) -> None:
         self._ambient = ambient
 
     def at(self, name: str, endpoint: Endpoint) -> Host:
@@ -53,17 +53,17 @@ class HostRegistry:
             self._engines[name, endpoint] = self._make(name, endpoint, lambda: self._ambient)
         return self._engines[name, endpoint]
 
-    async def every(self, ambient: CallerEnvironment) -> list[Host]:
+    async def all_hosts(self, ambient: CallerEnvironment) -> list[Host]:
         """A built-in one that is absent too."""
         saved = [self.at(name, endpoint) for name, endpoint in sorted(self._saved.read().endpoints.items())]
         return [self._local, await self._callers_docker(ambient), *saved]
 
     async def visible(self, ambient: CallerEnvironment) -> list[Host]:
-        self.offer(ambient)
-        return [host for host in await self.every(ambient) if not host.absence()]
+        self.use_environment(ambient)
+        return [host for host in await self.all_hosts(ambient) if not host.absence()]
 
     async def get(self, name: str, ambient: CallerEnvironment) -> Host:
-        self.offer(ambient)
+        self.use_environment(ambient)
         if name == "local":
             return self._local
         if name == "docker":
@@ -113,7 +113,7 @@ class HostRegistry:
         announce: Callable[[HostInfo], Awaitable[None]] | None = None,
     ) -> HostInfo:
         """Nothing is saved unless `announce` returns."""
-        self.offer(ambient)
+        self.use_environment(ambient)
         check_name(name)
         endpoint = pin_endpoint(endpoint, ambient)
         _require_unused(name, self._saved.read())
@@ -174,7 +174,7 @@ class HostRegistry:
                 await announce(before, after)
         if edit.read_only:  # only now, so that the switch never waits for a host
             await self._identities.refresh(self.at(name, endpoint), IDENTIFY_SECONDS)
-            await self.identify_new(await self.every(ambient))
+            await self.identify_new(await self.all_hosts(ambient))
         return before, after
 
     async def remove(self, name: str) -> Host:
@@ -190,8 +190,8 @@ class HostRegistry:
         self, name: str | None, ambient: CallerEnvironment, *, afresh: bool = True
     ) -> AsyncGenerator[HostInfo]:
         """Yield each host as it answers. `afresh` tries a sign-in again that was refused lately."""
-        self.offer(ambient)
-        hosts = await self.every(ambient) if name is None else [await self.get(name, ambient)]
+        self.use_environment(ambient)
+        hosts = await self.all_hosts(ambient) if name is None else [await self.get(name, ambient)]
         for host in hosts if afresh else ():
             host.forget_refusals()
 

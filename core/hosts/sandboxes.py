@@ -42,16 +42,16 @@ class SandboxProvider(ABC):
         """Starts one that was stopped, with its files, and returns once it runs."""
 
     @abstractmethod
-    async def recall(self, target_id: str) -> Sandbox | None:
+    async def read_record(self, target_id: str) -> Sandbox | None:
         """Returns the record that it was created with, perhaps elsewhere, and any later deadline."""
 
-    async def try_public_network(self) -> None:  # noqa: B027
+    async def check_public_network(self) -> None:  # noqa: B027
         """Raises Unsupported if a host with Capability.PUBLIC_NETWORK turns out unable to enforce one."""
 
     async def update_firewall(self, sandbox: Sandbox) -> None:  # noqa: B027
         """Make a running sandbox's public network refuse the addresses that the server has gained."""
 
-    async def note_extension(self, sandbox: Sandbox, target_id: str) -> None:  # noqa: B027
+    async def store_deadline(self, sandbox: Sandbox, target_id: str) -> None:  # noqa: B027
         """Keeps its new deadline on the host, where `recall` finds that from any machine after a stop."""
 
     @abstractmethod

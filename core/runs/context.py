@@ -73,7 +73,9 @@ class RunContext:
         return await self.host.inspect(self.live.target_id)
 
     def target_changed(self, inspection: Inspection | None) -> endings.Ending | None:
-        return endings.target_changed(inspection, self.live.placement, self.host.fate(self.live.target_id))
+        return endings.target_changed(
+            inspection, self.live.placement, self.host.end_reason(self.live.target_id)
+        )
 
     async def hear(self, read: Callable[[], Awaitable[Result]], *, answers_pings: bool) -> Result:
         """Waits for `read`, and meanwhile tells a quiet command from a silent link or a frozen target."""

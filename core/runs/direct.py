@@ -64,7 +64,7 @@ class DirectRun:
         try:
             try:
                 async with asyncio.timeout(REPLY_SECONDS):
-                    await gate.greet(process)
+                    await gate.handshake(process)
             except (ShellEnded, TimeoutError) as error:
                 await process.confirm_started()
                 raise LinkBroken(
@@ -80,7 +80,7 @@ class DirectRun:
         if refused := await commit(Mode.DIRECT_SHELL, _lacking(spec, can_stop=True, marked=gate.can_mark)):
             return refused
         try:
-            early = await gate.open(
+            early = await gate.launch(
                 process,
                 argv_for(spec),
                 spec.workdir,

@@ -335,7 +335,7 @@ async def look(kept: LiveSandbox) -> None:
         return
     if stopped and _until(kept.sandbox.expires_at) <= 0:
         await kept.doom(SandboxState.EXPIRED, TIME_UP)
-    elif stopped and (fate := kept.host.fate(kept.internals.target_id)):
+    elif stopped and (fate := kept.host.end_reason(kept.internals.target_id)):
         await kept.doom(SandboxState.REMOVED, fate)
     elif not inspection:
         await kept.doom(SandboxState.REMOVED, "it was removed from elsewhere")
@@ -405,7 +405,7 @@ async def _judge(kept: LiveSandbox, pool: RunnerPool, occupancy: RunIndex, rescu
 
 async def _recall_extension(kept: LiveSandbox) -> None:
     """Another machine may have extended it, which a first process forgets when it stops."""
-    recalled = await kept.host.sandboxes.recall(kept.internals.target_id or "")
+    recalled = await kept.host.sandboxes.read_record(kept.internals.target_id or "")
     if recalled and recalled.expires_at > kept.sandbox.expires_at:
         await kept.adopt_times(replace(kept.sandbox, expires_at=recalled.expires_at))
 

@@ -98,7 +98,7 @@ async def find_sandbox(manager: SandboxManager, caller: Caller, text: str) -> Fo
 
 async def recalled(host: Host, target: Target) -> Sandbox | None:
     """Another machine's sandbox, under this machine's name for its host."""
-    if not (target.sandbox and (sandbox := await host.sandboxes.recall(target.id))):
+    if not (target.sandbox and (sandbox := await host.sandboxes.read_record(target.id))):
         return None
     state = state_of(target.state)
     return replace(sandbox, id=target.sandbox, host=host.name, target=target.target, state=state)

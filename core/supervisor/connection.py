@@ -70,12 +70,12 @@ class Connection:
         variables = {os.fsdecode(name): os.fsdecode(value) for name, value in hello.environment.items()}
         environment = Environment(variables, hello.ambient.cwd)
         if variables and (not hello.claim or hello.claim.agent):
-            services.hosts.environments.offer(environment)
+            services.hosts.environments.add(environment)
         if hello.claim:
             caller = await membership.admit(services, hello.claim, hello.via, hello.ambient)
         else:
             caller = Caller(via=hello.via, ambient=hello.ambient)
-            services.hosts.offer(hello.ambient)
+            services.hosts.use_environment(hello.ambient)
         fragile = any(
             Guarantee.RECOVERY in one.live.missing_guarantees for one in services.runs.active.values()
         )

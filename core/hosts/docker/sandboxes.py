@@ -111,10 +111,10 @@ class DockerSandboxes(SandboxProvider):
     async def update_firewall(self, sandbox: Sandbox) -> None:
         await self._firewalls.update(sandbox, lambda: self._networks.subnets(sandbox.network_name))
 
-    async def try_public_network(self) -> None:
+    async def check_public_network(self) -> None:
         await self._firewalls.try_out()
 
-    async def recall(self, target_id: str) -> Sandbox | None:
+    async def read_record(self, target_id: str) -> Sandbox | None:
         container = await self._inspect(target_id)
         if not container or not container.target(self._host).sandbox:
             return None
@@ -124,7 +124,7 @@ class DockerSandboxes(SandboxProvider):
         times = (datetime.fromtimestamp(milliseconds / 1000, UTC) for milliseconds in extended)
         return replace(sandbox, expires_at=max([sandbox.expires_at, *times]))
 
-    async def note_extension(self, sandbox: Sandbox, target_id: str) -> None:
+    async def store_deadline(self, sandbox: Sandbox, target_id: str) -> None:
         """A container's labels can't change, so the deadline is in the name of an empty volume."""
         name = f"{EXTENSION}{sandbox.id}.{round(sandbox.expires_at.timestamp() * 1000)}"
         earlier = await self._extensions(sandbox)

@@ -257,8 +257,8 @@ class ExecStarter:
             if terminal:
                 await process.resize(*terminal)
             await self._require_running()  # only now is it sure that no later pod has taken the name
-            await gate.greet(process)
-            process.unread.extendleft(await gate.open(process, argv, workdir, env))
+            await gate.handshake(process)
+            process.unread.extendleft(await gate.launch(process, argv, workdir, env))
             process.pid = gate.pid
         except ShellEnded as ended:
             failure = _why_ended(process, shell, str(ended))
@@ -293,7 +293,7 @@ class ExecStarter:
         identity = self._identity
         pod = await self._census.identified(identity)
         if not pod or pod.state(identity.container) is not TargetState.RUNNING:
-            fate = self._census.fate(identity.uid)
+            fate = self._census.end_reason(identity.uid)
             what = fate or (
                 f"its container is not running ({pod.status_text(identity.container)})" if pod else ""
             )

@@ -121,9 +121,9 @@ class KubernetesHost(Host):
         pod = await self._census.identified(identity) if identity else None
         return pod.inspection(identity.container) if identity and pod else None
 
-    def fate(self, target_id: str) -> str | None:
+    def end_reason(self, target_id: str) -> str | None:
         identity = PodContainer.parse(target_id)
-        return self._census.fate(identity.uid) if identity else None
+        return self._census.end_reason(identity.uid) if identity else None
 
     async def output(
         self, target_id: str, *, lines: int | None, since_ns: int | None = None, follow: bool = False

@@ -220,7 +220,7 @@ class Pod(_Part, frozen=True):
             out_of_memory=ended is not None and ended.reason == "OOMKilled",
         )
 
-    def fate(self) -> str | None:
+    def end_reason(self) -> str | None:
         """What has ended it, or is ending it."""
         status = self.status
         if status.reason == "DeadlineExceeded":
@@ -270,7 +270,7 @@ class PodWatcher:
         self._api = api
         self._fates: dict[str, str] = {}
 
-    def fate(self, uid: str) -> str | None:
+    def end_reason(self, uid: str) -> str | None:
         return self._fates.get(uid)
 
     async def named(self, name: str) -> Pod | None:
@@ -281,7 +281,7 @@ class PodWatcher:
         pod = await self.named(identity.pod)
         if pod and pod.metadata.uid == identity.uid:
             return pod if identity.container in pod.images else None
-        self._remember(identity.uid, self.fate(identity.uid) or "its pod was deleted")
+        self._remember(identity.uid, self.end_reason(identity.uid) or "its pod was deleted")
         return None
 
     async def all(self) -> tuple[dict[str, Pod], str]:
@@ -335,7 +335,7 @@ class PodWatcher:
                     yield [(event.type, api.decode(event.object, Pod)) for event in events]
 
     def _noted(self, pod: Pod) -> Pod:
-        if fate := pod.fate():
+        if fate := pod.end_reason():
             self._remember(pod.metadata.uid, fate)
         return pod
 

@@ -130,7 +130,7 @@ class PodSandboxes(SandboxProvider):
 
     async def await_start(self, sandbox: Sandbox, target_id: str, on_wait: Callable[[str], None]) -> None:
         identity, began, pause = PodContainer(*target_id.split(":")), time.monotonic(), FIRST_PAUSE
-        while (pod := await self._census.identified(identity)) and not pod.fate():
+        while (pod := await self._census.identified(identity)) and not pod.end_reason():
             status = pod.container(CONTAINER)
             if status.state.running or status.state.terminated or status.last.terminated:
                 return  # its first command will tell if it has stopped, and why
@@ -145,12 +145,12 @@ class PodSandboxes(SandboxProvider):
             await asyncio.sleep(pause)
             pause = min(pause * 1.1, LONGEST_PAUSE)
         if not pod or not pod.container(CONTAINER).state.terminated:  # else its first command will tell why
-            raise HostFailed(f"{self._census.fate(identity.uid)} before it started; try again")
+            raise HostFailed(f"{self._census.end_reason(identity.uid)} before it started; try again")
 
     async def start(self, sandbox: Sandbox, target_id: str) -> None:
         """Its node restarts it, so this only waits."""
         identity, deadline = PodContainer(*target_id.split(":")), time.monotonic() + RESTART_SECONDS
-        while (pod := await self._census.identified(identity)) and not pod.fate():
+        while (pod := await self._census.identified(identity)) and not pod.end_reason():
             if pod.container(CONTAINER).state.running:
                 return
             if time.monotonic() > deadline:
@@ -158,9 +158,9 @@ class PodSandboxes(SandboxProvider):
                     f"its node has not restarted it yet ({pod.status_text(CONTAINER)}); try again"
                 )
             await asyncio.sleep(LONGEST_PAUSE / 2)
-        raise HostFailed(f"{self._census.fate(identity.uid)}; create another sandbox")
+        raise HostFailed(f"{self._census.end_reason(identity.uid)}; create another sandbox")
 
-    async def recall(self, target_id: str) -> Sandbox | None:
+    async def read_record(self, target_id: str) -> Sandbox | None:
         identity = PodContainer.parse(target_id)
         if not identity or not (pod := await self._census.identified(identity)) or not pod.sandbox:
             return None

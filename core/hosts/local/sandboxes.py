@@ -238,7 +238,7 @@ class LocalSandboxes(SandboxProvider):
                 raise _failure(error, room.folder) from None
             self._on_change()
 
-    async def recall(self, target_id: str) -> Sandbox | None:
+    async def read_record(self, target_id: str) -> Sandbox | None:
         return room.sandbox if (room := self.stored(target_id)) else None
 
     async def remove(self, sandbox: Sandbox, *, unused: bool = False) -> None:

@@ -183,8 +183,8 @@ class ServerHost(Host):
             async with asyncio.timeout(START_SECONDS):
                 # The login shell may be of another kind, so the words go to `sh` on its stdin.
                 await process.write(f"exec {shlex.join(gate.command)}\n".encode())
-                await gate.greet(process)
-                process.put_back(await gate.open(process, argv, workdir, env or {}, stdin=stdin))
+                await gate.handshake(process)
+                process.put_back(await gate.launch(process, argv, workdir, env or {}, stdin=stdin))
         except BaseException as error:
             process.close()
             if isinstance(error, ShellEnded):

@@ -134,7 +134,7 @@ class ConnectionPool:
         """End every connection but a master of the user's own, and say whether there was one."""
         connected = any([await connection.is_open() for connection in list(self._connections)])
         await self.close()
-        for environment in self._environments.to_try(self._proven):
+        for environment in self._environments.candidates(self._proven):
             with suppress(HostFailed):
                 server = await read_config(self._endpoint, environment)
                 for master in await Masters(self._host, server, self._state_dir).ours():
@@ -178,7 +178,7 @@ class ConnectionPool:
 
     async def _connect(self) -> Connection:
         failures: list[HostFailed] = []
-        for environment in self._environments.to_try(self._proven):
+        for environment in self._environments.candidates(self._proven):
             try:
                 connection = await self._connect_in(environment)
             except HostFailed as error:

@@ -228,7 +228,7 @@ async def _settle_network(services: Services, resolved: ResolvedWorkspace, host:
     public_only, detail = True, "its network is public"
     try:
         require_enforced(Network.PUBLIC, host, services.hosts, resolved.workspace)
-        await host.sandboxes.try_public_network()
+        await host.sandboxes.check_public_network()
     except Unsupported as error:
         public_only, detail = False, f"its network stays open: {error.message.partition(';')[0]}"
     async with services.access.changing:
@@ -398,7 +398,7 @@ async def _read_deadline(session: Session, found: FoundSandbox, more_ms: int = 0
     if kept:
         await kept.adopt_times(sandbox)
     if more_ms:
-        await found.host.sandboxes.note_extension(sandbox, target_id)
+        await found.host.sandboxes.store_deadline(sandbox, target_id)
     return sandbox
 
 

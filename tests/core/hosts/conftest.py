@@ -31,8 +31,8 @@ def ambient(tmp_path):
 @pytest.fixture
 def registry(run, paths, ambient):
     registry = HostRegistry(paths)
-    registry.offer(ambient)
-    registry.environments.offer(Environment(ambient.env, ambient.cwd))
+    registry.use_environment(ambient)
+    registry.environments.add(Environment(ambient.env, ambient.cwd))
     yield registry
     run(registry.close())
 

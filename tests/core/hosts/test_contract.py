@@ -75,7 +75,7 @@ def place(kind, run, lab_of, tmp_path_factory):
     """A host, and the id of a running target on it."""
     folder = tmp_path_factory.mktemp("place")
     registry = HostRegistry(Paths(folder / "config", folder / "state"))
-    registry.offer(CallerEnvironment(env={"HOME": str(folder), "PATH": os.environ["PATH"]}))
+    registry.use_environment(CallerEnvironment(env={"HOME": str(folder), "PATH": os.environ["PATH"]}))
     with ExitStack() as stack:
         stack.callback(lambda: run(registry.close()))
         if lab_of:

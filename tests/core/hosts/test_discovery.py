@@ -30,7 +30,7 @@ def test_it_follows_the_callers_shell_from_one_request_to_the_next(
     ssh.write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {remote.ssh_config} "$@"\n')
     ssh.chmod(0o755)
     shell = with_env(ambient, DOCKER_HOST=None, PATH=f"{ssh.parent}:{os.environ['PATH']}")
-    registry.environments.offer(Environment(shell.env, shell.cwd))
+    registry.environments.add(Environment(shell.env, shell.cwd))
     files = ",".join(f"{name}={remote.tls_dir}/{name}.pem" for name in ("ca", "cert", "key"))
     contexts = {"near": engine.docker_host, "tls": f"{remote.tls_url},{files}", "ssh": remote.ssh_url}
     for name, host in contexts.items():

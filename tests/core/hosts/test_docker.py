@@ -166,14 +166,14 @@ def test_finding_a_container_is_one_request_on_a_link_that_is_kept(through, engi
 def test_a_silent_tcp_link_fails_its_processes_and_everyone_in_the_queue(
     through, engine, container, monkeypatch
 ):
-    monkeypatch.setattr(api, "PULSE_SECONDS", 0.05)
+    monkeypatch.setattr(api, "HEARTBEAT_SECONDS", 0.05)
     relay = Relay(engine)
 
     async def scenario(host):
         process = await host.spawn(container, ["cat"])
         relay.flowing.clear()
         with monkeypatch.context() as hurried:
-            hurried.setattr(api, "PULSE_ANSWER_SECONDS", 0.2)
+            hurried.setattr(api, "HEARTBEAT_ANSWER_SECONDS", 0.2)
             hurried.setattr(api, "ANSWER_SECONDS", 0.2)
             with pytest.raises(HostUnreachable, match="no answer"):
                 await process.read()

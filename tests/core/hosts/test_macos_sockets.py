@@ -17,7 +17,7 @@ PODMAN = "T/podman/podman-machine-default-api.sock"
 
 @pytest.fixture
 def mac(ambient, tmp_path, monkeypatch):
-    monkeypatch.setattr(discovery, "is_this_machine", lambda: True)
+    monkeypatch.setattr(discovery, "on_macos", lambda: True)
     monkeypatch.setattr(discovery, "SYSTEM_SOCKET", str(tmp_path / "system.sock"))
     (tmp_path / "bin").mkdir()
     return with_env(ambient, DOCKER_HOST=None, PATH=tmp_path / "bin", TMPDIR=f"{tmp_path}/T/")

@@ -66,7 +66,7 @@ def caller(registry, ambient):
         environment = Environment(
             ambient.env | {name: str(value) for name, value in variables.items()}, ambient.cwd
         )
-        registry.environments.offer(environment)
+        registry.environments.add(environment)
         return environment.variables
 
     return call
@@ -90,7 +90,7 @@ def check(run, registry, tmp_path):
     """Contact an endpoint afresh, and make sure that `ssh` fares the same, unless `judged` is false."""
 
     def check(endpoint, *, judged=True):
-        host, variables = registry.at("box", endpoint), registry.environments.to_try(None)[0].variables
+        host, variables = registry.at("box", endpoint), registry.environments.candidates(None)[0].variables
         identity = ["-i", endpoint.identity] if endpoint.identity else []
         argv = ["ssh", "-F", endpoint.ssh_config, "-oBatchMode=yes", *identity, endpoint.url, "true"]
 
@@ -502,7 +502,7 @@ def test_a_break_fails_every_process_and_the_next_request_reconnects(
     run, registry, remote, container, monkeypatch, fault, options, route
 ):
     monkeypatch.setattr(asyncssh_connection, "KEEPALIVE_SECONDS", 0.4)
-    monkeypatch.setattr(api, "PULSE_ANSWER_SECONDS", 2)
+    monkeypatch.setattr(api, "HEARTBEAT_ANSWER_SECONDS", 2)
     words = "gave no answer" if (route, fault) == (OPENSSH, "stall") else "the link to 'box' broke"
     host = registry.at("box", over_ssh(remote, *options, route=route))
 

@@ -148,7 +148,7 @@ def test_a_refused_sign_in_is_repeated_only_when_there_is_a_reason_to(
     assert run(collect(registry.check("box", ambient)))[0].state is HostState.NEEDS_SIGN_IN
     assert dials_after_trying() == 2
     assert run(collect(registry.check("box", ambient, afresh=False)))[0].state is HostState.NEEDS_SIGN_IN
-    registry.environments.offer(Environment(ambient.env | {"SSH_AUTH_SOCK": f"{tmp_path}/no-keys"}))
+    registry.environments.add(Environment(ambient.env | {"SSH_AUTH_SOCK": f"{tmp_path}/no-keys"}))
     assert dials_after_trying() == 2
     with monkeypatch.context() as later:
         later.setattr(connection, "FIRST_PAUSE", 0)

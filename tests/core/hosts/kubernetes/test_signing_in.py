@@ -105,7 +105,7 @@ def test_a_plugin_runs_once_with_the_callers_variables_and_again_when_refused(
 
 def test_a_plugin_is_found_before_any_owner_has_called(run, registry, cluster, plugin, ambient, monkeypatch):
     monkeypatch.setenv("PATH", ambient.env["PATH"])
-    registry.offer(CallerEnvironment())
+    registry.use_environment(CallerEnvironment())
     host = registry.at("shop", plugin(giving({"token": cluster.tokens["admin"]})))
     assert run(host.check()).state is HostState.UP
 
