@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import docker
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.runs import Run, RunSpec, Status
 from runwatch.core.store import runs
@@ -32,7 +32,7 @@ def add_containers(lab: Lab, prefix: str, count: int, *, running: bool) -> list[
     return names
 
 
-def add_history(client: Client, count: int) -> None:
+def add_history(client: SupervisorClient, count: int) -> None:
     """Straight into the database, with the supervisor stopped."""
 
     def insert(connection: sqlite3.Connection) -> None:

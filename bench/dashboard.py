@@ -10,7 +10,7 @@ from bench.crowds import add_containers, add_history
 from bench.measuring import RUNWATCH, cpu_seconds, medians
 from bench.rows import Row
 from bench.terminal import Terminal
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.hosts import ListTargets
 from runwatch.core.model.runs import CancelRun, RunSpec, StartRun, WaitRun
 from tests.lab.lab import Lab
@@ -49,19 +49,19 @@ def idle(work: str) -> Row:
         return Row(work, (cpu_seconds(terminal.process.pid) - before) / IDLE_SECONDS * 100, "%", limit=2)
 
 
-def enlarge(client: Client, lab: Lab) -> None:
+def enlarge(client: SupervisorClient, lab: Lab) -> None:
     add_history(client, HISTORY)
     add_containers(lab, "web", TARGETS, running=False)
     if sum(len(listing.targets) for listing in client.stream(ListTargets("docker"))) != TARGETS:
         raise RuntimeError("the targets are not all listed")
 
 
-def start(client: Client, text: str) -> str:
+def start(client: SupervisorClient, text: str) -> str:
     return client.call(StartRun(RunSpec(target="local/scratch", command=("sh", "-c", text)))).id
 
 
 def measure() -> Iterator[Row]:
-    with Lab() as lab, tempfile.TemporaryDirectory() as folder, Client(folder) as client:
+    with Lab() as lab, tempfile.TemporaryDirectory() as folder, SupervisorClient(folder) as client:
         os.environ.pop("DOCKER_CONTEXT", None)
         os.environ.update(RUNWATCH_HOME=folder, DOCKER_HOST=lab.docker_host)
         try:

@@ -13,7 +13,7 @@ from pathlib import Path
 from bench.measuring import RUNWATCH, medians, megabytes
 from bench.rows import Row
 from bench.terminal import Terminal
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.logs import Query, SaveLog, SearchLog
 from runwatch.core.model.runs import CancelRun, GetRun, RunSpec, StartRun, Status, WaitRun
 from runwatch.core.model.supervisor import GetStatus
@@ -44,7 +44,7 @@ def measure() -> Iterator[Row]:
         os.environ |= {"RUNWATCH_HOME": str(folder / "home"), "DOCKER_HOST": f"unix://{folder}/no-engine"}
         (folder / "home").mkdir(mode=0o700)
         (folder / "home/config.toml").write_text('[limits]\nlog_size = "8GiB"\n')
-        with Client(folder / "home") as client:
+        with SupervisorClient(folder / "home") as client:
             try:
                 run = client.call(WaitRun(_start(client, PRINT_LOG)))
                 if run.status is not Status.SUCCEEDED:
@@ -58,7 +58,7 @@ def measure() -> Iterator[Row]:
                 client.stop_supervisor()
 
 
-def _start(client: Client, text: str, timeout_ms: int | None = None) -> str:
+def _start(client: SupervisorClient, text: str, timeout_ms: int | None = None) -> str:
     spec = RunSpec(target="local/scratch", command=("sh", "-c", text), timeout_ms=timeout_ms)
     return client.call(StartRun(spec)).id
 
@@ -87,7 +87,7 @@ def _opening(run: str, file: str, toolong: str) -> Iterator[Row]:
     yield Row("the dashboard's peak memory, with that log open and filtered", peak, "MB", limit=120)
 
 
-def _searching(client: Client, run: str, file: str) -> Iterator[Row]:
+def _searching(client: SupervisorClient, run: str, file: str) -> Iterator[Row]:
     supervisor = client.call(GetStatus()).pid
     peak, counts = 0.0, set()
 
@@ -116,7 +116,7 @@ def _searching(client: Client, run: str, file: str) -> Iterator[Row]:
     yield Row("the searching process's peak memory, with 10 million matches", peak, "MB")
 
 
-def _keys_in_a_flood(client: Client) -> Iterator[Row]:
+def _keys_in_a_flood(client: SupervisorClient) -> Iterator[Row]:
     runs = [_start(client, "yes", timeout_ms=60_000) for _ in range(4)]
     try:
         with closing(Terminal(RUNWATCH, "watch", *runs)) as terminal:

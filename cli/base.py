@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import click
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.errors import InvalidInput
 
 
@@ -146,5 +146,5 @@ def usage_error(error: click.UsageError, invocation: Invocation) -> InvalidInput
     return InvalidInput(message)
 
 
-def connect(home: os.PathLike[str] | None = None, *, start: bool = True) -> Client:
-    return Client(home, via="cli", start=start)
+def connect(home: os.PathLike[str] | None = None, *, start: bool = True) -> SupervisorClient:
+    return SupervisorClient(home, via="cli", start=start)

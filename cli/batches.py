@@ -13,7 +13,7 @@ from runwatch.cli import console, exits
 from runwatch.cli.foreground import Foreground, to_open_streams
 from runwatch.cli.output import Narrator, Relay, Sink, say_waiting, to_own_streams, worth_saying
 from runwatch.cli.tables import status_cell, width
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.batches import (
     BatchSummary,
     CancelBatch,
@@ -40,7 +40,7 @@ from runwatch.core.model.units import format_size
 LARGEST_BATCH = 1000
 
 
-def confirmed_targets(client: Client, spec: RunSpec, *, yes: bool) -> tuple[str, ...]:
+def confirmed_targets(client: SupervisorClient, spec: RunSpec, *, yes: bool) -> tuple[str, ...]:
     targets = client.call(MatchTargets(spec.target, spec.service))
     if not yes and console.can_ask():
         for target in targets:
@@ -50,7 +50,7 @@ def confirmed_targets(client: Client, spec: RunSpec, *, yes: bool) -> tuple[str,
     return tuple(target.target for target in targets)
 
 
-def runs_of(client: Client, batch: str) -> tuple[str, list[Run]]:
+def runs_of(client: SupervisorClient, batch: str) -> tuple[str, list[Run]]:
     """Its whole id, and its runs in the order of their targets."""
     try:
         runs = client.call(ListRuns(batch=batch, limit=LARGEST_BATCH, reverse=True))
@@ -59,7 +59,7 @@ def runs_of(client: Client, batch: str) -> tuple[str, list[Run]]:
     return runs[0].batch or batch, runs
 
 
-def find_run(client: Client, name: str, *, batch_option: str = "--batch") -> Run:
+def find_run(client: SupervisorClient, name: str, *, batch_option: str = "--batch") -> Run:
     """As GetRun, but tells someone who named a batch what to add."""
     try:
         return client.call(GetRun(name))
@@ -71,11 +71,11 @@ def find_run(client: Client, name: str, *, batch_option: str = "--batch") -> Run
         raise NotFound(f"{name} is a batch, not a run; add {batch_option}") from None
 
 
-def wait_for_all(client: Client, runs: Iterable[Run]) -> list[Run]:
+def wait_for_all(client: SupervisorClient, runs: Iterable[Run]) -> list[Run]:
     return [run if run.status.finished else client.call(WaitRun(run.id)) for run in runs]
 
 
-def cancel_batch(client: Client, batch: str, reason: str | None = None) -> list[Run]:
+def cancel_batch(client: SupervisorClient, batch: str, reason: str | None = None) -> list[Run]:
     runs = client.call(CancelBatch(batch, reason))
     if left := [run for run in runs if not run.status.finished and Guarantee.STOP in run.missing_guarantees]:
         raise Unsupported(
@@ -235,7 +235,7 @@ class ForegroundBatch(Foreground):
     noun = "batch"
     reference = "--batch last"
 
-    def __init__(self, client: Client, request: StartBatch | RerunFailed, spec: RunSpec) -> None:
+    def __init__(self, client: SupervisorClient, request: StartBatch | RerunFailed, spec: RunSpec) -> None:
         super().__init__(client)
         self._request = request
         self._spec = spec
@@ -278,7 +278,7 @@ class ForegroundBatch(Foreground):
             say_summary(summary)
         return exits.of_batch(self._runs, inexact=bool(undelivered or masked))
 
-    def _cancel(self, client: Client, reason: str | None = None) -> list[Run]:
+    def _cancel(self, client: SupervisorClient, reason: str | None = None) -> list[Run]:
         return cancel_batch(client, self._batch, reason)
 
     def _wait(self) -> int:
@@ -290,7 +290,7 @@ class ForegroundBatch(Foreground):
 
 
 def relay_batch(
-    client: Client,
+    client: SupervisorClient,
     request: FollowBatch,
     runs: Iterable[Run],
     relays: Mapping[str, Relay],

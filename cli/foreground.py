@@ -10,8 +10,7 @@ from runwatch.cli.console import caller_hung_up, is_closed
 from runwatch.cli.interrupts import TICK_SECONDS, Detached, Interrupts, OutputAbandoned, unblock_stderr
 from runwatch.cli.output import Narrator, Relay, Sink, say_ending, say_masks, to_own_streams
 from runwatch.cli.stdin import StdinSender
-from runwatch.core.client.blocking import Client
-from runwatch.core.client.threads import start_without_signals
+from runwatch.core.client.blocking import SupervisorClient, start_without_signals
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import (
@@ -34,7 +33,7 @@ class Foreground(ABC):
     noun: str
     reference: str  # how other commands name it
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: SupervisorClient) -> None:
         self._client = client
         self._interrupts = Interrupts()
         self._unmasks = False
@@ -49,7 +48,7 @@ class Foreground(ABC):
     def _follow(self, as_json: bool) -> int: ...
 
     @abstractmethod
-    def _cancel(self, client: Client, reason: str | None = None) -> list[Run]: ...
+    def _cancel(self, client: SupervisorClient, reason: str | None = None) -> list[Run]: ...
 
     @abstractmethod
     def _wait(self) -> int:
@@ -133,7 +132,7 @@ class ForegroundRun(Foreground):
     noun = "run"
     reference = "last"
 
-    def __init__(self, client: Client, request: "StartRun | RunFromSnapshot") -> None:
+    def __init__(self, client: SupervisorClient, request: "StartRun | RunFromSnapshot") -> None:
         super().__init__(client)
         self._request = request
         self._narrator = Narrator()
@@ -195,7 +194,7 @@ class ForegroundRun(Foreground):
             masked = self._report_masks(self._request.spec, [(self._run, relay)])
         return exits.of_run(self._run, inexact=bool(undelivered or masked))
 
-    def _cancel(self, client: Client, reason: str | None = None) -> list[Run]:
+    def _cancel(self, client: SupervisorClient, reason: str | None = None) -> list[Run]:
         return [client.call(CancelRun(self._run.id, reason))]
 
     def _wait(self) -> int:

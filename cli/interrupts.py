@@ -11,7 +11,7 @@ from typing import Self
 
 from runwatch.cli import console
 from runwatch.cli.base import connect
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.errors import RunwatchError
 
 TICK_SECONDS = 0.25
@@ -31,7 +31,7 @@ class Interrupts:
     def __init__(self) -> None:
         self.received = False
         self.failure: RunwatchError | None = None
-        self._request_cancel: Callable[[Client], object] | None = None
+        self._request_cancel: Callable[[SupervisorClient], object] | None = None
         self._canceller: threading.Thread | None = None
         self._writing = False
         self._blocked_ticks = 0
@@ -55,7 +55,7 @@ class Interrupts:
     def cancel_accepted(self) -> bool:
         return bool(self._canceller and not self._canceller.is_alive() and not self.failure)
 
-    def started(self, request_cancel: Callable[[Client], object]) -> None:
+    def started(self, request_cancel: Callable[[SupervisorClient], object]) -> None:
         self._request_cancel = request_cancel
         if self.received:
             self._cancel()
@@ -96,7 +96,7 @@ class Interrupts:
             )
             self._canceller.start()
 
-    def _send_cancel(self, request_cancel: Callable[[Client], object]) -> None:
+    def _send_cancel(self, request_cancel: Callable[[SupervisorClient], object]) -> None:
         try:
             with connect() as client:
                 request_cancel(client)

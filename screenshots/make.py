@@ -14,8 +14,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
-from runwatch.core.client.aio import AsyncClient  # noqa: E402
-from runwatch.core.client.blocking import Client  # noqa: E402
+from runwatch.core.client.aio import AsyncSupervisorClient  # noqa: E402
+from runwatch.core.client.blocking import SupervisorClient  # noqa: E402
 from runwatch.core.model.access import AddWorkspace, Approval, CreateToken, Role, Workspace  # noqa: E402  # noqa: E402
 from runwatch.core.model.hosts import (  # noqa: E402
     AddHost,
@@ -247,14 +247,14 @@ async def picture_admin(pilot):
 
 def picture_workspace(client, home):
     tokens = add_workspace(client)
-    with Client(home, via="cli", token=tokens["oncall"]) as oncall:
+    with SupervisorClient(home, via="cli", token=tokens["oncall"]) as oncall:
         ask_for_runs(oncall)
     for name, pictures in {
         "support": picture_viewer,
         "oncall": picture_operator,
         "lead": picture_admin,
     }.items():
-        drive(Dashboard(AsyncClient(home, via=VIA, token=tokens[name])), pictures, SIZE)
+        drive(Dashboard(AsyncSupervisorClient(home, via=VIA, token=tokens[name])), pictures, SIZE)
 
 
 @contextmanager
@@ -280,7 +280,7 @@ def main():
         Lab() as prod,
         Lab() as staging,
         tempfile.TemporaryDirectory() as home,
-        Client(home, via="cli") as client,
+        SupervisorClient(home, via="cli") as client,
         presentable(near, prod=prod, staging=staging) as (docker_host, ssh_config),
     ):
         os.environ.pop("DOCKER_CONTEXT", None)
@@ -297,7 +297,7 @@ def main():
                 client.call(EditHost(name, color=color))
             add_sandboxes(client)
             start_runs(client)
-            drive(Dashboard(AsyncClient(home, via=VIA)), take_pictures, SIZE)
+            drive(Dashboard(AsyncSupervisorClient(home, via=VIA)), take_pictures, SIZE)
             picture_workspace(client, home)
         finally:
             client.stop_supervisor()

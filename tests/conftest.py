@@ -7,8 +7,8 @@ from contextlib import ExitStack, nullcontext
 import pytest
 from hypothesis import settings
 
-from runwatch.core.client import connect
-from runwatch.core.client.blocking import Client
+from runwatch.core.client import connection
+from runwatch.core.client.blocking import SupervisorClient
 from tests import sites
 from tests.preloading import preloaded_supervisors, start_afresh
 
@@ -42,7 +42,7 @@ def _supervisors(pytestconfig):
 @pytest.fixture
 def real_start(monkeypatch):
     """For a test of how the supervisor is started."""
-    monkeypatch.setattr(connect, "_start", start_afresh)
+    monkeypatch.setattr(connection, "_start", start_afresh)
 
 
 @pytest.fixture
@@ -55,12 +55,12 @@ def home(tmp_path_factory, monkeypatch):
     yield folder
     for name in ("RUNWATCH_TOKEN", "RUNWATCH_SSH_KEY"):
         monkeypatch.delenv(name, raising=False)
-    Client(folder).stop_supervisor()
+    SupervisorClient(folder).stop_supervisor()
 
 
 @pytest.fixture
 def client(home):
-    with Client(home) as client:
+    with SupervisorClient(home) as client:
         yield client
 
 

@@ -13,9 +13,9 @@ import threading
 import time
 from contextlib import contextmanager
 
-from runwatch.core.client import connect
+from runwatch.core.client import connection
 
-start_afresh = connect._start
+start_afresh = connection._start
 
 
 @contextmanager
@@ -23,22 +23,22 @@ def preloaded_supervisors():
     turn = threading.Lock()
 
     def start(paths):
-        argv, env = connect.supervisor_command(paths)
+        argv, env = connection.supervisor_command(paths)
         with turn:
             print(json.dumps([argv[-2:], env]), file=loaded.stdin, flush=True)
             loaded.stdout.readline()
-        if not connect.supervisor_alive(paths):
+        if not connection.supervisor_alive(paths):
             start_afresh(paths)  # which says why it can't
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(
         [sys.executable, "-P", __file__], cwd="/", start_new_session=True, **pipes
     ) as loaded:
-        connect._start = start
+        connection._start = start
         try:
             yield
         finally:
-            connect._start = start_afresh
+            connection._start = start_afresh
             loaded.kill()
 
 

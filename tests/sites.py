@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import pytest
 
-from runwatch.core.client.blocking import Client
-from runwatch.core.client.connect import supervisor_alive
+from runwatch.core.client.blocking import SupervisorClient
+from runwatch.core.client.connection import supervisor_alive
 from runwatch.core.model.hosts import AddHost, Capability, EditHost, Endpoint, ListHosts
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import (
@@ -118,7 +118,7 @@ class Site:
     def __init__(self, home, lab=None, container=None, over_ssh=False, shell="sh"):
         self.home, self.lab, self.container = Path(home), lab, container
         self.shell = shell
-        self.client = Client(home)
+        self.client = SupervisorClient(home)
         self.target = "local/scratch"
         if lab:
             host = "far" if over_ssh else "near"
@@ -141,7 +141,7 @@ class Site:
         return self.call(StartRun(spec, Launch(secrets=secrets or {}, key=key, attach=attach)))
 
     def follow(self, run, **options):
-        with Client(self.home, token=self.client.token) as client:
+        with SupervisorClient(self.home, token=self.client.token) as client:
             yield from client.stream(FollowRun(run.id, **options))
 
     def result(self, run, **options):
@@ -179,7 +179,7 @@ class Site:
         """Runs shell text beside the runs, by another way than runwatch where there is one."""
         if self.lab:
             return self.lab.execute(self.container, self.shell, "-c", f"{script}\n:")
-        with Client(self.home) as client:
+        with SupervisorClient(self.home) as client:
             run = client.call(StartRun(RunSpec(target=self.target, command=("sh", "-c", script))))
         return self.result(run).stdout.decode().strip()
 
@@ -209,7 +209,7 @@ class Site:
         return self.call(GetStatus()).pid
 
     def kill_supervisor(self):
-        with Client(self.home) as client:
+        with SupervisorClient(self.home) as client:
             pid = client.call(GetStatus()).pid
         os.kill(pid, signal.SIGKILL)
         lock = self.client.paths.supervisor_lock

@@ -10,8 +10,8 @@ from textual.actions import ActionParseResult
 from textual.app import App
 from textual.dom import DOMNode
 
-from runwatch.core.client.aio import AsyncClient
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.access import Approval, Identity, Permission, WatchIdentity, Workspace
 from runwatch.core.model.errors import NotAuthenticated, RunwatchError
@@ -163,10 +163,10 @@ class RestrictedApp(App[None]):
         return action_id is None or self.rights.allows(action_id)
 
 
-class SignedInClient(AsyncClient):
+class SignedInClient(AsyncSupervisorClient):
     """Once the credential is refused it sends nothing more, since each try would be in the audit trail."""
 
-    def __init__(self, client: AsyncClient, ended: Callable[[], None]) -> None:
+    def __init__(self, client: AsyncSupervisorClient, ended: Callable[[], None]) -> None:
         self.paths, self.token = client.paths, client.token
         self.refusal: NotAuthenticated | None = None
         self._client = client
@@ -186,7 +186,7 @@ class SignedInClient(AsyncClient):
         with self._signed_in():
             await self._client.write_input(run, data)
 
-    def blocking(self) -> Client:
+    def blocking(self) -> SupervisorClient:
         return self._client.blocking()
 
     def close(self) -> None:

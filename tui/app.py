@@ -12,8 +12,8 @@ from textual.dom import DOMNode
 from textual.filter import Monochrome
 from textual.widget import Widget
 
-from runwatch.core.client.aio import AsyncClient
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.access import GetIdentity, Identity
 from runwatch.core.model.errors import InvalidSettings, RunwatchError, TooMany
@@ -39,7 +39,7 @@ class Dashboard(RestrictedApp):
 
     def __init__(
         self,
-        client: AsyncClient,
+        client: AsyncSupervisorClient,
         theme: str = "dark",
         keys: Mapping[str, str] | None = None,
         watch: Sequence[Run] = (),
@@ -192,7 +192,7 @@ def run_dashboard(home: Path | None = None, watch: Sequence[str] = ()) -> None:
 
 
 def _prepare(home: Path | None, watch: Sequence[str]) -> Dashboard:
-    with Client(home, via=VIA) as client:
+    with SupervisorClient(home, via=VIA) as client:
         identity = client.call(GetIdentity())
         settings = client.call(GetSettings()).dashboard
         runs = {run.id: run for run in (client.call(GetRun(name)) for name in watch)}
@@ -201,7 +201,12 @@ def _prepare(home: Path | None, watch: Sequence[str]) -> Dashboard:
     if len(runs) > MOST_WATCHED:
         raise TooMany(f"the dashboard shows at most {MOST_WATCHED} runs at once; name fewer")
     return Dashboard(
-        AsyncClient(home, via=VIA), settings.theme, settings.keys, list(runs.values()), first_page, identity
+        AsyncSupervisorClient(home, via=VIA),
+        settings.theme,
+        settings.keys,
+        list(runs.values()),
+        first_page,
+        identity,
     )
 
 

@@ -11,7 +11,7 @@ from rich.cells import cell_len
 from textual.app import ComposeResult
 from textual.widgets import Static
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.audit import AuditEntry, ListAudit
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.errors import InvalidInput, RunwatchError
@@ -76,7 +76,7 @@ MOST_KEPT = 1000
 
 
 class AuditFeed:
-    def __init__(self, client: AsyncClient, query: ListAudit, changed: Callable[[], None]) -> None:
+    def __init__(self, client: AsyncSupervisorClient, query: ListAudit, changed: Callable[[], None]) -> None:
         self.query = query
         self.entries: dict[int, AuditEntry] = {}
         self.loaded = False
@@ -250,7 +250,7 @@ class AuditTab(LiveTab):
     AuditTab > Static { display: none; max-height: 3; padding: 0 1; color: $error; }
     """
 
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncSupervisorClient) -> None:
         super().__init__(client)
         self._feed = AuditFeed(client, parse_query(""), self._show)
         self._filter = FilterBar("words, or principal:ci action:run outcome:refused target:prod/* since:2h")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import aclosing
 from typing import Generic, TypeVar
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import HostListing, HostState, ListHosts, Target, WatchTargets
 from runwatch.core.model.previews import Preview
@@ -19,7 +19,7 @@ Item = TypeVar("Item", bound=Sandbox | Preview)
 class ListFeed(Generic[Item]):
     """Its owner runs `watch`."""
 
-    def __init__(self, client: AsyncClient, request: Feed[list[Item]]) -> None:
+    def __init__(self, client: AsyncSupervisorClient, request: Feed[list[Item]]) -> None:
         self.items: list[Item] = []
         self.error: RunwatchError | None = None
         self.loaded = False
@@ -54,7 +54,7 @@ _BUILT_IN_FIRST = {"local": 0, "docker": 1}
 class TargetFeed:
     """Its owner runs `watch`. `listings` and `targets` are replaced when they change, never altered."""
 
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncSupervisorClient) -> None:
         self.listings: dict[str, HostListing] = {}
         self.targets: dict[str, Target] = {}
         self.error: RunwatchError | None = None

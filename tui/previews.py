@@ -1,6 +1,6 @@
 """Asks which port of a target to expose."""
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.access import Permission
 from runwatch.core.model.display import printable
@@ -18,7 +18,7 @@ from runwatch.tui.widgets.details import Fact
 from runwatch.tui.widgets.lists import CellList, Cells
 
 
-def ask_for_port(client: AsyncClient, target: str) -> Prompt[Preview]:
+def ask_for_port(client: AsyncSupervisorClient, target: str) -> Prompt[Preview]:
     async def expose(text: str) -> Preview:
         return await client.call(OpenPreview(target, _port(text)))
 
@@ -62,7 +62,7 @@ class PreviewPanel(CompactPanel):
 
     BINDINGS = bindings(PREVIEWS)
 
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncSupervisorClient) -> None:
         self._list = PreviewList()
         super().__init__(client, self._list)
         self.feed = ListFeed(client, WatchPreviews())

@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 from textual.message import Message
 from textual.widget import Widget
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.tui.keymap import first_key
@@ -22,7 +22,7 @@ class Panel(Widget):
     class Changed(Message):
         """Its details may read differently."""
 
-    def __init__(self, client: AsyncClient, rows: CellList) -> None:
+    def __init__(self, client: AsyncSupervisorClient, rows: CellList) -> None:
         super().__init__()
         self.client = client
         self.rows = rows

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from textual import events
 from textual.widget import Widget
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 
@@ -14,7 +14,7 @@ RETRY_SECONDS = 2  # after a feed has failed
 
 
 class Tab(Widget):
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncSupervisorClient) -> None:
         super().__init__()
         self.client = client
 
@@ -43,7 +43,7 @@ _GROUP = "while shown"
 class LiveTab(Tab):
     WIDTH_FOR_DETAILS_BESIDE = 140
 
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncSupervisorClient) -> None:
         super().__init__(client)
         self.shown = False
 

@@ -10,13 +10,13 @@ from typing import Any, TextIO, cast
 from textual.app import App, SuspendNotSupported
 from textual.drivers.linux_driver import LinuxDriver
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError, Unsupported
 
 
-def open_shell(app: App[Any], client: AsyncClient, target: str) -> None:
+def open_shell(app: App[Any], client: AsyncSupervisorClient, target: str) -> None:
     """Returns once the shell has ended, with the dashboard drawn again."""
     try:
         # Textual does not take the terminal back if the block raises, so the error is carried out of it.
@@ -29,7 +29,7 @@ def open_shell(app: App[Any], client: AsyncClient, target: str) -> None:
         app.notify(printable(failure.message), title=title, severity="error", timeout=15, markup=False)
 
 
-def _relay(client: AsyncClient, target: str) -> RunwatchError | None:
+def _relay(client: AsyncSupervisorClient, target: str) -> RunwatchError | None:
     from runwatch.core.client.terminal import run_shell
 
     os.write(1, f"runwatch: a shell in {printable(target)}; exit it to go back to the dashboard\n".encode())

@@ -10,7 +10,7 @@ from runwatch.cli import console, exits, options
 from runwatch.cli.base import Command, connect
 from runwatch.cli.batches import runs_of
 from runwatch.cli.tables import Column, Row, Table, ago, local_time, width
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import GetIdentity, Permission
 from runwatch.core.model.approvals import (
     ApproveRun,
@@ -37,7 +37,7 @@ runs_argument = click.argument(
 reason_option = click.option("--reason", metavar="TEXT", help="Why, for whoever asked and the audit trail.")
 
 
-def named_runs(client: Client, names: Iterable[str], batch: bool) -> list[str]:
+def named_runs(client: SupervisorClient, names: Iterable[str], batch: bool) -> list[str]:
     """Of a batch, those that wait."""
     if not batch:
         return list(dict.fromkeys(names))
@@ -52,7 +52,7 @@ def named_runs(client: Client, names: Iterable[str], batch: bool) -> list[str]:
 class Verdicts:
     """Where there are several runs, one that fails does not hold back the others."""
 
-    def __init__(self, client: Client, word: str, *, several: bool, as_json: bool) -> None:
+    def __init__(self, client: SupervisorClient, word: str, *, several: bool, as_json: bool) -> None:
         self._client, self._word, self._several, self._as_json = client, word, several, as_json
         self._decided: list[Run] = []
         self._failed = False
@@ -196,7 +196,7 @@ def approvals_command(run: str | None, watch: bool, as_json: bool) -> None:
         console.say("no run waits for approval")
 
 
-def _watch(client: Client, as_json: bool) -> None:
+def _watch(client: SupervisorClient, as_json: bool) -> None:
     table = inbox_table()
     known: set[str] = set()
     for turn, inbox in enumerate(client.stream(WatchPending())):
@@ -247,7 +247,7 @@ def approve_command(names: tuple[str, ...], batch: bool, reason: str | None, yes
         return verdicts.finish()
 
 
-def _review(client: Client, runs: list[str], verdicts: Verdicts, reason: str | None) -> None:
+def _review(client: SupervisorClient, runs: list[str], verdicts: Verdicts, reason: str | None) -> None:
     me = client.call(GetIdentity())
     questions: dict[str, list[PendingApproval]] = {}
     for run in runs:

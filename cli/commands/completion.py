@@ -12,7 +12,7 @@ from click.shell_completion import BashComplete, CompletionItem, FishComplete, Z
 from runwatch.cli import console
 from runwatch.cli.base import Command, connect
 from runwatch.cli.tables import ms_since
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import CredentialKind, ListCredentials, ListWorkspaces
 from runwatch.core.model.approvals import ListPending
 from runwatch.core.model.display import command_text, printable, status_label
@@ -71,7 +71,7 @@ def suggest(kind: str, start: str) -> "list[CompletionItem[str]]":
     ]
 
 
-def _targets(client: Client, start: str) -> Suggestions:
+def _targets(client: SupervisorClient, start: str) -> Suggestions:
     host, slash, _ = start.partition("/")
     for listing in client.stream(ListTargets(host if slash else None)):
         for target in listing.targets:
@@ -80,25 +80,25 @@ def _targets(client: Client, start: str) -> Suggestions:
                 yield target.target if target.target.startswith(start) else target.name, about
 
 
-def _hosts(client: Client, start: str) -> Suggestions:
+def _hosts(client: SupervisorClient, start: str) -> Suggestions:
     for host in client.call(ListHosts()):
         yield host.name, host.url
 
 
-def _runs(client: Client, start: str) -> Suggestions:
+def _runs(client: SupervisorClient, start: str) -> Suggestions:
     yield "last", "your latest run"
     for run in client.call(ListRuns(limit=500 if start else 20)):
         yield run.id, f"{status_label(run)}: {command_text(run.command)}"
 
 
-def _batches(client: Client, start: str) -> Suggestions:
+def _batches(client: SupervisorClient, start: str) -> Suggestions:
     yield "last", "your latest batch"
     commands = {run.batch: run.command for run in client.call(ListRuns(limit=2000)) if run.batch}
     for batch, command in list(commands.items())[: None if start else 20]:
         yield batch, command_text(command)
 
 
-def _services(client: Client, start: str) -> Suggestions:
+def _services(client: SupervisorClient, start: str) -> Suggestions:
     for listing in client.stream(ListTargets()):
         yield from {
             target.service: target.project or "" for target in listing.targets if target.service
@@ -106,34 +106,34 @@ def _services(client: Client, start: str) -> Suggestions:
         yield from {name: target.name for target in listing.targets for name in target.containers}.items()
 
 
-def _sandboxes(client: Client, start: str) -> Suggestions:
+def _sandboxes(client: SupervisorClient, start: str) -> Suggestions:
     for sandbox in client.call(ListSandboxes()).sandboxes:
         words = (sandbox.name, sandbox.target, sandbox.id)
         yield next((word for word in words if word.startswith(start)), sandbox.name), sandbox.image or ""
 
 
-def _snapshots(client: Client, start: str) -> Suggestions:
+def _snapshots(client: SupervisorClient, start: str) -> Suggestions:
     for snapshot in client.call(ListSnapshots()):
         yield snapshot.id, f"{snapshot.host}/{snapshot.sandbox}"
 
 
-def _waiting(client: Client, start: str) -> Suggestions:
+def _waiting(client: SupervisorClient, start: str) -> Suggestions:
     for pending in client.call(ListPending()):
         yield pending.run.id, f"{pending.run.principal}: {command_text(pending.run.command)}"
 
 
-def _workspaces(client: Client, start: str) -> Suggestions:
+def _workspaces(client: SupervisorClient, start: str) -> Suggestions:
     for workspace in client.call(ListWorkspaces()):
         yield workspace.name, " ".join(workspace.targets)
 
 
-def _credentials(kind: CredentialKind, client: Client, start: str) -> Suggestions:
+def _credentials(kind: CredentialKind, client: SupervisorClient, start: str) -> Suggestions:
     for credential in client.call(ListCredentials(kind)):
         if not credential.revoked_at and not (credential.expires_at and ms_since(credential.expires_at)):
             yield credential.name, f"{credential.role} in {credential.workspace}"
 
 
-_SOURCES: dict[str, Callable[[Client, str], Suggestions]] = {
+_SOURCES: dict[str, Callable[[SupervisorClient, str], Suggestions]] = {
     "waiting": _waiting,
     "workspaces": _workspaces,
     "tokens": partial(_credentials, CredentialKind.TOKEN),

@@ -16,7 +16,7 @@ from runwatch.cli.commands.supervisor import require_owner
 from runwatch.cli.commands.targets import print_targets
 from runwatch.cli.output import Relay
 from runwatch.cli.tables import first_command, print_runs
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.display import command_text
 from runwatch.core.model.hosts import ListTargets
@@ -103,7 +103,7 @@ def demo_command() -> None:
             _print_outcomes(client, runs)
 
 
-def _print_outcomes(client: Client, runs: list[Run]) -> None:
+def _print_outcomes(client: SupervisorClient, runs: list[Run]) -> None:
     for run in runs:
         console.print_line(f"$ {command_text(run.command)}")
         if run is runs[-1]:
@@ -116,7 +116,7 @@ def _print_outcomes(client: Client, runs: list[Run]) -> None:
 
 
 @contextmanager
-def _throwaway() -> Iterator[Client]:
+def _throwaway() -> Iterator[SupervisorClient]:
     for number in ENDING_SIGNALS:
         signal.signal(number, _leave)
     with tempfile.TemporaryDirectory(prefix="runwatch-demo-") as home, connect(Path(home)) as client:
@@ -130,7 +130,7 @@ def _throwaway() -> Iterator[Client]:
                 client.stop_supervisor()
 
 
-def _cancel_everything(client: Client) -> None:
+def _cancel_everything(client: SupervisorClient) -> None:
     """Also what was launched from the dashboard."""
     unfinished = tuple(status for status in Status if not status.finished)
     runs = client.call(ListRuns(unfinished, limit=1000))

@@ -9,7 +9,7 @@ from runwatch.cli import console, exits, options
 from runwatch.cli.base import Command, connect
 from runwatch.cli.commands.hosts import Finding, host_finding, print_finding, settled
 from runwatch.cli.output import worth_saying
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.client.credentials import claim
 from runwatch.core.model.access import GetIdentity, ListWorkspaces, Workspace
 from runwatch.core.model.display import counted, guarantee_text, no_runner_text
@@ -44,7 +44,7 @@ def command(as_json: bool) -> int:
     return exits.FAILURE if any(finding.problem for finding in findings) else 0
 
 
-def _findings(client: Client) -> Iterator[Finding]:
+def _findings(client: SupervisorClient) -> Iterator[Finding]:
     supervisor = _supervisor(client)
     yield supervisor
     yield from _state_folder(client.paths.state_dir)
@@ -68,7 +68,7 @@ def _findings(client: Client) -> Iterator[Finding]:
             yield Finding("hosts", "not checked", error.message)
 
 
-def _without_runner(client: Client, host: str) -> Iterator[Finding]:
+def _without_runner(client: SupervisorClient, host: str) -> Iterator[Finding]:
     """Goes by each target's latest run, since a check should start nothing in anyone's containers."""
     latest: dict[str, Run] = {}
     for run in client.call(ListRuns(target=f"{host}/*", limit=RECENT_RUNS)):
@@ -99,7 +99,7 @@ def _networks(host: HostInfo, workspaces: Iterable[Workspace]) -> Iterator[Findi
             yield Finding(name, "its network is public", warnings=(warning,))
 
 
-def _as_principal(client: Client) -> Iterator[Finding]:
+def _as_principal(client: SupervisorClient) -> Iterator[Finding]:
     try:
         me = client.call(GetIdentity())
         yield Finding("token", f"{me.principal}, {me.role} in {me.workspace and me.workspace.name}")
@@ -110,7 +110,7 @@ def _as_principal(client: Client) -> Iterator[Finding]:
         yield Finding(subject, "not usable", error.message)
 
 
-def _supervisor(client: Client) -> Finding:
+def _supervisor(client: SupervisorClient) -> Finding:
     try:
         status = client.call(GetStatus())
     except RunwatchError as error:
@@ -138,7 +138,7 @@ def _state_folder(folder: Path) -> Iterator[Finding]:
     yield Finding("free space", format_size(free), warnings=low if free < LOW_SPACE else ())
 
 
-def _logs(client: Client) -> Finding:
+def _logs(client: SupervisorClient) -> Finding:
     try:
         usage = client.call(GetDiskUsage())
     except RunwatchError as error:
@@ -146,7 +146,7 @@ def _logs(client: Client) -> Finding:
     return Finding("logs", f"{format_size(usage.log_bytes)}, of {counted(usage.logs, 'run')}")
 
 
-def _settings(client: Client) -> Finding:
+def _settings(client: SupervisorClient) -> Finding:
     file = client.paths.config_file
     try:
         client.call(GetSettings())

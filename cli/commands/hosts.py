@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from runwatch.cli import console, exits, options
 from runwatch.cli.base import Group, connect
 from runwatch.cli.tables import Cell, Column, Table
-from runwatch.core.client.blocking import Client
-from runwatch.core.client.signing_in import cause_of, run_login, terminal_helps, trust_host_key
+from runwatch.core.client.blocking import SupervisorClient
+from runwatch.core.client.ssh_login import cause_of, run_login, terminal_helps, trust_host_key
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, UnknownHostKey
 from runwatch.core.model.hosts import (
@@ -249,7 +249,7 @@ def _existing(path: str, option: str) -> str | None:
 NO_TERMINAL = "run this on a terminal, where `ssh` can ask you, or give it a key by `ssh-add` or --identity"
 
 
-def save_host(client: Client, request: AddHost | EditHost) -> HostInfo:
+def save_host(client: SupervisorClient, request: AddHost | EditHost) -> HostInfo:
     """Send the request, and again once the person has trusted the host's key or signed in."""
     asked: list[dict[str, str]] = []
     while True:
@@ -275,7 +275,7 @@ def save_host(client: Client, request: AddHost | EditHost) -> HostInfo:
                 raise console.Declined("the host key was not trusted, so nothing was saved") from None
 
 
-def log_in(client: Client, request: BeginLogin) -> None:
+def log_in(client: SupervisorClient, request: BeginLogin) -> None:
     if command := client.call(request):
         run_login(command)
 

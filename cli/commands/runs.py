@@ -25,7 +25,7 @@ from runwatch.cli.batches import (
 from runwatch.cli.output import Narrator, Relay, print_events, say_ending, say_log_state, say_masks
 from runwatch.cli.results import Results
 from runwatch.cli.tables import first_command, print_run, print_runs
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.batches import BatchSummary, FollowBatch, SummarizeBatch
 from runwatch.core.model.display import command_text, counted, status_label
 from runwatch.core.model.errors import LogDamaged, NotFound
@@ -156,7 +156,7 @@ def logs_command(run: str, batch: bool, follow: bool, after: int, tail: int | No
     return _status([record]) if after < 0 and tail is None and not as_json else 0
 
 
-def _find_run(client: Client, name: str) -> Run:
+def _find_run(client: SupervisorClient, name: str) -> Run:
     """Find a run, and point whoever named a container, as for `docker logs`, to `tail`."""
     try:
         return find_run(client, name)
@@ -239,7 +239,7 @@ def wait_command(run: str, batch: bool, as_json: bool) -> int:
     return exits.of_run(record, inexact=as_json and say_masks(record.stdout_masks))
 
 
-def _wait_for_batch(client: Client, name: str, as_json: bool) -> int:
+def _wait_for_batch(client: SupervisorClient, name: str, as_json: bool) -> int:
     batch, runs = runs_of(client, name)
     runs = wait_for_all(client, runs)
     if as_json:
@@ -253,7 +253,7 @@ def _wait_for_batch(client: Client, name: str, as_json: bool) -> int:
     return exits.of_batch(runs, inexact=as_json and say_masks(sum(run.stdout_masks for run in runs)))
 
 
-def _replay(client: Client, run: Run, relay: Relay) -> None:
+def _replay(client: SupervisorClient, run: Run, relay: Relay) -> None:
     for progress in client.stream(FollowRun(run.id, follow=False)):
         relay.deliver(progress.events)
 
@@ -297,7 +297,7 @@ def cancel_command(run: str, batch: bool, abandon: bool, yes: bool, as_json: boo
     return 0
 
 
-def _cancel_all(client: Client, name: str, yes: bool, as_json: bool) -> int:
+def _cancel_all(client: SupervisorClient, name: str, yes: bool, as_json: bool) -> int:
     batch, runs = runs_of(client, name)
     if unfinished := [run for run in runs if not run.status.finished]:
         console.confirm(f"cancel `{command_text(runs[0].command)[:60]}` in {listed(unfinished)}?", yes=yes)
@@ -319,7 +319,7 @@ def _cancel_all(client: Client, name: str, yes: bool, as_json: bool) -> int:
     return exits.FAILURE if lost else 0
 
 
-def _settled(client: Client, run: Run) -> Run:
+def _settled(client: SupervisorClient, run: Run) -> Run:
     """The run, once it has ended or its link is lost."""
     with closing(client.stream(FollowRun(run.id, after=PAST_EVERY_EVENT))) as feed:
         for progress in feed:

@@ -12,7 +12,7 @@ from runwatch.cli.commands.supervisor import require_owner
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.supervisor import GetSettings
 from runwatch.core.model.units import parse_duration
-from runwatch.gateway.http.listening import Address, listen, parse_origin, tls_context
+from runwatch.gateway.http.listener import Address, listen, parse_origin, tls_context
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 

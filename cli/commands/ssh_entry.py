@@ -13,8 +13,8 @@ import click
 from runwatch.cli import ssh_allowlist
 from runwatch.cli.base import Command, Invocation
 from runwatch.cli.console import STDERR, STDOUT, is_closed
+from runwatch.core.client.blocking import start_without_signals
 from runwatch.core.client.credentials import SSH_KEY_VARIABLE
-from runwatch.core.client.threads import start_without_signals
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.shell import split_words
 from runwatch.core.paths import Paths, pin

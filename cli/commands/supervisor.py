@@ -8,7 +8,7 @@ import click
 from runwatch.cli import console, options
 from runwatch.cli.base import Group, connect
 from runwatch.cli.tables import local_time, print_fields
-from runwatch.core.client.connect import start_lock, supervisor_command
+from runwatch.core.client.connection import start_lock, supervisor_command
 from runwatch.core.client.credentials import TOKEN_VARIABLE, claim
 from runwatch.core.model.access import ReportRefusal
 from runwatch.core.model.errors import NotAllowed, StorageFailed, SupervisorUnavailable

@@ -12,8 +12,8 @@ from runwatch.cli import console, exits, options
 from runwatch.cli.base import Command, connect
 from runwatch.cli.output import print_events, to_own_streams
 from runwatch.cli.tables import Cell, Column, Row, Table, ago
+from runwatch.core.client.blocking import start_without_signals
 from runwatch.core.client.credentials import is_remote
-from runwatch.core.client.threads import start_without_signals
 from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import (
     ALL_LINES,

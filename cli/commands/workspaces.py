@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from runwatch.cli import console, options
 from runwatch.cli.base import Command, Group, connect
 from runwatch.cli.tables import Column, Table, local_time, print_fields
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import (
     AGENT,
     AGENT_IS_BUILT_IN,
@@ -299,7 +299,7 @@ def rm(name: str, yes: bool, as_json: bool) -> None:
         console.print_line(f"removed {removed.name}")
 
 
-def _find(client: Client, name: str) -> Workspace:
+def _find(client: SupervisorClient, name: str) -> Workspace:
     for workspace in client.call(ListWorkspaces()):
         if workspace.name == name:
             return workspace

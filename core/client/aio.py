@@ -6,9 +6,8 @@ from collections.abc import AsyncGenerator
 from typing import Any, Self
 
 from runwatch.core import wire
-from runwatch.core.client.blocking import Client
-from runwatch.core.client.connect import Disconnected, connect
-from runwatch.core.client.retry import Breaks, keyed, request_frame
+from runwatch.core.client.blocking import SupervisorClient
+from runwatch.core.client.connection import Disconnected, Retries, connect, request_frame, with_start_key
 from runwatch.core.model.request import Call, Feed, Reply, Request
 from runwatch.core.model.runs import WriteInput
 from runwatch.core.paths import Paths
@@ -30,7 +29,7 @@ class _Connection:
             raise Disconnected from None
 
 
-class AsyncClient:
+class AsyncSupervisorClient:
     def __init__(
         self, home: str | os.PathLike[str] | None = None, *, via: str = "python", token: str | None = None
     ) -> None:
@@ -40,24 +39,24 @@ class AsyncClient:
         self._idle: list[_Connection] = []
 
     async def call(self, request: Call[Reply]) -> Reply:
-        replies: list[Reply] = [reply async for reply in self._exchange(keyed(request))]
+        replies: list[Reply] = [reply async for reply in self._exchange(with_start_key(request))]
         return replies[0]
 
     def stream(self, request: Feed[Reply]) -> AsyncGenerator[Reply, None]:
-        return self._exchange(keyed(request))
+        return self._exchange(with_start_key(request))
 
     async def write_input(self, run: str, data: bytes) -> None:
         """Sends a run all of its stdin."""
-        async with AsyncClient(via=self._via, token=self.token) as writer:
+        async with AsyncSupervisorClient(via=self._via, token=self.token) as writer:
             writer.paths = self.paths
             for offset in range(0, len(data), INPUT_CHUNK):
                 if not await writer.call(WriteInput(run, offset, data[offset : offset + INPUT_CHUNK])):
                     return
             await writer.call(WriteInput(run, len(data), end=True))
 
-    def blocking(self) -> Client:
+    def blocking(self) -> SupervisorClient:
         """For a thread: the same supervisor, and the same principal."""
-        twin = Client(self.paths.state_dir, via=self._via, token=self.token)
+        twin = SupervisorClient(self.paths.state_dir, via=self._via, token=self.token)
         twin.paths = self.paths
         return twin
 
@@ -73,7 +72,7 @@ class AsyncClient:
 
     async def _exchange(self, request: Request) -> AsyncGenerator[Any, None]:
         decoder = wire.reply_decoder(type(request))
-        breaks = Breaks()
+        breaks = Retries()
         while True:
             connection = await self._take(fresh=not request.repeatable)
             try:

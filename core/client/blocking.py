@@ -1,7 +1,9 @@
 """The blocking client. One thread uses one client."""
 
 import os
+import signal
 import socket
+import threading
 import time
 from collections import deque
 from collections.abc import Generator, Iterable
@@ -9,8 +11,16 @@ from itertools import chain
 from typing import Any, Self
 
 from runwatch.core import wire
-from runwatch.core.client.connect import Disconnected, connect, receive, send, supervisor_alive
-from runwatch.core.client.retry import Breaks, keyed, request_frame
+from runwatch.core.client.connection import (
+    Disconnected,
+    Retries,
+    connect,
+    receive,
+    request_frame,
+    send,
+    supervisor_alive,
+    with_start_key,
+)
 from runwatch.core.model.errors import Conflict, InvalidInput, SupervisorUnavailable
 from runwatch.core.model.request import Call, Feed, Reply, Request
 from runwatch.core.model.runs import WriteInput
@@ -19,7 +29,7 @@ from runwatch.core.paths import Paths
 PIPELINED_BYTES = 4096
 
 
-class Client:
+class SupervisorClient:
     def __init__(
         self,
         home: str | os.PathLike[str] | None = None,
@@ -39,15 +49,17 @@ class Client:
         self._keep(self._take())
 
     def call(self, request: Call[Reply]) -> Reply:
-        replies: list[Reply] = list(self._exchange(keyed(request)))
+        replies: list[Reply] = list(self._exchange(with_start_key(request)))
         return replies[0]
 
     def stream(self, request: Feed[Reply]) -> Generator[Reply, None, None]:
-        return self._exchange(keyed(request))
+        return self._exchange(with_start_key(request))
 
-    def twin(self, *, start: bool = True) -> "Client":
+    def twin(self, *, start: bool = True) -> "SupervisorClient":
         """For another thread: the same supervisor, and the same principal."""
-        twin = Client(self.paths.state_dir, via=self._via, start=start and self._start, token=self.token)
+        twin = SupervisorClient(
+            self.paths.state_dir, via=self._via, start=start and self._start, token=self.token
+        )
         twin.paths = self.paths
         return twin
 
@@ -118,7 +130,7 @@ class Client:
 
     def _exchange(self, request: Request) -> Generator[Any, None, None]:
         decoder = wire.reply_decoder(type(request))
-        breaks = Breaks()
+        breaks = Retries()
         while True:
             connection = self._take(fresh=not request.repeatable)
             try:
@@ -150,3 +162,12 @@ class Client:
     def _keep(self, connection: socket.socket) -> None:
         self.close()
         self._idle = connection
+
+
+def start_without_signals(thread: threading.Thread) -> None:
+    """Only the main thread runs handlers, and a signal that another one takes does not wake it."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        thread.start()  # it inherits the mask
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -9,8 +9,7 @@ import tty
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from runwatch.core.client.blocking import Client
-from runwatch.core.client.threads import start_without_signals
+from runwatch.core.client.blocking import SupervisorClient, start_without_signals
 from runwatch.core.model.errors import InvalidInput, NotAllowed, NotFound, SupervisorUnavailable
 from runwatch.core.model.hosts import OpenShell, WriteShell
 
@@ -25,7 +24,7 @@ RESET = b"\x1b[?1047l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b
 
 
 def run_shell(
-    client: Client,
+    client: SupervisorClient,
     target: str,
     *,
     service: str | None = None,
@@ -133,13 +132,15 @@ def _waking() -> Iterator[None]:
 
 
 @contextmanager
-def _typing(client: Client, shell: str, size: tuple[int, int], wakeup: int | None) -> Iterator[None]:
+def _typing(
+    client: SupervisorClient, shell: str, size: tuple[int, int], wakeup: int | None
+) -> Iterator[None]:
     """Keys go by a thread and a connection of their own, so that neither direction can block the other."""
     stop, stopping = os.pipe()
     reading = threading.Lock()  # once the block is left, no key is taken from whoever reads next
     stopped = False
 
-    def relay(writer: Client) -> None:
+    def relay(writer: SupervisorClient) -> None:
         sent = size
         while True:
             with reading:

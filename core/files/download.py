@@ -7,14 +7,12 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from runwatch.core.files.outside import from_outside
-from runwatch.core.files.place import Place, faults_in
-from runwatch.core.files.reader import Ended, Reader
-from runwatch.core.files.script import CannotRun, Script, running
-from runwatch.core.files.untar import untar
+from runwatch.core.files.reader import ByteReader, UnexpectedEnd, untar
+from runwatch.core.files.scripts import CannotRun, Script, TargetPath, faults_in, run_scripts
 from runwatch.core.hosts.messages import one_line
-from runwatch.core.model.errors import HostFailed
+from runwatch.core.model.errors import HostFailed, NotFound, Unsupported
 from runwatch.core.model.files import CopyStarted, Download, FileKind, Member, Piece
+from runwatch.core.model.hosts import TargetState
 
 # GNU tar ends with 1 for these, though each file that it sent is whole.
 _HARMLESS = re.compile(
@@ -22,21 +20,21 @@ _HARMLESS = re.compile(
 )
 
 
-async def download(place: Place, request: Download) -> AsyncGenerator[CopyStarted | Piece]:
+async def download(place: TargetPath, request: Download) -> AsyncGenerator[CopyStarted | Piece]:
     try:
-        async with aclosing(_from_inside(place, request)) as pieces:
+        async with aclosing(_download_by_script(place, request)) as pieces:
             async for piece in pieces:
                 yield piece
     except CannotRun as why:  # which comes before any piece
-        async with aclosing(from_outside(place, request, why)) as pieces:
+        async with aclosing(_download_by_engine(place, request, why)) as pieces:
             async for piece in pieces:
                 yield piece
 
 
-async def _from_inside(place: Place, request: Download) -> AsyncGenerator[CopyStarted | Piece]:
+async def _download_by_script(place: TargetPath, request: Download) -> AsyncGenerator[CopyStarted | Piece]:
     mark, file_mark = (f"@{secrets.token_hex(24)}" for _ in range(2))
     flags = ("1" if flag else "" for flag in (request.only_file, request.measure))
-    async with running(place, ("send", place.path, mark, file_mark, *flags)) as (script,):
+    async with run_scripts(place, ("send", place.path, mark, file_mark, *flags)) as (script,):
         form, path, facts = [await script.reader.text() for _ in range(3)]
         script.place = place = place.at(path)
         body = script.reader.until(mark.encode())
@@ -50,12 +48,14 @@ async def _from_inside(place: Place, request: Download) -> AsyncGenerator[CopySt
         else:
             total = int(facts) if re.fullmatch(r"[0-9]{1,18}", facts) else None
             yield CopyStarted(place.target.target, place.path, FileKind.FOLDER, total)
-            pieces = untar(Reader(body)) if form == "archive" else _walk(Reader(body), file_mark.encode())
+            pieces = (
+                untar(ByteReader(body)) if form == "archive" else _walk(ByteReader(body), file_mark.encode())
+            )
             try:
                 async with aclosing(pieces):
                     async for piece in pieces:
                         yield piece
-            except Ended:
+            except UnexpectedEnd:
                 understood = False
             async for _ in body:
                 pass
@@ -77,7 +77,7 @@ async def _check_status(script: Script) -> None:
     raise script.place.failure("read", f"{script.place.path}/{named[1]}" if named else "", fault)
 
 
-async def _walk(reader: Reader, mark: bytes) -> AsyncGenerator[Piece]:
+async def _walk(reader: ByteReader, mark: bytes) -> AsyncGenerator[Piece]:
     while not await reader.at_end():
         path, facts = await reader.field(), await reader.text()
         member = replace(_member(path[2:], facts), link=await reader.field())
@@ -95,3 +95,33 @@ def _member(path: bytes, facts: str) -> Member:
         return Member(path, FileKind.FILE)  # the image has no `stat`
     mode = int(found[1], 16)
     return Member(path, FileKind.of_mode(mode), mode & 0o777, int(found[3]), int(found[2]))
+
+
+async def _download_by_engine(
+    place: TargetPath, request: Download, why: CannotRun
+) -> AsyncGenerator[CopyStarted | Piece]:
+    cause, remedy = f"{place.target.target} {why.details['cause']}", why.details["remedy"]
+    if place.user:
+        raise Unsupported(f"{cause}, so nothing can be read as a user of it; leave out --user, or {remedy}")
+    running = place.target.state is not TargetState.STOPPED
+    try:
+        archive = await place.host.archive(place.target.id, place.path, running=running)
+    except NotFound:
+        raise NotFound(f"there is no {place}; check the path") from None
+    except Unsupported as error:
+        raise why.with_obstacle(place, error.message) from None
+    place = place.at(archive.path)
+    try:
+        async with aclosing(archive.chunks), aclosing(untar(ByteReader(archive.chunks))) as pieces:
+            if not isinstance(top := await anext(pieces, None), Member):
+                raise UnexpectedEnd
+            if top.kind is FileKind.FOLDER and request.only_file:
+                raise place.failure("is_folder", "", "")
+            if top.kind not in (FileKind.FILE, FileKind.FOLDER):
+                raise place.failure("special", "", "")
+            yield CopyStarted(place.target.target, place.path, top.kind, top.size)
+            yield top
+            async for piece in pieces:
+                yield piece
+    except UnexpectedEnd:
+        raise place.cut_off() from None

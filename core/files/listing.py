@@ -3,8 +3,7 @@
 import re
 from datetime import UTC, datetime
 
-from runwatch.core.files.place import Place
-from runwatch.core.files.script import running
+from runwatch.core.files.scripts import TargetPath, run_scripts
 from runwatch.core.model.files import FileEntry, FileKind, Folder
 
 MOST_ENTRIES = 50_000
@@ -12,10 +11,10 @@ LATEST_TIME = 253_402_300_799  # the last that a datetime holds
 _FACTS = re.compile(rb"([0-9a-fA-F]{1,8}) (\d{1,18}) (-?\d{1,18}) \./([^/]+)/\n")
 
 
-async def list_folder(place: Place) -> Folder:
+async def list_folder(place: TargetPath) -> Folder:
     entries: list[FileEntry] = []
     links: dict[bytes, tuple[str, str]] = {}
-    async with running(place, ("list", place.path)) as (script,):
+    async with run_scripts(place, ("list", place.path)) as (script,):
         reader = script.reader
         path = await reader.text()
         while (word := await script.expect("link", "facts", "end")) != "end":

@@ -1,15 +1,20 @@
 """Takes a stream of bytes apart, holding little of it."""
 
+import io
+import tarfile
 from collections.abc import AsyncGenerator, AsyncIterator
+
+from runwatch.core.model.files import Piece
+from runwatch.core.model.tar import BLOCK, ENCODING, ERRORS, member_of
 
 LONGEST_FIELD = 1 << 20
 
 
-class Ended(Exception):
+class UnexpectedEnd(Exception):
     """The stream ended, or stopped making sense, before what was expected of it."""
 
 
-class Reader:
+class ByteReader:
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
         self._chunks = chunks
         self._data = b""
@@ -25,7 +30,7 @@ class Reader:
     async def pieces(self, size: int) -> AsyncGenerator[bytes]:
         while size > 0:
             if await self.at_end():
-                raise Ended
+                raise UnexpectedEnd
             piece = self._take(min(self._at + size, len(self._data)))
             size -= len(piece)
             yield piece
@@ -41,7 +46,7 @@ class Reader:
             if piece := self._take(last if may_begin else len(self._data)):
                 yield piece
             if (chunk := await anext(self._chunks, None)) is None:
-                raise Ended
+                raise UnexpectedEnd
             self._data, self._at = self._data[self._at :] + chunk, 0
         piece = self._take(found)
         self._at += len(mark)
@@ -53,7 +58,7 @@ class Reader:
         field = b""
         async for piece in self.until(b"\0"):
             if len(field := field + piece) > LONGEST_FIELD:
-                raise Ended
+                raise UnexpectedEnd
         return field
 
     async def text(self) -> str:
@@ -62,3 +67,42 @@ class Reader:
     def _take(self, end: int) -> bytes:
         piece, self._at = self._data[self._at : end], end
         return piece
+
+
+# Headers that only say more about the next one.
+_PREFIXES = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE)
+MOST_PREFIXES = 4
+
+
+async def untar(reader: ByteReader) -> AsyncGenerator[Piece]:
+    """The first entry is taken for the top of the copy."""
+    top = None
+    while info := await read_header(reader):
+        top = info.name.encode(ENCODING, ERRORS) if top is None else top
+        member = member_of(info, top)
+        yield member
+        if member.size:
+            async for data in reader.pieces(member.size):
+                yield memoryview(data)
+            await reader.exactly(-member.size % BLOCK)
+
+
+async def read_header(reader: ByteReader) -> tarfile.TarInfo | None:
+    """Return the next entry's header. tarfile can't wait for input, so it is given just those blocks."""
+    blocks = b""
+    try:
+        for _ in range(MOST_PREFIXES + 1):
+            if not any(block := await reader.exactly(BLOCK)):
+                return None
+            info: tarfile.TarInfo | None = tarfile.TarInfo.frombuf(block, ENCODING, ERRORS)
+            if info and info.type in _PREFIXES and 0 <= info.size <= LONGEST_FIELD:
+                blocks += block + await reader.exactly(info.size + -info.size % BLOCK)
+                continue
+            if blocks:
+                info = tarfile.TarFile(fileobj=io.BytesIO(blocks + block), encoding=ENCODING).next()
+            if info and info.type not in (*_PREFIXES, tarfile.GNUTYPE_SPARSE) and not info.issparse():
+                return info
+            break
+    except (tarfile.TarError, ValueError):
+        pass
+    raise UnexpectedEnd

@@ -1,8 +1,11 @@
-"""What every request passes: its origin, token, rate and size. Whatever is raised below becomes a reply."""
+"""Counts requests against a rate."""
 
 import asyncio
+import hashlib
 import logging
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from starlette.datastructures import Headers
@@ -10,11 +13,169 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketDisconnect
 
-from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.access import Identity
-from runwatch.core.model.errors import NotAllowed, NotAuthenticated, RunwatchError, TooLarge
-from runwatch.gateway.http.bearers import Bearer, Bearers
+from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.core.client.credentials import TOKEN_VARIABLE
+from runwatch.core.model.access import GetIdentity, Identity
+from runwatch.core.model.errors import (
+    InvalidSettings,
+    NotAllowed,
+    NotAuthenticated,
+    RunwatchError,
+    TooLarge,
+    TooMany,
+)
+from runwatch.core.model.settings import GatewaySettings
+from runwatch.core.model.supervisor import GetSettings
 from runwatch.gateway.http.replies import Stopping, error_reply
+
+
+class RateLimit:
+    """A token bucket that holds one second's worth."""
+
+    def __init__(self, per_second: int) -> None:
+        self.per_second = per_second
+        self._left = float(per_second)
+        self._counted_at = time.monotonic()
+
+    @property
+    def left(self) -> int:
+        now = time.monotonic()
+        self._left = min(self.per_second, self._left + (now - self._counted_at) * self.per_second)
+        self._counted_at = now
+        return int(self._left)
+
+    def take(self) -> bool:
+        if not self.left:
+            return False
+        self._left -= 1
+        return True
+
+
+MOST_OPEN = 1000
+MOST_HELD = 128 << 20
+SMALL_BODY = 16 << 10  # always has room, so that a run can still be cancelled
+FAILED_SIGN_INS_PER_SECOND = 10
+SETTINGS_SECONDS = 1
+FORGET_SECONDS = 60
+
+
+class TokenState:
+    def __init__(self, token: str, digest: str) -> None:
+        self.digest = digest
+        self.clients = {via: AsyncSupervisorClient(via=via, token=token) for via in ("http", "mcp")}
+        self.settings = GatewaySettings()
+        self._allowance: RateLimit | None = None
+        self._settings_due = 0.0
+        self._open = self._held = 0
+        self._last_used = time.monotonic()
+
+    async def admit(self, via: str) -> Identity:
+        """Asks each time, so that a revoked token gets nothing more, even of what the gateway answers."""
+        self._last_used = time.monotonic()
+        if self._last_used >= self._settings_due:
+            self._settings_due = self._last_used + SETTINGS_SECONDS
+            with suppress(InvalidSettings):  # runs can still be read and cancelled
+                self.settings = (await self.clients[via].call(GetSettings())).gateway
+        rate = self.settings.requests_per_second
+        if not self._allowance or self._allowance.per_second != rate:
+            self._allowance = RateLimit(rate)
+        if not self._allowance.take():
+            raise TooMany(
+                f"this token is over its limit of {rate} requests a second; slow down, "
+                "or ask the owner to raise gateway.requests_per_second"
+            )
+        return await self.clients[via].call(GetIdentity())
+
+    @contextmanager
+    def one_more_open(self) -> Iterator[Callable[[int], None]]:
+        """Yields what counts the bytes of its body, which stay in memory until it is answered."""
+        if self._open >= MOST_OPEN:
+            raise TooMany(f"this token has its limit of {MOST_OPEN:,} open requests and streams; close some")
+        held = 0
+
+        def hold(size: int) -> None:
+            nonlocal held
+            if self._held + size > MOST_HELD and held + size > SMALL_BODY:
+                raise TooMany("this token's open requests are over the limit of 128 MiB; send fewer at once")
+            held += size
+            self._held += size
+
+        self._open += 1
+        try:
+            yield hold
+        finally:
+            self._open -= 1
+            self._held -= held
+            self._last_used = time.monotonic()
+
+    @property
+    def idle(self) -> bool:
+        return not self._open and time.monotonic() - self._last_used > FORGET_SECONDS
+
+    def close(self) -> None:
+        for client in self.clients.values():
+            client.close()
+
+
+class Authenticator:
+    """Each failed sign-in is an audit entry for good, so strangers are kept from making many."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, TokenState] = {}
+        self._refused: dict[str, tuple[float, str]] = {}  # when, and why
+        self._failures: dict[str, RateLimit] = {}  # for each address
+        self._signing_in = asyncio.Lock()
+
+    async def admit(self, token: str, via: str, address: str) -> tuple[TokenState, Identity]:
+        digest = hashlib.sha256(token.encode()).hexdigest()
+        if digest not in self._known:
+            async with self._signing_in:
+                if digest not in self._known:
+                    return await self._sign_in(TokenState(token, digest), via, address)
+        bearer = self._known[digest]
+        return bearer, await self._ask(bearer, via)
+
+    def close(self) -> None:
+        while self._known:
+            self._known.popitem()[1].close()
+
+    async def _sign_in(self, bearer: TokenState, via: str, address: str) -> tuple[TokenState, Identity]:
+        self._forget_the_old()
+        if refused := self._refused.get(bearer.digest):
+            raise NotAuthenticated(refused[1])
+        failures = self._failures.setdefault(address, RateLimit(FAILED_SIGN_INS_PER_SECOND))
+        if not failures.left:
+            raise TooMany(
+                f"this address is over the limit of {FAILED_SIGN_INS_PER_SECOND} invalid tokens a second; "
+                "check the token, and try again"
+            )
+        try:
+            identity = await self._ask(bearer, via)
+        except NotAuthenticated:
+            failures.take()
+            raise
+        self._known[bearer.digest] = bearer
+        return bearer, identity
+
+    async def _ask(self, bearer: TokenState, via: str) -> Identity:
+        try:
+            return await bearer.admit(via)
+        except NotAuthenticated as error:
+            bearer.close()
+            self._known.pop(bearer.digest, None)
+            why = error.message.replace(TOKEN_VARIABLE, "the Authorization header")
+            self._refused[bearer.digest] = time.monotonic(), why
+            raise NotAuthenticated(why) from None
+
+    def _forget_the_old(self) -> None:
+        for digest in [digest for digest, bearer in self._known.items() if bearer.idle]:
+            self._known.pop(digest).close()
+        since = time.monotonic() - FORGET_SECONDS
+        self._refused = {digest: entry for digest, entry in self._refused.items() if entry[0] > since}
+        self._failures = {
+            address: one for address, one in self._failures.items() if one.left < one.per_second
+        }
+
 
 HEALTH_PATH, MCP_PATH = "/health", "/mcp"
 LARGEST_BODY = 16 << 20
@@ -24,19 +185,19 @@ REPLY_HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"
 logger = logging.getLogger(__name__)
 
 
-class Admitted(NamedTuple):
-    bearer: Bearer
-    client: AsyncClient
+class Authenticated(NamedTuple):
+    bearer: TokenState
+    client: AsyncSupervisorClient
     identity: Identity
 
 
-def admitted(scope: Scope) -> Admitted:
-    found: Admitted = scope["runwatch.admitted"]
+def authenticated(scope: Scope) -> Authenticated:
+    found: Authenticated = scope["runwatch.admitted"]
     return found
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, bearers: Bearers, origins: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, bearers: Authenticator, origins: Collection[str]) -> None:
         self._app, self._bearers, self._origins = app, bearers, origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -78,7 +239,7 @@ class Guard:
         via = "mcp" if scope["path"] == MCP_PATH else "http"
         address, _ = scope.get("client") or ("", 0)
         bearer, identity = await self._bearers.admit(_token(headers), via, address)
-        scope["runwatch.admitted"] = Admitted(bearer, bearer.clients[via], identity)
+        scope["runwatch.admitted"] = Authenticated(bearer, bearer.clients[via], identity)
         _check_size(int(headers.get("content-length", 0)))
         with bearer.one_more_open() as hold:
             return await self._app(scope, _counting(receive, hold), send)

@@ -8,10 +8,10 @@ import anyio.to_thread
 from anyio.abc import TaskGroup, TaskStatus
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from runwatch.core.client.aio import AsyncClient
-from runwatch.gateway.http.guard import LARGEST_BODY, admitted
+from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.gateway.http.guard import LARGEST_BODY, authenticated
 from runwatch.gateway.http.replies import WrongMethod
-from runwatch.gateway.operations.feeding import Feeder
+from runwatch.gateway.operations.runs import StdinTasks
 
 if TYPE_CHECKING:
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -26,14 +26,14 @@ class McpEndpoint:
     Only protocol versions before 2026 have sessions; they need one to cancel a call.
     """
 
-    def __init__(self, tasks: TaskGroup, feeder: Feeder) -> None:
+    def __init__(self, tasks: TaskGroup, feeder: StdinTasks) -> None:
         self._tasks, self._feeder = tasks, feeder
         self._sessions: dict[str, ASGIApp] = {}
         self._opening = anyio.Lock()
 
     @classmethod
     @asynccontextmanager
-    async def opened(cls, feeder: Feeder) -> AsyncIterator["McpEndpoint"]:
+    async def opened(cls, feeder: StdinTasks) -> AsyncIterator["McpEndpoint"]:
         async with anyio.create_task_group() as tasks:
             yield cls(tasks, feeder)
             tasks.cancel_scope.cancel()
@@ -42,7 +42,7 @@ class McpEndpoint:
         # A stream by GET would never carry anything, and would outlive its token.
         if scope["method"] not in ("POST", "DELETE"):
             raise WrongMethod("MCP is streamable HTTP; send each message by POST", allow="POST, DELETE")
-        digest = admitted(scope).bearer.digest
+        digest = authenticated(scope).bearer.digest
         async with self._opening:
             if digest not in self._sessions:
                 self._sessions[digest] = await self._tasks.start(self._keep_sessions)
@@ -55,15 +55,15 @@ class McpEndpoint:
             await anyio.sleep_forever()
 
 
-def _new_sessions(feeder: Feeder) -> "StreamableHTTPSessionManager":
+def _new_sessions(feeder: StdinTasks) -> "StreamableHTTPSessionManager":
     """The SDK is most of a server's start-up and memory, so it is loaded only once someone speaks MCP."""
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
     from runwatch.gateway.mcp.server import Context, build_server
 
-    def client_for(context: Context) -> AsyncClient:
+    def client_for(context: Context) -> AsyncSupervisorClient:
         assert context.request
-        return admitted(context.request.scope).client
+        return authenticated(context.request.scope).client
 
     return StreamableHTTPSessionManager(
         build_server(client_for, feeder),

@@ -10,10 +10,9 @@ import msgspec
 
 import runwatch
 from runwatch.gateway.http.guard import HEALTH_PATH
-from runwatch.gateway.http.inputs import Input
 from runwatch.gateway.http.replies import Failure
-from runwatch.gateway.http.routes.streams import Frame
-from runwatch.gateway.http.routing import BYTES, JSON, Route
+from runwatch.gateway.http.routes.runs import Frame
+from runwatch.gateway.http.routing import BYTES, JSON, Input, Route
 
 Schema = dict[str, Any]
 

@@ -1,23 +1,42 @@
-"""A route is declared once, with its types. Both the checking of requests and OpenAPI come from that."""
+"""What the routes of one server share."""
 
+import asyncio
+import codecs
 import typing
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import parse_qsl
 
-from starlette.requests import Request
+import msgspec
+from msgspec import Struct
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route as HttpRoute
 from starlette.routing import Router, WebSocketRoute
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.errors import InvalidInput, NotFound
-from runwatch.gateway.http.guard import admitted
-from runwatch.gateway.http.inputs import Input, parse_body, parse_query
+from runwatch.gateway.http.guard import authenticated
 from runwatch.gateway.http.replies import WrongMethod, json_reply
+from runwatch.gateway.operations.runs import StdinTasks, scoped_task
+
+SCOPE_KEY = "runwatch.shared"
+
+
+class ServerState(NamedTuple):
+    feeder: StdinTasks
+    heartbeat_seconds: float
+    openapi: dict[str, Any]
+
+
+def server_state(scope: Scope) -> ServerState:
+    found: ServerState = scope[SCOPE_KEY]
+    return found
+
 
 KEY_HEADER = "Idempotency-Key"
 BYTES, JSON = "application/octet-stream", "application/json"
@@ -26,15 +45,15 @@ Handler = Callable[..., Awaitable[Any]]
 
 
 @dataclass(frozen=True)
-class Asked:
+class RequestContext:
     """What each handler is given, before its path's parts, `query` and `body`."""
 
     connection: Request | WebSocket
     held: AsyncExitStack  # until the reply has been sent
 
     @property
-    def client(self) -> AsyncClient:
-        return admitted(self.connection.scope).client
+    def client(self) -> AsyncSupervisorClient:
+        return authenticated(self.connection.scope).client
 
     @property
     def key(self) -> str | None:
@@ -88,7 +107,7 @@ class _Path:
         if "body" in route.types and isinstance(connection, Request):
             arguments["body"] = parse_body(await connection.body(), route.types["body"])
         async with AsyncExitStack() as held:
-            reply = await route.handle(Asked(connection, held), **arguments)
+            reply = await route.handle(RequestContext(connection, held), **arguments)
             if not route.is_websocket:
                 response = reply if isinstance(reply, Response) else json_reply(reply, route.status)
                 await response(scope, receive, send)
@@ -103,3 +122,82 @@ class _Path:
         if scope["type"] == "websocket" and not route.is_websocket:
             raise InvalidInput("this route is not a WebSocket; send a plain request")
         return route
+
+
+NULL = msgspec.Raw(b"null")
+
+
+class Input(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A body or a query. As it is, the query of a route that takes none."""
+
+
+def fields_of(
+    name: str, *kinds: type[Struct], without: Collection[str] = (), optional: Collection[str] = ()
+) -> type[Struct]:
+    """An input with the arguments of MCP tools, so that their defaults and limits are stated once.
+
+    Where two of the kinds have a field of one name, the later one's counts.
+    """
+    fields = {
+        one.name: (one.name, one.type | None, None)
+        if one.name in optional
+        else (one.name, one.type, one.default)
+        for kind in kinds
+        for one in msgspec.structs.fields(kind)
+        if one.name not in without
+    }
+    return msgspec.defstruct(name, list(fields.values()), bases=(Input,), kw_only=True)
+
+
+def parse_query(query: bytes, kind: type[Any]) -> Any:
+    try:
+        pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict")
+    except UnicodeError:  # replacing the bytes would name another file
+        raise InvalidInput("the query is not UTF-8; percent-encode the UTF-8 of each value") from None
+    if len(dict(pairs)) < len(pairs):
+        raise InvalidInput("the query gives a parameter twice; give each once, with commas in a list")
+    try:
+        return msgspec.convert(dict(pairs), kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise _refusal("query", error, kind) from None
+
+
+def parse_body(content: bytes, kind: type[Any]) -> Any:
+    """Whatever its Content-Type, which `curl -d` gets wrong. A null counts as left out."""
+    if kind is bytes:
+        return content
+    try:
+        fields = msgspec.json.decode(
+            content.removeprefix(codecs.BOM_UTF8) or b"{}", type=dict[str, msgspec.Raw]
+        )
+        for name in kind.__struct_fields__:
+            if fields.get(name) == NULL:
+                del fields[name]
+        return msgspec.json.decode(msgspec.json.encode(fields), type=kind)
+    except msgspec.ValidationError as error:
+        raise _refusal("body", error, kind) from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InvalidInput(f"the body is not JSON in UTF-8 ({str(error)[:200]}); send an object") from None
+
+
+def _refusal(part: str, error: msgspec.ValidationError, kind: type[Any]) -> InvalidInput:
+    takes = ", ".join(kind.__struct_fields__) or "nothing"
+    return InvalidInput(f"the {part} is wrong ({str(error)[:200]}); it takes {takes}")
+
+
+T = TypeVar("T")
+
+
+async def while_connected(connection: Request | WebSocket, work: Coroutine[Any, Any, T]) -> T:
+    """Whatever else the caller sends is dropped."""
+
+    async def until_closed() -> None:
+        while not (await connection.receive())["type"].endswith(".disconnect"):
+            pass
+
+    async with scoped_task(work) as working, scoped_task(until_closed()) as closing:
+        await asyncio.wait([working, closing], return_when=asyncio.FIRST_COMPLETED)
+        if working.done():
+            return working.result()
+        closing.result()
+        raise ClientDisconnect

@@ -1,16 +1,86 @@
-"""The server's life: it listens until it is interrupted or terminated."""
+"""What the server says of itself, and of the caller."""
 
 import asyncio
 import resource
 import signal
 import ssl
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from typing import Any, Literal
 
 import uvicorn
+from msgspec import Struct
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Route as HttpRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from runwatch.gateway.http.app import application
-from runwatch.gateway.http.listening import BACKLOG, Listener
+from runwatch.core.model.access import Identity
+from runwatch.gateway.http import openapi
+from runwatch.gateway.http.guard import HEALTH_PATH, MCP_PATH, Authenticator, Guard, authenticated
+from runwatch.gateway.http.listener import BACKLOG, Listener
+from runwatch.gateway.http.mcp import McpEndpoint
+from runwatch.gateway.http.routes import runs, sandboxes, targets
+from runwatch.gateway.http.routing import SCOPE_KEY, RequestContext, Route, ServerState, router, server_state
+from runwatch.gateway.operations.runs import StdinTasks
+
+
+class Alive(Struct, frozen=True):
+    status: Literal["ok"]
+
+
+async def get_health(asked: RequestContext) -> Alive:
+    """Say that the server is up. It needs no token, and contacts nothing."""
+    return Alive("ok")
+
+
+async def get_openapi(asked: RequestContext) -> dict[str, Any]:
+    """Get this document."""
+    return server_state(asked.connection.scope).openapi
+
+
+async def get_identity(asked: RequestContext) -> Identity:
+    """Show this token's principal, role and workspace, and the secrets that it may name."""
+    return authenticated(asked.connection.scope).identity
+
+
+SERVER_ROUTES = [
+    Route("GET", HEALTH_PATH, get_health),
+    Route("GET", "/openapi.json", get_openapi),
+    Route("GET", "/api/whoami", get_identity),
+]
+
+
+ROUTES = [*SERVER_ROUTES, *runs.ROUTES, *runs.STREAM_ROUTES, *sandboxes.ROUTES, *targets.ROUTES]
+WIND_UP_SECONDS = 10
+
+
+@asynccontextmanager
+async def application(origins: Collection[str], heartbeat_seconds: float) -> AsyncIterator[ASGIApp]:
+    async with AsyncExitStack() as stack:
+        bearers = stack.enter_context(closing(Authenticator()))
+        feeder = await stack.enter_async_context(StdinTasks())
+        shared = ServerState(feeder, heartbeat_seconds, openapi.document(ROUTES))
+        mcp = HttpRoute(MCP_PATH, await stack.enter_async_context(McpEndpoint.opened(feeder)))
+        guarded = CORSMiddleware(
+            Guard(router(ROUTES, mcp), bearers, origins),
+            allow_origins=list(origins),
+            allow_methods=["GET", "POST", "PUT", "DELETE"],
+            allow_headers=["*"],
+            expose_headers=["Mcp-Session-Id", "Retry-After"],
+        )
+
+        requests: set[asyncio.Task[object]] = set()
+
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:
+            if request := asyncio.current_task():
+                requests.add(request)
+                request.add_done_callback(requests.discard)
+            await guarded({**scope, SCOPE_KEY: shared}, receive, send)
+
+        yield app
+        if requests:  # uvicorn has cancelled them, and each has yet to cancel the run that it waited for
+            await asyncio.wait(requests, timeout=WIND_UP_SECONDS)
+
 
 LAST_REPLIES_SECONDS = 3
 LARGEST_FRAME = 4096  # from a follower, who has nothing to say

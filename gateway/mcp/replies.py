@@ -1,12 +1,19 @@
 """Results and errors as MCP carries them."""
 
 import re
+from collections.abc import Iterator
 
 import msgspec
 from mcp import types
 
 from runwatch.core.model.errors import RunwatchError
-from runwatch.gateway.mcp.notes import note_on
+from runwatch.core.model.previews import Preview
+from runwatch.core.model.runs import Run, Status
+from runwatch.core.model.sandboxes import Sandbox, SandboxState
+from runwatch.gateway.operations.output import RunResult
+from runwatch.gateway.operations.runs import OutputPage
+from runwatch.gateway.operations.sandboxes import Contents, Started
+from runwatch.gateway.operations.targets import Logs, TargetsPage
 
 # The core's advice names commands and options, which a model with only the tools does not have.
 _IN_TOOL_WORDS = {
@@ -50,3 +57,75 @@ def _without_nulls(value: object) -> object:
 
 def _as_text(fields: object) -> types.TextContent:
     return types.TextContent(type="text", text=msgspec.json.encode(fields).decode())
+
+
+def note_on(reply: object) -> str:
+    return " ".join(_sentences(reply))
+
+
+def _sentences(reply: object) -> Iterator[str]:
+    if isinstance(reply, RunResult | OutputPage) and reply.damaged:
+        yield "The run's log is damaged, so some of its output is left out and can't be read."
+    match reply:
+        case Run():
+            yield from _on_status(reply.id, reply.status, stopping=reply.stopping)
+            yield from _on_output(reply)
+            if reply.status is Status.NOT_STARTED and reply.exit_code == 127 and " " in reply.command[0]:
+                yield "With `args`, `command` is just a program's name. For shell text, leave `args` out."
+        case Started():
+            yield from _on_status(reply.run_id, reply.status)
+        case OutputPage(more=True):
+            yield f"There is more: call read_run_output again with after_seq={reply.next_after_seq}."
+        case Logs(truncated=True):
+            yield "These lines did not fit, so only their end is here. Raise max_bytes for more."
+        case Logs(earlier=True):
+            yield (
+                "The container printed earlier lines too. Raise `lines` for more, up to 5000."
+                " A person can read them all with `runwatch tail --all`."
+            )
+        case Contents(truncated=True):
+            yield (
+                "This is only the file's start and its end, so don't write it back. Read it whole with"
+                f" max_bytes={reply.size}, or print a part of it with sandbox_exec."
+            )
+        case Sandbox(state=SandboxState.CREATING):
+            yield "It is still being made. Don't create another: ask for its `status` until it is `running`."
+        case Preview(listening=False):
+            yield f"Nothing listens on port {reply.port} yet; the URL works once a server does."
+        case TargetsPage(next_offset=int()):
+            yield f"There are more: call list_targets again with offset={reply.next_offset}."
+        case TargetsPage(total=0, unreached=unreached) if not unreached:
+            yield "This workspace has no container or sandbox now. The sandbox tool creates one."
+
+
+def _on_status(run_id: str, status: Status, *, stopping: bool = False) -> Iterator[str]:
+    if status.finished:
+        return
+    if stopping:
+        yield f"Run {run_id} is being stopped."
+    elif status is Status.WAITING:
+        yield (
+            f"Run {run_id} is held for approval, and has not started."
+            f" Ask the user to have it approved with `runwatch approve {run_id}`; don't send it again."
+        )
+    elif status is Status.QUEUED:
+        yield f"Run {run_id} is queued, and will start by itself."
+    else:
+        yield f"Run {run_id} is running, and goes on."
+    yield f'Wait for its end with get_task_run_status(run_id="{run_id}", wait_ms=50000).'
+
+
+def _on_output(run: Run) -> Iterator[str]:
+    if run.pruned:
+        yield "Its log was pruned, so its output is gone."
+    elif isinstance(run, RunResult) and run.rest_after_seq is not None:
+        yield (
+            "The output was cut to its start and its end."
+            f' Read the rest with read_run_output(run_id="{run.id}", after_seq={run.rest_after_seq}).'
+        )
+    elif run.truncated:
+        yield "The output was cut to fit its log, and what is left out was not kept."
+    if run.unknown_gap:
+        yield "An unknown amount of its output was lost."
+    elif run.missing_bytes:
+        yield f"{run.missing_bytes:,} bytes of its output were lost."

@@ -9,22 +9,19 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 
 import runwatch
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.gateway.mcp import replies
-from runwatch.gateway.mcp.calls import Call, Tool
-from runwatch.gateway.mcp.schemas import input_schema, output_schema
-from runwatch.gateway.mcp.tools import INSTRUCTIONS, TOOLS
+from runwatch.gateway.mcp.tools import INSTRUCTIONS, TOOLS, Tool, ToolContext, input_schema, output_schema
 from runwatch.gateway.operations.arguments import parse
-from runwatch.gateway.operations.feeding import Feeder
-from runwatch.gateway.operations.waiting import Patience
+from runwatch.gateway.operations.runs import StdinTasks, WaitOptions
 
 NOTE = {"type": "string", "description": "What to know of this result, and what to do next"}
 
 Context = ServerRequestContext[Any, Any]
 
 
-def build_server(client_for: Callable[[Context], AsyncClient], feeder: Feeder) -> Server[Any]:
+def build_server(client_for: Callable[[Context], AsyncSupervisorClient], feeder: StdinTasks) -> Server[Any]:
     """`client_for` gives each call its principal's client, and later closes it.
 
     Over HTTP the context's `request` is Starlette's. The SDK's MCPServer would ignore unknown arguments.
@@ -45,7 +42,7 @@ def build_server(client_for: Callable[[Context], AsyncClient], feeder: Feeder) -
             await context.session.report_progress(next(reports), None, message)
 
         try:
-            call = Call(client_for(context), Patience(report=report), feeder)
+            call = ToolContext(client_for(context), WaitOptions(report=report), feeder)
             return replies.success(await tool.perform(call, parse(tool.takes, params.arguments)))
         except RunwatchError as error:
             return replies.failure(error)

@@ -7,9 +7,9 @@ import signal
 import anyio
 
 from runwatch.core.client import credentials
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.access import GetIdentity
-from runwatch.gateway.operations.feeding import Feeder
+from runwatch.gateway.operations.runs import StdinTasks
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -17,7 +17,9 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 async def serve() -> None:
     """As the SSH key or the token that this process has, or else as `agent`: never as the owner."""
     has_credential = credentials.claim() is not None
-    async with AsyncClient(via="mcp", token=None if has_credential else credentials.AGENT) as client:
+    async with AsyncSupervisorClient(
+        via="mcp", token=None if has_credential else credentials.AGENT
+    ) as client:
         if has_credential:  # a wrong one is best told of while the client is being set up
             await client.call(GetIdentity())
         try:
@@ -26,7 +28,7 @@ async def serve() -> None:
             pass  # the client has gone, as when stdin closes
 
 
-async def _serve(client: AsyncClient) -> None:
+async def _serve(client: AsyncSupervisorClient) -> None:
     # Only now, so that a wrong token is refused without the wait for the SDK.
     from mcp.server.stdio import stdio_server
 
@@ -41,7 +43,7 @@ async def _serve(client: AsyncClient) -> None:
     for number in SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop, number)
     async with stdio_server() as (incoming, outgoing):
-        async with Feeder() as feeder:
+        async with StdinTasks() as feeder:
             server = build_server(lambda _: client, feeder)
             with serving:
                 await server.run(incoming, outgoing, server.create_initialization_options())

@@ -1,11 +1,178 @@
-"""Every tool, with what a model is told of it."""
+"""What a tool is, and what one call of it has to work with."""
 
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
+
+from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.core.model.access import GetIdentity
+from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.previews import Preview
 from runwatch.core.model.runs import Run
-from runwatch.gateway.mcp.calls import Tool
-from runwatch.gateway.mcp.sandbox_tool import SANDBOX
-from runwatch.gateway.operations import apps, runs, sandboxes
-from runwatch.gateway.operations.results import Result
+from runwatch.core.model.supervisor import GetSettings
+from runwatch.gateway.operations import runs, sandboxes, targets
+from runwatch.gateway.operations.arguments import Arguments, parse
+from runwatch.gateway.operations.output import RunResult
+from runwatch.gateway.operations.runs import StdinTasks, WaitOptions
+
+
+class ToolContext(NamedTuple):
+    client: AsyncSupervisorClient
+    patience: WaitOptions
+    feeder: StdinTasks
+
+
+class Tool(NamedTuple):
+    title: str
+    description: str
+    takes: type[Arguments]
+    returns: object
+    perform: Callable[[ToolContext, Any], Awaitable[Struct]]
+    read_only: bool = False
+    destructive: bool = False
+    idempotent: bool = False
+    open_world: bool = False  # what it runs may reach the network
+    shapes: dict[str, dict[str, Any]] = {}  # noqa: RUF012  # schemas of arguments whose types say too little
+
+
+Schema = dict[str, Any]
+
+
+def output_schema(kind: object) -> Schema:
+    schema = msgspec.json.schema(kind)
+    return {"type": "object"} | _inlined(schema, schema.get("$defs", {}))
+
+
+def input_schema(kind: object) -> Schema:
+    """What may be left out is shown with its plain type, since some models stumble on a union with null."""
+    schema = output_schema(kind)
+    return schema | {"properties": {name: _not_null(field) for name, field in schema["properties"].items()}}
+
+
+def _inlined(schema: Schema, definitions: Schema) -> Schema:
+    if "$ref" in schema:
+        schema = definitions[schema["$ref"].rpartition("/")[2]] | schema
+    plain = {key: value for key, value in schema.items() if key not in ("$ref", "$defs", "title")}
+    if "properties" in plain:
+        plain["properties"] = {name: _inlined(one, definitions) for name, one in plain["properties"].items()}
+    if "anyOf" in plain:
+        plain["anyOf"] = [_inlined(one, definitions) for one in plain["anyOf"]]
+    if "items" in plain:
+        plain["items"] = _inlined(plain["items"], definitions)
+    if "enum" in plain:
+        plain["type"] = "string"
+    return plain
+
+
+def _not_null(field: Schema) -> Schema:
+    if field.get("default", "") is not None:
+        return field
+    first, *_ = (choice for choice in field["anyOf"] if choice.get("type") != "null")
+    return {key: value for key, value in field.items() if key not in ("anyOf", "default")} | dict(first)
+
+
+class Operation(NamedTuple):
+    does: str
+    takes: type[Arguments]
+    perform: Callable[[ToolContext, Any], Awaitable[Struct]]
+
+
+OPERATIONS = {
+    "create": Operation(
+        "makes a sandbox, and returns its `handle`",
+        sandboxes.Create,
+        lambda call, asked: sandboxes.create(call.client, asked, call.patience),
+    ),
+    "write": Operation(
+        "writes a file, with its folders",
+        sandboxes.Write,
+        lambda call, asked: sandboxes.write(call.client, asked),
+    ),
+    "read": Operation(
+        "returns a file", sandboxes.Read, lambda call, asked: sandboxes.read(call.client, asked)
+    ),
+    "status": Operation(
+        "returns its state, health and time left",
+        sandboxes.OneSandbox,
+        lambda call, asked: sandboxes.status(call.client, asked),
+    ),
+    "terminate": Operation(
+        "cancels its runs, and removes it with its files",
+        sandboxes.OneSandbox,
+        lambda call, asked: sandboxes.terminate(call.client, asked),
+    ),
+}
+
+
+class Choice(Arguments, frozen=True):
+    operation: Annotated[str, Meta(description="Leave it out for help")] | None = None
+    args: Annotated[dict[str, Any], Meta(description="The operation's arguments")] | None = None
+
+
+class Help(Struct, frozen=True):
+    operations: dict[str, str]
+    default_image: str
+    images: Annotated[tuple[str, ...], Meta(description="Those that the workspace lists")]
+    flavors: tuple[str, ...]
+    secrets: tuple[str, ...]
+
+
+def _usage(operation: Operation) -> str:
+    schema = input_schema(operation.takes)
+    names = (name if name in schema["required"] else f"{name}?" for name in schema["properties"])
+    return f"({', '.join(names)}) {operation.does}"
+
+
+def _any_arguments() -> Schema:
+    schemas = [input_schema(operation.takes) for operation in OPERATIONS.values()]
+    # A default would invite a client to send it with an operation that does not take it.
+    return {
+        name: {key: value for key, value in field.items() if key != "default"}
+        for schema in schemas
+        for name, field in schema["properties"].items()
+    }
+
+
+async def _help(call: ToolContext) -> Help:
+    settings, identity = await call.client.call(GetSettings()), await call.client.call(GetIdentity())
+    return Help(
+        {name: name + _usage(operation) for name, operation in OPERATIONS.items()},
+        settings.sandboxes.image,
+        identity.workspace.images if identity.workspace else (),
+        tuple(settings.flavors),
+        identity.secret_names,
+    )
+
+
+async def _perform(call: ToolContext, asked: Choice) -> Struct:
+    if not asked.operation:
+        if asked.args:
+            raise InvalidInput(f"`args` needs an `operation`; give one of {', '.join(OPERATIONS)}")
+        return await _help(call)
+    if not (operation := OPERATIONS.get(asked.operation)):
+        raise InvalidInput(
+            f"there is no operation {asked.operation[:60]!r}; use one of {', '.join(OPERATIONS)},"
+            " or sandbox_exec to run a command"
+        )
+    return await operation.perform(call, parse(operation.takes, asked.args))
+
+
+SANDBOX = Tool(
+    "Manage a sandbox",
+    "Manages a sandbox: a new, disposable container that keeps its files and processes between calls, until"
+    " it is terminated or expires. To run commands in it, use sandbox_exec. Operations, with their `args`:\n"
+    + "".join(f"- {name}{_usage(operation)}\n" for name, operation in OPERATIONS.items())
+    + "With no operation, returns help and the images, flavors and secrets on offer.",
+    Choice,
+    dict,
+    _perform,
+    destructive=True,
+    open_world=True,
+    shapes={"operation": {"enum": list(OPERATIONS)}, "args": {"properties": _any_arguments()}},
+)
+
 
 INSTRUCTIONS = (
     "runwatch runs commands in containers. For a container that exists, use list_targets, apps_exec and"
@@ -23,18 +190,18 @@ TOOLS = {
         "List targets",
         "Lists the containers and sandboxes that you may use, with their state, image and Compose project."
         " Call it to find the `app` for apps_exec and apps_logs, or a sandbox's handle (its `sandbox`).",
-        apps.ListTargetsFrom,
-        apps.TargetsPage,
-        lambda call, asked: apps.page_of_targets(call.client, asked),
+        targets.ListTargetsFrom,
+        targets.TargetsPage,
+        lambda call, asked: targets.page_of_targets(call.client, asked),
         read_only=True,
     ),
     "apps_exec": Tool(
         "Run in a container",
         "Runs a shell command in an existing container or Compose project, and waits. Use it to inspect or"
         " change a live application; for experiments, use a sandbox." + _WAITS,
-        apps.AppsExec,
-        Result,
-        lambda call, asked: apps.apps_exec(call.client, asked, call.patience),
+        targets.AppsExec,
+        RunResult,
+        lambda call, asked: targets.apps_exec(call.client, asked, call.patience),
         destructive=True,
         open_world=True,
     ),
@@ -42,9 +209,9 @@ TOOLS = {
         "Read a container's logs",
         "Returns the latest lines that a container's main process printed, as `docker logs` does, even if it"
         " has stopped. For the output of a command that you ran, use read_run_output.",
-        apps.AppsLogs,
-        apps.Logs,
-        lambda call, asked: apps.apps_logs(call.client, asked),
+        targets.AppsLogs,
+        targets.Logs,
+        lambda call, asked: targets.apps_logs(call.client, asked),
         read_only=True,
     ),
     "sandbox": SANDBOX,
@@ -53,7 +220,7 @@ TOOLS = {
         "Runs a shell command in a sandbox that the sandbox tool created, and waits. Files last between"
         " calls; `cd` and variables don't. Start a server as `COMMAND >log 2>&1 &`." + _WAITS,
         sandboxes.SandboxExec,
-        Result,
+        RunResult,
         lambda call, asked: sandboxes.sandbox_exec(call.client, asked, call.patience, call.feeder),
         destructive=True,
         open_world=True,
@@ -76,7 +243,7 @@ TOOLS = {
         " after run_sandbox_command, or a call that returned `running`, `queued` or `waiting`. Give wait_ms"
         " to wait for the end in place of polling; a long wait may return early, with the run still going.",
         runs.RunStatus,
-        Result,
+        RunResult,
         lambda call, asked: runs.run_status(call.client, asked, call.patience),
         read_only=True,
     ),

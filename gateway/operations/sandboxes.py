@@ -1,13 +1,19 @@
 """Making, asking after and removing sandboxes, and running commands in them."""
 
+import base64
+from collections.abc import Callable
 from contextlib import aclosing
-from typing import Annotated
+from typing import Annotated, Literal, TypeVar
 
+import anyio.to_thread
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from runwatch.core.client.aio import AsyncClient
-from runwatch.core.model.errors import InvalidInput
+from runwatch.core.client import files
+from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.core.client.blocking import SupervisorClient
+from runwatch.core.model.errors import InvalidInput, TooLarge
+from runwatch.core.model.excerpt import abridge, fit_reply
 from runwatch.core.model.previews import HIGHEST_PORT, OpenPreview, Preview
 from runwatch.core.model.runs import LOGIN_SHELL, Launch, RunSpec, StartRun, Status
 from runwatch.core.model.sandboxes import (
@@ -22,12 +28,17 @@ from runwatch.core.model.sandboxes import (
     Volume,
 )
 from runwatch.core.model.units import LONGEST_DURATION, MINUTE, SECOND, format_size, parse_duration
-from runwatch.gateway.operations.apps import ShellText
 from runwatch.gateway.operations.arguments import Arguments
-from runwatch.gateway.operations.feeding import Feeder
-from runwatch.gateway.operations.results import MaxBytes, Result
-from runwatch.gateway.operations.runs import run_and_wait
-from runwatch.gateway.operations.waiting import Patience, running, undone_if_cancelled, wait_for
+from runwatch.gateway.operations.output import MaxBytes, RunResult
+from runwatch.gateway.operations.runs import (
+    StdinTasks,
+    WaitOptions,
+    run_and_wait,
+    scoped_task,
+    undone_if_cancelled,
+    wait_for,
+)
+from runwatch.gateway.operations.targets import ShellText
 
 Handle = Annotated[str, Meta(min_length=1, description="A sandbox's id, as `create` returned it")]
 Directory = Annotated[str, Meta(description="Where it runs; /sandbox by default")]
@@ -77,11 +88,11 @@ class Expose(Arguments, frozen=True):
     port: Annotated[int, Meta(ge=1, le=HIGHEST_PORT, description="The server's port in the sandbox")]
 
 
-class HandledSandbox(Sandbox, frozen=True, kw_only=True):
+class SandboxWithHandle(Sandbox, frozen=True, kw_only=True):
     handle: str
 
     @classmethod
-    def of(cls, sandbox: Sandbox) -> "HandledSandbox":
+    def of(cls, sandbox: Sandbox) -> "SandboxWithHandle":
         return cls(**asdict(sandbox), handle=sandbox.id)
 
 
@@ -92,8 +103,8 @@ class Started(Struct, frozen=True):
 
 
 async def create(
-    client: AsyncClient, asked: Create, patience: Patience, key: str | None = None
-) -> HandledSandbox:
+    client: AsyncSupervisorClient, asked: Create, patience: WaitOptions, key: str | None = None
+) -> SandboxWithHandle:
     """If the time is up it is still `creating`, and that goes on. Cancelling this removes it."""
     latest: CreationProgress
 
@@ -110,24 +121,26 @@ async def create(
     async with (
         aclosing(client.stream(CreateSandbox(_spec(asked), Launch(key=key)))) as steps,
         undone_if_cancelled(anext(steps), lambda made: client.call(RemoveSandbox(made.sandbox.id))) as latest,
-        running(follow()) as following,
+        scoped_task(follow()) as following,
     ):
         if await wait_for(client, following, patience, describe):
             following.result()
-    return HandledSandbox.of(latest.sandbox)
+    return SandboxWithHandle.of(latest.sandbox)
 
 
-async def status(client: AsyncClient, asked: OneSandbox) -> HandledSandbox:
-    return HandledSandbox.of(await client.call(GetSandbox(asked.handle)))
+async def status(client: AsyncSupervisorClient, asked: OneSandbox) -> SandboxWithHandle:
+    return SandboxWithHandle.of(await client.call(GetSandbox(asked.handle)))
 
 
-async def terminate(client: AsyncClient, asked: OneSandbox) -> HandledSandbox:
-    return HandledSandbox.of(await client.call(RemoveSandbox(asked.handle)))
+async def terminate(client: AsyncSupervisorClient, asked: OneSandbox) -> SandboxWithHandle:
+    return SandboxWithHandle.of(await client.call(RemoveSandbox(asked.handle)))
 
 
-async def sandbox_exec(client: AsyncClient, asked: SandboxExec, patience: Patience, feeder: Feeder) -> Result:
+async def sandbox_exec(
+    client: AsyncSupervisorClient, asked: SandboxExec, patience: WaitOptions, feeder: StdinTasks
+) -> RunResult:
     spec = RunSpec(
-        target=await id_of(client, asked.handle),
+        target=await resolve_handle(client, asked.handle),
         command=(*LOGIN_SHELL, asked.cmd),
         keep_path=True,
         workdir=asked.workdir or None,
@@ -139,7 +152,9 @@ async def sandbox_exec(client: AsyncClient, asked: SandboxExec, patience: Patien
     return await run_and_wait(client, starting, patience, asked.max_bytes)
 
 
-async def run_sandbox_command(client: AsyncClient, asked: SandboxCommand, key: str | None = None) -> Started:
+async def run_sandbox_command(
+    client: AsyncSupervisorClient, asked: SandboxCommand, key: str | None = None
+) -> Started:
     spec = RunSpec(
         target="",
         command=(asked.command, *asked.args) if asked.args else (*LOGIN_SHELL, asked.command),
@@ -152,11 +167,11 @@ async def run_sandbox_command(client: AsyncClient, asked: SandboxCommand, key: s
     return Started(run.sandbox, run.id, run.status)
 
 
-async def expose_preview(client: AsyncClient, asked: Expose) -> Preview:
-    return await client.call(OpenPreview(await id_of(client, asked.handle), asked.port))
+async def expose_preview(client: AsyncSupervisorClient, asked: Expose) -> Preview:
+    return await client.call(OpenPreview(await resolve_handle(client, asked.handle), asked.port))
 
 
-async def id_of(client: AsyncClient, handle: str) -> str:
+async def resolve_handle(client: AsyncSupervisorClient, handle: str) -> str:
     """A sandbox's name will do as well, but must not be taken for some other container's."""
     return handle if SANDBOX_ID.fullmatch(handle) else (await client.call(GetSandbox(handle))).id
 
@@ -175,3 +190,88 @@ def _spec(asked: Create) -> SandboxSpec:
         volumes=tuple(map(Volume.parse, asked.volumes)),
         secret_names=tuple(dict.fromkeys(asked.secrets)),
     )
+
+
+T = TypeVar("T")
+FilePath = Annotated[str, Meta(min_length=1, description="Absolute, or from /sandbox")]
+Encoding = Annotated[Literal["utf-8", "base64"], Meta(description="Of the content; base64 for binary files")]
+
+
+class Read(Arguments, frozen=True):
+    handle: Handle
+    path: FilePath
+    encoding: Encoding = "utf-8"
+    max_bytes: (
+        Annotated[int, Meta(ge=1, description="The most of a file to return; by default, what fits in 16 kB")]
+        | None
+    ) = None
+
+
+class Write(Arguments, frozen=True):
+    handle: Handle
+    path: FilePath
+    content: Annotated[str, Meta(description="The whole file, of at most 10 MiB")]
+    encoding: Encoding = "utf-8"
+
+
+class Written(Struct, frozen=True):
+    path: str
+    size: int
+
+
+class Contents(Struct, frozen=True):
+    path: str
+    size: int
+    encoding: Encoding
+    truncated: bool
+    content: str
+
+
+async def read_bytes(client: AsyncSupervisorClient, handle: str, path: str) -> bytes:
+    target = await resolve_handle(client, handle)
+    return await _in_thread(client, lambda blocking: files.read_file(blocking, target, path))
+
+
+async def write_bytes(client: AsyncSupervisorClient, handle: str, path: str, data: bytes) -> Written:
+    target = await resolve_handle(client, handle)
+    copied = await _in_thread(client, lambda blocking: files.write_file(blocking, target, path, data))
+    return Written(copied.path, copied.size)
+
+
+async def read(client: AsyncSupervisorClient, asked: Read) -> Contents:
+    data = await read_bytes(client, asked.handle, asked.path)
+    if asked.encoding == "utf-8":
+        try:
+            data.decode()
+        except UnicodeDecodeError:
+            raise InvalidInput(
+                f"{asked.path!r} is not UTF-8 text; read it with the encoding base64"
+            ) from None
+
+    def contents(room: int) -> Contents:
+        text = base64.b64encode(data[:room]).decode() if asked.encoding == "base64" else abridge(data, room)
+        return Contents(asked.path, len(data), asked.encoding, len(data) > room, text)
+
+    reply = fit_reply(contents, asked.max_bytes)
+    if reply.truncated and asked.encoding == "base64":  # no mark could show the cut
+        raise TooLarge(f"{asked.path!r} does not fit in the result; read it with max_bytes={len(data)}")
+    return reply
+
+
+async def write(client: AsyncSupervisorClient, asked: Write) -> Written:
+    data = asked.content.encode()
+    if asked.encoding == "base64":
+        try:
+            data = base64.b64decode(b"".join(data.split()), validate=True)
+        except ValueError as error:
+            raise InvalidInput(f"the content is not base64 ({error}); encode it again") from None
+    return await write_bytes(client, asked.handle, asked.path, data)
+
+
+async def _in_thread(client: AsyncSupervisorClient, copy: Callable[[SupervisorClient], T]) -> T:
+    def work() -> T:
+        with client.blocking() as blocking:
+            return copy(blocking)
+
+    # Not asyncio's few threads: the client needs those to connect.
+    return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)

@@ -1,6 +1,6 @@
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from tests.cli.driver import CommandLine, Terminal
 from tests.cli.team import opened_team
 
@@ -9,7 +9,7 @@ from tests.cli.team import opened_team
 def shared_home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("home")
     yield folder
-    Client(folder).stop_supervisor()
+    SupervisorClient(folder).stop_supervisor()
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import sys
 import termios
 from pathlib import Path
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import CancelRun, ListRuns, Status, WaitRun
 from runwatch.core.model.sandboxes import ListSandboxes, ListSnapshots, RemoveSandbox, RemoveSnapshot
@@ -75,7 +75,7 @@ class CommandLine:
             with process:
                 process.kill()
         try:
-            with Client(start=False) as client:
+            with SupervisorClient(start=False) as client:
                 runs = client.call(ListRuns((Status.QUEUED, Status.RUNNING)))
                 for run in runs:
                     if client.call(CancelRun(run.id)).connected:

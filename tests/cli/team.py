@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import AddWorkspace, Approval, CreateToken, Role, Workspace
 from runwatch.core.model.hosts import AddHost, Endpoint
 from tests.lab import images
@@ -19,7 +19,7 @@ class Team:
     def __init__(self, home, engine, container):
         self.home, self.engine, self.container = home, engine, container
         self.target = f"lab/{container}"
-        self.owner = Client(home)
+        self.owner = SupervisorClient(home)
         (home / "config.toml").write_text(f'[workspaces.shop.secrets]\nAPI_KEY = "{GRANTED}"\n')
         self.owner.call(AddHost("lab", Endpoint(url=engine.docker_host)))
         targets = (f"{self.target}*",)
@@ -48,5 +48,5 @@ def opened_team(home, engine):
             with team.owner:
                 yield team
         finally:
-            Client(home).stop_supervisor()
+            SupervisorClient(home).stop_supervisor()
             engine.remove(container)

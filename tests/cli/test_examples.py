@@ -9,7 +9,7 @@ import tomllib
 import pytest
 
 from runwatch.cli.root import root
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import ListWorkspaces, RemoveWorkspace
 from runwatch.core.model.hosts import AddHost, Endpoint, RemoveHost
 from runwatch.core.model.runs import RunSpec, StartRun, WaitRun
@@ -68,7 +68,7 @@ def shop(shared_home, engine, remote):
     remote.execute("shop-web-1", "sh", "-c", f"{scripts}; httpd -p 8000")
     engine.docker("image", "inspect", images.BUSYBOX)
     (shared_home / "config.toml").write_text(f'[sandboxes]\nimage = "{images.BUSYBOX}"\n')
-    with Client(shared_home) as client:
+    with SupervisorClient(shared_home) as client:
         client.call(AddHost("prod", Endpoint(url=remote.ssh_url, ssh_config=str(remote.ssh_config))))
         client.call(AddHost("build", engine.endpoint()))
     yield shared_home
@@ -81,7 +81,7 @@ def home(shop, engine, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", engine.docker_host)
     monkeypatch.delenv("DOCKER_CONTEXT", raising=False)
     yield shop
-    with Client(shop) as client:
+    with SupervisorClient(shop) as client:
         for workspace in client.call(ListWorkspaces()):
             client.call(RemoveWorkspace(workspace.name))
 
@@ -134,7 +134,7 @@ def test_a_workspace_is_made_used_and_given_approvals(follow, client, home):
     page = DOCS / "workspaces.md"
     assert follow(page, "token create").endswith("ok\nrevoked ci\n")
     token = follow(page, "workspace edit", then="runwatch token create ci --workspace shop --role operator")
-    with Client(home, token=token.split()[-1]) as ci:
+    with SupervisorClient(home, token=token.split()[-1]) as ci:
         held = ci.call(StartRun(RunSpec(target="shop-web-1", command=("true",))))
     assert f"approved {held.id}" in follow(page, "runwatch approve ", **{"3f9a": held.id})
     assert client.call(WaitRun(held.id)).status == "succeeded"

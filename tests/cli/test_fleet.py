@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.log.format import LogFiles
 from runwatch.core.model.hosts import AddHost, Endpoint
 from runwatch.core.model.runs import CancelRun, ListRuns
@@ -28,7 +28,7 @@ def fleet(shared_home, engine, remote):
         labels = [f"--label=com.docker.compose.{label}" for label in (f"project=p{name}", "service=api")]
         first = ("sh", "-c", r"printf 'one\n\033[1mtwo\n'; echo warn >&2; exec sleep 100000")
         lab.container(images.BUSYBOX, "--hostname", name, *labels, name=name, command=first)
-    with Client(shared_home) as client:
+    with SupervisorClient(shared_home) as client:
         client.call(AddHost("near", Endpoint(url=engine.docker_host)))
         client.call(AddHost("far", Endpoint(url=remote.ssh_url, ssh_config=str(remote.ssh_config))))
     yield

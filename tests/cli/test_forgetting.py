@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.audit import ListAudit, VerifyAudit
 from runwatch.core.model.errors import Conflict
 from runwatch.core.model.runs import Forget, GetDiskUsage, GetSpec, ListRuns, Prune
@@ -65,7 +65,7 @@ def test_another_gets_only_the_names_and_must_give_values_to_rerun(shop, cli, tm
     (file := tmp_path / "app.env").write_text(f"PW={VALUE}\n")
     script = 'echo "${#PW} $MODE"'
     run = cli.json("exec", "--env-file", file, "-e", "MODE=a", shop.target, "-c", script, env=ada)["id"]
-    with Client(shop.home, token=other.get("RUNWATCH_TOKEN")) as client:
+    with SupervisorClient(shop.home, token=other.get("RUNWATCH_TOKEN")) as client:
         spec = client.call(GetSpec(run))
     assert (spec.env, spec.missing_env) == ({}, ("PW", "MODE"))
     assert "no value is given for PW, MODE" in only_line(cli("rerun", run, env=other, status=125).stderr)
@@ -207,7 +207,7 @@ def test_doctor_says_what_the_logs_take(cli, home):
     cli("exec", SCRATCH, "--", "seq", "200000")
     going = cli.detach("seq 100000; echo ready; sleep 60")
     until(lambda: b"ready" in cli("logs", going).stdout, "its output")
-    with Client(home) as client:
+    with SupervisorClient(home) as client:
         assert client.call(GetDiskUsage()).log_bytes == sum(
             file.stat().st_size for file in home.glob("logs/*/*")
         )

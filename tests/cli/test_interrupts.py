@@ -7,7 +7,7 @@ import termios
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.runs import GetRun
 from runwatch.core.model.supervisor import GetStatus
 from tests import signals
@@ -23,7 +23,7 @@ def home(reused_home):
 
 
 def last_run():
-    with Client() as client:
+    with SupervisorClient() as client:
         return client.call(GetRun("last"))
 
 

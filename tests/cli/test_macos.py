@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from tests.cli.driver import RUNWATCH, SCRATCH, environment
 from tests.waiting import until
 
@@ -25,7 +25,7 @@ def mac(tmp_path_factory):
     shutil.copy(Path(__file__).with_name("as_macos.py"), folder / "sitecustomize.py")
     home = folder / ("long-name-" * 6) / "Library/Application Support/runwatch"
     yield {"PYTHONPATH": str(folder), "RUNWATCH_HOME": str(home), "DOCKER_HOST": f"unix://{folder}/none"}
-    Client(home).stop_supervisor()
+    SupervisorClient(home).stop_supervisor()
     assert "Traceback" not in (home / "supervisor.log").read_text()
 
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from tests.cli.driver import RUNWATCH, only_line, remove_sandboxes
 from tests.programs import require_isolation
 from tests.sites import broken_bubblewrap
@@ -12,7 +12,7 @@ from tests.sites import broken_bubblewrap
 @pytest.fixture
 def home(reused_home):
     yield reused_home
-    remove_sandboxes(Client(reused_home))
+    remove_sandboxes(SupervisorClient(reused_home))
 
 
 def test_a_sandbox_from_creation_to_removal_with_no_engine(cli, tmp_path):
@@ -48,7 +48,7 @@ def test_a_sandbox_from_creation_to_removal_with_no_engine(cli, tmp_path):
 
 
 def test_a_plain_folder_is_a_sandbox_only_where_local_is_named(cli, home, tmp_path):
-    Client(home).stop_supervisor()
+    SupervisorClient(home).stop_supervisor()
     env = {"PATH": f"{broken_bubblewrap(tmp_path)}:{os.environ['PATH']}"}
     try:
         assert "nothing would isolate a sandbox" in only_line(
@@ -57,8 +57,8 @@ def test_a_plain_folder_is_a_sandbox_only_where_local_is_named(cli, home, tmp_pa
         assert "give --host local" in only_line(cli("sandbox", "run", "true", env=env, status=125).stderr)
         assert cli.json("sandbox create", "--host", "local", env=env)["isolated"] is False
     finally:
-        remove_sandboxes(Client(home))
-        Client(home).stop_supervisor()
+        remove_sandboxes(SupervisorClient(home))
+        SupervisorClient(home).stop_supervisor()
 
 
 def test_sandbox_run_carries_files_and_exits_as_the_command_did(cli):

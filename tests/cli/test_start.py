@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.paths import Paths
 from tests.cli.driver import RUNWATCH, SCRATCH, remove_sandboxes
 
@@ -25,7 +25,7 @@ def usual_home(tmp_path, home, monkeypatch):
     for variable in ("XDG_CONFIG_HOME", "XDG_STATE_HOME"):
         monkeypatch.setenv(variable, str(tmp_path))
     (tmp_path / "runwatch").symlink_to(home)
-    with Client(home) as client:
+    with SupervisorClient(home) as client:
         client.open()
         yield home
         remove_sandboxes(client)

@@ -9,7 +9,7 @@ import time
 import pytest
 
 import runwatch
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.runs import FollowRun, GetRun, Launch, RunSpec, StartRun
 from tests.cli.driver import RUNWATCH, SCRATCH, only_line, remove_sandboxes
 from tests.lab import images
@@ -40,7 +40,7 @@ def to_file(cli, tmp_path):
 def shop(team, cli, monkeypatch):
     monkeypatch.setenv("RUNWATCH_HOME", str(team.home))
     yield team
-    remove_sandboxes(Client(team.home))
+    remove_sandboxes(SupervisorClient(team.home))
 
 
 @pytest.mark.parametrize("value", [VALUE, "abc", "***", "two\nlines\r\n", "中" * 30_000], ids=range(5))

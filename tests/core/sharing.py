@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from tests import sites
 
 
@@ -33,4 +33,4 @@ def shared_home(tmp_path_factory):
         try:
             yield folder
         finally:
-            Client(folder).stop_supervisor()
+            SupervisorClient(folder).stop_supervisor()

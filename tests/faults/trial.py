@@ -5,7 +5,7 @@ import random
 import time
 from contextlib import ExitStack
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import ListRuns
@@ -41,7 +41,7 @@ def restart_node(site, chance):
 
 
 def stop_supervisor(site, chance):
-    with Client(site.home) as client:
+    with SupervisorClient(site.home) as client:
         client.call(GetStatus())
         client.stop_supervisor()
 

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 import runwatch
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import ListCredentials, ListWorkspaces
 from runwatch.core.model.approvals import GetPending
 from runwatch.core.model.audit import ListAudit, VerifyAudit
@@ -72,7 +72,7 @@ def test_its_snapshots_workspaces_tokens_and_waiting_runs_still_serve(stored, cl
         assert then.items() <= json.loads(msgspec.json.encode(now)).items()
     with runwatch.Client(home) as owner, owner.sandbox(host="local", snapshot="latest") as box:
         assert box.run("cat file").stdout == "kept\n"
-    with Client(home, token=(stored / "token").read_text()) as member:
+    with SupervisorClient(home, token=(stored / "token").read_text()) as member:
         [waiting] = member.call(ListRuns())
     pending = client.call(GetPending(waiting.id))
     assert (pending.run.principal, pending.env, pending.stdin) == ("ci", {"MODE": "safe"}, b"select 1;\n")

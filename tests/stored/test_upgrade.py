@@ -12,7 +12,7 @@ import pytest
 
 import runwatch
 from runwatch.core import wire
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import AddWorkspace, CreateToken, ListWorkspaces, Role, Workspace
 from runwatch.core.model.runs import Guarantee, Status, WriteInput
 from runwatch.core.model.sandboxes import (
@@ -70,7 +70,7 @@ class OldSite(sites.Site):
         assert self.is_old()
 
     def is_old(self):
-        with Client(self.home) as self.client:
+        with SupervisorClient(self.home) as self.client:
             return bytes(self._source) in Path(f"/proc/{self.supervisor_pid()}/environ").read_bytes()
 
     def become_new_client(self):
@@ -272,7 +272,7 @@ def test_an_ending_is_found_after_a_restart_of_the_container(old):
 @on("docker-ash", "ssh-dash", "local")
 def test_a_run_that_is_still_being_fed_is_stopped_before_it_sees_an_end(old):
     run = old.start("cat; echo ended", stdin=True)
-    with Client(old.home) as writer:
+    with SupervisorClient(old.home) as writer:
         writer.call(WriteInput(run.id, 0, b"ready\n"))
         old.await_output(run)
         old.upgrade()

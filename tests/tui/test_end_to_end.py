@@ -2,7 +2,7 @@
 
 import secrets
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.hosts import AddHost, Endpoint
 from runwatch.core.model.runs import GetRun, GetSpec, ListRuns, RunSpec, StartRun, Status, WaitRun
@@ -14,7 +14,7 @@ from tests.tui.driving import burst, drive, eventually, fill, launch, row_with, 
 
 
 def dashboard(home):
-    return Dashboard(AsyncClient(home, via=VIA))
+    return Dashboard(AsyncSupervisorClient(home, via=VIA))
 
 
 def start(client, text, **spec):

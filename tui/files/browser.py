@@ -6,7 +6,7 @@ import stat
 from msgspec.structs import replace
 from textual.app import ComposeResult
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.files import FileEntry, FileKind, Folder, ListFolder, Location
@@ -30,7 +30,7 @@ class FileBrowser(Dialog[None], inherit_bindings=False):
     BINDINGS = bindings(FILES)
     AUTO_FOCUS = "FileTable"
 
-    def __init__(self, client: AsyncClient, target: str, *, has_users: bool = True) -> None:
+    def __init__(self, client: AsyncSupervisorClient, target: str, *, has_users: bool = True) -> None:
         """It opens on the target's working directory."""
         super().__init__()
         self._client, self._has_users = client, has_users

@@ -14,11 +14,9 @@ from textual.containers import VerticalGroup
 from textual.widgets import Static
 
 from runwatch.core.client import files
-from runwatch.core.client.aio import AsyncClient
-from runwatch.core.client.blocking import Client
-from runwatch.core.client.packing import Source
-from runwatch.core.client.transfer import Progress
-from runwatch.core.client.unpacking import Destination
+from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.core.client.blocking import SupervisorClient
+from runwatch.core.client.files import LocalDestination, LocalSource, Progress
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.files import Copied, FileEntry, FileKind, Location
@@ -38,7 +36,7 @@ BAR_CELLS = 16
 REDRAW_SECONDS = 0.1
 LEAVING_SECONDS = 2
 
-Work = Callable[[Client, Progress], Copied]
+Work = Callable[[SupervisorClient, Progress], Copied]
 
 
 class _Stopped(Exception):
@@ -48,7 +46,7 @@ class _Stopped(Exception):
 class CopyBar(Bar):
     DEFAULT_CSS = "CopyBar { display: none; }"
 
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncSupervisorClient) -> None:
         super().__init__()
         self._client = client
         self.label: str | None = None
@@ -177,7 +175,7 @@ class Transfers:
 
         async def carry_out(typed: str) -> None:
             self._destination, given = typed, local_path(typed)
-            place = Path(Destination(given, entry.name, kind).path)
+            place = Path(LocalDestination(given, entry.name, kind).path)
             if place.exists() and not await self._may_replace(
                 kind, place.name, with_tilde(str(place.parent))
             ):
@@ -199,7 +197,7 @@ class Transfers:
 
         async def carry_out(typed: str) -> None:
             self._source, given = typed, local_path(typed)
-            source = Source(given)
+            source = LocalSource(given)
             taken = source.name is None or any(entry.name == source.name for entry in entries)
             path = posixpath.join(folder.path, source.name or "")
             if taken and not await self._may_replace(source.kind, path, folder.target):

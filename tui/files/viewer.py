@@ -7,7 +7,7 @@ from rich.cells import chop_cells
 from textual.app import ComposeResult
 from textual.strip import Strip
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.files import CopyStarted, Download, Location
@@ -64,7 +64,7 @@ class FileViewer(Dialog[bool], inherit_bindings=False):
     DEFAULT_CSS = "FileViewer { background: $background; }"
     BINDINGS = bindings(VIEWER)
 
-    def __init__(self, client: AsyncClient, location: Location) -> None:
+    def __init__(self, client: AsyncSupervisorClient, location: Location) -> None:
         super().__init__()
         self._client, self._location = client, location
         self._contents = FileContents()

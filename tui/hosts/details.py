@@ -1,6 +1,6 @@
 """The details of a host."""
 
-from runwatch.core.client.signing_in import terminal_helps
+from runwatch.core.client.ssh_login import terminal_helps
 from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, HostListing, HostState
 from runwatch.tui.keymap import first_key
 from runwatch.tui.run_text import NOT_ISOLATED

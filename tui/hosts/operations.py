@@ -8,8 +8,8 @@ from textual import events
 from textual.app import App, ComposeResult, SuspendNotSupported
 from textual.containers import VerticalGroup
 
-from runwatch.core.client.aio import AsyncClient
-from runwatch.core.client.signing_in import cause_of, run_login, terminal_helps, trust_host_key
+from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.core.client.ssh_login import cause_of, run_login, terminal_helps, trust_host_key
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.errors import HostUnreachable, NotAllowed, RunwatchError, Unsupported
 from runwatch.core.model.hosts import (
@@ -33,7 +33,7 @@ from runwatch.tui.widgets.details import Page, Paragraph
 from runwatch.tui.widgets.lists import RowList
 
 
-async def save_host(app: App[Any], client: AsyncClient, request: AddHost | EditHost) -> HostInfo:
+async def save_host(app: App[Any], client: AsyncSupervisorClient, request: AddHost | EditHost) -> HostInfo:
     """Send the request, and again once the person has trusted the host's key or signed in."""
     asked: list[dict[str, str]] = []
     while True:
@@ -52,7 +52,7 @@ async def save_host(app: App[Any], client: AsyncClient, request: AddHost | EditH
                 raise NotAllowed("the host key was not trusted, so nothing was saved") from None
 
 
-async def log_in(app: App[Any], client: AsyncClient, request: BeginLogin) -> None:
+async def log_in(app: App[Any], client: AsyncSupervisorClient, request: BeginLogin) -> None:
     """Lend the terminal to `ssh` for its questions, unless the host is signed in to already."""
     if not (command := await client.call(request)):
         return
@@ -79,7 +79,7 @@ def _run_login(name: str, command: LoginCommand) -> RunwatchError | None:
     return None
 
 
-async def check_host(app: App[Any], client: AsyncClient, name: str) -> HostInfo:
+async def check_host(app: App[Any], client: AsyncSupervisorClient, name: str) -> HostInfo:
     asked: set[str] = set()
     while True:
         [host] = [answer async for answer in client.stream(CheckHosts(name))]
@@ -92,7 +92,7 @@ async def check_host(app: App[Any], client: AsyncClient, name: str) -> HostInfo:
         trust_host_key(host.problem_details)
 
 
-async def remove_host(app: App[Any], client: AsyncClient, host: HostInfo) -> None:
+async def remove_host(app: App[Any], client: AsyncSupervisorClient, host: HostInfo) -> None:
     statuses = tuple(status for status in Status if not status.finished)
     unfinished = await client.call(ListRuns(statuses, target=f"{host.name}/*", limit=MOST_RUNS))
     if await app.push_screen_wait(ask_to_remove(host, unfinished)):

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from textual.app import ComposeResult
 from textual.notifications import SeverityLevel
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import (
@@ -41,7 +41,7 @@ from runwatch.tui.widgets.lists import HeadedList
 class HostsTab(LiveTab):
     BINDINGS = bindings(HOSTS)
 
-    def __init__(self, client: AsyncClient, feed: TargetFeed) -> None:
+    def __init__(self, client: AsyncSupervisorClient, feed: TargetFeed) -> None:
         super().__init__(client)
         self._feed = feed
         self._book = HostStatuses()

@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from textual.widget import Widget
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.access import Approval, ListWorkspaces, Permission
 from runwatch.core.model.approvals import PendingApproval, WatchPending
 from runwatch.core.model.errors import RunwatchError
@@ -21,7 +21,7 @@ from runwatch.tui.tabs import RETRY_SECONDS
 class InboxFeed:
     """Its owner runs `watch`, for those who may approve."""
 
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncSupervisorClient) -> None:
         self.requests: dict[str, PendingApproval] = {}  # by run, oldest first
         self.error: RunwatchError | None = None
         self.loaded = False

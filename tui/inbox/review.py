@@ -10,7 +10,7 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widgets import Static
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.approvals import (
     ApproveRun,
     DenyRun,
@@ -43,7 +43,7 @@ class Review(Dialog[None]):
     }
     """
 
-    def __init__(self, client: AsyncClient, feed: InboxFeed, pending: PendingApproval) -> None:
+    def __init__(self, client: AsyncSupervisorClient, feed: InboxFeed, pending: PendingApproval) -> None:
         super().__init__()
         self._client = client
         self._feed = feed
@@ -201,7 +201,7 @@ def _wrapped(line: VisibleLine, width: int) -> Iterator[list[Part]]:
 HINT = "none; or a few words"
 
 
-def to_approve(client: AsyncClient, run: Run) -> Prompt[Run]:
+def to_approve(client: AsyncSupervisorClient, run: Run) -> Prompt[Run]:
     async def approve(reason: str) -> Run:
         return await client.call(ApproveRun(run.id, reason or None))
 
@@ -214,7 +214,7 @@ def to_approve(client: AsyncClient, run: Run) -> Prompt[Run]:
     )
 
 
-def to_deny(client: AsyncClient, run: Run) -> Prompt[Run]:
+def to_deny(client: AsyncSupervisorClient, run: Run) -> Prompt[Run]:
     async def deny(reason: str) -> Run:
         return await client.call(DenyRun(run.id, reason or None))
 

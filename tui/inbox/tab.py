@@ -4,7 +4,7 @@ import asyncio
 
 from textual.app import ComposeResult
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.tui.actions import INBOX
 from runwatch.tui.inbox.feed import InboxFeed
 from runwatch.tui.inbox.review import Review
@@ -16,7 +16,7 @@ from runwatch.tui.tabs import LiveTab
 class InboxTab(LiveTab):
     BINDINGS = bindings(INBOX)
 
-    def __init__(self, client: AsyncClient, feed: InboxFeed) -> None:
+    def __init__(self, client: AsyncSupervisorClient, feed: InboxFeed) -> None:
         super().__init__(client)
         self._feed = feed
         self._rows = RequestList(feed)

@@ -11,7 +11,7 @@ from textual.reactive import reactive
 from textual.widget import Widget
 from textual.widgets import Static, TextArea
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
@@ -212,7 +212,7 @@ class LaunchForm(Dialog[Draft | list[Run]]):
     AUTO_FOCUS = ""
     DEFAULT_CSS = "LaunchForm #outcome { max-height: 3; min-height: 1; }"
 
-    def __init__(self, client: AsyncClient, feed: TargetFeed, draft: Draft, start: Start) -> None:
+    def __init__(self, client: AsyncSupervisorClient, feed: TargetFeed, draft: Draft, start: Start) -> None:
         super().__init__()
         self._client = client
         self._feed = feed

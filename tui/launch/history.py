@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 from textual.containers import VerticalGroup
 from textual.widgets import Static
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import ListRuns, Run, RunSpec
@@ -27,7 +27,7 @@ DEPTH = 2000  # runs, which is more than the largest batch
 
 
 class History:
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncSupervisorClient) -> None:
         self._client = client
         self._runs: list[Run] | None = None
         self._trail: list[tuple[str, bool]] = []  # what was typed, then the commands that hold it
@@ -57,7 +57,7 @@ class Recall(Picker[SavedCommand | Run]):
     BINDINGS = bindings(RECALL)
     NO_MATCH = f"Nothing matches in your last {DEPTH:,} runs; try fewer letters."
 
-    def __init__(self, client: AsyncClient, runs: Callable[[], Awaitable[list[Run]]]) -> None:
+    def __init__(self, client: AsyncSupervisorClient, runs: Callable[[], Awaitable[list[Run]]]) -> None:
         self._has_saved = rights().allows("form.save")
         if self._has_saved:
             super().__init__("Saved commands and history", "a few letters of a name or a command")
@@ -111,7 +111,7 @@ class Naming(Dialog[str | None]):
     BINDINGS = bindings(NAMING)
     DEFAULT_CSS = "Naming Static { margin-top: 1; }"
 
-    def __init__(self, client: AsyncClient, spec: RunSpec) -> None:
+    def __init__(self, client: AsyncSupervisorClient, spec: RunSpec) -> None:
         super().__init__()
         self._client = client
         self._spec = spec

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from textual.widget import Widget
 
-from runwatch.core.client.aio import INPUT_CHUNK, AsyncClient
+from runwatch.core.client.aio import INPUT_CHUNK, AsyncSupervisorClient
 from runwatch.core.model.batches import MatchTargets, StartBatch
 from runwatch.core.model.display import command_text, counted
 from runwatch.core.model.errors import InvalidInput
@@ -24,7 +24,7 @@ class Launcher:
     def __init__(
         self,
         owner: Widget,
-        client: AsyncClient,
+        client: AsyncSupervisorClient,
         targets: TargetFeed,
         started: Callable[[list[Run], bool], Awaitable[None]],
     ) -> None:
@@ -83,7 +83,7 @@ class Launcher:
 
 
 async def start(
-    client: AsyncClient, draft: Draft, *, batch: bool, ask: Callable[[Confirm], Awaitable[bool]]
+    client: AsyncSupervisorClient, draft: Draft, *, batch: bool, ask: Callable[[Confirm], Awaitable[bool]]
 ) -> tuple[list[Run], bytes | Path | None]:
     """The runs, and the stdin that is still to be sent. There are none if a batch was not agreed to."""
     if not draft.target.strip():
@@ -117,12 +117,12 @@ def _about_repeats(pattern: str, found: int) -> str:
     )
 
 
-async def send_input(client: AsyncClient, run: str, stdin: bytes | Path) -> None:
+async def send_input(client: AsyncSupervisorClient, run: str, stdin: bytes | Path) -> None:
     if isinstance(stdin, bytes):
         await client.write_input(run, stdin)
         return
     # The supervisor stops a run whose writer goes away before the end, so this has a connection of its own.
-    async with AsyncClient(via="dashboard", token=client.token) as writer:
+    async with AsyncSupervisorClient(via="dashboard", token=client.token) as writer:
         writer.paths, offset = client.paths, 0
         try:
             if not await writer.call(WriteInput(run, 0)):

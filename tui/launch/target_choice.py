@@ -9,7 +9,7 @@ from textual.app import ComposeResult
 from textual.containers import VerticalGroup
 from textual.widgets import Static
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.batches import MatchTargets
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
@@ -42,7 +42,7 @@ class TargetChoice(VerticalGroup):
     TargetChoice Static { height: 1; padding-left: 1; text-wrap: nowrap; text-overflow: ellipsis; }
     """
 
-    def __init__(self, client: AsyncClient, feed: TargetFeed) -> None:
+    def __init__(self, client: AsyncSupervisorClient, feed: TargetFeed) -> None:
         super().__init__()
         self.matches = Matches()
         self._client = client

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from textual.app import App
 from textual.widget import Widget
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.errors import TooLarge
 from runwatch.core.model.output import Line, LinePage
@@ -105,7 +105,7 @@ class Copied(NamedTuple):
 
 
 async def selected_text(
-    client: AsyncClient, listing: LineQuery, window: LineCache, selection: Selection, *, fold: bool
+    client: AsyncSupervisorClient, listing: LineQuery, window: LineCache, selection: Selection, *, fold: bool
 ) -> Copied:
     keys = selection.keys
     if not (window.holds(keys[0]) and window.holds(keys[-1])):
@@ -123,7 +123,7 @@ async def selected_text(
     return Copied("\n".join(texts), len(texts), omitted)
 
 
-async def _read(client: AsyncClient, listing: LineQuery, keys: range, fold: bool) -> LineCache:
+async def _read(client: AsyncSupervisorClient, listing: LineQuery, keys: range, fold: bool) -> LineCache:
     most = f"{MOST_LINES:,} lines and {format_size(MOST_CHARACTERS)}"
     too_much = f"a copy holds at most {most}; {instead_of_copying()}"
     if len(keys) > MOST_LINES:

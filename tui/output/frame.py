@@ -8,7 +8,7 @@ from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import Static
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import Run
 from runwatch.tui.output import captions
@@ -47,7 +47,7 @@ class FramedLog(Widget):
             super().__init__()
             self.pane, self.toggle = pane, toggle
 
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncSupervisorClient) -> None:
         super().__init__()
         self.client = client
         self.subject: OutputSource | None = None

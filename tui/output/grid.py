@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from textual.message import Message
 from textual.widget import Widget
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.runs import Run
 from runwatch.tui.actions import GRID
 from runwatch.tui.keymap import bindings, first_key
@@ -30,7 +30,7 @@ class PaneGrid(Widget):
     class Left(Message):
         """The user is done with the panes, and wants the list back."""
 
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncSupervisorClient) -> None:
         super().__init__()
         self.zoomed = False
         self._client = client

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from textual.worker import Worker
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.logs import ReadLines, ReadMatches
 from runwatch.core.model.output import LinePage, Stream
@@ -18,7 +18,7 @@ class LineQuery(NamedTuple):
     stream: Stream | None = None
     search: str | None = None
 
-    async def read(self, client: AsyncClient, start: int, count: int) -> tuple[int, LinePage]:
+    async def read(self, client: AsyncSupervisorClient, start: int, count: int) -> tuple[int, LinePage]:
         """The first line's key, and the lines. A page of very long ones comes back short, so ask on."""
         first = page = await self.page(client, start, count)
         start = max(page.total + start, 0) if start < 0 else start
@@ -28,7 +28,7 @@ class LineQuery(NamedTuple):
             lines = lines + page.lines
         return start, LinePage(max(first.total, start + len(lines) if lines else 0), lines, first.colors)
 
-    async def page(self, client: AsyncClient, start: int, count: int) -> LinePage:
+    async def page(self, client: AsyncSupervisorClient, start: int, count: int) -> LinePage:
         if self.search:
             return await client.call(ReadMatches(self.search, start, count))
         return await client.call(ReadLines(self.log, start, count, self.stream))
@@ -41,7 +41,7 @@ LONGEST_PAUSE = 0.5
 class LineLoader:
     """One request at a time, so a run that prints faster only makes the pane skip further."""
 
-    def __init__(self, client: AsyncClient, view: OutputView) -> None:
+    def __init__(self, client: AsyncSupervisorClient, view: OutputView) -> None:
         self.listing: LineQuery | None = None
         self.fold = True
         self.loaded = False

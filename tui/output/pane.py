@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import Conflict, RunwatchError
 from runwatch.core.model.logs import SaveLog
@@ -35,7 +35,7 @@ ROOMY_WIDTH, ROOMY_HEIGHT = 36, 4  # a smaller pane is zoomed before it asks any
 class OutputPane(FramedLog):
     BINDINGS = bindings(OUTPUT)
 
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncSupervisorClient) -> None:
         super().__init__(client)
         self.finder = SearchController(self, self._in_turn)
         self._saver = LogSaver(self, self._say)

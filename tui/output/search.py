@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from textual.worker import Worker
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.errors import NotFound, RunwatchError
 from runwatch.core.model.logs import FindMatch, MarkMatches, Match, Query, SearchLog, SearchState
 from runwatch.tui.output.loader import LineQuery
@@ -19,7 +19,7 @@ END = 1 << 62
 class Search:
     def __init__(
         self,
-        client: AsyncClient,
+        client: AsyncSupervisorClient,
         view: OutputView,
         listing: LineQuery,
         query: Query,

@@ -4,7 +4,7 @@ from contextlib import aclosing
 
 from textual.app import ComposeResult
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import ALL_LINES, Spool, SpoolTarget
@@ -22,7 +22,7 @@ class TargetOutputScreen(Dialog[None], inherit_bindings=False):
     BINDINGS = bindings(TARGET_OUTPUT)
     AUTO_FOCUS = "OutputView"
 
-    def __init__(self, client: AsyncClient, target: str) -> None:
+    def __init__(self, client: AsyncSupervisorClient, target: str) -> None:
         super().__init__()
         self._client = client
         self._target = target

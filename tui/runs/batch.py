@@ -9,7 +9,7 @@ from textual.app import ComposeResult
 from textual.containers import VerticalGroup
 from textual.widgets import Static
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.access import Permission
 from runwatch.core.model.batches import CancelBatch, RerunFailed, ResultGroup, SummarizeBatch
 from runwatch.core.model.display import (
@@ -61,7 +61,7 @@ class BatchScreen(Dialog[BatchChoice | None]):
     BatchScreen #progress { height: 2; margin: 0 1 1 1; text-wrap: nowrap; text-overflow: ellipsis; }
     """
 
-    def __init__(self, client: AsyncClient, feed: RunFeed, batch: str) -> None:
+    def __init__(self, client: AsyncSupervisorClient, feed: RunFeed, batch: str) -> None:
         super().__init__()
         self.batch_id = batch
         self._client = client

@@ -6,7 +6,7 @@ from datetime import datetime
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.access import Permission
 from runwatch.core.model.display import (
     approver,
@@ -38,7 +38,7 @@ LONGEST_VALUE = 10_000
 class RunDetails(Dialog[None]):
     BINDINGS = bindings(DETAILS)
 
-    def __init__(self, client: AsyncClient, feed: RunFeed, run: Run) -> None:
+    def __init__(self, client: AsyncSupervisorClient, feed: RunFeed, run: Run) -> None:
         super().__init__()
         self._client = client
         self._feed = feed

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import GetRun, ListRuns, Run, Status, WatchRuns
@@ -87,7 +87,7 @@ class RunUpdate(NamedTuple):
 
 
 class RunFeed:
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncSupervisorClient) -> None:
         self.book = RunCache()
         self.error: RunwatchError | None = None
         self.loaded = False

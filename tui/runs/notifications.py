@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from textual.widget import Widget
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import approver, command_text, counted, printable
 from runwatch.core.model.runs import ListRuns, Run, Status
 from runwatch.tui import run_text
@@ -22,7 +22,7 @@ MOST_NAMED = 3
 
 class RunNotifier:
     def __init__(
-        self, widget: Widget, client: AsyncClient, book: RunCache, seen: Callable[[Run], bool]
+        self, widget: Widget, client: AsyncSupervisorClient, book: RunCache, seen: Callable[[Run], bool]
     ) -> None:
         self._widget = widget
         self._client = client

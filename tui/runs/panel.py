@@ -3,7 +3,7 @@
 from textual.app import ComposeResult
 from textual.widget import Widget
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import DiskUsage, Run
@@ -40,7 +40,7 @@ class FilterField(LineField):
 class RunBrowser(Widget):
     DEFAULT_CSS = "RunBrowser FilterField { dock: bottom; }"
 
-    def __init__(self, client: AsyncClient, feed: RunFeed) -> None:
+    def __init__(self, client: AsyncSupervisorClient, feed: RunFeed) -> None:
         super().__init__()
         self.rows = RunList(self._find)
         self.wanted = RunQuery()
@@ -163,7 +163,9 @@ NEED_A_RUN = {"open", "zoom", "pin", "shell", "logs", "same_host", "same_princip
 class RunPanel(RunBrowser):
     BINDINGS = bindings(RUN_LIST)
 
-    def __init__(self, client: AsyncClient, feed: RunFeed, targets: TargetFeed, grid: PaneGrid) -> None:
+    def __init__(
+        self, client: AsyncSupervisorClient, feed: RunFeed, targets: TargetFeed, grid: PaneGrid
+    ) -> None:
         super().__init__(client, feed)
         self._targets = targets
         self._grid = grid

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.errors import InvalidInput, RunwatchError
 from runwatch.core.model.runs import ListRuns, Run, RunOrder, Status
 from runwatch.core.model.units import parse_duration
@@ -98,7 +98,9 @@ async def pause_after(began: float) -> None:
 
 
 class Found:
-    def __init__(self, client: AsyncClient, query: RunQuery, changed: Callable[["Found"], None]) -> None:
+    def __init__(
+        self, client: AsyncSupervisorClient, query: RunQuery, changed: Callable[["Found"], None]
+    ) -> None:
         self.runs: dict[str, Run] = {}  # in order
         self.more = False
         self.error: RunwatchError | None = None

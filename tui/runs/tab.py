@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from textual.app import ComposeResult
 from textual.widget import Widget
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.access import Permission
 from runwatch.core.model.display import command_text
 from runwatch.core.model.errors import RunwatchError
@@ -52,7 +52,7 @@ class RunsTab(Tab):
 
     def __init__(
         self,
-        client: AsyncClient,
+        client: AsyncSupervisorClient,
         runs: RunFeed,
         targets: TargetFeed,
         sandboxes: ListFeed[Sandbox],

@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from textual.widget import Widget
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.sandboxes import CreateSandbox, CreationProgress, Sandbox, Snapshot
@@ -21,7 +21,7 @@ class Creator:
     def __init__(
         self,
         owner: Widget,
-        client: AsyncClient,
+        client: AsyncSupervisorClient,
         feed: ListFeed[Sandbox],
         targets: TargetFeed,
         called_off: Set[str],

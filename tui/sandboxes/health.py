@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.sandboxes import GetSandbox, Health
 from runwatch.tui.tabs import REFRESH_SECONDS
@@ -17,7 +17,7 @@ class HealthCheck(NamedTuple):
 
 
 class HealthFeed:
-    def __init__(self, client: AsyncClient, changed: Callable[[], None]) -> None:
+    def __init__(self, client: AsyncSupervisorClient, changed: Callable[[], None]) -> None:
         self.latest: HealthCheck | None = None
         self._client = client
         self._changed = changed

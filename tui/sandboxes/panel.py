@@ -4,7 +4,7 @@ from functools import partial
 
 from textual.message import Message
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import HostInfo
 from runwatch.core.model.sandboxes import RemoveSandbox, Sandbox, SandboxState, TakeSnapshot
@@ -31,7 +31,7 @@ class SandboxPanel(Panel):
     class SnapshotTaken(Message):
         pass
 
-    def __init__(self, client: AsyncClient, targets: TargetFeed) -> None:
+    def __init__(self, client: AsyncSupervisorClient, targets: TargetFeed) -> None:
         self.table = SandboxList()
         super().__init__(client, self.table)
         self.health = HealthFeed(client, self.changed)

@@ -1,6 +1,6 @@
 """What is asked before a sandbox is extended, called off or removed, or a snapshot is removed."""
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import counted
 from runwatch.core.model.sandboxes import ExtendSandbox, Sandbox, Snapshot
 from runwatch.core.model.units import MINUTE, format_duration, parse_duration
@@ -9,7 +9,7 @@ from runwatch.tui.sandboxes import labels
 from runwatch.tui.screens.dialogs import Confirm, Prompt
 
 
-def to_extend(client: AsyncClient, sandbox: Sandbox, default_ms: int) -> Prompt[Sandbox]:
+def to_extend(client: AsyncSupervisorClient, sandbox: Sandbox, default_ms: int) -> Prompt[Sandbox]:
     async def extend(text: str) -> Sandbox:
         return await client.call(ExtendSandbox(sandbox.id, parse_duration(text) if text else None))
 

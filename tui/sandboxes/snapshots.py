@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from textual.message import Message
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.access import Permission
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
@@ -33,7 +33,7 @@ class SnapshotPanel(CompactPanel):
     class Use(Message):
         """Open the form on the selected snapshot."""
 
-    def __init__(self, client: AsyncClient, targets: TargetFeed) -> None:
+    def __init__(self, client: AsyncSupervisorClient, targets: TargetFeed) -> None:
         self.table = SnapshotList()
         super().__init__(client, self.table)
         self._targets = targets

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.sandboxes import Sandbox, Snapshot
 from runwatch.tui import availability
 from runwatch.tui.actions import SANDBOXES_TAB
@@ -30,7 +30,7 @@ class SandboxesTab(LiveTab):
     WIDTH_FOR_DETAILS_BESIDE = 120
     DEFAULT_CSS = "SandboxesTab > Details { height: 1fr; max-height: 15; }"
 
-    def __init__(self, client: AsyncClient, feed: ListFeed[Sandbox], targets: TargetFeed) -> None:
+    def __init__(self, client: AsyncSupervisorClient, feed: ListFeed[Sandbox], targets: TargetFeed) -> None:
         super().__init__(client)
         self._feed = feed
         self._targets = targets

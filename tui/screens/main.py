@@ -8,7 +8,7 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.widgets import Static
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.previews import Preview
 from runwatch.core.model.runs import Run
 from runwatch.core.model.sandboxes import WatchSandboxes
@@ -33,7 +33,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
     BINDINGS = bindings(MAIN)
     AUTO_FOCUS = ""
 
-    def __init__(self, client: AsyncClient, watch: Sequence[Run], first_page: list[Run] | None) -> None:
+    def __init__(
+        self, client: AsyncSupervisorClient, watch: Sequence[Run], first_page: list[Run] | None
+    ) -> None:
         super().__init__()
         self._client = client
         self._runs = RunFeed(client)

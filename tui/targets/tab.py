@@ -11,7 +11,7 @@ from textual.geometry import Region
 from textual.message import Message
 from textual.strip import Strip
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import HostListing, HostState, Target, Usage, without_container
@@ -40,7 +40,12 @@ class TargetsTab(LiveTab):
     BINDINGS = bindings(TARGETS_TAB)
 
     def __init__(
-        self, client: AsyncClient, feed: TargetFeed, runs: RunFeed, sandboxes: ListFeed[Sandbox], marks: Marks
+        self,
+        client: AsyncSupervisorClient,
+        feed: TargetFeed,
+        runs: RunFeed,
+        sandboxes: ListFeed[Sandbox],
+        marks: Marks,
     ) -> None:
         super().__init__(client)
         self._feed = feed

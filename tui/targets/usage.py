@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import aclosing
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import Usage, WatchUsage
 from runwatch.tui.styled_text import Part
@@ -18,7 +18,7 @@ NEARLY_FULL = 0.9
 
 
 class UsageFeed:
-    def __init__(self, client: AsyncClient, changed: Callable[[], None]) -> None:
+    def __init__(self, client: AsyncSupervisorClient, changed: Callable[[], None]) -> None:
         self.latest: dict[str, Usage] = {}
         self.cpu_history: dict[str, deque[float]] = {}
         self.error: RunwatchError | None = None

@@ -9,7 +9,7 @@ from runwatch.cli.base import Command, Group, connect
 from runwatch.cli.commands.sandbox.create import host_option, sandbox_argument
 from runwatch.cli.console import Style
 from runwatch.cli.tables import Cell, Column, Table, ago, local_time, print_fields
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.sandboxes import (
@@ -103,7 +103,7 @@ def rm(names: tuple[str, ...], yes: bool, as_json: bool) -> int:
         return remove_each(names, lambda name: _remove(client, name, yes), as_json=as_json)
 
 
-def _remove(client: Client, name: str, yes: bool) -> Sandbox:
+def _remove(client: SupervisorClient, name: str, yes: bool) -> Sandbox:
     if not yes and console.can_ask():
         sandbox = client.call(GetSandbox(name))
         count, name = sandbox.active_runs, sandbox.id

@@ -15,7 +15,7 @@ from runwatch.core.client.api.runs import RunHandle
 from runwatch.core.client.api.sandboxes import SandboxHandle
 from runwatch.core.client.api.targets import TargetHandle
 from runwatch.core.client.api.values import Command, Duration, moment, statuses
-from runwatch.core.client.transfer import Progress
+from runwatch.core.client.files import Progress
 from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.hosts import HostState, ListTargets, Target, name_order
 from runwatch.core.model.previews import ClosePreview, ListPreviews, Preview

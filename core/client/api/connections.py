@@ -25,7 +25,7 @@ class Connections:
         # Read once, so that a later change to the environment can't make the owner of this client.
         self._token = os.environ.get(TOKEN_VARIABLE) if token is None else token
         self.narrowed = self._token is not None
-        self._idle: deque[blocking.Client] = deque()
+        self._idle: deque[blocking.SupervisorClient] = deque()
         self._pid = os.getpid()
         self._closed = False
         self.before_closing: set[Callable[[bool], None]] = set()
@@ -39,7 +39,7 @@ class Connections:
             yield from replies
 
     @contextmanager
-    def borrowed(self) -> Iterator[blocking.Client]:
+    def borrowed(self) -> Iterator[blocking.SupervisorClient]:
         if self._pid != os.getpid():  # a forked child must not speak on its parent's connections
             self._idle, self._pid = deque(), os.getpid()
         try:
@@ -69,7 +69,7 @@ class Connections:
                 return
 
 
-class _CheckingClient(blocking.Client):
+class _CheckingClient(blocking.SupervisorClient):
     """The supervisor would take an argument of the wrong type for a client of another version."""
 
     def call(self, request: Call[Reply]) -> Reply:

@@ -7,7 +7,7 @@ from typing import Self
 from runwatch.core.client.api.connections import Connections
 from runwatch.core.client.api.targets import TargetHandle
 from runwatch.core.client.api.values import Duration, milliseconds
-from runwatch.core.client.transfer import Progress
+from runwatch.core.client.files import Progress
 from runwatch.core.model.errors import NotFound, RunwatchError
 from runwatch.core.model.runs import Launch
 from runwatch.core.model.sandboxes import (

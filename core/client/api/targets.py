@@ -9,8 +9,7 @@ from runwatch.core.client.api.options import RunOptions, run_request
 from runwatch.core.client.api.results import Result
 from runwatch.core.client.api.runs import RunHandle
 from runwatch.core.client.api.values import Command
-from runwatch.core.client.files import LocalPath
-from runwatch.core.client.transfer import Progress
+from runwatch.core.client.files import LocalPath, Progress
 from runwatch.core.model.files import Copied, Folder
 from runwatch.core.model.previews import OpenPreview, Preview
 from runwatch.core.model.runs import StartRun

@@ -1,14 +1,18 @@
-"""Lists folders, and passes on the pieces of copies. Only the client touches its own machine's files."""
+"""Copies under way, and their entries in the audit trail: paths and sizes, never contents."""
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 
+from msgspec.structs import replace
+
+from runwatch.core.access import record, record_if_possible
 from runwatch.core.files import listing
 from runwatch.core.files.download import download
-from runwatch.core.files.upload import staging
-from runwatch.core.model.errors import InvalidInput
+from runwatch.core.files.scripts import TargetPath
+from runwatch.core.files.upload import stage_upload
+from runwatch.core.model.errors import InvalidInput, RunwatchError
 from runwatch.core.model.files import (
     CopyStarted,
     CopyValidator,
@@ -16,14 +20,77 @@ from runwatch.core.model.files import (
     FileKind,
     Folder,
     ListFolder,
+    Location,
     Member,
     Piece,
     Upload,
     WriteUpload,
 )
-from runwatch.core.supervisor.copies import audited, find_place
 from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Session
+
+LONGEST_PATH = 4096
+
+
+async def find_place(session: Session, location: Location) -> TargetPath:
+    for what, text in (("the path", location.path), ("--user", location.user or "")):
+        if "\0" in text or len(text) > LONGEST_PATH:
+            raise InvalidInput(f"{what} has a NUL or over {LONGEST_PATH:,} characters; correct it")
+    return TargetPath(
+        *await session.find_target(location.target, location.service), location.path, location.user
+    )
+
+
+class _CopyAudit:
+    """A copy is refused, or it is accepted before a byte moves and later done, failed or cancelled."""
+
+    def __init__(self, session: Session, action: str, location: Location) -> None:
+        self._session, self._location = session, location
+        self._event = session.caller.event(action, "accepted", target=location.target[:LONGEST_PATH])
+        self._path = location.path[:LONGEST_PATH]
+        self._tree: CopyValidator | None = None
+        self.done = False
+
+    async def find_place(self) -> TargetPath:
+        place = await find_place(self._session, self._location)
+        self._event = replace(self._event, target=place.target.target)
+        return place
+
+    async def accept(self, path: str, tree: CopyValidator) -> None:
+        self._path = path[:LONGEST_PATH]
+        await record(self._session.services.database, replace(self._event, detail=self._subject()))
+        self._tree = tree
+
+    async def end(self, error: BaseException | None) -> None:
+        reason = f": {error.message}" if isinstance(error, RunwatchError) else ""
+        if not (tree := self._tree):
+            if not reason:
+                return
+            outcome, amount = "refused", ""
+            if isinstance(error, RunwatchError):
+                error.audited = True
+        else:
+            outcome = "done" if self.done else "failed" if isinstance(error, Exception) else "cancelled"
+            amount = f", {'' if self.done else 'after '}{tree.size} bytes"
+            if tree.kind is FileKind.FOLDER:
+                amount += f" in {tree.files} file{'s' * (tree.files != 1)}"
+        event = replace(self._event, outcome=outcome, detail=self._subject() + amount + reason)
+        await record_if_possible(self._session.services.database, event, urgent=bool(tree))
+
+    def _subject(self) -> str:
+        return (self._path or ".") + (f" as {self._location.user[:256]}" if self._location.user else "")
+
+
+@asynccontextmanager
+async def audited(session: Session, action: str, location: Location) -> AsyncIterator[_CopyAudit]:
+    copy = _CopyAudit(session, action, location)
+    try:
+        yield copy
+    except BaseException as error:
+        await copy.end(error)
+        raise
+    await copy.end(None)
+
 
 BATCH_BYTES = 256 << 10
 MEMBER_BYTES = 512  # what a member counts for in a batch
@@ -96,7 +163,7 @@ async def receive(session: Session, request: Upload) -> AsyncGenerator[CopyStart
         place = await copy.find_place()
         await session.services.hosts.require_writable(place.host)
         _check(request)
-        async with staging(place, request, paths.state_dir) as staged:
+        async with stage_upload(place, request, paths.state_dir) as staged:
             await copy.accept(staged.place.path, staged.tree)
             _inlets[key] = inlet
             try:

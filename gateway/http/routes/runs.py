@@ -1,28 +1,47 @@
 """Starts, lists, shows and cancels runs."""
 
+# RECUT A run's events from a cursor, as server-sent events or WebSocket frames.
+# RECUT Nothing is queued here: the next batch is read from the log only once the follower has taken the last.
+
 import hashlib
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Self, cast
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, Struct
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.responses import Response
+from starlette.websockets import WebSocket
 
-from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.errors import InvalidInput, NotFound, RunwatchError
+from runwatch.core.model.output import Event
 from runwatch.core.model.runs import (
     DEFAULT_GRACE_MS,
     CancelRun,
+    FollowRun,
     GetRun,
     Launch,
     ListRuns,
     Run,
+    RunProgress,
     RunSpec,
     StartRun,
     Status,
 )
 from runwatch.core.model.units import parse_duration
-from runwatch.gateway.http.inputs import Input
-from runwatch.gateway.http.routing import KEY_HEADER, Asked, Route
-from runwatch.gateway.http.shared import shared
+from runwatch.gateway.http.replies import Failure, Problem, encode, problem, status_of
+from runwatch.gateway.http.routing import (
+    KEY_HEADER,
+    Input,
+    RequestContext,
+    Route,
+    server_state,
+    while_connected,
+)
+from runwatch.gateway.operations.runs import LARGEST_NUMBER, OutputEvent
 
 
 class Start(Input, frozen=True, kw_only=True):
@@ -56,7 +75,7 @@ class Cancellation(Input, frozen=True):
     reason: str | None = None
 
 
-async def start_run(asked: Asked, body: Start) -> Run:
+async def start_run(asked: RequestContext, body: Start) -> Run:
     """Start a run, without waiting for it."""
     fields = msgspec.structs.asdict(body)
     spec = RunSpec(secret_names=fields.pop("secrets"), stdin=fields.pop("stdin") is not None, **fields)
@@ -64,10 +83,12 @@ async def start_run(asked: Asked, body: Start) -> Run:
         return await asked.client.call(StartRun(spec, Launch(key=asked.key)))
     stdin = body.stdin.encode()
     launch = Launch(key=asked.key, input_digest=asked.key and hashlib.sha256(stdin).hexdigest())
-    return await shared(asked.connection.scope).feeder.start(asked.client, StartRun(spec, launch), stdin)
+    return await server_state(asked.connection.scope).feeder.start(
+        asked.client, StartRun(spec, launch), stdin
+    )
 
 
-async def list_runs(asked: Asked, query: Filters) -> list[Run]:
+async def list_runs(asked: RequestContext, query: Filters) -> list[Run]:
     """List the workspace's runs, newest first."""
     request = ListRuns(
         _statuses(query.status) if query.status else (),
@@ -80,12 +101,12 @@ async def list_runs(asked: Asked, query: Filters) -> list[Run]:
     return await asked.client.call(request)
 
 
-async def get_run(asked: Asked, id: str) -> Run:
+async def get_run(asked: RequestContext, id: str) -> Run:
     """Show a run."""
     return await asked.client.call(GetRun(id))
 
 
-async def cancel_run(asked: Asked, id: str, body: Cancellation) -> Run:
+async def cancel_run(asked: RequestContext, id: str, body: Cancellation) -> Run:
     """Ask for a run to be stopped. It is `stopping` until that is confirmed; a finished one is unchanged."""
     return await asked.client.call(CancelRun(id, body.reason))
 
@@ -114,4 +135,124 @@ ROUTES = [
     Route("GET", "/api/runs", list_runs),
     Route("GET", "/api/runs/{id}", get_run),
     Route("POST", "/api/runs/{id}/cancel", cancel_run),
+]
+
+
+RESUME_HEADER = "Last-Event-ID"
+
+
+class Cursor(Input, frozen=True):
+    after_seq: Annotated[int, Meta(ge=-1, le=LARGEST_NUMBER, description="The last event that you have")] = -1
+
+
+class StreamedOutput(OutputEvent, frozen=True):
+    base64: Annotated[bytes | None, Meta(description="The exact bytes, where they are not valid UTF-8")]
+
+    @classmethod
+    def of(cls, event: Event) -> Self:
+        text = event.text
+        exact = event.whole if "\ufffd" in text and text.encode() != event.whole else None
+        return cls(event.seq, event.time, event.stream, text, exact)
+
+
+class OutputFrame(StreamedOutput, frozen=True, tag="output"):
+    pass
+
+
+class StatusFrame(Struct, frozen=True, tag="status"):
+    run: Run
+
+
+class ErrorFrame(Struct, frozen=True, tag="error"):
+    error: Problem
+
+
+Frame = OutputFrame | StatusFrame | ErrorFrame
+Feed = AsyncGenerator[RunProgress, None]
+
+
+async def follow_events(asked: RequestContext, id: str, query: Cursor) -> Response:
+    """Follow a run as server-sent events.
+
+    Each `output` event has its seq as its id. The last is `status`, with the run, or `error`.
+    A stream that ends with neither was cut: ask again with Last-Event-ID, which overrides after_seq.
+    """
+    after = query.after_seq
+    if resumed := asked.connection.headers.get(RESUME_HEADER):
+        if not re.fullmatch(r"-1|[0-9]{1,18}", resumed):
+            raise InvalidInput(f"{RESUME_HEADER} is {resumed[:40]!r}; send the id of the last event you have")
+        after = int(resumed)
+    return EventSourceResponse(
+        _as_events(await _open(asked, id, after)),
+        ping=server_state(asked.connection.scope).heartbeat_seconds,
+        ping_message_factory=lambda: ServerSentEvent(comment="heartbeat", sep="\n"),
+    )
+
+
+async def follow_frames(asked: RequestContext, id: str, query: Cursor) -> None:
+    """Follow a run over a WebSocket.
+
+    Each text frame is one JSON object. The last is of type `status` or `error`.
+    """
+    socket = cast(WebSocket, asked.connection)
+    feed = await _open(asked, id, query.after_seq)
+    await socket.accept()
+    await while_connected(socket, _send_frames(socket, feed))
+
+
+async def _open(asked: RequestContext, run: str, after: int) -> Feed:
+    """Has the first reply in hand, so that a refusal still gets its own status."""
+    feed = await asked.held.enter_async_context(aclosing(asked.client.stream(FollowRun(run, after))))
+    first = await anext(feed)
+    if first.run and first.run.pruned and after < first.run.last_seq:  # its status alone would hide the gap
+        raise NotFound(f"the log of run {first.run.id} was pruned; /api/runs/{first.run.id} has its record")
+    return await asked.held.enter_async_context(aclosing(_joined(first, feed)))
+
+
+async def _joined(first: RunProgress, rest: Feed) -> Feed:
+    yield first
+    async for progress in rest:
+        yield progress
+
+
+async def _as_events(feed: Feed) -> AsyncGenerator[bytes, None]:
+    yield b": following\n\n"  # some clients and proxies show no headers until there is a body
+    run = None
+    try:
+        async for progress in feed:
+            run = progress.run or run
+            if progress.events:
+                yield b"".join(
+                    b"id: %d\nevent: output\ndata: %b\n\n" % (event.seq, encode(StreamedOutput.of(event)))
+                    for event in progress.events
+                )
+    except RunwatchError as error:
+        yield b"event: error\ndata: %b\n\n" % encode(Failure(problem(error)))
+    else:
+        yield b"event: status\ndata: %b\n\n" % encode(run)
+
+
+async def _send_frames(socket: WebSocket, feed: Feed) -> None:
+    async def send(frame: Frame) -> None:
+        await socket.send_text(encode(frame).decode())
+
+    run = None
+    try:
+        async for progress in feed:
+            run = progress.run or run
+            for event in progress.events:
+                await send(OutputFrame.of(event))
+    except RunwatchError as error:
+        await send(ErrorFrame(problem(error)))
+        await socket.close(4000 + status_of(error), error.code)
+    else:
+        await send(StatusFrame(cast(Run, run)))
+        await socket.close()
+
+
+STREAM_ROUTES = [
+    Route(
+        "GET", "/api/runs/{id}/events", follow_events, headers=[RESUME_HEADER], media_type="text/event-stream"
+    ),
+    Route("GET", "/api/runs/{id}/stream", follow_frames, 101),
 ]

@@ -8,11 +8,10 @@ from starlette.responses import Response
 
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.sandboxes import GetSandbox, ListSandboxes, RemoveSandbox, Sandbox
-from runwatch.gateway.http.inputs import Input, fields_of
-from runwatch.gateway.http.routing import BYTES, KEY_HEADER, Asked, Route
-from runwatch.gateway.operations import files, sandboxes
+from runwatch.gateway.http.routing import BYTES, KEY_HEADER, Input, RequestContext, Route, fields_of
+from runwatch.gateway.operations import sandboxes
+from runwatch.gateway.operations.runs import WaitOptions
 from runwatch.gateway.operations.sandboxes import Create, SandboxCommand, Started
-from runwatch.gateway.operations.waiting import Patience
 
 NewSandbox: Any = fields_of("NewSandbox", SandboxCommand, Create, optional=["command"])
 
@@ -22,10 +21,10 @@ class Created(Sandbox, frozen=True, kw_only=True):
 
 
 class File(Input, frozen=True):
-    path: files.FilePath
+    path: sandboxes.FilePath
 
 
-async def create_sandbox(asked: Asked, body: NewSandbox) -> Started | Created:
+async def create_sandbox(asked: RequestContext, body: NewSandbox) -> Started | Created:
     """Start a command in a sandbox of its own, or with no command make a sandbox that stays.
 
     With `command`, and `args` or `cwd`, the answer comes at once. The sandbox is made from the workspace's
@@ -37,33 +36,33 @@ async def create_sandbox(asked: Asked, body: NewSandbox) -> Started | Created:
         return await sandboxes.run_sandbox_command(asked.client, command, asked.key)
     _refuse_any(body, SandboxCommand, "needs a `command`; give one")
     wanted = Create(**{name: getattr(body, name) for name in Create.__struct_fields__})
-    fields = asdict(await sandboxes.create(asked.client, wanted, Patience(), asked.key))
+    fields = asdict(await sandboxes.create(asked.client, wanted, WaitOptions(), asked.key))
     return Created(sandbox_id=fields.pop("handle"), **fields)
 
 
-async def list_sandboxes(asked: Asked) -> list[Sandbox]:
+async def list_sandboxes(asked: RequestContext) -> list[Sandbox]:
     """List the workspace's live sandboxes, oldest first."""
     return (await asked.client.call(ListSandboxes())).sandboxes
 
 
-async def get_sandbox(asked: Asked, id: str) -> Sandbox:
+async def get_sandbox(asked: RequestContext, id: str) -> Sandbox:
     """Show a sandbox, with its health."""
     return await asked.client.call(GetSandbox(id))
 
 
-async def remove_sandbox(asked: Asked, id: str) -> Sandbox:
+async def remove_sandbox(asked: RequestContext, id: str) -> Sandbox:
     """Cancel a sandbox's runs, and remove it with its files."""
     return await asked.client.call(RemoveSandbox(id))
 
 
-async def read_file(asked: Asked, id: str, query: File) -> Response:
+async def read_file(asked: RequestContext, id: str, query: File) -> Response:
     """Get the bytes of a file, of at most 10 MiB."""
-    return Response(await files.read_bytes(asked.client, id, query.path), media_type=BYTES)
+    return Response(await sandboxes.read_bytes(asked.client, id, query.path), media_type=BYTES)
 
 
-async def write_file(asked: Asked, id: str, query: File, body: bytes) -> files.Written:
+async def write_file(asked: RequestContext, id: str, query: File, body: bytes) -> sandboxes.Written:
     """Write the body to a file, with its folders. It is written whole or not at all."""
-    return await files.write_bytes(asked.client, id, query.path, body)
+    return await sandboxes.write_bytes(asked.client, id, query.path, body)
 
 
 def _refuse_any(body: Struct, kind: type[Struct], why: str) -> None:

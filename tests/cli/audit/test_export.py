@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from runwatch.cli.audit_export import text_cell
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from tests.cli.driver import SCRATCH
 from tests.cli.reference import PAGE
 from tests.cli.test_docs import documented_keys
@@ -100,7 +100,7 @@ def test_an_export_goes_on_through_a_restart_with_each_entry_once(cli, home):
     write_trail(home, [{"detail": "long " * 200}] * 3000)
     process = cli.start("audit", "export", bufsize=0)
     first = process.stdout.read(1)
-    assert Client(home).stop_supervisor()
+    assert SupervisorClient(home).stop_supervisor()
     export = first + process.stdout.readall()
     assert process.wait() == 0
     assert checked_as_the_docs_say(export) == cli("audit", "head").stdout

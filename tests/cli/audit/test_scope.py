@@ -3,7 +3,7 @@ import json
 import pytest
 
 from runwatch.core.access.policy import RULES
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import AddWorkspace, CreateToken, Role, Workspace
 from runwatch.core.model.audit import ExportAudit, ListAudit
 from runwatch.core.store.audit import AuditEvent, append
@@ -16,7 +16,7 @@ from tests.trails import opened, write_trail
 def token(shared_home):
     """An admin's, in a workspace whose name an earlier one had."""
     write_trail(shared_home, [{"workspace": "shop", "detail": "earlier"}] * 2)
-    with Client(shared_home) as owner:
+    with SupervisorClient(shared_home) as owner:
         owner.call(AddWorkspace(Workspace(name="shop")))
         token = owner.call(CreateToken("oncall", "shop", Role.ADMIN)).token
     with opened(shared_home) as connection:
@@ -39,7 +39,7 @@ def token(shared_home):
     ],
 )
 def test_no_filter_takes_an_admin_beyond_their_workspace(home, token, filters, details):
-    with Client(home, token=token) as admin:
+    with SupervisorClient(home, token=token) as admin:
         listed = admin.call(ListAudit(principal="ci", **filters))
         pages = admin.stream(ExportAudit(principal="ci", after=-1, **filters))
         assert [entry for page in pages for entry in page] == listed

@@ -6,7 +6,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import (
     AddWorkspace,
     CreateToken,
@@ -52,7 +52,7 @@ class Team:
         """A site that acts with their token, in the workspace's container. Its `yard` makes sandboxes."""
         site = copy.copy(self.owner)
         site.name, site.token = name, self.call(CreateToken(name, workspace, Role(role), **options)).token
-        site.client = Client(site.home, token=site.token)
+        site.client = SupervisorClient(site.home, token=site.token)
         site.container = self.containers[workspace]
         site.target = f"{self.host}/{site.container}"
         site.yard = copy.copy(self.yard)
@@ -80,7 +80,7 @@ class Team:
 
 def attempt(person, request):
     """The first reply, or the error."""
-    with Client(person.home, token=person.client.token) as client:
+    with SupervisorClient(person.home, token=person.client.token) as client:
         try:
             if not isinstance(request, Feed):
                 return client.call(request)

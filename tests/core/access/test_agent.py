@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.client.credentials import AGENT
 from runwatch.core.model.access import CreateToken, GetIdentity, RemoveWorkspace, Role
 from runwatch.core.model.errors import Conflict, NotAllowed, NotAuthenticated, NotFound
@@ -22,7 +22,7 @@ def agent(team, monkeypatch):
     site = copy.copy(team.owner)
     site.yard = copy.copy(team.yard)
     site.yard.site, site.yard.call = site, site.call
-    with Client(token=AGENT) as site.client:
+    with SupervisorClient(token=AGENT) as site.client:
         yield site
 
 
@@ -57,7 +57,7 @@ def test_a_workspace_of_its_name_takes_the_place_of_the_built_in_one(team, agent
 
 
 def test_the_word_agent_is_no_token(home):
-    with Client(token="agent") as client, pytest.raises(NotAuthenticated):
+    with SupervisorClient(token="agent") as client, pytest.raises(NotAuthenticated):
         client.call(GetIdentity())
 
 

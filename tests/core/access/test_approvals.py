@@ -1,7 +1,7 @@
 import pytest
 
 from runwatch.core.access.policy import needs_approval
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import Approval, CredentialKind, RevokeCredential, Workspace
 from runwatch.core.model.approvals import (
     ApproveRun,
@@ -132,7 +132,7 @@ def test_a_request_that_is_not_approved_never_runs(team, people):
     assert lead.call(DenyRun(denied.id, "not today")).reason == "it was denied by lead (not today)"
     oncall.cancel(cancelled)
     cut_off, too_long = (oncall.start("touch /ran", stdin=True) for _ in range(2))
-    with Client(token=oncall.token) as writer:
+    with SupervisorClient(token=oncall.token) as writer:
         writer.call(WriteInput(cut_off.id, 0, b"half"))
     with pytest.raises(TooLarge, match="1 MiB"):
         oncall.client.write_input(too_long.id, [bytes(1 << 20), b"x"])

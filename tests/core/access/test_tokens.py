@@ -3,7 +3,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import (
     AddWorkspace,
     CreateToken,
@@ -34,7 +34,7 @@ def token(client):
 
 
 def whoami(**options):
-    with Client(**options) as client:
+    with SupervisorClient(**options) as client:
         identity = client.call(GetIdentity())
     return identity.principal, identity.role
 
@@ -111,7 +111,7 @@ def test_a_name_is_one_principal_and_can_be_used_again_after_revoking(client, to
 @pytest.fixture(scope="module")
 def owner(tmp_path_factory):
     """One supervisor for the requests that it refuses."""
-    with shared_home(tmp_path_factory) as home, Client(home) as client:
+    with shared_home(tmp_path_factory) as home, SupervisorClient(home) as client:
         client.call(AddWorkspace(Workspace(name="shop")))
         client.call(CreateToken("ci", "shop", Role.OPERATOR))
         yield client

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import AddWorkspace, ListWorkspaces, RemoveWorkspace, WatchIdentity, Workspace
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.batches import MatchTargets
@@ -306,7 +306,7 @@ def test_a_workspace_that_takes_an_old_ones_name_inherits_nothing(team):
 @pytest.fixture(scope="module")
 def owner(tmp_path_factory):
     """One supervisor for the requests that it refuses."""
-    with shared_home(tmp_path_factory) as home, Client(home) as client:
+    with shared_home(tmp_path_factory) as home, SupervisorClient(home) as client:
         client.call(AddWorkspace(Workspace(name="taken")))
         yield client
 

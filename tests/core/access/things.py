@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import count
 from types import SimpleNamespace
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import AddWorkspace, CreateToken, Role, Workspace
 from runwatch.core.model.batches import StartBatch
 from runwatch.core.model.files import FileKind, Location, Upload
@@ -33,7 +33,7 @@ class Things(ExitStack):
         self.endpoint = Endpoint(url=team.lab.docker_host)
 
     def _open(self, feed):
-        client = self.enter_context(Client(self.home, token=self._maker.client.token))
+        client = self.enter_context(SupervisorClient(self.home, token=self._maker.client.token))
         return next(self.enter_context(closing(client.stream(feed))))
 
     def _batch(self, *command):

@@ -10,7 +10,7 @@ import pytest
 from mcp import Client as McpClient
 from mcp import StdioServerParameters
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import CredentialKind, RevokeCredential
 from runwatch.core.model.approvals import GetPending
 from runwatch.core.model.audit import ListAudit
@@ -68,7 +68,7 @@ PONG = '{"jsonrpc":"2.0","id":1,"result":{}}'
 class Talk:
     def __init__(self, site):
         self.site, self._sent, self._count = site, 0, 0
-        self._writer = Client(site.home, token=site.client.token)
+        self._writer = SupervisorClient(site.home, token=site.client.token)
         self.run = site.start(CONNECT, stdin=True, bridge=True)
 
     def send(self, text, end=False):
@@ -109,7 +109,7 @@ class Talk:
         return number, int(until(lambda: started.exists() and started.read_text()))
 
     def audited(self):
-        with Client(self.site.home) as owner:
+        with SupervisorClient(self.site.home) as owner:
             entries = owner.call(ListAudit(run=self.run.id, action="tool.call", limit=1000))
         return [(entry.command[0], entry.outcome) for entry in reversed(entries)]
 

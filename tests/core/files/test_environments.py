@@ -3,7 +3,7 @@
 import pytest
 
 from runwatch.core.client import files
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.errors import NotAllowed, NotFound
 from tests import sites
 from tests.core.files.trees import contents, described, make, varied
@@ -36,7 +36,7 @@ def target(request, image, engine, state_folder):
 
 @pytest.fixture
 def client(state_folder):
-    with Client(state_folder) as client:
+    with SupervisorClient(state_folder) as client:
         yield client
 
 

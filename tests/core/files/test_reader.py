@@ -3,7 +3,7 @@ import asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runwatch.core.files.reader import Reader
+from runwatch.core.files.reader import ByteReader
 
 MARK = b"@abc"
 near_misses = st.lists(st.sampled_from([b"@", b"@a", b"@ab", b"x", b"\0"])).map(b"".join)
@@ -17,7 +17,7 @@ def test_a_mark_is_found_however_the_stream_is_cut(before, after, size):
             yield data[at : at + size]
 
     async def read():
-        reader = Reader(chunks())
+        reader = ByteReader(chunks())
         first = b"".join([piece async for piece in reader.until(MARK)])
         return first, await reader.exactly(len(after)), await reader.at_end()
 

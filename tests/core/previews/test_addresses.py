@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.errors import Unsupported
 from runwatch.core.model.hosts import AddHost, EditHost
 from runwatch.core.model.previews import ListPreviews, WatchPreviews
@@ -114,7 +114,7 @@ def test_a_server_is_reached_by_address_and_each_direction_ends_by_itself(site):
 
 def test_a_preview_follows_its_hosts_runner_setting_and_its_watchers_are_told(site):
     preview, host = expose(site, servers.ON_ANY), site.target.partition("/")[0]
-    with Client(site.home) as watcher, closing(watcher.stream(WatchPreviews())) as changes:
+    with SupervisorClient(site.home) as watcher, closing(watcher.stream(WatchPreviews())) as changes:
         assert next(changes)[0].relay == "address"
         for way in ("runner", "address"):
             site.call(EditHost(host, runner=way == "runner"))

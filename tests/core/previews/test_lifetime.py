@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from runwatch.core.client.connect import supervisor_alive
+from runwatch.core.client.connection import supervisor_alive
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import Conflict, InvalidInput, NotAllowed, NotFound
 from runwatch.core.model.hosts import EditHost

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.errors import Unsupported
 from runwatch.core.model.hosts import EditHost, ListHosts
 from runwatch.core.model.runs import Guarantee, WaitRun, WriteInput
@@ -172,7 +172,7 @@ def test_a_break_in_the_middle_of_its_input_stops_it(open_site, remote, route):
     site.turn_runner_off()
     run = site.start("head -c 1 >/dev/null; echo ready; exec sleep 703", stdin=True)
     with (
-        Client(site.home) as writer,
+        SupervisorClient(site.home) as writer,
         sites.in_background(lambda: writer.write_input(run.id, [bytes(1 << 20)] * 32)),
     ):
         site.await_output(run)

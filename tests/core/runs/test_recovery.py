@@ -9,7 +9,7 @@ from itertools import takewhile
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.runs import WaitRun, WriteInput
 from tests.lab import images
 from tests.sites import ROUTES, in_background
@@ -197,7 +197,7 @@ def test_stdin_arrives_whole_across_breaks(far, fault):
             sent.append(at)
             yield data[at : at + (1 << 20)]
 
-    with in_background(lambda: Client(far.home).write_input(run.id, chunks())):
+    with in_background(lambda: SupervisorClient(far.home).write_input(run.id, chunks())):
         for count in (5, 20, 35):
             until(lambda: len(sent) >= count)  # noqa: B023
             far.lab.cut() if fault == "cut" else far.kill_supervisor()
@@ -211,7 +211,7 @@ def test_stdin_arrives_whole_across_breaks(far, fault):
 
 def test_a_writer_that_leaves_halfway_stops_the_run_and_is_not_the_end_of_stdin(site):
     run = site.start("cat; echo saw the end", stdin=True)
-    with Client(site.home) as writer:
+    with SupervisorClient(site.home) as writer:
         writer.call(WriteInput(run.id, 0, b"half"))
         site.await_output(run, b"half")
     result = site.result(run)
@@ -222,7 +222,7 @@ def test_a_writer_that_leaves_halfway_stops_the_run_and_is_not_the_end_of_stdin(
 def test_a_writer_that_leaves_having_written_nothing_only_detaches(open_site):
     site = open_site()
     run = site.start("echo ready; sleep 443", stdin=True)
-    with Client(site.home) as writer:
+    with SupervisorClient(site.home) as writer:
         writer.call(WriteInput(run.id, 0))
     site.await_output(run, b"stdin has gone")
     assert site.call(WaitRun(run.id, until_started=True)).status == "running"
@@ -249,7 +249,7 @@ def test_runners_that_a_silent_link_left_are_ended_by_the_next_contact(far):
     """The server never learns that the first connection is dead, so its runners never see their input end."""
     far.run(["true"])
     run = far.start_ready(f"echo ready; {GATE.format('go-on')}; seq 1 3000000; wc -c", stdin=True)
-    with Client(far.home) as writer:
+    with SupervisorClient(far.home) as writer:
         writer.call(WriteInput(run.id, 0, b"12345"))
         frozen = far.supervisor_pid()
         # A second supervisor on the same folder, while the first one's connections stay open and unread.
@@ -259,7 +259,7 @@ def test_runners_that_a_silent_link_left_are_ended_by_the_next_contact(far):
             (far.home / "supervisor.sock").unlink()
             far.client.close()
             far.look("touch /tmp/go-on")
-            with Client(far.home) as next_writer:
+            with SupervisorClient(far.home) as next_writer:
                 next_writer.call(WriteInput(run.id, 0, b"123456789", end=True))
             result = far.result(run)
             assert (result.stdout.split()[-2:], result.ending) == ([b"3000000", b"9"], ("succeeded", 0))

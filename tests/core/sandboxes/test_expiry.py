@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from runwatch.core.client.connect import supervisor_alive
+from runwatch.core.client.connection import supervisor_alive
 from runwatch.core.model.errors import Conflict, InvalidInput, NotFound
 from runwatch.core.model.sandboxes import ExtendSandbox, RemoveSandbox
 from tests.core.sandboxes.yard import on_each_isolation, on_each_provider

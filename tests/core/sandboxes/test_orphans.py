@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from runwatch.core import wire
-from runwatch.core.client.connect import connect, send
+from runwatch.core.client.connection import connect, send
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound
 from runwatch.core.model.sandboxes import (
     ExtendSandbox,

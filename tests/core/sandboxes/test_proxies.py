@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.client.credentials import AGENT
 from runwatch.core.hosts.environment import has_credentials, proxy_address
 from runwatch.core.model.access import Approval
@@ -128,7 +128,7 @@ def test_a_workspace_and_the_agent_get_only_a_proxy_with_no_credentials(team, co
     assert dict(line.split("=") for line in printed if "_proxy=" in line.lower()) == both(
         http=OPEN, no="localhost"
     )
-    with Client(home, token=AGENT) as maker.client:
+    with SupervisorClient(home, token=AGENT) as maker.client:
         assert seen(maker.yard.create(image=images.BUSYBOX)) == both(http=OPEN, no="localhost")
     assert not [file for file in home.rglob("*") if file.is_file() and PASSWORD.encode() in file.read_bytes()]
     assert PASSWORD not in team.lab.docker("inspect", box.sandbox.target_name)

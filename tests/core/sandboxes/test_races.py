@@ -10,7 +10,7 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 from msgspec.structs import replace
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.errors import Conflict, HostUnreachable, NotFound
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.runs import Launch, RunSpec
@@ -34,7 +34,7 @@ FILL = f"seq {FILES} | xargs touch"
 
 def apart(yard, request):
     """On a connection of its own."""
-    with Client(yard.site.home) as client:
+    with SupervisorClient(yard.site.home) as client:
         return client.call(request)
 
 
@@ -124,7 +124,7 @@ def test_a_removal_during_an_outage_still_fetches_the_output(open_yard, remote):
 @on_each_provider
 def test_of_many_creations_of_one_name_one_succeeds(yard):
     def create(_):
-        with Client(yard.site.home) as client, suppress(Conflict):
+        with SupervisorClient(yard.site.home) as client, suppress(Conflict):
             return list(client.stream(yard.request("wanted")))[-1].sandbox.id
 
     with ThreadPoolExecutor(6) as pool:
@@ -137,7 +137,7 @@ def test_many_creations_with_one_key_and_name_all_get_the_one_sandbox(yard):
     key = secrets.token_hex()
 
     def create(_):
-        with Client(yard.site.home) as client:
+        with SupervisorClient(yard.site.home) as client:
             return list(client.stream(yard.request("wanted", key=key)))[-1].sandbox.id
 
     with ThreadPoolExecutor(6) as pool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import docker
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import NotFound
 from runwatch.core.model.runs import Launch, ListRuns, RunSpec, WaitRun
@@ -67,7 +67,7 @@ class Yard:
     def with_own_client(self, box):
         """The same site, for another thread."""
         apart = copy.copy(box)
-        apart.client = Client(self.site.home)
+        apart.client = SupervisorClient(self.site.home)
         self._clients.append(apart.client)
         return apart
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import Conflict, InvalidInput, InvalidSettings, NotFound, TooLarge
 from runwatch.core.model.runs import RunSpec
@@ -84,7 +84,7 @@ def test_commands_are_saved_listed_replaced_and_removed_with_an_audit_entry_each
 
 def test_saves_at_once_are_all_kept_and_a_broken_file_is_named_and_left_alone(home, client):
     def save(name):
-        with Client(home) as own:
+        with SupervisorClient(home) as own:
             own.call(SaveCommand(name, UPTIME))
 
     with ThreadPoolExecutor(8) as pool:

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from contextlib import aclosing, suppress
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.errors import RunwatchError
 from tests.waiting import until
 
@@ -43,7 +43,7 @@ class Feed:
         self._task = asyncio.current_task()
         try:
             async with (
-                AsyncClient(home, token=self._token) as client,
+                AsyncSupervisorClient(home, token=self._token) as client,
                 aclosing(client.stream(request)) as replies,
             ):
                 async for reply in replies:

@@ -12,8 +12,8 @@ import pytest
 
 import runwatch
 from runwatch.core import wire
-from runwatch.core.client.blocking import Client
-from runwatch.core.client.connect import receive, supervisor_alive, supervisor_command
+from runwatch.core.client.blocking import SupervisorClient
+from runwatch.core.client.connection import receive, supervisor_alive, supervisor_command
 from runwatch.core.model import errors
 from runwatch.core.model.runs import GetRun, ListRuns, WatchRuns
 from runwatch.core.model.supervisor import GetStatus
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("real_start")
 
 def test_twenty_clients_at_once_start_one_supervisor(home):
     def pid(_):
-        with Client(home) as client:
+        with SupervisorClient(home) as client:
             return client.call(GetStatus()).pid
 
     with ThreadPoolExecutor(20) as threads:
@@ -149,7 +149,7 @@ def test_a_run_is_named_by_a_prefix_or_as_the_last_and_lists_are_filtered(open_s
 def test_a_watcher_sees_runs_change_across_a_restart(open_site):
     site = open_site()
     earlier = site.run(["true"]).run
-    with Client(site.home) as client:
+    with SupervisorClient(site.home) as client:
         batches = client.stream(WatchRuns())
         assert next(batches) == [earlier]
         site.kill_supervisor()

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import AddWorkspace, CreateToken, Role, Workspace
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import HostFailed, InvalidInput, NotAllowed, NotFound, Unsupported
@@ -314,7 +314,10 @@ def test_only_its_own_principal_can_type_into_a_shell(open_site):
     site = open_site()
     site.call(AddWorkspace(Workspace(name="shop")))
     token = site.call(CreateToken("lead", "shop", Role.ADMIN)).token
-    with Feed(site.home, OpenShell(site.target, 24, 80)) as feed, Client(site.home, token=token) as lead:
+    with (
+        Feed(site.home, OpenShell(site.target, 24, 80)) as feed,
+        SupervisorClient(site.home, token=token) as lead,
+    ):
         keys = WriteShell(feed.until(lambda: feed.replies)[0].shell, b"exit 3\r")
         with pytest.raises(NotFound, match="not open"):
             lead.call(keys)

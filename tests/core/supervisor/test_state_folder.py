@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import GetIdentity
 from runwatch.core.model.approvals import ApproveRun
 from runwatch.core.model.audit import VerifyAudit
@@ -121,7 +121,10 @@ def test_a_restore_revives_no_revoked_token(home, backup, restore):
     owner("supervisor stop")
     restore(backup, home)
     for _ in range(2):  # the second supervisor finds nothing odd about the folder
-        with Client(home, token=leaked) as client, pytest.raises(NotAuthenticated, match="resume shop"):
+        with (
+            SupervisorClient(home, token=leaked) as client,
+            pytest.raises(NotAuthenticated, match="resume shop"),
+        ):
             client.call(GetIdentity())
         owner("supervisor stop")
     assert "shop (suspended)" in owner("workspace ls")
@@ -129,7 +132,7 @@ def test_a_restore_revives_no_revoked_token(home, backup, restore):
     owner("token revoke leaked")
     owner("workspace resume shop")
     owner("supervisor stop")
-    with Client(home, token=kept) as client:
+    with SupervisorClient(home, token=kept) as client:
         assert client.call(GetIdentity()).principal == "kept"
 
 
@@ -226,7 +229,7 @@ def test_a_supervisor_whose_folder_was_deleted_and_used_again_leaves_it_alone(si
         shutil.rmtree(site.home)
         site.home.mkdir()
         (site.home / "hosts.toml").write_bytes(hosts)
-        with Client(site.home) as client:
+        with SupervisorClient(site.home) as client:
             new, preview = client.call(GetStatus()).pid, client.call(OpenPreview(site.target, 81))
         before = {file: file.stat().st_ino for file in site.home.rglob("*")}
         if ended_by == "a signal":

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.errors import InvalidInput, NotFound, Unsupported
 from runwatch.core.model.hosts import ALL_LINES, AddHost, Endpoint, SpoolTarget, TailTarget
 from runwatch.core.model.logs import ReadLines
@@ -21,7 +21,7 @@ until [ "$stop" ]; do echo $((n += 1)); echo $n >&2; sleep 0.01; done; echo $n >
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory, engine, remote):
-    with shared_home(tmp_path_factory) as home, Client(home) as client:
+    with shared_home(tmp_path_factory) as home, SupervisorClient(home) as client:
         client.call(AddHost("near", Endpoint(url=engine.docker_host)))
         client.call(AddHost("far", over_ssh(remote)))
         yield home

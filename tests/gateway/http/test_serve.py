@@ -7,7 +7,7 @@ import httpx2
 import pytest
 
 from runwatch.core.model.errors import InvalidInput
-from runwatch.gateway.http.listening import Address, parse_origin
+from runwatch.gateway.http.listener import Address, parse_origin
 from tests.cli.driver import RUNWATCH, environment
 from tests.gateway.http.serving import Server, refusal
 from tests.programs import require

@@ -2,9 +2,7 @@ import json
 import re
 from pathlib import Path
 
-from runwatch.gateway.mcp.sandbox_tool import OPERATIONS
-from runwatch.gateway.mcp.schemas import input_schema
-from runwatch.gateway.mcp.tools import TOOLS
+from runwatch.gateway.mcp.tools import OPERATIONS, TOOLS, input_schema
 from tests.gateway.mcp.agent import on_stdio
 
 PAGE = (Path(__file__).parents[3] / "docs/agents.md").read_text()

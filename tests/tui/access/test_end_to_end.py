@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.access import Approval, CredentialKind, RevokeCredential
 from runwatch.core.model.batches import StartBatch
 from runwatch.core.model.errors import NotAuthenticated
@@ -36,7 +36,7 @@ def server(home, engine):
 
 
 def dashboard(person):
-    return Dashboard(AsyncClient(person.home, via=VIA, token=person.token))
+    return Dashboard(AsyncSupervisorClient(person.home, via=VIA, token=person.token))
 
 
 def start(person, text):

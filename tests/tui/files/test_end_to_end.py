@@ -1,5 +1,5 @@
 from runwatch.core.client import files
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.audit import ListAudit
 from runwatch.tui.app import Dashboard
 from runwatch.tui.files.browser import FileBrowser
@@ -12,7 +12,7 @@ def test_a_folder_is_uploaded_browsed_viewed_and_downloaded(client, tmp_path, mo
     (tmp_path / "site").mkdir()
     (tmp_path / "site" / "index.html").write_text("<h1>hello</h1>\n")
     monkeypatch.chdir(tmp_path)
-    dashboard_client = AsyncClient(via="dashboard")
+    dashboard_client = AsyncSupervisorClient(via="dashboard")
 
     async def flow(pilot):
         await pilot.app.push_screen(FileBrowser(dashboard_client, SCRATCH))

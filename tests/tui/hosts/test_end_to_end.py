@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.errors import NotAllowed
 from runwatch.core.model.hosts import ListHosts
 from runwatch.core.model.runs import RunSpec, StartRun, Status, WaitRun
@@ -42,7 +42,7 @@ def test_an_ssh_host_is_trusted_added_coloured_and_removed(home, client, remote,
         await see_no(pilot, remote.ssh_url)
         assert saved() == {}
 
-    drive(Dashboard(AsyncClient(home, via=VIA)), flow)
+    drive(Dashboard(AsyncSupervisorClient(home, via=VIA)), flow)
     subprocess.run(["ssh", "-F", config, "-o", "BatchMode=yes", "lab", "true"], check=True)
 
 
@@ -74,4 +74,4 @@ def test_read_only_refuses_a_run_and_the_audit_trail_shows_it(home, client):
         await pilot.press("enter")
         await see(pilot, "42!")
 
-    drive(Dashboard(AsyncClient(home, via=VIA)), flow)
+    drive(Dashboard(AsyncSupervisorClient(home, via=VIA)), flow)

@@ -1,6 +1,6 @@
 """Panes on the real supervisor."""
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.hosts import AddHost, Endpoint
 from runwatch.core.model.runs import CancelRun, RunSpec, StartRun, WaitRun
 from runwatch.tui.app import VIA, Dashboard
@@ -13,7 +13,7 @@ def start(client, text, **spec):
 
 
 def watching(home, *runs):
-    return Dashboard(AsyncClient(home, via=VIA), watch=runs)
+    return Dashboard(AsyncSupervisorClient(home, via=VIA), watch=runs)
 
 
 def test_an_error_in_a_long_log_is_found_copied_and_saved(home, client, tmp_path):
@@ -72,7 +72,7 @@ def test_a_containers_own_output_is_filtered_live_and_across_a_restart(home, cli
     async def flow(pilot):
         say("miss")
         say("hit two")
-        await pilot.app.push_screen(TargetOutputScreen(AsyncClient(home, via=VIA), f"lab/{name}"))
+        await pilot.app.push_screen(TargetOutputScreen(AsyncSupervisorClient(home, via=VIA), f"lab/{name}"))
         await see(pilot, "miss", "hit two")
         burst(pilot, "ampersand", list("hit"), "enter")
         await see(pilot, "1 match")

@@ -4,7 +4,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.previews import ListPreviews
 from runwatch.core.model.runs import ListRuns, RunSpec, StartRun, Status
 from runwatch.core.model.sandboxes import (
@@ -95,7 +95,7 @@ def test_a_sandbox_is_created_served_from_extended_snapshotted_and_removed(home,
         await pilot.press("tab", "d", "y")
         await see_no(pilot, "Snapshots")
 
-    drive(Dashboard(AsyncClient(home, via=VIA)), flow)
+    drive(Dashboard(AsyncSupervisorClient(home, via=VIA)), flow)
     assert (sandboxes(), client.call(ListSnapshots()), client.call(ListPreviews())) == ({}, [], [])
 
 
@@ -114,4 +114,4 @@ def test_a_run_keeps_its_sandbox_past_its_time_through_a_restart_of_the_supervis
         await pilot.press("c", "y", "3")
         await see(pilot, "No sandboxes")
 
-    drive(Dashboard(AsyncClient(home, via=VIA)), flow, size=(140, 32))
+    drive(Dashboard(AsyncSupervisorClient(home, via=VIA)), flow, size=(140, 32))

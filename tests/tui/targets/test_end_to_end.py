@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.audit import ListAudit
 from runwatch.tui.app import VIA, Dashboard
 from tests.cli.driver import RUNWATCH, Terminal
@@ -65,7 +65,7 @@ def test_containers_come_and_go_live_through_a_restart_of_the_supervisor(
         docker.remove(first)
         await see_no(pilot, first)
 
-    drive(Dashboard(AsyncClient(home, via=VIA)), flow)
+    drive(Dashboard(AsyncSupervisorClient(home, via=VIA)), flow)
 
 
 def test_a_shell_borrows_the_terminal_and_gives_it_back(client, docker, start_container, terminal):

@@ -10,7 +10,7 @@ from tests.lab import images
 def shared_home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("home")
     yield folder
-    blocking.Client(folder).stop_supervisor()
+    blocking.SupervisorClient(folder).stop_supervisor()
 
 
 @pytest.fixture
@@ -39,6 +39,6 @@ def with_engine(client, shared_home, engine, image, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", engine.docker_host)
     (shared_home / "config.toml").write_text(f'[sandboxes]\nimage = "{image}"\n')
     yield
-    with blocking.Client(shared_home) as owner:  # other tests use this engine too
+    with blocking.SupervisorClient(shared_home) as owner:  # other tests use this engine too
         for snapshot in owner.call(ListSnapshots()):
             owner.call(RemoveSnapshot(snapshot.id))

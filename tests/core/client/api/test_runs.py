@@ -113,7 +113,7 @@ def test_cut_output_cannot_be_read_as_whole_but_the_other_stream_can(scratch):
 def test_a_pruned_log_is_not_taken_for_silence(scratch):
     job = scratch.start("echo words")
     job.wait()
-    with blocking.Client() as inner:
+    with blocking.SupervisorClient() as inner:
         inner.call(Prune((job.id,)))
     with pytest.raises(OutputIncomplete, match="pruned"):
         assert job.wait().stdout
@@ -136,7 +136,7 @@ def test_following_goes_on_through_the_supervisors_death(scratch):
     job = scratch.start("echo one; until [ -e go ]; do sleep 0.05; done; echo two")
     events = job.follow()
     assert next(events).text == "one\n"
-    with blocking.Client() as inner:
+    with blocking.SupervisorClient() as inner:
         os.kill(inner.call(GetStatus()).pid, signal.SIGKILL)
     scratch.run("touch go")
     assert [event.text for event in events if event.stream is Stream.STDOUT] == ["two\n"]

@@ -50,7 +50,7 @@ def test_leaving_the_block_of_an_expired_sandbox_is_no_error_and_spares_its_name
 
 
 def test_a_removal_that_fails_does_not_hide_the_blocks_own_error(client):
-    with blocking.Client() as inner:
+    with blocking.SupervisorClient() as inner:
         with pytest.raises(ZeroDivisionError) as raised, client.sandbox() as box:
             inner.call(EditHost("docker", read_only=True))
             raise ZeroDivisionError

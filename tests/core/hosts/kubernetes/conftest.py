@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.hosts import AddHost
 from runwatch.core.model.previews import ClosePreview, ListPreviews
 from runwatch.core.model.sandboxes import ListSandboxes, RemoveSandbox
@@ -34,7 +34,7 @@ def home(tmp_path_factory):
 @pytest.fixture(scope="module")
 def shop_for_all(home, cluster):
     space = Namespace(cluster)
-    with Client(home) as client:
+    with SupervisorClient(home) as client:
         client.call(AddHost("shop", cluster.endpoint(space.name)))
     return space
 
@@ -43,7 +43,7 @@ def shop_for_all(home, cluster):
 def shop(home, shop_for_all):
     """An empty namespace, added as the host `shop`."""
     yield shop_for_all
-    with Client(home) as client:
+    with SupervisorClient(home) as client:
         for sandbox in client.call(ListSandboxes()).sandboxes:
             client.call(RemoveSandbox(sandbox.id))
         for preview in client.call(ListPreviews()):

@@ -1,7 +1,7 @@
 import json
 import signal
 
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from tests import sites
 from tests.cli.driver import only_line
 from tests.core.sandboxes import test_orphans
@@ -35,7 +35,7 @@ def test_a_sandbox_is_a_confined_pod_that_holds_no_secret(cli, shop, tmp_path_fa
         cli("exec", id, "--", "true", env=elsewhere)
         cli("sandbox", "rm", id, env=elsewhere)
     finally:
-        Client(elsewhere["RUNWATCH_HOME"]).stop_supervisor()
+        SupervisorClient(elsewhere["RUNWATCH_HOME"]).stop_supervisor()
     assert list(shop.pods()) == ["copy"] != [name]
     assert cli.json("sandbox ls") == []
 

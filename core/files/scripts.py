@@ -1,17 +1,87 @@
-"""One of this package's scripts, running in a target."""
+"""A path in a target, and the words for what goes wrong there."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cache
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
-from runwatch.core.files.place import DISK_FULL, Place
-from runwatch.core.files.reader import Ended, Reader
-from runwatch.core.hosts.base import Process, ProgramNotFound, StartFailed
+from runwatch.core.files.reader import ByteReader, UnexpectedEnd
+from runwatch.core.hosts.base import Host, Process, ProgramNotFound, StartFailed
+from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.scripts import script, without_prelude
-from runwatch.core.model.errors import HostFailed, Unsupported
-from runwatch.core.model.hosts import TargetState
+from runwatch.core.model.errors import (
+    Conflict,
+    HostFailed,
+    HostUnreachable,
+    NotAllowed,
+    NotFound,
+    RunwatchError,
+    Unsupported,
+)
+from runwatch.core.model.hosts import Capability, Target, TargetState
 from runwatch.core.model.output import Stream
+
+DISK_FULL = re.compile("no space left|quota exceeded|short write|wrote only", re.IGNORECASE)
+_SUMMARY = re.compile("previous errors|error exit delayed", re.IGNORECASE)
+
+
+def faults_in(complaint: str) -> list[str]:
+    return [line for line in complaint.splitlines() if line.strip() and not _SUMMARY.search(line)]
+
+
+class TargetPath(NamedTuple):
+    host: Host
+    target: Target
+    path: str
+    user: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.target.target}:{one_line(self.path)}"
+
+    def at(self, path: str) -> "TargetPath":
+        return self._replace(path=str(PurePosixPath(path))) if path else self
+
+    def cut_off(self) -> HostUnreachable:
+        return HostUnreachable(f"contact with {self} was lost, with its link or its container; try again")
+
+    def failure(self, code: str, subject: str, complaint: str) -> RunwatchError:
+        """From a script's `fail CODE SUBJECT`, and what its tools said."""
+        place = self.at(subject)
+        match code:
+            case "tool":
+                return Unsupported(
+                    f"{self.target.target} has no `{one_line(subject)}`, which is needed; add it to the image"
+                )
+            case "is_folder":
+                return Conflict(f"{place} is a folder, where a file is needed; name a file")
+            case "not_folder":
+                return Conflict(f"{place} is not a folder, where one is needed; check the path")
+            case "special":
+                return Conflict(f"{place} is a device, a FIFO or a socket; use `runwatch exec` for it")
+            case "dangling":
+                return NotFound(f"{place} is a link that leads nowhere; name the file itself")
+            case "denied":
+                return place._explained("read", "permission denied")
+        return place._explained(one_line(code), complaint)
+
+    def _explained(self, verb: str, complaint: str) -> RunwatchError:
+        last = one_line(["", *faults_in(complaint)][-1])  # of the last way that was tried
+        cannot = f"can't {verb} {self}"
+        if DISK_FULL.search(complaint):
+            return HostFailed(f"{cannot}: its disk is full; free some space there, or choose another folder")
+        if re.search("read-only file system", last, re.IGNORECASE):
+            return NotAllowed(f"{cannot}: the file system is read-only; choose a path on a writable mount")
+        if re.search("permission denied|not permitted", last, re.IGNORECASE):
+            as_root = Capability.USER in self.host.capabilities and self.user not in ("root", "0")
+            advice = "try as another user, such as --user root" if as_root else "check its permissions"
+            return NotAllowed(f"{cannot}: permission denied; {advice}")
+        if verb == "read" and re.search("no such file|not a directory|nonexistent", last, re.IGNORECASE):
+            return NotFound(f"there is no {self}; check the path")
+        return HostFailed(f"{cannot}: {last or 'no reason was given'}; check the target, and try again")
+
 
 SHELLS = ("sh", "/bin/sh")  # an image's PATH may leave out /bin, and its shell may be elsewhere
 LONGEST_COMPLAINT = 16 << 10
@@ -28,11 +98,11 @@ class CannotRun(Unsupported):
     """The target is not running, or has no shell. Details: `cause`, `remedy`."""
 
     @classmethod
-    def because(cls, place: Place, cause: str, remedy: str) -> "CannotRun":
+    def because(cls, place: TargetPath, cause: str, remedy: str) -> "CannotRun":
         message = f"{place.target.target} {cause}, so files can only be copied, by their path; {remedy}"
         return cls(message, cause=cause, remedy=remedy)
 
-    def with_obstacle(self, place: Place, clause: str) -> Unsupported:
+    def with_obstacle(self, place: TargetPath, clause: str) -> Unsupported:
         """Return the error for a copy that can't be made from outside either."""
         return Unsupported(
             f"{place.target.target} {self.details['cause']}, and {clause}; {self.details['remedy']}"
@@ -40,9 +110,9 @@ class CannotRun(Unsupported):
 
 
 class Script:
-    def __init__(self, place: Place, process: Process) -> None:
+    def __init__(self, place: TargetPath, process: Process) -> None:
         self.place, self.process = place, process
-        self.reader = Reader(self._output())
+        self.reader = ByteReader(self._output())
         self._complaint = b""
 
     @property
@@ -57,7 +127,7 @@ class Script:
             await self.leave()
             raise self.place.failure(code, subject, self.complaint)
         if word not in words:
-            raise Ended
+            raise UnexpectedEnd
         return word
 
     async def leave(self) -> None:
@@ -84,11 +154,11 @@ class Script:
 
 
 @asynccontextmanager
-async def running(place: Place, *commands: Sequence[str]) -> AsyncIterator[list[Script]]:
+async def run_scripts(place: TargetPath, *commands: Sequence[str]) -> AsyncIterator[list[Script]]:
     """Start each command, and yield their scripts once the first has answered `ready`.
 
     A command is the names of scripts that run as one, as in "place stage", and then their arguments.
-    `Ended` in the block becomes the reason for it.
+    `UnexpectedEnd` in the block becomes the reason for it.
     """
     if remedy := _REMEDIES.get(place.target.state):
         raise CannotRun.because(place, f"is {place.target.state}", remedy)
@@ -108,12 +178,12 @@ async def running(place: Place, *commands: Sequence[str]) -> AsyncIterator[list[
 
 
 @asynccontextmanager
-async def _spawned(place: Place, shell: str, names: str, *arguments: str) -> AsyncIterator[Script]:
+async def _spawned(place: TargetPath, shell: str, names: str, *arguments: str) -> AsyncIterator[Script]:
     argv = [shell, "-c", _text(names), "runwatch-cp", *arguments]
     process = await place.host.spawn(place.target.id, argv, user=place.user)
     try:
         yield Script(place, process)
-    except Ended:
+    except UnexpectedEnd:
         await process.confirm_started()
         raise place.cut_off() from None
     finally:

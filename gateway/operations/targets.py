@@ -9,15 +9,14 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.json import encode
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.excerpt import RESULT_BYTES, fit_reply
 from runwatch.core.model.hosts import EARLIER_LINES, HostState, ListTargets, TailTarget, Target, name_order
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import LOGIN_SHELL, Launch, RunSpec, StartRun
 from runwatch.gateway.operations.arguments import Arguments
-from runwatch.gateway.operations.results import MaxBytes, Result
-from runwatch.gateway.operations.runs import run_and_wait
-from runwatch.gateway.operations.waiting import Patience
+from runwatch.gateway.operations.output import MaxBytes, RunResult
+from runwatch.gateway.operations.runs import WaitOptions, run_and_wait
 
 App = Annotated[str, Meta(min_length=1, description="A container or a Compose project, as NAME or HOST/NAME")]
 Service = Annotated[str, Meta(description="The service, where a Compose project has several")]
@@ -68,7 +67,7 @@ class TargetsPage(Targets, frozen=True):
     next_offset: Annotated[int | None, Meta(description="The offset of the next page, if there is one")]
 
 
-async def page_of_targets(client: AsyncClient, asked: ListTargetsFrom) -> TargetsPage:
+async def page_of_targets(client: AsyncSupervisorClient, asked: ListTargetsFrom) -> TargetsPage:
     listed = await list_targets(client)
     targets = listed.targets[asked.offset :]
     ends = list(accumulate(len(encode(target)) for target in targets))
@@ -81,7 +80,7 @@ async def page_of_targets(client: AsyncClient, asked: ListTargetsFrom) -> Target
     return fit_reply(page, asked.max_bytes)
 
 
-async def list_targets(client: AsyncClient) -> Targets:
+async def list_targets(client: AsyncSupervisorClient) -> Targets:
     listings = [listing async for listing in client.stream(ListTargets())]
     listings.sort(key=lambda listing: listing.host.name)
     return Targets(
@@ -95,8 +94,8 @@ async def list_targets(client: AsyncClient) -> Targets:
 
 
 async def apps_exec(
-    client: AsyncClient, asked: AppsExec, patience: Patience, key: str | None = None
-) -> Result:
+    client: AsyncSupervisorClient, asked: AppsExec, patience: WaitOptions, key: str | None = None
+) -> RunResult:
     spec = RunSpec(
         target=asked.app,
         command=(*LOGIN_SHELL, asked.command),
@@ -110,7 +109,7 @@ async def apps_exec(
     return await run_and_wait(client, starting, patience, asked.max_bytes, keyed=key is not None)
 
 
-async def apps_logs(client: AsyncClient, asked: AppsLogs) -> Logs:
+async def apps_logs(client: AsyncSupervisorClient, asked: AppsLogs) -> Logs:
     pieces, size, total = deque[bytes](), 0, 0
     request, earlier = TailTarget(asked.app, asked.service or None, asked.lines, mark_earlier=True), False
     async with aclosing(client.stream(request)) as batches:

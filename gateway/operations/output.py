@@ -9,7 +9,7 @@ from msgspec import Meta
 from msgspec.json import encode
 from msgspec.structs import asdict, replace
 
-from runwatch.core.client.aio import AsyncClient
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.errors import LogDamaged
 from runwatch.core.model.excerpt import RESULT_BYTES, Excerpt, abridge, fit_reply
 from runwatch.core.model.output import Event, Stream
@@ -25,7 +25,7 @@ MaxBytes = Annotated[
 Damaged = Annotated[bool, Meta(description="Some output is left out because its log is damaged")]
 
 
-class Result(Run, frozen=True, kw_only=True):
+class RunResult(Run, frozen=True, kw_only=True):
     """A run with its output. `truncated` is true if either the log or this reply holds less than all."""
 
     stdout: str = ""
@@ -36,7 +36,7 @@ class Result(Run, frozen=True, kw_only=True):
     damaged: Damaged = False
 
 
-async def sound_events(replies: AsyncIterator[RunProgress]) -> AsyncGenerator[Event]:
+async def readable_events(replies: AsyncIterator[RunProgress]) -> AsyncGenerator[Event]:
     """Yields a feed's events. Damage to the log shows as a `damaged` event, and not as an error."""
     with suppress(LogDamaged):
         async for reply in replies:
@@ -44,7 +44,7 @@ async def sound_events(replies: AsyncIterator[RunProgress]) -> AsyncGenerator[Ev
                 yield event
 
 
-async def result_of(client: AsyncClient, run: Run, max_bytes: int | None) -> Result:
+async def result_of(client: AsyncSupervisorClient, run: Run, max_bytes: int | None) -> RunResult:
     """Returns the run with its output, or with the output so far if it has not ended."""
     events: list[Event] = []  # those that may be shown, and the first that is not
     damaged = False
@@ -52,7 +52,7 @@ async def result_of(client: AsyncClient, run: Run, max_bytes: int | None) -> Res
         async with aclosing(client.stream(FollowRun(run.id, follow=False))) as replies:
             run = (await anext(replies)).run or run
             excerpts, is_cut = _excerpts(run, max_bytes or RESULT_BYTES), False
-            async for event in sound_events(replies):
+            async for event in readable_events(replies):
                 damaged = damaged or event.damaged
                 if event.stream is not Stream.SYSTEM and event.seq <= run.last_seq:
                     kept = excerpts[event.stream].add(event.offset, event.data)
@@ -84,10 +84,10 @@ def _excerpts(run: Run, room: int) -> dict[Stream, Excerpt]:
     }
 
 
-def _result(run: Run, events: list[Event], room: int) -> Result:
+def _result(run: Run, events: list[Event], room: int) -> RunResult:
     excerpts = _excerpts(run, room)
     cuts = [one.seq for one in events if excerpts[one.stream].add(one.offset, one.data) < len(one.data)]
-    return Result(
+    return RunResult(
         **asdict(replace(run, truncated=run.truncated or bool(cuts))),
         stdout=excerpts[Stream.STDOUT].text(ended=run.status.finished),
         stderr=excerpts[Stream.STDERR].text(ended=run.status.finished),
