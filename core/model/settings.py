@@ -13,38 +13,47 @@ PREVIEW_TOOL = "expose_preview"
 Size = Annotated[int, Meta(gt=0, extra={"unit": "size"})]
 Duration = Annotated[int, Meta(gt=0, extra={"unit": "duration"})]
 Pause = Annotated[int, Meta(ge=0, extra={"unit": "duration"})]
-Count = Annotated[int, Meta(gt=0)]
+Count = Annotated[int, Meta(gt=0, le=(1 << 63) - 1)]
 
 
 class Limits(Struct, frozen=True):
+    """The [limits] table: how much output and how many runs the supervisor takes on."""
+
     log_size: Size = 1 << 30
-    journal_size: Size = 256 << 20  # of a stream, that a runner may keep in a file during a break
+    journal_size: Size = 256 << 20  # how much of a stream a runner may keep in a file while disconnected
     runs_per_host: Count = 256
     queued_per_host: Count = 10_000
 
 
 class Retention(Struct, frozen=True):
+    """The [retention] table: when the logs of finished runs are pruned. By default they never are."""
+
     max_age: Duration | None = None
     max_size: Size | None = None
 
 
 class SupervisorSettings(Struct, frozen=True):
+    """The [supervisor] table."""
+
     idle_exit: Duration = 600_000
 
 
 class Flavor(Struct, frozen=True):
-    cpus: Annotated[float, Meta(gt=0)] | None = None
+    """A [flavors.NAME] table: a named size of sandbox."""
+
+    cpus: Annotated[float, Meta(gt=0, le=1 << 63)] | None = None
     memory: Size | None = None
 
 
 class Exemption(NamedTuple):
-    """A private address or range that a public network may reach all the same."""
+    """A private address or range that a sandbox may reach although its network is `public`."""
 
     addresses: IPv4Network | IPv6Network
     port: int | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Exemption":
+        """Parse an address, an address with a port, or a range. Raise ValueError if it is none of them."""
         with_port = re.fullmatch(r"\[(.+)\]:(\d{1,5})|([^:]+):(\d{1,5})", text)
         address, port = filter(None, with_port.groups()) if with_port else (text, None)
         try:
@@ -58,14 +67,16 @@ class Exemption(NamedTuple):
 
 
 class SandboxSettings(Struct, frozen=True):
+    """The [sandboxes] table: the defaults and limits of new sandboxes."""
+
     host: str | None = None  # `docker` where there is one, else `local`
     image: str = "python:3.12"
     ttl: Duration = 3_600_000
     max_ttl: Duration = 86_400_000
     flavor: str | None = None
     processes: Count = 1024
-    keep_snapshots: Count = 3  # automatic ones
-    exempt: Annotated[tuple[str, ...], Meta(max_length=50)] = ()  # what a public network reaches besides
+    keep_snapshots: Count = 3  # how many automatic snapshots of each image stay
+    exempt: Annotated[tuple[str, ...], Meta(max_length=50)] = ()  # each is parsed as an `Exemption`
 
     def __post_init__(self) -> None:
         for text in self.exempt:
@@ -73,19 +84,21 @@ class SandboxSettings(Struct, frozen=True):
 
 
 class ApprovalSettings(Struct, frozen=True):
+    """The [approvals] table."""
+
     expiry: Duration = 3_600_000
 
 
 class Grants(Struct, frozen=True):
-    """What a workspace's people may name, but not read here."""
+    """A [workspaces.NAME] table: the secrets and tools that its users may name. They never see the values."""
 
     secrets: dict[str, str] = {}
     secret_files: dict[str, str] = {}  # each is read at every use
-    tools: tuple[str, ...] = ()  # that its runs can call through the bridge
+    tools: tuple[str, ...] = ()  # the tools that its runs can call through the bridge
 
 
 class Tool(Struct, frozen=True):
-    """A command of this machine, which is given a call's arguments as JSON on stdin."""
+    """A [tools.NAME] table: a command on this machine, which gets a call's arguments as JSON on stdin."""
 
     command: str | tuple[str, ...]  # shell text, or a program and its arguments
     description: str = ""
@@ -99,11 +112,15 @@ class Tool(Struct, frozen=True):
 
 
 class GatewaySettings(Struct, frozen=True):
-    wait: Duration = 50_000  # before a call of an MCP tool answers `running`
+    """The [gateway] table, for MCP and HTTP."""
+
+    wait: Duration = 50_000  # how long an MCP tool waits for a run before it answers `running`
     requests_per_second: Count = 100  # for each token
 
 
 class DashboardSettings(Struct, frozen=True):
+    """The [dashboard] table."""
+
     theme: str = "dark"
     keys: dict[str, str] = {}  # an action's id, and its keys with commas between
 
@@ -135,6 +152,8 @@ class CommandSettings(Struct, frozen=True, omit_defaults=True):
 
 
 class Settings(Struct, frozen=True):
+    """The whole of config.toml."""
+
     limits: Limits = Limits()
     retention: Retention = Retention()
     supervisor: SupervisorSettings = SupervisorSettings()

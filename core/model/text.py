@@ -1,39 +1,22 @@
-"""The text of a file that a person saved."""
-
-import codecs
+"""Decodes the text files that people save: settings, themes, env files, public keys and secrets."""
 
 from runwatch.core.model.errors import InvalidInput
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
 
 def decode_text(data: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark. Every line ends in a plain newline."""
+    """Decode a UTF-8 file, and end each of its lines with a plain newline."""
     text = decode_exactly(data).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    # Joining two files leaves the second one's mark at the start of a line.
-    return text.replace("\n\ufeff", "\n")
+    if "\0" in text:  # UTF-16 with no byte order mark passes for UTF-8 that is full of them
+        line = text.partition("\0")[0].count("\n") + 1
+        raise InvalidInput(f"line {line} has a NUL character; remove it, or save the file as UTF-8")
+    # Joining two files leaves the second one's byte order mark at the start of a line.
+    return text.replace("\n\ufeff", "\n").lstrip("\ufeff")
 
 
 def decode_exactly(data: bytes) -> str:
-    """As `decode_text`, but leaves the line endings as they are."""
-    encoding = _encoding(data)
+    """Decode a UTF-8 file, with or without a byte order mark, and leave its line endings as they are."""
     try:
-        return data.decode(encoding).lstrip("\ufeff")
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, errors="replace").count("\n") + 1
-        raise InvalidInput(f"line {line} is not valid {encoding.upper()}; save the file as UTF-8") from None
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"
+        line = error.object[: error.start].count(b"\n") + 1
+        raise InvalidInput(f"line {line} is not valid UTF-8; save the file as UTF-8") from None

@@ -1,1 +1,1 @@
-"""Reads config.toml. Its keys are the fields of `core.model.settings.Settings`."""
+"""Reads config.toml, whose keys are the fields of `Settings`, and keeps the saved commands."""

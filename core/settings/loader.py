@@ -1,11 +1,16 @@
-"""From the file to `Settings`."""
+"""Reads a TOML file into a struct, and explains any mistake by its file, its key and its cause.
+
+msgspec validates every value against the struct's annotations, so no key is named here. This module adds what
+people expect of a settings file: sizes and durations with units, hyphens in keys, and "did you mean".
+"""
 
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from types import NoneType
+from typing import Any, TypeVar, cast, get_args
 
 import msgspec
 from msgspec import inspect
@@ -19,17 +24,32 @@ from runwatch.core.model.units import parse_duration, parse_size
 T = TypeVar("T")
 
 LARGEST_FILE = 1 << 20
+
 # Text pasted from a web page has no-break spaces, which TOML allows only inside quotes.
-_KEY_WITH_SPACES = re.compile(r"^[ \t\xa0]*+([\w.\"'-]++[ \t\xa0]*+=[ \t\xa0]*+|[\[#]|$)", re.MULTILINE)
+_LINE_START = re.compile(r"^[ \t\xa0]*+([\w.\"'-]++[ \t\xa0]*+=[ \t\xa0]*+|[\[#]|$)", re.MULTILINE)
+_UNIT_PARSERS = {"size": parse_size, "duration": parse_duration}
+# msgspec's words for what it expected, and what the author of a TOML file would call that.
+_PLAIN_WORDS = {
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "str": "text in quotes",
+    "array": "a list in square brackets",
+    " | ": ", or ",
+    " of length <=": " with a length of at most",
+    " >=": " of at least",
+    " <=": " of at most",
+    " >": " above",
+}
 
 
 def load_settings(path: Path) -> Settings:
-    """A missing file gives the defaults. Any other trouble raises InvalidSettings."""
+    """Read config.toml. A missing file gives the defaults, and any other trouble raises InvalidSettings."""
     return load_toml(path, lambda table: convert_table(table, Settings))
 
 
 def load_toml(path: Path, interpret: Callable[[dict[str, object]], T]) -> T:
-    """A missing file reads as an empty one."""
+    """Pass a file's table to `interpret`, and name the file in any error. A missing file counts as empty."""
     try:
         return interpret(_read_toml(path))
     except FileNotFoundError:
@@ -40,6 +60,11 @@ def load_toml(path: Path, interpret: Callable[[dict[str, object]], T]) -> T:
         raise InvalidSettings(f"{path}: {error.message}") from None
 
 
+def convert_table(table: dict[str, object], struct: type[T]) -> T:
+    """Convert parsed TOML to a struct. Raise InvalidInput, naming the key, at the first mistake."""
+    return cast(T, _convert(table, struct, "", struct))
+
+
 def _read_toml(path: Path) -> dict[str, object]:
     if path.is_fifo():  # opening one would block
         raise InvalidInput("it is a pipe; replace it with a file")
@@ -47,18 +72,18 @@ def _read_toml(path: Path) -> dict[str, object]:
         data = file.read(LARGEST_FILE + 1)
     if len(data) > LARGEST_FILE:
         raise InvalidInput("it is over the limit of 1 MiB; check that it is the right file")
-    text = _KEY_WITH_SPACES.sub(lambda key: key[0].replace("\xa0", " "), decode_text(data))
+    text = _LINE_START.sub(lambda start: start[0].replace("\xa0", " "), decode_text(data))
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InvalidInput(_syntax_problem(str(error), text.rstrip("\n").split("\n"))) from None
+        raise InvalidInput(_explain_syntax_error(str(error), text.rstrip("\n").split("\n"))) from None
     except (RecursionError, ValueError):
         raise InvalidInput("a value is too long or nested too deeply; simplify it") from None
 
 
-def _syntax_problem(complaint: str, lines: list[str]) -> str:
+def _explain_syntax_error(message: str, lines: list[str]) -> str:
     # Before Python 3.14, the position is only in the message.
-    cause, _, position = complaint.rpartition(" (at ")
+    cause, _, position = message.rpartition(" (at ")
     number = int(position.split()[1].rstrip(",")) if position.startswith("line") else len(lines)
     line = lines[min(number, len(lines)) - 1].strip()
     if cause.startswith(("Cannot overwrite", "Cannot declare")):
@@ -72,118 +97,80 @@ def _syntax_problem(complaint: str, lines: list[str]) -> str:
     return f"line {number}, {line[:60]!r}, is not valid TOML ({cause[:1].lower()}{cause[1:]}); {remedy}"
 
 
-_PARSERS = {"size": parse_size, "duration": parse_duration}
-_EXPECTED = {
-    inspect.IntType: "a whole number",
-    inspect.FloatType: "a number",
-    inspect.BoolType: "true or false",
-    inspect.StrType: "text in quotes",
-}
-_SIMPLE = {inspect.IntType: int, inspect.FloatType: float, inspect.BoolType: bool, inspect.StrType: str}
+def _convert(value: object, annotation: Any, key: str, root: type) -> object:
+    """Have msgspec convert a value, after converting whatever is inside it.
 
-
-def convert_table(table: dict[str, object], struct: type[T]) -> T:
-    root = inspect.type_info(struct)
-    return cast(T, _Checker(root).value(table, root, ""))
-
-
-class _Checker:
-    def __init__(self, root: inspect.Type) -> None:
-        self._all_keys = list(_keys(root, ""))
-
-    def value(self, value: object, kind: inspect.Type, key: str) -> object:
-        match kind := _required(kind):
-            case inspect.Metadata(extra={"unit": unit}):
-                return self.value(_in_units(value, unit, key), kind.type, key)
-            case inspect.Metadata():
-                return self.value(value, kind.type, key)
-            case inspect.StructType():
-                return self._struct(_table(value, key), kind, key)
-            case inspect.DictType():
-                table = _table(value, key)
-                if isinstance(kind.value_type, inspect.StrType):
-                    table = _once_each(_dotted(table), key)
-                return {
-                    name: self.value(item, kind.value_type, _join(key, name)) for name, item in table.items()
-                }
-            case inspect.UnionType(types=(inspect.StrType(), inspect.CollectionType() as collection)):
-                if not isinstance(value, str | list):
-                    raise _bad_value(key, value, "text in quotes, or a list in square brackets")
-                return value if isinstance(value, str) else self.value(value, collection, key)
-            case inspect.CollectionType():
-                if not isinstance(value, list):
-                    raise _bad_value(key, value, "a list in square brackets")
-                return [self.value(item, kind.item_type, f"{key}[{at}]") for at, item in enumerate(value)]
-            case inspect.EnumType():
-                return _one_of(value, [member.value for member in kind.cls], key)
-            case inspect.LiteralType():
-                return _one_of(value, list(kind.values), key)
-        return _simple(value, kind, key) if type(kind) in _SIMPLE else value
-
-    def _struct(self, table: dict[str, object], kind: inspect.StructType, key: str) -> object:
-        fields = {field.encode_name: field for field in kind.fields}
-        for name in table:
-            if name.replace("-", "_") not in fields:
-                raise InvalidInput(f"unknown key {_join(key, name)}; {self._advice(name, fields, key)}")
-        table = _once_each(((name.replace("-", "_"), item) for name, item in table.items()), key)
-        for name, field in fields.items():
-            if field.required and name not in table:
-                raise InvalidInput(f"{_join(key, name)} is missing; add it")
-        plain = {name: self.value(item, fields[name].type, _join(key, name)) for name, item in table.items()}
-        try:
-            return msgspec.convert(plain, kind.cls)
-        except msgspec.ValidationError as error:  # from the struct's own checks
-            raise InvalidInput(f"{key or 'the file'} is not valid: {error}; correct it") from None
-
-    def _advice(self, name: str, siblings: Iterable[str], table: str) -> str:
-        homes = {key: home for home, key in self._all_keys if home != table}
-        nearest = _nearest(name, {*siblings, *homes})
-        if nearest is None:
-            return f"{f'[{table}]' if table else 'the top level'} takes {', '.join(siblings)}"
-        if nearest in siblings:
-            return f"did you mean {_join(table, nearest)}?"
-        place = f"under [{homes[nearest]}]" if homes[nearest] else "at the top level"
-        return f"{nearest} belongs {place}"
-
-
-def _required(kind: inspect.Type) -> inspect.Type:
-    """TOML has no null, so `X | None` is X."""
-    if isinstance(kind, inspect.UnionType):
-        choices = [choice for choice in kind.types if not isinstance(choice, inspect.NoneType)]
-        if len(choices) == 1:
-            return choices[0]
-    return kind
-
-
-def _keys(kind: inspect.Type, table: str) -> Iterator[tuple[str, str]]:
-    """Every key, after the table that holds it."""
-    match kind := _required(kind):
+    One call for the whole file would not do, because msgspec's errors leave out the keys of dictionaries.
+    """
+    annotation = _without_none(annotation)
+    match kind := inspect.type_info(annotation):
+        case inspect.Metadata(extra={"unit": unit}):
+            value = _parse_amount(value, unit, key)
         case inspect.StructType():
-            for field in kind.fields:
-                yield table, field.encode_name
-                yield from _keys(field.type, _join(table, field.encode_name))
+            fields = {field.encode_name: field.type for field in msgspec.structs.fields(annotation)}
+            table = _match_keys(_require_table(value, key), fields, key, root)
+            value = {
+                name: _convert(item, fields[name], _join(key, name), root) for name, item in table.items()
+            }
         case inspect.DictType():
-            yield from _keys(kind.value_type, _join(table, "NAME"))
-        case inspect.CollectionType():
-            yield from _keys(kind.item_type, f"[{table}]")
+            table, item_type = _require_table(value, key), get_args(annotation)[1]
+            if item_type is str:
+                table = _once_each(_flatten(table), key)
+            value = {name: _convert(item, item_type, _join(key, name), root) for name, item in table.items()}
+        case inspect.CollectionType(item_type=inspect.StructType() | inspect.Metadata()) if (
+            type(value) is list
+        ):
+            item_type = get_args(annotation)[0]
+            value = [_convert(item, item_type, f"{key}[{at}]", root) for at, item in enumerate(value)]
+    try:
+        return msgspec.convert(value, annotation, strict=False)  # so a number or `true` may be in quotes
+    except msgspec.ValidationError as error:
+        raise _explain_invalid(str(error), value, kind, key) from None
 
 
-def _table(value: object, key: str) -> dict[str, object]:
+def _without_none(annotation: Any) -> Any:
+    """Reduce `X | None` to X. TOML has no null, and msgspec would take the text "null" for one."""
+    choices = get_args(annotation)
+    return choices[0] if choices[1:] == (NoneType,) else annotation
+
+
+def _parse_amount(value: object, unit: str, key: str) -> int:
+    """Return a size in bytes, or a duration in milliseconds."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise _bad_value(key, value, f"a {unit}")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    try:
+        return _UNIT_PARSERS[unit](str(value))
+    except InvalidInput as error:
+        raise InvalidInput(f"{key}: {error.message}") from None
+
+
+def _require_table(value: object, key: str) -> dict[str, object]:
     if not isinstance(value, dict):
         raise _bad_value(key, value, f"a table, written [{key}]")
     return value
 
 
-def _dotted(table: dict[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """TOML reads `run.cancel = "k"` as a table inside a table, where a name with a dot was meant."""
+def _match_keys(table: dict[str, object], fields: Collection[str], key: str, root: type) -> dict[str, object]:
+    """Spell a table's keys as the struct's fields are spelt, with underscores for hyphens."""
+    for name in table:
+        if name.replace("-", "_") not in fields:
+            raise InvalidInput(f"unknown key {_join(key, name)}; {_suggest_key(name, fields, key, root)}")
+    return _once_each(((name.replace("-", "_"), item) for name, item in table.items()), key)
+
+
+def _flatten(table: dict[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Rejoin dotted names, since TOML reads `run.cancel = "k"` as a table inside a table."""
     for name, value in table.items():
         if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{name}.")
+            yield from _flatten(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
 
 
 def _once_each(items: Iterable[tuple[str, object]], key: str) -> dict[str, object]:
+    """Collect items into a table, refusing two spellings of one name."""
     table: dict[str, object] = {}
     for name, value in items:
         if name in table:
@@ -192,42 +179,48 @@ def _once_each(items: Iterable[tuple[str, object]], key: str) -> dict[str, objec
     return table
 
 
-def _in_units(value: object, unit: str, key: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise _bad_value(key, value, f"a {unit}")
-    try:
-        return _PARSERS[unit](str(_whole(value)))
-    except InvalidInput as error:
-        raise InvalidInput(f"{key}: {error.message}") from None
+def _explain_invalid(message: str, value: Any, kind: inspect.Type, key: str) -> InvalidInput:
+    """Reword one of msgspec's errors for whoever wrote the file."""
+    if missing := re.fullmatch(r"Object missing required field `(.+)`", message):
+        return InvalidInput(f"{_join(key, missing[1])} is missing; add it")
+    if isinstance(kind, inspect.StructType):  # raised by the struct's own __post_init__
+        return InvalidInput(f"{key or 'the file'} is not valid: {message}; correct it")
+    if isinstance(kind, inspect.LiteralType | inspect.EnumType):
+        choices = list(map(str, kind.values if isinstance(kind, inspect.LiteralType) else kind.cls))
+        if nearest := _nearest(str(value), choices):
+            return InvalidInput(f"{key} can't be {_quote(value)}; did you mean {nearest!r}?")
+        return _bad_value(key, value, f"one of {', '.join(choices)}")
+    if item := re.fullmatch(r"(.+) - at `\$\[(\d+)\]`", message):
+        message, key, value = item[1], f"{key}[{item[2]}]", value[int(item[2])]
+    if not message.startswith("Expected "):
+        return InvalidInput(f"{key} can't be {_quote(value)} ({message.lower()}); correct it")
+    if isinstance(kind, inspect.Metadata):  # its bounds are in bytes or milliseconds, which nobody wrote
+        return _bad_value(key, value, "more than 0")
+    expected = message.removeprefix("Expected ").partition(", got ")[0].replace("`", "")
+    words = "|".join(map(re.escape, _PLAIN_WORDS))
+    return _bad_value(key, value, re.sub(words, lambda word: _PLAIN_WORDS[word[0]], expected))
 
 
-def _simple(value: object, kind: inspect.Type, key: str) -> object:
-    try:
-        # Not strict, so that a number or `true` may be in quotes.
-        result: Any = msgspec.convert(value, _SIMPLE[type(kind)], strict=False)
-    except msgspec.ValidationError:
-        raise _bad_value(key, value, _EXPECTED[type(kind)]) from None
-    if isinstance(kind, inspect.IntType | inspect.FloatType):
-        if kind.gt is not None and not result > kind.gt:
-            raise _bad_value(key, value, f"more than {kind.gt}")
-        if kind.ge is not None and not result >= kind.ge:
-            raise _bad_value(key, value, f"at least {kind.ge}")
-        most = (1 << 63) - 1 if kind.le is None else kind.le
-        if not result <= most:
-            raise _bad_value(key, value, f"at most {most}")
-    return result
+def _suggest_key(name: str, siblings: Collection[str], table: str, root: type) -> str:
+    """Say what an unknown key may have been meant as: one of its siblings, or a key of another table."""
+    homes = {key: home for home, key in _all_keys(inspect.type_info(root), "") if home != table}
+    nearest = _nearest(name, {*siblings, *homes})
+    if nearest is None:
+        return f"{f'[{table}]' if table else 'the top level'} takes {', '.join(siblings)}"
+    if nearest in siblings:
+        return f"did you mean {_join(table, nearest)}?"
+    place = f"under [{homes[nearest]}]" if homes[nearest] else "at the top level"
+    return f"{nearest} belongs {place}"
 
 
-def _one_of(value: object, choices: list[Any], key: str) -> object:
-    if value in choices:
-        return value
-    if nearest := _nearest(str(value), map(str, choices)):
-        raise InvalidInput(f"{key} can't be {_shown(value)}; did you mean {nearest!r}?")
-    raise _bad_value(key, value, f"one of {', '.join(map(str, choices))}")
-
-
-def _whole(value: object) -> object:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+def _all_keys(kind: inspect.Type, table: str) -> Iterator[tuple[str, str]]:
+    """Yield (table, key) for every key that a file can have."""
+    if isinstance(kind, inspect.StructType):
+        for field in kind.fields:
+            yield table, field.encode_name
+            yield from _all_keys(field.type, _join(table, field.encode_name))
+    elif isinstance(kind, inspect.DictType):
+        yield from _all_keys(kind.value_type, _join(table, "NAME"))
 
 
 def _nearest(word: str, choices: Iterable[str]) -> str | None:
@@ -236,10 +229,11 @@ def _nearest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def _bad_value(key: str, value: object, expected: str) -> InvalidInput:
-    return InvalidInput(f"{key} can't be {_shown(value)}; make it {expected}")
+    return InvalidInput(f"{key} can't be {_quote(value)}; make it {expected}")
 
 
-def _shown(value: object) -> str:
+def _quote(value: object) -> str:
+    """Return a value as a message may show it: short, printable and with no secret."""
     if isinstance(value, dict | list):
         return "a table" if isinstance(value, dict) else "a list"
     if isinstance(value, str) and "=" in value:  # what follows may be a secret

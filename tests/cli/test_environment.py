@@ -26,7 +26,7 @@ def file(tmp_path):
     return tmp_path / "app.env"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_an_env_file_reads_the_same_however_it_was_saved(file, encoding, newline):
     file.write_bytes(SAMPLE.replace("\n", newline).encode(encoding))

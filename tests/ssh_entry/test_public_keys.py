@@ -31,12 +31,17 @@ def test_each_kind_of_key_has_the_fingerprint_that_openssh_gives_it(tmp_path, ki
     assert parse_public_key(keygen("-e", "-f", file).replace("\n", "\r\n").encode()) == expected
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1"])
 @pytest.mark.parametrize(
     "form", ["{}", "\r\n# mine\r\n  {}\tbüro laptop \r\n\r\n", '{} command="x" PRIVATE KEY']
 )
 def test_a_key_reads_the_same_however_it_was_saved(public, form, encoding):
     assert parse_public_key(form.format(public).encode(encoding)).text == public
+
+
+def test_a_key_in_utf_16_is_refused_with_the_remedy(public):
+    with pytest.raises(InvalidInput, match="save the file as UTF-8"):
+        parse_public_key(public.encode("utf-16"))
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_a_missing_or_empty_file_gives_the_defaults(file):
     assert load_settings(file) == Settings()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved(file, encoding, newline):
     file.write_bytes(CLEAN.replace("\n", newline).encode(encoding))
@@ -59,7 +59,13 @@ def test_a_file_reads_the_same_however_it_was_saved(file, encoding, newline):
         ("[limits]\nlog_size = 0", "limits.log_size can't be 0; make it more than 0"),
         ("[limits]\nlog_size = true", "limits.log_size can't be true; make it a size"),
         ("[limits]\nruns_per_host = 1.5", "limits.runs_per_host can't be 1.5; make it a whole number"),
-        (f"[limits]\nruns_per_host = {10**30}", "make it at most"),
+        (f"[limits]\nruns_per_host = {10**30}", "make it a whole number of at most"),
+        ("[limits]\nruns_per_host = 0", "runs_per_host can't be 0; make it a whole number of at least 1"),
+        ("[flavors.big]\ncpus = nan", "flavors.big.cpus can't be nan; make it a number above 0"),
+        ("[flavors.big]\ncpus = inf", "flavors.big.cpus can't be inf; make it a number of at most"),
+        ("[flavors.big]\ncpus = 'null'", "flavors.big.cpus can't be 'null'; make it a number"),
+        ("[sandboxes]\nexempt = ['x']", "sandboxes is not valid: 'x' is not an address"),
+        (f"[sandboxes]\nexempt = {['10.0.0.1'] * 51}", "with a length of at most 50"),
         ("[dashboard]\ntheme = 3", "dashboard.theme can't be 3; make it text in quotes"),
         ("[dashboard.keys]\n'a.b' = 'k'\na.b = 'j'", "dashboard.keys.a.b is given twice"),
         ("[dashboard.keys]\nrun.cancel = 3", "dashboard.keys.run.cancel can't be 3; make it text"),
@@ -105,6 +111,19 @@ def test_a_secrets_value_is_refused_and_not_repeated(file, secrets):
 def test_no_break_spaces_count_as_spaces_except_in_a_value(file):
     file.write_text('\xa0[dashboard]\n\xa0\n\xa0theme\xa0=\xa0"a\xa0b"')
     assert load_settings(file).dashboard.theme == "a\xa0b"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_wide_encoding_is_refused_with_the_remedy(file, encoding):
+    file.write_bytes("[limits]\nruns_per_host = 8".encode(encoding))
+    with pytest.raises(InvalidSettings, match=r"config\.toml: line 1 .*save the file as UTF-8"):
+        load_settings(file)
+
+
+def test_a_number_or_a_switch_may_be_in_quotes(file):
+    file.write_text("[limits]\nruns-per-host = '8'\n[commands.up]\ncommand = 'ls'\ntty = 'true'")
+    settings = load_settings(file)
+    assert (settings.limits.runs_per_host, settings.commands["up"].tty) == (8, True)
 
 
 def test_a_legacy_encoding_is_refused_by_line(file):
