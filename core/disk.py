@@ -1,4 +1,4 @@
-"""Makes what was written survive a loss of power."""
+"""Writes files so that they survive a crash or a loss of power."""
 
 import fcntl
 import os
@@ -11,10 +11,10 @@ from runwatch.core.model.errors import StorageFailed
 
 def sync(descriptor: int, *, data_only: bool = False) -> None:
     """Wait until a file is on the disk. With `data_only`, its times may lag behind."""
-    if sys.platform == "darwin":  # whose fsync leaves the data in the drive's cache
+    if sys.platform == "darwin":  # there, fsync leaves the data in the drive's cache
         try:
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-        except OSError:  # a network share lacks it, and fsync meets any real fault again
+        except OSError:  # a network share lacks this; a real fault will fail fsync too
             os.fsync(descriptor)
     elif data_only:
         os.fdatasync(descriptor)
@@ -23,7 +23,7 @@ def sync(descriptor: int, *, data_only: bool = False) -> None:
 
 
 def write_private(file: Path, content: bytes) -> None:
-    """Only its owner can read the result."""
+    """Replace a file with one that only its owner can read. A crash leaves the old one or the new one."""
     file = file.resolve()  # a link into someone's dotfiles stays a link
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

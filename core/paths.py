@@ -30,7 +30,7 @@ class Paths:
 
     @classmethod
     def find(cls, home: str | os.PathLike[str] | None = None) -> Paths:
-        """One folder for both if `home` or RUNWATCH_HOME names it, else the platform's folders."""
+        """Return the user's folders: the one that `home` or RUNWATCH_HOME names, or else the platform's."""
         if _pinned and not home:
             return _pinned
         if home := home or os.environ.get("RUNWATCH_HOME"):
@@ -48,7 +48,10 @@ class Paths:
         self._held[file] = file.stat()
 
     def is_replaced(self, *files: Path) -> bool:
-        """Say whether one of these held files, or of all, is gone. Its folder may then be another's."""
+        """Return whether one of these held files, or by default any, was deleted or replaced.
+
+        If so, the state folder may belong to another supervisor by now.
+        """
         try:
             return not all(os.path.samestat(file.stat(), self._held[file]) for file in files or self._held)
         except (FileNotFoundError, NotADirectoryError):
@@ -98,6 +101,7 @@ class Paths:
 
     @property
     def socket_name(self) -> str:
+        """The socket's path as text, which needs no pathlib."""
         return os.path.join(self._state_dir, "supervisor.sock")
 
     @property
@@ -139,14 +143,14 @@ _pinned: Paths | None = None
 
 
 def pin(paths: Paths) -> None:
-    """From now on this process finds these, whatever its environment says."""
+    """Make `Paths.find` return these paths from now on, whatever the environment says."""
     global _pinned
     _pinned = paths
 
 
 @contextmanager
 def socket_address(path: str | os.PathLike[str]) -> Iterator[str]:
-    """A name for the socket at `path` that is short enough to bind or connect to, while the block lasts."""
+    """Yield a name for the socket at `path` that is short enough to bind or connect to."""
     if len(os.fsencode(path)) <= LONGEST_SOCKET_PATH:
         yield os.fspath(path)
         return

@@ -1,4 +1,4 @@
-"""What each role allows."""
+"""Who is asking: the caller, the permissions of their role, and the audit entries made in their name."""
 
 import logging
 from collections.abc import AsyncIterator
@@ -27,31 +27,21 @@ _OPERATOR = _VIEWER | {
 }
 _ADMIN = _OPERATOR | {Permission.OVERSEE, Permission.APPROVE, Permission.AUDIT}
 BY_ROLE = {Role.VIEWER: _VIEWER, Role.OPERATOR: _OPERATOR, Role.ADMIN: _ADMIN}
+# These would let a user work in a target with no command for an admin to approve.
 UNAPPROVABLE = frozenset({Permission.SHELL, Permission.COPY, Permission.PREVIEW})
 
-
-def permissions_of(role: Role, workspace: Workspace) -> frozenset[Permission]:
-    return frozenset(one for one in BY_ROLE.get(role, ()) if not withheld(one, workspace))
-
-
-def withheld(permission: Permission, workspace: Workspace) -> str | None:
-    """Why nobody in the workspace has it."""
-    if permission in UNAPPROVABLE and workspace.approval is Approval.ALWAYS:
-        return "requires approval, which a shell, a copy or a preview would go around; use `runwatch exec`"
-    if permission is Permission.PREVIEW and not workspace.previews:
-        return "has no previews; its owner can grant them"
-    if permission is Permission.SANDBOXES and not workspace.sandbox_host:
-        return "has no sandboxes; its owner can give it a host for them"
-    return None
+logger = logging.getLogger(__name__)
 
 
 class Membership(NamedTuple):
+    """A token or an SSH key, and the workspace that it gives access to."""
+
     credential: Credential
     resolved: ResolvedWorkspace
 
 
-class Belonging(Protocol):
-    """A run, a sandbox, a snapshot or a preview."""
+class Owned(Protocol):
+    """Something that a user created: a run, a sandbox, a snapshot or a preview."""
 
     @property
     def principal(self) -> str: ...
@@ -60,15 +50,20 @@ class Belonging(Protocol):
 
 
 class Caller(Struct, frozen=True, kw_only=True):
+    """The user behind a request. By default that is the owner, who has no workspace and may do anything."""
+
     principal: str = OWNER
     workspace: str | None = None
-    via: str
+    via: str  # the front end, such as `cli` or `http`
     ambient: CallerEnvironment = CallerEnvironment()
-    membership: Membership | None = None  # of a connection that is not the owner's
+    membership: Membership | None = None  # None for the owner, and for the supervisor's own work
 
     @classmethod
     def member(cls, membership: Membership, via: str) -> "Caller":
-        """Registries are reached as the owner set the workspace up, whatever the caller's shell says."""
+        """Return the caller for a token or an SSH key.
+
+        Registries are reached with the environment in which the owner set the workspace up, not the caller's.
+        """
         credential, resolved = membership
         return cls(
             principal=credential.name,
@@ -77,6 +72,11 @@ class Caller(Struct, frozen=True, kw_only=True):
             ambient=resolved.ambient,
             membership=membership,
         )
+
+    @classmethod
+    def on_behalf_of(cls, item: Owned) -> "Caller":
+        """Return the caller for what the supervisor does by itself to someone's run, sandbox or the like."""
+        return cls(principal=item.principal, workspace=item.workspace, via="supervisor")
 
     @property
     def role(self) -> Role:
@@ -89,23 +89,25 @@ class Caller(Struct, frozen=True, kw_only=True):
         return frozenset(Permission if self.workspace is None else ())
 
     @property
-    def audit_from(self) -> int:
-        """Earlier entries under its workspace's name are of another workspace."""
+    def first_audit_seq(self) -> int:
+        """The first audit entry that it may see. Earlier ones under that name are another workspace's."""
         return self.membership.resolved.first_seq if self.membership else 0
 
-    def sees(self, thing: Belonging) -> bool:
-        return self.workspace in (None, thing.workspace)
+    def sees(self, item: Owned) -> bool:
+        """Return whether an item is in the caller's workspace. The owner sees everything."""
+        return self.workspace in (None, item.workspace)
 
-    def made(self, thing: Belonging) -> bool:
-        """Returns whether this very principal asked for it. The owner has no more right than anyone."""
-        return (thing.principal, thing.workspace) == (self.principal, self.workspace)
+    def made(self, item: Owned) -> bool:
+        """Return whether this very user created an item. The owner is no exception here."""
+        return (item.principal, item.workspace) == (self.principal, self.workspace)
 
-    def require_own(self, thing: Belonging, name: str) -> None:
-        if thing.principal != self.principal and Permission.OVERSEE not in self.permissions:
-            raise NotAllowed(f"{name} belongs to {thing.principal}; ask them, or an admin")
+    def require_own(self, item: Owned, name: str) -> None:
+        """Raise NotAllowed unless the item is the caller's, or the caller is an admin or the owner."""
+        if item.principal != self.principal and Permission.OVERSEE not in self.permissions:
+            raise NotAllowed(f"{name} belongs to {item.principal}; ask them, or an admin")
 
     def key(self, key: str | None) -> str | None:
-        """As it is stored. A principal's name may be used again in another workspace."""
+        """Return an idempotency key as it is stored. A user's name may be used again in another workspace."""
         return f"{self.workspace}/{key}" if key and self.workspace else key
 
     def event(
@@ -118,6 +120,7 @@ class Caller(Struct, frozen=True, kw_only=True):
         run_id: str | None = None,
         detail: str | None = None,
     ) -> AuditEvent:
+        """Describe something that the caller did, for the audit trail."""
         return AuditEvent(
             principal=self.principal,
             workspace=self.workspace,
@@ -131,7 +134,7 @@ class Caller(Struct, frozen=True, kw_only=True):
         )
 
     def run_event(self, run: Run, action: str, outcome: str, detail: str | None) -> AuditEvent:
-        """It goes into the trail of the run's workspace, though the owner did it."""
+        """Describe something done to a run. It goes into the trail of the run's workspace, whoever did it."""
         event = self.event(
             action, outcome, target=run.target, command=run.command, run_id=run.id, detail=detail
         )
@@ -139,21 +142,36 @@ class Caller(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def run_end_event(cls, run: Run) -> AuditEvent:
-        caller = cls(principal=run.principal, workspace=run.workspace, via="supervisor")
+        """Describe the end of a run, for the audit trail."""
+        caller = cls.on_behalf_of(run)
         return caller.run_event(
             run, "run.end", run.status.value, run.reason or f"exit status {run.exit_code}"
         )
 
 
-logger = logging.getLogger(__name__)
+def permissions_of(role: Role, workspace: Workspace) -> frozenset[Permission]:
+    """Return what a role may do in a workspace."""
+    return frozenset(one for one in BY_ROLE.get(role, ()) if not why_withheld(one, workspace))
+
+
+def why_withheld(permission: Permission, workspace: Workspace) -> str | None:
+    """Return why nobody in a workspace has a permission, or None if that depends only on their role."""
+    if permission in UNAPPROVABLE and workspace.approval is Approval.ALWAYS:
+        return "requires approval, which a shell, a copy or a preview would go around; use `runwatch exec`"
+    if permission is Permission.PREVIEW and not workspace.previews:
+        return "has no previews; its owner can grant them"
+    if permission is Permission.SANDBOXES and not workspace.sandbox_host:
+        return "has no sandboxes; its owner can give it a host for them"
+    return None
 
 
 async def record(database: Database, event: AuditEvent, *, urgent: bool = False) -> None:
+    """Add an event to the audit trail, or raise StorageFailed. For `urgent`, see `Database.write`."""
     await database.write(lambda connection: audit.append(connection, event), urgent=urgent)
 
 
 async def record_if_possible(database: Database, event: AuditEvent, *, urgent: bool = True) -> None:
-    """For what has happened already, or must work on a full disk too."""
+    """Audit something that has happened already, or that must work on a full disk. Only log a failure."""
     try:
         await record(database, event, urgent=urgent)
     except StorageFailed as error:
@@ -161,7 +179,7 @@ async def record_if_possible(database: Database, event: AuditEvent, *, urgent: b
 
 
 async def record_refusal(database: Database, event: AuditEvent, error: RunwatchError) -> None:
-    """Once for each error, however many layers it passes."""
+    """Audit an error as the refusal of an event, only once however many layers it passes through."""
     if not error.audited:
         error.audited = True
         with suppress(StorageFailed):  # the caller is better served by the first error
@@ -170,7 +188,7 @@ async def record_refusal(database: Database, event: AuditEvent, error: RunwatchE
 
 @asynccontextmanager
 async def refusals_recorded(database: Database, event: AuditEvent) -> AsyncIterator[None]:
-    """An error in the block is audited as a refusal of `event`, and passed on."""
+    """Audit any error in the block as a refusal of the event, and raise it again."""
     try:
         yield
     except RunwatchError as error:

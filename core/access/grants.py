@@ -17,6 +17,7 @@ LARGEST_FILE = 128 << 10
 
 
 def granted_names(settings: Settings, workspace: str | None) -> tuple[str, ...]:
+    """Return the names of the secrets that the settings grant to a workspace."""
     grants = settings.workspaces.get(workspace, Grants()) if workspace else Grants()
     return tuple(sorted({*grants.secrets, *grants.secret_files}))
 
@@ -24,11 +25,14 @@ def granted_names(settings: Settings, workspace: str | None) -> tuple[str, ...]:
 def with_secrets(
     launch: Launch, names: Iterable[str], caller: Caller, settings: Settings, folder: Path
 ) -> Launch:
-    """Fills in those that the caller sent no value for."""
+    """Fill in the named secrets from the workspace's grants, unless the caller's own value counts.
+
+    The paths of secret files are relative to `folder`.
+    """
     if not caller.membership:
         return launch
     credential, bound = caller.membership
-    # Over SSH the caller's environment is the server's. Under approval, a value would go unseen.
+    # Over SSH the caller's environment is the server's. Under approval, no admin would see the value.
     only_granted = credential.kind is CredentialKind.SSH_KEY or bound.workspace.approval is Approval.ALWAYS
     values = {} if only_granted else dict(launch.secrets)
     grants = settings.workspaces.get(bound.workspace.name, Grants())
@@ -36,7 +40,7 @@ def with_secrets(
         if name in values:
             continue
         if name in grants.secret_files:
-            values[name] = _read(name, folder / Path(grants.secret_files[name]).expanduser())
+            values[name] = _read_secret_file(name, folder / Path(grants.secret_files[name]).expanduser())
         elif name in grants.secrets:
             values[name] = grants.secrets[name]
         else:
@@ -50,11 +54,11 @@ def with_secrets(
 
 
 def own_names(given: Mapping[str, str], used: Mapping[str, str]) -> tuple[str, ...]:
-    """Returns the names of the secrets for which `with_secrets` kept the caller's own value."""
+    """Return the names of the secrets for which `with_secrets` kept the caller's own value."""
     return tuple(name for name, value in used.items() if given.get(name) == value)
 
 
-def _read(name: str, path: Path) -> str:
+def _read_secret_file(name: str, path: Path) -> str:
     try:
         if not path.is_file() or path.stat().st_size > LARGEST_FILE:
             raise InvalidInput("it is missing, or over 128 KiB")

@@ -1,13 +1,12 @@
-"""The one place that decides whether a request may be made. One that has no rule is the owner's alone.
+"""Decides whether a request may be made, and whether a command needs approval.
 
-What an allowed request can see is then narrowed by fence.py, and by `Caller.sees`."""
-
-# RECUT The one place that decides whether a request may be made. One that has no rule is the owner's alone.
-# RECUT What an allowed request can see is then narrowed by fence.py, and by `Caller.sees`.
+A request that has no rule is for the owner alone. What an allowed request can see is then narrowed by
+scope.py and by `Caller.sees`.
+"""
 
 from typing import NamedTuple
 
-from runwatch.core.access.caller import BY_ROLE, Caller, withheld
+from runwatch.core.access.caller import BY_ROLE, Caller, why_withheld
 from runwatch.core.model import (
     access,
     approvals,
@@ -31,9 +30,11 @@ READ, RUN, SANDBOXES, MANAGE = Permission.READ, Permission.RUN, Permission.SANDB
 
 
 class Rule(NamedTuple):
-    action: str  # in the audit trail
+    """The permission that a kind of request needs."""
+
+    action: str  # its name in the audit trail
     needs: Permission
-    in_targets: bool = False  # it stays open on the workspace's targets, so a change to those ends it
+    in_targets: bool = False  # it stays open on the workspace's targets, and so must end if those change
 
 
 RULES: dict[type[Request], Rule] = {
@@ -127,13 +128,16 @@ def rule_for(request: Request) -> Rule:
 
 
 def authorize(caller: Caller, request: Request) -> None:
-    """Looks at nothing but who asks and for what, so a refusal contacts no host and gives nothing away."""
+    """Raise NotAllowed unless the caller may make this kind of request.
+
+    Only the caller and the request's type count, so a refusal contacts no host and gives nothing away.
+    """
     action, needs, _ = rule_for(request)
     if needs in caller.permissions:
         return
     workspace = caller.membership.resolved.workspace if caller.membership else None
     if workspace and needs in BY_ROLE[caller.role]:
-        raise NotAllowed(f"the workspace '{workspace.name}' {withheld(needs, workspace)}")
+        raise NotAllowed(f"the workspace '{workspace.name}' {why_withheld(needs, workspace)}")
     least = next((f"an {role}" for role, has in BY_ROLE.items() if needs in has), "the owner")
     article = "a" if caller.role == "viewer" else "an"
     raise NotAllowed(
@@ -142,7 +146,11 @@ def authorize(caller: Caller, request: Request) -> None:
 
 
 def needs_approval(workspace: Workspace, spec: RunSpec) -> bool:
-    """`spec` has its sandbox's variables and secrets too. An option that is not named here needs it."""
+    """Return whether a workspace's run must wait for an admin.
+
+    `spec` includes its sandbox's variables and secrets. Any option that is not listed here as harmless calls
+    for approval, so a new one is safe by default.
+    """
     if workspace.approval is Approval.NEVER:
         return False
     harmless = (

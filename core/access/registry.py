@@ -1,4 +1,4 @@
-"""The workspaces and their credentials. A grant is committed with its audit entry, or not at all."""
+"""The workspaces, and the tokens and SSH keys that give access to them."""
 
 import asyncio
 import hashlib
@@ -40,34 +40,38 @@ from runwatch.core.wire import Claim
 
 TOKEN = re.compile(r"rw_([0-9a-f]{12})[0-9a-f]{64}")
 
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
+RESERVED = ("sandbox", "owner")  # they would pass for the owner's, in a sandbox's name or in the settings
+MOST_ITEMS, LONGEST_ITEM = 1000, 4096
+
 logger = logging.getLogger(__name__)
 
 
-def new_token(credential_id: str) -> tuple[str, str]:
-    """The token and its hash. It is too random to guess, so a fast hash will do."""
-    token = f"rw_{credential_id}{secrets.token_hex(32)}"
-    return token, _hash(token)
-
-
 class AccessRegistry:
+    """Holds the workspaces and credentials.
+
+    Access is granted together with its audit entry, or not at all.
+    """
+
     def __init__(self, database: Database) -> None:
         self.workspaces: dict[str, ResolvedWorkspace] = {}
         self.credentials: dict[str, Credential] = {}
-        self.changing = asyncio.Lock()  # held from a check to the change that rests on it
+        self.changing = asyncio.Lock()  # held from a check until the change that relies on it
         self._hashes: dict[str, str] = {}
-        self._agents: dict[str, Membership] = {}  # one for each engine
+        self._agents: dict[str, Membership] = {}  # the built-in workspace, once for each engine
         self._database = database
         self._changed = asyncio.Event()
 
     async def load(self, *, restored: bool) -> None:
         """Read the workspaces. A restore suspends them, even if a full disk kept that from being stored."""
-        for resolved in await self._database.read(workspaces.every):
+        for resolved in await self._database.read(workspaces.load_all):
             workspace = replace(resolved.workspace, suspended=restored or resolved.workspace.suspended)
             self.workspaces[workspace.name] = replace(resolved, workspace=workspace)
-        for credential, digest in await self._database.read(workspaces.credentials):
+        for credential, digest in await self._database.read(workspaces.load_credentials):
             self.credentials[credential.id], self._hashes[credential.id] = credential, digest
 
     def workspace(self, name: str) -> ResolvedWorkspace:
+        """Return a workspace by its name, or raise NotFound."""
         if name == AGENT and name not in self.workspaces:
             raise NotFound(AGENT_IS_BUILT_IN, field="workspace")
         if name not in self.workspaces:
@@ -76,11 +80,11 @@ class AccessRegistry:
             raise NotFound(f"there is no workspace '{one_line(name)}'; {advice}", field="workspace")
         return self.workspaces[name]
 
-    def unrevoked(self, name: str) -> list[Credential]:
+    def _unrevoked(self, name: str) -> list[Credential]:
         return [one for one in self.credentials.values() if one.name == name and not one.revoked_at]
 
     def identify(self, claim: Claim) -> Credential:
-        """It may no longer be valid: `membership` tells."""
+        """Return the credential that a client names. `membership` tells whether it is still valid."""
         if claim.ssh_key is not None:
             for credential in reversed(self.credentials.values()):
                 is_theirs = credential.kind is CredentialKind.SSH_KEY and credential.name == claim.ssh_key
@@ -97,7 +101,10 @@ class AccessRegistry:
         return self.credentials[found[1]]
 
     def admit_agent(self, built_in: ResolvedWorkspace) -> Membership:
-        """A workspace that the owner has named `agent` takes the place of the built-in one."""
+        """Return the membership of an MCP agent that has no token.
+
+        A workspace that the owner has named `agent` takes the place of the built-in one.
+        """
         credential = Credential(
             id=f"{AGENT} {built_in.endpoints}",
             name=AGENT,
@@ -110,13 +117,13 @@ class AccessRegistry:
         return self.membership(credential.id)
 
     def current_permissions(self, principal: str, workspace: str) -> frozenset[Permission]:
-        """What they may do now, with whichever credential is still valid."""
+        """Return what a user may do now, with whichever of their credentials is still valid."""
         if principal == AGENT:
             own = self.workspaces.get(AGENT)
             return permissions_of(
                 Role.OPERATOR, own.workspace if own else Workspace(name=AGENT, previews=True)
             )
-        for credential_id in [one.id for one in self.unrevoked(principal)]:
+        for credential_id in [one.id for one in self._unrevoked(principal)]:
             with suppress(NotAuthenticated):
                 credential, resolved = self.membership(credential_id)
                 if credential.workspace == workspace:
@@ -124,7 +131,7 @@ class AccessRegistry:
         return frozenset()
 
     def membership(self, credential_id: str) -> Membership:
-        """As it is now."""
+        """Return a credential's current membership. Raise NotAuthenticated if it gives no access now."""
         if agent := self._agents.get(credential_id):
             return agent._replace(resolved=self.workspaces.get(AGENT, agent.resolved))
         credential = self.credentials[credential_id]
@@ -141,23 +148,25 @@ class AccessRegistry:
             )
         return Membership(credential, resolved)
 
-    async def outlast(self, membership: Membership) -> Membership:
-        """Waits until it has changed. Raises NotAuthenticated once it has ended."""
+    async def wait_for_change(self, membership: Membership) -> Membership:
+        """Wait until a membership changes, and return the new one. Raise NotAuthenticated if it ends."""
         while (now := self.membership(membership.credential.id)) == membership:
             expiry = membership.credential.expires_at
             left = (expiry - datetime.now(UTC)).total_seconds() if expiry else 60
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(60, left)):  # a timer does not count a suspension
+                async with asyncio.timeout(min(60, left)):  # a timer stands still while the machine sleeps
                     await self._changed.wait()
         return now
 
     async def put_workspace(self, resolved: ResolvedWorkspace, event: AuditEvent) -> None:
+        """Add or replace a workspace."""
+
         def write(connection: sqlite3.Connection) -> ResolvedWorkspace:
             audit.append(connection, event)
             return workspaces.put(connection, resolved)
 
         self.workspaces[resolved.workspace.name] = await self._database.write(write)
-        self._announce()
+        self._notify()
 
     async def add_credential(self, credential: Credential, digest: str, event: AuditEvent) -> None:
         def write(connection: sqlite3.Connection) -> None:
@@ -170,11 +179,14 @@ class AccessRegistry:
     async def revoke(
         self, credentials: list[Credential], event: AuditEvent, workspace: str | None = None
     ) -> None:
-        """With `workspace`, that goes too. It takes effect first, and whatever can be stored is."""
+        """Revoke credentials, and remove `workspace` if given.
+
+        That takes effect even if it can't be stored.
+        """
         revoked = [replace(one, revoked_at=datetime.now(UTC)) for one in credentials]
         self.credentials |= {one.id: one for one in revoked}
         self.workspaces.pop(workspace or "", None)
-        self._announce()
+        self._notify()
 
         def write(connection: sqlite3.Connection) -> None:
             for credential in revoked:
@@ -182,9 +194,11 @@ class AccessRegistry:
             if workspace:
                 workspaces.delete(connection, workspace)
 
-        await self._write_whatever_can_be(write, event)
+        await self._store_revocation(write, event)
 
-    async def _write_whatever_can_be(self, change: Query[None], event: AuditEvent) -> None:
+    async def _store_revocation(self, change: Query[None], event: AuditEvent) -> None:
+        """Store a change with its audit entry or, failing that, without it."""
+
         def both(connection: sqlite3.Connection) -> None:
             change(connection)
             audit.append(connection, event)
@@ -200,18 +214,19 @@ class AccessRegistry:
                     f"it is revoked only until the supervisor restarts, so repeat this later: {error}"
                 ) from None
 
-    def _announce(self) -> None:
+    def _notify(self) -> None:
         changed, self._changed = self._changed, asyncio.Event()
         changed.set()
 
 
+def new_token(credential_id: str) -> tuple[str, str]:
+    """Return a new token and its hash. The token is too random to guess, so a fast hash will do."""
+    token = f"rw_{credential_id}{secrets.token_hex(32)}"
+    return token, _hash(token)
+
+
 def _hash(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
-
-
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
-RESERVED = ("sandbox", "owner")  # they would pass for the owner's, in a sandbox's name or in the settings
-MOST_ITEMS, LONGEST_ITEM = 1000, 4096
 
 
 async def resolve_workspace(
@@ -221,8 +236,11 @@ async def resolve_workspace(
     ambient: CallerEnvironment,
     settings: Settings,
 ) -> ResolvedWorkspace:
-    """What an edit leaves alone stays bound as it was, whatever `docker` means in the editor's shell."""
-    _check(workspace)
+    """Check a workspace that the owner describes, and resolve its hosts' names to their addresses.
+
+    What an edit leaves alone keeps its address, whatever `docker` means in the editor's shell.
+    """
+    _check_workspace(workspace)
     globs = tuple(dict.fromkeys(glob if "/" in glob else f"*/{glob}" for glob in workspace.targets))
     images = workspace.images or ((settings.sandboxes.image,) if workspace.sandbox_host else ())
     workspace = replace(workspace, targets=globs, images=tuple(dict.fromkeys(images)))
@@ -236,13 +254,13 @@ async def resolve_workspace(
         else:
             endpoints |= {
                 host.name: host.endpoint
-                for host in await _hosts(pattern, "targets", registry, ambient, known)
+                for host in await _matching_hosts(pattern, "targets", registry, ambient, known)
             }
     target_hosts = tuple(sorted(endpoints))
     if (name := workspace.sandbox_host) is not None:
         if re.search(r"[*?[]", name):
             raise InvalidInput("sandboxes are on one host; name it, with no glob", field="sandbox_host")
-        [host] = await _hosts(name, "sandbox_host", registry, ambient, known)
+        [host] = await _matching_hosts(name, "sandbox_host", registry, ambient, known)
         endpoints[name] = host.endpoint
     return ResolvedWorkspace(
         workspace=workspace,
@@ -257,7 +275,7 @@ async def resolve_workspace(
 async def built_in_workspace(
     registry: HostRegistry, ambient: CallerEnvironment, settings: Settings
 ) -> ResolvedWorkspace:
-    """Only sandboxes, on the engine that the caller's `docker` would reach."""
+    """Return the workspace of an agent with no token: only sandboxes, on its own `docker` host."""
     endpoint = (await registry.get("docker", ambient)).endpoint
     return ResolvedWorkspace(
         workspace=Workspace(
@@ -272,7 +290,7 @@ async def built_in_workspace(
     )
 
 
-async def _hosts(
+async def _matching_hosts(
     pattern: str, field: str, registry: HostRegistry, ambient: CallerEnvironment, known: dict[str, Endpoint]
 ) -> list[Host]:
     if pattern == "local":
@@ -291,7 +309,7 @@ async def _hosts(
     return found
 
 
-def _check(workspace: Workspace) -> None:
+def _check_workspace(workspace: Workspace) -> None:
     if not NAME.fullmatch(workspace.name) or workspace.name in RESERVED:
         raise InvalidInput(
             f"{workspace.name[:50]!r} can't be a workspace's name; use 1 to 40 letters, digits, _ and -,"

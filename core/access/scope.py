@@ -1,4 +1,4 @@
-"""A workspace's view of the hosts. What is outside it looks exactly like what does not exist."""
+"""What a workspace's users can see: only their own hosts and targets, and nothing of the server's setup."""
 
 import re
 from collections.abc import AsyncGenerator, Callable, Iterable
@@ -23,6 +23,8 @@ from runwatch.core.store.workspaces import ResolvedWorkspace
 
 
 class WorkspaceScope(HostScope):
+    """A workspace's view of the hosts. What is outside it looks exactly like what does not exist."""
+
     includes_servers = False
 
     def __init__(
@@ -41,9 +43,10 @@ class WorkspaceScope(HostScope):
         return hosts[name]
 
     def describe(self, host: Host) -> HostInfo:
-        return self._plain(super().describe(host))
+        return self._redact(super().describe(host))
 
     def includes(self, name: str, endpoint: Endpoint) -> bool:
+        """Return whether a host still belongs to the workspace, at that address."""
         return any(host.name == name and same_address(host.endpoint, endpoint) for host in self._hosts())
 
     def could_have(self, host: str, name: str) -> bool:
@@ -67,8 +70,8 @@ class WorkspaceScope(HostScope):
         sent: dict[str, HostListing] = {}
         async with aclosing(self._registry.watch(self._every)) as listings:
             async for whole in listings:
-                # A change outside must not show even as a repeat.
-                if (listing := self._narrowed(whole)) != sent.get(whole.host.name):
+                # A change outside the workspace must not show, even as a repeated listing.
+                if (listing := self._narrow(whole)) != sent.get(whole.host.name):
                     sent[whole.host.name] = listing
                     yield listing
 
@@ -83,7 +86,10 @@ class WorkspaceScope(HostScope):
         return self._hosts()
 
     def _hosts(self) -> list[Host]:
-        """A saved host that was removed, or moved to another engine, is not the one that was granted."""
+        """Return the workspace's hosts.
+
+        One that was removed, or moved to another engine, no longer counts.
+        """
         saved, hosts = self._registry.saved_endpoints(), []
         for name, granted in sorted(self._bound.endpoints.items()):
             now = granted if name == "docker" else saved.get(name)
@@ -92,15 +98,16 @@ class WorkspaceScope(HostScope):
         return hosts
 
     def _globs(self, host: str) -> list[str]:
+        """Return the patterns for the names of the workspace's targets on a host."""
         parts = (glob.partition("/") for glob in self._bound.workspace.targets)
         return [
             name for hosts, _, name in parts if fnmatchcase(host, hosts) and host in self._bound.target_hosts
         ]
 
-    def _narrowed(self, listing: HostListing) -> HostListing:
-        return HostListing(self._plain(listing.host), list(filter(self.admits, listing.targets)))
+    def _narrow(self, listing: HostListing) -> HostListing:
+        return HostListing(self._redact(listing.host), list(filter(self.admits, listing.targets)))
 
-    def _plain(self, info: HostInfo) -> HostInfo:
+    def _redact(self, info: HostInfo) -> HostInfo:
         problem = info.problem and redact_message(info.problem, self._bound)
         return replace(info, url="", endpoint=None, problem=problem, problem_details={}, warnings=())
 
@@ -110,7 +117,7 @@ _OTHER_NAME = re.compile(r", being the same engine as '[\w.-]+'")
 
 
 def redact_message(message: str, resolved: ResolvedWorkspace, folders: Iterable[Path] = ()) -> str:
-    """Return a message with no address of a host, no path of the server and no host of another's."""
+    """Return a message with no address of a host, no path of the server and no other workspace's host."""
     message = _OTHER_NAME.sub("", without_connection_detail(message))
     private = {str(folder) for folder in folders} | {resolved.ambient.env.get("HOME", "")}
     servers = set()
@@ -129,7 +136,7 @@ def redact_message(message: str, resolved: ResolvedWorkspace, folders: Iterable[
 
 
 def redact_reply(reply: Any, resolved: ResolvedWorkspace, folders: Iterable[Path]) -> Any:
-    """Return a reply whose accounts of failures are scrubbed, at any depth. The owner's stay whole."""
+    """Return a reply in which every description of a failure is redacted, at any depth."""
     if isinstance(reply, list | tuple):
         return type(reply)(redact_reply(item, resolved, folders) for item in reply)
     if not isinstance(reply, Struct):
@@ -140,29 +147,35 @@ def redact_reply(reply: Any, resolved: ResolvedWorkspace, folders: Iterable[Path
             continue
         if name == "unreached":
             changes[name] = {host: redact_message(why, resolved, folders) for host, why in value.items()}
-        elif isinstance(value, str) and _tells_of_failure(reply, name):
+        elif isinstance(value, str) and _describes_failure(reply, name):
             changes[name] = redact_message(value, resolved, folders)
         elif isinstance(value, Struct | list | tuple):
             changes[name] = redact_reply(value, resolved, folders)
     return replace(reply, **changes) if changes else reply
 
 
-def _tells_of_failure(record: Struct, field: str) -> bool:
-    if isinstance(record, AuditEntry):  # what was granted names a path or a reason of its user's
+def _describes_failure(record: Struct, field: str) -> bool:
+    if isinstance(record, AuditEntry):  # the detail of what was allowed is the user's own text
         return field == "detail" and record.outcome not in ("accepted", "waiting", "done")
     return field in ("reason", "no_runner", "ended")
 
 
 def redact_error(error: RunwatchError, resolved: ResolvedWorkspace, folders: Iterable[Path]) -> RunwatchError:
+    """Return an error as a workspace's user may see it."""
     if isinstance(error, InvalidSettings):
         return InvalidSettings(BROKEN_SETTINGS)
-    kind = HostUnreachable if isinstance(error, HostUnreachable) else type(error)  # none asks to trust a key
+    kind = (
+        HostUnreachable if isinstance(error, HostUnreachable) else type(error)
+    )  # drops any offer to trust a key
     details = {name: value for name, value in error.details.items() if name in ("field", "state")}
     return kind(redact_message(error.message, resolved, folders), **details)
 
 
 def redact_settings(settings: Settings, resolved: ResolvedWorkspace | None) -> Settings:
-    """Nobody is sent a secret's value. A workspace gets what its dashboard and its forms need."""
+    """Return the settings that a client may see.
+
+    Nobody is sent a secret's value, and a workspace gets only what its dashboard and its forms need.
+    """
     if not resolved:
         hidden = {
             name: replace(grants, secrets=dict.fromkeys(grants.secrets, ""))
@@ -179,7 +192,7 @@ def redact_settings(settings: Settings, resolved: ResolvedWorkspace | None) -> S
 
 
 def workspace_settings(settings: Settings, resolved: ResolvedWorkspace) -> Settings:
-    """With the workspace's defaults and limits for sandboxes in place of the server's."""
+    """Return the settings with a workspace's defaults and limits for sandboxes in place of the server's."""
     workspace, defaults = resolved.workspace, settings.sandboxes
     longest = min(workspace.max_ttl_ms or defaults.max_ttl, defaults.max_ttl)
     sandboxes = replace(

@@ -1,9 +1,8 @@
-"""As much of MCP as a server of tools speaks.
+"""The MCP server that a run reaches from inside its target, through any number of broken links.
 
-The SDK's server would not do: it keeps a session, which a restart of the supervisor would lose."""
-
-# RECUT As much of MCP as a server of tools speaks.
-# RECUT The SDK's server would not do: it keeps a session, which a restart of the supervisor would lose.
+It speaks only as much of MCP as tools need. The SDK's server would not do, because it keeps a session, which
+a restart of the supervisor would lose.
+"""
 
 import asyncio
 import logging
@@ -34,112 +33,17 @@ PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS, INTERNAL = (
 CALLS_AT_ONCE = 8
 LARGEST_MESSAGE = 1 << 20
 
+MOST_UNANSWERED = 64
+CACHED_ANSWERS, CACHED_BYTES = 256, 16 << 20  # sent again if a broken link has lost them
+MESSAGE_ID = struct.Struct("<QI")  # the message's number, and its client's process id
+
 logger = logging.getLogger(__name__)
 
 
-class _Message(msgspec.Struct):
-    method: str | None = None
-    id: int | str | None = None
-    params: dict[str, Any] | None = None
-
-
-class Server:
-    def __init__(self, toolbox: Toolbox) -> None:
-        self._toolbox = toolbox
-        self._calls: dict[tuple[str, object], asyncio.Task[Any]] = {}  # by session and request id
-        self._turns = asyncio.Semaphore(CALLS_AT_ONCE)
-
-    async def answer(self, message_id: str, text: bytes) -> bytes:
-        """Nothing, for a message that is owed nothing."""
-        if len(text) > LARGEST_MESSAGE:
-            return _error(None, INVALID_REQUEST, "a message is at most 1 MiB; send less")
-        try:
-            message = msgspec.json.decode(text, type=_Message) if text.strip() else _Message()
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            return _error(None, PARSE_ERROR, f"that is not a JSON-RPC message: {error}")
-        params, session = message.params or {}, message_id.partition(".")[0]
-        if message.method == "notifications/cancelled" and (
-            call := self._calls.get((session, str(params.get("requestId"))))
-        ):
-            call.cancel()
-        if message.method is None or message.id is None:
-            return b""
-        try:
-            match message.method:
-                case "initialize":
-                    result = _welcome(params.get("protocolVersion"))
-                case "ping":
-                    result = {}
-                case "tools/list":
-                    result = {"tools": self._toolbox.listing()}
-                case "tools/call":
-                    return await self._call(message_id, (session, str(message.id)), message.id, params)
-                case _:
-                    return _error(message.id, NO_SUCH_METHOD, f"there is no method {message.method[:100]}")
-        except RunwatchError as error:
-            return _error(message.id, INTERNAL, message_for_target(error))
-        except Exception:  # its client waits until it has an answer
-            logger.exception("the message %s over a bridge failed", message_id)
-            return _error(message.id, INTERNAL, "runwatch failed at this; its owner should see its log")
-        return _result(message.id, result)
-
-    def abort_calls(self) -> None:
-        for call in self._calls.values():
-            call.cancel()
-
-    async def _call(
-        self, message_id: str, key: tuple[str, object], request_id: object, params: dict[str, Any]
-    ) -> bytes:
-        name, arguments = params.get("name"), params.get("arguments") or {}
-        if not isinstance(name, str) or not isinstance(arguments, dict):
-            return _error(request_id, INVALID_PARAMS, "a call has a `name`, and an object of `arguments`")
-
-        async def in_turn() -> tuple[str, bool]:
-            async with self._turns:
-                try:
-                    outcome = await self._toolbox.call(message_id, name, arguments)
-                except RunwatchError as error:
-                    return message_for_target(error), True
-            return outcome.text, outcome.failure is not None
-
-        call = self._calls[key] = asyncio.create_task(in_turn())
-        try:
-            await asyncio.wait([call])
-        finally:
-            call.cancel()
-            await asyncio.wait([call])
-            self._calls.pop(key, None)
-        text, failed = ("the call was cancelled", True) if call.cancelled() else call.result()
-        return _result(request_id, {"content": [{"type": "text", "text": text}], "isError": failed})
-
-
-def _welcome(wanted: object) -> dict[str, Any]:
-    return {
-        "protocolVersion": wanted if wanted in VERSIONS else VERSIONS[0],
-        "capabilities": {"tools": {}},
-        "serverInfo": {"name": "runwatch", "version": runwatch.__version__},
-    }
-
-
-def _result(request_id: object, result: object) -> bytes:
-    return msgspec.json.encode({"jsonrpc": "2.0", "id": request_id, "result": result})
-
-
-def _error(request_id: object, code: int, message: str) -> bytes:
-    return msgspec.json.encode(
-        {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}}
-    )
-
-
-MOST_UNANSWERED = 64
-KEPT_ANSWERS, KEPT_BYTES = 256, 16 << 20  # to give again, should a break have swallowed them
-MESSAGE_ID = struct.Struct("<QI")  # its number, and its client's process id
-
-
 @asynccontextmanager
-async def bridged(outside: BridgeServices, context: RunContext) -> AsyncIterator[None]:
-    """Answers the clients that the run's runner accepts, for as long as the block lasts."""
-    bridge = _Bridge(context, Server(Toolbox(context, outside)))
+async def bridged(services: BridgeServices, context: RunContext) -> AsyncIterator[None]:
+    """Answer the clients that the run's runner accepts, for as long as the block lasts."""
+    bridge = _Bridge(context, _McpServer(Toolbox(context, services)))
     context.on_bridge_client = bridge.accept
     try:
         async with background_tasks(bridge.abort_when_stopped()):
@@ -149,7 +53,7 @@ async def bridged(outside: BridgeServices, context: RunContext) -> AsyncIterator
 
 
 class _Client:
-    """One connection of a client, which after a break makes another and sends its messages again."""
+    """One connection from a client. After a break, the client makes another and sends its messages again."""
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
@@ -161,12 +65,14 @@ class _Client:
 
 
 class _Bridge:
-    def __init__(self, context: RunContext, server: Server) -> None:
+    """Receives one run's messages, and sees that each is carried out once, however often it is sent."""
+
+    def __init__(self, context: RunContext, server: "_McpServer") -> None:
         self._live, self._server = context.live, server
         self._tasks: set[asyncio.Task[None]] = set()
-        self._askers: dict[bytes, _Client] = {}  # of each message that is being worked on
+        self._waiting_clients: dict[bytes, _Client] = {}  # by the id of the message in progress
         self._answers: OrderedDict[bytes, bytes] = OrderedDict()
-        self._room = asyncio.Semaphore(MOST_UNANSWERED)
+        self._slots = asyncio.Semaphore(MOST_UNANSWERED)
 
     def accept(self, channel: Channel) -> None:
         self._spawn(self._serve(_Client(channel)))
@@ -192,27 +98,123 @@ class _Bridge:
                 while parser.messages:
                     message = parser.messages.popleft()
                     if isinstance(message, Frame) and len(payload := message.payload) >= MESSAGE_ID.size:
-                        await self._take(client, payload[: MESSAGE_ID.size], payload[MESSAGE_ID.size :])
+                        await self._receive(client, payload[: MESSAGE_ID.size], payload[MESSAGE_ID.size :])
         await client.channel.close()
 
-    async def _take(self, client: _Client, message_id: bytes, text: bytes) -> None:
-        await self._room.acquire()
-        if message_id not in self._askers and message_id not in self._answers:
-            self._askers[message_id] = client
-            self._spawn(self._work(message_id, text))
+    async def _receive(self, client: _Client, message_id: bytes, text: bytes) -> None:
+        await self._slots.acquire()
+        if message_id not in self._waiting_clients and message_id not in self._answers:
+            self._waiting_clients[message_id] = client
+            self._spawn(self._answer(message_id, text))
             return
-        self._room.release()
-        if message_id in self._askers:
-            self._askers[message_id] = client
+        self._slots.release()
+        if message_id in self._waiting_clients:
+            self._waiting_clients[message_id] = client
         else:
             await client.answer(message_id, self._answers[message_id])
 
-    async def _work(self, message_id: bytes, text: bytes) -> None:
+    async def _answer(self, message_id: bytes, text: bytes) -> None:
         number, pid = MESSAGE_ID.unpack(message_id)
         try:
             answer = self._answers[message_id] = await self._server.answer(f"{pid}.{number}", text)
-            while len(self._answers) > KEPT_ANSWERS or sum(map(len, self._answers.values())) > KEPT_BYTES:
+            while len(self._answers) > CACHED_ANSWERS or sum(map(len, self._answers.values())) > CACHED_BYTES:
                 self._answers.popitem(last=False)
-            await self._askers.pop(message_id).answer(message_id, answer)
+            await self._waiting_clients.pop(message_id).answer(message_id, answer)
         finally:
-            self._room.release()
+            self._slots.release()
+
+
+class _Message(msgspec.Struct):
+    method: str | None = None
+    id: int | str | None = None
+    params: dict[str, Any] | None = None
+
+
+class _McpServer:
+    """Answers JSON-RPC messages from a run's tools."""
+
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
+        self._calls: dict[tuple[str, object], asyncio.Task[Any]] = {}  # by session and request id
+        self._call_slots = asyncio.Semaphore(CALLS_AT_ONCE)
+
+    async def answer(self, message_id: str, text: bytes) -> bytes:
+        """Return the answer to a message. It is empty for one that expects none, such as a notification."""
+        if len(text) > LARGEST_MESSAGE:
+            return _error(None, INVALID_REQUEST, "a message is at most 1 MiB; send less")
+        try:
+            message = msgspec.json.decode(text, type=_Message) if text.strip() else _Message()
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            return _error(None, PARSE_ERROR, f"that is not a JSON-RPC message: {error}")
+        params, session = message.params or {}, message_id.partition(".")[0]
+        if message.method == "notifications/cancelled" and (
+            call := self._calls.get((session, str(params.get("requestId"))))
+        ):
+            call.cancel()
+        if message.method is None or message.id is None:
+            return b""
+        try:
+            match message.method:
+                case "initialize":
+                    result = _initialize_result(params.get("protocolVersion"))
+                case "ping":
+                    result = {}
+                case "tools/list":
+                    result = {"tools": self._toolbox.listing()}
+                case "tools/call":
+                    return await self._call(message_id, (session, str(message.id)), message.id, params)
+                case _:
+                    return _error(message.id, NO_SUCH_METHOD, f"there is no method {message.method[:100]}")
+        except RunwatchError as error:
+            return _error(message.id, INTERNAL, message_for_target(error))
+        except Exception:  # the client would otherwise wait for ever
+            logger.exception("the message %s over a bridge failed", message_id)
+            return _error(message.id, INTERNAL, "runwatch failed at this; its owner should see its log")
+        return _result(message.id, result)
+
+    def abort_calls(self) -> None:
+        for call in self._calls.values():
+            call.cancel()
+
+    async def _call(
+        self, message_id: str, key: tuple[str, object], request_id: object, params: dict[str, Any]
+    ) -> bytes:
+        name, arguments = params.get("name"), params.get("arguments") or {}
+        if not isinstance(name, str) or not isinstance(arguments, dict):
+            return _error(request_id, INVALID_PARAMS, "a call has a `name`, and an object of `arguments`")
+
+        async def call_tool() -> tuple[str, bool]:
+            async with self._call_slots:
+                try:
+                    result = await self._toolbox.call(message_id, name, arguments)
+                except RunwatchError as error:
+                    return message_for_target(error), True
+            return result.text, result.failure is not None
+
+        call = self._calls[key] = asyncio.create_task(call_tool())
+        try:
+            await asyncio.wait([call])
+        finally:
+            call.cancel()
+            await asyncio.wait([call])
+            self._calls.pop(key, None)
+        text, failed = ("the call was cancelled", True) if call.cancelled() else call.result()
+        return _result(request_id, {"content": [{"type": "text", "text": text}], "isError": failed})
+
+
+def _initialize_result(wanted: object) -> dict[str, Any]:
+    return {
+        "protocolVersion": wanted if wanted in VERSIONS else VERSIONS[0],
+        "capabilities": {"tools": {}},
+        "serverInfo": {"name": "runwatch", "version": runwatch.__version__},
+    }
+
+
+def _result(request_id: object, result: object) -> bytes:
+    return msgspec.json.encode({"jsonrpc": "2.0", "id": request_id, "result": result})
+
+
+def _error(request_id: object, code: int, message: str) -> bytes:
+    return msgspec.json.encode(
+        {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}}
+    )

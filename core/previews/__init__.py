@@ -1,1 +1,1 @@
-"""Previews: loopback ports of this machine, each of whose connections is carried to a server in a target."""
+"""Previews: loopback ports of this machine whose connections are forwarded to a server in a target."""

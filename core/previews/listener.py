@@ -1,4 +1,4 @@
-"""A preview's port on this machine, and the connections that come to it."""
+"""A preview's port on this machine: accepts connections, checks whose they are, and forwards their bytes."""
 
 import asyncio
 import errno
@@ -25,10 +25,29 @@ LOOPBACK = "127.0.0.1"
 MOST_CONNECTIONS = MOST_CHANNELS  # more wait in the backlog
 BACKLOG = 1024
 
+READ_SIZE = 128 << 10
+POLL_SECONDS = 1
+KEEPALIVE_SECONDS = 5
+REFUSAL_SECONDS = 2
+HTTP_REQUEST = re.compile(rb"[A-Z]{3,10} \S+ HTTP/1\.[01]\r\n")
+
+Address = tuple[str, int]
+
+# From linux/netlink.h, sock_diag.h, inet_diag.h and net/tcp_states.h.
+NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST = 4, 20, 1
+HEADER = struct.Struct("=IHHII")
+REQUEST = struct.Struct("=BBxxI2s2s16s16sIq")
+REPLY = struct.Struct("=xB62xII")  # the state, the user id and the inode
+ANY_STATE, NO_COOKIE = 0xFFFFFFFF, -1
+CONNECTED_STATES = (1, 4, 5)  # ESTABLISHED, and the two of a client that has finished sending
+
+LSOF_SECONDS = 10
+
 logger = logging.getLogger(__name__)
 
 
 def listen(port: int | None) -> socket.socket:
+    """Open a listening socket on the loopback address. With no port, the system picks one."""
     try:
         listener = socket.create_server((LOOPBACK, port or 0), backlog=BACKLOG)
     except OSError as error:
@@ -42,26 +61,120 @@ def listen(port: int | None) -> socket.socket:
 
 
 async def serve(
-    listener: socket.socket, route: Route, permit: Callable[[], Awaitable[None]], all_accounts: bool
+    listener: socket.socket, route: Route, check_allowed: Callable[[], Awaitable[None]], all_accounts: bool
 ) -> None:
-    """Until it is cancelled. `permit` raises where a connection may no longer be made."""
-    room = asyncio.Semaphore(MOST_CONNECTIONS)
+    """Forward each connection along the route, until cancelled. `check_allowed` raises to refuse one."""
+    slots = asyncio.Semaphore(MOST_CONNECTIONS)
     async with asyncio.TaskGroup() as connections:
         while True:
-            await room.acquire()
+            await slots.acquire()
             client = await _accept(listener)
-            task = connections.create_task(_carry(client, route, permit, all_accounts))
+            task = connections.create_task(_serve_client(client, route, check_allowed, all_accounts))
             task.add_done_callback(lambda _, client=client: client.close())  # type: ignore[misc]
-            task.add_done_callback(lambda _: room.release())
+            task.add_done_callback(lambda _: slots.release())
 
 
 async def _accept(listener: socket.socket) -> socket.socket:
     while True:
         try:
             return (await asyncio.get_running_loop().sock_accept(listener))[0]
-        except OSError as error:  # as when descriptors run out, which passes
+        except OSError as error:  # such as a passing lack of file descriptors
             logger.warning("a preview can't accept a connection: %s", error)
             await asyncio.sleep(1)
+
+
+async def _serve_client(
+    client: socket.socket, route: Route, check_allowed: Callable[[], Awaitable[None]], all_accounts: bool
+) -> None:
+    if not all_accounts and (refusal := await _account_refusal(client)):
+        await _refuse(client, refusal, HTTPStatus.FORBIDDEN)
+        return
+    connected = False
+    try:
+        await check_allowed()
+        async with route.connection() as server:
+            connected = True
+            with client:
+                try:
+                    await _forward(client, server)
+                except BaseException:
+                    _reset_on_close(client)
+                    raise
+    except RunwatchError as error:
+        if not connected:
+            await _refuse(client, _public_message(error), HTTPStatus.BAD_GATEWAY)
+    except OSError:
+        pass  # one end has reset the connection, and so the other is reset too
+    except Exception:
+        logger.exception("a connection to a preview failed")
+
+
+async def _forward(client: socket.socket, server: Duplex) -> None:
+    """Copy bytes both ways until both ends finish. Raise OSError or HostFailed if either breaks off.
+
+    Each direction waits for its reader, so nothing piles up in memory.
+    """
+    loop = asyncio.get_running_loop()
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    async def upstream() -> None:
+        while data := await loop.sock_recv(client, READ_SIZE):
+            await server.write(data)
+            await asyncio.sleep(0)  # neither call yields while it need not wait
+        await server.write_eof()
+
+    async with background_tasks(upstream(), _watch_for_disconnect(client)):
+        while data := await server.read():
+            await loop.sock_sendall(client, data)
+            await asyncio.sleep(0)
+        client.shutdown(socket.SHUT_WR)
+        await server.wait_done()
+
+
+async def _watch_for_disconnect(client: socket.socket) -> None:
+    """Raise OSError once the client is gone.
+
+    A client that has closed looks like one that has only finished sending, until something is sent to it.
+    Keepalive probes do that.
+    """
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name in ("TCP_KEEPINTVL", "TCP_KEEPIDLE", "TCP_KEEPALIVE"):  # the last is macOS's name for the second
+        if hasattr(socket, name):
+            client.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), KEEPALIVE_SECONDS)
+    while not (number := client.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)):
+        await asyncio.sleep(POLL_SECONDS)
+    raise OSError(number, os.strerror(number))
+
+
+def _reset_on_close(client: socket.socket) -> None:
+    """Make closing the socket reset the connection, so that part of an answer can't pass for the whole."""
+    with suppress(OSError):  # the other end has reset it already
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+async def _refuse(client: socket.socket, why: str, status: HTTPStatus) -> None:
+    """End a connection, and tell the client why if it speaks HTTP."""
+    loop = asyncio.get_running_loop()
+    with suppress(OSError):  # the client has left, or is too slow
+        async with asyncio.timeout(REFUSAL_SECONDS):
+            if HTTP_REQUEST.match(await loop.sock_recv(client, READ_SIZE)):
+                body = f"runwatch: {why}\n".encode()
+                head = (
+                    f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: text/plain; charset=utf-8\r\n"
+                    f"X-Content-Type-Options: nosniff\r\nContent-Length: {len(body)}\r\n"
+                    "Cache-Control: no-store\r\nConnection: close\r\n\r\n"
+                )
+                await loop.sock_sendall(client, head.encode() + body)
+                client.shutdown(socket.SHUT_WR)
+                while await loop.sock_recv(client, READ_SIZE):  # closing with unread data would reset it
+                    await asyncio.sleep(0)
+                return
+    _reset_on_close(client)
+
+
+def _public_message(error: RunwatchError) -> str:
+    """Return a failure in words for whoever has the URL, who need not be the owner."""
+    return BROKEN_SETTINGS if isinstance(error, InvalidSettings) else without_connection_detail(error.message)
 
 
 async def _account_refusal(client: socket.socket) -> str | None:
@@ -78,115 +191,8 @@ async def _account_refusal(client: socket.socket) -> str | None:
     )
 
 
-async def _carry(
-    client: socket.socket, route: Route, permit: Callable[[], Awaitable[None]], all_accounts: bool
-) -> None:
-    if not all_accounts and (refusal := await _account_refusal(client)):
-        await turn_away(client, refusal, HTTPStatus.FORBIDDEN)
-        return
-    connected = False
-    try:
-        await permit()
-        async with route.connection() as server:
-            connected = True
-            with client:
-                try:
-                    await splice(client, server)
-                except BaseException:
-                    break_off(client)
-                    raise
-    except RunwatchError as error:
-        if not connected:
-            await turn_away(client, _for_anyone(error), HTTPStatus.BAD_GATEWAY)
-    except OSError:
-        pass  # one end has broken off, and the other is told by the same means
-    except Exception:
-        logger.exception("a connection to a preview failed")
-
-
-def _for_anyone(error: RunwatchError) -> str:
-    """Return a failure in words for whoever has the URL, who need not be the owner."""
-    return BROKEN_SETTINGS if isinstance(error, InvalidSettings) else without_connection_detail(error.message)
-
-
-READ_SIZE = 128 << 10
-LOOK_SECONDS = 1
-KEEPALIVE_SECONDS = 5
-EXPLAINING_SECONDS = 2
-HTTP_REQUEST = re.compile(rb"[A-Z]{3,10} \S+ HTTP/1\.[01]\r\n")
-
-
-async def splice(client: socket.socket, server: Duplex) -> None:
-    """Returns once both have finished. Raises OSError or HostFailed if either breaks off."""
-    loop = asyncio.get_running_loop()
-    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-    async def upstream() -> None:
-        while data := await loop.sock_recv(client, READ_SIZE):
-            await server.write(data)
-            await asyncio.sleep(0)  # neither call yields while it need not wait
-        await server.write_eof()
-
-    async with background_tasks(upstream(), _notice_leaving(client)):
-        while data := await server.read():
-            await loop.sock_sendall(client, data)
-            await asyncio.sleep(0)
-        client.shutdown(socket.SHUT_WR)
-        await server.wait_done()
-
-
-async def _notice_leaving(client: socket.socket) -> None:
-    """A client that has closed looks like one that has finished sending, until something is sent to it."""
-    client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name in ("TCP_KEEPINTVL", "TCP_KEEPIDLE", "TCP_KEEPALIVE"):  # the last is macOS's name for the second
-        if hasattr(socket, name):
-            client.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), KEEPALIVE_SECONDS)
-    while not (number := client.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)):
-        await asyncio.sleep(LOOK_SECONDS)
-    raise OSError(number, os.strerror(number))
-
-
-def break_off(client: socket.socket) -> None:
-    """Makes its closing a reset, so that a part of an answer can't pass for the whole."""
-    with suppress(OSError):  # it has been reset from the other end
-        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-
-
-async def turn_away(client: socket.socket, why: str, status: HTTPStatus) -> None:
-    """A client that speaks HTTP is told why."""
-    loop = asyncio.get_running_loop()
-    with suppress(OSError):  # it has left, or its time is up
-        async with asyncio.timeout(EXPLAINING_SECONDS):
-            if HTTP_REQUEST.match(await loop.sock_recv(client, READ_SIZE)):
-                body = f"runwatch: {why}\n".encode()
-                head = (
-                    f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: text/plain; charset=utf-8\r\n"
-                    f"X-Content-Type-Options: nosniff\r\nContent-Length: {len(body)}\r\n"
-                    "Cache-Control: no-store\r\nConnection: close\r\n\r\n"
-                )
-                await loop.sock_sendall(client, head.encode() + body)
-                client.shutdown(socket.SHUT_WR)
-                while await loop.sock_recv(client, READ_SIZE):  # or closing would reset it
-                    await asyncio.sleep(0)
-                return
-    break_off(client)
-
-
-Address = tuple[str, int]
-
-# From linux/netlink.h, sock_diag.h, inet_diag.h and net/tcp_states.h.
-NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST = 4, 20, 1
-HEADER = struct.Struct("=IHHII")
-REQUEST = struct.Struct("=BBxxI2s2s16s16sIq")
-REPLY = struct.Struct("=xB62xII")  # the state, the user id and the inode
-ANY_STATE, NO_COOKIE = 0xFFFFFFFF, -1
-CONNECTED_STATES = (1, 4, 5)  # ESTABLISHED, and the two of a client that has finished sending
-
-LSOF_SECONDS = 10
-
-
 async def is_own_account(client: socket.socket) -> bool:
-    """Say whether this account, or root, made an accepted connection. Raises OSError if that is not known."""
+    """Return whether this account, or root, made an accepted connection. Raise OSError if that is unknown."""
     peer, local = client.getpeername(), client.getsockname()
     if sys.platform == "linux":
         own = socket_owner(peer, local) in (os.geteuid(), 0)
@@ -220,7 +226,7 @@ def socket_owner(source: Address, destination: Address) -> int:
 
 
 async def listed_by_lsof(source: Address, destination: Address, user: int) -> bool:
-    """Say whether a process of that user holds such a socket. macOS has no call that looks up just one."""
+    """Return whether a process of that user holds such a socket. macOS has no call that looks up just one."""
     lsof = await asyncio.create_subprocess_exec(
         *("lsof", "-nPbw", "-Fn", "-a", f"-u{user}", f"-iTCP:{source[1]}", "-sTCP:^SYN_SENT"),
         stdin=subprocess.DEVNULL,

@@ -1,4 +1,4 @@
-"""The open previews, in a file, so that the next supervisor gives them the same URLs."""
+"""Opens and closes previews, audits that, and saves them so that the next supervisor keeps their URLs."""
 
 import asyncio
 import logging
@@ -32,11 +32,15 @@ from runwatch.core.tasks import background_tasks
 
 FILE_NAME = "previews.json"
 
+POLL_SECONDS, LONGEST_PAUSE = 1, 15
+
+MOST_PREVIEWS = 100
+
 logger = logging.getLogger(__name__)
 
 
 class SavedPreview(Struct, frozen=True, kw_only=True):
-    """A stored format."""
+    """An entry of previews.json. This is a stored format."""
 
     preview: Preview
     local_port: int
@@ -46,7 +50,7 @@ class SavedPreview(Struct, frozen=True, kw_only=True):
     incarnation: str
 
 
-def load(file: Path) -> list[SavedPreview]:
+def _load_previews(file: Path) -> list[SavedPreview]:
     try:
         return msgspec.json.decode(file.read_bytes(), type=list[SavedPreview])
     except FileNotFoundError:
@@ -56,36 +60,35 @@ def load(file: Path) -> list[SavedPreview]:
         return []
 
 
-def save(file: Path, previews: list[SavedPreview]) -> None:
+def _save_previews(file: Path, previews: list[SavedPreview]) -> None:
     if previews:
         write_private(file, msgspec.json.encode(previews))
     else:
         file.unlink(missing_ok=True)
 
 
-LOOK_SECONDS, LONGEST_PAUSE = 1, 15
-
-
 class LivePreview:
+    """An open preview, which serves its port for as long as its target runs."""
+
     def __init__(self, saved: SavedPreview, listener: socket.socket, route: Route) -> None:
         self.saved, self.listener, self.route = saved, listener, route
-        self._ending: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
-        self.released = asyncio.Event()
+        self._end_requested: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self._closed = asyncio.Event()
 
     @property
     def preview(self) -> Preview:
-        return replace(self.saved.preview, relay=self.route.way)
+        return replace(self.saved.preview, relay=self.route.method)
 
     async def serve(self, hosts: HostRegistry) -> str | None:
-        """Returns what became of the target, or None if it was told to end."""
+        """Serve until the target stops, and return what became of it. Return None if `end` was called."""
         try:
-            permit = partial(hosts.require_writable, self.route.host)
+            check_allowed = partial(hosts.require_writable, self.route.host)
             async with background_tasks(
-                serve(self.listener, self.route, permit, self.saved.preview.all_accounts)
+                serve(self.listener, self.route, check_allowed, self.saved.preview.all_accounts)
             ):
-                watching = asyncio.create_task(self._outlast_target())
+                watching = asyncio.create_task(self._watch_target())
                 try:
-                    await asyncio.wait([watching, self._ending], return_when=asyncio.FIRST_COMPLETED)
+                    await asyncio.wait([watching, self._end_requested], return_when=asyncio.FIRST_COMPLETED)
                 finally:
                     watching.cancel()
                     await asyncio.wait([watching])
@@ -93,37 +96,37 @@ class LivePreview:
         finally:
             self.listener.close()
             await self.route.close()
-            self.released.set()
+            self._closed.set()
 
     async def end(self) -> None:
-        if not self._ending.done():
-            self._ending.set_result(None)
-        await self.released.wait()
+        """Stop serving, and wait until the port is free."""
+        if not self._end_requested.done():
+            self._end_requested.set_result(None)
+        await self._closed.wait()
 
-    def fate(self, now: Inspection | None) -> str | None:
-        """None while the target that it was opened for runs."""
+    def reason_to_close(self, now: Inspection | None) -> str | None:
+        """Return what became of the target, or None if it still runs and has not been restarted."""
         if now is None:
             return "its target was removed"
         if now.state not in (TargetState.RUNNING, TargetState.PAUSED):
             return "its target stopped"
         return "its target was restarted" if now.incarnation != self.saved.incarnation else None
 
-    async def _outlast_target(self) -> str | None:
-        pause = LOOK_SECONDS
+    async def _watch_target(self) -> str | None:
+        pause = POLL_SECONDS
         while True:
             try:
-                if fate := self.fate(await self.route.host.inspect(self.saved.target_id)):
-                    return fate
-                pause = LOOK_SECONDS
+                if reason := self.reason_to_close(await self.route.host.inspect(self.saved.target_id)):
+                    return reason
+                pause = POLL_SECONDS
             except HostFailed:  # a broken link says nothing of the target
                 pause = min(pause * 2, LONGEST_PAUSE)
             await asyncio.sleep(pause)
 
 
-MOST_PREVIEWS = 100
-
-
 class PreviewManager:
+    """Holds the open previews."""
+
     def __init__(self, paths: Paths, database: Database, hosts: HostRegistry, pool: RunnerPool) -> None:
         self._paths, self._pool = paths, pool
         self._file, self._database, self._hosts = paths.state_dir / FILE_NAME, database, hosts
@@ -136,6 +139,7 @@ class PreviewManager:
         return [live.preview for live in self._open.values()]
 
     async def watch(self) -> AsyncGenerator[list[Preview]]:
+        """Yield the open previews, now and after each change."""
         while True:
             changed = self._changed
             yield self.all()
@@ -151,25 +155,29 @@ class PreviewManager:
         *,
         all_accounts: bool = False,
     ) -> Preview:
+        """Open a preview of a target's port, on the port `local` if given.
+
+        Reuse an equal one that is open.
+        """
         await self._hosts.require_writable(host)
-        now = await self._running(host, target)
+        now = await self._require_running(host, target)
         async with AsyncExitStack() as undo:
-            if not (live := self._existing(caller, host, target, port, local, all_accounts)):
+            if not (live := self._find_existing(caller, host, target, port, local, all_accounts)):
                 listener = undo.enter_context(listen(local))
                 local_port = listener.getsockname()[1]
                 route = self._route(ExecTarget(host, target.id), target.target, port, BY_RUNNER)
                 undo.push_async_callback(route.close)
             else:
                 listener, route = live.listener, live.route
-            listening = await route.explore(listener)
+            listening = await route.probe(listener)
             async with self._changing:
-                if not (live := live or self._existing(caller, host, target, port, local, all_accounts)):
+                if not (live := live or self._find_existing(caller, host, target, port, local, all_accounts)):
                     preview = Preview(
                         id=f"pv-{secrets.token_hex(4)}",
                         url=f"http://{LOOPBACK}:{local_port}",
                         target=target.target,
                         port=port,
-                        relay=route.way,
+                        relay=route.method,
                         all_accounts=all_accounts,
                         principal=caller.principal,
                         workspace=caller.workspace,
@@ -188,6 +196,7 @@ class PreviewManager:
         return replace(live.preview, listening=listening)
 
     async def close_one(self, caller: Caller, name: str) -> Preview:
+        """Close a preview that is named by its id or its URL."""
         for live in self._open.values():
             preview = live.preview
             if name.rstrip("/") in (preview.id, preview.url) and caller.sees(preview):
@@ -197,17 +206,20 @@ class PreviewManager:
         raise NotFound(f"there is no preview '{one_line(name)}'; see `runwatch expose --list`")
 
     async def recover(self, *, restored: bool) -> None:
-        """Contacts no host. One whose target has gone meanwhile closes at the first look."""
+        """Reopen the last supervisor's previews.
+
+        This contacts no host. A preview whose target has gone meanwhile closes at its first poll.
+        """
         closed = []
-        for saved in load(self._file):
+        for saved in _load_previews(self._file):
             preview = saved.preview
             if restored:  # someone may have closed it since the backup
                 closed.append((preview, "the state folder was restored from a copy"))
                 continue
             host = self._hosts.at(saved.host, saved.endpoint).for_target(saved.target_id)
             place = ExecTarget(host, saved.target_id)
-            way = BY_ADDRESS if preview.relay == BY_ADDRESS else BY_RUNNER  # older files name a program
-            route = self._route(place, preview.target, preview.port, way)
+            method = BY_ADDRESS if preview.relay == BY_ADDRESS else BY_RUNNER  # older files name a program
+            route = self._route(place, preview.target, preview.port, method)
             try:
                 self._serve(LivePreview(saved, listen(saved.local_port), route))
             except RunwatchError:
@@ -217,26 +229,26 @@ class PreviewManager:
                 await self._note_closed(preview, None, why)
 
     async def close(self) -> None:
-        """They stay in the file, for the next supervisor."""
+        """Stop serving every preview. They stay in the file, for the next supervisor."""
         await asyncio.gather(*(live.end() for live in self._open.values()), *self._tasks)
 
-    def _route(self, place: ExecTarget, target: str, port: int, way: str) -> Route:
-        return Route(self._pool, self._hosts, place, target, port, self._announce, way)
+    def _route(self, place: ExecTarget, target: str, port: int, method: str) -> Route:
+        return Route(self._pool, self._hosts, place, target, port, self._notify, method)
 
-    async def _running(self, host: Host, target: Target) -> Inspection:
+    async def _require_running(self, host: Host, target: Target) -> Inspection:
         now = await host.inspect(target.id)
-        # One from before a restart is about to close, and may hold the port that is wanted again.
+        # A preview from before the target's restart is about to close, and may hold the port that is wanted.
         for live in list(self._open.values()):
             saved = live.saved
             if saved.endpoint == host.endpoint and saved.preview.target == target.target:
                 then = now if saved.target_id == target.id else await host.inspect(saved.target_id)
-                if fate := live.fate(then):
-                    await self._remove(live, None, fate)
+                if reason := live.reason_to_close(then):
+                    await self._remove(live, None, reason)
         if now is None or now.state is not TargetState.RUNNING:
             raise Conflict(f"{target.target} is {now.state if now else 'gone'}; expose it once it runs")
         return now
 
-    def _existing(
+    def _find_existing(
         self, caller: Caller, host: Host, target: Target, port: int, local: int | None, all_accounts: bool
     ) -> LivePreview | None:
         for live in self._open.values():
@@ -256,12 +268,13 @@ class PreviewManager:
         return None
 
     async def _add(self, caller: Caller, live: LivePreview) -> LivePreview:
+        """Save, audit and start serving a new preview."""
         if len(self._open) >= MOST_PREVIEWS:
             raise TooMany(f"{MOST_PREVIEWS} previews are open; close one with `runwatch expose --close`")
         preview = live.saved.preview
         await self._save(live.saved)
         try:
-            detail = f"{_described(preview)}, through {preview.relay}"
+            detail = f"{_describe(preview)}, through {preview.relay}"
             await record(self._database, caller.event("preview.open", target=preview.target, detail=detail))
         except StorageFailed:
             await self._save()
@@ -272,18 +285,18 @@ class PreviewManager:
     def _serve(self, live: LivePreview) -> None:
         async def serve() -> None:
             try:
-                fate = await live.serve(self._hosts)
+                reason = await live.serve(self._hosts)
             except Exception as error:
                 logger.exception("the preview %s failed", live.saved.preview.id)
-                fate = f"it failed ({error!r})"
-            if fate:
-                await self._remove(live, None, fate)
+                reason = f"it failed ({error!r})"
+            if reason:
+                await self._remove(live, None, reason)
 
         self._open[live.saved.preview.id] = live
         task = asyncio.create_task(serve())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        self._announce()
+        self._notify()
 
     async def _remove(self, live: LivePreview, caller: Caller | None, why: str | None = None) -> None:
         await live.end()
@@ -292,26 +305,29 @@ class PreviewManager:
                 await self._note_closed(live.saved.preview, caller, why)
 
     async def _note_closed(self, preview: Preview, caller: Caller | None, why: str | None) -> None:
-        caller = caller or Caller(principal=preview.principal, workspace=preview.workspace, via="supervisor")
-        detail = _described(preview) + (f", as {why}" if why else "")
+        """Audit the closing of a preview, and drop it from the file."""
+        caller = caller or Caller.on_behalf_of(preview)
+        detail = _describe(preview) + (f", as {why}" if why else "")
         event = caller.event("preview.close", target=preview.target, detail=detail)
         await record_if_possible(self._database, event)
         self._open.pop(preview.id, None)
-        self._announce()
+        self._notify()
         try:
             await self._save()
         except StorageFailed as error:
             logger.error("no preview will be reopened by the next supervisor: %s", error)
-            self._file.unlink(missing_ok=True)  # or the one that was closed would be
+            self._file.unlink(missing_ok=True)  # or else the closed one would be reopened too
 
     async def _save(self, *more: SavedPreview) -> None:
         if not self._paths.is_replaced():
-            await asyncio.to_thread(save, self._file, [*(live.saved for live in self._open.values()), *more])
+            await asyncio.to_thread(
+                _save_previews, self._file, [*(live.saved for live in self._open.values()), *more]
+            )
 
-    def _announce(self) -> None:
+    def _notify(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
 
 
-def _described(preview: Preview) -> str:
+def _describe(preview: Preview) -> str:
     return f"port {preview.port} at {preview.url}" + (", for all accounts" if preview.all_accounts else "")

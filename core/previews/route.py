@@ -1,4 +1,4 @@
-"""A target's listening sockets, from its /proc/net/tcp. Looking there costs a server no connection."""
+"""Connects to a port in a target: through a runner there, or else directly by the target's address."""
 
 import asyncio
 import os
@@ -32,92 +32,78 @@ from runwatch.core.runner.link import (
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runner.protocol import Frame, Kind, LinkBroken
 
-TABLES = ("/proc/net/tcp", "/proc/net/tcp6")
-ROW = re.compile(r"\s*\d+: ([0-9A-F]{32}|[0-9A-F]{8}):\w+ \S+ 0A(?:\s+\S+){5}\s+(\d+)")
+SOCKET_TABLES = ("/proc/net/tcp", "/proc/net/tcp6")
+LISTENER_ROW = re.compile(r"\s*\d+: ([0-9A-F]{32}|[0-9A-F]{8}):\w+ \S+ 0A(?:\s+\S+){5}\s+(\d+)")
 LOOPBACKS = (ip_address("127.0.0.1"), ip_address("::1"))
 AF_INET, AF_INET6 = 2, 10  # Linux's numbers, whatever this machine is
 
 Address = IPv4Address | IPv6Address
 
+LINGER_SECONDS = 5  # more connections tend to follow the last
 
-class Listener(NamedTuple):
+BY_ADDRESS, BY_RUNNER = "address", "runner"
+# After a runner could not be started, connections go by address for this long before one tries again.
+FIRST_PAUSE, LONGEST_PAUSE = 1, 60
+
+
+class NotListening(HostFailed):
+    """No server listens on the port."""
+
+
+class _ListeningSocket(NamedTuple):
     address: Address
     inode: int
 
 
-def listening_on(port: int) -> str:
-    """Returns some text that the row of each listener on a port has."""
-    return f":{port:04X} 00000000"
-
-
-def parse_listeners(rows: list[str]) -> list[Listener]:
-    listeners = []
-    for found in filter(None, map(ROW.match, rows)):
-        address = ip_address(b"".join(bytes.fromhex(word)[::-1] for word in re.findall(".{8}", found[1])))
-        listeners.append(Listener(getattr(address, "ipv4_mapped", None) or address, int(found[2])))
-    return listeners
-
-
-def addresses_to_try(listeners: list[Listener]) -> list[Address]:
-    """The loopbacks come first, and serve also where the table shows nothing, as under gVisor."""
-    own = sorted({one.address for one in listeners if not one.address.is_unspecified}, key=str)
-    return list(dict.fromkeys([*LOOPBACKS, *own]))
-
-
-def socket_address(address: Address, port: int) -> bytes:
-    """Returns a struct sockaddr, as the runner's kernel takes it."""
-    if address.version == 4:
-        return struct.pack("<H2s4s8x", AF_INET, port.to_bytes(2), address.packed)
-    return struct.pack("<H2s4x16s4x", AF_INET6, port.to_bytes(2), address.packed)
-
-
-LINGER_SECONDS = 5  # more connections tend to follow the last
-
-
 class Relay:
+    """A runner that makes the connections to one port of its target, and leaves soon after the last."""
+
     def __init__(self, pool: RunnerPool, link: RunnerLink, port: int) -> None:
         self._pool, self._link, self._port = pool, link, port
         self.ended = False
         self._channels = Channels(link)
         self._channels.claim_runner()
-        self._address = LOOPBACKS[0]  # the last that worked
+        self._address = LOOPBACKS[0]  # the last address that worked
         self._answers: deque[asyncio.Future[bytes | None]] = deque()
         self._users = 0
         self._reader = asyncio.create_task(self._read())
-        self._dismissal = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._dismiss)
+        self._linger_timer = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._dismiss)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Keeps the runner for as long as the block lasts."""
+        """Keep the runner for as long as the block lasts."""
         self._users += 1
-        self._dismissal.cancel()
+        self._linger_timer.cancel()
         try:
             yield
         finally:
             self._users -= 1
             if not self._users and not self.ended:
-                self._dismissal = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._dismiss)
+                self._linger_timer = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._dismiss)
 
-    async def listeners(self) -> list[Listener]:
-        """Returns the sockets that listen on the port, as far as the target's kernel shows them."""
+    async def listeners(self) -> list[_ListeningSocket]:
+        """Return the sockets that listen on the port, from /proc/net/tcp.
+
+        That costs the server no connection.
+        """
         if self.ended:
             raise HostUnreachable(LINK_BROKEN_MESSAGE)
-        answers = [asyncio.get_running_loop().create_future() for _ in TABLES]
+        answers = [asyncio.get_running_loop().create_future() for _ in SOCKET_TABLES]
         self._answers += answers
-        wanted = listening_on(self._port)
-        for table in TABLES:
+        wanted = _row_fragment(self._port)
+        for table in SOCKET_TABLES:
             self._link.send(protocol.frame(Kind.GREP, protocol.strings([table, wanted])))
-        async with _in_time():
+        async with _reply_deadline():
             if None in (tables := await asyncio.gather(*answers)):
                 raise HostUnreachable(LINK_BROKEN_MESSAGE)
-        return parse_listeners(protocol.decode(b"".join(tables)).splitlines())
+        return _parse_listeners(protocol.decode(b"".join(tables)).splitlines())
 
     async def dial(self) -> Channel:
-        """Connects to the server on whichever address it has. Raises ConnectionRefusedError if on none."""
+        """Connect to the server on whichever address it has. Raise ConnectionRefusedError if it has none."""
         with suppress(ConnectionRefusedError, ConnectionBroke):
             return await self._dial(self._address)
         listeners, failure = await self.listeners(), None
-        for address in addresses_to_try(listeners):
+        for address in _addresses_to_try(listeners):
             try:
                 return await self._dial(address)
             except ConnectionRefusedError:
@@ -132,8 +118,8 @@ class Relay:
         await asyncio.wait([self._reader])
 
     async def _dial(self, address: Address) -> Channel:
-        async with _in_time():
-            channel = await self._channels.dial(socket_address(address, self._port))
+        async with _reply_deadline():
+            channel = await self._channels.dial(_pack_address(address, self._port))
         self._address = address
         return channel
 
@@ -160,31 +146,15 @@ class Relay:
 
     def _end(self) -> None:
         self.ended = True
-        self._dismissal.cancel()
+        self._linger_timer.cancel()
         self._channels.end()
         while self._answers:
             self._answer(None)
 
 
-@asynccontextmanager
-async def _in_time() -> AsyncIterator[None]:
-    try:
-        async with asyncio.timeout(REPLY_SECONDS):
-            yield
-    except TimeoutError:
-        raise HostUnreachable(f"the target gave no answer in {REPLY_SECONDS} s; check its load") from None
-
-
-BY_ADDRESS, BY_RUNNER = "address", "runner"
-# After a runner could not be started, connections go by address for this long before one tries again.
-FIRST_PAUSE, LONGEST_PAUSE = 1, 60
-
-
-class NotListening(HostFailed):
-    pass
-
-
 class Route:
+    """The way to one port of one target. It calls `on_change` when it switches to another `method`."""
+
     def __init__(
         self,
         pool: RunnerPool,
@@ -193,20 +163,22 @@ class Route:
         target: str,
         port: int,
         on_change: Callable[[], None],
-        way: str = BY_RUNNER,
+        method: str = BY_RUNNER,
     ) -> None:
-        """`on_change` is called when `way` has changed."""
         self._pool, self._hosts, self._place, self._target, self._port = pool, hosts, place, target, port
         self._on_change = on_change
         self.host = place.host
-        self.way = way  # that the last connection took
+        self.method = method  # how the last connection was made
         self._relay: Relay | None = None
         self._start = SharedCall(self._start_relay)
-        self._no_runner = ""
+        self._no_runner_reason = ""
         self._retry_at, self._pause = 0.0, FIRST_PAUSE
 
-    async def explore(self, own: socket.socket) -> bool:
-        """Chooses the way afresh, and says whether a server listens. `own` is the preview's socket."""
+    async def probe(self, own: socket.socket) -> bool:
+        """Choose the method afresh, and return whether a server listens.
+
+        `own` is the preview's listening socket, to which the route must not lead back.
+        """
         self._retry_at = 0
         if relay := await self._choose_relay():
             with relay.in_use():
@@ -225,6 +197,7 @@ class Route:
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Duplex]:
+        """Open a connection to the server, for as long as the block lasts."""
         async with AsyncExitStack() as stack:
             if relay := await self._choose_relay():
                 stack.enter_context(relay.in_use())
@@ -238,7 +211,7 @@ class Route:
             await self._relay.close()
 
     async def _choose_relay(self) -> Relay | None:
-        """Returns None where a connection has to go by address."""
+        """Return a relay, starting one if need be, or None if the connection has to go by address."""
         allowed = self._hosts.allows_runner(self.host)
         if allowed and self._relay and not self._relay.ended:
             relay: Relay | None = self._relay
@@ -246,8 +219,8 @@ class Route:
             relay = None
         else:
             relay = await self._start()
-        if (way := BY_RUNNER if relay else BY_ADDRESS) != self.way:
-            self.way = way
+        if (method := BY_RUNNER if relay else BY_ADDRESS) != self.method:
+            self.method = method
             self._on_change()
         return relay
 
@@ -255,7 +228,7 @@ class Route:
         try:
             link = await self._pool.acquire(self._place)
         except NoRunner as error:
-            self._no_runner = str(error)
+            self._no_runner_reason = str(error)
             if self._hosts.allows_runner(self.host):  # a refusal by the settings costs the target nothing
                 self._retry_at = time.monotonic() + self._pause
                 self._pause = min(self._pause * 2, LONGEST_PAUSE)
@@ -284,7 +257,7 @@ class Route:
         except Unsupported as error:
             raise Unsupported(
                 f"{self._target} can't be reached, as {error.message}."
-                f" There is no runner either, because {self._no_runner}"
+                f" There is no runner either, because {self._no_runner_reason}"
             ) from None
 
     def _leads_to_itself(self) -> InvalidInput:
@@ -292,3 +265,38 @@ class Route:
             f"{self._target} shares this machine's network, so port {self._port} would lead to itself;"
             " choose another local port"
         )
+
+
+def _row_fragment(port: int) -> str:
+    """Return some text that is in the row of each listener on a port, for the runner to search for."""
+    return f":{port:04X} 00000000"
+
+
+def _parse_listeners(rows: list[str]) -> list[_ListeningSocket]:
+    listeners = []
+    for found in filter(None, map(LISTENER_ROW.match, rows)):
+        address = ip_address(b"".join(bytes.fromhex(word)[::-1] for word in re.findall(".{8}", found[1])))
+        listeners.append(_ListeningSocket(getattr(address, "ipv4_mapped", None) or address, int(found[2])))
+    return listeners
+
+
+def _addresses_to_try(listeners: list[_ListeningSocket]) -> list[Address]:
+    """Return where a server may be. The loopbacks come first, since under gVisor the table shows nothing."""
+    own = sorted({one.address for one in listeners if not one.address.is_unspecified}, key=str)
+    return list(dict.fromkeys([*LOOPBACKS, *own]))
+
+
+def _pack_address(address: Address, port: int) -> bytes:
+    """Return a struct sockaddr, as the runner's kernel takes it."""
+    if address.version == 4:
+        return struct.pack("<H2s4s8x", AF_INET, port.to_bytes(2), address.packed)
+    return struct.pack("<H2s4x16s4x", AF_INET6, port.to_bytes(2), address.packed)
+
+
+@asynccontextmanager
+async def _reply_deadline() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(REPLY_SECONDS):
+            yield
+    except TimeoutError:
+        raise HostUnreachable(f"the target gave no answer in {REPLY_SECONDS} s; check its load") from None

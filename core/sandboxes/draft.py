@@ -75,7 +75,7 @@ async def free_name(manager: SandboxManager, host: Host, sandbox: Sandbox) -> No
     """Waits for a sandbox of that name that is on its way out."""
     if holder := manager.named(host, sandbox.target_name):
         await look(holder)
-        await holder.until(lambda: not holder.internals.fate or holder.settled)
+        await holder.until(lambda: not holder.internals.end_state or holder.settled)
     if await host.find(sandbox.target_name):
         raise name_in_use(sandbox)
 

@@ -144,21 +144,25 @@ class Lifecycle:
         except Exception as error:
             kept.failure = self._explained(error)
             await kept.doom(SandboxState.FAILED, kept.failure.message)
-        if kept.internals.fate is SandboxState.EXPIRED:
+        if kept.internals.end_state is SandboxState.EXPIRED:
             await self._rescue.note_runs()
         if (
-            self._lived or kept.internals.fate is not SandboxState.FAILED
+            self._lived or kept.internals.end_state is not SandboxState.FAILED
         ):  # a failure is for its run to report
             await self._occupancy.cancel(kept.id, f"its sandbox is gone: {kept.sandbox.reason}")
         if self._touched_host:
             await self._remove()
-        if kept.internals.fate is SandboxState.EXPIRED and kept.internals.overdue_runs and kept.work_note:
+        if (
+            kept.internals.end_state is SandboxState.EXPIRED
+            and kept.internals.overdue_runs
+            and kept.work_note
+        ):
             kept.sandbox = replace(kept.sandbox, reason=f"{kept.sandbox.reason}; {kept.work_note}")
         sandbox = kept.sandbox
         caller = Caller(principal=sandbox.principal, workspace=sandbox.workspace, via="supervisor")
         detail = f"{kept.id}: {sandbox.reason}"
         await kept.bury(
-            caller.event("sandbox.end", str(kept.internals.fate), target=sandbox.target, detail=detail)
+            caller.event("sandbox.end", str(kept.internals.end_state), target=sandbox.target, detail=detail)
         )
 
     @property
@@ -174,7 +178,7 @@ class Lifecycle:
     async def _keep_firewall_current(self) -> None:
         kept = self._kept
         while kept.sandbox.public_only:
-            await kept.until(lambda: kept.state is SandboxState.RUNNING and not kept.internals.fate)
+            await kept.until(lambda: kept.state is SandboxState.RUNNING and not kept.internals.end_state)
             try:
                 await kept.host.sandboxes.update_firewall(kept.sandbox)
             except RunwatchError as error:  # the filter that it has stays in force
@@ -203,7 +207,7 @@ class Lifecycle:
                 await asyncio.sleep(delay)
 
     async def _notice_doom(self) -> None:
-        await self._kept.until(lambda: self._kept.internals.fate)
+        await self._kept.until(lambda: self._kept.internals.end_state)
         raise _CalledOff
 
     async def _start(self, image_id: str | None) -> None:
@@ -264,7 +268,7 @@ class Lifecycle:
         for delay in backoff():
             try:
                 await self._let_work_end()
-                if kept.internals.fate is SandboxState.EXPIRED:
+                if kept.internals.end_state is SandboxState.EXPIRED:
                     await self._rescue.save_before_removal()
                 await kept.host.sandboxes.remove(kept.sandbox, unused=not self._lived)
                 if not self._cut_off:
@@ -307,23 +311,25 @@ def state_of(state: TargetState) -> SandboxState:
 
 
 async def keep_until_doomed(kept: LiveSandbox, pool: RunnerPool, occupancy: RunIndex, rescue: Rescue) -> None:
-    while not kept.internals.fate:
+    while not kept.internals.end_state:
         ended = {live.id for live in occupancy.runs(kept.id) if live.command_ended}
         await look(kept)
-        if (kept.restarted or _until(kept.sandbox.expires_at) <= NEAR_SECONDS) and not kept.internals.fate:
+        if (
+            kept.restarted or _until(kept.sandbox.expires_at) <= NEAR_SECONDS
+        ) and not kept.internals.end_state:
             await _judge(kept, pool, occupancy, rescue)
         if ended:
             kept.judged = ended
             kept.notify()
         left, most = _until(kept.sandbox.expires_at), _until(kept.sandbox.max_expires_at)
-        if not kept.internals.fate:
+        if not kept.internals.end_state:
             next_look = left - NEAR_SECONDS if left > NEAR_SECONDS else left if left > 0 else NEAR_SECONDS
             await pause(kept, max(0.01, min(next_look, most, LOOK_SECONDS)))
 
 
 async def look(kept: LiveSandbox) -> None:
     """Brings its state up to date."""
-    if not kept.internals.target_id or kept.internals.fate:
+    if not kept.internals.target_id or kept.internals.end_state:
         return
     try:
         inspection = await kept.host.inspect(kept.internals.target_id)

@@ -157,11 +157,11 @@ class SandboxLister:
 
 async def _look_again(kept: LiveSandbox, shown: bool) -> None:
     """One that is gone is not listed for the moment that it takes to note that, whoever saw it first."""
-    if not (kept.internals.fate and shown):
+    if not (kept.internals.end_state and shown):
         await look(kept)
         with suppress(TimeoutError):
             async with asyncio.timeout(1):
-                await kept.until(lambda: not kept.internals.fate or kept.settled)
+                await kept.until(lambda: not kept.internals.end_state or kept.settled)
 
 
 async def _with_true_times(manager: SandboxManager, host: Host, target_id: str, sandbox: Sandbox) -> Sandbox:

@@ -81,13 +81,13 @@ class LiveSandbox:
 
     def show(self, **changes: Any) -> None:
         """For what a later supervisor would find out again."""
-        if (sandbox := replace(self.sandbox, **changes)) != self.sandbox and not self.internals.fate:
+        if (sandbox := replace(self.sandbox, **changes)) != self.sandbox and not self.internals.end_state:
             self.sandbox = sandbox
             self.notify()
 
     async def announce(self, **changes: Any) -> None:
         """Saved before it is shown, so that whoever is told finds it so after a crash."""
-        sandbox = self.sandbox if self.internals.fate else replace(self.sandbox, **changes)
+        sandbox = self.sandbox if self.internals.end_state else replace(self.sandbox, **changes)
         await self._write(sandbox, self.internals, None, durable=False)
         self.show(**changes)
 
@@ -117,16 +117,16 @@ class LiveSandbox:
 
     async def doom(self, fate: SandboxState, reason: str, event: audit.AuditEvent | None = None) -> None:
         """The first fate stands."""
-        if not self.internals.fate:
+        if not self.internals.end_state:
             self.sandbox = replace(self.sandbox, state=SandboxState.REMOVING, reason=reason)
-            self.internals = replace(self.internals, fate=fate)
+            self.internals = replace(self.internals, end_state=fate)
         self.obstacle = None
         self.stirred.set()
         await self.save(event)
         self.notify()
 
     async def bury(self, event: audit.AuditEvent) -> None:
-        sandbox = replace(self.sandbox, state=self.internals.fate)
+        sandbox = replace(self.sandbox, state=self.internals.end_state)
         await self._write(
             sandbox,
             replace(self.internals, env={}, proxies={}, ambient=CallerEnvironment()),

@@ -64,7 +64,7 @@ async def find_target(
         _require_usable(kept)
         if not (target := await kept.host.find(kept.internals.target_id or "")):
             await look(kept)
-            raise gone(kept.sandbox, kept.internals.fate or SandboxState.REMOVED)
+            raise gone(kept.sandbox, kept.internals.end_state or SandboxState.REMOVED)
         await _require_alive(kept, target)
         return kept.host, target
     try:
@@ -120,8 +120,8 @@ async def _require_alive(kept: LiveSandbox, target: Target) -> None:
 
 
 def _require_usable(kept: LiveSandbox) -> None:
-    if kept.internals.fate:
-        raise gone(kept.sandbox, kept.internals.fate)
+    if kept.internals.end_state:
+        raise gone(kept.sandbox, kept.internals.end_state)
     if kept.state is SandboxState.CREATING:
         raise Conflict(f"the sandbox {kept.sandbox.target} is still being created; try again in a moment")
 
@@ -182,7 +182,7 @@ async def _explain_absence(manager: SandboxManager, caller: Caller, text: str) -
 
 
 def failure_of(kept: LiveSandbox) -> RunwatchError:
-    return kept.failure or gone(kept.sandbox, kept.internals.fate or SandboxState.FAILED)
+    return kept.failure or gone(kept.sandbox, kept.internals.end_state or SandboxState.FAILED)
 
 
 async def ready_for_use(manager: SandboxManager, caller: Caller, host: Host, target: Target) -> Target:
@@ -223,8 +223,8 @@ async def _restart_own(manager: SandboxManager, caller: Caller, kept: LiveSandbo
                 await _start(manager, caller, kept.host, kept.sandbox, kept.internals.target_id or "")
         finally:
             await look(kept)
-            if kept.internals.fate:
-                raise gone(kept.sandbox, kept.internals.fate)
+            if kept.internals.end_state:
+                raise gone(kept.sandbox, kept.internals.end_state)
     try:
         if kept.restarted or kept.state is not SandboxState.RUNNING:
             await read_deadline(kept, manager.pool)

@@ -52,7 +52,7 @@ class SnapshotRuns:
             live.show(reason=f"{kept.pull.image} is being pulled")
         await kept.until(lambda: kept.state is not SandboxState.CREATING)
         live.blocked = False
-        if kept.internals.fate:
+        if kept.internals.end_state:
             return Ending(Status.NOT_STARTED, f"its sandbox could not be created: {failure_of(kept).message}")
         live.set_target(kept.internals.target_id or "")
         return None
@@ -68,7 +68,7 @@ class SnapshotRuns:
             ending = await self._carry_on(live, kept, ending)
         elif kept:
             kept.stirred.set()
-            await kept.until(lambda: kept.settled if kept.internals.fate else live.id in kept.judged)
+            await kept.until(lambda: kept.settled if kept.internals.end_state else live.id in kept.judged)
         if kept and kept.work_note and (live.id in kept.internals.overdue_runs or live.id in kept.judged):
             note = f"its sandbox's time was up; {kept.work_note}"
             note = kept.work_note if live.stop_cause is StopCause.CANCEL else note
@@ -85,7 +85,7 @@ class SnapshotRuns:
                     live.show(snapshot=taken.id)
                 except RunwatchError as error:
                     fate = "are lost"
-                    if kept and not kept.internals.fate:
+                    if kept and not kept.internals.end_state:
                         fate = f"are only in {kept.sandbox.target}, until that expires"
                         if kept.sandbox.expires_at <= datetime.now(UTC):
                             await kept.note_overdue([live.id])
@@ -129,7 +129,7 @@ class SnapshotRuns:
             self._manager.database, caller.run_event(run, "snapshot.take", "", None)
         ):
             while not taken:
-                if not kept or kept.internals.fate:
+                if not kept or kept.internals.end_state:
                     raise RunwatchError("its sandbox was gone by then")
                 live.show(reason="its snapshot is being taken")
                 try:

@@ -1,1 +1,1 @@
-"""The SQLite database: runs and the audit trail."""
+"""The SQLite database: runs, sandboxes, snapshots, workspaces and the audit trail."""

@@ -1,4 +1,7 @@
-"""Checks the audit trail's chain of hashes."""
+"""Verifies the audit trail's chain of hashes.
+
+The check runs this module as a process of its own, because hashing a long trail holds the GIL for seconds.
+"""
 
 import asyncio
 import os
@@ -20,6 +23,7 @@ MOST_FAULTS = 20
 
 
 def head(connection: sqlite3.Connection) -> AuditHead:
+    """Return the newest entry's number and hash, which a user can note and check the trail against later."""
     with tolerating_bad_text(connection):
         newest = connection.execute("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1").fetchone()
     seq, stored = newest or (0, FIRST_HASH)
@@ -28,8 +32,24 @@ def head(connection: sqlite3.Connection) -> AuditHead:
     return AuditHead(seq, stored)
 
 
+async def verify(database: Path, noted: str | None) -> Verdict:
+    """Check the whole trail in a child process, and check that the hash `noted` is still in it."""
+    command = (sys.executable, "-P", "-m", __name__, database, noted or "")
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
+    assert process.stdin
+    assert process.stdout
+    with closing(process.stdin):
+        answer = await process.stdout.read()
+    if status := await process.wait():
+        raise RunwatchError(
+            f"the check ended early (status {status}); see supervisor.log in the state folder, and try again"
+        )
+    return msgspec.json.decode(answer, type=Verdict)
+
+
 def verify_rows(rows: Iterable[tuple[Any, ...]], noted: str | None) -> Verdict:
-    """`rows` is the whole trail, oldest first. It goes on past a fault, so that an old one hides no other."""
+    """Check the whole trail, oldest first. Go on past a fault, so that an old one hides no other."""
     chain = _Chain(noted)
     try:
         for row in rows:
@@ -41,11 +61,13 @@ def verify_rows(rows: Iterable[tuple[Any, ...]], noted: str | None) -> Verdict:
 
 
 class _Chain:
+    """Follows the hashes from row to row, and collects the faults."""
+
     def __init__(self, noted: str | None) -> None:
         self.seq = 0
         self._entries = 0
-        self._stored: Any = FIRST_HASH  # the last entry's hash
-        self._computed: str | None = FIRST_HASH  # and what it should have been
+        self._stored: Any = FIRST_HASH  # the last entry's hash, as it is stored
+        self._computed: str | None = FIRST_HASH  # and as it should be
         self._noted = noted
         self._noted_seq = 0 if noted == FIRST_HASH else None
         self._faults: list[Fault] = []
@@ -62,7 +84,7 @@ class _Chain:
             first, last = self.seq + 1, seq - 1
             which = f"entry {first} was" if first == last else f"entries {first} to {last} were"
             self.fault(FaultKind.REMOVED, first, f"{which} removed")
-        # The second test: where only the hash before it was changed, this entry is not blamed as well.
+        # Both hashes are tried, so that this entry is not blamed when only the one before it was changed.
         elif stored is None or (stored != computed and stored != _hash(self._computed, columns)):
             self.fault(
                 FaultKind.CHANGED, seq, f"entry {seq} was changed, or no longer follows the one before it"
@@ -94,40 +116,25 @@ class _Chain:
 def _hash(previous: Any, columns: tuple[Any, ...]) -> str | None:
     try:
         return chain_hash(previous, columns)
-    except TypeError:  # bytes, which no entry is written with
+    except TypeError:  # a column holds bytes, which runwatch never writes
         return None
 
 
-async def verify(database: Path, noted: str | None) -> Verdict:
-    command = (sys.executable, "-P", "-m", __name__, database, noted or "")
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
-    assert process.stdin
-    assert process.stdout
-    with closing(process.stdin):
-        answer = await process.stdout.read()
-    if status := await process.wait():
-        raise RunwatchError(
-            f"the check ended early (status {status}); see supervisor.log in the state folder, and try again"
-        )
-    return msgspec.json.decode(answer, type=Verdict)
-
-
-def _rows(database: Path) -> Iterator[tuple[Any, ...]]:
-    """One query, so the trail as it was at one moment."""
+def _read_rows(database: Path) -> Iterator[tuple[Any, ...]]:
+    """Yield every row by one query, which sees the trail as it was at one moment."""
     connection = sqlite3.connect(f"{database.absolute().as_uri()}?mode=ro", uri=True)
     with closing(connection), tolerating_bad_text(connection):
         yield from connection.execute(f"{SELECT} ORDER BY seq")
 
 
-def _leave_with_stdin() -> None:
-    """It ends when the check is called off, or the supervisor is gone."""
+def _exit_with_stdin() -> None:
+    """End this process once the check is cancelled or the supervisor is gone."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(0)
 
 
 if __name__ == "__main__":
     os.nice(5)
-    threading.Thread(target=_leave_with_stdin, daemon=True).start()
-    verdict = verify_rows(_rows(Path(sys.argv[1])), sys.argv[2] or None)
+    threading.Thread(target=_exit_with_stdin, daemon=True).start()
+    verdict = verify_rows(_read_rows(Path(sys.argv[1])), sys.argv[2] or None)
     sys.stdout.buffer.write(msgspec.json.encode(verdict))

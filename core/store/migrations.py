@@ -125,7 +125,7 @@ MIGRATIONS = (
 
 
 def migrate(connection: sqlite3.Connection, path: Path, migrations: Sequence[str] = MIGRATIONS) -> None:
-    """Each step commits whole or not at all."""
+    """Bring a database up to the newest format. Each step commits whole or not at all."""
     (version,) = connection.execute("PRAGMA user_version").fetchone()
     if version > len(migrations):
         raise StorageFailed(f"{path} has format {version}, from a newer runwatch; upgrade to open it")

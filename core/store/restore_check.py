@@ -1,7 +1,7 @@
-"""Tells a supervisor that carries on from the last one from one that was given an old state folder.
+"""Detects a state folder that was restored from a copy, or that no supervisor has used for long.
 
 The database names a stamp file, with that file's inode and change time, which no copy can reproduce. The
-stamp is replaced as work goes on, so that restoring only what has changed is noticed too.
+stamp is replaced as work goes on, so that restoring only the files that changed is noticed too.
 """
 
 import secrets
@@ -18,12 +18,12 @@ from runwatch.core.paths import Paths
 from runwatch.core.store.database import Database
 from runwatch.core.store.runs import Staleness
 
-# A machine or a file system that is rolled back keeps its inodes, so there only the time tells.
+# A machine or a file system that is rolled back keeps its inodes, so only the gap in time gives it away.
 LONGEST_OUTAGE = timedelta(hours=1)
 
 
 class _Stamp(Struct, frozen=True):
-    """A stored format."""
+    """The database's description of the stamp file. This is a stored format."""
 
     name: str
     fingerprint: tuple[int, ...]
@@ -31,6 +31,8 @@ class _Stamp(Struct, frozen=True):
 
 
 class RestoreCheck:
+    """Checks the stamp when a supervisor starts, and renews it while that runs."""
+
     def __init__(self, paths: Paths, database: Database) -> None:
         self._paths, self._database = paths, database
         self._folder = paths.state_dir / "stamps"
@@ -39,8 +41,8 @@ class RestoreCheck:
         self._must_suspend = False
 
     async def run(self) -> Staleness | None:
-        """Return why the queued runs must not start, and store that with them. Nothing may write before."""
-        stamp, last_entry, queued = await self._database.read(_read)
+        """Return why the queued runs must not start, if so, and mark them. Call this before any write."""
+        stamp, last_entry, queued = await self._database.read(_read_state)
         if stamp and stamp.fingerprint != self._fingerprint(stamp.name):
             self._staleness, self._must_suspend = Staleness.RESTORED, True
         elif queued and (times := [time for time in (stamp and stamp.time, last_entry) if time]):
@@ -88,7 +90,7 @@ class RestoreCheck:
             return ()
 
 
-def _read(connection: sqlite3.Connection) -> tuple[_Stamp | None, datetime | None, list[str]]:
+def _read_state(connection: sqlite3.Connection) -> tuple[_Stamp | None, datetime | None, list[str]]:
     """Return the stamp, the time of the newest audit entry, and the ids of the queued runs."""
     stamp = connection.execute("SELECT value FROM meta WHERE name = 'stamp'").fetchone()
     last_entry = None

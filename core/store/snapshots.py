@@ -1,4 +1,8 @@
-"""Snapshots' rows. One that is not `whole` stands for what its host may still have to be cleared of."""
+"""The table of snapshots.
+
+A row that is not `whole` stands for a snapshot that is being taken or removed. If that was interrupted, its
+host may still hold remains of it.
+"""
 
 import sqlite3
 from typing import NamedTuple
@@ -10,6 +14,8 @@ from runwatch.core.model.sandboxes import Snapshot
 
 
 class StoredSnapshot(NamedTuple):
+    """A snapshot, and the address of the host that holds it."""
+
     snapshot: Snapshot
     endpoint: Endpoint
 
@@ -31,14 +37,17 @@ def delete(connection: sqlite3.Connection, snapshot_id: str) -> None:
 
 
 def newest_first(connection: sqlite3.Connection, workspace: str | None) -> list[StoredSnapshot]:
+    """Return a workspace's usable snapshots, or with None the owner's."""
     return _select(connection, "whole AND workspace IS ? ORDER BY number DESC", workspace)
 
 
 def of_everyone(connection: sqlite3.Connection) -> list[StoredSnapshot]:
+    """Return the usable snapshots of the owner and of every workspace, newest first."""
     return _select(connection, "whole ORDER BY number DESC")
 
 
 def partial(connection: sqlite3.Connection) -> list[StoredSnapshot]:
+    """Return the snapshots that are not whole."""
     return _select(connection, "NOT whole")
 
 

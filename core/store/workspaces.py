@@ -1,4 +1,4 @@
-"""The rows of workspaces and of their credentials."""
+"""The tables of workspaces and of their tokens and SSH keys."""
 
 import sqlite3
 
@@ -12,19 +12,21 @@ from runwatch.core.model.request import CallerEnvironment
 
 
 class ResolvedWorkspace(Struct, frozen=True, kw_only=True):
-    """A workspace, with what its names meant when the owner gave them."""
+    """A workspace, with the addresses that its hosts' names had when the owner gave them."""
 
     workspace: Workspace
     id: str  # tells its volumes and its network from those of an earlier workspace of that name
     endpoints: dict[str, Endpoint]
-    target_hosts: tuple[str, ...]  # those of them that its globs apply to
-    ambient: CallerEnvironment  # where the owner keeps registry logins
-    first_seq: int  # in the audit trail; 0 until it is stored
-    any_image: bool = False
-    network_untried: bool = False  # it had an open one, which it keeps if its host can't enforce `public`
+    target_hosts: tuple[str, ...]  # the hosts that its globs of targets apply to
+    ambient: CallerEnvironment  # tells where the owner keeps registry logins
+    first_seq: int  # the number of its first audit entry, or 0 until it is stored
+    any_image: bool = False  # only the built-in workspace is not limited to a list of images
+    # It dates from before `public` networks, and keeps its open one if its host can't enforce that.
+    network_untried: bool = False
 
 
 def put(connection: sqlite3.Connection, resolved: ResolvedWorkspace) -> ResolvedWorkspace:
+    """Store a workspace, and return it as stored. The audit entry for a new one must be written first."""
     name = resolved.workspace.name
     if not resolved.first_seq:
         _disown(connection, name)
@@ -37,12 +39,12 @@ def put(connection: sqlite3.Connection, resolved: ResolvedWorkspace) -> Resolved
 
 def delete(connection: sqlite3.Connection, name: str) -> None:
     connection.execute("DELETE FROM workspaces WHERE name = ?", (name,))
-    if name == AGENT:  # the built-in one takes that name at once
+    if name == AGENT:  # the built-in workspace takes over that name at once
         _disown(connection, name)
 
 
 def _disown(connection: sqlite3.Connection, name: str) -> None:
-    """What an earlier workspace of that name left is from now on the owner's alone."""
+    """Hand what an earlier workspace of this name left to the owner, so that a new one can't see it."""
     for table in ("runs", "sandboxes"):
         query = f"UPDATE {table} SET workspace = workspace || ' (removed)', key = NULL WHERE workspace = ?"
         connection.execute(query, (name,))
@@ -51,13 +53,13 @@ def _disown(connection: sqlite3.Connection, name: str) -> None:
     )
 
 
-def every(connection: sqlite3.Connection) -> list[ResolvedWorkspace]:
+def load_all(connection: sqlite3.Connection) -> list[ResolvedWorkspace]:
     rows = connection.execute("SELECT record FROM workspaces ORDER BY name")
     return [msgspec.json.decode(record, type=ResolvedWorkspace) for (record,) in rows]
 
 
 def put_credential(connection: sqlite3.Connection, credential: Credential, digest: str) -> None:
-    """The hash of one that is there already stays."""
+    """Store a credential. One that is stored already keeps its hash."""
     connection.execute(
         "INSERT INTO credentials (id, hash, record) VALUES (?, ?, ?)"
         " ON CONFLICT (id) DO UPDATE SET record = excluded.record",
@@ -65,6 +67,7 @@ def put_credential(connection: sqlite3.Connection, credential: Credential, diges
     )
 
 
-def credentials(connection: sqlite3.Connection) -> list[tuple[Credential, str]]:
+def load_credentials(connection: sqlite3.Connection) -> list[tuple[Credential, str]]:
+    """Return every credential with its token's hash, oldest first."""
     rows = connection.execute("SELECT record, hash FROM credentials ORDER BY number")
     return [(msgspec.json.decode(record, type=Credential), digest) for record, digest in rows]

@@ -16,20 +16,20 @@ from runwatch.core.store.audit import AuditEvent
 from runwatch.core.store.database import Database
 
 RETRY_SECONDS = 2
-HELD_LOGS = 16
+HELD_LOGS = 16  # how many deleted logs stay open until the database has been updated
 
 logger = logging.getLogger(__name__)
 
 
 class Eraser:
-    """The files go at once. Whatever the database has no room for yet is tried again until it has."""
+    """Deletes the files at once, and tries the database again until the disk has room for that."""
 
     def __init__(self, paths: Paths, database: Database, manager: RunManager) -> None:
         self._paths, self._database, self._manager = paths, database, manager
         self._run_ids: set[str] = set()
         self._events: list[AuditEvent] = []
         self._wants_vacuum = False
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._retrying: asyncio.Task[None] | None = None
 
     @property
@@ -39,8 +39,11 @@ class Eraser:
     async def erase(
         self, log_sizes: Mapping[str, int], events: Sequence[AuditEvent], *, vacuum: bool
     ) -> bool:
-        """Returns whether all is done. Without `vacuum`, the database's file may keep traces of values."""
-        async with self._turn:
+        """Delete these runs' logs and variables, audit that, and return whether all of it is done.
+
+        Without `vacuum`, the database's file may keep traces of the values.
+        """
+        async with self._lock:
             with ExitStack() as held:
                 await asyncio.to_thread(self._delete_files, log_sizes, held)
                 self._manager.deleted_logs.update(run_id for run_id, size in log_sizes.items() if size)
@@ -48,7 +51,7 @@ class Eraser:
                 self._events += events
                 self._wants_vacuum |= vacuum
                 try:
-                    await self._catch_up(held)
+                    await self._update_database(held)
                 except StorageFailed as error:
                     logger.warning("a deletion is not finished: %s", error)
             if self.busy and (not self._retrying or self._retrying.done()):
@@ -61,7 +64,7 @@ class Eraser:
             await asyncio.wait([self._retrying])
 
     def _delete_files(self, log_sizes: Mapping[str, int], held: ExitStack) -> None:
-        """Keeps the largest logs open in `held`, so that their space is not free until that is closed."""
+        """Delete the files, but keep the largest open in `held`, so that their space is not free yet."""
         for run_id in nlargest(HELD_LOGS, log_sizes, key=log_sizes.__getitem__):
             with suppress(OSError):
                 held.enter_context(LogFiles.of(self._paths.logs_dir, run_id).data.open("rb"))
@@ -74,7 +77,7 @@ class Eraser:
                 f"can't delete {error.filename} ({error.strerror}); check its folder"
             ) from None
 
-    async def _catch_up(self, held: ExitStack) -> None:
+    async def _update_database(self, held: ExitStack) -> None:
         def record(connection: sqlite3.Connection) -> bool:
             try:
                 if not runs.erase(connection, self._run_ids):
@@ -97,7 +100,7 @@ class Eraser:
         delay = RETRY_SECONDS
         while self.busy:
             await asyncio.sleep(delay)
-            async with self._turn:
+            async with self._lock:
                 with suppress(StorageFailed):  # the first failure is in the supervisor's log
-                    await self._catch_up(ExitStack())
+                    await self._update_database(ExitStack())
             delay = min(delay + 1, 60)

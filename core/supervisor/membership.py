@@ -1,4 +1,4 @@
-"""A connection that is not the owner's: its admission, each of its requests, and its end."""
+"""Handles a connection that uses a token or an SSH key: signing in, redacting replies, and losing access."""
 
 from collections.abc import Callable
 
@@ -14,17 +14,18 @@ from runwatch.core.store.workspaces import ResolvedWorkspace
 from runwatch.core.supervisor.services import Services, Session
 from runwatch.core.wire import Claim
 
-LONGEST = 200
+LONGEST_AUDITED = 200
 
 
 async def admit(services: Services, claim: Claim, via: str, ambient: CallerEnvironment) -> Caller:
+    """Return the caller that a client's greeting names. Audit a refusal."""
     via = "ssh" if claim.ssh_key is not None else via[:20]
     async with refusals_recorded(services.database, Caller(principal="unknown", via=via).event("sign_in")):
         if claim.agent:
             built_in = await built_in_workspace(services.hosts, ambient, services.last_good_settings())
             return Caller.member(services.access.admit_agent(built_in), via)
         credential = services.access.identify(claim)
-    # The name of a revoked one's workspace may be another's by now.
+    # A revoked credential's workspace may have been removed, and its name given to a new one.
     workspace = None if credential.revoked_at else credential.workspace
     known = Caller(principal=credential.name, workspace=workspace, via=via)
     async with refusals_recorded(services.database, known.event("sign_in")):
@@ -32,6 +33,7 @@ async def admit(services: Services, claim: Claim, via: str, ambient: CallerEnvir
 
 
 def refresh(session: Session) -> None:
+    """Bring the session's caller up to date. Raise NotAuthenticated if their access has ended."""
     if membership := session.caller.membership:
         session.caller = Caller.member(
             session.services.access.membership(membership.credential.id), session.caller.via
@@ -39,14 +41,14 @@ def refresh(session: Session) -> None:
 
 
 async def error_for_caller(session: Session, request: Request, error: RunwatchError) -> RunwatchError:
-    """The error as the caller may see it, once it is audited."""
+    """Audit a refusal of a workspace's user, and return the error as the caller may see it."""
     if not (membership := session.caller.membership):
         return error
-    # What is another workspace's is "not found", so every such answer counts, or the trail would tell.
+    # Another workspace's things are "not found". Auditing only those answers would reveal that they exist.
     if isinstance(error, NotAllowed | NotFound):
         subject = getattr(request, "spec", None) or getattr(request, "location", request)
         names = (getattr(subject, field, None) for field in ("target", "sandbox", "pattern", "host"))
-        target = next((name[:LONGEST] for name in names if name and isinstance(name, str)), None)
+        target = next((name[:LONGEST_AUDITED] for name in names if name and isinstance(name, str)), None)
         # The command is left out, as it may hold a secret that nothing has masked.
         event = session.caller.event(rule_for(request).action, target=target)
         await record_refusal(session.services.database, event, error)
@@ -60,12 +62,12 @@ def reply_for_caller(session: Session, reply: object) -> object:
     return reply
 
 
-async def watch_access(session: Session, under_way: Callable[[], Request | None]) -> None:
-    """Raises once the connection must end."""
+async def watch_access(session: Session, current_request: Callable[[], Request | None]) -> None:
+    """Raise once the connection must end, because its credential or its workspace has changed."""
     membership = session.caller.membership
     while membership:
-        before, membership = membership, await session.services.access.outlast(membership)
-        if (request := under_way()) and rule_for(request).in_targets:
+        before, membership = membership, await session.services.access.wait_for_change(membership)
+        if (request := current_request()) and rule_for(request).in_targets:
             if request.repeatable:
                 raise ConnectionAbortedError  # the client asks again by itself
             if is_narrower(membership.resolved, before.resolved):
@@ -73,6 +75,7 @@ async def watch_access(session: Session, under_way: Callable[[], Request | None]
 
 
 def is_narrower(now: ResolvedWorkspace, before: ResolvedWorkspace) -> bool:
+    """Return whether an edit took any target, host or permission away from a workspace."""
     return not (
         set(before.workspace.targets) <= set(now.workspace.targets)
         and set(before.target_hosts) <= set(now.target_hosts)

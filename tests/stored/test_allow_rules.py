@@ -20,8 +20,8 @@ def migrated(rules):
         change = "UPDATE workspaces SET record = json_set(record, '$.workspace.allow', json(?))"
         connection.execute(change, (json.dumps(rules),))
         migrate(connection, Path("runwatch.db"))
-        [bound] = workspaces.every(connection)
-    return bound.workspace
+        [resolved] = workspaces.load_all(connection)
+    return resolved.workspace
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Tells callers who they are, and audits what a front end has refused them."""
+"""Manages workspaces, tokens and SSH keys, and tells callers who they are."""
 
 import asyncio
 import json
@@ -48,6 +48,12 @@ from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.membership import is_narrower
 from runwatch.core.supervisor.services import Services, Session
 
+LONGEST_NAME = 50
+
+USER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
+RESERVED = (OWNER, "agent", "supervisor", "unknown")
+COMMANDS = {CredentialKind.TOKEN: "token", CredentialKind.SSH_KEY: "ssh-key"}
+
 
 @handles(GetIdentity, needs_settings=False)
 async def get_identity(session: Session, request: GetIdentity) -> Identity:
@@ -64,19 +70,17 @@ async def get_identity(session: Session, request: GetIdentity) -> Identity:
 
 @handles(WatchIdentity, needs_settings=False)
 async def watch_identity(session: Session, request: WatchIdentity) -> AsyncGenerator[Identity, None]:
-    """A change ends the connection, and the client's next request gets the new one."""
+    """Yield the caller's identity, and wait. A change ends the connection, and the client then asks again."""
     yield await get_identity(session, GetIdentity())
     await asyncio.Event().wait()
 
 
 @handles(ReportRefusal, changes=True, needs_settings=False)
 async def report_refusal(session: Session, request: ReportRefusal) -> None:
+    """Audit a command that a front end has refused by itself."""
     command = tuple(word[:100] for word in request.command[:4]) or None
     event = session.caller.event("command", "refused", command=command, detail=request.reason[:500])
     await record(session.services.database, event)
-
-
-LONGEST_NAME = 50
 
 
 @handles(ListWorkspaces, needs_settings=False)
@@ -101,23 +105,28 @@ async def add_workspace(session: Session, request: AddWorkspace) -> Workspace:
                 else f"an earlier '{name}' still has a run or a sandbox; wait, or choose another name",
                 field="name",
             )
-        resolved = await _bound(session, request.workspace, None)
-        await services.access.put_workspace(resolved, replace(event, detail=_changes(None, resolved)))
+        resolved = await _resolve(session, request.workspace, None)
+        await services.access.put_workspace(
+            resolved, replace(event, detail=_describe_changes(None, resolved))
+        )
     return resolved.workspace
 
 
 @handles(EditWorkspace, changes=True)
 async def edit_workspace(session: Session, request: EditWorkspace) -> Workspace:
+    """Change a workspace, and end the waiting runs, previews and sandboxes that it no longer allows."""
     services, name = session.services, request.workspace.name
     event = session.caller.event("workspace.edit", target=name[:LONGEST_NAME])
     async with services.access.changing, refusals_recorded(services.database, event):
         before = services.access.workspace(name)
-        resolved = await _bound(session, request.workspace, before)
+        resolved = await _resolve(session, request.workspace, before)
         old, new = (one.endpoints.get(one.workspace.sandbox_host or "") for one in (before, resolved))
         moved = old is not None and not (new and same_address(old, new))
         if moved:
             _require_no_sandboxes(services, before.workspace, resolved.workspace)
-        await services.access.put_workspace(resolved, replace(event, detail=_changes(before, resolved)))
+        await services.access.put_workspace(
+            resolved, replace(event, detail=_describe_changes(before, resolved))
+        )
     if is_narrower(resolved, before):
         await services.runs.deny_waiting(
             lambda live: "its workspace was narrowed; ask again" if live.workspace == name else None
@@ -131,16 +140,19 @@ async def edit_workspace(session: Session, request: EditWorkspace) -> Workspace:
 
 @handles(RemoveWorkspace, changes=True, needs_settings=False)
 async def remove_workspace(session: Session, request: RemoveWorkspace) -> Workspace:
+    """Remove a workspace, with its credentials, unfinished runs, previews and sandboxes."""
     services, name, access = session.services, request.name, session.services.access
     event = session.caller.event("workspace.remove", target=name[:LONGEST_NAME])
     async with access.changing:
         async with refusals_recorded(services.database, event):
             workspace = access.workspace(name).workspace
-        people = [one for one in access.credentials.values() if one.workspace == name and not one.revoked_at]
-        revoked = ", ".join(one.name for one in people)
+        credentials = [
+            one for one in access.credentials.values() if one.workspace == name and not one.revoked_at
+        ]
+        revoked = ", ".join(one.name for one in credentials)
         try:
             await access.revoke(
-                people, replace(event, detail=f"revoked {revoked}" if revoked else None), name
+                credentials, replace(event, detail=f"revoked {revoked}" if revoked else None), name
             )
         finally:
             reason = "its workspace was removed"
@@ -151,7 +163,7 @@ async def remove_workspace(session: Session, request: RemoveWorkspace) -> Worksp
     return workspace
 
 
-async def _bound(
+async def _resolve(
     session: Session, workspace: Workspace, before: ResolvedWorkspace | None
 ) -> ResolvedWorkspace:
     services = session.services
@@ -165,9 +177,9 @@ async def _bound(
 
 
 def _require_no_sandboxes(services: Services, before: Workspace, workspace: Workspace) -> None:
-    """Refuse an edit that would take a workspace's sandboxes away, with its people's files."""
+    """Refuse an edit that would remove a workspace's sandboxes, and its users' files with them."""
     if any(
-        one.sandbox.workspace == workspace.name and not one.internals.fate
+        one.sandbox.workspace == workspace.name and not one.internals.end_state
         for one in services.sandboxes.live.values()
     ):
         raise Conflict(
@@ -192,7 +204,9 @@ async def _remove_sandboxes(services: Services, name: str, reason: str) -> None:
     await asyncio.gather(*(kept.doom(SandboxState.REMOVED, reason) for kept in theirs))
 
 
-def _changes(before: ResolvedWorkspace | None, after: ResolvedWorkspace) -> str:
+def _describe_changes(before: ResolvedWorkspace | None, after: ResolvedWorkspace) -> str:
+    """List the fields that differ from before, or from the defaults, for the audit trail."""
+
     def fields(resolved: ResolvedWorkspace) -> dict[str, object]:
         hosts = {name: endpoint.url for name, endpoint in resolved.endpoints.items()}
         return {**msgspec.to_builtins(resolved.workspace), "hosts": hosts}
@@ -202,21 +216,16 @@ def _changes(before: ResolvedWorkspace | None, after: ResolvedWorkspace) -> str:
     return "; ".join(changes) or "no change"
 
 
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
-RESERVED = (OWNER, "agent", "supervisor", "unknown")
-COMMANDS = {CredentialKind.TOKEN: "token", CredentialKind.SSH_KEY: "ssh-key"}
-
-
 @handles(CreateToken, changes=True)
 async def create_token(session: Session, request: CreateToken) -> NewToken:
     credential_id = secrets.token_hex(6)
     token, digest = new_token(credential_id)
-    return NewToken(await _add(session, request, credential_id, digest), token)
+    return NewToken(await _add_credential(session, request, credential_id, digest), token)
 
 
 @handles(AddSshKey, changes=True)
 async def add_ssh_key(session: Session, request: AddSshKey) -> Credential:
-    return await _add(session, request, secrets.token_hex(6), "")
+    return await _add_credential(session, request, secrets.token_hex(6), "")
 
 
 @handles(ListCredentials, needs_settings=False)
@@ -226,6 +235,7 @@ async def list_credentials(session: Session, request: ListCredentials) -> list[C
 
 @handles(RevokeCredential, changes=True, needs_settings=False)
 async def revoke_credential(session: Session, request: RevokeCredential) -> Credential:
+    """Revoke a token or an SSH key, deny its user's waiting runs, and close their previews."""
     services, name, access = session.services, request.name, session.services.access
     event = session.caller.event(f"{request.kind}.revoke", target=name[:70])
     async with access.changing:
@@ -244,12 +254,12 @@ async def revoke_credential(session: Session, request: RevokeCredential) -> Cred
             await services.runs.deny_waiting(
                 lambda live: f"the access of {name} was revoked" if live.principal == name else None
             )
-            await _close_previews_left_by(session, name)
+            await _close_users_previews(session, name)
     return access.credentials[live[-1].id]
 
 
-async def _close_previews_left_by(session: Session, name: str) -> None:
-    """Someone who still has another credential keeps them."""
+async def _close_users_previews(session: Session, name: str) -> None:
+    """Close a user's previews, unless they still have another credential."""
     services = session.services
     for preview in services.previews.all():
         workspace = preview.workspace
@@ -262,7 +272,7 @@ async def _close_previews_left_by(session: Session, name: str) -> None:
                 await services.previews.close_one(session.caller, preview.id)
 
 
-async def _add(
+async def _add_credential(
     session: Session, request: CreateToken | AddSshKey, credential_id: str, digest: str
 ) -> Credential:
     access, now = session.services.access, datetime.now(UTC)
@@ -293,9 +303,9 @@ async def _add(
 
 
 def _check_credential(request: CreateToken | AddSshKey) -> None:
-    if not NAME.fullmatch(request.name) or request.name.lower() in RESERVED:
+    if not USER_NAME.fullmatch(request.name) or request.name.lower() in RESERVED:
         raise InvalidInput(
-            f"{request.name[:70]!r} can't be a principal's name; use 1 to 64 letters, digits and _.@-,"
+            f"{request.name[:70]!r} can't be a user's name; use 1 to 64 letters, digits and _.@-,"
             f" other than {', '.join(RESERVED)}",
             field="name",
         )
@@ -308,7 +318,7 @@ def _check_credential(request: CreateToken | AddSshKey) -> None:
 
 
 def _require_no_clash(new: Credential, other: Credential) -> None:
-    """One person may have a token and a key under one name, and is then one principal."""
+    """Refuse a name or a key that is taken. One user may have both a token and a key under one name."""
     command = COMMANDS[other.kind]
     if new.fingerprint and new.fingerprint == other.fingerprint:
         raise Conflict(

@@ -1,4 +1,4 @@
-"""Reads the audit trail."""
+"""Lists, exports and verifies the audit trail."""
 
 from collections.abc import AsyncGenerator
 
@@ -27,14 +27,14 @@ LONGEST_FILTER = 2000  # escaped, it must fit SQLite's limit on a pattern
 @handles(ListAudit)
 async def list_audit(session: Session, request: ListAudit) -> list[AuditEntry]:
     check_limit(request.limit)
-    where, seqs = await _visible(session, request, before=request.before)
+    where, seqs = await _build_search(session, request, before=request.before)
     pages = audit.pages(session.services.database, where, seqs[::-1], request.limit)
     return [entry async for page in pages for entry in page]
 
 
 @handles(ExportAudit)
 async def export_audit(session: Session, request: ExportAudit) -> AsyncGenerator[list[AuditEntry], None]:
-    where, seqs = await _visible(session, request, after=request.after)
+    where, seqs = await _build_search(session, request, after=request.after)
     async for page in audit.pages(session.services.database, where, seqs):
         yield page
 
@@ -50,10 +50,13 @@ async def verify_audit(session: Session, request: VerifyAudit) -> Verdict:
     return await audit_verifier.verify(session.services.paths.database, noted)
 
 
-async def _visible(
+async def _build_search(
     session: Session, wanted: AuditFilter, *, after: int | None = None, before: int | None = None
 ) -> tuple[Conditions, range]:
-    """What was asked for, of what the caller may see. Every read of entries goes through here."""
+    """Return the conditions and the range of a search, within what the caller may see.
+
+    Every read uses this.
+    """
     for name in AuditFilter.__struct_fields__:
         if isinstance(value := getattr(wanted, name), str) and len(value) > LONGEST_FILTER:
             raise InvalidInput(f"the filter on {name} is over {LONGEST_FILTER:,} characters; shorten it")
@@ -61,6 +64,6 @@ async def _visible(
     where = audit.matching(wanted, run_id).add("workspace = ?", session.caller.workspace)
     start = LOWEST_SEQ if after is None else after + 1
     if session.caller.workspace:
-        start = max(start, session.caller.audit_from)
+        start = max(start, session.caller.first_audit_seq)
     stop = await session.services.database.read(audit.newest_seq) + 1
     return where, range(start, stop if before is None else min(stop, before))

@@ -1,4 +1,4 @@
-"""Says what the logs take, and deletes finished runs' logs and variables. Records and audit entries stay."""
+"""Reports the logs' size, and deletes finished runs' logs and variables. Records and audit entries stay."""
 
 import shutil
 from collections.abc import Collection, Iterable
@@ -31,6 +31,7 @@ async def get_disk_usage(session: Session, request: GetDiskUsage) -> DiskUsage:
 
 @handles(Prune, changes=True)
 async def prune(session: Session, request: Prune, *, vacuum: bool = True) -> PruneResult:
+    """Delete the logs that the request selects, or else those that the retention settings do."""
     services, named = session.services, await _finished_runs(session, request.runs)
     rule = Retention(0 if request.everything else request.older_than_ms, request.max_size)
     if rule == Retention() and not named:
@@ -50,6 +51,7 @@ async def prune(session: Session, request: Prune, *, vacuum: bool = True) -> Pru
 
 @handles(Forget, changes=True, needs_settings=False)
 async def forget(session: Session, request: Forget) -> PruneResult:
+    """Delete the named runs' logs and variables, leaving no trace of the values in the database."""
     services, named = session.services, await _finished_runs(session, request.runs)
     chosen = _choose((await _erasable(services)).values(), named, Retention())
     log_sizes = dict.fromkeys(named, 0) | {one.id: one.log_size for one in chosen}
@@ -69,7 +71,8 @@ async def _finished_runs(session: Session, names: Iterable[str]) -> dict[str, Ru
 
 
 async def _erasable(services: Services) -> dict[str, Erasable]:
-    # On a full disk a run may have ended, with a large log, though the database could not be told.
+    """Return the finished runs that still have a log or variables, by id."""
+    # On a full disk a run may have ended, with a large log, and the database may not say so yet.
     ended = {
         live.id: Erasable(live.id, time, live.recorder.size, bool(live.spec.env))
         for live in (one.live for one in services.runs.active.values())
@@ -80,6 +83,7 @@ async def _erasable(services: Services) -> dict[str, Erasable]:
 
 
 def _choose(erasable: Iterable[Erasable], named: Collection[str], rule: Retention) -> list[Erasable]:
+    """Pick the runs that are named, or too old, or that don't fit the size once newer ones are counted."""
     now, chosen, total = datetime.now(UTC), [], 0
     for one in sorted(erasable, key=lambda one: one.finished_at, reverse=True):
         total += one.log_size

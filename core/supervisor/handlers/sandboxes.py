@@ -77,7 +77,7 @@ async def create_sandbox(session: Session, request: CreateSandbox) -> AsyncGener
         await asyncio.sleep(PROGRESS_SECONDS if kept.pull else 0)
         await kept.until(lambda: kept.progress != shown)  # noqa: B023
     await kept.until(lambda: kept.settled)
-    if kept.internals.fate:
+    if kept.internals.end_state:
         raise failure_of(kept)
     yield CreationProgress(manager.current(kept.sandbox))
 
@@ -135,7 +135,7 @@ async def _admit(session: Session, request: CreateSandbox) -> LiveSandbox:
     fingerprint = hashlib.sha256(msgspec.json.encode(spec, order="sorted")).hexdigest()
 
     def earlier(connection: sqlite3.Connection) -> Sandbox | None:
-        found = sandboxes.with_key(connection, session.caller.principal, key) if key else None
+        found = sandboxes.find_by_key(connection, session.caller.principal, key) if key else None
         if found and found[1] not in (None, fingerprint):
             raise Conflict(
                 f"the key {request.launch.key!r} is {found[0].id}'s, a different request; use another key"
@@ -293,9 +293,9 @@ def watch_sandboxes(session: Session, request: WatchSandboxes) -> AsyncGenerator
 async def get_sandbox(session: Session, request: GetSandbox) -> Sandbox:
     manager, found = session.services.sandboxes, await find_current(session, request.sandbox)
     sandbox = found.sandbox
-    if found.kept and found.kept.internals.fate:
+    if found.kept and found.kept.internals.end_state:
         if not found.kept.obstacle:
-            raise gone(sandbox, found.kept.internals.fate)
+            raise gone(sandbox, found.kept.internals.end_state)
         sandbox = replace(sandbox, reason=found.kept.obstacle.message)
     elif sandbox.state is SandboxState.RUNNING:
         try:

@@ -1,4 +1,4 @@
-"""Lists, saves and removes saved commands. Those in config.toml are a person's, and are only read."""
+"""Lists, saves and removes saved commands. Those in config.toml were written by hand, and are only read."""
 
 import asyncio
 import threading

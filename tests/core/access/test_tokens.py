@@ -120,8 +120,8 @@ def owner(tmp_path_factory):
 @pytest.mark.parametrize(
     ("request_", "error", "words"),
     [
-        (CreateToken("Owner", "shop", Role.VIEWER), InvalidInput, "principal's name"),
-        (CreateToken("a b", "shop", Role.VIEWER), InvalidInput, "principal's name"),
+        (CreateToken("Owner", "shop", Role.VIEWER), InvalidInput, "user's name"),
+        (CreateToken("a b", "shop", Role.VIEWER), InvalidInput, "user's name"),
         (CreateToken("x", "shop", Role.OWNER), InvalidInput, "no credential is the owner"),
         (CreateToken("x", "shop", Role.VIEWER, 0), InvalidInput, "above zero"),
         (CreateToken("x", "shpo", Role.VIEWER), NotFound, "did you mean 'shop'"),

@@ -48,7 +48,7 @@ def test_matches_are_found_on_both_sides_of_a_stretch_and_beyond_one_with_none(r
 
 
 @pytest.mark.parametrize("seqs", [range(1, 1001), range(1000, audit.LOWEST_SEQ, -1)])
-def test_reading_ahead_between_clusters_of_matches_skips_and_repeats_none(tmp_path, monkeypatch, seqs):
+def test_a_scan_over_clusters_of_matches_skips_and_repeats_none(tmp_path, monkeypatch, seqs):
     monkeypatch.setattr(audit, "STRETCH", 7)
     monkeypatch.setattr(audit, "PAGE_ENTRIES", 2)
     chance = random.Random(1)
