@@ -1,5 +1,5 @@
 PYTHON ?= python3
-WORKERS ?= 3
+WORKERS ?= 4
 BIN := .venv/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 INSTALL := $(BIN)/python $(PIP_INSTALL)
@@ -17,7 +17,7 @@ UV := .venv/uv-$(UV_VERSION)
 run: .venv/installed
 	@$(BIN)/runwatch demo
 
-# Some: make test ARGS="tests/cli -k stdin". With the slow ones, on every kind of host: make test ARGS=--all
+# One folder's, with those on engines: make test ARGS=tests/cli. Every test on every host: make test ARGS=--all
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) $(ARGS)
 

@@ -2,14 +2,14 @@ import gc
 import os
 import signal
 import sys
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 
 from runwatch.core.client import connection
 from runwatch.core.client.blocking import SupervisorClient
-from tests import sites
+from tests import sites, subprocess_coverage
 from tests.preloading import preloaded_supervisors, start_afresh
 
 pytest_plugins = ["tests.deadlines", "tests.lab.fixtures", "tests.selection"]
@@ -35,7 +35,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _supervisors(pytestconfig):
-    with nullcontext() if pytestconfig.getoption("all") else preloaded_supervisors():
+    if pytestconfig.getoption("cov_source", None):
+        subprocess_coverage.turn_on(pytestconfig.rootpath)
+    with preloaded_supervisors():
         yield
 
 

@@ -1,4 +1,4 @@
-"""Without --all, the tests' own clients get their supervisors from a process that has done the imports.
+"""The tests' own clients get their supervisors from a process that has done the imports.
 
 Those are most of a supervisor's start, and there are hundreds. Each is still a process of its own, which
 runs the real `main`. Run as a script, this is that process.
@@ -20,6 +20,8 @@ start_afresh = connection._start
 
 @contextmanager
 def preloaded_supervisors():
+    from tests import subprocess_coverage  # not at the top: as a script, this can't import the tests
+
     turn = threading.Lock()
 
     def start(paths):
@@ -30,9 +32,10 @@ def preloaded_supervisors():
         if not connection.supervisor_alive(paths):
             start_afresh(paths)  # which says why it can't
 
+    env = os.environ | subprocess_coverage.VARIABLES
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(
-        [sys.executable, "-P", __file__], cwd="/", start_new_session=True, **pipes
+        [sys.executable, "-P", __file__], cwd="/", env=env, start_new_session=True, **pipes
     ) as loaded:
         connection._start = start
         try:
@@ -70,5 +73,9 @@ if __name__ == "__main__":
     import runwatch.core.supervisor.server  # noqa: F401
     from runwatch.core.supervisor.__main__ import main
 
+    if "COVERAGE_PROCESS_START" in os.environ:
+        import coverage
+
+        coverage.Coverage.current().save()  # once, and not in each supervisor
     gc.freeze()
     os._exit(main(await_order()))  # tearing down so many modules would take as long as a test

@@ -13,6 +13,7 @@ from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import CancelRun, ListRuns, Status, WaitRun
 from runwatch.core.model.sandboxes import ListSandboxes, ListSnapshots, RemoveSandbox, RemoveSnapshot
+from tests import subprocess_coverage
 from tests.waiting import until
 
 RUNWATCH = str(Path(sys.executable).with_name("runwatch"))
@@ -49,9 +50,8 @@ class CommandLine:
         self._started = []
 
     def __call__(self, *args, status=0, input=b"", env=None, **options):
-        done = subprocess.run(
-            [RUNWATCH, *args], input=input, capture_output=True, env=environment(**env or {}), **options
-        )
+        variables = environment(**subprocess_coverage.VARIABLES, **env or {})
+        done = subprocess.run([RUNWATCH, *args], input=input, capture_output=True, env=variables, **options)
         assert done.returncode == status, done.stderr.decode(errors="replace")
         return done
 
