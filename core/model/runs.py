@@ -33,7 +33,7 @@ class Status(StrEnum):
 
 
 class Guarantee(StrEnum):
-    """What a run may have to do without. docs/guarantees.md explains each."""
+    """What a run may have to do without. docs/compatibility.md explains each."""
 
     RECOVERY = "recovery"
     STOP = "stop"

@@ -55,7 +55,7 @@ def test_every_command_line_in_the_manual_is_accepted():
 
 
 def test_the_settings_for_a_coding_agent_grant_it_its_tool():
-    [text] = re.findall(r"```toml\n(.*?)```", (DOCS / "agents.md").read_text(), re.DOTALL)
+    [text] = re.findall(r"```toml\n(.*?)```", (DOCS / "bridge.md").read_text(), re.DOTALL)
     settings = convert_table(tomllib.loads(text), Settings)
     assert list(settings.workspaces["owner"].tools) == list(settings.tools) == ["file_ticket"]
 
@@ -119,6 +119,14 @@ def test_the_tour_in_the_readme(follow, client):
     client.call(RemoveSandbox("lab"))
     for line in ("ok", r"prod/shop-web-1 \| Filesystem.*", r"sb-\w+", r"http://127\.0\.0\.1:\d+"):
         assert re.search(f"^{line}$", printed, re.MULTILINE), printed
+
+
+def test_getting_started(follow, client):
+    page = DOCS / "getting-started.md"
+    assert follow(page, "local/scratch").endswith("hello\n")
+    client.call(RemoveHost("prod"))
+    assert "Filesystem" in follow(page, "runwatch host add")
+    assert "\nok\n" in follow(page, "./migrate.sh")
 
 
 def test_the_morning_triage(follow):

@@ -19,7 +19,7 @@ AWKWARD = '数据 \U0001f600 "a,b"\r\n\t\x1b[2J\x9b\u2028\\'
 
 
 def checked_as_the_docs_say(export):
-    [script] = re.findall(r"```python\n(.*?)```", PAGE.with_name("audit.md").read_text(), re.DOTALL)
+    [script] = re.findall(r"```python\n(.*?)```", PAGE.with_name("audit-reference.md").read_text(), re.DOTALL)
     done = subprocess.run([sys.executable, "-c", script], input=export, capture_output=True)
     return done.stdout + done.stderr
 

@@ -58,5 +58,5 @@ def test_an_admin_exports_but_only_the_owner_checks_the_chain(cli, token):
 
 
 def test_the_page_names_the_action_of_every_request():
-    page = PAGE.with_name("audit.md").read_text()
+    page = PAGE.with_name("audit-reference.md").read_text()
     assert [rule.action for rule in RULES.values() if f"`{rule.action}`" not in page] == []

@@ -10,7 +10,9 @@ COLUMNS = {"`local`": "local", "Docker, Podman": "unix:///engine.sock", "Kuberne
 
 def test_the_documented_table_is_that_of_the_flags(registry):
     require_isolation()
-    table = re.search(r"^\| capability \|.*?\n\n", (DOCS / "hosts.md").read_text(), re.DOTALL | re.MULTILINE)
+    table = re.search(
+        r"^\| capability \|.*?\n\n", (DOCS / "compatibility.md").read_text(), re.DOTALL | re.MULTILINE
+    )
     heading, _, *rows = (line.strip("| ").split(" | ") for line in table[0].strip().splitlines())
     assert heading[1:] == list(COLUMNS)
     assert sorted(row[0].split("`")[1] for row in rows) == sorted(Capability)

@@ -31,7 +31,7 @@ from tests.waiting import until
 ONE_AT_A_TIME = "[limits]\nruns_per_host = 1"
 BLOCK = "echo ready; until [ -e /tmp/go ]; do sleep 0.05; done"
 COUNT = "echo once >>/tmp/count"
-DOCS = Path(__file__).parents[3] / "docs/settings.md"
+DOCS = Path(__file__).parents[3] / "docs/maintenance.md"
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 from runwatch.gateway.mcp.tools import OPERATIONS, TOOLS, input_schema
 from tests.gateway.mcp.agent import on_stdio
 
-PAGE = (Path(__file__).parents[3] / "docs/agents.md").read_text()
+DOCS = Path(__file__).parents[3] / "docs"
 
 
 def signature(name, takes):
@@ -15,11 +15,11 @@ def signature(name, takes):
 
 def test_the_page_lists_each_tool_and_operation_with_its_arguments():
     offered = [signature(name, one.takes) for name, one in (TOOLS | OPERATIONS).items()]
-    assert re.findall(r"^\| `(\w+\(.*?\))` \|", PAGE, re.MULTILINE) == offered
+    assert re.findall(r"^\| `(\w+\(.*?\))` \|", (DOCS / "mcp.md").read_text(), re.MULTILINE) == offered
 
 
 def test_the_first_set_up_for_cursor_starts_the_server(home):
-    first, *_ = map(json.loads, re.findall(r"```json\n(.*?)```", PAGE, re.DOTALL))
+    first, *_ = map(json.loads, re.findall(r"```json\n(.*?)```", (DOCS / "agents.md").read_text(), re.DOTALL))
     server = first["mcpServers"]["runwatch"]
     with on_stdio(argv=[server["command"], *server["args"]]) as agent:
         assert list(agent.tools()) == list(TOOLS)
