@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line. `main.py` is its entry point, and `root.py` lists its commands."""

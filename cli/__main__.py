@@ -1,4 +1,4 @@
-"""`python -m runwatch.cli`, which a forced command runs, as it can give Python options."""
+"""Runs the command line as `python -m runwatch.cli`, which lets an SSH key's command give Python options."""
 
 from runwatch.cli.main import main
 

@@ -1,4 +1,4 @@
-"""Keeps text from becoming a formula, a number or a date when a spreadsheet opens it."""
+"""The formats of an exported audit trail: exact JSON Lines, and CSV that is safe in a spreadsheet."""
 
 import codecs
 import csv
@@ -35,33 +35,19 @@ _VALUE = re.compile(
 _FORMULA_INSIDE = re.compile(rf';(?=[ "]*+[{_SIGNS}])')
 
 
-def text_cell(text: str) -> str:
-    """One line with nothing invisible in it, behind an apostrophe if it could be read as anything else."""
-    text = printable(text)
-    if ";" in text:
-        text = _FORMULA_INSIDE.sub(";'", text)
-    if len(text) > LONGEST_CELL:
-        text = text[:LONGEST_CELL] + CUT
-    return f"'{text}" if _VALUE.match(text) else text
-
-
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
 _json = msgspec.json.Encoder()
 
 
 class Format(NamedTuple):
+    """What an export begins with, and how each page of entries is encoded."""
+
     heading: bytes
     encode: Callable[[list[AuditEntry]], bytes]
 
 
-def _record(entry: AuditEntry) -> dict[str, Any]:
-    """With the time as it was hashed: six decimals, even if all are 0."""
-    time = entry.time.isoformat(timespec="microseconds").replace("+00:00", "Z")
-    return msgspec.structs.asdict(entry) | {"time": time}
-
-
 def _json_lines(entries: list[AuditEntry]) -> bytes:
-    """Pure ASCII, so that nothing in it can act on a terminal."""
+    """Encode entries as JSON Lines in pure ASCII, so that nothing in them can act on a terminal."""
     lines = _json.encode_lines(map(_record, entries))
     if lines.isascii():
         return lines
@@ -69,15 +55,34 @@ def _json_lines(entries: list[AuditEntry]) -> bytes:
 
 
 def _csv(entries: list[AuditEntry]) -> bytes:
-    cell = cache(text_cell)  # most of a page's values repeat
+    cell = cache(spreadsheet_text)  # most of a page's values repeat
     rows = ((_record(entry) | {"command": command_text(entry.command or ())}).values() for entry in entries)
     return _csv_rows([seq, time, *(cell(text or "") for text in texts)] for seq, time, *texts in rows)
+
+
+def _record(entry: AuditEntry) -> dict[str, Any]:
+    """Return an entry's fields, with the time as it was hashed: six decimals, even if all are 0."""
+    time = entry.time.isoformat(timespec="microseconds").replace("+00:00", "Z")
+    return msgspec.structs.asdict(entry) | {"time": time}
 
 
 def _csv_rows(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
     return text.getvalue().encode()
+
+
+def spreadsheet_text(text: str) -> str:
+    """Return text that a spreadsheet won't take for a formula, a number or a date.
+
+    It is one line with nothing invisible in it, behind an apostrophe if it could be read as anything else.
+    """
+    text = printable(text)
+    if ";" in text:
+        text = _FORMULA_INSIDE.sub(";'", text)
+    if len(text) > LONGEST_CELL:
+        text = text[:LONGEST_CELL] + CUT
+    return f"'{text}" if _VALUE.match(text) else text
 
 
 FORMATS = {

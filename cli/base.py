@@ -2,22 +2,29 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, Protocol
 
 import click
 
+from runwatch.cli import console
 from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.errors import InvalidInput
 
 
-class Gate(Protocol):
+class CommandFilter(Protocol):
     """Narrows the command line, for someone who came by SSH."""
 
-    def offers(self, ctx: click.Context, name: str) -> bool: ...
+    def allows_command(self, ctx: click.Context, name: str) -> bool:
+        """Return whether a group's subcommand
+        may be used.
+        """
 
-    def check(self, ctx: click.Context, args: list[str]) -> None: ...
+    def check(self, ctx: click.Context, args: list[str]) -> None:
+        """Raise an error unless the command may be
+        used with these arguments.
+        """
 
 
 class Invocation:
@@ -27,11 +34,31 @@ class Invocation:
     wants_json = False
     reports_run = False
     typed_separator = False  # any program came after a `--` of the caller's own
-    gate: Gate | None = None
+    command_filter: CommandFilter | None = None
+
+
+def _print_help(ctx: click.Context, param: click.Parameter, wanted: bool) -> None:
+    if wanted and not ctx.resilient_parsing:
+        console.print_line(ctx.get_help())
+        ctx.exit()
+
+
+_HELP_OPTION = click.Option(
+    ["-h", "--help"],
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_help,
+    help="Show this message and exit.",
+)
 
 
 class Command(click.Command):
-    """`reports_run`: it exits with a run's status. `takes_program`: a program follows, after any target."""
+    """A command whose help ends in examples.
+
+    With `reports_run`, it exits with a run's status. With `takes_program`, its arguments end in a program to
+    run, after any target.
+    """
 
     def __init__(
         self,
@@ -47,6 +74,7 @@ class Command(click.Command):
         self._takes_program = takes_program
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Note in the `Invocation` how to report errors, apply its filter, and then parse."""
         invocation = ctx.ensure_object(Invocation)
         if self._takes_program:
             typed, args = args, self._with_separator(args)
@@ -54,9 +82,13 @@ class Command(click.Command):
         invocation.command_path = ctx.command_path
         invocation.reports_run = self._reports_run
         invocation.wants_json = "--json" in (args[: args.index("--")] if "--" in args else args)
-        if invocation.gate:
-            invocation.gate.check(ctx, args)
+        if invocation.command_filter:
+            invocation.command_filter.check(ctx, args)
         return super().parse_args(ctx, args)
+
+    def get_help_option(self, ctx: click.Context) -> click.Option:
+        """Return `--help`. Click's own searches the disk for a translation of its text at every start."""
+        return _HELP_OPTION
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):
@@ -64,7 +96,7 @@ class Command(click.Command):
                 formatter.write(f"  {example}\n")
 
     def _with_separator(self, args: list[str]) -> list[str]:
-        """Puts `--` before the program, so that in `exec web ls -d` the option belongs to ls."""
+        """Put `--` before the program, so that in `exec web ls -d` the option belongs to ls."""
         options = [param for param in self.params if isinstance(param, click.Option)]
         valued = {name for option in options if not option.is_flag for name in option.opts}
         has_target, is_value = all(param.name != "target" for param in self.params), False
@@ -86,28 +118,61 @@ class Command(click.Command):
 
 
 class Group(Command, click.Group):
-    """`on_demand` has subcommands as MODULE:NAME in `cli.commands`, so that each loads without the rest."""
+    """A command with subcommands.
+
+    `lazy_commands` has some as MODULE:NAME in `cli.commands`, so that each loads without the rest. `sections`
+    has their names under the headings that the help shows.
+    """
 
     command_class = Command
 
-    def __init__(self, *args: Any, on_demand: Mapping[str, str] | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        lazy_commands: Mapping[str, str] | None = None,
+        sections: Mapping[str, Iterable[str]] | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(*args, no_args_is_help=False, **kwargs)
-        self._on_demand = on_demand or {}
+        self._lazy_commands = lazy_commands or {}
+        self._sections = sections
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        gate = ctx.ensure_object(Invocation).gate
-        return [name for name in (*self._on_demand, *self.commands) if not gate or gate.offers(ctx, name)]
+        only = ctx.ensure_object(Invocation).command_filter
+        return [
+            name
+            for name in (*self._lazy_commands, *self.commands)
+            if not only or only.allows_command(ctx, name)
+        ]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self._on_demand:
+        if cmd_name not in self._lazy_commands:
             return super().get_command(ctx, cmd_name)
-        module, _, name = self._on_demand[cmd_name].partition(":")
+        module, _, name = self._lazy_commands[cmd_name].partition(":")
         command: click.Command = getattr(import_module(f"runwatch.cli.commands.{module}"), name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands under their headings. A heading with none that the caller may use is left out."""
+        if not self._sections:
+            super().format_commands(ctx, formatter)
+            return
+        commands = {name: self.get_command(ctx, name) for name in self.list_commands(ctx)}
+        indent = max(map(len, commands))  # the same in every section
+        for heading, names in self._sections.items():
+            rows = [
+                (name.ljust(indent), command.get_short_help_str(formatter.width - indent - 6))
+                for name in names
+                if (command := commands.get(name))
+            ]
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Find the subcommand, or suggest what to type in place of an unknown one."""
         if not ctx.resilient_parsing and not self.get_command(ctx, args[0]):
             from difflib import get_close_matches
 
@@ -121,6 +186,7 @@ class Group(Command, click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Run the subcommand, or name them all if none was given."""
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
@@ -131,6 +197,7 @@ class Group(Command, click.Group):
 
 
 def usage_error(error: click.UsageError, invocation: Invocation) -> InvalidInput:
+    """Reword one of click's errors as a single line that ends in what to do next."""
     if isinstance(error, click.NoSuchOption):
         from runwatch.cli.hints import advise_on_option
 
@@ -147,4 +214,5 @@ def usage_error(error: click.UsageError, invocation: Invocation) -> InvalidInput
 
 
 def connect(home: os.PathLike[str] | None = None, *, start: bool = True) -> SupervisorClient:
+    """Return a client of the supervisor. Unless `start` is false, it starts one if none is running."""
     return SupervisorClient(home, via="cli", start=start)

@@ -18,14 +18,17 @@ PIPE_CLOSED = 141
 
 
 def of_error(*, wrong_usage: bool, reports_run: bool) -> int:
-    """Where the status is normally a run's own, 1 and 2 would pass for the command's."""
+    """Return the status for an error of runwatch's own.
+
+    A command that exits with a run's status can't use 1 or 2, which would pass for the run's.
+    """
     if reports_run:
         return RUNWATCH_FAILED
     return WRONG_USAGE if wrong_usage else FAILURE
 
 
 def of_run(run: "Run", *, inexact: bool = False) -> int:
-    """For a finished run. With `inexact`, the caller did not get the output as the command wrote it."""
+    """Return the status for a finished run. With `inexact`, the caller did not get its output as written."""
     match run.status:
         case "succeeded":
             return RUNWATCH_FAILED if run.missing_bytes or inexact else 0
@@ -41,7 +44,7 @@ def of_run(run: "Run", *, inexact: bool = False) -> int:
 
 
 def of_batch(runs: "Sequence[Run]", *, inexact: bool = False) -> int:
-    """For finished runs."""
+    """Return the status for a batch whose runs have all finished."""
     statuses = {run.status.value for run in runs}
     if "cancelled" in statuses:
         return CANCELLED

@@ -83,4 +83,5 @@ def advise_on_command(name: str) -> str | None:
 
 
 def _look_up(table: dict[str, str], word: str) -> str | None:
+    """Return the advice whose key, a list of words, has this word."""
     return next((advice for words, advice in table.items() if word in words.split()), None)

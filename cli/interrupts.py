@@ -15,19 +15,25 @@ from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.errors import RunwatchError
 
 TICK_SECONDS = 0.25
-MOST_BLOCKED_TICKS = 4
-CANCEL_PATIENCE_SECONDS = 2
+MAX_BLOCKED_TICKS = 4
+CANCEL_TIMEOUT_SECONDS = 2
 
 
 class Detached(BaseException):
-    """A second signal came, or the run can't be cancelled."""
+    """Raised to leave the run going: a second Ctrl-C came, or the run can't be cancelled."""
 
 
 class OutputAbandoned(BaseException):
-    """After a cancel, the reader is too slow for what is left."""
+    """Raised after a cancel, when the reader is too slow for the output that is left."""
 
 
 class Interrupts:
+    """Handles Ctrl-C and TERM within a `with` block.
+
+    The cancel is sent by a thread, on a connection of its own, since the main thread may be stuck in a write.
+    From then on a timer ticks, to get the main thread out of such a write.
+    """
+
     def __init__(self) -> None:
         self.received = False
         self.failure: RunwatchError | None = None
@@ -49,20 +55,22 @@ class Interrupts:
             if signal.getsignal(number) == self._on_signal:
                 signal.signal(number, signal.SIG_DFL)
         if self._canceller:
-            self._canceller.join(CANCEL_PATIENCE_SECONDS)
+            self._canceller.join(CANCEL_TIMEOUT_SECONDS)
 
     @property
     def cancel_accepted(self) -> bool:
+        """Whether the supervisor has taken the cancel."""
         return bool(self._canceller and not self._canceller.is_alive() and not self.failure)
 
     def started(self, request_cancel: Callable[[SupervisorClient], object]) -> None:
+        """Set how to cancel, now that there is a run, and do so if a signal has come already."""
         self._request_cancel = request_cancel
         if self.received:
             self._cancel()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Once a signal has come, may raise OutputAbandoned in the block."""
+        """Mark a block that writes output. Once a signal has come, OutputAbandoned may be raised in it."""
         self._writing = True
         try:
             yield
@@ -85,7 +93,7 @@ class Interrupts:
             raise Detached
         if self._writing:
             self._blocked_ticks += 1
-            if self._blocked_ticks >= MOST_BLOCKED_TICKS:
+            if self._blocked_ticks >= MAX_BLOCKED_TICKS:
                 self._writing = False
                 raise OutputAbandoned
 
@@ -105,6 +113,6 @@ class Interrupts:
 
 
 def unblock_stderr() -> None:
-    """If nobody reads stderr either, a last message must not keep the process from ending."""
+    """Discard stderr if nobody reads it, so that a last message can't keep the process from ending."""
     if not select.select([], [console.STDERR], [], 1)[1]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), console.STDERR)

@@ -11,34 +11,36 @@ from runwatch.cli import exits
 
 
 def main() -> NoReturn:
+    """Run the command line, and exit with its status."""
     # Most of a short command's life is imports, which make no garbage worth collecting.
     gc.set_threshold(50_000)
-    ended: list[int] = []
-    atexit.register(_leave_at_once, ended)  # the first to be registered is the last to run
+    statuses: list[int] = []
+    atexit.register(_exit_without_teardown, statuses)  # the first to be registered is the last to run
     try:
         _occupy_closed_streams()
-        ended.append(_run(sys.argv[1:]))
+        statuses.append(_run(sys.argv[1:]))
     except KeyboardInterrupt:
-        ended.append(exits.CANCELLED)
-    sys.exit(ended[0])
+        statuses.append(exits.CANCELLED)
+    sys.exit(statuses[0])
 
 
-def _leave_at_once(ended: list[int]) -> None:
-    """All that is left for Python to do is to take its modules apart, a tenth of a short command's time."""
-    for status in ended:
+def _exit_without_teardown(statuses: list[int]) -> None:
+    """Exit before Python takes its modules apart, which is a tenth of a short command's time."""
+    for status in statuses:
         for stream in filter(None, (sys.stdout, sys.stderr)):
             stream.flush()
         os._exit(status)
 
 
 def _occupy_closed_streams() -> None:
-    """Otherwise the supervisor's socket could become stdout."""
+    """Open /dev/null on any closed standard stream, or the supervisor's socket could become stdout."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
 
 
 def _run(arguments: list[str]) -> int:
+    """Run the command that the arguments name, report any error, and return the exit status."""
     # Imported here, so that the collector is already held back, and Ctrl-C meanwhile prints no traceback.
     import click
 

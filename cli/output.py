@@ -1,4 +1,4 @@
-"""Passes a run's output on, each byte once."""
+"""Prints a run's output, each byte once, and the messages about the run that go with it."""
 
 from collections.abc import Callable, Iterable
 
@@ -18,13 +18,20 @@ from runwatch.core.model.units import format_size
 Sink = Callable[[Stream, memoryview], None]
 
 
-def to_own_streams(stream: Stream, data: memoryview) -> None:
+# Whoever asks for a terminal expects these. The record still lists them.
+_EXPECTED_WITH_TTY = (Guarantee.SEPARATE_STREAMS, Guarantee.EXACT_BYTES)
+
+
+def write_to_streams(stream: Stream, data: memoryview) -> None:
+    """Write a run's stdout to ours, and its stderr to ours."""
     console.write(data, console.STDOUT if stream is Stream.STDOUT else console.STDERR)
 
 
 class Relay:
-    def __init__(self, sink: Sink = to_own_streams, target: str | None = None) -> None:
-        """`target` is named in messages, where several runs share the screen."""
+    """Passes one run's output to a sink, and counts what was passed."""
+
+    def __init__(self, sink: Sink = write_to_streams, target: str | None = None) -> None:
+        """Make a relay. Its messages name `target`, for when several runs share the screen."""
         self.delivered = 0
         self.unmasked = 0  # how many masks were replaced by their secrets
         self._target = target
@@ -32,6 +39,7 @@ class Relay:
         self._ends = {Stream.STDOUT: 0, Stream.STDERR: 0}
 
     def deliver(self, events: Iterable[Event], masks: Masks | None = None) -> None:
+        """Pass on the bytes that are new. With `masks`, put the caller's secrets back into stdout."""
         for event in events:
             if event.stream is Stream.SYSTEM:
                 for line in event.text.splitlines():
@@ -49,30 +57,39 @@ class Relay:
                 self.delivered += len(fresh)
 
     def end(self) -> None:
-        """No more will come."""
+        """Pass on whatever was held back, as no more output will come."""
 
     def undelivered(self, run: Run) -> int:
+        """Return how many of the bytes that the run wrote were never passed on."""
         return max(run.stdout_bytes + run.stderr_bytes - self.delivered, 0)
 
 
-# Whoever asks for a terminal expects these. The record still lists them.
-_COST_OF_A_TERMINAL = (Guarantee.SEPARATE_STREAMS, Guarantee.EXACT_BYTES)
+def print_events(events: Iterable[Event], **origin: str) -> None:
+    """Print events as JSON, one a line, each with the keys of `origin` added."""
+    for event in events:
+        fields = {"seq": event.seq, "time": event.time, "stream": event.stream, "text": event.text}
+        console.print_json(fields | origin, one_line=True)
 
 
-class Narrator:
+class StatusReporter:
+    """Says once what changes about a run that is being followed. A plain run needs no word."""
+
     def __init__(self) -> None:
-        self._cut_off: dict[str, set[str]] = {}  # each host's runs that have no link
-        self._need_person: set[str] = set()  # the hosts of which that has been said
-        self._named: set[Guarantee] = set()
+        self._disconnected: dict[str, set[str]] = {}  # each host's runs that have no link
+        self._told_to_sign_in: set[str] = set()  # hosts
+        self._reported_caveats: set[Guarantee] = set()
         self._reason: str | None = None
         self._waited = False
 
-    def notice(self, run: Run) -> None:
-        if lacking := [guarantee for guarantee in worth_saying(run) if guarantee not in self._named]:
-            self._named.update(lacking)
+    def report(self, run: Run) -> None:
+        """Say what is new in the run's record: caveats, its link, an approval, or why it is queued."""
+        if lacking := [
+            guarantee for guarantee in notable_caveats(run) if guarantee not in self._reported_caveats
+        ]:
+            self._reported_caveats.update(lacking)
             clauses = filter(None, [*map(guarantee_text, lacking), no_runner_text(run)])
             console.say(f"in {run.target}, {'; '.join(clauses)}")
-        self.notice_link(run)
+        self.report_link(run)
         if run.status is Status.WAITING and not self._waited:
             self._waited = True
             say_waiting(f"run {run.id}", run.id, run)
@@ -83,38 +100,40 @@ class Narrator:
             self._reason = run.reason
             console.say(f"{status_label(run)}: {run.reason}")
 
-    def notice_link(self, run: Run) -> None:
-        """Once for a host, however many runs it has."""
+    def report_link(self, run: Run) -> None:
+        """Say that a host's link is lost or back, once however many runs it has."""
         host = run.target.partition("/")[0]
-        cut_off = self._cut_off.setdefault(host, set())
-        was_lost = bool(cut_off)
+        disconnected = self._disconnected.setdefault(host, set())
+        was_lost = bool(disconnected)
         if run.connected or run.status.finished:
-            cut_off.discard(run.id)
+            disconnected.discard(run.id)
         else:
-            cut_off.add(run.id)
-        if bool(cut_off) != was_lost and not run.status.finished:
+            disconnected.add(run.id)
+        if bool(disconnected) != was_lost and not run.status.finished:
             console.say(f"the link to {host} " + ("is back" if was_lost else "is lost; reconnecting"))
-        if not cut_off:
-            self._need_person.discard(host)
-        elif host not in self._need_person and "`runwatch host login " in (reason := run.reason or ""):
-            self._need_person.add(host)
+        if not disconnected:
+            self._told_to_sign_in.discard(host)
+        elif host not in self._told_to_sign_in and "`runwatch host login " in (reason := run.reason or ""):
+            self._told_to_sign_in.add(host)
             console.say(f"{reason}. The run goes on meanwhile")
 
 
+def notable_caveats(run: Run) -> list[Guarantee]:
+    """Return those of a run's missing guarantees that the caller would not expect."""
+    expected = {Guarantee.ISOLATION}  # lists show this one, as "not isolated"
+    if Guarantee.SEPARATE_STREAMS in run.missing_guarantees:
+        expected.update(_EXPECTED_WITH_TTY)
+    return [guarantee for guarantee in run.missing_guarantees if guarantee not in expected]
+
+
 def say_waiting(what: str, reference: str, run: Run) -> None:
+    """Say that a run or a batch waits for approval, and who can give it."""
     who = f"an admin of {run.workspace} other than {run.principal}"
     console.say(f"{what} waits for approval; {who} can give it with `runwatch approve {reference}`")
 
 
-def worth_saying(run: Run) -> list[Guarantee]:
-    """Those of its missing guarantees that the caller would not expect."""
-    expected = {Guarantee.ISOLATION}  # lists show this one, as "not isolated"
-    if Guarantee.SEPARATE_STREAMS in run.missing_guarantees:
-        expected.update(_COST_OF_A_TERMINAL)
-    return [guarantee for guarantee in run.missing_guarantees if guarantee not in expected]
-
-
 def say_ending(run: Run, *, undelivered: int = 0) -> None:
+    """Say how a run ended, unless its exit status says it all, and whether output is missing."""
     if run.reason and run.status is Status.SUCCEEDED:
         console.say(run.reason)
     elif run.reason:
@@ -131,7 +150,7 @@ def say_ending(run: Run, *, undelivered: int = 0) -> None:
 
 
 def say_masks(count: int, remedy: str = "the log never has a secret's value") -> bool:
-    """Says so, and returns true, if masking changed a stdout that a program or a file took."""
+    """Say so, and return true, if masking changed a stdout that a program or a file took."""
     if count <= 0 or not console.stdout_is_data():
         return False
     console.say(f"stdout is not exact: *** stands for a secret in {counted(count, 'place')}; {remedy}")
@@ -139,6 +158,7 @@ def say_masks(count: int, remedy: str = "the log never has a secret's value") ->
 
 
 def say_log_state(run: Run) -> None:
+    """Say so if a run's log holds less than the run wrote."""
     if run.pruned:
         console.say(f"the log of run {run.id} was pruned; `runwatch show {run.id}` still has its record")
     elif run.truncated and run.last_seq < 0:
@@ -146,9 +166,3 @@ def say_log_state(run: Run) -> None:
     elif run.truncated:
         written = format_size(run.stdout_bytes + run.stderr_bytes)
         console.say(f"the log of run {run.id} is truncated: it holds only part of the {written} of output")
-
-
-def print_events(events: Iterable[Event], **origin: str) -> None:
-    for event in events:
-        fields = {"seq": event.seq, "time": event.time, "stream": event.stream, "text": event.text}
-        console.print_json(fields | origin, one_line=True)

@@ -1,47 +1,32 @@
-"""A progress bar for bytes, on stderr. Without a terminal it shows nothing."""
+"""A progress bar for bytes, which Rich draws on stderr. Without a terminal it shows nothing."""
 
+import io
 import os
 import sys
 import time
 from contextlib import suppress
-from typing import Self
+from typing import TYPE_CHECKING, Self, TextIO, cast
 
-from runwatch.cli import console, tables
+from runwatch.cli import console
 from runwatch.core.model.display import printable
-from runwatch.core.model.units import format_duration, format_size
+from runwatch.core.model.units import format_size
 
-QUIET_SECONDS = 0.2  # what ends sooner needs no bar
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+QUIET_SECONDS = 0.2  # what ends sooner needs no bar, and never loads Rich
 REDRAW_SECONDS = 0.1
-WIDEST_BAR, NARROWEST_BAR, NARROWEST_LABEL = 24, 8, 12
-ERASE = "\r\x1b[K"
+WIDE_COLUMNS = 70  # a narrower terminal has no room for the speed and the time left
 
 
 class ProgressBar:
-    """`with ProgressBar("name") as bar: bar.update(done, total)`. Leaving the block erases it."""
+    """A bar to use as `with ProgressBar("name") as bar: bar.update(done, total)`. Leaving erases it."""
 
     def __init__(self, label: str) -> None:
-        self.label = label
-        self.visible = os.isatty(console.STDERR) and os.environ.get("TERM") != "dumb"
-        self._began = time.monotonic()
-        self._due = self._began + QUIET_SECONDS
-        self._drawn = False
-
-    def update(self, done: int, total: int | None = None) -> None:
-        """`total` may grow, or be unknown. Cheap enough to call for every block."""
-        if self.visible and (now := time.monotonic()) >= self._due:
-            self._due, self._drawn = now + REDRAW_SECONDS, True
-            with suppress(OSError):  # the terminal is gone, and the work goes on
-                # The last column is left free, as writing to it wraps some terminals.
-                width = (os.get_terminal_size(console.STDERR).columns or 80) - 1
-                line = progress_line(self.label, done, total, now - self._began, width)
-                console.write_all(console.STDERR, console.encoded(f"\r{line}\x1b[K"))
-
-    def clear(self) -> None:
-        """Makes way for a message. The next update draws the bar again."""
-        if self._drawn:
-            self._drawn = False
-            with suppress(OSError):
-                console.write_all(console.STDERR, ERASE.encode())
+        self.visible = os.isatty(console.STDERR) and not console.is_dumb_terminal()
+        self._label = printable(label)
+        self._next_draw = time.monotonic() + QUIET_SECONDS
+        self._progress: Progress | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -49,33 +34,68 @@ class ProgressBar:
     def __exit__(self, *_: object) -> None:
         self.clear()
 
+    def update(self, done: int, total: int | None = None) -> None:
+        """Show how many bytes are done. The total may grow, or be unknown. Call it as often as you like."""
+        if not self.visible or (now := time.monotonic()) < self._next_draw:
+            return
+        self._next_draw = now + REDRAW_SECONDS
+        if self._progress is None:
+            self._progress = _new_display(self._label, done)
+            self._progress.start()
+            self._progress.console.show_cursor()  # or Ctrl-Z or a kill would leave it hidden
+        total = max(total, done) if total else None
+        amount = f"{format_size(done)} of {format_size(total)}" if total else format_size(done)
+        [task] = self._progress.task_ids
+        self._progress.update(task, completed=done, total=total, amount=amount, refresh=True)
 
-def progress_line(label: str, done: int, total: int | None, seconds: float, width: int) -> str:
-    """At most `width` cells. The speed gives way first, then the bar, then the label."""
-    rate = done / seconds if seconds else 0
-    amount, pace = f"{format_size(done):>8}", f"{format_size(int(rate)):>8}/s"
-    if total:
-        total = max(total, done)
-        amount = f"{done * 100 // total:3}% {amount} of {format_size(total)}"
-        left = format_duration((int((total - done) / rate) + 1) * 1000) if rate else "?"
-        pace += f" {left:>6} left"
-    label = printable(label)
-    least = min(tables.width(label), NARROWEST_LABEL) + (NARROWEST_BAR + 2 if total else 0)
-    figures = f"{amount}  {pace}" if least + len(amount) + len(pace) + 4 <= width else amount
-    room = width - len(figures) - 2
-    size = min(WIDEST_BAR, max(room - tables.width(label) - 2, NARROWEST_BAR))
-    if total and room >= least:
-        full, empty = "█░" if sys.getfilesystemencoding() == "utf-8" else "#-"
-        figures = f"{(full * (size * done // total)).ljust(size, empty)}  {figures}"
-        room -= size + 2
-    return f"{_shortened(label, room)}  {figures}" if room > 3 else figures.strip()[:width]
+    def clear(self) -> None:
+        """Erase the bar, to make way for a message. The next update draws it again."""
+        if self._progress is not None:
+            self._progress.stop()
+            self._progress = None
 
 
-def _shortened(text: str, width: int) -> str:
-    """Keeps the end, which tells most in a path or an image's name."""
-    if tables.width(text) <= width:
-        return text
-    text = text[-width:]
-    while tables.width(text) > width - 3:
-        text = text[1:]
-    return f"...{text}"
+def _new_display(label: str, done: int) -> "Progress":
+    from rich import progress
+    from rich.console import Console
+    from rich.table import Column
+
+    screen = Console(
+        file=cast(TextIO, _Stderr()),
+        force_terminal=True,
+        force_interactive=True,
+        width=console.terminal_width(console.STDERR),
+    )
+    longest = max(screen.width // 4, 4)
+    if len(label) > longest:  # the end tells most, in a path or an image's name
+        label = f"...{label[3 - longest :]}"
+    columns = [
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=None, table_column=Column(ratio=1)),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.fields[amount]}", markup=False),
+    ]
+    if screen.width >= WIDE_COLUMNS:
+        columns += [progress.TransferSpeedColumn(), progress.TimeRemainingColumn(compact=True)]
+    display = progress.Progress(
+        *columns,
+        console=screen,
+        expand=True,
+        transient=True,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    display.add_task(label, total=None, completed=done, amount="")
+    return display
+
+
+class _Stderr(io.TextIOBase):
+    """Stderr for Rich to draw on. If the terminal is gone, the work goes on without a bar."""
+
+    encoding = sys.getfilesystemencoding()
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            console.write_all(console.STDERR, console.encoded(text))
+        return len(text)

@@ -1,4 +1,4 @@
-"""Runs with their output, as JSON. The output waits in a temporary file."""
+"""Prints runs with their output as JSON, for `--json`."""
 
 import codecs
 import json
@@ -19,7 +19,9 @@ from runwatch.core.model.runs import Run
 CHUNK = 1 << 20
 
 
-class Results:
+class JsonResults:
+    """Collects the output of runs in temporary files, and prints it inside each run's record."""
+
     def __init__(self) -> None:
         # All runs share them: a thousand could not each have files open.
         self._spools = {
@@ -30,9 +32,11 @@ class Results:
         self._bounds: dict[tuple[str, Stream], array[int]] = defaultdict(lambda: array("q"))
 
     def sink(self, run: Run) -> Sink:
-        return partial(self._keep, run.id)
+        """Return a sink that collects one run's output."""
+        return partial(self._store, run.id)
 
     def relays(self, runs: Iterable[Run]) -> dict[str, Relay]:
+        """Return a relay that collects each run's output, by the run's id."""
         return {run.id: Relay(self.sink(run), run.target) for run in runs}
 
     def print(self, run: Run) -> None:
@@ -46,7 +50,7 @@ class Results:
             self._write(run)
         console.write(b"]\n")
 
-    def _keep(self, run_id: str, stream: Stream, data: memoryview) -> None:
+    def _store(self, run_id: str, stream: Stream, data: memoryview) -> None:
         spool, bounds = self._spools[stream], self._bounds[run_id, stream]
         try:
             start = spool.seek(0, os.SEEK_END)
@@ -62,6 +66,7 @@ class Results:
             bounds.extend((start, start + len(data)))
 
     def _write(self, run: Run) -> None:
+        """Write a run as a JSON object, with its output encoded a piece at a time to keep memory flat."""
         console.write(json.dumps(msgspec.to_builtins(run)).removesuffix("}").encode())
         for stream in self._spools:
             console.write(f', "{stream}": "'.encode())

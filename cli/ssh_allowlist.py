@@ -1,9 +1,8 @@
-"""What the SSH entry offers. Anything that is not listed is refused, and a test wants a decision for each.
+"""The commands and options that someone who comes by SSH may use. Anything that is not listed is refused.
 
-An option is safe if nothing of it is looked up on this machine. What a role allows is the supervisor's call."""
-
-# RECUT What the SSH entry offers. Anything that is not listed is refused, and a test wants a decision for each.
-# RECUT An option is safe if nothing of it is looked up on this machine. What a role allows is the supervisor's call.
+An option is safe if nothing of it is looked up on this machine. What a role allows is the supervisor's call.
+A test wants a decision for each command and option. This module is the `CommandFilter` of a session.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -74,7 +73,7 @@ def _is_named_volume(text: str) -> bool:
     return "/" not in source and not source.startswith(("~", "."))
 
 
-_A_SIDE = (
+_COPY_SIDE_RULE = (
     lambda side: side == "-" or target_side(side) is not None,
     "would be a path of the server; write - for it, and redirect ssh's stdin or stdout",
 )
@@ -82,23 +81,22 @@ _A_SIDE = (
 VALUE_RULES: dict[str, tuple[Callable[[str], bool], str]] = {
     "--env": (lambda text: "=" in text, "with no value would read the server's; write -e NAME=VALUE"),
     "--volume": (_is_named_volume, "would mount a path of the server; name a volume"),
-    "source": _A_SIDE,
-    "destination": _A_SIDE,
+    "source": _COPY_SIDE_RULE,
+    "destination": _COPY_SIDE_RULE,
 }
 
 
-def spelling(param: click.Parameter) -> str:
-    """An argument's name, or an option's first long form."""
-    return next((name for name in param.opts if name.startswith("--")), param.opts[0])
-
-
-def offers(ctx: click.Context, name: str) -> bool:
-    return f"{_path(ctx)} {name}".strip() in OFFERED and name.split() == [name]
+def allows_command(ctx: click.Context, name: str) -> bool:
+    """Return whether a group's subcommand is offered."""
+    return f"{_command_path(ctx)} {name}".strip() in OFFERED and name.split() == [name]
 
 
 def check(ctx: click.Context, args: list[str]) -> None:
-    """With click's own parser, so that no spelling of an option means one thing here and another there."""
-    path = _path(ctx)
+    """Refuse a command line that is not offered, before any of its values is converted or looked up.
+
+    It uses click's own parser, so that no spelling of an option means one thing here and another there.
+    """
+    path = _command_path(ctx)
     if path not in OFFERED:
         refuse(path, f"`{path}` is not offered over SSH; `help` lists what is")
     values, rest, given = ctx.command.make_parser(ctx).parse_args(list(args))
@@ -112,19 +110,28 @@ def check(ctx: click.Context, args: list[str]) -> None:
             texts = value if isinstance(value, list | tuple) else [value]
             if not all(is_safe(text) for text in texts if isinstance(text, str)):  # else it is missing
                 refuse(path, f"over SSH, {name if name.startswith('-') else f'the {name}'} {complaint}")
-    if isinstance(ctx.command, click.Group) and rest and not offers(ctx, rest[0]):
+    if isinstance(ctx.command, click.Group) and rest and not allows_command(ctx, rest[0]):
         _refuse_command(ctx, ctx.command, rest[0])
 
 
 def refuse(command: str, reason: str) -> NoReturn:
-    """Only the command's name goes to the audit trail: its arguments may hold the values of variables."""
+    """Record a refusal in the audit trail, and raise it.
+
+    Only the command's name is recorded: its arguments may hold the values of variables.
+    """
     with suppress(StorageFailed), connect() as client:
         client.call(ReportRefusal(tuple(command.split()), reason))
     raise NotAllowed(reason)
 
 
+def spelling(param: click.Parameter) -> str:
+    """Return how the lists above name a parameter: an argument's name, or an option's first long form."""
+    return next((name for name in param.opts if name.startswith("--")), param.opts[0])
+
+
 def _refuse_command(ctx: click.Context, group: click.Group, word: str) -> NoReturn:
-    name = printable(f"{_path(ctx)} {word.partition('=')[0][:60]}".strip())
+    """Refuse a subcommand that is withheld or unknown, and say which it is."""
+    name = printable(f"{_command_path(ctx)} {word.partition('=')[0][:60]}".strip())
     if name in WITHHELD_COMMANDS:
         refuse(name, f"`{name}` is for the server's owner, and not offered over SSH; `help` lists what is")
     close = get_close_matches(word, group.list_commands(ctx), 1, 0.7)
@@ -132,5 +139,6 @@ def _refuse_command(ctx: click.Context, group: click.Group, word: str) -> NoRetu
     refuse(name, f"this key runs only commands of runwatch, and `{name}` is not one; {advice}")
 
 
-def _path(ctx: click.Context) -> str:
-    return f"{_path(ctx.parent)} {ctx.info_name}".strip() if ctx.parent else ""
+def _command_path(ctx: click.Context) -> str:
+    """Return a command's name without `runwatch`, as `sandbox create`."""
+    return f"{_command_path(ctx.parent)} {ctx.info_name}".strip() if ctx.parent else ""

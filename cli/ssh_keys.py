@@ -1,4 +1,4 @@
-"""Reads one public key, as people save them. No message repeats the file, which may hold a private key."""
+"""Reads a person's public key, and makes the line of authorized_keys that lets it run only runwatch."""
 
 import re
 import shlex
@@ -23,12 +23,24 @@ _ACCEPTED = re.compile(r"(sk-)?(ssh-ed25519|ecdsa-sha2-nistp\d+)(@openssh\.com)?
 _BLOCK_START = re.compile(r"^-+ ?BEGIN ", re.MULTILINE)
 
 
+# Both ignore PYTHONPATH and its like, and the working directory. Only the second finds `pip install --user`.
+ISOLATION_FLAGS = ("-I", "-EP")
+_FINDS_THIS_RUNWATCH = """
+import click, msgspec, os, runwatch, sys
+sys.exit(not os.path.samefile(runwatch.__file__, sys.argv[1]))
+"""
+
+
 class PublicKey(NamedTuple):
     text: str  # its type and its base64, encoded afresh
     fingerprint: str
 
 
 def read_public_key(file: str) -> PublicKey:
+    """Read one public key from a file, or from stdin for `-`.
+
+    No message repeats what the file holds, as that may be a private key.
+    """
     name = "stdin" if file == "-" else file
     try:
         with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
@@ -46,6 +58,7 @@ def read_public_key(file: str) -> PublicKey:
 
 
 def parse_public_key(data: bytes) -> PublicKey:
+    """Find the one public key in a file, as people save them. An error's message follows the file's name."""
     if len(data) > LARGEST_FILE:
         raise InvalidInput("is too large for a public key; name its .pub file")
     try:
@@ -61,17 +74,18 @@ def parse_public_key(data: bytes) -> PublicKey:
     if blocks + len(keys) > 1:
         raise InvalidInput(f"holds {blocks + len(keys)} keys; add each under a name of its own")
     if blocks:
-        return _imported(text + "\n")
+        return _import_key(text + "\n")
     if not keys:
         raise InvalidInput("holds no public key; give one like ~/.ssh/id_ed25519.pub")
     if keys[0].start():
         raise InvalidInput("has options or a host before its key; give the key alone, as runwatch sets them")
     if "-cert-" in keys[0][1]:
         raise InvalidInput("is a certificate; give the public key that it was made for")
-    return _imported(f"{keys[0][1]} {keys[0][2]}\n")
+    return _import_key(f"{keys[0][1]} {keys[0][2]}\n")
 
 
-def _imported(text: str) -> PublicKey:
+def _import_key(text: str) -> PublicKey:
+    """Parse a key, and refuse the types that sshd does not accept."""
     with warnings.catch_warnings(action="ignore"):  # about ciphers that it still offers
         import asyncssh
 
@@ -85,17 +99,9 @@ def _imported(text: str) -> PublicKey:
     return PublicKey(f"{kind.decode()} {encoded.decode()}", key.get_fingerprint())
 
 
-# Both ignore PYTHONPATH and its like, and the working directory. Only the second finds `pip install --user`.
-ISOLATIONS = ("-I", "-EP")
-_FINDS_THIS_RUNWATCH = """
-import click, msgspec, os, runwatch, sys
-sys.exit(not os.path.samefile(runwatch.__file__, sys.argv[1]))
-"""
-
-
 def entry_command(paths: Paths) -> list[str]:
-    """All of the forced command but the principal."""
-    words = [sys.executable, _isolation(), "-Xutf8", "-m", "runwatch.cli", "ssh-entry"]
+    """Return the words of the command that sshd is to run, without those that name the key."""
+    words = [sys.executable, _find_isolation_flags(), "-Xutf8", "-m", "runwatch.cli", "ssh-entry"]
     words += ["--settings", str(paths.config_dir.absolute()), "--state", str(paths.state_dir.absolute())]
     for word in words:
         if not word.isprintable():
@@ -104,17 +110,19 @@ def entry_command(paths: Paths) -> list[str]:
 
 
 def authorized_line(entry: list[str], credential: Credential, key: PublicKey) -> str:
-    command = _for_any_shell([*entry, "--as", credential.name, "--id", credential.id])
+    """Return a key's line. sshd reads the command in it, and then the account's login shell does."""
+    command = _quote_for_any_shell([*entry, "--as", credential.name, "--id", credential.id])
     for_sshd = command.replace('"', '\\"')  # its only escape
     return f'restrict,pty,command="{for_sshd}" {key.text} {line_comment(credential)}'
 
 
 def line_comment(credential: Credential) -> str:
+    """Return the comment that ends a key's line, by which the owner can find it."""
     return f"runwatch:{credential.name}:{credential.id}"
 
 
-def _for_any_shell(words: Iterable[str]) -> str:
-    """Backslashes stay outside the quotes, where fish reads them as sh does."""
+def _quote_for_any_shell(words: Iterable[str]) -> str:
+    """Join words for a login shell. Backslashes stay outside the quotes, where fish reads them as sh does."""
     return " ".join(
         "".join(
             f"\\{part}" if part in "\\'" else shlex.quote(part) for part in re.findall(r"[\\']|[^\\']+", word)
@@ -123,8 +131,9 @@ def _for_any_shell(words: Iterable[str]) -> str:
     )
 
 
-def _isolation() -> str:
-    for flags in ISOLATIONS:
+def _find_isolation_flags() -> str:
+    """Return the strictest flags with which Python still finds this installation of runwatch."""
+    for flags in ISOLATION_FLAGS:
         argv = [sys.executable, flags, "-c", _FINDS_THIS_RUNWATCH, runwatch.__file__]
         if not subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True).returncode:
             return flags

@@ -1,28 +1,24 @@
-"""Aligned columns that fit the terminal. Without a terminal, nothing is cut."""
+"""Prints records for people: as a table, or one at a time as labelled lines.
 
-import unicodedata
+Every text is made printable here, and none is read as markup. Rich is imported only once there is a table
+to print, since it takes longer to load than a command such as `logs` takes to run.
+"""
+
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from runwatch.cli import console
-from runwatch.cli.console import Style
-from runwatch.core.client.credentials import claim
-from runwatch.core.model.display import (
-    approver,
-    command_text,
-    guarantee_text,
-    missing_text,
-    printable,
-    status_label,
-    status_symbol,
-)
-from runwatch.core.model.runs import Guarantee, Run, Status
-from runwatch.core.model.units import DAY, HOUR, MINUTE, SECOND, format_duration, format_size
+from runwatch.core.model.columns import fit_columns
+from runwatch.core.model.descriptions import Detail, ms_between
+from runwatch.core.model.display import printable
+from runwatch.core.model.units import DAY, HOUR, MINUTE, SECOND
 
-GAP = "  "
-# One long value must not push every other row's later columns out of sight.
+GAP = 2
+# In a pipe, one long value must not push every other row's later columns out of sight.
 WIDEST_PADDING = 60
+# The styles of `console` that Rich knows by another name.
+_RICH_STYLES = {"orange": "color(208)", "purple": "magenta", "pink": "color(212)"}
 
 
 class Cell(NamedTuple):
@@ -31,8 +27,10 @@ class Cell(NamedTuple):
 
 
 class Column(NamedTuple):
+    """A column of a table, and how it gives way on a narrow terminal."""
+
     title: str
-    least: int | None = None  # it may be cut to this width; with None, never
+    min_width: int | None = None  # it may be shortened to this; with None, never
     optional: bool = False  # it is left out where the others would not fit beside it
 
 
@@ -40,7 +38,7 @@ Row = Sequence[str | Cell | None]
 
 
 class Table:
-    """Rows may come in batches: later ones line up with the first as far as they can.
+    """A table whose rows may come in batches. Later ones line up with the first as far as they can.
 
     A column with no title and no values is left out.
     """
@@ -50,185 +48,92 @@ class Table:
         self._widths = [0] * len(columns)
 
     def print(self, rows: Iterable[Row]) -> None:
-        cells = [[_cell(value) for value in row] for row in rows]
+        """Print rows at once, after the headings if they are the first."""
+        from rich.cells import cell_len
+
+        cells = [[_printable_cell(value) for value in row] for row in rows]
         if not cells:
             return
         if not any(self._widths):
             cells.insert(0, [Cell(column.title, "bold") for column in self._columns])
-        for at in range(len(self._columns)):
-            self._widths[at] = max(self._widths[at], *(width(row[at].text) for row in cells))
-        room = console.terminal_width()
-        widths = (
-            self._fitted(room)
-            if room
-            else {at: min(n, WIDEST_PADDING) for at, n in enumerate(self._widths) if n}
-        )
-        console.print_line("\n".join(_line(row, widths, cut=bool(room)) for row in cells))
+        for at, width in enumerate(self._widths):
+            self._widths[at] = max(width, *(cell_len(row[at].text) for row in cells))
+        widths = {at: width for at, width in enumerate(self._widths) if width}
+        if room := console.terminal_width():
+            lines = _lines_for_terminal(cells, self._fit(widths, room))
+        else:
+            lines = _lines_for_pipe(cells, widths)
+        console.print_line("\n".join(line.rstrip() for line in lines))
 
-    def _fitted(self, room: int) -> dict[int, int]:
-        """The width of each column that is shown."""
-        least = {at: min(n, self._columns[at].least or n) for at, n in enumerate(self._widths) if n}
-        for at in reversed(list(least)):
-            if _total(least) > room and self._columns[at].optional:
-                del least[at]
-        widths = {at: min(self._widths[at], max(room, least[at])) for at in least}
-        while _total(widths) > room and (loose := [at for at in widths if widths[at] > least[at]]):
-            widths[max(loose, key=widths.__getitem__)] -= 1
-        return widths
+    def _fit(self, widths: dict[int, int], room: int) -> dict[int, int]:
+        columns = list(enumerate(self._columns))
+        minimums = {at: column.min_width for at, column in columns if column.min_width}
+        drop_order = [at for at, column in reversed(columns) if column.optional]
+        return fit_columns(widths, room, gap=GAP, minimums=minimums, drop_order=drop_order)
 
 
-def print_fields(fields: Iterable[tuple[str, str | Cell | None]]) -> None:
-    """A name and its value on each line, in full. Empty ones are left out."""
-    shown = [(name, cell) for name, value in fields if (cell := _cell(value)).text]
-    widest = max(len(name) for name, _ in shown)
-    for name, cell in shown:
-        console.print_line(console.styled(name.ljust(widest), "dim") + GAP + console.styled(*cell))
+def _lines_for_terminal(rows: list[list[Cell]], widths: dict[int, int]) -> list[str]:
+    """Have Rich draw the rows in colour, with each value shortened to its column's width."""
+    from rich.console import Console
+    from rich.table import Table as RichTable
+    from rich.text import Text
+
+    def styled(cell: Cell, width: int) -> Text:
+        text = cell.text[: 8 * width]  # a command can be a megabyte long
+        return Text.assemble((text, _RICH_STYLES.get(cell.style or "", cell.style or "")))
+
+    table = RichTable.grid(padding=(0, GAP))
+    for width in widths.values():
+        table.add_column(width=width, no_wrap=True, overflow="ellipsis")
+    for row in rows:
+        table.add_row(*(styled(row[at], width) for at, width in widths.items()))
+    screen = Console(
+        width=sum(widths.values()) + GAP * len(widths),
+        height=len(rows),
+        color_system="256" if console.uses_color() else None,
+    )
+    with screen.capture() as captured:
+        screen.print(table)
+    return captured.get().splitlines()
 
 
-def width(text: str) -> int:
-    return len(text) if text.isascii() else sum(map(_character_width, text))
+def _lines_for_pipe(rows: list[list[Cell]], widths: dict[int, int]) -> list[str]:
+    """Pad the rows for a script to read. A table of Rich's can't let a value be wider than its column."""
+    from rich.cells import cell_len
+
+    def padded(text: str, width: int) -> str:
+        return text + " " * (min(width, WIDEST_PADDING) - cell_len(text))
+
+    return [(" " * GAP).join(padded(row[at].text, width) for at, width in widths.items()) for row in rows]
 
 
-def _character_width(character: str) -> int:
-    if unicodedata.category(character) in ("Mn", "Me"):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
-
-
-def _cell(value: str | Cell | None) -> Cell:
+def _printable_cell(value: str | Cell | None) -> Cell:
     text, style = value if isinstance(value, Cell) else (value or "", None)
     return Cell(printable(text), style)
 
 
-def _total(widths: dict[int, int]) -> int:
-    return sum(widths.values()) + len(GAP) * (len(widths) - 1)
+def detail_cell(detail: Detail) -> Cell:
+    """Return a detail's text as a cell, in the colour of its role."""
+    return Cell(detail.text or "", console.role_style(detail.role))
 
 
-def _line(row: Sequence[Cell], widths: dict[int, int], *, cut: bool) -> str:
-    parts = []
-    for at, room in widths.items():
-        text = _cut(row[at].text, room) if cut else row[at].text
-        parts.append(console.styled(text, row[at].style) + " " * (room - width(text)))
-    return GAP.join(parts).rstrip()
+def print_details(details: Iterable[Detail]) -> None:
+    """Print each label and its whole text on a line. Those with no text are left out."""
+    shown = [detail for detail in details if detail.text]
+    indent = max(len(detail.label) for detail in shown) + GAP
+    for detail in shown:
+        value = console.styled(*_printable_cell(detail_cell(detail)))
+        console.print_line(console.styled(detail.label.ljust(indent), "dim") + value)
 
 
-def _cut(text: str, room: int) -> str:
-    if width(text) <= room:
-        return text
-    text = text[: 2 * room]
-    while width(text) >= room:
-        text = text[:-1]
-    return text + "…"
-
-
-def local_time(moment: datetime | None, *, year: bool = True) -> str | None:
-    return moment.astimezone().strftime("%Y-" * year + "%m-%d %H:%M:%S") if moment else None
-
-
-def ms_since(moment: datetime) -> int:
-    return max(int((datetime.now(UTC) - moment).total_seconds() * 1000), 0)
+def local_time(moment: datetime, *, year: bool = True) -> str:
+    """Format a time in the caller's zone, to the second."""
+    return moment.astimezone().strftime("%Y-" * year + "%m-%d %H:%M:%S")
 
 
 def ago(moment: datetime) -> str:
-    ms = ms_since(moment)
-    unit, name = next(
-        (pair for pair in ((DAY, "d"), (HOUR, "h"), (MINUTE, "m")) if ms >= pair[0]), (SECOND, "s")
-    )
+    """Say how long ago a time was, in its largest unit, as `3h ago`."""
+    ms = max(ms_between(moment, datetime.now(UTC)), 0)
+    units = ((DAY, "d"), (HOUR, "h"), (MINUTE, "m"))
+    unit, name = next((pair for pair in units if ms >= pair[0]), (SECOND, "s"))
     return f"{ms // unit}{name} ago"
-
-
-_STYLES: dict[Status, Style] = {
-    Status.WAITING: "yellow",
-    Status.QUEUED: "dim",
-    Status.RUNNING: "cyan",
-    Status.SUCCEEDED: "green",
-    Status.TIMED_OUT: "yellow",
-    Status.CANCELLED: "dim",
-}
-
-
-def print_runs(runs: Iterable[Run]) -> None:
-    runs = list(runs)
-    batches = any(run.batch for run in runs)
-    table = Table(
-        Column("RUN"),
-        Column("STATUS"),
-        Column("TARGET", least=28),
-        Column("TIME", optional=True),
-        Column("CREATED", optional=True),
-        Column("BATCH" if batches else "", optional=True),
-        Column("COMMAND", least=14),
-    )
-    table.print(
-        (
-            run.id,
-            status_cell(run),
-            _target(run),
-            _elapsed(run),
-            ago(run.created_at),
-            run.batch,
-            command_text(run.command),
-        )
-        for run in runs
-    )
-
-
-def print_run(run: Run) -> None:
-    lacking = [guarantee for guarantee in run.missing_guarantees if guarantee is not Guarantee.ISOLATION]
-    print_fields(
-        [
-            ("run", run.id),
-            ("status", status_cell(run)),
-            ("reason", run.reason),
-            ("exit code", None if run.exit_code is None else str(run.exit_code)),
-            ("target", _target(run)),
-            ("command", command_text(run.command)),
-            ("user", run.user),
-            ("directory", run.workdir),
-            ("variables", ", ".join(run.env_names)),
-            ("principal", run.principal),
-            ("workspace", run.workspace),
-            ("approved by", approver(run)),
-            ("batch", run.batch),
-            ("sandbox", run.sandbox),
-            ("snapshot", run.snapshot),
-            ("created", local_time(run.created_at)),
-            ("started", local_time(run.started_at)),
-            ("finished", local_time(run.finished_at)),
-            ("time", _elapsed(run)),
-            ("timeout", _duration(run.timeout_ms)),
-            ("idle timeout", _duration(run.idle_timeout_ms)),
-            ("stdout", format_size(run.stdout_bytes)),
-            ("stderr", format_size(run.stderr_bytes)),
-            ("missing", Cell(missing_text(run), "red") if run.missing_bytes else None),
-            ("masked", f"{run.stdout_masks:,} in stdout" if run.stdout_masks else None),
-            ("log", "pruned" if run.pruned else "truncated" if run.truncated else None),
-            *(("caveat", Cell(guarantee_text(guarantee), "yellow")) for guarantee in lacking),
-            ("no runner", run.no_runner),
-        ]
-    )
-
-
-def first_command() -> str:
-    """To suggest where there are no runs. Only the owner has `local`."""
-    return f"runwatch exec {'TARGET' if claim() else 'local/scratch'} -- echo hello"
-
-
-def status_cell(run: Run) -> Cell:
-    in_doubt = not run.status.finished and (run.stopping or not run.connected)
-    style = "yellow" if in_doubt else _STYLES.get(run.status, "red")
-    return Cell(f"{status_symbol(run)} {status_label(run)}", style)
-
-
-def _target(run: Run) -> str:
-    return f"{run.target} (not isolated)" if Guarantee.ISOLATION in run.missing_guarantees else run.target
-
-
-def _elapsed(run: Run) -> str | None:
-    if run.started_at and not run.status.finished:
-        return format_duration(ms_since(run.started_at))
-    return _duration(run.duration_ms)
-
-
-def _duration(ms: int | None) -> str | None:
-    return None if ms is None else format_duration(ms)

@@ -1,1 +1,1 @@
-"""One file for each command, under the command's name. Each offers `command`."""
+"""The commands, in a file for each subject. A file is loaded only when one of its commands is used."""

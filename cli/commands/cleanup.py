@@ -1,11 +1,11 @@
-"""Cleanup."""
+"""The commands that delete what runs leave behind: `prune` and `forget`."""
 
 import click
 from msgspec.structs import replace
 
 from runwatch.cli import console, exits, options
 from runwatch.cli.base import Command, connect
-from runwatch.cli.batches import find_run, runs_of
+from runwatch.cli.batches import find_run, get_batch
 from runwatch.core.model.display import counted
 from runwatch.core.model.runs import Forget, GetRun, Prune, PruneResult
 from runwatch.core.model.settings import Retention
@@ -52,12 +52,12 @@ def prune_command(
         request = Prune(ids, older_than, max_size, everything, dry_run)
         if not (dry_run or yes) and console.can_ask():
             planned = client.call(replace(request, dry_run=True))
-            console.confirm(f"delete {_logs(planned)}?", yes=not planned.runs)
+            console.confirm(f"delete {_describe_pruned(planned)}?", yes=not planned.runs)
         pruned = client.call(request)
     if as_json:
         console.print_json(pruned)
     elif pruned.runs:
-        console.print_line(f"{'would delete' if dry_run else 'deleted'} {_logs(pruned)}")
+        console.print_line(f"{'would delete' if dry_run else 'deleted'} {_describe_pruned(pruned)}")
     else:
         console.print_line("nothing to delete")
     if pruned.pending:
@@ -67,7 +67,8 @@ def prune_command(
         )
 
 
-def _logs(pruned: PruneResult) -> str:
+def _describe_pruned(pruned: PruneResult) -> str:
+    """Say what a prune deletes, as `the logs of 3 runs (2 MB)`."""
     logs = "the log of 1 run" if pruned.runs == 1 else f"the logs of {pruned.runs} runs"
     variables = f", with the variables of {pruned.variables:,}" if pruned.variables else ""
     return f"{logs} ({format_size(pruned.bytes)}){variables}"
@@ -86,7 +87,7 @@ def forget_command(names: tuple[str, ...], batch: bool, yes: bool, as_json: bool
     """
     with connect() as client:
         if batch:
-            runs = [run for name in names for run in runs_of(client, name)[1]]
+            runs = [run for name in names for run in get_batch(client, name)[1]]
         else:
             runs = [find_run(client, name) for name in names]
         ids = tuple(dict.fromkeys(run.id for run in runs))

@@ -1,9 +1,10 @@
-"""What a shell's Tab offers."""
+"""`runwatch completion`, and the names and ids that a shell's Tab offers."""
 
 import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 
 import click
@@ -11,7 +12,6 @@ from click.shell_completion import BashComplete, CompletionItem, FishComplete, Z
 
 from runwatch.cli import console
 from runwatch.cli.base import Command, connect
-from runwatch.cli.tables import ms_since
 from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import CredentialKind, ListCredentials, ListWorkspaces
 from runwatch.core.model.approvals import ListPending
@@ -22,6 +22,13 @@ from runwatch.core.model.runs import ListRuns
 from runwatch.core.model.sandboxes import ListSandboxes, ListSnapshots
 
 _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
+
+
+TIMEOUT_SECONDS = 2
+# Bash inserts a suggestion unquoted, and names come from other machines.
+PLAIN_WORD = re.compile(r"[\w./@+-]+")
+
+Suggestions = Iterator[tuple[str, str]]  # each word, with a description of it
 
 
 @click.command(
@@ -43,15 +50,11 @@ def command(ctx: click.Context, shell: str) -> None:
     console.print_line(_SHELLS[shell](ctx.find_root().command, {}, "runwatch", "_RUNWATCH_COMPLETE").source())
 
 
-PATIENCE_SECONDS = 2
-# Bash inserts a suggestion unquoted, and names come from other machines.
-PLAIN_WORD = re.compile(r"[\w./@+-]+")
-
-Suggestions = Iterator[tuple[str, str]]
-
-
 def suggest(kind: str, start: str) -> "list[CompletionItem[str]]":
-    """Whatever was found in time: a slow host must not freeze the prompt."""
+    """Return the words of one kind that begin with `start`.
+
+    It returns whatever was found in time, since a slow host must not freeze the prompt.
+    """
     found: list[tuple[str, str]] = []
 
     def gather() -> None:
@@ -62,7 +65,7 @@ def suggest(kind: str, start: str) -> "list[CompletionItem[str]]":
 
     gatherer = threading.Thread(target=gather, daemon=True)
     gatherer.start()
-    gatherer.join(PATIENCE_SECONDS)
+    gatherer.join(TIMEOUT_SECONDS)
     return [
         # Fish's script cuts a description at its first comma.
         CompletionItem(word, help=printable(about).replace(",", " ")[:60])
@@ -129,7 +132,7 @@ def _workspaces(client: SupervisorClient, start: str) -> Suggestions:
 
 def _credentials(kind: CredentialKind, client: SupervisorClient, start: str) -> Suggestions:
     for credential in client.call(ListCredentials(kind)):
-        if not credential.revoked_at and not (credential.expires_at and ms_since(credential.expires_at)):
+        if credential.is_live(datetime.now(UTC)):
             yield credential.name, f"{credential.role} in {credential.workspace}"
 
 

@@ -1,3 +1,5 @@
+"""`runwatch cp`."""
+
 import io
 import os
 import select
@@ -15,7 +17,7 @@ from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.files import Copied
 
 STREAM = "-"
-MOST_NAMED = 5
+MAX_SKIPPED_NAMED = 5
 
 
 @click.command(
@@ -78,14 +80,14 @@ def command(
 
 def _report(copied: Copied, as_json: bool) -> None:
     if skipped := copied.skipped:
-        rest = f" and {len(skipped) - MOST_NAMED} more" if len(skipped) > MOST_NAMED else ""
-        console.say(f"left out, as devices, FIFOs or sockets: {', '.join(skipped[:MOST_NAMED])}{rest}")
+        rest = f" and {len(skipped) - MAX_SKIPPED_NAMED} more" if len(skipped) > MAX_SKIPPED_NAMED else ""
+        console.say(f"left out, as devices, FIFOs or sockets: {', '.join(skipped[:MAX_SKIPPED_NAMED])}{rest}")
     if as_json:
         console.print_json(copied)
 
 
 class _Stdin(io.RawIOBase):
-    """Waits even if another program made it non-blocking, where a pause would pass for the end."""
+    """Stdin as a file. It waits even if it is non-blocking, where a pause would pass for the end."""
 
     def readable(self) -> bool:
         return True
@@ -103,6 +105,8 @@ class _Stdin(io.RawIOBase):
 
 
 class _Stdout(io.RawIOBase):
+    """Stdout as a file that reports a failed write as the rest of the command line does."""
+
     def write(self, data: bytes) -> int:  # type: ignore[override]
         console.write(data)
         return len(data)

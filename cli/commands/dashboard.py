@@ -1,4 +1,4 @@
-"""The dashboard."""
+"""The ways into the dashboard: `runwatch` with no command, `watch` and `demo`."""
 
 import signal
 import tempfile
@@ -11,11 +11,11 @@ import click
 
 from runwatch.cli import console, options
 from runwatch.cli.base import Command, connect
-from runwatch.cli.batches import find_run, runs_of
+from runwatch.cli.batches import find_run, get_batch
+from runwatch.cli.commands.runs import first_command, print_runs
 from runwatch.cli.commands.supervisor import require_owner
 from runwatch.cli.commands.targets import print_targets
 from runwatch.cli.output import Relay
-from runwatch.cli.tables import first_command, print_runs
 from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.display import command_text
@@ -23,9 +23,12 @@ from runwatch.core.model.hosts import ListTargets
 from runwatch.core.model.runs import CancelRun, FollowRun, ListRuns, Run, RunSpec, StartRun, Status, WaitRun
 
 RECENT_RUNS = 10
+MAX_PANES = 9
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def show_overview() -> None:
+    """Open the dashboard or, without a terminal, print the targets and the recent runs."""
     if console.can_draw():
         from runwatch.tui.app import run_dashboard
 
@@ -40,9 +43,6 @@ def show_overview() -> None:
             console.print_line(f"No runs yet. Try: {first_command()}")
 
 
-MOST_PANES = 9
-
-
 @click.command("watch", cls=Command, examples=["runwatch watch last", "runwatch watch --batch last"])
 @click.argument("names", metavar="RUN...", nargs=-1, required=True, shell_complete=options.completing("runs"))
 @options.batch_flag
@@ -51,30 +51,29 @@ def watch_command(names: tuple[str, ...], batch: bool) -> None:
 
     Of a batch with more, it opens those that failed or are running first. Leaving never cancels a run.
     """
-    if len(set(names)) > MOST_PANES:
-        raise click.UsageError(f"at most {MOST_PANES} runs can be watched at once; name fewer")
+    if len(set(names)) > MAX_PANES:
+        raise click.UsageError(f"at most {MAX_PANES} runs can be watched at once; name fewer")
     if not console.can_draw():
         remedy = "use `ssh -t`" if is_remote() else "without one, use `runwatch logs -f RUN`"
         raise click.UsageError(f"the dashboard needs a terminal; {remedy}")
     with connect() as client:
-        found = (runs_of(client, name)[1] if batch else [find_run(client, name)] for name in names)
+        found = (get_batch(client, name)[1] if batch else [find_run(client, name)] for name in names)
         runs = list({run.id: run for some in found for run in some}.values())
-    if len(runs) > MOST_PANES:
-        console.say(f"opening {MOST_PANES} of the {len(runs)} runs; the others are in the list of runs")
-        runs = sorted(runs, key=_dullness)[:MOST_PANES]
+    if len(runs) > MAX_PANES:
+        console.say(f"opening {MAX_PANES} of the {len(runs)} runs; the others are in the list of runs")
+        runs = sorted(runs, key=_watch_order)[:MAX_PANES]
     from runwatch.tui.app import run_dashboard
 
     run_dashboard(watch=[run.id for run in runs])
 
 
-def _dullness(run: Run) -> int:
+def _watch_order(run: Run) -> int:
+    """Return a sort key that puts failed runs first, then running ones, and those that succeeded last."""
     return {Status.RUNNING: 1, Status.QUEUED: 2, Status.WAITING: 2, Status.SUCCEEDED: 3}.get(run.status, 0)
 
 
-ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
 def _sample(text: str, timeout_ms: int | None = None) -> RunSpec:
+    """Return the spec of one of the demo's runs."""
     return RunSpec(target="local/scratch", command=("sh", "-c", text), timeout_ms=timeout_ms, grace_ms=1000)
 
 
@@ -93,7 +92,7 @@ def demo_command() -> None:
     Without a terminal, prints their output and how they ended.
     """
     require_owner("demo")
-    with _throwaway() as client:
+    with _temporary_supervisor() as client:
         runs = [client.call(StartRun(spec)) for spec in (SUCCEEDS, FAILS, TIMES_OUT, KEEPS_PRINTING)]
         if console.can_draw():
             from runwatch.tui.app import run_dashboard
@@ -104,6 +103,7 @@ def demo_command() -> None:
 
 
 def _print_outcomes(client: SupervisorClient, runs: list[Run]) -> None:
+    """Print each sample run's output, and then a table of how they ended. The last is cancelled."""
     for run in runs:
         console.print_line(f"$ {command_text(run.command)}")
         if run is runs[-1]:
@@ -116,9 +116,10 @@ def _print_outcomes(client: SupervisorClient, runs: list[Run]) -> None:
 
 
 @contextmanager
-def _throwaway() -> Iterator[SupervisorClient]:
+def _temporary_supervisor() -> Iterator[SupervisorClient]:
+    """Yield a client for a new state folder. Its runs, its supervisor and the folder end with the block."""
     for number in ENDING_SIGNALS:
-        signal.signal(number, _leave)
+        signal.signal(number, _exit_on_signal)
     with tempfile.TemporaryDirectory(prefix="runwatch-demo-") as home, connect(Path(home)) as client:
         try:
             yield client
@@ -131,7 +132,7 @@ def _throwaway() -> Iterator[SupervisorClient]:
 
 
 def _cancel_everything(client: SupervisorClient) -> None:
-    """Also what was launched from the dashboard."""
+    """Cancel every unfinished run, also those that were launched from the dashboard."""
     unfinished = tuple(status for status in Status if not status.finished)
     runs = client.call(ListRuns(unfinished, limit=1000))
     for run in [client.call(CancelRun(run.id, "the demo is over")) for run in runs]:
@@ -139,11 +140,12 @@ def _cancel_everything(client: SupervisorClient) -> None:
             client.call(WaitRun(run.id))
 
 
-def _leave(number: int, frame: FrameType | None) -> None:
+def _exit_on_signal(number: int, frame: FrameType | None) -> None:
     _ignore_signals()
     raise SystemExit(128 + number)
 
 
 def _ignore_signals() -> None:
+    """Keep a further signal from cutting the clean-up short."""
     for number in ENDING_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

@@ -1,3 +1,5 @@
+"""`runwatch doctor`."""
+
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
@@ -7,8 +9,8 @@ import click
 
 from runwatch.cli import console, exits, options
 from runwatch.cli.base import Command, connect
-from runwatch.cli.commands.hosts import Finding, host_finding, print_finding, settled
-from runwatch.cli.output import worth_saying
+from runwatch.cli.commands.hosts import Finding, host_finding, print_finding, resolve_host_keys
+from runwatch.cli.output import notable_caveats
 from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.client.credentials import claim
 from runwatch.core.model.access import GetIdentity, ListWorkspaces, Workspace
@@ -35,7 +37,7 @@ def command(as_json: bool) -> int:
     """
     findings = []
     with connect() as client:
-        for finding in _as_principal(client) if claim() else _findings(client):
+        for finding in _check_with_token(client) if claim() else _check_as_owner(client):
             findings.append(finding)
             if not as_json:
                 print_finding(finding)
@@ -44,14 +46,15 @@ def command(as_json: bool) -> int:
     return exits.FAILURE if any(finding.problem for finding in findings) else 0
 
 
-def _findings(client: SupervisorClient) -> Iterator[Finding]:
-    supervisor = _supervisor(client)
+def _check_as_owner(client: SupervisorClient) -> Iterator[Finding]:
+    """Check everything, in an order in which each check needs only those before it."""
+    supervisor = _check_supervisor(client)
     yield supervisor
-    yield from _state_folder(client.paths.state_dir)
+    yield from _check_state_folder(client.paths.state_dir)
     if supervisor.problem:
         return
-    yield _logs(client)
-    settings = _settings(client)
+    yield _check_logs(client)
+    settings = _check_settings(client)
     yield settings
     try:
         workspaces = client.call(ListWorkspaces())
@@ -59,47 +62,17 @@ def _findings(client: SupervisorClient) -> Iterator[Finding]:
             warning = f"check its tokens and keys, then run `runwatch workspace resume {name}`"
             yield Finding(f"workspace {name}", "suspended since a restore", warnings=(warning,))
         for host in client.stream(CheckHosts()):
-            yield host_finding(settled(host))
+            yield host_finding(resolve_host_keys(host))
             if host.runner:
-                yield from _without_runner(client, host.name)
-            yield from _networks(host, workspaces)
+                yield from _check_runner(client, host.name)
+            yield from _check_networks(host, workspaces)
     except RunwatchError as error:
         if error.message != settings.problem:
             yield Finding("hosts", "not checked", error.message)
 
 
-def _without_runner(client: SupervisorClient, host: str) -> Iterator[Finding]:
-    """Goes by each target's latest run, since a check should start nothing in anyone's containers."""
-    latest: dict[str, Run] = {}
-    for run in client.call(ListRuns(target=f"{host}/*", limit=RECENT_RUNS)):
-        if run.started_at:
-            latest.setdefault(run.target, run)
-    for target, run in latest.items():
-        if run.no_runner and not run.sandbox:
-            lacking = "; ".join(map(guarantee_text, worth_saying(run)))
-            warnings = tuple(filter(None, [lacking, no_runner_text(run)]))
-            yield Finding(f"target {target}", "its last run was direct", warnings=warnings)
-
-
-def _networks(host: HostInfo, workspaces: Iterable[Workspace]) -> Iterator[Finding]:
-    """Names the workspaces whose sandboxes on a host reach private addresses, or can't be made there."""
-    enforces = host.runner and Capability.PUBLIC_NETWORK in host.capabilities
-    for workspace in workspaces:
-        name, edit = f"workspace {workspace.name}", f"runwatch workspace edit {workspace.name} --network"
-        if workspace.sandbox_host != host.name:
-            continue
-        if workspace.network_mode is Network.OPEN:
-            remedy = f"`{edit} public` stops that" if enforces else f"'{host.name}' can't enforce `public`"
-            warning = f"its sandboxes reach all that their host does, private addresses too; {remedy}"
-            yield Finding(name, "its network is open", warnings=(warning,))
-        elif workspace.network_mode is Network.PUBLIC and not enforces:
-            warning = (
-                f"'{host.name}' can't enforce that, so a sandbox may be refused; `{edit} open` allows it"
-            )
-            yield Finding(name, "its network is public", warnings=(warning,))
-
-
-def _as_principal(client: SupervisorClient) -> Iterator[Finding]:
+def _check_with_token(client: SupervisorClient) -> Iterator[Finding]:
+    """Check the caller's token, and the hosts of its workspace."""
     try:
         me = client.call(GetIdentity())
         yield Finding("token", f"{me.principal}, {me.role} in {me.workspace and me.workspace.name}")
@@ -110,7 +83,7 @@ def _as_principal(client: SupervisorClient) -> Iterator[Finding]:
         yield Finding(subject, "not usable", error.message)
 
 
-def _supervisor(client: SupervisorClient) -> Finding:
+def _check_supervisor(client: SupervisorClient) -> Finding:
     try:
         status = client.call(GetStatus())
     except RunwatchError as error:
@@ -119,7 +92,8 @@ def _supervisor(client: SupervisorClient) -> Finding:
     return Finding("supervisor", summary)
 
 
-def _state_folder(folder: Path) -> Iterator[Finding]:
+def _check_state_folder(folder: Path) -> Iterator[Finding]:
+    """Check that the state folder is private, and has free space."""
     try:
         mode = folder.stat().st_mode
         free = shutil.disk_usage(folder).free
@@ -138,7 +112,7 @@ def _state_folder(folder: Path) -> Iterator[Finding]:
     yield Finding("free space", format_size(free), warnings=low if free < LOW_SPACE else ())
 
 
-def _logs(client: SupervisorClient) -> Finding:
+def _check_logs(client: SupervisorClient) -> Finding:
     try:
         usage = client.call(GetDiskUsage())
     except RunwatchError as error:
@@ -146,10 +120,44 @@ def _logs(client: SupervisorClient) -> Finding:
     return Finding("logs", f"{format_size(usage.log_bytes)}, of {counted(usage.logs, 'run')}")
 
 
-def _settings(client: SupervisorClient) -> Finding:
+def _check_settings(client: SupervisorClient) -> Finding:
     file = client.paths.config_file
     try:
         client.call(GetSettings())
     except RunwatchError as error:
         return Finding("settings", str(file), error.message)
     return Finding("settings", str(file) if file.exists() else f"the defaults, as there is no {file}")
+
+
+def _check_runner(client: SupervisorClient, host: str) -> Iterator[Finding]:
+    """Name a host's targets that could not have the runner.
+
+    It goes by each target's latest run, since a check should start nothing in anyone's containers.
+    """
+    latest: dict[str, Run] = {}
+    for run in client.call(ListRuns(target=f"{host}/*", limit=RECENT_RUNS)):
+        if run.started_at:
+            latest.setdefault(run.target, run)
+    for target, run in latest.items():
+        if run.no_runner and not run.sandbox:
+            lacking = "; ".join(map(guarantee_text, notable_caveats(run)))
+            warnings = tuple(filter(None, [lacking, no_runner_text(run)]))
+            yield Finding(f"target {target}", "its last run had no runner", warnings=warnings)
+
+
+def _check_networks(host: HostInfo, workspaces: Iterable[Workspace]) -> Iterator[Finding]:
+    """Name the workspaces whose sandboxes on a host reach private addresses, or can't be made there."""
+    enforces = host.runner and Capability.PUBLIC_NETWORK in host.capabilities
+    for workspace in workspaces:
+        name, edit = f"workspace {workspace.name}", f"runwatch workspace edit {workspace.name} --network"
+        if workspace.sandbox_host != host.name:
+            continue
+        if workspace.network_mode is Network.OPEN:
+            remedy = f"`{edit} public` stops that" if enforces else f"'{host.name}' can't enforce `public`"
+            warning = f"its sandboxes reach all that their host does, private addresses too; {remedy}"
+            yield Finding(name, "its network is open", warnings=(warning,))
+        elif workspace.network_mode is Network.PUBLIC and not enforces:
+            warning = (
+                f"'{host.name}' can't enforce that, so a sandbox may be refused; `{edit} open` allows it"
+            )
+            yield Finding(name, "its network is public", warnings=(warning,))

@@ -109,13 +109,13 @@ def command(
     launch = gather_launch(spec, key, detach)
     with connect() as client:
         if not is_batch:
-            return ForegroundRun(client, StartRun(spec, launch)).attend(
+            return ForegroundRun(client, StartRun(spec, launch)).execute(
                 detach=detach, as_json=as_json, unmasked=unmasked
             )
-        from runwatch.cli.batches import ForegroundBatch, confirmed_targets
+        from runwatch.cli.batches import ForegroundBatch, confirm_targets
         from runwatch.core.model.batches import StartBatch
 
-        request = StartBatch(confirmed_targets(client, spec, yes=yes), spec, launch, parallel)
-        return ForegroundBatch(client, request, spec).attend(
+        request = StartBatch(confirm_targets(client, spec, yes=yes), spec, launch, parallel)
+        return ForegroundBatch(client, request, spec).execute(
             detach=detach, as_json=as_json, unmasked=unmasked
         )

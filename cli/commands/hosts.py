@@ -1,4 +1,4 @@
-"""Hosts."""
+"""`runwatch host`, with the questions that an SSH host may need answered: to trust its key, or to sign in."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,13 +14,13 @@ from runwatch.cli.base import Group, connect
 from runwatch.cli.tables import Cell, Column, Table
 from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.client.ssh_login import cause_of, run_login, terminal_helps, trust_host_key
+from runwatch.core.model.descriptions import NOT_ISOLATED, host_latency, host_notes, host_warnings
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, UnknownHostKey
 from runwatch.core.model.hosts import (
     HOST_COLORS,
     AddHost,
     BeginLogin,
-    Capability,
     CheckHosts,
     EditHost,
     Endpoint,
@@ -31,6 +31,7 @@ from runwatch.core.model.hosts import (
     RemoveHost,
 )
 
+NO_TERMINAL = "run this on a terminal, where `ssh` can ask you, or give it a key by `ssh-add` or --identity"
 _PATH = click.Path(readable=False)
 _ssh_config_option = click.option(
     "--ssh-config", metavar="FILE", type=_PATH, help="Use this in place of ~/.ssh/config."
@@ -44,6 +45,15 @@ _kubeconfig_option = click.option(
 _tls_dir_option = click.option(
     "--tls-dir", metavar="DIR", type=_PATH, help="The folder of ca.pem, cert.pem and key.pem."
 )
+
+
+class Finding(Struct, frozen=True):
+    """The outcome of one check, as `host check` and `doctor` print it."""
+
+    name: str
+    summary: str
+    problem: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 @click.group("host", cls=Group, examples=["runwatch host add prod ssh://deploy@prod", "runwatch host check"])
@@ -72,9 +82,9 @@ def add(name: str, url: str, as_json: bool, **files: str | None) -> None:
     URL is unix://PATH, tcp://HOST:PORT (TLS), ssh://[USER@]HOST[:PORT][/SOCKET] or k8s://CONTEXT/NAMESPACE.
     Over SSH, you are asked about a host key that is not known yet, and for any password or second factor.
     """
-    endpoint = _changed(None, url, **files)
+    endpoint = _updated_endpoint(None, url, **files)
     with connect() as client:
-        host = save_host(client, AddHost(name, endpoint))
+        host = _save_host(client, AddHost(name, endpoint))
     if as_json:
         console.print_json(host_record(host))
     else:
@@ -140,9 +150,9 @@ def edit(
         endpoint = None
         if moves:
             old = next((host.endpoint for host in client.call(ListHosts()) if host.name == name), None)
-            endpoint = _changed(old, url, **files)
+            endpoint = _updated_endpoint(old, url, **files)
         request = EditHost(name, endpoint, "" if color == "none" else color, read_only, runner)
-        host = save_host(client, request)
+        host = _save_host(client, request)
     if as_json:
         console.print_json(host_record(host))
     else:
@@ -172,7 +182,7 @@ def check(name: str | None, as_json: bool) -> int:
     """Contact one host or all, and say what is wrong."""
     hosts = []
     with connect() as client:
-        for host in map(settled, client.stream(CheckHosts(name))):
+        for host in map(resolve_host_keys, client.stream(CheckHosts(name))):
             hosts.append(host)
             if not as_json:
                 print_finding(host_finding(host))
@@ -193,7 +203,7 @@ def login(name: str, as_json: bool) -> int:
     once this terminal is closed. Runs that were waiting for it are recovered.
     """
     with connect() as client:
-        log_in(client, BeginLogin(name))
+        _log_in(client, BeginLogin(name))
         [host] = client.stream(CheckHosts(name))
     if as_json:
         console.print_json(host_record(host))
@@ -214,9 +224,10 @@ def logout(name: str) -> None:
     console.print_line(f"disconnected from {name}" if was_connected else f"{name} had no SSH connection")
 
 
-def _changed(old: Endpoint | None, url: str | None, **files: str | None) -> Endpoint:
+def _updated_endpoint(old: Endpoint | None, url: str | None, **files: str | None) -> Endpoint:
+    """Return an endpoint with the URL and the files that were given in place of its own."""
     if url and url.startswith("unix://") and (socket := url.removeprefix("unix://")):
-        url = f"unix://{_absolute(socket)}"
+        url = f"unix://{_absolute_path(socket)}"
     endpoint = old or Endpoint(url="")
     if url is not None:
         # One kind of URL has no use for another's files.
@@ -224,32 +235,31 @@ def _changed(old: Endpoint | None, url: str | None, **files: str | None) -> Endp
         endpoint = replace(endpoint, url=url) if same_kind else Endpoint(url=url)
     given = {name: path for name, path in files.items() if path is not None}
     return replace(
-        endpoint, **{name: _existing(path, f"--{name.replace('_', '-')}") for name, path in given.items()}
+        endpoint,
+        **{name: _existing_path(path, f"--{name.replace('_', '-')}") for name, path in given.items()},
     )
 
 
-def _absolute(path: str) -> Path:
-    """The supervisor runs elsewhere, and later."""
+def _absolute_path(path: str) -> Path:
+    """Make a path absolute, since the supervisor uses it from another folder, and later."""
     try:
         return Path(path).expanduser().absolute()
     except (RuntimeError, OSError):
         raise InvalidInput(f"can't tell where {path} is; give its full path") from None
 
 
-def _existing(path: str, option: str) -> str | None:
+def _existing_path(path: str, option: str) -> str | None:
+    """Return the absolute path of a file that must exist, or None for an empty one, which clears it."""
     if not path:
         return None
     try:
-        _absolute(path).stat()
+        _absolute_path(path).stat()
     except OSError as error:
         raise InvalidInput(f"can't find {path} ({error.strerror}); check the path of {option}") from None
-    return str(_absolute(path))
+    return str(_absolute_path(path))
 
 
-NO_TERMINAL = "run this on a terminal, where `ssh` can ask you, or give it a key by `ssh-add` or --identity"
-
-
-def save_host(client: SupervisorClient, request: AddHost | EditHost) -> HostInfo:
+def _save_host(client: SupervisorClient, request: AddHost | EditHost) -> HostInfo:
     """Send the request, and again once the person has trusted the host's key or signed in."""
     asked: list[dict[str, str]] = []
     while True:
@@ -264,34 +274,36 @@ def save_host(client: SupervisorClient, request: AddHost | EditHost) -> HostInfo
                 if not console.can_ask():
                     raise type(error)(f"{cause}; {NO_TERMINAL}") from None
                 console.say(cause.removeprefix(f"can't connect to '{request.name}': "))
-                log_in(client, BeginLogin(request.name, request.endpoint))
+                _log_in(client, BeginLogin(request.name, request.endpoint))
             elif not console.can_ask():
                 raise UnknownHostKey(
                     f"{cause}; run this on a terminal to be asked, or check the key and "
                     f"add this line to {details['known_hosts']}: {details['line'].strip()}",
                     **details,
                 ) from None
-            elif not _offer(error.message, details):
+            elif not _ask_to_trust(error.message, details):
                 raise console.Declined("the host key was not trusted, so nothing was saved") from None
 
 
-def log_in(client: SupervisorClient, request: BeginLogin) -> None:
+def _log_in(client: SupervisorClient, request: BeginLogin) -> None:
+    """Run `ssh` on this terminal, unless the host is signed in already."""
     if command := client.call(request):
         run_login(command)
 
 
-def settled(host: HostInfo) -> HostInfo:
-    """The host as it is once the person at the terminal has answered for any unknown keys."""
+def resolve_host_keys(host: HostInfo) -> HostInfo:
+    """Ask the person at the terminal about any unknown host keys, and return the host as it then is."""
     asked: set[str] = set()
     while (line := host.problem_details.get("line")) and line not in asked and console.can_ask():
         asked.add(line)
-        if _offer(host.problem or "", host.problem_details):
+        if _ask_to_trust(host.problem or "", host.problem_details):
             with connect() as client:
                 [host] = client.stream(CheckHosts(host.name))
     return host
 
 
-def _offer(message: str, key: Mapping[str, str]) -> bool:
+def _ask_to_trust(message: str, key: Mapping[str, str]) -> bool:
+    """Ask whether to trust a host key, add it to known_hosts if so, and return the answer."""
     console.say(cause_of(message))
     if not console.ask(f"trust it, and add it to {key['known_hosts']}?"):
         return False
@@ -299,27 +311,14 @@ def _offer(message: str, key: Mapping[str, str]) -> bool:
     return True
 
 
-WITHOUT_RUNNER = (
-    "it has `runner = false`, so its runs can't be recovered after a break, their limits hold only while"
-    " connected, and a stop can leave orphans; `runwatch host edit {} --runner` allows the runner"
-)
-
-
-class Finding(Struct, frozen=True):
-    """One thing that was checked."""
-
-    name: str
-    summary: str
-    problem: str | None = None
-    warnings: tuple[str, ...] = ()
-
-
 def print_hosts(hosts: Iterable[HostInfo]) -> None:
-    table = Table(Column("HOST"), Column("KIND"), Column("ACCESS"), Column("COLOR"), Column("URL", least=20))
+    table = Table(
+        Column("HOST"), Column("KIND"), Column("ACCESS"), Column("COLOR"), Column("URL", min_width=20)
+    )
     table.print(
         (
             Cell(host.name, console.color_named(host.color)),
-            f"{host.kind}{_isolation_note(host)}",
+            f"{host.kind} ({NOT_ISOLATED})" if NOT_ISOLATED in host_notes(host) else host.kind,
             Cell("read-only", "yellow") if host.read_only else "writable",
             host.color,
             host.url,
@@ -329,22 +328,20 @@ def print_hosts(hosts: Iterable[HostInfo]) -> None:
 
 
 def host_record(host: HostInfo) -> dict[str, Any]:
+    """Return a host as its JSON shows it, without what only a client needs."""
     record: dict[str, Any] = msgspec.to_builtins(host)
     del record["problem_details"]
     return record
 
 
 def host_finding(host: HostInfo) -> Finding:
-    facts = [host.state.replace("_", " "), host.url if host.url != host.name else None, host.version]
-    if host.latency_ms is not None:
-        facts.append(f"{host.latency_ms:.0f} ms")
-    if host.read_only:
-        facts.append("read-only")
-    summary = ", ".join(filter(None, facts)) + _isolation_note(host)
+    """Sum up the check of a host."""
+    name = f"host {host.name}"
     if host.state is HostState.ABSENT:  # having no engine is no fault
-        return Finding(f"host {host.name}", "absent", warnings=(host.problem,) if host.problem else ())
-    warnings = host.warnings if host.runner else (*host.warnings, WITHOUT_RUNNER.format(host.name))
-    return Finding(f"host {host.name}", summary, host.problem, warnings)
+        return Finding(name, "absent", warnings=(host.problem,) if host.problem else ())
+    url = host.url if host.url != host.name else None
+    facts = [host.state.replace("_", " "), url, host.version, host_latency(host), *host_notes(host)]
+    return Finding(name, ", ".join(filter(None, facts)), host.problem, host_warnings(host))
 
 
 def print_finding(finding: Finding) -> None:
@@ -356,8 +353,3 @@ def print_finding(finding: Finding) -> None:
     console.print_line(f"{console.styled(symbol, style)} {name}: {printable(finding.summary)}")
     for remark in filter(None, (finding.problem, *finding.warnings)):
         console.print_line(f"    {printable(remark)}")
-
-
-def _isolation_note(host: HostInfo) -> str:
-    known = host.state in (HostState.UP, HostState.UNKNOWN)
-    return " (not isolated)" if known and Capability.ISOLATION not in host.capabilities else ""

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from runwatch.cli import console, options
 from runwatch.cli.base import Command, connect
-from runwatch.cli.batches import ForegroundBatch, find_run, runs_of
+from runwatch.cli.batches import ForegroundBatch, find_run, get_batch
 from runwatch.cli.environment import gather_launch, gather_variables
 from runwatch.cli.foreground import ForegroundRun
 from runwatch.core.model.batches import RerunFailed
@@ -58,7 +58,7 @@ def command(
         if spec.stdin and not stdin:
             raise click.UsageError(f"run {run} read stdin, which is not kept; add -i and give it again")
         request = StartRun(replace(spec, stdin=stdin), gather_launch(spec, key, detach), run)
-        return ForegroundRun(client, request).attend(detach=detach, as_json=as_json, unmasked=unmasked)
+        return ForegroundRun(client, request).execute(detach=detach, as_json=as_json, unmasked=unmasked)
 
 
 def _rerun_failed(
@@ -71,7 +71,7 @@ def _rerun_failed(
     unmasked: bool,
 ) -> int:
     with connect() as client:
-        batch, runs = runs_of(client, name)
+        batch, runs = get_batch(client, name)
         # Not left to the supervisor, whose Conflict could as well be about the key.
         if not any(map(has_failed, runs)):
             if all(run.status.finished for run in runs):
@@ -83,6 +83,6 @@ def _rerun_failed(
             return 0
         spec = client.call(GetSpec(runs[0].id))
         request = RerunFailed(batch, gather_launch(spec, key, detach), parallel, env)
-        return ForegroundBatch(client, request, spec).attend(
+        return ForegroundBatch(client, request, spec).execute(
             detach=detach, as_json=as_json, unmasked=unmasked
         )

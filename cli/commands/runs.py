@@ -1,8 +1,9 @@
-"""Runs."""
+"""The commands that look at runs and stop them: `runs`, `show`, `logs`, `wait` and `cancel`."""
 
 import re
 from collections.abc import Iterable
 from contextlib import closing
+from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -14,23 +15,27 @@ from runwatch.cli.batches import (
     LARGEST_BATCH,
     cancel_batch,
     find_run,
-    listed,
+    format_targets,
+    get_batch,
     prefixed_relays,
     print_summary,
     relay_batch,
-    runs_of,
     say_summary,
     wait_for_all,
 )
-from runwatch.cli.output import Narrator, Relay, print_events, say_ending, say_log_state, say_masks
-from runwatch.cli.results import Results
-from runwatch.cli.tables import first_command, print_run, print_runs
+from runwatch.cli.output import Relay, StatusReporter, print_events, say_ending, say_log_state, say_masks
+from runwatch.cli.results import JsonResults
+from runwatch.cli.tables import Column, Table, ago, detail_cell, local_time, print_details
 from runwatch.core.client.blocking import SupervisorClient
+from runwatch.core.client.credentials import claim
 from runwatch.core.model.batches import BatchSummary, FollowBatch, SummarizeBatch
+from runwatch.core.model.descriptions import Detail, describe_run, run_duration, run_status, run_target
 from runwatch.core.model.display import command_text, counted, status_label
 from runwatch.core.model.errors import LogDamaged, NotFound
 from runwatch.core.model.output import Event
 from runwatch.core.model.runs import CancelRun, FollowRun, ListRuns, Masks, Run, Status, WaitRun
+
+PAST_EVERY_EVENT = 1 << 53  # following from here gives a run's record, and none of its output
 
 
 @click.command(
@@ -58,7 +63,7 @@ from runwatch.core.model.runs import CancelRun, FollowRun, ListRuns, Masks, Run,
     shell_complete=options.completing("batches"),
     help="Only the runs of this batch, with no limit by default.",
 )
-@click.option("--principal", metavar="NAME", help="Only what this principal started.")
+@click.option("--principal", metavar="NAME", help="Only what this user, token or key started.")
 @click.option(
     "--text", metavar="WORDS", help="Only runs with each word in their command, target, id or reason."
 )
@@ -89,6 +94,37 @@ def runs_command(
         console.say(f"no runs yet; try `{first_command()}`")
 
 
+def print_runs(runs: Iterable[Run]) -> None:
+    """Print runs as a table. It has a column for their batches only if one has a batch."""
+    runs, now = list(runs), datetime.now(UTC)
+    table = Table(
+        Column("RUN"),
+        Column("STATUS"),
+        Column("TARGET", min_width=28),
+        Column("TIME", optional=True),
+        Column("CREATED", optional=True),
+        Column("BATCH" if any(run.batch for run in runs) else "", optional=True),
+        Column("COMMAND", min_width=14),
+    )
+    table.print(
+        (
+            run.id,
+            detail_cell(run_status(run)),
+            run_target(run),
+            run_duration(run, now),
+            ago(run.created_at),
+            run.batch,
+            command_text(run.command),
+        )
+        for run in runs
+    )
+
+
+def first_command() -> str:
+    """Return a command to suggest where there are no runs yet. Only the owner has `local`."""
+    return f"runwatch exec {'TARGET' if claim() else 'local/scratch'} -- echo hello"
+
+
 @click.command(
     "show",
     cls=Command,
@@ -110,6 +146,10 @@ def show_command(run: str, batch: bool, as_json: bool) -> None:
         print_summary(record)
     else:
         print_run(record)
+
+
+def print_run(run: Run) -> None:
+    print_details([Detail("run", run.id), *describe_run(run, now=datetime.now(UTC), format_time=local_time)])
 
 
 @click.command(
@@ -139,24 +179,24 @@ def logs_command(run: str, batch: bool, follow: bool, after: int, tail: int | No
     if batch:
         if after >= 0 or (follow and tail is not None):
             raise click.UsageError("--after, and --tail with -f, take one run; leave them out, or name a run")
-        runs = _print_batch(run, follow, tail, as_json)
-        return _status(runs) if tail is None and not as_json else 0
+        runs = _print_batch_logs(run, follow, tail, as_json)
+        return _logs_exit_status(runs) if tail is None and not as_json else 0
     deliver = print_events if as_json else Relay().deliver
-    narrator = Narrator()
+    reporter = StatusReporter()
     with connect() as client:
-        record = _find_run(client, run)
+        record = _find_run_for_logs(client, run)
         for progress in client.stream(FollowRun(record.id, after, tail, follow)):
             deliver(progress.events)
             record = progress.run or record
             if follow:
-                narrator.notice(record)
+                reporter.report(record)
     if record.status.finished and (follow or record.missing_bytes or not record.started_at):
         say_ending(record)
     say_log_state(record)
-    return _status([record]) if after < 0 and tail is None and not as_json else 0
+    return _logs_exit_status([record]) if after < 0 and tail is None and not as_json else 0
 
 
-def _find_run(client: SupervisorClient, name: str) -> Run:
+def _find_run_for_logs(client: SupervisorClient, name: str) -> Run:
     """Find a run, and point whoever named a container, as for `docker logs`, to `tail`."""
     try:
         return find_run(client, name)
@@ -169,15 +209,19 @@ def _find_run(client: SupervisorClient, name: str) -> Run:
         ) from None
 
 
-def _status(printed: list[Run]) -> int:
-    """A masked log is what a reader expects, but in a file it would pass for what the command wrote."""
+def _logs_exit_status(printed: list[Run]) -> int:
+    """Return the exit status of `logs`, which fails if it wrote masked output to a file.
+
+    A masked log is what a reader expects, but in a file it would pass for what the command wrote.
+    """
     masked = say_masks(sum(run.stdout_masks for run in printed if not run.pruned))
     return exits.RUNWATCH_FAILED if masked and console.stdout_is_file() else 0
 
 
-def _print_batch(name: str, follow: bool, tail: int | None, as_json: bool) -> list[Run]:
+def _print_batch_logs(name: str, follow: bool, tail: int | None, as_json: bool) -> list[Run]:
+    """Print the output of a batch's runs, and return their records."""
     with connect() as client:
-        batch, runs = runs_of(client, name)
+        batch, runs = get_batch(client, name)
         relays = {run.id: _EventPrinter(run) for run in runs} if as_json else prefixed_relays(runs)
         if follow:
             runs = relay_batch(client, FollowBatch(batch), runs, relays)
@@ -200,6 +244,8 @@ def _print_batch(name: str, follow: bool, tail: int | None, as_json: bool) -> li
 
 
 class _EventPrinter(Relay):
+    """Prints the events of one run of a batch as JSON, each with the run's id and target."""
+
     def __init__(self, run: Run) -> None:
         super().__init__()
         self._run = run
@@ -231,7 +277,7 @@ def wait_command(run: str, batch: bool, as_json: bool) -> int:
         # By its id, since `last` could mean another run by the time a restarted supervisor is asked again.
         record = client.call(WaitRun(find_run(client, run).id))
         if as_json:
-            results = Results()
+            results = JsonResults()
             _replay(client, record, Relay(results.sink(record)))
             results.print(record)
             say_log_state(record)
@@ -240,10 +286,11 @@ def wait_command(run: str, batch: bool, as_json: bool) -> int:
 
 
 def _wait_for_batch(client: SupervisorClient, name: str, as_json: bool) -> int:
-    batch, runs = runs_of(client, name)
+    """Wait for every run of a batch, report the results, and return the exit status."""
+    batch, runs = get_batch(client, name)
     runs = wait_for_all(client, runs)
     if as_json:
-        results = Results()
+        results = JsonResults()
         relays = results.relays(runs)
         for run in runs:
             _replay(client, run, relays[run.id])
@@ -254,11 +301,9 @@ def _wait_for_batch(client: SupervisorClient, name: str, as_json: bool) -> int:
 
 
 def _replay(client: SupervisorClient, run: Run, relay: Relay) -> None:
+    """Pass all that a run's log holds to a relay."""
     for progress in client.stream(FollowRun(run.id, follow=False)):
         relay.deliver(progress.events)
-
-
-PAST_EVERY_EVENT = 1 << 53
 
 
 @click.command("cancel", cls=Command, examples=["runwatch cancel last", "runwatch cancel -y --batch last"])
@@ -277,12 +322,12 @@ def cancel_command(run: str, batch: bool, abandon: bool, yes: bool, as_json: boo
         raise click.UsageError("--abandon takes one run at a time; `runwatch runs --batch` lists them")
     with connect() as client:
         if batch:
-            return _cancel_all(client, run, yes, as_json)
+            return _cancel_batch(client, run, yes, as_json)
         record = find_run(client, run)
         if not record.status.finished:
             what = f"`{command_text(record.command)[:60]}` in {record.target}"
             console.confirm(f"abandon {what}, which may go on?" if abandon else f"cancel {what}?", yes=yes)
-            record = _settled(client, client.call(CancelRun(record.id, abandon=abandon)))
+            record = _wait_until_stopped(client, client.call(CancelRun(record.id, abandon=abandon)))
     if as_json:
         console.print_json(record)
     if record.status is Status.LOST:
@@ -297,11 +342,17 @@ def cancel_command(run: str, batch: bool, abandon: bool, yes: bool, as_json: boo
     return 0
 
 
-def _cancel_all(client: SupervisorClient, name: str, yes: bool, as_json: bool) -> int:
-    batch, runs = runs_of(client, name)
+def _cancel_batch(client: SupervisorClient, name: str, yes: bool, as_json: bool) -> int:
+    """Cancel a batch's unfinished runs, report what became of them, and return the exit status."""
+    batch, runs = get_batch(client, name)
     if unfinished := [run for run in runs if not run.status.finished]:
-        console.confirm(f"cancel `{command_text(runs[0].command)[:60]}` in {listed(unfinished)}?", yes=yes)
-        runs = [run if run.status.finished else _settled(client, run) for run in cancel_batch(client, batch)]
+        console.confirm(
+            f"cancel `{command_text(runs[0].command)[:60]}` in {format_targets(unfinished)}?", yes=yes
+        )
+        runs = [
+            run if run.status.finished else _wait_until_stopped(client, run)
+            for run in cancel_batch(client, batch)
+        ]
     asked = {run.id for run in unfinished}
     outcomes = [run for run in runs if run.id in asked]
     if as_json:
@@ -312,15 +363,15 @@ def _cancel_all(client: SupervisorClient, name: str, yes: bool, as_json: bool) -
         console.say(f"batch {batch} had already ended")
     if pending := [run for run in outcomes if not run.status.finished]:
         console.say(
-            f"{listed(pending)} can't be reached; the cancel is kept, and carried out on reconnection"
+            f"{format_targets(pending)} can't be reached; the cancel is kept, and carried out on reconnection"
         )
     for run in (lost := [run for run in outcomes if run.status is Status.LOST]):
         console.say(f"lost in {run.target}: {run.reason}")
     return exits.FAILURE if lost else 0
 
 
-def _settled(client: SupervisorClient, run: Run) -> Run:
-    """The run, once it has ended or its link is lost."""
+def _wait_until_stopped(client: SupervisorClient, run: Run) -> Run:
+    """Return the run once it has ended, or its link is lost."""
     with closing(client.stream(FollowRun(run.id, after=PAST_EVERY_EVENT))) as feed:
         for progress in feed:
             run = progress.run or run

@@ -1,4 +1,4 @@
-"""Servers."""
+"""The commands that serve programs and agents: `serve` and `mcp`."""
 
 import logging
 import sys
@@ -17,7 +17,7 @@ from runwatch.gateway.http.listener import Address, listen, parse_origin, tls_co
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def _interval(text: str) -> int:
+def _parse_interval(text: str) -> int:
     if not (ms := parse_duration(text)):
         raise InvalidInput("it must be more than 0; give one such as 15s")
     return ms
@@ -50,7 +50,7 @@ def _interval(text: str) -> int:
 )
 @click.option(
     "--heartbeat",
-    type=options.Parsed("D", _interval),
+    type=options.Parsed("D", _parse_interval),
     default="15s",
     help="Send a sign of life down each stream this often (default 15s).",
 )
@@ -64,8 +64,8 @@ def serve_command(
 ) -> None:
     """Serve the HTTP API and MCP, in the foreground.
 
-    Each request needs a token from `runwatch token create`, and acts as that principal. Runs go on when the
-    server stops.
+    Each request needs a token from `runwatch token create`, and acts as that token's user. Runs go on when
+    the server stops.
     """
     require_owner("serve")
     if tls_key and not tls_cert:
@@ -90,7 +90,7 @@ def serve_command(
 def mcp_command() -> None:
     """Serve tools to a coding agent: MCP on stdin and stdout.
 
-    Name this command in the agent's MCP settings. It acts as the principal of RUNWATCH_TOKEN, or without one
+    Name this command in the agent's MCP settings. It acts as the user of RUNWATCH_TOKEN, or without one
     as `agent`, who has only sandboxes on `docker`; never as the owner.
     """
     import asyncio

@@ -1,4 +1,4 @@
-"""The forced command of an SSH key."""
+"""`runwatch ssh-entry`, which sshd runs in place of whatever the holder of a key asks for."""
 
 import os
 import pwd
@@ -10,9 +10,8 @@ from pathlib import Path
 
 import click
 
-from runwatch.cli import ssh_allowlist
+from runwatch.cli import console, ssh_allowlist
 from runwatch.cli.base import Command, Invocation
-from runwatch.cli.console import STDERR, STDOUT, is_closed
 from runwatch.core.client.blocking import start_without_signals
 from runwatch.core.client.credentials import SSH_KEY_VARIABLE
 from runwatch.core.model.errors import InvalidInput
@@ -22,8 +21,15 @@ from runwatch.core.paths import Paths, pin
 _FOLDER = click.Path(path_type=Path, readable=False)
 
 
+# A supervisor that this session starts looks here for ssh and the like.
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+KEPT_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "SSH_CONNECTION", "SSH_TTY")
+POLL_SECONDS = 0.1
+_TERMINAL_NAME = re.compile(r"[\w.+-]{1,64}", re.ASCII)
+
+
 @click.command("ssh-entry", cls=Command, examples=["runwatch ssh-entry --as oncall"])
-@click.option("--as", "name", metavar="NAME", required=True, help="The key's principal.")
+@click.option("--as", "name", metavar="NAME", required=True, help="The name under which the key was added.")
 @click.option("--id", "key_id", metavar="ID", help="Only this key, and no later one of that name.")
 @click.option("--settings", metavar="DIR", type=_FOLDER, help="The settings folder.")
 @click.option("--state", metavar="DIR", type=_FOLDER, help="The state folder.")
@@ -39,10 +45,10 @@ def command(
     usual = Paths.find()
     pin(Paths((settings or usual.config_dir).absolute(), (state or usual.state_dir).absolute()))
     asked = os.environ.get("SSH_ORIGINAL_COMMAND", "")
-    replace_environment(name if key_id is None else f"{name}:{key_id}")
-    hang_up_with_connection()
+    _replace_environment(name if key_id is None else f"{name}:{key_id}")
+    _hang_up_with_connection()
     invocation = ctx.ensure_object(Invocation)
-    invocation.gate = ssh_allowlist
+    invocation.command_filter = ssh_allowlist
     try:
         words = split_words(asked)
     except InvalidInput as error:
@@ -53,16 +59,9 @@ def command(
     return ctx.find_root().command.main(arguments, "runwatch", standalone_mode=False, obj=invocation)
 
 
-# A supervisor that this session starts looks here for ssh and the like.
-PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-KEPT = ("TERM", "COLORTERM", "NO_COLOR", "SSH_CONNECTION", "SSH_TTY")
-LOOK_SECONDS = 0.1
-_TERMINAL_NAME = re.compile(r"[\w.+-]{1,64}", re.ASCII)
-
-
-def replace_environment(key: str) -> None:
-    """Built from nothing, since AcceptEnv may let a client set any variable."""
-    kept = {name: os.environ[name] for name in KEPT if name in os.environ}
+def _replace_environment(key: str) -> None:
+    """Build the environment from nothing, since AcceptEnv may let a client set any variable."""
+    kept = {name: os.environ[name] for name in KEPT_VARIABLES if name in os.environ}
     if not _TERMINAL_NAME.fullmatch(kept.get("TERM", "dumb")):
         kept["TERM"] = "xterm"
     account = pwd.getpwuid(os.getuid())
@@ -73,13 +72,16 @@ def replace_environment(key: str) -> None:
     os.chdir("/")
 
 
-def hang_up_with_connection() -> None:
-    """Without a terminal sshd sends no signal, and a command with nothing to print would stay for good."""
+def _hang_up_with_connection() -> None:
+    """End this process when its connection is lost.
+
+    Without a terminal sshd sends no signal, and a command with nothing to print would stay for good.
+    """
 
     def watch() -> None:
-        while not (is_closed(STDERR) and is_closed(STDOUT)):
-            time.sleep(LOOK_SECONDS)
+        while not (console.is_closed(console.STDERR) and console.is_closed(console.STDOUT)):
+            time.sleep(POLL_SECONDS)
         os.kill(os.getpid(), signal.SIGHUP)
 
-    if not os.isatty(STDOUT):
+    if not os.isatty(console.STDOUT):
         start_without_signals(threading.Thread(target=watch, name="connection", daemon=True))

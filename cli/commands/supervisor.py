@@ -1,4 +1,4 @@
-"""The supervisor."""
+"""`runwatch supervisor`."""
 
 import os
 from contextlib import suppress
@@ -7,10 +7,11 @@ import click
 
 from runwatch.cli import console, options
 from runwatch.cli.base import Group, connect
-from runwatch.cli.tables import local_time, print_fields
+from runwatch.cli.tables import local_time, print_details
 from runwatch.core.client.connection import start_lock, supervisor_command
 from runwatch.core.client.credentials import TOKEN_VARIABLE, claim
 from runwatch.core.model.access import ReportRefusal
+from runwatch.core.model.descriptions import Detail
 from runwatch.core.model.errors import NotAllowed, StorageFailed, SupervisorUnavailable
 from runwatch.core.model.supervisor import GetStatus
 from runwatch.core.paths import Paths
@@ -33,15 +34,15 @@ def status(as_json: bool) -> None:
     if as_json:
         console.print_json(found)
         return
-    print_fields(
+    print_details(
         [
-            ("pid", str(found.pid)),
-            ("version", found.version),
-            ("started", local_time(found.started_at)),
-            ("state", found.state_dir),
-            ("settings", found.config_file),
-            ("unfinished runs", str(found.unfinished_runs)),
-            ("clients", str(found.clients)),
+            Detail("pid", str(found.pid)),
+            Detail("version", found.version),
+            Detail("started", local_time(found.started_at)),
+            Detail("state", found.state_dir),
+            Detail("settings", found.config_file),
+            Detail("unfinished runs", str(found.unfinished_runs)),
+            Detail("clients", str(found.clients)),
         ]
     )
 
@@ -73,6 +74,10 @@ def run(replace: bool) -> None:
 
 
 def require_owner(*command: str) -> None:
+    """Refuse a command to anyone but the owner, and record the refusal if a supervisor is running.
+
+    This is for the commands that act without the supervisor, which therefore can't refuse them.
+    """
     if claim() is None:
         return
     reason = f"`{' '.join(command)}` is for the owner alone; if that is you, unset {TOKEN_VARIABLE}"

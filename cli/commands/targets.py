@@ -1,4 +1,4 @@
-"""Targets."""
+"""The commands that look into targets without starting a run: `ps`, `tail`, `shell` and `expose`."""
 
 import os
 import queue
@@ -10,10 +10,11 @@ import click
 
 from runwatch.cli import console, exits, options
 from runwatch.cli.base import Command, connect
-from runwatch.cli.output import print_events, to_own_streams
+from runwatch.cli.output import print_events, write_to_streams
 from runwatch.cli.tables import Cell, Column, Row, Table, ago
 from runwatch.core.client.blocking import start_without_signals
 from runwatch.core.client.credentials import is_remote
+from runwatch.core.model.descriptions import NOT_ISOLATED, READ_ONLY, target_state
 from runwatch.core.model.display import printable
 from runwatch.core.model.hosts import (
     ALL_LINES,
@@ -31,51 +32,81 @@ from runwatch.core.model.previews import HIGHEST_PORT, ClosePreview, ListPreview
 
 # Hosts that answer this soon are lined up as one table.
 GATHER_SECONDS = 0.4
+DEFAULT_LINES = 200
+PORT = options.whole_number(1, HIGHEST_PORT)
+
+
+@click.command("ps", cls=Command, examples=["runwatch ps", "runwatch ps prod --json"])
+@click.argument("host", required=False, shell_complete=options.completing("hosts"))
+@click.option("-q", "--quiet", is_flag=True, help="Print only each target's HOST/NAME.")
+@options.always_so("-a", "--all", help="stopped targets are always listed")
+@options.json_option
+def ps_command(host: str | None, quiet: bool, as_json: bool) -> int:
+    """List the targets on all hosts, or on one.
+
+    Each host is printed as it answers. If one can't be reached, the others are still listed, and the exit
+    status is 1.
+    """
+    if quiet and as_json:
+        raise click.UsageError("--quiet and --json both say what to print; give one of them")
+    with connect() as client:
+        if as_json or quiet:
+            listings = list(client.stream(ListTargets(host)))
+            if as_json:
+                console.print_json(_sorted_targets(listings))
+            else:
+                for target in _sorted_targets(listings):
+                    console.print_line(printable(target.target))
+            complete = _say_problems(listings)
+        else:
+            complete = print_targets(client.stream(ListTargets(host)))
+    return 0 if complete else exits.FAILURE
 
 
 def print_targets(listings: Iterable[HostListing]) -> bool:
-    """False if a host could not be listed."""
+    """Print targets as their hosts answer, and return whether every host could be listed."""
     table = Table(
         Column("TARGET"),
         Column("STATE"),
-        Column("IMAGE", least=16),
-        Column("SERVICE", least=12, optional=True),
-        Column("STATUS", least=14, optional=True),
+        Column("IMAGE", min_width=16),
+        Column("SERVICE", min_width=12, optional=True),
+        Column("STATUS", min_width=14, optional=True),
     )
     complete, any_listed = True, False
-    for batch in _batches(listings):
+    for batch in _group_by_arrival(listings):
         hosts = {listing.host.name: listing.host for listing in batch}
-        table.print(_row(target, hosts[target.host]) for target in in_order(batch))
+        table.print(_target_row(target, hosts[target.host]) for target in _sorted_targets(batch))
         any_listed |= any(listing.targets for listing in batch)
-        complete &= say_problems(batch)
+        complete &= _say_problems(batch)
     if complete and not any_listed:
         console.say("there are no targets")
     return complete
 
 
-def in_order(listings: Iterable[HostListing]) -> list[Target]:
+def _target_row(target: Target, host: HostInfo) -> Row:
+    state = Cell(target.state, console.role_style(target_state(target).role))
+    if notes := f", {NOT_ISOLATED}" * (not target.isolated) + f", {READ_ONLY}" * host.read_only:
+        state = Cell(target.state + notes, "yellow")
+    service = f"{target.project}/{target.service}" if target.project else ", ".join(target.containers) or None
+    return Cell(target.target, console.color_named(host.color)), state, target.image, service, target.status
+
+
+def _sorted_targets(listings: Iterable[HostListing]) -> list[Target]:
+    """Return the targets by host and name, with each host's stopped ones last."""
     targets = [target for listing in listings for target in listing.targets]
     return sorted(targets, key=lambda each: (each.host, each.state is TargetState.STOPPED, name_order(each)))
 
 
-def say_problems(listings: Iterable[HostListing]) -> bool:
-    """False if there were any."""
+def _say_problems(listings: Iterable[HostListing]) -> bool:
+    """Name the hosts that could not be listed, and return whether all could."""
     down = [listing.host for listing in listings if listing.host.problem]
     for host in down:
         console.say(f"can't list {host.name}: {host.problem}")
     return not down
 
 
-def _row(target: Target, host: HostInfo) -> Row:
-    styles: dict[TargetState, console.Style] = {TargetState.RUNNING: "green", TargetState.STOPPED: "dim"}
-    state = Cell(target.state, styles.get(target.state, "yellow"))
-    if notes := ", not isolated" * (not target.isolated) + ", read-only" * host.read_only:
-        state = Cell(target.state + notes, "yellow")
-    service = f"{target.project}/{target.service}" if target.project else ", ".join(target.containers) or None
-    return Cell(target.target, console.color_named(host.color)), state, target.image, service, target.status
-
-
-def _batches(listings: Iterable[HostListing]) -> Iterator[list[HostListing]]:
+def _group_by_arrival(listings: Iterable[HostListing]) -> Iterator[list[HostListing]]:
+    """Yield the listings that arrive within GATHER_SECONDS of the first together, and later ones at once."""
     arrivals: queue.SimpleQueue[HostListing | Exception | None] = queue.SimpleQueue()
 
     def receive() -> None:
@@ -105,36 +136,6 @@ def _batches(listings: Iterable[HostListing]) -> Iterator[list[HostListing]]:
         raise arrival
 
 
-@click.command("ps", cls=Command, examples=["runwatch ps", "runwatch ps prod --json"])
-@click.argument("host", required=False, shell_complete=options.completing("hosts"))
-@click.option("-q", "--quiet", is_flag=True, help="Print only each target's HOST/NAME.")
-@options.always_so("-a", "--all", help="stopped targets are always listed")
-@options.json_option
-def ps_command(host: str | None, quiet: bool, as_json: bool) -> int:
-    """List the targets on all hosts, or on one.
-
-    Each host is printed as it answers. If one can't be reached, the others are still listed, and the exit
-    status is 1.
-    """
-    if quiet and as_json:
-        raise click.UsageError("--quiet and --json both say what to print; give one of them")
-    with connect() as client:
-        if as_json or quiet:
-            listings = list(client.stream(ListTargets(host)))
-            if as_json:
-                console.print_json(in_order(listings))
-            else:
-                for target in in_order(listings):
-                    console.print_line(printable(target.target))
-            complete = say_problems(listings)
-        else:
-            complete = print_targets(client.stream(ListTargets(host)))
-    return 0 if complete else exits.FAILURE
-
-
-DEFAULT_LINES = 200
-
-
 @click.command(
     "tail", cls=Command, examples=["runwatch tail prod/web", "runwatch tail -f -n 20 shop --service db"]
 )
@@ -158,7 +159,7 @@ def tail_command(
     by_default = lines is None and not everything
     everything |= lines == options.EVERY_LINE
     count = ALL_LINES if everything else DEFAULT_LINES if lines is None else lines
-    deliver = print_events if as_json else _write
+    deliver = print_events if as_json else _write_events
     with connect() as client:
         for events in client.stream(TailTarget(target, service, count, follow, by_default)):
             if events[0].stream is Stream.SYSTEM and events[0].data == EARLIER_LINES:
@@ -167,12 +168,13 @@ def tail_command(
             deliver(events)
 
 
-def _write(events: list[Event]) -> None:
+def _write_events(events: list[Event]) -> None:
+    """Write a container's output to our streams, and runwatch's own notes as messages."""
     for event in events:
         if event.stream is Stream.SYSTEM:
             console.say(event.text.strip())
         else:
-            to_own_streams(event.stream, memoryview(event.data))
+            write_to_streams(event.stream, memoryview(event.data))
 
 
 @click.command(
@@ -201,9 +203,6 @@ def shell_command(target: str, user: str | None, workdir: str | None, service: s
         console.say("the shell ended with no exit status; check its target with `runwatch ps`")
         return exits.RUNWATCH_FAILED
     return status
-
-
-PORT = options.whole_number(1, HIGHEST_PORT)
 
 
 @click.command(
@@ -245,7 +244,7 @@ def expose_command(
         raise click.UsageError("give only one of TARGET PORT, --list and --close")
     with connect() as client:
         if listing:
-            _print_all(client.call(ListPreviews()), as_json)
+            _print_previews(client.call(ListPreviews()), as_json)
             return
         if close is not None:
             preview = client.call(ClosePreview(close))
@@ -267,7 +266,7 @@ def expose_command(
         console.print_line(line)
 
 
-def _print_all(previews: list[Preview], as_json: bool) -> None:
+def _print_previews(previews: list[Preview], as_json: bool) -> None:
     if as_json:
         console.print_json(previews)
     elif not previews:
@@ -276,7 +275,7 @@ def _print_all(previews: list[Preview], as_json: bool) -> None:
         columns = [
             Column("ID"),
             Column("URL"),
-            Column("TARGET", 12),
+            Column("TARGET", min_width=12),
             Column("PORT"),
             Column("THROUGH", optional=True),
             Column("FOR"),

@@ -1,4 +1,4 @@
-"""Workspaces."""
+"""`runwatch workspace`, and `whoami`, which shows the caller's own."""
 
 import re
 import shlex
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from runwatch.cli import console, options
 from runwatch.cli.base import Command, Group, connect
-from runwatch.cli.tables import Column, Table, local_time, print_fields
+from runwatch.cli.tables import Column, Table, local_time, print_details
 from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import (
     AGENT,
@@ -25,6 +25,7 @@ from runwatch.core.model.access import (
     RemoveWorkspace,
     Workspace,
 )
+from runwatch.core.model.descriptions import Detail
 from runwatch.core.model.errors import InvalidInput, NotFound
 from runwatch.core.model.shell import split_words
 from runwatch.core.model.units import format_duration, format_size
@@ -34,15 +35,18 @@ _DEFAULTS = Workspace(name="")
 
 
 def _clearable(kind: options.Parsed) -> options.Parsed:
+    """Return a type that also takes an empty value, which puts the field back to its default."""
     return options.Parsed(kind.name, lambda text: kind.parse(text) if text else "")
 
 
 class _ClearableChoice(click.Choice):  # type: ignore[type-arg]  # generic only in the newest click
+    """A choice that also takes an empty value."""
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return value and super().convert(value, param, ctx)
 
 
-def _allow_rule(text: str) -> tuple[str, ...]:
+def _parse_allow_rule(text: str) -> tuple[str, ...]:
     """Split a rule into words. Three dots in quotes are an argument like any other."""
     words = split_words(text)
     if words[-1:] == ["\N{HORIZONTAL ELLIPSIS}"]:
@@ -105,7 +109,7 @@ _OPTIONS = (
     click.option(
         "--allow",
         metavar="COMMAND",
-        type=options.Parsed("COMMAND", _allow_rule),
+        type=options.Parsed("COMMAND", _parse_allow_rule),
         multiple=True,
         help="Exactly this command needs no approval. End it with ... to take further arguments."
         " Repeat for several.",
@@ -113,76 +117,11 @@ _OPTIONS = (
 )
 
 
-def field_options(function: Function) -> Function:
+def _field_options(function: Function) -> Function:
+    """Add the options that set the fields of a workspace."""
     for option in reversed(_OPTIONS):
         function = option(function)
     return function
-
-
-def given_fields(fields: dict[str, Any]) -> dict[str, Any]:
-    source = click.get_current_context().get_parameter_source
-    typed = (name for name in fields if source(name) is ParameterSource.COMMANDLINE)
-    given = {name: _field(name, fields[name]) for name in typed}
-    if "network" in given:
-        given |= {"network": fields["network"] != "none", "public_only": fields["network"] != "open"}
-    return given
-
-
-def _field(name: str, value: Any) -> object:
-    if value == "":
-        return getattr(_DEFAULTS, name)
-    if isinstance(value, tuple):
-        return tuple(dict.fromkeys(filter(None, value)))
-    return Approval(value) if name == "approval" else value
-
-
-def print_workspaces(workspaces: Iterable[Workspace]) -> None:
-    table = Table(
-        Column("WORKSPACE"),
-        Column("APPROVAL"),
-        Column("SANDBOXES"),
-        Column("PREVIEWS", optional=True),
-        Column("TARGETS", least=20),
-    )
-    table.print(
-        (
-            workspace.name + " (suspended)" * workspace.suspended,
-            workspace.approval.value,
-            _sandboxes(workspace),
-            "yes" if workspace.previews else "no",
-            ", ".join(workspace.targets) or "none",
-        )
-        for workspace in workspaces
-    )
-
-
-def print_workspace(workspace: Workspace) -> None:
-    print_fields(workspace_fields(workspace))
-
-
-def workspace_fields(workspace: Workspace) -> list[tuple[str, str | None]]:
-    fields: list[tuple[str, str | None]] = [
-        ("workspace", workspace.name),
-        ("suspended", "since a restore; see `runwatch workspace resume -h`" if workspace.suspended else None),
-        ("targets", ", ".join(workspace.targets) or "none"),
-        ("sandboxes", _sandboxes(workspace)),
-        ("images", ", ".join(workspace.images)),
-        ("cpus", None if workspace.cpus is None else f"{workspace.cpus:g}"),
-        ("memory", None if workspace.memory_bytes is None else format_size(workspace.memory_bytes)),
-        ("max ttl", None if workspace.max_ttl_ms is None else format_duration(workspace.max_ttl_ms)),
-        ("network", workspace.network_mode if workspace.sandbox_host or not workspace.network else None),
-        ("snapshots", f"up to {workspace.max_snapshots}" if workspace.sandbox_host else None),
-        ("previews", "yes" if workspace.previews else "no"),
-        ("approval", workspace.approval.value),
-    ]
-    unused = "" if workspace.approval is Approval.ALWAYS else "  (no effect without approval)"
-    return fields + [("allow", shlex.join(command) + unused) for command in workspace.allow]
-
-
-def _sandboxes(workspace: Workspace) -> str:
-    return (
-        f"up to {workspace.max_sandboxes} on {workspace.sandbox_host}" if workspace.sandbox_host else "none"
-    )
 
 
 _name_argument = click.argument("name", shell_complete=options.completing("workspaces"))
@@ -208,7 +147,7 @@ def workspace_group() -> None:
     ],
 )
 @click.argument("name")
-@field_options
+@_field_options
 @options.json_option
 def add(name: str, as_json: bool, **fields: Any) -> None:
     """Add a workspace.
@@ -216,7 +155,7 @@ def add(name: str, as_json: bool, **fields: Any) -> None:
     Let people and programs in with `runwatch ssh-key add` and `runwatch token create`.
     """
     with connect() as client:
-        _report(client.call(AddWorkspace(Workspace(name=name, **given_fields(fields)))), as_json)
+        _print_workspace(client.call(AddWorkspace(Workspace(name=name, **_given_fields(fields)))), as_json)
 
 
 @workspace_group.command("ls", examples=["runwatch workspace ls"])
@@ -228,7 +167,7 @@ def ls(as_json: bool) -> None:
     if as_json:
         console.print_json(workspaces)
     elif workspaces:
-        print_workspaces(workspaces)
+        _print_workspaces(workspaces)
     else:
         console.say("there are no workspaces; add one with `runwatch workspace add NAME --target GLOB`")
 
@@ -239,7 +178,7 @@ def ls(as_json: bool) -> None:
 def show(name: str, as_json: bool) -> None:
     """Show a workspace in full."""
     with connect() as client:
-        _report(_find(client, name), as_json)
+        _print_workspace(_find_workspace(client, name), as_json)
 
 
 @workspace_group.command(
@@ -251,7 +190,7 @@ def show(name: str, as_json: bool) -> None:
     ],
 )
 @_name_argument
-@field_options
+@_field_options
 @options.json_option
 def edit(name: str, as_json: bool, **fields: Any) -> None:
     """Change a workspace.
@@ -259,10 +198,12 @@ def edit(name: str, as_json: bool, **fields: Any) -> None:
     An option replaces what it sets, a whole list too, and an empty value clears it. What you leave out
     stays as it is.
     """
-    if not (changes := given_fields(fields)):
+    if not (changes := _given_fields(fields)):
         raise click.UsageError("there is nothing to change")
     with connect() as client:
-        _report(client.call(EditWorkspace(replace(_find(client, name), **changes))), as_json)
+        _print_workspace(
+            client.call(EditWorkspace(replace(_find_workspace(client, name), **changes))), as_json
+        )
 
 
 @workspace_group.command("resume", examples=["runwatch workspace resume shop"])
@@ -275,7 +216,9 @@ def resume(name: str, as_json: bool) -> None:
     `runwatch ssh-key ls` and `runwatch workspace show`.
     """
     with connect() as client:
-        _report(client.call(EditWorkspace(replace(_find(client, name), suspended=False))), as_json)
+        _print_workspace(
+            client.call(EditWorkspace(replace(_find_workspace(client, name), suspended=False))), as_json
+        )
 
 
 @workspace_group.command("rm", examples=["runwatch workspace rm shop"])
@@ -291,25 +234,12 @@ def rm(name: str, yes: bool, as_json: bool) -> None:
     with connect() as client:
         if not yes and console.can_ask():
             loses = "revoke its credentials, cancel its runs and remove its sandboxes"
-            console.confirm(f"remove the workspace {_find(client, name).name}: {loses}?", yes=False)
+            console.confirm(f"remove the workspace {_find_workspace(client, name).name}: {loses}?", yes=False)
         removed = client.call(RemoveWorkspace(name))
     if as_json:
         console.print_json(removed)
     else:
         console.print_line(f"removed {removed.name}")
-
-
-def _find(client: SupervisorClient, name: str) -> Workspace:
-    for workspace in client.call(ListWorkspaces()):
-        if workspace.name == name:
-            return workspace
-    if name == AGENT:
-        raise NotFound(AGENT_IS_BUILT_IN)
-    raise NotFound(f"there is no workspace {name[:100]!r}; `runwatch workspace ls` lists them")
-
-
-def _report(workspace: Workspace, as_json: bool) -> None:
-    (console.print_json if as_json else print_workspace)(workspace)
 
 
 @click.command("whoami", cls=Command, examples=["runwatch whoami"])
@@ -321,13 +251,98 @@ def whoami_command(as_json: bool) -> None:
     if as_json:
         console.print_json(me)
         return
-    print_fields(
+    print_details(
         [
-            ("principal", me.principal),
-            ("role", me.role.value),
-            ("permissions", ", ".join(me.permissions)),
-            ("expires", local_time(me.expires_at)),
-            *(workspace_fields(me.workspace) if me.workspace else ()),
-            ("secrets", ", ".join(me.secret_names)),
+            Detail("user", me.principal),
+            Detail("role", me.role.value),
+            Detail("permissions", ", ".join(me.permissions)),
+            Detail("expires", local_time(me.expires_at) if me.expires_at else None),
+            *(_describe_workspace(me.workspace) if me.workspace else ()),
+            Detail("secrets", ", ".join(me.secret_names)),
         ]
+    )
+
+
+def _given_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return the workspace's fields for the options that were typed, and for no others."""
+    source = click.get_current_context().get_parameter_source
+    typed = (name for name in fields if source(name) is ParameterSource.COMMANDLINE)
+    given = {name: _field_value(name, fields[name]) for name in typed}
+    if "network" in given:
+        given |= {"network": fields["network"] != "none", "public_only": fields["network"] != "open"}
+    return given
+
+
+def _field_value(name: str, value: Any) -> object:
+    """Convert an option's value to its field's. An empty one gives the default."""
+    if value == "":
+        return getattr(_DEFAULTS, name)
+    if isinstance(value, tuple):
+        return tuple(dict.fromkeys(filter(None, value)))
+    return Approval(value) if name == "approval" else value
+
+
+def _find_workspace(client: SupervisorClient, name: str) -> Workspace:
+    for workspace in client.call(ListWorkspaces()):
+        if workspace.name == name:
+            return workspace
+    if name == AGENT:
+        raise NotFound(AGENT_IS_BUILT_IN)
+    raise NotFound(f"there is no workspace {name[:100]!r}; `runwatch workspace ls` lists them")
+
+
+def _print_workspaces(workspaces: Iterable[Workspace]) -> None:
+    table = Table(
+        Column("WORKSPACE"),
+        Column("APPROVAL"),
+        Column("SANDBOXES"),
+        Column("PREVIEWS", optional=True),
+        Column("TARGETS", min_width=20),
+    )
+    table.print(
+        (
+            workspace.name + " (suspended)" * workspace.suspended,
+            workspace.approval.value,
+            _sandbox_allowance(workspace),
+            "yes" if workspace.previews else "no",
+            ", ".join(workspace.targets) or "none",
+        )
+        for workspace in workspaces
+    )
+
+
+def _print_workspace(workspace: Workspace, as_json: bool) -> None:
+    if as_json:
+        console.print_json(workspace)
+    else:
+        print_details(_describe_workspace(workspace))
+
+
+def _describe_workspace(workspace: Workspace) -> list[Detail]:
+    fields = [
+        Detail("workspace", workspace.name),
+        Detail(
+            "suspended",
+            "since a restore; see `runwatch workspace resume -h`" if workspace.suspended else None,
+        ),
+        Detail("targets", ", ".join(workspace.targets) or "none"),
+        Detail("sandboxes", _sandbox_allowance(workspace)),
+        Detail("images", ", ".join(workspace.images)),
+        Detail("cpus", None if workspace.cpus is None else f"{workspace.cpus:g}"),
+        Detail("memory", None if workspace.memory_bytes is None else format_size(workspace.memory_bytes)),
+        Detail("max ttl", None if workspace.max_ttl_ms is None else format_duration(workspace.max_ttl_ms)),
+        Detail(
+            "network", workspace.network_mode if workspace.sandbox_host or not workspace.network else None
+        ),
+        Detail("snapshots", f"up to {workspace.max_snapshots}" if workspace.sandbox_host else None),
+        Detail("previews", "yes" if workspace.previews else "no"),
+        Detail("approval", workspace.approval.value),
+    ]
+    unused = "" if workspace.approval is Approval.ALWAYS else "  (no effect without approval)"
+    return fields + [Detail("allow", shlex.join(command) + unused) for command in workspace.allow]
+
+
+def _sandbox_allowance(workspace: Workspace) -> str:
+    return (
+        f"up to {workspace.max_sandboxes} on {workspace.sandbox_host}" if workspace.sandbox_host else "none"
     )

@@ -86,6 +86,10 @@ class Credential(Struct, frozen=True, kw_only=True):
     revoked_at: datetime | None = None
     fingerprint: str | None = None  # of an SSH key
 
+    def is_live(self, now: datetime) -> bool:
+        """Return whether it still works: it is neither revoked nor expired."""
+        return not self.revoked_at and not (self.expires_at and self.expires_at <= now)
+
 
 class Identity(Struct, frozen=True, kw_only=True):
     principal: str

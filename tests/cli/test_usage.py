@@ -64,3 +64,9 @@ def test_a_message_shows_control_characters_and_does_not_obey_them(cli):
 
 def test_the_version_is_printed(cli):
     assert cli("--version").stdout.decode() == f"runwatch {runwatch.__version__}\n"
+
+
+@pytest.mark.parametrize("flag", ["-h", "--help"])
+def test_the_help_lists_the_commands_under_headings(cli, flag):
+    text = cli(flag).stdout.decode()
+    assert "\nRun commands:\n  exec " in text and "\nAccess:\n  whoami " in text

@@ -8,9 +8,9 @@ import pytest
 from runwatch.cli import exits
 from runwatch.cli.batches import LONGEST_LINE, prefixed_relays, say_summary
 from runwatch.cli.commands.hosts import host_finding, print_finding, print_hosts
+from runwatch.cli.commands.runs import print_run, print_runs
 from runwatch.cli.commands.targets import print_targets
-from runwatch.cli.output import Narrator, Relay
-from runwatch.cli.tables import print_run, print_runs
+from runwatch.cli.output import Relay, StatusReporter
 from runwatch.core.model.batches import BatchSummary, ResultGroup
 from runwatch.core.model.hosts import HostInfo, HostListing, HostState, Target, TargetState
 from runwatch.core.model.output import Event, Stream
@@ -96,9 +96,9 @@ def test_a_line_with_no_end_is_let_go_in_pieces_of_whole_characters(capfd):
 
 
 def test_a_hosts_lost_link_is_told_once_for_all_its_runs(capfd):
-    narrator = Narrator()
+    reporter = StatusReporter()
     for run_id, connected in (("1", False), ("2", False), ("3", True), ("1", True), ("2", True)):
-        narrator.notice_link(run(Status.RUNNING, id=run_id, connected=connected))
+        reporter.report_link(run(Status.RUNNING, id=run_id, connected=connected))
     assert [line.partition(" a ")[2] for line in capfd.readouterr().err.splitlines()] == [
         "is lost; reconnecting",
         "is back",

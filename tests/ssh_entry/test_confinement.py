@@ -48,6 +48,7 @@ def test_help_lists_only_what_is_offered(admin):
     commands = admin("help").stdout.decode()
     assert "\n  approve " in commands
     assert "\n  host " not in commands
+    assert "\nRun commands:\n" in commands and "Setup and upkeep" not in commands
     of_audit = admin("help audit").stdout.decode()
     assert ("\n  export " in of_audit, "\n  verify " in of_audit) == (True, False)
 

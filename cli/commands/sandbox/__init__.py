@@ -1,4 +1,4 @@
-"""`runwatch sandbox`."""
+"""`runwatch sandbox`. Its commands are in files of their own, so that `create` starts without the rest."""
 
 import click
 
@@ -8,7 +8,7 @@ from runwatch.cli.base import Group
 @click.group(
     "sandbox",
     cls=Group,
-    on_demand={
+    lazy_commands={
         "create": "sandbox.create:create",
         **{name: f"sandbox.manage:{name}" for name in ("ls", "status", "extend", "rm")},
         **{name: f"sandbox.manage:{name}" for name in ("snapshot", "snapshots")},

@@ -1,27 +1,26 @@
-"""Sandboxes."""
+"""The commands for sandboxes that exist, and for their snapshots."""
 
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 
 import click
 
 from runwatch.cli import console, exits, options
 from runwatch.cli.base import Command, Group, connect
 from runwatch.cli.commands.sandbox.create import host_option, sandbox_argument
-from runwatch.cli.console import Style
-from runwatch.cli.tables import Cell, Column, Table, ago, local_time, print_fields
+from runwatch.cli.tables import Cell, Column, Table, ago, detail_cell, local_time, print_details
 from runwatch.core.client.blocking import SupervisorClient
+from runwatch.core.model.descriptions import NOT_ISOLATED, Detail, describe_sandbox, sandbox_state
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.sandboxes import (
     ExtendSandbox,
     GetSandbox,
-    Health,
     ListSandboxes,
     ListSnapshots,
     RemoveSandbox,
     RemoveSnapshot,
     Sandbox,
-    SandboxState,
     Snapshot,
     TakeSnapshot,
 )
@@ -41,12 +40,41 @@ def ls(host: str | None, as_json: bool) -> int:
     if as_json:
         console.print_json(found.sandboxes)
     elif found.sandboxes:
-        print_sandboxes(found.sandboxes)
+        _print_sandboxes(found.sandboxes)
     elif console.terminal_width():
         console.say("there are no sandboxes; make one with `runwatch sandbox create`")
     for name, problem in found.unreached.items():
         console.say(f"can't list {name}: {problem}")
     return exits.FAILURE if found.unreached else 0
+
+
+def _print_sandboxes(sandboxes: Iterable[Sandbox]) -> None:
+    table = Table(
+        Column("SANDBOX"),
+        Column("TARGET", min_width=20),
+        Column("STATE"),
+        Column("TIME LEFT"),
+        Column("IMAGE", min_width=12, optional=True),
+        Column("CREATOR", optional=True),
+        Column("CREATED", optional=True),
+    )
+    table.print(
+        (one.id, one.target, _state_cell(one), _time_left(one), one.image, one.principal, ago(one.created_at))
+        for one in sandboxes
+    )
+
+
+def _state_cell(sandbox: Sandbox) -> Cell:
+    if not sandbox.isolated:
+        return Cell(f"{sandbox.state}, {NOT_ISOLATED}", "yellow")
+    return detail_cell(sandbox_state(sandbox))
+
+
+def _time_left(sandbox: Sandbox) -> str:
+    """Return the time that a sandbox has left, rounded up to seconds."""
+    if not sandbox.time_left_ms and sandbox.active_runs:
+        return "until its runs end"
+    return format_duration((sandbox.time_left_ms + 999) // 1000 * 1000)
 
 
 @click.command("status", cls=Command, examples=["runwatch sandbox status calm-orbit"])
@@ -59,7 +87,12 @@ def status(sandbox: str, as_json: bool) -> None:
     """
     with connect() as client:
         found = client.call(GetSandbox(sandbox))
-    (console.print_json if as_json else print_sandbox)(found)
+    (console.print_json if as_json else _print_sandbox)(found)
+
+
+def _print_sandbox(sandbox: Sandbox) -> None:
+    details = describe_sandbox(sandbox, now=datetime.now(UTC), format_time=local_time)
+    print_details([Detail("sandbox", sandbox.id), Detail("target", sandbox.target), *details])
 
 
 @click.command(
@@ -82,7 +115,7 @@ def extend(sandbox: str, duration: int | None, ttl: int | None, as_json: bool) -
         console.print_json(found)
     else:
         console.print_line(
-            f"{found.target} has {time_left(found)} left, until {local_time(found.expires_at)}"
+            f"{found.target} has {_time_left(found)} left, until {local_time(found.expires_at)}"
         )
 
 
@@ -100,10 +133,11 @@ def rm(names: tuple[str, ...], yes: bool, as_json: bool) -> int:
     Their unfinished runs are cancelled first. Logs, audit entries, snapshots and named volumes stay.
     """
     with connect() as client:
-        return remove_each(names, lambda name: _remove(client, name, yes), as_json=as_json)
+        return _remove_each(names, lambda name: _remove_sandbox(client, name, yes), as_json=as_json)
 
 
-def _remove(client: SupervisorClient, name: str, yes: bool) -> Sandbox:
+def _remove_sandbox(client: SupervisorClient, name: str, yes: bool) -> Sandbox:
+    """Remove a sandbox, after asking. Once it has been shown, it is named by its id."""
     if not yes and console.can_ask():
         sandbox = client.call(GetSandbox(name))
         count, name = sandbox.active_runs, sandbox.id
@@ -145,95 +179,18 @@ def snapshots(ctx: click.Context, host: str | None, as_json: bool) -> None:
     if as_json:
         console.print_json(found)
     elif found:
-        print_snapshots(found)
+        _print_snapshots(found)
     elif console.terminal_width():
         console.say("there are no snapshots; take one with `runwatch sandbox snapshot SANDBOX`")
 
 
-@snapshots.command("rm", examples=["runwatch sandbox snapshots rm snap-3f9a"])
-@click.argument(
-    "names", metavar="SNAPSHOT...", nargs=-1, required=True, shell_complete=options.completing("snapshots")
-)
-@options.yes_option
-@options.json_option
-def remove_snapshots(names: tuple[str, ...], yes: bool, as_json: bool) -> int:
-    """Remove snapshots, named by their ids or the starts of them."""
-    console.confirm(f"remove {', '.join(names)}?", yes=yes)
-    with connect() as client:
-        return remove_each(names, lambda name: client.call(RemoveSnapshot(name)), as_json=as_json)
-
-
-def remove_each(names: tuple[str, ...], remove: Callable[[str], object], *, as_json: bool) -> int:
-    removed = []
-    for name in dict.fromkeys(names):
-        try:
-            removed.append(remove(name))
-            if not as_json:
-                console.print_line(f"removed {printable(name)}")
-        except RunwatchError as error:
-            if len(names) == 1:
-                raise
-            console.say(error.message)
-    if as_json:
-        console.print_json(removed[0] if len(names) == 1 else removed)
-    return 0 if len(removed) == len(set(names)) else exits.FAILURE
-
-
-_STATES: dict[SandboxState, Style] = {SandboxState.RUNNING: "green", SandboxState.UNREACHABLE: "red"}
-_HEALTH: dict[Health, Style] = {Health.HEALTHY: "green", Health.UNHEALTHY: "red", Health.UNKNOWN: "dim"}
-
-
-def print_sandboxes(sandboxes: Iterable[Sandbox]) -> None:
-    table = Table(
-        Column("SANDBOX"),
-        Column("TARGET", least=20),
-        Column("STATE"),
-        Column("TIME LEFT"),
-        Column("IMAGE", least=12, optional=True),
-        Column("CREATOR", optional=True),
-        Column("CREATED", optional=True),
-    )
-    table.print(
-        (one.id, one.target, _state(one), time_left(one), one.image, one.principal, ago(one.created_at))
-        for one in sandboxes
-    )
-
-
-def print_sandbox(sandbox: Sandbox) -> None:
-    print_fields(
-        [
-            ("sandbox", sandbox.id),
-            ("target", sandbox.target),
-            ("state", _state(sandbox)),
-            ("health", Cell(sandbox.health, _HEALTH[sandbox.health])),
-            ("reason", sandbox.reason),
-            ("image", sandbox.image),
-            ("snapshot", sandbox.snapshot),
-            ("creator", sandbox.principal),
-            ("workspace", sandbox.workspace),
-            ("age", _in_seconds(sandbox.age_ms)),
-            ("time left", time_left(sandbox)),
-            ("expires", local_time(sandbox.expires_at)),
-            ("at the latest", local_time(sandbox.max_expires_at)),
-            ("runs", f"{sandbox.active_runs} unfinished" if sandbox.active_runs else None),
-            ("flavor", sandbox.flavor),
-            ("cpus", f"{sandbox.cpus:g}" if sandbox.cpus else "no limit"),
-            ("memory", format_size(sandbox.memory_bytes) if sandbox.memory_bytes else "no limit"),
-            ("processes", f"{sandbox.processes:,}" if sandbox.processes else "no limit"),
-            ("network", sandbox.network_text),
-            *(("volume", str(volume)) for volume in sandbox.volumes),
-            ("variables", ", ".join(sandbox.env_names)),
-        ]
-    )
-
-
-def print_snapshots(snapshots: Iterable[Snapshot]) -> None:
+def _print_snapshots(snapshots: Iterable[Snapshot]) -> None:
     table = Table(
         Column("SNAPSHOT"),
-        Column("OF", least=20),
+        Column("OF", min_width=20),
         Column("TAKEN"),
         Column("SIZE"),
-        Column("IMAGE", least=12, optional=True),
+        Column("IMAGE", min_width=12, optional=True),
         Column("BY", optional=True),
     )
     table.print(
@@ -249,17 +206,31 @@ def print_snapshots(snapshots: Iterable[Snapshot]) -> None:
     )
 
 
-def time_left(sandbox: Sandbox) -> str:
-    if not sandbox.time_left_ms and sandbox.active_runs:
-        return "until its runs end"
-    return _in_seconds(sandbox.time_left_ms + 999)
+@snapshots.command("rm", examples=["runwatch sandbox snapshots rm snap-3f9a"])
+@click.argument(
+    "names", metavar="SNAPSHOT...", nargs=-1, required=True, shell_complete=options.completing("snapshots")
+)
+@options.yes_option
+@options.json_option
+def remove_snapshots(names: tuple[str, ...], yes: bool, as_json: bool) -> int:
+    """Remove snapshots, named by their ids or the starts of them."""
+    console.confirm(f"remove {', '.join(names)}?", yes=yes)
+    with connect() as client:
+        return _remove_each(names, lambda name: client.call(RemoveSnapshot(name)), as_json=as_json)
 
 
-def _in_seconds(ms: int) -> str:
-    return format_duration(ms // 1000 * 1000)
-
-
-def _state(sandbox: Sandbox) -> Cell:
-    if not sandbox.isolated:
-        return Cell(f"{sandbox.state}, not isolated", "yellow")
-    return Cell(sandbox.state, _STATES.get(sandbox.state, "yellow"))
+def _remove_each(names: tuple[str, ...], remove: Callable[[str], object], *, as_json: bool) -> int:
+    """Remove each thing that is named, even after one fails, and return the exit status."""
+    removed = []
+    for name in dict.fromkeys(names):
+        try:
+            removed.append(remove(name))
+            if not as_json:
+                console.print_line(f"removed {printable(name)}")
+        except RunwatchError as error:
+            if len(names) == 1:
+                raise
+            console.say(error.message)
+    if as_json:
+        console.print_json(removed[0] if len(names) == 1 else removed)
+    return 0 if len(removed) == len(set(names)) else exits.FAILURE

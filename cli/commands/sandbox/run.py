@@ -58,4 +58,4 @@ def run(
     launch = Launch(secrets=gather_secrets(sandbox.secret_names), key=key, attach=not detach)
     with connect() as client:
         request = RunFromSnapshot(spec, sandbox, fresh, launch)
-        return ForegroundRun(client, request).attend(detach=detach, as_json=as_json, unmasked=unmasked)
+        return ForegroundRun(client, request).execute(detach=detach, as_json=as_json, unmasked=unmasked)

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from runwatch.cli.audit_export import text_cell
+from runwatch.cli.audit_export import spreadsheet_text
 from runwatch.core.client.blocking import SupervisorClient
 from tests.cli.driver import SCRATCH
 from tests.cli.reference import PAGE
@@ -66,19 +66,19 @@ def test_no_match_leaves_the_heading_and_a_refusal_leaves_nothing(cli):
     ],
 )
 def test_what_a_spreadsheet_would_convert_is_marked_as_text(text):
-    assert text_cell(text) == f"'{text}"
+    assert spreadsheet_text(text) == f"'{text}"
 
 
 @pytest.mark.parametrize(
     "text", ["", "prod/web-1", "3fa9c2d41b07", "exit status 3", "march", "e2e", "a=b; ls -l", "数据"]
 )
 def test_other_text_is_left_as_it_is(text):
-    assert text_cell(text) == text
+    assert spreadsheet_text(text) == text
 
 
 def test_no_formula_hides_behind_a_tab_a_separator_or_the_end_of_a_cell():
-    assert [text_cell(text) for text in ("\t=A1", "\r=A1", "a;=A1")] == [r"\t=A1", r"\r=A1", "a;'=A1"]
-    cell = text_cell("\U0001f600" * 20_000 + "=A1")
+    assert [spreadsheet_text(text) for text in ("\t=A1", "\r=A1", "a;=A1")] == [r"\t=A1", r"\r=A1", "a;'=A1"]
+    cell = spreadsheet_text("\U0001f600" * 20_000 + "=A1")
     assert len(cell.encode("utf-16-le")) // 2 < 32_767
     assert "cut here" in cell
 
