@@ -1,1 +1,1 @@
-"""A run's numbered, append-only events. docs/architecture.md describes the files."""
+"""A run's log: its numbered, append-only events. `format.py` describes the files."""

@@ -1,4 +1,4 @@
-"""Copies what a command wrote from its log to a file."""
+"""Saves a command's output from its log to a file."""
 
 import os
 import stat
@@ -11,40 +11,43 @@ from runwatch.core.model.errors import Conflict, InvalidInput, LogDamaged
 from runwatch.core.model.logs import SaveProgress
 from runwatch.core.model.output import Stream
 
-REPORT_BYTES = 8 << 20
+REPORT_BYTES = 8 << 20  # between two reports of progress
 
 
 def save(
     log: LogReader, stream: Stream | None, name: str, *, overwrite: bool
 ) -> Generator[SaveProgress, None, None]:
-    """Closed early, or failing, it leaves the folder as it was."""
+    """Write the output to the file `name`, yielding progress on the way.
+
+    It goes to a hidden file that is then renamed, so a save that fails or is closed early changes nothing.
+    """
     if "\0" in name or not Path(name).is_absolute():
         raise InvalidInput(f"{name!r} is not the full path of a file; name one")
     if name.endswith("/"):
         raise InvalidInput(f"{name} is a folder; name a file")
     try:
         path = Path(os.path.realpath(name))
-        mode = _check(path, overwrite)
+        mode = _check_destination(path, overwrite)
         draft = path.with_name(f".runwatch-{os.urandom(6).hex()}")
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             with os.fdopen(descriptor, "wb") as file:
                 size, reported = log.record(log.count - 1).end, 0
-                for piece in iter_chunks(log):
-                    file.write(_output(log, piece, stream))
+                for chunk in iter_chunks(log):
+                    file.write(_command_output(log, chunk, stream))
                     if log.met_damage:
                         raise LogDamaged(
                             "the log is damaged, so nothing was saved; `runwatch logs` prints the rest"
                         )
-                    if reported + REPORT_BYTES <= piece.last.end < size:
-                        reported = piece.last.end
+                    if reported + REPORT_BYTES <= chunk.last.end < size:
+                        reported = chunk.last.end
                         yield SaveProgress(file.tell(), reported / size)
                 written = file.tell()
                 file.flush()
                 disk.sync(descriptor)
             if mode is not None:
                 draft.chmod(mode)
-            _check(path, overwrite)
+            _check_destination(path, overwrite)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -55,8 +58,8 @@ def save(
     yield SaveProgress(written, 1)
 
 
-def _check(path: Path, overwrite: bool) -> int | None:
-    """The mode of the file that is there, if one is."""
+def _check_destination(path: Path, overwrite: bool) -> int | None:
+    """Raise unless the path may be written. Return the mode of the file that is there, if there is one."""
     try:
         mode = path.stat().st_mode
     except FileNotFoundError:
@@ -71,8 +74,9 @@ def _check(path: Path, overwrite: bool) -> int | None:
     return stat.S_IMODE(mode)
 
 
-def _output(log: LogReader, piece: Chunk, stream: Stream | None) -> bytes:
-    if stream or piece.before.system_lines == piece.last.system_lines:
-        return log.joined(piece.start, piece.stop, stream)
-    events = map(log.raw_event, range(piece.start, piece.stop))
+def _command_output(log: LogReader, chunk: Chunk, stream: Stream | None) -> bytes:
+    """Return the bytes of a chunk without runwatch's own remarks."""
+    if stream or chunk.before.system_lines == chunk.last.system_lines:
+        return log.read_bytes(chunk.start, chunk.stop, stream)
+    events = map(log.raw_event, range(chunk.start, chunk.stop))
     return b"".join(event.data for event in events if event.stream is not Stream.SYSTEM)

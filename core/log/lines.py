@@ -1,4 +1,4 @@
-"""A log as numbered lines, of all streams together or of one."""
+"""Reads a log as numbered lines, of all streams together or of one."""
 
 import re
 from collections.abc import Iterator
@@ -13,8 +13,16 @@ from runwatch.core.model.output import OMISSION, Event, Line, LinePage, Stream
 LINE_END_BYTES = 32 << 10  # how much of each end of a very long line is shown
 PAGE_BYTES = 4 << 20
 
+LOOK_BACK_BYTES = 1 << 20  # how far before a page to look for its colours
+LOOK_BACK_EVENTS = 500  # the limit for a single stream, where each event has to be looked at
+DENSE_BYTES = 16 << 10  # colours are read from this far before the last escape sequence
+
+_SGR = re.compile(rb"\x1b\[[0-9;:]{0,128}m")
+
 
 class Lines:
+    """The lines of a log, or of one of its streams, which then has line numbers of its own."""
+
     def __init__(self, log: LogReader, stream: Stream | None = None) -> None:
         self._log = log
         self._stream = stream
@@ -22,7 +30,10 @@ class Lines:
         self.total = last.lines(stream) + last.line_open(stream)
 
     def page(self, start: int, count: int) -> LinePage:
-        """Fewer than `count` where the lines are so long that they would fill PAGE_BYTES."""
+        """Return `count` lines from `start`, which counts from the end if it is negative.
+
+        The page is shorter if its lines are so long that they would fill PAGE_BYTES.
+        """
         lines, room = [], PAGE_BYTES
         for line in islice(self.starting_at(max(0, self.total + start) if start < 0 else start), count):
             lines.append(line)
@@ -31,12 +42,12 @@ class Lines:
         return LinePage(self.total, lines, self._colors_before(lines[0].number) if lines else "")
 
     def first_event(self, number: int) -> Event | None:
-        """The event in which a line begins, cut to begin with it."""
+        """Return the event in which a line begins, without the bytes that come before the line."""
         if number >= self.total:
             return None
         if number <= 0:
             return self._next_event(-1)
-        seq = self._log.first(self._newlines, number)
+        seq = self._log.bisect(self._newlines, number)
         event = self._log.raw_event(seq, self._stream)
         rest = event.data.split(b"\n", number - self._newlines(self._log.record(seq - 1)))[-1]
         if not rest:
@@ -44,6 +55,7 @@ class Lines:
         return replace(event, data=rest, lead=b"", offset=event.offset + len(event.data) - len(rest))
 
     def starting_at(self, number: int) -> Iterator[Line]:
+        """Yield the lines from a number on. A very long line has its middle left out."""
         event = self.first_event(number)
         line: _PartialLine | None = None
         while event:
@@ -71,14 +83,14 @@ class Lines:
         if not number or not (event := self.first_event(number)):
             return ""
         whole = self._log.raw_event(event.seq, self._stream).data
-        return colors_in_force(self._log, self._stream, event.seq, whole[: len(whole) - len(event.data)])
+        return _colors_in_force(self._log, self._stream, event.seq, whole[: len(whole) - len(event.data)])
 
     def _skip_middle(self, line: "_PartialLine", seq: int, number: int) -> int:
-        """Jumps to near the end of a long line, and returns the last event passed over."""
+        """Jump to near the end of a long line, and return the last event that was passed over."""
         line.skipped = True
-        ending = self._log.first(self._newlines, number + 1, seq)
+        ending = self._log.bisect(self._newlines, number + 1, seq)
         wanted = self._offset(self._log.record(ending - 1)) - LINE_END_BYTES
-        before = self._log.first(self._offset, wanted, seq) - 1
+        before = self._log.bisect(self._offset, wanted, seq) - 1
         if before <= seq:
             return seq
         line.omitted += (
@@ -88,11 +100,12 @@ class Lines:
         return before
 
     def _next_event(self, seq: int) -> Event | None:
+        """Return the next event of this stream, passing over the others by bisection."""
         while (seq := seq + 1) < self._log.count:
             event = self._log.raw_event(seq, self._stream)
             if event.data if event.damaged else self._stream in (None, event.stream):
                 return event
-            seq = self._log.first(self._offset, self._offset(self._log.record(seq)) + 1, seq) - 1
+            seq = self._log.bisect(self._offset, self._offset(self._log.record(seq)) + 1, seq) - 1
         return None
 
     def _newlines(self, record: Record) -> int:
@@ -103,7 +116,7 @@ class Lines:
 
 
 class _PartialLine:
-    """A line that spans events. Past a length it keeps only its two ends."""
+    """A line that is being put together from several events. Past a length, it keeps only its two ends."""
 
     def __init__(self, first: Event) -> None:
         self._first = first
@@ -133,33 +146,28 @@ class _PartialLine:
 
 
 def _character_start(text: bytearray, position: int) -> int:
+    """Return the first position from this one on that does not cut a UTF-8 character."""
     for at in range(position, min(position + 4, len(text))):
         if text[at] & 0xC0 != 0x80:
             return at
     return position
 
 
-LOOK_BACK_BYTES = 1 << 20
-LOOK_BACK_EVENTS = 500  # for one stream alone, which costs a look at each event
-DENSE_BYTES = 16 << 10  # how far before the last sequence others are heeded
-
-_SGR = re.compile(rb"\x1b\[[0-9;:]{0,128}m")
-
-
-def colors_in_force(log: LogReader, stream: Stream | None, seq: int, lead: bytes) -> str:
-    """As escape sequences, at the point that `lead` reaches into an event."""
+def _colors_in_force(log: LogReader, stream: Stream | None, seq: int, lead: bytes) -> str:
+    """Return the escape sequences that set the colours in force after `lead`, the start of event `seq`."""
     if not _after_reset(lead):
         earliest = max(seq - LOOK_BACK_EVENTS, 0) if stream else 0
-        start = log.first(lambda record: record.end, log.record(seq - 1).end - LOOK_BACK_BYTES, earliest)
-        lead = log.joined(min(start, seq), seq, stream) + lead
+        start = log.bisect(lambda record: record.end, log.record(seq - 1).end - LOOK_BACK_BYTES, earliest)
+        lead = log.read_bytes(min(start, seq), seq, stream) + lead
     if (last := lead.rfind(b"\x1b")) < 0:
         return ""
     recent = lead[max(last - DENSE_BYTES, 0) : last + 256]
     sequences = _SGR.findall(_after_reset(recent) or recent)
-    # A sequence only assigns, so of those that are alike the last is enough.
+    # Repeating a sequence changes nothing, so only the last of each is kept.
     return b"".join(reversed(dict.fromkeys(reversed(sequences)))).decode()
 
 
 def _after_reset(data: bytes) -> bytes:
+    """Return the data from its last reset of colours on, or nothing if it has no reset."""
     reset = max(data.rfind(b"\x1b[0m"), data.rfind(b"\x1b[m"))
     return data[reset:] if reset >= 0 else b""

@@ -16,13 +16,15 @@ ENTRY = struct.Struct("<QQi")
 
 
 class Mask(NamedTuple):
+    """A place in stdout where a secret was masked."""
+
     offset: int  # in stdout, as the log has it
-    total: int  # of the run's masks so far, with those in output that the log left out
-    secret: int  # -1 for a part of one, beside a gap
+    total: int  # how many masks the run has had so far, counting those in output that the log left out
+    secret: int  # which secret, by number; -1 for a part of a secret next to a gap
 
 
 class MaskWriter:
-    """Makes no file until there is a mask."""
+    """Appends to a run's file of masks, which it creates at the first mask."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -30,7 +32,7 @@ class MaskWriter:
         self.last = Mask(-1, 0, -1)
 
     def recover(self, end: int) -> None:
-        """Carries on from the masks before the offset `end`."""
+        """Reopen the file after a restart, and drop the masks from the offset `end` on."""
         if self._path.exists():
             with self._path.open("r+b") as file:
                 count = _count_before(file.fileno(), end)
@@ -38,7 +40,7 @@ class MaskWriter:
                 self.last = _entry(file.fileno(), count - 1) if count else self.last
 
     def append(self, masks: Iterable[Mask]) -> None:
-        """Passes over those that it has already."""
+        """Add masks, skipping any that the file already has."""
         if fresh := [mask for mask in masks if mask.offset > self.last.offset]:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("r+b" if self.size else "wb") as file:
@@ -53,7 +55,7 @@ class MaskWriter:
 
 
 def read_masks(path: Path, start: int, end: int) -> list[Mask]:
-    """Returns the masks that begin between two offsets of stdout."""
+    """Return the masks that begin between two offsets of stdout."""
     try:
         with path.open("rb") as file:
             first, stop = (_count_before(file.fileno(), offset) for offset in (start, end))

@@ -1,4 +1,4 @@
-"""Appends to a log."""
+"""Appends events to a log, and recovers one after a crash."""
 
 import codecs
 import os
@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from itertools import pairwise
 
-from zlib_ng.zlib_ng import crc32  # as zlib's, and ten times as fast
+from zlib_ng.zlib_ng import crc32  # the same as zlib's, and ten times as fast
 
 from runwatch.core import disk
 from runwatch.core.log import format as fmt
@@ -17,11 +17,11 @@ from runwatch.core.model.output import Stream
 
 
 class LogEnded(Exception):
-    pass
+    """Raised on a write to a log that has been closed."""
 
 
 class LogWriter:
-    """Makes no file until there is an event. `sync` may run in another thread."""
+    """The single writer of a log. It creates the files at the first event. `sync` may run in another thread."""
 
     def __init__(self, files: LogFiles, clock_ns: Callable[[], int] = time.time_ns) -> None:
         self._clock_ns = clock_ns
@@ -35,20 +35,21 @@ class LogWriter:
 
     @property
     def size(self) -> int:
+        """The bytes that the log takes on the disk."""
         return self.last.end + fmt.record_position(self.count) if self.count else 0
 
     def recover(self) -> None:
-        """Carries on from what is on the disk, less a torn tail."""
+        """Reopen the log after a restart, dropping any events at its end that were only partly written."""
         if not self.files.index.exists():
             return
         data, index = self._open()
         synced = fmt.read_header(os.pread(index, fmt.HEADER.size, 0), self.files)
         self.count = min(synced, max(0, os.fstat(index).st_size - fmt.HEADER.size) // fmt.RECORD_SIZE)
         with LogReader(self.files, self.count) as log:
-            while self.count and not log.sound_event(self.count - 1):
+            while self.count and not log.valid_event(self.count - 1):
                 self.count -= 1
             self._synced = self.count
-            while log.sound_event(self.count):
+            while log.valid_event(self.count):
                 self.count += 1
             self.last = log.record(self.count - 1)
         os.ftruncate(data, self.last.end)
@@ -66,9 +67,10 @@ class LogWriter:
         final: bool = False,
         verbatim: bool = False,
     ) -> None:
-        """`offset` and `source` are the stream's positions after `data`. `final` leaves no character open.
+        """Add output. `offset` and `source` are the stream's positions after `data`, as in `Record`.
 
-        What is `verbatim`, as the source has it, may be of any length, and is cut into events here.
+        With `final`, the stream has ended, so no character is left unfinished. With `verbatim`, masking has
+        not changed the data, so it may be of any length and is cut into events here.
         """
         step = fmt.LARGEST_EVENT if verbatim else len(data)
         records: list[Record] = []
@@ -77,21 +79,25 @@ class LogWriter:
             end = min(start + step, len(data))
             rest = len(data) - end
             tail = (record.partial(stream) + data[max(start, end - 3) : end])[-3:]
-            partial = b"" if final and not rest else _unfinished(tail)
+            partial = b"" if final and not rest else _unfinished_character(tail)
             lines = record.lines(stream) + data.count(b"\n", start, end)
             record = record.moved(stream, lines, offset - rest, source - rest, partial)
-            records.append(record := self._closing(record, stream, data, start, end))
+            records.append(record := self._finish_record(record, stream, data, start, end))
             start = end
         self._write(data, records)
 
     def remark(self, message: str, state: Record | None = None) -> None:
-        """A system event, on a line of its own. `state` is `last` with positions moved past a gap."""
+        """Add a message from runwatch itself, on a line of its own.
+
+        To record a gap, pass as `state` the `last` record with its positions moved past the gap.
+        """
         state = state or self.last
         data = (b"\n" if state.line_open(None) else b"") + message.encode() + b"\n"
         state = state._replace(system_lines=state.system_lines + data.count(b"\n"))
-        self._write(data, [self._closing(state, Stream.SYSTEM, data, 0, len(data))])
+        self._write(data, [self._finish_record(state, Stream.SYSTEM, data, 0, len(data))])
 
     def sync(self) -> None:
+        """Flush the events to the disk, and then count them in the header."""
         with self._syncing:
             count = self.count
             if self._descriptors is None or count == self._synced:
@@ -109,8 +115,8 @@ class LogWriter:
                 os.close(descriptor)
             self._descriptors = None
 
-    def _closing(self, record: Record, stream: Stream, data: bytes, start: int, end: int) -> Record:
-        """With what an event of that part of `data` changes in any stream."""
+    def _finish_record(self, record: Record, stream: Stream, data: bytes, start: int, end: int) -> Record:
+        """Fill in the fields that every event sets, for the event that holds `data[start:end]`."""
         number = fmt.STREAMS.index(stream)
         open_lines = record.open_lines
         if end > start:
@@ -130,13 +136,13 @@ class LogWriter:
             self._write_header(self._open()[1])
         data, index = self._open()
         view, base = memoryview(content), self.last.end
-        sealed = b"".join(
-            _seal(view[before.end - base : record.end - base], record)
+        packed = b"".join(
+            _pack_record(view[before.end - base : record.end - base], record)
             for before, record in pairwise([self.last, *records])
         )
         # Positioned writes: whatever a failed one leaves is overwritten by the next.
         _write_all(data, content, base)
-        _write_all(index, sealed, fmt.record_position(self.count))
+        _write_all(index, packed, fmt.record_position(self.count))
         self.count, self.last = self.count + len(records), records[-1]
 
     def _open(self) -> tuple[int, int]:
@@ -154,12 +160,13 @@ class LogWriter:
         _write_all(index, fmt.HEADER.pack(fmt.MAGIC, fmt.VERSION, self._synced), 0)
 
 
-def _seal(content: bytes | memoryview, record: Record) -> bytes:
+def _pack_record(content: bytes | memoryview, record: Record) -> bytes:
+    """Return a record's bytes for the index, with the checksum that covers its event too."""
     fields = fmt.FIELDS.pack(*record)
     return fields + fmt.CHECKSUM.pack(crc32(fields, crc32(content)))
 
 
-def _unfinished(end: bytes) -> bytes:
+def _unfinished_character(end: bytes) -> bytes:
     return end[codecs.utf_8_decode(end, "replace", False)[1] :]
 
 

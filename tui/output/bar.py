@@ -1,6 +1,6 @@
-"""The row under a pane's output. It tells of a search or a selection, and takes what the user types.
+"""The row under a pane's output, which describes a search or a selection and takes what the user types.
 
-It edits its own text: Textual's Input would let Enter overtake the keys before it.
+It edits its own text, because Textual's Input would let Enter overtake the keys typed before it.
 """
 
 from collections.abc import Callable
@@ -22,35 +22,41 @@ from runwatch.tui.styled_text import Part, as_segments, shorten, spread, width_o
 
 @dataclass
 class BarPrompt:
+    """Something that the bar asks the user to type, and the callbacks for the answer."""
+
     label: str
-    answered: Callable[[str | None], None]  # None: the user has backed out
-    typed: Callable[[str], None] = lambda _: None
-    switch: Callable[[], None] | None = None
+    on_answer: Callable[[str | None], None]  # gets None if the user backs out
+    on_change: Callable[[str], None] = lambda _: None
+    on_switch: Callable[[], None] | None = None  # the user has toggled between text and regex
     text: str = ""
-    earlier: str = ""  # what the up arrow brings back
+    previous: str = ""  # what the up arrow brings back
 
 
 class PaneBar(Widget):
+    """Shows a line of status, or a prompt. It is hidden while it has neither."""
+
     DEFAULT_CSS = "PaneBar { height: 1; display: none; background: $surface; }"
     BINDINGS = bindings(PROMPT)
 
     def __init__(self, view: Widget) -> None:
+        """`view` gets the focus back when a prompt is answered."""
         super().__init__()
-        self.question: BarPrompt | None = None
+        self.prompt: BarPrompt | None = None
         self._view = view
         self._cursor = 0
         self._left: list[Part] = []
         self._right: list[Part] = []
 
     def show(self, left: list[Part], right: list[Part]) -> None:
-        """While it asks, only `right` is shown."""
-        self.display = bool(left or right or self.question)
+        """Set the status at each end of the bar. During a prompt, only `right` is shown."""
+        self.display = bool(left or right or self.prompt)
         if (left, right) != (self._left, self._right):
             self._left, self._right = left, right
             self.refresh()
 
-    def ask(self, question: BarPrompt) -> None:
-        self.question, self._cursor = question, len(question.text)
+    def ask(self, prompt: BarPrompt) -> None:
+        """Open a prompt and take the focus."""
+        self.prompt, self._cursor = prompt, len(prompt.text)
         self.display = self.can_focus = True
         self.screen.set_focus(self, scroll_visible=False)
         self.refresh()
@@ -59,7 +65,7 @@ class PaneBar(Widget):
         return key != "ctrl+c"
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return self.question is not None and (action != "switch" or self.question.switch is not None)
+        return self.prompt is not None and (action != "switch" or self.prompt.on_switch is not None)
 
     async def action_answer(self, accept: bool) -> None:
         await drain_queues(self)
@@ -68,12 +74,12 @@ class PaneBar(Widget):
 
     async def action_switch(self) -> None:
         await drain_queues(self)
-        if self.question and self.question.switch:
-            self.question.switch()
+        if self.prompt and self.prompt.on_switch:
+            self.prompt.on_switch()
             self.refresh()
 
     def on_blur(self) -> None:
-        if self.app.app_focus and self.screen.focused is not self:  # not for a look at another window
+        if self.app.app_focus and self.screen.focused is not self:  # not when another window has the focus
             self._close(False)
 
     def on_paste(self, event: events.Paste) -> None:
@@ -84,9 +90,9 @@ class PaneBar(Widget):
     def on_key(self, event: events.Key) -> None:
         event.stop()
         event.prevent_default()
-        if not self.question:
+        if not self.prompt:
             return
-        text, at = self.question.text, self._cursor
+        text, at = self.prompt.text, self._cursor
         word = max(text[:at].rstrip(" /").rfind(separator) for separator in " /") + 1
         moves = {
             "left": at - 1,
@@ -103,47 +109,49 @@ class PaneBar(Widget):
         elif event.key in cuts:
             start, end = sorted((at, max(cuts[event.key], 0)))
             self._edit(start, end, "")
-        elif event.key == "up" and self.question.earlier:
-            self._edit(0, len(text), self.question.earlier)
+        elif event.key == "up" and self.prompt.previous:
+            self._edit(0, len(text), self.prompt.previous)
         elif event.is_printable and event.character:
             self._edit(at, at, event.character)
 
     def render_line(self, y: int) -> Strip:
         width = self.size.width - 2
-        if self.question:
-            typed = cell_len(self.question.label + self.question.text) + 5
-            right = _cut(self._right, max(width // 3, width - typed))
-            left = self._field(self.question, width - width_of(right) - 1)
+        if self.prompt:
+            typed = cell_len(self.prompt.label + self.prompt.text) + 5
+            right = _crop(self._right, max(width // 3, width - typed))
+            left = self._field(self.prompt, width - width_of(right) - 1)
         else:
-            right = _cut(self._right, max(width * 3 // 5, width - width_of(self._left) - 1))
-            left = _cut(self._left, width - width_of(right) - bool(right))
+            right = _crop(self._right, max(width * 3 // 5, width - width_of(self._left) - 1))
+            left = _crop(self._left, width - width_of(right) - bool(right))
         segments = as_segments([(" ", ""), *spread(left, right, width)], self.app.theme_variables)
         row = Strip(segments).adjust_cell_length(self.size.width)
         return Strip(Segment.apply_style(row, self.rich_style), self.size.width)
 
-    def _field(self, question: BarPrompt, width: int) -> list[Part]:
-        text, at = question.text + " ", self._cursor
-        label, before = question.label + " ", printable(text[max(at - width, 0) : at])
+    def _field(self, prompt: BarPrompt, width: int) -> list[Part]:
+        """Return the prompt's label, text and cursor, scrolled so that the cursor is in sight."""
+        text, at = prompt.text + " ", self._cursor
+        label, before = prompt.label + " ", printable(text[max(at - width, 0) : at])
         while before and cell_len(label + before) > width - 2:
             before = before[1:]
         cursor, after = (printable(text[at]), "background on primary"), printable(text[at + 1 :].rstrip())
-        return _cut([(label, "bold primary"), (before, "foreground"), cursor, (after, "foreground")], width)
+        return _crop([(label, "bold primary"), (before, "foreground"), cursor, (after, "foreground")], width)
 
     def _edit(self, start: int, end: int, new: str) -> None:
-        if question := self.question:
+        """Replace a range of the prompt's text."""
+        if prompt := self.prompt:
             new = new[: LONGEST_QUERY + 1]  # enough to be refused, with the reason
-            question.text, self._cursor = question.text[:start] + new + question.text[end:], start + len(new)
-            question.typed(question.text)
+            prompt.text, self._cursor = prompt.text[:start] + new + prompt.text[end:], start + len(new)
+            prompt.on_change(prompt.text)
             self.refresh()
 
     def _close(self, accept: bool) -> None:
-        question, self.question, self.can_focus = self.question, None, False
+        prompt, self.prompt, self.can_focus = self.prompt, None, False
         self.refresh()
-        if question:
-            question.answered(question.text if accept else None)
+        if prompt:
+            prompt.on_answer(prompt.text if accept else None)
 
 
-def _cut(parts: list[Part], width: int) -> list[Part]:
+def _crop(parts: list[Part], width: int) -> list[Part]:
     kept = []
     for text, role in parts:
         kept.append((shorten(text, width), role))

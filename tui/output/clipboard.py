@@ -1,4 +1,4 @@
-"""Puts text on the user's clipboard, by every way that there is."""
+"""Turns a selection into text, and puts text on the user's clipboard by every route that there is."""
 
 import asyncio
 import os
@@ -25,42 +25,40 @@ PROGRAM_SECONDS = 3
 
 
 async def copy(app: App[object], text: str) -> list[str]:
-    """Returns the ways that took it. A terminal never says whether it did."""
+    """Copy text, and return the names of the routes that took it. A terminal never says whether it did."""
     data = text.encode()
-    ways = []
+    routes = []
     if len(data) <= TERMINAL_BYTES:
         app.copy_to_clipboard(text)
-        ways.append("the terminal")
+        routes.append("the terminal")
     # By default tmux ignores OSC 52 from programs, but passes on a buffer that it is given.
     tmux = (
         [["tmux", "load-buffer", "-w", "-"], ["tmux", "load-buffer", "-"]] if os.environ.get("TMUX") else []
     )
-    for choices in () if is_remote() else (tmux, _desktop_programs()):  # those are the server's
+    for choices in () if is_remote() else (tmux, _desktop_programs()):  # over SSH they are the server's
         for command in choices:
-            if shutil.which(command[0]) and await _feed(command, data):
-                ways.append(command[0])
+            if shutil.which(command[0]) and await _pipe_to(command, data):
+                routes.append(command[0])
                 break
-    if not ways:
+    if not routes:
         limit = format_size(TERMINAL_BYTES)
-        raise TooLarge(
-            f"it is {format_size(len(data))}, and a terminal takes {limit}; {instead_of_copying()}"
-        )
-    return ways
+        raise TooLarge(f"it is {format_size(len(data))}, and a terminal takes {limit}; {_advice()}")
+    return routes
 
 
 async def copy_and_notify(widget: Widget, text: str, what: str) -> None:
-    """For a place that has no line of its own on which to say how it went."""
+    """Copy text and report the outcome in a notification, for a widget that has no status bar."""
     try:
-        ways = await copy(widget.app, text)
+        routes = await copy(widget.app, text)
     except TooLarge:
         size, limit = format_size(len(text.encode())), format_size(TERMINAL_BYTES)
         problem = f"it is {size}, and a terminal takes {limit}; use the command line's --json"
         widget.notify(problem, title="Nothing was copied", severity="error", markup=False)
     else:
-        widget.notify(f"Copied {what} through {' and '.join(ways)}.", timeout=3, markup=False)
+        widget.notify(f"SelectedText {what} through {' and '.join(routes)}.", timeout=3, markup=False)
 
 
-def instead_of_copying() -> str:
+def _advice() -> str:
     return f"select less, or {'save it' if rights().allows('output.save') else 'use `runwatch logs`'}"
 
 
@@ -75,7 +73,8 @@ def _desktop_programs() -> list[list[str]]:
     return programs
 
 
-async def _feed(command: list[str], data: bytes) -> bool:
+async def _pipe_to(command: list[str], data: bytes) -> bool:
+    """Run a clipboard program with the data on its stdin, and return whether it succeeded."""
     try:
         process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL)
     except OSError:
@@ -92,52 +91,54 @@ async def _feed(command: list[str], data: bytes) -> bool:
     return process.returncode == 0
 
 
-MOST_LINES = 100_000
-MOST_CHARACTERS = 5_000_000
+MAX_LINES = 100_000
+MAX_CHARACTERS = 5_000_000
 PAGE_LINES = 2000
-BREATH_CHARACTERS = 20_000  # drawn between two turns of the event loop
+CHARACTERS_PER_YIELD = 20_000  # how much is played before the event loop gets a turn
 
 
-class Copied(NamedTuple):
+class SelectedText(NamedTuple):
     text: str
     lines: int
-    omitted: int  # bytes that a note stands for in the text
+    omitted: int  # bytes of very long lines, for which the text has only a note
 
 
 async def selected_text(
-    client: AsyncSupervisorClient, listing: LineQuery, window: LineCache, selection: Selection, *, fold: bool
-) -> Copied:
+    client: AsyncSupervisorClient, line_query: LineQuery, cache: LineCache, selection: Selection, *, fold: bool
+) -> SelectedText:
+    """Return the selection's text as the pane shows it, fetching any lines that the cache lacks."""
     keys = selection.keys
-    if not (window.holds(keys[0]) and window.holds(keys[-1])):
-        window = await _read(client, listing, keys, fold)
+    if not (cache.holds(keys[0]) and cache.holds(keys[-1])):
+        cache = await _read_lines(client, line_query, keys, fold)
     texts, omitted, drawn = [], 0, 0
-    for entry in [entry for entry in window.entries if entry.key in keys]:
+    for entry in [entry for entry in cache.entries if entry.key in keys]:
         texts.append(entry.row().text(*selection.columns(entry.key)).rstrip(" "))
         if entry.line.omitted and entry.omission in texts[-1]:
             omitted += entry.line.omitted
-        if (drawn := drawn + len(entry.line.text) + 100) > BREATH_CHARACTERS:
+        if (drawn := drawn + len(entry.line.text) + 100) > CHARACTERS_PER_YIELD:
             drawn = 0
             await asyncio.sleep(0)
         if len(keys) > PAGE_LINES:
-            entry.forget()
-    return Copied("\n".join(texts), len(texts), omitted)
+            entry.release()
+    return SelectedText("\n".join(texts), len(texts), omitted)
 
 
-async def _read(client: AsyncSupervisorClient, listing: LineQuery, keys: range, fold: bool) -> LineCache:
-    most = f"{MOST_LINES:,} lines and {format_size(MOST_CHARACTERS)}"
-    too_much = f"a copy holds at most {most}; {instead_of_copying()}"
-    if len(keys) > MOST_LINES:
+async def _read_lines(client: AsyncSupervisorClient, line_query: LineQuery, keys: range, fold: bool) -> LineCache:
+    """Fetch a range of lines into a cache of their own, unless they are too many to copy."""
+    most = f"{MAX_LINES:,} lines and {format_size(MAX_CHARACTERS)}"
+    too_much = f"a copy holds at most {most}; {_advice()}"
+    if len(keys) > MAX_LINES:
         raise TooLarge(too_much)
     lines: list[Line] = []
-    room = MOST_CHARACTERS
+    room = MAX_CHARACTERS
     while (left := len(keys) - len(lines)) > 0:
-        page = await listing.page(client, keys[len(lines)], min(left, PAGE_LINES))
+        page = await line_query.page(client, keys[len(lines)], min(left, PAGE_LINES))
         if (room := room - sum(len(line.text) for line in page.lines)) < 0:
             raise TooLarge(too_much)
         if not page.lines:
             break
         lines += page.lines
-    window = LineCache()
+    cache = LineCache()
     whole = LinePage(keys.stop, lines)
-    await asyncio.to_thread(window.replace, keys[0], whole, filtered=listing.search is not None, fold=fold)
-    return window
+    await asyncio.to_thread(cache.replace, keys[0], whole, filtered=line_query.search is not None, fold=fold)
+    return cache

@@ -1,4 +1,4 @@
-"""The pinned panes, and the one that previews the selected run."""
+"""The grid of output panes: the pinned ones, and one that previews the selected run."""
 
 from collections.abc import Iterable
 from math import lcm
@@ -15,14 +15,18 @@ from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.output.pane import OutputPane
 from runwatch.tui.output.view import OutputView
 
-MOST_PANES = 9
+MAX_PANES = 9
 
 
 class PaneGrid(Widget):
+    """Tiles as many panes as fit, and pages through the rest."""
+
     DEFAULT_CSS = "PaneGrid { layout: grid; height: 1fr; width: 1fr; }"
     BINDINGS = bindings(GRID)
 
     class Zoomed(Message):
+        """One pane has taken the whole tab, or has given it back."""
+
         def __init__(self, zoomed: bool) -> None:
             super().__init__()
             self.zoomed = zoomed
@@ -43,11 +47,12 @@ class PaneGrid(Widget):
 
     @property
     def pinned(self) -> list[str]:
+        """The ids of the pinned runs."""
         return list(self._pins)
 
     @property
     def in_sight(self) -> list[str]:
-        """The runs whose panes are shown. `visible` is taken: Textual draws a widget by it."""
+        """The ids of the runs whose panes are shown. Textual has a meaning of its own for `visible`."""
         return [pane.run.id for pane in self._shown if pane.run]
 
     @property
@@ -58,6 +63,7 @@ class PaneGrid(Widget):
         yield self._preview
 
     def preview(self, run: Run | None) -> None:
+        """Show the run that is selected in the list, unless a pinned pane shows it already."""
         moved = (run and run.id) != (self._selected and self._selected.id)
         self._selected = run
         if run and run.id in self._pins:
@@ -72,7 +78,7 @@ class PaneGrid(Widget):
     def toggle_pin(self, run: Run) -> None:
         if run.id in self._pins:
             self._unpin(run)
-        elif len(self._pins) < MOST_PANES:
+        elif len(self._pins) < MAX_PANES:
             self._pin(run)
         else:
             hint = f"Unpin one first: press {first_key('panes.unpin')} in its pane."
@@ -80,16 +86,17 @@ class PaneGrid(Widget):
         self._arrange()
 
     def update_runs(self, runs: Iterable[Run]) -> None:
+        """Pass newer records to the panes that show those runs."""
         for run in runs:
             if self._selected and self._selected.id == run.id:
                 self._selected = run
             for pane in (self._pins.get(run.id), self._preview):
                 if pane and pane.run and pane.run.id == run.id:
                     pane.show(run)
-        self._tell_of_hidden()
+        self._show_hidden_count()
 
     def enter(self) -> None:
-        """Gives the keys to the selected run's pane."""
+        """Give the focus to the selected run's pane."""
         self._go_to(self._pins.get(self._selected.id if self._selected else "", self._preview))
 
     def reload(self) -> None:
@@ -124,6 +131,7 @@ class PaneGrid(Widget):
             self._go_to(self._shown[index])
 
     def action_failed(self) -> None:
+        """Go to the next pane whose run has failed."""
         panes = self._panes()
         after = panes.index(self._current) + 1
         self._go_to(next((pane for pane in panes[after:] + panes[:after] if pane.failed), self._current))
@@ -137,7 +145,7 @@ class PaneGrid(Widget):
     def on_descendant_focus(self) -> None:
         self._current = next((pane for pane in self._shown if pane.has_focus_within), self._current)
 
-    def on_framed_log_wants_zoom(self, message: OutputPane.WantsZoom) -> None:
+    def on_log_frame_zoom_requested(self, message: OutputPane.ZoomRequested) -> None:
         self._current = next((pane for pane in self._shown if pane is message.pane), self._current)
         if message.toggle or not self.zoomed:
             self.action_zoom()
@@ -151,8 +159,8 @@ class PaneGrid(Widget):
 
     def _tick(self) -> None:
         for pane in self._shown:
-            if pane.subject and pane.subject.live:
-                pane.describe()
+            if pane.source and pane.source.live:
+                pane.update_labels()
 
     def _pin(self, run: Run) -> None:
         fresh = OutputPane(self._client)
@@ -176,7 +184,8 @@ class PaneGrid(Widget):
         pane.remove()
 
     def _panes(self) -> list[OutputPane]:
-        previewing = self._selected and self._selected.id not in self._pins and len(self._pins) < MOST_PANES
+        """Return the panes in order, with those that there is no room for."""
+        previewing = self._selected and self._selected.id not in self._pins and len(self._pins) < MAX_PANES
         return [*self._pins.values(), *([self._preview] if previewing or not self._pins else [])]
 
     def _go_to(self, pane: OutputPane) -> None:
@@ -185,16 +194,17 @@ class PaneGrid(Widget):
         self._current.enter()
 
     def _arrange(self) -> None:
+        """Lay out the page of panes that holds the current one."""
         panes = self._panes()
         lost_focus = self._current not in panes and self._current.has_focus_within
         if self._current not in panes:
             self._current = panes[0]
         # Before the first layout there is no size to go by.
         width, height = self.size if self.size else self.app.size
-        fit = tile(1 if self.zoomed else len(panes), width, height).panes
+        fit = _tile(1 if self.zoomed else len(panes), width, height).panes
         first = panes.index(self._current) // fit * fit
         self._shown = panes[first : first + fit]
-        self._tiling = tiling = tile(len(self._shown), width, height)
+        self._tiling = tiling = _tile(len(self._shown), width, height)
         # The last row's panes stretch to fill it.
         last_row = tiling.panes - (tiling.rows - 1) * tiling.columns
         tracks = lcm(tiling.columns, last_row)
@@ -207,20 +217,22 @@ class PaneGrid(Widget):
             pane.display = pane in self._shown
         if lost_focus:
             self._current.enter()
-        self._tell_of_hidden()
+        self._show_hidden_count()
         self.refresh_bindings()
 
-    def _tell_of_hidden(self) -> None:
+    def _show_hidden_count(self) -> None:
         hidden = [pane for pane in self._panes() if pane not in self._shown]
         for pane in self._shown:
-            pane.tell_of(hidden if pane is self._shown[-1] else [])
+            pane.show_hidden_count(hidden if pane is self._shown[-1] else [])
 
 
-LEAST_WIDTH, LEAST_HEIGHT = 24, 4  # with the border: a title, and two rows of output
+MIN_WIDTH, MIN_HEIGHT = 24, 4  # with the border: a title, and two rows of output
 GOOD_WIDTH, GOOD_HEIGHT = 64, 12
 
 
 class Tiling(NamedTuple):
+    """How a number of panes is laid out in rows and columns."""
+
     panes: int  # how many fit at once
     columns: int
 
@@ -229,17 +241,19 @@ class Tiling(NamedTuple):
         return -(-self.panes // self.columns)
 
     def neighbour(self, index: int, across: int, down: int) -> int:
+        """Return the index of the pane that is some steps away, stopping at the edges."""
         row, column = divmod(index, self.columns)
         row = max(min(row + down, self.rows - 1), 0)
         column = max(min(column + across, self.columns - 1), 0)
         return min(row * self.columns + column, self.panes - 1)
 
 
-def tile(panes: int, width: int, height: int) -> Tiling:
-    most_columns, most_rows = max(width // LEAST_WIDTH, 1), max(height // LEAST_HEIGHT, 1)
-    count = max(min(panes, most_columns * most_rows), 1)
-    choices = (Tiling(count, columns) for columns in range(1, min(most_columns, count) + 1))
+def _tile(panes: int, width: int, height: int) -> Tiling:
+    """Return the layout that shows the most panes, each as near to a good size as it can be."""
+    max_columns, max_rows = max(width // MIN_WIDTH, 1), max(height // MIN_HEIGHT, 1)
+    count = max(min(panes, max_columns * max_rows), 1)
+    choices = (Tiling(count, columns) for columns in range(1, min(max_columns, count) + 1))
     return max(
-        (tiling for tiling in choices if tiling.rows <= most_rows),
+        (tiling for tiling in choices if tiling.rows <= max_rows),
         key=lambda tiling: min(width / tiling.columns / GOOD_WIDTH, height / tiling.rows / GOOD_HEIGHT),
     )

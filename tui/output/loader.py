@@ -1,4 +1,4 @@
-"""What a pane lists, and how to read it: a log's lines, or those that a search matches."""
+"""Fetches the lines that a pane needs from the supervisor."""
 
 import asyncio
 import time
@@ -14,12 +14,14 @@ from runwatch.tui.output.view import OutputView
 
 
 class LineQuery(NamedTuple):
+    """Which lines a pane lists: those of a log, of one of its streams, or those that a search matches."""
+
     log: str
     stream: Stream | None = None
     search: str | None = None
 
     async def read(self, client: AsyncSupervisorClient, start: int, count: int) -> tuple[int, LinePage]:
-        """The first line's key, and the lines. A page of very long ones comes back short, so ask on."""
+        """Return the first line's key and `count` lines, asking again where very long ones cut a page short."""
         first = page = await self.page(client, start, count)
         start = max(page.total + start, 0) if start < 0 else start
         lines = page.lines
@@ -34,64 +36,73 @@ class LineQuery(NamedTuple):
         return await client.call(ReadLines(self.log, start, count, self.stream))
 
 
-LEAST_PAUSE = 0.04
-LONGEST_PAUSE = 0.5
+MIN_PAUSE = 0.04
+MAX_PAUSE = 0.5
 
 
 class LineLoader:
-    """One request at a time, so a run that prints faster only makes the pane skip further."""
+    """Keeps a view supplied with lines.
+
+    It has one request out at a time, so a run that prints faster only makes the pane skip further.
+    """
 
     def __init__(self, client: AsyncSupervisorClient, view: OutputView) -> None:
-        self.listing: LineQuery | None = None
-        self.fold = True
+        self.line_query: LineQuery | None = None
+        self.fold = True  # a display that redraws itself shows only its last frame
         self.loaded = False
         self._client, self._view = client, view
         self._stale = self._failed = False
         self._worker: Worker[None] | None = None
         self._urgent = asyncio.Event()
 
-    def use(self, listing: LineQuery | None) -> None:
+    def set_query(self, line_query: LineQuery | None) -> None:
+        """List other lines from now on, or none."""
         if self._worker:
             self._worker.cancel()
-        self.listing, self._worker, self.loaded = listing, None, False
+        self.line_query, self._worker, self.loaded = line_query, None, False
         self.reload()
 
     def reload(self) -> None:
+        """Fetch the lines again, since the log has grown or the last try failed."""
         self._stale, self._failed = True, False
-        self.serve()
+        self.fetch_if_needed()
 
-    def serve(self) -> None:
+    def fetch_if_needed(self) -> None:
+        """Start fetching if the view lacks lines, or if its lines are stale."""
         view = self._view
-        if not self.listing or self._failed or not view.is_attached or not view.size:
+        if not self.line_query or self._failed or not view.is_attached or not view.size:
             return
-        if view.port.wanted(stale=False):
+        if view.viewport.wanted(stale=False):
             self._urgent.set()  # the user has moved, and is waiting
-        if (not self._worker or self._worker.is_finished) and view.port.wanted(stale=self._stale):
+        if (not self._worker or self._worker.is_finished) and view.viewport.wanted(stale=self._stale):
             self._worker = view.run_worker(self._fetch)
 
     async def _fetch(self) -> None:
-        view, port = self._view, self._view.port
-        while (listing := self.listing) and view.size and (wanted := port.wanted(stale=self._stale)):
+        view, viewport = self._view, self._view.viewport
+        while (
+            (line_query := self.line_query) and view.size and (wanted := viewport.wanted(stale=self._stale))
+        ):
             self._stale, began = False, time.monotonic()
             try:
-                start, page = await listing.read(self._client, *wanted)
+                start, page = await line_query.read(self._client, *wanted)
             except RunwatchError as error:
                 self._failed, self.loaded = True, False
                 view.reset()
                 view.set_failure("The output can't be read", error)
                 break
             self._urgent.clear()
-            filtered = listing.search is not None
-            keep = None if port.following else view.painter.current
-            port.window.replace(start, page, filtered=filtered, fold=self.fold, keep=keep)
-            port.received()
+            filtered = line_query.search is not None
+            keep = None if viewport.following else view.painter.current
+            viewport.cache.replace(start, page, filtered=filtered, fold=self.fold, keep=keep)
+            viewport.received()
             self.loaded = True
             view.update()
-            # Resting as long as the work took leaves time for keys, however heavy the lines are.
-            await self._rest(min(max(time.monotonic() - began, LEAST_PAUSE), LONGEST_PAUSE))
+            # Pausing for as long as the work took leaves time for keys, however heavy the lines are.
+            await self._pause(min(max(time.monotonic() - began, MIN_PAUSE), MAX_PAUSE))
         self._worker = None
 
-    async def _rest(self, seconds: float) -> None:
+    async def _pause(self, seconds: float) -> None:
+        """Wait that long, or until the user moves to lines that are not held."""
         timer = asyncio.get_running_loop().call_later(seconds, self._urgent.set)
         try:
             await self._urgent.wait()

@@ -1,4 +1,4 @@
-"""One pane, and what its keys do."""
+"""The output pane, and what its keys do."""
 
 import asyncio
 import re
@@ -17,100 +17,102 @@ from runwatch.core.model.output import Stream
 from runwatch.core.model.units import format_size
 from runwatch.tui.actions import OUTPUT
 from runwatch.tui.form_input import local_path
-from runwatch.tui.keymap import bindings
-from runwatch.tui.output import captions, clipboard
+from runwatch.tui.keymap import bindings, first_key
+from runwatch.tui.output import clipboard
 from runwatch.tui.output.bar import BarPrompt
 from runwatch.tui.output.clipboard import selected_text
-from runwatch.tui.output.finder import SearchController
-from runwatch.tui.output.frame import FramedLog
-from runwatch.tui.output.subject import OutputSource
+from runwatch.tui.output.frame import LogFrame, OutputSource
+from runwatch.tui.output.search import SearchController, not_searched
 from runwatch.tui.output.view import OutputView, Point, Selection
 from runwatch.tui.screens.dialogs import Confirm
 from runwatch.tui.styled_text import Part
 
 NEXT_STREAM = {None: Stream.STDERR, Stream.STDERR: Stream.STDOUT, Stream.STDOUT: None}
-ROOMY_WIDTH, ROOMY_HEIGHT = 36, 4  # a smaller pane is zoomed before it asks anything
+PROMPT_WIDTH, PROMPT_HEIGHT = 36, 4  # a smaller pane is zoomed before it asks anything
 
 
-class OutputPane(FramedLog):
+class OutputPane(LogFrame):
+    """A log in its frame, with the keys to search, select, copy and save it."""
+
     BINDINGS = bindings(OUTPUT)
 
     def __init__(self, client: AsyncSupervisorClient) -> None:
         super().__init__(client)
-        self.finder = SearchController(self, self._in_turn)
-        self._saver = LogSaver(self, self._say)
-        self._turn = asyncio.Lock()
+        self.searcher = SearchController(self, self._enqueue)
+        self._saver = LogSaver(self, self._show_message)
+        self._queue_lock = asyncio.Lock()
         self._message: list[Part] = []
-        self._offered: object = None
+        self._binding_state: object = None
 
-    def start_over(self, *, same_source: bool) -> None:
-        self._stop_waiting()
-        if self.finder.search and not same_source:
-            self.finder.clear()
+    def reset(self, *, same_source: bool) -> None:
+        self._cancel_queued()
+        if self.searcher.search and not same_source:
+            self.searcher.clear()
         self._message = []
-        super().start_over(same_source=same_source)
-        self.finder.restart()
+        super().reset(same_source=same_source)
+        self.searcher.restart()
 
     def reload(self) -> None:
-        if self.finder.search and self.finder.search.error:
-            self.finder.restart()
+        if self.searcher.search and self.searcher.search.error:
+            self.searcher.restart()
         super().reload()
 
     def view_changed(self) -> None:
-        if self.finder.search:
-            self.finder.search.mark()
+        if self.searcher.search:
+            self.searcher.search.update_highlights()
         super().view_changed()
 
-    def why_empty(self, subject: OutputSource) -> str:
-        if self.finder.filtering and self.finder.search:
-            unseen = captions.not_searched(self.finder.search, subject)
+    def empty_text(self, source: OutputSource) -> str:
+        if self.searcher.filtering and self.searcher.search:
+            unseen = not_searched(self.searcher.search, source)
             found = f"None found {unseen}." if unseen else "No lines match."
-            return found if self.finder.search.caught_up else "Searching…"
-        return super().why_empty(subject)
+            return found if self.searcher.search.caught_up else "Searching…"
+        return super().empty_text(source)
 
-    def describe(self) -> None:
+    def update_labels(self) -> None:
         if not self.is_attached:
             return
         selection = self.view.painter.selection
         left, right = (
-            captions.selecting(selection) if selection and selection.lines else self.finder.describe()
+            _selection_labels(selection) if selection and selection.lines else self.searcher.labels()
         )
         self.bar.show(self._message or left, right)
-        super().describe()
+        super().update_labels()
         if (
-            offered := (self.view.port.following, bool(self.finder.search), bool(self.subject))
-        ) != self._offered:
-            self._offered = offered
+            state := (self.view.viewport.following, bool(self.searcher.search), bool(self.source))
+        ) != self._binding_state:
+            self._binding_state = state
             self.refresh_bindings()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "follow":
-            return not self.view.port.following
+            return not self.view.viewport.following
         if action == "match":
-            return self.finder.search is not None
-        return action == "leave" or self.subject is not None
+            return self.searcher.search is not None
+        return action == "leave" or self.source is not None
 
     def on_descendant_blur(self) -> None:
         if self._message and not self.has_focus_within:
-            self._say([])
+            self._show_message([])
 
-    def on_pointed_view_selected(self) -> None:
+    def on_output_view_selected(self) -> None:
         self.action_copy()
 
     def action_leave(self) -> None:
-        self._stop_waiting()
+        """Undo one thing at each press: the selection, then the search, then the pane's focus."""
+        self._cancel_queued()
         self._message = []
         if self.view.painter.selection:
             self.view.select(None)
-        elif self.finder.search:
-            self.finder.clear()
+        elif self.searcher.search:
+            self.searcher.clear()
         else:
             self.view.painter.current = None
             self.view.update()
             self.post_message(OutputView.Left())
 
     def action_follow(self) -> None:
-        self._stop_waiting()
+        self._cancel_queued()
         self._message = []
         self.view.follow()
         self.loader.reload()  # frames that were shown for a match are folded again
@@ -119,8 +121,8 @@ class OutputPane(FramedLog):
         self.view.pan(direction)
 
     def action_wrap(self) -> None:
-        port = self.view.port
-        port.wrap, port.column, port.skip = not port.wrap, 0, 0
+        viewport = self.view.viewport
+        viewport.wrap, viewport.column, viewport.skip = not viewport.wrap, 0, 0
         self.view.update()
 
     def action_numbers(self) -> None:
@@ -134,132 +136,142 @@ class OutputPane(FramedLog):
     def action_frames(self) -> None:
         self.loader.fold = not self.loader.fold
         self.loader.reload()
-        self._say(
+        self._show_message(
             [("Showing only the last frame" if self.loader.fold else "Showing every frame", "foreground")]
         )
 
     def action_stream(self) -> None:
         self.stream = NEXT_STREAM[self.stream]
-        self.start_over(same_source=True)
+        self.reset(same_source=True)
 
     def action_search(self) -> None:
-        self._make_room()
-        self.finder.ask(filtering=False)
+        self._prepare_for_prompt()
+        self.searcher.ask(filtering=False)
 
     def action_filter(self) -> None:
         self._message = []
-        if self.finder.search:
-            self.finder.toggle_filter()
+        if self.searcher.search:
+            self.searcher.toggle_filter()
         else:
-            self._make_room()
-            self.finder.ask(filtering=True)
+            self._prepare_for_prompt()
+            self.searcher.ask(filtering=True)
 
     def action_match(self, direction: int) -> None:
-        self._say([])
-        self.finder.step(direction)
+        self._show_message([])
+        self.searcher.step(direction)
 
     def action_go_to(self) -> None:
-        self._make_room()
+        self._prepare_for_prompt()
         self.bar.ask(BarPrompt("Go to line", self._go_to))
 
     def action_select(self) -> None:
+        """Start selecting lines, or switch between moving the selection's start and extending it."""
         self._message = []
-        selection, rows = self.view.painter.selection, self.view.port.rows
+        selection, rows = self.view.painter.selection, self.view.viewport.rows
         if selection and selection.lines:
             self.view.select(Selection(selection.head, selection.head, anchored=not selection.anchored))
         elif rows:
-            point = self._current() or Point(rows[-1].entry.key)
+            point = self._current_point() or Point(rows[-1].entry.key)
             self.view.select(Selection(point, point))
 
     def action_copy(self) -> None:
-        self._in_turn(partial(self._copy, self.view.painter.selection), "Not copied")
+        self._enqueue(partial(self._copy, self.view.painter.selection), "Not copied")
 
     def action_save(self) -> None:
-        if self.subject:
-            self._make_room()
-            self._saver.ask(self.subject)
+        if self.source:
+            self._prepare_for_prompt()
+            self._saver.ask(self.source)
 
     def _go_to(self, answer: str | None) -> None:
         digits = (answer or "").strip().replace(",", "").replace("_", "")
         if not digits.isdecimal():
-            self._say([(f"{printable(digits)} is not a line's number", "error")] if digits else [])
+            self._show_message([(f"{printable(digits)} is not a line's number", "error")] if digits else [])
             return
-        search = self.finder.search
+        search = self.searcher.search
         total = (
             search.state.lines
-            if self.finder.filtering and search and search.state
-            else self.view.port.window.total
+            if self.searcher.filtering and search and search.state
+            else self.view.viewport.cache.total
         )
-        if self.finder.filtering:
-            self.finder.toggle_filter()
+        if self.searcher.filtering:
+            self.searcher.toggle_filter()
         if total:
             self.view.painter.current = line = max(min(int(digits), total) - 1, 0)
             self.loader.reload()
             self.view.go_to(line)
-        self._say([(f"There are only {counted(total, 'line')}", "warning")] if int(digits) > total else [])
+        self._show_message(
+            [(f"There are only {counted(total, 'line')}", "warning")] if int(digits) > total else []
+        )
 
-    def _current(self) -> Point | None:
-        """The line that was gone to, unless the user has moved away."""
-        view, search = self.view, self.finder.search
+    def _current_point(self) -> Point | None:
+        """Return the line that the user last jumped to, unless they have scrolled away from it."""
+        view, search = self.view, self.searcher.search
         if view.seeking and view.painter.current is not None:
             return Point(
                 search.current.index
-                if self.finder.filtering and search and search.current
+                if self.searcher.filtering and search and search.current
                 else view.painter.current
             )
         return next(
-            (Point(row.entry.key) for row in view.port.rows if row.entry.line.number == view.painter.current),
+            (
+                Point(row.entry.key)
+                for row in view.viewport.rows
+                if row.entry.line.number == view.painter.current
+            ),
             None,
         )
 
     async def _copy(self, selection: Selection | None) -> None:
-        rows, listing = self.view.port.rows, self.loader.listing
-        if not selection and (point := self._current()):
+        """Copy the selection, or else the current line, or else the lines in sight."""
+        rows, line_query = self.view.viewport.rows, self.loader.line_query
+        if not selection and (point := self._current_point()):
             selection = Selection(point, point)
         elif (
             not selection
             and rows
-            and not (self.finder.search and not self.finder.filtering and not self.finder.search.current)
+            and not (
+                self.searcher.search and not self.searcher.filtering and not self.searcher.search.current
+            )
         ):
             selection = Selection(Point(rows[0].entry.key), Point(rows[-1].entry.key))
-        if not selection or not listing:
-            self._say([("Nothing to copy", "warning")])
+        if not selection or not line_query:
+            self._show_message([("Nothing to copy", "warning")])
             return
         copied = await selected_text(
-            self.client, listing, self.view.port.window, selection, fold=self.loader.fold
+            self.client, line_query, self.view.viewport.cache, selection, fold=self.loader.fold
         )
         if not copied.text.strip():
-            self._say([("Nothing to copy", "warning")])
+            self._show_message([("Nothing to copy", "warning")])
             return
-        ways = await clipboard.copy(self.app, copied.text)
+        routes = await clipboard.copy(self.app, copied.text)
         one_part = not selection.lines and copied.lines == 1
         amount = counted(len(copied.text), "character") if one_part else counted(copied.lines, "line")
         lacking = f" without {format_size(copied.omitted)} of a long line" if copied.omitted else ""
         if selection.lines and self.view.painter.selection == selection:
             self.view.select(None)
-        self._say(
+        self._show_message(
             [
                 (f"Copied {amount}", "bold success"),
                 (lacking, "bold warning"),
-                (f" through {' and '.join(ways)}", "muted"),
+                (f" through {' and '.join(routes)}", "muted"),
             ]
         )
 
-    def _say(self, message: list[Part]) -> None:
+    def _show_message(self, message: list[Part]) -> None:
         self._message = message
-        self.describe()
+        self.update_labels()
 
-    def _make_room(self) -> None:
-        self._stop_waiting()
+    def _prepare_for_prompt(self) -> None:
+        self._cancel_queued()
         self._message = []
-        if self.size.width < ROOMY_WIDTH or self.size.height < ROOMY_HEIGHT:
-            self.post_message(self.WantsZoom(self, toggle=False))
+        if self.size.width < PROMPT_WIDTH or self.size.height < PROMPT_HEIGHT:
+            self.post_message(self.ZoomRequested(self, toggle=False))
 
-    def _in_turn(self, step: Callable[[], Awaitable[None]], failure: str = "Not found") -> None:
-        """Keys typed ahead, such as a copy right after a search, wait for those before them."""
+    def _enqueue(self, step: Callable[[], Awaitable[None]], failure: str = "Not found") -> None:
+        """Run a step after those before it, so that a copy typed right after a search copies the match."""
 
-        async def take_turn() -> None:
-            async with self._turn:
+        async def run_in_order() -> None:
+            async with self._queue_lock:
                 try:
                     await step()
                 except RunwatchError as error:
@@ -267,35 +279,47 @@ class OutputPane(FramedLog):
                         printable(error.message), title=failure, severity="error", timeout=10, markup=False
                     )
 
-        self.run_worker(take_turn, group="turns")  # type: ignore[arg-type]
+        self.run_worker(run_in_order, group="queue")  # type: ignore[arg-type]
 
-    def _stop_waiting(self) -> None:
+    def _cancel_queued(self) -> None:
         if self.is_attached:
-            self.workers.cancel_group(self, "turns")
+            self.workers.cancel_group(self, "queue")
+
+
+def _selection_labels(selection: Selection) -> tuple[list[Part], list[Part]]:
+    """Return the bar's two ends while lines are being selected."""
+    what = (
+        f"{counted(len(selection.keys), 'line')} selected" if selection.anchored else "Move to the first line"
+    )
+    again = "start elsewhere" if selection.anchored else "start here"
+    keys = f"{first_key('output.copy')} copy  {first_key('output.select')} {again}"
+    return [(what, "bold primary")], [(keys, "muted")]
 
 
 class LogSaver:
-    def __init__(self, pane: FramedLog, say: Callable[[list[Part]], None]) -> None:
-        self._pane, self._say = pane, say
-        self._refused: dict[str, str] = {}  # by log: the name to offer again, to be mended
+    """Asks for a file's name, and has the supervisor save the pane's log there."""
 
-    def ask(self, subject: OutputSource) -> None:
+    def __init__(self, pane: LogFrame, show_message: Callable[[list[Part]], None]) -> None:
+        self._pane, self._show_message = pane, show_message
+        self._failed_names: dict[str, str] = {}  # by log; suggested again, so that it can be corrected
+
+    def ask(self, source: OutputSource) -> None:
         stream = self._pane.stream
-        stem = subject.run.id if subject.run else re.sub(r"[^\w.-]+", "-", subject.target)
-        offer = self._refused.pop(subject.log, f"{stem}.{stream}.log" if stream else f"{stem}.log")
+        stem = source.run.id if source.run else re.sub(r"[^\w.-]+", "-", source.target)
+        suggestion = self._failed_names.pop(source.log, f"{stem}.{stream}.log" if stream else f"{stem}.log")
 
-        def answered(name: str | None) -> None:
-            self._say([])
+        def on_answer(name: str | None) -> None:
+            self._show_message([])
             if name and name.strip():
                 # The screen owns the work, so that it goes on if this pane is unpinned.
-                self._pane.screen.run_worker(self._save(subject, name.strip()))
+                self._pane.screen.run_worker(self._save(source, name.strip()))
 
-        self._pane.bar.ask(BarPrompt(f"Save {stream or 'all output'} to", answered, text=offer))
+        self._pane.bar.ask(BarPrompt(f"Save {stream or 'all output'} to", on_answer, text=suggestion))
 
-    async def _save(self, subject: OutputSource, name: str) -> None:
+    async def _save(self, source: OutputSource, name: str) -> None:
         app = self._pane.app
         try:
-            request = SaveLog(subject.log, _full_path(name), self._pane.stream)
+            request = SaveLog(source.log, _full_path(name), self._pane.stream)
             try:
                 size = await self._write(request)
             except Conflict:
@@ -309,26 +333,26 @@ class LogSaver:
                     danger=True,
                 )
                 if not await app.push_screen_wait(question):
-                    self._refused = {subject.log: name}
+                    self._failed_names = {source.log: name}
                     return
                 size = await self._write(replace(request, overwrite=True))
         except (RunwatchError, OSError) as error:
-            self._refused = {subject.log: name}
+            self._failed_names = {source.log: name}
             app.notify(printable(str(error)), title="Not saved", severity="error", timeout=10, markup=False)
             return
         finally:
-            self._say([])
-        said = printable(request.path)
-        if subject.incomplete:
-            said += "\nThe log lacks some of the output, and so does the file."
-        masked = bool(subject.run and subject.run.stdout_masks and request.stream is not Stream.STDERR)
+            self._show_message([])
+        message = printable(request.path)
+        if source.incomplete:
+            message += "\nThe log lacks some of the output, and so does the file."
+        masked = bool(source.run and source.run.stdout_masks and request.stream is not Stream.STDERR)
         if masked:
-            said += "\nSecrets are masked in the log, and so in the file."
-        title = f"Saved {format_size(size)}" + (", the output so far" if subject.live else "")
+            message += "\nSecrets are masked in the log, and so in the file."
+        title = f"Saved {format_size(size)}" + (", the output so far" if source.live else "")
         app.notify(
-            said,
+            message,
             title=title,
-            severity="warning" if subject.incomplete or masked else "information",
+            severity="warning" if source.incomplete or masked else "information",
             markup=False,
         )
 
@@ -337,10 +361,11 @@ class LogSaver:
         async with aclosing(self._pane.client.stream(request)) as steps:
             async for saved in steps:
                 size = saved.bytes
-                self._say([(f"Saving… {saved.share:.0%}", "bold primary")])
+                self._show_message([(f"Saving… {saved.share:.0%}", "bold primary")])
         return size
 
 
 def _full_path(name: str) -> str:
+    """Return an absolute path, keeping a last slash so that a folder's name is refused."""
     path = local_path(name)
     return str(Path(path).absolute()) + "/" * path.endswith("/")

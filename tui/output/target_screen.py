@@ -1,4 +1,4 @@
-"""A container's own output, in the same pane as a run's."""
+"""The screen that shows a container's own output, in the same kind of pane as a run's."""
 
 from contextlib import aclosing
 
@@ -10,14 +10,16 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import ALL_LINES, Spool, SpoolTarget
 from runwatch.tui.actions import LINES, OUTPUT, TARGET_OUTPUT
 from runwatch.tui.keymap import bindings
+from runwatch.tui.output.frame import OutputSource
 from runwatch.tui.output.pane import OutputPane
-from runwatch.tui.output.subject import OutputSource
 from runwatch.tui.screens.dialogs import Dialog
 from runwatch.tui.screens.help import Help
 from runwatch.tui.widgets.bars import KeyBar
 
 
 class TargetOutputScreen(Dialog[None], inherit_bindings=False):
+    """Follows a target's output, which the supervisor copies into a log while this screen is open."""
+
     DEFAULT_CSS = "TargetOutputScreen { background: $background; }"
     BINDINGS = bindings(TARGET_OUTPUT)
     AUTO_FOCUS = "OutputView"
@@ -42,7 +44,7 @@ class TargetOutputScreen(Dialog[None], inherit_bindings=False):
         self.dismiss()
 
     def action_reload(self) -> None:
-        self._pane.show_subject(None)
+        self._pane.show_source(None)
         self._pane.view.set_notice(("Loading…", "muted"))
         self.run_worker(self._watch(), group="spool", exclusive=True)
 
@@ -50,7 +52,7 @@ class TargetOutputScreen(Dialog[None], inherit_bindings=False):
         return self._can_load if action == "load_all" else super().check_action(action, parameters)
 
     def action_load_all(self) -> None:
-        """A search stays, and goes on in the new log."""
+        """Load the earlier output too. An open search goes on in the new log."""
         self._request = SpoolTarget(self._target, ALL_LINES)
         self.run_worker(self._watch(), group="spool", exclusive=True)
 
@@ -63,11 +65,11 @@ class TargetOutputScreen(Dialog[None], inherit_bindings=False):
                 async for spool in spools:
                     self._show(spool)
         except RunwatchError as error:
-            self._pane.show_subject(None)  # its log has gone with the feed
+            self._pane.show_source(None)  # its log has gone with the feed
             self._pane.view.set_failure("The output can't be read", error)
 
     def _show(self, spool: Spool) -> None:
-        self._pane.show_subject(OutputSource.of_target(self._target, spool))
+        self._pane.show_source(OutputSource.of_target(self._target, spool))
         if (can_load := spool.partial and self._request.lines != ALL_LINES) != self._can_load:
             self._can_load = can_load
             self.refresh_bindings()

@@ -22,13 +22,13 @@ from runwatch.core.model.display import (
 )
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import GetSpec, Launch, Run, Status
+from runwatch.core.model.terminal import play_line
 from runwatch.tui import run_text
 from runwatch.tui.access import rights
 from runwatch.tui.actions import BATCH
 from runwatch.tui.keymap import bindings
 from runwatch.tui.option_text import secrets_named
-from runwatch.tui.output.pen import Pen
-from runwatch.tui.output.terminal import draw
+from runwatch.tui.output.row import Row
 from runwatch.tui.runs.feed import RunFeed, RunUpdate
 from runwatch.tui.runs.query import pause_after
 from runwatch.tui.screens.dialogs import Confirm, Dialog
@@ -252,7 +252,8 @@ class GroupList(RowList[GroupRow]):
             return _heading(group)
         if key.line == GAP:
             return []
-        drawn = "".join(segment.text for segment in draw(group.last_lines[key.line], Pen(), width))
+        cells = play_line(group.last_lines[key.line], columns=width)
+        drawn = "".join(segment.text for segment in Row(cells).segments(0, width))
         return [("  │ ", "muted"), (shorten(drawn, width - 4), "foreground")]
 
 

@@ -14,7 +14,7 @@ from runwatch.tui.actions import RUN_FILTER, RUN_LIST
 from runwatch.tui.feeds import TargetFeed
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.messages import OpenOutput, OpenShell, drain_queues, post_and_wait
-from runwatch.tui.output.grid import MOST_PANES, PaneGrid
+from runwatch.tui.output.grid import MAX_PANES, PaneGrid
 from runwatch.tui.output.pane import OutputPane
 from runwatch.tui.runs.feed import RunFeed, RunUpdate
 from runwatch.tui.runs.list import RunList
@@ -186,7 +186,7 @@ class RunPanel(RunBrowser):
         return availability.can_open_output(listing.host) if listing and action == "logs" else True
 
     def pin_only(self, runs: list[Run]) -> None:
-        wanted = {run.id: run for run in runs[:MOST_PANES]}
+        wanted = {run.id: run for run in runs[:MAX_PANES]}
         for pane in self._grid.query(OutputPane):
             if pane.run and pane.run.id in self._grid.pinned and pane.run.id not in wanted:
                 self._grid.toggle_pin(pane.run)
@@ -194,8 +194,8 @@ class RunPanel(RunBrowser):
             if run.id not in self._grid.pinned:
                 self._grid.toggle_pin(run)
         self.rows.refresh()
-        if len(runs) > MOST_PANES:
-            self.notify(f"The first {MOST_PANES} of {len(runs):,} are pinned.", timeout=4)
+        if len(runs) > MAX_PANES:
+            self.notify(f"The first {MAX_PANES} of {len(runs):,} are pinned.", timeout=4)
 
     def action_open(self) -> None:
         self._grid.preview(self.rows.selected_run)
@@ -217,7 +217,7 @@ class RunPanel(RunBrowser):
         )
         unpinned = [run for run in unfinished if run.id not in self._grid.pinned]
         # One more than there is room for, so that the grid says why the rest are left out.
-        for run in unpinned[: MOST_PANES + 1 - len(self._grid.pinned)]:
+        for run in unpinned[: MAX_PANES + 1 - len(self._grid.pinned)]:
             self._grid.toggle_pin(run)
         if not unfinished:
             self.notify("Nothing is running.", timeout=3)

@@ -1,1 +1,1 @@
-"""Searches a log, in a process of its own: a pattern can take for ever, and holds the GIL meanwhile."""
+"""Searches a log. Each search has a process of its own, since a pattern can hold the GIL for ever."""

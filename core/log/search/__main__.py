@@ -1,4 +1,4 @@
-"""The searching process. It answers the questions on its stdin in order, in the frames of `wire`."""
+"""The search process. It answers the requests on its stdin in order, in the frames of `wire`."""
 
 import os
 import signal
@@ -11,17 +11,19 @@ from runwatch.core import wire
 from runwatch.core.log.format import LogFiles
 from runwatch.core.log.reader import LogReader
 from runwatch.core.log.search.matcher import Matcher
-from runwatch.core.log.search.protocol import AdvanceScan, BeginScan, SearchRequest
+from runwatch.core.log.search.requests import AdvanceScan, BeginScan, SearchRequest
 from runwatch.core.log.search.scan import Scan
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.logs import FindMatch, MarkMatches, ReadMatches
 
-SLICE_SECONDS = 0.04  # other questions wait for one slice of scanning
+SLICE_SECONDS = 0.04  # the longest that other requests wait while the log is scanned
 
 
 class Searcher:
-    def answer(self, question: SearchRequest) -> object:
-        match question:
+    """Holds one search, and answers each request about it."""
+
+    def answer(self, request: SearchRequest) -> object:
+        match request:
             case BeginScan(data, index, query, stream):
                 files = LogFiles(Path(os.fsdecode(data)), Path(os.fsdecode(index)), Path(os.devnull))
                 self._matcher = Matcher(query)
@@ -38,22 +40,23 @@ class Searcher:
 
 
 def main(supervisor: int) -> None:
+    """Serve requests until the supervisor, whose process id is given, closes stdin or dies."""
+
     def leave_if_orphaned(*_: object) -> None:
         if os.getppid() != supervisor:
             os._exit(1)
 
-    # `re` lets no thread run, but does heed signals. Between questions, the end of stdin is the sign.
+    # A timer checks for the supervisor's death, since `re` blocks threads but handles signals. Between
+    # requests, the end of stdin shows it.
     signal.signal(signal.SIGALRM, leave_if_orphaned)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.nice(5)
-    # Once glibc has freed a large block it keeps that much, and stops asking the kernel for each piece anew.
-    bytes(8 << 20)
     searcher, decoder = Searcher(), msgspec.msgpack.Decoder(SearchRequest)
     while header := sys.stdin.buffer.read(wire.HEADER.size):
-        question = decoder.decode(sys.stdin.buffer.read(wire.HEADER.unpack(header)[0]))
+        request = decoder.decode(sys.stdin.buffer.read(wire.HEADER.unpack(header)[0]))
         signal.setitimer(signal.ITIMER_REAL, 0.5, 0.5)
         try:
-            frame = wire.encode(wire.Kind.REPLY, searcher.answer(question))
+            frame = wire.encode(wire.Kind.REPLY, searcher.answer(request))
         except RunwatchError as error:
             frame = wire.encode_error(error)
         signal.setitimer(signal.ITIMER_REAL, 0)

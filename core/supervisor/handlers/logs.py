@@ -14,7 +14,7 @@ from runwatch.core.log.lines import Lines
 from runwatch.core.log.masks import read_masks
 from runwatch.core.log.reader import LogReader
 from runwatch.core.log.search.process import SearchProcess, search_ended, search_process
-from runwatch.core.log.search.protocol import AdvanceScan, BeginScan
+from runwatch.core.log.search.requests import AdvanceScan, BeginScan
 from runwatch.core.model.display import status_label
 from runwatch.core.model.errors import InvalidInput, LogDamaged, StorageFailed, TooLarge, TooMany
 from runwatch.core.model.logs import (

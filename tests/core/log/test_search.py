@@ -18,7 +18,7 @@ from runwatch.core.log.format import LARGEST_EVENT, LogFiles
 from runwatch.core.log.lines import Lines
 from runwatch.core.log.reader import LogReader
 from runwatch.core.log.search import matcher, scan
-from runwatch.core.log.search.matcher import WHOLE_BYTES, Matcher
+from runwatch.core.log.search.matcher import LONG_LINE_BYTES, Matcher
 from runwatch.core.log.writer import LogWriter
 from runwatch.core.model.errors import Conflict, InvalidInput, NotFound, TooLarge
 from runwatch.core.model.logs import FindMatch, Query, ReadLines, ReadMatches, SaveLog, SearchLog
@@ -72,9 +72,9 @@ queries = st.sampled_from(["ab", "Ab", "a", "ab a"]).map(Query) | st.sampled_fro
     st.sampled_from([None, OUT, ERR]),
     st.sampled_from([2, 20, 2000]),
 )
-def test_a_growing_log_matches_as_its_lines_do_however_it_is_cut(writes, query, stream, piece_bytes):
+def test_a_growing_log_matches_as_its_lines_do_however_it_is_cut(writes, query, stream, chunk_bytes):
     pattern = re.compile(query.text, 0 if "A" in query.text else re.IGNORECASE)
-    small = patch.object(reader, "PIECE_BYTES", piece_bytes), patch.object(scan, "PIECE_BYTES", piece_bytes)
+    small = patch.object(reader, "CHUNK_BYTES", chunk_bytes), patch.object(scan, "CHUNK_BYTES", chunk_bytes)
     with new_log() as (writer, log), small[0], small[1]:
         search = scan.Scan(log, stream, Matcher(query))
         for of, data, look in writes:
@@ -100,7 +100,7 @@ def test_a_growing_log_matches_as_its_lines_do_however_it_is_cut(writes, query, 
     st.sampled_from(["a", "aa", "ab", "aB", "É", "Bé"]),
 )
 def test_a_line_counts_once_where_matches_are_dense(lines, text):
-    lines = [text.encode()] * matcher.SPARSE + [b"".join(line) for line in lines]
+    lines = [text.encode()] * matcher.SPARSE_MATCHES + [b"".join(line) for line in lines]
     expected = sum(text.encode() in (line.lower() if text.islower() else line) for line in lines)
     assert Matcher(Query(text)).count(b"\n".join(lines) + b"\n") == expected
 
@@ -131,7 +131,7 @@ def test_a_line_counts_once_where_matches_are_dense(lines, text):
 )
 def test_text_is_found_as_it_is_shown(line, text, regex, found):
     data = line.encode()
-    # The first line of a piece, the rest, and a last one with no newline each take their own path.
+    # The first line of a chunk, the rest, and a last one with no newline each take their own path.
     assert matching(data + b"\n" + data + b"\n" + data, text, regex) == ([0, 1, 2] if found else [])
 
 
@@ -140,10 +140,10 @@ def test_invalid_bytes_hide_no_match():
     assert matching(b"\n\xffx\n", "\ufffdx") == [1]
 
 
-@pytest.mark.parametrize("before", [WHOLE_BYTES + shift for shift in (-3, 65_533, 65_536, 500_000)])
+@pytest.mark.parametrize("before", [LONG_LINE_BYTES + shift for shift in (-3, 65_533, 65_536, 500_000)])
 @pytest.mark.parametrize("regex", [False, True])
 def test_a_match_in_the_omitted_part_of_a_line_comes_with_an_excerpt(before, regex):
-    with new_log((OUT, b"x" * before + b"needle" + b"y" * 2 * WHOLE_BYTES + b"\nlast\n")) as (_, log):
+    with new_log((OUT, b"x" * before + b"needle" + b"y" * 2 * LONG_LINE_BYTES + b"\nlast\n")) as (_, log):
         search = searched(log, "needle", regex)
         match = search.find(0, backward=False)
         assert (search.matches, match.line) == (1, 0)
@@ -152,7 +152,7 @@ def test_a_match_in_the_omitted_part_of_a_line_comes_with_an_excerpt(before, reg
 
 
 def test_the_parts_of_a_long_line_have_no_ends_of_their_own():
-    line = b"a" + b"x" * 3 * WHOLE_BYTES + b"z\n"
+    line = b"a" + b"x" * 3 * LONG_LINE_BYTES + b"z\n"
     assert [matching(line, text, True) for text in ("^x", "x$", "^ax", "xz$")] == [[], [], [0], [0]]
 
 

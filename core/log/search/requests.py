@@ -1,4 +1,4 @@
-"""What the supervisor asks of a searching process, besides the clients' own requests."""
+"""The requests that only the supervisor sends to a search process. Clients' requests are passed on too."""
 
 from runwatch.core.model.logs import FindMatch, MarkMatches, Query, ReadMatches, SearchState
 from runwatch.core.model.output import Stream
@@ -6,6 +6,8 @@ from runwatch.core.model.request import Call
 
 
 class BeginScan(Call[None], frozen=True):
+    """Set up the search. It is the first request."""
+
     data: bytes  # the paths of the log's files
     index: bytes
     query: Query
@@ -13,6 +15,8 @@ class BeginScan(Call[None], frozen=True):
 
 
 class AdvanceScan(Call[SearchState], frozen=True):
+    """Search on for a moment, and report the progress."""
+
     count: int  # how many events the log holds
 
 
