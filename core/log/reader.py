@@ -209,7 +209,7 @@ class LogReader:
         return self._damage[-1]
 
     def _read(self, name: str, position: int, size: int) -> bytes:
-        """Read from `data` or `index`. The result is short if the file is short, missing or on a bad sector."""
+        """Read from `data` or `index`. It gives less if the file is short, missing or on a bad sector."""
         if not 0 < size <= MAX_READ_BYTES or position >= 1 << 62:
             return b""
         path = getattr(self._files, name)
@@ -237,7 +237,7 @@ class Chunk(NamedTuple):
 
 
 def iter_chunks(log: LogReader, start: int = 0) -> Iterator[Chunk]:
-    """Walk through a log from the event `start`. A chunk holds at most twice CHUNK_BYTES, or a single event."""
+    """Walk through a log from an event on. A chunk holds at most twice CHUNK_BYTES, or a single event."""
     before, step = log.record(start - 1), 4
     while start < log.count:
         stop = min(start + step, log.count)

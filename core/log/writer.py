@@ -21,7 +21,7 @@ class LogEnded(Exception):
 
 
 class LogWriter:
-    """The single writer of a log. It creates the files at the first event. `sync` may run in another thread."""
+    """A log's only writer. It creates the files at the first event. `sync` may run in another thread."""
 
     def __init__(self, files: LogFiles, clock_ns: Callable[[], int] = time.time_ns) -> None:
         self._clock_ns = clock_ns

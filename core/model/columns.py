@@ -7,13 +7,14 @@ Key = TypeVar("Key")
 
 
 def fit_columns(
-    widths: Mapping[Key, int], room: int, *, gap: int, minimums: Mapping[Key, int], drop_order: Iterable[Key]
+    widths: Mapping[Key, int], room: int, *, gap: int, minimums: Mapping[Key, int], drop_order: Iterable[Key], fill_last: bool = False,
 ) -> dict[Key, int]:
     """Return the width of each column that is shown in `room` cells, with `gap` cells between columns.
 
     `widths` has what each column needs to show its values whole. A column in `minimums` may be shortened
     to that width, the widest first. While even that would not be enough, columns are left out in
-    `drop_order`. The result is wider than `room` if the columns that remain need it.
+    `drop_order`. With `fill_last`, the last column that remains gets exactly what the others leave.
+    Otherwise the result is wider than `room` if the columns that remain need it.
     """
 
     def excess(columns: Mapping[Key, int]) -> int:
@@ -27,4 +28,7 @@ def fit_columns(
     fitted = {key: min(widths[key], max(room, least)) for key, least in narrowest.items()}
     while excess(fitted) > 0 and (loose := [key for key in fitted if fitted[key] > narrowest[key]]):
         fitted[max(loose, key=fitted.__getitem__)] -= 1
+    if fill_last and fitted:
+        last = next(reversed(fitted))
+        fitted[last] = max(fitted[last] - excess(fitted), 0)
     return fitted

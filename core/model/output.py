@@ -5,16 +5,6 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-# Patterns, shared so that a search reads a line as a pane draws it.
-_CONTROLS = r"\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069"
-TOKEN = (
-    rf"(?s)(?P<text>[^{_CONTROLS}]+)"
-    r"|(?P<sequence>(?:\x1b\[|\x9b)(?P<parameters>[0-?]*)[ -/]*(?P<final>[@-~]?))"
-    r"|(?:\x1b[]PX^_k]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x9c]*\x07?"  # titles, links, the clipboard and the like
-    r"|\x1b[ -/]*[0-~]?"
-    r"|(?P<control>.)"
-)
-CHANGES_ROW = r"\x1b\[[0-9]{0,9}[ABEF]"
 OMISSION = " … "
 
 

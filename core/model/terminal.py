@@ -271,13 +271,10 @@ def _split_into_cells(text: str) -> tuple[str, list[str]]:
             cells += [character, ""][:width]
         elif len(cells[base]) < MAX_CELL_LENGTH:
             cells[base] += character
-            # The selector makes a narrow symbol such as ⚠ an emoji, which is wide. Of letters, only one has both.
-            narrow = base and base == len(cells) - 1
-            if (
-                character == EMOJI_SELECTOR
-                and narrow
-                and (not cells[base][0].isalpha() or "\u2139" in cells[base])
-            ):
+            # The selector turns a narrow symbol such as ⚠ into an emoji, which is wide.
+            is_narrow = 0 < base == len(cells) - 1
+            is_symbol = not cells[base][:1].isalpha() or "\N{INFORMATION SOURCE}" in cells[base]
+            if character == EMOJI_SELECTOR and is_narrow and is_symbol:
                 cells.append("")
         joining = character == JOINER and base > 0
     return cells[0], cells[1:]

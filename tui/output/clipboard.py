@@ -23,6 +23,11 @@ from runwatch.tui.output.viewport import LineCache
 TERMINAL_BYTES = 70_000  # in base64, under the 100,000 at which some terminals cut it short or drop it
 PROGRAM_SECONDS = 3
 
+MAX_LINES = 100_000
+MAX_CHARACTERS = 5_000_000
+PAGE_LINES = 2000
+CHARACTERS_PER_YIELD = 20_000  # how much is played before the event loop gets a turn
+
 
 async def copy(app: App[object], text: str) -> list[str]:
     """Copy text, and return the names of the routes that took it. A terminal never says whether it did."""
@@ -91,12 +96,6 @@ async def _pipe_to(command: list[str], data: bytes) -> bool:
     return process.returncode == 0
 
 
-MAX_LINES = 100_000
-MAX_CHARACTERS = 5_000_000
-PAGE_LINES = 2000
-CHARACTERS_PER_YIELD = 20_000  # how much is played before the event loop gets a turn
-
-
 class SelectedText(NamedTuple):
     text: str
     lines: int
@@ -104,7 +103,12 @@ class SelectedText(NamedTuple):
 
 
 async def selected_text(
-    client: AsyncSupervisorClient, line_query: LineQuery, cache: LineCache, selection: Selection, *, fold: bool
+    client: AsyncSupervisorClient,
+    line_query: LineQuery,
+    cache: LineCache,
+    selection: Selection,
+    *,
+    fold: bool,
 ) -> SelectedText:
     """Return the selection's text as the pane shows it, fetching any lines that the cache lacks."""
     keys = selection.keys
@@ -123,7 +127,9 @@ async def selected_text(
     return SelectedText("\n".join(texts), len(texts), omitted)
 
 
-async def _read_lines(client: AsyncSupervisorClient, line_query: LineQuery, keys: range, fold: bool) -> LineCache:
+async def _read_lines(
+    client: AsyncSupervisorClient, line_query: LineQuery, keys: range, fold: bool
+) -> LineCache:
     """Fetch a range of lines into a cache of their own, unless they are too many to copy."""
     most = f"{MAX_LINES:,} lines and {format_size(MAX_CHARACTERS)}"
     too_much = f"a copy holds at most {most}; {_advice()}"

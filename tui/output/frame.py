@@ -23,6 +23,13 @@ from runwatch.tui.styled_text import Part, as_content, joined, shorten, width_of
 from runwatch.tui.theming import host_role
 from runwatch.tui.widgets.lists import wrap_text
 
+MAX_SUMMARY_ROWS = 4
+ROWS_PER_SUMMARY_ROW = 4  # the summary takes at most a quarter of a pane
+MIN_HEIGHT_FOR_SUMMARY = 6
+
+PIN = "◆ "
+MIN_TARGET_WIDTH = 8
+
 
 class OutputSource(NamedTuple):
     """Whose output a pane shows: a run's, or a target's own."""
@@ -83,24 +90,6 @@ class OutputSource(NamedTuple):
         if self.run:
             return run_text.summary(self.run)
         return [(self.ended, "warning")] if self.ended else []
-
-
-def _empty_text(run: Run) -> str:
-    """Return what to say in place of a run's output when there is none."""
-    if run.pruned:
-        return "This run's log was pruned."
-    if run.status is Status.WAITING:
-        return "It starts once an admin approves it."
-    if not run.status.finished:
-        return "No output yet."
-    if run.stdout_bytes or run.stderr_bytes:
-        return "This run's output was not kept."
-    return "It printed nothing." if run.started_at else printable(run.reason or "It never ran.")
-
-
-MAX_SUMMARY_ROWS = 4
-ROWS_PER_SUMMARY_ROW = 4  # the summary takes at most a quarter of a pane
-MIN_HEIGHT_FOR_SUMMARY = 6
 
 
 class LogFrame(Widget):
@@ -242,13 +231,22 @@ class LogFrame(Widget):
         self._labels = [*labels]
 
 
+def _empty_text(run: Run) -> str:
+    """Return what to say in place of a run's output when there is none."""
+    if run.pruned:
+        return "This run's log was pruned."
+    if run.status is Status.WAITING:
+        return "It starts once an admin approves it."
+    if not run.status.finished:
+        return "No output yet."
+    if run.stdout_bytes or run.stderr_bytes:
+        return "This run's output was not kept."
+    return "It printed nothing." if run.started_at else printable(run.reason or "It never ran.")
+
+
 def _log_identity(source: OutputSource | None) -> object:
     """Return a value that changes when the lines that were read are no longer valid."""
     return source and (source.log, source.run and source.run.pruned)
-
-
-PIN = "◆ "
-MIN_TARGET_WIDTH = 8
 
 
 def _title(

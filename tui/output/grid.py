@@ -17,6 +17,9 @@ from runwatch.tui.output.view import OutputView
 
 MAX_PANES = 9
 
+MIN_WIDTH, MIN_HEIGHT = 24, 4  # with the border: a title, and two rows of output
+GOOD_WIDTH, GOOD_HEIGHT = 64, 12
+
 
 class PaneGrid(Widget):
     """Tiles as many panes as fit, and pages through the rest."""
@@ -224,10 +227,6 @@ class PaneGrid(Widget):
         hidden = [pane for pane in self._panes() if pane not in self._shown]
         for pane in self._shown:
             pane.show_hidden_count(hidden if pane is self._shown[-1] else [])
-
-
-MIN_WIDTH, MIN_HEIGHT = 24, 4  # with the border: a title, and two rows of output
-GOOD_WIDTH, GOOD_HEIGHT = 64, 12
 
 
 class Tiling(NamedTuple):

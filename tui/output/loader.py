@@ -21,7 +21,7 @@ class LineQuery(NamedTuple):
     search: str | None = None
 
     async def read(self, client: AsyncSupervisorClient, start: int, count: int) -> tuple[int, LinePage]:
-        """Return the first line's key and `count` lines, asking again where very long ones cut a page short."""
+        """Return the first line's key and `count` lines, asking again if long ones cut a page short."""
         first = page = await self.page(client, start, count)
         start = max(page.total + start, 0) if start < 0 else start
         lines = page.lines

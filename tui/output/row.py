@@ -80,7 +80,7 @@ class Row:
         return list(accumulate(map(len, self.cells)))
 
     def _glyphs(self, start: int, end: int) -> Sequence[str]:
-        """Return what to paint in each column. Spaces stand for tabs, and for a wide character that is cut."""
+        """Return what to paint in each column. Spaces stand for tabs and for cut wide characters."""
         if isinstance(self.cells, str):
             return self.cells[start:end]
         glyphs = list(self.cells[start:end])

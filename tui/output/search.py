@@ -24,6 +24,9 @@ from runwatch.tui.styled_text import Part
 
 DEBOUNCE_SECONDS = 0.2
 
+HIGHLIGHT_CHARACTERS = 200_000  # how much text one request for highlights holds
+END = 1 << 62  # a line number past the end of any log
+
 
 class SearchController:
     """The user's side of a search: the prompt, the current match, and whether the pane is filtered."""
@@ -189,10 +192,6 @@ class SearchController:
             if self.filtering and self._view.viewport.following:
                 self._view.viewport.seen = None
             self._view.go_to(match.index if self.filtering else match.line, to_match=True)
-
-
-HIGHLIGHT_CHARACTERS = 200_000  # how much text one request for highlights holds
-END = 1 << 62  # a line number past the end of any log
 
 
 class Search:

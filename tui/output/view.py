@@ -1,4 +1,4 @@
-"""The rows of a log on the screen."""
+"""The widget that paints a log's rows, and lets the keys and the mouse scroll and select them."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -12,20 +12,35 @@ from textual.strip import Strip
 
 from runwatch.core.model.logs import Span
 from runwatch.core.model.output import Stream
+from runwatch.core.model.terminal import ALL_COLUMNS
 from runwatch.core.model.units import format_size
 from runwatch.tui.output.row import Overlay
-from runwatch.core.model.terminal import ALL_COLUMNS
 from runwatch.tui.output.viewport import MatchSpans, ScreenRow, Viewport
 from runwatch.tui.styled_text import Part, as_segments, role_style, width_of
 from runwatch.tui.widgets.lists import LineView
 
+GUTTERS = {Stream.STDOUT: ("  ", ""), Stream.STDERR: ("▎ ", "error"), Stream.SYSTEM: ("» ", "accent")}
+TIME_WIDTH = len("09:41:00.000 ")
+MIN_TEXT_WIDTH = 12
+
+# These differ by more than colour, for terminals that have none.
+MATCH = "not reverse not dim bold underline background on warning"
+SELECTED = "not reverse background on primary"
+
+WORD_REACH = 2000  # how many columns are played to find the end of a word
+_IN_WORD = re.compile(r"""[^\s"'`()\[\]{}<>,;=]*""")
+
 
 class Point(NamedTuple):
+    """A place in a pane: a line's key, and a column in that line."""
+
     key: int
     column: int = 0
 
 
 class Selection(NamedTuple):
+    """What the user has selected: whole lines by keyboard, or characters by mouse."""
+
     anchor: Point
     head: Point  # the end that moves
     lines: bool = True  # whole lines, or else characters
@@ -40,24 +55,17 @@ class Selection(NamedTuple):
         return self._replace(head=head, anchor=self.anchor if self.anchored else head)
 
     def columns(self, key: int) -> tuple[int, int]:
-        """From and up to, on one of its lines."""
+        """Return the range of columns that is selected on one of its lines."""
         if self.lines:
             return 0, ALL_COLUMNS
         first, last = sorted((self.anchor, self.head))
         return first.column if key == first.key else 0, last.column + 1 if key == last.key else ALL_COLUMNS
 
 
-GUTTERS = {Stream.STDOUT: ("  ", ""), Stream.STDERR: ("▎ ", "error"), Stream.SYSTEM: ("» ", "accent")}
-TIME_WIDTH = len("09:41:00.000 ")
-MIN_TEXT_WIDTH = 12
-
-# These differ by more than colour, for terminals that have none.
-MATCH = "not reverse not dim bold underline background on warning"
-SELECTED = "not reverse background on primary"
-
-
 @dataclass
 class Painter:
+    """Paints one row of a pane: its gutter, its text, and the matches and selection on it."""
+
     numbers: bool = False
     times: bool = False
     digits: int = 1
@@ -69,7 +77,12 @@ class Painter:
         return 2 + numbers + times
 
     def paint(
-        self, screen_row: ScreenRow, width: int, wrap: bool, match_spans: MatchSpans, colors: Mapping[str, str]
+        self,
+        screen_row: ScreenRow,
+        width: int,
+        wrap: bool,
+        match_spans: MatchSpans,
+        colors: Mapping[str, str],
     ) -> list[Segment]:
         entry, _, start, end = screen_row
         row = entry.row(ALL_COLUMNS if wrap else end)
@@ -95,6 +108,7 @@ class Painter:
         return [*gutter, *row.segments(start, end, overlays), *as_segments(ending, colors)]
 
     def _prefix_widths(self, width: int) -> tuple[int, int]:
+        """Return the widths of the line number and of the time. Each is 0 if it is off or does not fit."""
         numbers = self.digits + 1 if self.numbers and width - self.digits > MIN_TEXT_WIDTH else 0
         return numbers, TIME_WIDTH if self.times and width - numbers - TIME_WIDTH > MIN_TEXT_WIDTH else 0
 
@@ -119,11 +133,14 @@ class Painter:
 
 
 def _matches_beyond(screen_row: ScreenRow, match_spans: MatchSpans, end: int) -> bool:
+    """Return whether a line has a match to the right of the column `end`."""
     last = match_spans.get(screen_row.entry.parts[0], [])[-1:]
     return any(screen_row.entry.row(end).columns_of(*span)[1] > end for span in last)
 
 
 class OutputView(LineView):
+    """The rows of a log on the screen. It calls `on_change` after each move, so that lines can be fetched."""
+
     class Left(Message):
         """The user wants to go back to where they came from."""
 
@@ -137,7 +154,7 @@ class OutputView(LineView):
         self.match_spans: dict[str, list[Span]] = {}
         self._on_change = on_change
         # The key of a line to reveal once it has been fetched, and whether to reveal its match too.
-        self._destination: tuple[int, bool] | None = None  
+        self._destination: tuple[int, bool] | None = None
         self._painted: object = None
         self._drag_start: Point | None = None
         self._on_scrollbar = False
@@ -152,6 +169,7 @@ class OutputView(LineView):
 
     @property
     def seeking(self) -> bool:
+        """Whether it is waiting for a line that the user has jumped to."""
         return self._destination is not None
 
     def reset(self) -> None:
@@ -161,7 +179,7 @@ class OutputView(LineView):
         self.update()
 
     def update(self) -> None:
-        """After any change to what it holds, where it is, or how it shows it."""
+        """Lay out and repaint, after any change to the lines, the position or the options."""
         viewport, painter = self.viewport, self.painter
         entries = viewport.cache.entries
         painter.digits = len(str(entries[-1].line.number + 1)) if entries else 1
@@ -176,6 +194,7 @@ class OutputView(LineView):
         self._on_change()
 
     def go_to(self, key: int, *, to_match: bool = False) -> None:
+        """Stop following and reveal a line, or with `to_match` its first match, once it is fetched."""
         viewport = self.viewport
         viewport.following, self._destination = False, (key, to_match)
         if not viewport.cache.holds(key):
@@ -192,6 +211,7 @@ class OutputView(LineView):
         self.scroll_rows(top - self.top)
 
     def scroll_rows(self, rows: int) -> None:
+        """Scroll by screen rows. Reaching the end resumes following."""
         viewport = self.viewport
         self._destination = None
         if not viewport.rows or (rows >= 0 and viewport.following):
@@ -229,6 +249,7 @@ class OutputView(LineView):
         self.update()
 
     def pan(self, direction: int) -> None:
+        """Scroll sideways by half a screen, but not past the end of every line in sight."""
         viewport = self.viewport
         edge = viewport.column + viewport.width
         if direction < 0 or any(len(row.entry.row(edge)) > edge for row in viewport.rows):
@@ -246,11 +267,16 @@ class OutputView(LineView):
             return Strip([])
         return Strip(
             self.painter.paint(
-                self.viewport.rows[y], width + 1, self.viewport.wrap, self.match_spans, self.app.theme_variables
+                self.viewport.rows[y],
+                width + 1,
+                self.viewport.wrap,
+                self.match_spans,
+                self.app.theme_variables,
             )
         )
 
     def _move_head(self, selection: Selection, key: int) -> None:
+        """Move the selection's head to a line, and scroll to keep it in sight."""
         viewport = self.viewport
         key = max(min(key, viewport.cache.total - 1), 0)
         self.painter.selection = selection.moved(Point(key))
@@ -264,6 +290,7 @@ class OutputView(LineView):
         return self.update()
 
     def _seek(self) -> None:
+        """Reveal the destination of `go_to`, if its line has arrived."""
         viewport = self.viewport
         if self._destination and viewport.height and viewport.cache.holds(self._destination[0]):
             key, to_match = self._destination
@@ -273,7 +300,7 @@ class OutputView(LineView):
                 self._destination = None
 
     def _fingerprint(self) -> object:
-        """Whatever a repaint would show, so that a run that repeats itself costs none."""
+        """Return a value that changes only if a repaint would differ, so that repeated output costs none."""
         viewport, painter, count = self.viewport, self.painter, self.count
         thumb = count and (viewport.height**2 // count, 4 * viewport.height * self.top // count)
         placed = painter.numbers or painter.times or painter.selection or painter.current is not None
@@ -283,10 +310,6 @@ class OutputView(LineView):
             for line, marked in [(entry.line, [self.match_spans.get(part) for part in entry.parts])]
         ]
         return thumb, viewport.wrap, tuple(vars(painter).values()), rows
-
-
-WORD_REACH = 2000  # how many columns are played to find the end of a word
-_IN_WORD = re.compile(r"""[^\s"'`()\[\]{}<>,;=]*""")
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
         if event.button == 1 and self.viewport.rows:

@@ -16,10 +16,14 @@ from runwatch.core.model.units import format_size
 from runwatch.tui.output import redraw
 from runwatch.tui.output.row import Row
 
-COLUMN_STEP = 256  # how much further than asked a line is played, so that panning seldom replays it
+COLUMN_STEP = 256  # how much further than asked a line is played, to spare replays
 _NOTE = Pen(attributes=frozenset({"italic", "reverse"}))
 
 MatchSpans = Mapping[str, list[Span]]  # where a search matches, by the text of a line or of one of its ends
+
+TAIL_MARGIN = 20  # lines fetched beyond the screen while following
+OMITTED_NOTE_WIDTH = 20  # the columns that a long line's note covers at the right edge
+MAX_LINES = 2000  # the most that are read at once, to get past a display that redraws itself
 
 
 class LineEntry:
@@ -75,7 +79,7 @@ class LineEntry:
 
 
 def _parts(line: Line) -> tuple[str, ...]:
-    """Return the texts to play. The two ends of a very long line are apart, so neither runs into the other."""
+    """Return the texts to play. A very long line's two ends are apart, so neither runs into the other."""
     if not line.omitted or not line.cut:
         return (line.text,)
     head, tail = line.text[: line.cut], line.text[line.cut + len(OMISSION) :]
@@ -135,11 +139,6 @@ class LineCache:
         return drawn
 
 
-TAIL_MARGIN = 20  # lines fetched beyond the screen while following
-OMITTED_NOTE_WIDTH = 20  # the columns that a long line's note covers at the right edge
-MAX_LINES = 2000  # the most that are read at once, to get past a display that redraws itself
-
-
 class ScreenRow(NamedTuple):
     """One row of the screen, which shows a range of a line's columns."""
 
@@ -177,7 +176,7 @@ class Viewport:
         return self._has_end() and (not self.rows or self.rows[-1] == next(self._backward_from_end(), None))
 
     def wanted(self, *, stale: bool) -> tuple[int, int] | None:
-        """Return the first line to fetch and how many, or None if none are needed. Negative is from the end."""
+        """Return the first line to fetch and how many, if any. A negative line counts from the end."""
         cache = self.cache
         if not self.height or (self._has_enough() and not stale):
             return None

@@ -60,7 +60,7 @@ class Matcher:
         return list(compress(count(first), self._flags(block)))
 
     def spans(self, line: str) -> list[Span]:
-        """Return where a line matches, in characters of the text that is shown. Adjacent matches are joined."""
+        """Return where a line matches, in characters of the text shown. Adjacent matches are joined."""
         spans: list[Span] = []
         for match in self.pattern.finditer(plain_text(line)):
             start, end = match.span()

@@ -64,7 +64,7 @@ class Scan:
         return SearchState("", self.matches, lines, 1, damaged=log.met_damage)
 
     def page(self, start: int, count: int) -> LinePage:
-        """Return `count` of the matching lines from the match `start`, which counts from the end if negative."""
+        """Return `count` matching lines from the match `start`, which counts from the end if negative."""
         start = max(self.matches + start, 0) if start < 0 else start
         numbers = map(self._number, range(start, min(start + count, self.matches)))
         source, room = Lines(self._log, self._stream), PAGE_BYTES

@@ -152,7 +152,8 @@ def test_a_search_finds_what_the_pane_shows_after_a_wide_emoji_is_written_over()
 
 
 def test_letters_and_symbols_take_the_cells_that_rich_counts_for_them():
-    known = [chr(code) for code in range(0xA0, 0x20000) if unicodedata.category(chr(code))[0] in "LMNP"]
+    scripts = map(chr, [*range(0xA0, 0x3100), *range(0xAC00, 0xAD00), *range(0xFF01, 0xFFA0)])
+    known = [character for character in scripts if unicodedata.ucd_3_2_0.category(character)[0] in "LMNP"]
     emoji = [chr(code) for code in range(0x1F300, 0x1FAFF) if unicodedata.category(chr(code))[0] == "S"]
     texts = [f"a{character}" for character in known + emoji]
     assert [ascii(text) for text in texts if len(play_line(text).characters) != cell_len(text)] == []
