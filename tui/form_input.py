@@ -1,4 +1,4 @@
-"""Reads what is typed into a form."""
+"""Parses what is typed into a form."""
 
 import os
 import shlex
@@ -12,6 +12,7 @@ from runwatch.core.model.errors import InvalidInput, TooLarge
 
 @contextmanager
 def field_errors(field: str) -> Iterator[None]:
+    """Mark any input error that the block raises with a field's name, so that the form can point at it."""
     try:
         yield
     except (InvalidInput, TooLarge) as error:
@@ -28,7 +29,7 @@ def shell_words(text: str, what: str) -> list[str]:
 
 
 def parse_variables(text: str, known: Container[str] = ()) -> dict[str, str]:
-    """Reads NAME=VALUE words. A name may stand alone only if its value is `known` from elsewhere."""
+    """Parse NAME=VALUE words. A name may stand alone only if its value is `known` from elsewhere."""
     env = {}
     for word in shell_words(text, "the environment"):
         name, equals, value = word.partition("=")
@@ -42,19 +43,19 @@ def parse_variables(text: str, known: Container[str] = ()) -> dict[str, str]:
 
 
 def parse_names(text: str) -> tuple[str, ...]:
-    """With spaces or commas between; each once."""
+    """Parse names that have spaces or commas between them, keeping each once."""
     return tuple(dict.fromkeys(text.replace(",", " ").split()))
 
 
 def local_path(typed: str) -> str:
-    """As a shell would take it, or a terminal gives a file that is dropped on it: perhaps in quotes."""
+    """Expand `~` in a path, and drop the quotes that a terminal puts around a file that is dropped on it."""
     if len(typed) > 2 and typed[0] == typed[-1] and typed[0] in "'\"":
         typed = typed[1:-1]
     return os.path.expanduser(typed)  # noqa: PTH111  # a Path would drop a last slash
 
 
 def absolute_path(path: str) -> Path:
-    """The supervisor runs elsewhere, and later."""
+    """Return a path that the supervisor can use, since it runs in another folder."""
     if is_remote():
         raise InvalidInput("the server's files are out of reach; name no path of it")
     try:

@@ -1,6 +1,6 @@
-"""Ranks names by a few of their letters.
+"""Ranks names by a few of their letters, for pickers and completion.
 
-Textual's matcher tries every way to place the letters, which can take minutes on a long command.
+Textual's own matcher tries every way to place the letters, which can take minutes on a long command.
 """
 
 from collections.abc import Callable, Iterable
@@ -8,15 +8,15 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
-LONGEST_TEXT = 300
+MAX_TEXT = 300
 
 
 def fuzzy_rank(query: str, items: Iterable[Item], text_of: Callable[[Item], str] = str) -> list[Item]:
-    """Those that hold each word's letters in order, the best first. Ties keep their order."""
+    """Return the items that hold each word's letters in order, the best first. Ties keep their order."""
     words = query.casefold().split()
     scored = []
     for item in items:
-        text = text_of(item)[:LONGEST_TEXT].casefold()
+        text = text_of(item)[:MAX_TEXT].casefold()
         costs = [cost for word in words if (cost := _cost(word, text)) is not None]
         if len(costs) == len(words):
             scored.append((sum(costs), item))
@@ -24,6 +24,10 @@ def fuzzy_rank(query: str, items: Iterable[Item], text_of: Callable[[Item], str]
 
 
 def _cost(word: str, text: str) -> int | None:
+    """Return how badly a word matches, or None if it does not.
+
+    The whole name is best, then a piece that starts a word, then any piece, and then scattered letters.
+    """
     if word in (text, text.rpartition("/")[2]):
         return 0
     if (start := text.find(word)) >= 0:

@@ -1,4 +1,4 @@
-"""What the dashboard says about a run."""
+"""How the dashboard shows a run's status, target and timing."""
 
 from runwatch.core.model.display import command_text, missing_text, printable, status_label, status_symbol
 from runwatch.core.model.runs import Guarantee, Run, Status
@@ -25,6 +25,7 @@ STATUS_ROLES = {
     Status.LOST: "error",
 }
 
+# The legend that the help shows.
 SYMBOLS: list[tuple[Part, str]] = [
     (("?", "warning"), "Waiting for approval"),
     (("○", "muted"), "Queued"),
@@ -51,6 +52,7 @@ def status(run: Run) -> Part:
 
 
 def _quiet_for(run: Run) -> str | None:
+    """Return how long a running command has printed nothing, if that is long enough to mention."""
     since = run.last_output_at or run.started_at
     if run.status is not Status.RUNNING or since is None:
         return None
@@ -64,17 +66,18 @@ def _quiet_for(run: Run) -> str | None:
 
 
 def target(name: str) -> list[Part]:
-    """HOST/NAME, which must be printable, in its host's colour."""
+    """Return HOST/NAME in its host's colour. The name must already be printable."""
     host, slash, rest = name.partition("/")
     return [(host + slash, host_role(host)), (rest, host_role(host, "foreground"))]
 
 
 def what_and_where(run: Run) -> str:
-    """For a sentence."""
+    """Return "COMMAND in TARGET", short enough for a sentence."""
     return f"{shorten(command_text(run.command), 60)} in {printable(run.target)}"
 
 
 def author(run: Run) -> str:
+    """Return who started the run."""
     return printable(rights().signature(run.principal, run.workspace))
 
 
@@ -83,7 +86,7 @@ def isolated(run: Run) -> bool:
 
 
 def timing(run: Run, *, bar: bool = True) -> list[Part]:
-    """How long it took; or how long it has run, against its timeout."""
+    """Return how long the run took, or how long it has been running against its timeout."""
     if run.status.finished:
         return [] if run.duration_ms is None else [(format_duration(run.duration_ms), "muted")]
     if run.started_at is None:
@@ -102,7 +105,7 @@ def timing(run: Run, *, bar: bool = True) -> list[Part]:
 
 
 def summary(run: Run) -> list[Part]:
-    """Its state or how it ended, then whatever makes its log or its outcome less than certain."""
+    """Return the run's state or how it ended, and then whatever makes its log or its outcome uncertain."""
     label, role = status(run)
     state = [(label, f"bold {role}")]
     if took := timing(run):

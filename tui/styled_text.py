@@ -1,6 +1,7 @@
-"""Styled text that never goes through markup: a list of (text, role).
+"""Styled text as a list of `(text, role)` parts, and the functions that measure, cut and paint it.
 
-A role is a theme's colour, with any of Rich's attributes before it: `muted`, `bold error`.
+It never goes through markup, so users' text stays text. A role is a theme's colour, with any of Rich's
+attributes before it: `muted`, or `bold error`.
 """
 
 import re
@@ -13,15 +14,17 @@ from textual.content import Content
 
 Part = tuple[str, str]
 
+# The start of each word of a role that names a colour.
 _COLOR = re.compile(r"\b(?!(?:bold|italic|underline|on)\b)(?=\w)")
 
 
 def width_of(parts: Iterable[Part]) -> int:
+    """Return how many cells the parts take."""
     return sum(cell_len(text) for text, _ in parts)
 
 
 def shorten(text: str, width: int) -> str:
-    """At most `width` cells, with an ellipsis where it was cut."""
+    """Cut text to at most `width` cells, with an ellipsis at the end if it was cut."""
     if width <= 0:
         return ""
     text = text[: width * 8]  # a command can be a megabyte long
@@ -29,7 +32,7 @@ def shorten(text: str, width: int) -> str:
 
 
 def shorten_target(target: str, width: int) -> str:
-    """HOST/NAME, cut after the host: the end of a name is what tells replicas apart."""
+    """Cut HOST/NAME in the middle, since the end of a name is what tells replicas apart."""
     host, slash, name = target.partition("/")
     if cell_len(target) <= width or not slash or width < 8:
         return shorten(target, width)
@@ -38,7 +41,7 @@ def shorten_target(target: str, width: int) -> str:
 
 
 def shorten_start(text: str, width: int) -> str:
-    """As `shorten`, but it cuts the start."""
+    """Cut text to at most `width` cells, with an ellipsis at the start if it was cut."""
     if cell_len(text) <= width:
         return text
     text = text[-width:]
@@ -48,6 +51,7 @@ def shorten_start(text: str, width: int) -> str:
 
 
 def sentence(clause: str) -> str:
+    """Give a clause a capital letter and a full stop."""
     return f"{clause[:1].upper()}{clause[1:]}."
 
 
@@ -56,25 +60,30 @@ def progress_bar(filled: int, cells: int, role: str = "primary") -> list[Part]:
 
 
 def fit(text: str, width: int) -> str:
-    """Exactly `width` cells."""
+    """Cut or pad text to exactly `width` cells."""
     return set_cell_size(shorten(text, width), max(width, 0))
 
 
 def spread(left: list[Part], right: list[Part], width: int) -> list[Part]:
+    """Return `left` and `right` at the two ends of `width` cells."""
     return [*left, (" " * max(width - width_of(left) - width_of(right), 0), ""), *right]
 
 
 def joined(groups: Iterable[list[Part]], between: Part = (" · ", "muted")) -> list[Part]:
+    """Return the groups that are not empty, with a separator between them."""
     return [part for group in groups if group for part in (between, *group)][1:]
 
 
 def as_content(parts: Iterable[Part]) -> Content:
+    """Convert parts for a Textual widget or border."""
     return Content.assemble(*((text, _COLOR.sub("$", role)) for text, role in parts))
 
 
 def role_style(role: str, colors: Mapping[str, str]) -> Style:
+    """Return a role's style in a theme's colours."""
     return Style.parse(" ".join(colors.get(word, word) for word in role.split()) or "none")
 
 
 def as_segments(parts: Iterable[Part], colors: Mapping[str, str]) -> list[Segment]:
+    """Convert parts for a widget that paints its own lines."""
     return [Segment(text, role_style(role, colors)) for text, role in parts]

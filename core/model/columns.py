@@ -7,7 +7,13 @@ Key = TypeVar("Key")
 
 
 def fit_columns(
-    widths: Mapping[Key, int], room: int, *, gap: int, minimums: Mapping[Key, int], drop_order: Iterable[Key], fill_last: bool = False,
+    widths: Mapping[Key, int],
+    room: int,
+    *,
+    gap: int,
+    minimums: Mapping[Key, int],
+    drop_order: Iterable[Key],
+    fill_last: bool = False,
 ) -> dict[Key, int]:
     """Return the width of each column that is shown in `room` cells, with `gap` cells between columns.
 

@@ -1,4 +1,4 @@
-"""The live summary of a batch."""
+"""The live summary of a batch: its runs, grouped by the results that they share."""
 
 import asyncio
 import time
@@ -48,14 +48,20 @@ from runwatch.tui.widgets.lists import RowList
 
 BAR_CELLS = 16
 
+GAP_LINE = -1  # the `line` of the blank row after a group
+
 
 class BatchChoice(NamedTuple):
+    """The runs that the user picked in the summary, and what to do with them."""
+
     runs: list[Run]
-    pin: bool  # or else go to the first
-    edit: bool = False  # they are to be run again from the form, which asks for their variables
+    pin: bool  # pin them, rather than go to the first
+    edit: bool = False  # run them again from the form, which asks for their variables
 
 
 class BatchScreen(Dialog[BatchChoice | None]):
+    """Shows a batch's progress and results, and offers to cancel it or to run its failures again."""
+
     BINDINGS = bindings(BATCH)
     DEFAULT_CSS = """
     BatchScreen #progress { height: 2; margin: 0 1 1 1; text-wrap: nowrap; text-overflow: ellipsis; }
@@ -77,12 +83,12 @@ class BatchScreen(Dialog[BatchChoice | None]):
             yield from (self._progress, self._groups, KeyBar())
 
     def on_mount(self) -> None:
-        self._feed.subscribers.append(self._take)
-        self._follow(self.batch_id)
+        self._feed.subscribers.append(self._on_runs)
+        self._show_batch(self.batch_id)
         self.set_interval(1, self._tick)
 
     def on_unmount(self) -> None:
-        self._feed.subscribers.remove(self._take)
+        self._feed.subscribers.remove(self._on_runs)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         needs = {
@@ -107,16 +113,17 @@ class BatchScreen(Dialog[BatchChoice | None]):
         if self._unfinished():
             effect += " So does any other that fails before you answer."
         question = f"Run again in {counted(len(failures), 'target')}?"
-        await _asking(question, failures, effect).guard(self, self._rerun, "The failures were not run again")
+        await _confirm(question, failures, effect).guard(self, self._rerun, "The failures were not run again")
 
     async def action_cancel(self) -> None:
         runs = self._unfinished()
         effect = "Running ones are stopped, and queued ones never start."
         question = f"Cancel {counted(len(runs), 'run')}?"
-        asking = _asking(question, runs, effect, danger=True)
-        await asking.guard(self, self._cancel, "The batch was not cancelled")
+        confirm = _confirm(question, runs, effect, danger=True)
+        await confirm.guard(self, self._cancel, "The batch was not cancelled")
 
     async def _rerun(self) -> None:
+        """Run the failures again as a new batch, and show that. If variables are missing, go to the form."""
         spec = await self._client.call(GetSpec((self._failures() or self._runs)[0].id))
         if spec.missing_env:
             self.dismiss(BatchChoice(self._failures(), pin=False, edit=True))
@@ -125,12 +132,12 @@ class BatchScreen(Dialog[BatchChoice | None]):
             RerunFailed(self.batch_id, Launch(secrets=secrets_named(spec.secret_names)))
         )
         earlier = self.batch_id
-        self._follow(runs[0].batch or earlier)
+        self._show_batch(runs[0].batch or earlier)
         self._dialog.border_subtitle = f"the failures of batch {earlier}"
-        self._feed.take(runs)
+        self._feed.apply(runs)
 
     async def _cancel(self) -> None:
-        self._feed.take(await self._client.call(CancelBatch(self.batch_id)))
+        self._feed.apply(await self._client.call(CancelBatch(self.batch_id)))
 
     def _failures(self) -> list[Run]:
         return [run for run in self._runs if has_failed(run)]
@@ -138,22 +145,22 @@ class BatchScreen(Dialog[BatchChoice | None]):
     def _unfinished(self) -> list[Run]:
         return [run for run in self._runs if not run.status.finished]
 
-    def _follow(self, batch: str) -> None:
+    def _show_batch(self, batch: str) -> None:
         self.batch_id, self._runs = batch, []
         self._dialog.border_title = f"Batch {batch}"
         self._groups.show([])
-        self.run_worker(self._keep_fresh(), group="summary", exclusive=True)
+        self.run_worker(self._keep_updated(), group="summary", exclusive=True)
 
-    def _take(self, news: RunUpdate) -> None:
+    def _on_runs(self, update: RunUpdate) -> None:
         shown = {run.id: _state(run) for run in self._runs}
-        if any(run.batch == self.batch_id and _state(run) != shown.get(run.id) for run in news.runs):
+        if any(run.batch == self.batch_id and _state(run) != shown.get(run.id) for run in update.runs):
             self._stale.set()
 
     def _tick(self) -> None:
         if self._unfinished():
             self._groups.refresh()
 
-    async def _keep_fresh(self) -> None:
+    async def _keep_updated(self) -> None:
         while True:
             self._stale.clear()
             began = time.monotonic()
@@ -175,16 +182,18 @@ class BatchScreen(Dialog[BatchChoice | None]):
             await self._stale.wait()
 
 
-def _asking(question: str, runs: list[Run], effect: str, *, danger: bool = False) -> Confirm:
+def _confirm(question: str, runs: list[Run], effect: str, *, danger: bool = False) -> Confirm:
     subject, targets = command_text(runs[0].command), [run.target for run in runs]
     return Confirm(question, subject=subject, target=targets, effect=effect, danger=danger)
 
 
 def _state(run: Run) -> object:
+    """Return what the summary shows of a run's state, so that other changes cost no request."""
     return run.status, run.connected, run.stopping, run_text.status(run)[0][0]
 
 
 def _progress(runs: list[Run]) -> list[Part]:
+    """Return the command, a progress bar, and the count of each status."""
     ended = sum(run.status.finished for run in runs)
     bar = progress_bar(ended * BAR_CELLS // len(runs), BAR_CELLS)
     counts = Counter(run.status for run in runs)
@@ -197,17 +206,16 @@ def _progress(runs: list[Run]) -> list[Part]:
 
 
 class GroupRow(NamedTuple):
-    """A run; or else a group's heading, one of its lines of output, or the gap after it."""
+    """The key of a row: a run, or else a group's heading, one of its lines of output, or the gap after it."""
 
     run: str | None = None
     group: int = 0
     line: int | None = None
 
 
-GAP = -1
-
-
 class GroupList(RowList[GroupRow]):
+    """Each group's heading, its last lines of output, and its runs."""
+
     DEFAULT_CSS = "GroupList, GroupList:focus, GroupList:focus:nocolor { border: none; }"
 
     def __init__(self) -> None:
@@ -224,7 +232,7 @@ class GroupList(RowList[GroupRow]):
 
     @property
     def selected_run(self) -> Run | None:
-        """On a heading, the group's first run."""
+        """The run under the cursor, or on a heading the group's first run."""
         if (row := self.selected) is None:
             return None
         return self._runs[row.run][0] if row.run else self._groups[row.group].runs[0]
@@ -238,7 +246,7 @@ class GroupList(RowList[GroupRow]):
                 GroupRow(group=index),
                 *(GroupRow(None, index, line) for line in range(len(group.last_lines))),
             ]
-            rows += [*(GroupRow(run.id) for run in group.runs), GroupRow(None, index, GAP)]
+            rows += [*(GroupRow(run.id) for run in group.runs), GroupRow(None, index, GAP_LINE)]
         self.set_keys(rows[:-1])
 
     def selectable(self, key: GroupRow) -> bool:
@@ -250,7 +258,7 @@ class GroupList(RowList[GroupRow]):
         group = self._groups[key.group]
         if key.line is None:
             return _heading(group)
-        if key.line == GAP:
+        if key.line == GAP_LINE:
             return []
         cells = play_line(group.last_lines[key.line], columns=width)
         drawn = "".join(segment.text for segment in Row(cells).segments(0, width))
@@ -258,7 +266,7 @@ class GroupList(RowList[GroupRow]):
 
 
 def _rank(group: ResultGroup) -> tuple[bool, bool, bool]:
-    """Failures first; and a long queue does not push what is running out of sight."""
+    """Sort failures first, and running before queued so that a long queue hides nothing."""
     status = group.runs[0].status
     return status is Status.SUCCEEDED, not status.finished, status is Status.QUEUED
 
@@ -272,7 +280,7 @@ def _heading(group: ResultGroup) -> list[Part]:
     note = "" if count == 1 or not first.status.finished else ", the same output"
     if first.status.finished and not group.last_lines:
         note = ", no output"
-    if first.status.finished and first.reason:  # which they share
+    if first.status.finished and first.reason:  # a group shares its reason
         note += f" · {printable(first.reason)}"
     return [
         (label, f"bold {run_text.STATUS_ROLES[first.status]}"),

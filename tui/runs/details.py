@@ -1,4 +1,4 @@
-"""All that is recorded of a run."""
+"""The dialog that shows all that is recorded of a run."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -36,6 +36,8 @@ LONGEST_VALUE = 10_000
 
 
 class RunDetails(Dialog[None]):
+    """Shows a run's record and options, and keeps them up to date until the run ends."""
+
     BINDINGS = bindings(DETAILS)
 
     def __init__(self, client: AsyncSupervisorClient, feed: RunFeed, run: Run) -> None:
@@ -52,14 +54,14 @@ class RunDetails(Dialog[None]):
             yield from (self._page, KeyBar())
 
     def on_mount(self) -> None:
-        self._feed.subscribers.append(self._take)
+        self._feed.subscribers.append(self._on_runs)
         if rights().may(Permission.RUN):
             self.run_worker(notify_on_error(self, self._load(), "The run's options can't be read"))
         if not self._run.status.finished:
             self.set_interval(1, self._show)
 
     def on_unmount(self) -> None:
-        self._feed.subscribers.remove(self._take)
+        self._feed.subscribers.remove(self._on_runs)
 
     async def action_copy(self) -> None:
         await copy_and_notify(self, self._run.id, self._run.id)
@@ -68,9 +70,9 @@ class RunDetails(Dialog[None]):
         self._spec = await self._client.call(GetSpec(self._run.id))
         self._show()
 
-    def _take(self, news: RunUpdate) -> None:
-        self._run = next((run for run in news.runs if run.id == self._run.id), self._run)
-        if news.reordered:
+    def _on_runs(self, update: RunUpdate) -> None:
+        self._run = next((run for run in update.runs if run.id == self._run.id), self._run)
+        if update.reordered:
             self._show()
 
     def _show(self) -> None:

@@ -1,4 +1,4 @@
-"""The Runs tab: targets, runs, and their output."""
+"""The Runs tab, which ties together the tree of targets, the list of runs and their output panes."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -33,14 +33,15 @@ from runwatch.tui.targets.tree import TargetTree
 if TYPE_CHECKING:
     from runwatch.tui.launch.launcher import Launcher
     from runwatch.tui.runs.batch import BatchChoice, BatchScreen
-    from runwatch.tui.screens.dialogs import Confirm
 
 
-DISK_USAGE_SECONDS = 1  # at least, between two looks
+DISK_USAGE_SECONDS = 1  # the shortest time between two requests for it
 
 
 class RunsTab(Tab):
-    """Its dialogs are imported when they are first opened, which keeps the first paint quick."""
+    """The first tab. Its dialogs are imported when they are first opened, which keeps the
+    first paint quick.
+    """
 
     BINDINGS = bindings(RUNS)
     DEFAULT_CSS = """
@@ -60,7 +61,7 @@ class RunsTab(Tab):
         watch: Sequence[Run],
     ) -> None:
         super().__init__(client)
-        self._summary: BatchScreen | None = None
+        self._batch_screen: BatchScreen | None = None
         self._last_state: object = None
         self._disk_usage_due = asyncio.Event()
         self._runs = runs
@@ -70,7 +71,7 @@ class RunsTab(Tab):
         self._tree = TargetTree(marks)
         self._grid = PaneGrid(client)
         self._panel = RunPanel(client, runs, targets, self._grid)
-        self._endings = RunNotifier(self, client, runs.book, self._in_sight)
+        self._notifier = RunNotifier(self, client, runs.cache, self._in_sight)
         self._last_focused: Widget = self._panel.rows
 
     @cached_property
@@ -86,6 +87,7 @@ class RunsTab(Tab):
 
     @property
     def current_run(self) -> Run | None:
+        """The run that keys act on: that of the focused pane, or else the one selected in the list."""
         return self._grid.focused_run or self._panel.rows.selected_run
 
     def compose(self) -> ComposeResult:
@@ -94,14 +96,14 @@ class RunsTab(Tab):
     def on_mount(self) -> None:
         self._ticker = self.set_interval(1, self._tick, pause=True)
         self.set_interval(REFRESH_SECONDS, self._recheck)
-        self.run_worker(self._endings.tell())
+        self.run_worker(self._notifier.run())
         self.run_worker(self._watch_disk_usage())
-        self._runs.subscribers.append(self._take)
+        self._runs.subscribers.append(self._on_runs)
         self._targets.subscribers.append(self._show_targets)
         self._sandboxes.subscribers.append(lambda: self._tree.count_down(self._sandboxes.items))
         self._tree.count_down(self._sandboxes.items)
         self._arrange()
-        self._take(RunUpdate([], True, []))
+        self._on_runs(RunUpdate([], True, []))
         if self.display:  # a key that was typed ahead may have shown another tab
             self.enter()
         if self._watched:
@@ -114,7 +116,7 @@ class RunsTab(Tab):
         self.screen.set_focus(self._last_focused if focusable else self._panel.rows)
 
     def reload(self) -> None:
-        self._panel.ask_for(self._panel.wanted)
+        self._panel.set_query(self._panel.run_query)
         self._grid.reload()
 
     async def show_run(self, run_id: str) -> None:
@@ -124,10 +126,10 @@ class RunsTab(Tab):
         if action == "launch" or (run := self.current_run) is None:
             return action == "launch"
         stoppable = Guarantee.STOP not in run.missing_guarantees
-        mine_to_end = not run.status.finished and rights().may(Permission.RUN, owned_by=run.principal)
+        may_end = not run.status.finished and rights().may(Permission.RUN, owned_by=run.principal)
         return {
-            "cancel": mine_to_end and stoppable,
-            "abandon": mine_to_end and (run.stopping or not (run.connected and stoppable)),
+            "cancel": may_end and stoppable,
+            "abandon": may_end and (run.stopping or not (run.connected and stoppable)),
             "forget": run.status.finished,
             "batch": run.batch is not None,
         }.get(action, True)
@@ -144,25 +146,21 @@ class RunsTab(Tab):
             await notify_on_error(self, self.launcher.edit(run), "The run can't be edited")
 
     async def action_rerun(self) -> None:
-        pass  # RECUT
-
-        await self._ask(to_rerun, self.launcher.rerun, "The run was not started again")
+        await self._confirm_then(_confirm_rerun, self.launcher.rerun, "The run was not started again")
 
     async def action_cancel(self) -> None:
-        pass  # RECUT
-
-        await self._ask(to_cancel, lambda run: self._stop(CancelRun(run.id)), "The run was not cancelled")
+        await self._confirm_then(
+            _confirm_cancel, lambda run: self._stop(CancelRun(run.id)), "The run was not cancelled"
+        )
 
     async def action_abandon(self) -> None:
-        pass  # RECUT
-
         failure = "The run was not abandoned"
-        await self._ask(to_abandon, lambda run: self._stop(CancelRun(run.id, abandon=True)), failure)
+        await self._confirm_then(
+            _confirm_abandon, lambda run: self._stop(CancelRun(run.id, abandon=True)), failure
+        )
 
     async def action_forget(self) -> None:
-        pass  # RECUT
-
-        await self._ask(to_forget, self._forget, "The run was not forgotten")
+        await self._confirm_then(_confirm_forget, self._forget, "The run was not forgotten")
 
     async def action_details(self) -> None:
         from runwatch.tui.runs.details import RunDetails
@@ -195,25 +193,25 @@ class RunsTab(Tab):
         self._tree.show(self._targets.listings, self._targets.error)
 
     def _arrange(self) -> None:
-        """Where columns are scarce, the Targets tab stands in for the tree."""
+        """Hide the list while a pane is zoomed, and the tree too if the terminal is narrow."""
         self._panel.display = not self._grid.zoomed
         self._tree.display = not self._grid.zoomed and self.app.size.width >= 100
         if self._tree.has_focus and not self._tree.display:
             self.screen.set_focus(self._panel.rows)
 
-    def _take(self, news: RunUpdate) -> None:
-        self._panel.take(news)
+    def _on_runs(self, update: RunUpdate) -> None:
+        self._panel.apply(update)
         self._disk_usage_due.set()
-        self._grid.update_runs(news.runs)
-        self._endings.take(news.ended)
-        self._endings.tell_of_approvals(news.approved)
-        unfinished = self._runs.book.unfinished()
-        if news.reordered:
+        self._grid.update_runs(update.runs)
+        self._notifier.apply(update.ended)
+        self._notifier.notify_approvals(update.approved)
+        unfinished = self._runs.cache.unfinished()
+        if update.reordered:
             self._tree.mark_busy({without_container(run.target) for run in unfinished})
             (self._ticker.resume if unfinished else self._ticker.pause)()
         # A run's link or its stopping can change which keys apply, though its status does not.
         state = [(run.connected, run.stopping, run.missing_guarantees) for run in unfinished]
-        if state != self._last_state or news.reordered:
+        if state != self._last_state or update.reordered:
             self._last_state = state
             self._panel.rows.refresh()
             self.refresh_bindings()
@@ -228,12 +226,13 @@ class RunsTab(Tab):
             self.run_worker(notify_on_error(self, self._runs.recheck(), "A run can't be read"))
 
     def _in_sight(self, run: Run) -> bool:
+        """Return whether the user can see a run end, so that it needs no notification."""
         if run.batch:
-            return self._summary is not None and self._summary.batch_id == run.batch
+            return self._batch_screen is not None and self._batch_screen.batch_id == run.batch
         return self.screen.is_active and self.display and run.id in self._grid.in_sight
 
     def _select(self, run: Run) -> None:
-        self._runs.take([run])
+        self._runs.apply([run])
         self._panel.select(run)
         self._leave_zoom()
         self.screen.set_focus(self._panel.rows)
@@ -245,15 +244,15 @@ class RunsTab(Tab):
             self._arrange()
 
     def _pin(self, runs: list[Run], *, zoom: bool = False) -> None:
-        self._runs.take(runs)
-        self._panel.pin_only([self._runs.book.runs.get(run.id, run) for run in runs])
+        self._runs.apply(runs)
+        self._panel.pin_only([self._runs.cache.runs.get(run.id, run) for run in runs])
         self._select(runs[0])
         (self._panel.action_zoom if zoom else self._panel.action_open)()
 
     async def _show_started(self, runs: list[Run], stay: bool) -> None:
-        """`stay` leaves a filtered list as it is, for the next run in it."""
-        self._runs.take(runs)
-        if stay and not self._panel.wanted.plain:
+        """Select the runs that have just started. With `stay`, a filtered list is left as it is."""
+        self._runs.apply(runs)
+        if stay and not self._panel.run_query.is_default:
             self.notify("It is running again; the filter may hide it.", timeout=3)
             return
         await self.screen.run_action("show_tab('runs')")
@@ -264,12 +263,12 @@ class RunsTab(Tab):
     async def _show_batch(self, batch: str) -> None:
         from runwatch.tui.runs.batch import BatchScreen
 
-        self._summary = BatchScreen(self.client, self._runs, batch)
-        await self.app.push_screen(self._summary, self._leave_batch)
+        self._batch_screen = BatchScreen(self.client, self._runs, batch)
+        await self.app.push_screen(self._batch_screen, self._on_batch_closed)
 
-    def _leave_batch(self, choice: "BatchChoice | None") -> None:
-        batch = self._summary and self._summary.batch_id
-        self._summary = None
+    def _on_batch_closed(self, choice: "BatchChoice | None") -> None:
+        batch = self._batch_screen and self._batch_screen.batch_id
+        self._batch_screen = None
         if choice and choice.pin:
             self._pin(choice.runs)
         elif choice and choice.edit:
@@ -279,15 +278,15 @@ class RunsTab(Tab):
         elif choice:
             self._select(choice.runs[0])
             self._panel.action_open()
-        elif (run := self.current_run) and run.batch != batch:  # it has moved on, to a rerun's batch
-            self._select(next((each for each in self._runs.book.runs.values() if each.batch == batch), run))
+        elif (run := self.current_run) and run.batch != batch:  # the summary went on to a rerun's batch
+            self._select(next((each for each in self._runs.cache.runs.values() if each.batch == batch), run))
 
     async def _stop(self, request: CancelRun) -> None:
-        self._runs.take([await self.client.call(request)])
+        self._runs.apply([await self.client.call(request)])
 
     async def _forget(self, run: Run) -> None:
         forgotten = await self.client.call(Forget((run.id,)))
-        self._runs.take([await self.client.call(GetRun(run.id))])
+        self._runs.apply([await self.client.call(GetRun(run.id))])
         self._disk_usage_due.set()
         if forgotten.pending:
             message = "The database may still hold its values, as it is busy or its disk is full."
@@ -305,14 +304,15 @@ class RunsTab(Tab):
             self._panel.show_disk_usage(usage)
             await asyncio.sleep(DISK_USAGE_SECONDS)
 
-    async def _ask(
-        self, question: Callable[[Run], "Confirm"], deed: Callable[[Run], Awaitable[None]], failure: str
+    async def _confirm_then(
+        self, question: Callable[[Run], Confirm], action: Callable[[Run], Awaitable[None]], failure: str
     ) -> None:
+        """Ask about the current run, and act on a yes. `failure` titles the notification of an error."""
         if run := self.current_run:
-            await question(run).guard(self, partial(deed, run), failure)
+            await question(run).guard(self, partial(action, run), failure)
 
 
-def to_cancel(run: Run) -> Confirm:
+def _confirm_cancel(run: Run) -> Confirm:
     effect = "Its processes are stopped, and its output so far is kept."
     if run.started_at is None:
         effect = "It has not started, and never will."
@@ -321,20 +321,20 @@ def to_cancel(run: Run) -> Confirm:
             "Its host can't be reached, so it is stopped once that is back. "
             f"If the host is gone for good, press {first_key('run.abandon')} to abandon the run."
         )
-    return _ask("Cancel this run?", run, effect, danger=True)
+    return _confirm("Cancel this run?", run, effect, danger=True)
 
 
-def to_abandon(run: Run) -> Confirm:
+def _confirm_abandon(run: Run) -> Confirm:
     effect = "It is recorded as lost. Nothing stops it, so it may go on running, and its output is not read."
-    return _ask("Abandon this run?", run, effect, danger=True)
+    return _confirm("Abandon this run?", run, effect, danger=True)
 
 
-def to_forget(run: Run) -> Confirm:
+def _confirm_forget(run: Run) -> Confirm:
     effect = "Its output, variables and input are deleted for good. Its record and audit entries stay."
-    return _ask("Forget this run?", run, effect, danger=True)
+    return _confirm("Forget this run?", run, effect, danger=True)
 
 
-def to_rerun(run: Run) -> Confirm:
+def _confirm_rerun(run: Run) -> Confirm:
     effect = "It starts with the same user, directory, environment and limits."
     if run.env_names and run.principal != rights().principal:
         effect = "It starts with the same user, directory and limits. You give any variables' values first."
@@ -342,15 +342,16 @@ def to_rerun(run: Run) -> Confirm:
         effect += " The first run has not ended, and goes on."
     if rights().needs_approval:
         effect += " It may have to wait for approval."
-    return _ask("Run this again?", run, effect)
+    return _confirm("Run this again?", run, effect)
 
 
 def confirm_quit(runs: list[Run]) -> Confirm:
+    """Return the question to ask before quitting while these runs still get their stdin from here."""
     subject = ", ".join(command_text(run.command) for run in runs)
     effect = "Its stdin is still being sent from here, so quitting stops it."
     return Confirm("Quit?", subject=subject, target=[run.target for run in runs], effect=effect, danger=True)
 
 
-def _ask(question: str, run: Run, effect: str, *, danger: bool = False) -> Confirm:
+def _confirm(question: str, run: Run, effect: str, *, danger: bool = False) -> Confirm:
     target = run.target if run_text.isolated(run) else f"{run.target} ({run_text.NOT_ISOLATED})"
     return Confirm(question, subject=command_text(run.command), target=target, effect=effect, danger=danger)

@@ -40,7 +40,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._client = client
         self._runs = RunFeed(client)
         if first_page is not None:
-            self._runs.take(first_page, page=True)
+            self._runs.apply(first_page, page=True)
         self._targets = TargetFeed(client)
         self._targets.subscribers.append(self._relisted)
         self._sandboxes = ListFeed(client, WatchSandboxes())

@@ -150,7 +150,7 @@ class TargetsTab(LiveTab):
             self._show_figures()
 
     def _unfinished(self) -> list[Run]:
-        return [] if self._runs.error else self._runs.book.unfinished()
+        return [] if self._runs.error else self._runs.cache.unfinished()
 
     def _show_targets(self) -> None:
         self._table.show(self._feed.listings, self._feed.error)

@@ -225,7 +225,7 @@ def test_a_rerun_leaves_a_filter_in_place(morning):
 
 
 def test_an_old_run_is_shown_though_the_list_holds_all_that_it_may(stage, monkeypatch):
-    monkeypatch.setattr(feed, "MOST_KEPT", feed.PAGE + 1)
+    monkeypatch.setattr(feed, "MAX_CACHED", feed.PAGE + 1)
     runs = [stage.start("docker/api", f"job {n}.", ago=5000 - n) for n in range(2 * feed.PAGE + 2)]
     for run in runs:
         stage.end(run, Status.SUCCEEDED, 0)
