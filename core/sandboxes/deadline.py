@@ -1,5 +1,9 @@
-"""Reads and moves a sandbox's deadline. Its first process keeps that, so every machine hears the same."""
+"""Reads and moves a sandbox's deadline, by running deadline.sh in it.
 
+The sandbox's first process holds the deadline, so every machine gets the same answer.
+"""
+
+import math
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -19,13 +23,15 @@ ANSWER_SECONDS = 10
 JITTER = timedelta(seconds=1)
 
 
-class Reading(NamedTuple):
+class Deadline(NamedTuple):
+    """A sandbox's times as its first process holds them, and whether another supervisor has a run there."""
+
     expires_at: datetime
     max_expires_at: datetime
     others_running: bool
 
-    def applied(self, sandbox: Sandbox) -> Sandbox:
-        """A time that differs only by the delay of the answer is left as it was."""
+    def apply_to(self, sandbox: Sandbox) -> Sandbox:
+        """Return the record with these times, ignoring a difference that is only the delay of the answer."""
         times = {name: getattr(self, name) for name in ("expires_at", "max_expires_at")}
         return replace(
             sandbox, **{n: time for n, time in times.items() if abs(time - getattr(sandbox, n)) > JITTER}
@@ -33,14 +39,14 @@ class Reading(NamedTuple):
 
 
 class NoAnswer(HostFailed):
-    """The sandbox gave none, though its host may be well."""
+    """The script could not run in the sandbox, although its host may be well."""
 
 
 class LacksTools(NoAnswer):
-    pass
+    """The sandbox has no shell, or no `sleep`."""
 
 
-async def ask(
+async def query_deadline(
     pool: RunnerPool,
     host: Host,
     target_id: str,
@@ -48,12 +54,19 @@ async def ask(
     more_ms: int = 0,
     hold_ms: int = 0,
     restore: Sandbox | None = None,
-) -> Reading:
-    """Adds `more_ms` to the deadline, and keeps the sandbox for `hold_ms` from now whatever that is.
+) -> Deadline:
+    """Return a sandbox's deadline, after adding `more_ms` to it.
 
-    A first process that was restarted has lost its times, and is given those of `restore`.
+    With `hold_ms`, the sandbox stays for that long from now, whatever its deadline. With `restore`, its first
+    process is first given that record's times, which it loses when it is restarted.
     """
-    arguments = [host.sandboxes.private_folder(target_id), -(-more_ms // 10), hold_ms // 10, pool.prefix]
+    # The script counts in hundredths of a second.
+    arguments = [
+        host.sandboxes.private_folder(target_id),
+        math.ceil(more_ms / 10),
+        hold_ms // 10,
+        pool.prefix,
+    ]
     for moment in (restore.expires_at, restore.max_expires_at) if restore else ():
         arguments.append(max(0, round((moment - datetime.now(UTC)).total_seconds() * 100)))
     try:
@@ -62,7 +75,9 @@ async def ask(
             raise LacksTools("it has no `sleep`")
         left, most, others = map(int, answer)
         now = datetime.now(UTC)
-        return Reading(now + timedelta(seconds=left / 100), now + timedelta(seconds=most / 100), bool(others))
+        return Deadline(
+            now + timedelta(seconds=left / 100), now + timedelta(seconds=most / 100), bool(others)
+        )
     except (HostUnreachable, NoAnswer):
         raise
     except ProgramNotFound:

@@ -1,7 +1,7 @@
-"""Decides which network a sandbox gets, and whether its host can enforce that."""
+"""Decides which network a sandbox gets, and which of the proxies in Docker's configuration.
 
-# RECUT Decides which of the proxies in Docker's configuration a sandbox gets.
-# RECUT They go to its runs and its shells, and not into its container. So no snapshot or label has them.
+The proxies go to its runs and shells, not into its container, so that no snapshot or label has them.
+"""
 
 import asyncio
 import socket
@@ -23,25 +23,29 @@ from runwatch.core.model.sandboxes import Network, Sandbox, Snapshot
 from runwatch.core.model.settings import Settings
 from runwatch.core.store.sandboxes import SandboxInternals
 
+RESOLVE_SECONDS = 2
+HAS_CREDENTIALS = "it has credentials, which are the owner's alone; name a proxy that needs none"
+
 
 def choose_network(
-    asked: Network | bool | None, workspace: Workspace | None, snapshot: Snapshot | None
+    requested: Network | bool | None, workspace: Workspace | None, snapshot: Snapshot | None
 ) -> Network:
-    """Returns what was asked for, or else the widest that the workspace and the snapshot's sandbox had."""
+    """Return the requested network, or else the widest that both the workspace and the snapshot allow."""
     widest = workspace.network_mode if workspace else Network.OPEN
-    if asked is None:
+    if requested is None:
         return widest.narrowed_to(snapshot.network_mode) if snapshot else widest
-    if isinstance(asked, bool):
-        return widest if asked else Network.NONE
-    if workspace and asked.narrowed_to(widest) is not asked:
+    if isinstance(requested, bool):
+        return widest if requested else Network.NONE
+    if workspace and requested.narrowed_to(widest) is not requested:
         raise NotAllowed(
             f"the network of a sandbox of '{workspace.name}' is {widest}; leave out --network",
             field="network",
         )
-    return asked
+    return requested
 
 
 def with_network(sandbox: Sandbox, network: Network, settings: Settings) -> Sandbox:
+    """Return a sandbox's record with this network, and with the exemptions that a public one gets."""
     public_only = network is Network.PUBLIC
     return replace(
         sandbox,
@@ -52,8 +56,10 @@ def with_network(sandbox: Sandbox, network: Network, settings: Settings) -> Sand
     )
 
 
-def require_enforced(network: Network, host: Host, hosts: HostRegistry, workspace: Workspace | None) -> None:
-    """Raises Unsupported for what can be known without asking the host."""
+def require_enforceable(
+    network: Network, host: Host, hosts: HostRegistry, workspace: Workspace | None
+) -> None:
+    """Raise Unsupported if the host can't enforce a network, as far as is known without asking it."""
     if network is Network.NONE and Capability.NETWORK_OFF not in host.capabilities:
         if workspace and not workspace.network:
             raise Unsupported(
@@ -70,62 +76,61 @@ def require_enforced(network: Network, host: Host, hosts: HostRegistry, workspac
         raise no_public_network(host.name, "its firewall is the runner, and the host has `runner = false`")
 
 
-RESOLVING_SECONDS = 2
-OWNERS_ALONE = "it has credentials, which are the owner's alone; name a proxy that needs none"
-
-
 class ProxyChoice(NamedTuple):
+    """The proxy variables that a sandbox is given, and why it gets no others."""
+
     given: dict[str, str]
-    withheld: list[str]  # clauses that say why, with the remedy, and without any credentials
+    withheld: list[str]  # why each other proxy is left out, with the remedy and with no credentials
 
 
 async def choose_proxies(
     configured: dict[str, str], network: Network, exempt: Sequence[str], *, owners: bool
 ) -> ProxyChoice:
-    """Return the variables for a sandbox of the owner's, or of a workspace's."""
+    """Pick the proxies that a sandbox can reach and may use. `owners` says whether it is the owner's."""
     if network is Network.NONE:
         return ProxyChoice({}, [])
-    obstacles: dict[str, str | None] = {}
+    problems: dict[str, str | None] = {}
     for name, value in configured.items():
-        if not is_proxy_variable(name) or value in obstacles:
+        if not is_proxy_variable(name) or value in problems:
             continue
         if not owners and has_credentials(name, value):
-            obstacles[value] = OWNERS_ALONE
+            problems[value] = HAS_CREDENTIALS
         else:
-            obstacles[value] = await _out_of_reach(value, exempt) if network is Network.PUBLIC else None
-    withheld = list(dict.fromkeys(filter(None, obstacles.values())))
-    if withheld and all(obstacles.values()):  # and so no use for no_proxy
+            problems[value] = await _why_unreachable(value, exempt) if network is Network.PUBLIC else None
+    withheld = list(dict.fromkeys(filter(None, problems.values())))
+    if withheld and all(problems.values()):  # no proxy is left, so no_proxy is of no use either
         return ProxyChoice({}, withheld)
     given = {
-        name: value
-        for name, value in configured.items()
-        if not (is_proxy_variable(name) and obstacles[value])
+        name: value for name, value in configured.items() if not (is_proxy_variable(name) and problems[value])
     }
     return ProxyChoice(given, withheld)
 
 
 def with_proxies(
-    sandbox: Sandbox, plan: SandboxInternals, given: dict[str, str]
+    sandbox: Sandbox, internals: SandboxInternals, given: dict[str, str]
 ) -> tuple[SandboxInternals, dict[str, str]]:
-    """Return a plan that has the variables, and those of them that are secrets. The sandbox's own win."""
+    """Add proxy variables to a sandbox's internals, and also return those that are secrets.
+
+    A variable that the sandbox sets itself wins.
+    """
     given = {name: value for name, value in given.items() if name not in sandbox.env_names}
     secrets = {name: value for name, value in given.items() if has_credentials(name, value)}
-    plan = replace(
-        plan,
+    internals = replace(
+        internals,
         proxies={name: value for name, value in given.items() if name not in secrets},
         proxy_secrets=tuple(secrets),
-        secret_names=(*plan.secret_names, *secrets),
+        secret_names=(*internals.secret_names, *secrets),
     )
-    return plan, secrets
+    return internals, secrets
 
 
-async def _out_of_reach(proxy: str, exempt: Sequence[str]) -> str | None:
-    """Return why a public network would refuse a proxy. Its variable would then stop every download."""
+async def _why_unreachable(proxy: str, exempt: Sequence[str]) -> str | None:
+    """Return why a public network would refuse a proxy, whose variable would then break every download."""
     if not (address := proxy_address(proxy)):
         return "its address can't be made out; write it as http://HOST:PORT"
     host, port = address
     try:
-        async with asyncio.timeout(RESOLVING_SECONDS):
+        async with asyncio.timeout(RESOLVE_SECONDS):
             found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):  # a timeout too
         return f"'{host}' does not resolve here, so it may be private; name it by its address"

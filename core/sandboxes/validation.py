@@ -1,21 +1,22 @@
-"""Refuses a sandbox that could not be made as it was meant. Each error's `field` names the option."""
+"""Refuses a sandbox that can't be made as requested, or that its workspace does not allow.
+
+Each error's `field` names the option at fault, so that a form can point to it.
+"""
 
 import posixpath
 import re
 
 from msgspec.structs import replace
 
-from runwatch.core.access import Caller
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.messages import list_names, one_line
-from runwatch.core.model.errors import InvalidInput, NotAllowed, RunwatchError, TooLarge, TooMany, Unsupported
+from runwatch.core.model.errors import InvalidInput, NotAllowed, RunwatchError, TooLarge, Unsupported
 from runwatch.core.model.hosts import Capability
 from runwatch.core.model.runs import Launch, RunSpec
 from runwatch.core.model.sandboxes import SANDBOX_ID, SANDBOX_NAME, Sandbox, SandboxSpec, Volume
 from runwatch.core.model.settings import Settings
 from runwatch.core.model.units import LARGEST_SIZE, format_duration, format_size
 from runwatch.core.runs.command import MAX_NAME_LENGTH, validate
-from runwatch.core.sandboxes.manager import SandboxManager
 from runwatch.core.store.workspaces import ResolvedWorkspace
 
 IMAGE = re.compile(r"[A-Za-z0-9\[][\w.:/@\[\]-]{0,511}", re.ASCII)
@@ -26,6 +27,7 @@ LEAST_MEMORY = 6 << 20
 
 
 def check_spec(spec: SandboxSpec, launch: Launch, settings: Settings) -> None:
+    """Check what can be checked of a request before its host is known."""
     if spec.name is not None and not SANDBOX_NAME.fullmatch(spec.name):
         raise InvalidInput(
             f"{spec.name[:70]!r} can't be a sandbox's name; use 1 to 63 letters, digits and hyphens,"
@@ -52,40 +54,6 @@ def check_spec(spec: SandboxSpec, launch: Launch, settings: Settings) -> None:
         ) from None
 
 
-def check_image(image: str) -> None:
-    if not IMAGE.fullmatch(image) or ".." in image or "//" in image:
-        raise InvalidInput(f"{image[:100]!r} is not an image's name; write one as python:3.12", field="image")
-
-
-def check_flavor(flavor: str, settings: Settings) -> None:
-    if flavor not in settings.flavors:
-        known = f"choose from {list_names(settings.flavors)}" if settings.flavors else "add it to config.toml"
-        raise InvalidInput(f"there is no flavor '{one_line(flavor)}'; {known}", field="flavor")
-
-
-def check_limits(cpus: float | None, memory: int | None) -> None:
-    if cpus is not None and not FEWEST_CPUS <= cpus <= MOST_CPUS:
-        raise InvalidInput(f"{cpus:g} CPUs won't do; give a number from {FEWEST_CPUS} up", field="cpus")
-    if memory is not None and not LEAST_MEMORY <= memory <= LARGEST_SIZE:
-        raise InvalidInput(
-            f"{format_size(memory)} of memory won't do; give 6 MiB or more, as 512MiB", field="memory_bytes"
-        )
-
-
-def check_host(host: Host, spec: SandboxSpec) -> None:
-    needs = (
-        ("image", spec.image is not None, Capability.IMAGES, "start from an image (--image)"),
-        ("snapshot", spec.snapshot is not None, Capability.SNAPSHOTS, "start from a snapshot (--from)"),
-        ("flavor", spec.flavor is not None, Capability.LIMITS, "limit CPU and memory (--flavor)"),
-        ("cpus", spec.cpus is not None, Capability.LIMITS, "limit CPU (--cpus)"),
-        ("memory_bytes", spec.memory_bytes is not None, Capability.LIMITS, "limit memory (--memory)"),
-        ("volumes", bool(spec.volumes), Capability.VOLUMES, "mount a volume (-v)"),
-    )
-    for field, wanted, capability, what in needs:
-        if wanted and capability not in host.capabilities:
-            raise Unsupported(f"'{host.name}' can't {what}; leave that out, or use another host", field=field)
-
-
 def _check_volumes(volumes: tuple[Volume, ...]) -> None:
     if len(volumes) > MOST_VOLUMES:
         raise TooLarge(f"a sandbox has at most {MOST_VOLUMES} volumes; give fewer", field="volumes")
@@ -107,19 +75,56 @@ def _check_volumes(volumes: tuple[Volume, ...]) -> None:
         taken.add(path)
 
 
-def check_request(spec: SandboxSpec, resolved: ResolvedWorkspace) -> None:
+def check_image(image: str) -> None:
+    if not IMAGE.fullmatch(image) or ".." in image or "//" in image:
+        raise InvalidInput(f"{image[:100]!r} is not an image's name; write one as python:3.12", field="image")
+
+
+def check_flavor(flavor: str, settings: Settings) -> None:
+    if flavor not in settings.flavors:
+        known = f"choose from {list_names(settings.flavors)}" if settings.flavors else "add it to config.toml"
+        raise InvalidInput(f"there is no flavor '{one_line(flavor)}'; {known}", field="flavor")
+
+
+def check_limits(cpus: float | None, memory: int | None) -> None:
+    if cpus is not None and not FEWEST_CPUS <= cpus <= MOST_CPUS:
+        raise InvalidInput(f"{cpus:g} CPUs won't do; give a number from {FEWEST_CPUS} up", field="cpus")
+    if memory is not None and not LEAST_MEMORY <= memory <= LARGEST_SIZE:
+        raise InvalidInput(
+            f"{format_size(memory)} of memory won't do; give 6 MiB or more, as 512MiB", field="memory_bytes"
+        )
+
+
+def check_host(host: Host, spec: SandboxSpec) -> None:
+    """Refuse the options that the host can't honour."""
+    needs = (
+        ("image", spec.image is not None, Capability.IMAGES, "start from an image (--image)"),
+        ("snapshot", spec.snapshot is not None, Capability.SNAPSHOTS, "start from a snapshot (--from)"),
+        ("flavor", spec.flavor is not None, Capability.LIMITS, "limit CPU and memory (--flavor)"),
+        ("cpus", spec.cpus is not None, Capability.LIMITS, "limit CPU (--cpus)"),
+        ("memory_bytes", spec.memory_bytes is not None, Capability.LIMITS, "limit memory (--memory)"),
+        ("volumes", bool(spec.volumes), Capability.VOLUMES, "mount a volume (-v)"),
+    )
+    for field, wanted, capability, what in needs:
+        if wanted and capability not in host.capabilities:
+            raise Unsupported(f"'{host.name}' can't {what}; leave that out, or use another host", field=field)
+
+
+def check_workspace_request(spec: SandboxSpec, resolved: ResolvedWorkspace) -> None:
+    """Refuse a path of the host, or an unlisted image, to a workspace's user."""
     if paths := [volume.source for volume in spec.volumes if volume.is_host_path]:
         raise NotAllowed(
             f"a path of the host, as {paths[0][:100]}, is the owner's alone; use a named volume",
             field="volumes",
         )
     if spec.image is not None:
-        _check_image(spec.image, resolved, "image")
+        _require_allowed_image(spec.image, resolved, "image")
 
 
-def confined(sandbox: Sandbox, resolved: ResolvedWorkspace) -> Sandbox:
+def confine(sandbox: Sandbox, resolved: ResolvedWorkspace) -> Sandbox:
+    """Apply a workspace's limits to a sandbox, and give it the workspace's own network and volumes."""
     workspace = resolved.workspace
-    _check_image(sandbox.image or "", resolved, "snapshot" if sandbox.snapshot else "image")
+    _require_allowed_image(sandbox.image or "", resolved, "snapshot" if sandbox.snapshot else "image")
     if workspace.cpus and (sandbox.cpus or 0) > workspace.cpus:
         raise NotAllowed(
             f"a sandbox of '{workspace.name}' has at most {workspace.cpus:g} CPUs; ask for less", field="cpus"
@@ -140,7 +145,7 @@ def confined(sandbox: Sandbox, resolved: ResolvedWorkspace) -> Sandbox:
 
 
 def is_allowed(sandbox: Sandbox, resolved: ResolvedWorkspace) -> bool:
-    """Whether one that was confined earlier could still be asked for."""
+    """Return whether a sandbox that was confined earlier is still within its workspace's limits."""
     workspace = resolved.workspace
     longest_ms = round((sandbox.max_expires_at - sandbox.created_at).total_seconds() * 1000)
     limits = (
@@ -149,37 +154,21 @@ def is_allowed(sandbox: Sandbox, resolved: ResolvedWorkspace) -> bool:
         (longest_ms, workspace.max_ttl_ms),
     )
     return (
-        is_listed(sandbox.image or "", resolved)
+        is_image_allowed(sandbox.image or "", resolved)
         and sandbox.network_mode.narrowed_to(workspace.network_mode) is sandbox.network_mode
         and all(not most or (own and own <= most) for own, most in limits)
     )
 
 
-def check_count(manager: SandboxManager, caller: Caller) -> None:
-    """With the new one admitted, so that two at once can't both be the last."""
-    if not caller.membership:
-        return
-    workspace = caller.membership.resolved.workspace
-    own = [
-        kept
-        for kept in manager.live.values()
-        if kept.sandbox.workspace == workspace.name and not kept.state.gone
-    ]
-    if len(own) > workspace.max_sandboxes:
-        raise TooMany(
-            f"'{workspace.name}' has its limit of {workspace.max_sandboxes} sandboxes; remove one, or wait"
-        )
-
-
-def is_listed(image: str, resolved: ResolvedWorkspace) -> bool:
-    if resolved.any_image:  # by name: a snapshot's tag, or an id, could be another workspace's
+def is_image_allowed(image: str, resolved: ResolvedWorkspace) -> bool:
+    if resolved.any_image:  # but only by name: a snapshot's tag or an id could be another workspace's
         return not re.search(r"runwatch-snapshot|^(sha256:)?[0-9a-f]+$", image)
     return image.removesuffix(":latest") in [one.removesuffix(":latest") for one in resolved.workspace.images]
 
 
-def _check_image(image: str, resolved: ResolvedWorkspace, field: str) -> None:
+def _require_allowed_image(image: str, resolved: ResolvedWorkspace, field: str) -> None:
     workspace = resolved.workspace
-    if not is_listed(image, resolved):
+    if not is_image_allowed(image, resolved):
         raise NotAllowed(
             f"the image '{image[:200]}' is not listed for '{workspace.name}';"
             f" use {', '.join(workspace.images[:10])}",

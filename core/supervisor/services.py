@@ -29,7 +29,7 @@ from runwatch.core.previews.manager import PreviewManager
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.runs.manager import RunManager
-from runwatch.core.sandboxes.lookup import find_target, reach_of, ready_for_use
+from runwatch.core.sandboxes.lookup import find_target, ready_for_use, scope_for
 from runwatch.core.sandboxes.manager import SandboxManager
 from runwatch.core.sandboxes.snapshot_runs import SnapshotRuns
 from runwatch.core.settings.loader import load_settings
@@ -73,7 +73,7 @@ class Services:
             stage=SnapshotRuns(self.sandboxes, lambda: self.settings),
             bridge=partial(bridged, bridge_services),
             denial_reason=self.authorizer.denial_reason,
-            on_change=self.sandboxes.occupancy.notice,
+            on_change=self.sandboxes.runs.update,
         )
         self.eraser = Eraser(paths, self.database, self.runs)
 
@@ -124,7 +124,7 @@ class Session:
 
     @property
     def reach(self) -> HostScope:
-        return reach_of(self.services.sandboxes, self.caller)
+        return scope_for(self.services.sandboxes, self.caller)
 
     def with_secrets(self, launch: Launch, names: Iterable[str]) -> Launch:
         services = self.services

@@ -179,7 +179,7 @@ async def _resolve(
 def _require_no_sandboxes(services: Services, before: Workspace, workspace: Workspace) -> None:
     """Refuse an edit that would remove a workspace's sandboxes, and its users' files with them."""
     if any(
-        one.sandbox.workspace == workspace.name and not one.internals.end_state
+        one.sandbox.workspace == workspace.name and not one.end_state
         for one in services.sandboxes.live.values()
     ):
         raise Conflict(
@@ -200,8 +200,8 @@ async def _close_previews(session: Session, name: str) -> None:
 
 
 async def _remove_sandboxes(services: Services, name: str, reason: str) -> None:
-    theirs = [kept for kept in services.sandboxes.live.values() if kept.sandbox.workspace == name]
-    await asyncio.gather(*(kept.doom(SandboxState.REMOVED, reason) for kept in theirs))
+    theirs = [live for live in services.sandboxes.live.values() if live.sandbox.workspace == name]
+    await asyncio.gather(*(live.begin_removal(SandboxState.REMOVED, reason) for live in theirs))
 
 
 def _describe_changes(before: ResolvedWorkspace | None, after: ResolvedWorkspace) -> str:

@@ -1,19 +1,16 @@
-"""Creates a sandbox, by itself or for one run from the latest snapshot."""
+"""Creates, lists, inspects, extends and removes sandboxes, and takes, lists and removes their snapshots."""
 
 import asyncio
 import hashlib
 import sqlite3
 from collections.abc import AsyncGenerator
-from contextlib import suppress
 from datetime import UTC, datetime
 
 import msgspec
 from msgspec.structs import replace
 
-from runwatch.core.access import Caller, record, refusals_recorded
+from runwatch.core.access import record, refusals_recorded
 from runwatch.core.access.grants import own_names
-from runwatch.core.access.scope import workspace_settings
-from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.endpoints import same_address
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, NotAllowed, TooMany, Unsupported
 from runwatch.core.model.hosts import Capability, Target, TargetState
@@ -26,115 +23,66 @@ from runwatch.core.model.sandboxes import (
     Health,
     ListSandboxes,
     ListSnapshots,
-    Network,
     RemoveSandbox,
     RemoveSnapshot,
     RunFromSnapshot,
     Sandbox,
     SandboxList,
-    SandboxSpec,
     SandboxState,
     Snapshot,
     TakeSnapshot,
     WatchSandboxes,
 )
 from runwatch.core.model.units import format_duration
-from runwatch.core.sandboxes import deadline, draft, validation
-from runwatch.core.sandboxes.lifecycle import look, read_deadline
+from runwatch.core.sandboxes.deadline import NoAnswer, query_deadline
+from runwatch.core.sandboxes.draft import Drafter
 from runwatch.core.sandboxes.listing import SandboxLister
 from runwatch.core.sandboxes.live import LiveSandbox
-from runwatch.core.sandboxes.lookup import FoundSandbox, failure_of, find_sandbox, gone, restart
-from runwatch.core.sandboxes.network import (
-    choose_network,
-    choose_proxies,
-    require_enforced,
-    with_network,
-    with_proxies,
+from runwatch.core.sandboxes.lookup import (
+    FoundSandbox,
+    creation_error,
+    find_refreshed,
+    find_sandbox,
+    gone_error,
+    restart,
 )
 from runwatch.core.store import audit, sandboxes
 from runwatch.core.store.audit import AuditEvent
 from runwatch.core.store.sandboxes import SandboxInternals
-from runwatch.core.store.workspaces import ResolvedWorkspace
 from runwatch.core.supervisor.handlers import handles
-from runwatch.core.supervisor.services import Services, Session
+from runwatch.core.supervisor.services import Session
 from runwatch.core.supervisor.submission import Submission
 
-PROGRESS_SECONDS = 0.05
-LEARNING_SECONDS = 2
+PROGRESS_SECONDS = 0.05  # between reports of a pull
+LONGEST_AUDITED = 200  # characters of a name in an audit entry
 
 
 @handles(CreateSandbox)
 async def create_sandbox(session: Session, request: CreateSandbox) -> AsyncGenerator[CreationProgress, None]:
+    """Create a sandbox, and yield its progress until it runs."""
     admission = asyncio.create_task(_admit(session, request))
     try:
-        kept = await asyncio.shield(admission)
-    finally:  # once it is recorded it must have its task, though the caller has left
+        live = await asyncio.shield(admission)
+    finally:  # once it is stored it must get its lifecycle, even if the caller has left
         await asyncio.gather(admission, return_exceptions=True)
     manager = session.services.sandboxes
-    while kept.state is SandboxState.CREATING:
-        shown = kept.progress
-        yield CreationProgress(manager.current(kept.sandbox), kept.pull)
-        await asyncio.sleep(PROGRESS_SECONDS if kept.pull else 0)
-        await kept.until(lambda: kept.progress != shown)  # noqa: B023
-    await kept.until(lambda: kept.settled)
-    if kept.internals.end_state:
-        raise failure_of(kept)
-    yield CreationProgress(manager.current(kept.sandbox))
-
-
-@handles(RunFromSnapshot, changes=True)
-async def run_from_snapshot(session: Session, request: RunFromSnapshot) -> Run:
-    wanted, manager = request.sandbox, session.services.sandboxes
-    spec, launch = replace(request.spec, target=wanted.host or "", service=None), request.launch
-    own = {name: value for name, value in launch.secrets.items() if name in wanted.secret_names}
-    values = {n: v for n, v in launch.secrets.items() if n in spec.secret_names or n not in own}
-    recording = Submission(
-        session,
-        spec,
-        replace(launch, secrets=values),
-        also_asked=(wanted, request.fresh),
-        also_hidden=own.values(),
-    )
-    async with manager.turn_of(session.caller, launch.key), recording.audited():
-        if request.fresh and wanted.snapshot:
-            raise InvalidInput(
-                "a run can't start both afresh and from a snapshot; choose one", field="snapshot"
-            )
-        wanted = replace(wanted, snapshot=None) if wanted.snapshot == "latest" else wanted
-        launch = session.with_secrets(Launch(secrets=own), wanted.secret_names)
-        host, sandbox, plan = await _draft(session, wanted, launch, ask_host=False)
-        if Capability.SNAPSHOTS not in host.capabilities:
-            raise Unsupported(f"'{host.name}' can't take snapshots; use another host", field="host")
-        plan = replace(
-            plan,
-            own_secrets=own_names(own, launch.secrets),
-            for_run=True,
-            fresh=request.fresh,
-            any_image=wanted.image is None and await _may_use_latest(session, host),
-        )
-        plan, secrets = await _with_proxies(session, host, sandbox, plan)
-        target = Target(
-            target=sandbox.target,
-            host=host.name,
-            name=sandbox.target_name,
-            id="",
-            state=TargetState.STOPPED,
-            isolated=sandbox.isolated,
-            sandbox=sandbox.id,
-        )
-        async with manager.admitting(sandbox, plan, host, launch.secrets | secrets) as kept:
-            validation.check_count(manager, session.caller)
-            await recording.record([(host, target)], first=lambda db: _insert(db, session, kept))
-            if recording.runs[0].sandbox == kept.id:
-                _begin(session, kept)
-    return recording.runs[0]
+    while live.state is SandboxState.CREATING:
+        shown = live.progress
+        yield CreationProgress(manager.current(live.sandbox), live.pull)
+        await asyncio.sleep(PROGRESS_SECONDS if live.pull else 0)
+        await live.until(lambda: live.progress != shown)  # noqa: B023
+    await live.until(lambda: live.settled)
+    if live.end_state:
+        raise creation_error(live)
+    yield CreationProgress(manager.current(live.sandbox))
 
 
 async def _admit(session: Session, request: CreateSandbox) -> LiveSandbox:
+    """Store a new sandbox and start its lifecycle, or return the one that the request's key made earlier."""
     services, spec, key = session.services, request.spec, session.caller.key(request.launch.key)
     fingerprint = hashlib.sha256(msgspec.json.encode(spec, order="sorted")).hexdigest()
 
-    def earlier(connection: sqlite3.Connection) -> Sandbox | None:
+    def find_earlier(connection: sqlite3.Connection) -> Sandbox | None:
         found = sandboxes.find_by_key(connection, session.caller.principal, key) if key else None
         if found and found[1] not in (None, fingerprint):
             raise Conflict(
@@ -144,163 +92,129 @@ async def _admit(session: Session, request: CreateSandbox) -> LiveSandbox:
 
     named = "/".join(part[:70] for part in (spec.host, spec.name) if part) or None
     async with (
-        services.sandboxes.turn_of(session.caller, request.launch.key),
+        services.sandboxes.lock_for_key(session.caller, request.launch.key),
         refusals_recorded(services.database, session.caller.event("sandbox.create", target=named)),
     ):
-        if not (first := await services.database.read(earlier)):
+        if not (first := await services.database.read(find_earlier)):
             launch = session.with_secrets(request.launch, spec.secret_names)
-            host, sandbox, plan = await _draft(session, spec, launch, ask_host=True)
-            plan = replace(plan, own_secrets=own_names(request.launch.secrets, launch.secrets))
-            plan, secrets = await _with_proxies(session, host, sandbox, plan)
-            async with services.sandboxes.admitting(sandbox, plan, host, launch.secrets | secrets) as kept:
-                validation.check_count(services.sandboxes, session.caller)
+            own_secrets = own_names(request.launch.secrets, launch.secrets)
+            draft = await _drafter(session).standalone(spec, launch, own_secrets)
+            async with services.sandboxes.reserve(session.caller, *draft) as live:
                 first = await services.database.write(
-                    lambda db: earlier(db) or _insert(db, session, kept, key, fingerprint)
+                    lambda db: find_earlier(db) or _insert(db, session, live, key, fingerprint)
                 )
-                if first.id == kept.id:
-                    _begin(session, kept)
+                if first.id == live.id:
+                    _start(session, live)
     if first.id not in services.sandboxes.live:
-        raise gone(first, first.state if first.state.gone else SandboxState.REMOVED)
+        raise gone_error(first, first.state if first.state.gone else SandboxState.REMOVED)
     return services.sandboxes.live[first.id]
 
 
-def _begin(session: Session, kept: LiveSandbox) -> None:
-    if not session.caller.membership:  # a helper runs on the server, so it gets no variable of a workspace's
-        kept.creators_variables = session.environment.variables
-    session.services.sandboxes.begin(kept)
-
-
-async def _draft(
-    session: Session, spec: SandboxSpec, launch: Launch, *, ask_host: bool
-) -> tuple[Host, Sandbox, SandboxInternals]:
-    services, caller = session.services, session.caller
-    manager, settings = services.sandboxes, services.settings
-    if resolved := caller.membership and caller.membership.resolved:
-        settings = workspace_settings(settings, resolved)
-        validation.check_request(spec, resolved)
-    validation.check_spec(spec, launch, settings)
-    host, snapshot = await draft.choose_origin(spec, caller, settings, manager)
-    if problem := host.describe().problem:
-        raise Unsupported(problem, field="host")
-    await services.hosts.require_writable(host)
-    if ask_host:
-        await host.learn_capabilities()
-    else:  # a host that is down is for the run to report
-        with suppress(HostFailed, TimeoutError):
-            async with asyncio.timeout(LEARNING_SECONDS):
-                await host.learn_capabilities()
-    validation.check_host(host, spec)
-    if resolved and resolved.network_untried:
-        resolved = await _settle_network(services, resolved, host)
-    workspace = resolved.workspace if resolved else None
-    network = choose_network(spec.network, workspace, snapshot)
-    require_enforced(network, host, services.hosts, workspace)
-    name = await draft.choose_name(spec.name, manager, host, caller, ask_host=ask_host)
-    sandbox, plan = draft._new_record(spec, name, host, snapshot, caller, settings)
-    sandbox = with_network(sandbox, network, settings)
-    if resolved:
-        sandbox = validation.confined(sandbox, resolved)
-    if spec.name:
-        await draft.free_name(manager, host, sandbox)
-    return host, sandbox, plan
-
-
-async def _with_proxies(
-    session: Session, host: Host, sandbox: Sandbox, plan: SandboxInternals
-) -> tuple[SandboxInternals, dict[str, str]]:
-    """Return a plan with the proxies of its creator's Docker configuration, and the secrets among them."""
-    services, network = session.services, sandbox.network_mode
-    if not host.sandboxes.takes_proxies or network is Network.NONE:
-        return plan, {}
-    if not (configured := await services.hosts.docker_config.proxies(host.endpoint, plan.ambient)):
-        return plan, {}
-    if plan.for_run and not (plan.fresh or sandbox.snapshot or plan.network_chosen):
-        image = None if plan.any_image else sandbox.image
-        if latest := await services.sandboxes.snapshots.latest(sandbox.workspace, host.endpoint, image):
-            network = network.narrowed_to(latest.network_mode)  # as it will be when its turn comes
-    exempt = services.settings.sandboxes.exempt
-    choice = await choose_proxies(configured, network, exempt, owners=sandbox.workspace is None)
-    return with_proxies(sandbox, plan, choice.given)
-
-
-async def _settle_network(services: Services, resolved: ResolvedWorkspace, host: Host) -> ResolvedWorkspace:
-    """Gives a workspace from before public networks its open one back, if its host can't enforce that."""
-    public_only, detail = True, "its network is public"
-    try:
-        require_enforced(Network.PUBLIC, host, services.hosts, resolved.workspace)
-        await host.sandboxes.check_public_network()
-    except Unsupported as error:
-        public_only, detail = False, f"its network stays open: {error.message.partition(';')[0]}"
-    async with services.access.changing:
-        now = services.access.workspace(resolved.workspace.name)
-        if now.network_untried:
-            now = replace(
-                now, workspace=replace(now.workspace, public_only=public_only), network_untried=False
+@handles(RunFromSnapshot, changes=True)
+async def run_from_snapshot(session: Session, request: RunFromSnapshot) -> Run:
+    """Store a snapshot run together with its sandbox, which is created when the run's turn comes."""
+    wanted, manager = request.sandbox, session.services.sandboxes
+    spec, launch = replace(request.spec, target=wanted.host or "", service=None), request.launch
+    # The request holds the values of the sandbox's secrets and of the run's together.
+    own = {name: value for name, value in launch.secrets.items() if name in wanted.secret_names}
+    values = {n: v for n, v in launch.secrets.items() if n in spec.secret_names or n not in own}
+    submission = Submission(
+        session,
+        spec,
+        replace(launch, secrets=values),
+        also_asked=(wanted, request.fresh),
+        also_hidden=own.values(),
+    )
+    async with manager.lock_for_key(session.caller, launch.key), submission.audited():
+        if request.fresh and wanted.snapshot:
+            raise InvalidInput(
+                "a run can't start both afresh and from a snapshot; choose one", field="snapshot"
             )
-            event = Caller(via="supervisor").event("workspace.edit", target=now.workspace.name, detail=detail)
-            await services.access.put_workspace(now, event)
-    return now
+        wanted = replace(wanted, snapshot=None) if wanted.snapshot == "latest" else wanted
+        launch = session.with_secrets(Launch(secrets=own), wanted.secret_names)
+        draft = await _drafter(session).for_run(
+            wanted, launch, own_names(own, launch.secrets), fresh=request.fresh
+        )
+        sandbox, host = draft.sandbox, draft.host
+        target = Target(
+            target=sandbox.target,
+            host=host.name,
+            name=sandbox.target_name,
+            id="",
+            state=TargetState.STOPPED,
+            isolated=sandbox.isolated,
+            sandbox=sandbox.id,
+        )
+        async with manager.reserve(session.caller, *draft) as live:
+            await submission.record([(host, target)], first=lambda db: _insert(db, session, live))
+            if submission.runs[0].sandbox == live.id:
+                _start(session, live)
+    return submission.runs[0]
 
 
-async def _may_use_latest(session: Session, host: Host) -> bool:
-    """Its image may have been taken off the workspace's list. Then the default image's line goes on."""
-    if not (membership := session.caller.membership):
-        return True
-    latest = await session.services.sandboxes.snapshots.latest(session.caller.workspace, host.endpoint)
-    return not latest or validation.is_listed(latest.image or "", membership.resolved)
+def _drafter(session: Session) -> Drafter:
+    services = session.services
+    return Drafter(services.sandboxes, services.access, session.caller, services.settings)
+
+
+def _start(session: Session, live: LiveSandbox) -> None:
+    # A registry's credential helper runs on the server, so it must get no variables from a workspace's user.
+    creator_env = {} if session.caller.membership else session.environment.variables
+    session.services.sandboxes.start(live, creator_env)
 
 
 def _insert(
     connection: sqlite3.Connection,
     session: Session,
-    kept: LiveSandbox,
+    live: LiveSandbox,
     key: str | None = None,
     fingerprint: str = "",
 ) -> Sandbox:
-    sandboxes.insert(connection, kept.sandbox, kept.internals, key, fingerprint)
-    audit.append(connection, _creation(session, kept.sandbox, kept.internals))
-    return kept.sandbox
+    sandboxes.insert(connection, live.sandbox, live.internals, key, fingerprint)
+    audit.append(connection, _creation_event(session, live.sandbox, live.internals))
+    return live.sandbox
 
 
-def _creation(session: Session, sandbox: Sandbox, plan: SandboxInternals) -> AuditEvent:
-    origin = "the latest snapshot" if plan.for_run and not plan.fresh else sandbox.image
+def _creation_event(session: Session, sandbox: Sandbox, internals: SandboxInternals) -> AuditEvent:
+    origin = "the latest snapshot" if internals.for_run and not internals.fresh else sandbox.image
     lifetime = format_duration(round((sandbox.expires_at - sandbox.created_at).total_seconds() * 1000))
-    facts = [
+    parts = [
         sandbox.id,
         f"from {sandbox.snapshot or origin}" if sandbox.snapshot or origin else None,
         f"for {lifetime}",
         f"network {sandbox.network_text}",
         *(f"volume {volume}" for volume in sandbox.volumes),
     ]
-    detail = ", ".join(filter(None, facts))
+    detail = ", ".join(filter(None, parts))
     return session.caller.event("sandbox.create", "accepted", target=sandbox.target, detail=detail)
-
-
-LONGEST_AUDITED = 200
 
 
 @handles(ListSandboxes, needs_settings=False)
 async def list_sandboxes(session: Session, request: ListSandboxes) -> SandboxList:
-    return await SandboxLister(session.services.sandboxes, session.caller).once(request.host)
+    return await SandboxLister(session.services.sandboxes, session.caller).list_once(request.host)
 
 
 @handles(WatchSandboxes, needs_settings=False)
 def watch_sandboxes(session: Session, request: WatchSandboxes) -> AsyncGenerator[list[Sandbox], None]:
-    return SandboxLister(session.services.sandboxes, session.caller).changes()
+    return SandboxLister(session.services.sandboxes, session.caller).watch()
 
 
 @handles(GetSandbox, needs_settings=False)
 async def get_sandbox(session: Session, request: GetSandbox) -> Sandbox:
-    manager, found = session.services.sandboxes, await find_current(session, request.sandbox)
+    """Return a sandbox with its health, which is found by running a command in it."""
+    manager, found = (
+        session.services.sandboxes,
+        await find_refreshed(session.services.sandboxes, session.caller, request.sandbox),
+    )
     sandbox = found.sandbox
-    if found.kept and found.kept.internals.end_state:
-        if not found.kept.obstacle:
-            raise gone(sandbox, found.kept.internals.end_state)
-        sandbox = replace(sandbox, reason=found.kept.obstacle.message)
+    if found.live and found.live.end_state:
+        if not found.live.removal_error:
+            raise gone_error(sandbox, found.live.end_state)
+        sandbox = replace(sandbox, reason=found.live.removal_error.message)
     elif sandbox.state is SandboxState.RUNNING:
         try:
             await session.services.hosts.require_writable(found.host)
-            sandbox = replace(await _read_deadline(session, found), health=Health.HEALTHY)
+            sandbox = replace(await _query_deadline(session, found), health=Health.HEALTHY)
         except NotAllowed:
             sandbox = replace(sandbox, reason="its host is read-only, so no command was tried")
         except HostFailed as error:
@@ -312,91 +226,85 @@ async def get_sandbox(session: Session, request: GetSandbox) -> Sandbox:
 
 @handles(ExtendSandbox, changes=True)
 async def extend_sandbox(session: Session, request: ExtendSandbox) -> Sandbox:
+    """Move a sandbox's deadline, up to its maximum age. Start it first if it is stopped."""
     services = session.services
     event = session.caller.event("sandbox.extend", target=request.sandbox[:LONGEST_AUDITED])
     async with refusals_recorded(services.database, event):
         if request.by_ms is not None and request.by_ms <= 0:
             raise InvalidInput("an extension must be above zero; give one such as 30m", field="by_ms")
-        found = await find_current(session, request.sandbox)
+        found = await find_refreshed(services.sandboxes, session.caller, request.sandbox)
         session.caller.require_own(found.sandbox, found.sandbox.target)
         await services.hosts.require_writable(found.host)
-        if found.sandbox.state is SandboxState.STOPPED:  # its first process keeps the deadline
+        if found.sandbox.state is SandboxState.STOPPED:  # only its first process can move the deadline
             await restart(services.sandboxes, session.caller, found)
         elif found.sandbox.state is SandboxState.PAUSED:
             raise Conflict(f"{found.sandbox.target} is paused; unpause it, and then extend it")
-        before = await _read_deadline(session, found)
-        room = round(
+        before = await _query_deadline(session, found)
+        available_ms = round(
             (before.max_expires_at - max(before.expires_at, datetime.now(UTC))).total_seconds() * 1000
         )
-        if room < 1000:
+        if available_ms < 1000:
             raise Conflict(
                 f"{before.target} already lives to its maximum age; snapshot it, and create another"
             )
-        if request.by_ms and request.by_ms > room + 1000:
+        if request.by_ms and request.by_ms > available_ms + 1000:
             raise InvalidInput(
-                f"that would take {before.target} past its maximum age; add {format_duration(room)} at most",
+                f"that would take {before.target} past its maximum age;"
+                f" add {format_duration(available_ms)} at most",
                 field="by_ms",
             )
-        more = min(request.by_ms or services.settings.sandboxes.ttl, room + 1000)
+        more = min(request.by_ms or services.settings.sandboxes.ttl, available_ms + 1000)
         event = replace(
-            event, target=before.target, detail=f"{before.id}, by {format_duration(min(more, room))}"
+            event, target=before.target, detail=f"{before.id}, by {format_duration(min(more, available_ms))}"
         )
-        await record(services.database, event)  # first, so that no time is granted without it
-        return services.sandboxes.current(await _read_deadline(session, found, more))
+        await record(services.database, event)  # first, so that no time is granted unaudited
+        return services.sandboxes.current(await _query_deadline(session, found, more))
 
 
 @handles(RemoveSandbox, changes=True, needs_settings=False)
 async def remove_sandbox(session: Session, request: RemoveSandbox) -> Sandbox:
+    """Remove a sandbox and cancel its runs. If its host can't be reached, the removal is retried later."""
     services, caller = session.services, session.caller
     event = caller.event("sandbox.remove", "accepted", target=request.sandbox[:LONGEST_AUDITED])
     reason = f"it was removed by {caller.principal}"
     async with refusals_recorded(services.database, event):
-        sandbox, host, _, kept = await find_sandbox(services.sandboxes, caller, request.sandbox)
+        sandbox, host, _, live = await find_sandbox(services.sandboxes, caller, request.sandbox)
         caller.require_own(sandbox, sandbox.target)
         await services.hosts.require_writable(host)
         event = replace(event, target=sandbox.target, detail=sandbox.id)
-        if not kept:
+        if not live:  # another machine's, which has no lifecycle here
             await record(services.database, event, urgent=True)
-            await services.sandboxes.occupancy.clear(sandbox.id, f"its sandbox is gone: {reason}")
+            await services.sandboxes.runs.cancel(sandbox.id, f"its sandbox is gone: {reason}")
+            await services.sandboxes.runs.wait_for_endings(sandbox.id)
             await host.sandboxes.remove(sandbox)
             ended = replace(event, action="sandbox.end", outcome="removed", detail=f"{sandbox.id}: {reason}")
             await record(services.database, ended, urgent=True)
             return services.sandboxes.current(replace(sandbox, state=SandboxState.REMOVED, reason=reason))
-    await kept.doom(SandboxState.REMOVED, reason, event)
-    await kept.until(lambda: kept.settled)
-    if kept.obstacle and not kept.state.gone:
-        raise type(kept.obstacle)(f"{sandbox.target} will be removed once it can be: {kept.obstacle.message}")
-    return services.sandboxes.current(kept.sandbox)
+    await live.begin_removal(SandboxState.REMOVED, reason, event)
+    await live.until(lambda: live.settled)
+    if live.removal_error and not live.state.gone:
+        raise type(live.removal_error)(
+            f"{sandbox.target} will be removed once it can be: {live.removal_error.message}"
+        )
+    return services.sandboxes.current(live.sandbox)
 
 
-async def find_current(session: Session, name: str) -> FoundSandbox:
-    found = await find_sandbox(session.services.sandboxes, session.caller, name)
-    if found.kept:
-        snapshots = session.services.sandboxes.snapshots
-        while True:  # a snapshot's pause is waited out
-            await snapshots.await_taken(found.kept.id)
-            await look(found.kept)
-            if found.kept.state is not SandboxState.PAUSED or not snapshots.is_taking(found.kept.id):
-                break
-        return found._replace(sandbox=found.kept.sandbox, target_id=found.kept.internals.target_id)
-    return found
-
-
-async def _read_deadline(session: Session, found: FoundSandbox, more_ms: int = 0) -> Sandbox:
-    pool, kept, target_id = session.services.pool, found.kept, found.running()
+async def _query_deadline(session: Session, found: FoundSandbox, more_ms: int = 0) -> Sandbox:
+    """Return a sandbox's record with the deadline that it holds itself, after adding `more_ms` to that."""
+    pool, live, target_id = session.services.pool, found.live, found.require_target_id()
     try:
-        if kept:
-            reading = await read_deadline(kept, pool, more_ms=more_ms)
+        if live:
+            deadline = await live.query_deadline(more_ms=more_ms)
         else:
-            reading = await deadline.ask(pool, found.host, target_id, more_ms=more_ms)
-    except deadline.NoAnswer as error:
+            deadline = await query_deadline(pool, found.host, target_id, more_ms=more_ms)
+    except NoAnswer as error:
         raise HostFailed(
             f"in {found.sandbox.target}, {error.message}; check its limits, or remove it"
         ) from None
-    sandbox = reading.applied(kept.sandbox if kept else replace(found.sandbox, state=SandboxState.RUNNING))
-    sandbox = replace(sandbox, expires_at=reading.expires_at) if more_ms else sandbox
-    if kept:
-        await kept.adopt_times(sandbox)
+    sandbox = deadline.apply_to(live.sandbox if live else replace(found.sandbox, state=SandboxState.RUNNING))
+    sandbox = replace(sandbox, expires_at=deadline.expires_at) if more_ms else sandbox
+    if live:
+        await live.update_deadline(sandbox)
     if more_ms:
         await found.host.sandboxes.store_deadline(sandbox, target_id)
     return sandbox
@@ -407,22 +315,24 @@ async def take_snapshot(session: Session, request: TakeSnapshot) -> Snapshot:
     services, caller = session.services, session.caller
     event = caller.event("snapshot.take", target=request.sandbox[:LONGEST_AUDITED])
     async with refusals_recorded(services.database, event):
-        found = await find_current(session, request.sandbox)
+        found = await find_refreshed(services.sandboxes, session.caller, request.sandbox)
         await services.hosts.require_writable(found.host)
         if Capability.SNAPSHOTS not in found.host.capabilities:
             raise Unsupported(f"'{found.host.name}' can't take snapshots; copy files out with `runwatch cp`")
         if caller.membership:
             most = caller.membership.resolved.workspace.max_snapshots
-            if await services.sandboxes.snapshots.count_by_hand(caller.workspace) >= most:
+            if await services.sandboxes.snapshots.count_manual(caller.workspace) >= most:
                 raise TooMany(f"'{caller.workspace}' has its limit of {most} snapshots; remove one")
-        return await services.sandboxes.snapshots.take(caller, found.host, found.sandbox, found.running())
+        return await services.sandboxes.snapshots.take(
+            caller, found.host, found.sandbox, found.require_target_id()
+        )
 
 
 @handles(ListSnapshots, needs_settings=False)
 async def list_snapshots(session: Session, request: ListSnapshots) -> list[Snapshot]:
     services, caller = session.services, session.caller
     host = None if request.host is None else await session.reach.get(request.host)
-    stored = await services.sandboxes.snapshots.seen_by(caller)
+    stored = await services.sandboxes.snapshots.visible_to(caller)
     return [snapshot for snapshot, endpoint in stored if not host or same_address(endpoint, host.endpoint)]
 
 

@@ -80,14 +80,16 @@ def test_a_run_holds_its_snapshot_while_its_choice_is_still_being_saved(docker):
     latest, shown_at_the_write = docker.call(TakeSnapshot(sandbox.id)), []
 
     async def write(*_, **__):
-        shown_at_the_write.append(kept.sandbox.snapshot)
+        shown_at_the_write.append(live.sandbox.snapshot)
         raise ConnectionAbortedError
 
-    kept = LiveSandbox(sandbox, Mock(fate=None, fresh=False), None, {}, Mock(write=write), lambda: None)
-    manager = Mock(kept={sandbox.id: kept}, snapshots=Mock(latest=AsyncMock(return_value=latest)))
-    live = Mock(sandbox=sandbox.id, target_id="", command_ended=False, endpoint=Endpoint(url="local"))
+    live = LiveSandbox(
+        sandbox, Mock(end_state=None, fresh=False), None, {}, Mock(write=write), None, lambda: None
+    )
+    manager = Mock(live={sandbox.id: live}, snapshots=Mock(latest=AsyncMock(return_value=latest)))
+    run = Mock(sandbox=sandbox.id, target_id="", command_ended=False, endpoint=Endpoint(url="local"))
     with pytest.raises(ConnectionAbortedError):
-        asyncio.run(SnapshotRuns(manager, lambda: 1).set_up(live))
+        asyncio.run(SnapshotRuns(manager, lambda: 1).set_up(run))
     assert shown_at_the_write == [latest.id]
 
 
