@@ -117,7 +117,7 @@ def _log(site: sites.Site, size: int) -> Times:
 def _followers(site: sites.Site, size: int) -> Times:
     def follow_all() -> None:
         run = site.start(f"cat /gate; {FLOOD.format(2_000_000)}")
-        feeds = [site.client.twin().stream(FollowRun(run.id)) for _ in range(size)]
+        feeds = [site.client.clone().stream(FollowRun(run.id)) for _ in range(size)]
         for feed in feeds:
             next(feed)
         site.look(": >/gate")

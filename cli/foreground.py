@@ -9,8 +9,8 @@ from runwatch.cli import console, exits
 from runwatch.cli.console import caller_hung_up, is_closed
 from runwatch.cli.interrupts import TICK_SECONDS, Detached, Interrupts, OutputAbandoned, unblock_stderr
 from runwatch.cli.output import Relay, Sink, StatusReporter, say_ending, say_masks, write_to_streams
-from runwatch.cli.stdin import StdinSender
-from runwatch.core.client.blocking import SupervisorClient, start_without_signals
+from runwatch.cli.stdin import read_stdin
+from runwatch.core.client.blocking import StdinThread, SupervisorClient, start_without_signals
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import (
@@ -149,7 +149,7 @@ class ForegroundRun(Foreground):
     def _start(self) -> None:
         self._run = self._client.call(self._request)
         self.reference = self._run.id
-        self._stdin = StdinSender(self._run.id, self._interrupts)
+        self._stdin = StdinThread(self._client, self._run.id, read_stdin(self._interrupts))
         if self._request.spec.stdin:
             start_without_signals(self._stdin)
 
@@ -158,8 +158,8 @@ class ForegroundRun(Foreground):
             self._stdin.join(TICK_SECONDS)
             if self._stdin.is_alive() and self._client.call(GetRun(self._run.id)).status.finished:
                 break
-        if self._stdin.failure:
-            raise self._stdin.failure
+        if self._stdin.sender.failure:
+            raise self._stdin.sender.failure
         run = self._client.call(WaitRun(self._run.id, until_started=True))
         if self._interrupts.received:
             run = self._client.call(WaitRun(run.id))
@@ -195,8 +195,8 @@ class ForegroundRun(Foreground):
                     if progress.run:
                         self._run = progress.run
                         self._reporter.report(self._run)
-        if self._stdin.failure and self._run.status is Status.CANCELLED:
-            raise self._stdin.failure
+        if self._stdin.sender.failure and self._run.status is Status.CANCELLED:
+            raise self._stdin.sender.failure
         undelivered = 0 if self._request.spec.max_bytes else relay.undelivered(self._run)
         with self._interrupts.writing():
             say_ending(self._run, undelivered=undelivered)

@@ -13,6 +13,7 @@ from textual.dom import DOMNode
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.client.credentials import is_remote
+from runwatch.core.client.stdin import Stdin
 from runwatch.core.model.access import Approval, Identity, Permission, WatchIdentity, Workspace
 from runwatch.core.model.errors import NotAuthenticated, RunwatchError
 from runwatch.core.model.request import Call, Feed, Reply
@@ -182,9 +183,9 @@ class SignedInClient(AsyncSupervisorClient):
                 async for reply in replies:
                     yield reply
 
-    async def write_input(self, run: str, data: bytes) -> None:
+    async def write_input(self, run: str, stdin: Stdin) -> None:
         with self._signed_in():
-            await self._client.write_input(run, data)
+            await self._client.write_input(run, stdin)
 
     def blocking(self) -> SupervisorClient:
         return self._client.blocking()

@@ -1,1 +1,5 @@
-"""The only way in to the supervisor: `blocking.Client`, and `aio.AsyncClient` for event loops."""
+"""The only way in to the supervisor.
+
+`blocking.py` and `aio.py` send it typed requests, for threads and for event loops. `api/` is the public
+Python API on top of them.
+"""

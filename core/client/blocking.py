@@ -1,14 +1,16 @@
-"""The blocking client. One thread uses one client."""
+"""The blocking client of the supervisor, and the means to run shared coroutines without an event loop.
+
+Every command loads this module, so it must not import asyncio.
+"""
 
 import os
 import signal
 import socket
+import sys
 import threading
 import time
-from collections import deque
-from collections.abc import Generator, Iterable
-from itertools import chain
-from typing import Any, Self
+from collections.abc import AsyncGenerator, Coroutine, Generator, Iterable
+from typing import Any, Self, TypeVar
 
 from runwatch.core import wire
 from runwatch.core.client.connection import (
@@ -21,86 +23,62 @@ from runwatch.core.client.connection import (
     supervisor_alive,
     with_start_key,
 )
-from runwatch.core.model.errors import Conflict, InvalidInput, SupervisorUnavailable
+from runwatch.core.client.stdin import StdinSender
+from runwatch.core.model.errors import SupervisorUnavailable
 from runwatch.core.model.request import Call, Feed, Reply, Request
-from runwatch.core.model.runs import WriteInput
 from runwatch.core.paths import Paths
 
-PIPELINED_BYTES = 4096
+T = TypeVar("T")
 
 
 class SupervisorClient:
+    """Sends typed requests to the supervisor, and carries on through its restart. It is for one thread.
+
+    `via` names the front end in the audit trail. With `start`, it starts a supervisor if none is running.
+    """
+
     def __init__(
         self,
-        home: str | os.PathLike[str] | None = None,
+        home: str | os.PathLike[str] | Paths | None = None,
         *,
         via: str = "python",
         start: bool = True,
         token: str | None = None,
     ) -> None:
-        self.paths = Paths.find(home)
+        self.paths = home if isinstance(home, Paths) else Paths.find(home)
+        self.token = token  # None means that of RUNWATCH_TOKEN, if it is set
         self._via = via
         self._start = start
-        self.token = token  # None: that of RUNWATCH_TOKEN, if any
         self._idle: socket.socket | None = None
 
     def open(self) -> None:
-        """Connects now, where the first request would."""
-        self._keep(self._take())
+        """Connect now instead of at the first request."""
+        self._release(self._acquire())
 
     def call(self, request: Call[Reply]) -> Reply:
+        """Send a request and return its reply, or raise the supervisor's error."""
         replies: list[Reply] = list(self._exchange(with_start_key(request)))
         return replies[0]
 
     def stream(self, request: Feed[Reply]) -> Generator[Reply, None, None]:
+        """Send a request and yield its replies. Closing the generator ends the request."""
         return self._exchange(with_start_key(request))
 
-    def twin(self, *, start: bool = True) -> "SupervisorClient":
-        """For another thread: the same supervisor, and the same principal."""
-        twin = SupervisorClient(
-            self.paths.state_dir, via=self._via, start=start and self._start, token=self.token
-        )
-        twin.paths = self.paths
-        return twin
+    def clone(self, *, start: bool = True) -> "SupervisorClient":
+        """Return a client for another thread, with the same supervisor and the same credential."""
+        return SupervisorClient(self.paths, via=self._via, start=start and self._start, token=self.token)
 
-    def write_input(self, run: str, chunks: Iterable[bytes]) -> None:
-        """Sends a run its stdin, and then the end of it. Chunks of up to 1 MiB are the fastest."""
-        with self.twin() as writer:
-            try:
-                pipelining, wanted = True, writer.call(WriteInput(run, 0, pipelined=True))
-            except InvalidInput:  # from an older supervisor; any other cause is raised again
-                pipelining, wanted = False, writer.call(WriteInput(run, 0))
-            if wanted is False:
-                return
-            kept: deque[WriteInput] = deque()  # until confirmed, as a restart of the supervisor loses those
-            offset = 0
-            for chunk in chain(chunks, [None]):
-                data = chunk or b""
-                # A small piece by itself may be a question whose answer is awaited, so it is seen to arrive.
-                pipelined = pipelining and (len(data) >= PIPELINED_BYTES or bool(kept))
-                kept.append(WriteInput(run, offset, data, end=chunk is None, pipelined=pipelined))
-                offset += len(data)
-                if not writer._deliver(kept):
-                    return
+    def write_input(self, run: str, pieces: Iterable[bytes | str]) -> None:
+        """Send a run all of its stdin, on a connection of its own."""
+        with self.clone() as writer:
+            run_blocking(StdinSender(run, _as_async(pieces)).send(writer.call_as_coroutine))
 
-    def _deliver(self, kept: deque[WriteInput]) -> bool:
-        """Sends the newest piece, after any that were lost. Returns false if the command takes no more."""
-        due = deque([kept[-1]])
-        while due:
-            piece = due.popleft()
-            if (reply := self.call(piece)) is False:
-                return False
-            if reply is not True and reply.resume_at < piece.offset:
-                if reply.resume_at < kept[0].offset:
-                    raise Conflict(f"run {piece.run} has lost some of its stdin; cancel it")
-                due = deque(one for one in kept if one.offset + len(one.data) >= reply.resume_at)
-        confirmed = piece.offset + len(piece.data) if isinstance(reply, bool) else reply.confirmed
-        while kept and kept[0].offset + len(kept[0].data) <= confirmed:
-            kept.popleft()
-        return True
+    async def call_as_coroutine(self, request: Call[Reply]) -> Reply:
+        """Do as `call` does, for `run_blocking`. It blocks, so it is not for an event loop."""
+        return self.call(request)
 
     def stop_supervisor(self) -> bool:
-        """Returns once its process has ended: false if none was running."""
+        """Stop the supervisor and wait for its process to end. Return false if none was running."""
         from runwatch.core.model.supervisor import GetStatus, StopSupervisor
 
         start, self._start = self._start, False
@@ -112,12 +90,13 @@ class SupervisorClient:
         finally:
             self._start = start
             self.close()
-        # A follower may start the next one at once, so the lock alone does not tell.
+        # Another client may start the next supervisor at once, so the lock alone does not tell.
         while supervisor_alive(self.paths) and self.paths.supervisor_lock.read_text().strip() == str(pid):
             time.sleep(0.01)
         return True
 
     def close(self) -> None:
+        """Close the idle connection. A later request opens another."""
         if self._idle:
             self._idle.close()
             self._idle = None
@@ -130,9 +109,10 @@ class SupervisorClient:
 
     def _exchange(self, request: Request) -> Generator[Any, None, None]:
         decoder = wire.reply_decoder(type(request))
-        breaks = Retries()
+        retries = Retries()
         while True:
-            connection = self._take(fresh=not request.repeatable)
+            # An idle connection may be to a supervisor that has gone, which would cost the only attempt.
+            connection = self._acquire(fresh=not request.repeatable)
             try:
                 send(connection, request_frame(request))
                 kind, body = receive(connection)
@@ -146,28 +126,88 @@ class SupervisorClient:
                 connection.close()
                 if not isinstance(error, Disconnected):
                     raise
-                time.sleep(breaks.pause_after(request))
-        self._keep(connection)
+                time.sleep(retries.next_delay(request))
+        self._release(connection)
         if kind is wire.Kind.ERROR:
             raise wire.decode_error(body)
         if kind is wire.Kind.REPLY:
             yield decoder.decode(body)
 
-    def _take(self, *, fresh: bool = False) -> socket.socket:
+    def _acquire(self, *, fresh: bool = False) -> socket.socket:
         if fresh:
             self.close()
         connection, self._idle = self._idle, None
         return connection or connect(self.paths, self._via, start=self._start, token=self.token)
 
-    def _keep(self, connection: socket.socket) -> None:
+    def _release(self, connection: socket.socket) -> None:
         self.close()
         self._idle = connection
 
 
+class StdinThread(threading.Thread):
+    """Sends a run its stdin while the caller gets on with something else.
+
+    It is a daemon, since a read of the source can't be interrupted and the run may end first.
+    """
+
+    def __init__(self, client: SupervisorClient, run_id: str, pieces: Iterable[bytes | str]) -> None:
+        super().__init__(name=f"stdin of {run_id}", daemon=True)
+        self.sender = StdinSender(run_id, _as_async(pieces))
+        self._writer = client.clone()
+
+    def run(self) -> None:
+        with self._writer:
+            run_blocking(self.sender.send_in_background(self._writer.call_as_coroutine))
+
+
 def start_without_signals(thread: threading.Thread) -> None:
-    """Only the main thread runs handlers, and a signal that another one takes does not wake it."""
+    """Start a thread with every signal blocked.
+
+    Only the main thread runs handlers, and a signal that another thread takes does not wake it.
+    """
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         thread.start()  # it inherits the mask
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends, in this thread, and return its result.
+
+    Logic that both clients need is written once, as coroutines. Where all that they await blocks instead of
+    suspending, they run to their end in one step, as a plain function would: with no event loop, inside a
+    running one, and with Ctrl-C raised where they are.
+    """
+    # A loop that runs in this thread must not adopt our async generators, or it would close them as it ends.
+    hooks = sys.get_asyncgen_hooks()
+    try:
+        sys.set_asyncgen_hooks(None, None)
+        coroutine.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+    coroutine.close()
+    raise RuntimeError("a coroutine of the blocking client waited for an event loop")
+
+
+def iterate_blocking(items: AsyncGenerator[T]) -> Generator[T, None, None]:
+    """Yield the items of an async generator that never suspends: see `run_blocking`."""
+
+    async def next_item() -> T:
+        return await anext(items)
+
+    try:
+        while True:
+            yield run_blocking(next_item())
+    except StopAsyncIteration:
+        return
+    finally:
+        run_blocking(items.aclose())
+
+
+async def _as_async(items: Iterable[T]) -> AsyncGenerator[T]:
+    for item in items:
+        yield item

@@ -1,4 +1,7 @@
-"""Connects to the supervisor."""
+"""What both clients share: connecting to the supervisor, framing, and retrying through its restart.
+
+Connecting starts a supervisor if none is running, and replaces one from an older installation.
+"""
 
 import fcntl
 import os
@@ -20,67 +23,27 @@ from runwatch.core.model.runs import Launch
 from runwatch.core.paths import Paths, socket_address
 
 START_SECONDS = 30
-ROOMY = 2 << 20
+SEND_BUFFER_BYTES = 2 << 20
 # The supervisor outlives this shell, so it inherits only what Python and TLS need.
-INHERITED = {"HOME", "USER", "LOGNAME", "PATH", "LANG", "TZ", "LD_LIBRARY_PATH"}
-INHERITED |= {"LC_ALL", "LC_CTYPE", "SSL_CERT_DIR", "SSL_CERT_FILE"}
-INHERITED |= {
+INHERITED_VARIABLES = {"HOME", "USER", "LOGNAME", "PATH", "LANG", "TZ", "LD_LIBRARY_PATH"}
+INHERITED_VARIABLES |= {"LC_ALL", "LC_CTYPE", "SSL_CERT_DIR", "SSL_CERT_FILE"}
+INHERITED_VARIABLES |= {
     f"PYTHON{name}" for name in ("PATH", "HOME", "USERBASE", "UTF8", "DONTWRITEBYTECODE", "PYCACHEPREFIX")
 }
+R = TypeVar("R", bound=Request)
+MAX_QUICK_RETRIES = 8
+QUICK_SECONDS = 2  # disconnections closer together than this count towards giving up
 
 
 class Disconnected(Exception):
     """The supervisor went away in the middle of an exchange."""
 
 
-def current_ambient() -> CallerEnvironment:
-    try:
-        cwd = os.getcwd()  # noqa: PTH109
-    except OSError:
-        cwd = "/"
-    env = {name: os.environ[name] for name in CALLER_VARIABLES if name in os.environ}
-    return CallerEnvironment(env={name: _as_text(value) for name, value in env.items()}, cwd=_as_text(cwd))
-
-
-def _as_text(value: str) -> str:
-    return value.encode(errors="replace").decode()
-
-
-def receive(connection: socket.socket) -> tuple[wire.Kind, bytes]:
-    size, kind = wire.HEADER.unpack(_exactly(connection, wire.HEADER.size))
-    return wire.Kind(kind), _exactly(connection, size)
-
-
-def _exactly(connection: socket.socket, size: int) -> bytes:
-    received = b""
-    while len(received) < size:
-        try:
-            part = connection.recv(size - len(received), socket.MSG_WAITALL)
-        except ConnectionError:
-            part = b""
-        if not part:
-            raise Disconnected
-        received += part
-    return received
-
-
-def send(connection: socket.socket, frame: bytearray) -> None:
-    if len(frame) >= ROOMY // 2:  # an upload: with room for a whole frame, each side is woken once for it
-        with suppress(OSError):
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, ROOMY)
-    try:
-        connection.sendall(frame)
-    except TimeoutError:
-        raise
-    except OSError:  # for a peer that is just closing, macOS gives ENOTCONN or EPROTOTYPE as well as EPIPE
-        raise Disconnected from None
-
-
 def connect(paths: Paths, via: str, *, start: bool, token: str | None = None) -> socket.socket:
-    """A greeted connection. With `start` false, raises SupervisorUnavailable if none is running."""
+    """Return a greeted connection. With `start` false, raise SupervisorUnavailable if none is running."""
     claim = credentials.claim(token)
     environment = dict(os.environb) if not claim or claim.agent else {}
-    hello = wire.Hello(wire.build() if start else (), via, current_ambient(), claim, environment)
+    hello = wire.Hello(wire.build() if start else (), via, _caller_environment(), claim, environment)
     if connection := _greet(paths, hello):
         return connection
     if not start:
@@ -98,6 +61,7 @@ def connect(paths: Paths, via: str, *, start: bool, token: str | None = None) ->
 
 
 def _greet(paths: Paths, hello: wire.Hello) -> socket.socket | None:
+    """Return a connection, or None if no supervisor listens or the one that does is making way for ours."""
     connection = socket.socket(socket.AF_UNIX)
     try:
         with socket_address(paths.socket_name) as address:
@@ -107,11 +71,7 @@ def _greet(paths: Paths, hello: wire.Hello) -> socket.socket | None:
         kind, body = receive(connection)
         if kind is wire.Kind.ERROR:
             raise wire.decode_error(body)
-        if not (welcome := msgspec.msgpack.decode(body, type=wire.Welcome)).outdated:
-            if hello.claim and not welcome.narrowed:
-                raise SupervisorUnavailable(
-                    "the supervisor is too old to know credentials; have it restarted"
-                )
+        if not msgspec.msgpack.decode(body, type=wire.Welcome).outdated:
             connection.settimeout(None)
             return socket.socket(fileno=connection.detach())
     except (FileNotFoundError, NotADirectoryError, ConnectionError, Disconnected):
@@ -125,40 +85,22 @@ def _greet(paths: Paths, hello: wire.Hello) -> socket.socket | None:
     return None
 
 
-def supervisor_alive(paths: Paths) -> bool:
-    """The supervisor holds its lock until its process has ended."""
+def _caller_environment() -> CallerEnvironment:
+    """Return the working directory and the variables by which the supervisor finds this caller's engines."""
     try:
-        with paths.supervisor_lock.open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    return False
+        cwd = os.getcwd()  # noqa: PTH109
+    except OSError:
+        cwd = "/"
+    env = {name: os.environ[name] for name in CALLER_VARIABLES if name in os.environ}
+    return CallerEnvironment(env={name: _as_text(value) for name, value in env.items()}, cwd=_as_text(cwd))
 
 
-@contextmanager
-def start_lock(paths: Paths) -> Iterator[int]:
-    """Whoever holds this descriptor open is the only one to start a supervisor."""
-    try:
-        paths.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = os.open(paths.state_dir, os.O_RDONLY | os.O_DIRECTORY)
-    except OSError as error:
-        raise _unusable(paths, error) from None
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
-        yield folder
-    finally:
-        os.close(folder)
-
-
-def supervisor_command(paths: Paths) -> tuple[list[str], dict[str, str]]:
-    """The arguments and environment that run the supervisor in the foreground."""
-    argv = [sys.executable, "-P", "-m", "runwatch.core.supervisor", *map(str, paths)]
-    return argv, {name: value for name, value in os.environ.items() if name in INHERITED}
+def _as_text(value: str) -> str:
+    return value.encode(errors="replace").decode()
 
 
 def _start(paths: Paths) -> None:
+    """Start a supervisor in the background, and return once it listens."""
     import subprocess
 
     argv, env = supervisor_command(paths)
@@ -176,9 +118,42 @@ def _start(paths: Paths) -> None:
         )
     except subprocess.TimeoutExpired:
         raise _not_answering(paths) from None
-    complaint = started.stdout.decode(errors="replace").strip()
-    if complaint and not supervisor_alive(paths):
-        raise SupervisorUnavailable(complaint.splitlines()[-1].removeprefix("runwatch: "))
+    error_text = started.stdout.decode(errors="replace").strip()
+    if error_text and not supervisor_alive(paths):
+        raise SupervisorUnavailable(error_text.splitlines()[-1].removeprefix("runwatch: "))
+
+
+def supervisor_command(paths: Paths) -> tuple[list[str], dict[str, str]]:
+    """Return the arguments and the environment that run the supervisor in the foreground."""
+    argv = [sys.executable, "-P", "-m", "runwatch.core.supervisor", *map(str, paths)]
+    return argv, {name: value for name, value in os.environ.items() if name in INHERITED_VARIABLES}
+
+
+def supervisor_alive(paths: Paths) -> bool:
+    """Return whether a supervisor holds its lock, which it does until its process has ended."""
+    try:
+        with paths.supervisor_lock.open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    return False
+
+
+@contextmanager
+def start_lock(paths: Paths) -> Iterator[int]:
+    """Take the lock that lets only one process start a supervisor, and yield its descriptor."""
+    try:
+        paths.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = os.open(paths.state_dir, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise _unusable(paths, error) from None
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield folder
+    finally:
+        os.close(folder)
 
 
 def _not_answering(paths: Paths) -> SupervisorUnavailable:
@@ -195,38 +170,67 @@ def _unusable(paths: Paths, error: OSError) -> SupervisorUnavailable:
     )
 
 
-R = TypeVar("R", bound=Request)
-
-MOST_QUICK_BREAKS = 8
-QUICK_SECONDS = 2
-
-
 def with_start_key(request: R) -> R:
-    """Gives a start a key of its own, so that sending it twice starts one run."""
+    """Give a start an idempotency key if it has none, so that sending it twice starts one run."""
     if isinstance(launch := getattr(request, "launch", None), Launch) and launch.key is None:
         return replace(request, launch=replace(launch, key=os.urandom(16).hex()))
     return request
 
 
 def request_frame(request: Request) -> bytearray:
+    """Encode a request, or raise TooLarge."""
     frame = wire.encode(wire.Kind.REQUEST, request)
     if len(frame) > wire.LARGEST_REQUEST:
         raise TooLarge("the request is over the limit of 16 MiB; send large input on stdin")
     return frame
 
 
+def send(connection: socket.socket, frame: bytearray) -> None:
+    """Write one frame, or raise Disconnected."""
+    if len(frame) >= SEND_BUFFER_BYTES // 2:
+        # With room for a whole frame of an upload, each side is woken only once for it.
+        with suppress(OSError):
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
+    try:
+        connection.sendall(frame)
+    except TimeoutError:
+        raise
+    except OSError:  # for a peer that is just closing, macOS gives ENOTCONN or EPROTOTYPE as well as EPIPE
+        raise Disconnected from None
+
+
+def receive(connection: socket.socket) -> tuple[wire.Kind, bytes]:
+    """Read one frame, and return its kind and its body."""
+    size, kind = wire.HEADER.unpack(_receive_exactly(connection, wire.HEADER.size))
+    return wire.Kind(kind), _receive_exactly(connection, size)
+
+
+def _receive_exactly(connection: socket.socket, size: int) -> bytes:
+    received = b""
+    while len(received) < size:
+        try:
+            part = connection.recv(size - len(received), socket.MSG_WAITALL)
+        except ConnectionError:
+            part = b""
+        if not part:
+            raise Disconnected
+        received += part
+    return received
+
+
 class Retries:
-    """Counts the breaks of one request, to give up on a supervisor that keeps dying."""
+    """Counts the disconnections of one request, to give up on a supervisor that keeps dying."""
 
     def __init__(self) -> None:
         self._quick = 0
         self._last = 0.0
 
-    def pause_after(self, request: Request) -> float:
+    def next_delay(self, request: Request) -> float:
+        """Return the seconds to wait before the request is sent again, or raise if it must not be."""
         now = time.monotonic()
         self._quick = self._quick + 1 if now - self._last < QUICK_SECONDS else 0
         self._last = now
-        if not request.repeatable or self._quick >= MOST_QUICK_BREAKS:
+        if not request.repeatable or self._quick >= MAX_QUICK_RETRIES:
             raise SupervisorUnavailable(
                 "the supervisor stopped before it answered; check whether the request took effect, "
                 "and see supervisor.log in the state folder"

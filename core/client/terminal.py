@@ -165,7 +165,7 @@ def _typing(
     def work() -> None:
         # Each of these means that the shell or the terminal has ended, which the output reports.
         ended = (NotFound, NotAllowed, SupervisorUnavailable, OSError, termios.error)
-        with client.twin(start=False) as writer, suppress(*ended):
+        with client.clone(start=False) as writer, suppress(*ended):
             relay(writer)
 
     start_without_signals(threading.Thread(target=work, name="shell keys", daemon=True))

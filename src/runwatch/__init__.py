@@ -1,9 +1,13 @@
-"""A terminal control plane for commands in containers. For the Python API, start with `Client`."""
+"""A terminal control plane for commands in containers. For the Python API, see `Client` or `AsyncClient`."""
 
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = [
+    "AsyncClient",
+    "AsyncRunHandle",
+    "AsyncSandboxHandle",
+    "AsyncTargetHandle",
     "Client",
     "Conflict",
     "Copied",
@@ -52,6 +56,10 @@ __all__ = [
 
 if TYPE_CHECKING:
     from runwatch.core.client.api import (
+        AsyncClient,
+        AsyncRunHandle,
+        AsyncSandboxHandle,
+        AsyncTargetHandle,
         Client,
         Conflict,
         Copied,

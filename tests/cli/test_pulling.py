@@ -40,7 +40,7 @@ def pulling(client, engine, logged_in, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", engine.docker_host)
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     yield logged_in
-    remove_sandboxes(client.twin())
+    remove_sandboxes(client.clone())
     engine.docker("rmi", IMAGE, check=False)
 
 

@@ -284,7 +284,7 @@ def test_a_run_that_is_still_being_fed_is_stopped_before_it_sees_an_end(old):
 @on("docker-ash", "local")
 def test_a_run_that_has_all_its_stdin_goes_on(old):
     run = old.start(f"echo ready; {AWAIT_GO}; cat", stdin=True)
-    old.client.write_input(run.id, [b"all of it"])
+    old.client.call(WriteInput(run.id, 0, b"all of it", end=True))
     old.await_output(run)
     old.upgrade(killed=False)
     old.go()

@@ -1,17 +1,18 @@
 """Starts runs from the dashboard: from the launch form, or as reruns."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 from textual.widget import Widget
 
-from runwatch.core.client.aio import INPUT_CHUNK, AsyncSupervisorClient
+from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.core.client.stdin import CHUNK_BYTES
 from runwatch.core.model.batches import MatchTargets, StartBatch
 from runwatch.core.model.display import command_text, counted
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.runs import GetSpec, Launch, Run, RunSpec, StartRun, WriteInput
+from runwatch.core.model.runs import GetSpec, Launch, Run, RunSpec, StartRun
 from runwatch.tui.feeds import TargetFeed
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.launch.form import Ask, LaunchForm
@@ -78,7 +79,8 @@ class Launcher:
         return runs
 
     async def _feed(self, run: Run, stdin: bytes | Path) -> None:
-        await notify_on_error(self._owner, send_input(self._client, run.id, stdin), "Its stdin was not sent")
+        sending = self._client.write_input(run.id, _read_file(stdin) if isinstance(stdin, Path) else stdin)
+        await notify_on_error(self._owner, sending, "Its stdin was not sent")
         del self.feeding[run.id]
 
 
@@ -117,21 +119,11 @@ def _about_repeats(pattern: str, found: int) -> str:
     )
 
 
-async def send_input(client: AsyncSupervisorClient, run: str, stdin: bytes | Path) -> None:
-    if isinstance(stdin, bytes):
-        await client.write_input(run, stdin)
-        return
-    # The supervisor stops a run whose writer goes away before the end, so this has a connection of its own.
-    async with AsyncSupervisorClient(via="dashboard", token=client.token) as writer:
-        writer.paths, offset = client.paths, 0
-        try:
-            if not await writer.call(WriteInput(run, 0)):
-                return
-            with await asyncio.to_thread(stdin.open, "rb") as file:
-                while chunk := await asyncio.to_thread(file.read, INPUT_CHUNK):
-                    if not await writer.call(WriteInput(run, offset, chunk)):
-                        return
-                    offset += len(chunk)
-        except OSError as error:
-            raise InvalidInput(f"can't read {stdin} ({error.strerror}), so the run is stopped") from None
-        await writer.call(WriteInput(run, offset, end=True))
+def _read_file(path: Path) -> Iterator[bytes]:
+    """Yield a file's contents as the pieces of a run's stdin."""
+    try:
+        with path.open("rb") as file:
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
+    except OSError as error:
+        raise InvalidInput(f"can't read {path} ({error.strerror}), so the run is stopped") from None

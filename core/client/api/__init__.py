@@ -1,11 +1,14 @@
 """The public Python API. What `runwatch.__all__` names is only ever added to; docs/python.md describes it."""
 
-from runwatch.core.client.api.client import Client
+from runwatch.core.client.api.async_client import (
+    AsyncClient,
+    AsyncRunHandle,
+    AsyncSandboxHandle,
+    AsyncTargetHandle,
+)
+from runwatch.core.client.api.client import Client, RunHandle, SandboxHandle, TargetHandle
 from runwatch.core.client.api.options import RunOptions, SandboxOptions
-from runwatch.core.client.api.results import OutputIncomplete, Result, RunFailed
-from runwatch.core.client.api.runs import RunHandle, StillRunning
-from runwatch.core.client.api.sandboxes import SandboxHandle
-from runwatch.core.client.api.targets import TargetHandle
+from runwatch.core.client.api.results import OutputIncomplete, Result, RunFailed, StillRunning
 from runwatch.core.model.errors import (
     Conflict,
     HostFailed,
@@ -32,6 +35,10 @@ from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.sandboxes import Health, Sandbox, SandboxState, Snapshot, Volume
 
 __all__ = [
+    "AsyncClient",
+    "AsyncRunHandle",
+    "AsyncSandboxHandle",
+    "AsyncTargetHandle",
     "Client",
     "Conflict",
     "Copied",

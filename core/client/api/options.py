@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import Literal, TypedDict
 
-from runwatch.core.client.api.stdin import Stdin
 from runwatch.core.client.api.values import (
     Command,
     Duration,
@@ -14,6 +13,7 @@ from runwatch.core.client.api.values import (
     named_secrets,
     size,
 )
+from runwatch.core.client.stdin import Stdin
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import DEFAULT_GRACE_MS, Launch, RunSpec
 from runwatch.core.model.sandboxes import Network, SandboxSpec, Volume

@@ -1,4 +1,7 @@
-"""A finished run with its output, which can't be taken for whole where it is not."""
+"""A finished run with its output, and the errors of waiting for one.
+
+Output that is incomplete raises when it is read, so it can't be taken for the whole.
+"""
 
 from collections.abc import Iterable
 from typing import Literal, Self
@@ -9,7 +12,7 @@ from runwatch.core.model.output import Event, Stream
 from runwatch.core.model.runs import Masks, Run, Status
 
 OUTPUTS = (Stream.STDOUT, Stream.STDERR)
-SHOWN = 200
+SHOWN_CHARACTERS = 200
 
 
 class OutputIncomplete(RunwatchError):
@@ -19,10 +22,16 @@ class OutputIncomplete(RunwatchError):
 
 
 class RunFailed(RunwatchError):
-    """From `Result.check`. `result` has the run and its output."""
+    """A checked run did not succeed. `result` has the run and its output."""
 
     code = "run_failed"
     result: "Result"
+
+
+class StillRunning(RunwatchError):
+    """The time given to `wait` is up. The run goes on."""
+
+    code = "still_running"
 
 
 class Result:
@@ -35,8 +44,8 @@ class Result:
         events = list(events)
         for stream, total in zip(OUTPUTS, (run.stdout_bytes, run.stderr_bytes), strict=True):
             self._parts[stream] = _parts((event for event in events if event.stream is stream), total)
-        placed = sum(part for parts in self._parts.values() for part in parts if isinstance(part, int))
-        self._gap_unplaced = run.missing_bytes > placed
+        located = sum(part for parts in self._parts.values() for part in parts if isinstance(part, int))
+        self._has_unlocated_gap = run.missing_bytes > located
         self._masks_left, offset = run.stdout_masks, 0
         for at, part in enumerate(stdout := self._parts[Stream.STDOUT]):
             if masks and masks.places and isinstance(part, bytes):
@@ -46,12 +55,12 @@ class Result:
 
     @property
     def ok(self) -> bool:
-        """Whether it ended by itself with 0."""
+        """Whether the command ended by itself with exit status 0."""
         return self.run.status is Status.SUCCEEDED
 
     @property
     def exit_code(self) -> int | None:
-        """None where it is not known; `run.status` and `run.reason` then say why."""
+        """The exit status, or None where it is not known; `run.reason` then says why."""
         return self.run.exit_code
 
     @property
@@ -61,17 +70,17 @@ class Result:
 
     @property
     def stdout(self) -> str:
-        """As UTF-8, with invalid bytes replaced. Raises OutputIncomplete unless all of it is here."""
+        """The stdout as UTF-8, with invalid bytes replaced. Raises OutputIncomplete unless it is whole."""
         return self._whole(Stream.STDOUT).decode(errors="replace")
 
     @property
     def stderr(self) -> str:
-        """As `stdout`."""
+        """The stderr as UTF-8, with invalid bytes replaced. Raises OutputIncomplete unless it is whole."""
         return self.raw_stderr.decode(errors="replace")
 
     @property
     def raw_stdout(self) -> bytes:
-        """Exactly as written. Raises OutputIncomplete unless all of it is here, with no secret masked."""
+        """The exact bytes of stdout. Raises OutputIncomplete unless it is whole, with no secret masked."""
         whole = self._whole(Stream.STDOUT)
         if self._masks_left > 0:
             raise OutputIncomplete(
@@ -82,31 +91,31 @@ class Result:
 
     @property
     def raw_stderr(self) -> bytes:
-        """As `raw_stdout`, except that secrets are always masked."""
+        """The bytes of stderr, with secrets masked. Raises OutputIncomplete unless it is whole."""
         return self._whole(Stream.STDERR)
 
     def excerpt(self, stream: Literal["stdout", "stderr"] = "stdout") -> str:
-        """What there is of a stream, with a line in the place of whatever is missing."""
+        """Return what there is of a stream, with a line in the place of whatever is missing."""
         text = "".join(
             f"\n[runwatch: {part:,} bytes left out]\n"
             if isinstance(part, int)
             else part.decode(errors="replace")
             for part in self._parts[Stream(stream)]
         )
-        return text + "\n[runwatch: some output may be missing]\n" * self._gap_unplaced
+        return text + "\n[runwatch: some output may be missing]\n" * self._has_unlocated_gap
 
     def check(self) -> Self:
-        """Returns the result, or raises RunFailed unless it is `ok`."""
+        """Return this result, or raise RunFailed unless it is `ok`."""
         if self.ok:
             return self
         run = self.run
         ending = run.reason or (
             status_label(run) if run.exit_code is None else f"exit status {run.exit_code}"
         )
-        last = self.excerpt("stderr")[-SHOWN:].strip().splitlines()[-1:]
-        said = "".join(f", after printing {line!r}" for line in last)
+        last = self.excerpt("stderr")[-SHOWN_CHARACTERS:].strip().splitlines()[-1:]
+        last_words = "".join(f", after printing {line!r}" for line in last)
         error = RunFailed(
-            f"run {run.id} in {run.target} did not succeed: {ending}{said}; see `runwatch logs {run.id}`"
+            f"run {run.id} in {run.target} did not succeed: {ending}{last_words}; see `runwatch logs {run.id}`"
         )
         error.result = self
         raise error
@@ -116,7 +125,7 @@ class Result:
         return f"<Result {self.run.id} {self.run.status}, exit_code={self.exit_code}, {streams}>"
 
     def _is_whole(self, stream: Stream) -> bool:
-        return not self._gap_unplaced and all(isinstance(part, bytes) for part in self._parts[stream])
+        return not self._has_unlocated_gap and all(isinstance(part, bytes) for part in self._parts[stream])
 
     def _whole(self, stream: Stream) -> bytes:
         if not self._is_whole(stream):
@@ -136,6 +145,7 @@ class Result:
 
 
 def _parts(events: Iterable[Event], total: int) -> list[bytes | int]:
+    """Split a stream of `total` bytes into the stretches that are here and the sizes of the gaps."""
     parts: list[bytes | int] = []
     stretch: list[bytes] = []
     end = 0
@@ -150,4 +160,4 @@ def _parts(events: Iterable[Event], total: int) -> list[bytes | int]:
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= SHOWN else text[:SHOWN] + "…"
+    return text if len(text) <= SHOWN_CHARACTERS else text[:SHOWN_CHARACTERS] + "…"

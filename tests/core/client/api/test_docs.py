@@ -15,6 +15,10 @@ from tests.lab import images
 PAGE = (Path(__file__).parents[4] / "docs/python.md").read_text()
 EXAMPLES = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", PAGE, re.DOTALL)
 CLASSES = [
+    runwatch.AsyncClient,
+    runwatch.AsyncTargetHandle,
+    runwatch.AsyncSandboxHandle,
+    runwatch.AsyncRunHandle,
     runwatch.Client,
     runwatch.TargetHandle,
     runwatch.SandboxHandle,
@@ -61,7 +65,7 @@ def test_the_package_has_the_whole_api_and_every_error_and_nothing_else():
     assert {
         name for name, value in vars(errors).items() if value in runwatch.RunwatchError.__subclasses__()
     } < {*dir(runwatch)}
-    assert not hasattr(runwatch, "Connections")
+    assert not hasattr(runwatch, "Backend")
 
 
 def test_importing_the_package_loads_none_of_it():
