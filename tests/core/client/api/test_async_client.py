@@ -169,7 +169,8 @@ def test_cancelling_wait_or_follow_leaves_the_run_going(with_scratch):
         job = await scratch.start("until [ -e spared ]; do sleep 0.05; done; echo done")
         for waiting in (job.wait(), anext(job.follow())):
             with pytest.raises(TimeoutError):
-                await asyncio.wait_for(waiting, 0.05)
+                async with asyncio.timeout(0.05):
+                    await waiting
         await scratch.write("spared", "")
         return [event.text async for event in job.follow()], (await job.wait()).ok
 
