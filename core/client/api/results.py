@@ -113,9 +113,9 @@ class Result:
             status_label(run) if run.exit_code is None else f"exit status {run.exit_code}"
         )
         last = self.excerpt("stderr")[-SHOWN_CHARACTERS:].strip().splitlines()[-1:]
-        last_words = "".join(f", after printing {line!r}" for line in last)
+        quoted = "".join(f", after printing {line!r}" for line in last)
         error = RunFailed(
-            f"run {run.id} in {run.target} did not succeed: {ending}{last_words}; see `runwatch logs {run.id}`"
+            f"run {run.id} in {run.target} did not succeed: {ending}{quoted}; see `runwatch logs {run.id}`"
         )
         error.result = self
         raise error
