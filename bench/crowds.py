@@ -13,6 +13,7 @@ from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.runs import Run, RunSpec, Status
 from runwatch.core.store import runs
 from runwatch.core.store.database import Database
+from runwatch.core.store.run_state import Location, RunState
 from tests.lab import images
 from tests.lab.lab import Lab
 
@@ -36,7 +37,7 @@ def add_history(client: SupervisorClient, count: int) -> None:
     """Straight into the database, with the supervisor stopped."""
 
     def insert(connection: sqlite3.Connection) -> None:
-        placement = runs.RunState(host="docker", endpoint=Endpoint(url="local"), target_id="")
+        state = RunState(location=Location(host="docker", endpoint=Endpoint(url="local"), target_id=""))
         for number in range(count):
             began = datetime.now(UTC) - timedelta(seconds=30 * (count - number))
             spec = RunSpec(target=f"docker/web-{number % 1000}", command=("sh", "-c", f"./job.sh {number}"))
@@ -54,7 +55,7 @@ def add_history(client: SupervisorClient, count: int) -> None:
                 duration_ms=2000,
                 pruned=True,
             )
-            runs.insert(connection, run, spec, placement, None, "")
+            runs.insert(connection, run, spec, state, None, "")
 
     client.stop_supervisor()
     database = Database(client.paths.database)

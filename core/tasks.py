@@ -1,4 +1,4 @@
-"""Side tasks that last as long as a block."""
+"""Background tasks that last as long as a block."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
@@ -8,9 +8,11 @@ from typing import Any
 
 @asynccontextmanager
 async def background_tasks(*coroutines: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
-    """The first failure, of the block or of a task, ends the others and is raised as it is.
+    """Run the coroutines while the block runs, and cancel them when it ends.
 
-    A cancel that comes with it is raised instead. A TaskGroup drops that, and the caller might try again.
+    The first failure, of the block or of a task, ends the others and is raised as it is, not in a group.
+    If the caller is cancelled at the same time, that is raised instead. A bare TaskGroup would drop the
+    cancel, and the caller might go on to try again.
     """
     owner = asyncio.current_task()
     assert owner

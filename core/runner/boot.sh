@@ -2,7 +2,8 @@
 # Writes the runner to the first folder that allows running it, and becomes it.
 #
 # boot.sh NAME MODE MOUNTS FOLDER... Stdin has the program's size on a line, and then the program.
-# With MOUNTS it goes on to any other writable mount. Lines on stderr that begin with "runwatch:" are news.
+# With MOUNTS it goes on to any other writable mount. Lines on stderr that begin with "runwatch:" are reports
+# to boot.py.
 name=$1 mode=$2 mounts=$3
 shift 3
 # A write to a broken link must not end this shell before it has removed the file.

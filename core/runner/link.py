@@ -1,4 +1,4 @@
-"""The stream to one runner, and the connections that it carries."""
+"""The stream to one runner, and the connections for previews and the bridge that it carries."""
 
 import asyncio
 from collections import deque
@@ -24,28 +24,35 @@ from runwatch.core.runner.protocol import (
 )
 
 REPLY_SECONDS = 30
-MOST_SAID = 4096
+MAX_STDERR_BYTES = 4096
+
+CHANNEL_KINDS = frozenset([Kind.OPENED, Kind.DATA, Kind.SHUT, Kind.CLOSE, Kind.CREDIT])
+RECEIVE_WINDOW = 2 << 20  # the runner's window is smaller, as it costs the container's memory
+NO_ADDRESS = bytes(2)  # a struct sockaddr of no family
+LINK_BROKEN_MESSAGE = "the link to the target broke, or the target stopped"
 
 
 class ExecTarget(NamedTuple):
-    """Where a runner is started, and as whom."""
+    """Where an exec is started, and as whom."""
 
     host: Host
     target_id: str
     user: str | None = None
-    workdir: str | None = None  # only where the target's own has been removed
+    workdir: str | None = None  # given only if the target's default directory has been removed
 
 
 class RunnerLink:
-    ready: Ready
+    """The stdin and stdout of a runner's exec, as a stream of messages."""
 
-    def __init__(self, place: ExecTarget, process: Process) -> None:
-        self.place, self.process = place, process
-        self.address = ""
-        self.incarnation = ""
+    ready: Ready  # the runner's description of itself, from the handshake
+
+    def __init__(self, target: ExecTarget, process: Process) -> None:
+        self.target, self.process = target, process
+        self.address = ""  # the name of the abstract socket at which a later runner can reach this one
+        self.incarnation = ""  # which start of the target the runner is in
         self.environment: dict[str, str] | None = None  # the target's own, as a plain exec would have it
         self.relayed = False  # it leads through a second runner
-        self.said = b""  # on stderr, by the shell that starts it
+        self.stderr = b""  # the end of what boot.sh has reported
         self.on_close: Callable[[], None] | None = None
         self._parser = Parser()
         self._unsent: list[bytes] = []
@@ -53,7 +60,7 @@ class RunnerLink:
         self._closed = False
 
     def send(self, *frames: bytes) -> None:
-        """Queues whole frames, so that no cancel can cut one short. A break shows in `receive`."""
+        """Queue whole frames, so that no cancel can cut one short. A break shows in `receive`, not here."""
         if self._closed:
             return
         self._unsent += frames
@@ -61,13 +68,13 @@ class RunnerLink:
             self._sender = asyncio.create_task(self._send_queued())
 
     async def receive(self) -> Frame | Output:
-        """Returns the next message. It is safe to cancel."""
+        """Return the next message, or raise LinkBroken. This is safe to cancel."""
         while not self._parser.messages:
             await self.read_more()
         return self._parser.messages.popleft()
 
     async def expect(self, *kinds: Kind) -> Frame:
-        """Returns the next frame of one of these kinds, passing over what an earlier run left unread."""
+        """Return the next frame of one of these kinds, skipping what an earlier run left unread."""
         try:
             async with asyncio.timeout(REPLY_SECONDS):
                 while True:
@@ -78,10 +85,12 @@ class RunnerLink:
             raise LinkBroken("the runner does not answer") from None
 
     async def grep(self, path: str, text: str) -> list[str]:
+        """Return the lines of a file in the target that contain a text."""
         self.send(protocol.frame(Kind.GREP, protocol.strings([path, text])))
         return protocol.decode((await self.expect(Kind.LINES)).payload).splitlines()
 
     async def read_more(self) -> None:
+        """Read one piece from the exec, into the parser or into `stderr`."""
         try:
             piece = await self.process.read()
         except HostUnreachable as error:
@@ -91,16 +100,16 @@ class RunnerLink:
         if piece[0] is Stream.STDOUT:
             self._parser.feed(piece[1])
         else:
-            self.said = (self.said + piece[1])[-MOST_SAID:]
+            self.stderr = (self.stderr + piece[1])[-MAX_STDERR_BYTES:]
 
     async def wait_closed(self) -> None:
-        """Reads until the runner ends the link."""
+        """Discard messages until the runner ends the link."""
         with suppress(LinkBroken):
             while True:
                 await self.receive()
 
     def close(self) -> None:
-        """Lets go at once. The runner takes that for a break."""
+        """Drop the link at once. The runner takes that for a break, and waits to be found again."""
         if not self._closed:
             self._closed = True
             if self._sender:
@@ -116,22 +125,18 @@ class RunnerLink:
                 await self.process.write(b"".join(frames))
 
 
-CHANNEL_KINDS = frozenset([Kind.OPENED, Kind.DATA, Kind.SHUT, Kind.CLOSE, Kind.CREDIT])
-RECEIVE_WINDOW = 2 << 20  # the runner's own starts smaller, as it costs the container's memory
-NO_ADDRESS = bytes(2)  # a struct sockaddr of no family
-LINK_BROKEN_MESSAGE = "the link to the target broke, or the target stopped"
-
-
 class ConnectionBroke(HostFailed):
-    """It failed in the target, though the link to that is well."""
+    """A connection failed inside the target, though the link to that is well."""
 
 
 class Channel(Duplex):
+    """One connection that a runner carries. Each side sends only what the other has given credit for."""
+
     def __init__(self, link: RunnerLink, number: int) -> None:
         self._link, self._number = link, NUMBER.pack(number)
         self._unread: deque[bytes] = deque()
-        self._credit = self._allowed = CHANNEL_WINDOW  # what we may send, and what the runner may
-        self._taken = RECEIVE_WINDOW - CHANNEL_WINDOW  # so that the first read widens the window
+        self._credit = self._peer_credit = CHANNEL_WINDOW  # what we may send, and what the runner may
+        self._to_credit = RECEIVE_WINDOW - CHANNEL_WINDOW  # so that the first read widens the window
         self._opened = self._peer_finished = self._closed = False
         self._error: Exception | None = None
         self._changed = asyncio.Event()
@@ -142,19 +147,19 @@ class Channel(Duplex):
             raise self._error
 
     async def read(self) -> bytes:
-        if self._taken >= RECEIVE_WINDOW // 8:
-            self._send(Kind.CREDIT, NUMBER.pack(self._taken))
-            self._allowed, self._taken = self._allowed + self._taken, 0
+        if self._to_credit >= RECEIVE_WINDOW // 8:
+            self._send(Kind.CREDIT, NUMBER.pack(self._to_credit))
+            self._peer_credit, self._to_credit = self._peer_credit + self._to_credit, 0
         await self._until(lambda: self._unread or self._peer_finished)
         if not self._unread and not self._peer_finished and self._error:
             raise self._error
         data = b"".join(self._unread)
         self._unread.clear()
-        self._taken += len(data)
+        self._to_credit += len(data)
         return data
 
     async def write(self, data: bytes) -> None:
-        """Drops what comes after the end. Reading reports that, once it has given all that arrived."""
+        """Send data, or drop it if the channel has ended. `read` reports that, after all that arrived."""
         rest = memoryview(data)
         while rest and not self._closed:
             piece, rest = rest[: self._credit], rest[self._credit :]
@@ -176,21 +181,22 @@ class Channel(Duplex):
         self._send(Kind.CLOSE, NUMBER.pack(0))
         self.end(HostFailed("the connection was closed"))
 
-    def take(self, kind: Kind, body: bytes) -> None:
+    def handle_frame(self, kind: Kind, body: bytes) -> None:
         if kind is Kind.DATA:
-            self._allowed -= len(body)
-            if self._allowed < 0:
+            self._peer_credit -= len(body)
+            if self._peer_credit < 0:
                 raise LinkBroken("the runner sent more than its window")
             self._unread.append(body)
         elif kind is Kind.CREDIT:
             self._credit += protocol.number_in(body)
         elif kind is Kind.CLOSE:
-            self.end(_failure(protocol.number_in(body)))
+            self.end(_error_for(protocol.number_in(body)))
         self._opened |= kind is Kind.OPENED
         self._peer_finished |= kind is Kind.SHUT
         self._changed.set()
 
     def end(self, error: Exception | None) -> None:
+        """Mark the channel as ended, with the error that its reader is to get."""
         if not self._closed:
             self._closed, self._error = True, error
             self._changed.set()
@@ -206,7 +212,7 @@ class Channel(Duplex):
 
 
 class Channels:
-    """The channels of one link. Whoever reads the link passes their frames to `take`."""
+    """The channels of one link. Whoever reads the link passes their frames to `handle_frame`."""
 
     def __init__(self, link: RunnerLink, on_accept: Callable[[Channel], None] | None = None) -> None:
         self._link, self._on_accept = link, on_accept
@@ -215,11 +221,11 @@ class Channels:
         self._ended = False
 
     def claim_runner(self) -> None:
-        """Makes the runner leave with its link, as it does once it has dialled, and not wait for a run."""
+        """Make the runner exit when its link ends, as one that has dialled does, and not wait for a run."""
         self._send_dial(NO_ADDRESS)
 
     async def dial(self, socket_address: bytes) -> Channel:
-        """Connects to a server in the target. Raises ConnectionRefusedError where none listens."""
+        """Connect to a server in the target. Raise ConnectionRefusedError if none listens there."""
         while len(self._open) == MOST_CHANNELS:
             self._freed.clear()
             await self._freed.wait()
@@ -234,18 +240,20 @@ class Channels:
         return channel
 
     def handle_frame(self, frame: Frame) -> None:
+        """Pass a frame to its channel. A connection that the runner has accepted gets a new one."""
         number = protocol.number_in(frame.payload)
         is_new = frame.kind is Kind.OPENED and number < MOST_CHANNELS and number not in self._open
         if is_new and self._on_accept:
             self._open[number] = Channel(self._link, number)
             self._on_accept(self._open[number])
         if channel := self._open.get(number):
-            channel.take(frame.kind, frame.payload[NUMBER.size :])
+            channel.handle_frame(frame.kind, frame.payload[NUMBER.size :])
             if frame.kind is Kind.CLOSE:
                 del self._open[number]
                 self._freed.set()
 
     def end(self) -> None:
+        """Fail every channel, as the link has ended."""
         self._ended = True
         while self._open:
             self._open.popitem()[1].end(HostUnreachable(LINK_BROKEN_MESSAGE))
@@ -258,7 +266,8 @@ class Channels:
         return self._open[number]
 
 
-def _failure(number: int) -> Exception | None:
+def _error_for(number: int) -> Exception | None:
+    """Return the exception for the errno with which the runner closed a channel."""
     if number == Errno.ECONNREFUSED:
         return ConnectionRefusedError()
     if number:

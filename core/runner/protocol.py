@@ -1,4 +1,4 @@
-"""The messages between the supervisor and a runner. runner/protocol.h defines them."""
+"""The messages between the supervisor and a runner. `runner/protocol.h` defines and explains each one."""
 
 import struct
 from collections import deque
@@ -22,10 +22,12 @@ _FOUND = struct.Struct("<2I200s")
 
 
 class LinkBroken(Exception):
-    """The stream to a target is of no more use. The run is not affected, and another can take it up."""
+    """The stream to a target is of no more use. The run is not affected, and another link can resume it."""
 
 
 class Kind(IntEnum):
+    """The type of a frame."""
+
     HELLO = 1
     START = 2
     ATTACH = 3
@@ -63,13 +65,15 @@ _KINDS = {kind.value: kind for kind in Kind}
 
 
 class Errno(IntEnum):
-    """Linux's numbers, whatever this machine is."""
+    """The error numbers that a runner reports. They are Linux's, whatever this machine is."""
 
     EACCES = 13
     ECONNREFUSED = 111
 
 
 class Option(IntFlag):
+    """The flags of a START."""
+
     WITH_INPUT = 1
     ON_TERMINAL = 2
     ENDS_WITH_LINK = 4
@@ -77,6 +81,8 @@ class Option(IntFlag):
 
 
 class State(IntEnum):
+    """The states that a runner's run goes through, in order."""
+
     IDLE = 0
     STARTING = 1
     RUNNING = 2
@@ -97,17 +103,23 @@ class Failure(IntEnum):
 
 
 class Frame(NamedTuple):
+    """Any message but output, with its payload not yet parsed."""
+
     kind: Kind
     payload: bytes
 
 
 class Output(NamedTuple):
+    """A piece of one stream, and its position in that."""
+
     stream: int  # 0 for stdout, 1 for stderr
     offset: int
     data: bytes
 
 
 class Ready(NamedTuple):
+    """A runner's description of itself, which ends the handshake."""
+
     version: int
     pid: int
     birth: int
@@ -147,6 +159,7 @@ class RunStatus(NamedTuple):
         return cls(*_unpack(_STATUS, payload))
 
     def is_of(self, run_id: str) -> bool:
+        """Return whether this is about the given run, and not the last one that the runner had."""
         return self.run.rstrip(b"\0") == run_id.encode()
 
     @property
@@ -159,10 +172,12 @@ class RunStatus(NamedTuple):
 
     @property
     def left_open(self) -> bool:
+        """Whether a process that the command left behind still has its stdout or stderr open."""
         return bool(self.flags & 4)
 
     @property
     def left_processes(self) -> bool:
+        """Whether the runner still has processes to look after, so that it can't take another run."""
         return bool(self.flags & 8)
 
     @property
@@ -171,10 +186,13 @@ class RunStatus(NamedTuple):
 
     @property
     def survivors(self) -> str:
-        return _names(self.survivor_names)
+        """The names of the processes that a stop could not end."""
+        return _decode_names(self.survivor_names)
 
 
 class Found(NamedTuple):
+    """The answer to a FIND."""
+
     how_many: int
     has_itself: bool
     names: str
@@ -182,22 +200,26 @@ class Found(NamedTuple):
     @classmethod
     def parse(cls, payload: bytes) -> Self:
         how_many, has_itself, names = _unpack(_FOUND, payload)
-        return cls(how_many, bool(has_itself), _names(names))
+        return cls(how_many, bool(has_itself), _decode_names(names))
 
 
 def frame(kind: Kind, *parts: bytes | memoryview) -> bytes:
+    """Return a frame: the payload's size and the kind in one number, and then the payload."""
     return b"".join([NUMBER.pack(sum(map(len, parts)) << 8 | kind), *parts])
 
 
 def strings(texts: Iterable[str]) -> bytes:
+    """Encode texts for a payload, each with a NUL after it."""
     return "".join(f"{text}\0" for text in texts).encode(errors="surrogateescape")
 
 
 def decode(text: bytes) -> str:
+    """Decode a text from the target so that encoding it again gives the same bytes."""
     return text.decode(errors="surrogateescape")
 
 
 def number_in(payload: bytes) -> int:
+    """Return the number that a payload starts with."""
     return int(_unpack(NUMBER, payload)[0])
 
 
@@ -216,6 +238,7 @@ def start(
     spill_folders: Sequence[str] = (),
     held_folder: str = "",
 ) -> bytes:
+    """Return the order to start a command. A timeout of zero means none."""
     limits = timeout_ms, idle_timeout_ms, grace_ms, min(spill_limit, 1 << 62)
     counts = len(argv), len(environment), len(spill_folders), 0
     variables = (f"{name}={value}" for name, value in environment.items())
@@ -227,10 +250,12 @@ def start(
 
 
 def positions(kind: Kind, offsets: Iterable[int], *, reader_waits: bool = False) -> bytes:
+    """Return an ATTACH or an ACK, with a position for stdout and one for stderr."""
     return frame(kind, _POSITIONS.pack(*offsets, reader_waits, 0))
 
 
 def input_at(offset: int, data: bytes | memoryview) -> bytes:
+    """Return a piece of stdin, with its position in that."""
     return frame(Kind.INPUT, offset.to_bytes(8, "little"), data)
 
 
@@ -239,6 +264,7 @@ def resize(rows: int, columns: int) -> bytes:
 
 
 def find(pid: int, birth: int, *, includes_itself: bool, signal: int, entry: str) -> bytes:
+    """Return the order to signal a process's descendants, and whatever has `entry` in its environment."""
     return frame(Kind.FIND, _FIND.pack(birth, pid, includes_itself, signal, 0), strings([entry]))
 
 
@@ -247,48 +273,50 @@ class Parser:
 
     def __init__(self) -> None:
         self.messages: deque[Frame | Output] = deque()
-        self._begun = bytearray()  # a frame that is not yet whole, or the head of one of output
-        self._stream = self._offset = self._left = 0
+        self._partial = bytearray()  # a frame that is not yet whole, or the head of one of output
+        self._stream = self._offset = 0  # where the next output belongs
+        self._output_left = 0  # how many bytes of the current frame of output are still to come
 
     def feed(self, data: bytes) -> None:
+        """Take the next bytes, and add whatever they complete to `messages`."""
         rest, pieces, end = memoryview(data), list[memoryview](), self._offset
         while rest:
-            if self._left:
-                pieces.append(piece := rest[: self._left])
+            if self._output_left:
+                pieces.append(piece := rest[: self._output_left])
                 size = len(piece)
-                rest, self._left, end = rest[size:], self._left - size, end + size
+                rest, self._output_left, end = rest[size:], self._output_left - size, end + size
                 continue
-            if self._begun or len(rest) < (wanted := _wanted(rest)):
-                lacking = _wanted(self._begun) - len(self._begun)
-                self._begun += rest[:lacking]
-                rest = rest[lacking:]
-                if len(self._begun) < _wanted(self._begun):
+            if self._partial or len(rest) < (needed := _bytes_needed(rest)):
+                missing = _bytes_needed(self._partial) - len(self._partial)
+                self._partial += rest[:missing]
+                rest = rest[missing:]
+                if len(self._partial) < _bytes_needed(self._partial):
                     continue
-                head, self._begun = memoryview(self._begun), bytearray()
+                head, self._partial = memoryview(self._partial), bytearray()
             else:
-                head, rest = rest[:wanted], rest[wanted:]
+                head, rest = rest[:needed], rest[needed:]
             if head[0] != Kind.OUTPUT:
-                self._pass_on(pieces)
+                self._emit_output(pieces)
                 self.messages.append(Frame(_KINDS[head[0]], bytes(head[NUMBER.size :])))
                 continue
             header, offset, stream = _OUTPUT_HEAD.unpack(head)
             if stream > 1:
                 raise LinkBroken("the runner named a stream that does not exist")
             if stream != self._stream or offset != end:
-                self._pass_on(pieces)
+                self._emit_output(pieces)
                 self._stream, self._offset, end = stream, offset, offset
-            self._left = (header >> 8) - _OUTPUT.size
-        self._pass_on(pieces)
+            self._output_left = (header >> 8) - _OUTPUT.size
+        self._emit_output(pieces)
 
-    def _pass_on(self, pieces: list[memoryview]) -> None:
+    def _emit_output(self, pieces: list[memoryview]) -> None:
         if pieces:
             self.messages.append(output := Output(self._stream, self._offset, b"".join(pieces)))
             self._offset += len(output.data)
             pieces.clear()
 
 
-def _wanted(start: bytearray | memoryview) -> int:
-    """Returns how many bytes it takes to act on a frame: all of it, or for output just its head."""
+def _bytes_needed(start: bytearray | memoryview) -> int:
+    """Return how many bytes it takes to act on a frame: all of it, or for output just its head."""
     if len(start) < NUMBER.size:
         return NUMBER.size
     size, kind = divmod(NUMBER.unpack_from(start)[0], 256)
@@ -303,5 +331,5 @@ def _unpack(shape: struct.Struct, payload: bytes) -> tuple[Any, ...]:
     return shape.unpack_from(payload)
 
 
-def _names(field: bytes) -> str:
+def _decode_names(field: bytes) -> str:
     return field.partition(b"\0")[0].decode(errors="replace")

@@ -1,4 +1,7 @@
-"""Holds a run until it is approved. Its stdin is taken in first, so that nothing can be added afterwards."""
+"""Holds a run until an admin approves it.
+
+Its stdin is collected in a file first and is approved with the command, so nothing can be added afterwards.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -12,66 +15,95 @@ from runwatch.core.model.approvals import LARGEST_INPUT, PendingApproval
 from runwatch.core.model.errors import Conflict, InvalidInput, StorageFailed, TooLarge
 from runwatch.core.model.runs import Status, WriteInput
 from runwatch.core.runs.command import prefers_bash
-from runwatch.core.runs.endings import Ending
+from runwatch.core.runs.endings import INPUT_CUT, Ending
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.runs.stdin import RunInput
 from runwatch.core.store.audit import AuditEvent
+from runwatch.core.store.run_state import ApprovalRequest, StdinProgress
 
-WAITING = "it waits for an admin's approval"
+WAITING_REASON = "it waits for an admin's approval"
 
 
 class Approval:
+    """The approval of one run. For a run that needs none, `wait` returns at once."""
+
     def __init__(self, live: LiveRun, folder: Path) -> None:
-        self._live, self._file = live, folder / live.id
+        self._live, self._stdin_file = live, folder / live.id
         self._deciding = asyncio.Lock()
 
     @property
-    def open_to_decision(self) -> bool:
-        live = self._live
-        undecided = live.status is Status.WAITING and not (live.placement.denial or live.placement.stop_cause)
-        return undecided and (live.placement.input_sealed or not live.spec.stdin)
+    def required(self) -> bool:
+        """Whether the run needs approval, or needed it."""
+        return self._live.state.approval is not None
 
-    def pending(self, *, with_stdin: bool = False) -> PendingApproval:
-        live, spec, placement = self._live, self._live.spec, self._live.placement
-        assert placement.approval_due
-        stdin = self._input() if spec.stdin else None
+    @property
+    def holds_stdin(self) -> bool:
+        """Whether all of the run's stdin has been collected here."""
+        return self.required and self._request.stdin_complete
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether the run is ready to be approved or denied."""
+        live = self._live
+        return self._undecided and not live.state.stop and (self.holds_stdin or not live.spec.stdin)
+
+    @property
+    def _undecided(self) -> bool:
+        return self._live.status is Status.WAITING and not self._request.denial
+
+    @property
+    def _request(self) -> ApprovalRequest:
+        assert self._live.state.approval
+        return self._live.state.approval
+
+    async def wait(self) -> Ending | None:
+        """Wait for the decision, and return an ending if the run must not start."""
+        live = self._live
+        while live.status is Status.WAITING:
+            expires_at = self._request.expires_at
+            with suppress(TimeoutError):
+                # The event loop's clock stands still while the machine sleeps, so it is not trusted for long.
+                async with asyncio.timeout(min(60, (expires_at - datetime.now(UTC)).total_seconds())):
+                    await live.until(lambda: not self._undecided)
+            if live.status is Status.WAITING and datetime.now(UTC) >= expires_at:
+                await self.deny("nobody approved it in time")
+            if denial := self._request.denial:
+                return Ending(Status.DENIED, denial)
+        if self.holds_stdin and live.state.stdin is not StdinProgress.ALL and not self._stdin_file.exists():
+            live.abandon("its stdin was deleted from the state folder")
+            await asyncio.Event().wait()  # abandoning the run interrupts this
+        return None
+
+    def describe(self, *, with_stdin: bool = False) -> PendingApproval:
+        """Return what an admin is asked to approve."""
+        live, spec, variables = self._live, self._live.spec, self._live.state.variables
+        stdin = self._read_stdin() if spec.stdin else None
         return PendingApproval(
             run=live.run,
-            target_id=placement.target_id or None,
-            env=placement.env | spec.env,
-            secret_names=(*placement.secret_names, *spec.secret_names),
+            target_id=live.target_id or None,
+            env=variables.env | spec.env,
+            secret_names=(*variables.secret_names, *spec.secret_names),
             tty=spec.tty,
             bridge=spec.bridge,
             prefers_bash=prefers_bash(spec),
             stdin_bytes=None if stdin is None else len(stdin),
             stdin=stdin if with_stdin else None,
-            expires_at=placement.approval_due,
+            expires_at=self._request.expires_at,
         )
 
-    async def wait(self) -> Ending | None:
-        """Returns an ending if it must not start."""
+    def require_pending(self) -> None:
+        """Raise Conflict unless the run can be approved or denied now."""
         live = self._live
-        while live.status is Status.WAITING and (due := live.placement.approval_due):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(60, (due - datetime.now(UTC)).total_seconds())):
-                    await live.until(lambda: live.status is not Status.WAITING or live.placement.denial)
-            if live.status is Status.WAITING and datetime.now(UTC) >= due:
-                await self.deny("nobody approved it in time")
-            if live.placement.denial:
-                return Ending(Status.DENIED, live.placement.denial)
-        if live.placement.input_sealed and not live.placement.input_ended and not self._file.exists():
-            live.abandoned = "its stdin was deleted from the state folder"
-            live.notify()
-            await asyncio.Event().wait()
-        return None
-
-    async def feed(self, stdin: RunInput) -> None:
-        if not self._live.placement.input_ended:
-            await stdin.write(self, WriteInput(self._live.id, 0, self._input(), end=True))
+        if self.is_pending and self._request.expires_at > datetime.now(UTC):
+            return
+        if live.status is Status.WAITING and live.spec.stdin and not self.holds_stdin:
+            raise Conflict(f"the stdin of run {live.id} is still being sent; try again once it is listed")
+        raise Conflict(f"run {live.id} does not wait for approval; see `runwatch show {live.id}`")
 
     async def approve(self, principal: str, event: AuditEvent) -> None:
+        """Queue the run. It stays waiting if the approval can't be stored with its audit entry."""
         async with self._deciding:
-            self.require_open()
+            self.require_pending()
             await self._live.commit(
                 event,
                 status=Status.QUEUED,
@@ -81,71 +113,67 @@ class Approval:
             )
 
     async def deny(self, reason: str, event: AuditEvent | None = None) -> None:
-        live = self._live
+        """Deny the run if it still waits. With `event` this is an admin's decision, and it has to."""
         async with self._deciding:
             if event:
-                self.require_open()
-            if live.status is Status.WAITING and not live.placement.denial:
-                live.placement = replace(live.placement, denial=reason)
-                await live.save(event)
-                live.notify()
+                self.require_pending()
+            if self._undecided:
+                self._live.update_state(approval=replace(self._request, denial=reason))
+                await self._live.save(event)
+                self._live.notify()
 
-    def require_open(self) -> None:
-        live = self._live
-        if (
-            self.open_to_decision
-            and live.placement.approval_due
-            and live.placement.approval_due > datetime.now(UTC)
-        ):
-            return
-        if live.status is Status.WAITING and live.spec.stdin and not live.placement.input_sealed:
-            raise Conflict(f"the stdin of run {live.id} is still being sent; try again once it is listed")
-        raise Conflict(f"run {live.id} does not wait for approval; see `runwatch show {live.id}`")
+    # Its stdin
 
-    async def take_input(self, offset: int, data: bytes, *, end: bool) -> bool:
+    async def collect_stdin(self, piece: WriteInput) -> bool:
+        """Add a piece to the stdin that is to be approved. Return false if no more is accepted."""
         live = self._live
         if not live.spec.stdin:
             raise InvalidInput(f"run {live.id} was started without stdin; start it with -i")
-        if offset + len(data) > LARGEST_INPUT:
+        if piece.offset + len(piece.data) > LARGEST_INPUT:
             await self.deny("its stdin is over 1 MiB, which is the most that can be approved")
             raise TooLarge("a run that needs approval has at most 1 MiB of stdin; send less")
         async with self._deciding:
-            if live.placement.input_sealed or live.status is not Status.WAITING:
+            if self.holds_stdin or live.status is not Status.WAITING:
                 return False
-            await asyncio.to_thread(self._write, offset, data, end)
-            if end:
-                live.placement = replace(live.placement, input_sealed=True)
+            await asyncio.to_thread(self._write_stdin, piece)
+            if piece.end:
+                live.update_state(approval=replace(self._request, stdin_complete=True))
                 await live.save()
                 live.notify()
         return True
 
     def writer_gone(self) -> None:
-        live = self._live
-        if live.status is Status.WAITING and not live.placement.input_sealed and not live.placement.denial:
-            live.placement = replace(live.placement, denial="its stdin was cut off before the end")
-            live.notify()
+        """Deny the run if its client has left before sending all of its stdin."""
+        if self._undecided and not self.holds_stdin:
+            self._live.update_state(approval=replace(self._request, denial=INPUT_CUT))
+            self._live.notify()
 
-    def forget(self) -> None:
-        if self._live.placement.approval_due:
+    async def feed(self, stdin: RunInput) -> None:
+        """Give the approved stdin to the command."""
+        if self._live.state.stdin is not StdinProgress.ALL:
+            await stdin.write(self, WriteInput(self._live.id, 0, self._read_stdin(), end=True))
+
+    def delete_stdin(self) -> None:
+        if self.required:
             with suppress(OSError):  # the next supervisor tries again
-                self._file.unlink()
+                self._stdin_file.unlink()
 
-    def _write(self, offset: int, data: bytes, end: bool) -> None:
+    def _write_stdin(self, piece: WriteInput) -> None:
         try:
-            self._file.parent.mkdir(mode=0o700, exist_ok=True)
-            with self._file.open("ab") as file:
-                if offset > file.tell():
+            self._stdin_file.parent.mkdir(mode=0o700, exist_ok=True)
+            with self._stdin_file.open("ab") as file:
+                if piece.offset > file.tell():
                     raise InvalidInput("a piece of stdin is missing before that one; send them in order")
-                file.write(data[file.tell() - offset :])  # a repeat after a break adds nothing
-                if end:
+                file.write(piece.data[file.tell() - piece.offset :])  # a repeat after a break adds nothing
+                if piece.end:
                     file.flush()
                     disk.sync(file.fileno())
         except OSError as error:
             raise StorageFailed(f"its stdin can't be kept ({error.strerror}); free some space") from None
 
-    def _input(self) -> bytes:
+    def _read_stdin(self) -> bytes:
         try:
-            return self._file.read_bytes()
+            return self._stdin_file.read_bytes()
         except OSError as error:
             raise StorageFailed(
                 f"the stdin of run {self._live.id} can't be read ({error.strerror}); deny it"

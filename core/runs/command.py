@@ -1,4 +1,4 @@
-"""A run's command: what is executed for it, and which requests are refused."""
+"""A run's command: what exactly is executed for it, and which requests are refused before anything is."""
 
 from collections.abc import Iterable
 
@@ -7,47 +7,49 @@ from runwatch.core.model.errors import InvalidInput, TooLarge
 from runwatch.core.model.runs import LOGIN_SHELL, Launch, RunSpec
 
 RUN_ID_VARIABLE = "RUNWATCH_RUN_ID"
-CONFIG_VARIABLE = "RUNWATCH_MCP_CONFIG"  # of the bridge
+CONFIG_VARIABLE = "RUNWATCH_MCP_CONFIG"  # the path of the bridge's configuration
 TERM, TERMINAL_SIZE = "xterm-256color", (24, 80)
 
+MAX_ARGUMENT_BYTES = (128 << 10) - 1  # the kernel counts the closing NUL
+MAX_COMMAND_BYTES = 1 << 20
+MAX_KEY_LENGTH = 256
+MAX_NAME_LENGTH = 4096
+MAX_DURATION_MS = 10 * 365 * 86_400_000
+MIN_DISTINCTIVE_LENGTH = 8  # a shorter secret may well be part of a command by chance
+
+# An agent's shell text runs in a login shell, which is bash if the target has it.
 _CHOOSE_SHELL = (
     'export RUNWATCH_PATH="$PATH"; command -v bash >/dev/null && exec bash --norc -c "$1" bash "$2"; '
     'exec sh -lc "$3"'
 )
-# What a profile only added to stays as it is. On the text's first line, so that errors' line numbers hold.
-_RESTORE = (
+# This puts the image's PATH back if a profile replaced it, rather than added to it. It shares the text's
+# first line, so that the line numbers in errors hold.
+_RESTORE_PATH = (
     'case ":$PATH:" in *":$RUNWATCH_PATH:"*) ;; *) PATH="$RUNWATCH_PATH:$PATH" ;; esac; unset RUNWATCH_PATH; '
 )
 # This reads the files that `sh -l` does. `bash -l` would also run ~/.bash_logout, which can change the exit
 # status. With `eval`, a syntax error quotes the caller's text alone.
 _IN_BASH = (
     "RUNWATCH_TEXT=$1; shift; [ ! -r /etc/profile ] || . /etc/profile; [ ! -r ~/.profile ] || . ~/.profile; "
-    f'{_RESTORE}eval "$RUNWATCH_TEXT"'
+    f'{_RESTORE_PATH}eval "$RUNWATCH_TEXT"'
 )
 
 
 def prefers_bash(spec: RunSpec) -> bool:
-    """Returns whether the command is an agent's shell text, which bash runs where the target has it."""
+    """Return whether the command is an agent's shell text, which bash runs where the target has it."""
     return spec.keep_path and spec.command[:-1] == LOGIN_SHELL
 
 
 def argv_for(spec: RunSpec) -> tuple[str, ...]:
-    """Returns the spec's command, wrapped if need be to choose a shell and to keep the image's PATH."""
+    """Return the spec's command, wrapped if need be to choose a shell and to keep the image's PATH."""
     if not prefers_bash(spec):
         return spec.command
     text = spec.command[-1]
-    return ("sh", "-c", _CHOOSE_SHELL, "sh", _IN_BASH, text, _RESTORE + text)
-
-
-LONGEST_ARGUMENT = (128 << 10) - 1  # the kernel counts the closing NUL
-LONGEST_COMMAND = 1 << 20
-LONGEST_KEY = 256
-MAX_NAME_LENGTH = 4096
-LONGEST_TIME_MS = 10 * 365 * 86_400_000
-MIN_DISTINCTIVE_LENGTH = 8  # a shorter secret may well be part of a command by chance
+    return ("sh", "-c", _CHOOSE_SHELL, "sh", _IN_BASH, text, _RESTORE_PATH + text)
 
 
 def validate(spec: RunSpec, launch: Launch) -> None:
+    """Raise InvalidInput or TooLarge for a request that could not run as it was meant."""
     if not spec.command or not spec.command[0]:
         raise InvalidInput("there is no program to run; give one after --, or shell text with -c")
     if spec.missing_env:
@@ -76,31 +78,32 @@ def validate(spec: RunSpec, launch: Launch) -> None:
         )
     _check_limits(spec)
     _check_secrets(spec, launch)
-    if launch.key is not None and not 0 < len(launch.key) <= LONGEST_KEY:
-        raise InvalidInput(f"a key has 1 to {LONGEST_KEY} characters; give another")
+    if launch.key is not None and not 0 < len(launch.key) <= MAX_KEY_LENGTH:
+        raise InvalidInput(f"a key has 1 to {MAX_KEY_LENGTH} characters; give another")
 
 
 def _check_sizes(sizes: Iterable[int]) -> None:
     total = 0
     for size in sizes:
         total += size + 1
-        if size > LONGEST_ARGUMENT:
+        if size > MAX_ARGUMENT_BYTES:
             raise TooLarge("an argument or a variable is over the limit of 128 KiB; send it on stdin")
-        if total > LONGEST_COMMAND:
+        if total > MAX_COMMAND_BYTES:
             raise TooLarge("the command with its environment is over the limit of 1 MiB; send part on stdin")
 
 
 def _check_limits(spec: RunSpec) -> None:
     for name, value in (("timeout", spec.timeout_ms), ("idle timeout", spec.idle_timeout_ms)):
-        if value is not None and not 0 < value <= LONGEST_TIME_MS:
+        if value is not None and not 0 < value <= MAX_DURATION_MS:
             raise InvalidInput(f"the {name} must be above zero and under ten years; leave it out for none")
-    if not 0 <= spec.grace_ms <= LONGEST_TIME_MS:
+    if not 0 <= spec.grace_ms <= MAX_DURATION_MS:
         raise InvalidInput("the grace period must be from zero to ten years; give one such as 5s")
     if spec.max_bytes is not None and spec.max_bytes <= 0:
         raise InvalidInput("the most bytes to keep must be above zero; use --no-log to keep none")
 
 
 def _check_secrets(spec: RunSpec, launch: Launch) -> None:
+    """Refuse secrets that are missing, ambiguous, or would end up where they can be read."""
     if unnamed := launch.secrets.keys() - set(spec.secret_names):
         raise InvalidInput(f"the secret {min(unnamed)} is not among the run's secret names; add it there")
     for name in spec.secret_names:

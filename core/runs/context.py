@@ -1,4 +1,4 @@
-"""What the parts that carry out one run have in common."""
+"""What the driver shares with the parts that follow a run: its host, its environment and its output."""
 
 import asyncio
 import random
@@ -22,72 +22,71 @@ from runwatch.core.runs.secrets import printed_forms
 
 Result = TypeVar("Result")
 
-LINK_ERRORS = (LinkBroken, HostFailed, NoRunner)
-QUIET_SECONDS = 5  # before the host is asked whether it is still there
-PAUSED = "its container is paused"
-
-
-def backoff() -> Iterator[float]:
-    delay = 0.05
-    while True:
-        yield delay * random.uniform(0.75, 1.25)
-        delay = min(delay * 2, 4)
+LINK_ERRORS = (LinkBroken, HostFailed, NoRunner)  # these end an attempt, but not the run
+QUIET_SECONDS = 5  # of silence, before the host is asked whether it is still there
+PAUSED_REASON = "its container is paused"
 
 
 class RunContext:
+    """One run together with its host, and the questions about its target that every part asks."""
+
     def __init__(self, live: LiveRun, host: Host, pool: RunnerPool, spill_limit: int) -> None:
         self.live = live
         self.host = host
         self.pool = pool
-        self.spill_limit = spill_limit
-        self.on_bridge_client: Callable[[Channel], None] | None = None
-        private = {name: live.placement.env[name] for name in live.placement.masked_env}
-        hidden = printed_forms({**private, **live.secrets}, tty=live.spec.tty)
+        self.spill_limit = spill_limit  # how much output the runner may keep in a file during a break
+        self.on_bridge_client: Callable[[Channel], None] | None = None  # set while the bridge is served
+        variables = live.state.variables
+        private = {name: variables.env[name] for name in variables.masked_env}
+        masked_texts = printed_forms({**private, **live.secrets}, tty=live.spec.tty)
         self.captures = [
-            StreamCapture(stream, live.recorder, hidden) for stream in (Stream.STDOUT, Stream.STDERR)
+            StreamCapture(stream, live.recorder, masked_texts) for stream in (Stream.STDOUT, Stream.STDERR)
         ]
-        self.workdir_removed = False  # the target's own, so that an exec has to name another
+        self.workdir_removed = False  # the target's default directory is gone, so each exec names another
 
     @property
     def exec_target(self) -> ExecTarget:
+        """Where, and as whom, the execs for this run are started."""
         live = self.live
-        return ExecTarget(
-            self.host, live.placement.target_id, live.spec.user, "/" if self.workdir_removed else None
-        )
+        return ExecTarget(self.host, live.target_id, live.spec.user, "/" if self.workdir_removed else None)
 
     @property
     def held_folder(self) -> str:
-        """Returns the folder that keeps the run's sandbox from expiring, or nothing outside a sandbox."""
+        """The folder that keeps the run's sandbox from expiring. It is empty outside a sandbox."""
         if not self.live.sandbox:
             return ""
         return f"{self.host.sandboxes.private_folder(self.live.target_id)}/{self.pool.prefix}{self.live.id}"
 
     def environment(self) -> dict[str, str]:
-        """Returns what the run adds to the target's own."""
+        """Return the variables that the run adds to the target's own."""
         live = self.live
         terminal = {"TERM": TERM} if live.spec.tty else {}
-        of_sandbox = {**live.placement.proxies, **live.placement.env}
-        return {**terminal, **of_sandbox, **live.spec.env, **live.secrets, RUN_ID_VARIABLE: live.id}
+        from_sandbox = {**live.state.variables.proxies, **live.state.variables.env}
+        return {**terminal, **from_sandbox, **live.spec.env, **live.secrets, RUN_ID_VARIABLE: live.id}
 
     async def inspect(self) -> Inspection | None:
+        """Ask the host about the run's target. Return None if that no longer exists."""
         return await self.host.inspect(self.live.target_id)
 
-    def target_changed(self, inspection: Inspection | None) -> endings.Ending | None:
-        return endings.target_changed(
-            inspection, self.live.placement, self.host.end_reason(self.live.target_id)
-        )
+    def ending_if_target_changed(self, inspection: Inspection | None) -> endings.Ending | None:
+        """Return the run's ending if its target was removed, stopped or restarted."""
+        return endings.target_changed(inspection, self.live.state, self.host.end_reason(self.live.target_id))
 
-    async def hear(self, read: Callable[[], Awaitable[Result]], *, answers_pings: bool) -> Result:
-        """Waits for `read`, and meanwhile tells a quiet command from a silent link or a frozen target."""
-        heard_at, doubted = time.monotonic(), False
+    async def monitored_read(self, read: Callable[[], Awaitable[Result]], *, has_heartbeat: bool) -> Result:
+        """Wait for `read`, and meanwhile tell a quiet command from a dead link or a paused target.
+
+        What is found shows in the run's record. If the other end `has_heartbeat`, as a runner does, silence
+        that no pause explains raises LinkBroken. `read` must be safe to cancel.
+        """
+        silent_since, was_silent = time.monotonic(), False
         while True:
             try:
                 async with asyncio.timeout(QUIET_SECONDS):
                     result = await read()
             except TimeoutError:
-                doubted = True
+                was_silent = True
             else:
-                if doubted:
+                if was_silent:
                     self.live.show(connected=True, reason=None)
                 return result
             try:
@@ -95,12 +94,20 @@ class RunContext:
                     inspection = await self.inspect()
             except (TimeoutError, HostFailed):
                 self.live.show(connected=False, reason=f"{self.host.name} does not answer")
-                if answers_pings:
+                if has_heartbeat:
                     raise LinkBroken("the link went silent") from None
                 continue
             paused = inspection is not None and inspection.state is TargetState.PAUSED
-            self.live.show(connected=True, reason=PAUSED if paused else None)
+            self.live.show(connected=True, reason=PAUSED_REASON if paused else None)
             if paused:
-                heard_at = time.monotonic()
-            elif answers_pings and time.monotonic() - heard_at > 2 * QUIET_SECONDS:
+                silent_since = time.monotonic()
+            elif has_heartbeat and time.monotonic() - silent_since > 2 * QUIET_SECONDS:
                 raise LinkBroken("the runner went silent")
+
+
+def backoff() -> Iterator[float]:
+    """Yield ever longer delays between attempts, in seconds, with jitter and up to about four."""
+    delay = 0.05
+    while True:
+        yield delay * random.uniform(0.75, 1.25)
+        delay = min(delay * 2, 4)

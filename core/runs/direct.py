@@ -1,4 +1,8 @@
-"""Runs a command without the runner, as a plain exec whose output comes straight down the link."""
+"""Runs a command without a runner, as a plain exec whose output comes straight down the link.
+
+This is the fallback for a target where no runner can be started. A break loses the rest of the output and
+the exit status, and `timeouts.py` has to keep the deadlines. The run's record says which guarantees it lacks.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -15,56 +19,78 @@ from runwatch.core.runs import endings
 from runwatch.core.runs.command import TERMINAL_SIZE, argv_for
 from runwatch.core.runs.context import LINK_ERRORS, RunContext
 from runwatch.core.runs.endings import Ending
-from runwatch.core.runs.processes import ProcessGroup, ShellProcesses, birth_of, lock_mark
+from runwatch.core.runs.processes import ProcessGroup, ShellProcesses, lock_mark, process_birth
 from runwatch.core.runs.stdin import Feeder, InputLost, RunInput
 from runwatch.core.runs.timeouts import Watchdog
-from runwatch.core.store.runs import Mode, StopCause
+from runwatch.core.store.run_state import (
+    Execution,
+    PlainExecution,
+    ProcessGroupExecution,
+    ShellExecution,
+    StopCause,
+)
 
-KILLED = 128 + 9
-SETTLE_SECONDS, MOST_SETTLING = 0.1, 100
+KILLED_STATUS = 128 + 9
+SETTLE_SECONDS, MAX_SETTLE_CHECKS = 0.1, 100
 
-# Stores how the command will run and what it lacks. It returns an ending if the command must not start.
-Commit = Callable[[Mode, list[Guarantee]], Awaitable[Ending | None]]
+# Stores how the command will run and what it lacks, or returns an ending if it must not start.
+Dispatch = Callable[[Execution, list[Guarantee]], Awaitable[Ending | None]]
 
 
 class DirectRun:
-    def __init__(self, context: RunContext, stdin: RunInput, stopper: Watchdog, why: str) -> None:
-        """`why` says why there is no runner."""
-        self._context, self._stdin, self._stopper, self._why = context, stdin, stopper, why
+    """One attempt to start a command without a runner, and to follow it to its end."""
+
+    def __init__(
+        self,
+        context: RunContext,
+        stdin: RunInput,
+        watchdog: Watchdog,
+        no_runner_reason: str,
+        dispatch: Dispatch,
+    ) -> None:
+        self._context, self._stdin, self._watchdog = context, stdin, watchdog
+        self._no_runner_reason, self._dispatch = no_runner_reason, dispatch
         self._live, self._spec = context.live, context.live.spec
         self._terminal = TERMINAL_SIZE if self._spec.tty else None
 
-    async def run(self, commit: Commit) -> Ending:
-        context, place = self._context, self._context.exec_target
+    async def run(self) -> Ending:
+        """Run the command in whichever way leaves us best able to stop it, and return its ending."""
+        context, target = self._context, self._context.exec_target
         if self._spec.bridge:
-            return Ending(Status.NOT_STARTED, f"its bridge needs the runner, but {self._why}")
-        if context.host.shares_processes(place.target_id):
-            return await self._run_plain(Mode.DIRECT_GROUP, commit)
+            return Ending(Status.NOT_STARTED, f"its bridge needs the runner, but {self._no_runner_reason}")
+        if context.host.shares_processes(target.target_id):
+            return await self._run_plain(ProcessGroupExecution())
         for shell in ("/bin/sh", "sh"):
-            gate = ShellLauncher(shell, self._terminal)
+            launcher = ShellLauncher(shell, self._terminal)
             try:
-                process = await self._open_gate(gate)
+                process = await self._start_shell(launcher)
             except ProgramNotFound:
                 continue
             with closing(process):
-                return await self._run_marked(gate, process, commit)
-        if limit := "--idle-timeout" if self._spec.idle_timeout_ms else self._spec.timeout_ms and "--timeout":
+                return await self._run_through_shell(launcher, process)
+        if self._spec.timeout_ms or self._spec.idle_timeout_ms:
+            limit = "--idle-timeout" if self._spec.idle_timeout_ms else "--timeout"
             return Ending(
                 Status.DENIED,
                 f"{limit} can't be enforced in this target; run without it."
-                f" There is no runner because {self._why}",
+                f" There is no runner because {self._no_runner_reason}",
             )
-        return await self._run_plain(Mode.DIRECT, commit)
+        return await self._run_plain(PlainExecution())
 
-    async def _open_gate(self, gate: ShellLauncher) -> Process:
-        place = self._context.exec_target
-        process = await place.host.spawn(
-            place.target_id, gate.command, user=place.user, workdir=place.workdir, terminal=self._terminal
+    async def _start_shell(self, launcher: ShellLauncher) -> Process:
+        """Start a shell in the target, and wait until it is ready to be given the command."""
+        target = self._context.exec_target
+        process = await target.host.spawn(
+            target.target_id,
+            launcher.command,
+            user=target.user,
+            workdir=target.workdir,
+            terminal=self._terminal,
         )
         try:
             try:
                 async with asyncio.timeout(REPLY_SECONDS):
-                    await gate.handshake(process)
+                    await launcher.handshake(process)
             except (ShellEnded, TimeoutError) as error:
                 await process.confirm_started()
                 raise LinkBroken(
@@ -75,12 +101,15 @@ class DirectRun:
             raise
         return process
 
-    async def _run_marked(self, gate: ShellLauncher, process: Process, commit: Commit) -> Ending:
+    async def _run_through_shell(self, launcher: ShellLauncher, process: Process) -> Ending:
+        """Have the shell mark itself, so that stop.sh can find its processes, and become the command."""
         context, spec = self._context, self._spec
-        if refused := await commit(Mode.DIRECT_SHELL, _lacking(spec, can_stop=True, marked=gate.can_mark)):
-            return refused
+        if refusal := await self._dispatch(
+            ShellExecution(), _missing_guarantees(spec, can_stop=True, marked=launcher.can_mark)
+        ):
+            return refusal
         try:
-            early = await gate.launch(
+            early_output = await launcher.launch(
                 process,
                 argv_for(spec),
                 spec.workdir,
@@ -93,21 +122,25 @@ class DirectRun:
         except ShellEnded:
             raise LinkBroken("the link to the target ended") from None
         processes = ShellProcesses(context)
-        processes.leader_is_ours = True
-        self._stopper.use(processes, ShellProcesses(context, as_root=True))
-        await self._live.started(leader=gate.pid)
+        processes.leader_is_alive = True
+        self._watchdog.activate(processes, ShellProcesses(context, as_root=True))
+        await self._live.mark_running(leader=launcher.pid)
         try:
-            return await self._follow(process, early)
+            return await self._follow(process, early_output)
         finally:
-            processes.leader_is_ours = False
+            processes.leader_is_alive = False
 
-    async def _run_plain(self, mode: Mode, commit: Commit) -> Ending:
+    async def _run_plain(self, execution: Execution) -> Ending:
+        """Start the command itself as the exec."""
         context, spec = self._context, self._spec
-        if refused := await commit(mode, _lacking(spec, can_stop=mode is Mode.DIRECT_GROUP, marked=False)):
-            return refused
+        in_group = isinstance(execution, ProcessGroupExecution)
+        if refusal := await self._dispatch(
+            execution, _missing_guarantees(spec, can_stop=in_group, marked=False)
+        ):
+            return refusal
         try:
             process = await context.host.spawn(
-                context.exec_target.target_id,
+                context.live.target_id,
                 argv_for(spec),
                 user=spec.user,
                 workdir=spec.workdir,
@@ -117,10 +150,12 @@ class DirectRun:
             )
             with closing(process):
                 await process.confirm_started()
-                if mode is Mode.DIRECT_GROUP and process.pid:
-                    await self._live.started(leader=process.pid, leader_birth=await birth_of(process.pid))
-                    self._stopper.use(ProcessGroup(context))
-                await self._live.started()
+                if in_group and process.pid:
+                    await self._live.mark_running(
+                        leader=process.pid, leader_birth=await process_birth(process.pid)
+                    )
+                    self._watchdog.activate(ProcessGroup(context))
+                await self._live.mark_running()
                 if not spec.stdin and not spec.tty:
                     with suppress(HostUnreachable):  # it may have ended already
                         await process.close_stdin()
@@ -128,78 +163,95 @@ class DirectRun:
         except StartFailed as error:
             return endings.not_started(error, spec)
 
-    async def _follow(self, process: Process, early: list[tuple[Stream, bytes]]) -> Ending:
+    async def _follow(self, process: Process, early_output: list[tuple[Stream, bytes]]) -> Ending:
+        """Log the command's output until it ends, and return its ending."""
         context, live = self._context, self._live
-        self._stdin.deliver_by(feeder := _PlainFeeder(process, typed=self._spec.tty))
+        self._stdin.set_feeder(feeder := _PlainFeeder(process, on_terminal=self._spec.tty))
         try:
-            while output := early.pop(0) if early else await context.hear(process.read, answers_pings=False):
+            while output := (
+                early_output.pop(0)
+                if early_output
+                else await context.monitored_read(process.read, has_heartbeat=False)
+            ):
                 context.captures[output[0] is Stream.STDERR].feed(output[1])
                 await live.recorder.publish()
             if (code := await process.exit_code()) is None:
                 raise LinkBroken("the engine reports no exit status")
         except LINK_ERRORS:
-            if feeder.is_midway:  # the command would take a part for the whole, or wait for the rest for ever
+            # The command would take a part of its input for the whole, or wait for the rest for ever.
+            if feeder.is_incomplete:
                 await live.request_stop(StopCause.INPUT, endings.INPUT_CUT)
             raise
-        if stopped := await self._stopper.ending(code):
+        if stopped := await self._watchdog.ending(code):
             return stopped
-        if code == KILLED and (changed := await _went_with_its_target(context)):
+        if code == KILLED_STATUS and (changed := await _ending_if_target_died(context)):
             return changed
-        if live.placement.stop_cause is StopCause.INPUT and live.placement.mode is Mode.DIRECT:
-            return Ending(Status.LOST, f"it exited with {code}, but {live.placement.stop_reason}", code)
+        stop = live.state.stop
+        if stop and stop.cause is StopCause.INPUT and isinstance(live.state.execution, PlainExecution):
+            # Nothing could stop it, so it has acted on only a part of its input.
+            return Ending(Status.LOST, f"it exited with {code}, but {stop.reason}", code)
         return endings.exited(code)
 
 
 class _PlainFeeder(Feeder):
     """Writes to the process's own stdin, as if typed where that is a terminal."""
 
-    def __init__(self, process: Process, *, typed: bool) -> None:
-        self._process, self._typed = process, typed
-        self._in_line = self.is_midway = False
-        self._fed = 0
+    def __init__(self, process: Process, *, on_terminal: bool) -> None:
+        self._process, self._on_terminal = process, on_terminal
+        self._mid_line = self.is_incomplete = False
+        self._written = 0
 
     async def write(self, piece: WriteInput) -> bool:
-        if piece.offset != self._fed:
+        if piece.offset != self._written:
             raise InputLost
         try:
             if piece.data:
-                self.is_midway = True
+                self.is_incomplete = True
                 await self._process.write(piece.data)
-                self._fed, self._in_line = self._fed + len(piece.data), not piece.data.endswith(b"\n")
-            if piece.end and self._typed:  # in the middle of a line, the first only sends what has been typed
-                await self._process.write(CTRL_D * (1 + self._in_line))
+                self._written, self._mid_line = (
+                    self._written + len(piece.data),
+                    not piece.data.endswith(b"\n"),
+                )
+            if piece.end and self._on_terminal:
+                # In the middle of a line, the first Ctrl-D only sends what has been typed.
+                await self._process.write(CTRL_D * (1 + self._mid_line))
             elif piece.end:
                 await self._process.close_stdin()
         except HostUnreachable:
             return False
-        self.is_midway &= not piece.end
+        self.is_incomplete &= not piece.end
         return True
 
 
-def _lacking(spec: RunSpec, *, can_stop: bool, marked: bool) -> list[Guarantee]:
-    lacks = {
+def _missing_guarantees(spec: RunSpec, *, can_stop: bool, marked: bool) -> list[Guarantee]:
+    """Return what a run with no runner can't be promised."""
+    is_missing = {
         Guarantee.RECOVERY: True,
         Guarantee.STOP: not can_stop,
         Guarantee.STOP_DETACHED: can_stop and not marked,
         Guarantee.STDIN_END: spec.stdin,
         Guarantee.OFFLINE_LIMITS: spec.timeout_ms or spec.idle_timeout_ms,
     }
-    return [guarantee for guarantee, lacking in lacks.items() if lacking]
+    return [guarantee for guarantee, missing in is_missing.items() if missing]
 
 
-async def _went_with_its_target(context: RunContext) -> Ending | None:
-    """An engine may be slow to show that a container has stopped, but it starts nothing in it meanwhile."""
-    for _ in range(MOST_SETTLING):
+async def _ending_if_target_died(context: RunContext) -> Ending | None:
+    """Return an ending if the command was killed because its target stopped.
+
+    An engine may be slow to show that a container has stopped, but it starts nothing in it meanwhile.
+    """
+    for _ in range(MAX_SETTLE_CHECKS):
         await asyncio.sleep(SETTLE_SECONDS)
-        alive = await _looks_for_programs(context)
-        if (changed := context.target_changed(await context.inspect())) or alive:
+        alive = await _accepts_execs(context)
+        if (changed := context.ending_if_target_changed(await context.inspect())) or alive:
             return changed
     return None
 
 
-async def _looks_for_programs(context: RunContext) -> bool:
+async def _accepts_execs(context: RunContext) -> bool:
+    """Return whether the target is alive enough to look for a program, by asking for one that it lacks."""
     try:
-        with closing(await context.host.spawn(context.exec_target.target_id, ["/.runwatch-probe"])) as probe:
+        with closing(await context.host.spawn(context.live.target_id, ["/.runwatch-probe"])) as probe:
             await probe.confirm_started()
     except StartFailed as error:
         return isinstance(error, ProgramNotFound)

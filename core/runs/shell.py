@@ -1,4 +1,4 @@
-"""An interactive shell in a target, which does not outlive whoever holds it."""
+"""An interactive shell in a target. Unlike a run, it has no record and ends when its client leaves."""
 
 import asyncio
 import posixpath
@@ -20,18 +20,21 @@ from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runner.protocol import Failure, Kind, LinkBroken, Option, Output, RunStatus, State
 from runwatch.core.runs.stdin import RunnerFeeder
 
-GUARD = script(__package__, "guard.sh")
-OPENING = script(__package__, "opening.sh", keep_environment=True)
+GUARD_SCRIPT = script(__package__, "guard.sh")
+OPENING_SCRIPT = script(__package__, "opening.sh", keep_environment=True)
 OPENING_SECONDS = 30
 HANG_UP_SECONDS = 4
 HEARTBEAT_SECONDS = 1.5
-RUN_ID = "shell"
+RUN_ID = "shell"  # what the runner is given for an id, as a shell has no record
 
 
 async def open_shell(
     pool: RunnerPool, host: Host, target: Target, request: OpenShell, env: Mapping[str, str]
 ) -> "Shell":
-    """Opens a shell. It must not be cancelled, or with no runner nothing might hang that up."""
+    """Open a shell, under a runner if the target can have one.
+
+    Don't cancel this: with no runner, a shell that is half open would have nothing to hang it up.
+    """
     if Capability.TERMINAL not in host.capabilities:
         raise Unsupported(f"'{host.name}' can't give a shell a terminal; use `runwatch exec`")
     env = {**env, "TERM": request.term}
@@ -40,7 +43,7 @@ async def open_shell(
     for program in ("sh", "bash"):
         try:
             try:
-                link = await _take_runner(pool, ExecTarget(host, target.id, request.user), request.workdir)
+                link = await _acquire_runner(pool, ExecTarget(host, target.id, request.user), request.workdir)
             except NoRunner:
                 return await _GuardedShell.open(host, target, request, program, env)
             return await _RunnerShell(pool, link).open(request, program, env)
@@ -54,22 +57,24 @@ async def open_shell(
     )
 
 
-async def _take_runner(pool: RunnerPool, place: ExecTarget, workdir: str | None) -> RunnerLink:
+async def _acquire_runner(pool: RunnerPool, target: ExecTarget, workdir: str | None) -> RunnerLink:
     try:
-        return await pool.acquire(place)
-    except NoDirectory:  # the target's own has been removed, which matters only if the shell needs it
+        return await pool.acquire(target)
+    except NoDirectory:  # the target's default one is gone, which matters only if the shell needs it
         if not posixpath.isabs(workdir or ""):
             raise
-        return await pool.acquire(place._replace(workdir="/"))
+        return await pool.acquire(target._replace(workdir="/"))
 
 
 class Shell(ABC):
-    program = ""
-    _early = b""
+    """A shell on a terminal in a target."""
+
+    program = ""  # the shell that the target turned out to have
+    _early_output = b""
 
     async def read(self) -> bytes:
-        """Returns nothing once the shell has ended, or its link has."""
-        early, self._early = self._early, b""
+        """Return the next output, or no bytes once the shell or its link has ended."""
+        early, self._early_output = self._early_output, b""
         return early or await self._read()
 
     @abstractmethod
@@ -82,39 +87,43 @@ class Shell(ABC):
     async def resize(self, rows: int, columns: int) -> None: ...
 
     @abstractmethod
-    async def exit_code(self) -> int | None: ...
+    async def exit_code(self) -> int | None:
+        """Return the shell's exit status, or None if it was lost without one."""
 
     @abstractmethod
     async def close(self) -> None:
-        """Hangs up a shell that has not ended, and waits a little for it to go."""
+        """Hang up the shell if it has not ended, and wait a little for it to go."""
 
-    async def _hear_opening(self, on_silence: Callable[[], Awaitable[None]]) -> int:
-        """Reads what opening.sh prints first, and returns the shell's process id."""
+    async def _read_opening(self, raise_if_failed: Callable[[], Awaitable[None]]) -> int:
+        """Read what opening.sh prints first, and return the shell's process id.
+
+        If the output ends before that, `raise_if_failed` gets the chance to raise a more exact error.
+        """
         seen = b""
         try:
             async with asyncio.timeout(OPENING_SECONDS):
                 while len(seen) < 1 << 16 and (data := await self._read()):
                     seen += data
                     if found := re.search(rb"shell=(\w+),(\d+);", seen):
-                        self.program, self._early = found[1].decode(), seen[found.end() :]
+                        self.program, self._early_output = found[1].decode(), seen[found.end() :]
                         return int(found[2])
         except TimeoutError:
             raise HostUnreachable(f"the shell did not start in {OPENING_SECONDS} s; try again") from None
-        await on_silence()
+        await raise_if_failed()
         raise StartFailed(
             f"the shell ended at once: {one_line(seen) or 'it gave no reason'}; check the target"
         )
 
 
 class _RunnerShell(Shell):
-    """The runner hangs it up when the link ends, and collects whatever that leaves."""
+    """A shell under a runner, which hangs it up when the link ends and collects whatever it leaves."""
 
     def __init__(self, pool: RunnerPool, link: RunnerLink) -> None:
         self._pool, self._link = pool, link
         self._feeder = RunnerFeeder()
         self._status: RunStatus | None = None
-        self._received = self._typed = 0
-        self._heartbeat = asyncio.create_task(self._keep_in_touch())
+        self._received = self._written = 0
+        self._heartbeat = asyncio.create_task(self._send_heartbeats())
 
     async def open(self, request: OpenShell, program: str, env: Mapping[str, str]) -> Shell:
         link, options = self._link, Option.WITH_INPUT | Option.ON_TERMINAL | Option.ENDS_WITH_LINK
@@ -122,7 +131,7 @@ class _RunnerShell(Shell):
         link.send(
             protocol.start(
                 RUN_ID,
-                [program, "-c", OPENING],
+                [program, "-c", OPENING_SCRIPT],
                 {**(link.environment or {}), **env},
                 directory,
                 options | Option.READER_WAITS,
@@ -130,7 +139,7 @@ class _RunnerShell(Shell):
             )
         )
 
-        async def explain() -> None:
+        async def raise_if_failed() -> None:
             if not self._status or self._status.state != State.ENDED:
                 raise LinkBroken("the link to the target ended")
             if self._status.failure == Failure.NO_PROGRAM:
@@ -145,7 +154,7 @@ class _RunnerShell(Shell):
                 raise StartFailed(f"the target's {program} can't be executed; check its image")
 
         try:
-            await self._hear_opening(explain)
+            await self._read_opening(raise_if_failed)
         except BaseException:
             await self.close()
             raise
@@ -161,12 +170,12 @@ class _RunnerShell(Shell):
                 if message.kind is Kind.ACK_WANTED:
                     self._acknowledge()
                 elif message.kind is Kind.STATUS:
-                    self._take_status(RunStatus.parse(message.payload))
+                    self._handle_status(RunStatus.parse(message.payload))
         self._feeder.close()
         return b""
 
     async def write(self, data: bytes) -> None:
-        offset, self._typed = self._typed, self._typed + len(data)
+        offset, self._written = self._written, self._written + len(data)
         await self._feeder.write(WriteInput(RUN_ID, offset, data, pipelined=True))
 
     async def resize(self, rows: int, columns: int) -> None:
@@ -178,30 +187,31 @@ class _RunnerShell(Shell):
     async def close(self) -> None:
         self._heartbeat.cancel()
         self._feeder.close()
-        leaving = self._pool.dismiss(self._link, HANG_UP_SECONDS)
+        dismissal = self._pool.dismiss(self._link, HANG_UP_SECONDS)
         # The runner stays as long as a daemon that the shell left, so an `exit` does not wait for it.
-        await asyncio.wait([self._heartbeat] if self._has_ended() else [self._heartbeat, leaving])
+        await asyncio.wait([self._heartbeat] if self._has_ended() else [self._heartbeat, dismissal])
 
     def _has_ended(self) -> bool:
         status = self._status
         return status is not None and status.state == State.ENDED and self._received >= status.stdout_end
 
-    def _take_status(self, status: RunStatus) -> None:
+    def _handle_status(self, status: RunStatus) -> None:
         if status.is_of(RUN_ID):
             self._status = status
             self._feeder.update(self._link, status)
 
-    async def _keep_in_touch(self) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             self._acknowledge()
 
     def _acknowledge(self) -> None:
+        """Let the runner drop the output that has been read."""
         self._link.send(protocol.positions(Kind.ACK, (self._received, 0), reader_waits=True))
 
 
 class _GuardedShell(Shell):
-    """Where there is no runner, guard.sh hangs it up from a second exec."""
+    """A shell with no runner. guard.sh, in a second exec, hangs it up when its own link ends."""
 
     def __init__(self, guard: Process, process: Process) -> None:
         self._guard, self._process = guard, process
@@ -213,12 +223,12 @@ class _GuardedShell(Shell):
         cls, host: Host, target: Target, request: OpenShell, program: str, env: Mapping[str, str]
     ) -> Shell:
         with ExitStack() as undo:
-            guard = await host.spawn(target.id, [program, "-c", GUARD], user=request.user, workdir="/")
+            guard = await host.spawn(target.id, [program, "-c", GUARD_SCRIPT], user=request.user, workdir="/")
             undo.callback(guard.close)
             await guard.confirm_started()
             process = await host.spawn(
                 target.id,
-                [program, "-c", OPENING],
+                [program, "-c", OPENING_SCRIPT],
                 user=request.user,
                 workdir=request.workdir,
                 env=env,
@@ -226,7 +236,7 @@ class _GuardedShell(Shell):
             )
             undo.callback(process.close)
             shell = cls(guard, process)
-            await guard.write(b"%d\n" % await shell._hear_opening(process.confirm_started))
+            await guard.write(b"%d\n" % await shell._read_opening(process.confirm_started))
             undo.pop_all()
         return shell
 
@@ -236,11 +246,11 @@ class _GuardedShell(Shell):
 
     async def write(self, data: bytes) -> None:
         async with self._writing:
-            with suppress(HostUnreachable):  # it has ended, which its reader is told
+            with suppress(HostUnreachable):  # it has ended, which `read` reports
                 await self._process.write(data)
 
     async def resize(self, rows: int, columns: int) -> None:
-        with suppress(HostFailed):  # a broken link is its reader's to report
+        with suppress(HostFailed):  # `read` reports a broken link
             await self._process.resize(rows, columns)
 
     async def exit_code(self) -> int | None:

@@ -1,4 +1,11 @@
-"""Keeps the limits and carries out a stop, for a run that has no runner of its own to do that."""
+"""Enforces a run's timeout and idle timeout, and carries out a cancel, where no runner does.
+
+A run usually has a runner, which keeps both deadlines in the target, so that they hold while the supervisor
+is away. `Attachment.start` sends it the limits, and `step_running` in `runner/run.c` enforces them.
+
+`Watchdog` takes over if the target can't have a runner, or the runner was killed. Its deadlines hold only
+while the supervisor is running and can reach the target.
+"""
 
 import asyncio
 import logging
@@ -11,37 +18,63 @@ from runwatch.core.runs import endings
 from runwatch.core.runs.context import LINK_ERRORS, RunContext, backoff
 from runwatch.core.runs.endings import Ending
 from runwatch.core.runs.processes import Processes
-from runwatch.core.store.runs import StopCause
+from runwatch.core.store.run_state import StopCause
 
-AS_ROOT_SECONDS = 45
+STOP_AS_ROOT_SECONDS = 45  # how long a stop as root is tried again while the link fails
 
 logger = logging.getLogger(__name__)
 
 
 class Watchdog:
+    """Stops a run from the supervisor's side. It does nothing until `activate` is called."""
+
     def __init__(self, context: RunContext) -> None:
+        self.receives_output = True  # once this is false, silence says nothing about the command
         self._context, self._live = context, context.live
         self._processes: Processes | None = None
         self._as_root: Processes | None = None
         self._stopping = asyncio.Lock()
-        self._survivors: str | None = None  # set once a stop has found something to stop
-        self.output_is_heard = True
+        self._survivors: str | None = None  # None until a stop has found something to stop
 
     @property
     def has_stopped(self) -> bool:
+        """Whether a stop has reached the run's processes."""
         return self._survivors is not None
 
-    def use(self, processes: Processes, as_root: Processes | None = None) -> None:
-        """Until this is called it does nothing."""
+    def activate(self, processes: Processes, as_root: Processes | None = None) -> None:
+        """Take charge of the run, given a way to reach its processes, and perhaps one as root."""
         self._processes, self._as_root = processes, as_root
         self._live.notify()
 
-    async def serve(self) -> None:
-        """Waits for a stop to be asked for, and tries it for as long as the run goes on."""
+    async def enforce_timeouts(self) -> None:
+        """Request a stop when the run reaches its timeout or its idle timeout."""
+        live, spec = self._live, self._live.spec
+        if not (spec.timeout_ms or spec.idle_timeout_ms):
+            return
+        await live.until(lambda: self._processes and live.status is Status.RUNNING)
+        listening_since = datetime.now(UTC)
+        while (run := live.run).started_at:
+            # Output that could not arrive, or that a reader is holding back, is no sign of a quiet command.
+            if not self.receives_output or not run.connected or live.passthrough.offered:
+                listening_since = datetime.now(UTC)
+            quiet_since = max(run.last_output_at or run.started_at, listening_since)
+            limits = (
+                (StopCause.TIMEOUT, run.started_at, spec.timeout_ms),
+                (StopCause.IDLE, quiet_since, spec.idle_timeout_ms),
+            )
+            due, cause = min((since + timedelta(milliseconds=ms), cause) for cause, since, ms in limits if ms)
+            if (remaining := (due - datetime.now(UTC)).total_seconds()) <= 0:
+                await live.request_stop(cause, "it reached a limit")
+                return
+            began, pause = time.monotonic(), min(remaining, 1)
+            await asyncio.sleep(pause)
+            if time.monotonic() - began > pause + 1:  # the supervisor itself was not running
+                listening_since = datetime.now(UTC)
+
+    async def stop_when_requested(self) -> None:
+        """Wait for a request to stop the run, and then try until its processes are reached."""
         live = self._live
-        await live.until(
-            lambda: self._processes and live.placement.stop_cause and live.status is Status.RUNNING
-        )
+        await live.until(lambda: self._processes and live.state.stop and live.status is Status.RUNNING)
         for delay in backoff():
             assert self._processes
             try:
@@ -54,48 +87,21 @@ class Watchdog:
                 return
             await asyncio.sleep(delay)
 
-    async def keep_time(self) -> None:
-        live, spec = self._live, self._live.spec
-        if not (spec.timeout_ms or spec.idle_timeout_ms):
-            return
-        await live.until(lambda: self._processes and live.status is Status.RUNNING)
-        listening_since = datetime.now(UTC)
-        while (run := live.run).started_at:
-            # Output that could not arrive, or that a reader is holding back, is no sign of a quiet command.
-            if not self.output_is_heard or not run.connected or live.spill.offered:
-                listening_since = datetime.now(UTC)
-            limits = (
-                (StopCause.TIMEOUT, run.started_at, spec.timeout_ms),
-                (
-                    StopCause.IDLE,
-                    max(run.last_output_at or run.started_at, listening_since),
-                    spec.idle_timeout_ms,
-                ),
-            )
-            due, cause = min((since + timedelta(milliseconds=ms), cause) for cause, since, ms in limits if ms)
-            if (left := (due - datetime.now(UTC)).total_seconds()) <= 0:
-                await live.request_stop(cause, "it reached a limit")
-                return
-            began = time.monotonic()
-            await asyncio.sleep(min(left, 1))
-            if time.monotonic() - began > min(left, 1) + 1:  # the supervisor itself was not running
-                listening_since = datetime.now(UTC)
-
     async def ending(self, exit_code: int | None = None) -> Ending | None:
-        """Waits for a stop that is under way, and returns how it ended the run, if it did."""
+        """Wait for any stop that is under way, and return the run's ending if a stop is what ended it."""
         async with self._stopping:
             if (survivors := self._survivors) is None:
                 return None
         if survivors and self._as_root:
             survivors = await stop_as_root(self._context, self._as_root, survivors)
         live = self._live
-        cause = live.placement.stop_cause or StopCause.CANCEL
-        return endings.with_survivors(endings.stopped(cause, live.spec, live.placement, exit_code), survivors)
+        ending = endings.stopped(live.stop_cause or StopCause.CANCEL, live.spec, live.state.stop, exit_code)
+        return endings.with_survivors(ending, survivors)
 
 
 async def stop_as_root(context: RunContext, processes: Processes, survivors: str) -> str:
-    """Stops what has become another user's, which the run's own can't signal. Returns who still survives."""
-    deadline, delays = time.monotonic() + AS_ROOT_SECONDS, backoff()
+    """Stop the processes that survived because they had become another user's. Return any that are left."""
+    deadline, delays = time.monotonic() + STOP_AS_ROOT_SECONDS, backoff()
     while Capability.USER in context.host.capabilities:
         try:
             return await processes.stop() or ""

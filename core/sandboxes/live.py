@@ -21,7 +21,7 @@ from runwatch.core.sandboxes.deadline import Deadline, query_deadline
 from runwatch.core.store import audit, sandboxes
 from runwatch.core.store.audit import AuditEvent
 from runwatch.core.store.database import Database
-from runwatch.core.store.runs import StopCause
+from runwatch.core.store.run_state import StopCause
 from runwatch.core.store.sandboxes import SandboxInternals
 
 TIME_UP = "its time was up"

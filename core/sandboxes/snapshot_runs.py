@@ -23,7 +23,7 @@ from runwatch.core.sandboxes.live import LiveSandbox
 from runwatch.core.sandboxes.lookup import creation_error
 from runwatch.core.sandboxes.manager import SandboxManager
 from runwatch.core.sandboxes.network import with_network
-from runwatch.core.store.runs import StopCause
+from runwatch.core.store.run_state import StopCause
 
 SNAPSHOT_AFTER = (Status.SUCCEEDED, Status.FAILED, Status.TIMED_OUT)
 

@@ -16,7 +16,7 @@ from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.runs import Status
 from runwatch.core.paths import Paths
 from runwatch.core.store.database import Database
-from runwatch.core.store.runs import Staleness
+from runwatch.core.store.run_state import Staleness
 
 # A machine or a file system that is rolled back keeps its inodes, so only the gap in time gives it away.
 LONGEST_OUTAGE = timedelta(hours=1)

@@ -1,26 +1,25 @@
-"""Runs' rows."""
+"""The `runs` table. Each row holds a run's record, its spec and its recovery state."""
 
 import json
 import sqlite3
 from collections.abc import Collection, Iterable
-from datetime import datetime, timedelta
-from enum import StrEnum
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from runwatch.core.model.errors import InvalidInput, NotFound
-from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.runs import ListRuns, Run, RunOrder, RunSpec, Status
 from runwatch.core.store.database import Conditions, require_vacuum, stored_time
 from runwatch.core.store.migrations import HAS_VALUES
+from runwatch.core.store.run_state import RunState, decode_state, encode_state
 
 _decode_run = msgspec.json.Decoder(Run).decode
+_decode_spec = msgspec.json.Decoder(RunSpec).decode
 _COMMAND = "(SELECT group_concat(value, ' ') FROM json_each(record, '$.command'))"
-_IN_SCOPE = "(?1 IS NULL OR workspace = ?1)"
-_ORDERS = {  # what to sort by, and whether downwards
+_IN_SCOPE = "(?1 IS NULL OR workspace = ?1)"  # the owner has no workspace, and sees every run
+_ORDERS = {  # what to sort by, and whether in descending order
     RunOrder.NEWEST: ("number", True),
     RunOrder.LONGEST: ("iif(finished_at IS NULL, 1e18, json_extract(record, '$.duration_ms'))", True),
     RunOrder.STATUS: ("status", False),
@@ -29,112 +28,41 @@ _ORDERS = {  # what to sort by, and whether downwards
 }
 
 
-class Mode(StrEnum):
-    """How a command runs in its target. Without the runner, the modes differ in what can stop it."""
-
-    RUNNER = "runner"
-    DIRECT_SHELL = "direct_shell"  # a script in the target
-    DIRECT_GROUP = "direct_group"  # the supervisor itself, by a signal to its process group
-    DIRECT = "direct"  # nothing, as the target has no shell
-    JOURNAL = "journal"  # it was started under the shell journal of database format 2
-
-
-class StopCause(StrEnum):
-    CANCEL = "cancel"
-    TIMEOUT = "timeout"
-    IDLE = "idle"
-    INPUT = "input"
-
-
-class Staleness(StrEnum):
-    """Why a run that a supervisor found queued must not start."""
-
-    RESTORED = "restored"  # the state folder is a copy, and the original may have run it
-    OUTAGE = "outage"  # no supervisor ran for a long time
-
-
-class Outcome(Struct, frozen=True):
-    """How a command ended, while its run has steps still to take."""
-
-    status: Status
-    reason: str | None
-    exit_code: int | None
-    time: datetime | None
-    elapsed: timedelta | None
-
-
-class RunState(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What a later supervisor needs to find a run again, and to carry on where this one left off."""
-
-    host: str
-    endpoint: Endpoint
-    target_id: str
-    mode: Mode | None = None  # committed before the command can start
-    incarnation: str | None = None
-    runner: str | None = None  # its address, committed with the mode
-    leader: int | None = None  # the command's process id in the target
-    leader_birth: str | None = None  # tells it from a later process with that id
-    journal: str | None = None  # the name of a shell journal's folder
-    mark: str | None = None  # and what ends the streams in it
-    client: str | None = None  # the process that started it, to read its output or write its input
-    attached: bool = False
-    parallel: int | None = None  # how many of its batch run at once
-    stop_cause: StopCause | None = None
-    stop_reason: str | None = None
-    input_begun: bool = False
-    input_ended: bool = False
-    env: dict[str, str] = {}  # what its sandbox adds
-    secret_names: tuple[str, ...] = ()  # likewise
-    proxies: dict[str, str] = {}  # likewise; they are no user's, so they call for no approval or mask
-    own_secrets: tuple[str, ...] = ()  # those of its secrets, or its sandbox's, that its principal gave
-    masked_env: tuple[str, ...] = ()  # those of `env` that are masked like secrets, as another gave them
-    staged: bool = False  # its target is made for it, and has no id until then
-    outcome: Outcome | None = None
-    approval_due: datetime | None = None  # it needs approval, by then
-    input_sealed: bool = False  # all of its stdin was taken in, to be approved with it
-    denial: str | None = None
-    stale: Staleness | None = None
-    project: str | None = None  # its target's, which a workspace's glob may match
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
-
-
 def insert(
     connection: sqlite3.Connection,
     run: Run,
     spec: RunSpec,
-    placement: RunState,
+    state: RunState,
     key: str | None,
     fingerprint: str,
 ) -> None:
+    """Add a run, with the idempotency key that it was started with and the fingerprint of that request."""
     connection.execute(
         "INSERT INTO runs (id, principal, workspace, batch, target, status, created_at, finished_at, key,"
         " fingerprint, record, placement, spec) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             *(run.id, run.principal, run.workspace, run.batch, run.target, run.status.value),
             *(stored_time(run.created_at), run.finished_at and stored_time(run.finished_at)),
-            *(key, fingerprint, _json(run), _json(placement), _json(spec)),
+            *(key, fingerprint, _json(run), encode_state(state), _json(spec)),
         ),
     )
 
 
-def update(connection: sqlite3.Connection, run: Run, placement: RunState, log_size: int = 0) -> bool:
-    """False if the run had already finished: the first ending wins."""
+def update(connection: sqlite3.Connection, run: Run, state: RunState, log_size: int = 0) -> bool:
+    """Store a run's record and state. Return false if it had already finished: the first ending wins."""
     finished_at = run.finished_at and stored_time(run.finished_at)
-    if finished_at and placement.env:  # its sandbox's values must not outlast the sandbox
-        placement = replace(placement, env={})
+    if finished_at and state.variables.env:  # its sandbox's values must not outlast the sandbox
+        state = replace(state, variables=replace(state.variables, env={}))
     changed = connection.execute(
         "UPDATE runs SET status = ?, finished_at = ?, log_size = ?, record = ?, placement = ?"
         " WHERE id = ? AND finished_at IS NULL",
-        (run.status.value, finished_at, log_size, _json(run), _json(placement), run.id),
+        (run.status.value, finished_at, log_size, _json(run), encode_state(state), run.id),
     )
     return changed.rowcount == 1
 
 
 def find(connection: sqlite3.Connection, name: str, principal: str, workspace: str | None = None) -> Run:
-    """`name` is an id, a unique prefix of one, or `last`. With no workspace, it may be in any."""
+    """Return the run that an id, a unique prefix of one, or `last` names. With no workspace, look in all."""
     if name == "last":
         query = f"SELECT record FROM runs WHERE principal = ?2 AND {_IN_SCOPE} ORDER BY number DESC LIMIT 1"
         if row := connection.execute(query, (workspace, principal)).fetchone():
@@ -153,6 +81,7 @@ def find(connection: sqlite3.Connection, name: str, principal: str, workspace: s
 
 
 def find_by_key(connection: sqlite3.Connection, principal: str, key: str) -> tuple[Run, str] | None:
+    """Return the run that was started with an idempotency key, and the fingerprint of its request."""
     query = "SELECT record, fingerprint FROM runs WHERE principal = ? AND key = ?"
     row = connection.execute(query, (principal, key)).fetchone()
     return (_decode_run(row[0]), row[1]) if row else None
@@ -161,7 +90,7 @@ def find_by_key(connection: sqlite3.Connection, principal: str, key: str) -> tup
 def find_batch(
     connection: sqlite3.Connection, name: str, principal: str, workspace: str | None = None
 ) -> list[Run]:
-    """`name` is an id, a unique prefix of one, the id of one of its runs, or `last`."""
+    """Return a batch's runs, given its id, the id of one of its runs, a prefix of either, or `last`."""
     prefix, batches = name.strip().lower(), f"SELECT batch FROM runs WHERE batch NOT NULL AND {_IN_SCOPE}"
     if name == "last":
         query = f"{batches} AND principal = ?2 ORDER BY number DESC LIMIT 1"
@@ -178,53 +107,48 @@ def find_batch(
 
 
 def load_spec_and_state(connection: sqlite3.Connection, run_id: str) -> tuple[RunSpec, RunState]:
-    spec, placement = connection.execute(
-        "SELECT spec, placement FROM runs WHERE id = ?", (run_id,)
-    ).fetchone()
-    return msgspec.json.decode(spec, type=RunSpec), msgspec.json.decode(placement, type=RunState)
+    spec, state = connection.execute("SELECT spec, placement FROM runs WHERE id = ?", (run_id,)).fetchone()
+    return _decode_spec(spec), decode_state(state)
 
 
-def search(connection: sqlite3.Connection, wanted: ListRuns, workspace: str | None = None) -> list[Run]:
+def search(connection: sqlite3.Connection, filters: ListRuns, workspace: str | None = None) -> list[Run]:
+    """Return one page of the runs that match the filters."""
     cursor = f"SELECT number FROM runs WHERE id = ?2 AND {_IN_SCOPE}"
-    before = wanted.before and (connection.execute(cursor, (workspace, wanted.before)).fetchone() or [0])[0]
-    statuses = json.dumps(wanted.statuses) if wanted.statuses else None
+    before = filters.before and (connection.execute(cursor, (workspace, filters.before)).fetchone() or [0])[0]
+    statuses = json.dumps(filters.statuses) if filters.statuses else None
     where = (
         Conditions()
         .add("status IN (SELECT value FROM json_each(?))", statuses)
-        .target(wanted.target)
-        .add("principal = ?", wanted.principal)
-        .add("batch = ?", wanted.batch)
-        .add("created_at >= ?", wanted.since and stored_time(wanted.since))
+        .target(filters.target)
+        .add("principal = ?", filters.principal)
+        .add("batch = ?", filters.batch)
+        .add("created_at >= ?", filters.since and stored_time(filters.since))
         .add("workspace = ?", workspace)
         .add("number < ?", before)
-        .words(wanted.text, "id", "target", "batch", _COMMAND, "json_extract(record, '$.reason')")
+        .words(filters.text, "id", "target", "batch", _COMMAND, "json_extract(record, '$.reason')")
     )
-    key, descending = _ORDERS[wanted.order]
-    order = f"{key} {'DESC' if descending != wanted.reverse else 'ASC'}, number DESC"
-    if wanted.order is RunOrder.NEWEST:
+    key, descending = _ORDERS[filters.order]
+    order = f"{key} {'DESC' if descending != filters.reverse else 'ASC'}, number DESC"
+    if filters.order is RunOrder.NEWEST:
         order = order.partition(",")[0]
     query = f"SELECT record FROM runs WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?"
-    rows = connection.execute(query, [*where.parameters, wanted.limit, wanted.skip])
+    rows = connection.execute(query, [*where.parameters, filters.limit, filters.skip])
     return [_decode_run(row[0]) for row in rows]
 
 
 def unfinished(connection: sqlite3.Connection) -> list[tuple[Run, RunSpec, RunState]]:
+    """Return the runs that a new supervisor must recover, oldest first."""
     statuses = json.dumps([status for status in Status if not status.finished])
     query = (
         "SELECT record, spec, placement FROM runs"
         " WHERE status IN (SELECT value FROM json_each(?)) ORDER BY number"
     )
-    return [
-        (
-            _decode_run(run),
-            msgspec.json.decode(spec, type=RunSpec),
-            msgspec.json.decode(place, type=RunState),
-        )
-        for run, spec, place in connection.execute(query, (statuses,))
-    ]
+    rows = connection.execute(query, (statuses,))
+    return [(_decode_run(run), _decode_spec(spec), decode_state(state)) for run, spec, state in rows]
 
 
 def set_snapshot(connection: sqlite3.Connection, run_ids: Iterable[str], snapshot_id: str) -> None:
+    """Note in the runs' records which snapshot holds their work."""
     connection.executemany(
         "UPDATE runs SET record = json_set(record, '$.snapshot', ?) WHERE id = ?",
         ((snapshot_id, run_id) for run_id in run_ids),
@@ -232,7 +156,7 @@ def set_snapshot(connection: sqlite3.Connection, run_ids: Iterable[str], snapsho
 
 
 class Erasable(NamedTuple):
-    """A finished run that has a log, values, or both."""
+    """A finished run that pruning can take something from: its log, its variables' values, or both."""
 
     id: str
     finished_at: datetime
@@ -242,7 +166,7 @@ class Erasable(NamedTuple):
 
 
 def erasable(connection: sqlite3.Connection, just_ended: dict[str, Erasable]) -> dict[str, Erasable]:
-    """Returns each such run by its id, with those of `just_ended` whose endings are not stored yet."""
+    """Return every erasable run by its id, with those of `just_ended` whose endings are not stored yet."""
     query = "SELECT id, finished_at, log_size FROM runs WHERE log_size > 0"
     found = {
         run_id: Erasable(run_id, datetime.fromisoformat(finished_at), size, has_variables=False)
@@ -261,13 +185,16 @@ def erasable(connection: sqlite3.Connection, just_ended: dict[str, Erasable]) ->
 
 
 def log_totals(connection: sqlite3.Connection) -> tuple[int, int]:
-    """Returns how many finished runs have a log, and the size of those. It reads only an index."""
+    """Return how many finished runs have a log, and the total size of those. This reads only an index."""
     count, size = connection.execute("SELECT count(*), sum(log_size) FROM runs WHERE log_size > 0").fetchone()
     return count, size or 0
 
 
 def erase(connection: sqlite3.Connection, run_ids: Collection[str]) -> bool:
-    """Marks the runs' logs as deleted, and deletes their values. Returns false if an ending is not stored."""
+    """Mark the runs' logs as deleted, and delete their variables' values.
+
+    Return false, and change nothing, if the ending of one of them is not stored yet.
+    """
     ids, chosen = (json.dumps(list(run_ids)),), "id IN (SELECT value FROM json_each(?))"
     if connection.execute(f"SELECT 1 FROM runs WHERE {chosen} AND finished_at IS NULL", ids).fetchone():
         return False
@@ -278,7 +205,7 @@ def erase(connection: sqlite3.Connection, run_ids: Collection[str]) -> bool:
     )
     query = f"SELECT id, spec, fingerprint FROM runs WHERE {chosen} AND {HAS_VALUES}"
     for run_id, spec, fingerprint in connection.execute(query, ids).fetchall():
-        names_only = msgspec.json.decode(spec, type=RunSpec).without_values()
+        names_only = _decode_spec(spec).without_values()
         connection.execute(
             "UPDATE runs SET spec = ?, fingerprint = ?, placement = json_remove(placement, '$.env')"
             " WHERE id = ?",
@@ -286,3 +213,7 @@ def erase(connection: sqlite3.Connection, run_ids: Collection[str]) -> bool:
         )
         require_vacuum(connection)
     return True
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,4 +1,8 @@
-"""Starts the supervisor. Its arguments are CONFIG_DIR STATE_DIR [--detach | --release FD]."""
+"""The supervisor's entry point: `python -m runwatch.core.supervisor CONFIG_DIR STATE_DIR [OPTION]`.
+
+With `--detach` it forks into the background, logs to a file, and exits when idle. With `--release FD` it
+closes that descriptor once it holds the state folder's lock.
+"""
 
 import fcntl
 import gc
@@ -20,34 +24,26 @@ WANTED_DESCRIPTORS = 65536
 
 
 def main(arguments: list[str]) -> int:
+    """Take the state folder, serve until it is time to leave, and return the exit status."""
     paths = Paths(Path(arguments[0]), Path(arguments[1]))
     detach = arguments[2:3] in (["--detach"], ["--detached"])
     if arguments[2:3] == ["--detach"]:
         if os.fork():
             return 0
-        if sys.platform == "darwin":  # whose system libraries may crash a process that has only forked
+        if sys.platform == "darwin":  # its system libraries may crash a process that forked without an exec
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:-1], "--detached"])
-    gc.disable()  # imports make no garbage, and what they make need never be looked at again
+    gc.disable()  # imports make no garbage, so collecting during them only slows the start
     os.umask(0o077)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # its starter may be a thread that blocks them
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # we may have been started by a thread that blocks signals
     try:
         _make_private(paths.state_dir)
-        _lock(paths)
-        if arguments[2:3] == ["--release"]:  # the lock that has kept clients from starting their own
+        _acquire_lock(paths)
+        if arguments[2:3] == ["--release"]:  # this lock has kept clients from starting a supervisor meanwhile
             os.close(int(arguments[3]))
         import runwatch.core.hosts.local.process  # noqa: F401  # notes the limit that commands should get
 
         _raise_descriptor_limit()
-        handler = (
-            RotatingFileHandler(paths.supervisor_log, maxBytes=1 << 20, backupCount=1)
-            if detach
-            else logging.StreamHandler()
-        )
-        if detach:  # or it could rotate the log of the next supervisor
-            handler.addFilter(lambda _: not paths.is_replaced(paths.supervisor_lock))
-        logging.basicConfig(handlers=[handler], format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-        logging.getLogger("runwatch").setLevel(logging.INFO)
-        logging.captureWarnings(True)
+        _set_up_logging(paths, detach=detach)
 
         import asyncio
 
@@ -55,12 +51,8 @@ def main(arguments: list[str]) -> int:
 
         gc.freeze()
         gc.enable()
-        # Once glibc has freed a large block it keeps that much, and stops asking the kernel for each anew.
-        bytes(4 << 20)
         asyncio.run(
-            serve(
-                paths, on_ready=lambda: _let_go_of_starter(paths) if detach else None, leaves_when_idle=detach
-            )
+            serve(paths, on_ready=lambda: _redirect_output(paths) if detach else None, exit_when_idle=detach)
         )
     except OSError as error:
         print(
@@ -71,11 +63,12 @@ def main(arguments: list[str]) -> int:
     except RunwatchError as error:
         print(f"runwatch: {error.message}", file=sys.stderr)
         return 1
-    gc.freeze()  # the next supervisor waits for this process to end
+    gc.freeze()  # skip the last collection, as the next supervisor waits for this process to end
     return 0
 
 
 def _make_private(folder: Path) -> None:
+    """Create the state folder if need be, and make sure that only this user can enter it."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.stat()
     if status.st_uid != os.geteuid() or status.st_mode & stat.S_ISVTX:
@@ -83,8 +76,8 @@ def _make_private(folder: Path) -> None:
     folder.chmod(0o700)
 
 
-def _lock(paths: Paths) -> None:
-    """Held until the process ends."""
+def _acquire_lock(paths: Paths) -> None:
+    """Take the lock that allows one supervisor for each state folder. It is held until the process ends."""
     lock = os.open(paths.supervisor_lock, os.O_RDWR | os.O_CREAT, 0o600)
     for _ in range(50):  # a client takes it for an instant, to see whether it is free
         with suppress(BlockingIOError):
@@ -99,6 +92,7 @@ def _lock(paths: Paths) -> None:
 
 
 def _raise_descriptor_limit() -> None:
+    """Allow as many open files as the system will, since every run and every client holds some."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, WANTED_DESCRIPTORS)
     for limit in (wanted, 10240):  # macOS refuses more than the second
@@ -107,7 +101,21 @@ def _raise_descriptor_limit() -> None:
             return
 
 
-def _let_go_of_starter(paths: Paths) -> None:
+def _set_up_logging(paths: Paths, *, detach: bool) -> None:
+    handler = (
+        RotatingFileHandler(paths.supervisor_log, maxBytes=1 << 20, backupCount=1)
+        if detach
+        else logging.StreamHandler()
+    )
+    if detach:  # a supervisor that has been replaced must not rotate its successor's log
+        handler.addFilter(lambda _: not paths.is_replaced(paths.supervisor_lock))
+    logging.basicConfig(handlers=[handler], format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("runwatch").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+
+
+def _redirect_output(paths: Paths) -> None:
+    """Send stdout and stderr to the log. That closes the pipe on which our starter waits for us."""
     with paths.supervisor_log.open("ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)

@@ -1,4 +1,7 @@
-"""Decides again about a workspace's run. Its rights may have changed since it was asked for."""
+"""Checks a workspace's run again, since its user's rights may have changed since it was submitted.
+
+That happens at its approval, at its start, and at each call over its bridge.
+"""
 
 from collections.abc import Callable
 
@@ -18,7 +21,7 @@ from runwatch.core.store.workspaces import ResolvedWorkspace
 
 
 class RunAuthorizer:
-    """Contacts no host, so nothing can change between its answer and what rests on that."""
+    """Decides without contacting any host, so nothing can change between an answer and what rests on it."""
 
     def __init__(
         self, access: AccessRegistry, sandboxes: SandboxManager, settings: Callable[[], Settings]
@@ -26,64 +29,60 @@ class RunAuthorizer:
         self._access, self._sandboxes, self._settings = access, sandboxes, settings
 
     def permissions(self, live: LiveRun) -> frozenset[Permission]:
-        """What its principal may do in its target."""
+        """Return what the run's user may do in its target now."""
         if not live.workspace:
             return frozenset(Permission)
-        if not self._keeps_target(live):
+        if not self._target_in_workspace(live):
             return frozenset()
         return self._access.current_permissions(live.principal, live.workspace)
 
     def denial_reason(self, live: LiveRun) -> str | None:
-        """Why it must not start."""
+        """Return why the run must not start, or None if it may."""
         if not live.workspace:
             return None
         if Permission.RUN not in self._access.current_permissions(live.principal, live.workspace):
             return f"the access of {live.principal} was revoked, or has expired"
-        if not self._keeps_target(live):
+        if not self._target_in_workspace(live):
             return "its target is no longer in its workspace"
         if not (resolved := self._access.workspaces.get(live.workspace)):
-            return None  # the built-in one, whose terms never change
-        return self._approval_objection(live, resolved) or self._sandbox_objection(live, resolved)
+            return None  # the built-in workspace, whose terms never change
+        return self._approval_problem(live, resolved) or self._sandbox_problem(live, resolved)
 
-    def _keeps_target(self, live: LiveRun) -> bool:
+    def _target_in_workspace(self, live: LiveRun) -> bool:
         if not (resolved := self._access.workspaces.get(live.workspace or "")):
             return live.sandbox is not None
-        placement, name = live.placement, live.spec.target
+        location, name = live.state.location, live.spec.target
         target = Target(
             target=name,
-            host=placement.host,
+            host=location.host,
             name=name.partition("/")[2],
-            id=placement.target_id,
+            id=location.target_id,
             state=TargetState.RUNNING,
-            project=placement.project,
+            project=location.project,
             sandbox=live.sandbox,
         )
-        scope = WorkspaceScope(
-            self._sandboxes.hosts, resolved, lambda _: True
-        )  # no sandbox changes its workspace
-        return scope.includes(placement.host, placement.endpoint) and scope.admits(target)
+        # A sandbox never changes its workspace, so that needs no second check.
+        scope = WorkspaceScope(self._sandboxes.hosts, resolved, lambda _: True)
+        return scope.includes(location.host, location.endpoint) and scope.admits(target)
 
-    def _approval_objection(self, live: LiveRun, resolved: ResolvedWorkspace) -> str | None:
-        spec, placement = live.spec, live.placement
-        names = (*spec.secret_names, *placement.secret_names)
-        if not placement.approval_due:
-            whole = replace(spec, env=placement.env | spec.env, secret_names=names)
+    def _approval_problem(self, live: LiveRun, resolved: ResolvedWorkspace) -> str | None:
+        spec, names = live.spec, live.secret_names
+        if not live.state.approval:
+            with_sandbox = replace(spec, env=live.state.variables.env | spec.env, secret_names=names)
             return (
-                "it now requires approval; ask again" if needs_approval(resolved.workspace, whole) else None
+                "it now requires approval; ask again"
+                if needs_approval(resolved.workspace, with_sandbox)
+                else None
             )
         # Under approval every value comes from a grant. A sandbox that exists has had its own all along.
         granted = granted_names(self._settings(), live.workspace)
-        for name in names if placement.staged else spec.secret_names:
+        for name in names if live.owns_sandbox else spec.secret_names:
             if name not in granted:
                 return f"the secret {name} is no longer granted to its workspace"
         return None
 
-    def _sandbox_objection(self, live: LiveRun, resolved: ResolvedWorkspace) -> str | None:
+    def _sandbox_problem(self, live: LiveRun, resolved: ResolvedWorkspace) -> str | None:
         live_sandbox = self._sandboxes.live.get(live.sandbox or "")
-        if (
-            live.placement.staged
-            and live_sandbox
-            and not validation.is_allowed(live_sandbox.sandbox, resolved)
-        ):
+        if live.owns_sandbox and live_sandbox and not validation.is_allowed(live_sandbox.sandbox, resolved):
             return "what its workspace allows for sandboxes was narrowed; ask again"
         return None

@@ -1,4 +1,4 @@
-"""Serves one client: the greeting, then a request at a time."""
+"""Serves one client: the handshake, and then one request at a time."""
 
 import asyncio
 import functools
@@ -27,39 +27,43 @@ from runwatch.core.tasks import background_tasks
 
 logger = logging.getLogger(__name__)
 
-LAST_WORD_SECONDS = 2
+FINAL_ERROR_SECONDS = 2
 OPERATIONS = operations()
-_requests = msgspec.msgpack.Decoder(functools.reduce(operator.or_, OPERATIONS))
+_request_decoder = msgspec.msgpack.Decoder(functools.reduce(operator.or_, OPERATIONS))
 
 
 class Connection:
+    """One client's connection to the supervisor's socket."""
+
     def __init__(
         self, services: Services, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         self._services, self._reader, self._writer = services, reader, writer
-        self._under_way: Request | None = None
+        self._current_request: Request | None = None
         # A reply counts as delivered only once the kernel has it, where it survives this process.
         writer.transport.set_write_buffer_limits(0)
 
     async def serve(self) -> None:
+        """Serve the client until it leaves or loses its access."""
         self._services.clients += 1
         try:
             with suppress(ConnectionError, asyncio.IncompleteReadError):
                 try:
-                    if session := await self._greet():
+                    if session := await self._handshake():
                         with session.on_close:
                             async with background_tasks(
-                                membership.watch_access(session, lambda: self._under_way)
+                                membership.watch_access(session, lambda: self._current_request)
                             ):
                                 await self._serve_requests(session)
                 except RunwatchError as error:
-                    await self._send_last(error)
+                    await self._send_final_error(error)
         finally:
             self._services.clients -= 1
             self._writer.close()
 
-    async def _greet(self) -> Session | None:
-        pid = _own_users_pid(self._writer.get_extra_info("socket"))
+    async def _handshake(self) -> Session | None:
+        """Answer the client's `Hello`. Return its session, or None if this supervisor is shutting down."""
+        pid = _require_own_user(self._writer.get_extra_info("socket"))
         try:
             hello = msgspec.msgpack.decode(await self._receive(), type=wire.Hello)
         except msgspec.DecodeError as error:
@@ -76,10 +80,11 @@ class Connection:
         else:
             caller = Caller(via=hello.via, ambient=hello.ambient)
             services.hosts.use_environment(hello.ambient)
-        fragile = any(
-            Guarantee.RECOVERY in one.live.missing_guarantees for one in services.runs.active.values()
+        # A newer client replaces this supervisor, unless that would lose a run.
+        has_unrecoverable_run = any(
+            Guarantee.RECOVERY in active.live.missing_guarantees for active in services.runs.active.values()
         )
-        if (hello.build > wire.build() and not fragile) or services.paths.is_replaced():
+        if (hello.build > wire.build() and not has_unrecoverable_run) or services.paths.is_replaced():
             services.shutdown.set()
         welcome = wire.Welcome(os.getpid(), services.shutdown.is_set(), narrowed=bool(hello.claim))
         await self._send(wire.encode(wire.Kind.REPLY, welcome))
@@ -87,18 +92,18 @@ class Connection:
 
     async def _serve_requests(self, session: Session) -> None:
         body = await self._receive()
-        while not self._services.paths.is_replaced():  # else the client asks the next supervisor
+        while not self._services.paths.is_replaced():  # or else the client retries with the next supervisor
             try:
-                request = _requests.decode(body)
+                request = _request_decoder.decode(body)
             except msgspec.DecodeError as error:
                 raise InvalidInput(
                     f"the request is not understood ({error}); try `runwatch supervisor stop`"
                 ) from None
             answering = asyncio.create_task(self._answer(session, request))
             try:
-                body = await self._receive()  # meanwhile, this is how the client's leaving is seen
+                body = await self._receive()  # reading meanwhile is how we notice that the client left
             except BaseException:
-                if OPERATIONS[type(request)].changes:
+                if OPERATIONS[type(request)].changes:  # a change is never left half made
                     await asyncio.wait([answering], timeout=5 if self._services.shutdown.is_set() else None)
                 answering.cancel()
                 raise
@@ -107,10 +112,11 @@ class Connection:
         self._services.shutdown.set()
 
     async def _answer(self, session: Session, request: Request) -> None:
-        self._under_way = request
+        """Send the replies to a request, or the error that it ends in."""
+        self._current_request = request
         with suppress(ConnectionError):
             try:
-                frame = await self._carry_out(session, request)
+                frame = await self._handle(session, request)
             except RunwatchError as error:
                 frame = wire.encode_error(await membership.error_for_caller(session, request, error))
             except Exception as error:
@@ -122,11 +128,11 @@ class Connection:
                 failure = RunwatchError(f"the supervisor failed ({what}); please report it, with {log}")
                 frame = wire.encode_error(await membership.error_for_caller(session, request, failure))
             finally:
-                self._under_way = None
+                self._current_request = None
             await self._send(frame)
 
-    async def _carry_out(self, session: Session, request: Request) -> bytearray:
-        """Returns the last frame."""
+    async def _handle(self, session: Session, request: Request) -> bytearray:
+        """Authorize a request and call its handler. Send any streamed replies, and return the last frame."""
         membership.refresh(session)
         authorize(session.caller, request)
         operation = OPERATIONS[type(request)]
@@ -152,15 +158,17 @@ class Connection:
         self._writer.write(frame)
         await self._writer.drain()
 
-    async def _send_last(self, error: RunwatchError) -> None:
+    async def _send_final_error(self, error: RunwatchError) -> None:
+        """Say why the connection is being closed, without waiting long for a client that does not read."""
         try:
-            async with asyncio.timeout(LAST_WORD_SECONDS):
+            async with asyncio.timeout(FINAL_ERROR_SECONDS):
                 await self._send(wire.encode_error(error))
         except TimeoutError:
             self._writer.transport.abort()
 
 
-def _own_users_pid(connection: socket.socket) -> int:
+def _require_own_user(connection: socket.socket) -> int:
+    """Return the id of the process at the other end. Raise NotAllowed if it is another user's."""
     if hasattr(socket, "SO_PEERCRED"):
         pid, uid, _ = struct.unpack("3I", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     else:  # macOS: LOCAL_PEERCRED gives a struct xucred, and LOCAL_PEERPID the id

@@ -1,4 +1,4 @@
-"""What handlers work with: the supervisor's parts, and the connection that asks."""
+"""What a request's handler works with: the supervisor's parts, and the session of the client that asks."""
 
 import asyncio
 import hashlib
@@ -40,13 +40,15 @@ from runwatch.core.supervisor.eraser import Eraser
 
 
 class Services:
+    """The supervisor's long-lived parts. They are all made here, each from the ones before it."""
+
     def __init__(self, paths: Paths) -> None:
         self.paths = paths
         self.started_at = datetime.now(UTC)
-        self.clients = 0
+        self.clients = 0  # how many are connected
         self.spools: dict[tuple[str | None, str], LogWriter] = {}  # temporary logs, by workspace and name
-        self.shutdown = asyncio.Event()
-        self.settings = Settings()  # the last good ones
+        self.shutdown = asyncio.Event()  # setting this makes the supervisor exit
+        self.settings = Settings()  # the last ones that were valid
         self.settings_error: InvalidSettings | None = None
         self._settings_stamp: object = ()
         self.last_good_settings()
@@ -70,7 +72,7 @@ class Services:
             self.hosts,
             self.pool,
             limits=lambda: self.settings.limits,
-            stage=SnapshotRuns(self.sandboxes, lambda: self.settings),
+            sandbox_hooks=SnapshotRuns(self.sandboxes, lambda: self.settings),
             bridge=partial(bridged, bridge_services),
             denial_reason=self.authorizer.denial_reason,
             on_change=self.sandboxes.runs.update,
@@ -79,17 +81,18 @@ class Services:
 
     @property
     def busy(self) -> bool:
-        """Whether the supervisor is needed, though no client is connected."""
+        """Whether the supervisor is needed even if no client is connected."""
         return bool(self.runs.active or self.sandboxes.busy or self.previews.all() or self.eraser.busy)
 
     def current_settings(self) -> Settings:
+        """Return the settings, or raise InvalidSettings if their file is broken."""
         settings = self.last_good_settings()
-        if broken := self.settings_error:
-            raise type(broken)(broken.message)
+        if error := self.settings_error:
+            raise type(error)(error.message)
         return settings
 
     def last_good_settings(self) -> Settings:
-        """Read again if the file has changed."""
+        """Return the last valid settings, after reading their file again if it has changed."""
         try:
             status = self.paths.config_file.stat()
             stamp: object = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size)
@@ -115,50 +118,61 @@ class Services:
 
 @dataclass(eq=False)
 class Session:
+    """One connection's view of the supervisor.
+
+    Handlers find things only through its lookups, which leave out what is not the caller's workspace's. So
+    that looks the same as what does not exist.
+    """
+
     services: Services
     caller: Caller
-    pid: int = 0
+    pid: int = 0  # the client's process
     environment: Environment = field(default_factory=lambda: Environment({}))
-    on_close: ExitStack = field(default_factory=ExitStack)
-    writing_to: set[str] = field(default_factory=set)
+    on_close: ExitStack = field(default_factory=ExitStack)  # unwound when the connection closes
+    writing_to: set[str] = field(default_factory=set)  # the ids of the runs whose stdin it writes
 
     @property
     def reach(self) -> HostScope:
+        """The hosts and targets that the caller may see."""
         return scope_for(self.services.sandboxes, self.caller)
 
     def with_secrets(self, launch: Launch, names: Iterable[str]) -> Launch:
+        """Return the launch with a value for each named secret, from the caller or from a grant."""
         services = self.services
         return with_secrets(launch, names, self.caller, services.settings, services.paths.config_dir)
 
     def spool(self, name: str) -> LogWriter | None:
+        """Return the temporary log of a target's own output that has this name, if there is one."""
         return self.services.spools.get((self.caller.workspace, name))
 
     async def find_target(self, text: str, service: str | None = None) -> tuple[Host, Target]:
-        """Finds a target to work in. A sandbox that is stopped is started."""
+        """Return a target to work in. If it is a stopped sandbox, start it first."""
         host, target = await self.look_up_target(text, service)
         return host, await ready_for_use(self.services.sandboxes, self.caller, host, target)
 
     async def look_up_target(self, text: str, service: str | None = None) -> tuple[Host, Target]:
-        """Finds a target, and changes nothing about it."""
+        """Return a target without changing anything about it."""
         return await find_target(self.services.sandboxes, self.caller, text, service)
 
     def log_of(self, run: Run) -> tuple[LogFiles, int]:
-        """Its files, and how many events they hold."""
+        """Return a run's log files, and how many events they hold."""
         return LogFiles.of(self.services.paths.logs_dir, run.id), 0 if run.pruned else run.last_seq + 1
 
     async def find_log(self, name: str) -> tuple[LogFiles, int]:
+        """Return the files and the event count of a spool or a run."""
         if spool := self.spool(name):
             return spool.files, spool.count
         return self.log_of((await self.find_run(name))[0])
 
     async def find_batch(self, name: str) -> list[Run]:
+        """Return a batch's runs as they are now."""
         members = await self.services.database.read(
             lambda db: runs.find_batch(db, name, self.caller.principal, self.caller.workspace)
         )
         return [self.services.runs.current(run) for run in members]
 
     async def find_run(self, name: str) -> tuple[Run, LiveRun | None]:
-        """The run as it is now, and its live state while it is unfinished."""
+        """Return a run's record as it is now, and its `LiveRun` while it is unfinished."""
         services, caller = self.services, self.caller
         active = services.runs.active.get(name)
         if not active or active.live.status.finished or not caller.sees(active.live.run):

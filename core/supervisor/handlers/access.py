@@ -42,7 +42,7 @@ from runwatch.core.model.errors import Conflict, InvalidInput, NotFound
 from runwatch.core.model.sandboxes import SandboxState
 from runwatch.core.model.units import LONGEST_DURATION
 from runwatch.core.sandboxes import validation
-from runwatch.core.store.runs import StopCause
+from runwatch.core.store.run_state import StopCause
 from runwatch.core.store.workspaces import ResolvedWorkspace
 from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.membership import is_narrower

@@ -1,4 +1,4 @@
-"""Lists the runs that wait for approval, and approves or denies one."""
+"""Requests about approvals: list the runs that wait, and approve or deny one."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -20,19 +20,19 @@ from runwatch.core.model.runs import MASK, Run, Status
 from runwatch.core.runs.approval import Approval
 from runwatch.core.runs.live import LiveRun
 from runwatch.core.supervisor.handlers import handles
+from runwatch.core.supervisor.handlers.runs import MAX_REASON_LENGTH
 from runwatch.core.supervisor.services import Session
 
-LONGEST_REASON = 500
-REST_SECONDS = 0.1
+WATCH_INTERVAL_SECONDS = 0.1
 
 
 @handles(ListPending, needs_settings=False)
 async def list_pending(session: Session, request: ListPending) -> list[PendingApproval]:
     found = []
     for active in session.services.runs.active.values():
-        if active.gate.open_to_decision and session.caller.sees(active.live.run):
+        if active.approval.is_pending and session.caller.sees(active.live.run):
             with suppress(StorageFailed):  # what can't be shown can't be approved, and expires
-                found.append(_with_sandbox(session, active.gate.pending()))
+                found.append(_with_sandbox(session, active.approval.describe()))
     return found
 
 
@@ -40,6 +40,7 @@ async def list_pending(session: Session, request: ListPending) -> list[PendingAp
 async def watch_pending(
     session: Session, request: WatchPending
 ) -> AsyncGenerator[list[PendingApproval], None]:
+    """Stream the list of waiting runs each time that it changes."""
     changed = asyncio.Event()
     sent: list[PendingApproval] | None = None
 
@@ -53,50 +54,56 @@ async def watch_pending(
             if (now := await list_pending(session, ListPending())) != sent:
                 sent = now
                 yield now
-            await asyncio.sleep(REST_SECONDS)
+            await asyncio.sleep(WATCH_INTERVAL_SECONDS)
             await changed.wait()
 
 
 @handles(GetPending, needs_settings=False)
 async def get_pending(session: Session, request: GetPending) -> PendingApproval:
-    gate = _gate(session, *await session.find_run(request.run))
-    return _with_sandbox(session, gate.pending(with_stdin=True))
+    """Return one waiting run, with its stdin."""
+    approval = _pending_approval(session, *await session.find_run(request.run))
+    return _with_sandbox(session, approval.describe(with_stdin=True))
 
 
 @handles(ApproveRun, changes=True, needs_settings=False)
 async def approve_run(session: Session, request: ApproveRun) -> Run:
+    """Approve another user's run. If their rights have since been narrowed, deny it instead."""
     caller, (run, live) = session.caller, await session.find_run(request.run)
-    event = caller.run_event(run, "run.approve", "done", request.reason and request.reason[:LONGEST_REASON])
+    event = caller.run_event(
+        run, "run.approve", "done", request.reason and request.reason[:MAX_REASON_LENGTH]
+    )
     async with refusals_recorded(session.services.database, event):
-        gate = _gate(session, run, live)
+        approval = _pending_approval(session, run, live)
         if run.principal == caller.principal:
             raise NotAllowed(f"run {run.id} is your own; ask another admin to approve it")
-        if live and (objection := session.services.authorizer.denial_reason(live)):
-            await gate.deny(objection)
-            raise Conflict(f"run {run.id} can't be approved, and is denied: {objection}")
-        await gate.approve(caller.principal, event)
+        if live and (denial := session.services.authorizer.denial_reason(live)):
+            await approval.deny(denial)
+            raise Conflict(f"run {run.id} can't be approved, and is denied: {denial}")
+        await approval.approve(caller.principal, event)
     return (await session.find_run(run.id))[0]
 
 
 @handles(DenyRun, changes=True, needs_settings=False)
 async def deny_run(session: Session, request: DenyRun) -> Run:
+    """Deny a run, and return its record once it has ended."""
     caller, (run, live) = session.caller, await session.find_run(request.run)
-    why = request.reason and request.reason[:LONGEST_REASON]
+    why = request.reason and request.reason[:MAX_REASON_LENGTH]
     event = caller.run_event(run, "run.deny", "done", why)
     async with refusals_recorded(session.services.database, event):
         reason = f"it was denied by {caller.principal}" + (f" ({why})" if why else "")
-        await _gate(session, run, live).deny(reason, event)
+        await _pending_approval(session, run, live).deny(reason, event)
     assert live
     await live.until(lambda: live.status.finished)
     return live.run
 
 
 def _with_sandbox(session: Session, pending: PendingApproval) -> PendingApproval:
-    """Its asker chose what it holds and mounts, which decides what the command does."""
+    """Add the image, snapshot and volumes of the run's sandbox, as they decide what the command does."""
     if not (live_sandbox := session.services.sandboxes.live.get(pending.run.sandbox or "")):
         return pending
     sandbox, internals = live_sandbox.sandbox, live_sandbox.internals
-    if session.caller.made(pending.run) and not session.caller.made(sandbox):  # nobody reviews their own run
+    # Nobody reviews their own run, so its author has no need to see the values of another's sandbox.
+    if session.caller.made(pending.run) and not session.caller.made(sandbox):
         given = session.services.runs.active[pending.run.id].live.spec.env
         pending = replace(pending, env=dict.fromkeys(pending.env, MASK.decode()) | given)
     from_latest = internals.for_run and not (internals.fresh or sandbox.snapshot or internals.target_id)
@@ -108,11 +115,12 @@ def _with_sandbox(session: Session, pending: PendingApproval) -> PendingApproval
     )
 
 
-def _gate(session: Session, run: Run, live: LiveRun | None) -> Approval:
+def _pending_approval(session: Session, run: Run, live: LiveRun | None) -> Approval:
+    """Return the run's approval, or raise Conflict if that can't be decided now."""
     if not live:
         raise Conflict(
             f"run {run.id} does not wait for approval, as it has ended: {run.reason or run.status}"
         )
-    gate = session.services.runs.active[run.id].gate
-    gate.require_open()
-    return gate
+    approval = session.services.runs.active[run.id].approval
+    approval.require_pending()
+    return approval

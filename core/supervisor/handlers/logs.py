@@ -1,4 +1,4 @@
-"""Requests about a run's log."""
+"""Requests about a log: follow it as events, and read, search or save it as lines."""
 
 import asyncio
 import os
@@ -38,29 +38,41 @@ from runwatch.core.store import runs
 from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Session
 
-ALL_BATCHES = 16 << 20  # each reader that is behind holds one in the supervisor's memory
+TOTAL_BATCH_BYTES = 16 << 20  # shared among the clients, as each slow reader holds a batch in our memory
+MAX_PAGE_LINES = 10_000
+MAX_SEARCHES = 32
+STALLED_SECONDS = 2
+GROWTH_INTERVAL_SECONDS = 0.05
+SPOOL_POLL_SECONDS = 0.25
+
+_searches: dict[tuple[str | None, str], SearchProcess | None] = {}  # by workspace and name
 
 
 @handles(FollowRun, needs_settings=False)
 async def follow_run(
-    session: Session, request: FollowRun, most_bytes: int = 1 << 20
+    session: Session, request: FollowRun, max_bytes: int = 1 << 20
 ) -> AsyncGenerator[RunProgress, None]:
+    """Stream a run's events from a cursor, and its record whenever that changes.
+
+    The record is also in the first reply and the last. A reader that attaches gets the output that the log
+    does not keep, too.
+    """
     if request.after < -1 or (request.tail or 0) < 0:
         raise InvalidInput("a cursor is -1 or an event's number, and a tail is 0 lines or more; check them")
     run, live = await session.find_run(request.run)
-    unmasker = Unmasker(session, run, live)
+    unmasker = _Unmasker(session, run, live)
     if request.unmask is not None:
-        await unmasker.learn(request.unmask)
+        await unmasker.load_values(request.unmask)
         run = live.run if live else run  # it may have ended meanwhile
     with LogReader(*session.log_of(run)) as log, ExitStack() as stack:
         attached = bool(
             live
             and request.attach
             and run.principal == session.caller.principal
-            and not live.spill.reader_present
+            and not live.passthrough.reader_present
         )
         if live and attached:
-            stack.enter_context(live.spill.reading())
+            stack.enter_context(live.passthrough.reading())
         revision = live.revision if live else 0
         after, events = request.after, []
         if request.tail is not None:
@@ -77,19 +89,21 @@ async def follow_run(
             events = []
         while True:
             while after < log.count - 1:
-                batch = log.events(after, min(most_bytes, ALL_BATCHES // max(1, session.services.clients)))
+                batch = log.events(
+                    after, min(max_bytes, TOTAL_BATCH_BYTES // max(1, session.services.clients))
+                )
                 after = batch[-1].seq
                 yield RunProgress(batch, masks=unmasker.masks_in(batch))
                 await asyncio.sleep(0)  # a reader that keeps up must not starve the others
             if not live or not request.follow or run.status.finished:
                 break
-            await _news(live, log.count, revision, attached)
+            await _wait_for_change(live, log.count, revision, attached)
             log.count = live.recorder.log.count
             if after < log.count - 1:
                 continue
-            if attached and (offered := live.spill.offered):
+            if attached and (offered := live.passthrough.offered):
                 yield RunProgress(offered, masks=unmasker.masks_in(offered))
-                live.spill.delivered(offered)
+                live.passthrough.delivered(offered)
             elif revision != live.revision:
                 revision, run = live.revision, live.run
                 if not run.status.finished:
@@ -102,40 +116,45 @@ async def follow_run(
             )
 
 
-async def _news(live: LiveRun, count: int, revision: int, attached: bool) -> None:
+async def _wait_for_change(live: LiveRun, count: int, revision: int, attached: bool) -> None:
+    """Wait for more events, a change to the record, or output for the attached reader."""
     await live.until(
         lambda: (
-            live.recorder.log.count > count or live.revision != revision or (attached and live.spill.offered)
+            live.recorder.log.count > count
+            or live.revision != revision
+            or (attached and live.passthrough.offered)
         )
     )
 
 
-class Unmasker:
+class _Unmasker:
+    """Tells a reader which masks in a run's stdout stand for their own secrets, so they can restore those."""
+
     def __init__(self, session: Session, run: Run, live: LiveRun | None) -> None:
         self._session, self._run, self._live = session, run, live
         self._values: dict[int, bytes] = {}  # by the numbers that the masks have
 
-    async def learn(self, launched_with: Mapping[str, str]) -> None:
-        """Finds the values of the caller's own secrets. One that a grant or another gave is left out."""
+    async def load_values(self, launched_with: Mapping[str, str]) -> None:
+        """Find the values of the caller's own secrets. Any that a grant or another user gave is left out."""
         session, run, live = self._session, self._run, self._live
         known = dict(live.secrets) if live else {}
         if not (known or run.stdout_masks) or not session.caller.made(run):
             return
-        spec, placement = await session.services.database.read(
-            lambda db: runs.load_spec_and_state(db, run.id)
-        )
+        spec, state = await session.services.database.read(lambda db: runs.load_spec_and_state(db, run.id))
+        variables = state.variables
         if not known:  # the run has ended, so its secrets are no longer kept
             if sandbox := session.services.sandboxes.live.get(run.sandbox or ""):
-                known = {n: v for n, v in (sandbox.secrets or {}).items() if n in placement.secret_names}
+                known = {n: v for n, v in (sandbox.secrets or {}).items() if n in variables.secret_names}
             # Another process, which has found the run by its key, may have other values under those names.
-            if placement.client == process_identity(session.pid):
+            if state.client.identity == process_identity(session.pid):
                 known = {**launched_with, **known}
-        names = (*spec.secret_names, *placement.secret_names, *placement.masked_env)
-        own = {name: known.get(name, "") if name in placement.own_secrets else "" for name in names}
+        names = (*spec.secret_names, *variables.secret_names, *variables.masked_env)
+        own = {name: known.get(name, "") if name in variables.own_secrets else "" for name in names}
         forms = printed_forms(own, tty=spec.tty)
         self._values = {number: form.encode() for number, form in enumerate(forms) if form}
 
     def masks_in(self, events: Sequence[Event]) -> Masks | None:
+        """Return the masks in these events that the reader may restore, with their values."""
         if not self._values or not (stdout := [event for event in events if event.stream is Stream.STDOUT]):
             return None
         start, end = stdout[0].offset, stdout[-1].offset + len(stdout[-1].data)
@@ -145,19 +164,10 @@ class Unmasker:
         except OSError as error:
             raise StorageFailed(f"can't read {path} ({error.strerror}); check the file") from None
         if self._live:  # output past the log's cap has its masks only in memory
-            masks += self._live.recorder.state.tracks[Stream.STDOUT].masks
-        places = {(one.offset, one.secret) for one in masks if start <= one.offset < end}
-        ours = sorted(place for place in places if place[1] in self._values)
+            masks += self._live.recorder.state.streams[Stream.STDOUT].masks
+        positions = {(one.offset, one.secret) for one in masks if start <= one.offset < end}
+        ours = sorted(position for position in positions if position[1] in self._values)
         return Masks(ours, {number: self._values[number] for _, number in ours}) if ours else None
-
-
-LONGEST_PAGE = 10_000
-MOST_SEARCHES = 32
-STALLED_SECONDS = 2
-GROWTH_SECONDS = 0.05
-SPOOL_SECONDS = 0.25
-
-_searches: dict[tuple[str | None, str], SearchProcess | None] = {}  # by workspace and name
 
 
 @handles(ReadLines, needs_settings=False)
@@ -174,6 +184,7 @@ async def read_lines(session: Session, request: ReadLines) -> LinePage:
 
 @handles(SearchLog, needs_settings=False)
 async def search_log(session: Session, request: SearchLog) -> AsyncGenerator[SearchState, None]:
+    """Keep a search open, and stream its progress as it works through the log and as the log grows."""
     if len(request.query.text) > LONGEST_QUERY:
         raise TooLarge(f"a search is for at most {LONGEST_QUERY:,} characters; use a part of the text")
     if not request.query.text or "\n" in request.query.text:
@@ -183,8 +194,8 @@ async def search_log(session: Session, request: SearchLog) -> AsyncGenerator[Sea
         log = (await session.find_run(log))[0].id  # `last` may come to mean another
     files, count = await session.find_log(log)
     workspace = session.caller.workspace
-    if sum(key[0] == workspace for key in _searches) >= MOST_SEARCHES:
-        raise TooMany(f"{MOST_SEARCHES} searches are open, which is the limit; close one")
+    if sum(key[0] == workspace for key in _searches) >= MAX_SEARCHES:
+        raise TooMany(f"{MAX_SEARCHES} searches are open, which is the limit; close one")
     state = SearchState(os.urandom(16).hex())
     _searches[workspace, state.search] = None
     try:
@@ -201,7 +212,7 @@ async def search_log(session: Session, request: SearchLog) -> AsyncGenerator[Sea
                     advancing.cancel()
                 yield state
                 if state.share == 1:
-                    count = await _growth(session, log, count)
+                    count = await _wait_for_growth(session, log, count)
     finally:
         del _searches[workspace, state.search]
 
@@ -209,22 +220,22 @@ async def search_log(session: Session, request: SearchLog) -> AsyncGenerator[Sea
 @handles(ReadMatches, needs_settings=False)
 async def read_matches(session: Session, request: ReadMatches) -> LinePage:
     _check_page(request.count)
-    return await _search(session, request.search).ask(request)
+    return await _find_search(session, request.search).ask(request)
 
 
 @handles(FindMatch, needs_settings=False)
 async def find_match(session: Session, request: FindMatch) -> Match | None:
-    return await _search(session, request.search).ask(request)
+    return await _find_search(session, request.search).ask(request)
 
 
 @handles(MarkMatches, needs_settings=False)
 async def mark_matches(session: Session, request: MarkMatches) -> list[list[Span]]:
-    return await _search(session, request.search).ask(request)
+    return await _find_search(session, request.search).ask(request)
 
 
 @handles(SaveLog, needs_settings=False)
 async def save_log(session: Session, request: SaveLog) -> AsyncGenerator[SaveProgress, None]:
-    """The only request by which a log is written to a place of the caller's choosing."""
+    """Write a log to a file. This is the only request that writes to a path of the caller's choosing."""
     found = await session.find_log(request.run)
     event = session.caller.event(
         "log.save", "accepted", detail=f"{request.run[:40]} to {request.path[:4096]}"
@@ -244,22 +255,22 @@ async def save_log(session: Session, request: SaveLog) -> AsyncGenerator[SavePro
 
 
 def _check_page(count: int) -> None:
-    if not 0 <= count <= LONGEST_PAGE:
-        raise InvalidInput(f"a page holds at most {LONGEST_PAGE:,} lines; ask for fewer")
+    if not 0 <= count <= MAX_PAGE_LINES:
+        raise InvalidInput(f"a page holds at most {MAX_PAGE_LINES:,} lines; ask for fewer")
 
 
-def _search(session: Session, name: str) -> SearchProcess:
+def _find_search(session: Session, name: str) -> SearchProcess:
     if process := _searches.get((session.caller.workspace, name)):
         return process
     raise search_ended()
 
 
-async def _growth(session: Session, log: str, count: int) -> int:
-    """Waits until the log holds more than `count` events, which may be never."""
-    await asyncio.sleep(GROWTH_SECONDS)
+async def _wait_for_growth(session: Session, log: str, count: int) -> int:
+    """Wait until the log holds more than `count` events, which may be never, and return how many."""
+    await asyncio.sleep(GROWTH_INTERVAL_SECONDS)
     while (now := (await session.find_log(log))[1]) <= count:
         if session.spool(log):
-            await asyncio.sleep(SPOOL_SECONDS)
+            await asyncio.sleep(SPOOL_POLL_SECONDS)
             continue
         run, live = await session.find_run(log)
         if live:

@@ -1,4 +1,4 @@
-"""Opens an interactive shell, and passes on its keys and its size. What is typed is never kept."""
+"""Requests about interactive shells: open one, and pass on its keys and its size. Keys are never stored."""
 
 import asyncio
 import re
@@ -17,21 +17,21 @@ from runwatch.core.store.audit import AuditEvent
 from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Session
 
-LARGEST_SIDE = 65535
-LONGEST_OPTION = 4096
+MAX_TERMINAL_SIDE = 65535
+MAX_OPTION_LENGTH = 4096
 
-_open: dict[tuple[str, str], Shell] = {}  # by principal and name
+_open_shells: dict[tuple[str, str], Shell] = {}  # by principal and name
 
 
 @handles(OpenShell)
 async def open_shell(session: Session, request: OpenShell) -> AsyncGenerator[ShellOutput]:
-    """A shell's whole life. Its first reply has no output, and says that it is open."""
+    """Open a shell and stream its output until it ends. An empty first reply says that it is open."""
     services, name = session.services, secrets.token_hex(8)
     opening = asyncio.create_task(_start(session, request))
     code, ending = None, None
     try:
         shell, event, began = await asyncio.shield(opening)
-        _open[session.caller.principal, name] = shell
+        _open_shells[session.caller.principal, name] = shell
         yield ShellOutput(name)
         while data := await shell.read():
             yield ShellOutput(name, data)
@@ -44,7 +44,7 @@ async def open_shell(session: Session, request: OpenShell) -> AsyncGenerator[She
         ending = f"lost: {error.message}"
         raise
     finally:
-        _open.pop((session.caller.principal, name), None)
+        _open_shells.pop((session.caller.principal, name), None)
         await asyncio.wait([opening])
         if not opening.cancelled() and not opening.exception():
             shell, event, began = opening.result()
@@ -65,7 +65,8 @@ async def open_shell(session: Session, request: OpenShell) -> AsyncGenerator[She
 
 @handles(WriteShell, needs_settings=False)
 async def write_shell(session: Session, request: WriteShell) -> None:
-    if not (shell := _open.get((session.caller.principal, request.shell))):
+    """Pass keys, or a new terminal size, to one of the caller's open shells."""
+    if not (shell := _open_shells.get((session.caller.principal, request.shell))):
         raise NotFound("that shell is not open; open another with `runwatch shell`")
     if request.size:
         _check_size(*request.size)
@@ -75,10 +76,11 @@ async def write_shell(session: Session, request: WriteShell) -> None:
 
 
 async def _start(session: Session, request: OpenShell) -> tuple[Shell, AuditEvent, float]:
+    """Open the shell and audit that. Return it, with its audit event and the time at which it opened."""
     services, caller = session.services, session.caller
-    event = caller.event("shell.open", "accepted", target=request.target[:LONGEST_OPTION])
+    event = caller.event("shell.open", "accepted", target=request.target[:MAX_OPTION_LENGTH])
     async with refusals_recorded(services.database, event):
-        _check(request)
+        _validate(request)
         host, target = await session.find_target(request.target, request.service)
     options = [f"{word} {value}" for word, value in (("as", request.user), ("in", request.workdir)) if value]
     event = replace(event, target=target.target, detail=" ".join(options) or None)
@@ -96,15 +98,15 @@ async def _start(session: Session, request: OpenShell) -> tuple[Shell, AuditEven
     return shell, event, time.monotonic()
 
 
-def _check(request: OpenShell) -> None:
+def _validate(request: OpenShell) -> None:
     _check_size(request.rows, request.columns)
     if not re.fullmatch(r"[\w.+-]{1,64}", request.term, re.ASCII):
         raise InvalidInput("that is not the name of a terminal; set TERM to one, such as xterm")
     for option, value in (("--user", request.user), ("--workdir", request.workdir)):
-        if value and ("\0" in value or len(value) > LONGEST_OPTION):
-            raise InvalidInput(f"{option} has a NUL or over {LONGEST_OPTION:,} characters; correct it")
+        if value and ("\0" in value or len(value) > MAX_OPTION_LENGTH):
+            raise InvalidInput(f"{option} has a NUL or over {MAX_OPTION_LENGTH:,} characters; correct it")
 
 
 def _check_size(rows: int, columns: int) -> None:
-    if not (0 < rows <= LARGEST_SIDE and 0 < columns <= LARGEST_SIDE):
-        raise InvalidInput(f"a terminal has 1 to {LARGEST_SIDE:,} rows and columns; give such a size")
+    if not (0 < rows <= MAX_TERMINAL_SIDE and 0 < columns <= MAX_TERMINAL_SIDE):
+        raise InvalidInput(f"a terminal has 1 to {MAX_TERMINAL_SIDE:,} rows and columns; give such a size")

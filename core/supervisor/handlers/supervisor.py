@@ -1,4 +1,4 @@
-"""The supervisor's own state."""
+"""Requests about the supervisor itself: its settings, its status, and stopping it."""
 
 import asyncio
 import os
@@ -14,6 +14,7 @@ from runwatch.core.supervisor.services import Session
 
 @handles(GetSettings)
 async def get_settings(session: Session, request: GetSettings) -> Settings:
+    """Return the settings, without what the caller's workspace may not see."""
     membership = session.caller.membership
     return redact_settings(session.services.settings, membership.resolved if membership else None)
 
@@ -34,5 +35,6 @@ async def get_status(session: Session, request: GetStatus) -> SupervisorStatus:
 
 @handles(StopSupervisor, changes=True, needs_settings=False)
 async def stop_supervisor(session: Session, request: StopSupervisor) -> None:
+    """Shut the supervisor down. Its runs go on in their targets."""
     await record_if_possible(session.services.database, session.caller.event("supervisor.stop"))
     asyncio.get_running_loop().call_soon(session.services.shutdown.set)  # after the reply

@@ -1,4 +1,4 @@
-"""Requests about targets."""
+"""Requests about targets: list and watch them, and stream their usage or their own output."""
 
 import codecs
 from collections import Counter
@@ -26,11 +26,13 @@ from runwatch.core.supervisor.handlers import handles
 from runwatch.core.supervisor.services import Session
 from runwatch.core.supervisor.spools import Spooler
 
-MOST_METERED = 10_000
+MAX_USAGE_TARGETS = 10_000
+EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @handles(ListTargets)
 async def list_targets(session: Session, request: ListTargets) -> AsyncGenerator[HostListing, None]:
+    """Stream each host's targets, as the hosts answer."""
     async with aclosing(session.reach.listings(request.host)) as listings:
         async for listing in listings:
             yield listing
@@ -38,6 +40,7 @@ async def list_targets(session: Session, request: ListTargets) -> AsyncGenerator
 
 @handles(WatchTargets, needs_settings=False)
 async def watch_targets(session: Session, request: WatchTargets) -> AsyncGenerator[HostListing, None]:
+    """Stream a host's listing again each time that it changes."""
     async with aclosing(session.reach.watch()) as listings:
         async for listing in listings:
             yield listing
@@ -45,33 +48,33 @@ async def watch_targets(session: Session, request: WatchTargets) -> AsyncGenerat
 
 @handles(WatchUsage, needs_settings=False)
 async def watch_usage(session: Session, request: WatchUsage) -> AsyncGenerator[dict[str, Usage], None]:
-    if len(request.targets) > MOST_METERED:
-        raise TooMany(f"usage is reported for at most {MOST_METERED:,} targets at once; name fewer")
+    """Stream the targets' use of CPU and memory."""
+    if len(request.targets) > MAX_USAGE_TARGETS:
+        raise TooMany(f"usage is reported for at most {MAX_USAGE_TARGETS:,} targets at once; name fewer")
     async with aclosing(session.reach.usage(request.targets)) as reports:
         async for report in reports:
             yield report
 
 
-EPOCH = datetime.fromtimestamp(0, UTC)
-
-
 @handles(TailTarget)
 async def tail_target(session: Session, request: TailTarget) -> AsyncGenerator[list[Event], None]:
+    """Stream a target's own output, as `docker logs` gives it, in the form of a run's events."""
     found = await session.look_up_target(request.target, request.service)
-    tail, numbering = Tail(*found, request.lines), _Numbering()
-    unchecked = request.mark_earlier
+    tail, builder = Tail(*found, request.lines), _EventBuilder()
+    must_check_earlier = request.mark_earlier
     async with aclosing(tail.follow(waits_for_start=False) if request.follow else tail.read()) as batches:
         async for batch in batches:
-            if batch and unchecked:
-                unchecked = False
+            if batch and must_check_earlier:
+                must_check_earlier = False
                 if await tail.has_output_before(batch[0]):
-                    yield [numbering.event(TargetLine(batch[0].time_ns, Stream.SYSTEM, EARLIER_LINES))]
+                    yield [builder.event(TargetLine(batch[0].time_ns, Stream.SYSTEM, EARLIER_LINES))]
             if batch:
-                yield [numbering.event(piece) for piece in batch]
+                yield [builder.event(piece) for piece in batch]
 
 
 @handles(SpoolTarget)
 async def spool_target(session: Session, request: SpoolTarget) -> AsyncGenerator[Spool, None]:
+    """Copy a target's own output into a temporary log, which can be paged and searched like a run's."""
     found = await session.look_up_target(request.target)
     tail = Tail(*found, request.lines)
     with closing(Spooler(session.services, session.caller.workspace)) as spooler:
@@ -80,18 +83,20 @@ async def spool_target(session: Session, request: SpoolTarget) -> AsyncGenerator
                 yield state
 
 
-class _Numbering:
+class _EventBuilder:
+    """Turns a target's output into numbered events, noting where a UTF-8 character is split between two."""
+
     def __init__(self) -> None:
         self._seq = count()
         self._offsets = Counter[Stream]()
-        self._unfinished: dict[Stream, bytes] = {}
+        self._partial_characters: dict[Stream, bytes] = {}
 
     def event(self, piece: TargetLine) -> Event:
         time_ns, stream, data = piece
-        lead, offset = self._unfinished.pop(stream, b""), self._offsets[stream]
+        lead, offset = self._partial_characters.pop(stream, b""), self._offsets[stream]
         self._offsets[stream] += len(data)
         end = (lead + data[-3:])[-3:]
         if held := len(end) - codecs.utf_8_decode(end, "replace", False)[1]:
-            self._unfinished[stream] = end[-held:]
+            self._partial_characters[stream] = end[-held:]
         time = EPOCH + timedelta(microseconds=time_ns // 1000)
         return Event(next(self._seq), time, stream, data, offset, lead, held)

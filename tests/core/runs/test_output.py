@@ -53,8 +53,8 @@ def test_the_parts_of_a_secret_on_each_side_of_a_gap_are_masked():
 @given(st.lists(st.tuples(st.sampled_from("oe"), st.integers(1, 30)), max_size=40))
 def test_frames_that_end_in_the_middle_of_a_line_do_not_mix_the_streams_lines(tmp_path_factory, turns):
     log = LogWriter(LogFiles.of(tmp_path_factory.mktemp("logs"), "run"))
-    spill = Passthrough(False, bool, tuple)
-    recorder = OutputRecorder(log, RunSpec(target="", command=()), 1 << 20, spill, tuple)
+    passthrough = Passthrough(False, bool, tuple)
+    recorder = OutputRecorder(log, RunSpec(target="", command=()), 1 << 20, passthrough, tuple)
     streams = {"o": Stream.STDOUT, "e": Stream.STDERR}
     captures = {letter: StreamCapture(stream, recorder, ()) for letter, stream in streams.items()}
     texts = {
