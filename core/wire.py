@@ -51,7 +51,6 @@ class Hello(Struct, frozen=True):
 class Welcome(Struct, frozen=True):
     pid: int
     outdated: bool = False  # the supervisor is leaving, to make way for the client's own
-    narrowed: bool = False
 
 
 class Failure(Struct, frozen=True):

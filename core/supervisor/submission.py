@@ -59,26 +59,26 @@ class Submission:
         batch_of: Sequence[str] = (),
         parallel: int | None = None,
         detail: str | None = None,
-        also_asked: Sequence[object] = (),
-        also_hidden: Iterable[str] = (),
+        fingerprint_extras: Sequence[object] = (),
+        other_secrets: Iterable[str] = (),
     ) -> None:
         """Describe the request.
 
-        `batch_of` names a batch's targets, and `detail` goes into the audit entry. `also_asked` is whatever
-        else must match for a request with the same key to count as a repeat. `also_hidden` has more values to
-        mask if a refused command is audited.
+        `batch_of` names a batch's targets, and `detail` goes into the audit entry. `fingerprint_extras` is
+        whatever else must match for a request with the same key to count as a repeat. `other_secrets` has
+        more values to mask if a refused command is audited.
         """
         self._session, self._spec, self._launch = session, spec, launch
         self._given_secrets = launch.secrets  # before any grants are added
         needs_client = launch.attach or spec.stdin or launch.secrets
         self._client = process_identity(session.pid) if needs_client else None
         self._batch = _new_id() if batch_of else None
-        self._parallel, self._detail, self._other_secrets = parallel, detail, also_hidden
+        self._parallel, self._detail, self._other_secrets = parallel, detail, other_secrets
         self._targets = ",".join(batch_of) or spec.target
         self._fingerprint = ""
         if launch.key:  # the fingerprint tells a repeat of this request from another with the same key
             also_input = [launch.input_digest] if launch.input_digest else []
-            whole = _digest(spec, sorted(batch_of), *also_asked, *also_input)
+            whole = _digest(spec, sorted(batch_of), *fingerprint_extras, *also_input)
             # Values could be guessed from the first half, so that is deleted with them.
             without_values = _digest(replace(spec, env=dict.fromkeys(spec.env, "")), sorted(batch_of))
             self._fingerprint = f"{whole}:{without_values}"
@@ -117,13 +117,13 @@ class Submission:
         self.runs = [session.services.runs.current(run) for run in self.runs]
 
     async def record(
-        self, destinations: Sequence[Destination], *, first: Query[object] | None = None
+        self, destinations: Sequence[Destination], *, insert_sandbox: Query[object] | None = None
     ) -> None:
         """Store a run for each destination, all or none, and hand them to the manager.
 
-        `first` stores the sandbox that is to be made for the run, in the same transaction.
+        `insert_sandbox` stores the sandbox that is to be made for the run, in the same transaction.
         """
-        services, self._insert_sandbox = self._session.services, first
+        services, self._insert_sandbox = self._session.services, insert_sandbox
         manager = services.runs
         hosts = Counter(found[0] for found in destinations if not isinstance(found, MissingTarget))
         for host in hosts:

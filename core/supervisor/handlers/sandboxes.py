@@ -122,8 +122,8 @@ async def run_from_snapshot(session: Session, request: RunFromSnapshot) -> Run:
         session,
         spec,
         replace(launch, secrets=values),
-        also_asked=(wanted, request.fresh),
-        also_hidden=own.values(),
+        fingerprint_extras=(wanted, request.fresh),
+        other_secrets=own.values(),
     )
     async with manager.lock_for_key(session.caller, launch.key), submission.audited():
         if request.fresh and wanted.snapshot:
@@ -146,7 +146,7 @@ async def run_from_snapshot(session: Session, request: RunFromSnapshot) -> Run:
             sandbox=sandbox.id,
         )
         async with manager.reserve(session.caller, *draft) as live:
-            await submission.record([(host, target)], first=lambda db: _insert(db, session, live))
+            await submission.record([(host, target)], insert_sandbox=lambda db: _insert(db, session, live))
             if submission.runs[0].sandbox == live.id:
                 _start(session, live)
     return submission.runs[0]
