@@ -31,11 +31,11 @@ def with_secrets(
     """
     if not caller.membership:
         return launch
-    credential, bound = caller.membership
+    credential, workspace = caller.membership.credential, caller.membership.resolved.workspace
     # Over SSH the caller's environment is the server's. Under approval, no admin would see the value.
-    only_granted = credential.kind is CredentialKind.SSH_KEY or bound.workspace.approval is Approval.ALWAYS
+    only_granted = credential.kind is CredentialKind.SSH_KEY or workspace.approval is Approval.ALWAYS
     values = {} if only_granted else dict(launch.secrets)
-    grants = settings.workspaces.get(bound.workspace.name, Grants())
+    grants = settings.workspaces.get(workspace.name, Grants())
     for name in names:
         if name in values:
             continue

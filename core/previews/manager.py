@@ -1,5 +1,7 @@
 """Opens and closes previews, audits that, and saves them so that the next supervisor keeps their URLs."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 import secrets
@@ -31,97 +33,10 @@ from runwatch.core.store.database import Database
 from runwatch.core.tasks import background_tasks
 
 FILE_NAME = "previews.json"
-
-POLL_SECONDS, LONGEST_PAUSE = 1, 15
-
+POLL_SECONDS, LONGEST_PAUSE = 1, 15  # between checks of a target; the pause grows while its host is down
 MOST_PREVIEWS = 100
 
 logger = logging.getLogger(__name__)
-
-
-class SavedPreview(Struct, frozen=True, kw_only=True):
-    """An entry of previews.json. This is a stored format."""
-
-    preview: Preview
-    local_port: int
-    host: str
-    endpoint: Endpoint
-    target_id: str
-    incarnation: str
-
-
-def _load_previews(file: Path) -> list[SavedPreview]:
-    try:
-        return msgspec.json.decode(file.read_bytes(), type=list[SavedPreview])
-    except FileNotFoundError:
-        return []
-    except (OSError, msgspec.DecodeError) as error:
-        logger.warning("the previews in %s are not reopened: %s", file, error)
-        return []
-
-
-def _save_previews(file: Path, previews: list[SavedPreview]) -> None:
-    if previews:
-        write_private(file, msgspec.json.encode(previews))
-    else:
-        file.unlink(missing_ok=True)
-
-
-class LivePreview:
-    """An open preview, which serves its port for as long as its target runs."""
-
-    def __init__(self, saved: SavedPreview, listener: socket.socket, route: Route) -> None:
-        self.saved, self.listener, self.route = saved, listener, route
-        self._end_requested: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
-        self._closed = asyncio.Event()
-
-    @property
-    def preview(self) -> Preview:
-        return replace(self.saved.preview, relay=self.route.method)
-
-    async def serve(self, hosts: HostRegistry) -> str | None:
-        """Serve until the target stops, and return what became of it. Return None if `end` was called."""
-        try:
-            check_allowed = partial(hosts.require_writable, self.route.host)
-            async with background_tasks(
-                serve(self.listener, self.route, check_allowed, self.saved.preview.all_accounts)
-            ):
-                watching = asyncio.create_task(self._watch_target())
-                try:
-                    await asyncio.wait([watching, self._end_requested], return_when=asyncio.FIRST_COMPLETED)
-                finally:
-                    watching.cancel()
-                    await asyncio.wait([watching])
-            return None if watching.cancelled() else watching.result()
-        finally:
-            self.listener.close()
-            await self.route.close()
-            self._closed.set()
-
-    async def end(self) -> None:
-        """Stop serving, and wait until the port is free."""
-        if not self._end_requested.done():
-            self._end_requested.set_result(None)
-        await self._closed.wait()
-
-    def reason_to_close(self, now: Inspection | None) -> str | None:
-        """Return what became of the target, or None if it still runs and has not been restarted."""
-        if now is None:
-            return "its target was removed"
-        if now.state not in (TargetState.RUNNING, TargetState.PAUSED):
-            return "its target stopped"
-        return "its target was restarted" if now.incarnation != self.saved.incarnation else None
-
-    async def _watch_target(self) -> str | None:
-        pause = POLL_SECONDS
-        while True:
-            try:
-                if reason := self.reason_to_close(await self.route.host.inspect(self.saved.target_id)):
-                    return reason
-                pause = POLL_SECONDS
-            except HostFailed:  # a broken link says nothing of the target
-                pause = min(pause * 2, LONGEST_PAUSE)
-            await asyncio.sleep(pause)
 
 
 class PreviewManager:
@@ -327,6 +242,91 @@ class PreviewManager:
     def _notify(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
+
+
+class LivePreview:
+    """An open preview, which serves its port for as long as its target runs."""
+
+    def __init__(self, saved: SavedPreview, listener: socket.socket, route: Route) -> None:
+        self.saved, self.listener, self.route = saved, listener, route
+        self._end_requested: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self._closed = asyncio.Event()
+
+    @property
+    def preview(self) -> Preview:
+        return replace(self.saved.preview, relay=self.route.method)
+
+    async def serve(self, hosts: HostRegistry) -> str | None:
+        """Serve until the target stops, and return what became of it. Return None if `end` was called."""
+        try:
+            check_allowed = partial(hosts.require_writable, self.route.host)
+            async with background_tasks(
+                serve(self.listener, self.route, check_allowed, self.saved.preview.all_accounts)
+            ):
+                watching = asyncio.create_task(self._watch_target())
+                try:
+                    await asyncio.wait([watching, self._end_requested], return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    watching.cancel()
+                    await asyncio.wait([watching])
+            return None if watching.cancelled() else watching.result()
+        finally:
+            self.listener.close()
+            await self.route.close()
+            self._closed.set()
+
+    async def end(self) -> None:
+        """Stop serving, and wait until the port is free."""
+        if not self._end_requested.done():
+            self._end_requested.set_result(None)
+        await self._closed.wait()
+
+    def reason_to_close(self, now: Inspection | None) -> str | None:
+        """Return what became of the target, or None if it still runs and has not been restarted."""
+        if now is None:
+            return "its target was removed"
+        if now.state not in (TargetState.RUNNING, TargetState.PAUSED):
+            return "its target stopped"
+        return "its target was restarted" if now.incarnation != self.saved.incarnation else None
+
+    async def _watch_target(self) -> str | None:
+        pause = POLL_SECONDS
+        while True:
+            try:
+                if reason := self.reason_to_close(await self.route.host.inspect(self.saved.target_id)):
+                    return reason
+                pause = POLL_SECONDS
+            except HostFailed:  # a broken link says nothing of the target
+                pause = min(pause * 2, LONGEST_PAUSE)
+            await asyncio.sleep(pause)
+
+
+class SavedPreview(Struct, frozen=True, kw_only=True):
+    """An entry of previews.json. This is a stored format."""
+
+    preview: Preview
+    local_port: int
+    host: str
+    endpoint: Endpoint
+    target_id: str
+    incarnation: str
+
+
+def _load_previews(file: Path) -> list[SavedPreview]:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=list[SavedPreview])
+    except FileNotFoundError:
+        return []
+    except (OSError, msgspec.DecodeError) as error:
+        logger.warning("the previews in %s are not reopened: %s", file, error)
+        return []
+
+
+def _save_previews(file: Path, previews: list[SavedPreview]) -> None:
+    if previews:
+        write_private(file, msgspec.json.encode(previews))
+    else:
+        file.unlink(missing_ok=True)
 
 
 def _describe(preview: Preview) -> str:

@@ -1,5 +1,7 @@
 """Connects to a port in a target: through a runner there, or else directly by the target's address."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 import re
@@ -44,112 +46,6 @@ LINGER_SECONDS = 5  # more connections tend to follow the last
 BY_ADDRESS, BY_RUNNER = "address", "runner"
 # After a runner could not be started, connections go by address for this long before one tries again.
 FIRST_PAUSE, LONGEST_PAUSE = 1, 60
-
-
-class NotListening(HostFailed):
-    """No server listens on the port."""
-
-
-class _ListeningSocket(NamedTuple):
-    address: Address
-    inode: int
-
-
-class Relay:
-    """A runner that makes the connections to one port of its target, and leaves soon after the last."""
-
-    def __init__(self, pool: RunnerPool, link: RunnerLink, port: int) -> None:
-        self._pool, self._link, self._port = pool, link, port
-        self.ended = False
-        self._channels = Channels(link)
-        self._channels.claim_runner()
-        self._address = LOOPBACKS[0]  # the last address that worked
-        self._answers: deque[asyncio.Future[bytes | None]] = deque()
-        self._users = 0
-        self._reader = asyncio.create_task(self._read())
-        self._linger_timer = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._dismiss)
-
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Keep the runner for as long as the block lasts."""
-        self._users += 1
-        self._linger_timer.cancel()
-        try:
-            yield
-        finally:
-            self._users -= 1
-            if not self._users and not self.ended:
-                self._linger_timer = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._dismiss)
-
-    async def listeners(self) -> list[_ListeningSocket]:
-        """Return the sockets that listen on the port, from /proc/net/tcp.
-
-        That costs the server no connection.
-        """
-        if self.ended:
-            raise HostUnreachable(LINK_BROKEN_MESSAGE)
-        answers = [asyncio.get_running_loop().create_future() for _ in SOCKET_TABLES]
-        self._answers += answers
-        wanted = _row_fragment(self._port)
-        for table in SOCKET_TABLES:
-            self._link.send(protocol.frame(Kind.GREP, protocol.strings([table, wanted])))
-        async with _reply_deadline():
-            if None in (tables := await asyncio.gather(*answers)):
-                raise HostUnreachable(LINK_BROKEN_MESSAGE)
-        return _parse_listeners(protocol.decode(b"".join(tables)).splitlines())
-
-    async def dial(self) -> Channel:
-        """Connect to the server on whichever address it has. Raise ConnectionRefusedError if it has none."""
-        with suppress(ConnectionRefusedError, ConnectionBroke):
-            return await self._dial(self._address)
-        listeners, failure = await self.listeners(), None
-        for address in _addresses_to_try(listeners):
-            try:
-                return await self._dial(address)
-            except ConnectionRefusedError:
-                continue
-            except ConnectionBroke as error:
-                failure = failure or error
-        # With no listener in sight, a failure says only that the target lacks IPv6.
-        raise failure if failure and listeners else ConnectionRefusedError
-
-    async def close(self) -> None:
-        self._dismiss()
-        await asyncio.wait([self._reader])
-
-    async def _dial(self, address: Address) -> Channel:
-        async with _reply_deadline():
-            channel = await self._channels.dial(_pack_address(address, self._port))
-        self._address = address
-        return channel
-
-    async def _read(self) -> None:
-        with suppress(LinkBroken, HostFailed):
-            while True:
-                message = await self._link.receive()
-                if isinstance(message, Frame) and message.kind in CHANNEL_KINDS:
-                    self._channels.handle_frame(message)
-                elif isinstance(message, Frame) and message.kind is Kind.LINES and self._answers:
-                    self._answer(message.payload)
-        self._end()
-        self._link.close()
-
-    def _answer(self, lines: bytes | None) -> None:
-        if not (answer := self._answers.popleft()).done():
-            answer.set_result(lines)
-
-    def _dismiss(self) -> None:
-        if not self.ended:
-            self._end()
-            self._reader.cancel()
-            self._pool.dismiss(self._link)
-
-    def _end(self) -> None:
-        self.ended = True
-        self._linger_timer.cancel()
-        self._channels.end()
-        while self._answers:
-            self._answer(None)
 
 
 class Route:
@@ -265,6 +161,112 @@ class Route:
             f"{self._target} shares this machine's network, so port {self._port} would lead to itself;"
             " choose another local port"
         )
+
+
+class NotListening(HostFailed):
+    """No server listens on the port."""
+
+
+class Relay:
+    """A runner that makes the connections to one port of its target, and leaves soon after the last."""
+
+    def __init__(self, pool: RunnerPool, link: RunnerLink, port: int) -> None:
+        self._pool, self._link, self._port = pool, link, port
+        self.ended = False
+        self._channels = Channels(link)
+        self._channels.claim_runner()
+        self._address = LOOPBACKS[0]  # the last address that worked
+        self._answers: deque[asyncio.Future[bytes | None]] = deque()
+        self._users = 0
+        self._reader = asyncio.create_task(self._read())
+        self._linger_timer = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._dismiss)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keep the runner for as long as the block lasts."""
+        self._users += 1
+        self._linger_timer.cancel()
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if not self._users and not self.ended:
+                self._linger_timer = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._dismiss)
+
+    async def listeners(self) -> list[_ListeningSocket]:
+        """Return the sockets that listen on the port, from /proc/net/tcp.
+
+        That costs the server no connection.
+        """
+        if self.ended:
+            raise HostUnreachable(LINK_BROKEN_MESSAGE)
+        answers = [asyncio.get_running_loop().create_future() for _ in SOCKET_TABLES]
+        self._answers += answers
+        wanted = _row_fragment(self._port)
+        for table in SOCKET_TABLES:
+            self._link.send(protocol.frame(Kind.GREP, protocol.strings([table, wanted])))
+        async with _reply_deadline():
+            if None in (tables := await asyncio.gather(*answers)):
+                raise HostUnreachable(LINK_BROKEN_MESSAGE)
+        return _parse_listeners(protocol.decode(b"".join(tables)).splitlines())
+
+    async def dial(self) -> Channel:
+        """Connect to the server on whichever address it has. Raise ConnectionRefusedError if it has none."""
+        with suppress(ConnectionRefusedError, ConnectionBroke):
+            return await self._dial(self._address)
+        listeners, failure = await self.listeners(), None
+        for address in _addresses_to_try(listeners):
+            try:
+                return await self._dial(address)
+            except ConnectionRefusedError:
+                continue
+            except ConnectionBroke as error:
+                failure = failure or error
+        # With no listener in sight, a failure says only that the target lacks IPv6.
+        raise failure if failure and listeners else ConnectionRefusedError
+
+    async def close(self) -> None:
+        self._dismiss()
+        await asyncio.wait([self._reader])
+
+    async def _dial(self, address: Address) -> Channel:
+        async with _reply_deadline():
+            channel = await self._channels.dial(_pack_address(address, self._port))
+        self._address = address
+        return channel
+
+    async def _read(self) -> None:
+        with suppress(LinkBroken, HostFailed):
+            while True:
+                message = await self._link.receive()
+                if isinstance(message, Frame) and message.kind in CHANNEL_KINDS:
+                    self._channels.handle_frame(message)
+                elif isinstance(message, Frame) and message.kind is Kind.LINES and self._answers:
+                    self._answer(message.payload)
+        self._end()
+        self._link.close()
+
+    def _answer(self, lines: bytes | None) -> None:
+        if not (answer := self._answers.popleft()).done():
+            answer.set_result(lines)
+
+    def _dismiss(self) -> None:
+        if not self.ended:
+            self._end()
+            self._reader.cancel()
+            self._pool.dismiss(self._link)
+
+    def _end(self) -> None:
+        self.ended = True
+        self._linger_timer.cancel()
+        self._channels.end()
+        while self._answers:
+            self._answer(None)
+
+
+class _ListeningSocket(NamedTuple):
+    address: Address
+    inode: int
 
 
 def _row_fragment(port: int) -> str:

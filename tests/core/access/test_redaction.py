@@ -18,7 +18,7 @@ from tests.core.access.team import Team
 from tests.lab.lab import free_port
 from tests.waiting import until
 
-BOUND = ResolvedWorkspace(
+WORKSPACE = ResolvedWorkspace(
     workspace=Workspace(name="shop"),
     id="1",
     endpoints={"prod": Endpoint(url="tcp://10.1.2.3:2376", tls_dir="/etc/keys/prod")},
@@ -42,7 +42,7 @@ def test_an_address_from_the_ssh_config_reaches_the_owner_alone(home, remote, tm
         until(lambda: f"127.0.0.1:{port}" in (team.owner.show(run).reason or ""), "the owner's reason")
         with pytest.raises(HostUnreachable) as refusal:
             lead.start(["true"])
-        told = [
+        shown = [
             refusal.value.message,
             lead.show(run).reason,
             lead.call(ListRuns())[0].reason,
@@ -50,8 +50,8 @@ def test_an_address_from_the_ssh_config_reaches_the_owner_alone(home, remote, tm
             lead.call(ListSandboxes()).unreached["far"],
             next(iter(lead.client.stream(ListTargets()))).host.problem,
         ]
-        assert all("can't connect to 'far'" in text for text in told), told
-        assert not [text for text in told if str(port) in text or "127.0.0.1" in text]
+        assert all("can't connect to 'far'" in text for text in shown), shown
+        assert not [text for text in shown if str(port) in text or "127.0.0.1" in text]
         assert str(port) in team.call(ListAudit(outcome="refused"))[0].detail
     finally:
         shutil.copy(remote.ssh_config, config)
@@ -71,7 +71,7 @@ def test_a_read_only_name_outside_the_workspace_is_not_told(team):
 
 
 @pytest.mark.parametrize(
-    ("message", "told"),
+    ("message", "shown"),
     [
         ("10.1.2.3:2376 hung up; check key.pem in /etc/keys/prod", "… hung up; check key.pem in …"),
         ("can't use the database /srv/state/runwatch.db", "can't use the database …/runwatch.db"),
@@ -82,9 +82,9 @@ def test_a_read_only_name_outside_the_workspace_is_not_told(team):
         ),
     ],
 )
-def test_only_what_is_the_servers_is_left_out(message, told):
+def test_only_what_is_the_servers_is_left_out(message, shown):
     folders = [Path("/srv/state")]
-    assert redact_message(message, BOUND, folders) == told
-    assert redact_reply([SandboxList([], {"prod": message})], BOUND, folders) == [
-        SandboxList([], {"prod": told})
+    assert redact_message(message, WORKSPACE, folders) == shown
+    assert redact_reply([SandboxList([], {"prod": message})], WORKSPACE, folders) == [
+        SandboxList([], {"prod": shown})
     ]

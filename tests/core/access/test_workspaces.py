@@ -104,7 +104,7 @@ def test_a_refusal_contacts_no_host_and_a_failure_shows_no_path(home, remote):
                 viewer.start("true")
             with pytest.raises(HostUnreachable) as failure:
                 ci.start("true")
-            told = [failure.value, list(ci.client.stream(ListTargets())), ci.call(ListHosts())]
+            shown = [failure.value, list(ci.client.stream(ListTargets())), ci.call(ListHosts())]
             for ci.target in ("far/another", "another"):
                 with pytest.raises(NotFound):
                     ci.start("true")
@@ -115,7 +115,7 @@ def test_a_refusal_contacts_no_host_and_a_failure_shows_no_path(home, remote):
         team.owner.configure("[limits]\nlog_sise = 1")
         with pytest.raises(InvalidSettings) as broken:
             ci.call(ListRuns())
-        assert "/tmp" not in repr([*told, broken.value]) and "log_sise" not in broken.value.message
+        assert "/tmp" not in repr([*shown, broken.value]) and "log_sise" not in broken.value.message
 
 
 def test_a_workspace_stays_with_the_engine_that_it_was_given(team, remote, monkeypatch, start_container):

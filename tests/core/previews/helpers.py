@@ -22,7 +22,7 @@ def serving(lab, *options):
         lab.remove(name)
 
 
-def beside(server, image=images.BUSYBOX):
+def sharing_network(server, image=images.BUSYBOX):
     """Return the image and options of a container in that one's network."""
     return image, "--network", f"container:{server}"
 

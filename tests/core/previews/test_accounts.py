@@ -13,8 +13,8 @@ import pytest
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import Conflict
 from runwatch.core.model.previews import ListPreviews
-from runwatch.core.previews import listener as accounts
-from tests.core.previews.helpers import beside, expose, port_of, works
+from runwatch.core.previews.listener import is_own_account, listed_by_lsof, socket_owner
+from tests.core.previews.helpers import expose, port_of, sharing_network, works
 from tests.programs import require
 
 NOBODY, ANOTHER = 65534, 4711
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="it takes root to act 
 
 @pytest.fixture
 def site(open_site, engine, server):
-    return open_site(engine, *beside(server))
+    return open_site(engine, *sharing_network(server))
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def accepted_from(user, listener, address="127.0.0.1"):
 
 
 def is_own(client):
-    return asyncio.run(accounts.is_own_account(client))
+    return asyncio.run(is_own_account(client))
 
 
 @pytest.mark.parametrize("address", ADDRESSES)
@@ -90,7 +90,7 @@ def test_one_that_was_saved_with_no_choice_of_accounts_is_private(site):
 @pytest.mark.parametrize("address", ADDRESSES)
 @pytest.mark.parametrize(("user", "let_in"), [(NOBODY, True), (0, True), (ANOTHER, False)])
 def test_an_ordinary_owner_and_root_get_in(listener, monkeypatch, address, user, let_in):
-    monkeypatch.setattr(accounts.os, "geteuid", lambda: NOBODY)
+    monkeypatch.setattr(os, "geteuid", lambda: NOBODY)
     with accepted_from(user, listener, address) as client:
         assert is_own(client) == let_in
 
@@ -110,7 +110,7 @@ def test_a_closed_socket_passes_neither_for_roots_nor_for_a_listener_on_its_port
         with pytest.raises(OSError, match="no open socket"):
             is_own(client)
     with pytest.raises(OSError, match="no open socket"):
-        accounts.socket_owner(listener.getsockname(), ("127.0.0.1", 1))
+        socket_owner(listener.getsockname(), ("127.0.0.1", 1))
 
 
 def test_a_reset_connection_does_not_pass_for_the_next_one_from_its_port(listener):
@@ -129,5 +129,5 @@ def test_lsof_tells_the_same_where_there_is_no_linux(listener, address):
     require("lsof")
     with accepted_from(NOBODY, listener, address) as client:
         ends = client.getpeername(), client.getsockname()
-        found = [asyncio.run(accounts.listed_by_lsof(*ends, user)) for user in (NOBODY, ANOTHER, 0)]
+        found = [asyncio.run(listed_by_lsof(*ends, user)) for user in (NOBODY, ANOTHER, 0)]
     assert found == [True, False, False]

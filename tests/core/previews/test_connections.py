@@ -15,7 +15,6 @@ from tests.core.previews import servers
 from tests.core.previews.helpers import (
     SERVE,
     ask,
-    beside,
     close_all,
     connect,
     echoes,
@@ -23,6 +22,7 @@ from tests.core.previews.helpers import (
     hanging,
     read_all,
     runners,
+    sharing_network,
     works,
 )
 from tests.lab import images
@@ -56,7 +56,7 @@ def opened(request, tmp_path_factory):
     def open_container(kind):
         engine, server = request.getfixturevalue("engine"), request.getfixturevalue("server")
         image = images.NOSHELL if kind == "no-shell" else images.BUSYBOX
-        options = (*beside(server, image), *(HARDENED if kind == "hardened" else ()))
+        options = (*sharing_network(server, image), *(HARDENED if kind == "hardened" else ()))
         home = tmp_path_factory.mktemp("home") if kind == sites.OPENSSH else shared
         return stack.enter_context(sites.opened(home, engine, *options, over_ssh=sites.route_of(kind)))
 

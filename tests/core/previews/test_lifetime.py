@@ -22,7 +22,6 @@ from runwatch.core.previews.listener import MOST_CONNECTIONS
 from tests.core.previews import servers
 from tests.core.previews.helpers import (
     ask,
-    beside,
     close_all,
     connect,
     echoes,
@@ -31,6 +30,7 @@ from tests.core.previews.helpers import (
     port_of,
     refuses,
     runners,
+    sharing_network,
     works,
 )
 from tests.lab import images
@@ -43,7 +43,7 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 @pytest.fixture
 def site(open_site, engine, server):
-    return open_site(engine, *beside(server))
+    return open_site(engine, *sharing_network(server))
 
 
 def trail(site):
@@ -103,7 +103,7 @@ def test_a_restarted_target_can_have_its_port_again_at_once(site):
 
 
 def test_a_cut_link_ends_the_connections_but_not_the_preview(open_site, engine, server):
-    site = open_site(engine, *beside(server), over_ssh=True)
+    site = open_site(engine, *sharing_network(server), over_ssh=True)
     preview = expose(site)
     with hanging(preview) as connection:
         engine.cut()
@@ -144,7 +144,7 @@ def test_a_client_that_breaks_off_lets_the_runner_leave_though_the_preview_stays
 
 def test_podman_carries_a_connection_and_keeps_no_runner(start_container, open_site, podman):
     serve = ("nc", "-ll", "-p", str(servers.PLAIN), "-e", "sh", "-c", "printf hanging; exec sleep 1000")
-    site = open_site(podman, *beside(start_container(podman, command=serve)))
+    site = open_site(podman, *sharing_network(start_container(podman, command=serve)))
     with hanging(expose(site)):
         assert "(runwatch)" in site.leftovers()
         close_all(site)

@@ -17,11 +17,11 @@ from tests.lab import images
 pytestmark = pytest.mark.one_of("fixture")
 
 
-def on_host(lab, act):
+def on_host(lab, action):
     async def scenario():
         host = DockerHost("box", Endpoint(url=lab.docker_host))
         try:
-            return await act(host.sandboxes)
+            return await action(host.sandboxes)
         finally:
             await host.close()
 
