@@ -7,8 +7,8 @@ import secrets
 
 import pytest
 
-from runwatch.core.hosts.docker import images
 from runwatch.core.hosts.docker.host import DockerHost
+from runwatch.core.hosts.docker.images import snapshot_tag
 from runwatch.core.model.errors import Conflict, InvalidInput, Unsupported
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.sandboxes import RemoveSnapshot, TakeSnapshot, Volume
@@ -55,7 +55,7 @@ def test_creating_twice_finds_the_first_and_a_deep_snapshot_is_flattened(open_ya
     monkeypatch.setattr(images, "MAX_LAYERS", 1)
     name = secrets.token_hex(4)
     on_host(podman, lambda provider: provider.take_snapshot(container, name))
-    [image] = json.loads(podman.docker("inspect", snapshots.snapshot_tag(name)))
+    [image] = json.loads(podman.docker("inspect", snapshot_tag(name)))
     assert len(image["RootFS"]["Layers"]) == 1
     assert on_host(podman, lambda provider: provider.remove_snapshot(name))
 
