@@ -1,4 +1,7 @@
-"""Learns which engine or namespace each endpoint leads to, so that two routes to one are known as one."""
+"""Learns which engine or namespace each endpoint leads to, so that two addresses of one are known as one.
+
+A host's read-only and runner settings belong to its engine, so they must hold under every name for it.
+"""
 
 import asyncio
 import logging
@@ -18,25 +21,28 @@ from runwatch.core.model.errors import HostFailed, StorageFailed
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.paths import Paths
 
-FRESH_SECONDS = 30  # after which an address may have come to lead elsewhere
-WARM_SECONDS = 10  # a host that was used so lately is asked again without waiting for its answer
+FRESH_SECONDS = 30  # an older identity is checked again, as the address may lead elsewhere by now
+WARM_SECONDS = 10  # for a host that was used this recently, the check runs in the background
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
 class _Contact:
-    """When this supervisor last used an endpoint, asked it who it is, and got a new answer."""
+    """When this supervisor last used an endpoint, asked for its identity, and got a different answer."""
 
     used_at: float = -math.inf
     asked_at: float = -math.inf
     changed_at: float = -math.inf
     failure: HostFailed | None = None
-    asking: asyncio.Task[None] | None = None
+    task: asyncio.Task[None] | None = None
 
 
 class EngineIdentities:
-    """The identities are kept in a file, since a read-only host may be unreachable when one is needed."""
+    """The last known identity of each endpoint.
+
+    They are saved in engines.json, since a read-only host may be unreachable when its identity is needed.
+    """
 
     def __init__(self, paths: Paths, on_change: Callable[[], None]) -> None:
         self._paths, self._file, self._on_change = paths, paths.state_dir / "engines.json", on_change
@@ -45,50 +51,55 @@ class EngineIdentities:
         self._saving = asyncio.Lock()
 
     def knows(self, endpoint: Endpoint) -> bool:
+        """Return whether an endpoint has ever been identified."""
         return endpoint in self._known
 
     def same(self, one: Endpoint, other: Endpoint) -> bool:
-        """Say whether both lead to one engine, by their addresses or by what was last learnt."""
+        """Return whether two endpoints lead to one engine, by their addresses or their known identities."""
         first, second = self._known.get(one), self._known.get(other)
         return same_address(one, other) or bool(first and second and first.matches(second))
 
     def share_machine(self, one: Endpoint, other: Endpoint) -> bool:
-        """Say whether both lead to one SSH server, whichever of its engines they name."""
+        """Return whether two endpoints lead to one SSH server, whichever of its engines they name."""
         first, second = self._known.get(one), self._known.get(other)
         return same_server(one, other) or bool(first and second and first.hints & second.hints)
 
     async def prepare(self, host: Host, others: Sequence[Host]) -> None:
-        """Learn what `same` needs to compare a host with others. Raises HostFailed if it can't be known."""
-        own, now = self._contact(host), time.monotonic()
+        """Learn what `same` needs in order to compare a host with some others.
+
+        Raises HostFailed if the host has never been identified, and does not answer now.
+        """
+        own, now = self._contact_of(host), time.monotonic()
         warm, own.used_at = now - own.used_at < WARM_SECONDS, now
         known = self.knows(host.endpoint)
-        if (asking := self._ask(host, now - FRESH_SECONDS if known else now)) and not (known and warm):
-            await asyncio.wait([asking])
+        if (task := self._start_asking(host, now - FRESH_SECONDS if known else now)) and not (known and warm):
+            await asyncio.wait([task])
         if own.failure and not self.knows(host.endpoint):
             raise own.failure
-        if any(self.same(host.endpoint, other.endpoint) for other in others) and not self._is_vague(host):
+        if any(self.same(host.endpoint, other.endpoint) for other in others) and not self._lacks_id(host):
             return
         awaited = []
         for other in others:
-            # A known one is left alone, unless this host has a new engine, which may be that one's too.
+            # A host with a sure identity is asked again only if this host's engine has changed since,
+            # because its engine may have changed too.
             unknown = not self.knows(other.endpoint)
-            failure = self._contact(other).failure
-            doubtful = unknown or failure or self._is_vague(host) or self._is_vague(other)
+            failure = self._contact_of(other).failure
+            doubtful = unknown or failure or self._lacks_id(host) or self._lacks_id(other)
             since = max(own.changed_at, now - FRESH_SECONDS if doubtful else -math.inf)
-            asking = self._ask(other, since)
-            if asking and not failure and (unknown or not warm):
-                awaited.append(asking)
+            task = self._start_asking(other, since)
+            if task and not failure and (unknown or not warm):
+                awaited.append(task)
         if awaited:
             await asyncio.wait(awaited)
 
     async def refresh(self, host: Host, seconds: float) -> None:
-        """Ask a host who it is, and wait at most so long. A later answer still counts."""
-        if asking := self._ask(host, math.inf):
-            await asyncio.wait([asking], timeout=seconds)
+        """Ask a host for its identity, and wait up to `seconds`. A later answer is still recorded."""
+        if task := self._start_asking(host, math.inf):
+            await asyncio.wait([task], timeout=seconds)
 
     async def learn(self, host: Host) -> None:
-        """Ask a host who it is. If it does not answer, what was known stays."""
-        contact, endpoint = self._contact(host), host.endpoint
+        """Ask a host for its identity, and save it. If the host does not answer, the old one stays."""
+        contact, endpoint = self._contact_of(host), host.endpoint
         try:
             found, contact.failure = await host.identify(), None
         except HostFailed as error:
@@ -98,7 +109,7 @@ class EngineIdentities:
         if before and found == EngineIdentity():
             return
         if before and before.matches(found):
-            # A pod that once showed two names to be one may be gone by now.
+            # Keep the hints shared with other endpoints: the pod that showed them to match may be gone.
             elsewhere = {hint for key, one in self._known.items() if key != endpoint for hint in one.hints}
             found = replace(found, hints=found.hints | (before.hints & elsewhere))
         else:
@@ -109,24 +120,25 @@ class EngineIdentities:
             await self._save()
 
     async def close(self) -> None:
-        tasks = [contact.asking for contact in self._contacts.values() if contact.asking]
+        tasks = [contact.task for contact in self._contacts.values() if contact.task]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _contact(self, host: Host) -> _Contact:
+    def _contact_of(self, host: Host) -> _Contact:
         return self._contacts.setdefault(host.endpoint, _Contact())
 
-    def _is_vague(self, host: Host) -> bool:
+    def _lacks_id(self, host: Host) -> bool:
+        """Return whether a host is known only by hints, which change as pods come and go."""
         identity = self._known.get(host.endpoint)
         return bool(identity and identity.hints and not identity.id)
 
-    def _ask(self, host: Host, since: float) -> asyncio.Task[None] | None:
-        """Return the task that is asking a host, and start one unless it has been asked since that time."""
-        contact = self._contact(host)
-        if not contact.asking or contact.asking.done():
-            contact.asking = asyncio.create_task(self.learn(host)) if contact.asked_at < since else None
-        return contact.asking
+    def _start_asking(self, host: Host, since: float) -> asyncio.Task[None] | None:
+        """Return the task that is identifying a host, starting one unless it was asked after `since`."""
+        contact = self._contact_of(host)
+        if not contact.task or contact.task.done():
+            contact.task = asyncio.create_task(self.learn(host)) if contact.asked_at < since else None
+        return contact.task
 
     async def _save(self) -> None:
         async with self._saving:

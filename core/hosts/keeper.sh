@@ -1,12 +1,13 @@
 #!/bin/sh
-# Keeps a sandbox's deadline, from inside: the sandbox runs for as long as this does.
+# Enforces a sandbox's deadline from inside: the sandbox runs for as long as this does.
 #
 # keeper.sh FOLDER LIFETIME LONGEST-LIFETIME SANDBOX-ID, with times in hundredths of a second.
-# In FOLDER, `deadline` and `held` may be moved from outside, and `last` brought forward. Each is written
-# twice, so that a torn one shows.
-# A run's runner holds a folder there, which keeps the sandbox too, until the log has all of the run.
+# FOLDER has three times, by the sandbox's uptime. It exits at the later of `deadline` and `held`, which the
+# supervisor may move, but never stays long past `last`, which may only be brought forward. Each file holds
+# its value twice, so that a half-written one is noticed.
+# A run's runner keeps a folder in FOLDER until the log has all of the run, and that delays the exit too.
 folder=$1
-# It outlives `killall sh`, and so the sandbox has a stop signal of its own.
+# Ignore the usual signals, so that `killall sh` does not end the sandbox. Its stop signal is USR1.
 trap '' HUP INT QUIT TERM
 trap 'exit 0' USR1
 command -v sleep >/dev/null || exit 1
@@ -20,7 +21,7 @@ clock() {
 }
 
 # Sets $value to the time in a file.
-recall() {
+read_time() {
   read -r twice <"$folder/$1" || return
   value=${twice%|*}
   case $value in '' | 0* | *[!0-9]* | ????????????????*) return 1 ;; esac
@@ -38,7 +39,7 @@ has_run() {
 nap() {
   sleep "$1" &
   echo "$!|$!" 1<>"$folder/pid"
-  { recall deadline && [ "$value" != "$deadline" ]; } || wait $!
+  { read_time deadline && [ "$value" != "$deadline" ]; } || wait $!
 }
 
 {
@@ -55,9 +56,9 @@ nap() {
   echo "$deadline|$deadline" >"$folder/deadline"
   # It waits 2 s past the deadline and 10 s past the last, so that a supervisor that is up acts first.
   while [ "$now" -lt $((last + 1000)) ]; do
-    recall deadline && deadline=$value
-    recall held && held=$value
-    recall last && last=$((value < last ? value : last))
+    read_time deadline && deadline=$value
+    read_time held && held=$value
+    read_time last && last=$((value < last ? value : last))
     end=$((deadline > held ? deadline : held))
     left=$(((end < last ? end : last) + 200 - now))
     [ "$now" -lt $((end + 200)) ] || has_run || break

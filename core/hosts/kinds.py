@@ -1,4 +1,4 @@
-"""The kind of host that an endpoint calls for."""
+"""Chooses the kind of host for an endpoint, and stands in for a host that can't be made."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -20,10 +20,15 @@ NO_EXTRA = (
 def make_host(
     name: str,
     endpoint: Endpoint,
-    ambient: Callable[[], CallerEnvironment],
+    caller_env: Callable[[], CallerEnvironment],
     environments: RecentEnvironments,
     paths: Paths,
 ) -> Host:
+    """Return a host for an endpoint, by its URL's scheme, without contacting it.
+
+    SSH and Kubernetes are imported only when they are needed, so that the supervisor starts quickly and works
+    without the `kubernetes` extra.
+    """
     if endpoint.url.startswith("ssh://"):
         from runwatch.core.hosts.ssh.host import SshHost
 
@@ -36,11 +41,14 @@ def make_host(
         return BrokenHost(name, NO_EXTRA, endpoint, "kubernetes")
     from runwatch.core.hosts.kubernetes.host import KubernetesHost
 
-    return KubernetesHost(name, endpoint, ambient, environments)
+    return KubernetesHost(name, endpoint, caller_env, environments)
 
 
 class BrokenHost(Host):
-    """It is listed as down, beside the hosts that work."""
+    """A host whose settings are unusable, or whose library is missing.
+
+    It is listed as down among the hosts that work, and every use of it raises its problem.
+    """
 
     def __init__(
         self, name: str, problem: str, endpoint: Endpoint | None = None, kind: str = "docker"

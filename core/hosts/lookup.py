@@ -1,4 +1,4 @@
-"""The hosts and targets that one caller can name. The owner's is all of them."""
+"""Finds the target that a user has typed, among the hosts that the user may see."""
 
 import re
 from collections.abc import AsyncGenerator
@@ -11,69 +11,86 @@ from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound
 from runwatch.core.model.hosts import SERVER, HostInfo, HostListing, HostState, Target, TargetState, Usage
 from runwatch.core.model.request import CallerEnvironment
 
-
-class HostScope:
-    includes_servers = True  # the targets HOST/@host
-
-    def __init__(self, registry: HostRegistry, ambient: CallerEnvironment) -> None:
-        self._registry, self._ambient = registry, ambient
-
-    async def visible(self) -> list[Host]:
-        return await self._registry.visible(self._ambient)
-
-    async def get(self, name: str) -> Host:
-        return await self._registry.get(name, self._ambient)
-
-    def describe(self, host: Host) -> HostInfo:
-        return self._registry.with_options(host.describe())
-
-    def could_have(self, host: str, name: str) -> bool:
-        """False where the host need not be asked."""
-        return True
-
-    def admits(self, target: Target) -> bool:
-        return True
-
-    async def listings(self, name: str | None) -> AsyncGenerator[HostListing]:
-        hosts = await self.visible() if name is None else [await self.get(name)]
-        async with aclosing(self._registry.listings(hosts)) as listings:
-            async for listing in listings:
-                yield self._narrowed(listing)
-
-    def watch(self) -> AsyncGenerator[HostListing]:
-        # Only now: a watcher must not bring back an agent that a later caller replaced.
-        self._registry.use_environment(self._ambient)
-        return self._registry.watch(self._every)
-
-    def usage(self, targets: tuple[str, ...]) -> AsyncGenerator[dict[str, Usage]]:
-        return self._registry.usage(targets, self._every)
-
-    async def _every(self) -> list[Host]:
-        return await self._registry.all_hosts(self._ambient)
-
-    def _narrowed(self, listing: HostListing) -> HostListing:
-        return listing
-
-
 # Any shorter, and a mistyped name such as `db` would too often be the start of some container's id.
 SHORTEST_ID_PREFIX = 4
+# What kubectl takes before the slash. Someone who writes one as a host gets a hint.
 KUBECTL_KINDS = {
     *("pod", "pods", "po", "deployment", "deployments", "deploy", "service", "services", "svc"),
     *("statefulset", "sts", "daemonset", "ds", "replicaset", "rs", "job", "jobs"),
 }
 
 
-async def find_target(reach: HostScope, text: str, service: str | None) -> tuple[Host, Target]:
-    """The target may be stopped."""
+class HostScope:
+    """The hosts and targets that one caller can name.
+
+    This class is the owner's scope, which includes everything. `WorkspaceScope` narrows it.
+    """
+
+    includes_servers = True  # whether the caller may use HOST/@host, an SSH server itself
+
+    def __init__(self, registry: HostRegistry, caller_env: CallerEnvironment) -> None:
+        self._registry, self._caller_env = registry, caller_env
+
+    async def visible(self) -> list[Host]:
+        """Return the hosts to list, leaving out a built-in one that this machine lacks."""
+        return await self._registry.visible(self._caller_env)
+
+    async def get(self, name: str) -> Host:
+        """Return the host of this name, or raise NotFound."""
+        return await self._registry.get(name, self._caller_env)
+
+    def describe(self, host: Host) -> HostInfo:
+        """Describe a host as the caller may see it, without contacting it."""
+        return self._registry.with_options(host.describe())
+
+    def could_have(self, host: str, name: str) -> bool:
+        """Return False if the scope can't include such a target, so that the host need not be asked."""
+        return True
+
+    def admits(self, target: Target) -> bool:
+        """Return whether the caller may see a target."""
+        return True
+
+    async def listings(self, name: str | None) -> AsyncGenerator[HostListing]:
+        """Yield the targets of the named host, or of every host, as each host answers."""
+        hosts = await self.visible() if name is None else [await self.get(name)]
+        async with aclosing(self._registry.listings(hosts)) as listings:
+            async for listing in listings:
+                yield self._narrowed(listing)
+
+    def watch(self) -> AsyncGenerator[HostListing]:
+        """Yield each host's listing, and again whenever it changes."""
+        # Set only once: a long-lived watcher must not bring back an SSH agent that a later caller replaced.
+        self._registry.use_environment(self._caller_env)
+        return self._registry.watch(self._every)
+
+    def usage(self, targets: tuple[str, ...]) -> AsyncGenerator[dict[str, Usage]]:
+        """Yield the CPU and memory use of some targets, every few seconds."""
+        return self._registry.usage(targets, self._every)
+
+    async def _every(self) -> list[Host]:
+        return await self._registry.all_hosts(self._caller_env)
+
+    def _narrowed(self, listing: HostListing) -> HostListing:
+        return listing
+
+
+async def find_target(scope: HostScope, text: str, service: str | None) -> tuple[Host, Target]:
+    """Return the target that `text` names, which may be stopped, and the host that runs its commands.
+
+    `text` is HOST/NAME, or a bare NAME that is looked for on every host. NAME may be a target's name, its id
+    or the start of that, a sandbox's id, or a Compose project. `service` picks a project's service or a pod's
+    container.
+    """
     host_name, slash, name = text.partition("/")
     if not host_name or (slash and not name):
         raise InvalidInput(f"'{one_line(text)}' is not a target; write HOST/NAME, as `runwatch ps` lists it")
     if not slash:
-        target = _choose(await _targets_of_all_hosts(reach, text), text, text, service)
-        host = await reach.get(target.host)
+        target = _choose(await _targets_of_all_hosts(scope, text), text, text, service)
+        host = await scope.get(target.host)
         return host, await in_container(host, target, service)
     try:
-        host = await reach.get(host_name)
+        host = await scope.get(host_name)
     except NotFound:
         if host_name not in KUBECTL_KINDS:
             raise
@@ -81,17 +98,17 @@ async def find_target(reach: HostScope, text: str, service: str | None) -> tuple
             f"there is no host '{host_name}'; write HOST/POD, as `runwatch ps` lists it,"
             " where kubectl takes TYPE/NAME"
         ) from None
-    if not reach.could_have(host_name, name):
+    if not scope.could_have(host_name, name):
         raise _not_found([], text, name)
-    if name == SERVER and service is None and reach.includes_servers:
+    if name == SERVER and service is None and scope.includes_servers:
         if (server := host.for_target(SERVER)) is host:
             raise NotFound(
                 f"only an ssh:// host has {SERVER}, and '{host.name}' is none; see `runwatch host ls`"
             )
         return server, (await server.targets())[0]
-    if service is None and (found := await host.find(name)) and reach.admits(found):
+    if service is None and (found := await host.find(name)) and scope.admits(found):
         return host, found
-    targets = list(filter(reach.admits, await host.targets()))
+    targets = list(filter(scope.admits, await host.targets()))
     pod, _, container = name.partition("/")
     if container and service is None and any(target.name == pod and target.service for target in targets):
         name, service = pod, container
@@ -99,7 +116,7 @@ async def find_target(reach: HostScope, text: str, service: str | None) -> tuple
 
 
 async def in_container(host: Host, target: Target, service: str | None) -> Target:
-    """The target itself, unless it is a pod and `service` is another of its containers."""
+    """Return the target for a pod's container called `service`, or `target` itself if that is the one."""
     if service in (None, target.service):
         return target
     if not (found := await host.find(f"{target.name}/{service}")):
@@ -107,11 +124,12 @@ async def in_container(host: Host, target: Target, service: str | None) -> Targe
     return found
 
 
-async def _targets_of_all_hosts(reach: HostScope, name: str) -> list[Target]:
+async def _targets_of_all_hosts(scope: HostScope, name: str) -> list[Target]:
+    """Return every target that a bare name could mean. Raises if a host is down, as it might be there."""
     targets: list[Target] = []
-    if not any(reach.could_have(host.name, name) for host in await reach.visible()):
+    if not any(scope.could_have(host.name, name) for host in await scope.visible()):
         return targets
-    async with aclosing(reach.listings(None)) as listings:
+    async with aclosing(scope.listings(None)) as listings:
         async for listing in listings:
             if listing.host.state is not HostState.UP:
                 raise HostUnreachable(
@@ -123,6 +141,7 @@ async def _targets_of_all_hosts(reach: HostScope, name: str) -> list[Target]:
 
 
 def _choose(targets: list[Target], text: str, name: str, service: str | None) -> Target:
+    """Return the one target that `name` means, or raise if there is none or there are several."""
     named = [target for target in targets if name in (target.name, target.id, target.sandbox)]
     members = [target for target in targets if target.project == name and target.service]
     # On one host a container's own name comes first, unless --service asks for the project.
@@ -155,6 +174,7 @@ def _choose(targets: list[Target], text: str, name: str, service: str | None) ->
 
 
 def _in_project(members: list[Target], project: str, service: str | None) -> Target:
+    """Return the first replica of a Compose project's service, or of its only service."""
     services = {member.service for member in members if member.service}
     if service is None and len(services) > 1:
         raise InvalidInput(
@@ -166,11 +186,12 @@ def _in_project(members: list[Target], project: str, service: str | None) -> Tar
             f"the Compose project '{project}' has no service '{one_line(service)}'; it has {list_names(services)}"
         )
     replicas = [member for member in members if service in (None, member.service)]
-    # The first that runs. Length before spelling puts web-2 before web-10.
+    # Prefer one that is running. Comparing lengths first puts web-2 before web-10.
     return min(replicas, key=lambda one: (one.state is not TargetState.RUNNING, len(one.name), one.name))
 
 
 def _not_found(targets: list[Target], text: str, name: str) -> NotFound:
+    """Return the error for an unknown target, with the likeliest thing that was meant."""
     known = {target.project: f"{target.host}/{target.project}" for target in targets if target.project}
     known |= {target.name: target.target for target in targets}
     if on_that_host := [target.target for target in targets if target.host == text]:

@@ -1,4 +1,4 @@
-"""Which hosts there are, and the one object for each."""
+"""The hosts that a user has: looking them up, adding, editing and removing them, and read-only checks."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
@@ -22,7 +22,7 @@ from runwatch.core.model.hosts import EditHost, Endpoint, HostInfo, HostListing,
 from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.paths import Paths
 
-IDENTIFY_SECONDS = 3  # that a listing or an edit waits to learn which engine a host is
+IDENTIFY_SECONDS = 3  # how long a listing or an edit waits to learn which engine a host is
 UNIDENTIFIED = (
     "it has not said which engine it is, so other routes to that are not yet read-only;"
     " run `runwatch host check {}` once it answers"
@@ -30,66 +30,76 @@ UNIDENTIFIED = (
 
 
 class HostRegistry:
+    """Holds one `Host` object, and so one set of connections, for each name and endpoint.
+
+    `local` and `docker` are built in, and the others come from hosts.toml. Which engine `docker` means
+    depends on the caller's environment, so most methods take that.
+    """
+
     def __init__(self, paths: Paths) -> None:
-        self._paths, self._saved = paths, HostsFile(paths.hosts_file)
+        self._paths, self._file = paths, HostsFile(paths.hosts_file)
         self.environments = RecentEnvironments()
         self._local = LocalHost(paths)
-        self._engines: dict[tuple[str, Endpoint], Host] = {}
-        self._ambient = CallerEnvironment()
+        self._hosts: dict[tuple[str, Endpoint], Host] = {}
+        self._caller_env = CallerEnvironment()
         self.docker_config = DockerConfig()
         self._saving = asyncio.Lock()
-        self._watches = HostWatcher(lambda host: self._try_to_identify([host]))
-        self._meters = UsageMonitor()
-        self._identities = EngineIdentities(paths, self._watches.hosts_changed)
+        self._watcher = HostWatcher(lambda host: self._try_to_identify([host]))
+        self._usage = UsageMonitor()
+        self._identities = EngineIdentities(paths, self._watcher.hosts_changed)
 
-    def use_environment(self, ambient: CallerEnvironment) -> None:
-        self._ambient = ambient
+    def use_environment(self, caller_env: CallerEnvironment) -> None:
+        """Make hosts use this caller's environment for their next sign-in."""
+        self._caller_env = caller_env
 
     def at(self, name: str, endpoint: Endpoint) -> Host:
-        """The host at a recorded endpoint, whatever its name means now."""
+        """Return the host at a recorded endpoint, whatever its name means now."""
         if endpoint == self._local.endpoint:
             return self._local
-        if (name, endpoint) not in self._engines:
-            self._engines[name, endpoint] = self._make(name, endpoint, lambda: self._ambient)
-        return self._engines[name, endpoint]
+        if (name, endpoint) not in self._hosts:
+            self._hosts[name, endpoint] = self._make(name, endpoint, lambda: self._caller_env)
+        return self._hosts[name, endpoint]
 
-    async def all_hosts(self, ambient: CallerEnvironment) -> list[Host]:
-        """A built-in one that is absent too."""
-        saved = [self.at(name, endpoint) for name, endpoint in sorted(self._saved.read().endpoints.items())]
-        return [self._local, await self._callers_docker(ambient), *saved]
+    async def all_hosts(self, caller_env: CallerEnvironment) -> list[Host]:
+        """Return every host, including a built-in one that this machine lacks."""
+        saved = [self.at(name, endpoint) for name, endpoint in sorted(self._file.read().endpoints.items())]
+        return [self._local, await self._builtin_docker(caller_env), *saved]
 
-    async def visible(self, ambient: CallerEnvironment) -> list[Host]:
-        self.use_environment(ambient)
-        return [host for host in await self.all_hosts(ambient) if not host.absence()]
+    async def visible(self, caller_env: CallerEnvironment) -> list[Host]:
+        """Return the hosts to list, leaving out a built-in one that this machine lacks."""
+        self.use_environment(caller_env)
+        return [host for host in await self.all_hosts(caller_env) if not host.absence()]
 
-    async def get(self, name: str, ambient: CallerEnvironment) -> Host:
-        self.use_environment(ambient)
+    async def get(self, name: str, caller_env: CallerEnvironment) -> Host:
+        """Return the host of this name, or raise NotFound."""
+        self.use_environment(caller_env)
         if name == "local":
             return self._local
         if name == "docker":
-            return await self._callers_docker(ambient)
-        saved = self._saved.read().endpoints
+            return await self._builtin_docker(caller_env)
+        saved = self._file.read().endpoints
         if name not in saved:
             raise no_such_host(name, [*BUILT_IN, *saved])
         return self.at(name, saved[name])
 
     def with_options(self, info: HostInfo) -> HostInfo:
-        """Adds the colour and the switches, which a host does not know itself."""
-        return self._with_options(info, self._saved.read_or_recall())
+        """Add a host's colour, read-only and runner settings to its description."""
+        return self._with_options(info, self._file.read_last_good())
 
     def allows_runner(self, host: Host) -> bool:
-        saved = self._saved.read_for_runner()
+        """Return whether the runner may be put into a host's targets."""
+        saved = self._file.read_for_runner()
         return saved is not None and not self._names_without_runner(host.name, host.endpoint, saved)
 
     async def require_writable(self, host: Host) -> None:
-        """Refuse a host whose engine is read-only under any name. Call it before anything is started."""
-        if switches := self._saved.switches():
-            await self._identify(host, switches)
-        switches = self._saved.switches()
-        names = self._switches_at(host.endpoint, switches)
+        """Raise NotAllowed if a host's engine is read-only under any name. Call it before any change."""
+        if read_only := self._file.read_only_hosts():
+            await self._identify(host, read_only)
+        read_only = self._file.read_only_hosts()
+        names = self._read_only_names(host.endpoint, read_only)
         if host.is_whole_machine and not names:
-            for name, bound in switches:
-                if self._identities.share_machine(bound, host.endpoint):
+            for name, address in read_only:
+                if self._identities.share_machine(address, host.endpoint):
                     raise NotAllowed(
                         f"the server of '{host.name}' is read-only, being that of '{name}' too;"
                         f" `runwatch host edit {name} --writable` allows it"
@@ -102,23 +112,26 @@ class HostRegistry:
             )
 
     async def identify_new(self, hosts: Iterable[Host]) -> None:
-        """Contact those hosts of which it can't be said otherwise whether they are read-only."""
+        """Identify the hosts that never have been, so that it is known whether they are read-only."""
         await self._try_to_identify(host for host in hosts if not self._identities.knows(host.endpoint))
 
     async def add(
         self,
         name: str,
         endpoint: Endpoint,
-        ambient: CallerEnvironment,
+        caller_env: CallerEnvironment,
         announce: Callable[[HostInfo], Awaitable[None]] | None = None,
     ) -> HostInfo:
-        """Nothing is saved unless `announce` returns."""
-        self.use_environment(ambient)
+        """Check that a new host answers, save it, and return its description.
+
+        `announce` is awaited just before saving, and nothing is saved if it raises.
+        """
+        self.use_environment(caller_env)
         check_name(name)
-        endpoint = pin_endpoint(endpoint, ambient)
-        _require_unused(name, self._saved.read())
-        info = await self._try_out(name, endpoint, ambient)
-        async with self._changing() as saved:
+        endpoint = pin_endpoint(endpoint, caller_env)
+        _require_unused(name, self._file.read())
+        info = await self._try_out(name, endpoint, caller_env)
+        async with self._editing() as saved:
             _require_unused(name, saved)
             if announce:
                 await announce(info)
@@ -129,12 +142,15 @@ class HostRegistry:
     async def edit(
         self,
         edit: EditHost,
-        ambient: CallerEnvironment,
+        caller_env: CallerEnvironment,
         announce: Callable[[HostInfo, HostInfo], Awaitable[None]] | None = None,
     ) -> tuple[HostInfo, HostInfo]:
-        """The host as it was, and as it is. Nothing is saved unless `announce`, given the same, returns."""
+        """Change a host's address or settings, and return its description before and after.
+
+        `announce` is awaited with the same two just before saving, and nothing is saved if it raises.
+        """
         name, endpoint = edit.name, edit.endpoint
-        host = await self.get(name, ambient)
+        host = await self.get(name, caller_env)
         if edit.read_only is False:
             await self._try_to_identify([host])
         info = host.describe()
@@ -146,9 +162,9 @@ class HostRegistry:
         if endpoint and endpoint != host.endpoint:
             if name in BUILT_IN:
                 raise InvalidInput(f"'{name}' is built in, and has no address to change; add another host")
-            info = await self._try_out(name, pin_endpoint(endpoint, ambient), ambient)
-        async with self._changing() as saved:
-            host = await self.get(name, ambient)  # it may have changed meanwhile
+            info = await self._try_out(name, pin_endpoint(endpoint, caller_env), caller_env)
+        async with self._editing() as saved:
+            host = await self.get(name, caller_env)  # it may have changed meanwhile
             endpoint = host.endpoint
             if info.endpoint and info.endpoint != before.endpoint:
                 endpoint = saved.endpoints[name] = info.endpoint
@@ -157,7 +173,7 @@ class HostRegistry:
             if edit.color is not None:
                 saved.colors[name] = edit.color
                 saved.colors = {name: color for name, color in saved.colors.items() if color}
-            if edit.read_only is False:  # under every name, as the switch is the engine's
+            if edit.read_only is False:  # under every name, as the setting belongs to the engine
                 saved.read_only = [
                     one for one in saved.read_only if not self._identities.same(one[1], endpoint)
                 ]
@@ -172,33 +188,36 @@ class HostRegistry:
             after = self._with_options(info, saved)
             if announce:
                 await announce(before, after)
-        if edit.read_only:  # only now, so that the switch never waits for a host
+        if edit.read_only:  # only after saving, so that the setting never waits for a slow host
             await self._identities.refresh(self.at(name, endpoint), IDENTIFY_SECONDS)
-            await self.identify_new(await self.all_hosts(ambient))
+            await self.identify_new(await self.all_hosts(caller_env))
         return before, after
 
     async def remove(self, name: str) -> Host:
         """Forget a host, and return it. Its runs keep their connection, which closes once it is idle."""
         if name in BUILT_IN:
             raise InvalidInput(f"'{name}' is built in, and can't be removed; see `runwatch host ls`")
-        async with self._changing() as saved:
+        async with self._editing() as saved:
             if (endpoint := saved.endpoints.pop(name, None)) is None:
                 raise no_such_host(name, list(saved.endpoints))
         return self.at(name, endpoint)
 
     async def check(
-        self, name: str | None, ambient: CallerEnvironment, *, afresh: bool = True
+        self, name: str | None, caller_env: CallerEnvironment, *, afresh: bool = True
     ) -> AsyncGenerator[HostInfo]:
-        """Yield each host as it answers. `afresh` tries a sign-in again that was refused lately."""
-        self.use_environment(ambient)
-        hosts = await self.all_hosts(ambient) if name is None else [await self.get(name, ambient)]
+        """Contact the named host, or every host, and yield each description as it answers.
+
+        With `afresh`, a sign-in that was refused recently is tried again.
+        """
+        self.use_environment(caller_env)
+        hosts = await self.all_hosts(caller_env) if name is None else [await self.get(name, caller_env)]
         for host in hosts if afresh else ():
             host.forget_refusals()
 
         async def check(host: Host) -> HostInfo:
             if (
                 info := await check_host(host)
-            ).state is HostState.UP and self._saved.read_or_recall().read_only:
+            ).state is HostState.UP and self._file.read_last_good().read_only:
                 await self._identities.refresh(host, IDENTIFY_SECONDS)
                 await self._try_to_identify([host])
             return info
@@ -206,10 +225,12 @@ class HostRegistry:
         async with aclosing(ask_concurrently(hosts, check)) as answers:
             async for info in answers:
                 if info.state is HostState.UP:
-                    self._watches.try_again(info)
+                    self._watcher.retry_now(info)
                 yield self.with_options(info)
 
     async def listings(self, hosts: list[Host]) -> AsyncGenerator[HostListing]:
+        """Yield the targets of each host as it answers."""
+
         async def list_targets(host: Host) -> HostListing:
             if (listing := await list_host(host)).host.state is HostState.UP:
                 await self._try_to_identify([host])
@@ -218,75 +239,83 @@ class HostRegistry:
         async with aclosing(ask_concurrently(hosts, list_targets)) as answers:
             async for listing in answers:
                 if listing.host.state is HostState.UP:
-                    self._watches.try_again(listing.host)
+                    self._watcher.retry_now(listing.host)
                 yield HostListing(self.with_options(listing.host), listing.targets)
 
     def watch(self, hosts: Callable[[], Awaitable[list[Host]]]) -> AsyncGenerator[HostListing]:
-        return self._watches.listings(hosts, self.with_options)
+        """Yield the listing of each host that `hosts` returns, and again whenever it changes."""
+        return self._watcher.listings(hosts, self.with_options)
 
     def usage(
         self, targets: tuple[str, ...], hosts: Callable[[], Awaitable[list[Host]]]
     ) -> AsyncGenerator[dict[str, Usage]]:
-        return self._meters.watch(targets, hosts)
+        """Yield the CPU and memory use of some targets, every few seconds."""
+        return self._usage.watch(targets, hosts)
 
     def saved_endpoints(self) -> dict[str, Endpoint]:
-        return self._saved.read().endpoints
+        """Return the endpoint of each host in hosts.toml, by name."""
+        return self._file.read().endpoints
 
     async def close(self) -> None:
         await self._identities.close()
         await self.docker_config.close()
-        await asyncio.gather(*(host.close() for host in (self._local, *self._engines.values())))
+        await asyncio.gather(*(host.close() for host in (self._local, *self._hosts.values())))
 
-    async def _callers_docker(self, ambient: CallerEnvironment) -> Host:
+    async def _builtin_docker(self, caller_env: CallerEnvironment) -> Host:
+        """Return the host `docker`: the engine that the caller's own `docker` command would use."""
         try:
-            return self.at("docker", await self.docker_config.endpoint(ambient))
+            return self.at("docker", await self.docker_config.endpoint(caller_env))
         except HostFailed as error:
             return BrokenHost("docker", error.message)
 
     @asynccontextmanager
-    async def _changing(self) -> AsyncIterator[HostSettings]:
+    async def _editing(self) -> AsyncIterator[HostSettings]:
+        """Yield the content of hosts.toml to be changed, and save it unless the block raises."""
         async with self._saving:
-            saved = self._saved.read()
+            saved = self._file.read()
             yield saved
-            await asyncio.to_thread(self._saved.write, saved)
-        self._watches.hosts_changed()
+            await asyncio.to_thread(self._file.write, saved)
+        self._watcher.hosts_changed()
 
-    async def _identify(self, host: Host, switches: list[tuple[str, Endpoint]]) -> None:
-        """Learn enough to tell whether a switch that was set at another address holds for a host."""
-        if any(same_address(bound, host.endpoint) for _, bound in switches) or host.absence():
+    async def _identify(self, host: Host, read_only: list[tuple[str, Endpoint]]) -> None:
+        """Learn enough to tell whether a host is the same engine as a read-only one at another address."""
+        if any(same_address(address, host.endpoint) for _, address in read_only) or host.absence():
             return
         family = _family(host.endpoint)
-        if others := [self.at(name, bound) for name, bound in switches if _family(bound) == family]:
+        if others := [self.at(name, address) for name, address in read_only if _family(address) == family]:
             await self._identities.prepare(host, others)
 
     async def _try_to_identify(self, hosts: Iterable[Host]) -> None:
-        async def identify(host: Host) -> None:
-            with suppress(HostFailed, TimeoutError):  # whatever would change something there asks again
-                async with asyncio.timeout(IDENTIFY_SECONDS):
-                    await self._identify(host, switches)
+        """Identify hosts if any host is read-only, ignoring those that fail or are slow."""
 
-        if switches := self._saved.read_or_recall().read_only:
+        async def identify(host: Host) -> None:
+            with suppress(HostFailed, TimeoutError):  # `require_writable` asks again before any change
+                async with asyncio.timeout(IDENTIFY_SECONDS):
+                    await self._identify(host, read_only)
+
+        if read_only := self._file.read_last_good().read_only:
             await asyncio.gather(*map(identify, hosts))
 
-    async def _try_out(self, name: str, endpoint: Endpoint, ambient: CallerEnvironment) -> HostInfo:
-        # An SSH host is kept, so that its key is approved once, and a refusal is not repeated by its login.
-        kept = endpoint.url.startswith("ssh://")
-        trial = self.at(name, endpoint) if kept else self._make(name, endpoint, lambda: ambient)
+    async def _try_out(self, name: str, endpoint: Endpoint, caller_env: CallerEnvironment) -> HostInfo:
+        """Contact an endpoint that is about to be saved, and return its description."""
+        # An SSH host stays open, so that its key is approved only once, and a refused sign-in is remembered.
+        stays_open = endpoint.url.startswith("ssh://")
+        trial = self.at(name, endpoint) if stays_open else self._make(name, endpoint, lambda: caller_env)
         trial.forget_refusals()
         try:
             info = await trial.check()
             await self._identities.learn(trial)
             return info
         finally:
-            if not kept:
+            if not stays_open:
                 await trial.close()
 
-    def _make(self, name: str, endpoint: Endpoint, ambient: Callable[[], CallerEnvironment]) -> Host:
-        return make_host(name, endpoint, ambient, self.environments, self._paths)
+    def _make(self, name: str, endpoint: Endpoint, caller_env: Callable[[], CallerEnvironment]) -> Host:
+        return make_host(name, endpoint, caller_env, self.environments, self._paths)
 
     def _with_options(self, info: HostInfo, saved: HostSettings) -> HostInfo:
         endpoint = info.endpoint
-        read_only = bool(endpoint and self._switches_at(endpoint, saved.read_only))
+        read_only = bool(endpoint and self._read_only_names(endpoint, saved.read_only))
         runner = not self._names_without_runner(info.name, endpoint, saved)
         if (
             read_only
@@ -311,8 +340,9 @@ class HostRegistry:
             )
         }
 
-    def _switches_at(self, endpoint: Endpoint, switches: list[tuple[str, Endpoint]]) -> list[str]:
-        return [name for name, bound in switches if self._identities.same(bound, endpoint)]
+    def _read_only_names(self, endpoint: Endpoint, read_only: list[tuple[str, Endpoint]]) -> list[str]:
+        """Return the names under which an endpoint's engine was made read-only."""
+        return [name for name, address in read_only if self._identities.same(address, endpoint)]
 
 
 def _family(endpoint: Endpoint) -> str:
@@ -330,6 +360,7 @@ def _require_unused(name: str, saved: HostSettings) -> None:
 
 
 def no_such_host(name: str, names: list[str]) -> NotFound:
+    """Return the error for an unknown host, suggesting the closest of `names`."""
     guess = closest_match(name, names)
     advice = f"did you mean '{guess}'?" if guess else "see `runwatch host ls`"
     return NotFound(f"there is no host '{one_line(name)}'; {advice}")

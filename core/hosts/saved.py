@@ -1,33 +1,36 @@
-"""hosts.toml: the hosts that `host add` saved, and what `host edit` set."""
+"""Reads and writes hosts.toml: the hosts that `host add` saved, and what `host edit` set."""
 
 import re
 import tomllib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from runwatch.core.disk import write_private
 from runwatch.core.hosts.docker.config import certificate_folder
 from runwatch.core.hosts.endpoints import LOCAL, kubeconfig_files, parse_url
-from runwatch.core.hosts.messages import cause, closest_match, one_line
+from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.model.errors import Conflict, InvalidInput, InvalidSettings
 from runwatch.core.model.hosts import HOST_COLORS, Endpoint
 from runwatch.core.model.request import CallerEnvironment
+from runwatch.core.model.text import decode_text
+from runwatch.core.settings.loader import convert_table
 
 FORMAT = 1
 BUILT_IN = ("local", "docker")
 HEADER = "# Written by `runwatch host add`, `edit` and `rm`, which keep no comments.\n"
-Shape = TypeVar("Shape", bound=Struct)
 
 
 class HostSettings(Struct):
-    endpoints: dict[str, Endpoint] = {}  # of the hosts that were added
+    """The content of hosts.toml."""
+
+    endpoints: dict[str, Endpoint] = {}  # by name, without the built-in hosts
     colors: dict[str, str] = {}
-    # Each switch that is on: the host that it was set for, and what that name meant then.
+    # Each host that was made read-only, with the endpoint that its name meant at the time.
     read_only: list[tuple[str, Endpoint]] = []
     without_runner: set[str] = set()
 
@@ -37,19 +40,74 @@ class HostSettings(Struct):
         )
 
 
-class _Options(Struct, omit_defaults=True):
-    color: str | None = None
-    read_only: bool = False
-    runner: bool = True
+class HostsFile:
+    """The file hosts.toml. It is read at each use, so that an edit by hand counts at once."""
 
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._content = b""
+        self._last_good = HostSettings()
 
-class _DockerOptions(Struct, omit_defaults=True):
-    color: str | None = None
-    read_only_at: list[Endpoint] = []
-    runner: bool = True
+    def read(self) -> HostSettings:
+        """Return a copy of the content, or raise InvalidSettings if the file is broken."""
+        try:
+            content = self._file.read_bytes()
+            if content != self._content:
+                self._last_good, self._content = _parse(decode_text(content)), content
+        except FileNotFoundError:
+            return HostSettings()
+        except (OSError, ValueError, InvalidInput, Conflict) as error:
+            raise InvalidSettings(
+                f"{self._file} can't be used: {cause(error)}; correct the file, or move it away"
+            ) from None
+        return self._last_good.copy()
+
+    def read_last_good(self) -> HostSettings:
+        """Return the content, or while the file is broken, the content that it last had."""
+        try:
+            return self.read()
+        except InvalidSettings:
+            return self._last_good.copy()
+
+    def read_only_hosts(self) -> list[tuple[str, Endpoint]]:
+        """Return the hosts that are read-only.
+
+        A typing mistake must not make a host writable, so a broken file raises InvalidSettings if it may name
+        such a host. Any other broken file stops no run.
+        """
+        try:
+            return self.read().read_only
+        except InvalidSettings as broken:
+            try:
+                if self._last_good.read_only or re.search(rb"read[_-]only", self._raw_text()):
+                    raise
+            except OSError:
+                raise broken from None
+            return []
+
+    def read_for_runner(self) -> HostSettings | None:
+        """Return the last good content, or None if a broken file may have an unread `runner = false`."""
+        try:
+            return self.read()
+        except InvalidSettings:
+            with suppress(OSError):
+                if self._content or b"runner" not in self._raw_text():
+                    return self._last_good.copy()
+            return None
+
+    def _raw_text(self) -> bytes:
+        """Return the file's bytes without NULs, so that a key is found even if the file is in UTF-16."""
+        return self._file.read_bytes().replace(b"\0", b"")
+
+    def write(self, saved: HostSettings) -> None:
+        """Replace the file, keeping it private to its owner."""
+        import tomli_w
+
+        write_private(self._file, (HEADER + tomli_w.dumps(_to_document(saved))).encode())
 
 
 def check_name(name: str) -> None:
+    """Raise unless a new host may have this name."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", name):
         raise InvalidInput(
             f"'{one_line(name)}' can't name a host; use up to 63 letters, digits, '.', '_' and '-',"
@@ -61,155 +119,119 @@ def check_name(name: str) -> None:
 
 
 def check_color(color: str) -> None:
+    """Raise InvalidInput unless a host may have this colour."""
     if color not in HOST_COLORS:
         raise InvalidInput(f"'{one_line(color)}' is not a host's colour; use one of {', '.join(HOST_COLORS)}")
 
 
-def pin_endpoint(endpoint: Endpoint, ambient: CallerEnvironment) -> Endpoint:
-    """The endpoint, made to mean the same whoever asks later."""
+def pin_endpoint(endpoint: Endpoint, caller_env: CallerEnvironment) -> Endpoint:
+    """Return an endpoint that means the same to every later caller, with absolute paths for its files.
+
+    Raises InvalidInput if a file is missing, or if an option does not go with the URL's scheme.
+    """
     scheme = parse_url(endpoint.url).scheme
     if scheme != "ssh" and (endpoint.ssh_config or endpoint.identity):
         raise InvalidInput("--ssh-config and --identity go with an ssh:// URL alone; leave them out")
     if scheme == "k8s":
-        endpoint = replace(endpoint, kubeconfig=kubeconfig_files(endpoint.kubeconfig, ambient))
+        endpoint = replace(endpoint, kubeconfig=kubeconfig_files(endpoint.kubeconfig, caller_env))
     elif endpoint.kubeconfig:
         raise InvalidInput("--kubeconfig goes with a k8s:// URL alone; leave it out")
     if scheme == "tcp" and endpoint.tls and not endpoint.tls_dir:
-        folder = certificate_folder(ambient)
-        if "DOCKER_CERT_PATH" in ambient.env or folder.is_dir():
+        folder = certificate_folder(caller_env)
+        if "DOCKER_CERT_PATH" in caller_env.env or folder.is_dir():
             endpoint = replace(endpoint, tls_dir=str(folder))
     for field in ("ssh_config", "identity", "tls_dir"):
         if value := getattr(endpoint, field):
-            path = Path(ambient.cwd, value)
+            path = Path(caller_env.cwd, value)
             if not path.exists():
                 raise InvalidInput(f"{one_line(str(path))} does not exist; check the path")
             endpoint = replace(endpoint, **{field: str(path)})
     return endpoint
 
 
-class HostsFile:
-    def __init__(self, file: Path) -> None:
-        self._file = file
-        self._content = b""
-        self._saved = HostSettings()
+class _HostTable(Endpoint, frozen=True, kw_only=True):
+    """The table of a host that was added: its endpoint, and its settings."""
 
-    def read(self) -> HostSettings:
-        try:
-            content = self._file.read_bytes()
-            if content != self._content:
-                self._saved, self._content = _parse(content.decode("utf-8-sig")), content
-        except FileNotFoundError:
-            return HostSettings()
-        except (OSError, ValueError, InvalidInput, Conflict) as error:
-            raise InvalidSettings(
-                f"{self._file} can't be used: {cause(error)}; correct the file, or move it away"
-            ) from None
-        return self._saved.copy()
-
-    def read_or_recall(self) -> HostSettings:
-        """While the file is broken, what it last said."""
-        try:
-            return self.read()
-        except InvalidSettings:
-            return self._saved.copy()
-
-    def switches(self) -> list[tuple[str, Endpoint]]:
-        """A broken file is an error only if it may hold one: a slip of the pen must not lift a switch."""
-        try:
-            return self.read().read_only
-        except InvalidSettings as broken:
-            try:
-                if self._saved.read_only or b"read_only" in self._raw_text():
-                    raise
-            except OSError:
-                raise broken from None
-            return []
-
-    def read_for_runner(self) -> HostSettings | None:
-        """Returns None while a broken file may hold a `runner = false` that has never been read."""
-        try:
-            return self.read()
-        except InvalidSettings:
-            with suppress(OSError):
-                if self._content or b"runner" not in self._raw_text():
-                    return self._saved.copy()
-            return None
-
-    def _raw_text(self) -> bytes:
-        return self._file.read_bytes().replace(b"\0", b"")
-
-    def write(self, saved: HostSettings) -> None:
-        import tomli_w
-
-        write_private(self._file, (HEADER + tomli_w.dumps(_to_document(saved))).encode())
+    color: str | None = None
+    read_only: bool = False
+    runner: bool = True
 
 
-def _to_document(saved: HostSettings) -> dict[str, Any]:
-    def options(name: str) -> Any:
-        bound = [endpoint for host, endpoint in saved.read_only if host == name]
-        color, runner = saved.colors.get(name), name not in saved.without_runner
-        return msgspec.to_builtins(
-            _DockerOptions(color, bound, runner) if name == "docker" else _Options(color, bool(bound), runner)
-        )
+class _SettingsTable(Struct, frozen=True, omit_defaults=True):
+    """The settings alone, which are all that the table of `local` has."""
 
-    hosts = {name: msgspec.to_builtins(one) | options(name) for name, one in saved.endpoints.items()}
-    built_in = {name: table for name in BUILT_IN if (table := options(name))}
-    return {"format": FORMAT, "hosts": hosts} | ({"builtin": built_in} if built_in else {})
+    color: str | None = None
+    read_only: bool = False
+    runner: bool = True
+
+
+class _DockerTable(Struct, frozen=True, omit_defaults=True):
+    """`docker` can mean a different engine to each caller, so its table lists the read-only ones."""
+
+    color: str | None = None
+    read_only_at: list[Endpoint] = []
+    runner: bool = True
+
+
+class _BuiltInTables(Struct, frozen=True):
+    local: _SettingsTable = _SettingsTable()
+    docker: _DockerTable = _DockerTable()
+
+
+class _Document(Struct):
+    """The layout of hosts.toml, which is a stored format."""
+
+    format: int = FORMAT
+    hosts: dict[str, _HostTable] = {}
+    builtin: _BuiltInTables = _BuiltInTables()
 
 
 def _parse(text: str) -> HostSettings:
-    document = tomllib.loads(text)
-    if (found := document.get("format", FORMAT)) != FORMAT:
+    """Check and convert the file's text. Raises ValueError, InvalidInput or Conflict for a mistake."""
+    parsed = tomllib.loads(text)
+    if (found := parsed.get("format", FORMAT)) != FORMAT:
         raise ValueError(f"its format is {found!r}, which takes a newer runwatch")
-    _check_keys(document, ("format", "hosts", "builtin"), "")
-    hosts, built_in = (_table(document, key, "") for key in ("hosts", "builtin"))
-    _check_keys(built_in, BUILT_IN, "builtin.")
-    saved = HostSettings()
-    for name in hosts:
+    document, saved = convert_table(parsed, _Document), HostSettings()
+
+    def add(key: str, table: _HostTable | _SettingsTable | _DockerTable, endpoints: list[Endpoint]) -> None:
+        try:
+            for endpoint in endpoints:
+                parse_url(endpoint.url)
+            if table.color:
+                check_color(table.color)
+        except InvalidInput as error:
+            raise ValueError(f"in {key}, {error}") from None
+        name = key.partition(".")[2]
+        if table.color:
+            saved.colors[name] = table.color
+        if not table.runner:
+            saved.without_runner.add(name)
+
+    for name, table in document.hosts.items():
         check_name(name)
-        table, where = _table(hosts, name, "hosts."), f"hosts.{name}"
-        _check_keys(table, (*Endpoint.__struct_fields__, *_Options.__struct_fields__), f"{where}.")
-        saved.endpoints[name] = _convert(table, Endpoint, where)
-        _add_options(saved, name, _convert(table, _Options, where), saved.endpoints[name])
-    for name in built_in:
-        table, where = _table(built_in, name, "builtin."), f"builtin.{name}"
-        shape = _DockerOptions if name == "docker" else _Options
-        _check_keys(table, shape.__struct_fields__, f"{where}.")
-        _add_options(saved, name, _convert(table, _Options, where), LOCAL)
-        for endpoint in _convert(table, _DockerOptions, where).read_only_at:
-            saved.read_only.append((name, _convert(msgspec.to_builtins(endpoint), Endpoint, where)))
+        endpoint = saved.endpoints[name] = msgspec.convert(asdict(table), Endpoint)
+        add(f"hosts.{name}", table, [endpoint])
+        if table.read_only:
+            saved.read_only.append((name, endpoint))
+    local, docker = document.builtin.local, document.builtin.docker
+    add("builtin.local", local, [])
+    add("builtin.docker", docker, docker.read_only_at)
+    if local.read_only:
+        saved.read_only.append(("local", LOCAL))
+    saved.read_only += (("docker", endpoint) for endpoint in docker.read_only_at)
     return saved
 
 
-def _add_options(saved: HostSettings, name: str, options: _Options, endpoint: Endpoint) -> None:
-    if options.color:
-        saved.colors[name] = options.color
-    if not options.runner:
-        saved.without_runner.add(name)
-    if options.read_only:
-        saved.read_only.append((name, endpoint))
+def _to_document(saved: HostSettings) -> dict[str, Any]:
+    """Return the tables to write, without the keys that are at their defaults."""
 
+    def table_of(name: str) -> Any:
+        read_only_at = [endpoint for host, endpoint in saved.read_only if host == name]
+        color, runner = saved.colors.get(name), name not in saved.without_runner
+        if name == "docker":
+            return msgspec.to_builtins(_DockerTable(color, read_only_at, runner))
+        return msgspec.to_builtins(_SettingsTable(color, bool(read_only_at), runner))
 
-def _table(parent: dict[str, Any], key: str, prefix: str) -> dict[str, Any]:
-    if not isinstance(table := parent.get(key, {}), dict):
-        raise ValueError(f"'{prefix}{key}' must be a table")
-    return table
-
-
-def _convert(table: dict[str, Any], shape: type[Shape], where: str) -> Shape:
-    try:
-        value = msgspec.convert(table, shape)
-        if isinstance(value, Endpoint):
-            parse_url(value.url)
-        elif isinstance(value, _Options) and value.color:
-            check_color(value.color)
-    except (msgspec.ValidationError, InvalidInput) as error:
-        raise ValueError(f"in {where}, {error}") from None
-    return value
-
-
-def _check_keys(table: dict[str, object], known: tuple[str, ...], prefix: str) -> None:
-    for key in table:
-        if key not in known:
-            guess = closest_match(key, known)
-            raise ValueError(f"'{prefix}{key}' is not a key" + (f" (is it '{guess}'?)" if guess else ""))
+    hosts = {name: msgspec.to_builtins(one) | table_of(name) for name, one in saved.endpoints.items()}
+    built_in = {name: table for name in BUILT_IN if (table := table_of(name))}
+    return {"format": FORMAT, "hosts": hosts} | ({"builtin": built_in} if built_in else {})

@@ -1,4 +1,4 @@
-"""Doing something once when many ask for it at the same time."""
+"""Runs a coroutine once for all callers who ask for it at the same time."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -10,7 +10,10 @@ Result = TypeVar("Result")
 
 
 class SharedCall(Generic[Result]):
-    """Callers that overlap get one result, or one error. One that is cancelled disturbs no other."""
+    """A call whose overlapping callers all get the same result, or the same error.
+
+    Cancelling one caller disturbs no other. Nothing is cached: a call after the end starts afresh.
+    """
 
     def __init__(self, function: Callable[[], Coroutine[Any, Any, Result]]) -> None:
         self._function = function
@@ -28,5 +31,6 @@ class SharedCall(Generic[Result]):
         return task.result()
 
     async def cancel(self) -> None:
+        """Cancel the call in progress. Its callers get HostUnreachable."""
         if self._task and self._task.cancel():
             await asyncio.wait([self._task])

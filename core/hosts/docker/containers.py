@@ -1,4 +1,7 @@
-"""The labels that make a container a sandbox, for any machine that reaches its engine."""
+"""An engine's containers as targets: listing them, following their changes, and a sandbox's labels.
+
+The labels are a stored format. They let any machine that reaches the engine recognise a sandbox.
+"""
 
 import asyncio
 import math
@@ -26,62 +29,37 @@ NAME_LABEL = "runwatch.name"
 IMAGE_LABEL = "runwatch.image"
 IMAGE_ID_LABEL = "runwatch.image-id"
 RECORD_LABEL = "runwatch.record"
-FLATTEN_PREFIX, FIREWALL_PREFIX = (
-    "runwatch-flatten.",
-    "runwatch-firewall.",
-)  # begin the names of runwatch's own containers
-HELPER_NAME = re.compile(
-    r"/?runwatch-(flatten\.snap-|firewall\.(sb-)?)[0-9a-f]{12}"
-)  # which are never targets
+# The names of runwatch's own helper containers, which are never targets.
+FLATTEN_PREFIX, FIREWALL_PREFIX = "runwatch-flatten.", "runwatch-firewall."
+HELPER_NAME = re.compile(r"/?runwatch-(flatten\.snap-|firewall\.(sb-)?)[0-9a-f]{12}")
 BLANK_LABELS = dict.fromkeys(
     (SANDBOX_LABEL, NAME_LABEL, IMAGE_LABEL, IMAGE_ID_LABEL, RECORD_LABEL), ""
 )  # a commit can't drop a label
 
-
-class _SandboxLabels(NamedTuple):
-    id: str
-    name: str
-    image: str | None
-
-
-def sandbox_labels(sandbox: Sandbox, image_id: str) -> dict[str, str]:
-    return {
-        SANDBOX_LABEL: sandbox.id,
-        NAME_LABEL: sandbox.name,
-        IMAGE_LABEL: sandbox.image or "",
-        IMAGE_ID_LABEL: _bare(image_id),
-        RECORD_LABEL: msgspec.json.encode(sandbox).decode(),
-    }
-
-
-def _read_sandbox_labels(labels: dict[str, str], image_id: str) -> _SandboxLabels | None:
-    """An image hands its labels down, but can't hold its own id: inherited ones name another image."""
-    marks = _SandboxLabels(labels.get(SANDBOX_LABEL, ""), labels.get(NAME_LABEL, ""), labels.get(IMAGE_LABEL))
-    own = labels.get(IMAGE_ID_LABEL) == _bare(image_id)
-    return marks if own and SANDBOX_ID.fullmatch(marks.id) and SANDBOX_NAME.fullmatch(marks.name) else None
-
-
-def sandbox_in_labels(labels: dict[str, str]) -> Sandbox | None:
-    try:
-        return msgspec.json.decode(labels.get(RECORD_LABEL, ""), type=Sandbox)
-    except msgspec.DecodeError:
-        return None
-
-
-def container_name(name: str) -> str:
-    """An engine wants two characters at least."""
-    return name if len(name) > 1 else f"{name}.sandbox"
-
-
-def _bare(image_id: str) -> str:
-    return image_id.removeprefix("sha256:")
-
-
 COMPOSE = "com.docker.compose"
-STATES = {"running": TargetState.RUNNING, "paused": TargetState.PAUSED, "restarting": TargetState.RESTARTING}
+TARGET_STATES = {
+    "running": TargetState.RUNNING,
+    "paused": TargetState.PAUSED,
+    "restarting": TargetState.RESTARTING,
+}
+
+# The events that change a listing. Those of execs are left out, as every run causes them. `died` and `remove`
+# are Podman's.
+ACTIONS = "create start restart pause unpause die died stop rename health_status destroy remove"
+GATHER_SECONDS, REST_SECONDS = 0.05, 0.2
+# The engine announces some changes just before its list shows them, so a changed container is listed again
+# after this long.
+SECOND_LOOK_SECONDS = 1
+MAX_IDS_IN_FILTER = 50
+# How long after the last lookup `RecentTargets` goes on listening.
+RECENT_SECONDS = 8
+# The part of a status such as "Up 3 minutes" that would go stale.
+AGE = re.compile(r" (Less than a|About an?|\d+) (second|minute|hour|day|week|month|year)s?( ago)?")
 
 
 class ListedContainer(Struct, rename="pascal"):
+    """A container as the engine's list describes it."""
+
     id: str
     names: list[str] | None = None
     state: str = ""
@@ -91,7 +69,7 @@ class ListedContainer(Struct, rename="pascal"):
     labels: dict[str, str] | None = None
 
     def target(self, host: str) -> Target | None:
-        """None for one that has lost its name, as while it is being removed, and for our own tools."""
+        """Return it as a target, or None for a helper container or one that is being removed."""
         # A linked container is also listed as /OTHER/ALIAS.
         own = [name for name in self.names or () if "/" not in name[1:]]
         if not own or HELPER_NAME.fullmatch(own[0]):
@@ -121,11 +99,13 @@ class _HostConfig(Struct, frozen=True, rename="pascal"):
 
 
 class InspectedContainer(Struct, rename="pascal"):
+    """A container as the engine describes it when asked for that one."""
+
     id: str
     name: str
     state: _State
     config: _Config
-    image: str = ""  # its id
+    image: str = ""  # the image's id
     host_config: _HostConfig = _HostConfig()
 
     def target(self, host: str) -> Target:
@@ -135,13 +115,19 @@ class InspectedContainer(Struct, rename="pascal"):
         )
 
     def inspection(self) -> Inspection:
-        state = STATES.get(self.state.status, TargetState.STOPPED)
+        state = TARGET_STATES.get(self.state.status, TargetState.STOPPED)
         return Inspection(
             state=state,
             incarnation=self.state.started_at,
             exit_code=self.state.exit_code if state is TargetState.STOPPED else None,
             out_of_memory=self.state.out_of_memory,
         )
+
+
+async def inspect_container(api: Api, name: str) -> InspectedContainer | None:
+    """Return the details of the container with this name or id, or None if there is none."""
+    response = await api.request("GET", f"/containers/{name}/json")
+    return None if response.status == 404 else api.decode(response, InspectedContainer)
 
 
 def _target(
@@ -155,8 +141,8 @@ def _target(
     labels: dict[str, str] | None,
 ) -> Target:
     name, labels = name.removeprefix("/"), labels or {}
-    if marks := _read_sandbox_labels(labels, image_id):
-        name, image = marks.name if name == container_name(marks.name) else name, marks.image
+    if own_labels := _read_sandbox_labels(labels, image_id):
+        name, image = own_labels.name if name == container_name(own_labels.name) else name, own_labels.image
     # What `docker compose run` starts belongs to the project, but does not stand for its service.
     one_off = labels.get(f"{COMPOSE}.oneoff", "").lower() == "true"
     return Target(
@@ -164,44 +150,28 @@ def _target(
         host=host,
         name=name,
         id=id,
-        state=STATES.get(state, TargetState.STOPPED),
+        state=TARGET_STATES.get(state, TargetState.STOPPED),
         status=status,
         image=image,
         project=labels.get(f"{COMPOSE}.project"),
         service=None if one_off else labels.get(f"{COMPOSE}.service"),
-        sandbox=marks.id if marks else None,
+        sandbox=own_labels.id if own_labels else None,
     )
 
 
-# Not those of execs, which every run causes. `died` and `remove` are Podman's words.
-ACTIONS = "create start restart pause unpause die died stop rename health_status destroy remove"
-GATHER_SECONDS, REST_SECONDS = 0.05, 0.2
-# The engine announces some changes just before its list shows them.
-SECOND_LOOK_SECONDS = 1
-MAX_IDS_IN_FILTER = 50
-RECENT_SECONDS = 8
-AGE = re.compile(r" (Less than a|About an?|\d+) (second|minute|hour|day|week|month|year)s?( ago)?")
-
-
-class _Actor(Struct):
-    ID: str = ""
-
-
-class _Event(Struct):
-    Actor: _Actor
-
-
 async def list_targets(api: Api, host: str, only: str = "") -> list[Target]:
+    """Return the engine's containers as targets. `only` is a query from `filters`."""
     # One request and no inspections, so a container that vanishes meanwhile breaks nothing.
     listed = api.decode(await api.request("GET", f"/containers/json?all=1&{only}"), list[ListedContainer])
     return [target for container in listed if (target := container.target(host))]
 
 
 async def watch_targets(api: Api, host: str) -> AsyncGenerator[list[Target]]:
+    """Yield all targets, and again after each batch of events, listing only the containers that changed."""
     with closing(body := await _subscribe(api)):
         events, known = _EventReader(api, host, body), dict[str, Target]()
         changed: set[str] = set()
-        stale: set[str] | None = None  # all of them
+        stale: set[str] | None = None  # None means all of them
         while True:
             fresh = await list_targets(api, host, filters(id=sorted(stale)) if stale else "")
             known = {id: target for id, target in known.items() if stale and id not in stale}
@@ -215,25 +185,26 @@ async def watch_targets(api: Api, host: str) -> AsyncGenerator[list[Target]]:
 
 
 class RecentTargets:
-    """Remembers running targets that were looked up lately, for as long as the engine reports no change.
+    """Caches running targets that were looked up recently, while the engine reports no change to them.
 
-    That spares a distant host's next command a round trip.
+    That saves the next command on a distant host a round trip.
     """
 
     def __init__(self, api: Api, host: str, look_up: Callable[[str], Awaitable[Target | None]]) -> None:
         self._api, self._host, self._look_up = api, host, look_up
-        self._known: dict[str, Target] = {}
+        self._cache: dict[str, Target] = {}
         self._changed_at: dict[str, float] = {}
         self._used_at = 0.0
         self._listening_since: float | None = None
         self._listener: asyncio.Task[None] | None = None
 
     async def find(self, name: str) -> Target | None:
+        """Return the target with this name, from the cache if possible."""
         self._used_at = time.monotonic()
-        if name in self._known:
-            return self._known[name]
-        target = await self._ask(name)
-        # Podman's events come late, so they prove nothing.
+        if name in self._cache:
+            return self._cache[name]
+        target = await self._look_up_and_cache(name)
+        # Podman's events come late, so their absence does not show that nothing has changed.
         if target and not self._api.podman and (not self._listener or self._listener.done()):
             self._listener = asyncio.create_task(self._listen(name))
         return target
@@ -242,31 +213,34 @@ class RecentTargets:
         if self._listener and self._listener.cancel():
             await asyncio.wait([self._listener])
 
-    async def _ask(self, name: str) -> Target | None:
+    async def _look_up_and_cache(self, name: str) -> Target | None:
+        """Look a target up, and cache it if events were being watched and it has not just changed."""
         since, asked_at = self._listening_since, time.monotonic()
         target = await self._look_up(name)
         if target and target.state is TargetState.RUNNING and since and since == self._listening_since:
             settled = self._changed_at.get(target.id, -math.inf) < asked_at - SECOND_LOOK_SECONDS
-            self._known |= {name: target} if settled else {}
+            self._cache |= {name: target} if settled else {}
         return target
 
     async def _listen(self, name: str) -> None:
+        """Drop cached targets as they change, until lookups stop or the events do. Then drop them all."""
         try:
             with suppress(HostFailed), closing(body := await _subscribe(self._api)):
                 events, self._listening_since = _EventReader(self._api, self._host, body), time.monotonic()
-                async with background_tasks(self._ask(name)):
+                async with background_tasks(self._look_up_and_cache(name)):
                     while (left := self._used_at + RECENT_SECONDS - time.monotonic()) > 0:
                         changed, now = await events.changed(left), time.monotonic()
-                        self._known = {key: one for key, one in self._known.items() if one.id not in changed}
+                        self._cache = {key: one for key, one in self._cache.items() if one.id not in changed}
                         recent = {
                             id: at for id, at in self._changed_at.items() if now - at < BUSY_SECONDS * 2
                         }
                         self._changed_at = recent | dict.fromkeys(changed, now)
         finally:
-            self._known, self._changed_at, self._listening_since = {}, {}, None
+            self._cache, self._changed_at, self._listening_since = {}, {}, None
 
 
 async def _subscribe(api: Api) -> StreamingBody:
+    """Open the stream of container events."""
     body = await api.stream(f"/events?{filters(type=['container'], event=ACTIONS.split())}")
     if isinstance(body, Response):
         raise api.refusal(body)
@@ -274,15 +248,17 @@ async def _subscribe(api: Api) -> StreamingBody:
 
 
 class _EventReader:
+    """Reads which containers have changed from a stream of events."""
+
     def __init__(self, api: Api, host: str, body: StreamingBody) -> None:
         self._api, self._host, self._body = api, host, body
         self._rest = b""
 
-    async def changed(self, patience: float | None) -> set[str]:
-        """The ids in the events that have come, or in the next to come."""
+    async def changed(self, timeout: float | None) -> set[str]:
+        """Return the ids in the events that have arrived, waiting up to `timeout` seconds for the first."""
         ids: set[str] = set()
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 while not ids:
                     if not (chunks := await self._body.read()):
                         raise HostUnreachable(f"the engine of '{self._host}' has stopped; start it again")
@@ -293,4 +269,66 @@ class _EventReader:
 
 
 def filters(**wanted: object) -> str:
+    """Return the `filters` parameter of a query."""
     return f"filters={quote(msgspec.json.encode(wanted))}"
+
+
+class _SandboxLabels(NamedTuple):
+    """What a container's labels say about the sandbox that it is."""
+
+    id: str
+    name: str
+    image: str | None
+
+
+def sandbox_labels(sandbox: Sandbox, image_id: str) -> dict[str, str]:
+    """Return the labels for a sandbox's container."""
+    return {
+        SANDBOX_LABEL: sandbox.id,
+        NAME_LABEL: sandbox.name,
+        IMAGE_LABEL: sandbox.image or "",
+        IMAGE_ID_LABEL: _without_digest_prefix(image_id),
+        RECORD_LABEL: msgspec.json.encode(sandbox).decode(),
+    }
+
+
+def _read_sandbox_labels(labels: dict[str, str], image_id: str) -> _SandboxLabels | None:
+    """Return what a container's labels say, or None if it is not a sandbox.
+
+    A container also inherits its image's labels. An image can't contain its own id, so inherited labels are
+    recognised by naming another image.
+    """
+    own_labels = _SandboxLabels(
+        labels.get(SANDBOX_LABEL, ""), labels.get(NAME_LABEL, ""), labels.get(IMAGE_LABEL)
+    )
+    own = labels.get(IMAGE_ID_LABEL) == _without_digest_prefix(image_id)
+    return (
+        own_labels
+        if own and SANDBOX_ID.fullmatch(own_labels.id) and SANDBOX_NAME.fullmatch(own_labels.name)
+        else None
+    )
+
+
+def sandbox_in_labels(labels: dict[str, str]) -> Sandbox | None:
+    """Return the sandbox's record from its container's labels, or None if it is missing or garbled."""
+    try:
+        return msgspec.json.decode(labels.get(RECORD_LABEL, ""), type=Sandbox)
+    except msgspec.DecodeError:
+        return None
+
+
+def container_name(name: str) -> str:
+    """Return the container's name for a target's. An engine requires at least two characters."""
+    return name if len(name) > 1 else f"{name}.sandbox"
+
+
+def _without_digest_prefix(image_id: str) -> str:
+    return image_id.removeprefix("sha256:")
+
+
+class _Actor(Struct):
+    ID: str = ""
+
+
+class _Event(Struct):
+    Actor: _Actor

@@ -1,4 +1,4 @@
-"""The ways to an engine that need no SSH: a Unix socket, and TCP with or without TLS."""
+"""Opens links to an engine by a Unix socket, or by TCP with or without TLS. For SSH, see `ssh/dialer.py`."""
 
 import asyncio
 import errno
@@ -21,29 +21,14 @@ from runwatch.core.model.errors import HostFailed, HostUnreachable, Unsupported
 from runwatch.core.model.hosts import Endpoint
 from runwatch.core.paths import socket_address
 
+CONNECT_SECONDS = 9
 
-def describe_missing_socket(path: str) -> str:
-    if discovery.on_macos():
-        return discovery._macos_not_running(path)
-    if discovery.is_podman_socket(real := os.path.realpath(path)):  # Docker's path may be a link to it
-        return (
-            f"Podman's service is not running at {path}; start it with {discovery.podman_start_command(real)}"
-        )
-    return f"there is no Docker engine at {path}; start Docker, or check the socket's path"
-
-
-def network_failure(error: OSError | UnicodeError, host: str, port: int, server: str) -> HostUnreachable:
-    if isinstance(error, socket.gaierror | UnicodeError):
-        return HostUnreachable(f"the name '{host}' does not resolve; check its spelling, and your network")
-    # With several addresses, asyncio joins their errors into one that has no number.
-    if isinstance(error, ConnectionRefusedError) or f"[Errno {errno.ECONNREFUSED}]" in str(error):
-        return HostUnreachable(
-            f"{host}:{port} refused the connection; check the port, and that {server} runs"
-        )
-    return HostUnreachable(f"{host}:{port} can't be reached: {cause(error)}; check your network")
+RECORD_SIZE = 16 << 10
 
 
 class UnixDialer(Dialer):
+    """Reaches an engine by a socket on this machine."""
+
     def __init__(self, host: str, path: str) -> None:
         self._host, self._path = host, path
 
@@ -74,16 +59,18 @@ class UnixDialer(Dialer):
                 f"the engine at {self._path} is not running ({cause(error)}); start Docker"
             ) from None
 
-    async def dial_beside(self, address: str, port: int, gateway: str) -> Duplex:
+    async def dial_container(self, address: str, port: int, gateway: str) -> Duplex:
         return await _dial_from_here(address, port, gateway)
 
 
 class TcpDialer(Dialer):
+    """Reaches an engine by TCP, with TLS unless the endpoint turns that off."""
+
     def __init__(self, host: str, address: Address, endpoint: Endpoint) -> None:
         self._host, self._endpoint = host, endpoint
         self._server, self._port = address.host, address.port or (2376 if endpoint.tls else 2375)
 
-    def needs_pulse(self) -> bool:
+    def needs_heartbeat(self) -> bool:
         return True
 
     def warnings(self) -> tuple[str, ...]:
@@ -103,11 +90,11 @@ class TcpDialer(Dialer):
         # Read for each link, so that a renewed certificate is used at once.
         context = await asyncio.to_thread(_load_tls_context, self._endpoint)
         try:
-            layer = TlsLayer(link, context, self._server, self._endpoint.tls_dir)
+            layer = _TlsLayer(link, context, self._server, self._endpoint.tls_dir)
         except ValueError as error:
             raise HostFailed(f"'{self._server}' can't be used with TLS: {cause(error)}; check it") from None
         await self._connect(layer)
-        await layer.shake_hands()
+        await layer.handshake()
         return link
 
     async def _connect(self, protocol: asyncio.Protocol) -> None:
@@ -117,7 +104,66 @@ class TcpDialer(Dialer):
             raise network_failure(error, self._server, self._port, "the engine") from None
 
 
-CONNECT_SECONDS = 9
+def describe_missing_socket(path: str) -> str:
+    """Return the message for an engine's socket that does not exist, with how to start that engine."""
+    if discovery.on_macos():
+        return discovery._macos_not_running(path)
+    if discovery.is_podman_socket(real := os.path.realpath(path)):  # Docker's path may be a link to it
+        return (
+            f"Podman's service is not running at {path}; start it with {discovery.podman_start_command(real)}"
+        )
+    return f"there is no Docker engine at {path}; start Docker, or check the socket's path"
+
+
+def network_failure(error: OSError | UnicodeError, host: str, port: int, server: str) -> HostUnreachable:
+    """Return the error for a failed TCP connection. `server` names what should be listening there."""
+    if isinstance(error, socket.gaierror | UnicodeError):
+        return HostUnreachable(f"the name '{host}' does not resolve; check its spelling, and your network")
+    # With several addresses, asyncio joins their errors into one that has no number.
+    if isinstance(error, ConnectionRefusedError) or f"[Errno {errno.ECONNREFUSED}]" in str(error):
+        return HostUnreachable(
+            f"{host}:{port} refused the connection; check the port, and that {server} runs"
+        )
+    return HostUnreachable(f"{host}:{port} can't be reached: {cause(error)}; check your network")
+
+
+async def connect_to_container(api: Api, dialer: Dialer, container: str, port: int) -> Duplex:
+    """Connect to a port at a container's address, if that address is sure to mean that container."""
+    inspected = api.decode(await api.request("GET", f"/containers/{container}/json"), _Container)
+    network = next((one for one in (inspected.network_settings.networks or {}).values() if one.address), None)
+    if not network:
+        raise Unsupported("it has no network address of its own")
+    info = api.decode(await api.request("GET", "/info"), _Info)
+    if "name=rootless" in (info.security_options or ()) or "Docker Desktop" in info.operating_system:
+        raise Unsupported("its engine keeps its network to itself")
+    try:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            return await dialer.dial_container(network.address, port, network.gateway)
+    except ConnectionRefusedError:
+        raise
+    except OSError as error:
+        why = f"no answer in {CONNECT_SECONDS} s" if isinstance(error, TimeoutError) else cause(error)
+        raise Unsupported(f"its address {network.address} can't be reached ({why})") from None
+
+
+async def _dial_from_here(address: str, port: int, gateway: str) -> Duplex:
+    """Connect from this machine to a container, if this machine is its network's gateway.
+
+    An engine in a virtual machine also has a socket here, but its addresses mean something else here.
+    """
+    if not gateway or not _is_own_address(gateway):
+        raise Unsupported(f"its address {address} is on a network that this machine is not part of")
+    return SocketDuplex(*await asyncio.open_connection(address, port))
+
+
+def _is_own_address(address: str) -> bool:
+    """Return whether this machine has an address."""
+    with socket.socket() as probe:
+        try:
+            probe.bind((address, 0))
+        except OSError:
+            return False
+    return True
 
 
 class _Network(Struct):
@@ -138,44 +184,8 @@ class _Info(Struct, rename="pascal"):
     security_options: list[str] | None = None
 
 
-async def dial_container(api: Api, dialer: Dialer, container: str, port: int) -> Duplex:
-    inspected = api.decode(await api.request("GET", f"/containers/{container}/json"), _Container)
-    network = next((one for one in (inspected.network_settings.networks or {}).values() if one.address), None)
-    if not network:
-        raise Unsupported("it has no network address of its own")
-    info = api.decode(await api.request("GET", "/info"), _Info)
-    if "name=rootless" in (info.security_options or ()) or "Docker Desktop" in info.operating_system:
-        raise Unsupported("its engine keeps its network to itself")
-    try:
-        async with asyncio.timeout(CONNECT_SECONDS):
-            return await dialer.dial_beside(network.address, port, network.gateway)
-    except ConnectionRefusedError:
-        raise
-    except OSError as error:
-        why = f"no answer in {CONNECT_SECONDS} s" if isinstance(error, TimeoutError) else cause(error)
-        raise Unsupported(f"its address {network.address} can't be reached ({why})") from None
-
-
-async def _dial_from_here(address: str, port: int, gateway: str) -> Duplex:
-    """An engine in a virtual machine has a socket here too, but there its addresses mean something else."""
-    if not gateway or not _is_own_address(gateway):
-        raise Unsupported(f"its address {address} is on a network that this machine is not part of")
-    return SocketDuplex(*await asyncio.open_connection(address, port))
-
-
-def _is_own_address(address: str) -> bool:
-    with socket.socket() as probe:
-        try:
-            probe.bind((address, 0))
-        except OSError:
-            return False
-    return True
-
-
-RECORD_SIZE = 16 << 10
-
-
 def _load_tls_context(endpoint: Endpoint) -> ssl.SSLContext:
+    """Return a TLS context with the endpoint's ca.pem, cert.pem and key.pem, where those exist."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     folder = Path(endpoint.tls_dir) if endpoint.tls_dir else None
     try:
@@ -200,8 +210,11 @@ def _reason(error: ssl.SSLError) -> str:
     return (error.reason or "not PEM").lower().replace("_", " ")
 
 
-class TlsLayer(asyncio.Protocol):
-    """The protocol of a TCP transport, and the wire of a link."""
+class _TlsLayer(asyncio.Protocol):
+    """TLS that can end one direction alone, as the end of stdin needs. asyncio's own TLS can't.
+
+    It sits in the middle: it is the protocol of the TCP transport, and the transport of the link.
+    """
 
     _transport: asyncio.Transport
 
@@ -209,13 +222,14 @@ class TlsLayer(asyncio.Protocol):
         self._link, self._server, self._folder = link, server, folder or "DOCKER_CERT_PATH"
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=server)
-        self._settled = asyncio.Event()
+        self._handshake_over = asyncio.Event()
         self._secure = False
         self._failure: HostFailed | None = None
 
-    async def shake_hands(self) -> None:
+    async def handshake(self) -> None:
+        """Wait until the TLS handshake has succeeded, or raise why it failed."""
         try:
-            await self._settled.wait()
+            await self._handshake_over.wait()
         except asyncio.CancelledError:
             self.abort()
             raise
@@ -237,7 +251,7 @@ class TlsLayer(asyncio.Protocol):
             if not self._secure:
                 self._tls.do_handshake()
                 self._secure = True
-                self._settled.set()
+                self._handshake_over.set()
             while record := self._tls.read(RECORD_SIZE):
                 records.append(record)
             ended = True
@@ -255,7 +269,7 @@ class TlsLayer(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if isinstance(exc, ConnectionError):
             read_remaining(self._transport.get_extra_info("socket"), self.data_received)
-        self._settled.set()
+        self._handshake_over.set()
         if exc and self._secure and not self._link.received:
             # TLS 1.3 refuses a client's certificate after the handshake, and the reset may outrun the alert.
             exc = HostUnreachable(
@@ -275,7 +289,7 @@ class TlsLayer(asyncio.Protocol):
         self._flush()
 
     def write_eof(self) -> None:
-        with suppress(ssl.SSLWantReadError):  # the engine's own goodbye comes after its output
+        with suppress(ssl.SSLWantReadError):  # the engine closes its direction only after its output
             self._tls.unwrap()
         self._flush()
 
@@ -296,6 +310,7 @@ class TlsLayer(asyncio.Protocol):
             self._transport.write(self._outgoing.read())
 
     def _explain(self, error: ssl.SSLError) -> HostFailed:
+        """Return the error for a TLS failure, naming the file to check."""
         if isinstance(error, ssl.SSLCertVerificationError):
             return HostFailed(
                 f"the certificate of {self._server} is not trusted:"

@@ -1,4 +1,8 @@
-"""Finds a socket where Docker's configuration names none: the system's, a rootless one, Podman's."""
+"""Finds an engine's socket when Docker's configuration names none, and says how to start that engine.
+
+On Linux it is the system's Docker, a rootless Docker or Podman. On a Mac each engine runs in a virtual
+machine, and has a socket in a place of its own.
+"""
 
 import os
 import re
@@ -14,26 +18,9 @@ from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.paths import socket_address
 
-
-def default_socket(ambient: CallerEnvironment) -> Path:
-    """Return the socket to use. With none, the one that is missed decides which advice is given."""
-    system, path = Path(SYSTEM_SOCKET), ambient.env.get("PATH", os.defpath)
-    if on_macos():
-        return _macos_socket(system, ambient)
-    if os.access(system, os.W_OK):
-        return system
-    runtime = Path(ambient.cwd, folder) if (folder := ambient.env.get("XDG_RUNTIME_DIR")) else None
-    if runtime and os.access(runtime / "docker.sock", os.F_OK):
-        return runtime / "docker.sock"
-    podmans = podman_sockets(runtime)
-    if usable := next((socket for socket in podmans if os.access(socket, os.W_OK)), None):
-        return usable
-    has_docker = os.access(system, os.F_OK) or shutil.which("docker", path=path)
-    return podmans[0] if not has_docker and shutil.which("podman", path=path) else system
-
-
 PODMAN_MACHINE = "podman-machine-default"
-# The end of a socket's path, with any name of a profile or a machine; whose it is; and what starts it.
+# For each engine: how its socket's path ends (capturing any profile or machine name), its name, and the
+# command that starts it.
 MACOS_ENGINES = (
     (r"colima/(?:default/|([^/]+)/)?docker\.sock", "Colima", "colima start"),
     (rf"/podman/(?:{PODMAN_MACHINE}|([^/]+))-api\.sock", "Podman's machine", "podman machine start"),
@@ -43,23 +30,44 @@ MACOS_ENGINES = (
     (r"/\.rd/docker\.sock", "Rancher Desktop", "rdctl start"),
 )
 
+ROOTFUL_SOCKET = "/run/podman/podman.sock"
+ROOTLESS_SOCKET = "podman/podman.sock"  # in the user's runtime folder
+
+
+def default_socket(caller_env: CallerEnvironment) -> Path:
+    """Return the socket to use. If none exists, return the likeliest, which decides the advice given."""
+    system, path = Path(SYSTEM_SOCKET), caller_env.env.get("PATH", os.defpath)
+    if on_macos():
+        return _macos_socket(system, caller_env)
+    if os.access(system, os.W_OK):
+        return system
+    runtime = Path(caller_env.cwd, folder) if (folder := caller_env.env.get("XDG_RUNTIME_DIR")) else None
+    if runtime and os.access(runtime / "docker.sock", os.F_OK):
+        return runtime / "docker.sock"
+    podmans = podman_sockets(runtime)
+    if usable := next((socket for socket in podmans if os.access(socket, os.W_OK)), None):
+        return usable
+    has_docker = os.access(system, os.F_OK) or shutil.which("docker", path=path)
+    return podmans[0] if not has_docker and shutil.which("podman", path=path) else system
+
 
 def on_macos() -> bool:
+    """Return whether this machine is a Mac."""
     return sys.platform == "darwin"
 
 
-def _macos_socket(system: Path, ambient: CallerEnvironment) -> Path:
+def _macos_socket(system: Path, caller_env: CallerEnvironment) -> Path:
     """Return the first socket that answers, or else that of an engine which is installed."""
-    candidates = list(_macos_candidates(ambient))
+    candidates = list(_macos_candidates(caller_env))
     present = [path for path in (system, *(path for _, path in candidates)) if os.access(path, os.W_OK)]
     if present:  # a machine that was stopped can leave its socket behind
         return next(filter(_answers, present), present[0]) if present[1:] else present[0]
-    programs = ambient.env.get("PATH", os.defpath)
+    programs = caller_env.env.get("PATH", os.defpath)
     return next((path for name, path in candidates if name and shutil.which(name, path=programs)), system)
 
 
-def _macos_not_running(path: str) -> str:
-    """Return what to say of a socket at which nothing listens."""
+def macos_not_running(path: str) -> str:
+    """Return the message for a socket on a Mac at which nothing listens."""
     for pattern, engine, command in MACOS_ENGINES:
         if found := re.search(f"{pattern}$", os.path.realpath(path)):  # Docker's path may be a link to it
             start = one_line(" ".join([command, *map(shlex.quote, filter(None, found.groups()))]))
@@ -70,11 +78,11 @@ def _macos_not_running(path: str) -> str:
     )
 
 
-def _macos_candidates(ambient: CallerEnvironment) -> Iterator[tuple[str | None, Path]]:
-    """Yield each place where a socket may be, after the program that shows its engine to be installed."""
+def _macos_candidates(caller_env: CallerEnvironment) -> Iterator[tuple[str | None, Path]]:
+    """Yield each place where a socket may be, with the program that shows its engine is installed."""
 
     def folder(variable: str, usual: Path) -> Path:
-        return Path(ambient.cwd, ambient.env.get(variable) or usual)
+        return Path(caller_env.cwd, caller_env.env.get(variable) or usual)
 
     home = folder("HOME", Path.home())
     yield None, home / ".docker/run/docker.sock"
@@ -96,6 +104,7 @@ def _macos_candidates(ambient: CallerEnvironment) -> Iterator[tuple[str | None, 
 
 
 def _answers(path: Path) -> bool:
+    """Return whether something listens at a socket."""
     try:
         with socket.socket(socket.AF_UNIX) as probe, socket_address(path) as address:
             probe.setblocking(False)
@@ -105,22 +114,19 @@ def _answers(path: Path) -> bool:
     return True
 
 
-ROOTFUL_SOCKET = "/run/podman/podman.sock"
-ROOTLESS_SOCKET = "podman/podman.sock"  # in the user's runtime folder
-
-
 def is_podman_socket(socket: str) -> bool:
+    """Return whether a socket is Podman's, by its name."""
     return Path(socket).name == "podman.sock"
 
 
 def podman_start_command(socket: str) -> str:
-    """Podman has no daemon: its socket is a service that is off until someone turns it on."""
+    """Return the command that turns on a Podman socket, a service that is off by default."""
     rootful = socket.removeprefix("/var") == ROOTFUL_SOCKET
     return f"`{'sudo systemctl' if rootful else 'systemctl --user'} enable --now podman.socket`"
 
 
 def podman_sockets(runtime: Path | None) -> list[Path]:
-    """First the one whose containers `podman ps` shows this user."""
+    """Return where Podman's sockets may be, first the one whose containers `podman ps` shows this user."""
     if not os.geteuid():
         return [Path(ROOTFUL_SOCKET)]
     return [(runtime or Path(f"/run/user/{os.geteuid()}")) / ROOTLESS_SOCKET, Path(ROOTFUL_SOCKET)]

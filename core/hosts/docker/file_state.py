@@ -1,10 +1,10 @@
-"""Tells whether a file has changed, for the supervisor and for the SDK's process."""
+"""Detects a change to a file. Both config.py and its program sdk.py use this, so it imports little."""
 
 import os
 
 
 def file_state(path: str) -> str:
-    """Return a text that changes when the file does; an empty one where no file can be seen."""
+    """Return a text that changes when the file does, or "" if there is no such file."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except OSError:

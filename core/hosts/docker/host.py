@@ -1,4 +1,4 @@
-"""A Docker engine, or a Podman that answers as one, as a host."""
+"""A Docker engine as a host, or a Podman that serves Docker's API."""
 
 import os
 import re
@@ -27,10 +27,16 @@ from runwatch.core.hosts.docker.containers import (
     InspectedContainer,
     RecentTargets,
     container_name,
+    inspect_container,
     list_targets,
     watch_targets,
 )
-from runwatch.core.hosts.docker.dialers import TcpDialer, UnixDialer, describe_missing_socket, dial_container
+from runwatch.core.hosts.docker.dialers import (
+    TcpDialer,
+    UnixDialer,
+    connect_to_container,
+    describe_missing_socket,
+)
 from runwatch.core.hosts.docker.execs import PauseLock, start_exec
 from runwatch.core.hosts.docker.filesystem import DockerFilesystem, put_program, read_archive
 from runwatch.core.hosts.docker.firewall import Firewalls
@@ -43,16 +49,13 @@ from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, HostState, Target
 
-# Anything else names no container, and must not become part of a request's path.
+# Anything else can't name a container, and must not become part of a request's path.
 NAME_OR_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,1023}")
 
 
-class _Version(Struct):
-    Version: str
-    Arch: str = ""
-
-
 class DockerHost(Host):
+    """An engine, whose containers are its targets. `SshHost` gives it a dialer that goes over SSH."""
+
     capabilities = frozenset(
         [
             Capability.USER,
@@ -113,7 +116,7 @@ class DockerHost(Host):
 
     async def check(self) -> HostInfo:
         await self.learn_capabilities()
-        if self._api.podman:  # whose /version is slow
+        if self._api.podman:  # its /version is slow
             version = f"Podman {self._api.podman}"
         else:
             version = self._api.decode(await self._api.request("GET", "/version"), _Version).Version
@@ -142,10 +145,11 @@ class DockerHost(Host):
         return watch_targets(self._api, self.name)
 
     async def find(self, name: str) -> Target | None:
-        # Only over SSH: a socket here answers at once, and a proxy before a TCP port may hold events back.
+        # Cache only over SSH: a local socket answers at once, and a proxy before a TCP port may delay events.
         return await (self._recent.find(name) if self._kind == "ssh" else self._look_up(name))
 
     async def _look_up(self, name: str) -> Target | None:
+        """Ask the engine for the target with exactly this name or id."""
         if not NAME_OR_ID.fullmatch(name):
             return None
         response = await self._api.request("GET", f"/containers/{container_name(name)}/json")
@@ -169,7 +173,7 @@ class DockerHost(Host):
                     yield batch
 
     async def dial(self, target_id: str, port: int) -> Duplex:
-        return await dial_container(self._api, self._dialer, target_id, port)
+        return await connect_to_container(self._api, self._dialer, target_id, port)
 
     async def sample(self, name: str) -> UsageSample | None:
         await self.learn_capabilities()
@@ -180,7 +184,7 @@ class DockerHost(Host):
         )
         if response.status in (404, 409) or not response.body:  # it is gone, or went while it was measured
             return None
-        if self._api.podman:  # which takes a stopped container for a fault of its own
+        if self._api.podman:  # it answers with a server error for a stopped container
             return self._api.decode(response, PodmanStats).sample() if response.status == 200 else None
         return self._api.decode(response, Stats).sample()
 
@@ -226,22 +230,27 @@ class DockerHost(Host):
     async def _container(self, target_id: str) -> InspectedContainer | None:
         if not NAME_OR_ID.fullmatch(target_id):
             return None
-        response = await self._api.request("GET", f"/containers/{target_id}/json")
-        return None if response.status == 404 else self._api.decode(response, InspectedContainer)
+        return await inspect_container(self._api, target_id)
+
+
+class _Version(Struct):
+    Version: str
+    Arch: str = ""
 
 
 class _Info(Struct):
     ID: str = ""
-    Name: str = ""  # of its machine
+    Name: str = ""  # the machine's name
     DockerRootDir: str = ""
 
 
 async def _identify_engine(api: Api) -> EngineIdentity:
+    """Ask an engine what distinguishes it from every other."""
     response = await api.request("GET", "/info")
     if HTTPStatus.BAD_REQUEST <= response.status < HTTPStatus.INTERNAL_SERVER_ERROR:
         return EngineIdentity()  # a proxy or an authorization plug-in withholds it
     info = api.decode(response, _Info)
-    # Podman makes up an id for each answer. Docker's is shared by machines that were cloned from one image,
-    # and before Docker 23 by the engines of one machine.
+    # The id alone won't do. Podman makes one up for each answer. Docker's is shared by machines that were
+    # cloned from one image, and before Docker 23 by the engines of one machine.
     parts = ("podman" if api.podman else info.ID, info.Name, info.DockerRootDir)
     return EngineIdentity(" ".join(parts) if parts[0] else None)

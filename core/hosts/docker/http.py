@@ -1,6 +1,6 @@
-"""One HTTP request to an engine and its answer, written and parsed by h11."""
+"""One HTTP request to an engine and its response, written and parsed by h11."""
 
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping
 from typing import NamedTuple
 
 import h11
@@ -12,17 +12,20 @@ from runwatch.core.hosts.output_buffer import OutputBuffer
 from runwatch.core.model.errors import HostUnreachable
 
 SWITCHED = 101
-OPENING = b"HTTP/"
+HTTP_PREFIX = b"HTTP/"
 
 
 class Response(NamedTuple):
+    """An engine's response."""
+
     status: int
     headers: dict[str, str]
     body: bytes = b""
-    parser: h11.Connection | None = None  # of a body that is still to be read
+    parser: h11.Connection | None = None  # set if the body is still to be read, by a StreamingBody
 
     @property
     def message(self) -> str:
+        """Return the engine's error message, as one line."""
         try:
             return one_line(str(msgspec.json.decode(self.body)["message"]))
         except (msgspec.DecodeError, LookupError, TypeError):
@@ -40,10 +43,10 @@ async def exchange(
     headers: Mapping[str, str] | None = None,
     upload: AsyncIterable[bytes] | None = None,
 ) -> Response:
-    """Send a request, and return the answer. Raises ValueError if that is not HTTP.
+    """Send a request and return the response. Raises ValueError if what comes back is not HTTP.
 
-    With `stream`, the body of a success is left unread. With `upgrade`, a success leaves the link at the
-    first byte after the answer's head.
+    `body` is sent as JSON, and `upload` as a tar archive. With `stream`, the body of a success is left
+    unread. With `upgrade`, a success leaves the link at the first byte after the response's head.
     """
     content = b"" if body is None else msgspec.json.encode(body)
     fields = {"Host": "docker", "User-Agent": "runwatch", **(headers or {})}
@@ -65,6 +68,56 @@ async def exchange(
         raise ValueError(str(error)) from None
 
 
+class StreamingBody:
+    """A response body that is read while the engine writes it, such as events or logs.
+
+    While nobody reads, the engine is made to wait.
+    """
+
+    def __init__(self, link: Link, head: Response) -> None:
+        assert head.parser
+        self._link, self._parser = link, head.parser
+        self._chunked = "transfer-encoding" in head.headers  # h11 takes no other encoding
+        self._pieces: list[bytes] = []  # the parts of an incomplete chunk
+        self._ended = False
+        self._output = OutputBuffer(link.set_paused)
+        link.set_sink(RawDecoder(self._output))
+
+    async def read(self) -> list[bytes]:
+        """Return the whole chunks that have arrived, or [] once the body is complete. Safe to cancel."""
+        while not (chunks := self._parse()) and not self._ended:
+            if piece := await self._output.take():
+                self._parser.receive_data(piece[1])
+            else:
+                _end_of_stream(self._link, self._parser)
+                self._ended = True
+        return chunks
+
+    async def __aiter__(self) -> AsyncGenerator[bytes]:
+        """Yield the rest of the body in pieces of any size."""
+        while chunks := await self.read():
+            yield b"".join(chunks)
+
+    def close(self) -> None:
+        self._output.discard()
+        self._link.close()
+
+    def _parse(self) -> list[bytes]:
+        chunks = []
+        try:
+            while not self._ended and (event := self._parser.next_event()) is not h11.NEED_DATA:
+                if not isinstance(event, h11.Data):
+                    self._ended = True
+                    break
+                self._pieces.append(event.data)
+                if event.chunk_end or not self._chunked:
+                    chunks.append(b"".join(self._pieces))
+                    self._pieces.clear()
+        except h11.RemoteProtocolError:
+            raise HostUnreachable("the engine's answer is garbled; check any proxy in front of it") from None
+        return chunks
+
+
 def _end(parser: h11.Connection) -> bytes:
     return parser.send(h11.EndOfMessage())
 
@@ -72,7 +125,7 @@ def _end(parser: h11.Connection) -> bytes:
 async def _upload(
     link: Link, parser: h11.Connection, request: h11.Request, pieces: AsyncIterable[bytes]
 ) -> None:
-    """Send a body for as long as the engine takes it. One that refuses says why, and hangs up."""
+    """Send a body for as long as the engine takes it. To refuse, an engine responds early and hangs up."""
     received = link.received
 
     async def send(data: bytes) -> bool:
@@ -93,8 +146,8 @@ async def _upload(
 async def _receive(link: Link, parser: h11.Connection, *, upgrade: bool, stream: bool) -> Response:
     # h11 would wait for a whole head, which a server of another kind may never send.
     data = await link.read()
-    if not OPENING.startswith(data[: len(OPENING)]):
-        raise ValueError(f"it answered {data[: len(OPENING)]!r}")
+    if not HTTP_PREFIX.startswith(data[: len(HTTP_PREFIX)]):
+        raise ValueError(f"it answered {data[: len(HTTP_PREFIX)]!r}")
     link.unread(data)
 
     head = await _next_event(link, parser)
@@ -119,57 +172,15 @@ async def _receive(link: Link, parser: h11.Connection, *, upgrade: bool, stream:
 async def _next_event(link: Link, parser: h11.Connection) -> object:
     while (event := parser.next_event()) is h11.NEED_DATA:
         if not (data := await link.read()):
-            return end_of_stream(link, parser)
+            return _end_of_stream(link, parser)
         parser.receive_data(data)
     return event
 
 
-def end_of_stream(link: Link, parser: h11.Connection) -> object:
-    """Return the end of a body that lasts until the link closes. Any other answer was cut short."""
+def _end_of_stream(link: Link, parser: h11.Connection) -> object:
+    """Handle a closed link: return the end of a body that lasts until then, or raise for one cut short."""
     parser.receive_data(b"")
     try:
         return parser.next_event()
     except h11.RemoteProtocolError:
         raise link.failure() from None
-
-
-class StreamingBody:
-    """While nobody reads, the engine is held back."""
-
-    def __init__(self, link: Link, head: Response) -> None:
-        assert head.parser
-        self._link, self._parser = link, head.parser
-        self._chunked = "transfer-encoding" in head.headers  # h11 takes no other encoding
-        self._pieces: list[bytes] = []  # of a chunk that has not all come
-        self._ended = False
-        self._inbox = OutputBuffer(link.hold)
-        link.divert(RawDecoder(self._inbox))
-
-    async def read(self) -> list[bytes]:
-        """Return the chunks that have come, each whole; none once the answer is complete. Safe to cancel."""
-        while not (chunks := self._parse()) and not self._ended:
-            if piece := await self._inbox.take():
-                self._parser.receive_data(piece[1])
-            else:
-                end_of_stream(self._link, self._parser)
-                self._ended = True
-        return chunks
-
-    def close(self) -> None:
-        self._inbox.discard()
-        self._link.close()
-
-    def _parse(self) -> list[bytes]:
-        chunks = []
-        try:
-            while not self._ended and (event := self._parser.next_event()) is not h11.NEED_DATA:
-                if not isinstance(event, h11.Data):
-                    self._ended = True
-                    break
-                self._pieces.append(event.data)
-                if event.chunk_end or not self._chunked:
-                    chunks.append(b"".join(self._pieces))
-                    self._pieces.clear()
-        except h11.RemoteProtocolError:
-            raise HostUnreachable("the engine's answer is garbled; check any proxy in front of it") from None
-        return chunks

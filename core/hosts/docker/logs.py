@@ -1,8 +1,4 @@
-"""What a container's first process printed, as the engine keeps it."""
-
-# RECUT A container's output from Podman, which gives many lines one time: those of a second, or of one write.
-# RECUT A reader resumes from a line's time. So each line is made at least a nanosecond later than the one before it
-# RECUT in its second, and every read starts at the beginning of a second, in order to count alike.
+"""Reads what a container's main process has printed, as Docker and Podman keep it."""
 
 import re
 from collections import deque
@@ -22,10 +18,13 @@ from runwatch.core.model.output import Stream
 MAX_TIMESTAMP_BYTES = 36
 ENGINE_ERROR = 3
 
+MAX_PODMAN_LINES = 10**7  # Podman sets memory aside for as many as it is asked for
+
 
 async def read_logs(
     api: Api, container: InspectedContainer, lines: int | None, since_ns: int | None, follow: bool
 ) -> AsyncGenerator[list[TargetLine]]:
+    """Yield a Docker container's output in batches, as `Host.output` does."""
     body = await api.stream(_logs_path(container, lines, since_ns, follow))
     if isinstance(body, Response):
         _raise_unless_gone(api, container, body, driver="local")
@@ -38,6 +37,28 @@ async def read_logs(
                 yield printed
 
 
+async def read_podman_logs(
+    api: Api, container: InspectedContainer, lines: int | None, since_ns: int | None, follow: bool
+) -> AsyncGenerator[list[TargetLine]]:
+    """Yield a Podman container's output in batches, as `Host.output` does.
+
+    A reader resumes from a line's time, but Podman gives one time to all lines of a second, or of a write. So
+    each line is made at least a nanosecond later than the one before it in its second, and every read starts
+    at the beginning of a second, so that a line always gets the same time.
+    """
+    start = (
+        await _start_of_last(api, container, lines) if lines is not None and lines < MAX_PODMAN_LINES else 0
+    )
+    start = max(start, since_ns or 0)
+    if lines is None or lines >= MAX_PODMAN_LINES:  # so that a refusal comes before the empty batch
+        await _start_of_last(api, container, 0)
+    yield []
+    async with aclosing(_with_distinct_times(api, container, start, follow)) as batches:
+        async for batch in batches:
+            if wanted := [piece for piece in batch if piece.time_ns >= start]:
+                yield wanted
+
+
 def _logs_path(container: InspectedContainer, lines: int | None, since_ns: int | None, follow: bool) -> str:
     query = f"stdout=1&stderr=1&timestamps=1&follow={follow:d}&tail={'all' if lines is None else lines}"
     if since_ns:
@@ -46,7 +67,7 @@ def _logs_path(container: InspectedContainer, lines: int | None, since_ns: int |
 
 
 def _raise_unless_gone(api: Api, container: InspectedContainer, refusal: Response, *, driver: str) -> None:
-    """`driver` is one whose output this engine can read."""
+    """Raise for an error response, unless the container is gone. `driver` is a log driver to suggest."""
     if refusal.status in (404, 409):  # it has been removed, or is about to be
         return
     if refusal.status == 501 or re.search("does not support reading|cannot read logs", refusal.message):
@@ -59,7 +80,7 @@ def _raise_unless_gone(api: Api, container: InspectedContainer, refusal: Respons
 
 
 class LogParser:
-    """Each is a timestamp and then a line, or a part of a long one."""
+    """Splits a log stream into lines. Each message is a timestamp, then a line or a part of a long one."""
 
     def __init__(self, *, framed: bool) -> None:
         self.parse = self._from_frames if framed else self._from_terminal
@@ -76,8 +97,8 @@ class LogParser:
             if end > len(data):
                 break
             if kind == ENGINE_ERROR:
-                complaint = f"the engine can't read on: {one_line(data[start:end])}"
-                printed.append(TargetLine(self._stamps.time_ns, Stream.SYSTEM, f"{complaint}\n".encode()))
+                problem = f"the engine can't read on: {one_line(data[start:end])}"
+                printed.append(TargetLine(self._stamps.time_ns, Stream.SYSTEM, f"{problem}\n".encode()))
             else:
                 printed.append(self._stamps.read(STREAMS[kind], data[start:end]))
             position = end
@@ -85,7 +106,7 @@ class LogParser:
         return printed
 
     def _from_terminal(self, chunks: list[bytes]) -> list[TargetLine]:
-        """With no frames, a message starts a line, or the chunk that the engine sends it in."""
+        """Parse a stream with no frames, in which a message starts at a new line or at a new HTTP chunk."""
         printed = []
         for chunk in chunks:
             data, self._rest = self._rest + chunk, b""
@@ -104,29 +125,10 @@ class LogParser:
         return printed
 
 
-MAX_PODMAN_LINES = 10**7  # Podman sets memory aside for as many as it is asked for
-
-
-async def read_podman_logs(
-    api: Api, container: InspectedContainer, lines: int | None, since_ns: int | None, follow: bool
-) -> AsyncGenerator[list[TargetLine]]:
-    start = (
-        await _start_of_last(api, container, lines) if lines is not None and lines < MAX_PODMAN_LINES else 0
-    )
-    start = max(start, since_ns or 0)
-    if lines is None or lines >= MAX_PODMAN_LINES:  # so that a refusal comes before the empty batch
-        await _start_of_last(api, container, 0)
-    yield []
-    async with aclosing(_with_distinct_times(api, container, start, follow)) as batches:
-        async for batch in batches:
-            if wanted := [piece for piece in batch if piece.time_ns >= start]:
-                yield wanted
-
-
 async def _start_of_last(api: Api, container: InspectedContainer, lines: int) -> int:
-    """The time of the first of the last `lines`; for none, a time just after the last.
+    """Return the time of the first of the last `lines` lines. For 0, return a time just after the last.
 
-    Podman's own last lines serve only to find the place, as it can jumble the parts of a long one.
+    Podman's own `tail` is used only to find the place, as it can jumble the parts of a long line.
     """
     second, later = None, 0
     async with aclosing(_read_podman(api, container, max(lines, 1), 0, False)) as batches:
@@ -153,6 +155,7 @@ def _ends_line(piece: TargetLine) -> bool:
 async def _with_distinct_times(
     api: Api, container: InspectedContainer, start: int, follow: bool
 ) -> AsyncGenerator[list[TargetLine]]:
+    """Yield Podman's lines from the second that contains `start`, each with a time of its own."""
     previous = 0
     async with aclosing(_read_podman(api, container, None, start - start % SECOND_NS, follow)) as batches:
         async for batch in batches:
@@ -167,6 +170,7 @@ async def _with_distinct_times(
 async def _read_podman(
     api: Api, container: InspectedContainer, lines: int | None, since_ns: int, follow: bool
 ) -> AsyncGenerator[list[TargetLine]]:
+    """Yield Podman's lines as it gives them."""
     # The head of the answer comes only with the first line, which may be long in coming.
     body = await api.slow_stream("GET", _logs_path(container, lines, since_ns, follow))
     if isinstance(body, Response):

@@ -1,7 +1,7 @@
-"""Writes and reads the netlink messages behind a public network: a filter, and a list of addresses.
+"""Encodes and decodes the netlink messages behind a public network: a filter, and a list of addresses.
 
-The numbers are those of linux/netfilter/nf_tables.h and linux/rtnetlink.h. Each of the runner's processors is
-little-endian.
+The numbers are those of linux/netfilter/nf_tables.h and linux/rtnetlink.h. Every processor that the runner is
+built for is little-endian.
 """
 
 import struct
@@ -27,12 +27,14 @@ TABLE, OUTPUT, REFUSE = "runwatch", "output", "refuse"
 
 
 class Verdict(Enum):
+    """What a rule does with a packet."""
+
     ACCEPT = "accept"
     REFUSE = "refuse"
 
 
 class Rule(NamedTuple):
-    """What to do with the packets that match each field that is given."""
+    """A verdict for the packets that match every field that is set."""
 
     verdict: Verdict
     destination: IPv4Network | IPv6Network | None = None
@@ -42,7 +44,7 @@ class Rule(NamedTuple):
 
 
 def replace_filter(rules: Iterable[Rule]) -> bytes:
-    """Returns one transaction that filters outgoing packets by the first rule that each matches.
+    """Return one transaction that filters outgoing packets by the first rule that each matches.
 
     The loopback is always accepted, and a packet that matches no rule is dropped.
     """
@@ -69,11 +71,12 @@ def replace_filter(rules: Iterable[Rule]) -> bytes:
 
 
 def list_addresses() -> bytes:
-    """Returns the request whose replies `addresses_in` reads."""
+    """Return the request for a machine's addresses. `addresses_in` reads the replies."""
     return _message(GET_ADDRESSES, DUMP, bytes(8))
 
 
 def addresses_in(replies: bytes) -> Iterator[IPv4Address | IPv6Address]:
+    """Yield the addresses in the kernel's replies to `list_addresses`."""
     for kind, message in _records(replies, struct.Struct("<IH10x")):
         if kind == NEW_ADDRESS:
             for attribute, value in _records(message[8:], struct.Struct("<HH")):
@@ -82,6 +85,7 @@ def addresses_in(replies: bytes) -> Iterator[IPv4Address | IPv6Address]:
 
 
 def _matches(rule: Rule) -> Iterator[bytes]:
+    """Yield the nftables expressions that test a packet against a rule."""
     if rule.destination is not None:
         first, last = rule.destination[0].packed, rule.destination[-1].packed
         family, offset = (2, 16) if rule.destination.version == 4 else (10, 24)
@@ -100,6 +104,7 @@ def _meta_is(key: int, value: bytes) -> list[bytes]:
 
 
 def _field_between(header: int, offset: int, least: bytes, most: bytes) -> list[bytes]:
+    """Return the expressions that test whether a field of a packet's header lies in a range."""
     load = _expression("payload", {1: REGISTER, 2: header, 3: offset, 4: len(least)})
     return [load, _compare(AT_LEAST, least), _compare(AT_MOST, most)]
 
@@ -122,6 +127,7 @@ def _expression(name: str, fields: dict[int, int | str | bytes]) -> bytes:
 
 
 def _attributes(fields: dict[int, int | str | bytes]) -> bytes:
+    """Encode netlink attributes, given by number. Integers are big-endian, as nftables wants."""
     encoded = b""
     for kind, field in fields.items():
         if isinstance(field, int):
@@ -137,7 +143,7 @@ def _message(kind: int, flags: int, payload: bytes) -> bytes:
 
 
 def _records(data: bytes, header: struct.Struct) -> Iterator[tuple[int, bytes]]:
-    """Yields the kind and the payload of messages or of attributes, which both begin with size and kind."""
+    """Yield the kind and the payload of each message or attribute. Both start with a size and a kind."""
     while len(data) >= header.size:
         size, kind = header.unpack_from(data)
         yield kind, data[header.size : size]

@@ -1,7 +1,7 @@
-"""Reads Docker's configuration with the `docker` SDK, as a short-lived program that config.py starts.
+"""A short-lived program that reads Docker's configuration with the `docker` SDK. config.py starts it.
 
-It takes a request on stdin and answers on stdout, both in JSON. Where the SDK reads the same files otherwise
-than the `docker` command, this follows the command, and a comment names the difference.
+It takes a request on stdin and replies on stdout, both in JSON. Where the SDK reads a file differently from
+the `docker` command, this follows the command, and a comment names the difference.
 """
 
 import json
@@ -26,14 +26,29 @@ from runwatch.core.hosts.messages import cause, one_line
 
 PROXY_KEYS = ("httpProxy", "httpsProxy", "ftpProxy", "noProxy", "allProxy")
 TLS_FILES = ("ca.pem", "cert.pem", "key.pem")
-MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)  # what the SDK raises for such a file
+MALFORMED_ERRORS = (AttributeError, LookupError, TypeError, ValueError)  # the SDK's, for a malformed file
 
 
-class Unusable(Exception):
-    """The configuration can't be used. The message says why, with the remedy."""
+def main() -> None:
+    """Answer one request, in the caller's environment."""
+    warnings.simplefilter("ignore")
+    request = json.load(sys.stdin)
+    os.environ.clear()
+    os.environ.update((name, value) for name, value in request["env"] if name)
+    reader = Reader(Path(request["folder"]), Path(request["certificates"]))
+    reply: object
+    try:
+        reply = {"login": reader.login(request["image"])} if request["image"] else reader.settings()
+    except (Unusable, DockerException) as error:
+        reply = {"problem": str(error)}
+    except MALFORMED_ERRORS:
+        reply = {"problem": f"{request['folder']}/config.json is not as `docker login` writes it"}
+    json.dump(reply, sys.stdout)
 
 
 class Reader:
+    """Reads one configuration folder, and notes the state of every file that the reply depends on."""
+
     def __init__(self, folder: Path, certificates: Path) -> None:
         self._file, self._certificates = folder / "config.json", certificates
         self._states: dict[str, str] = {}
@@ -47,7 +62,7 @@ class Reader:
             self._unreadable = str(error)
 
     def settings(self) -> dict[str, object]:
-        """Return the engine, the proxies, what is wrong with them, and the state of each file that counts."""
+        """Return the engine, the proxies, any problems with them, and the state of each file read."""
         reply: dict[str, Any] = {"states": self._states, "warnings": [], "helpers": self._helpers()}
         try:
             reply["engine"] = self._engine()
@@ -62,7 +77,7 @@ class Reader:
         return reply
 
     def login(self, image: str) -> dict[str, str]:
-        """Return the login for an image's registry, as an engine takes it; nothing if there is none."""
+        """Return the registry login for an image, in the engine's format, or {} if there is none."""
         if self._unreadable:
             raise Unusable(self._unreadable)
         registry, _ = auth.resolve_repository_name(image)
@@ -83,8 +98,8 @@ class Reader:
         return given and {**given, "serveraddress": address}
 
     def _load(self, file: Path) -> dict[str, Any]:
-        """Read a JSON file. The SDK takes one that it can't read, or that has a BOM, for an empty one."""
-        self._note(file)
+        """Read a JSON file. The SDK would treat one that is unreadable, or has a BOM, as empty."""
+        self._depend_on(file)
         try:
             content = json.JSONDecoder().raw_decode(file.read_text("utf-8-sig").strip() or "{}")[0]
         except (FileNotFoundError, NotADirectoryError):
@@ -95,12 +110,13 @@ class Reader:
             raise Unusable(f"{file} can't be read (it is not a JSON object)")
         return content
 
-    def _note(self, file: Path) -> bool:
+    def _depend_on(self, file: Path) -> bool:
         """Make the answer depend on a file, and return whether that exists."""
         self._states[str(file)] = state = file_state(str(file))
         return bool(state)
 
     def _engine(self) -> dict[str, object] | None:
+        """Return the engine that `docker` would use, or None for the default socket."""
         if os.environ.get("DOCKER_HOST"):
             return self._from_variables()
         if not (name := os.environ.get("DOCKER_CONTEXT")):
@@ -111,17 +127,17 @@ class Reader:
         return self._from_variables() if name == "default" else self._from_context(name)
 
     def _from_variables(self) -> dict[str, object] | None:
-        """Return what DOCKER_HOST and its like say.
+        """Return the engine that DOCKER_HOST and the TLS variables name.
 
-        `kwargs_from_env` would ignore DOCKER_TLS and DOCKER_CONFIG, take DOCKER_CERT_PATH alone for a wish
-        for TLS, and require a client's certificate.
+        The SDK's `kwargs_from_env` would ignore DOCKER_TLS and DOCKER_CONFIG, turn on TLS for
+        DOCKER_CERT_PATH alone, and require a client certificate.
         """
         url, verify = os.environ.get("DOCKER_HOST", "").strip(), bool(os.environ.get("DOCKER_TLS_VERIFY"))
         engine: dict[str, object] = {"url": url or "tcp://localhost:2376", "source": "DOCKER_HOST"}
         if not (verify or os.environ.get("DOCKER_TLS")) or url.startswith(("unix://", "ssh://")):
             return engine if url else None
         authority, certificate, key = (self._certificates / file for file in TLS_FILES)
-        _, has_certificate, _ = map(self._note, (authority, certificate, key))
+        _, has_certificate, _ = map(self._depend_on, (authority, certificate, key))
         try:
             tls = TLSConfig((str(certificate), str(key)) if has_certificate else None, str(authority), verify)
         except TLSParameterError:
@@ -130,6 +146,7 @@ class Reader:
         return {**engine, "tls_dir": str(self._certificates), "verify": bool(tls.verify)}
 
     def _from_context(self, name: str) -> dict[str, object]:
+        """Return the engine of a Docker context."""
         source, file = f"the Docker context '{one_line(name)}'", Path(contexts.get_meta_file(name))
         try:
             written = self._load(file)
@@ -138,7 +155,7 @@ class Reader:
             else:
                 context = ContextAPI.get_context(name)
             engine = context and context.endpoints.get("docker")
-        except Exception as error:  # the SDK raises this very class
+        except Exception as error:  # the SDK raises a bare Exception
             why = error if isinstance(error, Unusable) else f"{file} is not as `docker context` writes it"
             raise Unusable(f"{source} can't be used, as {why}; create it again") from None
         if not engine:
@@ -146,7 +163,7 @@ class Reader:
         # The SDK would skip verification unless told not to, and use TLS only with all three files.
         verify = not written["Endpoints"]["docker"].get("SkipTLSVerify")
         folder = Path(contexts.get_tls_dir(name, "docker"))
-        present = [self._note(folder / file) for file in TLS_FILES]
+        present = [self._depend_on(folder / file) for file in TLS_FILES]
         tls = any(present) or not verify
         return {
             "url": str(engine["Host"]),
@@ -161,12 +178,13 @@ class Reader:
             return {
                 engine: _variables(one or {}) for engine, one in (self._config.get("proxies") or {}).items()
             }
-        except MISSHAPEN:
+        except MALFORMED_ERRORS:
             raise Unusable(
                 f'`proxies` in {self._file} is malformed; write {{"default": {{"httpProxy": "URL"}}}}'
             ) from None
 
     def _helpers(self) -> list[str]:
+        """Return the names of the credential helpers that the configuration uses."""
         named = self._config.get("credHelpers")
         names = [self._config.get("credsStore"), *(named.values() if isinstance(named, dict) else ())]
         return list(dict.fromkeys(map(str, filter(None, names))))
@@ -175,13 +193,18 @@ class Reader:
         """Return the helper for a registry that has none of its own. The SDK ignores the system's."""
         if any(map(self._config.get, ("auths", "credsStore", "credHelpers"))):
             return self._config.get("credsStore")
-        usual = (
+        default = (
             "osxkeychain" if sys.platform == "darwin" else "pass" if shutil.which("pass") else "secretservice"
         )
-        return usual if shutil.which(f"docker-credential-{usual}") else None
+        return default if shutil.which(f"docker-credential-{default}") else None
+
+
+class Unusable(Exception):
+    """The configuration can't be used. The message says why, with the remedy."""
 
 
 def _variables(proxies: dict[str, Any]) -> dict[str, str]:
+    """Return the environment variables for one entry of `proxies`."""
     # The SDK knows no allProxy, and would mind the case of a key.
     written = {key.lower(): value for key, value in proxies.items()}
     known = {key: written.get(key.lower()) or "" for key in PROXY_KEYS}
@@ -192,37 +215,22 @@ def _variables(proxies: dict[str, Any]) -> dict[str, str]:
 
 
 def _ask_helper(helper: str, registry: str) -> dict[str, str]:
+    """Run a credential helper, and return its login for a registry."""
     program = one_line(f"docker-credential-{helper}")
     if not shutil.which(f"docker-credential-{helper}"):
         raise Unusable(f"{program} is not on your PATH")
     # An agent that the helper starts would keep a pipe open, and the supervisor waiting.
-    with tempfile.TemporaryFile() as complaint:
-        os.dup2(complaint.fileno(), sys.stderr.fileno())
+    with tempfile.TemporaryFile() as stderr:
+        os.dup2(stderr.fileno(), sys.stderr.fileno())
         try:
             found = auth.AuthConfig({"credsStore": helper}).resolve_authconfig(registry) or {}
         except DockerException as error:
-            complaint.seek(0)
+            stderr.seek(0)
             why = error.__cause__ if isinstance(error.__cause__, StoreError) else error
-            raise Unusable(f"{program} failed ({one_line(complaint.read(2000) or str(why))})") from None
-        except MISSHAPEN:
+            raise Unusable(f"{program} failed ({one_line(stderr.read(2000) or str(why))})") from None
+        except MALFORMED_ERRORS:
             raise Unusable(f"{program} did not answer with one") from None
     return {name.lower(): value for name, value in found.items()}
-
-
-def main() -> None:
-    warnings.simplefilter("ignore")
-    request = json.load(sys.stdin)
-    os.environ.clear()
-    os.environ.update((name, value) for name, value in request["env"] if name)
-    reader = Reader(Path(request["folder"]), Path(request["certificates"]))
-    reply: object
-    try:
-        reply = {"login": reader.login(request["image"])} if request["image"] else reader.settings()
-    except (Unusable, DockerException) as error:
-        reply = {"problem": str(error)}
-    except MISSHAPEN:
-        reply = {"problem": f"{request['folder']}/config.json is not as `docker login` writes it"}
-    json.dump(reply, sys.stdout)
 
 
 if __name__ == "__main__":

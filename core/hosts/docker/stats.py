@@ -1,4 +1,4 @@
-"""A container's CPU and memory, counted as `docker stats` counts them."""
+"""A container's CPU and memory use, as `docker stats` counts it, and whether an engine can measure that."""
 
 import asyncio
 from datetime import datetime
@@ -22,7 +22,7 @@ class _Cpu(Struct):
     online_cpus: int = 0
 
 
-class _Cache(Struct):
+class _MemoryDetail(Struct):
     total_inactive_file: int | None = None  # cgroup v1
     inactive_file: int = 0
 
@@ -30,21 +30,23 @@ class _Cache(Struct):
 class _Memory(Struct):
     usage: int = 0
     limit: int = 0
-    stats: _Cache | None = None
+    stats: _MemoryDetail | None = None
 
 
 class Stats(Struct):
+    """Docker's reading of one container."""
+
     id: str = ""  # a current Docker leaves it out of a single reading
     cpu_stats: _Cpu = field(default_factory=_Cpu)
     memory_stats: _Memory = field(default_factory=_Memory)
 
     def sample(self) -> UsageSample | None:
-        """None for one that is not running, of which the engine reports zeros."""
+        """Return the counters, or None for a stopped container, for which Docker reports zeros."""
         cpu, memory = self.cpu_stats, self.memory_stats
         if not cpu.system_cpu_usage:
             return None
         cores = cpu.online_cpus or len(cpu.cpu_usage.percpu_usage or ()) or 1
-        cache = memory.stats or _Cache()
+        cache = memory.stats or _MemoryDetail()
         inactive = cache.inactive_file if cache.total_inactive_file is None else cache.total_inactive_file
         return UsageSample(
             target_id=self.id,
@@ -56,7 +58,11 @@ class Stats(Struct):
 
 
 class PodmanStats(Struct):
-    """Its `system_cpu_usage` is the time that the machine was busy, which is no clock."""
+    """Podman's reading of one container.
+
+    Its `system_cpu_usage` counts only the time that the machine was busy, so the time of the reading serves
+    as the clock.
+    """
 
     read: datetime | None = None  # Podman 5 answers for a stopped container with an error, and status 200
     id: str = ""
@@ -65,6 +71,7 @@ class PodmanStats(Struct):
     memory_stats: _Memory = field(default_factory=_Memory)
 
     def sample(self) -> UsageSample | None:
+        """Return the counters, or None for a stopped container."""
         if not (self.read and self.memory_stats.usage):
             return None
         return UsageSample(
@@ -82,14 +89,18 @@ class _Info(Struct, rename="pascal"):
 
 
 class Cgroups:
-    """Whether containers get their own. A Podman that gives none still takes limits, and reports figures."""
+    """Finds out whether an engine gives containers their own control groups.
+
+    A Podman that does not still accepts limits and reports figures, which then mean nothing.
+    """
 
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._asking = asyncio.Lock()  # it takes Podman a good part of a second
-        self.lacking: bool | None = None  # until it has been asked
+        self._asking = asyncio.Lock()  # so that it is asked once: Podman takes most of a second
+        self.lacking: bool | None = None  # None until the engine has been asked
 
     async def are_lacking(self) -> bool:
+        """Return whether containers get no control groups. Only the first call asks the engine."""
         await self._api.version()
         async with self._asking:
             if self._api.podman and self.lacking is None:

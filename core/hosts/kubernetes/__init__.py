@@ -1,1 +1,4 @@
-"""A namespace of a Kubernetes cluster. Nothing here can be imported without the extra `kubernetes`."""
+"""A namespace of a Kubernetes cluster as a host. `host.py` is the way in.
+
+Nothing here can be imported without the extra `kubernetes`, so only `kinds.py` does that, and lazily.
+"""

@@ -1,4 +1,4 @@
-"""An API server's refusals, in words that say what to do."""
+"""The client of a cluster's API server: requests, streams and WebSockets that never hang on a silent link."""
 
 import asyncio
 import re
@@ -23,63 +23,6 @@ from runwatch.core.model.errors import HostFailed, HostUnreachable
 
 DENIAL = re.compile(r'User "(.*?)" cannot (\S+) resource "(.*?)".* in the namespace "(.*?)"')
 
-
-class Cause(Struct):
-    reason: str = ""
-    message: str = ""
-
-
-class _Details(Struct, frozen=True):
-    causes: tuple[Cause, ...] = ()
-
-
-class Status(Struct):
-    """How the server tells of a failure, and of the end of an exec."""
-
-    status: str = ""
-    reason: str = ""
-    message: str = ""
-    code: int = 0
-    details: _Details = _Details()
-
-
-class Refused(HostFailed):
-    status = 0
-    words = ""  # the server's own
-
-
-class Busy(HostUnreachable):
-    """The server asks for the request again later."""
-
-    wait_seconds = 1
-
-
-def refusal(host: str, status: int, body: bytes, retry_after: str = "") -> HostFailed:
-    try:
-        words = msgspec.json.decode(body, type=Status).message
-    except msgspec.DecodeError:
-        words = body.decode(errors="replace")
-    shown = one_line(words) or f"HTTP status {status}"
-    asked = re.fullmatch(r"[0-9]{1,9}", retry_after)
-    if status == 429 or (status >= 500 and asked):
-        what = "is limiting requests" if status == 429 else "can't serve now"
-        busy = Busy(f"the cluster of '{host}' {what} ({shown}); try again later")
-        busy.wait_seconds = int(retry_after) if asked else Busy.wait_seconds
-        return busy
-    if status >= 500 and "not found" not in words:
-        return HostUnreachable(f"the cluster of '{host}' can't serve now ({shown}); try again")
-    if status == 403 and (denial := DENIAL.search(words)):
-        user, verb, resource, namespace = map(one_line, denial.groups())
-        refused = Refused(
-            f"'{user}' lacks the permission to {verb} {resource} in the namespace '{namespace}';"
-            " ask the cluster's admin to add it to your Role"
-        )
-    else:
-        refused = Refused(f"the cluster of '{host}' refused: {shown}")
-    refused.status, refused.words = status, words
-    return refused
-
-
 Shape = TypeVar("Shape")
 Query = Sequence[tuple[str, object]]
 
@@ -92,39 +35,41 @@ LINK_ERRORS = (aiohttp.ClientError, WebSocketException, OSError, EOFError)
 SOCKS_ERRORS = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
 
 
-class NoAnswer(HostUnreachable):
-    pass
-
-
 class Api:
-    def __init__(self, host: str, namespace: str, sign_in: CredentialCache) -> None:
-        self.host, self.namespace, self.sign_in = host, namespace, sign_in
+    """Sends requests for one namespace, renewing the credentials and retrying as the server asks."""
+
+    def __init__(self, host: str, namespace: str, credential_cache: CredentialCache) -> None:
+        self.host, self.namespace, self.credential_cache = host, namespace, credential_cache
         self.pods = f"/api/v1/namespaces/{namespace}/pods"
         self._sessions: dict[str | None, aiohttp.ClientSession] = {}  # by their SOCKS proxy
         self._proxy: str | None = None
-        self._breakers: set[Callable[[], object]] = set()  # of all that waits with no time limit of its own
+        self._aborters: set[Callable[[], object]] = set()  # one for each wait that has no short limit
         self._tasks: set[asyncio.Task[None]] = set()
-        self._pulse: asyncio.Task[None] | None = None
+        self._heartbeat: asyncio.Task[None] | None = None
 
     async def credentials(self) -> Credentials:
+        """Return the current credentials, signing in if need be."""
         with connecting_to(self.host):
-            credentials = await self.sign_in.credentials()
+            credentials = await self.credential_cache.credentials()
         self._proxy = credentials.proxy
         return credentials
 
     async def request(
         self, method: str, path: str, shape: type[Shape], query: Query = (), body: object = None
     ) -> Shape:
-        """Raises Refused for any answer but a success."""
+        """Send a request and decode the response as `shape`. Raises Refused for an error status."""
 
         async def send(credentials: Credentials) -> bytes:
             seconds = SILENT_SECONDS if method == "GET" else SLOW_SECONDS
             async with await self._send(credentials, method, path, query, body, seconds) as response:
                 return await response.read()
 
-        return self.decode(await (self._retried(send) if method == "GET" else self._slowly(send)), shape)
+        return self.decode(
+            await (self._retry_while_busy(send) if method == "GET" else self._with_long_limit(send)), shape
+        )
 
     async def get(self, path: str, shape: type[Shape]) -> Shape | None:
+        """Return the object at a path, or None if there is none."""
         try:
             return await self.request("GET", path, shape)
         except Refused as refused:
@@ -142,20 +87,24 @@ class Api:
 
     @asynccontextmanager
     async def stream(self, path: str, query: Query) -> AsyncIterator[Callable[[], Awaitable[bytes]]]:
-        """Gives a function that reads what has come of the body, and nothing once that has ended."""
-        response = await self._slowly(lambda signed: self._send(signed, "GET", path, query, None, None))
+        """Yield a function that returns the next bytes of a long response, or b"" at its end."""
+        response = await self._with_long_limit(
+            lambda credentials: self._send(credentials, "GET", path, query, None, None)
+        )
 
         async def read() -> bytes:
             with self._as_unreachable():
                 return await response.content.readany()
 
         try:
-            with self._broken_by_silence(response.close):
+            with self._aborted_on_silence(response.close):
                 yield read
         finally:
             response.close()
 
     async def socket(self, path: str, query: Query, protocol: str) -> ClientConnection:
+        """Open a WebSocket, which is aborted if the server stops answering."""
+
         async def open_socket(credentials: Credentials) -> ClientConnection:
             # As for a request, the cluster's authority vouches for the proxy too.
             to_proxy: dict[str, Any] = {"proxy_ssl": credentials.tls or True}
@@ -181,23 +130,23 @@ class Api:
                 wait = "".join(headers.get_all("Retry-After")[:1]) if status == 429 else ""
                 raise refusal(self.host, status, bytes(error.response.body), wait) from None
 
-        async def attend() -> None:
+        async def close_on_silence() -> None:
             try:
-                with self._broken_by_silence(socket.transport.abort):
+                with self._aborted_on_silence(socket.transport.abort):
                     await socket.wait_closed()
             finally:
                 socket.transport.abort()
 
-        socket = await self._slowly(open_socket)
-        self._start(attend())
+        socket = await self._with_long_limit(open_socket)
+        self._start(close_on_silence())
         return socket
 
     async def close(self) -> None:
         await asyncio.sleep(0)  # a task that has not begun would skip its cleaning up
-        self._break_all()
+        self._abort_all()
         for task in (tasks := list(self._tasks)):
             task.cancel()
-        await asyncio.gather(*tasks, self.sign_in.close(), return_exceptions=True)
+        await asyncio.gather(*tasks, self.credential_cache.close(), return_exceptions=True)
         while self._sessions:
             await self._sessions.popitem()[1].close()
 
@@ -240,19 +189,22 @@ class Api:
                 raise refusal(self.host, response.status, await response.read(), wait)
         return response
 
-    async def _retried(self, send: Callable[[Credentials], Awaitable[Shape]]) -> Shape:
-        """Send again for a while, as often as the server asks for that."""
+    async def _retry_while_busy(self, send: Callable[[Credentials], Awaitable[Shape]]) -> Shape:
+        """Send a request, and send it again for a while if the server says that it is busy."""
         deadline = time.monotonic() + BUSY_SECONDS
         for _ in range(MAX_RETRIES):
             try:
-                return await self._signed(send)
+                return await self._authenticated(send)
             except Busy as busy:
                 if time.monotonic() + busy.wait_seconds > deadline:
                     raise
                 await asyncio.sleep(busy.wait_seconds)
-        return await self._signed(send)
+        return await self._authenticated(send)
 
-    async def _signed(self, send: Callable[[Credentials], Awaitable[Shape]], *, again: bool = True) -> Shape:
+    async def _authenticated(
+        self, send: Callable[[Credentials], Awaitable[Shape]], *, again: bool = True
+    ) -> Shape:
+        """Send a request with the current credentials, and once more with fresh ones if they are refused."""
         credentials = await self.credentials()
         try:
             with self._as_unreachable():
@@ -262,51 +214,56 @@ class Api:
                 raise
         except HostUnreachable as error:
             # A gateway in front of the cluster refuses an expired certificate by ending the handshake.
-            if isinstance(error, NoAnswer | Busy) or not credentials.lapsed:
+            if isinstance(error, NoAnswer | Busy) or not credentials.expired:
                 raise
             again = False
         if not again:
             with connecting_to(self.host):
-                raise self.sign_in.refused(credentials)
-        self.sign_in.doubt(credentials)  # a token can be replaced before it says that it expires
-        return await self._signed(send, again=False)
+                raise self.credential_cache.refused(credentials)
+        self.credential_cache.invalidate(
+            credentials
+        )  # a token can be replaced before it says that it expires
+        return await self._authenticated(send, again=False)
 
-    async def _slowly(self, send: Callable[[Credentials], Awaitable[Shape]]) -> Shape:
-        """Patient for as long as the server answers others."""
+    async def _with_long_limit(self, send: Callable[[Credentials], Awaitable[Shape]]) -> Shape:
+        """Send a request that may take long. It fails early only if the server stops answering others."""
 
-        async def patiently(credentials: Credentials) -> Shape:
+        async def send_with_limit(credentials: Credentials) -> Shape:
             async with asyncio.timeout(SLOW_SECONDS) as limit:
-                with self._broken_by_silence(lambda: None if limit.expired() else limit.reschedule(0)):
+                with self._aborted_on_silence(lambda: None if limit.expired() else limit.reschedule(0)):
                     return await send(credentials)
 
-        return await self._retried(patiently)
+        return await self._retry_while_busy(send_with_limit)
 
     @contextmanager
-    def _broken_by_silence(self, breaker: Callable[[], object]) -> Iterator[None]:
-        self._breakers.add(breaker)
-        if not self._pulse or self._pulse.done():
-            self._pulse = self._start(self._feel_pulse())
+    def _aborted_on_silence(self, abort: Callable[[], object]) -> Iterator[None]:
+        """Call `abort` if the server stops answering the heartbeat during the block."""
+        self._aborters.add(abort)
+        if not self._heartbeat or self._heartbeat.done():
+            self._heartbeat = self._start(self._run_heartbeat())
         try:
             yield
         finally:
-            self._breakers.discard(breaker)
+            self._aborters.discard(abort)
 
-    async def _feel_pulse(self) -> None:
+    async def _run_heartbeat(self) -> None:
+        """Ask for the server's version while anything waits, and abort all waits if it does not answer."""
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
-            if not self._breakers:
+            if not self._aborters:
                 return
-            with suppress(HostFailed):  # any other failure is an answer, which leaves open streams be
+            with suppress(HostFailed):  # any other failure is an answer, so open streams are left alone
                 try:
                     await self.request("GET", "/version", msgspec.Raw)
                 except NoAnswer:
-                    self._break_all()
+                    self._abort_all()
 
-    def _break_all(self) -> None:
-        for breaker in list(self._breakers):
-            breaker()
+    def _abort_all(self) -> None:
+        for abort in list(self._aborters):
+            abort()
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run a task that `close` will cancel."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -314,6 +271,7 @@ class Api:
 
     @contextmanager
     def _as_unreachable(self) -> Iterator[None]:
+        """Turn the errors of the network libraries into HostUnreachable, with advice."""
         where = f"the cluster of '{self.host}'"
         try:
             yield
@@ -333,8 +291,73 @@ class Api:
             raise HostUnreachable(f"{where} can't be reached ({why}); {advice}") from None
 
 
+class Cause(Struct):
+    """One cause in a `Status`."""
+
+    reason: str = ""
+    message: str = ""
+
+
+class _Details(Struct, frozen=True):
+    causes: tuple[Cause, ...] = ()
+
+
+class Status(Struct):
+    """How the server reports a failure, and the end of an exec."""
+
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    code: int = 0
+    details: _Details = _Details()
+
+
+class Refused(HostFailed):
+    """The server answered with an error status."""
+
+    status = 0
+    server_message = ""
+
+
+class Busy(HostUnreachable):
+    """The server asks for the request to be sent again later."""
+
+    wait_seconds = 1
+
+
+def refusal(host: str, status: int, body: bytes, retry_after: str = "") -> HostFailed:
+    """Return the error for an error response, worded to say what to do."""
+    try:
+        server_message = msgspec.json.decode(body, type=Status).message
+    except msgspec.DecodeError:
+        server_message = body.decode(errors="replace")
+    shown = one_line(server_message) or f"HTTP status {status}"
+    asked = re.fullmatch(r"[0-9]{1,9}", retry_after)
+    if status == 429 or (status >= 500 and asked):
+        what = "is limiting requests" if status == 429 else "can't serve now"
+        busy = Busy(f"the cluster of '{host}' {what} ({shown}); try again later")
+        busy.wait_seconds = int(retry_after) if asked else Busy.wait_seconds
+        return busy
+    if status >= 500 and "not found" not in server_message:
+        return HostUnreachable(f"the cluster of '{host}' can't serve now ({shown}); try again")
+    if status == 403 and (denial := DENIAL.search(server_message)):
+        user, verb, resource, namespace = map(one_line, denial.groups())
+        refused = Refused(
+            f"'{user}' lacks the permission to {verb} {resource} in the namespace '{namespace}';"
+            " ask the cluster's admin to add it to your Role"
+        )
+    else:
+        refused = Refused(f"the cluster of '{host}' refused: {shown}")
+    refused.status, refused.server_message = status, server_message
+    return refused
+
+
+class NoAnswer(HostUnreachable):
+    """The server gave no answer in time."""
+
+
 def _why_unreachable(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientHttpProxyError):  # whose own words may quote the proxy's password
+    if isinstance(error, aiohttp.ClientHttpProxyError):  # its own text may quote the proxy's password
         return f"it answers {error.status} {one_line(error.message)}"
     if isinstance(error, aiohttp_socks.ProxyConnectionError | ProxyError) and error.__cause__:
         error = cast(Exception, error.__cause__)

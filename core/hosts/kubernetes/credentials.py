@@ -1,12 +1,9 @@
-"""Where a context's cluster is and what proves who we are, kept for as long as that holds."""
+"""Gets the address and the credentials of a kubeconfig's context, and renews them when need be."""
 
 import asyncio
-import json
 import math
 import os
-import signal
 import ssl
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -20,17 +17,20 @@ from msgspec import Struct
 from runwatch.core.hosts.environment import RecentEnvironments
 from runwatch.core.hosts.messages import cause, closest_match, list_names, one_line
 from runwatch.core.hosts.shared_call import SharedCall
+from runwatch.core.hosts.subprocesses import fallback_variables, run_python
 from runwatch.core.model.errors import HostFailed, NeedsSignIn
 from runwatch.core.model.request import CallerEnvironment
 
 PLUGIN_SECONDS = 30
-REFUSED_SECONDS = 60  # before a plugin is run again unasked, as some open a browser
-EARLY_SECONDS = 30  # before its expiry, a token or a certificate is replaced
-SOONEST_SECONDS = 5  # a plugin may give the same one until the very end
+REFUSED_SECONDS = 60  # a failed plugin is not rerun sooner unless asked, as some open a browser
+EARLY_SECONDS = 30  # a token or a certificate is renewed this long before it expires
+SOONEST_SECONDS = 5  # but no sooner than this, as a plugin may return the same one to the end
 PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy")
 
 
 class Credentials(NamedTuple):
+    """Where a cluster is, and how to prove who is asking."""
+
     server: str
     headers: list[tuple[str, str]]
     tls: ssl.SSLContext | None
@@ -38,27 +38,18 @@ class Credentials(NamedTuple):
     certificate_expires: float | None
 
     @property
-    def lapsed(self) -> bool:
-        """Say whether all that they have is a certificate that has expired."""
+    def expired(self) -> bool:
+        """Return whether their only proof is a certificate that has expired."""
         has_token = any(name == "Authorization" for name, _ in self.headers)
         return not has_token and time.time() > (self.certificate_expires or math.inf)
 
 
-class _Context(ssl.SSLContext):
-    """It keeps to a `tls-server-name`, which not every way through a proxy would pass on."""
-
-    server_name: str | None = None
-
-    def wrap_bio(self, *args: Any, **options: Any) -> ssl.SSLObject:
-        if self.server_name:
-            options["server_hostname"] = self.server_name
-        return super().wrap_bio(*args, **options)
-
-
 class _Reply(Struct):
+    """What kubeconfig.py answers."""
+
     problem: str | None = None
     by_plugin: bool = False
-    contexts: list[str] | None = None  # where the wanted one is not among them
+    contexts: list[str] | None = None  # set if the wanted context is not among them
     server: str = ""
     headers: list[tuple[str, str]] = []
     authority: str | None = None
@@ -72,14 +63,16 @@ class _Reply(Struct):
 
 
 class CredentialCache:
+    """Caches the outcome of signing in to one context, whether credentials or a failure."""
+
     def __init__(
         self,
         kubeconfig: str,
         context: str,
-        ambient: Callable[[], CallerEnvironment],
+        caller_env: Callable[[], CallerEnvironment],
         environments: RecentEnvironments,
     ) -> None:
-        self._kubeconfig, self._context, self._ambient = kubeconfig, context, ambient
+        self._kubeconfig, self._context, self._caller_env = kubeconfig, context, caller_env
         self._environments = environments
         self._proxies: dict[str, str] = {}
         self._outcome: Credentials | HostFailed | None = None
@@ -89,35 +82,42 @@ class CredentialCache:
         self._renew = SharedCall(self._sign_in)
 
     async def credentials(self) -> Credentials:
-        if proxies := self._callers_proxies():  # a caller with none, such as cron, takes none away
-            self._use(proxies)
+        """Return the credentials, signing in again if they are due, or the kubeconfig or a proxy changed.
+
+        A recent failure is raised again without a new attempt, unless the caller's variables differ.
+        """
+        if proxies := self._callers_proxies():  # a caller with none, such as cron, leaves the last ones
+            self._use_proxies(proxies)
         if time.time() > self._good_until or self._versions != self._file_versions():
             return await self._renew()
         if isinstance(self._outcome, Credentials):
             return self._outcome
-        if self._outcome and self._refused_with == self._ambient().env:
+        if self._outcome and self._refused_with == self._caller_env().env:
             raise type(self._outcome)(self._outcome.message, **self._outcome.details)
         return await self._renew()
 
-    def doubt(self, credentials: Credentials) -> None:
+    def invalidate(self, credentials: Credentials) -> None:
+        """Drop these credentials, so that the next request signs in again."""
         if self._outcome is credentials:
             self._outcome = None
 
     def refused(self, credentials: Credentials) -> NeedsSignIn:
+        """Return the error for credentials that the cluster has refused, and cache it."""
         context = one_line(self._context)
         why = f"the cluster refuses the credentials of the context '{context}'"
-        if credentials.lapsed:
+        if credentials.expired:
             when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(credentials.certificate_expires))
             why = f"the client certificate of the context '{context}' expired at {when}"
         error = NeedsSignIn(f"{why}; sign in again as you would for kubectl, then `runwatch host check`")
         if self._outcome is credentials:
-            self._remember(error)
+            self._cache_failure(error)
         return error
 
     def forget_refusal(self) -> None:
+        """Drop a cached failure, and take the latest caller's proxies even if it has none."""
         if isinstance(self._outcome, HostFailed):
             self._outcome = None
-        self._use(self._callers_proxies())
+        self._use_proxies(self._callers_proxies())
 
     async def close(self) -> None:
         await self._renew.cancel()
@@ -126,16 +126,16 @@ class CredentialCache:
         variables = self._environments.latest.variables
         return {name: variables[name] for name in PROXY_VARIABLES if name in variables}
 
-    def _use(self, proxies: dict[str, str]) -> None:
+    def _use_proxies(self, proxies: dict[str, str]) -> None:
         if proxies != self._proxies:
             self._proxies, self._good_until = proxies, 0
 
-    def _remember(self, error: HostFailed) -> None:
+    def _cache_failure(self, error: HostFailed) -> None:
         self._outcome, self._good_until = error, time.time() + REFUSED_SECONDS
-        self._refused_with = self._ambient().env
+        self._refused_with = self._caller_env().env
 
     def _file_versions(self) -> dict[str, tuple[int, int]]:
-        """As for kubectl, one that is missing or empty does not count."""
+        """Return the time and size of each kubeconfig. As for kubectl, a missing or empty one is skipped."""
         versions = {}
         for name in filter(None, self._kubeconfig.split(os.pathsep)):
             with suppress(OSError):
@@ -149,50 +149,38 @@ class CredentialCache:
             if not self._versions:
                 raise self._unusable("it is missing or empty")
             with tempfile.TemporaryDirectory(prefix="runwatch-") as folder:
-                reply = self._checked(await self._ask_reader(folder))
+                reply = self._require_usable(await self._ask_reader(folder))
                 tls = await asyncio.to_thread(self._tls, reply) if reply.server.startswith("https") else None
         except HostFailed as error:
-            self._remember(error)
+            self._cache_failure(error)
             raise
         self._outcome = Credentials(reply.server, reply.headers, tls, reply.proxy, reply.certificate_expires)
         self._good_until = _next_renewal(reply)
         return self._outcome
 
     async def _ask_reader(self, folder: str) -> _Reply:
+        """Run kubeconfig.py and return its reply. A hang or a crash becomes the reply's `problem`."""
         request = {
             "files": list(self._versions),
             "context": self._context,
             "folder": folder,
-            # A server may have had no caller but its workspaces' people, who bring no variables.
-            "env": {name: os.environ[name] for name in ("HOME", "PATH") if name in os.environ}
+            "env": fallback_variables()
             | self._environments.latest.variables
-            | self._ambient().env
+            | self._caller_env().env
             | self._proxies,
         }
-        pipe = asyncio.subprocess.PIPE
-        reader = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", f"{__package__}.kubeconfig"),
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            start_new_session=True,
-        )
         try:
-            async with asyncio.timeout(PLUGIN_SECONDS):
-                reply, complaint = await reader.communicate(json.dumps(request).encode())
+            program = f"{__package__}.kubeconfig"
+            reply, stderr = await run_python("-m", program, request=request, seconds=PLUGIN_SECONDS)
             return msgspec.json.decode(reply, type=_Reply)
         except TimeoutError:
             problem = f"its credential plugin gave no answer in {PLUGIN_SECONDS} s"
             return _Reply(problem=problem, by_plugin=True)
         except msgspec.DecodeError as error:
-            return _Reply(problem=one_line(complaint[-300:]) or cause(error))
-        finally:
-            if reader.returncode is None:
-                with suppress(ProcessLookupError, PermissionError):  # the second is macOS's, for zombies
-                    os.killpg(reader.pid, signal.SIGKILL)
-                await reader.wait()
+            return _Reply(problem=one_line(stderr[-300:]) or cause(error))
 
-    def _checked(self, reply: _Reply) -> _Reply:
+    def _require_usable(self, reply: _Reply) -> _Reply:
+        """Return a reply that has credentials, or raise its problem with the remedy."""
         context = one_line(self._context)
         if reply.by_plugin:
             raise NeedsSignIn(
@@ -216,7 +204,7 @@ class CredentialCache:
     def _tls(self, reply: _Reply) -> ssl.SSLContext:
         try:
             # Not the default context, whose strictness older clusters' own authorities fail.
-            context = _Context(ssl.PROTOCOL_TLS_CLIENT)
+            context = _TlsContext(ssl.PROTOCOL_TLS_CLIENT)
             context.server_name = reply.server_name
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the authority may be an intermediate one
             if reply.authority:
@@ -239,8 +227,19 @@ class CredentialCache:
         )
 
 
+class _TlsContext(ssl.SSLContext):
+    """A TLS context that always uses a `tls-server-name`, which some routes through a proxy would drop."""
+
+    server_name: str | None = None
+
+    def wrap_bio(self, *args: Any, **options: Any) -> ssl.SSLObject:
+        if self.server_name:
+            options["server_hostname"] = self.server_name
+        return super().wrap_bio(*args, **options)
+
+
 def _next_renewal(reply: _Reply) -> float:
-    """Return when to sign in again: early, but not over and over, and never after an expiry that is ahead."""
+    """Return when to sign in again: before the expiry, but not over and over."""
     now = time.time()
     ends = [end for end in (reply.expires, reply.certificate_expires) if end and end > now]
     end = min(ends, default=math.inf)

@@ -1,4 +1,4 @@
-"""Questions about an exec that only a further exec can answer."""
+"""Runs a process in a pod, over a WebSocket whose messages each start with the number of a channel."""
 
 import asyncio
 import re
@@ -23,21 +23,38 @@ from runwatch.core.model.output import Stream
 
 SHELL = "/bin/sh"
 PROBE_SECONDS = 30
-GONE = 3
+GONE = 3  # a probe's exit status for a process that no longer exists
+
+# Only version 5 can end stdin. But the API server translates it, and reports a broken link to the node as a
+# success. Version 4 goes through to the node unchanged.
+PROTOCOL_V5, PROTOCOL_V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"
+STDIN, STATUS, RESIZE, CLOSE = b"\0", 3, b"\4", b"\xff"
+STREAMS = {1: Stream.STDOUT, 2: Stream.STDERR}
+MESSAGE_BYTES = 128 << 10
+PIPE_BYTES = 64 << 10
+STUCK_SECONDS, LONGEST_QUIET = 2, 30
+START_FAILURE_SECONDS = 1  # nothing announces a start, but a failure is reported within this time
+
+START_SECONDS = 60
+OPTIONAL_VARIABLES = {"RUNWATCH_RUN_ID", "TERM"}  # runwatch's own, which a pod with no shell goes without
 
 
-class Probes:
+class _Probes:
+    """Answers questions about an exec that only another exec in the same container can answer."""
+
     def __init__(self, start: Callable[[Sequence[str]], Awaitable[Process]]) -> None:
         self._start = start
 
     async def node_answers(self) -> bool:
-        """Even a program that is not there shows that."""
-        return await self._ask(":") is not None
+        """Return whether the pod's node still runs execs. Even "no such program" shows that it does."""
+        return await self._run(":") is not None
 
     async def has_exited(self, pid: int) -> bool:
-        return await self._ask(f"kill -0 {pid} || [ -e /proc/{pid} ] || exit {GONE}") == GONE
+        """Return whether a process is known to be gone."""
+        return await self._run(f"kill -0 {pid} || [ -e /proc/{pid} ] || exit {GONE}") == GONE
 
-    async def _ask(self, text: str) -> int | None:
+    async def _run(self, text: str) -> int | None:
+        """Run a shell command and return its exit status, or None if the node did not answer."""
         with suppress(HostFailed, TimeoutError):
             async with asyncio.timeout(PROBE_SECONDS):
                 probe = await self._start([SHELL, "-c", text])
@@ -52,39 +69,10 @@ class Probes:
         return None
 
 
-# Only the newer can end stdin. But the API server translates it, and calls a broken link to the node a
-# success; the older goes through to the node as it is.
-PROTOCOL_V5, PROTOCOL_V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"
-STDIN, STATUS, RESIZE, CLOSE = b"\0", 3, b"\4", b"\xff"
-STREAMS = {1: Stream.STDOUT, 2: Stream.STDERR}
-MESSAGE_BYTES = 128 << 10
-PIPE_BYTES = 64 << 10
-STUCK_SECONDS, LONGEST_QUIET = 2, 30
-START_FAILURE_SECONDS = 1  # nothing announces a start, but a failure is told at once
-
-
-class NodeLacksContainer(StartFailed):
-    """It has just stopped, or its node has just started and does not know it yet."""
-
-
-def _start_failure(words: str, program: str) -> HostFailed | None:
-    """None unless the words of the cluster or its runtime say that the process never ran."""
-    if re.search(r"executable file .*not found|exec: .*no such file or directory", words):
-        return ProgramNotFound.named(program)
-    if re.search(
-        r"container not found|pod does not exist|pods? \S+ not found|CONTAINER_(EXITED|CREATED)|completed pod"
-        r"|stopped (state|container)|not running|no running task|host assigned|failed to find container",
-        words,
-    ):
-        return NodeLacksContainer("the container is not running; see `runwatch ps`")
-    if "OCI runtime exec failed" in words:
-        detail = re.sub(r"^.*(process( caused)?: )(exec: )?|: unknown$", "", words)
-        return StartFailed(f"the program could not be started: {one_line(detail)}")
-    return None
-
-
 class PodProcess(Process):
-    def __init__(self, socket: ClientConnection, program: str, probes: Probes, *, terminal: bool) -> None:
+    """An exec in a pod."""
+
+    def __init__(self, socket: ClientConnection, program: str, probes: _Probes, *, terminal: bool) -> None:
         self._socket, self._program, self._probes = socket, program, probes
         self.terminal = terminal
         self.unread: deque[tuple[Stream, bytes]] = deque()
@@ -96,7 +84,7 @@ class PodProcess(Process):
 
     @property
     def status(self) -> Status:
-        """Blank until the end, and after a break."""
+        """Return the exec's final status. It is blank until the end, and after a broken link."""
         try:
             return msgspec.json.decode(self._status, type=Status)
         except msgspec.DecodeError:
@@ -156,13 +144,16 @@ class PodProcess(Process):
         raise HostUnreachable("the process has ended, or the link to it has")
 
     async def _unless_stuck(self, work: Coroutine[Any, Any, None]) -> bool:
-        """containerd never ends an exec that exits with more input waiting than a pipe holds."""
+        """Await a read or a write, and return False if it is stuck because the process has exited.
+
+        containerd never ends an exec that exits with more input waiting than a pipe holds.
+        """
         if self._written <= PIPE_BYTES or not self.pid:
             await work
             return True
         task = asyncio.create_task(work)
         try:
-            while not (await asyncio.wait([task], timeout=self._patience()))[0]:
+            while not (await asyncio.wait([task], timeout=self._next_probe_delay()))[0]:
                 if self._exited:
                     return False
                 self._probed_at = time.monotonic()
@@ -174,14 +165,15 @@ class PodProcess(Process):
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
 
-    def _patience(self) -> float:
-        """The longer it has been quiet, the less often it is looked for."""
+    def _next_probe_delay(self) -> float:
+        """Return how long to wait before probing again. The longer the quiet, the longer the wait."""
         if self._exited:
             return STUCK_SECONDS
         pause = min(STUCK_SECONDS + self._probed_at - self._quiet_since, LONGEST_QUIET)
         return max(self._probed_at + pause - time.monotonic(), STUCK_SECONDS / 4)
 
     async def _receive(self) -> None:
+        """Read one message into `unread` or the status. Two tasks may call this at once."""
         waited = self._receiving.locked()
         async with self._receiving:
             if waited and (self.unread or self._ended):
@@ -198,15 +190,11 @@ class PodProcess(Process):
                 self.unread.append((stream, message[1:]))
 
 
-START_SECONDS = 60
-OPTIONAL_VARIABLES = {"RUNWATCH_RUN_ID", "TERM"}  # variables that nobody asked for
-
-
 class ExecStarter:
-    """Of one container."""
+    """Starts execs in one container: through a shell if it has one, and otherwise directly."""
 
-    def __init__(self, api: Api, census: PodWatcher, identity: PodContainer) -> None:
-        self._api, self._census, self._identity = api, census, identity
+    def __init__(self, api: Api, pods: PodWatcher, pod_container: PodContainer) -> None:
+        self._api, self._pods, self._pod_container = api, pods, pod_container
 
     async def start(
         self,
@@ -217,14 +205,15 @@ class ExecStarter:
         *,
         stdin: bool,
     ) -> PodProcess:
+        """Start a process. The arguments are those of `Host.spawn`."""
         protocol = PROTOCOL_V5 if stdin and not terminal else PROTOCOL_V4
         shells = [SHELL, *(argv[:1] if argv[0] in ("sh", "bash") else ())]
         try:
             async with asyncio.timeout(START_SECONDS):
                 for shell in shells:
-                    if process := await self._through(shell, argv, workdir, env, terminal):
+                    if process := await self._start_through(shell, argv, workdir, env, terminal):
                         return process
-        except NodeLacksContainer:  # which the cluster lists as running, so it is worth another try
+        except NodeLacksContainer:  # the cluster lists it as running, so it is worth another try
             raise HostUnreachable("the pod's node does not find its container; try again") from None
         except TimeoutError:
             raise HostUnreachable(f"the pod's node started nothing in {START_SECONDS} s; try again") from None
@@ -240,7 +229,7 @@ class ExecStarter:
             await process.resize(*terminal)
         return process
 
-    async def _through(
+    async def _start_through(
         self,
         shell: str,
         argv: Sequence[str],
@@ -248,18 +237,18 @@ class ExecStarter:
         env: Mapping[str, str],
         terminal: tuple[int, int] | None,
     ) -> PodProcess | None:
-        """None if there is no such shell."""
-        gate = ShellLauncher(shell, terminal)
+        """Start a process through `shell`, or return None if the container has no such shell."""
+        launcher = ShellLauncher(shell, terminal)
         process = await self._open(
-            gate.command, PROTOCOL_V4 if terminal else PROTOCOL_V5, terminal=bool(terminal)
+            launcher.command, PROTOCOL_V4 if terminal else PROTOCOL_V5, terminal=bool(terminal)
         )
         try:
             if terminal:
                 await process.resize(*terminal)
             await self._require_running()  # only now is it sure that no later pod has taken the name
-            await gate.handshake(process)
-            process.unread.extendleft(await gate.launch(process, argv, workdir, env))
-            process.pid = gate.pid
+            await launcher.handshake(process)
+            process.unread.extendleft(await launcher.launch(process, argv, workdir, env))
+            process.pid = launcher.pid
         except ShellEnded as ended:
             failure = _why_ended(process, shell, str(ended))
             process.close()
@@ -274,39 +263,62 @@ class ExecStarter:
     async def _open(
         self, argv: Sequence[str], protocol: str, *, terminal: bool, stdin: bool = True
     ) -> PodProcess:
-        api, identity = self._api, self._identity
+        """Open the WebSocket of a new exec."""
+        api, pod_container = self._api, self._pod_container
         streams = {"stdin": stdin or terminal, "stdout": True, "stderr": not terminal, "tty": terminal}
         query = [
-            ("container", identity.container),
+            ("container", pod_container.container),
             *((name, int(wanted)) for name, wanted in streams.items()),
             *(("command", word.encode(errors="surrogateescape")) for word in argv),
         ]
         try:
-            socket = await api.socket(f"{api.pods}/{identity.pod}/exec", query, protocol)
+            socket = await api.socket(f"{api.pods}/{pod_container.pod}/exec", query, protocol)
         except Refused as refused:
             await self._require_running()
-            raise _start_failure(refused.words, argv[0]) or StartFailed(refused.message) from None
-        probes = Probes(lambda argv: self._open(argv, PROTOCOL_V4, terminal=False, stdin=False))
+            raise _start_failure(refused.server_message, argv[0]) or StartFailed(refused.message) from None
+        probes = _Probes(lambda argv: self._open(argv, PROTOCOL_V4, terminal=False, stdin=False))
         return PodProcess(socket, argv[0], probes, terminal=terminal)
 
     async def _require_running(self) -> None:
-        identity = self._identity
-        pod = await self._census.identified(identity)
-        if not pod or pod.state(identity.container) is not TargetState.RUNNING:
-            fate = self._census.end_reason(identity.uid)
-            what = fate or (
-                f"its container is not running ({pod.status_text(identity.container)})" if pod else ""
+        """Raise StartFailed unless this very pod's container is running."""
+        pod_container = self._pod_container
+        pod = await self._pods.by_id(pod_container)
+        if not pod or pod.state(pod_container.container) is not TargetState.RUNNING:
+            end_reason = self._pods.end_reason(pod_container.uid)
+            what = end_reason or (
+                f"its container is not running ({pod.status_text(pod_container.container)})" if pod else ""
             )
             raise StartFailed(f"{what or 'its pod has no such container'}; see `runwatch ps`")
 
 
-def _why_ended(process: PodProcess, shell: str, said: str) -> HostFailed:
+class NodeLacksContainer(StartFailed):
+    """The container has just stopped, or its node has just started and does not know it yet."""
+
+
+def _start_failure(message: str, program: str) -> HostFailed | None:
+    """Return the error for a process that never ran, or None if the message does not say that."""
+    if re.search(r"executable file .*not found|exec: .*no such file or directory", message):
+        return ProgramNotFound.named(program)
+    if re.search(
+        r"container not found|pod does not exist|pods? \S+ not found|CONTAINER_(EXITED|CREATED)|completed pod"
+        r"|stopped (state|container)|not running|no running task|host assigned|failed to find container",
+        message,
+    ):
+        return NodeLacksContainer("the container is not running; see `runwatch ps`")
+    if "OCI runtime exec failed" in message:
+        detail = re.sub(r"^.*(process( caused)?: )(exec: )?|: unknown$", "", message)
+        return StartFailed(f"the program could not be started: {one_line(detail)}")
+    return None
+
+
+def _why_ended(process: PodProcess, shell: str, stderr: str) -> HostFailed:
+    """Return the error for a shell that ended before it had started the program."""
     status = process.status
     if failure := _start_failure(status.message, shell):
         return failure
     if status.reason == "NonZeroExitCode":
         return StartFailed(
-            f"the target's {shell} ended at once ({said or one_line(status.message)}); check its limits"
+            f"the target's {shell} ended at once ({stderr or one_line(status.message)}); check its limits"
         )
     why = one_line(status.message) or "the link broke"
     return HostUnreachable(f"the pod's node can't be reached ({why}); try again")

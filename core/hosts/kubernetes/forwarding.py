@@ -1,4 +1,4 @@
-"""A connection to a port in a pod, by the cluster's port forwarding."""
+"""Connects to a port in a pod, through the cluster's port forwarding."""
 
 import asyncio
 from contextlib import suppress
@@ -13,11 +13,12 @@ from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import HostUnreachable, Unsupported
 
 DATA_CHANNEL, ERROR_CHANNEL = 0, 1
-REFUSAL_SECONDS = 0.2  # only a failure to connect is told
+REFUSAL_SECONDS = 0.2  # how long to wait for a refusal, as a success is not announced
 LINGER_SECONDS = 5
 
 
 async def forward(api: Api, pod: str, port: int) -> Duplex:
+    """Connect to a port in a pod. Raises as `Host.dial` does."""
     try:
         socket = await api.socket(f"{api.pods}/{pod}/portforward", [("ports", port)], PROTOCOL_V4)
     except Refused as refused:
@@ -32,7 +33,11 @@ async def forward(api: Api, pod: str, port: int) -> Duplex:
 
 
 class _Forwarded(Duplex):
-    """The server can't be told that the client has finished sending, so it is left after a quiet while."""
+    """A forwarded connection.
+
+    The protocol can't tell the server that the client has finished sending. So after `write_eof` the
+    connection is dropped once the server has been quiet for a while.
+    """
 
     def __init__(self, socket: ClientConnection) -> None:
         self._socket, self._early = socket, b""
@@ -40,6 +45,7 @@ class _Forwarded(Duplex):
         self._given_up = False
 
     async def begin(self) -> None:
+        """Read the opening of each channel, and raise if the connection is refused at once."""
         try:
             for _ in (DATA_CHANNEL, ERROR_CHANNEL):  # each channel opens with the number of the port
                 await self._socket.recv()
@@ -54,8 +60,8 @@ class _Forwarded(Duplex):
         with suppress(ConnectionClosed):
             while not data:
                 message = await self._socket.recv(decode=False)
-                if message[:1] == bytes([ERROR_CHANNEL]) and (words := one_line(message[1:])):
-                    raise (ConnectionRefusedError if "refused" in words else ConnectionError)(words)
+                if message[:1] == bytes([ERROR_CHANNEL]) and (error_text := one_line(message[1:])):
+                    raise (ConnectionRefusedError if "refused" in error_text else ConnectionError)(error_text)
                 data = message[1:]
         if self._given_up and not data:  # the server may have had more to say
             raise ConnectionResetError("the forwarded connection was silent for too long")

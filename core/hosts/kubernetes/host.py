@@ -1,4 +1,4 @@
-"""A namespace as a host."""
+"""A Kubernetes namespace as a host."""
 
 import asyncio
 import re
@@ -32,14 +32,28 @@ from runwatch.core.model.errors import HostFailed, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, HostState, Target
 from runwatch.core.model.request import CallerEnvironment
 
-OLDEST = (1, 30)  # before which an exec's stdin can't be ended over a WebSocket
+OLDEST = (1, 30)  # before this, an exec's stdin can't be ended over a WebSocket
 
+SAMPLED_PODS = 20
 
-class _Version(Struct):
-    text: str = field(name="gitVersion")
+# Each permission that runwatch uses, and what needs it. A WebSocket opens with GET, and newer clusters
+# require `create` as well.
+PERMISSIONS = {
+    ("pods", "get"): "anything but listing",
+    ("pods", "watch"): "the dashboard",
+    ("pods/exec", "get"): "runs",
+    ("pods/exec", "create"): "runs",
+    ("pods/log", "get"): "`tail`",
+    ("pods", "create"): "sandboxes",
+    ("pods", "delete"): "sandboxes",
+    ("pods/portforward", "get"): "previews of pods with no runner",
+    ("pods/portforward", "create"): "previews of pods with no runner",
+}
 
 
 class KubernetesHost(Host):
+    """A namespace, whose pods' containers are its targets."""
+
     capabilities = frozenset(
         [
             Capability.ISOLATION,
@@ -54,15 +68,17 @@ class KubernetesHost(Host):
         self,
         name: str,
         endpoint: Endpoint,
-        ambient: Callable[[], CallerEnvironment],
+        caller_env: Callable[[], CallerEnvironment],
         environments: RecentEnvironments,
     ) -> None:
         self.name, self.endpoint = name, endpoint
         address = parse_url(endpoint.url)
-        kubeconfig = kubeconfig_files(endpoint.kubeconfig, ambient())
-        self._api = Api(name, address.path, CredentialCache(kubeconfig, address.host, ambient, environments))
-        self._census = PodWatcher(self._api)
-        self.sandboxes = PodSandboxes(self._api, self._census)
+        kubeconfig = kubeconfig_files(endpoint.kubeconfig, caller_env())
+        self._api = Api(
+            name, address.path, CredentialCache(kubeconfig, address.host, caller_env, environments)
+        )
+        self._pods = PodWatcher(self._api)
+        self.sandboxes = PodSandboxes(self._api, self._pods)
 
     def describe(self) -> HostInfo:
         return HostInfo(
@@ -86,7 +102,7 @@ class KubernetesHost(Host):
         )
 
     async def ping(self) -> float:
-        await self._api.sign_in.credentials()  # which is no part of the round trip
+        await self._api.credential_cache.credentials()  # so that a sign-in is not timed too
         began = time.monotonic()
         await self._api.request("GET", "/version", msgspec.Raw)
         return round((time.monotonic() - began) * 1000, 1)
@@ -95,48 +111,48 @@ class KubernetesHost(Host):
         return await _identify_namespace(self._api)
 
     def forget_refusals(self) -> None:
-        self._api.sign_in.forget_refusal()
+        self._api.credential_cache.forget_refusal()
 
     async def targets(self) -> list[Target]:
-        return self._targets((await self._census.all())[0].values())
+        return self._targets((await self._pods.all())[0].values())
 
     async def watch(self) -> AsyncGenerator[list[Target]]:
-        async with aclosing(self._census.changes()) as changes:
+        async with aclosing(self._pods.changes()) as changes:
             async for pods in changes:
                 yield self._targets(pods)
 
     async def find(self, name: str) -> Target | None:
-        if identity := PodContainer.parse(name):
-            pod = await self._census.identified(identity)
-            return pod.target(self.name, identity.container) if pod else None
+        if pod_container := PodContainer.parse(name):
+            pod = await self._pods.by_id(pod_container)
+            return pod.target(self.name, pod_container.container) if pod else None
         own, slash, container = name.partition("/")
-        if not SAFE_NAME.fullmatch(own) or not (pod := await self._census.named(pod_name(own))):
+        if not SAFE_NAME.fullmatch(own) or not (pod := await self._pods.by_name(pod_name(own))):
             return None
         if pod.target(self.name).name != own or (slash and container not in pod.images):
             return None
         return pod.target(self.name, container)
 
     async def inspect(self, target_id: str) -> Inspection | None:
-        identity = PodContainer.parse(target_id)
-        pod = await self._census.identified(identity) if identity else None
-        return pod.inspection(identity.container) if identity and pod else None
+        pod_container = PodContainer.parse(target_id)
+        pod = await self._pods.by_id(pod_container) if pod_container else None
+        return pod.inspection(pod_container.container) if pod_container and pod else None
 
     def end_reason(self, target_id: str) -> str | None:
-        identity = PodContainer.parse(target_id)
-        return self._census.end_reason(identity.uid) if identity else None
+        pod_container = PodContainer.parse(target_id)
+        return self._pods.end_reason(pod_container.uid) if pod_container else None
 
     async def output(
         self, target_id: str, *, lines: int | None, since_ns: int | None = None, follow: bool = False
     ) -> AsyncGenerator[list[TargetLine]]:
-        if (identity := PodContainer.parse(target_id)) and await self._census.identified(identity):
-            async with aclosing(read_logs(self._api, identity, lines, since_ns, follow)) as batches:
+        if (pod_container := PodContainer.parse(target_id)) and await self._pods.by_id(pod_container):
+            async with aclosing(read_logs(self._api, pod_container, lines, since_ns, follow)) as batches:
                 async for batch in batches:
                     yield batch
 
     async def dial(self, target_id: str, port: int) -> Duplex:
-        if not (identity := PodContainer.parse(target_id)) or not await self._census.identified(identity):
+        if not (pod_container := PodContainer.parse(target_id)) or not await self._pods.by_id(pod_container):
             raise Unsupported("its pod is gone")
-        return await forward(self._api, identity.pod, port)
+        return await forward(self._api, pod_container.pod, port)
 
     async def spawn(
         self,
@@ -151,9 +167,9 @@ class KubernetesHost(Host):
     ) -> Process:
         if user:
             raise StartFailed(f"'{self.name}' can't run a command as another user; leave out --user")
-        if not (identity := PodContainer.parse(target_id)):
+        if not (pod_container := PodContainer.parse(target_id)):
             raise StartFailed(f"there is no pod '{one_line(target_id)}'; see `runwatch ps`")
-        execs = ExecStarter(self._api, self._census, identity)
+        execs = ExecStarter(self._api, self._pods, pod_container)
         return await execs.start(argv, workdir, env or {}, terminal, stdin=stdin)
 
     async def close(self) -> None:
@@ -163,14 +179,15 @@ class KubernetesHost(Host):
         return sorted((pod.target(self.name) for pod in pods), key=lambda target: target.name)
 
     async def _require_namespace(self) -> None:
-        """One that does not exist would just have no pods."""
+        """Raise if the namespace does not exist. Otherwise it would just seem to have no pods."""
         namespace = self._api.namespace
-        with suppress(Refused):  # few may read a namespace
+        with suppress(Refused):  # few users may read a namespace
             if await self._api.get(f"/api/v1/namespaces/{namespace}", msgspec.Raw) is None:
                 raise HostFailed(f"the cluster has no namespace '{namespace}'; check the URL", field="url")
 
 
-SAMPLED_PODS = 20
+class _Version(Struct):
+    text: str = field(name="gitVersion")
 
 
 class _Metadata(Struct):
@@ -186,28 +203,17 @@ class _Pods(Struct):
 
 
 async def _identify_namespace(api: Api) -> EngineIdentity:
-    """Few may read a namespace's own uid, so its server's address and its first pods stand in for that."""
+    """Ask a cluster what distinguishes a namespace from every other.
+
+    Few users may read a namespace's own uid, so the server's address and the first pods serve as hints.
+    """
     pods = await api.request("GET", api.pods, _Pods, [("limit", SAMPLED_PODS)])
-    address = f"{(await api.sign_in.credentials()).server.rstrip('/')} {api.namespace}"
+    address = f"{(await api.credential_cache.credentials()).server.rstrip('/')} {api.namespace}"
     namespace = None
     with suppress(Refused):
         namespace = await api.get(f"/api/v1/namespaces/{api.namespace}", _Object)
     hints = frozenset([address, *(pod.metadata.uid for pod in pods.items)])
     return EngineIdentity(namespace.metadata.uid if namespace else None, hints)
-
-
-# A WebSocket opens with GET, and newer clusters ask for `create` as well.
-PERMISSIONS = {
-    ("pods", "get"): "anything but listing",
-    ("pods", "watch"): "the dashboard",
-    ("pods/exec", "get"): "runs",
-    ("pods/exec", "create"): "runs",
-    ("pods/log", "get"): "`tail`",
-    ("pods", "create"): "sandboxes",
-    ("pods", "delete"): "sandboxes",
-    ("pods/portforward", "get"): "previews of pods with no runner",
-    ("pods/portforward", "create"): "previews of pods with no runner",
-}
 
 
 class _Verdict(Struct):
@@ -219,9 +225,9 @@ class _Review(Struct):
 
 
 async def _missing_permissions(api: Api) -> tuple[str, ...]:
-    """As warnings."""
+    """Return a warning for each permission that runwatch needs and the user lacks."""
     lacking: dict[tuple[str, str], list[str]] = {}
-    answers = await asyncio.gather(*(_allowed(api, *need) for need in PERMISSIONS))
+    answers = await asyncio.gather(*(_allowed(api, *permission) for permission in PERMISSIONS))
     for ((resource, verb), purpose), allowed in zip(PERMISSIONS.items(), answers, strict=True):
         if not allowed:
             lacking.setdefault((resource, purpose), []).append(verb)
@@ -233,6 +239,7 @@ async def _missing_permissions(api: Api) -> tuple[str, ...]:
 
 
 async def _allowed(api: Api, path: str, verb: str) -> bool:
+    """Ask the cluster whether the user may do something."""
     resource, _, part = path.partition("/")
     asked = {"namespace": api.namespace, "verb": verb, "resource": resource, "subresource": part}
     try:

@@ -1,12 +1,9 @@
-"""Runs a kubeconfig's credential plugin as kubectl does.
+"""A short-lived program that reads a kubeconfig and runs its credential plugin. credentials.py starts it.
 
-The client library's own way tells a plugin nothing of the cluster, and drops a certificate's expiry."""
-
-# RECUT Runs a kubeconfig's credential plugin as kubectl does.
-# RECUT The client library's own way tells a plugin nothing of the cluster, and drops a certificate's expiry.
-# RECUT A program that reads a kubeconfig and runs its credential plugin: JSON on stdin, JSON on stdout.
-# RECUT As a process of its own it has the caller's environment, can be killed with a plugin that hangs, and keeps
-# RECUT the client library's 45 MB out of the supervisor.
+It takes a request on stdin and replies on stdout, both in JSON. As a separate process it has the caller's
+environment, can be killed along with a plugin that hangs, and keeps the client library's 45 MB out of the
+supervisor.
+"""
 
 import asyncio
 import base64
@@ -30,83 +27,27 @@ from msgspec import Struct
 EXTENSION = "client.authentication.k8s.io/exec"
 CLUSTER_KEYS = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
 
-
-class PluginFailed(Exception):
-    """Its text goes on from "its credential plugin"."""
-
-
-class PluginCredentials(Struct, rename="camel"):
-    """What a plugin gives: a token, a client certificate with its key, or both."""
-
-    token: str | None = None
-    client_certificate_data: str | None = None
-    client_key_data: str | None = None
-    expiration_timestamp: datetime | None = None
-
-
-class _Answer(Struct, rename="camel"):
-    api_version: str
-    status: PluginCredentials
-
-
-def run_plugin(plugin: dict[str, Any], cluster: dict[str, Any], authority: str | None) -> PluginCredentials:
-    """Run a user's `exec` entry for a cluster's entry. `authority` is the file of that cluster's CA."""
-    command, version = str(plugin["command"]), plugin["apiVersion"]
-    spec: dict[str, object] = {"interactive": False}
-    if plugin.get("provideClusterInfo"):
-        spec["cluster"] = _cluster_info(cluster, authority)
-    env = os.environ | {variable["name"]: variable["value"] for variable in plugin.get("env") or ()}
-    question = {"kind": "ExecCredential", "apiVersion": version, "spec": spec}
-    env["KUBERNETES_EXEC_INFO"] = json.dumps(question, separators=(",", ":"), default=str)
-    try:
-        argv = [command, *map(str, plugin.get("args") or ())]
-        done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True)
-    except FileNotFoundError:
-        where = "does not exist" if "/" in command else "is not on PATH"
-        hint = f" ({plugin['installHint']})" if plugin.get("installHint") else ""
-        raise PluginFailed(f"'{command}' {where}{hint}") from None
-    except OSError as error:
-        raise PluginFailed(f"'{command}' can't be started ({error.strerror})") from None
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()[-250:]
-        raise PluginFailed(f"failed with status {done.returncode}" + (f" ({said})" if said else ""))
-    return _parse_credentials(done.stdout, version)
-
-
-def _cluster_info(cluster: dict[str, Any], authority: str | None) -> dict[str, object]:
-    info = {name: cluster[name] for name in CLUSTER_KEYS if cluster.get(name)}
-    if authority:
-        info["certificate-authority-data"] = base64.b64encode(Path(authority).read_bytes()).decode()
-    extensions = {one["name"]: one.get("extension") for one in cluster.get("extensions") or ()}
-    return info | {"config": extensions.get(EXTENSION)}
-
-
-def _parse_credentials(printed: bytes, version: str) -> PluginCredentials:
-    try:
-        answer = msgspec.json.decode(printed, type=_Answer)
-    except msgspec.DecodeError as error:
-        raise PluginFailed(f"printed no ExecCredential ({error})") from None
-    grant = answer.status
-    if answer.api_version != version:
-        raise PluginFailed(f"answers in {answer.api_version}, where the kubeconfig says {version}")
-    if bool(grant.client_certificate_data) != bool(grant.client_key_data):
-        raise PluginFailed("gave only one of a certificate and its key")
-    if not (grant.token or grant.client_certificate_data):
-        raise PluginFailed("gave neither a token nor a certificate")
-    return grant
-
-
 # As for kubectl, a SOCKS proxy resolves the cluster's name, which may be known only on its side.
 PROXY_SCHEMES = {"http": "http", "https": "https", "socks5": "socks5h", "socks5h": "socks5h"}
 PROXY_PORTS = {"http": 80, "https": 443, "socks5h": 1080}
 
 
-class _Loader(KubeConfigLoader):
-    async def load_from_exec_plugin(self) -> bool:
-        return False  # `read` runs it
+def main() -> None:
+    """Answer one request, in the caller's environment."""
+    request = json.load(sys.stdin)
+    os.environ.clear()
+    os.environ.update(request["env"])
+    logging.disable()
+    try:
+        reply = asyncio.run(read(request["files"], request["context"], request["folder"]))
+    except Exception as error:
+        reply = _error_reply(error)
+    print(json.dumps(reply), flush=True)
+    os._exit(0)  # or the library would delete the files that the reply names
 
 
 async def read(files: list[str], context: str, folder: str) -> dict[str, Any]:
+    """Return a context's server and credentials, or the contexts that exist. Keys are written to `folder`."""
     merger = KubeConfigMerger(os.pathsep.join(files))
     document = merger.config.value if merger.config else {}
     contexts, clusters, users = (
@@ -132,11 +73,11 @@ async def read(files: list[str], context: str, folder: str) -> dict[str, Any]:
     certificate, key = found.cert_file, found.key_file
     if user.get("exec") and not (authorization or certificate):  # for kubectl too, the file's own come first
         cluster = clusters[contexts[context]["context"]["cluster"]].value["cluster"]
-        grant = run_plugin(user["exec"], cluster, found.ssl_ca_cert)
-        authorization, expiry = grant.token and f"Bearer {grant.token}", grant.expiration_timestamp
-        if grant.client_certificate_data:
+        granted = _run_plugin(user["exec"], cluster, found.ssl_ca_cert)
+        authorization, expiry = granted.token and f"Bearer {granted.token}", granted.expiration_timestamp
+        if granted.client_certificate_data:
             certificate = key = f"{folder}/granted.pem"
-            Path(certificate).write_text(f"{grant.client_certificate_data}\n{grant.client_key_data}")
+            Path(certificate).write_text(f"{granted.client_certificate_data}\n{granted.client_key_data}")
     return {
         "server": found.host,
         "headers": _headers(authorization, user),
@@ -149,6 +90,83 @@ async def read(files: list[str], context: str, folder: str) -> dict[str, Any]:
         "proxy": proxy,
         "expires": expiry.timestamp() if expiry else None,
     }
+
+
+class PluginFailed(Exception):
+    """A credential plugin failed. The message follows the words "its credential plugin"."""
+
+
+class PluginCredentials(Struct, rename="camel"):
+    """What a plugin returns: a token, a client certificate with its key, or both."""
+
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
+    expiration_timestamp: datetime | None = None
+
+
+class _Answer(Struct, rename="camel"):
+    api_version: str
+    status: PluginCredentials
+
+
+def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any], authority: str | None) -> PluginCredentials:
+    """Run a user's `exec` entry for a cluster, as kubectl does. `authority` is the cluster's CA file.
+
+    The client library's own way tells the plugin nothing of the cluster, and drops a certificate's expiry.
+    """
+    command, version = str(plugin["command"]), plugin["apiVersion"]
+    spec: dict[str, object] = {"interactive": False}
+    if plugin.get("provideClusterInfo"):
+        spec["cluster"] = _cluster_info(cluster, authority)
+    env = os.environ | {variable["name"]: variable["value"] for variable in plugin.get("env") or ()}
+    question = {"kind": "ExecCredential", "apiVersion": version, "spec": spec}
+    env["KUBERNETES_EXEC_INFO"] = json.dumps(question, separators=(",", ":"), default=str)
+    try:
+        argv = [command, *map(str, plugin.get("args") or ())]
+        done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+    except FileNotFoundError:
+        where = "does not exist" if "/" in command else "is not on PATH"
+        hint = f" ({plugin['installHint']})" if plugin.get("installHint") else ""
+        raise PluginFailed(f"'{command}' {where}{hint}") from None
+    except OSError as error:
+        raise PluginFailed(f"'{command}' can't be started ({error.strerror})") from None
+    if done.returncode:
+        stderr = done.stderr.decode(errors="replace").strip()[-250:]
+        raise PluginFailed(f"failed with status {done.returncode}" + (f" ({stderr})" if stderr else ""))
+    return _parse_credentials(done.stdout, version)
+
+
+def _cluster_info(cluster: dict[str, Any], authority: str | None) -> dict[str, object]:
+    """Return what a plugin that asks for it is told about the cluster."""
+    info = {name: cluster[name] for name in CLUSTER_KEYS if cluster.get(name)}
+    if authority:
+        info["certificate-authority-data"] = base64.b64encode(Path(authority).read_bytes()).decode()
+    extensions = {one["name"]: one.get("extension") for one in cluster.get("extensions") or ()}
+    return info | {"config": extensions.get(EXTENSION)}
+
+
+def _parse_credentials(printed: bytes, version: str) -> PluginCredentials:
+    """Check and decode what a plugin has printed."""
+    try:
+        answer = msgspec.json.decode(printed, type=_Answer)
+    except msgspec.DecodeError as error:
+        raise PluginFailed(f"printed no ExecCredential ({error})") from None
+    granted = answer.status
+    if answer.api_version != version:
+        raise PluginFailed(f"answers in {answer.api_version}, where the kubeconfig says {version}")
+    if bool(granted.client_certificate_data) != bool(granted.client_key_data):
+        raise PluginFailed("gave only one of a certificate and its key")
+    if not (granted.token or granted.client_certificate_data):
+        raise PluginFailed("gave neither a token nor a certificate")
+    return granted
+
+
+class _Loader(KubeConfigLoader):
+    """The library's loader, without its way of running plugins."""
+
+    async def load_from_exec_plugin(self) -> bool:
+        return False  # `read` runs it
 
 
 def _proxy_variable(server: str) -> str | None:
@@ -184,6 +202,7 @@ def _proxy(url: str | None, source: str) -> str | None:
 
 
 def _expiry_of(certificate: str) -> float | None:
+    """Return when the certificate in a file expires, or None if it can't be parsed."""
     try:
         return x509.load_pem_x509_certificate(Path(certificate).read_bytes()).not_valid_after_utc.timestamp()
     except ValueError:  # whether it will do is for TLS to say
@@ -191,7 +210,10 @@ def _expiry_of(certificate: str) -> float | None:
 
 
 def _headers(authorization: str | None, user: dict[str, Any]) -> list[tuple[str, str]]:
-    """The library passes over `as`, which would mean acting with more rights than the file says."""
+    """Return the headers that say who is asking.
+
+    The library ignores `as`, which would mean acting with more rights than the kubeconfig says.
+    """
     extras = (user.get("as-user-extra") or {}).items()
     headers = [
         ("Authorization", authorization),
@@ -204,25 +226,13 @@ def _headers(authorization: str | None, user: dict[str, Any]) -> list[tuple[str,
 
 
 def _error_reply(error: Exception) -> dict[str, Any]:
+    """Return the reply for an error, without any secret that the error quotes."""
     if isinstance(error, PluginFailed):
         return {"problem": f"its credential plugin {error}", "by_plugin": True}
     if isinstance(error, TypeError | AttributeError | KeyError):
         return {"problem": "it is not laid out as a kubeconfig"}
     # The library names an entry by quoting it whole, secrets and all.
     return {"problem": re.sub(r"/\{.*\}", "", str(error), flags=re.DOTALL)}
-
-
-def main() -> None:
-    request = json.load(sys.stdin)
-    os.environ.clear()
-    os.environ.update(request["env"])
-    logging.disable()
-    try:
-        reply = asyncio.run(read(request["files"], request["context"], request["folder"]))
-    except Exception as error:
-        reply = _error_reply(error)
-    print(json.dumps(reply), flush=True)
-    os._exit(0)  # or the library would delete the files that the reply names
 
 
 if __name__ == "__main__":

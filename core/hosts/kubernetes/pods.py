@@ -1,4 +1,4 @@
-"""What pods and their containers are called, as targets and in the cluster."""
+"""A namespace's pods as targets: their names, their states, their changes and their output."""
 
 import asyncio
 import hashlib
@@ -19,14 +19,28 @@ from runwatch.core.model.hosts import Target, TargetState
 from runwatch.core.model.output import Stream
 from runwatch.core.model.sandboxes import SANDBOX_ID
 
-# Anything else names no pod, and must not become part of a request's path.
+# Anything else can't name a pod, and must not become part of a request's path.
 SAFE_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,252}", re.ASCII)
 _LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 _POD_NAME = re.compile(rf"{_LABEL}(\.{_LABEL})*")
 
+DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+SANDBOX_LABEL, NAME_ANNOTATION, RECORD_ANNOTATION = "runwatch/sandbox", "runwatch/name", "runwatch/record"
+
+PAGE_SIZE = 500
+WATCH_SECONDS = 300
+REST_SECONDS = 0.25
+MAX_END_REASONS = 2000
+EXPIRED = 410
+
+MAX_LINE_BYTES = 64 << 10
+
 
 class PodContainer(NamedTuple):
-    """A target's id. Requests name a pod, but a later pod can have the same name."""
+    """One container of one pod. Its text is a target's id.
+
+    It includes the uid because requests go by name, and a later pod can have the same name.
+    """
 
     uid: str
     pod: str
@@ -34,6 +48,7 @@ class PodContainer(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "PodContainer | None":
+        """Split a target's id, or return None if the text is not one."""
         parts = text.split(":")
         return cls(*parts) if len(parts) == 3 and all(map(SAFE_NAME.fullmatch, parts)) else None
 
@@ -42,22 +57,18 @@ class PodContainer(NamedTuple):
 
 
 def pod_name(name: str) -> str:
-    """The name itself, unless it is a sandbox's that no pod can have, as one with capitals."""
+    """Return the pod's name for a target's: the same, unless no pod may have it, as with capitals."""
     if _POD_NAME.fullmatch(name):
         return name
     return f"{re.sub('[^a-z0-9]', '-', name.lower())}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
-SANDBOX_LABEL, NAME_ANNOTATION, RECORD_ANNOTATION = "runwatch/sandbox", "runwatch/name", "runwatch/record"
-
-
-class _Part(Struct, frozen=True, rename="camel"):
-    pass
+class _Object(Struct, frozen=True, rename="camel"):
+    """The base of the structs that decode a pod. They have only the fields that runwatch uses."""
 
 
 class _Annotations(
-    _Part,
+    _Object,
     frozen=True,
     rename={"default": DEFAULT_CONTAINER, "name": NAME_ANNOTATION, "record": RECORD_ANNOTATION},
 ):
@@ -66,11 +77,11 @@ class _Annotations(
     record: str = ""
 
 
-class _Labels(_Part, frozen=True, rename={"sandbox": SANDBOX_LABEL}):
+class _Labels(_Object, frozen=True, rename={"sandbox": SANDBOX_LABEL}):
     sandbox: str = ""
 
 
-class Metadata(_Part, frozen=True):
+class Metadata(_Object, frozen=True):
     name: str = ""
     uid: str = ""
     resource_version: str = ""
@@ -79,20 +90,20 @@ class Metadata(_Part, frozen=True):
     annotations: _Annotations = _Annotations()
 
 
-class _Container(_Part, frozen=True):
+class _Container(_Object, frozen=True):
     name: str
     image: str | None = None
 
 
-class _Spec(_Part, frozen=True):
+class _Spec(_Object, frozen=True):
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
     ephemeral_containers: tuple[_Container, ...] = ()
     restart_policy: str = "Always"
 
 
-class Detail(_Part, frozen=True):
-    """Of a container's state, or of a pod's condition."""
+class Detail(_Object, frozen=True):
+    """The details of a container's state, or of a pod's condition."""
 
     type: str = ""
     status: str = ""
@@ -101,13 +112,13 @@ class Detail(_Part, frozen=True):
     exit_code: int | None = None
 
 
-class _State(_Part, frozen=True):
+class _State(_Object, frozen=True):
     running: Detail | None = None
     waiting: Detail | None = None
     terminated: Detail | None = None
 
 
-class ContainerStatus(_Part, frozen=True, rename={"id": "containerID", "last": "lastState"}):
+class ContainerStatus(_Object, frozen=True, rename={"id": "containerID", "last": "lastState"}):
     name: str = ""
     id: str = ""
     ready: bool = False
@@ -115,7 +126,7 @@ class ContainerStatus(_Part, frozen=True, rename={"id": "containerID", "last": "
     last: _State = _State()
 
 
-class _Status(_Part, frozen=True):
+class _Status(_Object, frozen=True):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
@@ -125,14 +136,16 @@ class _Status(_Part, frozen=True):
     ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class Pod(_Part, frozen=True):
+class Pod(_Object, frozen=True):
+    """A pod as the cluster describes it."""
+
     metadata: Metadata
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
     @property
     def images(self) -> dict[str, str | None]:
-        """By container."""
+        """Return the image of each container, by the container's name."""
         spec = self.spec
         return {
             one.name: one.image for one in spec.containers + spec.init_containers + spec.ephemeral_containers
@@ -140,23 +153,29 @@ class Pod(_Part, frozen=True):
 
     @property
     def default_container(self) -> str:
-        named = self.metadata.annotations.default
-        return named if named in self.images else next(iter(self.images), "")
+        """Return the container that kubectl would choose."""
+        chosen = self.metadata.annotations.default
+        return chosen if chosen in self.images else next(iter(self.images), "")
 
     @property
     def sandbox(self) -> str | None:
-        """A copy of a sandbox's pod has its marks, but not the name that goes with them."""
+        """Return the id of the sandbox that this pod is, or None.
+
+        A copy of a sandbox's pod has its labels, but not the name that goes with them, and is no sandbox.
+        """
         id, name = self.metadata.labels.sandbox, self.metadata.annotations.name
         return id if SANDBOX_ID.fullmatch(id) and pod_name(name) == self.metadata.name else None
 
     @property
-    def over(self) -> bool:
+    def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
     def condition(self, type: str, status: str) -> Detail | None:
+        """Return the pod's condition of this type, if it has this status."""
         return next((one for one in self.status.conditions if (one.type, one.status) == (type, status)), None)
 
     def container(self, name: str) -> ContainerStatus:
+        """Return a container's status, which is blank if the pod has not reported one."""
         status = self.status
         known = (
             status.container_statuses + status.init_container_statuses + status.ephemeral_container_statuses
@@ -164,7 +183,7 @@ class Pod(_Part, frozen=True):
         return next((one for one in known if one.name == name), ContainerStatus())
 
     def target(self, host: str, container: str | None = None) -> Target:
-        """The default container goes by the pod's name, and any other by POD/CONTAINER."""
+        """Return a container as a target. The default one has the pod's name, and others POD/CONTAINER."""
         pod = self.metadata.annotations.name if self.sandbox else self.metadata.name
         container = container or self.default_container
         other = container != self.default_container
@@ -184,8 +203,9 @@ class Pod(_Part, frozen=True):
         )
 
     def state(self, container: str) -> TargetState:
+        """Return a container's state. One that has exited is restarting if its node will start it again."""
         status, policy = self.container(container), self.spec.restart_policy
-        if self.over:
+        if self.finished:
             return TargetState.STOPPED
         if status.state.running:
             return TargetState.RUNNING
@@ -201,11 +221,11 @@ class Pod(_Part, frozen=True):
         )
 
     def status_text(self, container: str) -> str:
-        """Much as `kubectl get pods` has it."""
+        """Return a container's status, much as `kubectl get pods` shows it."""
         status = self.container(container)
         if self.metadata.deletion_timestamp:
             return "Terminating"
-        if status.state.running and not self.over:
+        if status.state.running and not self.finished:
             return "Running" if status.ready or self.condition("Ready", "True") else "Running (not ready)"
         detail = status.state.waiting or status.state.terminated or self.condition("PodScheduled", "False")
         return one_line(self.status.reason or (detail.reason if detail else "") or self.status.phase)
@@ -221,29 +241,137 @@ class Pod(_Part, frozen=True):
         )
 
     def end_reason(self) -> str | None:
-        """What has ended it, or is ending it."""
+        """Return what has ended the pod or is ending it, or None."""
         status = self.status
         if status.reason == "DeadlineExceeded":
             return "its pod reached its deadline"
         if disruption := self.condition("DisruptionTarget", "True"):
-            if self.over or self.metadata.deletion_timestamp:
+            if self.finished or self.metadata.deletion_timestamp:
                 return f"its pod was evicted ({one_line(disruption.message or disruption.reason)})"
         elif self.metadata.deletion_timestamp:
             return "its pod was deleted"
-        if not self.over:
+        if not self.finished:
             return None
         if status.reason:
             verb = "was evicted" if status.reason == "Evicted" else "failed"
             return f"its pod {verb} ({one_line(status.message or status.reason)})"
-        starved = any(self.inspection(name).out_of_memory for name in self.images)
-        return "its pod ran out of memory and ended" if starved else "its pod ended"
+        out_of_memory = any(self.inspection(name).out_of_memory for name in self.images)
+        return "its pod ran out of memory and ended" if out_of_memory else "its pod ended"
 
 
-PAGE_SIZE = 500
-WATCH_SECONDS = 300
-REST_SECONDS = 0.25
-MAX_END_REASONS = 2000
-EXPIRED = 410
+class PodWatcher:
+    """Reads a namespace's pods: one, all, or as they change. It remembers what ended each."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._end_reasons: dict[str, str] = {}
+
+    def end_reason(self, uid: str) -> str | None:
+        """Return what ended the pod with this uid, if that has been seen."""
+        return self._end_reasons.get(uid)
+
+    async def by_name(self, name: str) -> Pod | None:
+        """Return the pod that has this name now, or None."""
+        pod = await self._api.get(f"{self._api.pods}/{name}", Pod)
+        return self._note_end(pod) if pod else None
+
+    async def by_id(self, pod_container: PodContainer) -> Pod | None:
+        """Return the very pod that a target's id names, or None if it is gone or lacks that container."""
+        pod = await self.by_name(pod_container.pod)
+        if pod and pod.metadata.uid == pod_container.uid:
+            return pod if pod_container.container in pod.images else None
+        self._remember(pod_container.uid, self.end_reason(pod_container.uid) or "its pod was deleted")
+        return None
+
+    async def all(self) -> tuple[dict[str, Pod], str]:
+        """Return every pod by name, and the resource version from which to watch for changes."""
+        pods, rest = dict[str, Pod](), ""
+        while True:
+            page = await self._api.request(
+                "GET", self._api.pods, _Page, [("limit", PAGE_SIZE), ("continue", rest)]
+            )
+            pods |= {pod.metadata.name: self._note_end(pod) for pod in page.items or ()}
+            if not (rest := page.metadata.rest):
+                return pods, page.metadata.version
+
+    async def changes(self) -> AsyncGenerator[list[Pod]]:
+        """Yield all pods, and again after each batch of changes."""
+        while True:
+            try:
+                pods, version = await self.all()
+                yield list(pods.values())
+                while True:
+                    async with aclosing(self._watch(version)) as batches:
+                        async for batch in batches:
+                            for kind, pod in batch:
+                                version = pod.metadata.resource_version
+                                if kind == "DELETED":
+                                    pods.pop(self._note_end(pod).metadata.name, None)
+                                elif kind != "BOOKMARK":
+                                    pods[pod.metadata.name] = self._note_end(pod)
+                            yield list(pods.values())
+                            await asyncio.sleep(REST_SECONDS)
+                    await asyncio.sleep(REST_SECONDS)
+            except Refused as refused:  # if the server has forgotten that version, start from a new list
+                if refused.status != EXPIRED:
+                    raise
+                await asyncio.sleep(REST_SECONDS)
+
+    async def _watch(self, version: str) -> AsyncGenerator[list[tuple[str, Pod]]]:
+        """Yield batches of events after a resource version, until the server ends the watch."""
+        api, rest = self._api, b""
+        query = {
+            "watch": 1,
+            "allowWatchBookmarks": 1,
+            "resourceVersion": version,
+            "timeoutSeconds": WATCH_SECONDS,
+        }
+        async with api.stream(api.pods, list(query.items())) as read:
+            while data := await read():
+                *lines, rest = (rest + data).split(b"\n")
+                events = [api.decode(line, _Event) for line in lines if line]
+                if failure := next((event.object for event in events if event.type == "ERROR"), None):
+                    raise refusal(api.host, api.decode(failure, _Failure).code, bytes(failure))
+                if events:
+                    yield [(event.type, api.decode(event.object, Pod)) for event in events]
+
+    def _note_end(self, pod: Pod) -> Pod:
+        if end_reason := pod.end_reason():
+            self._remember(pod.metadata.uid, end_reason)
+        return pod
+
+    def _remember(self, uid: str, end_reason: str) -> None:
+        self._end_reasons[uid] = end_reason
+        if len(self._end_reasons) > MAX_END_REASONS:
+            del self._end_reasons[next(iter(self._end_reasons))]
+
+
+async def read_logs(
+    api: Api, pod_container: PodContainer, lines: int | None, since_ns: int | None, follow: bool
+) -> AsyncGenerator[list[TargetLine]]:
+    """Yield a container's output in batches, as `Host.output` does. A node keeps both streams as one."""
+    query: list[tuple[str, object]] = [
+        ("container", pod_container.container),
+        ("timestamps", 1),
+        ("follow", int(follow)),
+    ]
+    if lines is not None:
+        query.append(("tailLines", lines))
+    if since_ns:
+        query.append(("sinceTime", time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(since_ns // SECOND_NS))))
+    stamps, rest = TimestampParser(), b""
+    try:
+        async with api.stream(f"{api.pods}/{pod_container.pod}/log", query) as read:
+            yield []
+            while (data := await read()) or rest:
+                pieces, rest = _split_lines(rest + data) if data else ([rest], b"")
+                printed = (stamps.read(Stream.STDOUT, piece) for piece in pieces)
+                if batch := [one for one in printed if one.time_ns >= (since_ns or 0)]:
+                    yield batch
+    except Refused as refused:
+        if refused.status not in (400, 404):  # it has not started yet, or is gone
+            raise
+        yield []
 
 
 class _Position(Struct):
@@ -265,118 +393,11 @@ class _Failure(Struct):
     code: int = 500
 
 
-class PodWatcher:
-    def __init__(self, api: Api) -> None:
-        self._api = api
-        self._fates: dict[str, str] = {}
-
-    def end_reason(self, uid: str) -> str | None:
-        return self._fates.get(uid)
-
-    async def named(self, name: str) -> Pod | None:
-        pod = await self._api.get(f"{self._api.pods}/{name}", Pod)
-        return self._noted(pod) if pod else None
-
-    async def identified(self, identity: PodContainer) -> Pod | None:
-        pod = await self.named(identity.pod)
-        if pod and pod.metadata.uid == identity.uid:
-            return pod if identity.container in pod.images else None
-        self._remember(identity.uid, self.end_reason(identity.uid) or "its pod was deleted")
-        return None
-
-    async def all(self) -> tuple[dict[str, Pod], str]:
-        """By name, with the version from which to watch."""
-        pods, rest = dict[str, Pod](), ""
-        while True:
-            page = await self._api.request(
-                "GET", self._api.pods, _Page, [("limit", PAGE_SIZE), ("continue", rest)]
-            )
-            pods |= {pod.metadata.name: self._noted(pod) for pod in page.items or ()}
-            if not (rest := page.metadata.rest):
-                return pods, page.metadata.version
-
-    async def changes(self) -> AsyncGenerator[list[Pod]]:
-        while True:
-            try:
-                pods, version = await self.all()
-                yield list(pods.values())
-                while True:
-                    async with aclosing(self._watch(version)) as batches:
-                        async for batch in batches:
-                            for kind, pod in batch:
-                                version = pod.metadata.resource_version
-                                if kind == "DELETED":
-                                    pods.pop(self._noted(pod).metadata.name, None)
-                                elif kind != "BOOKMARK":
-                                    pods[pod.metadata.name] = self._noted(pod)
-                            yield list(pods.values())
-                            await asyncio.sleep(REST_SECONDS)
-                    await asyncio.sleep(REST_SECONDS)
-            except Refused as refused:  # the server has forgotten that version, so it starts from a new list
-                if refused.status != EXPIRED:
-                    raise
-                await asyncio.sleep(REST_SECONDS)
-
-    async def _watch(self, version: str) -> AsyncGenerator[list[tuple[str, Pod]]]:
-        api, rest = self._api, b""
-        query = {
-            "watch": 1,
-            "allowWatchBookmarks": 1,
-            "resourceVersion": version,
-            "timeoutSeconds": WATCH_SECONDS,
-        }
-        async with api.stream(api.pods, list(query.items())) as read:
-            while data := await read():
-                *lines, rest = (rest + data).split(b"\n")
-                events = [api.decode(line, _Event) for line in lines if line]
-                if failure := next((event.object for event in events if event.type == "ERROR"), None):
-                    raise refusal(api.host, api.decode(failure, _Failure).code, bytes(failure))
-                if events:
-                    yield [(event.type, api.decode(event.object, Pod)) for event in events]
-
-    def _noted(self, pod: Pod) -> Pod:
-        if fate := pod.end_reason():
-            self._remember(pod.metadata.uid, fate)
-        return pod
-
-    def _remember(self, uid: str, fate: str) -> None:
-        self._fates[uid] = fate
-        if len(self._fates) > MAX_END_REASONS:
-            del self._fates[next(iter(self._fates))]
-
-
-MAX_LINE_BYTES = 64 << 10
-
-
-async def read_logs(
-    api: Api, identity: PodContainer, lines: int | None, since_ns: int | None, follow: bool
-) -> AsyncGenerator[list[TargetLine]]:
-    query: list[tuple[str, object]] = [
-        ("container", identity.container),
-        ("timestamps", 1),
-        ("follow", int(follow)),
-    ]
-    if lines is not None:
-        query.append(("tailLines", lines))
-    if since_ns:
-        query.append(("sinceTime", time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(since_ns // SECOND_NS))))
-    stamps, rest = TimestampParser(), b""
-    try:
-        async with api.stream(f"{api.pods}/{identity.pod}/log", query) as read:
-            yield []
-            while (data := await read()) or rest:
-                pieces, rest = _split_lines(rest + data) if data else ([rest], b"")
-                printed = (stamps.read(Stream.STDOUT, piece) for piece in pieces)
-                if batch := [one for one in printed if one.time_ns >= (since_ns or 0)]:
-                    yield batch
-    except Refused as refused:
-        if refused.status not in (400, 404):  # it has not started yet, or is gone
-            raise
-        yield []
-
-
 def _split_lines(data: bytes) -> tuple[list[bytes], bytes]:
-    """The same pieces however the data arrived, since a reader that resumes counts them."""
+    """Return the complete lines in `data`, with long ones cut up, and the rest.
+
+    The pieces are the same however the data arrived, since a reader that resumes counts them.
+    """
     pieces, start = list[bytes](), 0
     while True:
         end = data.find(b"\n", start, start + MAX_LINE_BYTES) + 1 or start + MAX_LINE_BYTES

@@ -1,4 +1,4 @@
-"""The host `local`, with its target `scratch` and its sandboxes."""
+"""The host `local`, whose targets are `scratch` and its sandboxes."""
 
 import asyncio
 import errno
@@ -36,6 +36,8 @@ ON_MACOS = sys.platform == "darwin"
 
 
 class LocalHost(Host):
+    """This machine."""
+
     name = "local"
     endpoint = LOCAL
 
@@ -44,11 +46,17 @@ class LocalHost(Host):
         self._folder = paths.state_dir / "local" / SCRATCH
         self._warnings: tuple[str, ...] = ()
         self._changed = asyncio.Event()
-        self.sandboxes = self._sandboxes = LocalSandboxes(paths, lambda: self._bubblewrap, self._announce)
+        self.sandboxes = self._sandboxes = LocalSandboxes(
+            paths, lambda: self._bubblewrap, self._notify_watchers
+        )
 
     @cached_property
     def _bubblewrap(self) -> Bubblewrap | None:
-        """Decided on first use, and for good: a run's processes must stay where they can be found."""
+        """Return bubblewrap, or None if it does not work here.
+
+        That is decided at the first use and never again, as a run's processes must stay where they can be
+        found.
+        """
         try:
             self._make_folders()
             return Bubblewrap(self._paths, self._folder)
@@ -76,12 +84,12 @@ class LocalHost(Host):
     def scratch_folders(self, target_id: str) -> tuple[str, ...]:
         if not self.shares_processes(target_id):
             return super().scratch_folders(target_id)
-        room = self._sandboxes.room(target_id)
-        return (str((room.folder if room else self._folder) / WRITABLE["/tmp"]),)
+        local = self._sandboxes.running(target_id)
+        return (str((local.folder if local else self._folder) / WRITABLE["/tmp"]),)
 
     def shares_processes(self, target_id: str) -> bool:
-        room = self._sandboxes.room(target_id)
-        return not (room.sandbox.isolated if room else self._bubblewrap)
+        local = self._sandboxes.running(target_id)
+        return not (local.sandbox.isolated if local else self._bubblewrap)
 
     def describe(self) -> HostInfo:
         capabilities = tuple(sorted(self.capabilities))
@@ -107,7 +115,7 @@ class LocalHost(Host):
     async def targets(self) -> list[Target]:
         return [
             _target(SCRATCH, None, isolated=self._bubblewrap is not None),
-            *map(_sandbox_target, self._sandboxes.rooms()),
+            *map(_sandbox_target, self._sandboxes.all()),
         ]
 
     async def watch(self) -> AsyncGenerator[list[Target]]:
@@ -119,8 +127,8 @@ class LocalHost(Host):
     async def inspect(self, target_id: str) -> Inspection | None:
         if target_id == SCRATCH:
             return Inspection(state=TargetState.RUNNING, incarnation=_boot_id())
-        room = self._sandboxes.stored(target_id)
-        return Inspection(state=room.state, incarnation=_boot_id()) if room else None
+        local = self._sandboxes.stored(target_id)
+        return Inspection(state=local.state, incarnation=_boot_id()) if local else None
 
     async def spawn(
         self,
@@ -133,22 +141,22 @@ class LocalHost(Host):
         terminal: tuple[int, int] | None = None,
         stdin: bool = True,
     ) -> Process:
-        room = self._sandboxes.room(target_id)
-        if target_id != SCRATCH and not room:
+        local = self._sandboxes.running(target_id)
+        if target_id != SCRATCH and not local:
             raise StartFailed(f"there is no target local/{one_line(target_id)}; use local/{SCRATCH}")
         if user is not None:
             raise StartFailed("'local' can't run a command as another user; leave out --user")
-        if room:
-            home, own = room.workdir, ENVIRONMENT | {MARK_VARIABLE: target_id}
+        if local:
+            home, own = local.workdir, ENVIRONMENT | {MARK_VARIABLE: target_id}
         else:
             self._make_folders()
             home, own = WORK_FOLDER if self._bubblewrap else str(self._folder / WRITABLE[WORK_FOLDER]), {}
         directory = str(Path(home, workdir or ""))
         environment = _environment(home) | own | ({"TERM": "xterm"} if terminal else {}) | dict(env or {})
         try:
-            if room and room.sandbox.isolated:
-                return room.enter(argv, directory, environment, terminal)
-            if self._bubblewrap and not room:
+            if local and local.sandbox.isolated:
+                return local.enter(argv, directory, environment, terminal)
+            if self._bubblewrap and not local:
                 return await self._bubblewrap.spawn(argv, directory, environment, terminal)
             return LocalProcess(
                 lambda stdio: Child(
@@ -160,8 +168,8 @@ class LocalHost(Host):
             raise _start_failure(error, argv[0], directory) from None
 
     async def dial(self, target_id: str, port: int) -> Duplex:
-        room = self._sandboxes.room(target_id)
-        if target_id != SCRATCH and not (room and room.sandbox.network):
+        local = self._sandboxes.running(target_id)
+        if target_id != SCRATCH and not (local and local.sandbox.network):
             return await super().dial(target_id, port)
         try:
             return SocketDuplex(*await asyncio.open_connection("127.0.0.1", port))
@@ -175,7 +183,7 @@ class LocalHost(Host):
         if bubblewrap := vars(self).get("_bubblewrap"):
             await bubblewrap.close()
 
-    def _announce(self) -> None:
+    def _notify_watchers(self) -> None:
         changed, self._changed = self._changed, asyncio.Event()
         changed.set()
 
@@ -203,12 +211,13 @@ def _target(name: str, sandbox: str | None, *, isolated: bool) -> Target:
     )
 
 
-def _sandbox_target(room: LocalSandbox) -> Target:
-    sandbox = room.sandbox
-    return replace(_target(sandbox.name, sandbox.id, isolated=sandbox.isolated), state=room.state)
+def _sandbox_target(local: LocalSandbox) -> Target:
+    sandbox = local.sandbox
+    return replace(_target(sandbox.name, sandbox.id, isolated=sandbox.isolated), state=local.state)
 
 
 def _start_failure(error: OSError | ValueError, program: str, directory: str) -> StartFailed:
+    """Return the error for a process that could not be started."""
     if isinstance(error, OSError) and error.filename == directory:
         return StartFailed.in_directory(directory, cause(error))
     if isinstance(error, OSError) and error.filename == program and error.errno == errno.ENOENT:
@@ -217,6 +226,7 @@ def _start_failure(error: OSError | ValueError, program: str, directory: str) ->
 
 
 def _environment(home: str) -> dict[str, str]:
+    """Return the variables that every command starts with. None comes from the supervisor or the caller."""
     return {
         "PATH": f"/opt/homebrew/bin:{SYSTEM_PATH}" if ON_MACOS else SYSTEM_PATH,
         "HOME": home,
@@ -235,6 +245,7 @@ def _user_name() -> str:
 
 @cache
 def _boot_id() -> str:
+    """Return a text that changes when this machine restarts."""
     if ON_MACOS:
         return subprocess.check_output(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], text=True).strip()
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

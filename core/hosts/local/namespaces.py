@@ -1,4 +1,4 @@
-"""System calls that `os` lacks in a Python that was built for an old C library, as conda's is."""
+"""Enters the Linux namespaces of an isolated target, and keeps those of local/scratch alive."""
 
 import asyncio
 import ctypes
@@ -20,32 +20,28 @@ from runwatch.core.hosts.shared_call import SharedCall
 from runwatch.core.model.errors import HostUnreachable
 
 MFD_CLOEXEC = 1
-PIDFD_OPEN = 434  # which has no function in glibc before 2.36, nor in musl
+PIDFD_OPEN = 434  # the system call's number: musl has no function for it, nor glibc before 2.36
 
+# `os` lacks these calls in a Python that was built for an old C library, as conda's is.
 _libc = ctypes.CDLL(None, use_errno=True)
 
-
-def memfd_create(name: str) -> int:
-    return _checked(_libc.memfd_create(name.encode(), MFD_CLOEXEC))
-
-
-def pidfd_open(pid: int) -> int:
-    return _checked(_libc.syscall(*map(ctypes.c_long, (PIDFD_OPEN, pid, 0))))
-
-
-def _checked(descriptor: int) -> int:
-    if descriptor < 0:
-        raise OSError(number := ctypes.get_errno(), os.strerror(number))
-    return descriptor
+INIT_SCRIPT = script(__package__, "scratch_init.sh")
+JOIN_SECONDS = 10
+POLL_SECONDS = 0.003
 
 
 class NamespaceEntry(NamedTuple):
-    descriptors: dict[str, int]  # for each of bubblewrap's options that enters a namespace
-    prefix: Sequence[str] = ()  # what runs bubblewrap, to enter those that it has no option for
+    """What bubblewrap needs in order to start a process in a target's namespaces."""
+
+    descriptors: dict[str, int]  # by the option of bubblewrap that enters that namespace
+    prefix: Sequence[str] = ()  # a command to run bubblewrap under, for namespaces it has no option for
 
 
 def open_namespaces(pid: int, held: ExitStack) -> dict[str, int]:
-    """Bubblewrap leaves these open in the command, unless one is also its --block-fd."""
+    """Open a process's namespaces until `held` closes, and return them by bubblewrap's option.
+
+    One is also passed as --block-fd, because bubblewrap would otherwise leave it open in the command.
+    """
 
     def hold(descriptor: int) -> int:
         held.callback(os.close, descriptor)
@@ -60,23 +56,18 @@ def open_namespaces(pid: int, held: ExitStack) -> dict[str, int]:
 
 
 def network_options(pid: int) -> list[str]:
-    """For nsenter. The network belongs to the user namespace of the process's parent."""
+    """Return nsenter's options for joining a process's network, which its parent's user namespace owns."""
     parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1].decode()
     user = [f"--user=/proc/{parent}/ns/user", "--preserve-credentials"] if os.getuid() else []
     return [*user, f"--net=/proc/{pid}/ns/net", "--"]
 
 
-def _kernel() -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
-
-
-INIT_SCRIPT = script(__package__, "holder.sh")
-JOIN_SECONDS = 10
-POLL_SECONDS = 0.003
-
-
 class ScratchInit:
-    """Joins the holder that is running, or starts one. See holder.sh."""
+    """The first process of local/scratch, whose PID namespace outlives any one supervisor.
+
+    It runs scratch_init.sh, and its files are called holder.*. A supervisor joins the one that is running, or
+    starts one.
+    """
 
     def __init__(self, folder: Path, bubblewrap: Sequence[str], env: Mapping[str, str]) -> None:
         self._folder, self._bubblewrap, self._env = folder, bubblewrap, env
@@ -86,16 +77,16 @@ class ScratchInit:
         self._join = SharedCall(self._join_or_start)
 
     async def namespaces(self) -> dict[str, int]:
-        """For each of bubblewrap's options that enters the space, its descriptor."""
-        if not self._namespaces or self._hear() is None or not self._alive():
+        """Return its namespaces as `open_namespaces` does, joining or starting it if need be."""
+        if not self._namespaces or self._read_echo() is None or not self._alive():
             await self._join()
         return self._namespaces
 
     async def close(self) -> None:
         await self._join.cancel()
-        self._let_go()
+        self._detach()
 
-    def _let_go(self) -> None:
+    def _detach(self) -> None:
         self._held.close()
         self._echoes, self._namespaces = None, {}
 
@@ -106,10 +97,8 @@ class ScratchInit:
                     while not _try_lock(lock.fileno()):
                         await asyncio.sleep(POLL_SECONDS)
                     if not await self._attach(start=False) and not await self._attach(start=True):
-                        complaint = one_line((self._folder / "holder.log").read_bytes())
-                        raise HostUnreachable(
-                            f"'local' can't be isolated: {complaint}; see `runwatch doctor`"
-                        )
+                        stderr = one_line((self._folder / "holder.log").read_bytes())
+                        raise HostUnreachable(f"'local' can't be isolated: {stderr}; see `runwatch doctor`")
         except TimeoutError:
             raise HostUnreachable(
                 f"the first process of local/scratch does not answer; end the child-pid in"
@@ -117,16 +106,17 @@ class ScratchInit:
             ) from None
 
     async def _attach(self, *, start: bool) -> bool:
-        self._let_go()
-        calls, echoes = self._folder / "holder.in", self._folder / "holder.out"
+        """Connect to the process, starting it if asked, and return whether it echoed a token."""
+        self._detach()
+        requests, echoes = self._folder / "holder.in", self._folder / "holder.out"
         with ExitStack() as theirs:
             if start:
-                for fifo in (calls, echoes):
+                for fifo in (requests, echoes):
                     fifo.unlink(missing_ok=True)
                     os.mkfifo(fifo, 0o600)
-                stdin = _open(theirs, calls, os.O_RDONLY)
+                stdin = _open(theirs, requests, os.O_RDONLY)
             try:
-                call = _open(self._held, calls, os.O_WRONLY)
+                request = _open(self._held, requests, os.O_WRONLY)
                 self._echoes = _open(self._held, echoes, os.O_RDONLY)
             except OSError:
                 if start:
@@ -134,19 +124,19 @@ class ScratchInit:
                 return False  # no FIFO, or nobody reads it
             if start:
                 self._start(theirs, stdin, _open(theirs, echoes, os.O_WRONLY))
-        word, heard = secrets.token_hex(8).encode(), b""
+        token, echoed = secrets.token_hex(8).encode(), b""
         try:
-            os.write(call, word)
+            os.write(request, token)
         except BrokenPipeError:
             return False
         if not start:
             with suppress(ProcessLookupError, ValueError):  # it is just leaving, or just starting
                 os.kill(self._pid(), signal.SIGWINCH)
-        while word not in heard:
+        while token not in echoed:
             await asyncio.sleep(POLL_SECONDS)
-            if (more := self._hear()) is None:
+            if (more := self._read_echo()) is None:
                 return False
-            heard = heard[-len(word) :] + more
+            echoed = echoed[-len(token) :] + more
         self._namespaces = open_namespaces(self._pid(), self._held)
         return True
 
@@ -164,22 +154,43 @@ class ScratchInit:
         return int(json.loads((self._folder / "holder.json").read_bytes())["child-pid"])
 
     def _alive(self) -> bool:
-        """Bubblewrap keeps the FIFOs open a moment longer than the holder lives."""
+        """Return whether the process exists. Bubblewrap keeps its FIFOs open a moment after it has gone."""
         try:
             Path(f"/proc/{self._pid()}/ns/mnt").readlink()
         except (OSError, ValueError):
             return False
         return True
 
-    def _hear(self) -> bytes | None:
-        """None once the holder is gone."""
+    def _read_echo(self) -> bytes | None:
+        """Return what the process has echoed, without waiting, or None once it is gone."""
         try:
             return None if self._echoes is None else os.read(self._echoes, 4096) or None
         except BlockingIOError:
             return b""
 
 
+def memfd_create(name: str) -> int:
+    """Return the descriptor of a new file in memory."""
+    return _checked(_libc.memfd_create(name.encode(), MFD_CLOEXEC))
+
+
+def pidfd_open(pid: int) -> int:
+    """Return a descriptor that refers to a process."""
+    return _checked(_libc.syscall(*map(ctypes.c_long, (PIDFD_OPEN, pid, 0))))
+
+
+def _checked(descriptor: int) -> int:
+    if descriptor < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return descriptor
+
+
+def _kernel() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+
+
 def _open(owner: ExitStack, path: Path, flags: int) -> int:
+    """Open a file without blocking, until `owner` closes."""
     descriptor = os.open(path, flags | os.O_NONBLOCK, 0o600)
     owner.callback(os.close, descriptor)
     return descriptor

@@ -1,4 +1,4 @@
-"""Starting processes that owe nothing to the supervisor's own state, and reaping them."""
+"""Starts processes on this machine, behind three pipes or a terminal, and reaps them."""
 
 import asyncio
 import errno
@@ -17,27 +17,23 @@ from runwatch.core.hosts.output_buffer import OutputBuffer
 from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.output import Stream
 
-# Read on import, before the supervisor raises its own limit.
+# The limit that commands get. It is read on import, before the supervisor raises its own.
 OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
 SIGNALS = tuple(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
 
+IUTF8 = 0x4000  # the same on Linux and macOS; Python names it only from 3.13
 
-def _reset_inherited_state() -> None:
-    for number in SIGNALS:
-        if signal.getsignal(number) == signal.SIG_IGN:
-            signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    with suppress(ValueError):  # the hard limit has been lowered since
-        resource.setrlimit(resource.RLIMIT_NOFILE, OPEN_FILES)
-
-
-def _start_on_terminal() -> None:
-    _reset_inherited_state()
-    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+READ_SIZE = 64 << 10  # what a pipe holds by default
+# As with Docker, a daemon that inherited the pipes keeps the output open only this long.
+LINGER_SECONDS = 2
+MAX_PIPE_BYTES = 1 << 20  # what a pipe can be made to hold
 
 
 class Child:
-    """Unlike asyncio's subprocesses, it is not killed when we let go of it or exit."""
+    """A child process in its own session. `exit` resolves to its status, with 128+N for signal N.
+
+    Unlike asyncio's subprocesses, it is not killed when it is dropped or when the supervisor exits.
+    """
 
     def __init__(
         self,
@@ -70,12 +66,12 @@ class Child:
             threading.Thread(target=self._wait_in_thread, daemon=True).start()
         else:
             # As a file, it is closed along with a loop that ends first.
-            self._watch = os.fdopen(descriptor, "rb", buffering=0)
+            self._pidfd = os.fdopen(descriptor, "rb", buffering=0)
             self._loop.add_reader(descriptor, self._on_readable)
 
     def _on_readable(self) -> None:
-        self._loop.remove_reader(self._watch.fileno())
-        self._watch.close()
+        self._loop.remove_reader(self._pidfd.fileno())
+        self._pidfd.close()
         self._reap()
 
     def _wait_in_thread(self) -> None:
@@ -88,26 +84,9 @@ class Child:
         self.exit.set_result(status if status >= 0 else 128 - status)
 
 
-IUTF8 = 0x4000  # the same on Linux and macOS; Python names it only from 3.13
-
-
-def _open_terminal(size: tuple[int, int]) -> tuple[int, int]:
-    """Our end, and the process's."""
-    ours, theirs = os.openpty()
-    termios.tcsetwinsize(theirs, size)
-    modes = termios.tcgetattr(theirs)
-    modes[0] |= IUTF8
-    termios.tcsetattr(theirs, termios.TCSANOW, modes)
-    return ours, theirs
-
-
-READ_SIZE = 64 << 10  # what a pipe holds
-# As with Docker, a daemon that inherited the pipes keeps the output open only this long.
-LINGER_SECONDS = 2
-MAX_PIPE_BYTES = 1 << 20  # what a pipe can be made to hold
-
-
 class LocalProcess(Process):
+    """A process on this machine. `start` is given its three descriptors, and returns the child."""
+
     def __init__(self, start: Callable[[Sequence[int]], Child], terminal: tuple[int, int] | None) -> None:
         self._terminal = terminal is not None
         self._loop = asyncio.get_running_loop()
@@ -136,15 +115,15 @@ class LocalProcess(Process):
         self._outputs = dict(zip(ours[1:], (Stream.STDOUT, Stream.STDERR), strict=False))
         self._writing = asyncio.Lock()
         self._writable = asyncio.Event()
-        self._inbox = OutputBuffer(self._hold)
-        self._hold(False)
+        self._output = OutputBuffer(self._set_paused)
+        self._set_paused(False)
         self._child.exit.add_done_callback(self._on_exit)
 
     async def confirm_started(self) -> None:
-        """A failure to start was raised by the constructor."""
+        """Return at once, as the constructor raises any failure to start."""
 
     async def read(self) -> tuple[Stream, bytes] | None:
-        return await self._inbox.take()
+        return await self._output.take()
 
     async def write(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -182,26 +161,27 @@ class LocalProcess(Process):
         self._end_stdin()
         for descriptor in list(self._outputs):
             self._end_output(descriptor)
-        self._inbox.discard()
+        self._output.discard()
 
-    def _hold(self, held: bool) -> None:
+    def _set_paused(self, paused: bool) -> None:
         for descriptor in self._outputs:
-            if held:
+            if paused:
                 self._loop.remove_reader(descriptor)
             else:
                 self._loop.add_reader(descriptor, self._on_readable, descriptor)
 
     def _on_readable(self, descriptor: int) -> int:
+        """Move one read from an output into the buffer, and return its size."""
         try:
             data = os.read(descriptor, READ_SIZE)
         except BlockingIOError:
             return 0
         except OSError as error:
-            if error.errno != errno.EIO:  # which is how a terminal ends
+            if error.errno != errno.EIO:  # EIO is how a terminal ends
                 raise
             data = b""
         if data:
-            self._inbox.put(self._outputs[descriptor], data)
+            self._output.put(self._outputs[descriptor], data)
         else:
             self._end_output(descriptor)
         return len(data)
@@ -217,6 +197,7 @@ class LocalProcess(Process):
             self._loop.call_later(LINGER_SECONDS, self._stop_lingering)
 
     def _stop_lingering(self) -> None:
+        """Read what the pipes still hold, and end the output even though a daemon keeps them open."""
         for descriptor in list(self._outputs):
             left = MAX_PIPE_BYTES
             while left > 0 and (size := self._on_readable(descriptor)):
@@ -235,4 +216,30 @@ class LocalProcess(Process):
         os.close(descriptor)
         del self._outputs[descriptor]
         if not self._outputs:
-            self._inbox.end()
+            self._output.end()
+
+
+def _reset_inherited_state() -> None:
+    """Undo the supervisor's ignored and blocked signals and its limit on files, in a new child."""
+    for number in SIGNALS:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    with suppress(ValueError):  # the hard limit has been lowered since
+        resource.setrlimit(resource.RLIMIT_NOFILE, OPEN_FILES)
+
+
+def _start_on_terminal() -> None:
+    """Reset a new child, and make its stdin its controlling terminal."""
+    _reset_inherited_state()
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+def _open_terminal(size: tuple[int, int]) -> tuple[int, int]:
+    """Open a pseudo-terminal of (rows, columns), and return our end and the process's."""
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, size)
+    modes = termios.tcgetattr(theirs)
+    modes[0] |= IUTF8
+    termios.tcsetattr(theirs, termios.TCSANOW, modes)
+    return ours, theirs

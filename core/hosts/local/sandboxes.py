@@ -1,4 +1,7 @@
-"""One sandbox on this machine: a folder, and a first process that the others join."""
+"""Sandboxes on this machine. Each is a folder, and a first process whose namespaces the others join.
+
+A snapshot is a copy of the folder.
+"""
 
 import asyncio
 import fcntl
@@ -32,8 +35,9 @@ from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.model.sandboxes import SANDBOX_ID, WORKDIR, PullProgress, Sandbox, Volume
 from runwatch.core.paths import Paths
 
-# Inside the sandbox, and the folder of ours that stands there.
-SNAPSHOT_FOLDERS = {WORKDIR: "work", "/tmp": "tmp", "/var/tmp": "var-tmp"}  # by a snapshot
+# Each writable path in a sandbox, and the folder that is mounted there. A snapshot has only these first
+# three.
+SNAPSHOT_FOLDERS = {WORKDIR: "work", "/tmp": "tmp", "/var/tmp": "var-tmp"}
 FOLDERS = SNAPSHOT_FOLDERS | {"/dev/shm": "shm", PRIVATE_FOLDER: "private"}
 GUARDIAN = script(__package__, "guardian.sh")
 FREEZE = script(__package__, "freeze.sh")
@@ -41,8 +45,14 @@ MARK_VARIABLE = "RUNWATCH_SANDBOX"
 POLL_SECONDS = 0.005
 START_SECONDS = 10
 
+RECORD = "sandbox.json"
+# Arguments of `find` that let the owner into every folder.
+OPEN_FOLDERS = ("-type", "d", "!", "-perm", "-700", "-exec", "chmod", "u+rwx", "{}", ";")
+
 
 class LocalSandbox:
+    """One sandbox on this machine, running or stopped."""
+
     def __init__(
         self, folder: Path, sandbox: Sandbox, isolation: tuple[Bubblewrap, MountOptions] | None
     ) -> None:
@@ -52,10 +62,12 @@ class LocalSandbox:
 
     @property
     def workdir(self) -> str:
+        """Return its working directory, as its processes see it."""
         return WORKDIR if self.sandbox.isolated else str(self.folder / SNAPSHOT_FOLDERS[WORKDIR])
 
     @property
     def alive(self) -> bool:
+        """Return whether it runs. guardian.sh holds its lock for as long as it does."""
         try:
             with (self.folder / "lock").open() as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -70,28 +82,29 @@ class LocalSandbox:
         return TargetState.PAUSED if self._freezing.locked() else TargetState.RUNNING
 
     async def start(self) -> None:
+        """Start its first process, and wait until that has written the deadline."""
         private, mark = self.folder / FOLDERS[PRIVATE_FOLDER], f"{MARK_VARIABLE}={self.sandbox.id}"
         if self._isolation:
-            bubblewrap, view = self._isolation
-            first = bubblewrap.first_process(view, network=self.sandbox.network)
+            bubblewrap, mount_options = self._isolation
+            first = bubblewrap.first_process(mount_options, network=self.sandbox.network)
             command = ["", *first, "--info-fd", "3", *keeper_command(self.sandbox)]
         else:
             announce = ["/bin/sh", "-c", 'echo "{\\"child-pid\\": $$}" >&3 && exec env "$@"', "sh", mark]
             command = [mark, *announce, *keeper_command(self.sandbox, str(private))]
         guardian = ["/bin/sh", "-c", GUARDIAN, "guardian", str(self.folder)]
-        with (self.folder / "lock").open("w") as lock, tempfile.TemporaryFile(dir=self.folder) as said:
+        with (self.folder / "lock").open("w") as lock, tempfile.TemporaryFile(dir=self.folder) as stderr:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            stdio = (lock.fileno(), subprocess.DEVNULL, said.fileno())
+            stdio = (lock.fileno(), subprocess.DEVNULL, stderr.fileno())
             child = Child([*guardian, *command], stdio, env={"PATH": SYSTEM_PATH})
             for _ in range(round(START_SECONDS / POLL_SECONDS)):
                 if (private / "deadline").exists() and self.first_pid():
                     return
                 if (await asyncio.wait([child.exit], timeout=POLL_SECONDS))[0]:
                     break
-            complaint = one_line(os.pread(said.fileno(), 4096, 0)).removeprefix("bwrap: ")
-        about_volume = any(volume.path in complaint for volume in self.sandbox.volumes)
+            error_text = one_line(os.pread(stderr.fileno(), 4096, 0)).removeprefix("bwrap: ")
+        about_volume = any(volume.path in error_text for volume in self.sandbox.volumes)
         raise HostFailed(
-            f"the sandbox did not start ({complaint or 'its first process gave no answer'}); "
+            f"the sandbox did not start ({error_text or 'its first process gave no answer'}); "
             + ("put that volume in a new top folder, as /data" if about_volume else "see `runwatch doctor`"),
             **({"field": "volumes"} if about_volume else {}),
         )
@@ -99,22 +112,23 @@ class LocalSandbox:
     def enter(
         self, argv: Sequence[str], workdir: str, env: Mapping[str, str], terminal: tuple[int, int] | None
     ) -> Process:
+        """Start a process in an isolated sandbox."""
         if not self._isolation:
             raise StartFailed(
                 "bubblewrap no longer works, so the sandbox can't be entered; see `runwatch doctor`"
             )
-        bubblewrap, view = self._isolation
+        bubblewrap, mount_options = self._isolation
         with ExitStack() as held:
-            pid, way_in = self.first_pid(), None
+            pid, entry = self.first_pid(), None
             with suppress(OSError):
-                way_in = pid and bubblewrap.way_into(pid, held, network=self.sandbox.network)
-            if not way_in or self.first_pid() != pid:
+                entry = pid and bubblewrap.entry_for(pid, held, network=self.sandbox.network)
+            if not entry or self.first_pid() != pid:
                 raise StartFailed("its sandbox no longer exists")
-            return bubblewrap.enter(view, way_in, argv, workdir, env, terminal)
+            return bubblewrap.enter(mount_options, entry, argv, workdir, env, terminal)
 
     @asynccontextmanager
     async def frozen(self) -> AsyncIterator[None]:
-        """Keeps its processes from running during the block, if it has a process space of its own."""
+        """Stop its processes during the block, if it has a PID namespace of its own."""
         if not (self._isolation and self.alive):
             yield
             return
@@ -128,7 +142,7 @@ class LocalSandbox:
                     pass
 
     async def stop(self) -> None:
-        """Returns once its processes are gone."""
+        """Kill its first process, and wait until all of its processes are gone."""
         while True:
             if pid := self.first_pid():
                 with suppress(ProcessLookupError):
@@ -138,6 +152,7 @@ class LocalSandbox:
             await asyncio.sleep(POLL_SECONDS)
 
     def first_pid(self) -> int | None:
+        """Return the pid of its first process, or None if that is not running."""
         try:
             pid = int(json.loads((self.folder / "first.json").read_bytes())["child-pid"])
             if not Path("/proc/self").exists():
@@ -148,11 +163,9 @@ class LocalSandbox:
             return None
 
 
-RECORD = "sandbox.json"
-OPEN_FOLDERS = ("-type", "d", "!", "-perm", "-700", "-exec", "chmod", "u+rwx", "{}", ";")
-
-
 class LocalSandboxes(SandboxProvider):
+    """The sandboxes, snapshots and volumes in the state folder. `on_change` is called after each change."""
+
     def __init__(
         self, paths: Paths, bubblewrap: Callable[[], Bubblewrap | None], on_change: Callable[[], None]
     ) -> None:
@@ -160,35 +173,36 @@ class LocalSandboxes(SandboxProvider):
         self._sandboxes, self._snapshots, self._volumes = (
             paths.state_dir / "local" / name for name in ("sandboxes", "snapshots", "volumes")
         )
-        self._rooms: dict[str, LocalSandbox] = {}
+        self._cache: dict[str, LocalSandbox] = {}
 
-    def rooms(self) -> list[LocalSandbox]:
-        """Returns the stopped ones too."""
-        return [room for folder in sorted(self._sandboxes.glob("*")) if (room := self.stored(folder.name))]
+    def all(self) -> list[LocalSandbox]:
+        """Return every sandbox, including stopped ones."""
+        return [local for folder in sorted(self._sandboxes.glob("*")) if (local := self.stored(folder.name))]
 
-    def room(self, target_id: str) -> LocalSandbox | None:
-        """Returns a sandbox only if it runs."""
-        room = self.stored(target_id)
-        return room if room and room.alive else None
+    def running(self, target_id: str) -> LocalSandbox | None:
+        """Return the sandbox with this id, if it is running."""
+        local = self.stored(target_id)
+        return local if local and local.alive else None
 
     def stored(self, target_id: str) -> LocalSandbox | None:
-        if target_id not in self._rooms and SANDBOX_ID.fullmatch(target_id):
+        """Return the sandbox with this id, if its folder exists."""
+        if target_id not in self._cache and SANDBOX_ID.fullmatch(target_id):
             with suppress(OSError, msgspec.DecodeError):
                 record = (self._sandboxes / target_id / RECORD).read_bytes()
-                self._rooms[target_id] = self._room_for(msgspec.json.decode(record, type=Sandbox))
-        room = self._rooms.get(target_id)
-        return room if room and room.folder.exists() else None
+                self._cache[target_id] = self._local_for(msgspec.json.decode(record, type=Sandbox))
+        local = self._cache.get(target_id)
+        return local if local and local.folder.exists() else None
 
     def private_folder(self, target_id: str) -> str:
-        room = self.room(target_id)
+        local = self.running(target_id)
         return (
-            str(room.folder / FOLDERS[PRIVATE_FOLDER])
-            if room and not room.sandbox.isolated
+            str(local.folder / FOLDERS[PRIVATE_FOLDER])
+            if local and not local.sandbox.isolated
             else PRIVATE_FOLDER
         )
 
     async def prepare(
-        self, sandbox: Sandbox, ambient: CallerEnvironment, on_pull: Callable[[PullProgress], None]
+        self, sandbox: Sandbox, caller_env: CallerEnvironment, on_pull: Callable[[PullProgress], None]
     ) -> None:
         if sandbox.snapshot and not (self._snapshots / sandbox.snapshot).is_dir():
             raise snapshot_gone(sandbox)
@@ -199,63 +213,63 @@ class LocalSandboxes(SandboxProvider):
                 )
 
     async def create(self, sandbox: Sandbox) -> str:
-        if self.room(sandbox.id):
+        if self.running(sandbox.id):
             return sandbox.id
-        room = self._room_for(sandbox)
-        await _delete(room.folder)
+        local = self._local_for(sandbox)
+        await _delete(local.folder)
         made = [
             path
             for one in sandbox.volumes
             if not one.is_host_path and not (path := self._source(one)).exists()
         ]
         try:
-            for folder in (*(room.folder / name for name in FOLDERS.values()), *made):
+            for folder in (*(local.folder / name for name in FOLDERS.values()), *made):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if sandbox.snapshot:
-                await self._copy(self._snapshots / sandbox.snapshot, room.folder)
-            (room.folder / RECORD).write_bytes(msgspec.json.encode(sandbox))
-            await room.start()
+                await self._copy(self._snapshots / sandbox.snapshot, local.folder)
+            (local.folder / RECORD).write_bytes(msgspec.json.encode(sandbox))
+            await local.start()
         except (OSError, HostFailed) as error:
             for folder in made:
                 with suppress(OSError):  # another sandbox has written to it meanwhile
                     folder.rmdir()
-            raise _failure(error, room.folder) from None
+            raise _failure(error, local.folder) from None
         self._on_change()
         return sandbox.id
 
     async def start(self, sandbox: Sandbox, target_id: str) -> None:
-        if not (room := self.stored(target_id)):
+        if not (local := self.stored(target_id)):
             raise NotFound("the sandbox is gone; see `runwatch sandbox ls`")
-        if not room.alive:
+        if not local.alive:
             try:
                 for inside in (
                     FOLDERS.keys() - SNAPSHOT_FOLDERS.keys()
                 ):  # as in a container, what was in memory is gone
-                    await _delete(room.folder / FOLDERS[inside])
-                    (room.folder / FOLDERS[inside]).mkdir(mode=0o700)
-                await room.start()
+                    await _delete(local.folder / FOLDERS[inside])
+                    (local.folder / FOLDERS[inside]).mkdir(mode=0o700)
+                await local.start()
             except OSError as error:
-                raise _failure(error, room.folder) from None
+                raise _failure(error, local.folder) from None
             self._on_change()
 
     async def read_record(self, target_id: str) -> Sandbox | None:
-        return room.sandbox if (room := self.stored(target_id)) else None
+        return local.sandbox if (local := self.stored(target_id)) else None
 
     async def remove(self, sandbox: Sandbox, *, unused: bool = False) -> None:
-        room = self._rooms.pop(sandbox.id, None) or self._room_for(sandbox)
-        await room.stop()
-        await _delete(room.folder)
-        self._rooms.pop(sandbox.id, None)
+        local = self._cache.pop(sandbox.id, None) or self._local_for(sandbox)
+        await local.stop()
+        await _delete(local.folder)
+        self._cache.pop(sandbox.id, None)
         self._on_change()
 
     async def take_snapshot(self, target_id: str, snapshot_id: str) -> int:
-        if not (room := self.stored(target_id)):
+        if not (local := self.stored(target_id)):
             raise NotFound("the sandbox is gone; see `runwatch sandbox ls`")
         folder = self._snapshots / snapshot_id
         try:
             folder.mkdir(mode=0o700, parents=True)
-            async with room.frozen():
-                await self._copy(room.folder, folder)
+            async with local.frozen():
+                await self._copy(local.folder, folder)
             self._on_change()
             return await asyncio.to_thread(_size, folder)
         except OSError as error:
@@ -264,7 +278,7 @@ class LocalSandboxes(SandboxProvider):
     async def remove_snapshot(self, snapshot_id: str) -> bool:
         return await _delete(self._snapshots / snapshot_id)
 
-    def _room_for(self, sandbox: Sandbox) -> LocalSandbox:
+    def _local_for(self, sandbox: Sandbox) -> LocalSandbox:
         folder, bubblewrap = self._sandboxes / sandbox.id, self._bubblewrap()
         if not (bubblewrap and sandbox.isolated):
             return LocalSandbox(folder, sandbox, None)
@@ -273,43 +287,53 @@ class LocalSandboxes(SandboxProvider):
         return LocalSandbox(folder, sandbox, (bubblewrap, sandbox_mounts(self._paths, mounts)))
 
     def _source(self, volume: Volume) -> Path:
-        return self._volumes / volume.source  # an absolute one stands as it is
+        """Return the folder on this machine that a volume means."""
+        return self._volumes / volume.source  # joining leaves an absolute source as it is
 
     async def _copy(self, source: Path, destination: Path) -> None:
-        """Isolated, so that a command which swaps a folder for a link can't have other files copied."""
+        """Copy the folders that a snapshot has.
+
+        The copy runs isolated, so that a command which swaps a folder for a link can't get other files
+        copied.
+        """
         confined, origin, into = [], str(source), str(destination)
         if bubblewrap := self._bubblewrap():
             origin, into = "/.from", "/.to"
-            view = sandbox_mounts(
+            mount_options = sandbox_mounts(
                 self._paths, [BindMount(source, origin, True), BindMount(destination, into)]
             )
-            confined = bubblewrap.first_process(view)
-        if complaint := await _run(
+            confined = bubblewrap.first_process(mount_options)
+        if error_text := await _run(
             *confined, "cp", "-a", *(f"{origin}/{name}" for name in SNAPSHOT_FOLDERS.values()), into
         ):
-            raise HostFailed(f"its files can't be copied ({complaint}); check their modes, and free space")
+            raise HostFailed(f"its files can't be copied ({error_text}); check their modes, and free space")
 
 
 async def _run(*argv: str | Path) -> str | None:
-    """Its complaint, if it fails. It starts in `/`: `find -exec` fails in a folder that it may not enter."""
+    """Run a command, and return its error text if it fails.
+
+    It starts in `/`, because `find -exec` fails in a working directory that it may not enter.
+    """
     try:
         process = await asyncio.create_subprocess_exec(
             *argv, env={"PATH": SYSTEM_PATH}, cwd="/", stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE
         )
     except OSError as error:
         return f"{argv[0]}: {cause(error)}"
-    _, complaint = await process.communicate()
-    return one_line(complaint) or f"exit status {process.returncode}" if process.returncode else None
+    _, error_text = await process.communicate()
+    return one_line(error_text) or f"exit status {process.returncode}" if process.returncode else None
 
 
 async def _delete(folder: Path) -> bool:
+    """Delete a folder with all that is in it, and return whether it existed."""
     if not folder.is_dir():
         return False
-    # Some tools leave folders that their owner may not write to. A file may be a hard link to the user's own.
+    # Some tools leave folders that their owner may not write to. Only the folders' modes are changed, since
+    # a file may be a hard link to one of the user's own.
     if await _run("rm", "-rf", folder):
         await _run("find", folder, *OPEN_FOLDERS)
-        if (complaint := await _run("rm", "-rf", folder)) and folder.exists():
-            raise HostFailed(f"{folder} can't be deleted ({complaint}); delete it by hand")
+        if (error_text := await _run("rm", "-rf", folder)) and folder.exists():
+            raise HostFailed(f"{folder} can't be deleted ({error_text}); delete it by hand")
     return True
 
 

@@ -1,4 +1,7 @@
-"""Servers that are reached over SSH: by asyncssh where it would act as `ssh` does, and otherwise by `ssh`."""
+"""Hosts that are reached over SSH: by asyncssh where that would act as `ssh` does, and otherwise by `ssh`.
+
+`host.py` is the way in. `pool.py` holds a server's connections, which `dialer.py` uses to reach the engine.
+"""
 
 import warnings
 

@@ -1,4 +1,4 @@
-"""A connection that asyncssh makes, with keys, an agent and known hosts."""
+"""An SSH connection that asyncssh makes, with the user's keys, agent and known hosts."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -32,10 +32,10 @@ from runwatch.core.model.errors import HostUnreachable, Unsupported
 
 # Silence is noticed after (MISSED_KEEPALIVES + 1) * KEEPALIVE_SECONDS.
 KEEPALIVE_SECONDS, MISSED_KEEPALIVES = 2, 3
-# What the server may send ahead on a channel, and so what one that nobody reads can hold.
+# How much the server may send ahead on a channel, and so how much an unread channel can hold.
 # asyncssh reopens it only once half is used, so this is what matches OpenSSH's 2 MiB on a distant link.
 WINDOW = 4 << 20
-PACKET = 128 << 10  # each costs as much in Python as copying it; OpenSSH takes up to twice this
+PACKET = 128 << 10  # large, as each packet costs time in Python; OpenSSH takes up to twice this
 
 
 class KeyExchangeFailed(Exception):
@@ -43,6 +43,7 @@ class KeyExchangeFailed(Exception):
 
 
 async def connect(host: str, server: ServerConfig, known: KnownHost, offered: ClientKeys) -> Connection:
+    """Sign in to a server without asking anybody anything. Raises HostFailed, or KeyExchangeFailed."""
     client = _Client(known, asyncio.timeout(CONNECT_SECONDS))
     ciphers = _as_ssh_allows(server, "ciphers", get_encryption_algs())
     try:
@@ -102,7 +103,7 @@ def _as_ssh_allows(server: ServerConfig, option: str, ours: list[bytes]) -> list
 
 
 class _Client(asyncssh.SSHClient):
-    """It notes a prompt that the server has for a person, and never answers one."""
+    """Checks the host key, and notes any prompt that the server has for a person without answering it."""
 
     def __init__(self, known: KnownHost, limit: asyncio.Timeout) -> None:
         self._known, self.limit = known, limit
@@ -124,6 +125,8 @@ class _Client(asyncssh.SSHClient):
 
 
 class _AsyncsshConnection(Connection):
+    """A connection that closes itself once it has had no channel for IDLE_SECONDS."""
+
     is_direct = True
 
     def __init__(self, host: str, user: str, ssh: asyncssh.SSHClientConnection) -> None:
@@ -175,7 +178,7 @@ class _AsyncsshConnection(Connection):
 
     @contextmanager
     def _opening(self) -> Iterator[Callable[[], None]]:
-        """Count a channel until the block fails, or the function that it is given is first called."""
+        """Count a channel as open until the block fails, or the function that it yields is called."""
         self._channels += 1
         self._expiry.cancel()
         counted = True
@@ -200,7 +203,7 @@ class _AsyncsshConnection(Connection):
 
 
 class _Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHUNIXSession[bytes]):
-    """It passes what happens on a channel to a link, which may be a session."""
+    """Passes the events of an asyncssh channel to a link, which may be a session."""
 
     def __init__(self, link: Link, release: Callable[[], None]) -> None:
         self._link, self._release = link, release
@@ -232,6 +235,8 @@ class _Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHUNIXSession[bytes])
 
 
 class _Port(Duplex):
+    """A TCP connection that the server has made for us."""
+
     def __init__(
         self,
         connection: Connection,

@@ -1,18 +1,17 @@
-"""What the user's SSH config says about a server, as OpenSSH itself reads it."""
+"""Reads what the user's SSH config says about a server, by asking OpenSSH itself with `ssh -G`."""
 
 import asyncio
 import os
 import pwd
 import re
 import shutil
-import signal
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from runwatch.core.hosts.endpoints import parse_url
 from runwatch.core.hosts.environment import Environment
 from runwatch.core.hosts.messages import cause, one_line
+from runwatch.core.hosts.subprocesses import kill_unless_succeeded
 from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import Endpoint
 
@@ -21,11 +20,12 @@ MAX_JUMPS = 8
 FILE_OPTIONS = ("identityfile", "userknownhostsfile", "globalknownhostsfile")
 # Only `ssh` can tell which file a name with a token, a variable or no folder means.
 PLAIN_NAME = re.compile(r"none|~?/[^%$]*")
-# Any other option that is not at its default takes `ssh`.
+# The options that asyncssh is made to follow. If any other that matters is not at its default, `ssh` is used.
 ASYNCSSH_OPTIONS = {
     *("host", "hostname", "user", "port", "hostkeyalias", "identitiesonly", *FILE_OPTIONS),
     *("stricthostkeychecking", "hashknownhosts", "gssapiauthentication"),
 }
+# The options that have no effect on signing in.
 IRRELEVANT_OPTIONS = {
     *("sendenv", "forwardagent", "forwardx11", "localforward", "remoteforward", "dynamicforward"),
     *("requesttty", "remotecommand", "serveraliveinterval", "serveralivecountmax", "compression"),
@@ -37,17 +37,21 @@ Options = dict[str, list[str]]  # as `ssh -G` prints them
 
 @dataclass(frozen=True)
 class ServerConfig:
+    """The SSH options for one server, and the environment in which they were read."""
+
     program: str  # the user's `ssh`
-    arguments: list[str]  # that name the server, with its alias last
+    arguments: list[str]  # those of `ssh` that name the server, with its alias last
     environment: Environment
     options: Options
-    defaults: Options
+    defaults: Options  # what the options would be with no config
 
     def get(self, option: str) -> str | None:
+        """Return an option's first value, or None if it is unset."""
         value = self.options.get(option, ["none"])[0]
         return None if value == "none" else value
 
     def enabled(self, option: str) -> bool:
+        """Return whether a yes-or-no option is on."""
         return self.get(option) in ("yes", "true")
 
     @property
@@ -78,7 +82,7 @@ class ServerConfig:
         return [Path(self.environment.folder, name) for name in names]
 
     def suits_asyncssh(self) -> bool:
-        """Say whether asyncssh can follow every option that has a bearing on getting in."""
+        """Return whether asyncssh can follow every option that affects signing in."""
         changed = {
             option
             for option in self.options.keys() | self.defaults.keys()
@@ -98,6 +102,7 @@ class ServerConfig:
 
 
 async def read_config(endpoint: Endpoint, environment: Environment) -> ServerConfig:
+    """Return the options that `ssh` would use for an endpoint, in a caller's environment."""
     if not (ssh := shutil.which("ssh", path=environment.variables.get("PATH")) or shutil.which("ssh")):
         raise HostFailed("there is no `ssh` command; install the OpenSSH client")
     address = parse_url(endpoint.url)
@@ -111,7 +116,7 @@ async def read_config(endpoint: Endpoint, environment: Environment) -> ServerCon
 
 
 async def _refuse_loop(ssh: str, config: list[str], options: Options, environment: Environment) -> None:
-    """Follow the first jump of each host, as `ssh` would start itself without end in a loop of them."""
+    """Raise if the chain of ProxyJump hosts has no end, as `ssh` would then start itself for ever."""
     for _ in range(MAX_JUMPS):
         if (jump := options.get("proxyjump", ["none"])[0].partition(",")[0]) == "none" or "%" in jump:
             return
@@ -122,6 +127,7 @@ async def _refuse_loop(ssh: str, config: list[str], options: Options, environmen
 
 
 async def _print_options(ssh: str, arguments: list[str], environment: Environment) -> Options:
+    """Run `ssh -G`, and return the options that it prints."""
     advice = f"correct it until `ssh -G {arguments[-1]}` works"
     try:
         process = await asyncio.create_subprocess_exec(
@@ -137,7 +143,7 @@ async def _print_options(ssh: str, arguments: list[str], environment: Environmen
         raise HostFailed(f"{ssh} can't be run: {cause(error)}; install the OpenSSH client again") from None
     try:
         async with asyncio.timeout(READ_SECONDS):
-            output, complaint = await process.communicate()
+            output, stderr = await process.communicate()
     except TimeoutError:
         raise HostFailed(f"the SSH config was not read in {READ_SECONDS} s; {advice}") from None
     finally:
@@ -147,16 +153,8 @@ async def _print_options(ssh: str, arguments: list[str], environment: Environmen
         option, _, setting = line.partition(" ")
         options.setdefault(option, []).append(setting)
     if process.returncode or not options.keys() >= {"hostname", "port", "user"}:
-        raise HostFailed(f"the SSH config can't be read: {one_line(complaint)}; {advice}")
+        raise HostFailed(f"the SSH config can't be read: {one_line(stderr)}; {advice}")
     return options
-
-
-async def kill_unless_succeeded(process: asyncio.subprocess.Process) -> None:
-    """Kill the group that a process leads, with any proxy or script that it has started."""
-    if process.returncode != 0:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        await process.wait()
 
 
 def _account_home() -> str:

@@ -1,4 +1,4 @@
-"""What an SSH connection offers, whichever program holds it."""
+"""What an SSH connection offers, whichever program holds it, and what follows a refused sign-in."""
 
 import time
 from abc import ABC, abstractmethod
@@ -16,7 +16,14 @@ from runwatch.core.model.hosts import NEEDS_TERMINAL
 CONNECT_SECONDS = 9  # for a server to answer
 START_SECONDS = 30  # for its login shell, whose start-up files may be slow
 SIGN_IN_SECONDS = 120  # for a person to approve a key, which is as long as sshd waits
-IDLE_SECONDS = 300
+IDLE_SECONDS = 300  # after which an unused connection is closed
+
+# A refused sign-in is still retried, ever more rarely, as a server that is starting up refuses everyone.
+FIRST_PAUSE, LONGEST_PAUSE = 600, 4 * 3600
+# A hang-up may be the network's doing, so the first is tried again at once.
+HANG_UP_PAUSE = 30
+AGENT_REFUSED = "your agent would not sign with its key"
+NO_APPROVAL = f"nobody approved its key in {SIGN_IN_SECONDS} s"
 
 
 class ChannelRefused(Exception):
@@ -32,8 +39,8 @@ class Session(Link):
         self._stderr = b""
 
     @property
-    def complaint(self) -> str:
-        """Return the last words on its stderr."""
+    def error_text(self) -> str:
+        """Return the end of its stderr, as one line."""
         return one_line(self._stderr.strip().rpartition(b"\nError: ")[2])  # Podman's own advice is for macOS
 
     def stderr_received(self, data: bytes) -> None:
@@ -44,9 +51,9 @@ class Session(Link):
 
 
 class Connection(ABC):
-    """Its methods raise HostUnreachable once it has broken."""
+    """A connection to an SSH server. Its methods raise HostUnreachable once it has broken."""
 
-    # False for one that is slow to notice silence, and that shows a refused socket only by closing it.
+    # True for asyncssh. OpenSSH is slow to notice silence, and shows a refused socket only by closing it.
     is_direct: bool
 
     def __init__(self, host: str, user: str) -> None:
@@ -54,7 +61,7 @@ class Connection(ABC):
 
     @abstractmethod
     async def is_open(self) -> bool:
-        """Say whether it is still there, without asking the server."""
+        """Return whether it is still open, without asking the server."""
 
     @abstractmethod
     async def start_session(self, command: str, session: Session) -> None:
@@ -66,27 +73,21 @@ class Connection(ABC):
 
     @abstractmethod
     async def open_port(self, address: str, port: int) -> Duplex:
-        """Have the server connect to an address. Raises as Host.dial does."""
+        """Have the server connect to an address. Raises as `Host.dial` does."""
 
     @abstractmethod
     async def close(self) -> None:
-        """Let go of it. One that a person signed in to stays for the next supervisor."""
+        """Stop using the connection. One that a person signed in to stays open for the next supervisor."""
 
     def broken(self, why: str) -> HostUnreachable:
+        """Return the error for this connection having broken."""
         return HostUnreachable(
             f"the link to '{self.host}' broke: {why}; see `runwatch host check {self.host}`"
         )
 
 
-# One is tried again all the same, ever more rarely, as a server that is starting up refuses everyone.
-FIRST_PAUSE, LONGEST_PAUSE = 600, 4 * 3600
-# A hang-up may be the network's doing, so the first is tried again at once.
-HANG_UP_PAUSE = 30
-AGENT_REFUSED = "your agent would not sign with its key"
-NO_APPROVAL = f"nobody approved its key in {SIGN_IN_SECONDS} s"
-
-
 def needs_sign_in(host: str, server: ServerConfig, why: str, advice: str = "") -> NeedsSignIn:
+    """Return the error for a sign-in that takes a person."""
     return NeedsSignIn(
         f"{server.user}@{server.host} needs sign-in: {why}; run `runwatch host login {host}`{advice}",
         **NEEDS_TERMINAL,
@@ -98,6 +99,7 @@ class HungUp(HostUnreachable):
 
 
 def hung_up(server: ServerConfig, why: str) -> HungUp:
+    """Return the error for a connection that ended during the sign-in."""
     return HungUp(
         f"{server.host} hung up while {server.user} was signing in ({why}), as for an account that has"
         f" expired or is barred; try `ssh -v {server.alias}`, then `runwatch host check`"
@@ -111,15 +113,21 @@ class _Refusal(NamedTuple):
 
 
 class SignInBackoff:
+    """Keeps a refused sign-in from being repeated, which gains nothing and can get the user banned."""
+
     def __init__(self) -> None:
         self._refusals: dict[object, _Refusal] = {}
 
     def forget(self) -> None:
+        """Allow every attempt again at once."""
         self._refusals.clear()
 
     @contextmanager
     def guard(self, attempt: object) -> Iterator[None]:
-        """Raise the error that the same attempt met lately, or else note the one that the block raises."""
+        """Raise the error that the same attempt met recently, or else run the block and note its error.
+
+        `attempt` must include everything that could change the outcome, such as the options and the keys.
+        """
         earlier = self._refusals.get(attempt)
         if earlier and time.monotonic() < earlier.time + earlier.pause:
             raise earlier.error.with_traceback(None)

@@ -1,4 +1,4 @@
-"""Reaching an engine over SSH: by forwarding its socket, or else through a command on the server."""
+"""Reaches an engine over SSH: by forwarding its socket, or else through a command on the server."""
 
 import re
 import shlex
@@ -25,26 +25,31 @@ SYSTEM_ENGINE = "unix:///var/run/docker.sock"
 
 @dataclass
 class _Engine:
+    """The engine that was found on the server."""
+
     url: str  # as the server sees it
     program: str  # the server's command for it
-    connection: Connection  # what was found holds as long as this does
+    connection: Connection  # the other fields are trusted for as long as this stays open
     forwarded: WeakSet[Link] = field(default_factory=WeakSet)
     through_command: bool = False  # forwarding failed, and the command answered
 
     def is_in_use(self) -> bool:
+        """Return whether a forwarded link is open and has had an answer, which shows that all is well."""
         return any(link.received and not link.closed for link in self.forwarded)
 
 
 class SshDialer(Dialer):
+    """Opens links to the engine on an SSH server."""
+
     def __init__(self, host: str, socket: str, pool: ConnectionPool) -> None:
         """`socket` is the path at the end of the host's URL, if it has one."""
         self._host, self._socket, self._pool = host, socket, pool
         self._engine: _Engine | None = None
-        self._lacking_on: Connection | None = None
+        self._no_engine_on: Connection | None = None
         self._denied = self._sign_in_again = False
         self._find = SharedCall(self._find_engine)
 
-    def needs_pulse(self) -> bool:
+    def needs_heartbeat(self) -> bool:
         return bool(self._engine and not self._engine.connection.is_direct)
 
     def warnings(self) -> tuple[str, ...]:
@@ -55,11 +60,11 @@ class SshDialer(Dialer):
         )
 
     def forget_refusals(self) -> None:
-        self._pool.refusals.forget()
-        self._lacking_on, self._sign_in_again = None, self._denied
+        self._pool.backoff.forget()
+        self._no_engine_on, self._sign_in_again = None, self._denied
 
     async def connect(self) -> None:
-        if self._sign_in_again:  # a new group counts only from the next login
+        if self._sign_in_again:  # membership of a new group counts only from the next login
             self._sign_in_again = False
             await self._pool.close_unused()
         if not (self._engine and self._engine.is_in_use()):
@@ -83,7 +88,7 @@ class SshDialer(Dialer):
                 " check its engine and sshd_config"
             ) from None
 
-    async def dial_beside(self, address: str, port: int, gateway: str) -> Duplex:
+    async def dial_container(self, address: str, port: int, gateway: str) -> Duplex:
         engine = self._engine
         if engine and not engine.url.startswith("unix://"):
             raise Unsupported("its engine is not on the SSH server itself")
@@ -100,10 +105,14 @@ class SshDialer(Dialer):
         await self._pool.close()
 
     async def _find_engine(self) -> _Engine:
-        """Runs even for a named socket, as sshd sets TCP_NODELAY only once a connection has had a session."""
+        """Run find_engine.sh on the server, and return the engine or raise why there is none to use.
+
+        It runs even if the URL names a socket, as sshd sets TCP_NODELAY only once a connection has had a
+        session.
+        """
         self._engine, self._denied = None, False
         connection = await self._pool.first()
-        if connection is self._lacking_on or self._socket == f"/{SERVER}":
+        if connection is self._no_engine_on or self._socket == f"/{SERVER}":
             raise self._no_engine()
         named, output = self._socket and f"unix://{self._socket}", ""
         with suppress(NoSessions):  # an account that may only forward
@@ -112,7 +121,7 @@ class SshDialer(Dialer):
         state, program, url = found.groups() if found else ("present", "docker", named or SYSTEM_ENGINE)
         socket = one_line(url.removeprefix("unix://"))
         if state == "none":
-            self._lacking_on = connection
+            self._no_engine_on = connection
             raise self._no_engine()
         if state == "missing" and discovery.is_podman_socket(socket):
             raise HostUnreachable(
@@ -140,6 +149,7 @@ class SshDialer(Dialer):
         return NoEngine(f"it has no engine; its only target is {self._host}/{SERVER}, the server itself")
 
     async def _forward(self, engine: _Engine) -> Link | None:
+        """Open a link by forwarding the engine's socket, or return None if the server won't."""
         if not engine.url.startswith("unix://"):
             return None
         try:
@@ -158,6 +168,8 @@ class SshDialer(Dialer):
         return link
 
     async def _run_command(self, engine: _Engine) -> Link:
+        """Open a link through `docker system dial-stdio`, or Podman's, on the server."""
+
         def answered() -> None:
             engine.through_command = True
 
@@ -171,7 +183,7 @@ class SshDialer(Dialer):
 
 
 class _Relay(Session):
-    """The server's command that carries a link, where no socket is forwarded."""
+    """The command on the server that carries a link when no socket can be forwarded."""
 
     def __init__(self, host: str, program: str, advice: str, on_answer: Callable[[], None]) -> None:
         super().__init__(host)

@@ -1,4 +1,4 @@
-"""A host that is reached over SSH: its engine, if it has one, and the server itself."""
+"""A host that is reached over SSH: its engine, if it has one, and the server itself as HOST/@host."""
 
 import asyncio
 import re
@@ -35,10 +35,19 @@ from runwatch.core.model.hosts import (
 )
 from runwatch.core.model.output import Stream
 
-LOOK_SECONDS = 4  # at a server with no engine, whose connection may have ended
+RECHECK_SECONDS = 4  # how often a server with no engine is looked at, as its connection may end
+
+# Prints the fields of _ServerInfo. The last differs after a restart, on Linux and on a BSD alike.
+DESCRIBE = (
+    'printf "\\nrunwatch-server %s|%s|%s|%s|%s\\n" "$(uname -s)" "$(uname -m)" "$(uname -n)"'
+    ' "$(cat /etc/machine-id)" "$(cat /proc/sys/kernel/random/boot_id || sysctl -n kern.boottime)"'
+)
+NO_SHELL = "its account may not run commands of its own choosing; see its shell, ForceCommand and key options"
 
 
 class SshHost(DockerHost):
+    """The engine on an SSH server. It is up even if there is none, since the server is a target too."""
+
     def __init__(
         self, name: str, endpoint: Endpoint, environments: RecentEnvironments, state_dir: Path
     ) -> None:
@@ -58,7 +67,7 @@ class SshHost(DockerHost):
         return replace(self.describe(), state=HostState.UP, version=version, capabilities=capabilities)
 
     async def identify(self) -> EngineIdentity:
-        """Return the engine's id, if there is one, with the machine as a hint, if that runs commands."""
+        """Return the engine's id, if there is one, with the machine as a hint if it runs commands."""
         try:
             engine = await super().identify()
         except NoEngine:
@@ -75,7 +84,7 @@ class SshHost(DockerHost):
                         yield targets
                 return
             yield []
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(RECHECK_SECONDS)
 
     async def login_command(self, environment: Environment) -> LoginCommand | None:
         with connecting_to(self.name):
@@ -89,14 +98,6 @@ class SshHost(DockerHost):
         await super().close()
 
 
-# The last field differs after a restart, on Linux and on a BSD alike.
-DESCRIBE = (
-    'printf "\\nrunwatch-server %s|%s|%s|%s|%s\\n" "$(uname -s)" "$(uname -m)" "$(uname -n)"'
-    ' "$(cat /etc/machine-id)" "$(cat /proc/sys/kernel/random/boot_id || sysctl -n kern.boottime)"'
-)
-NO_SHELL = "its account may not run commands of its own choosing; see its shell, ForceCommand and key options"
-
-
 class _ServerInfo(NamedTuple):
     system: str
     machine: str
@@ -106,7 +107,7 @@ class _ServerInfo(NamedTuple):
 
 
 class ServerHost(Host):
-    """It has its host's name and address, but capabilities of its own, and the one target."""
+    """The SSH server itself. It shares its host's name and endpoint, but has only the target @host."""
 
     capabilities = frozenset([Capability.TERMINAL])
     is_whole_machine = True
@@ -114,8 +115,8 @@ class ServerHost(Host):
     def __init__(self, host: Host, pool: ConnectionPool) -> None:
         self.name, self.endpoint = host.name, host.endpoint
         self._host, self._pool = host, pool
-        self._known: tuple[Connection, _ServerInfo] | None = None  # a restart ends the connection
-        self._ask = SharedCall(self._read_facts)
+        self._cached: tuple[Connection, _ServerInfo] | None = None  # a restart ends the connection
+        self._ask = SharedCall(self._read_info)
 
     @property
     def sandboxes(self) -> SandboxProvider:  # type: ignore[override]
@@ -131,31 +132,32 @@ class ServerHost(Host):
         return await self._host.identify()
 
     async def identify_machine(self) -> EngineIdentity:
-        facts = await self._facts()
-        return EngineIdentity(hints=frozenset([f"server {facts.machine_id} {facts.name}"]))
+        """Return an identity whose one hint is the server's machine."""
+        info = await self._info()
+        return EngineIdentity(hints=frozenset([f"server {info.machine_id} {info.name}"]))
 
     async def targets(self) -> list[Target]:
-        facts = await self._facts()
+        info = await self._info()
         return [
             Target(
                 target=f"{self.name}/{SERVER}",
                 host=self.name,
                 name=SERVER,
                 # Two names for one server give one id, so that a batch runs there once.
-                id=f"{SERVER}:{facts.name}:{facts.machine_id[:12]}",
+                id=f"{SERVER}:{info.name}:{info.machine_id[:12]}",
                 state=TargetState.RUNNING,
-                status=f"{facts.system} {facts.machine}",
+                status=f"{info.system} {info.machine}",
                 isolated=False,
             )
         ]
 
     async def inspect(self, target_id: str) -> Inspection:
-        return Inspection(state=TargetState.RUNNING, incarnation=(await self._facts()).boot)
+        return Inspection(state=TargetState.RUNNING, incarnation=(await self._info()).boot)
 
     async def machine(self) -> str:
-        if (facts := await self._facts()).system != "Linux":
-            raise Unsupported(f"there is none for {facts.system}; use a container for runs that must recover")
-        return facts.machine
+        if (info := await self._info()).system != "Linux":
+            raise Unsupported(f"there is none for {info.system}; use a container for runs that must recover")
+        return info.machine
 
     def scratch_folders(self, target_id: str) -> tuple[str, ...]:
         # A hardened server allows no program in any but the last, the account's home.
@@ -176,15 +178,15 @@ class ServerHost(Host):
             raise StartFailed("a server runs commands only as the user who signs in; use sudo")
         if terminal:
             raise StartFailed("a server has a terminal only through the runner; use `ssh` for this")
-        gate, process = ShellLauncher("sh", None), _ServerProcess(self.name)
+        launcher, process = ShellLauncher("sh", None), _ServerProcess(self.name)
         with connecting_to(self.name):
             await self._pool.start_session("exec sh", process.session)
         try:
             async with asyncio.timeout(START_SECONDS):
                 # The login shell may be of another kind, so the words go to `sh` on its stdin.
-                await process.write(f"exec {shlex.join(gate.command)}\n".encode())
-                await gate.handshake(process)
-                process.put_back(await gate.launch(process, argv, workdir, env or {}, stdin=stdin))
+                await process.write(f"exec {shlex.join(launcher.command)}\n".encode())
+                await launcher.handshake(process)
+                process.put_back(await launcher.launch(process, argv, workdir, env or {}, stdin=stdin))
         except BaseException as error:
             process.close()
             if isinstance(error, ShellEnded):
@@ -194,19 +196,20 @@ class ServerHost(Host):
             if isinstance(error, TimeoutError):
                 raise HostUnreachable(f"the server's shell started nothing in {START_SECONDS} s") from None
             raise
-        process.pid = gate.pid
+        process.pid = launcher.pid
         return process
 
     async def close(self) -> None:
         await self._ask.cancel()
 
-    async def _facts(self) -> _ServerInfo:
-        if self._known and await self._known[0].is_open():
-            return self._known[1]
+    async def _info(self) -> _ServerInfo:
+        """Return the server's description, asking only once on each connection."""
+        if self._cached and await self._cached[0].is_open():
+            return self._cached[1]
         with connecting_to(self.name):
             return await self._ask()
 
-    async def _read_facts(self) -> _ServerInfo:
+    async def _read_info(self) -> _ServerInfo:
         connection, output = await self._pool.first(), ""
         with suppress(NoSessions):
             output = await self._pool.run(DESCRIBE)
@@ -214,11 +217,13 @@ class ServerHost(Host):
             found := re.search(r"^runwatch-server " + r"\|".join(["(.*?)"] * 5) + "$", output, re.MULTILINE)
         ):
             raise HostFailed(NO_SHELL)
-        self._known = connection, _ServerInfo(*found.groups())
-        return self._known[1]
+        self._cached = connection, _ServerInfo(*found.groups())
+        return self._cached[1]
 
 
 class _ServerSession(Session):
+    """A session whose stderr goes to the process's output."""
+
     def __init__(self, host: str, put: Callable[[Stream, bytes], None]) -> None:
         super().__init__(host)
         self._put = put
@@ -228,27 +233,30 @@ class _ServerSession(Session):
 
 
 class _ServerProcess(Process):
+    """A process on the server. It is also the sink of its session."""
+
     def __init__(self, host: str) -> None:
-        self._inbox = OutputBuffer(lambda held: self.session.hold(held))
-        self.session = _ServerSession(host, self._inbox.put)
-        self.session.divert(self)
+        self._output = OutputBuffer(lambda paused: self.session.set_paused(paused))
+        self.session = _ServerSession(host, self._output.put)
+        self.session.set_sink(self)
 
     def feed(self, data: bytes) -> None:
         if data:
-            self._inbox.put(Stream.STDOUT, data)
+            self._output.put(Stream.STDOUT, data)
 
     def end(self, error: HostFailed | None) -> None:
-        self._inbox.end(error)
+        self._output.end(error)
 
     def put_back(self, pieces: list[tuple[Stream, bytes]]) -> None:
+        """Return output that the launcher has read to the front of the buffer."""
         for piece in reversed(pieces):
-            self._inbox.put_back(*piece)
+            self._output.put_back(*piece)
 
     async def confirm_started(self) -> None:
-        """Return at once, as the gate has said that it started."""
+        """Return at once, as the launcher has reported the start."""
 
     async def read(self) -> tuple[Stream, bytes] | None:
-        return await self._inbox.take()
+        return await self._output.take()
 
     async def write(self, data: bytes) -> None:
         await self.session.send(data)
@@ -263,5 +271,5 @@ class _ServerProcess(Process):
         return self.session.status
 
     def close(self) -> None:
-        self._inbox.discard()
+        self._output.discard()
         self.session.close()

@@ -1,4 +1,4 @@
-"""The keys to sign in with, from the caller's agent and from files."""
+"""Both sides' keys for a sign-in by asyncssh: the user's own, and the host keys that the user trusts."""
 
 import asyncio
 import base64
@@ -23,6 +23,8 @@ from runwatch.core.model.errors import HostFailed, UnknownHostKey
 
 @dataclass
 class ClientKeys:
+    """The keys that `ssh` would offer a server, from the caller's agent and from files."""
+
     keys: list[asyncssh.SSHKeyPair] = field(default_factory=list)  # in the order to offer them
     # Each key file that asyncssh can't use, such as one with a passphrase, and its public key.
     locked: dict[Path, bytes | None] = field(default_factory=dict)
@@ -30,7 +32,7 @@ class ClientKeys:
     agent_refused: bool = False
 
     def suit_asyncssh(self) -> bool:
-        """Say whether all are plain keys, with no certificate, hardware or passphrase."""
+        """Return whether all are plain keys, with no certificate, hardware or passphrase."""
         special = any(key.has_cert or key.algorithm.startswith(b"sk-") for key in self.keys)
         return not (special or self.locked or self.certificates)
 
@@ -39,36 +41,21 @@ class ClientKeys:
         return frozenset(key.public_data for key in self.keys), (*self.locked.items(), *self.certificates)
 
 
-class _Agent(asyncssh.SSHAgentClient):
-    """It notes a refusal to sign, which asyncssh passes over."""
-
-    def __init__(self, path: str, found: ClientKeys) -> None:
-        super().__init__(path)
-        self._found = found
-
-    async def sign(self, key_blob: bytes, data: bytes, flags: int = 0) -> bytes:
-        try:
-            return await super().sign(key_blob, data, flags)
-        except ValueError:
-            self._found.agent_refused = True
-            raise
-
-
 @asynccontextmanager
 async def client_keys(server: ServerConfig) -> AsyncIterator[ClientKeys]:
-    """Find the keys that `ssh` would offer. The agent, which signs, stays connected for the block."""
+    """Yield the keys that `ssh` would offer. The agent, which signs, stays connected during the block."""
     found, named = await asyncio.to_thread(_load_key_files, server)
     path = _agent_path(server)
     agent = _Agent(path, found) if path else None
     try:
-        held: list[asyncssh.SSHKeyPair] = []
+        from_agent: list[asyncssh.SSHKeyPair] = []
         with suppress(OSError, ValueError):  # the agent went with its login; key files may still do
             async with asyncio.timeout(SIGN_IN_SECONDS):  # a password manager may ask to be unlocked
-                held = list(await agent.get_keys()) if agent else []
-        in_agent = {key.key_public_data for key in held}
+                from_agent = list(await agent.get_keys()) if agent else []
+        in_agent = {key.key_public_data for key in from_agent}
         # A server allows few tries, so the keys that were chosen for it go first.
-        chosen = {key.public_data: key for key in (*found.keys, *held) if key.key_public_data in named}
-        others = [key for key in held if key.key_public_data not in named]
+        chosen = {key.public_data: key for key in (*found.keys, *from_agent) if key.key_public_data in named}
+        others = [key for key in from_agent if key.key_public_data not in named]
         found.keys = sorted(chosen.values(), key=lambda key: named.index(key.key_public_data))
         found.keys += [] if server.enabled("identitiesonly") else others
         found.locked = {file: public for file, public in found.locked.items() if public not in in_agent}
@@ -79,13 +66,14 @@ async def client_keys(server: ServerConfig) -> AsyncIterator[ClientKeys]:
 
 
 def _agent_path(server: ServerConfig) -> str | None:
+    """Return the socket of the agent that `ssh` would use, if any."""
     if server.options.get("identityagent", [AGENT_VARIABLE]) == [AGENT_VARIABLE]:
         return server.environment.variables.get(AGENT_VARIABLE)
     return next(map(str, server.files("identityagent")), None)
 
 
 def _load_key_files(server: ServerConfig) -> tuple[ClientKeys, list[bytes]]:
-    """Return what the config's files hold, and the public key of each."""
+    """Return the keys in the files that the config names, and the public key of each file."""
     found, named = ClientKeys(), []
     files = list(dict.fromkeys(server.files("identityfile")))
     for file in files:
@@ -101,8 +89,8 @@ def _load_key_files(server: ServerConfig) -> tuple[ClientKeys, list[bytes]]:
         else:
             named.append(key.public_data)
             found.keys += asyncssh.load_keypairs([key])
-    beside = [Path(f"{str(file).removesuffix('.pub')}-cert.pub") for file in files]
-    for file in (*beside, *server.files("certificatefile")):
+    adjacent = [Path(f"{str(file).removesuffix('.pub')}-cert.pub") for file in files]
+    for file in (*adjacent, *server.files("certificatefile")):
         with suppress(OSError):
             found.certificates.append(file.read_bytes())
     return found, named
@@ -113,6 +101,21 @@ def _public_key(file: str) -> bytes | None:
         return asyncssh.read_public_key(file).public_data
     except (OSError, ValueError):
         return None
+
+
+class _Agent(asyncssh.SSHAgentClient):
+    """An agent's client that notes a refusal to sign, which asyncssh would ignore."""
+
+    def __init__(self, path: str, found: ClientKeys) -> None:
+        super().__init__(path)
+        self._found = found
+
+    async def sign(self, key_blob: bytes, data: bytes, flags: int = 0) -> bytes:
+        try:
+            return await super().sign(key_blob, data, flags)
+        except ValueError:
+            self._found.agent_refused = True
+            raise
 
 
 class KnownHost:
@@ -139,14 +142,14 @@ class KnownHost:
             self.suits_asyncssh &= not (authorities or revoked or usual_authorities or usual_revoked)
 
     def algorithms(self) -> list[str]:
-        """Return those that `ssh` allows, with the known ones first, so that a server shows a known key."""
+        """Return the host key algorithms to offer, known ones first, so that the server shows a known key."""
         known = {name.decode() for key in self.keys + self._on_usual_port for name in key.sig_algorithms}
         allowed = (self._server.get("hostkeyalgorithms") or "").split(",")
         usable = [name for name in allowed if name.encode() in get_public_key_algs()]
         return sorted(usable, key=lambda name: name not in known)
 
     def accepts(self, key: asyncssh.SSHKey) -> bool:
-        """Asked about a key that is not among `keys`."""
+        """Decide about a host key that is not among `keys`, as `ssh` would. `refusal` then says why not."""
         if not self.keys and key in self._on_usual_port:
             return True
         policy, fingerprint = self._server.get("stricthostkeychecking"), key.get_fingerprint()
@@ -174,11 +177,13 @@ class KnownHost:
         return self._refusal is None
 
     def refusal(self, error: Exception) -> HostFailed:
+        """Return the error for a host key that was not accepted."""
         return self._refusal or HostKeyRefused(
             f"the host key of {self._name} is refused: {cause(error)}; ask the server's owner"
         )
 
     def _line(self, key: asyncssh.SSHKey) -> str:
+        """Return the known_hosts line for a key."""
         name = self._name
         if self._server.enabled("hashknownhosts"):
             salt = os.urandom(20)
@@ -188,7 +193,7 @@ class KnownHost:
 
 
 def _read_known_hosts(file: Path) -> asyncssh.SSHKnownHosts:
-    """Like `ssh`, it passes over a file that it can't read and a line that it can't parse."""
+    """Read a known_hosts file. Like `ssh`, skip an unreadable file and any line that can't be parsed."""
     entries = asyncssh.SSHKnownHosts()
     try:
         lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
@@ -204,6 +209,7 @@ def _read_known_hosts(file: Path) -> asyncssh.SSHKnownHosts:
 
 
 def _append_known_host(file: Path, line: str) -> HostFailed | None:
+    """Add a line to a known_hosts file, and return the error if that fails."""
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         unfinished = file.is_file() and file.read_bytes()[-1:] not in (b"", b"\n")

@@ -1,4 +1,4 @@
-"""Finds and starts the masters of OpenSSH through which a server is reached."""
+"""Finds and starts the OpenSSH master processes through which a server is reached."""
 
 import asyncio
 import hashlib
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from runwatch.core.hosts.base import HostKeyRefused
 from runwatch.core.hosts.messages import cause, one_line
-from runwatch.core.hosts.ssh.config import ServerConfig, kill_unless_succeeded
+from runwatch.core.hosts.ssh.config import ServerConfig
 from runwatch.core.hosts.ssh.connection import (
     AGENT_REFUSED,
     CONNECT_SECONDS,
@@ -23,13 +23,14 @@ from runwatch.core.hosts.ssh.connection import (
     needs_sign_in,
 )
 from runwatch.core.hosts.ssh.openssh_connection import OpensshConnection
+from runwatch.core.hosts.subprocesses import kill_unless_succeeded
 from runwatch.core.model.errors import HostFailed, HostUnreachable, UnknownHostKey
 from runwatch.core.model.hosts import NEEDS_TERMINAL, LoginCommand
 
 PROXY_SECONDS = 60  # for a server to answer through a proxy
 LOGIN_IDLE_SECONDS = 12 * 3600
-# `ssh` also gives up on a sign-in after KEEPALIVE_SECONDS times the count. One that took a person is worth
-# keeping through a longer silence.
+# `ssh` also gives up on a sign-in after KEEPALIVE_SECONDS times the count. A connection that took a person to
+# open is worth keeping through a longer silence.
 KEEPALIVE_SECONDS, MISSED_KEEPALIVES, LOGIN_MISSED_KEEPALIVES = 5, 4, 60
 # A master does only what is asked of it over its socket.
 ONLY_A_MASTER = (
@@ -38,11 +39,12 @@ ONLY_A_MASTER = (
 )
 # A socket's path is short, `ssh` first binds one that is 17 longer, and it expands `%` and `$` in it.
 USABLE_FOLDER = re.compile(r"[\w ./+@-]{1,64}", re.ASCII)
+# In a socket's name, these say who started its master.
 BY_PERSON, UNATTENDED = "p", "u"
 
 
 class Masters:
-    """Those of one server. They outlast the supervisor, so each is found by the name of its socket."""
+    """The masters for one server. They outlive the supervisor, so each is found by its socket's name."""
 
     def __init__(self, host: str, server: ServerConfig, state_dir: Path) -> None:
         self._host, self._server, self._state_dir = host, server, state_dir
@@ -53,7 +55,7 @@ class Masters:
             self._folder = Path(f"/tmp/runwatch-ssh-{os.getuid()}")
 
     async def find(self, known: set[str]) -> OpensshConnection | None:
-        """Return a live master whose socket is not yet known: one of ours, or else the user's own."""
+        """Return a live master whose socket is not in `known`: one of ours, or else the user's own."""
         for master in await self.ours():
             if master.path not in known:
                 return master
@@ -64,6 +66,7 @@ class Masters:
         return None
 
     async def ours(self) -> list[OpensshConnection]:
+        """Return the live masters that runwatch started, and delete the sockets of dead ones."""
         masters = []
         for file in sorted(self._folder.glob(f"{self._name}-{'?' * 7}")):
             try:
@@ -75,17 +78,20 @@ class Masters:
         return masters
 
     def login_command(self) -> LoginCommand:
-        """Return the command by which a person starts one, on their own terminal."""
+        """Return the command by which a person starts a master, on their own terminal."""
         options = (f"ControlPersist={LOGIN_IDLE_SECONDS}", f"ServerAliveCountMax={LOGIN_MISSED_KEEPALIVES}")
         return LoginCommand(self._argv(self._new_socket(BY_PERSON), *options), _script("proxy_shell.sh"))
 
     async def start(self, locked_key: Path | None) -> OpensshConnection:
-        """Start one that asks nobody anything. `locked_key` is named if the server refuses the others."""
+        """Start a master without asking anybody anything.
+
+        `locked_key` is a key with a passphrase, which the error names if the server refuses the others.
+        """
         server, file = self._server, self._new_socket(UNATTENDED)
-        patience = server.get("connecttimeout") or (PROXY_SECONDS if server.proxy else CONNECT_SECONDS)
+        timeout = server.get("connecttimeout") or (PROXY_SECONDS if server.proxy else CONNECT_SECONDS)
         argv = self._argv(
             file,
-            *("BatchMode=yes", f"ConnectTimeout={patience}", f"ControlPersist={IDLE_SECONDS}"),
+            *("BatchMode=yes", f"ConnectTimeout={timeout}", f"ControlPersist={IDLE_SECONDS}"),
             f"ServerAliveCountMax={MISSED_KEEPALIVES}",
         )
         # Opened again for appending, since a proxy writes to it too.
@@ -99,12 +105,12 @@ class Masters:
                 env=variables
                 | LoginCommand(argv, _script("proxy_shell.sh")).variables(variables, log.name)
                 | {"SSH_ASKPASS": _script("askpass.sh"), "SSH_ASKPASS_REQUIRE": "force"}
-                | {"DISPLAY": variables.get("DISPLAY") or ":"},  # or one before 8.4 would not run that
+                | {"DISPLAY": variables.get("DISPLAY") or ":"},  # OpenSSH before 8.4 needs it for askpass
                 cwd=server.environment.usable_folder(),
                 start_new_session=True,
             )
             try:
-                async with asyncio.timeout(int(patience) + SIGN_IN_SECONDS):
+                async with asyncio.timeout(int(timeout) + SIGN_IN_SECONDS):
                     await process.wait()  # it forks once it has signed in
             except TimeoutError:
                 raise needs_sign_in(self._host, server, NO_APPROVAL) from None
@@ -112,14 +118,14 @@ class Masters:
                 await kill_unless_succeeded(process)
             with suppress(OSError):
                 return await self._master_at(file, stays=False)
-            raise self._failure(Path(log.name).read_text(errors="replace")[-20_000:], patience, locked_key)
+            raise self._failure(Path(log.name).read_text(errors="replace")[-20_000:], timeout, locked_key)
 
-    def _failure(self, said: str, patience: object, locked_key: Path | None) -> HostFailed:
+    def _failure(self, stderr: str, timeout: object, locked_key: Path | None) -> HostFailed:
         """Return the error for what `ssh`, a jump host's `ssh` and a proxy have written."""
         host, server = self._host, self._server
 
         def find(pattern: str) -> str:
-            return one_line(found[1]) if (found := re.search(pattern, said, re.MULTILINE)) else ""
+            return one_line(found[1]) if (found := re.search(pattern, stderr, re.MULTILINE)) else ""
 
         question = find(r"^runwatch-asked (.*)")
         if why := find(
@@ -147,31 +153,33 @@ class Masters:
             asks = re.search("password|keyboard-interactive", refusal)
             why = "it asks for a password or a code" if asks else "it accepts none of your keys"
             return needs_sign_in(host, server, why if not server.get("proxyjump") else refusal)
-        lines = [line for line in said.splitlines() if line.strip() and not _is_follow_up(line)]
-        words = one_line(" ".join(lines[-3:]))
+        lines = [line for line in stderr.splitlines() if line.strip() and not _is_follow_up(line)]
+        last_lines = one_line(" ".join(lines[-3:]))
         if find(r"^(Connection timed out during banner exchange|.*: (Connection|Operation) timed out)"):
-            if server.get("proxycommand") and words:  # such as a page to open, which is not to be repeated
-                return needs_sign_in(host, server, f"its ProxyCommand waits, saying '{words}'")
+            if (
+                server.get("proxycommand") and last_lines
+            ):  # such as a page to open, which is not to be repeated
+                return needs_sign_in(host, server, f"its ProxyCommand waits, saying '{last_lines}'")
             return HostUnreachable(
-                f"SSH to {server.alias} gave no answer in {patience} s; check your network, and that it is up"
+                f"SSH to {server.alias} gave no answer in {timeout} s; check your network, and that it is up"
             )
-        if "kex_exchange_id" not in said and find(r"^(Connection (closed|reset) by (?!UNKNOWN))"):
-            return hung_up(server, words)
+        if "kex_exchange_id" not in stderr and find(r"^(Connection (closed|reset) by (?!UNKNOWN))"):
+            return hung_up(server, last_lines)
         if server.get("proxycommand"):
             return HostUnreachable(
-                f"the ProxyCommand of {server.alias} failed: {words or 'it gave no reason'};"
+                f"the ProxyCommand of {server.alias} failed: {last_lines or 'it gave no reason'};"
                 f" put that right, or run `runwatch host login {host}` if it has a question",
                 **NEEDS_TERMINAL,
             )
         return HostUnreachable(
-            f"SSH to {server.alias} failed: {words or 'the server closed the connection'};"
+            f"SSH to {server.alias} failed: {last_lines or 'the server closed the connection'};"
             f" try `ssh -v {server.alias}`"
         )
 
     def _argv(self, socket: Path, *options: str) -> list[str]:
         settings = (*options, *ONLY_A_MASTER, f"ServerAliveInterval={KEEPALIVE_SECONDS}")
-        words = [word for setting in settings for word in ("-o", setting)]
-        return [self._server.program, "-N", "-S", str(socket), *words, *self._server.arguments]
+        flags = [word for setting in settings for word in ("-o", setting)]
+        return [self._server.program, "-N", "-S", str(socket), *flags, *self._server.arguments]
 
     def _new_socket(self, kind: str) -> Path:
         return self._private_folder() / f"{self._name}-{kind}{secrets.token_hex(3)}"
@@ -181,6 +189,7 @@ class Masters:
         return await OpensshConnection.find(self._host, self._server.user, str(file), folder, stays=stays)
 
     def _private_folder(self) -> Path:
+        """Return the folder for sockets, creating it if need be. Raises unless it is the user's alone."""
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             status = self._folder.lstat()
@@ -192,11 +201,12 @@ class Masters:
 
 
 def _is_follow_up(line: str) -> bool:
-    """Say whether a line is one with which `ssh` follows the cause."""
+    """Return whether a line of `ssh`'s only follows from an earlier one, which has the cause."""
     return bool(
         re.match(r"kex_exchange_id|Connection .*(UNKNOWN port|timed out)|stdio forwarding failed", line)
     )
 
 
 def _script(name: str) -> str:
+    """Return the path of a script in this package, for `ssh` to run."""
     return str(Path(__file__).with_name(name))

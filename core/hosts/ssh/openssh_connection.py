@@ -1,9 +1,11 @@
-"""Requests to a master of OpenSSH over its control socket, as its PROTOCOL.mux describes them.
+"""An SSH connection that a master process of the user's own `ssh` holds.
 
-`ssh -S` would do the same, with a process for each stream, and say only in words that one was refused."""
+Sessions and forwardings are requested over the master's control socket, as OpenSSH's PROTOCOL.mux describes.
+`ssh -S` would do the same, but with a process for each stream, and would report a refusal only as text.
 
-# RECUT Requests to a master of OpenSSH over its control socket, as its PROTOCOL.mux describes them.
-# RECUT `ssh -S` would do the same, with a process for each stream, and say only in words that one was refused.
+A master that dies ends its streams as if they were complete. So an end is believed only if the master still
+answers.
+"""
 
 import asyncio
 import os
@@ -29,8 +31,15 @@ HELLO_SECONDS = 5
 NO_ESCAPE = 0xFFFFFFFF
 LOCAL_FORWARD, UNIX_PORT = 1, 0xFFFFFFFE
 
+ENDED = "`ssh` lost its connection"
+CLOSING_SECONDS = 2
+HOLD_SECONDS = 1
+Destination = tuple[str, int]  # an address and a port, or a socket's path and UNIX_PORT
+
 
 class MuxMessage(IntEnum):
+    """The kinds of message on a control socket."""
+
     HELLO = 0x00000001
     NEW_SESSION = 0x10000002
     ALIVE_CHECK = 0x10000004
@@ -44,9 +53,9 @@ class MuxMessage(IntEnum):
 
 
 class ControlClient:
-    """A connection to a control socket. A stream that was opened through it lasts until it is closed.
+    """A connection to a master's control socket. A stream opened through it lasts until it is closed.
 
-    Its methods raise OSError where the master has gone.
+    Its methods raise OSError if the master has gone.
     """
 
     def __init__(self) -> None:
@@ -56,6 +65,7 @@ class ControlClient:
 
     @classmethod
     async def open(cls, path: str) -> Self:
+        """Connect to a control socket, and exchange greetings."""
         control = cls()
         try:
             async with asyncio.timeout(HELLO_SECONDS):
@@ -72,7 +82,7 @@ class ControlClient:
     async def request(
         self, kind: MuxMessage, *fields: int | str, streams: Sequence[socket.socket] = ()
     ) -> bytes:
-        """Return the fields of the reply, or raise ChannelRefused."""
+        """Send a request with any streams, and return the reply's fields. Raises ChannelRefused."""
         self._send(kind, 0, *fields)
         for stream in streams:  # at once, as the master does nothing else until it has them
             socket.send_fds(self._socket, [b"\0"], [stream.fileno()])
@@ -116,26 +126,9 @@ class ControlClient:
         return data
 
 
-def _pack(*fields: int | str) -> bytes:
-    """Encode numbers as four bytes, and strings after their length."""
-    encoded = (os.fsencode(field) if isinstance(field, str) else field for field in fields)
-    return b"".join(
-        struct.pack(">I", one) if isinstance(one, int) else struct.pack(">I", len(one)) + one
-        for one in encoded
-    )
-
-
-def _number(data: bytes) -> int:
-    return int.from_bytes(data[:4])
-
-
-ENDED = "`ssh` lost its connection"
-CLOSING_SECONDS = 2
-HOLD_SECONDS = 1
-Destination = tuple[str, int]  # an address and a port, or a socket's path and UNIX_PORT
-
-
 class OpensshConnection(Connection):
+    """A master's connection. With `stays`, the master goes on running after `close`."""
+
     is_direct = False
 
     def __init__(self, host: str, user: str, path: str, pid: int, folder: Path, *, stays: bool) -> None:
@@ -161,12 +154,12 @@ class OpensshConnection(Connection):
             return False
 
     async def start_session(self, command: str, session: Session) -> None:
-        async with self._passenger(3) as (control, ours, theirs):
+        async with self._new_streams(3) as (control, ours, theirs):
             await control.start_session(command, theirs)
-            streams = _Streams(session, lambda: self._confirm_end(session, session.eof_received))
+            streams = _SessionTransport(session, lambda: self._confirm_end(session, session.eof_received))
             await streams.connect(*ours)
-        streams.following = self._start(self._follow(session, streams, control))
-        streams.following.add_done_callback(lambda _: control.close())
+        streams.waiter = self._start(self._wait_for_session(session, streams, control))
+        streams.waiter.add_done_callback(lambda _: control.close())
         self._hold_for(session)
         streams.resume_reading()
 
@@ -180,7 +173,7 @@ class OpensshConnection(Connection):
     async def open_port(self, address: str, port: int) -> Duplex:
         # Only this request says whether the server could connect, but its two directions end together.
         try:
-            async with self._passenger(2) as (control, ours, theirs):
+            async with self._new_streams(2) as (control, ours, theirs):
                 await control.request(MuxMessage.NEW_STDIO_FORWARD, "", address, port, streams=theirs)
         except ChannelRefused:  # the master does not pass on why
             raise ConnectionRefusedError from None
@@ -193,13 +186,14 @@ class OpensshConnection(Connection):
         return stream
 
     async def close(self) -> None:
-        await self._leave(terminate=not self._stays)
+        await self._disconnect(terminate=not self._stays)
 
     async def terminate(self) -> None:
         """End the master, even one that a person signed in to."""
-        await self._leave(terminate=True)
+        await self._disconnect(terminate=True)
 
-    async def _leave(self, *, terminate: bool) -> None:
+    async def _disconnect(self, *, terminate: bool) -> None:
+        """Remove our forwardings from the master, and end it too if asked."""
         forwards, self._forwards = self._forwards, {}
         with suppress(OSError, ChannelRefused):
             async with asyncio.timeout(CLOSING_SECONDS):
@@ -217,7 +211,7 @@ class OpensshConnection(Connection):
 
     @asynccontextmanager
     async def _forwarded(self, there: Destination) -> AsyncIterator[str]:
-        """Give the path of a socket here that the master forwards to a destination."""
+        """Yield the path of a local socket that the master forwards to a destination."""
         try:
             async with self._forwarding:
                 if not (there in self._forwards and self._forwards[there].exists()):
@@ -234,10 +228,13 @@ class OpensshConnection(Connection):
             raise self.broken(ENDED) from None
 
     @asynccontextmanager
-    async def _passenger(
+    async def _new_streams(
         self, count: int
     ) -> AsyncIterator[tuple[ControlClient, tuple[socket.socket, ...], tuple[socket.socket, ...]]]:
-        """Give a control connection, our ends of some streams and the master's. A failure closes all."""
+        """Yield a control connection, our ends of `count` streams, and the ends to hand to the master.
+
+        If the block fails, all of them are closed.
+        """
         try:
             with ExitStack() as undo, ExitStack() as handed_over:
                 control = undo.enter_context(closing(await ControlClient.open(self.path)))
@@ -250,7 +247,10 @@ class OpensshConnection(Connection):
         except OSError as error:
             raise self.broken(ENDED if not await self.is_open() else cause(error)) from None
 
-    async def _follow(self, session: Session, streams: "_Streams", control: ControlClient) -> None:
+    async def _wait_for_session(
+        self, session: Session, streams: "_SessionTransport", control: ControlClient
+    ) -> None:
+        """Wait for a session's exit status and the rest of its output, and then close it."""
         error: HostUnreachable | None = self.broken("it was closed")
         try:
             session.status = await control.wait_closed()
@@ -261,7 +261,7 @@ class OpensshConnection(Connection):
             session.connection_lost(error)
 
     def _hold_for(self, stream: "Link | _Port") -> None:
-        """Keep the master until a stream is closed, as a user's own may exit once its last one ends."""
+        """Keep the master alive until a stream is closed, as a user's own may exit when it has none."""
 
         async def hold() -> None:
             with suppress(OSError), closing(await ControlClient.open(self.path)):
@@ -289,6 +289,7 @@ class OpensshConnection(Connection):
             self._start(confirm())
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run a task that `close` will cancel."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -296,10 +297,26 @@ class OpensshConnection(Connection):
 
 
 def _forwarding(here: Path, there: Destination) -> tuple[int | str, ...]:
+    """Return the fields of a request to open or close a forwarding."""
     return LOCAL_FORWARD, str(here), UNIX_PORT, *there
 
 
+def _pack(*fields: int | str) -> bytes:
+    """Encode numbers as four bytes, and strings after their length."""
+    encoded = (os.fsencode(field) if isinstance(field, str) else field for field in fields)
+    return b"".join(
+        struct.pack(">I", one) if isinstance(one, int) else struct.pack(">I", len(one)) + one
+        for one in encoded
+    )
+
+
+def _number(data: bytes) -> int:
+    return int.from_bytes(data[:4])
+
+
 class _ForwardedLink(SocketLink):
+    """A link through a forwarded socket, whose end counts only if the master is still alive."""
+
     def __init__(self, host: str, confirm_end: Callable[[Link, Callable[[], object]], None]) -> None:
         super().__init__(host)
         self._confirm_end = confirm_end
@@ -314,10 +331,13 @@ class _ForwardedLink(SocketLink):
             self._confirm_end(self, self.close)
 
 
-class _Streams(asyncio.Protocol):
-    """A session's three sockets, as the one wire that its link expects. It is the protocol of stdin."""
+class _SessionTransport(asyncio.Protocol):
+    """Joins a session's three sockets into the one transport that its link expects.
 
-    following: asyncio.Task[None] | None = None
+    It is also the protocol of the socket for stdin.
+    """
+
+    waiter: asyncio.Task[None] | None = None
 
     def __init__(self, session: Session, on_eof: Callable[[], object]) -> None:
         self._session = session
@@ -375,11 +395,13 @@ class _Streams(asyncio.Protocol):
         ):
             if transport:
                 transport.abort()
-        if self.following and self.following is not asyncio.current_task():
-            self.following.cancel()
+        if self.waiter and self.waiter is not asyncio.current_task():
+            self.waiter.cancel()
 
 
 class _Output(asyncio.Protocol):
+    """The protocol of a session's stdout or stderr."""
+
     def __init__(self, on_data: Callable[[bytes], None], on_end: Callable[[], object] = lambda: None) -> None:
         self._on_data, self._on_end = on_data, on_end
         self.ended = asyncio.Event()
@@ -397,6 +419,8 @@ class _Output(asyncio.Protocol):
 
 
 class _Port(SocketDuplex):
+    """A forwarded TCP connection, whose end counts only if the master is still alive."""
+
     def __init__(
         self, connection: Connection, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:

@@ -1,23 +1,25 @@
-"""Signs in to a server with nobody there, by the route that its config calls for.
+"""Signs in to a server unattended, by asyncssh or by `ssh`, whichever its config calls for.
 
-It loads asyncssh, which is slow, so it is imported only once a server is contacted.
+This loads asyncssh, which is slow, so it is imported only once a server is contacted.
 """
 
 import asyncio
 from contextlib import suppress
 
 from runwatch.core.hosts.ssh import asyncssh_connection
-from runwatch.core.hosts.ssh.config import ServerConfig, kill_unless_succeeded
+from runwatch.core.hosts.ssh.config import ServerConfig
 from runwatch.core.hosts.ssh.connection import CONNECT_SECONDS, Connection, SignInBackoff
 from runwatch.core.hosts.ssh.keys import KnownHost, client_keys
 from runwatch.core.hosts.ssh.masters import Masters
+from runwatch.core.hosts.subprocesses import kill_unless_succeeded
 
 
-async def sign_in(host: str, server: ServerConfig, masters: Masters, refusals: SignInBackoff) -> Connection:
+async def sign_in(host: str, server: ServerConfig, masters: Masters, backoff: SignInBackoff) -> Connection:
+    """Return a new connection, unless this very attempt was refused recently."""
     async with client_keys(server) as offered:
         has_ticket = server.enabled("gssapiauthentication") and await _has_kerberos_ticket(server)
         attempt = repr(server.options), offered.fingerprint(), has_ticket, _trust_state(server)
-        with refusals.guard(attempt):
+        with backoff.guard(attempt):
             if server.suits_asyncssh() and offered.suit_asyncssh() and not has_ticket:
                 known = await asyncio.to_thread(KnownHost, server)
                 if known.suits_asyncssh:
@@ -37,7 +39,10 @@ def _trust_state(server: ServerConfig) -> tuple[object, ...]:
 
 
 async def _has_kerberos_ticket(server: ServerConfig) -> bool:
-    """Debian's config turns GSSAPI on for everyone, and it matters only to those who have a ticket."""
+    """Return whether the caller has a Kerberos ticket.
+
+    Debian's config turns GSSAPI on for everyone, but it matters only to those who have one.
+    """
     with suppress(OSError):  # no `klist`, or no answer from it
         nowhere = asyncio.subprocess.DEVNULL
         process = await asyncio.create_subprocess_exec(

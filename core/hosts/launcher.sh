@@ -1,8 +1,10 @@
 #!/bin/sh
-# An exec in a pod has no environment or directory of its own, and its arguments go into the cluster's audit
-# log. An exec anywhere has no mark by which to stop it. So this runs first: it shows its pid and environment
-# inside the mark $1, then runs the script that comes on stdin, escaped for printf, in lines short enough
-# for a terminal, up to an empty one. See gate.py.
+# Prints its pid and environment between two copies of the token $1, then runs a script from stdin, which
+# starts the user's program. The script is escaped for printf, in lines short enough for a terminal, and ends
+# at an empty line. See launcher.py.
+#
+# This is needed because an exec in a pod can't be given variables or a directory, and its arguments go into
+# the cluster's audit log; and because no exec has a mark by which its processes could be found and stopped.
 
 # Exits 2 if there is no such program, 1 if it may not be executed, and 3 if its interpreter is missing.
 runnable() (

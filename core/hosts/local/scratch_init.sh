@@ -1,7 +1,7 @@
 #!/bin/sh
 # The first process of local/scratch: its process space lasts as long as this does.
 #
-# Stdin is a FIFO that each supervisor keeps open. A supervisor that hears its own words echoed knows
+# Stdin is a FIFO that each supervisor keeps open. A supervisor that reads its own token back knows
 # that `cat` is reading, and so that the space will last. The shell reaps orphans whenever it waits.
 trap : WINCH # a new supervisor cuts the nap short
 while :; do

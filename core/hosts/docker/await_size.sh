@@ -12,6 +12,6 @@ runnable() (
 runnable "$2" || exit
 printf %s "$1"
 shift
-# Ctrl-D opens the gate, as the one key that a terminal does not echo.
+# Wait for Ctrl-D, the one key that a terminal does not echo.
 (TMOUT='' read -r _)
 exec_program "$@"
