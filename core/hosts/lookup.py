@@ -183,7 +183,8 @@ def _in_project(members: list[Target], project: str, service: str | None) -> Tar
         )
     if service is not None and service not in services:
         raise NotFound(
-            f"the Compose project '{project}' has no service '{one_line(service)}'; it has {list_names(services)}"
+            f"the Compose project '{project}' has no service '{one_line(service)}';"
+            f" it has {list_names(services)}"
         )
     replicas = [member for member in members if service in (None, member.service)]
     # Prefer one that is running. Comparing lengths first puts web-2 before web-10.

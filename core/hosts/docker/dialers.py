@@ -107,7 +107,7 @@ class TcpDialer(Dialer):
 def describe_missing_socket(path: str) -> str:
     """Return the message for an engine's socket that does not exist, with how to start that engine."""
     if discovery.on_macos():
-        return discovery._macos_not_running(path)
+        return discovery.macos_not_running(path)
     if discovery.is_podman_socket(real := os.path.realpath(path)):  # Docker's path may be a link to it
         return (
             f"Podman's service is not running at {path}; start it with {discovery.podman_start_command(real)}"

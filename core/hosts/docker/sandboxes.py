@@ -248,7 +248,7 @@ class _Container(Struct, rename="pascal"):
 
 class _Volume(Struct, rename="pascal"):
     name: str = ""
-    containers: dict[str, str] | None = None
+    labels: dict[str, str] | None = None
 
 
 class _Volumes(Struct, rename="pascal"):

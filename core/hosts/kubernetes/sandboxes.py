@@ -9,9 +9,16 @@ from enum import Enum, auto
 
 import msgspec
 
-from runwatch.core.hosts.kubernetes import pods
 from runwatch.core.hosts.kubernetes.api import Api, Refused
-from runwatch.core.hosts.kubernetes.pods import Pod, PodContainer, PodWatcher, pod_name
+from runwatch.core.hosts.kubernetes.pods import (
+    NAME_ANNOTATION,
+    RECORD_ANNOTATION,
+    SANDBOX_LABEL,
+    Pod,
+    PodContainer,
+    PodWatcher,
+    pod_name,
+)
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.sandboxes import (
     CAPABILITIES,
@@ -158,8 +165,9 @@ class PodSandboxes(SandboxProvider):
         """Return a refusal without OpenShift's list of unusable constraints, which would hide the cause."""
         if OPENSHIFT_POLICY not in refused.server_message:
             return refused
+        why = one_line(NOT_USABLE.sub("", refused.server_message))
         return HostFailed(
-            f"the cluster of '{self._api.host}' refused: {one_line(NOT_USABLE.sub('', refused.server_message))};"
+            f"the cluster of '{self._api.host}' refused: {why};"
             " ask its admin for the use of the constraint restricted-v2"
         )
 
@@ -228,10 +236,10 @@ def _pod_manifest(sandbox: Sandbox, user: RunAs) -> dict[str, object]:
         "kind": "Pod",
         "metadata": {
             "name": pod_name(sandbox.target_name),
-            "labels": {pods.SANDBOX_LABEL: sandbox.id, "app.kubernetes.io/managed-by": "runwatch"},
+            "labels": {SANDBOX_LABEL: sandbox.id, "app.kubernetes.io/managed-by": "runwatch"},
             "annotations": {
-                pods.NAME_ANNOTATION: sandbox.target_name,
-                pods.RECORD_ANNOTATION: msgspec.json.encode(sandbox).decode(),
+                NAME_ANNOTATION: sandbox.target_name,
+                RECORD_ANNOTATION: msgspec.json.encode(sandbox).decode(),
             },
         },
         "spec": {

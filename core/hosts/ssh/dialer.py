@@ -208,6 +208,6 @@ class _Relay(Session):
         elif self.status and not self.received:
             exc = HostUnreachable(
                 f"`{self._program}` fails on '{self._host}':"
-                f" {self.complaint or f'exit {self.status}'}; {self._advice}"
+                f" {self.error_text or f'exit {self.status}'}; {self._advice}"
             )
         super().connection_lost(exc)

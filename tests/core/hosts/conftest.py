@@ -22,17 +22,17 @@ def paths(tmp_path):
 
 
 @pytest.fixture
-def ambient(tmp_path):
+def caller_env(tmp_path):
     """A caller with no engine of their own."""
     env = {"HOME": str(tmp_path), "PATH": os.environ["PATH"], "DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
     return CallerEnvironment(env=env, cwd=str(tmp_path))
 
 
 @pytest.fixture
-def registry(run, paths, ambient):
+def registry(run, paths, caller_env):
     registry = HostRegistry(paths)
-    registry.use_environment(ambient)
-    registry.environments.add(Environment(ambient.env, ambient.cwd))
+    registry.use_environment(caller_env)
+    registry.environments.add(Environment(caller_env.env, caller_env.cwd))
     yield registry
     run(registry.close())
 

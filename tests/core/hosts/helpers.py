@@ -79,10 +79,10 @@ async def collect(stream):
     return [item async for item in stream]
 
 
-def with_env(ambient, **changes):
+def with_env(caller_env, **changes):
     """None unsets a variable."""
-    env = {name: str(value) for name, value in (ambient.env | changes).items() if value is not None}
-    return replace(ambient, env=env)
+    env = {name: str(value) for name, value in (caller_env.env | changes).items() if value is not None}
+    return replace(caller_env, env=env)
 
 
 def over_ssh(lab, *sshd_options, url="ssh://lab", route=ASYNCSSH):

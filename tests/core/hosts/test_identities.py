@@ -15,10 +15,10 @@ from tests.core.hosts.relay import Relay, reply
 
 
 @pytest.fixture
-def add(run, registry, ambient):
+def add(run, registry, caller_env):
     def add(name, endpoint, *, read_only=False):
-        added = run(registry.add(name, endpoint, ambient))
-        return run(registry.edit(EditHost(name, read_only=True), ambient))[1] if read_only else added
+        added = run(registry.add(name, endpoint, caller_env))
+        return run(registry.edit(EditHost(name, read_only=True), caller_env))[1] if read_only else added
 
     return add
 
@@ -33,8 +33,8 @@ def restarted(run, paths):
 
 
 @pytest.fixture
-def writable(run, ambient):
-    def writable(registry, name, caller=ambient):
+def writable(run, caller_env):
+    def writable(registry, name, caller=caller_env):
         host = run(registry.get(name, caller))
         try:
             run(registry.require_writable(host))
@@ -63,12 +63,12 @@ def relayed(run):
 
 
 def test_a_socket_tcp_ssh_and_the_callers_docker_are_one_engine(
-    run, registry, ambient, add, writable, relayed, restarted, engine, remote
+    run, registry, caller_env, add, writable, relayed, restarted, engine, remote
 ):
     add("prod", over_ssh(remote), read_only=True)
     assert add("port", relayed(remote)[0]).read_only
     assert not add("other", Endpoint(url=engine.docker_host)).read_only
-    there = with_env(ambient, DOCKER_HOST=remote.docker_host)
+    there = with_env(caller_env, DOCKER_HOST=remote.docker_host)
     names = ("prod", "port", "docker", "other", "local")
     for one in (registry, restarted()):
         assert [writable(one, name, there) for name in names] == [False, False, False, True, True]
@@ -77,16 +77,16 @@ def test_a_socket_tcp_ssh_and_the_callers_docker_are_one_engine(
 
 
 def test_it_holds_after_a_restart_while_the_read_only_name_is_unreachable(
-    add, writable, relayed, restarted, ambient, engine
+    add, writable, relayed, restarted, caller_env, engine
 ):
     endpoint, take_away = relayed(engine)
     add("prod", endpoint, read_only=True)
     take_away()
-    assert not writable(restarted(), "docker", with_env(ambient, DOCKER_HOST=engine.docker_host))
+    assert not writable(restarted(), "docker", with_env(caller_env, DOCKER_HOST=engine.docker_host))
 
 
 def test_hosts_that_were_written_by_hand_are_identified_when_it_matters(
-    run, paths, ambient, writable, relayed, restarted, engine
+    run, paths, caller_env, writable, relayed, restarted, engine
 ):
     endpoint, take_away = relayed(engine)
     paths.config_dir.mkdir()
@@ -96,11 +96,11 @@ def test_hosts_that_were_written_by_hand_are_identified_when_it_matters(
     )
     assert not writable(restarted(), "alias")
     (paths.state_dir / "engines.json").write_text("{")
-    [listing] = run(collect(HostScope(restarted(), ambient).listings("alias")))
+    [listing] = run(collect(HostScope(restarted(), caller_env).listings("alias")))
     assert listing.host.read_only
     (paths.state_dir / "engines.json").unlink()
     take_away()
-    [down] = run(collect(restarted().check("prod", ambient)))
+    [down] = run(collect(restarted().check("prod", caller_env)))
     assert down.state is HostState.DOWN
     assert "has not said which engine it is" in down.warnings[-1]
 
@@ -113,8 +113,8 @@ def test_an_engine_that_was_installed_anew_is_still_one(paths, add, writable, re
     assert not writable(restarted(), "alias")
 
 
-def test_no_host_is_asked_with_no_switch_on_and_a_warm_one_is_not_waited_for(
-    run, registry, ambient, add, writable, engine, remote, monkeypatch
+def test_no_host_is_asked_while_none_is_read_only_and_a_warm_one_is_not_waited_for(
+    run, registry, caller_env, add, writable, engine, remote, monkeypatch
 ):
     requests = []
     relay = Relay(engine, on_request=lambda data: requests.append(data) or data)
@@ -129,19 +129,19 @@ def test_no_host_is_asked_with_no_switch_on_and_a_warm_one_is_not_waited_for(
         monkeypatch.setattr(identities, "FRESH_SECONDS", 0)
         relay.flowing.clear()
         assert writable(registry, "dev")
-        assert not registry._identities._contacts[registry.saved_endpoints()["dev"]].asking.done()
+        assert not registry._identities._contacts[registry.saved_endpoints()["dev"]].task.done()
     finally:
         run(listening.__aexit__(None, None, None))
 
 
 def test_a_host_that_was_never_identified_and_does_not_answer_is_not_taken_for_writable(
-    registry, ambient, add, writable, relayed, engine
+    registry, caller_env, add, writable, relayed, engine
 ):
     add("prod", Endpoint(url=engine.docker_host), read_only=True)
     endpoint, take_away = relayed(engine)
     take_away()
     with pytest.raises(HostUnreachable):
-        writable(registry, "docker", with_env(ambient, DOCKER_HOST=endpoint.url))
+        writable(registry, "docker", with_env(caller_env, DOCKER_HOST=endpoint.url))
 
 
 def test_a_proxy_that_withholds_the_id_leaves_its_host_usable(

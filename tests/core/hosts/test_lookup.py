@@ -40,8 +40,8 @@ def ids(engine, remote):
 
 
 @pytest.fixture
-def find(run, registry, ambient, engine, remote, ids):
-    caller = with_env(ambient, DOCKER_HOST=engine.docker_host)
+def find(run, registry, caller_env, engine, remote, ids):
+    caller = with_env(caller_env, DOCKER_HOST=engine.docker_host)
     run(registry.add("far", Endpoint(url=remote.docker_host), caller))
 
     def find(text, service=None):

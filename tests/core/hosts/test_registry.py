@@ -14,22 +14,22 @@ from runwatch.core.model.hosts import Endpoint, HostState
 from tests.core.hosts.helpers import collect, with_env
 
 
-def test_a_host_is_checked_saved_found_again_and_removed(run, registry, ambient, paths, engine):
+def test_a_host_is_checked_saved_found_again_and_removed(run, registry, caller_env, paths, engine):
     endpoint = Endpoint(url=engine.docker_host)
-    assert run(registry.add("prod.eu", endpoint, ambient)).state is HostState.UP
+    assert run(registry.add("prod.eu", endpoint, caller_env)).state is HostState.UP
     assert tomllib.loads(paths.hosts_file.read_text()) == {
         "format": 1,
         "hosts": {"prod.eu": {"url": endpoint.url}},
     }
-    assert [host.name for host in run(HostRegistry(paths).visible(ambient))] == ["local", "prod.eu"]
-    host = run(registry.get("prod.eu", ambient))
+    assert [host.name for host in run(HostRegistry(paths).visible(caller_env))] == ["local", "prod.eu"]
+    host = run(registry.get("prod.eu", caller_env))
     with pytest.raises(Conflict, match="host rm prod"):
-        run(registry.add("prod.eu", endpoint, ambient))
+        run(registry.add("prod.eu", endpoint, caller_env))
     with pytest.raises(NotFound, match=r"did you mean 'prod\.eu'"):
-        run(registry.get("prod.ue", ambient))
+        run(registry.get("prod.ue", caller_env))
 
     run(registry.remove("prod.eu"))
-    for gone in (registry.get("prod.eu", ambient), registry.remove("prod.eu")):
+    for gone in (registry.get("prod.eu", caller_env), registry.remove("prod.eu")):
         with pytest.raises(NotFound):
             run(gone)
     assert registry.at("prod.eu", endpoint) is host  # its runs still need it
@@ -37,9 +37,13 @@ def test_a_host_is_checked_saved_found_again_and_removed(run, registry, ambient,
     assert [file.name for file in paths.config_dir.iterdir()] == ["hosts.toml"]
 
 
-def test_tls_files_are_pinned_when_a_host_is_added(run, registry, ambient, remote):
-    run(registry.add("tls", Endpoint(url=remote.tls_url), with_env(ambient, DOCKER_CERT_PATH=remote.tls_dir)))
-    (info,) = run(collect(registry.check("tls", ambient)))
+def test_tls_files_are_pinned_when_a_host_is_added(run, registry, caller_env, remote):
+    run(
+        registry.add(
+            "tls", Endpoint(url=remote.tls_url), with_env(caller_env, DOCKER_CERT_PATH=remote.tls_dir)
+        )
+    )
+    (info,) = run(collect(registry.check("tls", caller_env)))
     assert (info.state, info.kind) == (HostState.UP, "tls")
 
 
@@ -55,9 +59,9 @@ def test_tls_files_are_pinned_when_a_host_is_added(run, registry, ambient, remot
         ("ok", {}, HostFailed),
     ],
 )
-def test_a_host_that_is_refused_is_not_saved(run, registry, ambient, paths, name, fields, error):
+def test_a_host_that_is_refused_is_not_saved(run, registry, caller_env, paths, name, fields, error):
     with pytest.raises(error) as failure:
-        run(registry.add(name, Endpoint(**{"url": ambient.env["DOCKER_HOST"]} | fields), ambient))
+        run(registry.add(name, Endpoint(**{"url": caller_env.env["DOCKER_HOST"]} | fields), caller_env))
     assert failure.value.message.isprintable()
     assert not paths.hosts_file.exists()
 
@@ -110,44 +114,51 @@ def test_a_bad_url_is_refused_with_the_forms_that_work(url):
     assert "hunter2" not in failure.value.message
 
 
-def test_a_hosts_file_with_a_bom_and_crlf_reads_like_a_clean_one(run, registry, ambient, paths):
+def test_a_hosts_file_with_a_bom_and_crlf_reads_like_a_clean_one(run, registry, caller_env, paths):
     paths.config_dir.mkdir()
     paths.hosts_file.write_bytes(b'\xef\xbb\xbf# mine\r\n[hosts.a]\r\nurl = "ssh://a.invalid"\r\n')
-    assert run(registry.get("a", ambient)).endpoint == Endpoint(url="ssh://a.invalid")
+    assert run(registry.get("a", caller_env)).endpoint == Endpoint(url="ssh://a.invalid")
 
 
 @pytest.mark.parametrize(
     ("content", "words"),
     [
         (b"[hosts.a", "Expected"),
-        (b"\xff\xfe", "utf-8"),
+        (b"\xff\xfe", "save the file as UTF-8"),
         (b"format = 2", "newer runwatch"),
-        (b"hosts = 3", "must be a table"),
-        (b"[hosts.a]\nurl = 3", "in hosts.a"),
+        (b"hosts = 3", "hosts.* a table"),
+        (b"[hosts.a]\nurl = 3", "hosts.a.url"),
         (b"[hosts.a]\nurl = 'a'", "not a host URL"),
         (b"[hosts.local]\nurl = 'ssh://a'", "built-in"),
-        (b"[hosts.a]\nurl = 'ssh://a'\nidentiy = 'k'", r"'hosts.a.identiy' is not a key \(is it 'identity'"),
+        (
+            b"[hosts.a]\nurl = 'ssh://a'\nidentiy = 'k'",
+            "unknown key hosts.a.identiy; did you mean hosts.a.identity",
+        ),
     ],
 )
-def test_a_broken_hosts_file_is_named_and_never_overwritten(run, registry, ambient, paths, content, words):
+def test_a_broken_hosts_file_is_named_and_never_overwritten(run, registry, caller_env, paths, content, words):
     paths.config_dir.mkdir()
     paths.hosts_file.write_bytes(content)
-    endpoint = Endpoint(url=ambient.env["DOCKER_HOST"])
-    for attempt in (registry.visible(ambient), registry.add("b", endpoint, ambient), registry.remove("a")):
+    endpoint = Endpoint(url=caller_env.env["DOCKER_HOST"])
+    for attempt in (
+        registry.visible(caller_env),
+        registry.add("b", endpoint, caller_env),
+        registry.remove("a"),
+    ):
         with pytest.raises(InvalidSettings, match=rf"hosts\.toml can't be used: .*{words}"):
             run(attempt)
     assert paths.hosts_file.read_bytes() == content
-    assert run(registry.get("local", ambient)).name == "local"
+    assert run(registry.get("local", caller_env)).name == "local"
 
 
 def test_with_one_host_of_five_down_the_others_list_first_and_it_says_why(
-    run, registry, ambient, paths, engine
+    run, registry, caller_env, paths, engine
 ):
     for name in "bcd":
-        run(registry.add(name, Endpoint(url=engine.docker_host), ambient))
+        run(registry.add(name, Endpoint(url=engine.docker_host), caller_env))
 
     async def scenario(silent):
-        async with aclosing(HostScope(registry, ambient).listings(None)) as listings:
+        async with aclosing(HostScope(registry, caller_env).listings(None)) as listings:
             first = [(await anext(listings)).host for _ in range(4)]
             silent.close()
             return first, [listing.host async for listing in listings]

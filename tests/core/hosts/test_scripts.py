@@ -114,7 +114,7 @@ def variables(listing):
 
 @on_each_shell
 @in_each_environment
-def test_the_gate_leaves_the_environment_as_it_is(engine, start_container, image, environment):
+def test_waiting_for_a_size_leaves_the_environment_as_it_is(engine, start_container, image, environment):
     options = as_options(ENVIRONMENTS[environment])
     name = start_container(engine, image, *options, command=("/bin/sleep", "100000"))
     gated = engine.execute(name, "/bin/sh", "-c", AWAIT_SIZE_SCRIPT, "sh", "mark", "/bin/env")

@@ -282,12 +282,12 @@ def test_frames_are_read_the_same_however_they_are_cut(frames, size):
     data = b"".join(bytes([kind, 0, 0, 0]) + len(body).to_bytes(4) + body for kind, body in frames)
 
     async def read():
-        inbox, pieces = OutputBuffer(lambda held: None), []
-        parser = FrameDecoder(inbox)
+        output, pieces = OutputBuffer(lambda paused: None), []
+        parser = FrameDecoder(output)
         for start in range(0, len(data), size):
             parser.feed(data[start : start + size])
         parser.end(None)
-        while piece := await inbox.take():
+        while piece := await output.take():
             pieces += [(piece[0], byte) for byte in piece[1]]
         return pieces
 

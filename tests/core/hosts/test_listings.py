@@ -5,8 +5,7 @@ from contextlib import AsyncExitStack, aclosing
 
 import pytest
 
-from runwatch.core.hosts import listings as watching
-from runwatch.core.hosts import usage
+from runwatch.core.hosts import listings, usage
 from runwatch.core.hosts.docker import containers
 from runwatch.core.hosts.environment import Environment
 from runwatch.core.hosts.lookup import HostScope
@@ -34,9 +33,9 @@ def recording(requests):
 
 
 def test_watchers_share_one_subscription_that_lists_only_what_changed(
-    run, registry, ambient, engine, start_container, monkeypatch
+    run, registry, caller_env, engine, start_container, monkeypatch
 ):
-    monkeypatch.setattr(watching, "PING_SECONDS", 0.05)
+    monkeypatch.setattr(listings, "PING_SECONDS", 0.05)
     monkeypatch.setattr(containers, "SECOND_LOOK_SECONDS", 0.01)
     requests = []
 
@@ -49,10 +48,10 @@ def test_watchers_share_one_subscription_that_lists_only_what_changed(
 
     async def scenario():
         async with Relay(engine, recording(requests)).listening() as url:
-            await registry.add("box", Endpoint(url=url, tls=False), ambient)
+            await registry.add("box", Endpoint(url=url, tls=False), caller_env)
             async with AsyncExitStack() as stack:
                 feeds = [
-                    await stack.enter_async_context(aclosing(HostScope(registry, ambient).watch()))
+                    await stack.enter_async_context(aclosing(HostScope(registry, caller_env).watch()))
                     for _ in range(3)
                 ]
                 for feed in feeds:
@@ -62,26 +61,26 @@ def test_watchers_share_one_subscription_that_lists_only_what_changed(
                     await listing_where(feed, "box", lambda one: f"box/{name}" in repr(one.targets))
                 await pings(20)
                 lists = count("/containers/json")
-                await execute(await registry.get("box", ambient), name, "true")
+                await execute(await registry.get("box", caller_env), name, "true")
                 await pings(10)
                 assert (count("/events"), count("/containers/json")) == (1, lists)
                 assert lists - count("/containers/json?all=1&filters") == 1
-            assert not [task for task in asyncio.all_tasks() if "_Watch" in repr(task)]
+            assert not [task for task in asyncio.all_tasks() if "_Subscription" in repr(task)]
 
     run(scenario())
 
 
 def test_an_engine_that_appears_goes_silent_and_answers_again_is_shown_so(
-    run, registry, ambient, engine, monkeypatch
+    run, registry, caller_env, engine, monkeypatch
 ):
-    monkeypatch.setattr(watching, "PING_SECONDS", 0.05)
+    monkeypatch.setattr(listings, "PING_SECONDS", 0.05)
     monkeypatch.setattr("runwatch.core.hosts.docker.api.ANSWER_SECONDS", 1)
     relay = Relay(engine)
 
     async def scenario():
         async with (
             relay.listening() as url,
-            aclosing(HostScope(registry, with_env(ambient, DOCKER_HOST=url)).watch()) as feed,
+            aclosing(HostScope(registry, with_env(caller_env, DOCKER_HOST=url)).watch()) as feed,
         ):
             relay.flowing.clear()
             first = await listing_where(feed, "docker", lambda _: True)
@@ -98,7 +97,7 @@ def test_an_engine_that_appears_goes_silent_and_answers_again_is_shown_so(
 
 
 def test_usage_of_a_thousand_targets_is_asked_for_a_few_at_a_time_and_once_for_all(
-    run, registry, ambient, engine
+    run, registry, caller_env, engine
 ):
     asked = []
 
@@ -111,7 +110,9 @@ def test_usage_of_a_thousand_targets_is_asked_for_a_few_at_a_time_and_once_for_a
     async def scenario():
         names = tuple(f"docker/c{n}" for n in range(1000))
         async with Relay(engine, answer).listening() as url, AsyncExitStack() as stack:
-            feeds = [HostScope(registry, with_env(ambient, DOCKER_HOST=url)).usage(names) for _ in range(3)]
+            feeds = [
+                HostScope(registry, with_env(caller_env, DOCKER_HOST=url)).usage(names) for _ in range(3)
+            ]
             for feed in feeds:
                 assert await anext(await stack.enter_async_context(aclosing(feed)))
             await eventually(lambda: len(asked) > 4 * usage.MAX_CONCURRENT_SAMPLES)
@@ -126,7 +127,7 @@ def test_usage_of_a_thousand_targets_is_asked_for_a_few_at_a_time_and_once_for_a
 
 
 def test_a_refused_sign_in_is_repeated_only_when_there_is_a_reason_to(
-    run, registry, ambient, paths, remote, tmp_path, monkeypatch
+    run, registry, caller_env, paths, remote, tmp_path, monkeypatch
 ):
     key, dials = ssh_key(tmp_path / "key"), tmp_path / "dials"
     config = tmp_path / "ssh_config"
@@ -136,7 +137,7 @@ def test_a_refused_sign_in_is_repeated_only_when_there_is_a_reason_to(
     )
     paths.config_dir.mkdir()
     paths.hosts_file.write_text(f"[hosts.box]\nurl = 'ssh://lab'\nssh_config = '{config}'\n")
-    host = run(registry.get("box", ambient))
+    host = run(registry.get("box", caller_env))
 
     def dials_after_trying():
         for _ in range(3):
@@ -145,10 +146,10 @@ def test_a_refused_sign_in_is_repeated_only_when_there_is_a_reason_to(
         return len(dials.read_text())
 
     assert dials_after_trying() == 1
-    assert run(collect(registry.check("box", ambient)))[0].state is HostState.NEEDS_SIGN_IN
+    assert run(collect(registry.check("box", caller_env)))[0].state is HostState.NEEDS_SIGN_IN
     assert dials_after_trying() == 2
-    assert run(collect(registry.check("box", ambient, afresh=False)))[0].state is HostState.NEEDS_SIGN_IN
-    registry.environments.add(Environment(ambient.env | {"SSH_AUTH_SOCK": f"{tmp_path}/no-keys"}))
+    assert run(collect(registry.check("box", caller_env, afresh=False)))[0].state is HostState.NEEDS_SIGN_IN
+    registry.environments.add(Environment(caller_env.env | {"SSH_AUTH_SOCK": f"{tmp_path}/no-keys"}))
     assert dials_after_trying() == 2
     with monkeypatch.context() as later:
         later.setattr(connection, "FIRST_PAUSE", 0)
@@ -156,7 +157,7 @@ def test_a_refused_sign_in_is_repeated_only_when_there_is_a_reason_to(
         assert dials_after_trying() == 5
 
     async def mended():
-        async with aclosing(HostScope(registry, ambient).watch()) as feed:
+        async with aclosing(HostScope(registry, caller_env).watch()) as feed:
             await listing_where(feed, "box", lambda one: one.host.state is HostState.NEEDS_SIGN_IN)
             for suffix in ("", ".pub"):
                 shutil.copy(f"{remote.identity}{suffix}", f"{key}{suffix}")

@@ -59,12 +59,12 @@ def configured(remote, tmp_path, known, route):
 
 
 @pytest.fixture
-def caller(registry, ambient):
+def caller(registry, caller_env):
     """caller(NAME=VALUE, ...) is a command of the owner's with these variables. It returns them all."""
 
     def call(**variables):
         environment = Environment(
-            ambient.env | {name: str(value) for name, value in variables.items()}, ambient.cwd
+            caller_env.env | {name: str(value) for name, value in variables.items()}, caller_env.cwd
         )
         registry.environments.add(environment)
         return environment.variables
@@ -112,13 +112,13 @@ def check(run, registry, tmp_path):
 
 
 @pytest.fixture
-def start_agent(tmp_path, ambient):
+def start_agent(tmp_path, caller_env):
     """start_agent(*ssh_add_arguments, **variables) returns the socket of an agent that holds those keys."""
     require("ssh-agent", "ssh-add")
     socket, started = tmp_path / "agent", []
 
     def start(*arguments, **variables):
-        argv, env = ["ssh-agent", "-D", "-a", socket], ambient.env | variables
+        argv, env = ["ssh-agent", "-D", "-a", socket], caller_env.env | variables
         started.append(subprocess.Popen(argv, stdout=subprocess.DEVNULL, env=env))
         adding = {"env": env | {"SSH_AUTH_SOCK": str(socket)}, "capture_output": True}
         until(lambda: subprocess.run(["ssh-add", *arguments], **adding).returncode == 0)

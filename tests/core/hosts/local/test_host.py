@@ -18,12 +18,12 @@ from tests.core.hosts.helpers import execute, shell
 from tests.waiting import until
 
 NOBODY = 65534
-CHECKOUT = Path(__file__).parents[3]
+CHECKOUT = Path(__file__).parents[4]
 
 
 class Supervisor:
     def __init__(self, folder, uid):
-        python = [sys.executable, "-m", "tests.core.hosts.local_supervisor", folder, str(uid)]
+        python = [sys.executable, "-m", "tests.core.hosts.local.local_supervisor", folder, str(uid)]
         self.process = subprocess.Popen(
             ["sh", "-c", 'ulimit -Sn 321; exec "$@"', "sh", *python],
             stdin=subprocess.PIPE,
@@ -77,7 +77,7 @@ def start(folder, uid):
         supervisor.kill()
 
 
-def holder(folder):
+def init_pid(folder):
     return json.loads((folder / "state/local/scratch/holder.json").read_text())["child-pid"]
 
 
@@ -116,47 +116,47 @@ def test_processes_and_files_outlive_a_killed_supervisor_and_the_space_goes_when
     first = start()
     files = "kept /tmp/kept /var/tmp/kept /dev/shm/kept"
     pid = first.run(f"echo x | tee {files} >/dev/null; MARK=1 setsid sleep 60 >/dev/null 2>&1 & echo $!")
-    space = holder(folder)
+    space = init_pid(folder)
     first.kill()
 
     second = start()
     assert second.run(f"cat {files} /proc/{pid}/comm").split() == ["x"] * 4 + ["sleep"]
     assert second.run(f"grep -c MARK=1 /proc/{pid}/environ; kill {pid}") == "1"
     until(lambda: second.run(f"test -e /proc/{pid} || echo reaped"))
-    assert holder(folder) == space and not is_gone(space)
+    assert init_pid(folder) == space and not is_gone(space)
     second.kill()
-    until(lambda: is_gone(space), "the holder to leave")
+    until(lambda: is_gone(space), "the first process to leave")
     assert start().run("cat kept /tmp/kept").split() == ["x", "x"]
 
 
 def test_the_space_survives_a_command_that_signals_it_and_is_made_again_if_it_is_killed(start, folder):
     supervisor = start()
-    supervisor.run("kill -KILL 1 2")  # the holder and its `cat`
-    space = holder(folder)
-    assert supervisor.run("echo alive") == "alive" and holder(folder) == space
+    supervisor.run("kill -KILL 1 2")  # the first process and its `cat`
+    space = init_pid(folder)
+    assert supervisor.run("echo alive") == "alive" and init_pid(folder) == space
     os.kill(space, signal.SIGKILL)
     until(lambda: is_gone(space))
-    assert supervisor.run("echo again") == "again" and holder(folder) != space
+    assert supervisor.run("echo again") == "again" and init_pid(folder) != space
 
 
 def test_the_space_is_made_again_though_bubblewrap_has_yet_to_see_it_die(start, folder):
     supervisor = start()
     supervisor.run("true")
-    space = holder(folder)
+    space = init_pid(folder)
     bubblewrap = int(Path(f"/proc/{space}/status").read_text().partition("PPid:")[2].split()[0])
     os.kill(bubblewrap, signal.SIGSTOP)
     thaw = threading.Timer(1, os.kill, (bubblewrap, signal.SIGCONT))
     thaw.start()
     os.kill(space, signal.SIGKILL)
     until(lambda: is_gone(space))
-    assert supervisor.run("echo again") == "again" and holder(folder) != space
+    assert supervisor.run("echo again") == "again" and init_pid(folder) != space
     thaw.join()
 
 
 def test_without_bubblewrap_it_works_and_says_that_it_is_not_isolated(
-    broken_bubblewrap, run, registry, ambient, paths
+    broken_bubblewrap, run, registry, caller_env, paths
 ):
-    host = run(registry.get("local", ambient))
+    host = run(registry.get("local", caller_env))
     info = run(host.check())
     assert info.state is HostState.UP and Capability.ISOLATION not in info.capabilities
     assert info.warnings[0].startswith("not isolated") and "user namespaces" in info.warnings[0]
@@ -166,8 +166,8 @@ def test_without_bubblewrap_it_works_and_says_that_it_is_not_isolated(
     assert Path(run(execute(host, "scratch", "pwd")).stdout.decode().strip()).is_relative_to(paths.state_dir)
 
 
-def test_output_ends_though_a_daemon_keeps_the_pipes(run, registry, ambient):
-    host = run(registry.get("local", ambient))
+def test_output_ends_though_a_daemon_keeps_the_pipes(run, registry, caller_env):
+    host = run(registry.get("local", caller_env))
     pid = int(run(shell(host, "scratch", "sleep 100 & echo $!")).stdout)
     assert run(shell(host, "scratch", f"kill {pid}")).code == 0
 
@@ -182,15 +182,15 @@ def test_a_sandbox_works_for_any_user(start, folder, uid, network):
         "mkdir closed; id -u >closed/file; chmod 500 closed",
         "cat /sandbox/closed/file",
     ]
-    python = [sys.executable, "-m", "tests.core.hosts.ordinary_user", folder, str(uid), str(network)]
+    python = [sys.executable, "-m", "tests.core.hosts.local.ordinary_user", folder, str(uid), str(network)]
     first, second, _, copied = json.loads(subprocess.check_output([*python, *commands], cwd=CHECKOUT))
     assert not list(folder.glob("state/local/s[an]*/*"))
     assert (first, copied) == (second, str(uid))
     assert (str(Path("/proc/self/ns/net").readlink()) in first) == network
 
 
-def test_on_macos_there_is_no_runner(run, registry, ambient, monkeypatch):
-    host = run(registry.get("local", ambient))
+def test_on_macos_there_is_no_runner(run, registry, caller_env, monkeypatch):
+    host = run(registry.get("local", caller_env))
     monkeypatch.setattr("runwatch.core.hosts.local.host.ON_MACOS", True)
     with pytest.raises(NoRunner, match="macOS"):
         run(start_runner(ExecTarget(host, "scratch"), ".runwatch-", greet=None))

@@ -16,11 +16,11 @@ PODMAN = "T/podman/podman-machine-default-api.sock"
 
 
 @pytest.fixture
-def mac(ambient, tmp_path, monkeypatch):
+def mac(caller_env, tmp_path, monkeypatch):
     monkeypatch.setattr(discovery, "on_macos", lambda: True)
     monkeypatch.setattr(discovery, "SYSTEM_SOCKET", str(tmp_path / "system.sock"))
     (tmp_path / "bin").mkdir()
-    return with_env(ambient, DOCKER_HOST=None, PATH=tmp_path / "bin", TMPDIR=f"{tmp_path}/T/")
+    return with_env(caller_env, DOCKER_HOST=None, PATH=tmp_path / "bin", TMPDIR=f"{tmp_path}/T/")
 
 
 @pytest.fixture

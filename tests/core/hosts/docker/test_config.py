@@ -24,10 +24,10 @@ REGISTRY = "registry.invalid:5000"
 IMAGE = f"{REGISTRY}/team/tool"
 
 
-def docker(ambient, *args, check=True):
+def docker(caller_env, *args, check=True):
     command = [require("docker"), *map(str, args)]
     return subprocess.run(
-        command, env=ambient.env, cwd=ambient.cwd, capture_output=True, check=check, text=True
+        command, env=caller_env.env, cwd=caller_env.cwd, capture_output=True, check=check, text=True
     )
 
 
@@ -41,7 +41,7 @@ def checked(run, registry, caller):
     return info
 
 
-def test_tls_settings_get_in_exactly_where_docker_does(run, registry, ambient, remote, tmp_path):
+def test_tls_settings_get_in_exactly_where_docker_does(run, registry, caller_env, remote, tmp_path):
     no_authority, no_key = (Path(shutil.copytree(remote.tls_dir, tmp_path / name)) for name in "ab")
     (no_authority / "ca.pem").unlink()
     (no_key / "key.pem").unlink()
@@ -54,7 +54,7 @@ def test_tls_settings_get_in_exactly_where_docker_does(run, registry, ambient, r
         ({**verify, "DOCKER_CERT_PATH": no_authority}, f"{no_authority}/ca.pem, which does not exist"),
         ({**verify, "DOCKER_CERT_PATH": no_key}, f"{no_key}/key.pem, which does not exist"),
     ):
-        caller = with_env(ambient, DOCKER_HOST=remote.tls_url, **variables)
+        caller = with_env(caller_env, DOCKER_HOST=remote.tls_url, **variables)
         info = checked(run, registry, caller)
         assert (
             (info.state is HostState.UP)
@@ -67,17 +67,17 @@ def test_tls_settings_get_in_exactly_where_docker_does(run, registry, ambient, r
 @pytest.mark.parametrize(
     "variables", [{"DOCKER_HOST": "tcp://127.0.0.1"}, {"DOCKER_HOST": ":1234"}, {"DOCKER_HOST": None}]
 )
-def test_a_short_address_with_tls_is_completed_as_by_docker(run, registry, ambient, remote, variables):
-    caller = with_env(ambient, DOCKER_TLS_VERIFY=1, DOCKER_CERT_PATH=remote.tls_dir, **variables)
+def test_a_short_address_with_tls_is_completed_as_by_docker(run, registry, caller_env, remote, variables):
+    caller = with_env(caller_env, DOCKER_TLS_VERIFY=1, DOCKER_CERT_PATH=remote.tls_dir, **variables)
     theirs = docker(caller, "context", "inspect", "--format", "{{.Endpoints.docker.Host}}").stdout.strip()
     assert run(registry.docker_config.endpoint(caller)).url == theirs
 
 
 def test_contexts_are_those_of_the_named_folder_and_are_verified_unless_they_say_otherwise(
-    run, registry, ambient, engine, remote, tmp_path
+    run, registry, caller_env, engine, remote, tmp_path
 ):
     configure(tmp_path / ".docker", {"currentContext": "of-another-folder"})
-    caller = with_env(ambient, DOCKER_HOST=None, DOCKER_CONFIG=tmp_path / "own", DOCKER_CONTEXT="far")
+    caller = with_env(caller_env, DOCKER_HOST=None, DOCKER_CONFIG=tmp_path / "own", DOCKER_CONTEXT="far")
     client = f"cert={remote.tls_dir}/cert.pem,key={remote.tls_dir}/key.pem"
     creator = with_env(caller, DOCKER_CONTEXT=None, DOCKER_HOST=engine.docker_host)
     docker(
@@ -98,11 +98,11 @@ def test_contexts_are_those_of_the_named_folder_and_are_verified_unless_they_say
 
 
 def test_the_sdk_is_asked_again_only_when_a_variable_or_a_file_changes(
-    run, registry, ambient, tmp_path, monkeypatch
+    run, registry, caller_env, tmp_path, monkeypatch
 ):
     asked, ask = [], config._ask_sdk
     monkeypatch.setattr(config, "_ask_sdk", lambda request: asked.append(request) or ask(request))
-    shell = with_env(ambient, DOCKER_HOST=None)
+    shell = with_env(caller_env, DOCKER_HOST=None)
 
     async def urls(caller):
         return {
@@ -110,15 +110,18 @@ def test_the_sdk_is_asked_again_only_when_a_variable_or_a_file_changes(
         }
 
     run(urls(shell))
-    assert run(registry.docker_config.proxies(run(registry.docker_config.endpoint(ambient)), ambient)) == {}
+    assert (
+        run(registry.docker_config.proxies(run(registry.docker_config.endpoint(caller_env)), caller_env))
+        == {}
+    )
     for name in ("aa", "bb"):
-        docker(ambient, "context", "create", name, "--docker", f"host=unix://{tmp_path}/{name}")
+        docker(caller_env, "context", "create", name, "--docker", f"host=unix://{tmp_path}/{name}")
     docker(shell, "context", "use", "aa")
-    run(urls(ambient))
+    run(urls(caller_env))
     assert asked == []
     for caller in (shell, with_env(shell, SSH_AUTH_SOCK="another", PATH="/bin")):
         assert (run(urls(caller)), len(asked)) == ({f"unix://{tmp_path}/aa"}, 1)
-    docker(ambient, "context", "update", "aa", "--docker", f"host=unix://{tmp_path}/c")
+    docker(caller_env, "context", "update", "aa", "--docker", f"host=unix://{tmp_path}/c")
     assert run(urls(shell)) == {f"unix://{tmp_path}/c"}
     docker(shell, "context", "use", "bb")
     assert run(urls(shell)) == {f"unix://{tmp_path}/bb"}
@@ -151,12 +154,12 @@ def pulls():
         thread.join()
 
 
-def add_helper(ambient, name, script):
+def add_helper(caller_env, name, script):
     """Return a caller who has this credential helper, and no other."""
-    (folder := Path(ambient.cwd, "bin")).mkdir(exist_ok=True)
+    (folder := Path(caller_env.cwd, "bin")).mkdir(exist_ok=True)
     (folder / f"docker-credential-{name}").write_text(f"#!/bin/sh\nPATH={os.defpath}\n{script}\n")
     (folder / f"docker-credential-{name}").chmod(0o755)
-    return with_env(ambient, PATH=folder)
+    return with_env(caller_env, PATH=folder)
 
 
 def encoded(user):
@@ -182,11 +185,13 @@ def encoded(user):
         (IMAGE, {}, REGISTRY),
     ],
 )
-def test_a_pull_has_the_login_that_docker_sends(run, ambient, pulls, tmp_path, image, content, user):
+def test_a_pull_has_the_login_that_docker_sends(run, caller_env, pulls, tmp_path, image, content, user):
     for name in ("vault", "secretservice", "osxkeychain"):
-        add_helper(ambient, name, """printf '{"Username": "%s", "Secret": "%s"}' "$(cat)" "$AWS_PROFILE" """)
-    add_helper(ambient, "token", """echo '{"Username": "<token>", "Secret": "token"}'""")
-    caller = add_helper(ambient, "empty", "echo credentials not found in native keychain; exit 1")
+        add_helper(
+            caller_env, name, """printf '{"Username": "%s", "Secret": "%s"}' "$(cat)" "$AWS_PROFILE" """
+        )
+    add_helper(caller_env, "token", """echo '{"Username": "<token>", "Secret": "token"}'""")
+    caller = add_helper(caller_env, "empty", "echo credentials not found in native keychain; exit 1")
     caller = with_env(caller, DOCKER_HOST=pulls[0], AWS_PROFILE="the caller's")
     configure(tmp_path / ".docker", content)
     docker(caller, "pull", image)
@@ -210,16 +215,16 @@ def test_a_pull_has_the_login_that_docker_sends(run, ambient, pulls, tmp_path, i
         ("{", "", "config.json can't be read"),
     ],
 )
-def test_a_login_that_can_not_be_had_says_why(run, ambient, tmp_path, content, script, words):
+def test_a_login_that_can_not_be_had_says_why(run, caller_env, tmp_path, content, script, words):
     configure(tmp_path / ".docker", content)
     with pytest.raises(LoginFailed, match=words):
-        run(login_for(IMAGE, add_helper(ambient, "vault", script)))
+        run(login_for(IMAGE, add_helper(caller_env, "vault", script)))
 
 
-def test_a_helper_that_hangs_is_given_up_on_and_ended(run, ambient, tmp_path, monkeypatch):
+def test_a_helper_that_hangs_is_given_up_on_and_ended(run, caller_env, tmp_path, monkeypatch):
     configure(tmp_path / ".docker", {"credsStore": "vault"})
     caller = add_helper(
-        ambient, "vault", f"echo $$ >{tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; exec sleep 999"
+        caller_env, "vault", f"echo $$ >{tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; exec sleep 999"
     )
     limits, timeout = [], asyncio.timeout
     monkeypatch.setattr(asyncio, "timeout", lambda seconds: limits.append(timeout(seconds)) or limits[-1])

@@ -34,8 +34,8 @@ def plugin(cluster, tmp_path):
 
 
 @pytest.fixture
-def ambient(ambient, tmp_path):
-    return with_env(ambient, PATH=f"{tmp_path}/bin:{os.environ['PATH']}", AWS_PROFILE="work")
+def caller_env(caller_env, tmp_path):
+    return with_env(caller_env, PATH=f"{tmp_path}/bin:{os.environ['PATH']}", AWS_PROFILE="work")
 
 
 @pytest.fixture
@@ -103,8 +103,10 @@ def test_a_plugin_runs_once_with_the_callers_variables_and_again_when_refused(
     assert len((tmp_path / "calls").read_text().split()) == 2
 
 
-def test_a_plugin_is_found_before_any_owner_has_called(run, registry, cluster, plugin, ambient, monkeypatch):
-    monkeypatch.setenv("PATH", ambient.env["PATH"])
+def test_a_plugin_is_found_before_any_owner_has_called(
+    run, registry, cluster, plugin, caller_env, monkeypatch
+):
+    monkeypatch.setenv("PATH", caller_env.env["PATH"])
     registry.use_environment(CallerEnvironment())
     host = registry.at("shop", plugin(giving({"token": cluster.tokens["admin"]})))
     assert run(host.check()).state is HostState.UP

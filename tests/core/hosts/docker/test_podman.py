@@ -21,14 +21,14 @@ NO_FORWARDING = "DisableForwarding yes"
 
 
 @pytest.fixture
-def machine(ambient, tmp_path, monkeypatch):
+def machine(caller_env, tmp_path, monkeypatch):
     """A caller with Podman installed and no Docker, whose system-wide sockets are in tmp_path."""
     monkeypatch.setattr(discovery, "SYSTEM_SOCKET", str(tmp_path / "system.sock"))
     monkeypatch.setattr(discovery, "ROOTFUL_SOCKET", str(tmp_path / "podman.sock"))
     for folder in ("bin", "runtime/podman"):
         (tmp_path / folder).mkdir(parents=True)
     (tmp_path / "bin/podman").symlink_to(shutil.which("true"))
-    return with_env(ambient, DOCKER_HOST=None, PATH=tmp_path / "bin", XDG_RUNTIME_DIR=tmp_path / "runtime")
+    return with_env(caller_env, DOCKER_HOST=None, PATH=tmp_path / "bin", XDG_RUNTIME_DIR=tmp_path / "runtime")
 
 
 @pytest.fixture
@@ -123,6 +123,12 @@ def test_a_run_goes_on_while_the_service_is_restarted(open_site, podman):
     site.look(": >/go")
     result = site.result(run)
     assert (result.ending, result.stdout) == (("failed", 4), b"ready\n1\n2\n3\n")
+
+
+def test_a_file_is_read_from_outside_whatever_its_name(run, host, name):
+    path = "/??????"  # Podman describes it in the URL-safe kind of base64, with underscores
+    run(execute(host, name, "touch", path))
+    assert run(host.archive(name, path, running=True)).path == path
 
 
 def test_a_program_that_sounds_like_podman_is_still_itself(run, host, name):
