@@ -29,9 +29,7 @@ from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, LoginComma
 from runwatch.core.model.output import Stream
 
 READ_SIZE = 128 << 10
-
 ROOT = PurePosixPath("/")
-
 CTRL_D = b"\x04"
 # containerd opens an exec's stdin in the background. Data waits for that, but an end of input that arrives
 # first is lost, and the process then reads for ever. So an empty input is ended only once the process is this
@@ -223,7 +221,7 @@ class Host(ABC):
     Making a host contacts nothing. It connects when it is first used, and again after a break. No method may
     hang on a silent link: it raises HostUnreachable within about ten seconds.
 
-    Methods name a target by the `id` of a `Target` that the host has returned.
+    A `target_id` is the `id` of a `Target` that the host has returned.
     """
 
     name: str

@@ -120,9 +120,8 @@ class Tail:
         """Return the state of the target, or of the one that has taken its name."""
         if found := await self._host.inspect(self._target.id):
             return found
-        if successor := await self._host.find(
-            self._target.name
-        ):  # Compose replaces a container under its name
+        # Compose replaces a container with a new one of the same name.
+        if successor := await self._host.find(self._target.name):
             self._target = successor
             return await self._host.inspect(successor.id)
         return None

@@ -32,9 +32,8 @@ RECORD_LABEL = "runwatch.record"
 # The names of runwatch's own helper containers, which are never targets.
 FLATTEN_PREFIX, FIREWALL_PREFIX = "runwatch-flatten.", "runwatch-firewall."
 HELPER_NAME = re.compile(r"/?runwatch-(flatten\.snap-|firewall\.(sb-)?)[0-9a-f]{12}")
-BLANK_LABELS = dict.fromkeys(
-    (SANDBOX_LABEL, NAME_LABEL, IMAGE_LABEL, IMAGE_ID_LABEL, RECORD_LABEL), ""
-)  # a commit can't drop a label
+# For a snapshot, since a commit can overwrite a label but can't drop one.
+BLANK_LABELS = dict.fromkeys((SANDBOX_LABEL, NAME_LABEL, IMAGE_LABEL, IMAGE_ID_LABEL, RECORD_LABEL), "")
 
 COMPOSE = "com.docker.compose"
 TARGET_STATES = {

@@ -77,7 +77,7 @@ class Link(asyncio.Protocol):
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.close(exc if exc is None or isinstance(exc, HostFailed) else self._broken(cause(exc)))
+        self.close(exc if exc is None or isinstance(exc, HostFailed) else link_broken(self._host, cause(exc)))
 
     def pause_writing(self) -> None:
         self._drained.clear()
@@ -119,7 +119,7 @@ class Link(asyncio.Protocol):
         try:
             self._transport.write(data)
         except OSError as error:
-            raise self._broken(cause(error)) from None
+            raise link_broken(self._host, cause(error)) from None
         if not self._drained.is_set():
             await self._drained.wait()
             if self.closed:
@@ -152,12 +152,12 @@ class Link(asyncio.Protocol):
 
     def failure(self) -> HostFailed:
         """Return the error to raise for using the link after it has closed."""
-        return self._error or self._broken("it was closed")
+        return self._error or link_broken(self._host, "it was closed")
 
-    def _broken(self, why: str) -> HostUnreachable:
-        return HostUnreachable(
-            f"the link to '{self._host}' broke: {why}; see `runwatch host check {self._host}`"
-        )
+
+def link_broken(host: str, why: str) -> HostUnreachable:
+    """Return the error for a link or a connection that has broken."""
+    return HostUnreachable(f"the link to '{host}' broke: {why}; see `runwatch host check {host}`")
 
 
 class SocketLink(Link):
@@ -172,7 +172,7 @@ class SocketLink(Link):
         await super().send(data)
 
     def _make_room(self, size: int) -> None:
-        """With room for a whole write, we are woken once for it. TCP sizes its own buffer."""
+        """Enlarge a Unix socket's buffer for a large write, to save wake-ups. TCP sizes its own."""
         if size >= ROOMY // 2 and self._socket.family == socket.AF_UNIX:
             with suppress(OSError):
                 self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, ROOMY)

@@ -220,9 +220,7 @@ class Api:
         if not again:
             with connecting_to(self.host):
                 raise self.credential_cache.refused(credentials)
-        self.credential_cache.invalidate(
-            credentials
-        )  # a token can be replaced before it says that it expires
+        self.credential_cache.invalidate(credentials)  # a token can be revoked before it expires
         return await self._authenticated(send, again=False)
 
     async def _with_long_limit(self, send: Callable[[Credentials], Awaitable[Shape]]) -> Shape:

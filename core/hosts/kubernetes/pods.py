@@ -82,6 +82,8 @@ class _Labels(_Object, frozen=True, rename={"sandbox": SANDBOX_LABEL}):
 
 
 class Metadata(_Object, frozen=True):
+    """A pod's names, labels and annotations."""
+
     name: str = ""
     uid: str = ""
     resource_version: str = ""
@@ -119,6 +121,8 @@ class _State(_Object, frozen=True):
 
 
 class ContainerStatus(_Object, frozen=True, rename={"id": "containerID", "last": "lastState"}):
+    """The current and the previous state of one container."""
+
     name: str = ""
     id: str = ""
     ready: bool = False

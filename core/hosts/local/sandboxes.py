@@ -242,9 +242,8 @@ class LocalSandboxes(SandboxProvider):
             raise NotFound("the sandbox is gone; see `runwatch sandbox ls`")
         if not local.alive:
             try:
-                for inside in (
-                    FOLDERS.keys() - SNAPSHOT_FOLDERS.keys()
-                ):  # as in a container, what was in memory is gone
+                # Empty the folders that a container would have had in memory.
+                for inside in FOLDERS.keys() - SNAPSHOT_FOLDERS.keys():
                     await _delete(local.folder / FOLDERS[inside])
                     (local.folder / FOLDERS[inside]).mkdir(mode=0o700)
                 await local.start()

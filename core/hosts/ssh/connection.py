@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from runwatch.core.hosts.base import Duplex, HostKeyRefused
-from runwatch.core.hosts.docker.link import Link
+from runwatch.core.hosts.docker.link import Link, link_broken
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.hosts.ssh.config import ServerConfig
 from runwatch.core.model.errors import HostFailed, HostUnreachable, NeedsSignIn, UnknownHostKey
@@ -81,9 +81,7 @@ class Connection(ABC):
 
     def broken(self, why: str) -> HostUnreachable:
         """Return the error for this connection having broken."""
-        return HostUnreachable(
-            f"the link to '{self.host}' broke: {why}; see `runwatch host check {self.host}`"
-        )
+        return link_broken(self.host, why)
 
 
 def needs_sign_in(host: str, server: ServerConfig, why: str, advice: str = "") -> NeedsSignIn:

@@ -42,7 +42,7 @@ class SshDialer(Dialer):
     """Opens links to the engine on an SSH server."""
 
     def __init__(self, host: str, socket: str, pool: ConnectionPool) -> None:
-        """`socket` is the path at the end of the host's URL, if it has one."""
+        """Take the `socket` whose path ends the host's URL, or "" to look for one on the server."""
         self._host, self._socket, self._pool = host, socket, pool
         self._engine: _Engine | None = None
         self._no_engine_on: Connection | None = None

@@ -156,9 +156,8 @@ class Masters:
         lines = [line for line in stderr.splitlines() if line.strip() and not _is_follow_up(line)]
         last_lines = one_line(" ".join(lines[-3:]))
         if find(r"^(Connection timed out during banner exchange|.*: (Connection|Operation) timed out)"):
-            if (
-                server.get("proxycommand") and last_lines
-            ):  # such as a page to open, which is not to be repeated
+            # A proxy may have printed a page to open. That takes a person, so it is not retried.
+            if server.get("proxycommand") and last_lines:
                 return needs_sign_in(host, server, f"its ProxyCommand waits, saying '{last_lines}'")
             return HostUnreachable(
                 f"SSH to {server.alias} gave no answer in {timeout} s; check your network, and that it is up"

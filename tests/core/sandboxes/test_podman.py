@@ -52,7 +52,7 @@ def test_creating_twice_finds_the_first_and_a_deep_snapshot_is_flattened(open_ya
     box.run("echo kept >file")
     container = on_host(podman, lambda provider: provider.create(box.sandbox))
     assert container == podman.docker("inspect", "--format", "{{.Id}}", box.container)
-    monkeypatch.setattr(images, "MAX_LAYERS", 1)
+    monkeypatch.setattr("runwatch.core.hosts.docker.images.MAX_LAYERS", 1)
     name = secrets.token_hex(4)
     on_host(podman, lambda provider: provider.take_snapshot(container, name))
     [image] = json.loads(podman.docker("inspect", snapshot_tag(name)))
