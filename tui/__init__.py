@@ -1,1 +1,1 @@
-"""The dashboard."""
+"""The dashboard. `app.py` starts it, and `actions.py` lists everything that a key can do."""

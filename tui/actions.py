@@ -1,10 +1,14 @@
-"""The table of actions."""
+"""The table of every action in the dashboard, with its keys.
+
+The bindings, the footer, the palette, the help and docs/keys.md are all made from it. To add an action, add a
+row here, name its id in `access.py`, and write its handler in the widget that binds its scope.
+"""
 
 from typing import NamedTuple
 
 
 class Scope(NamedTuple):
-    """Where actions apply: the widget or screen whose BINDINGS are `bindings(scope)`."""
+    """A place where actions apply: the widget or screen whose `BINDINGS` are `bindings(scope)`."""
 
     title: str  # its heading in the help and on the keys page
     within: tuple["Scope", ...] = ()  # scopes whose keys work at the same time, so that none may be shared
@@ -12,14 +16,18 @@ class Scope(NamedTuple):
 
 
 class Action(NamedTuple):
-    id: str  # what users remap, so it is kept for ever
+    """A row of the table."""
+
+    id: str  # users name it in their settings, so it never changes
     scope: Scope
     keys: str  # Textual's names, with commas between
-    handler: str  # an action of the widget that holds the scope
+    handler: str  # a call of the widget's `action_` method, without that prefix
     summary: str
     footer: str = ""  # its word in the footer, if it is shown there
-    palette: bool = False
+    palette: bool = False  # whether the palette offers it
 
+
+# On every tab, in every list, and in the common dialogs.
 
 MAIN = Scope("Everywhere")
 LINES = Scope("Lists and output")
@@ -29,7 +37,7 @@ IDENTITY = Scope("Who I am", (LINES,))
 PICKER = Scope("Palette", typing=True)
 VALUE = Scope("Typing a port, a time or a reason", typing=True)
 
-COMMON_ACTIONS = (
+_COMMON_ACTIONS = (
     Action("lines.up", LINES, "up,k", "step(-1)", "Up"),
     Action("lines.down", LINES, "down,j", "step(1)", "Down"),
     Action("lines.page_up", LINES, "pageup", "page(-1)", "Up a page"),
@@ -63,6 +71,8 @@ COMMON_ACTIONS = (
 )
 
 
+# The Runs tab and its dialogs.
+
 # The side tree and the output panes are within RUNS, so its keys are taken there too.
 RUNS = Scope("Runs", (MAIN,))
 RUN_LIST = Scope("Run list", (RUNS, LINES))
@@ -73,7 +83,7 @@ LAUNCH_FORM = Scope("Launch form", typing=True)
 RECALL = Scope("Saved commands and history", (PICKER,), typing=True)
 NAMING = Scope("Saving a command", typing=True)
 
-RUN_ACTIONS = (
+_RUN_ACTIONS = (
     Action("run.launch", RUNS, "x", "launch", "Run a command", "run", True),
     Action("run.batch", RUNS, "b", "batch", "Show the summary of the run's batch", "batch", True),
     Action("run.rerun", RUNS, "r", "rerun", "Rerun the selected run", "rerun", True),
@@ -91,7 +101,7 @@ RUN_ACTIONS = (
     Action("runs.logs", RUN_LIST, "l", "logs", "Show the target's own output", "logs", True),
     Action("runs.since", RUN_LIST, "t", "next_since", "Only the last 16 hours, hour or week", palette=True),
     Action("runs.host", RUN_LIST, "h", "same_host", "Only runs on this run's host", palette=True),
-    Action("runs.principal", RUN_LIST, "u", "same_principal", "Only runs by this principal", palette=True),
+    Action("runs.principal", RUN_LIST, "u", "same_principal", "Only runs by the same user", palette=True),
     Action("runs.sort", RUN_LIST, "o", "next_order", "Sort the runs another way", palette=True),
     Action("runs.reverse", RUN_LIST, "O", "reverse", "Reverse the order", palette=True),
     Action("runs.zoom", RUN_LIST, "z", "zoom", "Zoom the run's output", palette=True),
@@ -125,12 +135,14 @@ RUN_ACTIONS = (
 )
 
 
+# The output panes.
+
 GRID = Scope("Panes", (RUNS, LINES))
 TARGET_OUTPUT = Scope("A target's own output", (LINES,))
 OUTPUT = Scope("Output", (GRID, RUNS, LINES))
 PROMPT = Scope("Typing in a pane", typing=True)
 
-OUTPUT_ACTIONS = (
+_OUTPUT_ACTIONS = (
     Action("output.follow", OUTPUT, "f", "follow", "Follow the output again", "follow", True),
     Action("output.next", OUTPUT, "n", "match(1)", "Next match", "next"),
     Action("output.previous", OUTPUT, "N", "match(-1)", "Previous match"),
@@ -167,11 +179,13 @@ OUTPUT_ACTIONS = (
 )
 
 
+# The Targets tab, and the tree of targets on the Runs tab.
+
 TARGETS_TAB = Scope("Targets tab", (MAIN,))
 TARGETS = Scope("Targets", (RUNS, TARGETS_TAB, LINES))
 LIST_FILTER = Scope("Filter of targets, sandboxes or the audit trail", typing=True)
 
-TARGET_ACTIONS = (
+_TARGET_ACTIONS = (
     Action(
         "targets.launch", TARGETS_TAB, "x", "launch", "Run in the marked or selected targets", "run", True
     ),
@@ -195,13 +209,15 @@ TARGET_ACTIONS = (
 )
 
 
+# The Sandboxes tab and its form, and the list of previews.
+
 SANDBOXES_TAB = Scope("Sandboxes tab", (MAIN,))
 SANDBOXES = Scope("Sandbox list", (SANDBOXES_TAB, LINES))
 SNAPSHOTS = Scope("Snapshot list", (SANDBOXES_TAB, LINES))
 PREVIEWS = Scope("Preview list", (SANDBOXES_TAB, TARGETS_TAB, LINES))
 SANDBOX_FORM = Scope("Sandbox form", typing=True)
 
-SANDBOX_ACTIONS = (
+_SANDBOX_ACTIONS = (
     Action("previews.copy", PREVIEWS, "y,enter", "copy", "Copy the preview's URL", "copy URL", True),
     Action("previews.share", PREVIEWS, "a", "share", "Open its port for all accounts", "for all", True),
     Action("previews.remove", PREVIEWS, "d,delete", "close", "Close the preview", "close", True),
@@ -209,7 +225,7 @@ SANDBOX_ACTIONS = (
     Action("snapshots.remove", SNAPSHOTS, "d,delete", "remove", "Remove the snapshot", "remove", True),
     Action("snapshots.copy", SNAPSHOTS, "y", "copy", "Copy the snapshot's id", "copy id", True),
     Action("sandboxes.create", SANDBOXES_TAB, "n", "create", "Create a sandbox", "new", True),
-    Action("sandboxes.call_off", SANDBOXES, "c", "call_off", "Call off its creation", "call off", True),
+    Action("sandboxes.call_off", SANDBOXES, "c", "cancel", "Cancel its creation", "cancel", True),
     Action("sandboxes.launch", SANDBOXES, "x,enter", "launch", "Run a command in the sandbox", "run", True),
     Action("sandboxes.shell", SANDBOXES, "s", "shell", "Open a shell in the sandbox", "shell", True),
     Action("sandboxes.files", SANDBOXES, "f", "files", "Browse the sandbox's files", "files", True),
@@ -230,9 +246,11 @@ SANDBOX_ACTIONS = (
 )
 
 
+# The Audit tab.
+
 AUDIT = Scope("Audit tab", (LINES,))
 
-AUDIT_ACTIONS = (
+_AUDIT_ACTIONS = (
     Action("audit.run", AUDIT, "enter", "show_run", "Go to the entry's run", "go to run", True),
     Action("audit.filter", AUDIT, "slash", "filter", "Filter the audit trail", "filter", True),
     Action("audit.clear", AUDIT, "escape", "clear", "Clear the filter", "clear filter"),
@@ -240,12 +258,14 @@ AUDIT_ACTIONS = (
 )
 
 
+# The Hosts tab and its dialogs.
+
 HOSTS = Scope("Hosts tab", (LINES,))
 HOST_FORM = Scope("Host form", typing=True)
 HOST_KEY = Scope("An unknown host key")
 HOST_COLOR = Scope("Host colour", (LINES,))
 
-HOST_ACTIONS = (
+_HOST_ACTIONS = (
     Action("hosts.add", HOSTS, "a", "add", "Add a host", "add", True),
     Action("hosts.check", HOSTS, "c", "check", "Check the host", "check", True),
     Action("hosts.login", HOSTS, "i", "login", "Sign in to the host", "sign in", True),
@@ -266,10 +286,12 @@ HOST_ACTIONS = (
 )
 
 
+# The Inbox tab.
+
 INBOX = Scope("Inbox", (MAIN, LINES))
 REVIEW = Scope("Reviewing a request", (LINES,))
 
-INBOX_ACTIONS = (
+_INBOX_ACTIONS = (
     Action("inbox.review", INBOX, "enter", "review", "Review the request", "review", True),
     Action("review.approve", REVIEW, "a", "approve", "Approve it, once its end has been shown", "approve"),
     Action("review.deny", REVIEW, "d", "deny", "Deny it", "deny"),
@@ -277,11 +299,13 @@ INBOX_ACTIONS = (
 )
 
 
+# The file browser.
+
 FILES = Scope("Files", (LINES,))
 VIEWER = Scope("Viewing a file", (LINES,))
 PATH = Scope("Typing a path", typing=True)
 
-FILE_ACTIONS = (
+_FILE_ACTIONS = (
     Action("files.cancel", FILES, "c", "cancel", "Cancel the copy", "cancel"),
     Action("files.open", FILES, "enter,right,l", "open", "Open a folder, or view a file", "open"),
     Action("files.parent", FILES, "left,backspace,h", "parent", "Go to the folder above", "up"),
@@ -300,4 +324,17 @@ FILE_ACTIONS = (
     Action("path.accept", PATH, "enter", "accept", "Accept what is typed", "accept"),
     Action("path.complete", PATH, "tab", "complete", "Complete a name on this machine", "complete"),
     Action("path.close", PATH, "escape", "dismiss", "Back out", "cancel"),
+)
+
+# The footer keeps this order, and drops from the end whatever does not fit.
+ACTIONS: tuple[Action, ...] = (
+    *_OUTPUT_ACTIONS,
+    *_SANDBOX_ACTIONS,
+    *_TARGET_ACTIONS,
+    *_AUDIT_ACTIONS,
+    *_HOST_ACTIONS,
+    *_INBOX_ACTIONS,
+    *_FILE_ACTIONS,
+    *_RUN_ACTIONS,
+    *_COMMON_ACTIONS,
 )

@@ -1,11 +1,12 @@
-"""`python -m runwatch.tui.keys_page` prints docs/keys.md."""
+"""Generates docs/keys.md from the table of actions: `python -m runwatch.tui.keys_page >docs/keys.md`."""
 
-from runwatch.tui.keymap import ACTIONS, key_label
+from runwatch.tui.actions import ACTIONS
+from runwatch.tui.keymap import key_label
 
 INTRODUCTION = """\
 # Keys
 
-<!-- Made from tui/actions/ by `python -m runwatch.tui.keys_page >docs/keys.md`. -->
+<!-- Made from tui/actions.py by `python -m runwatch.tui.keys_page >docs/keys.md`. -->
 
 The footer shows the keys that apply now, `?` lists them all, and `:` finds an action by name. To remap
 one, give its id and its new keys in `config.toml`:
@@ -23,6 +24,7 @@ another action has in the same place stops the dashboard with a line that says s
 
 
 def keys_page() -> str:
+    """Return the page as Markdown, with a table for each scope."""
     lines = [INTRODUCTION.rstrip()]
     scopes = dict.fromkeys(action.scope for action in ACTIONS)
     for scope in sorted(scopes, key=lambda scope: (scope.title != "Everywhere", not scope.within)):

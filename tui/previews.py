@@ -1,4 +1,4 @@
-"""Asks which port of a target to expose."""
+"""The dialog that exposes a target's port, and the list of previews on the Targets and Sandboxes tabs."""
 
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.client.credentials import is_remote
@@ -13,69 +13,43 @@ from runwatch.tui.feeds import ListFeed
 from runwatch.tui.keymap import bindings
 from runwatch.tui.output.clipboard import copy_and_notify
 from runwatch.tui.screens.dialogs import Confirm, Prompt
-from runwatch.tui.tables import CompactPanel
+from runwatch.tui.small_lists import Column, CompactPanel, Table, TableRow
 from runwatch.tui.widgets.details import Fact
-from runwatch.tui.widgets.lists import CellList, Cells
 
-
-def ask_for_port(client: AsyncSupervisorClient, target: str) -> Prompt[Preview]:
-    async def expose(text: str) -> Preview:
-        return await client.call(OpenPreview(target, _port(text)))
-
-    hint = "the one that its server listens on, such as 8000"
-    here = "the server's own account" if is_remote() else "your account"
-    note = f"It gets a URL that only {here} can open, until you close it or its target stops."
-    return Prompt(f"Expose a port of {target}", expose, label="Port", hint=hint, note=note)
-
-
-def _port(text: str) -> int:
-    if not text:
-        raise InvalidInput("there is no port; type the one that the server listens on, such as 8000")
-    if not (text.isascii() and text.isdigit() and len(text) < 10 and 0 < int(text) <= HIGHEST_PORT):
-        raise InvalidInput(f"{text[:40]!r} is not a port; write a number from 1 to {HIGHEST_PORT}")
-    return int(text)
-
-
-class PreviewList(CellList):
-    HEADING_ROWS = 0
-    DOUBLE_CLICK = "previews.copy"
-    LEAST_NEEDED_FIRST = ("CREATOR",)
-    MAY_BE_CUT = ("TARGET",)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.previews: dict[str, Preview] = {}
-
-    def cells(self, key: str) -> Cells:
-        preview = self.previews[key]
-        return {
-            "TARGET": run_text.target(printable(preview.target)),
-            "PORT": [("port ", "muted"), (str(preview.port), "foreground")],
-            "URL": [(printable(preview.url), "accent")],
-            "FOR": [("all accounts" if preview.all_accounts else "", "warning")],
-            "CREATOR": [(printable(preview.principal), "muted")],
-        }
+COLUMNS = (
+    Column("TARGET", shrink_to=12, keep_end=True),
+    Column("PORT"),
+    Column("URL"),
+    Column("FOR"),
+    Column("CREATOR"),
+)
 
 
 class PreviewPanel(CompactPanel):
-    """Its tab runs `feed.watch`."""
+    """Lists the open previews. Its tab runs `feed.watch`."""
 
     BINDINGS = bindings(PREVIEWS)
 
     def __init__(self, client: AsyncSupervisorClient) -> None:
-        self._list = PreviewList()
-        super().__init__(client, self._list)
+        table = Table(COLUMNS, drop_order=("CREATOR",), double_click="previews.copy", show_header=False)
+        super().__init__(client, table)
         self.feed = ListFeed(client, WatchPreviews())
-        self.feed.subscribers.append(self._show)
+        self.feed.subscribers.append(self.redraw)
 
     @property
     def selected(self) -> Preview | None:
-        return self._list.previews.get(self._list.selected or "")
+        return next((preview for preview in self.feed.items if preview.id == self.table.selected), None)
+
+    def redraw(self) -> None:
+        self.show_rows(
+            "Previews", {preview.id: _row(preview) for preview in self.feed.items}, self.feed.error
+        )
 
     def go_to(self, preview: Preview) -> None:
+        """Put the cursor and the focus on a preview that has just been opened."""
         self.feed.include(preview)
-        self._list.select(preview.id)
-        self.screen.set_focus(self._list)
+        self.table.select(preview.id)
+        self.screen.set_focus(self.table)
 
     def describe(self) -> tuple[str, list[Fact]]:
         if (preview := self.selected) is None:
@@ -132,6 +106,32 @@ class PreviewPanel(CompactPanel):
         )
         await question.guard(self, close, "The preview was not closed")
 
-    def _show(self) -> None:
-        self._list.previews = {preview.id: preview for preview in self.feed.items}
-        self.list_rows("Previews", list(self._list.previews), self.feed.error)
+
+def _row(preview: Preview) -> TableRow:
+    return {
+        "TARGET": run_text.target(printable(preview.target)),
+        "PORT": [("port ", "muted"), (str(preview.port), "foreground")],
+        "URL": [(printable(preview.url), "accent")],
+        "FOR": [("all accounts" if preview.all_accounts else "", "warning")],
+        "CREATOR": [(printable(preview.principal), "muted")],
+    }
+
+
+def ask_for_port(client: AsyncSupervisorClient, target: str) -> Prompt[Preview]:
+    """Return the dialog that asks for a port of `target`, and opens a preview of it."""
+
+    async def expose(text: str) -> Preview:
+        return await client.call(OpenPreview(target, _parse_port(text)))
+
+    hint = "the one that its server listens on, such as 8000"
+    account = "the server's own account" if is_remote() else "your account"
+    note = f"It gets a URL that only {account} can open, until you close it or its target stops."
+    return Prompt(f"Expose a port of {target}", expose, label="Port", hint=hint, note=note)
+
+
+def _parse_port(text: str) -> int:
+    if not text:
+        raise InvalidInput("there is no port; type the one that the server listens on, such as 8000")
+    if not (text.isascii() and text.isdigit() and len(text) < 10 and 0 < int(text) <= HIGHEST_PORT):
+        raise InvalidInput(f"{text[:40]!r} is not a port; write a number from 1 to {HIGHEST_PORT}")
+    return int(text)

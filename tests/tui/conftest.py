@@ -4,7 +4,7 @@ import pytest
 
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import Status
-from runwatch.tui import clock, messages
+from runwatch.tui import access, clock, messages
 from runwatch.tui.app import Dashboard
 from runwatch.tui.keymap import use_keys
 from tests.tui.access.team import Team
@@ -19,6 +19,12 @@ def no_clipboard_programs(monkeypatch):
     for name in ("TMUX", "DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("SSH_CONNECTION", "test")
+
+
+@pytest.fixture(autouse=True)
+def no_app_yet():
+    """Keep the rights of an earlier test's dashboard from reaching this test."""
+    access.current_app.set(None)
 
 
 @pytest.fixture(autouse=True)

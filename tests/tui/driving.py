@@ -4,9 +4,8 @@ import asyncio
 import time
 
 from textual import events
-from textual.keys import _character_to_key
 
-from runwatch.tui.keymap import available
+from runwatch.tui.keymap import available, key_name
 from tests.tui.pacing import screen_text, settle
 
 SMALL, WIDE, VERY_WIDE = (80, 24), (120, 32), (160, 32)
@@ -72,7 +71,7 @@ def burst(pilot, *keys):
     for key in keys:
         if isinstance(key, list):
             for character in key:
-                pilot.app.post_message(events.Key(_character_to_key(character), character))
+                pilot.app.post_message(events.Key(key_name(character), character))
         else:
             pilot.app.post_message(events.Key(key, None))
 

@@ -6,8 +6,8 @@ import pytest
 from runwatch.core.model.errors import InvalidSettings
 from runwatch.core.model.runs import StartRun
 from runwatch.tui import keymap
+from runwatch.tui.actions import ACTIONS
 from runwatch.tui.app import Dashboard
-from runwatch.tui.keymap import ACTIONS
 from runwatch.tui.keys_page import keys_page
 from tests.tui.driving import burst, drive, row_with, screen_text, see
 
@@ -20,7 +20,7 @@ def test_the_keys_page_is_made_from_the_table():
 def test_the_example_on_the_keys_page_is_accepted():
     example = keys_page().partition("```toml")[2].partition("```")[0]
     keys = tomllib.loads(example)["dashboard"]["keys"]
-    assert keymap.checked(keys).keys() == keys.keys() != set()
+    assert keymap.parse_keymap(keys).keys() == keys.keys() != set()
 
 
 def test_no_id_is_used_twice():
@@ -29,7 +29,7 @@ def test_no_id_is_used_twice():
 
 def test_every_key_of_the_table_is_one_that_a_user_could_write():
     keys = {action.id: action.keys for action in ACTIONS}
-    assert keymap.checked(keys) == keys
+    assert keymap.parse_keymap(keys) == keys
 
 
 def test_no_key_is_hidden_by_the_same_key_in_a_scope_around_it():
@@ -56,7 +56,7 @@ def test_no_key_is_hidden_by_the_same_key_in_a_scope_around_it():
     ],
 )
 def test_keys_are_taken_as_people_write_them(text, keys):
-    assert keymap.checked({"run.launch": text}) == {"run.launch": keys}
+    assert keymap.parse_keymap({"run.launch": text}) == {"run.launch": keys}
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_bad_remapping_is_one_line(stage, keys, line):
 
 
 def test_two_actions_can_swap_keys():
-    assert keymap.checked({"run.rerun": "c", "run.cancel": "r"})
+    assert keymap.parse_keymap({"run.rerun": "c", "run.cancel": "r"})
 
 
 def test_a_remapped_key_replaces_the_old_one_in_use_and_in_every_hint(stage):

@@ -18,6 +18,6 @@ def test_a_crash_prints_its_traceback_without_the_values_of_variables(stage, mon
     app = Dashboard(stage)
     app.run(headless=True, auto_pilot=crash)
     with pytest.raises(SystemExit):
-        app.raise_what_ended_it()
+        app.raise_if_failed()
     printed = capfd.readouterr().err
     assert "KeyError: 7" in printed and "hunter2" not in printed

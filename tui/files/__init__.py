@@ -1,1 +1,1 @@
-"""The file browser. `browser.FileBrowser(client, target)` is the screen to push."""
+"""The file browser."""

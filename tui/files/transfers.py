@@ -1,4 +1,4 @@
-"""The copy under way, and the row that shows it."""
+"""Uploads and downloads in the file browser: the questions before one, its progress, and its report."""
 
 import asyncio
 import os
@@ -28,46 +28,52 @@ from runwatch.tui.messages import drain_queues
 from runwatch.tui.screens.dialogs import Confirm, Dialog
 from runwatch.tui.styled_text import Part, as_content, progress_bar, shorten, width_of
 from runwatch.tui.tabs import notify_error
-from runwatch.tui.theming import host_role
 from runwatch.tui.widgets.bars import Bar, BarItem, KeyBar
 from runwatch.tui.widgets.fields import LineField
 
 BAR_CELLS = 16
 REDRAW_SECONDS = 0.1
-LEAVING_SECONDS = 2
+CLEANUP_SECONDS = 2
+_REPLACE_QUESTIONS = {
+    FileKind.FILE: ("Overwrite this file?", "What it holds now will be lost."),
+    FileKind.FOLDER: ("Merge into this folder?", "Its files that have the same names will be replaced."),
+}
+CopyFunction = Callable[[SupervisorClient, Progress], Copied]
 
-Work = Callable[[SupervisorClient, Progress], Copied]
 
-
-class _Stopped(Exception):
-    pass
+class _Cancelled(Exception):
+    """Raised from the progress callback, to end the copy in its thread."""
 
 
 class CopyBar(Bar):
+    """Runs one copy at a time in a thread, and shows its progress. It is hidden between copies."""
+
     DEFAULT_CSS = "CopyBar { display: none; }"
 
     def __init__(self, client: AsyncSupervisorClient) -> None:
         super().__init__()
         self._client = client
-        self.label: str | None = None
-        self._done: tuple[int, int | None] = (0, None)
+        self.label: str | None = None  # set while a copy is under way
+        self._progress: tuple[int, int | None] = (0, None)
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
 
-    async def copy(self, label: str, work: Work) -> Copied | None:
-        """None if it was stopped."""
-        self.label, self._done, self.display = label, (0, None), True
+    async def copy(self, label: str, work: CopyFunction) -> Copied | None:
+        """Run `work`, and return its result, or None if it was stopped."""
+        self.label, self._progress, self.display = label, (0, None), True
         self._stopping.clear()
         outcome: Future[Copied] = Future()
         outcome.set_running_or_notify_cancel()
         # A daemon, so that a silent link can't keep the dashboard from quitting.
-        self._thread = threading.Thread(target=self._work, args=(work, outcome), name="copy", daemon=True)
+        self._thread = threading.Thread(
+            target=self._run_in_thread, args=(work, outcome), name="copy", daemon=True
+        )
         self._thread.start()
         redrawing = self.set_interval(REDRAW_SECONDS, self.refresh)
         self.refresh_bindings()
         try:
             return await asyncio.wrap_future(outcome)
-        except _Stopped:
+        except _Cancelled:
             return None
         finally:
             redrawing.stop()
@@ -77,15 +83,16 @@ class CopyBar(Bar):
                 self.refresh_bindings()
 
     def stop(self) -> None:
+        """Ask the copy to end. It does so when it next reports progress."""
         self._stopping.set()
 
     async def on_unmount(self) -> None:
         self.stop()
-        if self._thread:  # it has hidden files to remove
-            await asyncio.to_thread(self._thread.join, LEAVING_SECONDS)
+        if self._thread:  # the copy has hidden files to remove
+            await asyncio.to_thread(self._thread.join, CLEANUP_SECONDS)
 
     def items(self) -> list[BarItem]:
-        done, total = self._done
+        done, total = self._progress
         figures: list[Part] = [(f"  {format_size(done)}", "foreground")]
         if self._stopping.is_set():
             figures = [("  stopping…", "warning")]
@@ -96,20 +103,22 @@ class CopyBar(Bar):
         label = shorten(printable(self.label or ""), self.size.width - width_of(figures) - 2)
         return [BarItem([(f" {label}", "bold foreground"), *figures])]
 
-    def _work(self, work: Work, outcome: Future[Copied]) -> None:
+    def _run_in_thread(self, work: CopyFunction, outcome: Future[Copied]) -> None:
         try:
             with self._client.blocking() as client:
-                outcome.set_result(work(client, self._note))
+                outcome.set_result(work(client, self._on_progress))
         except Exception as error:
             outcome.set_exception(error)
 
-    def _note(self, done: int, total: int | None) -> None:
+    def _on_progress(self, done: int, total: int | None) -> None:
         if self._stopping.is_set():
-            raise _Stopped
-        self._done = done, total
+            raise _Cancelled
+        self._progress = done, total
 
 
 class PathPrompt(Dialog[str | None]):
+    """Asks for a path or a user's name. Closes with the text, or with None."""
+
     BINDINGS = bindings(PATH)
     DEFAULT_CSS = """
     Ask .field { margin-top: 1; }
@@ -117,7 +126,7 @@ class PathPrompt(Dialog[str | None]):
     """
 
     def __init__(self, title: str, question: str, text: str, *, local: bool = False) -> None:
-        """A `local` path is of this machine, and can be completed."""
+        """With `local`, the text is a path on this machine, and can be completed."""
         super().__init__()
         self._title, self._question, self._local = title, question, local
         self._field = LineField(text=text, selects=not local)
@@ -142,12 +151,13 @@ class PathPrompt(Dialog[str | None]):
         names = _names_in(local_path(folder + slash) or ".", start)
         if names:
             self._field.put(folder + slash + os.path.commonprefix(names))  # noqa: RUF071
-        said = "  ".join(names[:40]) if names else "No name there starts so."
-        self._names.update(as_content([(printable(said), "")]))
+        text = "  ".join(names[:40]) if names else "No name there starts with that."
+        self._names.update(as_content([(printable(text), "")]))
         self._names.display = len(names) != 1
 
 
 def _names_in(folder: str, start: str) -> list[str]:
+    """Return the names in a local folder that begin with `start`. A hidden one needs its dot typed."""
     with suppress(OSError, ValueError), os.scandir(folder) as entries:
         return sorted(
             entry.name + "/" * entry.is_dir()
@@ -157,71 +167,71 @@ def _names_in(folder: str, start: str) -> list[str]:
     return []
 
 
-_EFFECTS = {
-    FileKind.FILE: ("Overwrite this file?", "What it holds now will be lost."),
-    FileKind.FOLDER: ("Merge into this folder?", "Its files that have the same names will be replaced."),
-}
-
-
 class Transfers:
-    """A path that failed is offered again, to be mended."""
+    """Leads the user through an upload or a download. A path that failed is offered again, to correct."""
 
     def __init__(self, bar: CopyBar) -> None:
         self._bar = bar
-        self._destination = self._source = with_tilde(_working_folder()).rstrip("/") + "/"
+        self._destination = self._source = _with_tilde(_working_folder()).rstrip("/") + "/"
 
     async def download(self, location: Location, entry: FileEntry) -> None:
+        """Ask where on this machine `entry` should go, and copy it there."""
         kind = FileKind.FOLDER if entry.is_folder else FileKind.FILE
 
-        async def carry_out(typed: str) -> None:
-            self._destination, given = typed, local_path(typed)
-            place = Path(LocalDestination(given, entry.name, kind).path)
-            if place.exists() and not await self._may_replace(
-                kind, place.name, with_tilde(str(place.parent))
+        async def transfer(typed: str) -> None:
+            self._destination, local = typed, local_path(typed)
+            destination = Path(LocalDestination(local, entry.name, kind).path)
+            if destination.exists() and not await self._may_replace(
+                kind, destination.name, _with_tilde(str(destination.parent))
             ):
                 return
             copied = await self._bar.copy(
                 f"Downloading {entry.name}",
                 lambda client, progress: files.download(
-                    client, location.target, location.path, given, user=location.user, progress=progress
+                    client, location.target, location.path, local, user=location.user, progress=progress
                 ),
             )
-            self._report("Downloaded", copied, with_tilde(str(place)))
-            self._destination = with_tilde(str(place.parent)).rstrip("/") + "/"
+            self._report("Downloaded", copied, _with_tilde(str(destination)))
+            self._destination = _with_tilde(str(destination.parent)).rstrip("/") + "/"
 
         question = PathPrompt(f"Download {entry.name}", "To, on this machine:", self._destination, local=True)
-        await self._ask(question, carry_out, "Not downloaded")
+        await self._ask(question, transfer, "Not downloaded")
 
-    async def upload(self, folder: Location, entries: list[FileEntry], then: Callable[[str], None]) -> None:
-        """`then` is given the name that has arrived."""
+    async def upload(
+        self, folder: Location, entries: list[FileEntry], arrived: Callable[[str], None]
+    ) -> None:
+        """Ask for a file or folder of this machine, copy it into `folder`, and call `arrived` with its name.
 
-        async def carry_out(typed: str) -> None:
-            self._source, given = typed, local_path(typed)
-            source = LocalSource(given)
-            taken = source.name is None or any(entry.name == source.name for entry in entries)
+        `entries` is what the folder holds now, by which the user is asked before anything is replaced.
+        """
+
+        async def transfer(typed: str) -> None:
+            self._source, local = typed, local_path(typed)
+            source = LocalSource(local)
+            exists = source.name is None or any(entry.name == source.name for entry in entries)
             path = posixpath.join(folder.path, source.name or "")
-            if taken and not await self._may_replace(source.kind, path, folder.target):
+            if exists and not await self._may_replace(source.kind, path, folder.target):
                 return
             copied = await self._bar.copy(
                 f"Uploading {source.name or typed}",
                 lambda client, progress: files.upload(
-                    client, given, folder.target, f"{folder.path}/", user=folder.user, progress=progress
+                    client, local, folder.target, f"{folder.path}/", user=folder.user, progress=progress
                 ),
             )
             self._report("Uploaded", copied, f"{folder.target}:{path}")
-            self._source = with_tilde(str(Path(source.path).parent)).rstrip("/") + "/"
-            then(source.name or "")
+            self._source = _with_tilde(str(Path(source.path).parent)).rstrip("/") + "/"
+            arrived(source.name or "")
 
-        asked = "A file or a folder of this machine:"
-        question = PathPrompt(f"Upload into {folder.path}", asked, self._source, local=True)
-        await self._ask(question, carry_out, "Not uploaded")
+        label = "A file or a folder of this machine:"
+        question = PathPrompt(f"Upload into {folder.path}", label, self._source, local=True)
+        await self._ask(question, transfer, "Not uploaded")
 
     async def _ask(
-        self, question: PathPrompt, carry_out: Callable[[str], Awaitable[None]], failure: str
+        self, question: PathPrompt, transfer: Callable[[str], Awaitable[None]], failure: str
     ) -> None:
         async def attempt(typed: str) -> None:
             try:
-                await carry_out(typed)
+                await transfer(typed)
             except RunwatchError as error:
                 notify_error(self._bar, failure, error)
 
@@ -232,21 +242,26 @@ class Transfers:
         await self._bar.app.push_screen(question, answered)
 
     async def _may_replace(self, kind: FileKind, subject: str, where: str) -> bool:
-        question, effect = _EFFECTS[kind]
-        asking = Confirm(question, subject=subject, target=where, effect=effect, danger=True)
-        return await self._bar.app.push_screen_wait(asking)
+        question, effect = _REPLACE_QUESTIONS[kind]
+        confirm = Confirm(question, subject=subject, target=where, effect=effect, danger=True)
+        return await self._bar.app.push_screen_wait(confirm)
 
     def _report(self, verb: str, copied: Copied | None, where: str) -> None:
         if not copied:
             self._bar.notify("Nothing was changed.", title="The copy was cancelled")
             return
-        said = printable(where)
+        text = printable(where)
         if copied.skipped:
-            said += f"\nLeft out: {counted(len(copied.skipped), 'special file')}, such as a device or a FIFO."
-        title = f"{verb} {amount(copied)}"
+            text += f"\nLeft out: {counted(len(copied.skipped), 'special file')}, such as a device or a FIFO."
+        title = f"{verb} {_amount(copied)}"
         self._bar.notify(
-            said, title=title, severity="warning" if copied.skipped else "information", markup=False
+            text, title=title, severity="warning" if copied.skipped else "information", markup=False
         )
+
+
+def _amount(copied: Copied) -> str:
+    files = f"{counted(copied.files, 'file')}, " if copied.kind is FileKind.FOLDER else ""
+    return files + format_size(copied.size)
 
 
 def _working_folder() -> str:
@@ -256,21 +271,7 @@ def _working_folder() -> str:
         return str(Path.home())
 
 
-def title(location: Location) -> list[Part]:
-    parts = [(printable(location.target), host_role(location.target, "accent"))]
-    if location.path:
-        parts.append((f":{printable(location.path)}", ""))
-    if location.user:
-        parts.append((f" as {printable(location.user)}", "warning"))
-    return parts
-
-
-def amount(copied: Copied) -> str:
-    files = f"{counted(copied.files, 'file')}, " if copied.kind is FileKind.FOLDER else ""
-    return files + format_size(copied.size)
-
-
-def with_tilde(path: str) -> str:
-    """With ~ for the home folder."""
+def _with_tilde(path: str) -> str:
+    """Write the home folder at the start of a path as `~`."""
     home = str(Path.home())
     return "~" + path[len(home) :] if home != "/" and f"{path}/".startswith(f"{home}/") else path

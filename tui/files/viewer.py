@@ -1,4 +1,4 @@
-"""The start of a file: text with its control characters spelt out, or else a hex dump."""
+"""Shows the start of a file: as text with its control characters spelt out, or else as a hex dump."""
 
 import codecs
 from contextlib import aclosing
@@ -14,26 +14,76 @@ from runwatch.core.model.files import CopyStarted, Download, Location
 from runwatch.core.model.units import format_size
 from runwatch.tui.access import rights
 from runwatch.tui.actions import VIEWER
-from runwatch.tui.files.transfers import title
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.screens.dialogs import Dialog
-from runwatch.tui.styled_text import as_content
+from runwatch.tui.styled_text import Part, as_content
+from runwatch.tui.theming import host_role
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.lists import LineView
 
-MOST_SHOWN = 256 << 10
-HEX_ROW = 16
+MAX_SHOWN_BYTES = 256 << 10
+BYTES_PER_HEX_ROW = 16
+
+
+class FileViewer(Dialog[bool], inherit_bindings=False):
+    """Reads and shows a file of a target. Closes with whether the user wants to download it."""
+
+    DEFAULT_CSS = "FileViewer { background: $background; }"
+    BINDINGS = bindings(VIEWER)
+
+    def __init__(self, client: AsyncSupervisorClient, location: Location) -> None:
+        super().__init__()
+        self._client, self._location = client, location
+        self._contents = FileContents()
+        self._contents.border_title = as_content(location_title(location))
+        self._contents.set_notice(("Loading…", "muted"))
+
+    def compose(self) -> ComposeResult:
+        yield from (self._contents, KeyBar())
+
+    def on_mount(self) -> None:
+        self.action_reload()
+
+    def action_reload(self) -> None:
+        self.run_worker(self._read(), group="read", exclusive=True)
+
+    async def _read(self) -> None:
+        data, total, contents = b"", 0, self._contents
+        request = Download(self._location, only_file=True, head=MAX_SHOWN_BYTES + 1)
+        try:
+            async with aclosing(self._client.stream(request)) as replies:
+                async for reply in replies:
+                    if isinstance(reply, CopyStarted):
+                        total = reply.total or 0
+                    else:
+                        data += b"".join(piece for piece in reply if isinstance(piece, memoryview))
+        except RunwatchError as error:
+            contents.show(b"")
+            contents.border_subtitle = None
+            contents.set_notice(("The file can't be read", "bold error"), (printable(error.message), ""))
+            return
+        contents.set_notice(("The file is empty.", "muted"))
+        contents.show(data[:MAX_SHOWN_BYTES])
+        size_text = format_size(len(data))
+        if len(data) > MAX_SHOWN_BYTES:
+            whole = f" of {format_size(total)}" if total > MAX_SHOWN_BYTES else ""
+            size_text = f"the first {format_size(MAX_SHOWN_BYTES)}{whole}"
+            if rights().allows("viewer.download"):
+                size_text += f" · {first_key('viewer.download')} gets it all"
+        contents.border_subtitle = as_content([(size_text, "warning" if len(data) > MAX_SHOWN_BYTES else "")])
 
 
 class FileContents(LineView):
+    """The scrolling text, with line numbers or offsets in the margin."""
+
     DEFAULT_CSS = """
     Contents { height: 1fr; border: round $primary; border-title-style: bold; border-subtitle-color: $muted; }
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self._lines: list[tuple[str, str]] = []  # each with what stands in the margin
-        self._rows: list[tuple[str, str]] = []
+        self._lines: list[tuple[str, str]] = []  # each with its number or offset
+        self._rows: list[tuple[str, str]] = []  # the lines, wrapped
 
     @property
     def count(self) -> int:
@@ -58,62 +108,26 @@ class FileContents(LineView):
         return self.strip([(f" {label}  ", "muted"), (text, "foreground")])
 
 
-class FileViewer(Dialog[bool], inherit_bindings=False):
-    """Its result is whether to download the file."""
-
-    DEFAULT_CSS = "FileViewer { background: $background; }"
-    BINDINGS = bindings(VIEWER)
-
-    def __init__(self, client: AsyncSupervisorClient, location: Location) -> None:
-        super().__init__()
-        self._client, self._location = client, location
-        self._contents = FileContents()
-        self._contents.border_title = as_content(title(location))
-        self._contents.set_notice(("Loading…", "muted"))
-
-    def compose(self) -> ComposeResult:
-        yield from (self._contents, KeyBar())
-
-    def on_mount(self) -> None:
-        self.action_reload()
-
-    def action_reload(self) -> None:
-        self.run_worker(self._read(), group="read", exclusive=True)
-
-    async def _read(self) -> None:
-        data, total, contents = b"", 0, self._contents
-        request = Download(self._location, only_file=True, head=MOST_SHOWN + 1)
-        try:
-            async with aclosing(self._client.stream(request)) as replies:
-                async for reply in replies:
-                    if isinstance(reply, CopyStarted):
-                        total = reply.total or 0
-                    else:
-                        data += b"".join(piece for piece in reply if isinstance(piece, memoryview))
-        except RunwatchError as error:
-            contents.show(b"")
-            contents.border_subtitle = None
-            contents.set_notice(("The file can't be read", "bold error"), (printable(error.message), ""))
-            return
-        contents.set_notice(("The file is empty.", "muted"))
-        contents.show(data[:MOST_SHOWN])
-        said = format_size(len(data))
-        if len(data) > MOST_SHOWN:
-            whole = f" of {format_size(total)}" if total > MOST_SHOWN else ""
-            said = f"the first {format_size(MOST_SHOWN)}{whole}"
-            if rights().allows("viewer.download"):
-                said += f" · {first_key('viewer.download')} gets it all"
-        contents.border_subtitle = as_content([(said, "warning" if len(data) > MOST_SHOWN else "")])
-
-
 def _text_lines(data: bytes) -> list[tuple[str, str]]:
     # Only a character that our own cut has split is left out.
-    text = codecs.getincrementaldecoder("utf-8-sig")("replace").decode(data, final=len(data) < MOST_SHOWN)
+    text = codecs.getincrementaldecoder("utf-8-sig")("replace").decode(
+        data, final=len(data) < MAX_SHOWN_BYTES
+    )
     lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
     return [(str(number), printable(line.expandtabs())) for number, line in enumerate(lines, 1)]
 
 
 def _hex_lines(data: bytes) -> list[tuple[str, str]]:
     dots = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
-    rows = ((at, data[at : at + HEX_ROW]) for at in range(0, len(data), HEX_ROW))
+    rows = ((at, data[at : at + BYTES_PER_HEX_ROW]) for at in range(0, len(data), BYTES_PER_HEX_ROW))
     return [(f"{at:06x}", f"{row.hex(' '):47}  {row.translate(dots).decode()}") for at, row in rows]
+
+
+def location_title(location: Location) -> list[Part]:
+    """Return `TARGET:PATH as USER`, for the title of the viewer or the browser."""
+    parts = [(printable(location.target), host_role(location.target, "accent"))]
+    if location.path:
+        parts.append((f":{printable(location.path)}", ""))
+    if location.user:
+        parts.append((f" as {printable(location.user)}", "warning"))
+    return parts

@@ -1,4 +1,4 @@
-"""What is typed in the host form."""
+"""The form that adds a host, or edits how one is reached."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -22,11 +22,13 @@ from runwatch.tui.styled_text import as_content
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import LineField
 
-# What each path goes with.
+# The kind of URL for which each of the path fields is shown.
 PATH_SCHEMES = {"ssh_config": "ssh://", "identity": "ssh://", "tls_dir": "tcp://", "kubeconfig": "k8s://"}
 
 
 class HostDraft(NamedTuple):
+    """The text of the form's fields."""
+
     name: str = ""
     url: str = ""
     ssh_config: str = ""
@@ -35,15 +37,19 @@ class HostDraft(NamedTuple):
     kubeconfig: str = ""
 
     @classmethod
-    def of(cls, host: HostInfo) -> "HostDraft":
+    def from_host(cls, host: HostInfo) -> "HostDraft":
         endpoint = host.endpoint or Endpoint(url=host.url)
         return cls(host.name, *(getattr(endpoint, field) or "" for field in cls._fields[1:]))
 
     def uses(self, field: str) -> bool:
+        """Return whether a field applies to the kind of URL that is typed."""
         return self.url.startswith(PATH_SCHEMES.get(field, ""))
 
-    def endpoint(self, before: Endpoint | None = None) -> Endpoint:
-        """An error's `field` is the one to correct. What the form does not show is kept from `before`."""
+    def endpoint(self, previous: Endpoint | None = None) -> Endpoint:
+        """Check the draft and return its endpoint. An error's `field` names the field to correct.
+
+        While the URL is the same, whatever the form does not show is kept from `previous`.
+        """
         if not self.name:
             raise InvalidInput("the host has no name; give it one, such as prod", field="name")
         if not self.url:
@@ -51,10 +57,11 @@ class HostDraft(NamedTuple):
         url = self.url
         if url.startswith("unix://") and (socket := url.removeprefix("unix://")):
             url = f"unix://{_absolute(socket, 'url')}"
-        paths = {field: self._existing(field) for field in PATH_SCHEMES}
-        return replace(before if before and before.url == url else Endpoint(url=url), **paths)
+        paths = {field: self._checked_path(field) for field in PATH_SCHEMES}
+        return replace(previous if previous and previous.url == url else Endpoint(url=url), **paths)
 
-    def _existing(self, field: str) -> str | None:
+    def _checked_path(self, field: str) -> str | None:
+        """Return a field's path made absolute, or None if the field is empty or does not apply."""
         if not (text := getattr(self, field)) or not self.uses(field):
             return None
         if field == "kubeconfig" and os.pathsep in text:  # a list, as in KUBECONFIG
@@ -85,7 +92,7 @@ HINTS = HostDraft(
 
 
 class HostForm(Dialog[HostDraft | None]):
-    """Closes with what was typed, or with None once that has been saved."""
+    """Passes the draft to `save`, and shows any error. Closes with None once saved, else with the draft."""
 
     BINDINGS = bindings(HOST_FORM)
     AUTO_FOCUS = ""
@@ -114,14 +121,14 @@ class HostForm(Dialog[HostDraft | None]):
             for name, field in self._fields.items()
         }
         self._rows["name"].display = not editing
-        self._outcome = Static()
+        self._status = Static()
         self.styles.align_vertical = "top"  # so that its fields hold still as it grows
 
     def compose(self) -> ComposeResult:
         with VerticalGroup(classes="dialog") as dialog:
             dialog.border_title = as_content([(self._heading, "")])
             yield from self._rows.values()
-            yield self._outcome
+            yield self._status
             yield KeyBar()
 
     def on_mount(self) -> None:
@@ -144,8 +151,8 @@ class HostForm(Dialog[HostDraft | None]):
         await drain_queues(*self._fields.values())
         self.on_input_changed()
         fields = [field for name, field in self._fields.items() if self._rows[name].display]
-        place = next((place for place, field in enumerate(fields) if field is self.focused), 0)
-        self.set_focus(fields[(place + direction) % len(fields)])
+        index = next((index for index, field in enumerate(fields) if field is self.focused), 0)
+        self.set_focus(fields[(index + direction) % len(fields)])
 
     async def action_close(self) -> None:
         await drain_queues(*self._fields.values())
@@ -160,12 +167,12 @@ class HostForm(Dialog[HostDraft | None]):
     async def _submit(self) -> None:
         for field in self._fields.values():
             field.remove_class("wrong")
-        self._outcome.update(as_content([("Connecting…", "muted")]))
+        self._status.update(as_content([("Connecting…", "muted")]))
         try:
             await self._save(self.draft)
         except RunwatchError as error:
             self._saving = False
-            self._outcome.update(as_content([("✗ " + printable(error.message), "error")]))
+            self._status.update(as_content([("✗ " + printable(error.message), "error")]))
             name = error.details.get("field", "name" if isinstance(error, Conflict) else "")
             if name in self._fields and self._rows[name].display:
                 self.set_focus(self._fields[name].add_class("wrong"))

@@ -1,11 +1,10 @@
-"""The Hosts tab."""
+"""The Hosts tab: the list of hosts, which it checks at intervals, and the keys that manage them."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping, Set
+from collections.abc import Awaitable, Mapping
 from contextlib import aclosing
 
 from msgspec.structs import replace
-from rich.cells import cell_len
 from textual.app import ComposeResult
 from textual.notifications import SeverityLevel
 
@@ -23,19 +22,35 @@ from runwatch.core.model.hosts import (
     HostState,
 )
 from runwatch.tui.actions import HOSTS
-from runwatch.tui.feeds import TargetFeed, host_order
+from runwatch.tui.feeds import REFRESH_SECONDS, TargetFeed, host_order
 from runwatch.tui.hosts import operations
 from runwatch.tui.hosts.details import host_facts, latency, notes, state_text
 from runwatch.tui.hosts.form import HostDraft, HostForm
 from runwatch.tui.hosts.operations import ColorPicker
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.messages import LaunchIn, OpenShell, post_and_wait
-from runwatch.tui.styled_text import Part, as_content, fit
-from runwatch.tui.tabs import REFRESH_SECONDS, LiveTab, notify_on_error
+from runwatch.tui.small_lists import Column, Table, TableRow
+from runwatch.tui.styled_text import as_content, shorten
+from runwatch.tui.tabs import LiveTab, notify_on_error
 from runwatch.tui.targets.labels import HOST_STATES
 from runwatch.tui.theming import color_role
 from runwatch.tui.widgets.details import Details
-from runwatch.tui.widgets.lists import HeadedList
+
+COLUMNS = (
+    Column("NAME"),
+    Column("STATE", reserve=12),
+    Column("LATENCY"),
+    Column("KIND"),
+    Column("TARGETS"),
+    Column("VERSION"),
+    Column("COLOUR"),
+    Column("NOTES"),
+    Column("URL", shrink_to=20),
+)
+DROP_ORDER = ("COLOUR", "TARGETS", "VERSION", "KIND")
+MAX_CELL_WIDTH = 24
+
+_CHECKED_FIELDS = ("state", "version", "latency_ms", "problem", "problem_details", "warnings")
 
 
 class HostsTab(LiveTab):
@@ -44,17 +59,19 @@ class HostsTab(LiveTab):
     def __init__(self, client: AsyncSupervisorClient, feed: TargetFeed) -> None:
         super().__init__(client)
         self._feed = feed
-        self._book = HostStatuses()
-        self._checking: set[str] = set()
+        self._statuses = HostStatuses()
+        self._checking: set[str] = set()  # the hosts whose check the user has asked for
         self._check_error: RunwatchError | None = None
-        self._draft = HostDraft()
+        self._draft = HostDraft()  # what was typed into the form when it was last closed unsaved
         self._just_added: str | None = None
-        self._table = HostTable()
+        self._table = Table(COLUMNS, drop_order=DROP_ORDER, double_click="hosts.edit")
+        self._table.border_title = "Hosts"
+        self._table.set_notice(("Loading hosts…", "muted"))
         self._details = Details()
 
     @property
     def _selected(self) -> HostListing | None:
-        return self._book.listings.get(self._table.selected or "")
+        return self._statuses.listings.get(self._table.selected or "")
 
     def compose(self) -> ComposeResult:
         yield from (self._table, self._details)
@@ -71,7 +88,7 @@ class HostsTab(LiveTab):
 
     def reload(self) -> None:
         self._feed.restart()
-        self.start_afresh()
+        self.restart_updates()
 
     async def while_shown(self) -> None:
         while True:
@@ -79,7 +96,7 @@ class HostsTab(LiveTab):
                 async with aclosing(self.client.stream(CheckHosts(afresh=False))) as answers:
                     async for host in answers:
                         self._check_error = None
-                        self._take_checked(host)
+                        self._record_check(host)
             except RunwatchError as error:
                 self._check_error = error
                 self._show()
@@ -94,8 +111,8 @@ class HostsTab(LiveTab):
         if action in ("launch", "shell"):
             return host.kind == "ssh" and not host.read_only
         if action in ("edit", "remove"):
-            return not listing.host.builtin
-        return action not in ("color", "read_only") or listing.host.state is not HostState.ABSENT
+            return not host.builtin
+        return action not in ("color", "read_only") or host.state is not HostState.ABSENT
 
     async def action_add(self) -> None:
         async def add(draft: HostDraft) -> None:
@@ -103,10 +120,10 @@ class HostsTab(LiveTab):
             self._just_added = host.name
             self._report(host)
 
-        def keep(draft: HostDraft | None) -> None:
+        def keep_draft(draft: HostDraft | None) -> None:
             self._draft = draft or HostDraft()
 
-        await self.app.push_screen(HostForm(self._draft, add), keep)
+        await self.app.push_screen(HostForm(self._draft, add), keep_draft)
 
     async def action_edit(self) -> None:
         if (listing := self._selected) is None or (host := listing.host).builtin:
@@ -116,13 +133,13 @@ class HostsTab(LiveTab):
             request = EditHost(host.name, endpoint=draft.endpoint(host.endpoint))
             self._report(await operations.save_host(self.app, self.client, request))
 
-        await self.app.push_screen(HostForm(HostDraft.of(host), edit, editing=True))
+        await self.app.push_screen(HostForm(HostDraft.from_host(host), edit, editing=True))
 
     def action_check(self) -> None:
         if (name := self._table.selected) and name not in self._checking:
             self._checking.add(name)
             self._show()
-            self._attempt(self._check(name), f"{name} was not checked")
+            self._in_background(self._check(name), f"{name} was not checked")
 
     def action_login(self) -> None:
         async def log_in(name: str) -> None:
@@ -130,7 +147,7 @@ class HostsTab(LiveTab):
             await self._check(name)
 
         if (name := self._table.selected) and name not in self._checking:
-            self._attempt(log_in(name), f"Not signed in to {name}")
+            self._in_background(log_in(name), f"Not signed in to {name}")
 
     async def action_launch(self) -> None:
         await post_and_wait(self, LaunchIn([f"{self._table.selected}/{SERVER}"]))
@@ -141,14 +158,13 @@ class HostsTab(LiveTab):
     def action_remove(self) -> None:
         if listing := self._selected:
             work = operations.remove_host(self.app, self.client, listing.host)
-            self._attempt(work, f"{listing.host.name} was not removed")
+            self._in_background(work, f"{listing.host.name} was not removed")
 
     async def action_read_only(self) -> None:
         if listing := self._selected:
             request = EditHost(listing.host.name, read_only=not listing.host.read_only)
-            await self.app.push_screen(
-                operations.ask_to_switch(listing.host), lambda yes: self._edit(request) if yes else None
-            )
+            question = operations.read_only_question(listing.host)
+            await self.app.push_screen(question, lambda yes: self._edit(request) if yes else None)
 
     async def action_color(self) -> None:
         if (listing := self._selected) is None:
@@ -160,10 +176,8 @@ class HostsTab(LiveTab):
 
         await self.app.push_screen(ColorPicker(listing.host), chosen)
 
-    def on_row_list_moved(self) -> None:
-        listing = self._selected
-        self._details.show(listing.host.name if listing else "", host_facts(listing) if listing else [])
-        self.refresh_bindings()
+    def on_data_table_row_highlighted(self) -> None:
+        self._show_details()
 
     async def _check(self, name: str) -> None:
         try:
@@ -172,137 +186,101 @@ class HostsTab(LiveTab):
             self._checking.discard(name)
             self._show()
         self._report(host)
-        live = self._feed.listings.get(name)
-        if live is None or live.host.state is not host.state:
+        listed = self._feed.listings.get(name)
+        if listed is None or listed.host.state is not host.state:
             self._feed.restart()
 
     def _report(self, host: HostInfo) -> None:
-        self._take_checked(host)
+        """Show the result of a check that the user asked for, in the list and in a notification."""
+        self._record_check(host)
         severity: SeverityLevel = "information" if host.state is HostState.UP else "warning"
         self.notify(printable(f"{host.name}: {state_text(host)}"), severity=severity, timeout=3, markup=False)
 
-    def _take_checked(self, host: HostInfo) -> None:
-        self._book.take_checked(host)
+    def _record_check(self, host: HostInfo) -> None:
+        self._statuses.add_check(host)
         self._show()
 
     def _show(self) -> None:
-        self._book.take_live(self._feed.listings)
-        listings, table = self._book.listings, self._table
+        if not self.is_attached:  # a check was cancelled because the dashboard is closing
+            return
+        self._statuses.set_listings(self._feed.listings)
+        listings, table = self._statuses.listings, self._table
         if self._feed.error:
             table.set_failure("Hosts can't be listed", self._feed.error)
-        table.show(listings, self._checking)
+        table.show({name: _row(listing, name in self._checking) for name, listing in listings.items()})
         if self._just_added and self._just_added in listings:
             table.select(self._just_added)
             self._just_added = None
         if listings and self._check_error:
-            table.say((f"not checked: {printable(self._check_error.message)}", "error"))
+            table.border_subtitle = as_content(
+                [(f"not checked: {printable(self._check_error.message)}", "error")]
+            )
         elif listings and all(listing.host.builtin for listing in listings.values()):
-            table.say((f"Press {first_key('hosts.add')} to add a host, by SSH, TLS or a socket", "muted"))
+            hint = f"Press {first_key('hosts.add')} to add a host, by SSH, TLS or a socket"
+            table.border_subtitle = as_content([(hint, "muted")])
         else:
-            table.say()
-        self.on_row_list_moved()
+            table.border_subtitle = ""
+        self._show_details()
+
+    def _show_details(self) -> None:
+        listing = self._selected
+        self._details.show(listing.host.name if listing else "", host_facts(listing) if listing else [])
+        self.refresh_bindings()
 
     def _edit(self, request: EditHost) -> None:
-        self._attempt(self.client.call(request), f"{request.name} was not changed")
+        self._in_background(self.client.call(request), f"{request.name} was not changed")
 
-    def _attempt(self, work: Awaitable[object], failure: str) -> None:
+    def _in_background(self, work: Awaitable[object], failure: str) -> None:
         self.run_worker(notify_on_error(self, work, failure))
 
 
-HEADINGS = ("NAME", "STATE", "LATENCY", "KIND", "TARGETS", "VERSION", "COLOUR", "NOTES", "URL")
-LEAST_NEEDED_FIRST = ("COLOUR", "TARGETS", "VERSION", "KIND")
-GAP, WIDEST_CELL, LEAST_URL = 2, 24, 20
-
-
-class HostTable(HeadedList[str]):
-    BORDER_TITLE = "Hosts"
-    DOUBLE_CLICK = "hosts.edit"
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._cells: dict[str, dict[str, Part]] = {}
-        self.set_notice(("Loading hosts…", "muted"))
-
-    def show(self, listings: Mapping[str, HostListing], checking: Set[str]) -> None:
-        self._cells = {name: _cells(listing, name in checking) for name, listing in listings.items()}
-        self.set_keys(list(listings))
-
-    def say(self, *parts: Part) -> None:
-        """On the bottom border."""
-        self.border_subtitle = as_content(parts) if parts else ""
-
-    def headings(self, width: int) -> str:
-        return "".join(fit(heading, size) for heading, size in self._columns(width).items())
-
-    def row_parts(self, key: str, width: int) -> list[Part]:
-        cells = self._cells[key]
-        return [
-            (fit(cells[heading][0], size - GAP) + " " * GAP, cells[heading][1])
-            for heading, size in self._columns(width).items()
-        ]
-
-    def _columns(self, width: int) -> dict[str, int]:
-        columns = {}
-        for heading in HEADINGS[:-1]:
-            if widest := max(cell_len(cells[heading][0]) for cells in self._cells.values()):
-                columns[heading] = min(max(widest, len(heading)), WIDEST_CELL) + GAP
-        columns["STATE"] = max(columns["STATE"], 12 + GAP)  # it holds still while a host is checked
-        for heading in LEAST_NEEDED_FIRST:
-            if width - sum(columns.values()) < LEAST_URL:
-                columns.pop(heading, None)
-        return columns | {"URL": width - sum(columns.values()) + GAP}
-
-
-def _cells(listing: HostListing, checking: bool) -> dict[str, Part]:
+def _row(listing: HostListing, checking: bool) -> TableRow:
     host = listing.host
+    role = color_role(host.color) if host.color else "accent"
+    target_count = str(len(listing.targets)).rjust(7) if host.state is HostState.UP else ""
     return {
-        "NAME": (printable(host.name), f"bold {_role(host)}"),
-        "STATE": ("○ checking", "muted") if checking else HOST_STATES[host.state],
-        "LATENCY": (latency(host).rjust(7), "foreground"),
-        "KIND": (host.kind, "muted"),
-        "TARGETS": (str(len(listing.targets)).rjust(7) if host.state is HostState.UP else "", "foreground"),
-        "VERSION": (printable(host.version or ""), "muted"),
-        "COLOUR": (host.color or "", _role(host)),
-        "NOTES": (", ".join(notes(host)), "warning"),
-        "URL": (printable(host.url), "foreground"),
+        "NAME": [(shorten(printable(host.name), MAX_CELL_WIDTH), f"bold {role}")],
+        "STATE": [("○ checking", "muted") if checking else HOST_STATES[host.state]],
+        "LATENCY": [(latency(host).rjust(7), "foreground")],
+        "KIND": [(host.kind, "muted")],
+        "TARGETS": [(target_count, "foreground")],
+        "VERSION": [(shorten(printable(host.version or ""), MAX_CELL_WIDTH), "muted")],
+        "COLOUR": [(host.color or "", role)],
+        "NOTES": [(", ".join(notes(host)), "warning")],
+        "URL": [(printable(host.url), "foreground")],
     }
 
 
-def _role(host: HostInfo) -> str:
-    return color_role(host.color) if host.color else "accent"
-
-
-_FOUND_BY_A_CHECK = ("state", "version", "latency_ms", "problem", "problem_details", "warnings")
-
-
 class HostStatuses:
+    """Merges what the feed of targets says about each host with what its latest check found."""
+
     def __init__(self) -> None:
-        self._live: Mapping[str, HostListing] = {}
+        self._from_feed: Mapping[str, HostListing] = {}
         self._checked: dict[str, HostInfo] = {}
 
     @property
     def listings(self) -> dict[str, HostListing]:
-        # The feed leaves out an absent `docker`; here it is listed, with the reason.
+        # The feed leaves out a `docker` that is absent. This tab lists it, with the reason.
         absent = [host for host in self._checked.values() if host.builtin and host.state is HostState.ABSENT]
-        found = {host.name: HostListing(host, []) for host in absent if self._live}
-        found |= {name: self._joined(listing) for name, listing in self._live.items()}
-        return {name: found[name] for name in sorted(found, key=host_order)}
+        merged = {host.name: HostListing(host, []) for host in absent if self._from_feed}
+        merged |= {name: self._with_check(listing) for name, listing in self._from_feed.items()}
+        return {name: merged[name] for name in sorted(merged, key=host_order)}
 
-    def take_live(self, listings: Mapping[str, HostListing]) -> None:
-        """The newer word on a host's state wins."""
+    def set_listings(self, listings: Mapping[str, HostListing]) -> None:
+        """Take the feed's listings. A host whose state has changed there since its check loses that check."""
         for name, listing in listings.items():
-            before, checked = self._live.get(name), self._checked.get(name)
-            changed = before is None or before.host.state is not listing.host.state
+            previous, checked = self._from_feed.get(name), self._checked.get(name)
+            changed = previous is None or previous.host.state is not listing.host.state
             if checked and changed and listing.host.state not in (checked.state, HostState.UNKNOWN):
                 del self._checked[name]
-        self._live = listings
+        self._from_feed = listings
 
-    def take_checked(self, host: HostInfo) -> None:
+    def add_check(self, host: HostInfo) -> None:
         self._checked[host.name] = host
 
-    def _joined(self, listing: HostListing) -> HostListing:
+    def _with_check(self, listing: HostListing) -> HostListing:
         checked = self._checked.get(listing.host.name)
         if checked is None or checked.endpoint != listing.host.endpoint:
             return listing
-        found = {field: getattr(checked, field) for field in _FOUND_BY_A_CHECK}
-        return HostListing(replace(listing.host, **found), listing.targets)
+        results = {field: getattr(checked, field) for field in _CHECKED_FIELDS}
+        return HostListing(replace(listing.host, **results), listing.targets)

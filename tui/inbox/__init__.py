@@ -1,1 +1,1 @@
-"""The runs that wait for approval."""
+"""The Inbox tab, for the runs that wait for approval."""

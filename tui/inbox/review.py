@@ -1,4 +1,4 @@
-"""The one place from which a run is approved. It holds one request for good, whatever the list does."""
+"""The dialog in which a request is read and decided. Nowhere else in the dashboard is a run approved."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -25,21 +25,24 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import Run
 from runwatch.tui import clock, run_text
 from runwatch.tui.actions import REVIEW
-from runwatch.tui.inbox.feed import InboxFeed, is_own
-from runwatch.tui.inbox.table import time_left
+from runwatch.tui.inbox.feed import InboxFeed, is_own, time_to_decide
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.screens.dialogs import Dialog, Prompt
 from runwatch.tui.styled_text import Part, as_content, fit, joined
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.lists import LineView
 
+MARK_ROLE = "bold warning"  # for the marks that stand for invisible characters
+
 
 class Review(Dialog[None]):
+    """Shows one request, whatever the list does, and allows approval only once its end has been shown."""
+
     BINDINGS = bindings(REVIEW)
     DEFAULT_CSS = """
     Review {
-        #asker { margin-bottom: 1; }
-        #standing { margin-top: 1; }
+        #requester { margin-bottom: 1; }
+        #status { margin-top: 1; }
     }
     """
 
@@ -48,7 +51,7 @@ class Review(Dialog[None]):
         self._client = client
         self._feed = feed
         self._pending = pending
-        self._asker, self._sheet, self._standing = Static(id="asker"), RequestView(), Static(id="standing")
+        self._requester, self._view, self._status = Static(id="requester"), RequestView(), Static(id="status")
 
     @property
     def _waiting(self) -> bool:
@@ -57,83 +60,96 @@ class Review(Dialog[None]):
     def compose(self) -> ComposeResult:
         with VerticalGroup(classes="dialog") as dialog:
             dialog.border_title = f"Request {self._pending.run.id}"
-            yield from (self._asker, self._sheet, self._standing, KeyBar())
+            yield from (self._requester, self._view, self._status, KeyBar())
 
     def on_mount(self) -> None:
-        self._feed.subscribers.append(self._describe)
-        self._describe()
-        self.set_interval(1, self._describe)
+        self._feed.subscribers.append(self._update)
+        self._update()
+        self.set_interval(1, self._update)
         self.run_worker(self._load())
 
     def on_unmount(self) -> None:
-        self._feed.subscribers.remove(self._describe)
+        self._feed.subscribers.remove(self._update)
 
-    def on_sheet_scrolled(self) -> None:
-        self._describe()
+    def on_request_view_scrolled(self) -> None:
+        self._update()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        open_to_me = self._waiting and not is_own(self._pending)
-        return {"approve": open_to_me and self._sheet.end_shown, "deny": open_to_me}.get(action, True)
+        decidable = self._waiting and not is_own(self._pending)
+        return {"approve": decidable and self._view.end_shown, "deny": decidable}.get(action, True)
 
     async def action_approve(self) -> None:
-        await self.app.push_screen(to_approve(self._client, self._pending.run), self._decided)
+        await self._ask_for_reason("Approve", ApproveRun, "It starts now")
 
     async def action_deny(self) -> None:
-        await self.app.push_screen(to_deny(self._client, self._pending.run), self._decided)
+        await self._ask_for_reason("Deny", DenyRun, "It never runs")
+
+    async def _ask_for_reason(self, verb: str, decision: type[ApproveRun | DenyRun], effect: str) -> None:
+        run = self._pending.run
+
+        async def decide(reason: str) -> Run:
+            return await self._client.call(decision(run.id, reason or None))
+
+        note = f"{effect}: {run_text.what_and_where(run)}"
+        prompt = Prompt(f"{verb} {run.id}?", decide, label="Reason", hint="none; or a few words", note=note)
+        await self.app.push_screen(prompt, self._decided)
 
     def _decided(self, run: Run | None) -> None:
         if run:
             self._feed.forget(run.id)
-            self.notify(outcome(run), timeout=4, markup=False)
+            verdict = "Approved" if run.approved_by else "Denied"
+            self.notify(f"{verdict} {run_text.what_and_where(run)}.", timeout=4, markup=False)
             self.dismiss()
 
     async def _load(self) -> None:
         try:
             whole = await self._client.call(GetPending(self._pending.run.id))
         except RunwatchError as error:
-            self._sheet.set_notice(("It can't be shown", "bold error"), (printable(error.message), ""))
+            self._view.set_notice(("It can't be shown", "bold error"), (printable(error.message), ""))
         else:
-            self._sheet.show(await asyncio.to_thread(pending_fields, whole))
+            self._view.show(await asyncio.to_thread(pending_fields, whole))
 
-    def _describe(self) -> None:
+    def _update(self) -> None:
         run = self._pending.run
-        asker = [(run_text.author(run), "bold foreground"), (f" asked at {clock.brief(run.created_at)}", "")]
-        left = [time_left(self._pending), (" left", "muted")] if self._waiting else []
+        requester = [
+            (run_text.author(run), "bold foreground"),
+            (f" asked at {clock.brief(run.created_at)}", ""),
+        ]
+        left = [time_to_decide(self._pending), (" left", "muted")] if self._waiting else []
         batch = [(f"one of batch {run.batch}", "muted")] if run.batch else []
-        self._asker.update(as_content(joined([asker, left, batch])))
-        self._standing.update(as_content([self._what_next()]))
+        self._requester.update(as_content(joined([requester, left, batch])))
+        self._status.update(as_content([self._status_line()]))
         self.refresh_bindings()
 
-    def _what_next(self) -> Part:
+    def _status_line(self) -> Part:
         if self._feed.error:
             return printable(self._feed.error.message), "error"
         if not self._waiting:
             return "It no longer waits: it was decided, cancelled, or has expired.", "warning"
         if is_own(self._pending):
             return "Nobody approves their own: this needs another admin, or the owner.", "warning"
-        if self._sheet.end_shown:
+        if self._view.end_shown:
             return "Exactly this will run, and nothing else.", "muted"
-        if below := self._sheet.rows_below:
+        if below := self._view.rows_below:
             more = f"↓ {counted(below, 'more line')}"
             return f"{more}. To approve, scroll to the last, or press {first_key('lines.last')}.", "warning"
         return "", ""
 
 
-MARK = "bold warning"
-
-
 class RequestView(LineView):
-    DEFAULT_CSS = "Sheet { height: 1fr; }"
+    """Shows everything that a waiting run would do."""
+
+    DEFAULT_CSS = "RequestView { height: 1fr; }"
 
     class Scrolled(Message):
-        pass
+        """The view has scrolled, or has shown its last row for the first time."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.end_shown = False
+        self.end_shown = False  # whether the last row has ever been drawn
         self._fields: Sequence[ReviewField] = ()
         self._rows: list[list[Part]] = []
-        self._wrapped_for = 0
+        self._wrapped_width = 0
         self.set_notice(("Loading all of it…", "muted"))
 
     @property
@@ -159,30 +175,35 @@ class RequestView(LineView):
         return self.strip(self._rows[index])
 
     def on_resize(self) -> None:
-        if self._fields and self.size.width not in (0, self._wrapped_for):
-            self._wrapped_for = self.size.width
+        if self._fields and self.size.width not in (0, self._wrapped_width):
+            self._wrapped_width = self.size.width
             self.run_worker(self._wrap, exclusive=True)  # type: ignore[arg-type]
 
     async def _wrap(self) -> None:
         # A megabyte of stdin takes seconds.
-        self._rows = await asyncio.to_thread(rows_of, self._fields, self._wrapped_for - 2)
+        self._rows = await asyncio.to_thread(wrap_fields, self._fields, self._wrapped_width - 2)
         self.move_to(self.top)
 
 
-def rows_of(fields: Sequence[ReviewField], width: int) -> list[list[Part]]:
+def wrap_fields(fields: Sequence[ReviewField], width: int) -> list[list[Part]]:
+    """Lay out labelled fields as rows. Lines break at the edge and not between words, so that no blank is
+    lost.
+    """
     indent = max(len(field.label) for field in fields) + 2
     return [
         [(fit("" if number else label, indent), "muted"), *row]
         for label, lines in fields
-        for number, row in enumerate(row for line in lines for row in _wrapped(line, max(width - indent, 2)))
+        for number, row in enumerate(
+            row for line in lines for row in _wrap_line(line, max(width - indent, 2))
+        )
     ]
 
 
-def _wrapped(line: VisibleLine, width: int) -> Iterator[list[Part]]:
+def _wrap_line(line: VisibleLine, width: int) -> Iterator[list[Part]]:
     row: list[Part] = []
     used = 0
     for text, marked in line:
-        role = MARK if marked else "foreground"
+        role = MARK_ROLE if marked else "foreground"
         if used + (size := cell_len(text)) <= width:
             row.append((text, role))
             used += size
@@ -196,36 +217,3 @@ def _wrapped(line: VisibleLine, width: int) -> Iterator[list[Part]]:
                 yield row
             row, used = [(piece, role)], cell_len(piece)
     yield row
-
-
-HINT = "none; or a few words"
-
-
-def to_approve(client: AsyncSupervisorClient, run: Run) -> Prompt[Run]:
-    async def approve(reason: str) -> Run:
-        return await client.call(ApproveRun(run.id, reason or None))
-
-    return Prompt(
-        f"Approve {run.id}?",
-        approve,
-        label="Reason",
-        hint=HINT,
-        note=f"It starts now: {run_text.what_and_where(run)}",
-    )
-
-
-def to_deny(client: AsyncSupervisorClient, run: Run) -> Prompt[Run]:
-    async def deny(reason: str) -> Run:
-        return await client.call(DenyRun(run.id, reason or None))
-
-    return Prompt(
-        f"Deny {run.id}?",
-        deny,
-        label="Reason",
-        hint=HINT,
-        note=f"It never runs: {run_text.what_and_where(run)}",
-    )
-
-
-def outcome(run: Run) -> str:
-    return f"{'Approved' if run.approved_by else 'Denied'} {run_text.what_and_where(run)}."

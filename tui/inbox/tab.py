@@ -1,16 +1,32 @@
-"""The Inbox tab. Its list decides nothing: rows move under the cursor, and say too little."""
+"""The Inbox tab: the list of runs that wait for approval.
+
+Nothing is approved from the list itself, because rows move under the cursor and show too little.
+"""
 
 import asyncio
 
+from textual import events
 from textual.app import ComposeResult
 
 from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.core.model.approvals import PendingApproval
+from runwatch.core.model.display import command_text, printable
+from runwatch.tui import run_text
 from runwatch.tui.actions import INBOX
-from runwatch.tui.inbox.feed import InboxFeed
+from runwatch.tui.inbox.feed import InboxFeed, is_own, time_to_decide
 from runwatch.tui.inbox.review import Review
-from runwatch.tui.inbox.table import TIME_LEFT, RequestList
 from runwatch.tui.keymap import bindings
+from runwatch.tui.small_lists import Column, Table, TableRow
+from runwatch.tui.styled_text import shorten
 from runwatch.tui.tabs import LiveTab
+
+COLUMNS = (
+    Column("FROM", shrink_to=12, keep_end=True),
+    Column("TARGET", shrink_to=12, keep_end=True),
+    Column("COMMAND"),
+    Column("WITH"),
+    Column("TIME LEFT"),
+)
 
 
 class InboxTab(LiveTab):
@@ -19,10 +35,11 @@ class InboxTab(LiveTab):
     def __init__(self, client: AsyncSupervisorClient, feed: InboxFeed) -> None:
         super().__init__(client)
         self._feed = feed
-        self._rows = RequestList(feed)
+        self._table = Table(COLUMNS, drop_order=("WITH", "TIME LEFT"), double_click="inbox.review")
+        self._table.border_title = "Waiting for approval"
 
     def compose(self) -> ComposeResult:
-        yield self._rows
+        yield self._table
 
     def on_mount(self) -> None:
         self._feed.subscribers.append(self._show)
@@ -33,23 +50,64 @@ class InboxTab(LiveTab):
     def enter(self) -> None:
         self.app.clear_notifications()  # those that led here would cover the list
         self._show()
-        self.screen.set_focus(self._rows)
+        self.screen.set_focus(self._table)
 
     def reload(self) -> None:
         self._show()
 
     async def while_shown(self) -> None:
         while True:
-            self._rows.refresh_column(TIME_LEFT)
+            self._show_rows()  # for the countdowns
             await asyncio.sleep(1)
 
+    def on_resize(self, event: events.Resize) -> None:
+        self._show_rows()
+
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return self._rows.selected is not None
+        return self._table.selected is not None
 
     async def action_review(self) -> None:
-        if pending := self._feed.requests.get(self._rows.selected or ""):
+        if pending := self._feed.requests.get(self._table.selected or ""):
             await self.app.push_screen(Review(self.client, self._feed, pending))
 
     def _show(self) -> None:
-        self._rows.show()
+        self._show_rows()
+        if self._feed.error:
+            self._table.set_failure("The requests can't be listed", self._feed.error)
+        elif self._feed.loaded:
+            about = "A run that needs approval appears here, with a notification."
+            self._table.set_notice(("Nothing is waiting", "bold foreground"), (about, "muted"))
+        else:
+            self._table.set_notice(("Loading requests…", "muted"))
         self.refresh_bindings()
+
+    def _show_rows(self) -> None:
+        command_width = max((self.app.size.width - 2) * 2 // 5, 16)
+        self._table.show({key: _row(pending, command_width) for key, pending in self._feed.requests.items()})
+
+
+def _row(pending: PendingApproval, command_width: int) -> TableRow:
+    run, own = pending.run, is_own(pending)
+    return {
+        "FROM": [("you", "muted") if own else (run_text.author(run), "foreground")],
+        "TARGET": run_text.target(printable(run.target)),
+        "COMMAND": [
+            (shorten(command_text(run.command), command_width), "muted" if own else "bold foreground")
+        ],
+        "WITH": [(_extras(pending), "warning")],
+        "TIME LEFT": [time_to_decide(pending)],
+    }
+
+
+def _extras(pending: PendingApproval) -> str:
+    """Name what a request has besides its command."""
+    extras = {
+        "user": pending.run.user,
+        "directory": pending.run.workdir,
+        "variables": pending.env,
+        "secrets": pending.secret_names,
+        "stdin": pending.stdin_bytes is not None,
+        "volumes": pending.volumes,
+        "bridge": pending.bridge,
+    }
+    return ", ".join(name for name, given in extras.items() if given)

@@ -18,7 +18,8 @@ from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.messages import drain_queues
 from runwatch.tui.screens.dialogs import Confirm, Dialog
-from runwatch.tui.screens.picker import Choice, Picker
+from runwatch.tui.screens.picker import Picker
+from runwatch.tui.small_lists import Choice
 from runwatch.tui.styled_text import Part, as_content, shorten
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import LineField
@@ -69,9 +70,6 @@ class Recall(Picker[SavedCommand | Run]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "remove" or (isinstance(self.selected, SavedCommand) and self.selected.editable)
-
-    def on_row_list_moved(self) -> None:
-        self.refresh_bindings()
 
     async def action_remove(self) -> None:
         await self.settle()

@@ -17,7 +17,7 @@ from runwatch.core.model.hosts import SERVER, Target, TargetState
 from runwatch.tui import fuzzy, run_text
 from runwatch.tui.access import rights
 from runwatch.tui.feeds import TargetFeed
-from runwatch.tui.screens.picker import Choice, ChoiceList
+from runwatch.tui.small_lists import Choice, ChoiceList
 from runwatch.tui.styled_text import Part, as_content, joined, shorten, spread, width_of
 
 TYPING_SECONDS = 0.15

@@ -26,6 +26,7 @@ from runwatch.core.model.terminal import play_line
 from runwatch.tui import run_text
 from runwatch.tui.access import rights
 from runwatch.tui.actions import BATCH
+from runwatch.tui.feeds import RETRY_SECONDS
 from runwatch.tui.keymap import bindings
 from runwatch.tui.option_text import secrets_named
 from runwatch.tui.output.row import Row
@@ -42,7 +43,6 @@ from runwatch.tui.styled_text import (
     spread,
     width_of,
 )
-from runwatch.tui.tabs import RETRY_SECONDS
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.lists import RowList
 

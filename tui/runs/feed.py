@@ -11,9 +11,8 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import GetRun, ListRuns, Run, Status, WatchRuns
 from runwatch.tui import clock
-from runwatch.tui.feeds import HOST_TROUBLE, TargetFeed
+from runwatch.tui.feeds import HOST_TROUBLE, RETRY_SECONDS, TargetFeed
 from runwatch.tui.styled_text import Part, shorten
-from runwatch.tui.tabs import RETRY_SECONDS
 
 PAGE = 200
 MAX_CACHED = 10 * PAGE

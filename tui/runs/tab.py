@@ -19,14 +19,14 @@ from runwatch.core.model.sandboxes import Sandbox
 from runwatch.tui import run_text
 from runwatch.tui.access import rights
 from runwatch.tui.actions import RUNS
-from runwatch.tui.feeds import ListFeed, TargetFeed
+from runwatch.tui.feeds import REFRESH_SECONDS, ListFeed, TargetFeed
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.output.grid import PaneGrid
 from runwatch.tui.runs.feed import RunFeed, RunUpdate
 from runwatch.tui.runs.notifications import RunNotifier
 from runwatch.tui.runs.panel import RunPanel
 from runwatch.tui.screens.dialogs import Confirm
-from runwatch.tui.tabs import REFRESH_SECONDS, Tab, notify_on_error
+from runwatch.tui.tabs import Tab, notify_on_error
 from runwatch.tui.targets.outline import Marks
 from runwatch.tui.targets.tree import TargetTree
 

@@ -1,4 +1,4 @@
-"""The health of the selected sandbox alone, since asking runs a command in it."""
+"""Checks the health of the selected sandbox. The others are left alone, since a check runs a command."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,8 +7,7 @@ from typing import NamedTuple
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.sandboxes import GetSandbox, Health
-from runwatch.tui.tabs import REFRESH_SECONDS
-from runwatch.tui.targets.usage import SETTLE_SECONDS
+from runwatch.tui.feeds import REFRESH_SECONDS, SETTLE_SECONDS, restart_on
 
 
 class HealthCheck(NamedTuple):
@@ -17,32 +16,30 @@ class HealthCheck(NamedTuple):
 
 
 class HealthFeed:
+    """Checks one sandbox at intervals while `watch` runs, and calls `changed` with each result."""
+
     def __init__(self, client: AsyncSupervisorClient, changed: Callable[[], None]) -> None:
         self.latest: HealthCheck | None = None
         self._client = client
         self._changed = changed
-        self._wanted: str | None = None
-        self._moved = asyncio.Event()
+        self._sandbox_id: str | None = None
+        self._reselected = asyncio.Event()
 
-    def want(self, sandbox_id: str | None) -> None:
-        if sandbox_id != self._wanted:
-            self._wanted, self.latest = sandbox_id, None
-            self._moved.set()
+    def select(self, sandbox_id: str | None) -> None:
+        """Check this sandbox from now on, or none."""
+        if sandbox_id != self._sandbox_id:
+            self._sandbox_id, self.latest = sandbox_id, None
+            self._reselected.set()
 
     async def watch(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            while True:
-                self._moved.clear()
-                following = tasks.create_task(self._follow(self._wanted))
-                await self._moved.wait()
-                following.cancel()
+        await restart_on(self._reselected, lambda: self._poll(self._sandbox_id))
 
-    async def _follow(self, sandbox_id: str | None) -> None:
+    async def _poll(self, sandbox_id: str | None) -> None:
         await asyncio.sleep(SETTLE_SECONDS)
         while sandbox_id:
-            checkup = await self._check(sandbox_id)
-            if sandbox_id == self._wanted:
-                self.latest = checkup
+            result = await self._check(sandbox_id)
+            if sandbox_id == self._sandbox_id:
+                self.latest = result
                 self._changed()
             await asyncio.sleep(REFRESH_SECONDS)
 

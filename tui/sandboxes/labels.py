@@ -1,17 +1,18 @@
-"""What the dashboard says about a sandbox."""
+"""How the dashboard words a sandbox's state, its limits and the time that it has left.
 
-from collections.abc import Mapping
+A record says when its sandbox expires, and the dashboard's own clock counts down to that.
+"""
+
 from datetime import datetime
 
-from runwatch.core.model.display import counted, printable
-from runwatch.core.model.hosts import HostListing
+from runwatch.core.model.display import counted
 from runwatch.core.model.sandboxes import PullProgress, Sandbox, SandboxState
 from runwatch.core.model.units import DAY, HOUR, MINUTE, SECOND, format_duration, format_size
 from runwatch.tui import clock
-from runwatch.tui.access import rights
-from runwatch.tui.feeds import HOST_TROUBLE
-from runwatch.tui.keymap import first_key
-from runwatch.tui.styled_text import Part, progress_bar
+from runwatch.tui.styled_text import Part
+
+SOON_MS = 5 * MINUTE  # a countdown below this is a warning
+KEPT_BY_RUN = "kept by run"
 
 STATES = {
     SandboxState.CREATING: ("○ creating", "muted"),
@@ -24,78 +25,48 @@ STATES = {
     SandboxState.REMOVED: ("■ removed", "muted"),
     SandboxState.FAILED: ("✗ failed", "error"),
 }
-PULLING = ("↓ pulling", "primary")
-SAVING = ("◐ saving", "primary")
-
-
-def sandbox_state(sandbox: Sandbox, pull: PullProgress | None, saving: bool) -> Part:
-    """`saving`: a snapshot of it is being taken."""
-    if pull and sandbox.state is SandboxState.CREATING:
-        return PULLING
-    return SAVING if saving and sandbox.state is not SandboxState.REMOVING else STATES[sandbox.state]
-
-
-def pull_bar(pull: PullProgress, cells: int) -> list[Part]:
-    share = min(pull.done_bytes / pull.total_bytes, 1) if pull.total_bytes else 0
-    return [*progress_bar(int(share * cells), cells), (f"{int(share * 100):4}%", "foreground")]
 
 
 def pull_text(pull: PullProgress) -> str:
+    """Say how far the pull of an image has come."""
     if not pull.total_bytes:
         return "asking the registry"
     return f"{format_size(pull.done_bytes)} of {format_size(pull.total_bytes)}"
 
 
-def none_yet(*, can_create: bool) -> list[Part]:
-    step = (
-        f"Press {first_key('sandboxes.create')} to create one." if can_create else "Every host is read-only."
-    )
-    if not rights().allows("sandboxes.create"):
-        step = "The workspace's sandboxes appear here."
-    about = "A sandbox is a clean place to run commands, which goes away by itself."
-    return [("No sandboxes", "bold foreground"), (about, "foreground"), (step, "muted")]
-
-
-def unreached(listings: Mapping[str, HostListing]) -> str:
-    hosts = [printable(name) for name, listing in listings.items() if listing.host.state in HOST_TROUBLE]
-    return f"{', '.join(hosts)} can't be reached, and may have more" if hosts else ""
-
-
 def limit_labels(cpus: float | None, memory_bytes: int | None) -> list[str]:
+    """Return a label for each limit that is set, such as `2 CPUs` and `512 MiB`."""
     found = [cpus and counted(cpus, "CPU"), memory_bytes and format_size(memory_bytes)]
     return [text for text in found if text]
-
-
-SOON = 5 * MINUTE
-KEPT = "kept by run"
 
 
 def ms_until(time: datetime) -> int:
     return int((time - clock.now()).total_seconds() * 1000)
 
 
-def is_counting(sandbox: Sandbox) -> bool:
+def _counts_down(sandbox: Sandbox) -> bool:
     return sandbox.state not in (SandboxState.CREATING, SandboxState.REMOVING) and not sandbox.state.gone
 
 
 def rough_duration(ms: int) -> str:
-    """As `42s`, `41m` or `1h30m`, which seldom changes."""
+    """Format a duration as `42s`, `41m` or `1h30m`, so that it seldom needs redrawing."""
     unit = HOUR if ms >= DAY else MINUTE if ms >= MINUTE else SECOND
     return format_duration(max(ms, 0) // unit * unit)
 
 
 def time_left(sandbox: Sandbox, *, exact: bool = False) -> Part:
-    """As `41m`, or exactly as `41:07`."""
-    if not is_counting(sandbox):
+    """Return the time until a sandbox expires: `41m`, or `41:07` with `exact`."""
+    if not _counts_down(sandbox):
         return "", ""
     if (left := ms_until(sandbox.expires_at)) <= 0:
-        return (KEPT if exact else "kept") if sandbox.active_runs else "expiring", "warning"
+        return (KEPT_BY_RUN if exact else "kept") if sandbox.active_runs else "expiring", "warning"
     if exact:
-        return clock.stopwatch(left), "warning" if left < SOON else "foreground"
-    return rough_duration(left), "warning" if left < SOON else "muted"
+        return clock.stopwatch(left), "warning" if left < SOON_MS else "foreground"
+    return rough_duration(left), "warning" if left < SOON_MS else "muted"
 
 
 def time_left_in_full(sandbox: Sandbox) -> Part:
+    """Return the time until a sandbox expires, with when that is, or why it is kept longer."""
     text, role = time_left(sandbox)
     if text and ms_until(sandbox.expires_at) > 0:
         return f"{text}, until {clock.brief(sandbox.expires_at)}", role.replace("muted", "foreground")

@@ -1,4 +1,4 @@
-"""The keys, from the table of actions, and what the marks on the screen mean."""
+"""The two dialogs that explain the dashboard: the help, and who the user is and what they may do."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,8 @@ from runwatch.core.model.access import Approval, Identity, Permission, Workspace
 from runwatch.core.model.display import printable
 from runwatch.core.model.units import format_duration
 from runwatch.tui.access import rights
-from runwatch.tui.actions import HELP, IDENTITY
-from runwatch.tui.keymap import ACTIONS, Scope, bindings, key_labels
+from runwatch.tui.actions import ACTIONS, HELP, IDENTITY, Scope
+from runwatch.tui.keymap import bindings, key_labels
 from runwatch.tui.run_text import SYMBOLS
 from runwatch.tui.sandboxes import labels
 from runwatch.tui.screens.dialogs import Dialog
@@ -21,42 +21,7 @@ from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.details import Page, Paragraph
 
 KEYS_WIDTH = 13
-
-
-class Help(Dialog[None]):
-    BINDINGS = bindings(HELP)
-
-    def __init__(self, current: Sequence[Scope]) -> None:
-        """The scopes that apply now come first."""
-        super().__init__()
-        others = dict.fromkeys(action.scope for action in ACTIONS if action.scope not in current)
-        paragraphs = [
-            *(paragraph for scope in current for paragraph in _keys(scope)),
-            Paragraph("Symbols", "bold accent"),
-            *(Paragraph(meaning, label=symbol) for symbol, meaning in SYMBOLS),
-            Paragraph(""),
-            *(paragraph for scope in others for paragraph in _keys(scope)),
-        ]
-        self._page = Page(paragraphs[:-1], label_width=KEYS_WIDTH)
-
-    def compose(self) -> ComposeResult:
-        with VerticalGroup(classes="dialog") as dialog:
-            dialog.border_title = "Help"
-            yield self._page
-            yield KeyBar()
-
-
-def _keys(scope: Scope) -> Iterator[Paragraph]:
-    if not (actions := [each for each in ACTIONS if each.scope is scope and rights().allows(each.id)]):
-        return
-    yield Paragraph(scope.title, "bold accent")
-    for action in actions:
-        keys = fit(" ".join(key_labels(action)), KEYS_WIDTH - 1)
-        yield Paragraph(action.summary, label=(keys, "bold primary"))
-    yield Paragraph("")
-
-
-DEEDS = {
+PERMISSION_LABELS = {
     Permission.READ: "read runs and output",
     Permission.RUN: "run commands",
     Permission.SANDBOXES: "create sandboxes",
@@ -70,12 +35,49 @@ DEEDS = {
 }
 
 
+class Help(Dialog[None]):
+    """Lists the keys that the user may use, and what the symbols mean."""
+
+    BINDINGS = bindings(HELP)
+
+    def __init__(self, current: Sequence[Scope]) -> None:
+        """`current` has the scopes that apply now, which come first."""
+        super().__init__()
+        others = dict.fromkeys(action.scope for action in ACTIONS if action.scope not in current)
+        paragraphs = [
+            *(paragraph for scope in current for paragraph in _scope_paragraphs(scope)),
+            Paragraph("Symbols", "bold accent"),
+            *(Paragraph(meaning, label=symbol) for symbol, meaning in SYMBOLS),
+            Paragraph(""),
+            *(paragraph for scope in others for paragraph in _scope_paragraphs(scope)),
+        ]
+        self._page = Page(paragraphs[:-1], label_width=KEYS_WIDTH)
+
+    def compose(self) -> ComposeResult:
+        with VerticalGroup(classes="dialog") as dialog:
+            dialog.border_title = "Help"
+            yield self._page
+            yield KeyBar()
+
+
+def _scope_paragraphs(scope: Scope) -> Iterator[Paragraph]:
+    if not (actions := [each for each in ACTIONS if each.scope is scope and rights().allows(each.id)]):
+        return
+    yield Paragraph(scope.title, "bold accent")
+    for action in actions:
+        keys = fit(" ".join(key_labels(action)), KEYS_WIDTH - 1)
+        yield Paragraph(action.summary, label=(keys, "bold primary"))
+    yield Paragraph("")
+
+
 class WhoAmI(Dialog[None]):
+    """Shows the user's name and role, and their workspace with its limits."""
+
     BINDINGS = bindings(IDENTITY)
 
     def __init__(self, identity: Identity) -> None:
         super().__init__()
-        self._page = Page(_paragraphs(identity), label_width=12)
+        self._page = Page(_identity_paragraphs(identity), label_width=12)
 
     def compose(self) -> ComposeResult:
         with VerticalGroup(classes="dialog") as dialog:
@@ -83,31 +85,30 @@ class WhoAmI(Dialog[None]):
             yield from (self._page, KeyBar())
 
 
-def _paragraphs(identity: Identity) -> list[Paragraph]:
+def _identity_paragraphs(identity: Identity) -> list[Paragraph]:
     return [
-        Paragraph(
-            printable(line), "bold foreground" if label == "Principal" else "foreground", (lead, "muted")
-        )
-        for label, lines in _identity_facts(identity)
+        Paragraph(printable(line), "bold foreground" if label == "Name" else "foreground", (lead, "muted"))
+        for label, lines in _identity_lines(identity)
         for lead, line in zip([label, *[""] * len(lines)], lines, strict=False)
     ]
 
 
-def _identity_facts(identity: Identity) -> Iterator[tuple[str, list[str]]]:
+def _identity_lines(identity: Identity) -> Iterator[tuple[str, list[str]]]:
+    """Yield each label of the dialog with its lines of text."""
     workspace = identity.workspace
-    yield "Principal", [identity.principal]
+    yield "Name", [identity.principal]
     yield "Role", [identity.role.value]
     yield "Workspace", [workspace.name if workspace else "none; you see every workspace"]
-    held = [each for each in DEEDS if identity.may(each)]
-    yield "May", [", ".join(DEEDS[each] for each in held)]
+    held = [each for each in PERMISSION_LABELS if identity.may(each)]
+    yield "May", [", ".join(PERMISSION_LABELS[each] for each in held)]
     if workspace:
         yield "Signed in", ["with an SSH key" if is_remote() else "with a token"]
         yield "Expires", [_expiry(identity)]
-        yield from _workspace_facts(workspace)
+        yield from _workspace_lines(workspace)
         yield "Secrets", [", ".join(identity.secret_names) or "none are granted"]
 
 
-def _workspace_facts(workspace: Workspace) -> Iterator[tuple[str, list[str]]]:
+def _workspace_lines(workspace: Workspace) -> Iterator[tuple[str, list[str]]]:
     yield "Targets", [", ".join(workspace.targets) or "none"]
     if workspace.approval is Approval.ALWAYS:
         exempt = [f"  {shlex.join(command)}" for command in workspace.allow]

@@ -1,6 +1,10 @@
-"""The top bar, the current tab and the footer, and the feeds that they share."""
+"""The main screen: the top bar, the current tab and the footer.
 
-from collections.abc import Sequence
+Only the Runs tab is needed for the first frame. Every other tab and dialog is imported when it is first
+opened, which is why so many imports here are inside functions.
+"""
+
+from collections.abc import Callable, Sequence
 
 from textual import events
 from textual.app import ComposeResult
@@ -15,34 +19,42 @@ from runwatch.core.model.sandboxes import WatchSandboxes
 from runwatch.tui import availability, theming
 from runwatch.tui.access import rights
 from runwatch.tui.actions import MAIN
-from runwatch.tui.feeds import ListFeed, TargetFeed
+from runwatch.tui.feeds import REFRESH_SECONDS, ListFeed, TargetFeed
 from runwatch.tui.inbox.feed import InboxFeed, announce_requests
 from runwatch.tui.keymap import available, bindings
 from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenOutput, OpenShell, ShowRun
 from runwatch.tui.runs.feed import RunFeed, RunUpdate, counters
-from runwatch.tui.runs.tab import RunsTab
-from runwatch.tui.tabs import REFRESH_SECONDS, Tab, notify_on_error
+from runwatch.tui.runs.tab import RunsTab, confirm_quit
+from runwatch.tui.tabs import Tab, notify_on_error
 from runwatch.tui.targets.outline import Marks
+from runwatch.tui.terminal import open_shell
 from runwatch.tui.widgets.bars import KeyBar, TopBar
 
 TABS = ("runs", "targets", "sandboxes", "audit", "hosts", "inbox")
-LEAST_WIDTH, LEAST_HEIGHT = 50, 14
+MIN_WIDTH, MIN_HEIGHT = 50, 14
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
+    """Owns the feeds that the tabs share, and handles the messages by which one tab reaches another."""
+
     BINDINGS = bindings(MAIN)
     AUTO_FOCUS = ""
 
     def __init__(
-        self, client: AsyncSupervisorClient, watch: Sequence[Run], first_page: list[Run] | None
+        self,
+        client: AsyncSupervisorClient,
+        watch: Sequence[Run],
+        first_page: list[Run] | None,
+        theme_names: Callable[[], list[str]],
     ) -> None:
         super().__init__()
         self._client = client
+        self._theme_names = theme_names
         self._runs = RunFeed(client)
         if first_page is not None:
             self._runs.apply(first_page, page=True)
         self._targets = TargetFeed(client)
-        self._targets.subscribers.append(self._relisted)
+        self._targets.subscribers.append(self._targets_changed)
         self._sandboxes = ListFeed(client, WatchSandboxes())
         self._needs_sandboxes = False
         self._inbox = InboxFeed(client)
@@ -50,26 +62,26 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._top_bar = TopBar()
         self._runs_tab = RunsTab(client, self._runs, self._targets, self._sandboxes, self._marks, watch)
         self._current: Tab = self._runs_tab
-        self._built: dict[str, Tab] = {"runs": self._current}  # the others wait until they are first shown
-        self._too_small = Static(f"Too small.\nNeeds {LEAST_WIDTH}x{LEAST_HEIGHT}.", id="too-small")
+        self._tabs: dict[str, Tab] = {"runs": self._current}  # the others are created when first shown
+        self._too_small = Static(f"Too small.\nNeeds {MIN_WIDTH}x{MIN_HEIGHT}.", id="too-small")
 
     def compose(self) -> ComposeResult:
         self._top_bar.show_tab("runs")
-        self._offer_tabs()
+        self._update_tab_bar()
         yield from (self._top_bar, self._current, KeyBar(), self._too_small)
 
     def on_mount(self) -> None:
-        self._runs.subscribers.append(self._take)
-        self._inbox.subscribers.append(self._offer_tabs)
-        self._count()
+        self._runs.subscribers.append(self._runs_changed)
+        self._inbox.subscribers.append(self._update_tab_bar)
+        self._update_counters()
         self.call_after_refresh(self._start_feeds)
-        self.set_interval(REFRESH_SECONDS, self._count)  # failures grow old
+        self.set_interval(REFRESH_SECONDS, self._update_counters)  # a failure stops counting once it is old
 
     def on_resize(self, event: events.Resize) -> None:
-        self._too_small.display = event.size.width < LEAST_WIDTH or event.size.height < LEAST_HEIGHT
+        self._too_small.display = event.size.width < MIN_WIDTH or event.size.height < MIN_HEIGHT
 
     async def on_launch_in(self, message: LaunchIn) -> None:
-        if rights().allows("run.launch"):  # `targets.choose` also folds, so a viewer has it
+        if rights().allows("run.launch"):  # a viewer has `targets.choose` too, since that also folds
             await self._runs_tab.launcher.open(message.targets)
 
     async def on_browse_files(self, message: BrowseFiles) -> None:
@@ -84,8 +96,6 @@ class MainScreen(Screen[None], inherit_bindings=False):
         await self.app.push_screen(ask_for_port(self._client, message.target), self._show_preview)
 
     def on_open_shell(self, message: OpenShell) -> None:
-        from runwatch.tui.terminal import open_shell
-
         open_shell(self.app, self._client, message.target)
 
     async def on_open_output(self, message: OpenOutput) -> None:
@@ -97,37 +107,36 @@ class MainScreen(Screen[None], inherit_bindings=False):
         await self.action_show_tab("runs")
         await notify_on_error(self, self._runs_tab.show_run(message.run_id), "The run can't be shown")
 
-    async def leave(self) -> None:
-        """Quits, asking first if that would stop a run."""
+    async def request_quit(self) -> None:
+        """Quit, asking first if that would stop a run whose input comes from this dashboard."""
         if not (runs := self._runs_tab.being_fed):
             self.app.exit()
             return
-        from runwatch.tui.runs.tab import confirm_quit
-
         await self.app.push_screen(confirm_quit(runs), lambda yes: self.app.exit() if yes else None)
 
     async def rights_changed(self) -> None:
-        self._offer_tabs()
+        """Adapt to the user's new rights, and leave the current tab if they no longer allow it."""
+        self._update_tab_bar()
         self._targets.restart()
-        if self._current not in [self._built.get(name) for name in self._tabs()]:
+        if self._current not in [self._tabs.get(name) for name in self._allowed_tabs()]:
             await self.action_show_tab("runs")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "show_tab":
-            return parameters[0] in self._tabs()
+            return parameters[0] in self._allowed_tabs()
         return action != "focus_pane" or len(self.focus_chain) > 1
 
     def action_focus_pane(self, direction: int) -> None:
         (self.focus_next if direction > 0 else self.focus_previous)()
 
     async def action_show_tab(self, name: str) -> None:
-        if self._built.get(name) is self._current:
+        if self._tabs.get(name) is self._current:
             return
         self._current.display = False
-        if name not in self._built:
-            self._built[name] = self._build(name)
-            await self.mount(self._built[name], after=self._current)
-        self._current = self._built[name]
+        if name not in self._tabs:
+            self._tabs[name] = self._create_tab(name)
+            await self.mount(self._tabs[name], after=self._current)
+        self._current = self._tabs[name]
         self._current.display = True
         self._top_bar.show_tab(name)
         self._current.enter()
@@ -142,9 +151,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._current.reload()
 
     async def action_palette(self) -> None:
-        from runwatch.tui.palette import open_palette
+        from runwatch.tui.screens.picker import open_palette
 
-        await open_palette(self)
+        await open_palette(self, self._theme_names())
 
     async def action_help(self) -> None:
         from runwatch.tui.screens.help import Help
@@ -157,14 +166,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if identity := rights().identity:
             await self.app.push_screen(WhoAmI(identity))
 
-    def _tabs(self) -> list[str]:
+    def _allowed_tabs(self) -> list[str]:
         allowed = [name for name in TABS if rights().allows(f"tab.{name}")]
         return [name for name in allowed if name != "inbox" or self._inbox.in_use]
 
-    def _offer_tabs(self) -> None:
-        self._top_bar.offer(self._tabs(), {"inbox": len(self._inbox.for_me)}, rights().identity)
+    def _update_tab_bar(self) -> None:
+        self._top_bar.offer(self._allowed_tabs(), {"inbox": len(self._inbox.to_review)}, rights().identity)
 
-    def _build(self, name: str) -> Tab:
+    def _create_tab(self, name: str) -> Tab:
         if name == "inbox":
             from runwatch.tui.inbox.tab import InboxTab
 
@@ -200,11 +209,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.run_worker(self._runs.watch, group="runs", exclusive=True)  # type: ignore[arg-type]
 
     def _watch_sandboxes(self) -> None:
-        """Not before there is one to count down, or their tab is opened."""
+        """Start the feed of sandboxes, which is not needed until one exists or their tab is opened."""
         self._needs_sandboxes = True
         self.run_worker(self._sandboxes.watch, group="sandboxes", exclusive=True)  # type: ignore[arg-type]
 
     async def _show_preview(self, preview: Preview | None) -> None:
+        """Select a preview that was just opened, on the Targets tab if the current one lists none."""
         from runwatch.tui.previews import PreviewPanel
 
         if preview:
@@ -212,17 +222,17 @@ class MainScreen(Screen[None], inherit_bindings=False):
                 await self.action_show_tab("targets")
             self._current.query_one(PreviewPanel).go_to(preview)
 
-    def _take(self, news: RunUpdate) -> None:
-        if news.reordered:
-            self._count()
+    def _runs_changed(self, update: RunUpdate) -> None:
+        if update.reordered:
+            self._update_counters()
 
-    def _relisted(self) -> None:
-        if theming.use_colors(listing.host for listing in self._targets.listings.values()):
+    def _targets_changed(self) -> None:
+        if theming.set_host_colors(listing.host for listing in self._targets.listings.values()):
             for widget in self.walk_children(Widget):
                 widget.refresh()
         if not self._needs_sandboxes and any(target.sandbox for target in self._targets.targets.values()):
             self._watch_sandboxes()
-        self._count()
+        self._update_counters()
 
-    def _count(self) -> None:
+    def _update_counters(self) -> None:
         self._top_bar.show_counters(counters(self._runs, self._targets))

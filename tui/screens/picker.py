@@ -1,53 +1,31 @@
-"""A list to choose from by typing a few letters."""
+"""A dialog in which a few typed letters narrow a list of choices, and the palette of actions built on it."""
 
-from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Generic, TypeVar
 
-from textual import events
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
+from textual.screen import Screen
+from textual.widgets import OptionList
 
+from runwatch.core.model.display import printable
 from runwatch.tui import fuzzy
 from runwatch.tui.actions import PICKER
-from runwatch.tui.keymap import bindings
-from runwatch.tui.messages import drain_queues
+from runwatch.tui.keymap import available, bindings, key_label
+from runwatch.tui.messages import SwitchTheme, drain_queues
 from runwatch.tui.screens.dialogs import Dialog
-from runwatch.tui.styled_text import Part, shorten, spread, width_of
+from runwatch.tui.small_lists import Choice, ChoiceList
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import LineField
-from runwatch.tui.widgets.lists import RowList
 
 Value = TypeVar("Value")
-
-
-class Choice(NamedTuple):
-    text: str  # printable
-    aside: list[Part]
-
-
-class ChoiceList(RowList[int], can_focus=False):
-    """Its keys are places in `choices`. The focus stays in the field that narrows it."""
-
-    DEFAULT_CSS = "ChoiceList { border: none; }"
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.choices: Sequence[Choice] = ()
-
-    @property
-    def lit(self) -> bool:
-        return True
-
-    def offer(self, places: Sequence[int]) -> None:
-        self.keys, self.top, self.cursor = (), 0, 0
-        self.set_keys(places)
-
-    def row_parts(self, key: int, width: int) -> list[Part]:
-        text, aside = self.choices[key]
-        return spread([(shorten(text, width - width_of(aside) - 2), "foreground")], aside, width)
+Command = Callable[[], object]
 
 
 class Picker(Dialog[Value | None], Generic[Value]):
+    """Closes with the value of the choice that the user takes, or with None."""
+
     BINDINGS = bindings(PICKER)
     NO_MATCH = "Nothing matches; try fewer letters."
 
@@ -69,22 +47,16 @@ class Picker(Dialog[Value | None], Generic[Value]):
             yield from (self._field, self.rows, KeyBar())
 
     def offer(self, choices: Sequence[tuple[Choice, Value]]) -> None:
+        """Replace the choices, each of which comes with the value that it stands for."""
         self.rows.choices = [choice for choice, _ in choices]
         self._values = [value for _, value in choices]
         self._query = None
-        self._narrow()
-
-    def on_input_changed(self) -> None:
-        self._narrow()
-
-    def on_click(self, event: events.Click) -> None:
-        if event.widget is self.rows and self.rows.top + event.y < self.rows.count:
-            self.dismiss(self.selected)
+        self._filter()
 
     async def settle(self) -> None:
-        """Makes the list answer to all that has been typed."""
+        """Bring the list up to date with everything that has been typed so far."""
         await drain_queues(self._field)
-        self._narrow()
+        self._filter()
 
     async def action_step(self, rows: int) -> None:
         await self.settle()
@@ -95,12 +67,49 @@ class Picker(Dialog[Value | None], Generic[Value]):
         if self.selected is not None:
             self.dismiss(self.selected)
 
-    def _narrow(self) -> None:
+    def on_input_changed(self) -> None:
+        self._filter()
+
+    def on_option_list_option_highlighted(self) -> None:
+        self.refresh_bindings()
+
+    def on_option_list_option_selected(self, message: OptionList.OptionSelected) -> None:
+        self.dismiss(self.selected)
+
+    def _filter(self) -> None:
         if self._query != self._field.value:
             self._query = self._field.value
             choices = self.rows.choices
             self.rows.offer(
-                fuzzy.fuzzy_rank(self._query, range(len(choices)), lambda place: choices[place].text)
+                fuzzy.fuzzy_rank(self._query, range(len(choices)), lambda index: choices[index].text)
             )
             if choices:
                 self.rows.set_notice((self.NO_MATCH, "muted"))
+            if self.is_attached:
+                self.refresh_bindings()
+
+
+async def open_palette(screen: Screen[None], theme_names: Sequence[str]) -> None:
+    """Offer the actions that apply to `screen` now, and the themes, and carry out the one that is chosen."""
+    app = screen.app
+    choices: list[tuple[Choice, Command]] = [
+        (
+            Choice(action.summary, [(key_label(active.binding.key), "bold primary")]),
+            partial(app.run_action, action.handler, active.node),
+        )
+        for action, active in available(screen)
+        if action.palette
+    ]
+    for name in theme_names:
+        aside = [("in use", "muted")] if name == app.theme else []
+        choices.append(
+            (Choice(f"Theme: {printable(name)}", aside), partial(app.post_message, SwitchTheme(name)))
+        )
+    palette = Picker[Command]("Actions", "a few letters of an action's name")
+    palette.offer(choices)
+
+    def chosen(command: Command | None) -> None:
+        if command:
+            app.call_next(command)
+
+    await app.push_screen(palette, chosen)

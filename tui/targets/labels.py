@@ -1,4 +1,4 @@
-"""What the dashboard says about targets and their hosts."""
+"""How the dashboard words and colours targets, projects and hosts."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from runwatch.tui.theming import host_role
 
 MARK = "◆"
 READ_ONLY = "read-only"
-STATE_ROLES = {TargetState.RUNNING: "success", TargetState.STOPPED: "muted"}
+_STATE_ROLES = {TargetState.RUNNING: "success", TargetState.STOPPED: "muted"}
 HOST_STATES = {
     HostState.UP: ("✓ up", "success"),
     HostState.DOWN: ("✗ offline", "error"),
@@ -23,9 +23,10 @@ HOST_STATES = {
 
 
 def target_state(target: Target) -> Part:
+    """Return a target's state, or `unhealthy` if its container's health check fails."""
     if target.state is TargetState.RUNNING and "(unhealthy)" in target.status:
         return "unhealthy", "error"
-    return target.state.value, STATE_ROLES.get(target.state, "warning")
+    return target.state.value, _STATE_ROLES.get(target.state, "warning")
 
 
 def target_name(target: Target, is_marked: bool) -> Part:
@@ -35,12 +36,16 @@ def target_name(target: Target, is_marked: bool) -> Part:
 
 
 def group_name(group: Node) -> Part:
+    """Return the name of a host or a Compose project."""
     if group.project:
         return group.project, "bold foreground"
     return group.host, f"bold {host_role(group.host, 'accent')}"
 
 
 def target_tags(target: Target, busy: bool) -> list[Part]:
+    """Return the notes at the end of a target's row in the narrow tree. `busy` means that a run is going
+    there.
+    """
     label, role = target_state(target)
     tags = {
         (f" {label}", role): label != TargetState.RUNNING,
@@ -51,6 +56,7 @@ def target_tags(target: Target, busy: bool) -> list[Part]:
 
 
 def host_tags(host: HostInfo) -> list[Part]:
+    """Return the most important note about a host, for the end of its row in the narrow tree."""
     if trouble := HOST_TROUBLE.get(host.state):
         return [(f" {trouble}", "error")]
     if host.read_only:
@@ -59,12 +65,13 @@ def host_tags(host: HostInfo) -> list[Part]:
 
 
 def state_counts(targets: Iterable[Target]) -> str:
-    """As `3 running, 1 stopped`."""
+    """Count targets by state, as in `3 running, 1 stopped`."""
     counts = Counter(target.state for target in targets)
     return ", ".join(f"{counts[each]} {each}" for each in TargetState if counts[each])
 
 
-def marked(count: int, listed: int) -> str:
+def marked_summary(count: int, listed: int) -> str:
+    """Say how many targets are marked, and how many of those the filter hides."""
     if not count:
         return ""
     return f"{MARK} {count} marked" + (f", {count - listed} not listed" if listed < count else "")

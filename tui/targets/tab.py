@@ -1,4 +1,4 @@
-"""The Targets tab: the targets of all hosts, and the details of one."""
+"""The Targets tab: the targets of all hosts with their usage, the previews, and the details of one row."""
 
 import asyncio
 from collections import Counter
@@ -35,6 +35,11 @@ from runwatch.tui.targets.usage import UsageFeed, cpu_part, memory_part
 from runwatch.tui.widgets.details import Details
 from runwatch.tui.widgets.fields import FilterBar
 
+STATE_WIDTH, CPU_WIDTH, MEMORY_WIDTH, RUNS_WIDTH = 10, 7, 10, 7
+NAME_MARGIN = 8  # the deepest indent with its mark, or a group's count of marks; and a gap
+SANDBOX_SPARE = 3  # the part of that margin which a sandbox does not need, being in no project
+MIN_STATUS_WIDTH = 14
+
 
 class TargetsTab(LiveTab):
     BINDINGS = bindings(TARGETS_TAB)
@@ -49,13 +54,13 @@ class TargetsTab(LiveTab):
     ) -> None:
         super().__init__(client)
         self._feed = feed
-        self._usage = UsageFeed(client, self._show_figures)
+        self._usage = UsageFeed(client, self._show_usage)
         self._runs = runs
         self._sandboxes = sandboxes
         self._filter = FilterBar("name, host, image or state · web,db · !stopped · prod/*-1")
         self._table = TargetTable(marks)
         self._previews = PreviewPanel(client)
-        self._on_preview = False
+        self._describing_preview = False
         self._details = Details()
 
     def compose(self) -> ComposeResult:
@@ -63,13 +68,13 @@ class TargetsTab(LiveTab):
 
     def on_mount(self) -> None:
         self._feed.subscribers.append(self._feed_changed)
-        self._runs.subscribers.append(self._take)
+        self._runs.subscribers.append(self._runs_changed)
         self._sandboxes.subscribers.append(self._count_down)
         self._count_down()
 
     def on_unmount(self) -> None:
         self._feed.subscribers.remove(self._feed_changed)
-        self._runs.subscribers.remove(self._take)
+        self._runs.subscribers.remove(self._runs_changed)
         self._sandboxes.subscribers.remove(self._count_down)
 
     def enter(self) -> None:
@@ -78,11 +83,11 @@ class TargetsTab(LiveTab):
 
     def reload(self) -> None:
         self._feed.restart()
-        self.start_afresh()
+        self.restart_updates()
 
     async def while_shown(self) -> None:
         self._show_targets()
-        self._show_figures()
+        self._show_usage()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._previews.feed.watch())
             await self._usage.watch()
@@ -90,7 +95,7 @@ class TargetsTab(LiveTab):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if self._filter.typing:
             return False
-        if self._previews.rows.has_focus:
+        if self._previews.table.has_focus:
             return action == "clear"
         if action == "clear":
             return bool(self._filter.text or self._table.marks.names)
@@ -103,7 +108,7 @@ class TargetsTab(LiveTab):
         self._filter.open()
 
     async def action_clear(self) -> None:
-        if self.screen.focused is self._previews.rows:
+        if self.screen.focused is self._previews.table:
             self.enter()
         elif self._filter.text:
             await self._filter.action_clear()
@@ -111,60 +116,61 @@ class TargetsTab(LiveTab):
             self._table.action_unmark()
 
     def on_filter_bar_changed(self) -> None:
-        self._table.narrow(self._filter.text)
-        self._describe()
+        self._table.set_filter(self._filter.text)
+        self._show_details()
 
     def on_filter_bar_left(self) -> None:
         self.on_filter_bar_changed()
         self.screen.set_focus(self._table)
 
     def on_row_list_moved(self) -> None:
-        self._describe()
+        self._show_details()
 
-    def on_target_tree_counted(self) -> None:
-        self._describe()
+    def on_target_tree_countdown_changed(self) -> None:
+        self._show_details()
 
     def on_panel_changed(self) -> None:
-        self._describe()
+        self._show_details()
 
     def on_descendant_focus(self) -> None:
         if self.screen.focused is not self._details:
-            self._on_preview = self.screen.focused is self._previews.rows
-            self._describe()
+            self._describing_preview = self.screen.focused is self._previews.table
+            self._show_details()
 
-    def on_minor_panel_left(self) -> None:
+    def on_compact_panel_emptied(self) -> None:
         self.enter()
 
     def on_target_table_scrolled(self) -> None:
-        self._usage.want(self._table.in_sight)
+        self._usage.select(self._table.measured)
 
     def _feed_changed(self) -> None:
         if self.shown:
             self._show_targets()
+            self._previews.redraw()  # a host's colour may have changed
 
     def _count_down(self) -> None:
         self._table.count_down(self._sandboxes.items)
 
-    def _take(self, news: RunUpdate) -> None:
-        if self.shown and news.reordered:
-            self._show_figures()
+    def _runs_changed(self, update: RunUpdate) -> None:
+        if self.shown and update.reordered:
+            self._show_usage()
 
     def _unfinished(self) -> list[Run]:
         return [] if self._runs.error else self._runs.cache.unfinished()
 
     def _show_targets(self) -> None:
         self._table.show(self._feed.listings, self._feed.error)
-        self._describe()
+        self._show_details()
 
-    def _show_figures(self) -> None:
+    def _show_usage(self) -> None:
         self._table.usage = self._usage.latest
         self._table.runs = Counter(without_container(run.target) for run in self._unfinished())
         self._table.refresh()
-        self._describe()
+        self._show_details()
 
-    def _describe(self) -> None:
+    def _show_details(self) -> None:
         table = self._table
-        if self._on_preview:
+        if self._describing_preview:
             self._details.show(*self._previews.describe())
         elif (node := table.selected) is None:
             self._details.show("", [])
@@ -180,29 +186,27 @@ class TargetsTab(LiveTab):
             self._details.show(node.host, host_facts(table.listings[node.host]))
 
 
-STATE, CPU, MEMORY, RUNS = 10, 7, 10, 7
-AROUND_NAME = 8  # the deepest indent with its mark, or a group's count of marks; and a gap
-SANDBOX_SPARE = 3  # of that, what a sandbox leaves, since it is in no project
-LEAST_STATUS = 14
-
-
 class Columns(NamedTuple):
+    """The widths of the columns that depend on the screen's."""
+
     name: int
     image: int
     status: int
 
 
 class TargetTable(TargetTree):
+    """The tree of targets, with columns for state, usage, runs and image."""
+
     HEADING_ROWS = 1
 
     class Scrolled(Message):
-        """Other targets are in sight."""
+        """Other targets are on screen, so `measured` has changed."""
 
     def __init__(self, marks: Marks) -> None:
         super().__init__(marks)
         self.usage: Mapping[str, Usage] = {}
         self.runs: Mapping[str, int] = Counter()
-        self.in_sight: tuple[str, ...] = ()  # those that have a usage to show
+        self.measured: tuple[str, ...] = ()  # the targets on screen that have CPU and memory figures
         self._widest_name = self._widest_image = 0
 
     def show(self, listings: Mapping[str, HostListing], error: RunwatchError | None = None) -> None:
@@ -216,16 +220,16 @@ class TargetTable(TargetTree):
     def render_lines(self, crop: Region) -> list[Strip]:
         rows = self.keys[self.top : self.top + self.page_rows]
         targets = [self.targets[node.target] for node in rows if node.target]
-        in_sight = tuple(each.target for each in targets if availability.has_usage(self.host_of(each), each))
-        if in_sight != self.in_sight:
-            self.in_sight = in_sight
+        measured = tuple(each.target for each in targets if availability.has_usage(self.host_of(each), each))
+        if measured != self.measured:
+            self.measured = measured
             self.post_message(self.Scrolled())
         return super().render_lines(crop)
 
     def headings(self, width: int) -> str:
         columns = self._columns(width)
-        figures = "CPU".rjust(CPU) + "MEMORY".rjust(MEMORY) + "  RUNS".ljust(RUNS)
-        start = fit("  NAME", columns.name) + fit("STATE", STATE) + figures
+        figures = "CPU".rjust(CPU_WIDTH) + "MEMORY".rjust(MEMORY_WIDTH) + "  RUNS".ljust(RUNS_WIDTH)
+        start = fit("  NAME", columns.name) + fit("STATE", STATE_WIDTH) + figures
         return start + fit(" IMAGE", columns.image) + fit("  STATUS", columns.status)
 
     def row_parts(self, key: Node, width: int) -> list[Part]:
@@ -234,7 +238,7 @@ class TargetTable(TargetTree):
             return self.name_parts(key, width)
         left = self.time_left(self.targets[key.target]) if key.target else []
         name = spread([*self.name_parts(key, columns.name - 1 - width_of(left)), *left], [], columns.name)
-        rest = self._figures(self.targets[key.target], columns) if key.target else self._about_group(key)
+        rest = self._figures(self.targets[key.target], columns) if key.target else self._group_summary(key)
         return [*name, *rest[:-1], (fit(rest[-1][0], width - width_of(name + rest[:-1])), rest[-1][1])]
 
     def _figures(self, target: Target, columns: Columns) -> list[Part]:
@@ -247,31 +251,31 @@ class TargetTable(TargetTree):
         runs = self.runs.get(target.target)
         image, image_role = (target.image or "", "muted") if target.isolated else (NOT_ISOLATED, "warning")
         return [
-            (fit(state, STATE), state_role),
-            (cpu.rjust(CPU), cpu_role),
-            (memory.rjust(MEMORY), memory_role),
-            (fit(f"  ● {runs}" if runs else "", RUNS), "primary"),
+            (fit(state, STATE_WIDTH), state_role),
+            (cpu.rjust(CPU_WIDTH), cpu_role),
+            (memory.rjust(MEMORY_WIDTH), memory_role),
+            (fit(f"  ● {runs}" if runs else "", RUNS_WIDTH), "primary"),
             (fit(" " + printable(image), columns.image), image_role),
             ("  " + printable(target.status) if columns.status else "", "muted"),
         ]
 
-    def _about_group(self, group: Node) -> list[Part]:
-        host, census = self.host_of(group), labels.state_counts(self.members(group))
+    def _group_summary(self, group: Node) -> list[Part]:
+        host, counts = self.host_of(group), labels.state_counts(self.members(group))
         if group.project:
-            return [(census, "muted")]
+            return [(counts, "muted")]
         facts = [
             ("", "") if host.state is HostState.UP else labels.HOST_STATES[host.state],
             (labels.READ_ONLY if host.read_only else "", "bold warning"),
-            (census, "muted"),
+            (counts, "muted"),
             ("" if host.url == host.name else printable(host.url), "muted"),
         ]
         return joined([fact] for fact in facts if fact[0]) or [("", "")]
 
     def _columns(self, width: int) -> Columns:
-        room = width - STATE - CPU - MEMORY - RUNS
-        name = min(max(self._widest_name + AROUND_NAME, 18), max(room * 3 // 5, 16))
+        room = width - STATE_WIDTH - CPU_WIDTH - MEMORY_WIDTH - RUNS_WIDTH
+        name = min(max(self._widest_name + NAME_MARGIN, 18), max(room * 3 // 5, 16))
         image = min(self._widest_image + 1, max((room - name) * 3 // 5, 20))
-        if room - name - image < LEAST_STATUS:
+        if room - name - image < MIN_STATUS_WIDTH:
             return Columns(name, room - name, 0)
         return Columns(name, image, room - name - image)
 

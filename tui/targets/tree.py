@@ -1,4 +1,4 @@
-"""Targets under their hosts and projects, to fold and to mark."""
+"""The tree of targets, which the Runs tab has at its side and the Targets tab extends with columns."""
 
 from collections.abc import Mapping, Sequence, Set
 
@@ -13,22 +13,27 @@ from runwatch.tui.access import rights
 from runwatch.tui.actions import TARGETS
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenOutput, OpenShell, post_and_wait
-from runwatch.tui.sandboxes import labels
+from runwatch.tui.sandboxes.labels import time_left
 from runwatch.tui.styled_text import Part, as_content, shorten, spread, width_of
-from runwatch.tui.targets import labels as words
+from runwatch.tui.targets import labels
 from runwatch.tui.targets.outline import Marks, Node, Outline, WordFilter
 from runwatch.tui.widgets.lists import HeadedList
 
-LEAST_NAME = 11  # with its indent
+MIN_NAME_WIDTH = 11  # with its indent
 
 
 class TargetTree(HeadedList[Node]):
+    """Lists targets under their hosts and projects, to fold, to mark and to act on.
+
+    It is a virtual list, since a fleet can have thousands of targets.
+    """
+
     BINDINGS = bindings(TARGETS)
     BORDER_TITLE = "Targets"
     HEADING_ROWS = 0
     DOUBLE_CLICK = "targets.choose"
 
-    class Counted(Message):
+    class CountdownChanged(Message):
         """A sandbox's time left reads differently."""
 
     def __init__(self, marks: Marks) -> None:
@@ -43,12 +48,12 @@ class TargetTree(HeadedList[Node]):
         self._filter = WordFilter()
         self._error: RunwatchError | None = None
         self._folded: set[Node] = set()
-        self._folded_unfiltered = self._folded
+        self._folded_unfiltered = self._folded  # restored when the filter is cleared
         self.set_notice(("Loading targets…", "muted"))
 
     @property
     def selected_target(self) -> str | None:
-        """With the cursor on a host or a project, its first target."""
+        """The target under the cursor, or the first target of the host or project there."""
         return next((target.target for target in self.members(self.selected)), None)
 
     @property
@@ -57,6 +62,7 @@ class TargetTree(HeadedList[Node]):
         return sorted(self.marks.names) or [target.target for target in self._runnable(self.selected)]
 
     def members(self, node: Node | None) -> list[Target]:
+        """Return the targets that a row stands for."""
         if node and node.target:
             return [self.targets[node.target]]
         return self.outline.members.get(node, []) if node else []
@@ -65,30 +71,33 @@ class TargetTree(HeadedList[Node]):
         return self.listings[item.host].host
 
     def show(self, listings: Mapping[str, HostListing], error: RunwatchError | None = None) -> None:
+        """Replace the hosts and their targets. `error` says why there are none."""
         had_targets = bool(self.targets)
         self.listings, self._error = dict(listings), error
         self.targets = {target.target: target for listing in listings.values() for target in listing.targets}
         self.marks.forget_removed(listings, self.targets)
-        self._arrange()
+        self._rebuild()
         if not had_targets and not self.cursor:
             self._select_first_target()
 
-    def narrow(self, text: str) -> None:
+    def set_filter(self, text: str) -> None:
         if text == self._filter.text:
             return
         self._filter = WordFilter(text)
         self._folded = set() if self._filter else self._folded_unfiltered  # no match is hidden in a fold
-        self._arrange()
+        self._rebuild()
         if self._filter:
             self.action_first()
             self._select_first_target()
 
     def mark_busy(self, targets: Set[str]) -> None:
+        """Show a dot beside these targets, in which runs are going."""
         if targets != self.busy:
             self.busy = targets
             self.refresh()
 
     def count_down(self, sandboxes: Sequence[Sandbox]) -> None:
+        """Show the time left beside each of these sandboxes, and keep it up to date."""
         self.sandboxes = {sandbox.id: sandbox for sandbox in sandboxes}
         (self._ticker.resume if sandboxes else self._ticker.pause)()
         self._tick()
@@ -115,7 +124,7 @@ class TargetTree(HeadedList[Node]):
             case "mark":
                 return bool(self._markable(node))
             case "mark_all":
-                return any(map(self._in_all, self.outline.targets))
+                return any(map(self._included_in_all, self.outline.targets))
             case "unmark":
                 return bool(self.marks.names)
         return True
@@ -143,17 +152,19 @@ class TargetTree(HeadedList[Node]):
         await post_and_wait(self, Expose(self.selected_target or ""))
 
     def action_mark(self) -> None:
-        """Moves on to the next row of its rank, so that one key after another marks host after host."""
+        """Toggle the mark, and move to the next row outside this one, so that repeating it marks host after
+        host.
+        """
         if (node := self.selected) is None:
             return
         self._toggle_marks(self._markable(node))
         for later in self.keys[self.cursor + 1 :]:
-            if self.selectable(later) and not node.holds(later):
+            if self.selectable(later) and not node.contains(later):
                 self.select(later)
                 break
 
     def action_mark_all(self) -> None:
-        self._toggle_marks([target for target in self.outline.targets if self._in_all(target)])
+        self._toggle_marks([target for target in self.outline.targets if self._included_in_all(target)])
 
     def action_unmark(self) -> None:
         self.marks.names.clear()
@@ -179,6 +190,7 @@ class TargetTree(HeadedList[Node]):
         self._list_rows()
 
     def clicked(self, key: Node, column: int, twice: bool) -> None:
+        """A click on the symbol before a name folds a group, or marks a target."""
         if column > key.indent + 1:
             super().clicked(key, column, twice)
         elif key.is_group:
@@ -198,48 +210,50 @@ class TargetTree(HeadedList[Node]):
     def row_parts(self, key: Node, width: int) -> list[Part]:
         if key.target:
             target = self.targets[key.target]
-            tags, left = words.target_tags(target, key.target in self.busy), self.time_left(target)
-            if width - width_of(left + tags) >= LEAST_NAME:  # a warning matters more
+            tags, left = labels.target_tags(target, key.target in self.busy), self.time_left(target)
+            if width - width_of(left + tags) >= MIN_NAME_WIDTH:  # a warning matters more than the countdown
                 tags = left + tags
         else:
-            tags = words.host_tags(self.host_of(key)) if key == Node(key.host) else []
+            tags = labels.host_tags(self.host_of(key)) if key == Node(key.host) else []
         return spread(self.name_parts(key, width - width_of(tags)), tags, width)
 
     def name_parts(self, key: Node, width: int) -> list[Part]:
-        """The row's place in the tree, its fold or its mark, and its name."""
+        """Return the start of a row: its indent, its symbol for a fold or a mark, and its name."""
         if key.note is not None:
             return [("   " + key.note, "muted")]
-        marked = self.marks.among(self.members(key))
+        marked = self.marks.count_in(self.members(key))
         if key.target:
-            symbol, after = (words.MARK if marked else " ", "bold primary"), ""
-            name, role = words.target_name(self.targets[key.target], bool(marked))
+            symbol, after = (labels.MARK if marked else " ", "bold primary"), ""
+            name, role = labels.target_name(self.targets[key.target], bool(marked))
         else:
             symbol = ("▸" if key in self._folded else "▾", "muted")
-            after = f" {words.MARK}{marked}" if marked else ""
-            name, role = words.group_name(key)
+            after = f" {labels.MARK}{marked}" if marked else ""
+            name, role = labels.group_name(key)
         name = shorten(printable(name), width - key.indent - 2 - len(after))
         return [(" " * key.indent, ""), symbol, (" " + name, role), (after, "bold primary")]
 
     def _tick(self) -> None:
-        time_left = {key: labels.time_left(sandbox) for key, sandbox in self.sandboxes.items()}
-        if time_left != self._time_left:
-            self._time_left = time_left
+        countdowns = {key: time_left(sandbox) for key, sandbox in self.sandboxes.items()}
+        if countdowns != self._time_left:
+            self._time_left = countdowns
             self.refresh()
-            self.post_message(self.Counted())
+            self.post_message(self.CountdownChanged())
 
     def _runnable(self, node: Node | None) -> list[Target]:
         return [target for target in self.members(node) if availability.can_run(self.host_of(target), target)]
 
     def _markable(self, node: Node | None) -> list[Target]:
-        """With those that have stopped since they were marked, so that their marks can be taken off."""
+        """Return a row's targets that can take a command, and any that are marked, so that those can be
+        unmarked.
+        """
         return [
             target
             for target in self.members(node)
             if target.target in self.marks.names or availability.can_run(self.host_of(target), target)
         ]
 
-    def _in_all(self, target: Target) -> bool:
-        """As with a glob, "all" never takes in this machine."""
+    def _included_in_all(self, target: Target) -> bool:
+        """Return whether "mark all" takes a target. As with a glob, it never takes this machine."""
         host = self.host_of(target)
         return host.kind != "local" and availability.can_run(host, target)
 
@@ -255,7 +269,7 @@ class TargetTree(HeadedList[Node]):
         if first := next((node for node in self.keys if node.target), None):
             self.select(first)
 
-    def _arrange(self) -> None:
+    def _rebuild(self) -> None:
         self.outline = Outline(self.listings.values(), self._filter)
         if self._error:
             self.set_failure("Targets can't be listed", self._error)
@@ -269,11 +283,11 @@ class TargetTree(HeadedList[Node]):
         self.set_keys(self.outline.rows(self._folded, self.size.width - 5))
 
     def show_marks(self) -> None:
-        """Also for when the other tree that shares them has changed them."""
+        """Redraw the marks and their count. Call this too after the other tree has changed them."""
         listed = self.outline.targets
         of = f" · {len(listed)} of {len(self.targets)}" if self._filter else ""
         self.border_title = f"Targets{of}"
-        marked = words.marked(len(self.marks.names), self.marks.among(listed))
+        marked = labels.marked_summary(len(self.marks.names), self.marks.count_in(listed))
         self.border_subtitle = as_content([(marked, "bold primary")]) if marked else ""
         self.refresh()
         if self.is_attached:

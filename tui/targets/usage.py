@@ -1,4 +1,4 @@
-"""The CPU and memory of the targets in sight."""
+"""Follows and formats the CPU and memory use of targets."""
 
 import asyncio
 from collections import deque
@@ -8,38 +8,37 @@ from contextlib import aclosing
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import Usage, WatchUsage
+from runwatch.tui.feeds import RETRY_SECONDS, SETTLE_SECONDS, restart_on
 from runwatch.tui.styled_text import Part
-from runwatch.tui.tabs import RETRY_SECONDS
 
-SETTLE_SECONDS = 0.25  # rows that only scroll past are never asked about
-SAMPLES = 24
+SAMPLES = 24  # in a sparkline
 BARS = "▁▂▃▄▅▆▇█"
 NEARLY_FULL = 0.9
 
 
 class UsageFeed:
+    """Follows the usage of the targets that are on screen, while `watch` runs, and calls `changed` with each
+    report.
+    """
+
     def __init__(self, client: AsyncSupervisorClient, changed: Callable[[], None]) -> None:
         self.latest: dict[str, Usage] = {}
         self.cpu_history: dict[str, deque[float]] = {}
         self.error: RunwatchError | None = None
         self._client = client
         self._changed = changed
-        self._wanted: tuple[str, ...] = ()
-        self._moved = asyncio.Event()
+        self._targets: tuple[str, ...] = ()
+        self._reselected = asyncio.Event()
 
-    def want(self, targets: tuple[str, ...]) -> None:
-        if set(targets) != set(self._wanted):
-            self._wanted = targets
-            self._moved.set()
+    def select(self, targets: tuple[str, ...]) -> None:
+        """Follow these targets from now on."""
+        if set(targets) != set(self._targets):
+            self._targets = targets
+            self._reselected.set()
 
     async def watch(self) -> None:
-        self._take({})  # what was measured when the tab was last shown is stale
-        async with asyncio.TaskGroup() as tasks:
-            while True:
-                self._moved.clear()
-                following = tasks.create_task(self._follow(self._wanted))
-                await self._moved.wait()
-                following.cancel()
+        self._publish({})  # whatever was measured when the tab was last shown is stale
+        await restart_on(self._reselected, lambda: self._follow(self._targets))
 
     async def _follow(self, targets: tuple[str, ...]) -> None:
         await asyncio.sleep(SETTLE_SECONDS)
@@ -47,13 +46,13 @@ class UsageFeed:
             try:
                 async with aclosing(self._client.stream(WatchUsage(targets))) as reports:
                     async for report in reports:
-                        self._take(report)
+                        self._publish(report)
             except RunwatchError as error:
-                self._take({}, error)
+                self._publish({}, error)
             await asyncio.sleep(RETRY_SECONDS)
 
-    def _take(self, report: dict[str, Usage], error: RunwatchError | None = None) -> None:
-        """A report is whole: a target that it leaves out has no figures now."""
+    def _publish(self, report: dict[str, Usage], error: RunwatchError | None = None) -> None:
+        """Replace the figures. A target that the report leaves out has none now."""
         if report == self.latest and error is self.error:
             return
         self.latest, self.error = report, error
@@ -72,6 +71,7 @@ def cpu_part(usage: Usage | None) -> Part:
 
 
 def memory_part(usage: Usage | None) -> Part:
+    """Return the memory in use, with a `!` if that is close to the limit."""
     if usage is None:
         return "", ""
     if usage.memory_limit and usage.memory_bytes >= NEARLY_FULL * usage.memory_limit:
@@ -80,14 +80,14 @@ def memory_part(usage: Usage | None) -> Part:
 
 
 def memory_text(size: int) -> str:
-    """Binary, as limits are set and as `docker stats` has it, in eight cells at most."""
+    """Format a size in at most eight cells. The units are binary, as in limits and in `docker stats`."""
     power = next((power for power in range(1, 4) if size < 999.5 * 1024**power), 4)
     amount = size / 1024**power
     return f"{amount:.{1 if amount < 99.95 else 0}f} {'KMGT'[power - 1]}iB"
 
 
 def sparkline(percents: Iterable[float]) -> str:
-    """Against one core, or the peak where that is more."""
+    """Draw CPU samples as bars. A full bar is one core, or the peak where that is more."""
     samples = list(percents)
     full = max([100, *samples])
     return "".join(BARS[round(max(sample, 0) / full * (len(BARS) - 1))] for sample in samples)

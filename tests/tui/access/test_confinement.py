@@ -13,8 +13,8 @@ from runwatch.core.model.runs import StartRun
 from runwatch.core.paths import Paths
 from runwatch.tui import access
 from runwatch.tui.access import Rights
-from runwatch.tui.app import LOG, Dashboard, _hide_crash_if_remote
-from runwatch.tui.keymap import ACTIONS
+from runwatch.tui.actions import ACTIONS
+from runwatch.tui.app import CRASH_LOG, Dashboard, hide_crash_if_remote
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.runs.tab import RunsTab
 from tests.tui.access.team import targets_listed
@@ -51,7 +51,7 @@ def from_afar(team, monkeypatch):
 
 
 def test_every_action_has_exactly_one_decision():
-    decided = [action_id for ids in access._IDS.values() for action_id in ids.split()]
+    decided = [action_id for ids in access._ACTION_IDS.values() for action_id in ids.split()]
     assert sorted(decided) == sorted(action.id for action in ACTIONS), "decide in tui/access.py"
 
 
@@ -170,18 +170,18 @@ def test_a_crash_is_one_line_and_its_traceback_is_for_the_owner(team, tmp_path, 
 
     def run():
         app.run(headless=True, auto_pilot=crash)
-        app.raise_what_ended_it()
+        app.raise_if_failed()
 
     with (
         pytest.raises(RunwatchError, match="the dashboard failed"),
-        _hide_crash_if_remote(Paths.find(tmp_path)),
+        hide_crash_if_remote(Paths.find(tmp_path)),
     ):
         run()
     assert "Traceback" not in "".join(capfd.readouterr())
-    assert "KeyError" in (Paths.find(tmp_path).state_dir / LOG).read_text()
+    assert "KeyError" in (Paths.find(tmp_path).state_dir / CRASH_LOG).read_text()
 
 
 def test_broken_settings_name_no_path(tmp_path):
-    with pytest.raises(RunwatchError) as failure, _hide_crash_if_remote(Paths.find(tmp_path)):
+    with pytest.raises(RunwatchError) as failure, hide_crash_if_remote(Paths.find(tmp_path)):
         raise InvalidSettings(f"{tmp_path}/config.toml: dashboard.keys: there is no action 'x'")
     assert str(tmp_path) not in failure.value.message

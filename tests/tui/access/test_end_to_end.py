@@ -186,7 +186,7 @@ def test_a_change_to_the_workspace_shows_at_once_and_revoking_ends_the_dashboard
 
     drive(app, flow)
     with pytest.raises(NotAuthenticated, match="revoked"):
-        app.raise_what_ended_it()
+        app.raise_if_failed()
 
 
 def test_a_colleagues_rerun_asks_for_the_values_and_shows_none(server):

@@ -8,8 +8,8 @@ from runwatch.core.model.runs import CancelRun, GetSpec, ListRuns, StartRun, Sta
 from runwatch.core.model.sandboxes import CreateSandbox
 from runwatch.core.model.saved import ListSaved
 from runwatch.tui.access import Rights
+from runwatch.tui.actions import ACTIONS
 from runwatch.tui.app import Dashboard
-from runwatch.tui.keymap import ACTIONS
 from tests.tui.access.team import GUARDED, SHOP, targets_listed
 from tests.tui.driving import (
     SMALL,
@@ -235,4 +235,4 @@ def test_a_refused_credential_ends_the_dashboard_and_is_not_tried_again(team):
     assert isinstance(team.stage.requests[-1], ListRuns)
     assert len(team.stage.sent(ListRuns)) == 1
     with pytest.raises(NotAuthenticated, match="was revoked"):
-        app.raise_what_ended_it()
+        app.raise_if_failed()

@@ -4,7 +4,7 @@ import pytest
 
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import InvalidInput
-from runwatch.tui.audit import PAGE, parse_query
+from runwatch.tui.audit import PAGE_SIZE, parse_query
 from tests.tui.stage import NOW
 
 
@@ -26,7 +26,7 @@ from tests.tui.stage import NOW
     ],
 )
 def test_a_filter_becomes_a_request(stage, text, fields):
-    assert parse_query(text) == ListAudit(limit=PAGE, **fields)
+    assert parse_query(text) == ListAudit(limit=PAGE_SIZE, **fields)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import StorageFailed
 from runwatch.tui import audit
-from runwatch.tui.audit import PAGE, AuditTab, AuditTable
+from runwatch.tui.audit import PAGE_SIZE, AuditTab, AuditTable
 from tests.tui.driving import (
     SMALL,
     VERY_WIDE,
@@ -62,7 +62,7 @@ def test_the_filter_is_sent_to_the_supervisor(app, morning, snap_compare):
         burst(pilot, "slash", list("principal:ci pytest"), "enter")
         await see(pilot, "2 matching", "Entry 6")
         assert "owner" not in screen_text(app)
-        assert ListAudit(principal="ci", text="pytest", limit=PAGE) in morning.sent(ListAudit)
+        assert ListAudit(principal="ci", text="pytest", limit=PAGE_SIZE) in morning.sent(ListAudit)
 
     assert snap_compare(app, run_before=flow, terminal_size=SMALL)
 
@@ -98,14 +98,14 @@ def test_new_entries_arrive_and_move_only_a_cursor_that_is_on_the_newest(app, mo
 def test_the_filter_is_not_asked_again_until_the_trail_grows(app, morning):
     async def flow(pilot):
         await eventually(pilot, lambda: len(morning.sent(ListAudit)) > 5, "some polls")
-        assert [request.limit for request in morning.sent(ListAudit)].count(PAGE) == 1
+        assert [request.limit for request in morning.sent(ListAudit)].count(PAGE_SIZE) == 1
 
     drive(app, flow)
 
 
 def test_older_pages_are_fetched_and_a_flood_leaves_no_gap(app, stage):
     def flood():
-        for n in range(audit.MOST_KEPT + PAGE + 10):
+        for n in range(audit.MOST_KEPT + PAGE_SIZE + 10):
             stage.start("docker/api", f"job {n}")
 
     async def read_to_the_start(pilot):
@@ -129,7 +129,7 @@ def test_the_entry_being_read_stays_while_pages_of_new_ones_arrive(app, morning)
     async def flow(pilot):
         await go_to(pilot, "pytest")
         table = app.query_one(AuditTable)
-        for _ in range(PAGE * 2):
+        for _ in range(PAGE_SIZE * 2):
             morning.start("docker/api", "true")
         await eventually(pilot, lambda: table.count == len(morning.audit), "every entry")
         await see_row(pilot, "▌", "pytest")

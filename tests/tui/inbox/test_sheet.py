@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runwatch.core.model.approvals import ReviewField, visible_lines
-from runwatch.tui.inbox.review import rows_of
+from runwatch.tui.inbox.review import wrap_fields
 from runwatch.tui.styled_text import width_of
 
 
@@ -12,7 +12,7 @@ from runwatch.tui.styled_text import width_of
 )
 def test_wrapping_loses_nothing_and_leaves_nothing_beyond_the_edge(value, width):
     lines = visible_lines(value)
-    rows = rows_of([ReviewField("stdin", lines)], width)
+    rows = wrap_fields([ReviewField("stdin", lines)], width)
     assert "".join(text for row in rows for text, _ in row[1:]) == "".join(
         span.text for line in lines for span in line
     )

@@ -6,14 +6,14 @@ from textual.app import App
 from textual.screen import Screen
 
 from runwatch.core.model.sandboxes import WatchSandboxes
-from runwatch.tui import theming
+from runwatch.tui import access, theming
 from runwatch.tui.access import Rights
 from runwatch.tui.audit import AuditTab
 from runwatch.tui.feeds import ListFeed, TargetFeed
 from runwatch.tui.runs.feed import RunFeed
 from runwatch.tui.targets.outline import Marks
 from runwatch.tui.targets.tab import TargetsTab
-from runwatch.tui.theming import use_colors
+from runwatch.tui.theming import set_host_colors
 
 
 class TabScreen(Screen):
@@ -45,7 +45,7 @@ class TabScreen(Screen):
         self.shown_runs.append(message.run_id)
 
     def _color(self):
-        use_colors(listing.host for listing in self.feed.listings.values())
+        set_host_colors(listing.host for listing in self.feed.listings.values())
 
 
 class Alone(App):
@@ -54,9 +54,10 @@ class Alone(App):
 
     def __init__(self, kind, client):
         super().__init__()
-        self.register_theme(theming.load_theme(theming.BUILT_IN / "dark.toml").for_textual("dark"))
+        self.register_theme(theming.load_theme(theming.BUILT_IN / "dark.toml").textual_theme("dark"))
         self.theme = "dark"
         self.rights = Rights(client.identity)
+        access.current_app.set(self)
         self._kind, self._tab_client = kind, client
 
     def get_default_screen(self):

@@ -4,7 +4,7 @@ from textual.screen import Screen
 
 from runwatch.tui.targets.outline import Marks
 from runwatch.tui.targets.tree import TargetTree
-from runwatch.tui.theming import use_colors
+from runwatch.tui.theming import set_host_colors
 from tests.tui.driving import go_to, see, see_row
 from tests.tui.targets.fleet import fleet
 from tests.tui.targets.frame import Alone
@@ -19,7 +19,7 @@ class TreeScreen(Screen):
         yield TargetTree(Marks())
 
     def on_mount(self):
-        use_colors(listing.host for listing in self.listings)
+        set_host_colors(listing.host for listing in self.listings)
         self.query_one(TargetTree).show({listing.host.name: listing for listing in self.listings})
         self.query_one(TargetTree).mark_busy({"prod/shop-db-1"})
 
