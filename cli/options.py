@@ -1,16 +1,27 @@
-"""Options, arguments and value types that several commands share."""
+"""The options, arguments and types of value that several commands share.
 
-from collections.abc import Callable
+The flags of a run and of a sandbox are made here, from their declarations in `RunSpec` and `SandboxSpec`.
+"""
+
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec import Struct
 
+from runwatch.cli.environment import gather_variables
+from runwatch.core.model import options as declared
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.units import parse_duration, parse_size
+from runwatch.core.model.options import Kind, Option, options_of
+from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.shell import shell_command
+from runwatch.core.model.units import parse_duration
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 LARGEST_COUNT = 1_000_000_000
 EVERY_LINE = -1
@@ -18,7 +29,7 @@ NO_STDIN_FOR_A_BATCH = "a batch can't share one stdin; leave out -i, or name one
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
-    """A value that a function of ours reads. Its complaint is wrong usage."""
+    """A type of value that one of our functions parses. Its InvalidInput is reported as wrong usage."""
 
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name = name
@@ -32,16 +43,9 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the 
             raise click.UsageError(f"{'/'.join(names) or self.name}: {error.message}") from None
 
 
-def _not_zero(parse: Callable[[str], int]) -> Callable[[str], int]:
-    def parse_limit(text: str) -> int:
-        if not (amount := parse(text)):
-            raise InvalidInput("it must be more than 0; for no limit, leave the option out")
-        return amount
-
-    return parse_limit
-
-
 def whole_number(least: int, most: int = LARGEST_COUNT) -> Parsed:
+    """Return the type of a whole number in a range."""
+
     def parse(text: str) -> int:
         digits = text.strip().removeprefix("-")
         if not (digits.isdecimal() and len(digits) < 20 and least <= int(text) <= most):
@@ -65,38 +69,94 @@ def _time_ago(text: str) -> datetime:
     return datetime.now(UTC) - timedelta(milliseconds=parse_duration(text))
 
 
-def _cpus(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise InvalidInput(f"{text[:40]!r} is not a number of CPUs; write one as 2 or 0.5") from None
+def _type_of(kind: Kind) -> Parsed:
+    return Parsed(kind.metavar, kind.parse)
 
 
-CPUS = Parsed("N", _cpus)
-DURATION = Parsed("D", parse_duration)
-TIME_LIMIT = Parsed("D", _not_zero(parse_duration))
+CPUS = _type_of(declared.CPUS)
+DURATION = _type_of(declared.DURATION)
+SIZE = _type_of(declared.SIZE)
 TIME_AGO = Parsed("D", _time_ago)
 LINE_COUNT = Parsed("N", _line_count)
-SIZE = Parsed("N", parse_size)
-SIZE_LIMIT = Parsed("N", _not_zero(parse_size))
+
+
+def spec_options(spec: type[Struct], *, without: Collection[str] = ()) -> Decorator:
+    """Return a decorator that gives a command a flag for each option of a spec, except those `without`.
+
+    The command gets each value under the name of its field, and hands them to `spec_fields`.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options_of(spec).values()):
+            if option.field not in without:
+                function = _flag(option)(function)
+        return function
+
+    return decorate
+
+
+def spec_fields(spec: type[Struct], values: dict[str, Any]) -> dict[str, Any]:
+    """Take the values of a spec's options out of a command's `values`, and return them as its fields."""
+    fields = {}
+    for name, option in options_of(spec).items():
+        if name not in values:
+            continue
+        value = values.pop(name)
+        if option.kind is declared.VARIABLES:
+            value = gather_variables(values.pop("env_file"), value)
+        elif option.kind is declared.SECRETS:
+            value = tuple(dict.fromkeys(value))
+        elif option.kind.choices:
+            value = option.default if value == "default" else option.kind.parse(value)
+        fields[name] = value
+    return fields
+
+
+def _flag(option: Option, *more_flags: str) -> Decorator:
+    """Return the click decorator for a declared option."""
+    kind, help = option.kind, option.help
+    settings: dict[str, Any] = {"metavar": option.metavar}
+    if kind in (declared.SWITCH, declared.STDIN):
+        settings = {"is_flag": True}
+    elif kind is declared.VARIABLES:
+        settings["multiple"], help = True, f"{help} With only a NAME, pass on yours."
+    elif kind is declared.SECRETS:
+        settings["multiple"], help = True, f"{help} It is your variable of that name, or your workspace's."
+    elif kind.choices:
+        settings = {"type": click.Choice([*kind.choices, "default"]), "default": "default"}
+    else:
+        settings |= {"type": _type_of(kind), "multiple": kind.repeats, "default": option.default}
+        example = f", such as {option.example}" if option.example else ""
+        default = f" (default {kind.format(option.default)})" if option.default else ""
+        help = f"{help.removesuffix('.')}{example}{default}."
+    if option.completes:
+        settings["shell_complete"] = completing(option.completes)
+    flag = click.option(*more_flags, *option.flags.split(), option.field, help=help, **settings)
+    if kind is declared.VARIABLES:
+        return lambda function: flag(_env_file_option(function))
+    return flag
 
 
 def command_of(program: tuple[str, ...], shell_text: str | None, *, after: str) -> tuple[str, ...]:
+    """Return the command that -c TEXT or a program stands for. `after` says where one was expected."""
     if shell_text is not None and program:
         raise click.UsageError("there is both -c TEXT and a program; put the whole text in quotes")
     if shell_text is None and not program:
         raise click.UsageError(f"there is nothing to run; after {after}, add -- PROGRAM or -c TEXT")
-    return program if shell_text is None else ("sh", "-c", shell_text)
+    return program if shell_text is None else shell_command(shell_text)
 
 
 def target_side(side: str) -> tuple[str, str] | None:
-    """The target and path, unless this side of a copy is local. No target's name starts as local paths do."""
+    """Return the target and the path of one side of a copy, or None if that side is local.
+
+    No target's name starts as a local path does.
+    """
     target, colon, path = side.partition(":")
     return (target, path) if colon and target and not target.startswith(("/", ".", "~")) else None
 
 
 def completing(kind: str) -> Callable[[click.Context, click.Parameter, str], "list[CompletionItem[str]]"]:
-    """Completes one of the kinds in suggestions.py. Only a shell's Tab pays for the import."""
+    """Return the callback that completes one kind of name. Only a shell's Tab pays for its import."""
 
     def complete(ctx: click.Context, param: click.Parameter, start: str) -> "list[CompletionItem[str]]":
         from runwatch.cli.commands.completion import suggest
@@ -106,19 +166,8 @@ def completing(kind: str) -> Callable[[click.Context, click.Parameter, str], "li
     return complete
 
 
-def _service_option(*short: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    return click.option(
-        *short,
-        "--service",
-        "--container",
-        metavar="NAME",
-        shell_complete=completing("services"),
-        help="The service of a Compose project, or the container of a pod.",
-    )
-
-
-def always_so(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Return a flag that other tools need, for what a command here does anyway."""
+def always_so(*names: str, help: str) -> Decorator:
+    """Return a flag that is accepted and ignored: other tools need it for what runwatch does anyway."""
     return click.option(*names, is_flag=True, expose_value=False, help=f"Changes nothing: {help}.")
 
 
@@ -127,10 +176,6 @@ yes_option = click.option("-y", "--yes", is_flag=True, help="Don't ask first.")
 run_argument = click.argument("run", shell_complete=completing("runs"))
 batch_flag = click.option("--batch", is_flag=True, help="RUN is a batch: its id, one of its runs, or `last`.")
 target_argument = click.argument("target", shell_complete=completing("targets"))
-service_option = _service_option()
-short_service_option = _service_option("-c")  # where that can't be taken for shell text
-user_option = click.option("-u", "--user", metavar="USER", help="Run as this user: NAME or UID[:GID].")
-workdir_option = click.option("-w", "--workdir", metavar="DIR", help="Run in this directory of the target.")
 parallel_option = click.option("--parallel", type=whole_number(1), help="In a batch, run at most N at once.")
 since_option = click.option("--since", type=TIME_AGO, help="Only from the last D, such as 12h.")
 limit_option = click.option(
@@ -142,33 +187,29 @@ target_option = click.option(
 detach_option = click.option(
     "-d", "--detach", is_flag=True, help="Print the run's or the batch's id, and leave it going."
 )
-stdin_option = click.option("-i", "--stdin", "--interactive", is_flag=True, help="Send stdin to the command.")
 key_option = click.option(
     "--key", metavar="KEY", help="Make a retry safe: the same key gives the first run, and starts nothing."
 )
 shell_text_option = click.option("-c", "--command", "shell_text", metavar="TEXT", help="Run TEXT with sh -c.")
-timeout_option = click.option(
-    "--timeout", "timeout_ms", type=TIME_LIMIT, help="Stop it after D, such as 90 or 1h30m."
-)
 result_json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the run and its output as JSON, at the end."
 )
 unmasked_option = click.option(
     "--unmasked", is_flag=True, help="Leave your own secrets in stdout, as is done when that is a file."
 )
-env_option = click.option(
-    "-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="Set a variable, or pass on yours."
-)
-env_file_option = click.option(
+_env_file_option = click.option(
     "--env-file",
     metavar="FILE",
     type=click.Path(readable=False),
     multiple=True,
     help="Set the variables in FILE.",
 )
-secret_option = click.option(
-    "--secret",
-    metavar="NAME",
-    multiple=True,
-    help="Pass on your variable, or your workspace's secret, masked in the output.",
-)
+
+# Options of a run that other commands have too.
+_RUN = options_of(RunSpec)
+stdin_option = _flag(_RUN["stdin"])
+user_option = _flag(_RUN["user"])
+workdir_option = _flag(_RUN["workdir"])
+env_options = _flag(_RUN["env"])  # -e and --env-file
+service_option = _flag(_RUN["service"])
+short_service_option = _flag(_RUN["service"], "-c")  # for commands where -c can't be taken for shell text

@@ -10,23 +10,37 @@ from difflib import get_close_matches
 from typing import NoReturn
 
 import click
+from msgspec import Struct
 
 from runwatch.cli.base import connect
 from runwatch.cli.options import target_side
 from runwatch.core.model.access import ReportRefusal
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import NotAllowed, StorageFailed
+from runwatch.core.model.options import options_of
+from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.sandboxes import SandboxSpec
 
-_RUN = "program --command --detach --stdin --workdir --timeout --unmasked --key --json"
-_SANDBOX = "--host --image --from --flavor --cpus --memory --network --volume --env --secret"
+
+def _declared(spec: type[Struct], *without: str) -> str:
+    """Return the flags of a spec's options. They are all offered, since the supervisor acts on them.
+
+    One whose value the command line looks up on this machine needs an entry in VALUE_RULES.
+    """
+    options = (option for option in options_of(spec).values() if option.field not in without)
+    return " ".join(
+        next(flag for flag in option.flags.split() if flag.startswith("--")) for option in options
+    )
+
+
+_RUN = "program --command --detach --unmasked --key --json"
 _AUDIT = "--principal --workspace --via --target --action --outcome --run --text --since --until --json"
 _VERDICT = "names --batch --reason --yes --json"
 
 # Each command, with its arguments and options.
 OFFERED = {
     "": "--version",
-    "exec": f"target {_RUN} --tty --user --env --secret --service --idle-timeout --grace --max-bytes "
-    "--no-log --bridge --parallel --yes",
+    "exec": f"target {_RUN} {_declared(RunSpec)} --parallel --yes",
     "ps": "host --quiet --all --json",
     "runs": "--status --failed --target --batch --principal --text --since --limit --json",
     "show": "run --batch --json",
@@ -40,7 +54,7 @@ OFFERED = {
     "cp": "source destination --user --service --quiet --recursive --follow-link --json",
     "expose": "target port --service --all-accounts --list --close --json",
     "sandbox": "",
-    "sandbox create": f"name {_SANDBOX} --ttl --key --json",
+    "sandbox create": f"name {_declared(SandboxSpec, 'name')} --key --json",
     "sandbox ls": "--host --json",
     "sandbox status": "sandbox --json",
     "sandbox extend": "sandbox duration --ttl --json",
@@ -48,7 +62,8 @@ OFFERED = {
     "sandbox snapshot": "sandbox --json",
     "sandbox snapshots": "--host --json",
     "sandbox snapshots rm": "names --yes --json",
-    "sandbox run": f"{_RUN} {_SANDBOX} --fresh",
+    "sandbox run": f"{_RUN} {_declared(RunSpec, 'service')} "
+    f"{_declared(SandboxSpec, 'name', 'ttl_ms')} --fresh",
     "approvals": "run --watch --json",
     "approve": _VERDICT,
     "deny": _VERDICT,

@@ -1,13 +1,13 @@
 """Parses what is typed into a form."""
 
 import os
-import shlex
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.errors import InvalidInput, TooLarge
+from runwatch.core.model.shell import split_list
 
 
 @contextmanager
@@ -19,19 +19,10 @@ def field_errors(field: str) -> Iterator[None]:
         raise type(error)(error.message, field=field) from None
 
 
-def shell_words(text: str, what: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError:
-        raise InvalidInput(
-            f"{what} ends inside a quote or after a backslash; finish it as in a shell"
-        ) from None
-
-
 def parse_variables(text: str, known: Container[str] = ()) -> dict[str, str]:
     """Parse NAME=VALUE words. A name may stand alone only if its value is `known` from elsewhere."""
     env = {}
-    for word in shell_words(text, "the environment"):
+    for word in split_list(text, "the environment"):
         name, equals, value = word.partition("=")
         if name and equals:
             env[name] = value

@@ -1,3 +1,5 @@
+"""`runwatch exec`."""
+
 import re
 from typing import Any
 
@@ -5,11 +7,11 @@ import click
 
 from runwatch.cli import console, options
 from runwatch.cli.base import Command, Invocation, connect
-from runwatch.cli.environment import gather_launch, gather_variables
+from runwatch.cli.environment import gather_launch
 from runwatch.cli.foreground import ForegroundRun
-from runwatch.core.model.runs import DEFAULT_GRACE_MS, RunSpec, StartRun
+from runwatch.core.model.runs import RunSpec, StartRun
 
-BATCH_SIGNS = ",*?["
+BATCH_SIGNS = ",*?["  # a target with any of these is a list or a glob
 CONTAINER_NAME = r"[a-z0-9][a-z0-9_.-]*"
 
 
@@ -29,37 +31,7 @@ CONTAINER_NAME = r"[a-z0-9][a-z0-9_.-]*"
 @click.argument("program", nargs=-1, metavar="[-- PROGRAM [ARG]...]")
 @options.shell_text_option
 @options.detach_option
-@options.stdin_option
-@click.option(
-    "-t",
-    "--tty",
-    is_flag=True,
-    help="Give it a terminal: all output goes to stdout. To work interactively, use `runwatch shell`.",
-)
-@options.user_option
-@options.workdir_option
-@options.env_option
-@options.env_file_option
-@options.secret_option
-@options.service_option
-@options.timeout_option
-@click.option(
-    "--idle-timeout", "idle_timeout_ms", type=options.TIME_LIMIT, help="Stop it after D of silence."
-)
-@click.option(
-    "--grace",
-    "grace_ms",
-    type=options.DURATION,
-    default=DEFAULT_GRACE_MS,
-    help="When stopping, wait D between TERM and KILL (default 5s).",
-)
-@click.option(
-    "--max-bytes",
-    type=options.SIZE_LIMIT,
-    help="Keep only N bytes of output, such as 5MB: its start and end.",
-)
-@click.option("--no-log", is_flag=True, help="Print the output without keeping it.")
-@click.option("--bridge", is_flag=True, help="Give it an MCP server with the tools that the settings grant.")
+@options.spec_options(RunSpec)
 @options.unmasked_option
 @options.key_option
 @options.parallel_option
@@ -69,18 +41,16 @@ CONTAINER_NAME = r"[a-z0-9][a-z0-9_.-]*"
 def command(
     invocation: Invocation,
     /,
+    target: str,
     program: tuple[str, ...],
     shell_text: str | None,
-    env: tuple[str, ...],
-    env_file: tuple[str, ...],
-    secret: tuple[str, ...],
     detach: bool,
     key: str | None,
     parallel: int | None,
     yes: bool,
     as_json: bool,
     unmasked: bool,
-    **spec_fields: Any,
+    **values: Any,
 ) -> int:
     """Run a command in a target, or in many.
 
@@ -93,14 +63,10 @@ def command(
     As with kubectl, -c NAME before -- PROGRAM picks the container of a pod.
     """
     has_both = shell_text and program and invocation.typed_separator
-    if has_both and not spec_fields["service"] and re.fullmatch(CONTAINER_NAME, shell_text or ""):
-        spec_fields["service"], shell_text = shell_text, None
-    spec = RunSpec(
-        command=options.command_of(program, shell_text, after="the target"),
-        env=gather_variables(env_file, env),
-        secret_names=tuple(dict.fromkeys(secret)),
-        **spec_fields,
-    )
+    if has_both and not values["service"] and re.fullmatch(CONTAINER_NAME, shell_text or ""):
+        values["service"], shell_text = shell_text, None
+    argv = options.command_of(program, shell_text, after="the target")
+    spec = RunSpec(target=target, command=argv, **options.spec_fields(RunSpec, values))
     is_batch = any(sign in spec.target for sign in BATCH_SIGNS)
     if is_batch and spec.stdin:
         raise click.UsageError(options.NO_STDIN_FOR_A_BATCH)

@@ -1,3 +1,5 @@
+"""`runwatch rerun`."""
+
 import click
 from msgspec.structs import replace
 
@@ -24,8 +26,7 @@ from runwatch.core.model.runs import GetSpec, StartRun
 @options.parallel_option
 @options.detach_option
 @options.stdin_option
-@options.env_option
-@options.env_file_option
+@options.env_options
 @options.unmasked_option
 @options.key_option
 @options.result_json_option
@@ -70,6 +71,7 @@ def _rerun_failed(
     as_json: bool,
     unmasked: bool,
 ) -> int:
+    """Start the failed runs of a batch again, as a new batch, and return the exit status."""
     with connect() as client:
         batch, runs = get_batch(client, name)
         # Not left to the supervisor, whose Conflict could as well be about the key.

@@ -1,9 +1,9 @@
 """How records read on a screen, the same on the command line and in the dashboard."""
 
-import shlex
 from collections.abc import Sequence
 
 from runwatch.core.model.runs import Guarantee, Run, Status
+from runwatch.core.model.shell import command_line
 from runwatch.core.model.units import format_size
 
 _NAMED_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t", "\x1b": "\\e"}
@@ -45,10 +45,8 @@ def _escaped(character: str) -> str:
 
 
 def command_text(command: Sequence[str]) -> str:
-    """As it would be typed in a shell. `sh -c TEXT` is just TEXT."""
-    if len(command) == 3 and tuple(command[:2]) == ("sh", "-c") and command[2].strip():
-        return printable(command[2])
-    return printable(shlex.join(command))
+    """Return a command as it would be typed in a shell, on one line that is safe for a terminal."""
+    return printable(command_line(command))
 
 
 def guarantee_text(missing: Guarantee) -> str:

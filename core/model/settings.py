@@ -6,7 +6,16 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
 
-from runwatch.core.model.runs import DEFAULT_GRACE_MS
+from runwatch.core.model.options import (
+    DURATION,
+    SIZE,
+    SIZE_LIMIT,
+    TIME_LIMIT,
+    Option,
+    options_of,
+    with_fields,
+)
+from runwatch.core.model.runs import RunSpec
 
 PREVIEW_TOOL = "expose_preview"
 
@@ -125,29 +134,32 @@ class DashboardSettings(Struct, frozen=True):
     keys: dict[str, str] = {}  # an action's id, and its keys with commas between
 
 
+# In a file, an amount is written with its unit.
+_AMOUNTS = {
+    DURATION: Pause,
+    TIME_LIMIT: Duration,
+    SIZE: Annotated[int, Meta(ge=0, extra={"unit": "size"})],
+    SIZE_LIMIT: Size,
+}
+
+
+def _setting(option: Option) -> tuple[str, Any, Any]:
+    """Return the key, type and default that an option of a run has in a saved command."""
+    kind: Any = _AMOUNTS.get(option.kind, option.type)
+    return option.name, kind | None if option.default is None else kind, option.default
+
+
+@with_fields(map(_setting, options_of(RunSpec).values()))
 class CommandSettings(Struct, frozen=True, omit_defaults=True):
-    """A saved command. Its keys are named as the options of `exec` are."""
+    """A [commands.NAME] table: a saved command. It has a further key for each option of a run."""
 
     command: str | tuple[str, ...]  # shell text, or a program and its arguments
     target: str = ""
-    service: str | None = None
-    user: str | None = None
-    workdir: str | None = None
-    env: dict[str, str] = {}
-    secrets: tuple[str, ...] = ()  # names, never values
-    stdin: bool = False
-    tty: bool = False
-    timeout: Duration | None = None
-    idle_timeout: Duration | None = None
-    grace: Pause = DEFAULT_GRACE_MS
-    max_bytes: Size | None = None
-    no_log: bool = False
-    bridge: bool = False
 
     def __post_init__(self) -> None:
         if not "".join(self.command[:1] if isinstance(self.command, tuple) else self.command).strip():
             raise ValueError("its command is empty")
-        if any("=" in name for name in self.secrets):
+        if any("=" in name for name in self.secrets):  # type: ignore[attr-defined]
             raise ValueError("secrets takes only names, whose values come from your environment")
 
 

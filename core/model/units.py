@@ -1,4 +1,4 @@
-"""Durations and sizes, as people write and read them."""
+"""Parses and formats durations and sizes. In code a duration is in milliseconds, and a size in bytes."""
 
 import re
 
@@ -33,7 +33,10 @@ _LONGEST_TEXT = 64
 
 
 def parse_duration(text: str) -> int:
-    """Milliseconds in `90` (seconds), `1.5s`, `10m` or `1h30m`. Rounds up, so only zero is zero."""
+    """Return the milliseconds in `90` (seconds), `1.5s`, `10m` or `1h30m`.
+
+    It rounds up, so that only zero is read as zero.
+    """
     amounts = _amounts(text)
     if len(amounts) == 1 and not amounts[0][1]:
         amounts = [(amounts[0][0], "s")]
@@ -46,7 +49,7 @@ def parse_duration(text: str) -> int:
 
 
 def parse_size(text: str) -> int:
-    """Bytes in `4096`, `5MB` (decimal), `64k` or `1GiB` (binary)."""
+    """Return the bytes in `4096`, `5MB` (decimal), or `64k` or `1GiB` (binary)."""
     amounts = _amounts(text)
     if len(amounts) != 1 or amounts[0][1] not in _SIZE_UNITS or _is_part_of_a_byte(*amounts[0]):
         raise InvalidInput(f"{_quoted(text)} is not a size; write one as 4096, 64k, 5MB or 1GiB")
@@ -57,7 +60,7 @@ def parse_size(text: str) -> int:
 
 
 def format_duration(ms: int) -> str:
-    """The two largest units, as `250ms`, `1.5s`, `10m` or `1h30m`. Rounds down."""
+    """Return a duration in its two largest units, rounded down, as `250ms`, `1.5s` or `1h30m`."""
     if 0 < ms < SECOND:
         return f"{ms}ms"
     for large, large_name, small, small_name in (
@@ -72,7 +75,7 @@ def format_duration(ms: int) -> str:
 
 
 def format_size(n: int) -> str:
-    """Decimal, as `14.9 MB`. A power of two, which limits tend to be, is exact: `64 KiB`."""
+    """Return a size in decimal units, as `14.9 MB`, or a power of two exactly, as `64 KiB`."""
     if 1024 <= n <= LARGEST_SIZE and n.bit_count() == 1:
         power = (n.bit_length() - 1) // 10
         return f"{n >> 10 * power} {'KMGTP'[power - 1]}iB"
@@ -82,8 +85,21 @@ def format_size(n: int) -> str:
     return f"{round(n / 1000**power, 1):g} {'kMGTP'[power - 1]}B"
 
 
+def exact_duration(ms: int) -> str:
+    """Return the most readable text that `parse_duration` reads back as exactly this duration."""
+    text = format_duration(ms)
+    return text if parse_duration(text) == ms else f"{ms}ms"
+
+
+def exact_size(size: int) -> str:
+    """Return the most readable text that `parse_size` reads back as exactly this size."""
+    text = format_size(size)
+    # Near the largest size, the rounded text can be more than `parse_size` takes.
+    return text if size < LARGEST_SIZE // 2 and parse_size(text) == size else str(size)
+
+
 def _amounts(text: str) -> list[tuple[str, str]]:
-    """Each number with its unit; none unless they make up the whole text."""
+    """Return each number with its unit, or nothing unless they make up the whole text."""
     rest, amounts = text.strip().lower(), []
     while len(text) <= _LONGEST_TEXT and (amount := re.match(_AMOUNT, rest)):
         amounts.append((amount[1], amount[2]))
@@ -92,6 +108,7 @@ def _amounts(text: str) -> list[tuple[str, str]]:
 
 
 def _scaled(number: str, unit: int) -> int:
+    """Multiply a decimal number by a unit, rounding up, without the errors of floating point."""
     whole, _, fraction = number.partition(".")
     return -(-int(whole + fraction) * unit // int("1" + "0" * len(fraction)))
 

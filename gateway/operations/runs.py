@@ -19,6 +19,7 @@ from runwatch.core.model.errors import InvalidSettings, NotFound, RunwatchError,
 from runwatch.core.model.excerpt import RESULT_BYTES, fit_reply
 from runwatch.core.model.output import Event, Stream
 from runwatch.core.model.runs import CancelRun, FollowRun, GetRun, Run, StartRun, Status, WaitRun
+from runwatch.core.model.sandboxes import RunFromSnapshot
 from runwatch.core.model.settings import GatewaySettings
 from runwatch.core.model.supervisor import GetSettings
 from runwatch.core.model.units import format_size
@@ -118,7 +119,9 @@ class StdinTasks:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._held = Held()
 
-    async def start(self, client: AsyncSupervisorClient, request: StartRun, stdin: bytes) -> Run:
+    async def start(
+        self, client: AsyncSupervisorClient, request: StartRun | RunFromSnapshot, stdin: bytes
+    ) -> Run:
         share = Held({client.token: len(stdin)})
         if self._held[client.token] + len(stdin) > MOST_HELD:
             raise TooMany(

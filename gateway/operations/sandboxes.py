@@ -15,7 +15,7 @@ from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.errors import InvalidInput, TooLarge
 from runwatch.core.model.excerpt import abridge, fit_reply
 from runwatch.core.model.previews import HIGHEST_PORT, OpenPreview, Preview
-from runwatch.core.model.runs import LOGIN_SHELL, Launch, RunSpec, StartRun, Status
+from runwatch.core.model.runs import LOGIN_SHELL, Launch, Run, RunSpec, StartRun, Status
 from runwatch.core.model.sandboxes import (
     SANDBOX_ID,
     CreateSandbox,
@@ -101,9 +101,19 @@ class Started(Struct, frozen=True):
     run_id: str
     status: Status
 
+    @classmethod
+    def of(cls, run: Run) -> "Started":
+        assert run.sandbox
+        return cls(run.sandbox, run.id, run.status)
 
-async def create(
-    client: AsyncSupervisorClient, asked: Create, patience: WaitOptions, key: str | None = None
+
+async def create(client: AsyncSupervisorClient, asked: Create, patience: WaitOptions) -> SandboxWithHandle:
+    """Create a sandbox with the few options that an agent is offered."""
+    return await create_from_spec(client, _spec(asked), patience)
+
+
+async def create_from_spec(
+    client: AsyncSupervisorClient, spec: SandboxSpec, patience: WaitOptions, key: str | None = None
 ) -> SandboxWithHandle:
     """If the time is up it is still `creating`, and that goes on. Cancelling this removes it."""
     latest: CreationProgress
@@ -119,7 +129,7 @@ async def create(
         return f"creating the sandbox {latest.sandbox.id}"
 
     async with (
-        aclosing(client.stream(CreateSandbox(_spec(asked), Launch(key=key)))) as steps,
+        aclosing(client.stream(CreateSandbox(spec, Launch(key=key)))) as steps,
         undone_if_cancelled(anext(steps), lambda made: client.call(RemoveSandbox(made.sandbox.id))) as latest,
         scoped_task(follow()) as following,
     ):
@@ -152,19 +162,20 @@ async def sandbox_exec(
     return await run_and_wait(client, starting, patience, asked.max_bytes)
 
 
-async def run_sandbox_command(
-    client: AsyncSupervisorClient, asked: SandboxCommand, key: str | None = None
-) -> Started:
-    spec = RunSpec(
+async def run_sandbox_command(client: AsyncSupervisorClient, asked: SandboxCommand) -> Started:
+    """Start a command in a sandbox of its own, which is made from the latest snapshot."""
+    return Started.of(await client.call(RunFromSnapshot(command_spec(asked))))
+
+
+def command_spec(asked: SandboxCommand) -> RunSpec:
+    """Return the run for a command that gets a sandbox of its own."""
+    return RunSpec(
         target="",
         command=(asked.command, *asked.args) if asked.args else (*LOGIN_SHELL, asked.command),
         keep_path=not asked.args,
         workdir=asked.cwd or None,
         timeout_ms=10 * MINUTE,
     )
-    run = await client.call(RunFromSnapshot(spec, launch=Launch(key=key)))
-    assert run.sandbox
-    return Started(run.sandbox, run.id, run.status)
 
 
 async def expose_preview(client: AsyncSupervisorClient, asked: Expose) -> Preview:
@@ -176,17 +187,21 @@ async def resolve_handle(client: AsyncSupervisorClient, handle: str) -> str:
     return handle if SANDBOX_ID.fullmatch(handle) else (await client.call(GetSandbox(handle))).id
 
 
-def _spec(asked: Create) -> SandboxSpec:
+def lifetime_ms(timeout: str | float | None) -> int | None:
+    """Return the lifetime that the argument `timeout` stands for."""
     try:
-        ttl_ms = None if asked.timeout is None else parse_duration(str(asked.timeout))
+        return None if timeout is None else parse_duration(str(timeout))
     except InvalidInput as error:
         raise InvalidInput(f"the argument 'timeout' is not valid: {error.message}") from None
+
+
+def _spec(asked: Create) -> SandboxSpec:
     return SandboxSpec(
         name=asked.name or None,
         image=asked.image or None,
         snapshot=asked.snapshot or None,
         flavor=asked.flavor or None,
-        ttl_ms=ttl_ms,
+        ttl_ms=lifetime_ms(asked.timeout),
         volumes=tuple(map(Volume.parse, asked.volumes)),
         secret_names=tuple(dict.fromkeys(asked.secrets)),
     )

@@ -71,6 +71,13 @@ def test_sandbox_run_carries_files_and_exits_as_the_command_did(cli):
     assert result["snapshot"] == cli.json("sandbox snapshots")[0]["id"]
 
 
+def test_sandbox_run_takes_the_options_of_exec(cli):
+    run = cli.json(
+        "sandbox run", "--tty", "--idle-timeout", "5m", "-e", "A=b", "-c", 'test -t 1 && echo "$A"'
+    )
+    assert (run["stdout"], run["idle_timeout_ms"]) == ("b\r\n", 300_000)
+
+
 def test_removal_asks_first_on_a_terminal(cli, terminal):
     cli("sandbox", "create", "busy")
     cli.detach("sleep 100", target="busy")

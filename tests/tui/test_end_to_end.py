@@ -134,7 +134,9 @@ def test_stdin_an_env_file_and_a_secret_reach_the_command(home, client, monkeypa
             pilot, "x", list("scratch"), "enter", list('echo "$(wc -c):$FROM_FILE:${#API_TOKEN}"'), "ctrl+o"
         )
         await see(pilot, "Stdin file")
-        await fill(pilot, env_file=str(home / "app.env"), secrets="API_TOKEN", stdin_file=str(home / "input"))
+        await fill(
+            pilot, env_file=str(home / "app.env"), secret_names="API_TOKEN", stdin_file=str(home / "input")
+        )
         burst(pilot, "enter")
         await see(pilot, "3000000:x y:15", "✓ succeeded after")
         await pilot.press("r", "y")

@@ -11,6 +11,7 @@ from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import ListRuns, Run, RunSpec
 from runwatch.core.model.saved import ListSaved, RemoveSaved, SaveCommand, SavedCommand
+from runwatch.core.model.shell import command_line, shell_text
 from runwatch.tui import run_text
 from runwatch.tui.access import rights
 from runwatch.tui.actions import NAMING, RECALL
@@ -24,18 +25,23 @@ from runwatch.tui.styled_text import Part, as_content, shorten
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import LineField
 
-DEPTH = 2000  # runs, which is more than the largest batch
+DEPTH = 2000  # how many runs are searched, which is more than the largest batch has
 
 
 class History:
+    """The user's earlier commands, which are fetched when they are first needed."""
+
     def __init__(self, client: AsyncSupervisorClient) -> None:
         self._client = client
         self._runs: list[Run] | None = None
-        self._trail: list[tuple[str, bool]] = []  # what was typed, then the commands that hold it
+        self._trail: list[tuple[str, bool]] = []  # what was typed, then the earlier commands that contain it
         self._place = 0
 
     async def runs(self) -> list[Run]:
-        """My latest run of each command. Others' commands are not one key from running."""
+        """Return the user's latest run of each command.
+
+        Other users' commands are left out, so that none of them is a single key from running.
+        """
         if self._runs is None:
             latest: dict[tuple[str, ...], Run] = {}
             for run in await self._client.call(ListRuns(principal=rights().principal, limit=DEPTH)):
@@ -44,17 +50,21 @@ class History:
         return self._runs
 
     async def step(self, draft: Draft, back: int) -> tuple[str, bool]:
-        """The command, and whether it takes no shell, that many further back than the draft's."""
-        current = draft.command, draft.argv
+        """Return the command that is `back` steps older than the draft's, and whether it takes no shell."""
+        current = draft["command"], draft["argv"]
         if not self._trail or self._trail[self._place] != current:
-            drafts = [Draft.of(RunSpec(target="", command=run.command)) for run in await self.runs()]
-            found = [(each.command, each.argv) for each in drafts if draft.command in each.command]
+            lines = [
+                (command_line(run.command), shell_text(run.command) is None) for run in await self.runs()
+            ]
+            found = [(line, argv) for line, argv in lines if draft["command"] in line]
             self._trail, self._place = [current, *(each for each in found if each != current)], 0
         self._place = min(max(self._place + back, 0), len(self._trail) - 1)
         return self._trail[self._place]
 
 
-class Recall(Picker[SavedCommand | Run]):
+class CommandPicker(Picker[SavedCommand | Run]):
+    """The list of saved commands and earlier runs, from which one is taken into the form."""
+
     BINDINGS = bindings(RECALL)
     NO_MATCH = f"Nothing matches in your last {DEPTH:,} runs; try fewer letters."
 
@@ -80,17 +90,18 @@ class Recall(Picker[SavedCommand | Run]):
             await self._client.call(RemoveSaved(saved.name))
             await self.load()
 
-        question = _question(f"Remove {shorten(saved.name, 40)}?", saved, "Its runs stay in the history.")
+        question = _confirmation(f"Remove {shorten(saved.name, 40)}?", saved, "Its runs stay in the history.")
         await question.guard(self, remove, "It was not removed")
 
     async def load(self) -> None:
+        """Fetch the commands and list them."""
         choices: list[tuple[Choice, SavedCommand | Run]] = []
         try:
             for saved in await self._client.call(ListSaved()) if self._has_saved else ():
                 text = f"★ {printable(saved.name)}  {command_text(saved.spec.command)}"
-                choices.append((Choice(text, _place(saved.spec.target)), saved))
+                choices.append((Choice(text, _target_label(saved.spec.target)), saved))
             for run in await self._history():
-                choices.append((Choice(f"  {command_text(run.command)}", _place(run.target)), run))
+                choices.append((Choice(f"  {command_text(run.command)}", _target_label(run.target)), run))
         except RunwatchError as error:
             self.rows.set_notice(
                 ("They can't be listed", "bold error"), (printable(error.message), "foreground")
@@ -103,11 +114,11 @@ class Recall(Picker[SavedCommand | Run]):
         self.offer(choices)
 
 
-class Naming(Dialog[str | None]):
-    """Closes with the name, once the command is saved under it."""
+class SaveDialog(Dialog[str | None]):
+    """Asks for a name and saves a command under it. It closes with that name."""
 
     BINDINGS = bindings(NAMING)
-    DEFAULT_CSS = "Naming Static { margin-top: 1; }"
+    DEFAULT_CSS = "SaveDialog Static { margin-top: 1; }"
 
     def __init__(self, client: AsyncSupervisorClient, spec: RunSpec) -> None:
         super().__init__()
@@ -132,7 +143,9 @@ class Naming(Dialog[str | None]):
         try:
             for saved in await self._client.call(ListSaved()):
                 if saved.name == name and saved.editable:
-                    question = _question(f"Replace {shorten(name, 40)}?", saved, "This is what it runs now.")
+                    question = _confirmation(
+                        f"Replace {shorten(name, 40)}?", saved, "This is what it runs now."
+                    )
                     if not await self.app.push_screen_wait(question):
                         return
             await self._client.call(SaveCommand(name, self._spec))
@@ -142,10 +155,10 @@ class Naming(Dialog[str | None]):
             self.dismiss(name)
 
 
-def _place(target: str) -> list[Part]:
+def _target_label(target: str) -> list[Part]:
     return run_text.target(shorten(printable(target), 24))
 
 
-def _question(question: str, saved: SavedCommand, effect: str) -> Confirm:
+def _confirmation(question: str, saved: SavedCommand, effect: str) -> Confirm:
     subject, target = command_text(saved.spec.command), saved.spec.target or "any target"
     return Confirm(question, subject=subject, target=target, effect=effect, danger=True)

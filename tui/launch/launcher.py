@@ -22,6 +22,8 @@ from runwatch.tui.tabs import notify_on_error
 
 
 class Launcher:
+    """Opens the launch form and reruns runs. It keeps the draft and sends stdin after the form closes."""
+
     def __init__(
         self,
         owner: Widget,
@@ -29,7 +31,7 @@ class Launcher:
         targets: TargetFeed,
         started: Callable[[list[Run], bool], Awaitable[None]],
     ) -> None:
-        """`started` is told of the new runs, and whether they are a plain rerun."""
+        """`started` is called with the new runs, and with whether they are a plain rerun."""
         self.feeding: dict[str, Run] = {}
         self._owner = owner
         self._client = client
@@ -38,14 +40,16 @@ class Launcher:
         self._draft = Draft()
 
     async def open(self, targets: Sequence[str]) -> None:
-        await self._open(self._draft._replace(target=",".join(targets) or self._draft.target))
+        """Open the form with the last draft, on these targets if there are any."""
+        await self._open(self._draft.replace(target=",".join(targets) or self._draft["target"]))
 
     async def edit(self, *runs: Run) -> None:
-        """Opens the form on the first run's command, with the targets of all."""
+        """Open the form on the first run's command and options, with the targets of all the runs."""
         spec = await self._client.call(GetSpec(runs[0].id))
         await self._edit(replace(spec, target=",".join(run.target for run in runs)))
 
     async def rerun(self, run: Run) -> None:
+        """Start a run again, or open it in the form if its stdin or its variables must be given again."""
         spec = await self._client.call(GetSpec(run.id))
         if spec.stdin or spec.missing_env:
             await self._edit(spec)
@@ -55,7 +59,7 @@ class Launcher:
 
     async def _edit(self, spec: RunSpec) -> None:
         form = await self._open(Draft())
-        await form.take(spec)
+        await form.edit(spec)
 
     async def _open(self, draft: Draft) -> LaunchForm:
         form = LaunchForm(self._client, self._targets, draft, self._start)
@@ -69,7 +73,7 @@ class Launcher:
             await self._started(outcome, False)
 
     async def _start(self, draft: Draft, batch: bool, ask: Ask) -> list[Run]:
-        runs, stdin = await start(self._client, draft, batch=batch, ask=ask)
+        runs, stdin = await _start_draft(self._client, draft, batch=batch, ask=ask)
         if runs:
             self._draft = Draft()
         # A key can bring back a run that is already being fed.
@@ -84,19 +88,22 @@ class Launcher:
         del self.feeding[run.id]
 
 
-async def start(
+async def _start_draft(
     client: AsyncSupervisorClient, draft: Draft, *, batch: bool, ask: Callable[[Confirm], Awaitable[bool]]
 ) -> tuple[list[Run], bytes | Path | None]:
-    """The runs, and the stdin that is still to be sent. There are none if a batch was not agreed to."""
-    if not draft.target.strip():
+    """Start a draft, and return the runs and the stdin that is still to be sent.
+
+    There are no runs if it is a batch and the user declines it.
+    """
+    if not draft["target"].strip():
         raise InvalidInput("there is no target; type a few letters of one", field="target")
     spec, stdin = await asyncio.to_thread(lambda: (draft.spec(), draft.input()))
-    launch = Launch(secrets=secrets_named(spec.secret_names), key=draft.key.strip() or None)
+    launch = Launch(secrets=secrets_named(spec.secret_names), key=draft["key"].strip() or None)
     if not batch:
         return [await client.call(StartRun(spec, launch))], stdin
-    parallel = draft.at_once()
+    parallel = draft.parallel()
     if spec.stdin:
-        field = "stdin" if draft.stdin else "stdin_file"
+        field = "stdin" if draft["stdin"] else "stdin_file"
         raise InvalidInput("a batch can't share one stdin; put the input in the command", field=field)
     targets = tuple(found.target for found in await client.call(MatchTargets(spec.target, spec.service)))
     pace = f"{parallel:,} at a time." if parallel and parallel < len(targets) else "All at once."
@@ -112,7 +119,7 @@ async def start(
 
 
 def _about_repeats(pattern: str, found: int) -> str:
-    """Two hosts can be one engine, and then fewer targets are listed than were marked."""
+    """Explain why fewer targets were found than named, if so: two hosts can be one engine."""
     named = len(set(filter(None, map(str.strip, pattern.split(",")))))
     return (
         f" Some of the {named:,} names mean the same container, which runs it once." if named > found else ""

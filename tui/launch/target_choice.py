@@ -1,4 +1,4 @@
-"""What the form shows under its target: those that match what is typed, or facts about the one chosen."""
+"""What the launch form shows under its target: the targets that match, or facts about the chosen one."""
 
 import asyncio
 from collections.abc import Collection
@@ -20,12 +20,13 @@ from runwatch.tui.feeds import TargetFeed
 from runwatch.tui.small_lists import Choice, ChoiceList
 from runwatch.tui.styled_text import Part, as_content, joined, shorten, spread, width_of
 
-TYPING_SECONDS = 0.15
+TYPING_SECONDS = 0.15  # a glob is looked up only once typing has paused for this long
 MOST_ROWS = 5
 MOST_NAMED = 12
 
 
 def is_batch(text: str) -> bool:
+    """Say whether a typed target is a glob or a list."""
     return any(character in text for character in "*?[,")
 
 
@@ -37,6 +38,8 @@ class Matches(ChoiceList):
 
 
 class TargetChoice(VerticalGroup):
+    """The matches of the target that is being typed, or else a line about the chosen targets."""
+
     DEFAULT_CSS = """
     TargetChoice { margin-left: 13; }
     TargetChoice Static { height: 1; padding-left: 1; text-wrap: nowrap; text-overflow: ellipsis; }
@@ -69,6 +72,7 @@ class TargetChoice(VerticalGroup):
         self._feed.subscribers.remove(self._relisted)
 
     def show(self, text: str, typing: bool) -> None:
+        """Update for the target field's `text`. Matches are listed only while the user is `typing` there."""
         if (text, typing) == self._shown:
             return
         self._shown = text, typing
@@ -82,14 +86,14 @@ class TargetChoice(VerticalGroup):
         self.matches.display, self._facts.display = bool(self._names), not self._names
         self.workers.cancel_group(self, "matching")
         if target := self._feed.targets.get(text.strip()):
-            self._say(self._about(target))
+            self._show_facts(self._about(target))
         elif self._is_server(text.strip()):
-            self._say([("the SSH server itself", "warning")])
+            self._show_facts([("the SSH server itself", "warning")])
         elif is_batch(text) and not self._names:
-            self._say([("matching…", "muted")])
+            self._show_facts([("matching…", "muted")])
             self.run_worker(partial(self._match, text), group="matching")  # type: ignore[arg-type]
         else:
-            self._say([("no listed target matches", "muted")] if typing and text else [])
+            self._show_facts([("no listed target matches", "muted")] if typing and text else [])
 
     def _is_server(self, text: str) -> bool:
         host, _, name = text.partition("/")
@@ -99,6 +103,7 @@ class TargetChoice(VerticalGroup):
         )
 
     def _relisted(self) -> None:
+        """Update after the targets have changed, keeping the cursor on the same match."""
         if self._shown:
             chosen = self.completed
             (text, typing), self._shown = self._shown, None
@@ -107,6 +112,7 @@ class TargetChoice(VerticalGroup):
                 self.matches.select(self._names.index(name))
 
     def _known(self) -> dict[str, list[Part]]:
+        """Return each target and Compose project, running ones first, with the note to show beside it."""
         targets = sorted(self._feed.targets.values(), key=lambda each: each.state is not TargetState.RUNNING)
         projects = {f"{each.host}/{each.project}": [("project", "muted")] for each in targets if each.project}
         return {target.target: self._about(target, brief=True) for target in targets} | {
@@ -114,6 +120,7 @@ class TargetChoice(VerticalGroup):
         }
 
     def _about(self, target: Target, *, brief: bool = False) -> list[Part]:
+        """Return a target's warnings, then its image and, unless `brief`, its status."""
         warnings = {
             run_text.NOT_ISOLATED: not target.isolated,
             "read-only": self._feed.listings[target.host].host.read_only,
@@ -128,25 +135,26 @@ class TargetChoice(VerticalGroup):
         )
 
     async def _match(self, pattern: str) -> None:
+        """Ask the supervisor which targets a glob or a list stands for, and name them."""
         await asyncio.sleep(TYPING_SECONDS)
-        # To a workspace's people "not found" is a refusal, and half-typed names would fill the audit trail.
+        # For a workspace's users "not found" is a refusal, and half-typed names would fill the audit trail.
         if rights().workspace and (unknown := _unmatched(pattern, self._feed.targets.values())):
-            self._say([(f"no listed target matches {printable(unknown)}", "warning")])
+            self._show_facts([(f"no listed target matches {printable(unknown)}", "warning")])
             return
         try:
             targets = await self._client.call(MatchTargets(pattern))
         except RunwatchError as error:
-            self._say([(printable(error.message), "warning")])
+            self._show_facts([(printable(error.message), "warning")])
             return
         names = joined((run_text.target(printable(each.target)) for each in targets[:MOST_NAMED]), (" ", ""))
-        self._say([(f"{counted(len(targets), 'target')}: ", "bold foreground"), *names])
+        self._show_facts([(f"{counted(len(targets), 'target')}: ", "bold foreground"), *names])
 
-    def _say(self, parts: list[Part]) -> None:
+    def _show_facts(self, parts: list[Part]) -> None:
         self._facts.update(as_content(parts))
 
 
 def _unmatched(pattern: str, targets: Collection[Target]) -> str | None:
-    """The first of its names or globs that stands for none of these."""
+    """Return the first name or glob of a pattern that stands for none of these targets."""
 
     def matches(part: str, target: Target) -> bool:
         if is_batch(part):

@@ -1,4 +1,4 @@
-"""Opens the sandbox form, and follows each creation to its end, whether the form is still open or not."""
+"""Opens the sandbox form, and follows each creation to its end, even after the form has closed."""
 
 from collections.abc import Callable, Sequence, Set
 from contextlib import aclosing
@@ -13,11 +13,12 @@ from runwatch.core.model.supervisor import GetSettings
 from runwatch.tui.feeds import ListFeed, TargetFeed
 from runwatch.tui.keymap import first_key
 from runwatch.tui.sandboxes.draft import SandboxDraft
-from runwatch.tui.sandboxes.fields import SandboxFields
-from runwatch.tui.sandboxes.form import SandboxForm
+from runwatch.tui.sandboxes.form import SandboxFields, SandboxForm
 
 
 class Creator:
+    """Creates sandboxes for the Sandboxes tab. It keeps the form's draft while the form is closed."""
+
     def __init__(
         self,
         owner: Widget,
@@ -27,7 +28,10 @@ class Creator:
         called_off: Set[str],
         changed: Callable[[str | None], None],
     ) -> None:
-        """`changed` is given the id of a sandbox that has just been recorded."""
+        """`changed` is called at each step of a creation: at the first with the sandbox's id, then with None.
+
+        `called_off` holds the ids of the sandboxes that the user removes while they are being created.
+        """
         self.under_way: dict[str, CreationProgress] = {}
         self._called_off = called_off
         self._owner = owner
@@ -36,22 +40,23 @@ class Creator:
         self._targets = targets
         self._changed = changed
         self._draft = SandboxDraft()
-        self._refusal: RunwatchError | None = None  # of that draft, after its form had closed
+        self._error: RunwatchError | None = None  # why that draft failed after its form had closed
 
     async def open(self, snapshots: Sequence[Snapshot], source: Snapshot | None = None) -> None:
-        draft = self._draft._replace(host=source.host, snapshot=source.id) if source else self._draft
+        """Open the form with the last draft, set to start from the snapshot `source` if there is one."""
+        draft = self._draft.replace(host=source.host, snapshot=source.id) if source else self._draft
         fields = SandboxFields(await self._client.call(GetSettings()), snapshots)
         form = SandboxForm(fields, self._targets, draft, self._send)
         await self._owner.app.push_screen(form, self._closed)
-        if self._refusal and not source:
-            form.refuse(self._refusal)
+        if self._error and not source:
+            form.show_error(self._error)
 
     def _closed(self, draft: SandboxDraft | None) -> None:
         if draft is not None:
-            self._draft, self._refusal = draft, None
+            self._draft, self._error = draft, None
 
     def _send(self, form: SandboxForm, request: CreateSandbox) -> None:
-        self._draft, self._refusal = SandboxDraft(), None
+        self._draft, self._error = SandboxDraft(), None
         self._owner.run_worker(self._create(form, request))
 
     async def _create(self, form: SandboxForm, request: CreateSandbox) -> None:
@@ -78,10 +83,11 @@ class Creator:
             self._changed(None)
 
     def _fail(self, form: SandboxForm, error: RunwatchError, called_off: bool) -> None:
+        """Show the error in the form or, if that has closed, keep the draft and notify the user."""
         if form.is_active:
-            form.refuse(error)
+            form.show_error(error)
             return
-        self._draft, self._refusal = form.draft, None if called_off else error
+        self._draft, self._error = form.draft, None if called_off else error
         if not called_off:
             again = f"{first_key('sandboxes.create')} on the Sandboxes tab brings its form back."
             title = "The sandbox was not created"

@@ -1,22 +1,24 @@
 """What is typed into the sandbox form, and the request that it stands for."""
 
-import math
 import os
-from collections.abc import Callable, Collection
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection
+from typing import Any
+
+from msgspec.structs import replace
 
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.hosts import Capability
+from runwatch.core.model.options import options_of
 from runwatch.core.model.runs import Launch
-from runwatch.core.model.sandboxes import CreateSandbox, Network, SandboxSpec, Volume
-from runwatch.core.model.units import parse_duration, parse_size
-from runwatch.tui import form_input
+from runwatch.core.model.sandboxes import CreateSandbox, SandboxSpec, Volume
 from runwatch.tui.access import rights
-from runwatch.tui.option_text import secrets_named
+from runwatch.tui.form_input import absolute_path, field_errors
+from runwatch.tui.option_text import blank_values, parse_option, secrets_named
 
-Value = TypeVar("Value")
+OPTIONS = options_of(SandboxSpec)
 
-NEEDS = {
+# What a host must be capable of for an option to be offered.
+_NEEDS = {
     "snapshot": Capability.SNAPSHOTS,
     "image": Capability.IMAGES,
     "flavor": Capability.LIMITS,
@@ -25,74 +27,43 @@ NEEDS = {
     "network": Capability.NETWORK_OFF,
     "volumes": Capability.VOLUMES,
 }
-GIVES_WAY_TO = {"image": "snapshot", "cpus": "flavor", "memory_bytes": "flavor"}
+_REPLACED_BY = {"image": "snapshot", "cpus": "flavor", "memory_bytes": "flavor"}
 
 
-class SandboxDraft(NamedTuple):
-    """Its fields are named as a SandboxSpec's are, so that an error's `field` is one of them."""
+class SandboxDraft:
+    """The text of each field, by its name in `SandboxSpec`, which is also what an error's `field` gives."""
 
-    name: str = ""
-    host: str = ""
-    snapshot: str = ""
-    image: str = ""
-    ttl_ms: str = ""
-    flavor: str = ""
-    cpus: str = ""
-    memory_bytes: str = ""
-    network: str = ""
-    volumes: str = ""
-    env: str = ""
-    secret_names: str = ""
+    def __init__(self, **values: str | bool) -> None:
+        self.values: dict[str, Any] = blank_values(SandboxSpec) | values
 
-    def applying(self, capabilities: Collection[Capability]) -> list[str]:
-        """The fields that the host can honour, but for those that another has replaced."""
-        allowed = [name for name in self._fields if name not in NEEDS or NEEDS[name] in capabilities]
-        replacing = {name for name in allowed if getattr(self, name)}
-        return [name for name in allowed if GIVES_WAY_TO.get(name) not in replacing]
+    def __getitem__(self, name: str) -> Any:
+        return self.values[name]
+
+    def replace(self, **values: str | bool) -> "SandboxDraft":
+        return SandboxDraft(**self.values | values)
+
+    def applicable(self, capabilities: Collection[Capability]) -> list[str]:
+        """Return the fields that a host supports, apart from those that another's value has replaced."""
+        supported = [name for name in OPTIONS if name not in _NEEDS or _NEEDS[name] in capabilities]
+        filled = {name for name in supported if self[name]}
+        return [name for name in supported if _REPLACED_BY.get(name) not in filled]
 
     def only(self, fields: Collection[str]) -> "SandboxDraft":
-        return SandboxDraft(**{name: getattr(self, name) for name in fields})
+        """Return the draft with all other fields emptied."""
+        return SandboxDraft(**{name: self[name] for name in fields})
 
     def request(self) -> CreateSandbox:
-        spec = SandboxSpec(
-            name=self.name or None,
-            host=self.host or None,
-            image=self.image or None,
-            snapshot=self.snapshot or None,
-            ttl_ms=self._read("ttl_ms", parse_duration),
-            flavor=self.flavor or None,
-            cpus=self._read("cpus", _cpus),
-            memory_bytes=self._read("memory_bytes", parse_size),
-            network=Network(self.network) if self.network else None,
-            volumes=self._read("volumes", _volumes) or (),
-            env=self._read("env", form_input.parse_variables) or {},
-            secret_names=form_input.parse_names(self.secret_names),
-        )
-        with form_input.field_errors("secret_names"):
-            return CreateSandbox(spec, Launch(secrets=secrets_named(spec.secret_names)))
-
-    def _read(self, field: str, parse: Callable[[str], Value]) -> Value | None:
-        with form_input.field_errors(field):
-            return parse(text) if (text := getattr(self, field)) else None
+        """Return the request that creates the sandbox. An error names the `field` at fault."""
+        spec = SandboxSpec(**{name: parse_option(option, self[name]) for name, option in OPTIONS.items()})
+        with field_errors("volumes"):
+            spec = replace(spec, volumes=tuple(map(_with_absolute_source, spec.volumes)))
+        return CreateSandbox(spec, Launch(secrets=secrets_named(spec.secret_names)))
 
 
-def _cpus(text: str) -> float:
-    try:
-        cpus = float(text)
-    except ValueError:
-        cpus = math.nan
-    if not 0 < cpus < math.inf:
-        raise InvalidInput(f"{text[:40]!r} is not a number of CPUs; write one such as 2 or 0.5")
-    return cpus
-
-
-def _volumes(text: str) -> tuple[Volume, ...]:
-    volumes = map(Volume.parse, form_input.shell_words(text, "the list of volumes"))
-    return tuple(Volume(_source(each.source), each.path, each.read_only) for each in volumes)
-
-
-def _source(text: str) -> str:
-    """No shell has expanded it, and the supervisor has a directory of its own."""
-    if rights().workspace and text.startswith((".", "~", "/")):
+def _with_absolute_source(volume: Volume) -> Volume:
+    """Resolve a source that is a path: no shell has expanded it, and the supervisor runs elsewhere."""
+    if rights().workspace and volume.source.startswith((".", "~", "/")):
         raise InvalidInput("only the owner can mount a path; name a volume, as cache:/cache")
-    return os.path.normpath(form_input.absolute_path(text)) if text.startswith((".", "~")) else text
+    if volume.source.startswith((".", "~")):
+        return replace(volume, source=os.path.normpath(absolute_path(volume.source)))
+    return volume

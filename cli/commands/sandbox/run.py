@@ -1,13 +1,15 @@
+"""`runwatch sandbox run`."""
+
 from typing import Any
 
 import click
 
 from runwatch.cli import options
 from runwatch.cli.base import Command, connect
-from runwatch.cli.commands.sandbox.create import gather_spec, spec_options
+from runwatch.cli.commands.sandbox.create import gather_spec
 from runwatch.cli.environment import gather_secrets
 from runwatch.core.model.runs import Launch, RunSpec
-from runwatch.core.model.sandboxes import RunFromSnapshot
+from runwatch.core.model.sandboxes import RunFromSnapshot, SandboxSpec
 
 
 @click.command(
@@ -23,11 +25,10 @@ from runwatch.core.model.sandboxes import RunFromSnapshot
 @click.argument("program", nargs=-1, metavar="[-- PROGRAM [ARG]...]")
 @options.shell_text_option
 @click.option("-d", "--detach", is_flag=True, help="Print the run's id, and leave it going.")
-@options.stdin_option
-@options.workdir_option
-@options.timeout_option
+# The sandbox has this one run, so its variables and secrets are the run's.
+@options.spec_options(RunSpec, without=["service", "env", "secret_names"])
 @click.option("--fresh", is_flag=True, help="Start from the image, whatever snapshots there are.")
-@spec_options
+@options.spec_options(SandboxSpec, without=["name", "ttl_ms"])
 @options.unmasked_option
 @options.key_option
 @options.result_json_option
@@ -35,14 +36,11 @@ def run(
     program: tuple[str, ...],
     shell_text: str | None,
     detach: bool,
-    stdin: bool,
-    workdir: str | None,
-    timeout_ms: int | None,
     fresh: bool,
     key: str | None,
     as_json: bool,
     unmasked: bool,
-    **fields: Any,
+    **values: Any,
 ) -> int:
     """Run a command with the files that the last one left.
 
@@ -53,8 +51,8 @@ def run(
     from runwatch.cli.foreground import ForegroundRun
 
     command = options.command_of(program, shell_text, after="the options")
-    spec = RunSpec(target="", command=command, stdin=stdin, workdir=workdir, timeout_ms=timeout_ms)
-    sandbox = gather_spec(**fields)
+    sandbox = gather_spec(values)
+    spec = RunSpec(target="", command=command, **options.spec_fields(RunSpec, values))
     launch = Launch(secrets=gather_secrets(sandbox.secret_names), key=key, attach=not detach)
     with connect() as client:
         request = RunFromSnapshot(spec, sandbox, fresh, launch)

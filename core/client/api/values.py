@@ -1,4 +1,7 @@
-"""From the values that are handy in Python to those of requests."""
+"""Converts the values that are handy in Python to those that requests hold.
+
+Where a function takes a `name`, that is the keyword to name in an error.
+"""
 
 import math
 import os
@@ -8,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 from runwatch.core.client.credentials import secrets_from_environment
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.runs import Status
+from runwatch.core.model.shell import shell_command
 from runwatch.core.model.units import LONGEST_DURATION, parse_duration, parse_size
 
 Command = str | Sequence[str | os.PathLike[str]]
@@ -17,15 +21,16 @@ Secrets = Mapping[str, str] | Iterable[str]
 
 
 def argv(command: Command) -> tuple[str, ...]:
+    """Return a command as a program and its arguments. A string is shell text."""
     if isinstance(command, str):
-        return ("sh", "-c", command)
+        return shell_command(command)
     if isinstance(command, bytes) or not isinstance(command, Sequence):
         raise InvalidInput("a command is shell text or a list of arguments; give one", field="command")
     return tuple(os.fspath(word) if isinstance(word, os.PathLike) else word for word in command)
 
 
 def milliseconds(name: str, duration: Duration | None) -> int | None:
-    """Rounds up, so only zero is zero."""
+    """Return a duration in milliseconds. A number is seconds, and only zero comes out as zero."""
     if duration is None:
         return None
     if isinstance(duration, str):
@@ -40,6 +45,7 @@ def milliseconds(name: str, duration: Duration | None) -> int | None:
 
 
 def size(name: str, amount: Size | None) -> int | None:
+    """Return a size in bytes."""
     if isinstance(amount, str):
         return _parsed(name, parse_size, amount)
     if amount is not None and not (_is_number(amount, int) and amount >= 0):
@@ -50,7 +56,10 @@ def size(name: str, amount: Size | None) -> int | None:
 
 
 def named_secrets(secrets: Secrets, has_grants: bool) -> tuple[tuple[str, ...], dict[str, str]]:
-    """All names, and the values at hand. A name alone is a variable of this process, or else a grant."""
+    """Return the secrets' names, and those values that are known here.
+
+    A name alone is a variable of this process or else, with `has_grants`, a secret of the workspace.
+    """
     if isinstance(secrets, Mapping):
         return tuple(secrets), dict(secrets)
     names = (secrets,) if isinstance(secrets, str) else tuple(dict.fromkeys(secrets))
@@ -65,7 +74,7 @@ def named_secrets(secrets: Secrets, has_grants: bool) -> tuple[tuple[str, ...], 
 
 
 def moment(name: str, when: datetime | Duration | None) -> datetime | None:
-    """A duration is how long ago, and a time with no zone is local."""
+    """Return a time in UTC. A duration means that long ago, and a time with no zone is local."""
     if isinstance(when, datetime):
         return when.astimezone(UTC)
     ago = milliseconds(name, when)
@@ -73,6 +82,7 @@ def moment(name: str, when: datetime | Duration | None) -> datetime | None:
 
 
 def statuses(names: str | Iterable[str]) -> tuple[Status, ...]:
+    """Return the statuses that one name or several stand for."""
     try:
         return tuple(map(Status, [names] if isinstance(names, str) else names))
     except ValueError as error:

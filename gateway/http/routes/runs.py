@@ -3,7 +3,6 @@
 # RECUT A run's events from a cursor, as server-sent events or WebSocket frames.
 # RECUT Nothing is queued here: the next batch is read from the log only once the follower has taken the last.
 
-import hashlib
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -17,13 +16,12 @@ from starlette.responses import Response
 from starlette.websockets import WebSocket
 
 from runwatch.core.model.errors import InvalidInput, NotFound, RunwatchError
+from runwatch.core.model.options import with_fields
 from runwatch.core.model.output import Event
 from runwatch.core.model.runs import (
-    DEFAULT_GRACE_MS,
     CancelRun,
     FollowRun,
     GetRun,
-    Launch,
     ListRuns,
     Run,
     RunProgress,
@@ -32,6 +30,7 @@ from runwatch.core.model.runs import (
     Status,
 )
 from runwatch.core.model.units import parse_duration
+from runwatch.gateway.http import options
 from runwatch.gateway.http.replies import Failure, Problem, encode, problem, status_of
 from runwatch.gateway.http.routing import (
     KEY_HEADER,
@@ -44,22 +43,12 @@ from runwatch.gateway.http.routing import (
 from runwatch.gateway.operations.runs import LARGEST_NUMBER, OutputEvent
 
 
+@with_fields(options.body_fields(RunSpec))
 class Start(Input, frozen=True, kw_only=True):
+    """A run to start."""
+
     target: Annotated[str, Meta(description="HOST/NAME, a name, a sandbox's id or a Compose project")]
     command: Annotated[tuple[str, ...], Meta(description='Shell text is ["sh", "-c", TEXT]')]
-    service: str | None = None
-    user: str | None = None
-    workdir: str | None = None
-    env: dict[str, str] = msgspec.field(default_factory=dict)
-    secrets: Annotated[tuple[str, ...], Meta(description="Names that the workspace is granted")] = ()
-    stdin: str | None = None
-    timeout_ms: int | None = None
-    idle_timeout_ms: int | None = None
-    grace_ms: int = DEFAULT_GRACE_MS
-    max_bytes: int | None = None
-    no_log: bool = False
-    tty: bool = False
-    bridge: bool = False
 
 
 class Filters(Input, frozen=True):
@@ -77,15 +66,8 @@ class Cancellation(Input, frozen=True):
 
 async def start_run(asked: RequestContext, body: Start) -> Run:
     """Start a run, without waiting for it."""
-    fields = msgspec.structs.asdict(body)
-    spec = RunSpec(secret_names=fields.pop("secrets"), stdin=fields.pop("stdin") is not None, **fields)
-    if body.stdin is None:
-        return await asked.client.call(StartRun(spec, Launch(key=asked.key)))
-    stdin = body.stdin.encode()
-    launch = Launch(key=asked.key, input_digest=asked.key and hashlib.sha256(stdin).hexdigest())
-    return await server_state(asked.connection.scope).feeder.start(
-        asked.client, StartRun(spec, launch), stdin
-    )
+    spec = RunSpec(target=body.target, command=body.command, **options.spec_fields(RunSpec, body))
+    return await options.start(asked, body, lambda launch: StartRun(spec, launch))
 
 
 async def list_runs(asked: RequestContext, query: Filters) -> list[Run]:

@@ -46,11 +46,34 @@ def test_a_command_gets_a_sandbox_of_its_own_and_its_files_carry_over(api):
     assert api.get(f"/api/sandboxes/{second['sandbox_id']}").status_code == 404
 
 
+def test_a_sandbox_has_the_network_variables_and_snapshot_that_were_asked_for(api):
+    first = api.post("/api/sandboxes", json={"command": "echo kept >note"}).json()
+    snapshot = api.result(first["run_id"])[0]["snapshot"]
+    body = {"snapshot": snapshot, "network": "none", "env": {"MODE": "a b"}, "ttl_ms": 90_000}
+    made = api.post("/api/sandboxes", json=body).json()
+    assert (made["snapshot"], made["network"]) == (snapshot, False) and made["time_left_ms"] <= 90_000
+    run = api.start(made["id"], 'cat note; echo "$MODE"; grep -c : /proc/net/dev')
+    assert api.result(run)[1] == "kept\na b\n1\n"
+    api.delete(f"/api/sandboxes/{made['id']}")
+
+
+def test_a_command_in_its_own_sandbox_takes_the_options_of_both(api):
+    body = {"command": 'cat; echo "$MODE"', "env": {"MODE": "on"}, "stdin": "in\n", "idle_timeout_ms": 90_000}
+    run, output = api.result(api.post("/api/sandboxes", json=body).json()["run_id"])
+    assert (output, run["idle_timeout_ms"], run["timeout_ms"]) == ("in\non\n", 90_000, 600_000)
+
+
 @pytest.mark.parametrize(
     ("body", "status", "named"),
     [
         ({"args": ["-l"]}, 400, "`args` needs a `command`"),
-        ({"command": "ls", "image": "any"}, 400, "`image` is for a sandbox that stays"),
+        ({"no_log": True}, 400, "`no_log` needs a `command`"),
+        ({"command": "ls", "name": "any"}, 400, "`name` is for a sandbox that stays"),
+        ({"command": "ls", "timeout": 5}, 400, "`timeout` is for a sandbox that stays"),
+        ({"command": "ls", "image": "unlisted:1"}, 403, "unlisted:1"),
+        ({"timeout": "5m", "ttl_ms": 1000}, 400, "give one of them"),
+        ({"network": "wide"}, 400, "network"),
+        ({"host": "local"}, 403, "the sandboxes of 'shop' are on"),
         ({"command": ""}, 400, "command"),
         ({"timeout": "soon"}, 400, "timeout"),
         ({"image": "unlisted:1"}, 403, "unlisted:1"),

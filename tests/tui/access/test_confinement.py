@@ -30,9 +30,8 @@ DECIDED = {
     "hangup.py": "touches only the terminal",
     "targets/shell.py": "writes only to the terminal",
     "typed.py": "`absolute` refuses, and `local_path` is only for saving and copying",
-    "launch/draft.py": "`_file` refuses",
-    "launch/launcher.py": "passes on the path from `_file`",
-    "launch/starting.py": "reads the path from `_file`",
+    "launch/draft.py": "`_readable_file` refuses",
+    "launch/launcher.py": "passes on the path from `_readable_file`",
     "sandboxes/draft.py": "goes through `absolute`",
     "output/clipboard.py": "runs no program",
     "output/saving.py": "behind output.save",
@@ -102,7 +101,7 @@ def test_the_launch_form_takes_no_file_and_no_variable_of_the_server(team, pictu
         burst(pilot, "x", list("web"), "tab", list("env"), "ctrl+o")
         await see(pilot, "Idle timeout", "DB_PASSWORD")
         assert "file" not in screen_text(pilot.app)
-        await fill(pilot, secrets="SERVER_KEY", environment="SERVER_KEY")
+        await fill(pilot, secret_names="SERVER_KEY", env="SERVER_KEY")
         burst(pilot, "enter")
         await see(pilot, "'SERVER_KEY' is not NAME=VALUE")
         burst(pilot, list("=1"), "enter")

@@ -211,7 +211,7 @@ def test_the_launch_form_recalls_my_own_commands_and_sends_my_own_secrets(busy, 
         await pilot.press("ctrl+r")
         await see(pilot, "History", "tail -f app.log")
         await pilot.press("enter", "ctrl+o")
-        await fill(pilot, secrets="API_TOKEN DB_PASSWORD")
+        await fill(pilot, secret_names="API_TOKEN DB_PASSWORD")
         burst(pilot, "enter")
         await eventually(pilot, lambda: busy.stage.sent(StartRun), "the start")
 

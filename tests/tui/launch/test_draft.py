@@ -8,10 +8,10 @@ from runwatch.tui.launch.draft import Draft
 
 
 def test_a_pasted_environment_reads_as_in_a_shell():
-    draft = Draft(" docker/api ", "env", environment="export A=1\nB='x y' C= D=a=b#c")
+    draft = Draft(target=" docker/api ", command="env", env="export A=1\r\n# E=2\nB='x y' C= D=a=b#c&d")
     assert (draft.spec().target, draft.spec().env) == (
         "docker/api",
-        {"A": "1", "B": "x y", "C": "", "D": "a=b#c"},
+        {"A": "1", "B": "x y", "C": "", "D": "a=b#c&d"},
     )
 
 
@@ -19,13 +19,13 @@ def test_a_pasted_environment_reads_as_in_a_shell():
     ("field", "text"),
     [
         ("command", "\n"),
-        ("environment", "A=two words"),
-        ("environment", "A='open"),
-        ("environment", "=1"),
-        ("timeout", "soon"),
-        ("timeout", "0"),
-        ("idle_timeout", "0s"),
-        ("grace", "-1"),
+        ("env", "A=two words"),
+        ("env", "A='open"),
+        ("env", "=1"),
+        ("timeout_ms", "soon"),
+        ("timeout_ms", "0"),
+        ("idle_timeout_ms", "0s"),
+        ("grace_ms", "-1"),
         ("max_bytes", "lots"),
         ("parallel", "0"),
         ("parallel", "²"),
@@ -36,9 +36,9 @@ def test_a_pasted_environment_reads_as_in_a_shell():
     ],
 )
 def test_bad_input_names_its_field(field, text):
-    draft = Draft("docker/api", "true")._replace(**{field: text})
+    draft = Draft(target="docker/api", command="true").replace(**{field: text})
     with pytest.raises(InvalidInput) as refusal:
-        draft.spec(), draft.at_once(), draft.input()
+        draft.spec(), draft.parallel(), draft.input()
     assert refusal.value.details == {"field": field}
 
 
@@ -61,3 +61,15 @@ times = st.integers(1, 10**10)
 )
 def test_a_spec_that_is_edited_without_a_change_is_the_same_spec(spec):
     assert Draft.of(spec).spec() == spec
+
+
+def test_an_agent_s_command_keeps_its_path_unless_it_is_replaced():
+    spec = RunSpec(target="docker/api", command=("sh", "-lc", "make"), keep_path=True)
+    assert Draft.of(spec).spec() == spec
+    assert not Draft.of(spec).replace(command="make").spec().keep_path
+
+
+def test_with_no_shell_an_operator_is_refused_rather_than_passed_as_an_argument():
+    with pytest.raises(InvalidInput, match="no shell reads the command") as refusal:
+        Draft(command="rm -r old && ls /", argv=True).spec()
+    assert refusal.value.details == {"field": "command"}

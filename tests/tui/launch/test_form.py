@@ -4,9 +4,11 @@ import pytest
 
 from runwatch.core.model.batches import MatchTargets
 from runwatch.core.model.errors import NotFound, Unsupported
+from runwatch.core.model.options import options_of
 from runwatch.core.model.runs import Launch, RunSpec, StartRun, Status
 from runwatch.core.model.saved import ListSaved, SaveCommand, SavedCommand
 from runwatch.tui.app import Dashboard
+from tests.options import SECRET, every_field
 from tests.tui.driving import SMALL, WIDE, burst, drive, fill, launch, screen_text, see, see_no
 from tests.tui.stage import listing
 
@@ -66,7 +68,8 @@ def test_every_option_fits_a_small_terminal_and_reaches_the_request(picture, mor
         await see(pilot, "0041_orders", "offline")
         burst(pilot, "x", list("ls 'a b'"), "ctrl+o")
         await see(pilot, "Idle timeout")
-        await fill(pilot, service="web", key="once", secrets="TOKEN", idle_timeout="1m", grace="0")
+        await fill(pilot, service="web", key="once", secret_names="TOKEN")
+        await fill(pilot, idle_timeout_ms="1m", grace_ms="0")
         await fill(pilot, max_bytes="5MB", argv=True, tty=True, no_log=True)
         burst(pilot, "enter")
         await see(pilot, "✗ this host can't", "esc close")
@@ -103,12 +106,12 @@ def test_an_error_in_a_folded_field_unfolds_it(morning):
         await see(pilot, "0041_orders")
         burst(pilot, "x", list("env"), "ctrl+o")
         await see(pilot, "Secrets")
-        await fill(pilot, secrets="NOT_SET_ANYWHERE")
+        await fill(pilot, secret_names="NOT_SET_ANYWHERE")
         burst(pilot, "ctrl+o")
         await see(pilot, "▸ More options ctrl+o  secrets")
         burst(pilot, "enter")
         await see(pilot, "the secret 'NOT_SET_ANYWHERE' is not set", "▾ More options")
-        assert (pilot.app.focused.id, started(morning)) == ("secrets", [])
+        assert (pilot.app.focused.id, started(morning)) == ("secret_names", [])
 
     drive(Dashboard(morning), flow)
 
@@ -200,6 +203,26 @@ def test_a_run_is_edited_and_then_run_with_the_rest_unchanged(morning):
             "postgres",
             90_001,
         )
+
+    drive(Dashboard(morning), flow)
+
+
+def test_the_form_has_a_field_for_every_option_and_an_edit_keeps_them_all(morning, monkeypatch):
+    monkeypatch.setenv(SECRET, "hush")
+    spec = RunSpec(
+        target="prod/shop-db-1", command=("sh", "-lc", "id"), keep_path=True, **every_field(RunSpec)
+    )
+    morning.end(morning._start(spec, 1, "owner"), Status.FAILED, 1)
+    morning.faults[StartRun] = NotFound("it is gone")
+
+    async def flow(pilot):
+        await see(pilot, "0041_orders")
+        burst(pilot, "down", "e")
+        await see(pilot, "It read stdin", *(option.label for option in options_of(RunSpec).values()))
+        await fill(pilot, stdin="again")
+        burst(pilot, "enter")
+        await see(pilot, "it is gone")
+        assert started(morning) == [spec]
 
     drive(Dashboard(morning), flow)
 

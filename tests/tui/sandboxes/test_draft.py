@@ -11,7 +11,7 @@ from runwatch.tui.sandboxes.draft import SandboxDraft
         *(("cpus", text, "is not a number of CPUs") for text in ("two", "0", "-1", "nan", "inf")),
         ("memory_bytes", "lots", "is not a size"),
         ("volumes", "data", "is not a volume"),
-        ("volumes", "'a:/b", "ends inside a quote"),
+        ("volumes", "'a:/b", "that is not closed"),
         ("volumes", "~nobody-at-all/x:/x", "give its full path"),
         ("env", "DEBUG", "is not NAME=VALUE"),
         ("secret_names", "NOT_SET_ANYWHERE", "is not set"),

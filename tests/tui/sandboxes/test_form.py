@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from runwatch.core.model.errors import Conflict, NotFound
 from runwatch.core.model.hosts import HostState
+from runwatch.core.model.options import options_of
 from runwatch.core.model.sandboxes import (
     CreateSandbox,
     Network,
@@ -69,6 +70,7 @@ def test_every_option_fits_a_small_terminal_and_reaches_the_request(picture, yar
         burst(pilot, "enter")
         await see(pilot, "✗ docker/eval is in use", "API_TOKEN")
         assert pilot.app.focused.id == "name"
+        assert all(pilot.app.screen.query(f"#{name}") for name in options_of(SandboxSpec))
         [request] = yard.stage.sent(CreateSandbox)
         assert request.launch.secrets == {"API_TOKEN": "hunter2"}
         assert request.spec == SandboxSpec(

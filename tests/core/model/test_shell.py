@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runwatch.core.model.errors import InvalidInput
-from runwatch.core.model.shell import split_words
+from runwatch.core.model.shell import split_list, split_words
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def test_words_are_split_as_sh_splits_them(text):
 
 @given(st.lists(st.text()))
 def test_quoted_words_arrive_unchanged(words):
-    assert split_words(shlex.join(words)) == words
+    assert split_words(shlex.join(words)) == split_list(shlex.join(words), "it") == words
 
 
 def test_nothing_is_expanded():
@@ -48,3 +48,10 @@ def test_nothing_is_expanded():
 def test_what_only_a_shell_could_do_is_refused(text, cause):
     with pytest.raises(InvalidInput, match=cause.replace("|", r"\|")):
         split_words(text)
+
+
+def test_a_list_may_have_lines_comments_and_bare_operators():
+    text = "URL=a?b&c\r\n# a comment's line\n'x\ry' z;\n"
+    assert split_list(text, "the list") == ["URL=a?b&c", "x\ry", "z;"]
+    with pytest.raises(InvalidInput, match="the list has a ' that is not closed"):
+        split_list("'a", "the list")
