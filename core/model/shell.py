@@ -5,7 +5,6 @@ The SSH entry, allow rules and the dashboard's forms all split here, as `sh` wou
 """
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 
 from runwatch.core.model.errors import InvalidInput
@@ -28,6 +27,8 @@ def shell_text(command: Sequence[str]) -> str | None:
 
 def command_line(command: Sequence[str]) -> str:
     """Return a command as it would be typed in a shell. That of `sh -c TEXT` is just TEXT."""
+    import shlex  # here, since every command imports this module and few call this
+
     return shell_text(command) or shlex.join(command)
 
 

@@ -343,8 +343,10 @@ class AsyncRunHandle:
         run_id: str,
         stdin: StdinSender | None = None,
         unmask: dict[str, str] | None = None,
+        attach: bool = False,
     ) -> None:
         self.id = run_id
+        self._attach = attach  # `wait` also gets the output that the log does not keep
         self._backend, self._stdin, self._unmask = backend, stdin, unmask
 
     async def show(self) -> Run:
@@ -355,7 +357,8 @@ class AsyncRunHandle:
         """Wait for the run's end, and return all of its output. After `timeout`, raise StillRunning."""
         if (timeout_ms := milliseconds("timeout", timeout)) is not None:
             await self._poll_until_ended(time.monotonic() + timeout_ms / 1000)
-        replies = [reply async for reply in self._backend.stream(FollowRun(self.id, unmask=self._unmask))]
+        request = FollowRun(self.id, attach=self._attach, unmask=self._unmask)
+        replies = [reply async for reply in self._backend.stream(request)]
         run = replies[-1].run
         assert run
         if self._stdin and self._stdin.failure and run.status is Status.CANCELLED:
@@ -402,6 +405,8 @@ async def _run(
     backend: Backend, request: StartRun | RunFromSnapshot, options: RunOptions, check: bool
 ) -> Result:
     """Start a run and wait for it. As with a foreground `exec`, an interrupt or a cancel cancels the run."""
+    if request.spec.no_log:  # its output can only be had as it comes
+        request = replace(request, launch=replace(request.launch, attach=True))
     handle = await backend.shield(_submit(backend, request, options), undo=AsyncRunHandle.cancel)
     try:
         result = await handle.wait()
@@ -429,9 +434,8 @@ async def _submit(
     pieces = None if stdin is None else backend.stdin_pieces(stdin)  # which may raise, so it comes first
     run = await backend.call(request)
     sender = None if pieces is None else backend.send_stdin(run.id, pieces)
-    return AsyncRunHandle(
-        backend, run.id, sender, request.launch.secrets if options.get("unmasked") else None
-    )
+    unmask = request.launch.secrets if options.get("unmasked") else None
+    return AsyncRunHandle(backend, run.id, sender, unmask, request.launch.attach)
 
 
 def _require_all_hosts(unreached: Mapping[str, str | None]) -> None:

@@ -99,6 +99,13 @@ def test_check_raises_with_the_result_and_the_last_complaint(scratch):
         scratch.run(["no-such-program"]).check()
 
 
+def test_with_no_log_the_result_has_the_output_and_the_log_has_none(client, scratch):
+    result = scratch.run("echo warning >&2; seq 1 100000", no_log=True)
+    assert (result.stdout.split(), result.stderr) == ([str(n) for n in range(1, 100_001)], "warning\n")
+    assert [event for event in client.get_run(result.run.id).follow() if event.stream != "system"] == []
+    assert not scratch.start("echo unseen", no_log=True).wait().complete
+
+
 def test_cut_output_cannot_be_read_as_whole_but_the_other_stream_can(scratch):
     result = scratch.run("echo warning >&2; seq 1 100000", max_bytes=2000)
     for name in ("stdout", "raw_stdout"):
