@@ -1,4 +1,4 @@
-"""As whom this process asks. Anything here can only narrow what the owner's account could do."""
+"""Which credential this process presents. A credential can only narrow what the owner's account may do."""
 
 import os
 from collections.abc import Iterable
@@ -11,14 +11,19 @@ SSH_KEY_VARIABLE = "RUNWATCH_SSH_KEY"  # NAME or NAME:ID, set by `ssh-entry` for
 
 
 class _Agent(str):
-    pass
+    """The type of AGENT, so that it is an object of its own."""
 
 
-AGENT = _Agent("agent")  # as a `token`: this very object, so that no text that arrives can pass for it
+# Passed as a `token`, this connects as the built-in `agent`. It is compared by identity, so that no text from
+# outside can pass for it.
+AGENT = _Agent("agent")
 
 
 def claim(token: str | None = None) -> Claim | None:
-    """None for the owner."""
+    """Return the credential for a connection's greeting, or None to connect as the owner.
+
+    The SSH key of `ssh-entry` wins over `token`, which wins over RUNWATCH_TOKEN.
+    """
     if SSH_KEY_VARIABLE in os.environ:
         name, _, key_id = os.environ[SSH_KEY_VARIABLE].partition(":")
         return Claim(ssh_key=name, key_id=key_id or None)
@@ -32,10 +37,10 @@ def claim(token: str | None = None) -> Claim | None:
 
 
 def is_remote() -> bool:
-    """Whether the person came by `ssh-entry`, so that this machine's files and variables are not theirs."""
+    """Return whether the user came by `ssh-entry`, and so may not use our files or variables."""
     return SSH_KEY_VARIABLE in os.environ
 
 
 def secrets_from_environment(names: Iterable[str]) -> dict[str, str]:
-    """Those that are set. The supervisor takes the others from the workspace's grants, or refuses."""
+    """Return the named variables that are set. The supervisor takes the rest from grants."""
     return {} if is_remote() else {name: os.environ[name] for name in names if name in os.environ}

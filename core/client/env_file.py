@@ -1,4 +1,4 @@
-"""A file of variables, for a command's environment. No message repeats a value."""
+"""Reads an env file. Its values may be secret, so no message repeats one."""
 
 import io
 import os
@@ -12,7 +12,7 @@ from runwatch.core.model.errors import InvalidInput, TooLarge
 from runwatch.core.model.text import decode_text
 
 LARGEST_FILE = 4 << 20
-LITERALLY = "or put the value in single quotes to keep it as it is"
+_QUOTE_ADVICE = "or put the value in single quotes to keep it as it is"
 
 _NAME = r"[A-Za-z_][\w.-]*"
 _SINGLE_QUOTED = re.compile(r"[^=]*=[^\S\n]*'")
@@ -26,7 +26,7 @@ _REFERENCE = re.compile(
 
 
 def read_env_file(file: Path, earlier: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Returns the file's variables. ${NAME} comes from a line above, `earlier`, or the environment."""
+    """Return an env file's variables. ${NAME} comes from a line above, `earlier`, or the environment."""
     try:
         with file.open("rb") as stream:
             data = stream.read(LARGEST_FILE + 1)
@@ -45,11 +45,13 @@ def read_env_file(file: Path, earlier: Mapping[str, str] | None = None) -> dict[
 
 
 class _Parser:
+    """Parses with python-dotenv, and expands references itself so that an unset name is an error."""
+
     def __init__(self, earlier: Mapping[str, str]) -> None:
         self._variables: dict[str, str] = {}
-        self._callers = {} if is_remote() else dict(os.environ)  # a remote person's would be the server's
-        self._known = ChainMap(self._variables, dict(earlier), self._callers)
-        self._expanded = 0
+        self._environment = {} if is_remote() else dict(os.environ)  # a remote user must not see ours
+        self._lookup = ChainMap(self._variables, dict(earlier), self._environment)
+        self._expanded_size = 0
 
     def parse(self, text: str) -> dict[str, str]:
         from dotenv.parser import parse_stream
@@ -59,7 +61,7 @@ class _Parser:
             source = binding.original.string
             line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
             try:
-                if binding.error or "\0" in source:
+                if binding.error:
                     raise InvalidInput("can't be read; write NAME=VALUE, and close any quotes")
                 if binding.key is not None:
                     self._bind(binding.key, binding.value, source)
@@ -68,13 +70,16 @@ class _Parser:
         return self._variables
 
     def _bind(self, name: str, value: str | None, source: str) -> None:
+        """Set one variable. A name without a value takes the caller's own, if there is one."""
         if value is None:
             if not re.fullmatch(_NAME, name):  # it may be the rest of a value that lacks its quotes
                 raise InvalidInput("is neither NAME=VALUE nor a name; put a value of several lines in quotes")
-            value = self._callers.get(name)
+            value = self._environment.get(name)
         elif not _SINGLE_QUOTED.match(source):
             if "\\\\${" in source:
-                raise InvalidInput(f"has backslashes before ${{, which could mean either; use /, {LITERALLY}")
+                raise InvalidInput(
+                    f"has backslashes before ${{, which could mean either; use /, {_QUOTE_ADVICE}"
+                )
             value = _REFERENCE.sub(self._expand, value)
         if value is not None:
             if re.search("[\ud800-\udfff]", value):
@@ -82,17 +87,20 @@ class _Parser:
             self._variables[name] = value
 
     def _expand(self, reference: re.Match[str]) -> str:
+        """Return the text that replaces one match of _REFERENCE."""
         if reference["escape"]:
             return "${"
         if not (name := reference["name"]):
-            raise InvalidInput(f"has a ${{ that is not ${{NAME}} or ${{NAME:-default}}; mend it, {LITERALLY}")
-        value, operator = self._known.get(name), reference["operator"] or "?"
+            raise InvalidInput(
+                f"has a ${{ that is not ${{NAME}} or ${{NAME:-default}}; fix it, {_QUOTE_ADVICE}"
+            )
+        value, operator = self._lookup.get(name), reference["operator"] or "?"
         if value is None or (not value and operator.startswith(":")):
             if operator.endswith("?"):
                 state = "not set" if value is None else "empty"
-                raise InvalidInput(f"uses ${{{name[:60]}}}, which is {state}; set it first, {LITERALLY}")
+                raise InvalidInput(f"uses ${{{name[:60]}}}, which is {state}; set it first, {_QUOTE_ADVICE}")
             value = _REFERENCE.sub(self._expand, reference["word"])
-        self._expanded += len(value)
-        if self._expanded > LARGEST_FILE:  # each line can double the one before
+        self._expanded_size += len(value)
+        if self._expanded_size > LARGEST_FILE:  # each line can double the one before
             raise OverflowError
         return value

@@ -15,8 +15,8 @@ from runwatch.core.model.hosts import OpenShell, WriteShell
 
 STDIN, STDOUT = 0, 1
 READ_SIZE = 64 << 10
-USUAL_SIZE = (24, 80)
-SIZE_SECONDS = 0.25  # how often the size is looked at where no signal can be caught
+DEFAULT_SIZE = (24, 80)
+SIZE_POLL_SECONDS = 0.25  # how often the size is looked at where no signal can be caught
 WAKE_SECONDS = 0.5
 # Undoes what a full-screen program leaves when it is cut off: its screen, mouse reports, bracketed paste,
 # cursor and keypad modes, a hidden cursor and colours. Unlike 1049, 1047 leaves the cursor where it is.
@@ -31,19 +31,27 @@ def run_shell(
     user: str | None = None,
     workdir: str | None = None,
 ) -> int | None:
-    """The shell's exit status. However this ends, the terminal is as it was and the shell is gone."""
+    """Open a shell in a target on this terminal, and return its exit status if that is known.
+
+    However this ends, the terminal is left as it was and the shell is gone.
+    """
     if not (os.isatty(STDIN) and os.isatty(STDOUT)):
         raise InvalidInput("a shell needs a terminal; in a script or a pipe, use `runwatch exec -i`")
-    size = _size()
+    size = _window_size()
     request = OpenShell(target, *size, os.environ.get("TERM") or "xterm", service, user, workdir)
     client.close()  # a kept connection may be to a supervisor that has gone, and this can't be sent twice
     with closing(client.stream(request)) as replies:
         shell = next(replies).shell  # until it is open, Ctrl-C is still ours
-        with _signals() as wakeup, _raw(), _typing(client, shell, size, wakeup), _waking():
+        with (
+            _handle_signals() as wakeup,
+            _raw_mode(),
+            _relay_keys(client, shell, size, wakeup),
+            _wake_periodically(),
+        ):
             ended = False
             try:
                 for reply in replies:
-                    if not _show(reply.data):
+                    if not _write_output(reply.data):
                         break
                     if reply.ended:
                         ended = (reply.exit_code or 0) < 128
@@ -54,17 +62,17 @@ def run_shell(
                 ) from None
             finally:
                 if not ended:
-                    _show(RESET)
+                    _write_output(RESET)
     return None
 
 
-def _size() -> tuple[int, int]:
+def _window_size() -> tuple[int, int]:
     rows, columns = termios.tcgetwinsize(STDOUT)
-    return (rows, columns) if rows and columns else USUAL_SIZE
+    return (rows, columns) if rows and columns else DEFAULT_SIZE
 
 
-def _show(data: bytes) -> bool:
-    """False if the terminal is gone."""
+def _write_output(data: bytes) -> bool:
+    """Write to the terminal, and return false if it is gone."""
     rest = memoryview(data)
     while rest:
         try:
@@ -77,7 +85,7 @@ def _show(data: bytes) -> bool:
 
 
 @contextmanager
-def _raw() -> Iterator[None]:
+def _raw_mode() -> Iterator[None]:
     modes = termios.tcgetattr(STDIN)
     try:
         tty.setraw(STDIN, termios.TCSADRAIN)  # what was typed ahead is kept
@@ -88,8 +96,11 @@ def _raw() -> Iterator[None]:
 
 
 @contextmanager
-def _signals() -> Iterator[int | None]:
-    """Yields a descriptor that a resize makes readable. A signal that would kill waits for the clean-up."""
+def _handle_signals() -> Iterator[int | None]:
+    """Yield a descriptor that a resize makes readable, and delay a fatal signal until the block is left.
+
+    Only the main thread can handle signals, so any other gets None.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield None
         return
@@ -103,14 +114,14 @@ def _signals() -> Iterator[int | None]:
         fatal.append(number)
         raise SystemExit(128 + number)
 
-    def pass_on() -> None:
+    def raise_again() -> None:
         if fatal:
             signal.raise_signal(fatal[0])
 
     with ExitStack() as undo:
         reading, writing = os.pipe()
         os.set_blocking(writing, False)
-        undo.callback(pass_on)
+        undo.callback(raise_again)
         undo.callback(os.close, reading)
         undo.callback(os.close, writing)
         undo.callback(signal.signal, signal.SIGWINCH, signal.signal(signal.SIGWINCH, resized))
@@ -121,8 +132,8 @@ def _signals() -> Iterator[int | None]:
 
 
 @contextmanager
-def _waking() -> Iterator[None]:
-    """The caller's own threads may take a signal, whose handler then waits for the main one to wake."""
+def _wake_periodically() -> Iterator[None]:
+    """Wake the main thread now and then, to handle any signal that another thread took."""
     with ExitStack() as undo:
         if threading.current_thread() is threading.main_thread():
             undo.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, lambda *_: None))
@@ -132,10 +143,10 @@ def _waking() -> Iterator[None]:
 
 
 @contextmanager
-def _typing(
+def _relay_keys(
     client: SupervisorClient, shell: str, size: tuple[int, int], wakeup: int | None
 ) -> Iterator[None]:
-    """Keys go by a thread and a connection of their own, so that neither direction can block the other."""
+    """Send keys and resizes from a thread with its own connection, so that neither direction blocks."""
     stop, stopping = os.pipe()
     reading = threading.Lock()  # once the block is left, no key is taken from whoever reads next
     stopped = False
@@ -147,9 +158,9 @@ def _typing(
                 if stopped:
                     return
                 sources = [STDIN, stop] if wakeup is None else [STDIN, stop, wakeup]
-                now = _size()
+                now = _window_size()
                 ready = select.select(
-                    sources, [], [], 0 if now != sent else None if wakeup else SIZE_SECONDS
+                    sources, [], [], 0 if now != sent else None if wakeup else SIZE_POLL_SECONDS
                 )[0]
                 if stop in ready:
                     return

@@ -1,4 +1,4 @@
-"""A file or a folder of a target, as a command there reads it."""
+"""Reads a file or a folder of a target: with send.sh, or by the engine where no script can run."""
 
 import re
 import secrets
@@ -8,7 +8,7 @@ from contextlib import aclosing
 from msgspec.structs import replace
 
 from runwatch.core.files.reader import ByteReader, UnexpectedEnd, untar
-from runwatch.core.files.scripts import CannotRun, Script, TargetPath, faults_in, run_scripts
+from runwatch.core.files.scripts import CannotRunScripts, Script, TargetPath, error_lines, run_scripts
 from runwatch.core.hosts.messages import one_line
 from runwatch.core.model.errors import HostFailed, NotFound, Unsupported
 from runwatch.core.model.files import CopyStarted, Download, FileKind, Member, Piece
@@ -20,67 +20,73 @@ _HARMLESS = re.compile(
 )
 
 
-async def download(place: TargetPath, request: Download) -> AsyncGenerator[CopyStarted | Piece]:
+async def download(location: TargetPath, request: Download) -> AsyncGenerator[CopyStarted | Piece]:
+    """Yield what is being copied, and then its pieces."""
     try:
-        async with aclosing(_download_by_script(place, request)) as pieces:
+        async with aclosing(_download_by_script(location, request)) as pieces:
             async for piece in pieces:
                 yield piece
-    except CannotRun as why:  # which comes before any piece
-        async with aclosing(_download_by_engine(place, request, why)) as pieces:
+    except CannotRunScripts as why:  # this is raised before any piece
+        async with aclosing(_download_by_engine(location, request, why)) as pieces:
             async for piece in pieces:
                 yield piece
 
 
-async def _download_by_script(place: TargetPath, request: Download) -> AsyncGenerator[CopyStarted | Piece]:
+async def _download_by_script(location: TargetPath, request: Download) -> AsyncGenerator[CopyStarted | Piece]:
+    """Read as a command would. Random marks, which no file will hold, show where contents end."""
     mark, file_mark = (f"@{secrets.token_hex(24)}" for _ in range(2))
     flags = ("1" if flag else "" for flag in (request.only_file, request.measure))
-    async with run_scripts(place, ("send", place.path, mark, file_mark, *flags)) as (script,):
-        form, path, facts = [await script.reader.text() for _ in range(3)]
-        script.place = place = place.at(path)
+    async with run_scripts(location, ("send", location.path, mark, file_mark, *flags)) as (script,):
+        form, path, stat = [await script.reader.text() for _ in range(3)]
+        script.location = location = location.at(path)
         body = script.reader.until(mark.encode())
-        understood = True
+        parsed = True
         if form == "file":
-            member = _member(b"", facts)
-            yield CopyStarted(place.target.target, place.path, FileKind.FILE, member.size)
+            member = _parse_member(b"", stat)
+            yield CopyStarted(location.target.target, location.path, FileKind.FILE, member.size)
             yield replace(member, size=None)  # a log grows, and a file of /proc has none
             async for data in body:
                 yield memoryview(data)
         else:
-            total = int(facts) if re.fullmatch(r"[0-9]{1,18}", facts) else None
-            yield CopyStarted(place.target.target, place.path, FileKind.FOLDER, total)
+            total = int(stat) if re.fullmatch(r"[0-9]{1,18}", stat) else None
+            yield CopyStarted(location.target.target, location.path, FileKind.FOLDER, total)
             pieces = (
-                untar(ByteReader(body)) if form == "archive" else _walk(ByteReader(body), file_mark.encode())
+                untar(ByteReader(body))
+                if form == "archive"
+                else _parse_walk(ByteReader(body), file_mark.encode())
             )
             try:
                 async with aclosing(pieces):
                     async for piece in pieces:
                         yield piece
             except UnexpectedEnd:
-                understood = False
+                parsed = False
             async for _ in body:
                 pass
         await _check_status(script)
-        if not understood:
-            raise HostFailed(f"what was sent of {place} is no whole archive; check the target's `tar`")
+        if not parsed:
+            raise HostFailed(f"what was sent of {location} is no whole archive; check the target's `tar`")
 
 
 async def _check_status(script: Script) -> None:
+    """Read the exit status of the script's `cat` or `tar`, and raise its error if it failed."""
     if (status := await script.reader.text()) == "0":
         return
-    await script.leave()
-    lines = faults_in(script.complaint)
-    faults = [line for line in lines if not _HARMLESS.search(line)]
-    if status == "1" and lines and not faults:
+    await script.finish()
+    lines = error_lines(script.stderr)
+    errors = [line for line in lines if not _HARMLESS.search(line)]
+    if status == "1" and lines and not errors:
         return
-    fault = faults[0] if faults else f"its reader ended with status {one_line(status)}"
-    named = re.search(r"[ ']\./([^:']+)", f" {fault}")
-    raise script.place.failure("read", f"{script.place.path}/{named[1]}" if named else "", fault)
+    error = errors[0] if errors else f"its reader ended with status {one_line(status)}"
+    named = re.search(r"[ ']\./([^:']+)", f" {error}")
+    raise script.location.failure("read", f"{script.location.path}/{named[1]}" if named else "", error)
 
 
-async def _walk(reader: ByteReader, mark: bytes) -> AsyncGenerator[Piece]:
+async def _parse_walk(reader: ByteReader, mark: bytes) -> AsyncGenerator[Piece]:
+    """Yield the pieces of a folder as send.sh lists it in an image that has no tar."""
     while not await reader.at_end():
-        path, facts = await reader.field(), await reader.text()
-        member = replace(_member(path[2:], facts), link=await reader.field())
+        path, stat = await reader.field(), await reader.text()
+        member = replace(_parse_member(path[2:], stat), link=await reader.field())
         yield member
         if member.kind is FileKind.FILE:
             left = member.size or 0  # as in tar, what a file gains while it is read is left out
@@ -90,38 +96,40 @@ async def _walk(reader: ByteReader, mark: bytes) -> AsyncGenerator[Piece]:
                 left -= len(data)
 
 
-def _member(path: bytes, facts: str) -> Member:
-    if not (found := re.fullmatch(r"([0-9a-fA-F]{1,8}) ([0-9]{1,18}) (-?[0-9]{1,18})", facts)):
+def _parse_member(path: bytes, stat: str) -> Member:
+    """Return a member from its `stat` line: the mode in hexadecimal, the size and the time."""
+    if not (found := re.fullmatch(r"([0-9a-fA-F]{1,8}) ([0-9]{1,18}) (-?[0-9]{1,18})", stat)):
         return Member(path, FileKind.FILE)  # the image has no `stat`
     mode = int(found[1], 16)
     return Member(path, FileKind.of_mode(mode), mode & 0o777, int(found[3]), int(found[2]))
 
 
 async def _download_by_engine(
-    place: TargetPath, request: Download, why: CannotRun
+    location: TargetPath, request: Download, why: CannotRunScripts
 ) -> AsyncGenerator[CopyStarted | Piece]:
-    cause, remedy = f"{place.target.target} {why.details['cause']}", why.details["remedy"]
-    if place.user:
+    """Read the archive that the host makes from outside the target."""
+    cause, remedy = f"{location.target.target} {why.details['cause']}", why.details["remedy"]
+    if location.user:
         raise Unsupported(f"{cause}, so nothing can be read as a user of it; leave out --user, or {remedy}")
-    running = place.target.state is not TargetState.STOPPED
+    running = location.target.state is not TargetState.STOPPED
     try:
-        archive = await place.host.archive(place.target.id, place.path, running=running)
+        archive = await location.host.archive(location.target.id, location.path, running=running)
     except NotFound:
-        raise NotFound(f"there is no {place}; check the path") from None
+        raise NotFound(f"there is no {location}; check the path") from None
     except Unsupported as error:
-        raise why.with_obstacle(place, error.message) from None
-    place = place.at(archive.path)
+        raise why.with_obstacle(location, error.message) from None
+    location = location.at(archive.path)
     try:
         async with aclosing(archive.chunks), aclosing(untar(ByteReader(archive.chunks))) as pieces:
             if not isinstance(top := await anext(pieces, None), Member):
                 raise UnexpectedEnd
             if top.kind is FileKind.FOLDER and request.only_file:
-                raise place.failure("is_folder", "", "")
+                raise location.failure("is_folder", "", "")
             if top.kind not in (FileKind.FILE, FileKind.FOLDER):
-                raise place.failure("special", "", "")
-            yield CopyStarted(place.target.target, place.path, top.kind, top.size)
+                raise location.failure("special", "", "")
+            yield CopyStarted(location.target.target, location.path, top.kind, top.size)
             yield top
             async for piece in pieces:
                 yield piece
     except UnexpectedEnd:
-        raise place.cut_off() from None
+        raise location.connection_lost() from None

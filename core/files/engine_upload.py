@@ -1,8 +1,8 @@
-"""What a target has where an upload from outside would land, and whether a command would see that."""
+"""Uploads to a target that can run no script, by having its host write the files from outside.
 
-# RECUT An upload to a target that can run no script, where its host can write the files from outside.
-# RECUT A host can't rename a file there. So all of the copy is first kept on this machine, and checked against what
-# RECUT the target has, and only then does the host unpack it.
+A host can't rename a file there. So the whole copy is first spooled on this machine and checked against what
+the target has, and only then does the host unpack it.
+"""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ from typing import IO, NamedTuple
 from msgspec.structs import replace
 
 from runwatch.core.files.reader import ByteReader, UnexpectedEnd, read_header, untar
-from runwatch.core.files.scripts import DISK_FULL, CannotRun, TargetPath
+from runwatch.core.files.scripts import DISK_FULL, CannotRunScripts, TargetPath
 from runwatch.core.hosts.base import ROOT, FileStat, Filesystem, Mount
 from runwatch.core.hosts.messages import cause, one_line
 from runwatch.core.model.errors import HostFailed, HostUnreachable, InvalidInput, StorageFailed, Unsupported
@@ -27,31 +27,239 @@ from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.tar import BLOCK, TarWriter, member_of
 
 LISTING_BYTES = 64 << 20  # a listing brings the files' contents too, so it is given up after so many
-MOST_LINKS = 40  # in one path, as for the kernel
+MAX_LINKS = 40  # in one path, as for the kernel
 FOLDER = FileStat(FileKind.FOLDER)
 
 
-class TargetFiles:
-    """It asks the host about each path once at most. Only `resolve` takes a path by way of a link."""
+LARGEST_TABLE = 8 << 20
+LARGEST_ID = (1 << 31) - 1
 
-    def __init__(self, files: Filesystem, place: TargetPath, why: CannotRun) -> None:
-        self.files, self._place, self._why = files, place, why
+
+RESERVED_BYTES = 256 << 20  # of the state folder's disk, which an upload leaves for the logs
+READ_SIZE = 1 << 20
+MANY_MEMBERS = 20  # from this many on, a folder is listed, rather than asked about name by name
+PARTIAL_COPY = "so the copy may be there in part, with a file cut short"
+
+Owner = tuple[int, int]
+
+
+@asynccontextmanager
+async def stage_by_engine(
+    location: TargetPath, request: Upload, why: CannotRunScripts, folder: Path
+) -> AsyncIterator["EngineUpload"]:
+    """Spool an upload in an unnamed file in `folder`. Unless the block commits it, nothing is changed."""
+    try:
+        files = await location.host.filesystem(
+            location.target.id, running=location.target.state is TargetState.RUNNING
+        )
+    except Unsupported as error:
+        raise why.with_obstacle(location, error.message) from None
+    try:
+        existing = await _TargetFiles.of(files, location, why)
+        account = await _find_account(location, existing)
+        path, kind = await _destination(location, request, existing, account.home)
+    except UnexpectedEnd:
+        raise location.connection_lost() from None
+    try:
+        spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+    except OSError as error:
+        raise _no_space(folder, cause(error)) from None
+    with spool:
+        yield EngineUpload(location.at(str(path)), kind, existing, account.owner, spool, folder)
+
+
+async def _destination(
+    location: TargetPath, request: Upload, existing: "_TargetFiles", home: str
+) -> tuple[PurePosixPath, FileKind]:
+    """Return where a copy lands, with no link on the way, and its kind, by the rules of stage.sh."""
+    given = location.path
+    asked = PurePosixPath(
+        existing.files.workdir, home + given[1:] if given.partition("/")[0] == "~" else given
+    )
+    path, current = await existing.resolve(asked)
+    kind = request.kind
+    if (current and current.kind is FileKind.FOLDER) or (
+        kind is not FileKind.FOLDER and given.endswith(("/", "/."))
+    ):
+        if request.name:
+            path, current = await existing.resolve(path / request.name)
+        elif kind is FileKind.FILE:
+            raise location.failure("is_folder", str(path), "")
+        kind = kind or FileKind.FOLDER
+    kind = kind or FileKind.FILE
+    existing.require_visible(path)
+    for parent in reversed(path.parents):
+        _require_kind(location, parent, await existing.entry(parent), FileKind.FOLDER)
+    _require_kind(location, path, current, kind)
+    if kind is FileKind.FILE or not current:  # a folder that is there may have a writable mount in it
+        existing.require_writable(path)
+    return path, kind
+
+
+class _SpooledMember(NamedTuple):
+    member: Member
+    offset: int  # of its contents, in the spool
+
+
+class _Write(NamedTuple):
+    member: Member  # whose paths start at its mount
+    offset: int
+    owner: Owner
+
+
+class EngineUpload:
+    """An upload into a spool on this machine: `fill` it, and then `commit` it."""
+
+    def __init__(
+        self,
+        location: TargetPath,
+        kind: FileKind,
+        existing: "_TargetFiles",
+        owner: Owner,
+        spool: IO[bytes],
+        folder: Path,
+    ) -> None:
+        self.location, self.validator = location, CopyValidator(kind)
+        self._existing, self._owner, self._spool, self._folder = existing, owner, spool, folder
+        self._spooled: list[_SpooledMember] = []
+
+    async def fill(self, writes: AsyncGenerator[WriteUpload]) -> None:
+        """Write the client's pieces to the spool."""
+        async for write in writes:
+            try:
+                await asyncio.to_thread(self._spool_pieces, self.validator.admit(write.pieces))
+            except OSError as error:
+                raise _no_space(self._folder, cause(error)) from None
+        self.validator.check_whole()
+
+    async def commit(self) -> None:
+        """Check the copy against the target, and have the host unpack it, one mount at a time."""
+        try:
+            plan = await self._plan()
+        except UnexpectedEnd:
+            raise self.location.connection_lost() from None
+        for mount, writes in plan.items():
+            try:
+                stderr = await self._existing.files.unpack(mount, self._archive(writes))
+            except HostUnreachable:
+                raise HostUnreachable(
+                    f"contact with {self.location} was lost, {PARTIAL_COPY}; copy it again"
+                ) from None
+            if stderr:
+                why = "its disk is full" if DISK_FULL.search(stderr) else stderr
+                raise HostFailed(
+                    f"can't write {self.location}: {why}, {PARTIAL_COPY}; put that right, and copy it again"
+                )
+
+    def _spool_pieces(self, pieces: list[Piece]) -> None:
+        if shutil.disk_usage(self._folder).free < RESERVED_BYTES:
+            raise _no_space(self._folder, f"it has under {RESERVED_BYTES >> 20} MiB free")
+        for piece in pieces:
+            if isinstance(piece, Member):
+                self._spooled.append(_SpooledMember(piece, self._spool.tell()))
+            else:
+                self._spool.write(piece)
+        self._spool.flush()
+
+    async def _plan(self) -> dict[PurePosixPath, list[_Write]]:
+        """Return what to write in each mount. Raise for whatever would stop that, and change nothing."""
+        existing, top = self._existing, PurePosixPath(self.location.path)
+        plan: defaultdict[PurePosixPath, list[_Write]] = defaultdict(list)
+        written: dict[bytes, tuple[PurePosixPath, _Write]] = {}
+        folders: dict[bytes, PurePosixPath] = {}
+
+        def add(path: PurePosixPath, member: Member, offset: int, owner: Owner) -> None:
+            mount, name = existing.require_writable(path).path, member.path
+            if member.kind is FileKind.HARD_LINK:
+                if member.link not in written:
+                    raise InvalidInput(
+                        "a hard link of the copy leads to none of its files, so nothing was copied"
+                    )
+                first_mount, first = written[member.link]
+                linked = replace(first.member, kind=member.kind, link=first.member.path, size=None)
+                member, offset, owner = (
+                    linked if first_mount == mount else first.member,
+                    first.offset,
+                    first.owner,
+                )
+            write = _Write(replace(member, path=os.fsencode(path.relative_to(mount))), offset, owner)
+            plan[mount].append(write)
+            if member.kind in (FileKind.FILE, FileKind.LINK):
+                written[name] = mount, write
+            elif member.kind is FileKind.HARD_LINK:
+                written[name] = first_mount, first
+
+        for parent in reversed(top.parents):
+            if not await existing.entry(parent):
+                add(parent, Member(b"", FileKind.FOLDER), 0, self._owner)
+        if len(self._spooled) >= MANY_MEMBERS and await existing.entry(top):
+            await existing.list_folder(top)
+        for member, offset in self._spooled:
+            folder, _, name = member.path.rpartition(b"/")
+            path = folders[folder] / os.fsdecode(name) if member.path else top
+            existing.require_visible(path)
+            current = await existing.entry(path)
+            if member.kind is FileKind.FOLDER:
+                if current and current.leads_to:  # a merge goes through a link, as a command's would
+                    path, found = await existing.resolve(path)
+                    existing.require_visible(path)
+                    current = found or current
+                _require_kind(self.location, path, current, FileKind.FOLDER)
+                folders[member.path] = path
+                if not current:
+                    add(path, member, offset, self._owner)
+                continue
+            owner = self._owner
+            if current and current.kind is not FileKind.LINK:
+                _require_kind(self.location, path, current, FileKind.FILE)
+                existing.require_writable(path)
+                owner = await existing.owner(path) or owner
+                member = replace(member, mode=current.mode) if member.mode is None else member
+            if member.kind is FileKind.FILE and member.size is None:
+                member = replace(member, size=self.validator.size)
+            add(path, member, offset, owner)
+        return plan
+
+    async def _archive(self, writes: list[_Write]) -> AsyncGenerator[bytes]:
+        """Yield a tar archive of these writes, with their contents from the spool."""
+        tar, pending = TarWriter(b"."), bytearray()
+        for member, offset, owner in writes:
+            pending += tar.header(member, owner)
+            end = offset + (member.size or 0 if member.kind is FileKind.FILE else 0)
+            for start in range(offset, end, READ_SIZE):
+                pending += os.pread(self._spool.fileno(), min(READ_SIZE, end - start), start)
+                if len(pending) >= READ_SIZE:
+                    yield bytes(pending)
+                    pending.clear()
+                    await asyncio.sleep(0)  # a fast link would never make us wait
+        yield bytes(pending) + tar.ending()
+
+
+class _TargetFiles:
+    """What a target has where an upload would land, and whether a command there would see what is written.
+
+    It asks the host about each path once at most. Only `resolve` follows links.
+    """
+
+    def __init__(self, files: Filesystem, location: TargetPath, why: CannotRunScripts) -> None:
+        self.files, self._location, self._why = files, location, why
         self._mounts = {ROOT: Mount(ROOT)}
         self._entries: dict[PurePosixPath, FileStat | None] = {ROOT: FOLDER}
         self._owners: dict[PurePosixPath, tuple[int, int]] = {}
-        self._tops: set[PurePosixPath] = set()  # of the listings so far
+        self._listing_tried: set[PurePosixPath] = set()
         self._listed: set[PurePosixPath] = set()  # folders of which every name is known
 
     @classmethod
-    async def of(cls, files: Filesystem, place: TargetPath, why: CannotRun) -> "TargetFiles":
-        survey = cls(files, place, why)
+    async def of(cls, files: Filesystem, location: TargetPath, why: CannotRunScripts) -> "_TargetFiles":
+        """Return the view of a target's files, with the paths of its mounts resolved."""
+        existing = cls(files, location, why)
         found = [
-            (mount, mount.path, None) if mount.usual else (mount, *await survey.resolve(mount.path))
+            (mount, mount.path, None) if mount.usual else (mount, *await existing.resolve(mount.path))
             for mount in files.mounts
         ]
-        survey._mounts = {path: mount._replace(path=path) for mount, path, _ in found}
-        survey._entries = {path: None if mount.hidden else entry or FOLDER for mount, path, entry in found}
-        return survey
+        existing._mounts = {path: mount._replace(path=path) for mount, path, _ in found}
+        existing._entries = {path: None if mount.hidden else entry or FOLDER for mount, path, entry in found}
+        return existing
 
     async def resolve(self, path: PurePosixPath) -> tuple[PurePosixPath, FileStat | None]:
         """Return where an absolute path leads, and what is there."""
@@ -60,24 +268,25 @@ class TargetFiles:
             name = names.pop(0)
             real = real.parent if name == ".." else real / name
             if (entry := await self.entry(real)) and entry.leads_to:
-                if (links := links + 1) > MOST_LINKS:
-                    raise self._place.failure("dangling", str(real), "")
+                if (links := links + 1) > MAX_LINKS:
+                    raise self._location.failure("dangling", str(real), "")
                 real, names = ROOT, [*entry.leads_to.parts[1:], *names]
         return real, await self.entry(real)
 
     async def entry(self, path: PurePosixPath) -> FileStat | None:
+        """Return what is at a path that has no link on its way, or None if nothing is."""
         if path in self._entries:
             return self._entries[path]
         parent, mount = await self.entry(path.parent), self._mount_of(path)
         if not parent or parent.kind is not FileKind.FOLDER or mount.hidden:
             return None
-        if doubtful := self.files.hides_links and mount.path != ROOT:
+        if may_be_link := self.files.hides_links and mount.path != ROOT:
             await self.list_folder(mount.path)
         if path not in self._entries:
             entry = self._entries[path] = None if path.parent in self._listed else await self.files.stat(path)
-            if entry and doubtful and (info := await self._header(path)) and info.name != path.name:
+            if entry and may_be_link and (info := await self._header(path)) and info.name != path.name:
                 obstacle = f"{one_line(str(path))} is a link in a mount, which only a command can follow"
-                raise self._why.with_obstacle(self._place, obstacle)
+                raise self._why.with_obstacle(self._location, obstacle)
         return self._entries[path]
 
     async def owner(self, file: PurePosixPath) -> tuple[int, int] | None:
@@ -90,9 +299,9 @@ class TargetFiles:
 
     async def list_folder(self, top: PurePosixPath) -> None:
         """Learn what is in a folder and below it by one request, since a host can take 50 ms for each."""
-        if top in self._tops or top in self._listed:
+        if top in self._listing_tried or top in self._listed:
             return
-        self._tops.add(top)
+        self._listing_tried.add(top)
         folders, left, mount = [], LISTING_BYTES, self._mount_of(top)
         async with aclosing(self.files.read(top)) as archive:
             reader, first = ByteReader(archive), None
@@ -116,16 +325,16 @@ class TargetFiles:
     def require_visible(self, path: PurePosixPath) -> Mount:
         """Return a path's mount. Raises Unsupported where a command would not see what is written."""
         if (mount := self._mount_of(path)).hidden:
-            raise self._why.with_obstacle(self._place, f"{one_line(str(mount.path))} {mount.hidden}")
+            raise self._why.with_obstacle(self._location, f"{one_line(str(mount.path))} {mount.hidden}")
         return mount
 
     def require_writable(self, path: PurePosixPath) -> Mount:
         """Return the mount in which a path can be made or replaced, or raise the reason why it can't."""
         if not (mount := self.require_visible(path)).writable:
-            raise self._place.failure("write", str(path), "read-only file system")
+            raise self._location.failure("write", str(path), "read-only file system")
         if mount.path == path:
             obstacle = f"{one_line(str(path))} is itself a mount, which only a command can write"
-            raise self._why.with_obstacle(self._place, obstacle)
+            raise self._why.with_obstacle(self._location, obstacle)
         return mount
 
     async def _header(self, path: PurePosixPath) -> tarfile.TarInfo | None:
@@ -136,20 +345,16 @@ class TargetFiles:
         return next(self._mounts[one] for one in (path, *path.parents) if one in self._mounts)
 
 
-LARGEST_TABLE = 8 << 20
-LARGEST_ID = (1 << 31) - 1
-
-
-class Account(NamedTuple):
+class _Account(NamedTuple):
     owner: tuple[int, int]  # the ids of the user and the group
     home: str
 
 
-async def account_of(place: TargetPath, survey: TargetFiles) -> Account:
+async def _find_account(location: TargetPath, existing: _TargetFiles) -> _Account:
     """Return the account that a command would run as, by the rules of `docker exec --user`."""
-    user, _, group = (place.user or survey.files.user).partition(":")
+    user, _, group = (location.user or existing.files.user).partition(":")
     user = user or "0"
-    row = await _row(survey, "/etc/passwd", user, fields=6) or [
+    row = await _find_row(existing, "/etc/passwd", user, fields=6) or [
         user,
         "",
         "0" if user == "root" else user,
@@ -158,22 +363,23 @@ async def account_of(place: TargetPath, survey: TargetFiles) -> Account:
         "/",
     ]
     group_id = group or row[3]
-    if not group_id.isdecimal() and (found := await _row(survey, "/etc/group", group, fields=3)):
+    if not group_id.isdecimal() and (found := await _find_row(existing, "/etc/group", group, fields=3)):
         group_id = found[2]
     for what, name, number in (("user", user, row[2]), ("group", group, group_id)):
         if not (number.isdecimal() and len(number) <= 10 and int(number) <= LARGEST_ID):
             raise HostFailed(
-                f"{place.target.target} has no {what} '{one_line(name)}'; name another, or its number"
+                f"{location.target.target} has no {what} '{one_line(name)}'; name another, or its number"
             )
-    return Account((int(row[2]), int(group_id)), survey.files.home or row[5])
+    return _Account((int(row[2]), int(group_id)), existing.files.home or row[5])
 
 
-async def _row(survey: TargetFiles, table: str, name: str, *, fields: int) -> list[str] | None:
-    path, entry = await survey.resolve(PurePosixPath(table))
+async def _find_row(existing: _TargetFiles, table: str, name: str, *, fields: int) -> list[str] | None:
+    """Return the row of /etc/passwd or /etc/group that has this name or id."""
+    path, entry = await existing.resolve(PurePosixPath(table))
     if not entry or entry.kind is not FileKind.FILE:
         return None
     text = bytearray()
-    async with aclosing(survey.files.read(path)) as archive, aclosing(untar(ByteReader(archive))) as pieces:
+    async with aclosing(existing.files.read(path)) as archive, aclosing(untar(ByteReader(archive))) as pieces:
         async for piece in pieces:
             if isinstance(piece, memoryview) and len(text := text + piece) > LARGEST_TABLE:
                 break
@@ -181,212 +387,17 @@ async def _row(survey: TargetFiles, table: str, name: str, *, fields: int) -> li
     return next((row for row in rows if len(row) >= fields and name in (row[0], row[2])), None)
 
 
-SPARED_BYTES = 256 << 20  # of the state folder's disk, for the logs
-READ_SIZE = 1 << 20
-MANY_MEMBERS = 20  # from which a folder is listed, rather than asked about name by name
-PARTLY = "so the copy may be there in part, with a file cut short"
-
-Owner = tuple[int, int]
-
-
-class _SpooledMember(NamedTuple):
-    member: Member
-    offset: int  # of its contents, in the spool
+def _require_kind(
+    location: TargetPath, path: PurePosixPath, current: FileStat | None, kind: FileKind
+) -> None:
+    """Raise Conflict if what is at a path is not of this kind."""
+    if current and current.kind is not kind:
+        found = "is_folder" if current.kind is FileKind.FOLDER else "special"
+        code = "not_folder" if kind is FileKind.FOLDER else found
+        raise location.failure(code, str(path), "")
 
 
-class _Write(NamedTuple):
-    member: Member  # whose paths start at its mount
-    offset: int
-    owner: Owner
-
-
-class EngineUpload:
-    def __init__(
-        self,
-        place: TargetPath,
-        kind: FileKind,
-        survey: TargetFiles,
-        owner: Owner,
-        spool: IO[bytes],
-        folder: Path,
-    ) -> None:
-        self.place, self.tree = place, CopyValidator(kind)
-        self._survey, self._owner, self._spool, self._folder = survey, owner, spool, folder
-        self._kept: list[_SpooledMember] = []
-
-    async def fill(self, writes: AsyncGenerator[WriteUpload]) -> None:
-        async for write in writes:
-            try:
-                await asyncio.to_thread(self._keep, self.tree.admit(write.pieces))
-            except OSError as error:
-                raise _no_room(self._folder, cause(error)) from None
-        self.tree.check_whole()
-
-    async def commit(self) -> None:
-        try:
-            plan = await self._plan()
-        except UnexpectedEnd:
-            raise self.place.cut_off() from None
-        for mount, writes in plan.items():
-            try:
-                complaint = await self._survey.files.unpack(mount, self._archive(writes))
-            except HostUnreachable:
-                raise HostUnreachable(
-                    f"contact with {self.place} was lost, {PARTLY}; copy it again"
-                ) from None
-            if complaint:
-                why = "its disk is full" if DISK_FULL.search(complaint) else complaint
-                raise HostFailed(
-                    f"can't write {self.place}: {why}, {PARTLY}; put that right, and copy it again"
-                )
-
-    def _keep(self, pieces: list[Piece]) -> None:
-        if shutil.disk_usage(self._folder).free < SPARED_BYTES:
-            raise _no_room(self._folder, f"it has under {SPARED_BYTES >> 20} MiB free")
-        for piece in pieces:
-            if isinstance(piece, Member):
-                self._kept.append(_SpooledMember(piece, self._spool.tell()))
-            else:
-                self._spool.write(piece)
-        self._spool.flush()
-
-    async def _plan(self) -> dict[PurePosixPath, list[_Write]]:
-        """Return what to write in each mount. Raises for whatever would stop that, and changes nothing."""
-        survey, top = self._survey, PurePosixPath(self.place.path)
-        plan: defaultdict[PurePosixPath, list[_Write]] = defaultdict(list)
-        written: dict[bytes, tuple[PurePosixPath, _Write]] = {}
-        folders: dict[bytes, PurePosixPath] = {}
-
-        def add(path: PurePosixPath, member: Member, offset: int, owner: Owner) -> None:
-            mount, name = survey.require_writable(path).path, member.path
-            if member.kind is FileKind.HARD_LINK:
-                if member.link not in written:
-                    raise InvalidInput(
-                        "a hard link of the copy leads to none of its files, so nothing was copied"
-                    )
-                first_mount, first = written[member.link]
-                linked = replace(first.member, kind=member.kind, link=first.member.path, size=None)
-                member, offset, owner = (
-                    linked if first_mount == mount else first.member,
-                    first.offset,
-                    first.owner,
-                )
-            write = _Write(replace(member, path=os.fsencode(path.relative_to(mount))), offset, owner)
-            plan[mount].append(write)
-            if member.kind in (FileKind.FILE, FileKind.LINK):
-                written[name] = mount, write
-            elif member.kind is FileKind.HARD_LINK:
-                written[name] = first_mount, first
-
-        for parent in reversed(top.parents):
-            if not await survey.entry(parent):
-                add(parent, Member(b"", FileKind.FOLDER), 0, self._owner)
-        if len(self._kept) >= MANY_MEMBERS and await survey.entry(top):
-            await survey.list_folder(top)
-        for member, offset in self._kept:
-            folder, _, name = member.path.rpartition(b"/")
-            path = folders[folder] / os.fsdecode(name) if member.path else top
-            survey.require_visible(path)
-            there = await survey.entry(path)
-            if member.kind is FileKind.FOLDER:
-                if there and there.leads_to:  # a merge goes through a link, as a command's would
-                    path, found = await survey.resolve(path)
-                    survey.require_visible(path)
-                    there = found or there
-                _require_kind(self.place, path, there, FileKind.FOLDER)
-                folders[member.path] = path
-                if not there:
-                    add(path, member, offset, self._owner)
-                continue
-            owner = self._owner
-            if there and there.kind is not FileKind.LINK:
-                _require_kind(self.place, path, there, FileKind.FILE)
-                survey.require_writable(path)
-                owner = await survey.owner(path) or owner
-                member = replace(member, mode=there.mode) if member.mode is None else member
-            if member.kind is FileKind.FILE and member.size is None:
-                member = replace(member, size=self.tree.size)
-            add(path, member, offset, owner)
-        return plan
-
-    async def _archive(self, writes: list[_Write]) -> AsyncGenerator[bytes]:
-        tar, pending = TarWriter(b"."), bytearray()
-        for member, offset, owner in writes:
-            pending += tar.header(member, owner)
-            end = offset + (member.size or 0 if member.kind is FileKind.FILE else 0)
-            for start in range(offset, end, READ_SIZE):
-                pending += os.pread(self._spool.fileno(), min(READ_SIZE, end - start), start)
-                if len(pending) >= READ_SIZE:
-                    yield bytes(pending)
-                    pending.clear()
-                    await asyncio.sleep(0)  # a fast link would never make us wait
-        yield bytes(pending) + tar.ending()
-
-
-@asynccontextmanager
-async def stage_by_engine(
-    place: TargetPath, request: Upload, why: CannotRun, folder: Path
-) -> AsyncIterator[EngineUpload]:
-    """Keep an upload in a file with no name in `folder`. Unless the block commits it, nothing is changed."""
-    try:
-        files = await place.host.filesystem(
-            place.target.id, running=place.target.state is TargetState.RUNNING
-        )
-    except Unsupported as error:
-        raise why.with_obstacle(place, error.message) from None
-    try:
-        survey = await TargetFiles.of(files, place, why)
-        account = await account_of(place, survey)
-        path, kind = await _destination(place, request, survey, account.home)
-    except UnexpectedEnd:
-        raise place.cut_off() from None
-    try:
-        spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-    except OSError as error:
-        raise _no_room(folder, cause(error)) from None
-    with spool:
-        yield EngineUpload(place.at(str(path)), kind, survey, account.owner, spool, folder)
-
-
-async def _destination(
-    place: TargetPath, request: Upload, survey: TargetFiles, home: str
-) -> tuple[PurePosixPath, FileKind]:
-    """Return where a copy lands, with no link on the way, and its kind, by the rules of stage.sh."""
-    given = place.path
-    asked = PurePosixPath(survey.files.workdir, home + given[1:] if given.partition("/")[0] == "~" else given)
-    path, there = await survey.resolve(asked)
-    kind = request.kind
-    if (there and there.kind is FileKind.FOLDER) or (
-        kind is not FileKind.FOLDER and given.endswith(("/", "/."))
-    ):
-        if request.name:
-            path, there = await survey.resolve(path / request.name)
-        elif kind is FileKind.FILE:
-            raise place.failure("is_folder", str(path), "")
-        kind = kind or FileKind.FOLDER
-    kind = kind or FileKind.FILE
-    survey.require_visible(path)
-    for parent in reversed(path.parents):
-        _require_kind(place, parent, await survey.entry(parent), FileKind.FOLDER)
-    _require_kind(place, path, there, kind)
-    if kind is FileKind.FILE or not there:  # a folder that is there may have a writable mount in it
-        survey.require_writable(path)
-    return path, kind
-
-
-def _require_kind(place: TargetPath, path: PurePosixPath, there: FileStat | None, kind: FileKind) -> None:
-    if there and there.kind is not kind:
-        code = (
-            "not_folder"
-            if kind is FileKind.FOLDER
-            else "is_folder"
-            if there.kind is FileKind.FOLDER
-            else "special"
-        )
-        raise place.failure(code, str(path), "")
-
-
-def _no_room(folder: Path, why: str) -> StorageFailed:
+def _no_space(folder: Path, why: str) -> StorageFailed:
     return StorageFailed(
         f"a copy to a target that runs no shell is first kept in {folder}, but {why}; nothing was copied,"
         " so free some space there"

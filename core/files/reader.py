@@ -1,4 +1,4 @@
-"""Takes a stream of bytes apart, holding little of it."""
+"""Parses what a target sends as it arrives: the fields of a script's answer, and tar archives."""
 
 import io
 import tarfile
@@ -8,6 +8,9 @@ from runwatch.core.model.files import Piece
 from runwatch.core.model.tar import BLOCK, ENCODING, ERRORS, member_of
 
 LONGEST_FIELD = 1 << 20
+# Headers that only say more about the next one.
+_PREFIXES = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE)
+MAX_PREFIXES = 4
 
 
 class UnexpectedEnd(Exception):
@@ -15,12 +18,15 @@ class UnexpectedEnd(Exception):
 
 
 class ByteReader:
+    """Reads sizes, marks and fields from a stream of chunks, and holds little of it."""
+
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
         self._chunks = chunks
         self._data = b""
         self._at = 0
 
     async def at_end(self) -> bool:
+        """Wait for more bytes, and return true if there will be none."""
         while self._at == len(self._data):
             if (chunk := await anext(self._chunks, None)) is None:
                 return True
@@ -28,6 +34,7 @@ class ByteReader:
         return False
 
     async def pieces(self, size: int) -> AsyncGenerator[bytes]:
+        """Yield the next `size` bytes, in the pieces in which they arrive."""
         while size > 0:
             if await self.at_end():
                 raise UnexpectedEnd
@@ -39,7 +46,7 @@ class ByteReader:
         return b"".join([piece async for piece in self.pieces(size)])
 
     async def until(self, mark: bytes) -> AsyncGenerator[bytes]:
-        """What comes before the mark, whose first byte must not occur in it again."""
+        """Yield what comes before `mark`, and skip the mark. Its first byte must occur in it only once."""
         while (found := self._data.find(mark, self._at)) < 0:
             last = self._data.rfind(mark[:1], max(len(self._data) - len(mark), self._at))
             may_begin = last >= 0 and mark.startswith(self._data[last:])
@@ -54,7 +61,7 @@ class ByteReader:
             yield piece
 
     async def field(self) -> bytes:
-        """Up to a NUL."""
+        """Return the bytes up to the next NUL."""
         field = b""
         async for piece in self.until(b"\0"):
             if len(field := field + piece) > LONGEST_FIELD:
@@ -62,6 +69,7 @@ class ByteReader:
         return field
 
     async def text(self) -> str:
+        """Return the next field as text."""
         return (await self.field()).decode(errors="replace")
 
     def _take(self, end: int) -> bytes:
@@ -69,13 +77,8 @@ class ByteReader:
         return piece
 
 
-# Headers that only say more about the next one.
-_PREFIXES = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE)
-MOST_PREFIXES = 4
-
-
 async def untar(reader: ByteReader) -> AsyncGenerator[Piece]:
-    """The first entry is taken for the top of the copy."""
+    """Yield the members and contents of a tar archive. Its first entry is taken for the top of the copy."""
     top = None
     while info := await read_header(reader):
         top = info.name.encode(ENCODING, ERRORS) if top is None else top
@@ -88,10 +91,13 @@ async def untar(reader: ByteReader) -> AsyncGenerator[Piece]:
 
 
 async def read_header(reader: ByteReader) -> tarfile.TarInfo | None:
-    """Return the next entry's header. tarfile can't wait for input, so it is given just those blocks."""
+    """Return the next entry's header, or None at the archive's end.
+
+    tarfile can't wait for input, so it is given just the header's blocks.
+    """
     blocks = b""
     try:
-        for _ in range(MOST_PREFIXES + 1):
+        for _ in range(MAX_PREFIXES + 1):
             if not any(block := await reader.exactly(BLOCK)):
                 return None
             info: tarfile.TarInfo | None = tarfile.TarInfo.frombuf(block, ENCODING, ERRORS)

@@ -16,7 +16,8 @@ from textual.widgets import Static
 from runwatch.core.client import files
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.client.blocking import SupervisorClient
-from runwatch.core.client.files import LocalDestination, LocalSource, Progress
+from runwatch.core.client.files import Progress
+from runwatch.core.client.local_files import LocalDestination, LocalSource
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.files import Copied, FileEntry, FileKind, Location

@@ -81,7 +81,7 @@ import signal, sys, runwatch
 from runwatch.core.client import blocking, files
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 try:
-    files.upload(blocking.Client(sys.argv[1]), *sys.argv[2:])
+    files.upload(blocking.SupervisorClient(sys.argv[1]), *sys.argv[2:])
 except runwatch.RunwatchError as error:
     print(error)
 """
