@@ -4,7 +4,7 @@ import ctypes
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import compress, count
 
 from runwatch.core.model.errors import InvalidInput
@@ -21,6 +21,7 @@ LONG_LINE_BYTES = 1 << 20  # a longer line is searched a part at a time
 OVERLAP_BYTES = 16 << 10  # between those parts, so a longer match can be missed
 EXCERPT_BEFORE, EXCERPT_AFTER = 12, 120  # characters on each side of the start of a match
 
+SMALL_BLOCK_BYTES = 32 << 10
 SPARSE_MATCHES = 64  # past this many matches in a block, passes over the whole of it beat a loop
 MARK, NOT_MARK = b"\xff", b"\xfe"  # neither is in any UTF-8
 ALL_BUT_MARKS_AND_NEWLINES = bytes(set(range(256)) - {*MARK, *b"\n"})
@@ -45,15 +46,18 @@ class Matcher:
         except (re.error, OverflowError, RecursionError) as error:
             raise InvalidInput(f"not a regular expression: {error}; mend it, or search for text") from None
 
-    def count(self, block: bytes) -> int:
-        """Return how many lines match."""
-        if self._literal:
-            return self._literal.count(_as_shown(block))
-        return sum(map(bool, self._flags(block)))
+    def count(self, data: bytes, start: int, end: int) -> int:
+        """Return how many lines match in the block `data[start:end]`, which is not copied if it is plain."""
+        if not self._literal:
+            return sum(map(bool, self._flags(data[start:end])))
+        if _needs_playing(data):
+            data = _as_shown(data[start:end])
+            start, end = 0, len(data)
+        return self._literal.count(data, start, end)
 
     def may_match(self, line: bytes) -> bool:
         """Return False if a line is sure not to match, which is quick to tell for fixed text."""
-        return not self._literal or self._literal.count(_as_shown(line)) > 0
+        return not self._literal or self.count(line, 0, len(line)) > 0
 
     def numbers(self, block: bytes, first: int) -> list[int]:
         """Return the numbers of the lines that match, where the block's first line is `first`."""
@@ -140,30 +144,43 @@ class LiteralMatcher:
         self._needle = needle
         self._capitals = set(needle.upper()) - set(needle) if any_case else set()
 
-    def count(self, block: bytes) -> int:
-        """Return how many lines of the block hold the needle."""
-        if capitals := bytes(capital for capital in self._capitals if capital in block):
+    def count(self, data: bytes, start: int, end: int) -> int:
+        """Return how many lines of `data[start:end]` hold the needle."""
+        ranges: Iterable[tuple[bytes, int, int]] = [(data, start, end)]
+        if capitals := bytes(capital for capital in self._capitals if capital in data):
             # Lowering costs more than searching, so first look for a part that needs none.
             part = max(re.split(b"[%s]" % capitals.lower(), self._needle), key=len)
-            if len(part) > 2 and _find(block, part, 0) < 0:
+            if len(part) > 2 and _find(data, part, start, end) < 0:
                 return 0
-            block = block.lower()
-        start = 0
-        for found in range(SPARSE_MATCHES):
-            if (at := _find(block, self._needle, start)) < 0:
-                return found
-            start = block.find(b"\n", at) + 1 or len(block)
-        # Reduce the rest to a mark for each match and the newlines, and count the lines that end in a mark.
-        marked = block[start:].replace(MARK, NOT_MARK).replace(self._needle, MARK + self._needle[1:])
-        return SPARSE_MATCHES + marked.translate(None, ALL_BUT_MARKS_AND_NEWLINES).count(MARK + b"\n")
+            ranges = ((block.lower(), 0, len(block)) for block in _small_blocks(data, start, end))
+        found = 0
+        for text, at, stop in ranges:
+            while found < SPARSE_MATCHES and (match := _find(text, self._needle, at, stop)) >= 0:
+                found, at = found + 1, text.find(b"\n", match, stop) + 1 or stop
+            if found >= SPARSE_MATCHES:
+                found += sum(map(self._count_dense, _small_blocks(text, at, stop)))
+        return found
 
     def flags(self, block: bytes) -> list[bool]:
         """Return for each line of the block whether it holds the needle."""
         needle = self._needle
         return [needle in line for line in (block.lower() if self._capitals else block).split(b"\n")[:-1]]
 
+    def _count_dense(self, block: bytes) -> int:
+        """Reduce a block to its newlines and a mark for each match, and count the lines that have one."""
+        marked = block.replace(MARK, NOT_MARK).replace(self._needle, MARK + self._needle[1:])
+        return marked.translate(None, ALL_BUT_MARKS_AND_NEWLINES).count(MARK + b"\n")
 
-def _fastest_find() -> Callable[[bytes, bytes, int], int]:
+
+def _small_blocks(data: bytes, start: int, end: int) -> Iterator[bytes]:
+    """Cut a range into blocks of whole lines. Large copies are slow, as each takes new pages of memory."""
+    while start < end:
+        stop = data.find(b"\n", start + SMALL_BLOCK_BYTES, end) + 1 or end
+        yield data[start:stop]
+        start = stop
+
+
+def _fastest_find() -> Callable[[bytes, bytes, int, int], int]:
     """Return `bytes.find`, or on Linux the same by `memmem`, which is up to twice as fast."""
     if sys.platform != "linux":
         return bytes.find
@@ -171,9 +188,9 @@ def _fastest_find() -> Callable[[bytes, bytes, int], int]:
     memmem.argtypes = [ctypes.c_void_p, ctypes.c_size_t] * 2
     memmem.restype = ctypes.c_void_p
 
-    def find(block: bytes, needle: bytes, start: int) -> int:
+    def find(block: bytes, needle: bytes, start: int, end: int) -> int:
         address = ctypes.c_void_p.from_buffer_copy(ctypes.c_char_p(block)).value or 0
-        found = memmem(address + start, len(block) - start, needle, len(needle))
+        found = memmem(address + start, end - start, needle, len(needle))
         return -1 if found is None else int(found - address)
 
     return find

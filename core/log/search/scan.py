@@ -97,7 +97,7 @@ class Scan:
         line_matches = self._open_line.excerpt() is not None
         self._open_line = OpenLine(self._matcher)
         self._open_line.add(data[last + 1 :])
-        if not (found := line_matches + self._matcher.count(data[first + 1 : last + 1])):
+        if not (found := line_matches + self._matcher.count(data, first + 1, last + 1)):
             return
         if self._blocks and chunk.last.end - self._blocks[-1].offset < CHUNK_BYTES:
             self._blocks[-1] = self._blocks[-1]._replace(stop=chunk.stop)  # a live log grows in small steps

@@ -102,7 +102,10 @@ def test_a_growing_log_matches_as_its_lines_do_however_it_is_cut(writes, query, 
 def test_a_line_counts_once_where_matches_are_dense(lines, text):
     lines = [text.encode()] * matcher.SPARSE_MATCHES + [b"".join(line) for line in lines]
     expected = sum(text.encode() in (line.lower() if text.islower() else line) for line in lines)
-    assert Matcher(Query(text)).count(b"\n".join(lines) + b"\n") == expected
+    edge = text.encode() + b"\n"  # on each side of the block, and not to be counted
+    data = edge + b"\n".join(lines) + b"\n" + edge
+    with patch.object(matcher, "SMALL_BLOCK_BYTES", 7):
+        assert Matcher(Query(text)).count(data, len(edge), len(data) - len(edge)) == expected
 
 
 @pytest.mark.parametrize(
