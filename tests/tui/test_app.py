@@ -8,6 +8,7 @@ from runwatch.core.model.runs import CancelRun, ListRuns, StartRun, Status
 from runwatch.tui.app import Dashboard
 from runwatch.tui.output.grid import PaneGrid
 from runwatch.tui.runs.list import RunList
+from runwatch.tui.runs.tab import RunsTab
 from tests.tui.driving import (
     VERY_WIDE,
     WIDE,
@@ -225,3 +226,21 @@ def test_a_run_offers_a_shell_and_its_targets_output_only_where_its_host_does(mo
         assert offered(pilot) & both == {"runs.shell"}
 
     drive(Dashboard(morning), flow, size=VERY_WIDE)
+
+
+def test_a_crash_prints_its_traceback_without_the_values_of_variables(stage, monkeypatch, capfd):
+    def reload(self):
+        secret = "hunter" + str(1 + 1)
+        raise KeyError(len(secret))
+
+    async def crash(pilot):
+        await see(pilot, "No runs yet")
+        burst(pilot, "f5")
+
+    monkeypatch.setattr(RunsTab, "reload", reload)
+    app = Dashboard(stage)
+    app.run(headless=True, auto_pilot=crash)
+    with pytest.raises(SystemExit):
+        app.raise_if_failed()
+    printed = capfd.readouterr().err
+    assert "KeyError: 7" in printed and "hunter2" not in printed

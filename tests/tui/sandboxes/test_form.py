@@ -195,7 +195,7 @@ def test_a_pull_has_a_bar_and_leaves_the_dashboard_free(picture, busy, no_hold):
         busy.cues.put_nowait(PullProgress("pytorch:2", 1_600_000_000, 3_200_000_000))
         await see(pilot, "Press x to run")
         await pilot.press("3")
-        await see(pilot, "━━━───  50%", "1.6 GB of 3.2 GB", "c call off")
+        await see(pilot, "━━━───  50%", "1.6 GB of 3.2 GB", "c cancel")
         assert "sandboxes.launch" not in offered(pilot)
 
     assert picture(busy.stage, flow, SMALL)
@@ -215,7 +215,7 @@ def test_a_pull_is_called_off_with_no_complaint_and_its_form_is_kept(picture, ya
     async def flow(pilot):
         await start_pull(pilot, yard, "pytorch:2")
         await pilot.press("escape", "c")
-        await see(pilot, "Call this sandbox off?")
+        await see(pilot, "Cancel this sandbox?")
         await pilot.press("y")
         await see(pilot, "No sandboxes")
         await pilot.press("n")
@@ -224,9 +224,9 @@ def test_a_pull_is_called_off_with_no_complaint_and_its_form_is_kept(picture, ya
         assert "removed while" not in screen_text(pilot.app)
         await pilot.press("enter")
         yard.cues.put_nowait(PullProgress("pytorch:2", 100_000_000, 1_000_000_000))
-        await see(pilot, "c call off")
+        await see(pilot, "c cancel")
         await pilot.press("c")
-        await see(pilot, "Call this sandbox off?")
+        await see(pilot, "Cancel this sandbox?")
 
     assert picture(yard.stage, flow, SMALL)
 

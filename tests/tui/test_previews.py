@@ -1,7 +1,9 @@
+# ruff: noqa: F811  # the fixtures are imported
 from runwatch.core.model.errors import Unsupported
 from runwatch.core.model.previews import ClosePreview, OpenPreview
 from runwatch.tui.app import Dashboard
 from tests.tui.driving import SMALL, burst, drive, go_to, offered, see, see_no, see_row
+from tests.tui.sandboxes.conftest import busy, yard  # noqa: F401
 
 
 def test_a_port_of_any_target_is_exposed_and_its_url_copied(picture, yard):

@@ -1,7 +1,9 @@
+import string
 import tomllib
 from pathlib import Path
 
 import pytest
+from textual.binding import Binding
 
 from runwatch.core.model.errors import InvalidSettings
 from runwatch.core.model.runs import StartRun
@@ -102,3 +104,9 @@ def test_a_remapped_key_replaces_the_old_one_in_use_and_in_every_hint(stage):
 
     keys = {"run.launch": "+,f2", "form.submit": "f3", "app.quit": "m"}
     drive(Dashboard(stage, keys=keys), flow, size=(160, 32))
+
+
+def test_a_characters_key_has_the_name_that_textual_gives_it():
+    for character in string.punctuation.replace(",", "") + "aZ7é§€":
+        [binding] = Binding.make_bindings([Binding(character, "nothing")])
+        assert (keymap.key_name(character), keymap.typed_by(binding.key)) == (binding.key, character)

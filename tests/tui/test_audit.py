@@ -1,11 +1,12 @@
 import asyncio
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from runwatch.core.model.audit import ListAudit
-from runwatch.core.model.errors import StorageFailed
+from runwatch.core.model.errors import InvalidInput, StorageFailed
 from runwatch.tui import audit
-from runwatch.tui.audit import PAGE_SIZE, AuditTab, AuditTable
+from runwatch.tui.audit import PAGE_SIZE, AuditTab, AuditTable, parse_query
 from tests.tui.driving import (
     SMALL,
     VERY_WIDE,
@@ -21,6 +22,7 @@ from tests.tui.driving import (
     see_no,
     see_row,
 )
+from tests.tui.stage import NOW
 from tests.tui.targets.frame import Alone
 
 SCRIPT = 'set -e\nfor table in orders carts; do\n  psql -c "vacuum $table"\ndone'
@@ -59,7 +61,7 @@ def test_an_entry_shows_its_whole_command_and_leads_to_its_run(app, morning, sna
 def test_the_filter_is_sent_to_the_supervisor(app, morning, snap_compare):
     async def flow(pilot):
         await see(pilot, "./migrate.sh")
-        burst(pilot, "slash", list("principal:ci pytest"), "enter")
+        burst(pilot, "slash", list("by:ci pytest"), "enter")
         await see(pilot, "2 matching", "Entry 6")
         assert "owner" not in screen_text(app)
         assert ListAudit(principal="ci", text="pytest", limit=PAGE_SIZE) in morning.sent(ListAudit)
@@ -205,3 +207,35 @@ def test_the_list_says_when_it_is_loading_empty_failed_or_stale(app, stage):
         await see_no(pilot, "not up to date")
 
     drive(app, flow)
+
+
+@pytest.mark.parametrize(
+    ("text", "fields"),
+    [
+        ("", {}),
+        ("drop Principal:ci  table", {"principal": "ci", "text": "drop table"}),
+        ("by: ci", {"principal": "ci"}),
+        ("since: principal:ci", {"principal": "ci"}),
+        ("action:host.* target:prod/* run:last", {"action": "host.*", "target": "prod/*", "run": "last"}),
+        ("outcome:Timed-out", {"outcome": "timed_out"}),
+        ("since: 2h", {"since": NOW - timedelta(hours=2)}),
+        ("since:2026-03-11T08:30", {"since": datetime(2026, 3, 11, 8, 30, tzinfo=UTC)}),
+        ("since: action:run outcome:", {"action": "run"}),
+        ("ssh://prod", {"text": "ssh://prod"}),
+        (
+            "workspace:shop via:ssh until:1h",
+            {"workspace": "shop", "via": "ssh", "until": NOW - timedelta(hours=1)},
+        ),
+    ],
+)
+def test_a_filter_becomes_a_request(stage, text, fields):
+    assert parse_query(text) == ListAudit(limit=PAGE_SIZE, **fields)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("since:soon", "write since:2h"), ("since:2026-13-01", "is no time"), ("run:a run:b", "keep one")],
+)
+def test_a_mistake_says_what_to_write(text, message):
+    with pytest.raises(InvalidInput, match=message):
+        parse_query(text)
