@@ -22,24 +22,20 @@ from tests.tui.driving import SMALL, burst, drive, fill, offered, screen_text, s
 from tests.tui.files.conftest import shop  # noqa: F401
 
 REACHING = {"os", "pathlib", "shutil", "subprocess", "tempfile", "glob", "webbrowser", "socket", "cli"}
-# Each module that could reach the machine, and what keeps a remote person from it.
+# Each module that could reach the machine, and what keeps a remote user from it.
 DECIDED = {
-    "access/crashes.py": "writes one file, of a fixed name",
-    "app.py": "reads NO_COLOR, and gives a remote person only the built-in themes",
+    "app.py": "reads NO_COLOR, writes one file of a fixed name, and offers only the built-in themes",
     "theming.py": "reads the folders that app.py gives it",
-    "hangup.py": "touches only the terminal",
-    "targets/shell.py": "writes only to the terminal",
-    "typed.py": "`absolute` refuses, and `local_path` is only for saving and copying",
+    "terminal.py": "touches only the terminal",
+    "form_input.py": "`absolute_path` refuses, and `local_path` is only for saving and copying",
     "launch/draft.py": "`_readable_file` refuses",
-    "launch/launcher.py": "passes on the path from `_readable_file`",
-    "sandboxes/draft.py": "goes through `absolute`",
+    "launch/launcher.py": "reads the path from `_readable_file`",
+    "sandboxes/draft.py": "goes through `absolute_path`",
     "output/clipboard.py": "runs no program",
-    "output/saving.py": "behind output.save",
-    "hosts/draft.py": "behind tab.hosts",
+    "output/pane.py": "behind output.save",
+    "hosts/form.py": "behind tab.hosts",
     "hosts/operations.py": "behind tab.hosts",
-    "files/asking.py": "behind path.complete",
-    "files/transfers.py": "behind files.download, files.upload and viewer.download",
-    "files/words.py": "only for transfers.py",
+    "files/transfers.py": "behind files.download, files.upload, viewer.download and path.complete",
 }
 
 
