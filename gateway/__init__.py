@@ -1,1 +1,1 @@
-"""MCP and HTTP: thin layers over the client, with no rules of their own."""
+"""The MCP and HTTP front ends. They are thin layers over the client, and decide nothing about access."""

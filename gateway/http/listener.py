@@ -1,4 +1,4 @@
-"""Where the server listens, and which origins are its own."""
+"""Opens the server's listening socket, and works out which origins are its own."""
 
 import errno
 import ipaddress
@@ -14,6 +14,8 @@ BACKLOG = 2048
 
 
 class Address(NamedTuple):
+    """A host and a port, as --listen gives them."""
+
     host: str
     port: int
 
@@ -31,6 +33,8 @@ class Address(NamedTuple):
 
 
 class Listener(NamedTuple):
+    """A listening socket, with the URL and the origins by which it is reached."""
+
     socket: socket.socket
     url: str
     origins: frozenset[str]
@@ -38,7 +42,7 @@ class Listener(NamedTuple):
 
 
 def parse_origin(text: str) -> str:
-    """As a browser would send it."""
+    """Return an origin as a browser would send it: in lower case, with no default port."""
     origin = text.lower().removesuffix("/")
     if not re.fullmatch(r"[a-z][a-z0-9+.-]*://(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(:[0-9]{1,5})?", origin):
         raise InvalidInput(f"{text[:100]!r} is not an origin; write one as https://app.example, with no path")
@@ -46,6 +50,7 @@ def parse_origin(text: str) -> str:
 
 
 def tls_context(certificate: Path, key: Path | None) -> ssl.SSLContext:
+    """Load a certificate and its key, or raise InvalidInput with the cause."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         context.load_cert_chain(certificate, key, password="")  # never ask on the terminal
@@ -61,6 +66,7 @@ def tls_context(certificate: Path, key: Path | None) -> ssl.SSLContext:
 
 
 def listen(address: Address, *, tls: bool, insecure: bool) -> Listener:
+    """Listen on an address. One that other machines can reach needs `tls` or `insecure`."""
     try:
         family, _, _, _, resolved = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
     except (OSError, UnicodeError):

@@ -21,42 +21,42 @@ SESSION_SECONDS = 8 * 3600  # since its last request
 
 
 class McpEndpoint:
-    """Each token has sessions of its own, so none can enter another's, or use them up.
+    """Serves /mcp. Each token has sessions of its own, so none can enter another's, or use them up.
 
     Only protocol versions before 2026 have sessions; they need one to cancel a call.
     """
 
-    def __init__(self, tasks: TaskGroup, feeder: StdinTasks) -> None:
-        self._tasks, self._feeder = tasks, feeder
+    def __init__(self, tasks: TaskGroup, stdin_tasks: StdinTasks) -> None:
+        self._tasks, self._stdin_tasks = tasks, stdin_tasks
         self._sessions: dict[str, ASGIApp] = {}
         self._opening = anyio.Lock()
 
     @classmethod
     @asynccontextmanager
-    async def opened(cls, feeder: StdinTasks) -> AsyncIterator["McpEndpoint"]:
+    async def opened(cls, stdin_tasks: StdinTasks) -> AsyncIterator["McpEndpoint"]:
         async with anyio.create_task_group() as tasks:
-            yield cls(tasks, feeder)
+            yield cls(tasks, stdin_tasks)
             tasks.cancel_scope.cancel()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # A stream by GET would never carry anything, and would outlive its token.
         if scope["method"] not in ("POST", "DELETE"):
             raise WrongMethod("MCP is streamable HTTP; send each message by POST", allow="POST, DELETE")
-        digest = authenticated(scope).bearer.digest
+        digest = authenticated(scope).token_state.digest
         async with self._opening:
             if digest not in self._sessions:
                 self._sessions[digest] = await self._tasks.start(self._keep_sessions)
         await self._sessions[digest](scope, receive, send)
 
     async def _keep_sessions(self, *, task_status: TaskStatus[ASGIApp]) -> None:
-        sessions = await anyio.to_thread.run_sync(_new_sessions, self._feeder)
+        sessions = await anyio.to_thread.run_sync(_new_sessions, self._stdin_tasks)
         async with sessions.run():
             task_status.started(sessions.handle_request)
             await anyio.sleep_forever()
 
 
-def _new_sessions(feeder: StdinTasks) -> "StreamableHTTPSessionManager":
-    """The SDK is most of a server's start-up and memory, so it is loaded only once someone speaks MCP."""
+def _new_sessions(stdin_tasks: StdinTasks) -> "StreamableHTTPSessionManager":
+    """Return a session manager. The SDK is most of a server's start-up and memory, so it loads late."""
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
     from runwatch.gateway.mcp.server import Context, build_server
@@ -66,7 +66,7 @@ def _new_sessions(feeder: StdinTasks) -> "StreamableHTTPSessionManager":
         return authenticated(context.request.scope).client
 
     return StreamableHTTPSessionManager(
-        build_server(client_for, feeder),
+        build_server(client_for, stdin_tasks),
         session_idle_timeout=SESSION_SECONDS,
         max_request_body_size=LARGEST_BODY,
         max_sessions=MOST_SESSIONS,

@@ -1,4 +1,4 @@
-"""The OpenAPI document, made from the routes' own types."""
+"""Builds the OpenAPI document from the routes' own types and docstrings."""
 
 import inspect
 import re
@@ -31,7 +31,7 @@ ERRORS = {
 
 
 def document(routes: Sequence[Route]) -> Schema:
-    """It lists no `servers`, so each path is relative to wherever the document was fetched."""
+    """Return the document. It lists no `servers`, so each path is relative to where it was fetched."""
     schemas: Schema = {}
     paths: dict[str, Schema] = {}
     for route in routes:
@@ -109,6 +109,7 @@ def _reply(route: Route, schemas: Schema) -> Schema:
 
 
 def _schema(kind: Any, schemas: Schema) -> Schema:
+    """Return a type's schema, and add the named ones that it uses to `schemas`."""
     if isinstance(kind, UnionType):
         return {"anyOf": [_schema(choice, schemas) for choice in get_args(kind)]}
     (schema,), named = msgspec.json.schema_components([kind], ref_template="#/components/schemas/{name}")

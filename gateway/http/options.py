@@ -53,7 +53,9 @@ async def start(
     stdin = body.stdin.encode()
     # With the digest, a repeat of the key with other input is refused.
     launch = Launch(key=context.key, input_digest=context.key and hashlib.sha256(stdin).hexdigest())
-    return await server_state(context.connection.scope).feeder.start(context.client, request(launch), stdin)
+    return await server_state(context.connection.scope).stdin_tasks.start(
+        context.client, request(launch), stdin
+    )
 
 
 def _field_value(option: Option, value: Any) -> Any:

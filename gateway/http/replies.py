@@ -14,12 +14,14 @@ logger = logging.getLogger(__name__)
 
 
 class WrongMethod(RunwatchError):
-    """Details: the methods to `allow`."""
+    """The route does not take this method. The detail `allow` lists those that it does."""
 
     code = "wrong_method"
 
 
 class Stopping(RunwatchError):
+    """The server is shutting down."""
+
     code = "server_stopping"
 
 
@@ -50,7 +52,7 @@ class Failure(Struct, frozen=True):
 
 
 def encode(value: object) -> bytes:
-    """Pure ASCII, so that nothing in it acts on a terminal, or ends a line for a reader of events."""
+    """Encode JSON as pure ASCII, so that nothing in it acts on a terminal or ends a line of an event."""
     encoded = msgspec.json.encode(value)
     if encoded.isascii():
         return encoded
@@ -62,10 +64,12 @@ def json_reply(value: object, status: int = 200, headers: dict[str, str] | None 
 
 
 def status_of(error: RunwatchError) -> int:
+    """Return the HTTP status of an error's nearest class in STATUSES."""
     return next(STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES)
 
 
 def problem(error: RunwatchError) -> Problem:
+    """Return an error as a caller may see it."""
     if isinstance(error, errors.SupervisorUnavailable):  # its message is for the owner, and names paths
         logger.error("%s", error.message)
         return Problem(error.code, "the supervisor did not answer; try again, or tell the server's owner")
@@ -73,6 +77,7 @@ def problem(error: RunwatchError) -> Problem:
 
 
 def error_reply(error: RunwatchError) -> Response:
+    """Return the response for an error, with the headers that its status calls for."""
     status = status_of(error)
     headers = {
         401: {"WWW-Authenticate": "Bearer"},

@@ -1,4 +1,7 @@
-"""What the routes of one server share."""
+"""Declares routes, and parses each request into the types that its handler's annotations name.
+
+A route is declared once: both the checking of requests and the OpenAPI document come from that.
+"""
 
 import asyncio
 import codecs
@@ -27,47 +30,28 @@ from runwatch.gateway.operations.runs import StdinTasks, scoped_task
 SCOPE_KEY = "runwatch.shared"
 
 
-class ServerState(NamedTuple):
-    feeder: StdinTasks
-    heartbeat_seconds: float
-    openapi: dict[str, Any]
-
-
-def server_state(scope: Scope) -> ServerState:
-    found: ServerState = scope[SCOPE_KEY]
-    return found
-
-
 KEY_HEADER = "Idempotency-Key"
 BYTES, JSON = "application/octet-stream", "application/json"
 
 Handler = Callable[..., Awaitable[Any]]
 
 
-@dataclass(frozen=True)
-class RequestContext:
-    """What each handler is given, before its path's parts, `query` and `body`."""
+NULL = msgspec.Raw(b"null")
 
-    connection: Request | WebSocket
-    held: AsyncExitStack  # until the reply has been sent
 
-    @property
-    def client(self) -> AsyncSupervisorClient:
-        return authenticated(self.connection.scope).client
-
-    @property
-    def key(self) -> str | None:
-        return self.connection.headers.get(KEY_HEADER)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Route:
+    """A method and a path, with their handler."""
+
     method: str
     path: str
     handle: Handler  # its docstring describes it, and its annotations are its types
     status: int = 200
-    headers: Sequence[str] = ()  # that it reads
-    media_type: str = JSON  # of its reply
+    headers: Sequence[str] = ()  # the request headers that it reads, for OpenAPI
+    media_type: str = JSON  # of the reply
     types: dict[str, Any] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -78,12 +62,84 @@ class Route:
         return self.status == 101
 
 
+@dataclass(frozen=True)
+class RequestContext:
+    """A handler's first argument. The parts of its path, `query` and `body` follow as keywords."""
+
+    connection: Request | WebSocket
+    exit_stack: AsyncExitStack  # closed once the reply has been sent
+
+    @property
+    def client(self) -> AsyncSupervisorClient:
+        """The client that acts as the request's token."""
+        return authenticated(self.connection.scope).client
+
+    @property
+    def key(self) -> str | None:
+        """The request's idempotency key, if it has one."""
+        return self.connection.headers.get(KEY_HEADER)
+
+
+class ServerState(NamedTuple):
+    """What the routes of one server share."""
+
+    stdin_tasks: StdinTasks
+    heartbeat_seconds: float
+    openapi: dict[str, Any]
+
+
+def server_state(scope: Scope) -> ServerState:
+    """Return the state of the server that a request came to."""
+    found: ServerState = scope[SCOPE_KEY]
+    return found
+
+
+class Input(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """An object with no fields. Every other body and query derives from it."""
+
+
+def fields_of(
+    name: str, *kinds: type[Struct], without: Collection[str] = (), optional: Collection[str] = ()
+) -> type[Struct]:
+    """Return an `Input` with the arguments of MCP tools, so that their defaults and limits are stated once.
+
+    Where two of the kinds have a field of one name, the later one's counts.
+    """
+    fields = {
+        one.name: (one.name, one.type | None, None)
+        if one.name in optional
+        else (one.name, one.type, one.default)
+        for kind in kinds
+        for one in msgspec.structs.fields(kind)
+        if one.name not in without
+    }
+    return msgspec.defstruct(name, list(fields.values()), bases=(Input,), kw_only=True)
+
+
+async def while_connected(connection: Request | WebSocket, work: Coroutine[Any, Any, T]) -> T:
+    """Await `work`, and cancel it if the caller disconnects. Whatever else the caller sends is dropped."""
+
+    async def until_closed() -> None:
+        while not (await connection.receive())["type"].endswith(".disconnect"):
+            pass
+
+    async with scoped_task(work) as working, scoped_task(until_closed()) as closing:
+        await asyncio.wait([working, closing], return_when=asyncio.FIRST_COMPLETED)
+        if working.done():
+            return working.result()
+        closing.result()
+        raise ClientDisconnect
+
+
 def router(routes: Iterable[Route], *others: HttpRoute) -> Router:
+    """Return the ASGI router for these routes, and for `others` that parse their own requests."""
     by_path: dict[str, list[Route]] = {}
     for route in routes:
         by_path.setdefault(route.path, []).append(route)
     paths = [
-        kind(path, _Path(found)) for path, found in by_path.items() for kind in (HttpRoute, WebSocketRoute)
+        kind(path, _PathEndpoint(found))
+        for path, found in by_path.items()
+        for kind in (HttpRoute, WebSocketRoute)
     ]
     # Starlette would build a redirect's URL from the Host header.
     return Router([*paths, *others], redirect_slashes=False, default=_no_such_route)
@@ -93,7 +149,9 @@ async def _no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
     raise NotFound(f"there is no route {scope['path'][:100]!r}; /openapi.json lists them")
 
 
-class _Path:
+class _PathEndpoint:
+    """Serves the routes of one path: picks one by its method, parses the request, and sends the reply."""
+
     def __init__(self, routes: list[Route]) -> None:
         self._routes = {route.method: route for route in routes}
 
@@ -101,13 +159,13 @@ class _Path:
         route = self._route_for(scope)
         connection = WebSocket(scope, receive, send) if route.is_websocket else Request(scope, receive)
         arguments = dict(connection.path_params)
-        query = parse_query(scope["query_string"], route.types.get("query", Input))
+        query = _parse_query(scope["query_string"], route.types.get("query", Input))
         if "query" in route.types:
             arguments["query"] = query
         if "body" in route.types and isinstance(connection, Request):
-            arguments["body"] = parse_body(await connection.body(), route.types["body"])
-        async with AsyncExitStack() as held:
-            reply = await route.handle(RequestContext(connection, held), **arguments)
+            arguments["body"] = _parse_body(await connection.body(), route.types["body"])
+        async with AsyncExitStack() as exit_stack:
+            reply = await route.handle(RequestContext(connection, exit_stack), **arguments)
             if not route.is_websocket:
                 response = reply if isinstance(reply, Response) else json_reply(reply, route.status)
                 await response(scope, receive, send)
@@ -124,32 +182,7 @@ class _Path:
         return route
 
 
-NULL = msgspec.Raw(b"null")
-
-
-class Input(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A body or a query. As it is, the query of a route that takes none."""
-
-
-def fields_of(
-    name: str, *kinds: type[Struct], without: Collection[str] = (), optional: Collection[str] = ()
-) -> type[Struct]:
-    """An input with the arguments of MCP tools, so that their defaults and limits are stated once.
-
-    Where two of the kinds have a field of one name, the later one's counts.
-    """
-    fields = {
-        one.name: (one.name, one.type | None, None)
-        if one.name in optional
-        else (one.name, one.type, one.default)
-        for kind in kinds
-        for one in msgspec.structs.fields(kind)
-        if one.name not in without
-    }
-    return msgspec.defstruct(name, list(fields.values()), bases=(Input,), kw_only=True)
-
-
-def parse_query(query: bytes, kind: type[Any]) -> Any:
+def _parse_query(query: bytes, kind: type[Any]) -> Any:
     try:
         pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict")
     except UnicodeError:  # replacing the bytes would name another file
@@ -159,11 +192,11 @@ def parse_query(query: bytes, kind: type[Any]) -> Any:
     try:
         return msgspec.convert(dict(pairs), kind, strict=False)
     except msgspec.ValidationError as error:
-        raise _refusal("query", error, kind) from None
+        raise _invalid("query", error, kind) from None
 
 
-def parse_body(content: bytes, kind: type[Any]) -> Any:
-    """Whatever its Content-Type, which `curl -d` gets wrong. A null counts as left out."""
+def _parse_body(content: bytes, kind: type[Any]) -> Any:
+    """Parse a body as JSON whatever its Content-Type, which `curl -d` gets wrong. Nulls are left out."""
     if kind is bytes:
         return content
     try:
@@ -175,29 +208,11 @@ def parse_body(content: bytes, kind: type[Any]) -> Any:
                 del fields[name]
         return msgspec.json.decode(msgspec.json.encode(fields), type=kind)
     except msgspec.ValidationError as error:
-        raise _refusal("body", error, kind) from None
+        raise _invalid("body", error, kind) from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidInput(f"the body is not JSON in UTF-8 ({str(error)[:200]}); send an object") from None
 
 
-def _refusal(part: str, error: msgspec.ValidationError, kind: type[Any]) -> InvalidInput:
+def _invalid(part: str, error: msgspec.ValidationError, kind: type[Any]) -> InvalidInput:
     takes = ", ".join(kind.__struct_fields__) or "nothing"
     return InvalidInput(f"the {part} is wrong ({str(error)[:200]}); it takes {takes}")
-
-
-T = TypeVar("T")
-
-
-async def while_connected(connection: Request | WebSocket, work: Coroutine[Any, Any, T]) -> T:
-    """Whatever else the caller sends is dropped."""
-
-    async def until_closed() -> None:
-        while not (await connection.receive())["type"].endswith(".disconnect"):
-            pass
-
-    async with scoped_task(work) as working, scoped_task(until_closed()) as closing:
-        await asyncio.wait([working, closing], return_when=asyncio.FIRST_COMPLETED)
-        if working.done():
-            return working.result()
-        closing.result()
-        raise ClientDisconnect

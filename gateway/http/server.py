@@ -1,4 +1,4 @@
-"""What the server says of itself, and of the caller."""
+"""Puts the guard, the routes and MCP together, and serves them. The routes about the server are here too."""
 
 import asyncio
 import resource
@@ -23,46 +23,63 @@ from runwatch.gateway.http.routes import runs, sandboxes, targets
 from runwatch.gateway.http.routing import SCOPE_KEY, RequestContext, Route, ServerState, router, server_state
 from runwatch.gateway.operations.runs import StdinTasks
 
-
-class Alive(Struct, frozen=True):
-    status: Literal["ok"]
+CLEAN_UP_SECONDS = 10
 
 
-async def get_health(asked: RequestContext) -> Alive:
-    """Say that the server is up. It needs no token, and contacts nothing."""
-    return Alive("ok")
+SHUTDOWN_SECONDS = 3
+LARGEST_FRAME = 4096  # from a follower, who has nothing to say
 
 
-async def get_openapi(asked: RequestContext) -> dict[str, Any]:
-    """Get this document."""
-    return server_state(asked.connection.scope).openapi
+def serve(
+    listener: Listener,
+    *,
+    tls: ssl.SSLContext | None,
+    origins: Collection[str],
+    heartbeat_seconds: float,
+    on_ready: Callable[[], None],
+) -> None:
+    """Serve until SIGINT or SIGTERM. `on_ready` is called just before the first request is taken."""
 
+    async def run() -> None:
+        async with _application(listener.origins | set(origins), heartbeat_seconds) as app:
+            config = uvicorn.Config(
+                app,
+                http="h11",
+                ws="websockets-sansio",
+                ws_max_size=LARGEST_FRAME,
+                ws_ping_interval=heartbeat_seconds,
+                ws_ping_timeout=None,  # a slow follower's answer is behind all that it has yet to read
+                ws_per_message_deflate=False,
+                lifespan="off",
+                log_config=None,
+                access_log=False,  # the audit trail is the record, and a URL may hold a mislaid token
+                proxy_headers=False,
+                server_header=False,
+                backlog=BACKLOG,
+                timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+                ssl_context_factory=(lambda *_: tls) if tls else None,
+            )
+            server = uvicorn.Server(config)
+            # uvicorn puts these back when it has stopped, and raises the signal again.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, server.handle_exit)
+            on_ready()
+            await server.serve([listener.socket])
 
-async def get_identity(asked: RequestContext) -> Identity:
-    """Show this token's principal, role and workspace, and the secrets that it may name."""
-    return authenticated(asked.connection.scope).identity
-
-
-SERVER_ROUTES = [
-    Route("GET", HEALTH_PATH, get_health),
-    Route("GET", "/openapi.json", get_openapi),
-    Route("GET", "/api/whoami", get_identity),
-]
-
-
-ROUTES = [*SERVER_ROUTES, *runs.ROUTES, *runs.STREAM_ROUTES, *sandboxes.ROUTES, *targets.ROUTES]
-WIND_UP_SECONDS = 10
+    _raise_descriptor_limit()
+    asyncio.run(run())
 
 
 @asynccontextmanager
-async def application(origins: Collection[str], heartbeat_seconds: float) -> AsyncIterator[ASGIApp]:
+async def _application(origins: Collection[str], heartbeat_seconds: float) -> AsyncIterator[ASGIApp]:
+    """Yield the ASGI application, and afterwards wait for cancelled requests to clean up."""
     async with AsyncExitStack() as stack:
-        bearers = stack.enter_context(closing(Authenticator()))
-        feeder = await stack.enter_async_context(StdinTasks())
-        shared = ServerState(feeder, heartbeat_seconds, openapi.document(ROUTES))
-        mcp = HttpRoute(MCP_PATH, await stack.enter_async_context(McpEndpoint.opened(feeder)))
+        authenticator = stack.enter_context(closing(Authenticator()))
+        stdin_tasks = await stack.enter_async_context(StdinTasks())
+        shared = ServerState(stdin_tasks, heartbeat_seconds, openapi.document(ROUTES))
+        mcp = HttpRoute(MCP_PATH, await stack.enter_async_context(McpEndpoint.opened(stdin_tasks)))
         guarded = CORSMiddleware(
-            Guard(router(ROUTES, mcp), bearers, origins),
+            Guard(router(ROUTES, mcp), authenticator, origins),
             allow_origins=list(origins),
             allow_methods=["GET", "POST", "PUT", "DELETE"],
             allow_headers=["*"],
@@ -79,55 +96,42 @@ async def application(origins: Collection[str], heartbeat_seconds: float) -> Asy
 
         yield app
         if requests:  # uvicorn has cancelled them, and each has yet to cancel the run that it waited for
-            await asyncio.wait(requests, timeout=WIND_UP_SECONDS)
-
-
-LAST_REPLIES_SECONDS = 3
-LARGEST_FRAME = 4096  # from a follower, who has nothing to say
-
-
-def serve(
-    listener: Listener,
-    *,
-    tls: ssl.SSLContext | None,
-    origins: Collection[str],
-    heartbeat_seconds: float,
-    on_ready: Callable[[], None],
-) -> None:
-    async def run() -> None:
-        async with application(listener.origins | set(origins), heartbeat_seconds) as app:
-            config = uvicorn.Config(
-                app,
-                http="h11",
-                ws="websockets-sansio",
-                ws_max_size=LARGEST_FRAME,
-                ws_ping_interval=heartbeat_seconds,
-                ws_ping_timeout=None,  # a slow follower's answer is behind all that it has yet to read
-                ws_per_message_deflate=False,
-                lifespan="off",
-                log_config=None,
-                access_log=False,  # the audit trail is the record, and a URL may hold a mislaid token
-                proxy_headers=False,
-                server_header=False,
-                backlog=BACKLOG,
-                timeout_graceful_shutdown=LAST_REPLIES_SECONDS,
-                ssl_context_factory=(lambda *_: tls) if tls else None,
-            )
-            server = uvicorn.Server(config)
-            # uvicorn puts these back when it has stopped, and raises the signal again.
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, server.handle_exit)
-            on_ready()
-            await server.serve([listener.socket])
-
-    _raise_descriptor_limit()
-    asyncio.run(run())
+            await asyncio.wait(requests, timeout=CLEAN_UP_SECONDS)
 
 
 def _raise_descriptor_limit() -> None:
-    """A follower takes two, and the usual limit is 1,024 or less."""
+    """Raise the limit on open files: each follower takes two, and the usual limit is 1,024 or less."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in (65536, 10240, 4096):
         with suppress(ValueError, OSError):  # it is over the hard limit, or what macOS allows
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
             return
+
+
+class Alive(Struct, frozen=True):
+    status: Literal["ok"]
+
+
+async def get_health(context: RequestContext) -> Alive:
+    """Say that the server is up. It needs no token, and contacts nothing."""
+    return Alive("ok")
+
+
+async def get_openapi(context: RequestContext) -> dict[str, Any]:
+    """Get this document."""
+    return server_state(context.connection.scope).openapi
+
+
+async def get_identity(context: RequestContext) -> Identity:
+    """Show this token's name, role and workspace, and the secrets that it may name."""
+    return authenticated(context.connection.scope).identity
+
+
+SERVER_ROUTES = [
+    Route("GET", HEALTH_PATH, get_health),
+    Route("GET", "/openapi.json", get_openapi),
+    Route("GET", "/api/whoami", get_identity),
+]
+
+
+ROUTES = [*SERVER_ROUTES, *runs.ROUTES, *sandboxes.ROUTES, *targets.ROUTES]

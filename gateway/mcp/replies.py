@@ -1,4 +1,4 @@
-"""Results and errors as MCP carries them."""
+"""Turns results and errors into MCP's replies, with a note that tells a model what to do next."""
 
 import re
 from collections.abc import Iterator
@@ -10,13 +10,12 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.previews import Preview
 from runwatch.core.model.runs import Run, Status
 from runwatch.core.model.sandboxes import Sandbox, SandboxState
-from runwatch.gateway.operations.output import RunResult
-from runwatch.gateway.operations.runs import OutputPage
+from runwatch.gateway.operations.output import OutputPage, Result
 from runwatch.gateway.operations.sandboxes import Contents, Started
 from runwatch.gateway.operations.targets import Logs, TargetsPage
 
 # The core's advice names commands and options, which a model with only the tools does not have.
-_IN_TOOL_WORDS = {
+_TOOL_ADVICE = {
     "see `runwatch ps`": "see list_targets",
     "as `runwatch ps` lists it": "as list_targets gives it",
     "see `runwatch sandbox ls`": "see list_targets",
@@ -29,21 +28,23 @@ _IN_TOOL_WORDS = {
     "with --service": "with `service`",
     "leave out --service": "leave out `service`",
 }
-_ADVICE = re.compile("|".join(map(re.escape, _IN_TOOL_WORDS)))
-_FIRST = ("status", "state", "exit_code", "reason", "note")  # a client that shortens a result keeps its start
+_ADVICE = re.compile("|".join(map(re.escape, _TOOL_ADVICE)))
+# A client that shortens a result keeps its start.
+_FIRST_KEYS = ("status", "state", "exit_code", "reason", "note")
 
 
 def success(reply: msgspec.Struct) -> types.CallToolResult:
+    """Return a result both as structured content and as text."""
     fields = msgspec.json.decode(msgspec.json.encode(reply))
-    if note := note_on(reply):
+    if note := _note_on(reply):
         fields["note"] = note
-    fields = {key: fields[key] for key in _FIRST if key in fields} | fields
+    fields = {key: fields[key] for key in _FIRST_KEYS if key in fields} | fields
     return types.CallToolResult(content=[_as_text(_without_nulls(fields))], structured_content=fields)
 
 
 def failure(error: RunwatchError) -> types.CallToolResult:
-    """With no structured content, which some clients would hold against the tool's output schema."""
-    message = _ADVICE.sub(lambda found: _IN_TOOL_WORDS[found[0]], error.message)
+    """Return an error as text alone: some clients would check structured content against the schema."""
+    message = _ADVICE.sub(lambda found: _TOOL_ADVICE[found[0]], error.message)
     return types.CallToolResult(
         content=[_as_text({"error": {"code": error.code, "message": message}})], is_error=True
     )
@@ -59,12 +60,13 @@ def _as_text(fields: object) -> types.TextContent:
     return types.TextContent(type="text", text=msgspec.json.encode(fields).decode())
 
 
-def note_on(reply: object) -> str:
+def _note_on(reply: object) -> str:
+    """Return what a model should know of a result and do next, in the words of the tools."""
     return " ".join(_sentences(reply))
 
 
 def _sentences(reply: object) -> Iterator[str]:
-    if isinstance(reply, RunResult | OutputPage) and reply.damaged:
+    if isinstance(reply, Result | OutputPage) and reply.damaged:
         yield "The run's log is damaged, so some of its output is left out and can't be read."
     match reply:
         case Run():
@@ -118,7 +120,7 @@ def _on_status(run_id: str, status: Status, *, stopping: bool = False) -> Iterat
 def _on_output(run: Run) -> Iterator[str]:
     if run.pruned:
         yield "Its log was pruned, so its output is gone."
-    elif isinstance(run, RunResult) and run.rest_after_seq is not None:
+    elif isinstance(run, Result) and run.rest_after_seq is not None:
         yield (
             "The output was cut to its start and its end."
             f' Read the rest with read_run_output(run_id="{run.id}", after_seq={run.rest_after_seq}).'

@@ -1,4 +1,4 @@
-"""The MCP server, for stdio and for HTTP."""
+"""The MCP server, which stdio and HTTP share."""
 
 from collections.abc import Callable
 from itertools import count
@@ -21,12 +21,15 @@ NOTE = {"type": "string", "description": "What to know of this result, and what 
 Context = ServerRequestContext[Any, Any]
 
 
-def build_server(client_for: Callable[[Context], AsyncSupervisorClient], feeder: StdinTasks) -> Server[Any]:
-    """`client_for` gives each call its principal's client, and later closes it.
+def build_server(
+    client_for: Callable[[Context], AsyncSupervisorClient], stdin_tasks: StdinTasks
+) -> Server[Any]:
+    """Return a server for the tools. `client_for` gives each call the client of whoever made it.
 
-    Over HTTP the context's `request` is Starlette's. The SDK's MCPServer would ignore unknown arguments.
+    Over HTTP the context's `request` is Starlette's. This is the SDK's low-level server, since its MCPServer
+    would ignore unknown arguments.
     """
-    listed = {name: _listing(name, tool) for name, tool in TOOLS.items()}
+    listed = {name: _describe(name, tool) for name, tool in TOOLS.items()}
 
     async def list_tools(_: Context, __: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(listed.values()))
@@ -42,8 +45,10 @@ def build_server(client_for: Callable[[Context], AsyncSupervisorClient], feeder:
             await context.session.report_progress(next(reports), None, message)
 
         try:
-            call = ToolContext(client_for(context), WaitOptions(report=report), feeder)
-            return replies.success(await tool.perform(call, parse(tool.takes, params.arguments)))
+            tool_context = ToolContext(client_for(context), WaitOptions(report=report), stdin_tasks)
+            return replies.success(
+                await tool.handler(tool_context, parse(tool.arguments_type, params.arguments))
+            )
         except RunwatchError as error:
             return replies.failure(error)
 
@@ -57,16 +62,17 @@ def build_server(client_for: Callable[[Context], AsyncSupervisorClient], feeder:
     )
 
 
-def _listing(name: str, tool: Tool) -> types.Tool:
-    takes, returns = input_schema(tool.takes), output_schema(tool.returns)
-    for argument, shape in tool.shapes.items():
-        takes["properties"][argument] |= shape
+def _describe(name: str, tool: Tool) -> types.Tool:
+    """Return a tool as MCP lists it."""
+    inputs, outputs = input_schema(tool.arguments_type), output_schema(tool.result_type)
+    for argument, override in tool.schema_overrides.items():
+        inputs["properties"][argument] |= override
     return types.Tool(
         name=name,
         title=tool.title,
         description=tool.description,
-        input_schema=takes,
-        output_schema=returns | {"properties": {"note": NOTE} | returns.get("properties", {})},
+        input_schema=inputs,
+        output_schema=outputs | {"properties": {"note": NOTE} | outputs.get("properties", {})},
         annotations=types.ToolAnnotations(
             read_only_hint=tool.read_only,
             destructive_hint=tool.destructive,

@@ -1,4 +1,4 @@
-"""Serves one client on this process's stdin and stdout, until stdin closes."""
+"""`runwatch mcp`: serves one MCP client on this process's stdin and stdout."""
 
 import asyncio
 import os
@@ -15,12 +15,12 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 async def serve() -> None:
-    """As the SSH key or the token that this process has, or else as `agent`: never as the owner."""
+    """Serve until stdin closes, as this process's SSH key or token, or as `agent`: never as the owner."""
     has_credential = credentials.claim() is not None
     async with AsyncSupervisorClient(
         via="mcp", token=None if has_credential else credentials.AGENT
     ) as client:
-        if has_credential:  # a wrong one is best told of while the client is being set up
+        if has_credential:  # so that a wrong one is reported while the client is being set up
             await client.call(GetIdentity())
         try:
             await _serve(client)
@@ -29,7 +29,7 @@ async def serve() -> None:
 
 
 async def _serve(client: AsyncSupervisorClient) -> None:
-    # Only now, so that a wrong token is refused without the wait for the SDK.
+    # The SDK is slow to import, and a wrong token is refused without waiting for that.
     from mcp.server.stdio import stdio_server
 
     from runwatch.gateway.mcp.server import build_server
@@ -43,8 +43,8 @@ async def _serve(client: AsyncSupervisorClient) -> None:
     for number in SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop, number)
     async with stdio_server() as (incoming, outgoing):
-        async with StdinTasks() as feeder:
-            server = build_server(lambda _: client, feeder)
+        async with StdinTasks() as stdin_tasks:
+            server = build_server(lambda _: client, stdin_tasks)
             with serving:
                 await server.run(incoming, outgoing, server.create_initialization_options())
         if received:  # the calls have been wound up, but nothing can interrupt the thread that reads stdin

@@ -1,4 +1,4 @@
-"""Making, asking after and removing sandboxes, and running commands in them."""
+"""Creates, shows and removes sandboxes, runs commands in them, and reads and writes their files."""
 
 import base64
 from collections.abc import Callable
@@ -29,7 +29,7 @@ from runwatch.core.model.sandboxes import (
 )
 from runwatch.core.model.units import LONGEST_DURATION, MINUTE, SECOND, format_size, parse_duration
 from runwatch.gateway.operations.arguments import Arguments
-from runwatch.gateway.operations.output import MaxBytes, RunResult
+from runwatch.gateway.operations.output import MaxBytes, Result
 from runwatch.gateway.operations.runs import (
     StdinTasks,
     WaitOptions,
@@ -42,6 +42,9 @@ from runwatch.gateway.operations.targets import ShellText
 
 Handle = Annotated[str, Meta(min_length=1, description="A sandbox's id, as `create` returned it")]
 Directory = Annotated[str, Meta(description="Where it runs; /sandbox by default")]
+T = TypeVar("T")
+FilePath = Annotated[str, Meta(min_length=1, description="Absolute, or from /sandbox")]
+Encoding = Annotated[Literal["utf-8", "base64"], Meta(description="Of the content; base64 for binary files")]
 
 
 class Create(Arguments, frozen=True):
@@ -107,111 +110,6 @@ class Started(Struct, frozen=True):
         return cls(run.sandbox, run.id, run.status)
 
 
-async def create(client: AsyncSupervisorClient, asked: Create, patience: WaitOptions) -> SandboxWithHandle:
-    """Create a sandbox with the few options that an agent is offered."""
-    return await create_from_spec(client, _spec(asked), patience)
-
-
-async def create_from_spec(
-    client: AsyncSupervisorClient, spec: SandboxSpec, patience: WaitOptions, key: str | None = None
-) -> SandboxWithHandle:
-    """If the time is up it is still `creating`, and that goes on. Cancelling this removes it."""
-    latest: CreationProgress
-
-    async def follow() -> None:
-        nonlocal latest
-        async for step in steps:
-            latest = step
-
-    async def describe() -> str:
-        if pull := latest.pull:
-            return f"pulling {pull.image}: {format_size(pull.done_bytes)} of {format_size(pull.total_bytes)}"
-        return f"creating the sandbox {latest.sandbox.id}"
-
-    async with (
-        aclosing(client.stream(CreateSandbox(spec, Launch(key=key)))) as steps,
-        undone_if_cancelled(anext(steps), lambda made: client.call(RemoveSandbox(made.sandbox.id))) as latest,
-        scoped_task(follow()) as following,
-    ):
-        if await wait_for(client, following, patience, describe):
-            following.result()
-    return SandboxWithHandle.of(latest.sandbox)
-
-
-async def status(client: AsyncSupervisorClient, asked: OneSandbox) -> SandboxWithHandle:
-    return SandboxWithHandle.of(await client.call(GetSandbox(asked.handle)))
-
-
-async def terminate(client: AsyncSupervisorClient, asked: OneSandbox) -> SandboxWithHandle:
-    return SandboxWithHandle.of(await client.call(RemoveSandbox(asked.handle)))
-
-
-async def sandbox_exec(
-    client: AsyncSupervisorClient, asked: SandboxExec, patience: WaitOptions, feeder: StdinTasks
-) -> RunResult:
-    spec = RunSpec(
-        target=await resolve_handle(client, asked.handle),
-        command=(*LOGIN_SHELL, asked.cmd),
-        keep_path=True,
-        workdir=asked.workdir or None,
-        stdin=bool(asked.stdin),
-        timeout_ms=max(1, round(asked.timeout * SECOND)),
-    )
-    request = StartRun(spec)
-    starting = feeder.start(client, request, asked.stdin.encode()) if asked.stdin else client.call(request)
-    return await run_and_wait(client, starting, patience, asked.max_bytes)
-
-
-async def run_sandbox_command(client: AsyncSupervisorClient, asked: SandboxCommand) -> Started:
-    """Start a command in a sandbox of its own, which is made from the latest snapshot."""
-    return Started.of(await client.call(RunFromSnapshot(command_spec(asked))))
-
-
-def command_spec(asked: SandboxCommand) -> RunSpec:
-    """Return the run for a command that gets a sandbox of its own."""
-    return RunSpec(
-        target="",
-        command=(asked.command, *asked.args) if asked.args else (*LOGIN_SHELL, asked.command),
-        keep_path=not asked.args,
-        workdir=asked.cwd or None,
-        timeout_ms=10 * MINUTE,
-    )
-
-
-async def expose_preview(client: AsyncSupervisorClient, asked: Expose) -> Preview:
-    return await client.call(OpenPreview(await resolve_handle(client, asked.handle), asked.port))
-
-
-async def resolve_handle(client: AsyncSupervisorClient, handle: str) -> str:
-    """A sandbox's name will do as well, but must not be taken for some other container's."""
-    return handle if SANDBOX_ID.fullmatch(handle) else (await client.call(GetSandbox(handle))).id
-
-
-def lifetime_ms(timeout: str | float | None) -> int | None:
-    """Return the lifetime that the argument `timeout` stands for."""
-    try:
-        return None if timeout is None else parse_duration(str(timeout))
-    except InvalidInput as error:
-        raise InvalidInput(f"the argument 'timeout' is not valid: {error.message}") from None
-
-
-def _spec(asked: Create) -> SandboxSpec:
-    return SandboxSpec(
-        name=asked.name or None,
-        image=asked.image or None,
-        snapshot=asked.snapshot or None,
-        flavor=asked.flavor or None,
-        ttl_ms=lifetime_ms(asked.timeout),
-        volumes=tuple(map(Volume.parse, asked.volumes)),
-        secret_names=tuple(dict.fromkeys(asked.secrets)),
-    )
-
-
-T = TypeVar("T")
-FilePath = Annotated[str, Meta(min_length=1, description="Absolute, or from /sandbox")]
-Encoding = Annotated[Literal["utf-8", "base64"], Meta(description="Of the content; base64 for binary files")]
-
-
 class Read(Arguments, frozen=True):
     handle: Handle
     path: FilePath
@@ -242,51 +140,171 @@ class Contents(Struct, frozen=True):
     content: str
 
 
+async def create(client: AsyncSupervisorClient, arguments: Create, wait: WaitOptions) -> SandboxWithHandle:
+    """Create a sandbox with the few options that an agent is offered."""
+    return await create_from_spec(client, _spec(arguments), wait)
+
+
+async def create_from_spec(
+    client: AsyncSupervisorClient, spec: SandboxSpec, wait: WaitOptions, key: str | None = None
+) -> SandboxWithHandle:
+    """Create a sandbox, and wait for it to run. Cancelling this removes it.
+
+    If the time is up it is returned as `creating`, and its creation goes on.
+    """
+    latest: CreationProgress
+
+    async def follow() -> None:
+        nonlocal latest
+        async for step in steps:
+            latest = step
+
+    async def describe() -> str:
+        if pull := latest.pull:
+            return f"pulling {pull.image}: {format_size(pull.done_bytes)} of {format_size(pull.total_bytes)}"
+        return f"creating the sandbox {latest.sandbox.id}"
+
+    async with (
+        aclosing(client.stream(CreateSandbox(spec, Launch(key=key)))) as steps,
+        undone_if_cancelled(anext(steps), lambda made: client.call(RemoveSandbox(made.sandbox.id))) as latest,
+        scoped_task(follow()) as following,
+    ):
+        if await wait_for(client, following, wait, describe):
+            following.result()
+    return SandboxWithHandle.of(latest.sandbox)
+
+
+def _spec(arguments: Create) -> SandboxSpec:
+    return SandboxSpec(
+        name=arguments.name or None,
+        image=arguments.image or None,
+        snapshot=arguments.snapshot or None,
+        flavor=arguments.flavor or None,
+        ttl_ms=lifetime_ms(arguments.timeout),
+        volumes=tuple(map(Volume.parse, arguments.volumes)),
+        secret_names=tuple(dict.fromkeys(arguments.secrets)),
+    )
+
+
+def lifetime_ms(timeout: str | float | None) -> int | None:
+    """Return the lifetime that the argument `timeout` stands for."""
+    try:
+        return None if timeout is None else parse_duration(str(timeout))
+    except InvalidInput as error:
+        raise InvalidInput(f"the argument 'timeout' is not valid: {error.message}") from None
+
+
+async def get_status(client: AsyncSupervisorClient, arguments: OneSandbox) -> SandboxWithHandle:
+    """Return a sandbox's record, with its health."""
+    return SandboxWithHandle.of(await client.call(GetSandbox(arguments.handle)))
+
+
+async def terminate(client: AsyncSupervisorClient, arguments: OneSandbox) -> SandboxWithHandle:
+    """Cancel a sandbox's runs, and remove it."""
+    return SandboxWithHandle.of(await client.call(RemoveSandbox(arguments.handle)))
+
+
+async def resolve_handle(client: AsyncSupervisorClient, handle: str) -> str:
+    """Return a sandbox's id. Its name will do as a handle, but must not be taken for another container's."""
+    return handle if SANDBOX_ID.fullmatch(handle) else (await client.call(GetSandbox(handle))).id
+
+
+async def sandbox_exec(
+    client: AsyncSupervisorClient, arguments: SandboxExec, wait: WaitOptions, stdin_tasks: StdinTasks
+) -> Result:
+    """Run shell text in a sandbox, and wait."""
+    spec = RunSpec(
+        target=await resolve_handle(client, arguments.handle),
+        command=(*LOGIN_SHELL, arguments.cmd),
+        keep_path=True,
+        workdir=arguments.workdir or None,
+        stdin=bool(arguments.stdin),
+        timeout_ms=max(1, round(arguments.timeout * SECOND)),
+    )
+    request = StartRun(spec)
+    starting = (
+        stdin_tasks.start(client, request, arguments.stdin.encode())
+        if arguments.stdin
+        else client.call(request)
+    )
+    return await run_and_wait(client, starting, wait, arguments.max_bytes)
+
+
+async def run_sandbox_command(client: AsyncSupervisorClient, arguments: SandboxCommand) -> Started:
+    """Start a command in a sandbox of its own, which is made from the latest snapshot."""
+    return Started.of(await client.call(RunFromSnapshot(command_spec(arguments))))
+
+
+def command_spec(arguments: SandboxCommand) -> RunSpec:
+    """Return the run for a command that gets a sandbox of its own."""
+    return RunSpec(
+        target="",
+        command=(arguments.command, *arguments.args) if arguments.args else (*LOGIN_SHELL, arguments.command),
+        keep_path=not arguments.args,
+        workdir=arguments.cwd or None,
+        timeout_ms=10 * MINUTE,
+    )
+
+
+async def expose_preview(client: AsyncSupervisorClient, arguments: Expose) -> Preview:
+    """Open a preview of a port in a sandbox."""
+    return await client.call(OpenPreview(await resolve_handle(client, arguments.handle), arguments.port))
+
+
+async def read_file(client: AsyncSupervisorClient, arguments: Read) -> Contents:
+    """Return a file as text that JSON can carry, cut to fit the reply."""
+    data = await read_bytes(client, arguments.handle, arguments.path)
+    if arguments.encoding == "utf-8":
+        try:
+            data.decode()
+        except UnicodeDecodeError:
+            raise InvalidInput(
+                f"{arguments.path!r} is not UTF-8 text; read it with the encoding base64"
+            ) from None
+
+    def contents(limit: int) -> Contents:
+        text = (
+            base64.b64encode(data[:limit]).decode()
+            if arguments.encoding == "base64"
+            else abridge(data, limit)
+        )
+        return Contents(arguments.path, len(data), arguments.encoding, len(data) > limit, text)
+
+    reply = fit_reply(contents, arguments.max_bytes)
+    if reply.truncated and arguments.encoding == "base64":  # no mark could show the cut
+        raise TooLarge(f"{arguments.path!r} does not fit in the result; read it with max_bytes={len(data)}")
+    return reply
+
+
+async def write_file(client: AsyncSupervisorClient, arguments: Write) -> Written:
+    """Write a file from text or base64."""
+    data = arguments.content.encode()
+    if arguments.encoding == "base64":
+        try:
+            data = base64.b64decode(b"".join(data.split()), validate=True)
+        except ValueError as error:
+            raise InvalidInput(f"the content is not base64 ({error}); encode it again") from None
+    return await write_bytes(client, arguments.handle, arguments.path, data)
+
+
 async def read_bytes(client: AsyncSupervisorClient, handle: str, path: str) -> bytes:
+    """Return a file of a sandbox."""
     target = await resolve_handle(client, handle)
     return await _in_thread(client, lambda blocking: files.read_file(blocking, target, path))
 
 
 async def write_bytes(client: AsyncSupervisorClient, handle: str, path: str, data: bytes) -> Written:
+    """Write a file of a sandbox."""
     target = await resolve_handle(client, handle)
     copied = await _in_thread(client, lambda blocking: files.write_file(blocking, target, path, data))
     return Written(copied.path, copied.size)
 
 
-async def read(client: AsyncSupervisorClient, asked: Read) -> Contents:
-    data = await read_bytes(client, asked.handle, asked.path)
-    if asked.encoding == "utf-8":
-        try:
-            data.decode()
-        except UnicodeDecodeError:
-            raise InvalidInput(
-                f"{asked.path!r} is not UTF-8 text; read it with the encoding base64"
-            ) from None
-
-    def contents(room: int) -> Contents:
-        text = base64.b64encode(data[:room]).decode() if asked.encoding == "base64" else abridge(data, room)
-        return Contents(asked.path, len(data), asked.encoding, len(data) > room, text)
-
-    reply = fit_reply(contents, asked.max_bytes)
-    if reply.truncated and asked.encoding == "base64":  # no mark could show the cut
-        raise TooLarge(f"{asked.path!r} does not fit in the result; read it with max_bytes={len(data)}")
-    return reply
-
-
-async def write(client: AsyncSupervisorClient, asked: Write) -> Written:
-    data = asked.content.encode()
-    if asked.encoding == "base64":
-        try:
-            data = base64.b64decode(b"".join(data.split()), validate=True)
-        except ValueError as error:
-            raise InvalidInput(f"the content is not base64 ({error}); encode it again") from None
-    return await write_bytes(client, asked.handle, asked.path, data)
-
-
 async def _in_thread(client: AsyncSupervisorClient, copy: Callable[[SupervisorClient], T]) -> T:
+    """Run a file operation in one of anyio's threads, since the client needs asyncio's to connect."""
+
     def work() -> T:
         with client.blocking() as blocking:
             return copy(blocking)
 
-    # Not asyncio's few threads: the client needs those to connect.
     return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)

@@ -1,4 +1,4 @@
-"""Containers and Compose projects that already exist."""
+"""Lists targets, and runs commands in and reads the logs of containers that already exist."""
 
 from bisect import bisect_right
 from collections import deque
@@ -15,7 +15,7 @@ from runwatch.core.model.hosts import EARLIER_LINES, HostState, ListTargets, Tai
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import LOGIN_SHELL, Launch, RunSpec, StartRun
 from runwatch.gateway.operations.arguments import Arguments
-from runwatch.gateway.operations.output import MaxBytes, RunResult
+from runwatch.gateway.operations.output import MaxBytes, Result
 from runwatch.gateway.operations.runs import WaitOptions, run_and_wait
 
 App = Annotated[str, Meta(min_length=1, description="A container or a Compose project, as NAME or HOST/NAME")]
@@ -57,7 +57,7 @@ class Targets(Struct, frozen=True):
     unreached: Annotated[dict[str, str], Meta(description="Hosts that did not answer, and why")]
 
 
-class ListTargetsFrom(Arguments, frozen=True):
+class ListTargetsPage(Arguments, frozen=True):
     offset: Annotated[int, Meta(ge=0, description="How many targets to pass over")] = 0
     max_bytes: MaxBytes | None = None
 
@@ -67,20 +67,8 @@ class TargetsPage(Targets, frozen=True):
     next_offset: Annotated[int | None, Meta(description="The offset of the next page, if there is one")]
 
 
-async def page_of_targets(client: AsyncSupervisorClient, asked: ListTargetsFrom) -> TargetsPage:
-    listed = await list_targets(client)
-    targets = listed.targets[asked.offset :]
-    ends = list(accumulate(len(encode(target)) for target in targets))
-
-    def page(room: int) -> TargetsPage:
-        count = max(1, bisect_right(ends, room))
-        next_offset = asked.offset + count if count < len(targets) else None
-        return TargetsPage(targets[:count], listed.unreached, len(listed.targets), next_offset)
-
-    return fit_reply(page, asked.max_bytes)
-
-
 async def list_targets(client: AsyncSupervisorClient) -> Targets:
+    """List every host's targets, and say which hosts did not answer."""
     listings = [listing async for listing in client.stream(ListTargets())]
     listings.sort(key=lambda listing: listing.host.name)
     return Targets(
@@ -93,25 +81,44 @@ async def list_targets(client: AsyncSupervisorClient) -> Targets:
     )
 
 
+async def list_targets_page(client: AsyncSupervisorClient, arguments: ListTargetsPage) -> TargetsPage:
+    """Return as many targets from an offset as fit in a reply."""
+    listed = await list_targets(client)
+    targets = listed.targets[arguments.offset :]
+    ends = list(accumulate(len(encode(target)) for target in targets))
+
+    def page(limit: int) -> TargetsPage:
+        count = max(1, bisect_right(ends, limit))
+        next_offset = arguments.offset + count if count < len(targets) else None
+        return TargetsPage(targets[:count], listed.unreached, len(listed.targets), next_offset)
+
+    return fit_reply(page, arguments.max_bytes)
+
+
 async def apps_exec(
-    client: AsyncSupervisorClient, asked: AppsExec, patience: WaitOptions, key: str | None = None
-) -> RunResult:
+    client: AsyncSupervisorClient, arguments: AppsExec, wait: WaitOptions, key: str | None = None
+) -> Result:
+    """Run shell text in a container or a Compose project, and wait."""
     spec = RunSpec(
-        target=asked.app,
-        command=(*LOGIN_SHELL, asked.command),
+        target=arguments.app,
+        command=(*LOGIN_SHELL, arguments.command),
         keep_path=True,
-        service=asked.service or None,
-        user=asked.user or None,
-        workdir=asked.workdir or None,
-        timeout_ms=asked.timeout_ms,
+        service=arguments.service or None,
+        user=arguments.user or None,
+        workdir=arguments.workdir or None,
+        timeout_ms=arguments.timeout_ms,
     )
     starting = client.call(StartRun(spec, Launch(key=key)))
-    return await run_and_wait(client, starting, patience, asked.max_bytes, keyed=key is not None)
+    return await run_and_wait(client, starting, wait, arguments.max_bytes, has_key=key is not None)
 
 
-async def apps_logs(client: AsyncSupervisorClient, asked: AppsLogs) -> Logs:
+async def apps_logs(client: AsyncSupervisorClient, arguments: AppsLogs) -> Logs:
+    """Return the end of a container's own output."""
     pieces, size, total = deque[bytes](), 0, 0
-    request, earlier = TailTarget(asked.app, asked.service or None, asked.lines, mark_earlier=True), False
+    request, earlier = (
+        TailTarget(arguments.app, arguments.service or None, arguments.lines, mark_earlier=True),
+        False,
+    )
     async with aclosing(client.stream(request)) as batches:
         async for batch in batches:
             if batch[0].stream is Stream.SYSTEM and batch[0].data == EARLIER_LINES:
@@ -121,12 +128,14 @@ async def apps_logs(client: AsyncSupervisorClient, asked: AppsLogs) -> Logs:
                 pieces.append(event.text.encode())
                 size += len(pieces[-1])
                 total += len(pieces[-1])
-            while size - len(pieces[0]) >= (asked.max_bytes or RESULT_BYTES):
+            while size - len(pieces[0]) >= (arguments.max_bytes or RESULT_BYTES):
                 size -= len(pieces.popleft())
     end = b"".join(pieces)
 
-    def logs(room: int) -> Logs:
-        text = end[-room:].decode(errors="ignore")  # only the cut can split a character
-        return Logs(asked.app, text, text.count("\n") + (text[-1:] not in ("", "\n")), total > room, earlier)
+    def logs(limit: int) -> Logs:
+        text = end[-limit:].decode(errors="ignore")  # only the cut can split a character
+        return Logs(
+            arguments.app, text, text.count("\n") + (text[-1:] not in ("", "\n")), total > limit, earlier
+        )
 
-    return fit_reply(logs, asked.max_bytes)
+    return fit_reply(logs, arguments.max_bytes)

@@ -1,7 +1,7 @@
-"""Starts, lists, shows and cancels runs."""
+"""The routes that start, list, show, cancel and follow runs.
 
-# RECUT A run's events from a cursor, as server-sent events or WebSocket frames.
-# RECUT Nothing is queued here: the next batch is read from the log only once the follower has taken the last.
+A stream queues nothing: the next batch is read from the log only once the follower has taken the last.
+"""
 
 import re
 from collections.abc import AsyncGenerator
@@ -40,7 +40,10 @@ from runwatch.gateway.http.routing import (
     server_state,
     while_connected,
 )
-from runwatch.gateway.operations.runs import LARGEST_NUMBER, OutputEvent
+from runwatch.gateway.operations.output import LARGEST_NUMBER, OutputEvent
+
+RESUME_HEADER = "Last-Event-ID"
+Feed = AsyncGenerator[RunProgress, None]
 
 
 @with_fields(options.body_fields(RunSpec))
@@ -64,43 +67,43 @@ class Cancellation(Input, frozen=True):
     reason: str | None = None
 
 
-async def start_run(asked: RequestContext, body: Start) -> Run:
+async def start_run(context: RequestContext, body: Start) -> Run:
     """Start a run, without waiting for it."""
     spec = RunSpec(target=body.target, command=body.command, **options.spec_fields(RunSpec, body))
-    return await options.start(asked, body, lambda launch: StartRun(spec, launch))
+    return await options.start(context, body, lambda launch: StartRun(spec, launch))
 
 
-async def list_runs(asked: RequestContext, query: Filters) -> list[Run]:
+async def list_runs(context: RequestContext, query: Filters) -> list[Run]:
     """List the workspace's runs, newest first."""
     request = ListRuns(
-        _statuses(query.status) if query.status else (),
+        _parse_statuses(query.status) if query.status else (),
         query.target,
-        _moment(query.since) if query.since else None,
+        _parse_since(query.since) if query.since else None,
         query.limit,
         query.before,
         query.principal,
     )
-    return await asked.client.call(request)
+    return await context.client.call(request)
 
 
-async def get_run(asked: RequestContext, id: str) -> Run:
+async def get_run(context: RequestContext, id: str) -> Run:
     """Show a run."""
-    return await asked.client.call(GetRun(id))
+    return await context.client.call(GetRun(id))
 
 
-async def cancel_run(asked: RequestContext, id: str, body: Cancellation) -> Run:
+async def cancel_run(context: RequestContext, id: str, body: Cancellation) -> Run:
     """Ask for a run to be stopped. It is `stopping` until that is confirmed; a finished one is unchanged."""
-    return await asked.client.call(CancelRun(id, body.reason))
+    return await context.client.call(CancelRun(id, body.reason))
 
 
-def _statuses(text: str) -> tuple[Status, ...]:
+def _parse_statuses(text: str) -> tuple[Status, ...]:
     try:
         return tuple(dict.fromkeys(map(Status, text.split(","))))
     except ValueError:
         raise InvalidInput(f"{text[:100]!r} is not a status; give any of {', '.join(Status)}") from None
 
 
-def _moment(text: str) -> datetime:
+def _parse_since(text: str) -> datetime:
     try:
         if ":" not in text and "-" not in text:
             return datetime.now(UTC) - timedelta(milliseconds=parse_duration(text))
@@ -110,17 +113,6 @@ def _moment(text: str) -> datetime:
         raise InvalidInput(
             f"{text[:100]!r} is not a time; write one as 2030-01-31T12:00:00Z, or as 10m"
         ) from None
-
-
-ROUTES = [
-    Route("POST", "/api/runs", start_run, 202, headers=[KEY_HEADER]),
-    Route("GET", "/api/runs", list_runs),
-    Route("GET", "/api/runs/{id}", get_run),
-    Route("POST", "/api/runs/{id}/cancel", cancel_run),
-]
-
-
-RESUME_HEADER = "Last-Event-ID"
 
 
 class Cursor(Input, frozen=True):
@@ -150,48 +142,49 @@ class ErrorFrame(Struct, frozen=True, tag="error"):
 
 
 Frame = OutputFrame | StatusFrame | ErrorFrame
-Feed = AsyncGenerator[RunProgress, None]
 
 
-async def follow_events(asked: RequestContext, id: str, query: Cursor) -> Response:
+async def follow_events(context: RequestContext, id: str, query: Cursor) -> Response:
     """Follow a run as server-sent events.
 
     Each `output` event has its seq as its id. The last is `status`, with the run, or `error`.
     A stream that ends with neither was cut: ask again with Last-Event-ID, which overrides after_seq.
     """
     after = query.after_seq
-    if resumed := asked.connection.headers.get(RESUME_HEADER):
+    if resumed := context.connection.headers.get(RESUME_HEADER):
         if not re.fullmatch(r"-1|[0-9]{1,18}", resumed):
             raise InvalidInput(f"{RESUME_HEADER} is {resumed[:40]!r}; send the id of the last event you have")
         after = int(resumed)
     return EventSourceResponse(
-        _as_events(await _open(asked, id, after)),
-        ping=server_state(asked.connection.scope).heartbeat_seconds,
+        _as_events(await _open_feed(context, id, after)),
+        ping=server_state(context.connection.scope).heartbeat_seconds,
         ping_message_factory=lambda: ServerSentEvent(comment="heartbeat", sep="\n"),
     )
 
 
-async def follow_frames(asked: RequestContext, id: str, query: Cursor) -> None:
+async def follow_frames(context: RequestContext, id: str, query: Cursor) -> None:
     """Follow a run over a WebSocket.
 
     Each text frame is one JSON object. The last is of type `status` or `error`.
     """
-    socket = cast(WebSocket, asked.connection)
-    feed = await _open(asked, id, query.after_seq)
+    socket = cast(WebSocket, context.connection)
+    feed = await _open_feed(context, id, query.after_seq)
     await socket.accept()
     await while_connected(socket, _send_frames(socket, feed))
 
 
-async def _open(asked: RequestContext, run: str, after: int) -> Feed:
-    """Has the first reply in hand, so that a refusal still gets its own status."""
-    feed = await asked.held.enter_async_context(aclosing(asked.client.stream(FollowRun(run, after))))
+async def _open_feed(context: RequestContext, run: str, after: int) -> Feed:
+    """Begin to follow a run. The first reply is awaited now, so that a refusal gets its own HTTP status."""
+    feed = await context.exit_stack.enter_async_context(
+        aclosing(context.client.stream(FollowRun(run, after)))
+    )
     first = await anext(feed)
     if first.run and first.run.pruned and after < first.run.last_seq:  # its status alone would hide the gap
         raise NotFound(f"the log of run {first.run.id} was pruned; /api/runs/{first.run.id} has its record")
-    return await asked.held.enter_async_context(aclosing(_joined(first, feed)))
+    return await context.exit_stack.enter_async_context(aclosing(_prepend(first, feed)))
 
 
-async def _joined(first: RunProgress, rest: Feed) -> Feed:
+async def _prepend(first: RunProgress, rest: Feed) -> Feed:
     yield first
     async for progress in rest:
         yield progress
@@ -232,7 +225,11 @@ async def _send_frames(socket: WebSocket, feed: Feed) -> None:
         await socket.close()
 
 
-STREAM_ROUTES = [
+ROUTES = [
+    Route("POST", "/api/runs", start_run, 202, headers=[KEY_HEADER]),
+    Route("GET", "/api/runs", list_runs),
+    Route("GET", "/api/runs/{id}", get_run),
+    Route("POST", "/api/runs/{id}/cancel", cancel_run),
     Route(
         "GET", "/api/runs/{id}/events", follow_events, headers=[RESUME_HEADER], media_type="text/event-stream"
     ),

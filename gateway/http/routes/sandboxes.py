@@ -1,8 +1,8 @@
-"""Makes, lists, shows and removes sandboxes, and reads and writes their files."""
+"""The routes for sandboxes, their files and their snapshots."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 from starlette.responses import Response
 
@@ -10,13 +10,19 @@ from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.options import with_fields
 from runwatch.core.model.runs import RunSpec
 from runwatch.core.model.sandboxes import (
+    ExtendSandbox,
     GetSandbox,
     ListSandboxes,
+    ListSnapshots,
     RemoveSandbox,
+    RemoveSnapshot,
     RunFromSnapshot,
     Sandbox,
     SandboxSpec,
+    Snapshot,
+    TakeSnapshot,
 )
+from runwatch.core.model.units import LONGEST_DURATION
 from runwatch.gateway.http import options
 from runwatch.gateway.http.routing import BYTES, KEY_HEADER, Input, RequestContext, Route, fields_of
 from runwatch.gateway.operations import sandboxes
@@ -37,11 +43,18 @@ class Created(Sandbox, frozen=True, kw_only=True):
     sandbox_id: str  # as in the reply to a command
 
 
+class Extension(Input, frozen=True):
+    by_ms: (
+        Annotated[int, Meta(ge=1, le=LONGEST_DURATION, description="By default, the settings' lifetime")]
+        | None
+    ) = None
+
+
 class File(Input, frozen=True):
     path: sandboxes.FilePath
 
 
-async def create_sandbox(asked: RequestContext, body: NewSandbox) -> Started | Created:
+async def create_sandbox(context: RequestContext, body: NewSandbox) -> Started | Created:
     """Start a command in a sandbox of its own, or with no command make a sandbox that stays.
 
     With `command`, and `args`, `cwd` or the options of a run, the answer comes at once. The sandbox is made
@@ -50,49 +63,69 @@ async def create_sandbox(asked: RequestContext, body: NewSandbox) -> Started | C
     """
     spec = SandboxSpec(**options.spec_fields(SandboxSpec, body))
     if body.command is not None:
-        return await _start_command(asked, body, spec)
+        return await _start_command(context, body, spec)
     _refuse_any(body, ["args", "cwd", *(key for key, _, _ in _RUN_FIELDS)], "needs a `command`; give one")
     if body.timeout is not None:
         _refuse_any(body, ["ttl_ms"], "and `timeout` are both the lifetime; give one of them")
         spec = replace(spec, ttl_ms=sandboxes.lifetime_ms(body.timeout))
-    fields = asdict(await sandboxes.create_from_spec(asked.client, spec, WaitOptions(), asked.key))
+    fields = asdict(await sandboxes.create_from_spec(context.client, spec, WaitOptions(), context.key))
     return Created(sandbox_id=fields.pop("handle"), **fields)
 
 
-async def _start_command(asked: RequestContext, body: NewSandbox, sandbox: SandboxSpec) -> Started:
+async def _start_command(context: RequestContext, body: NewSandbox, sandbox: SandboxSpec) -> Started:
     advice = "is for a sandbox that stays; leave it out, or leave out `command`"
     _refuse_any(body, ["name", "timeout", "ttl_ms"], advice)
     spec = sandboxes.command_spec(SandboxCommand(body.command, body.args, body.cwd))
     fields = options.spec_fields(RunSpec, body, without=_NOT_OF_THE_RUN)
     spec = replace(spec, **{name: value for name, value in fields.items() if value is not None})
     return Started.of(
-        await options.start(asked, body, lambda launch: RunFromSnapshot(spec, sandbox, launch=launch))
+        await options.start(context, body, lambda launch: RunFromSnapshot(spec, sandbox, launch=launch))
     )
 
 
-async def list_sandboxes(asked: RequestContext) -> list[Sandbox]:
+async def list_sandboxes(context: RequestContext) -> list[Sandbox]:
     """List the workspace's live sandboxes, oldest first."""
-    return (await asked.client.call(ListSandboxes())).sandboxes
+    return (await context.client.call(ListSandboxes())).sandboxes
 
 
-async def get_sandbox(asked: RequestContext, id: str) -> Sandbox:
+async def get_sandbox(context: RequestContext, id: str) -> Sandbox:
     """Show a sandbox, with its health."""
-    return await asked.client.call(GetSandbox(id))
+    return await context.client.call(GetSandbox(id))
 
 
-async def remove_sandbox(asked: RequestContext, id: str) -> Sandbox:
+async def extend_sandbox(context: RequestContext, id: str, body: Extension) -> Sandbox:
+    """Put off a sandbox's expiry."""
+    return await context.client.call(ExtendSandbox(id, body.by_ms))
+
+
+async def remove_sandbox(context: RequestContext, id: str) -> Sandbox:
     """Cancel a sandbox's runs, and remove it with its files."""
-    return await asked.client.call(RemoveSandbox(id))
+    return await context.client.call(RemoveSandbox(id))
 
 
-async def read_file(asked: RequestContext, id: str, query: File) -> Response:
+async def read_file(context: RequestContext, id: str, query: File) -> Response:
     """Get the bytes of a file, of at most 10 MiB."""
-    return Response(await sandboxes.read_bytes(asked.client, id, query.path), media_type=BYTES)
+    return Response(await sandboxes.read_bytes(context.client, id, query.path), media_type=BYTES)
 
 
-async def write_file(asked: RequestContext, id: str, query: File, body: bytes) -> sandboxes.Written:
+async def write_file(context: RequestContext, id: str, query: File, body: bytes) -> sandboxes.Written:
     """Write the body to a file, with its folders. It is written whole or not at all."""
-    return await sandboxes.write_bytes(asked.client, id, query.path, body)
+    return await sandboxes.write_bytes(context.client, id, query.path, body)
+
+
+async def take_snapshot(context: RequestContext, id: str, body: Input) -> Snapshot:
+    """Save a sandbox's files, from which others can be made. The answer comes once they are saved."""
+    return await context.client.call(TakeSnapshot(id))
+
+
+async def list_snapshots(context: RequestContext) -> list[Snapshot]:
+    """List the workspace's snapshots, newest first."""
+    return await context.client.call(ListSnapshots())
+
+
+async def remove_snapshot(context: RequestContext, id: str) -> Snapshot:
+    """Remove a snapshot."""
+    return await context.client.call(RemoveSnapshot(id))
 
 
 def _refuse_any(body: Struct, keys: list[str], why: str) -> None:
@@ -110,4 +143,8 @@ ROUTES = [
     Route("DELETE", "/api/sandboxes/{id}", remove_sandbox),
     Route("GET", "/api/sandboxes/{id}/files", read_file, media_type=BYTES),
     Route("PUT", "/api/sandboxes/{id}/files", write_file),
+    Route("POST", "/api/sandboxes/{id}/extend", extend_sandbox),
+    Route("POST", "/api/sandboxes/{id}/snapshots", take_snapshot, 201),
+    Route("GET", "/api/snapshots", list_snapshots),
+    Route("DELETE", "/api/snapshots/{id}", remove_snapshot),
 ]

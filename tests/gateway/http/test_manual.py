@@ -37,13 +37,19 @@ def test_every_operation_of_the_document_has_a_real_reply_that_fits_it(api, team
         list(frames)
     sandbox = f"/api/sandboxes/{api.post('/api/sandboxes').json()['id']}"
     api.put(f"{sandbox}/files?path=a", content=b"a")
+    api.post(f"{sandbox}/extend")
+    snapshot = api.post(f"{sandbox}/snapshots").json()
+    preview = api.post("/api/previews", json={"target": team.target, "port": 8000}).json()
     api.post(f"{app}/exec", json={"command": "echo hello"})
     api.post(f"/api/runs/{run}/cancel")
     for path in (
         *("/health", "/openapi.json", "/api/whoami", "/api/targets", "/api/runs", "/api/sandboxes"),
         *(f"/api/runs/{run}", f"/api/runs/{run}/events", f"{app}/logs", sandbox, f"{sandbox}/files?path=a"),
+        *("/api/snapshots", "/api/previews"),
     ):
         api.get(path)
+    api.delete(f"/api/previews/{preview['id']}")
+    api.delete(f"/api/snapshots/{snapshot['id']}")
     api.delete(sandbox)
     assert api.contract.succeeded == {one["operationId"] for one in api.contract.operations.values()}
 

@@ -1,4 +1,5 @@
 import random
+from datetime import datetime
 
 import pytest
 
@@ -120,3 +121,46 @@ def test_a_sandbox_is_its_workspaces_alone_and_a_viewer_changes_nothing(api, sig
     assert viewer.delete(sandbox).status_code == viewer.post("/api/sandboxes").status_code == 403
     assert api.get(sandbox).json()["state"] == "running"
     assert "not a sandbox" in refusal(api.get(f"/api/sandboxes/{team.container}/files?path=/etc/passwd"))[1]
+
+
+def test_a_sandbox_is_extended_by_so_much_or_by_default(api, sandbox):
+    def expiry(reply):
+        return datetime.fromisoformat(reply.json()["expires_at"]).timestamp()
+
+    first = expiry(api.get(sandbox))
+    second = expiry(api.post(f"{sandbox}/extend", json={"by_ms": 90_000}))
+    assert second - first == pytest.approx(90, abs=2)
+    for body in ({"by_ms": 0}, {"by_ms": "1m"}, {"by_ms": 1 << 70}, {"by": 1}):
+        (status, _), message = refusal(api.post(f"{sandbox}/extend", json=body))
+        assert status == 400 and "by_ms" in message
+    assert expiry(api.post(f"{sandbox}/extend")) > second + 60
+
+
+def test_a_snapshot_is_taken_listed_started_from_and_removed(api, sandbox):
+    api.put(f"{sandbox}/files?path=saved", content=b"work")
+    assert api.post(f"{sandbox}/snapshots", json={"name": "mine"}).status_code == 400
+    taken = api.post(f"{sandbox}/snapshots")
+    snapshot = taken.json()
+    assert (taken.status_code, snapshot["principal"]) == (201, api.name)
+    assert api.get("/api/snapshots").json()[0] == snapshot
+
+    copy = f"/api/sandboxes/{api.post('/api/sandboxes', json={'snapshot': snapshot['id']}).json()['id']}"
+    assert api.get(f"{copy}/files?path=saved").content == b"work"
+    api.delete(copy)
+    assert [api.delete(f"/api/snapshots/{snapshot['id']}").status_code for _ in range(2)] == [200, 404]
+    assert snapshot not in api.get("/api/snapshots").json()
+
+
+def test_extending_and_snapshots_are_kept_from_viewers_and_other_workspaces(api, sign_in, team, sandbox):
+    team.owner.call(AddWorkspace(Workspace(name="apart", sandbox_host="lab")))
+    outsider, viewer = sign_in("admin", "apart"), sign_in("viewer")
+    snapshot = api.post(f"{sandbox}/snapshots").json()
+    changes = [
+        ("POST", f"{sandbox}/extend"),
+        ("POST", f"{sandbox}/snapshots"),
+        ("DELETE", f"/api/snapshots/{snapshot['id']}"),
+    ]
+    assert [outsider.request(*change).status_code for change in changes] == [404] * 3
+    assert [viewer.request(*change).status_code for change in changes] == [403] * 3
+    assert (outsider.get("/api/snapshots").json(), viewer.get("/api/snapshots").json()[0]) == ([], snapshot)
+    api.delete(f"/api/snapshots/{snapshot['id']}")

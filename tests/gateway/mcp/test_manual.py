@@ -14,7 +14,7 @@ def signature(name, takes):
 
 
 def test_the_page_lists_each_tool_and_operation_with_its_arguments():
-    offered = [signature(name, one.takes) for name, one in (TOOLS | OPERATIONS).items()]
+    offered = [signature(name, one.arguments_type) for name, one in (TOOLS | OPERATIONS).items()]
     assert re.findall(r"^\| `(\w+\(.*?\))` \|", (DOCS / "mcp.md").read_text(), re.MULTILINE) == offered
 
 
