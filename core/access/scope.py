@@ -31,7 +31,7 @@ class WorkspaceScope(HostScope):
         self, registry: HostRegistry, resolved: ResolvedWorkspace, has_sandbox: Callable[[str], bool]
     ) -> None:
         super().__init__(registry, resolved.ambient)
-        self._bound, self._has_sandbox = resolved, has_sandbox
+        self._resolved, self._has_sandbox = resolved, has_sandbox
 
     async def visible(self) -> list[Host]:
         return self._hosts()
@@ -51,7 +51,7 @@ class WorkspaceScope(HostScope):
 
     def could_have(self, host: str, name: str) -> bool:
         name = name.partition("/")[0]  # a pod's containers go with it
-        if name.endswith(f".{self._bound.workspace.name}") or re.fullmatch("[0-9a-f]{4,64}", name):
+        if name.endswith(f".{self._resolved.workspace.name}") or re.fullmatch("[0-9a-f]{4,64}", name):
             return True  # one of its sandboxes, or an id
         # Compose names a project's containers PROJECT-SERVICE-1, or with underscores.
         starts = [re.split(r"[*?[]", glob)[0] for glob in self._globs(host)]
@@ -71,7 +71,7 @@ class WorkspaceScope(HostScope):
         async with aclosing(self._registry.watch(self._every)) as listings:
             async for whole in listings:
                 # A change outside the workspace must not show, even as a repeated listing.
-                if (listing := self._narrow(whole)) != sent.get(whole.host.name):
+                if (listing := self._narrowed(whole)) != sent.get(whole.host.name):
                     sent[whole.host.name] = listing
                     yield listing
 
@@ -91,7 +91,7 @@ class WorkspaceScope(HostScope):
         One that was removed, or moved to another engine, no longer counts.
         """
         saved, hosts = self._registry.saved_endpoints(), []
-        for name, granted in sorted(self._bound.endpoints.items()):
+        for name, granted in sorted(self._resolved.endpoints.items()):
             now = granted if name == "docker" else saved.get(name)
             if now and same_address(now, granted):
                 hosts.append(self._registry.at(name, now))
@@ -99,16 +99,19 @@ class WorkspaceScope(HostScope):
 
     def _globs(self, host: str) -> list[str]:
         """Return the patterns for the names of the workspace's targets on a host."""
-        parts = (glob.partition("/") for glob in self._bound.workspace.targets)
+        parts = (glob.partition("/") for glob in self._resolved.workspace.targets)
         return [
-            name for hosts, _, name in parts if fnmatchcase(host, hosts) and host in self._bound.target_hosts
+            name
+            for hosts, _, name in parts
+            if fnmatchcase(host, hosts) and host in self._resolved.target_hosts
         ]
 
-    def _narrow(self, listing: HostListing) -> HostListing:
+    def _narrowed(self, listing: HostListing) -> HostListing:
+        """Drop the targets outside the workspace. The base class passes every listing through this."""
         return HostListing(self._redact(listing.host), list(filter(self.admits, listing.targets)))
 
     def _redact(self, info: HostInfo) -> HostInfo:
-        problem = info.problem and redact_message(info.problem, self._bound)
+        problem = info.problem and redact_message(info.problem, self._resolved)
         return replace(info, url="", endpoint=None, problem=problem, problem_details={}, warnings=())
 
 
