@@ -1,8 +1,9 @@
-"""Runs that wait for approval, and how they are shown to whoever approves them."""
+"""Runs that wait for approval, and how they are shown to whoever approves them.
 
-# RECUT What a run would do, for whoever approves it: nothing is hidden, and no two values read the same.
-# RECUT What can't be seen is named in a mark, as ‹TAB›, ‹U+200B›, ‹0xFF› or ‹SP×3›, and a newline is ↵. Where the
-# RECUT text itself has one of those signs, it is named too. So is whatever could pass for ASCII.
+Nothing of a run may be hidden from the approver, and no two values may read the same. So a character that
+can't be seen is named in a mark, as ‹TAB›, ‹U+200B›, ‹0xFF› or ‹SP×3›, and a newline is shown as ↵. Those
+signs are named too where the value itself has them, and so is any character that could pass for ASCII.
+"""  # noqa: RUF002
 
 import re
 import unicodedata
@@ -19,46 +20,57 @@ from runwatch.core.model.request import Call, Feed
 from runwatch.core.model.runs import Run
 from runwatch.core.model.sandboxes import Volume
 
-LARGEST_INPUT = 1 << 20  # all of it is shown to whoever approves
+LARGEST_INPUT = 1 << 20  # the limit on a waiting run's stdin, since all of it is shown to the approver
 
 
 class PendingApproval(Struct, frozen=True, kw_only=True):
-    """Exactly what will run. The run has the command, the target, the user and the directory."""
+    """Exactly what a waiting run will do. Its record has the command, target, user and directory."""
 
     run: Run
-    target_id: str | None  # that very container; None for a sandbox that is still to be made
-    image: str | None = None  # its sandbox's; None if it is whichever the latest snapshot has
-    snapshot: str | None = None  # that its sandbox is made from: an id, or `latest`
-    volumes: tuple[Volume, ...] = ()  # its sandbox's
-    env: dict[str, str] = {}  # its sandbox's too
+    target_id: (
+        str | None
+    )  # the very container that it will run in; None for a sandbox that is still to be made
+    image: str | None = None  # its sandbox's image; None if that is whichever the latest snapshot has
+    snapshot: str | None = None  # the snapshot that its sandbox is made from: an id, or `latest`
+    volumes: tuple[Volume, ...] = ()  # its sandbox's volumes
+    env: dict[str, str] = {}  # including its sandbox's variables
     secret_names: tuple[str, ...] = ()
     tty: bool = False
     bridge: bool = False
     prefers_bash: bool = False  # bash takes the place of sh, where the target has it
     stdin_bytes: int | None = None  # None: it has no stdin
-    stdin: bytes | None = None  # only from GetPending
+    stdin: bytes | None = None  # set only in the reply to GetPending
     expires_at: datetime
 
 
 class ListPending(Call[list[PendingApproval]], frozen=True):
-    """Oldest first, the caller's own included. One with stdin is listed once all of that has come."""
+    """List the runs that wait for approval, oldest first, including the caller's own.
+
+    A run with stdin is listed only once all of its stdin has arrived.
+    """
 
 
 class WatchPending(Feed[list[PendingApproval]], frozen=True):
-    """As ListPending, and again at each change."""
+    """Get what ListPending would, and again at each change."""
 
 
 class GetPending(Call[PendingApproval], frozen=True):
+    """Get one waiting run, with its stdin."""
+
     run: str
 
 
 class ApproveRun(Call[Run], frozen=True):
+    """Let a waiting run start."""
+
     repeatable = False
     run: str
     reason: str | None = None
 
 
 class DenyRun(Call[Run], frozen=True):
+    """End a waiting run as denied."""
+
     repeatable = False
     run: str
     reason: str | None = None
@@ -76,7 +88,7 @@ _BLANK = re.compile(
 # rest out of sight, and whatever is not plain ASCII.
 _DOUBTFUL = re.compile(r"\A +| {33,}| +(?=[\r\n]|\Z)|\n{4,}|\n|[^ -~\n]+")
 _WORD = re.compile(r"[^\0-@\[-`{-\x7f]+")  # ASCII letters, and all that is not ASCII
-_OTHER_LATIN = "ßæÆœŒøØðÐłŁđĐ"  # which are no ASCII letter with an accent, and look like none
+_OTHER_LATIN = "ßæÆœŒøØðÐłŁđĐ"  # Latin letters that neither are nor look like an ASCII letter with an accent
 # A word of another script is shown as it is if it has one of these, which no ASCII word could be taken for.
 _UNLIKE_ASCII = re.compile(
     "[джзийлфцчшщъыэюяєїґДЖИЙЛПФЦЧШЩЪЫЭЮЯδζθλξπςφψωάέήώΓΔΘΛΞΠΣΦΨΩ]"
@@ -85,28 +97,32 @@ _UNLIKE_ASCII = re.compile(
 
 
 class VisibleSpan(NamedTuple):
+    """A stretch of a value as it is, or a mark that stands for some of its characters."""
+
     text: str
-    marked: bool = False  # these are our words, not the value's: give them a colour
+    marked: bool = False  # the text is runwatch's and not the value's, so it is to be coloured
 
 
 VisibleLine = list[VisibleSpan]
 
 
 class ReviewField(NamedTuple):
+    """One thing that the approver is shown, such as an argument or a variable."""
+
     label: str
     lines: list[VisibleLine]
 
 
 def pending_fields(pending: PendingApproval) -> list[ReviewField]:
-    """Each argument is a field of its own, so that no quoting has to be read."""
+    """Return all that the approver is shown. Each argument is apart, so no quoting has to be read."""
     run, origin = pending.run, {"image": pending.image, "snapshot": pending.snapshot}
     fields = [
         ReviewField("target", visible_lines(run.target)),
-        ReviewField("container", _or_else(pending.target_id, "a new sandbox")),
+        ReviewField("container", _value_or_remark(pending.target_id, "a new sandbox")),
         *(ReviewField(label, visible_lines(value)) for label, value in origin.items() if value),
         *(ReviewField("volume", visible_lines(str(volume))) for volume in pending.volumes),
-        ReviewField("user", _or_else(run.user, "the target's own")),
-        ReviewField("directory", _or_else(run.workdir, "the target's own")),
+        ReviewField("user", _value_or_remark(run.user, "the target's own")),
+        ReviewField("directory", _value_or_remark(run.workdir, "the target's own")),
         *(ReviewField("variable", visible_lines(f"{name}={value}")) for name, value in pending.env.items()),
         *(ReviewField("secret", visible_lines(name)) for name in pending.secret_names),
     ]
@@ -127,7 +143,7 @@ def pending_fields(pending: PendingApproval) -> list[ReviewField]:
 
 
 def visible_lines(value: str | bytes) -> list[VisibleLine]:
-    """At least one. None of their characters can act on a terminal."""
+    """Return a value as one or more lines, in which every character shows and none acts on a terminal."""
     text = value if isinstance(value, str) else value.decode(errors="surrogateescape")
     lines: list[VisibleLine] = [[]]
     for span in _spans(text):
@@ -144,7 +160,7 @@ def _spans(text: str) -> Iterator[VisibleSpan]:
             yield VisibleSpan(text[done : found.start()])
         done = found.end()
         if found[0][0] != "\n":
-            yield from _spelt(found[0], text[found.start() - 1 : found.start()], found.start(), disguised)
+            yield from _spelt_out(found[0], text[found.start() - 1 : found.start()], found.start(), disguised)
             continue
         if len(found[0]) > 1:
             yield _mark("\n", len(found[0]) - 1)
@@ -154,7 +170,7 @@ def _spans(text: str) -> Iterator[VisibleSpan]:
 
 
 def _look_alikes(text: str) -> set[int]:
-    """Return the positions of the characters that could pass for ASCII. When in doubt, one does."""
+    """Return the positions of the characters that could pass for ASCII. A doubtful one is included."""
     found: set[int] = set()
     for word in () if text.isascii() else _WORD.finditer(text):
         foreign = not re.search("[A-Za-z]", word[0]) and _UNLIKE_ASCII.search(word[0])
@@ -168,7 +184,7 @@ def _look_alikes(text: str) -> set[int]:
 
 @cache
 def _is_unmistakable(character: str) -> bool:
-    """Say whether it is ASCII, an accent, a Latin letter with one, or twice as wide as ASCII is."""
+    """Say whether a character is ASCII, an accent, an accented Latin letter, or double width."""
     parts = unicodedata.normalize("NFD", character)
     return (
         character.isascii()
@@ -179,7 +195,8 @@ def _is_unmistakable(character: str) -> bool:
     )
 
 
-def _spelt(text: str, after: str, at: int, disguised: set[int]) -> Iterator[VisibleSpan]:
+def _spelt_out(text: str, after: str, at: int, disguised: set[int]) -> Iterator[VisibleSpan]:
+    """Yield the spans for doubtful `text`, which is at position `at` and follows the character `after`."""
     on_letter = after.isalpha()
     for character, repeats in groupby(text):
         count = len(list(repeats))
@@ -192,11 +209,13 @@ def _spelt(text: str, after: str, at: int, disguised: set[int]) -> Iterator[Visi
 
 
 def _is_seen(character: str) -> bool:
+    """Say whether a character draws something, other than a sign that the marks use."""
     reserved = character in (" ", OPEN, CLOSE, NEWLINE)
     return character.isprintable() and not reserved and not _BLANK.match(character)
 
 
 def _mark(character: str, count: int) -> VisibleSpan:
+    """Return the mark that names a character, or `count` of them in a row."""
     code = ord(character)
     is_invalid_byte = 0xDC80 <= code <= 0xDCFF
     name = f"0x{code - 0xDC00:X}" if is_invalid_byte else _NAMES.get(character, f"U+{code:04X}")
@@ -204,8 +223,9 @@ def _mark(character: str, count: int) -> VisibleSpan:
 
 
 def _remark(words: str) -> list[VisibleLine]:
+    """Return words of ours that are shown in the place of a value."""
     return [[VisibleSpan(f"{OPEN}{words}{CLOSE}", True)]]
 
 
-def _or_else(value: str | None, words: str) -> list[VisibleLine]:
+def _value_or_remark(value: str | None, words: str) -> list[VisibleLine]:
     return _remark(words) if value is None else visible_lines(value)

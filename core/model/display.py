@@ -1,4 +1,4 @@
-"""How records read on a screen, the same on the command line and in the dashboard."""
+"""Short pieces of text about runs, which read the same on the command line and in the dashboard."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ _SYMBOLS = {
     Status.LOST: "!",
 }
 
-_WITHOUT = {
+_WITHOUT_GUARANTEE = {
     Guarantee.RECOVERY: "there is no recovery if the link breaks or the supervisor restarts",
     Guarantee.STOP: "the command can't be stopped",
     Guarantee.STOP_DETACHED: "a stop may miss processes that detached themselves",
@@ -34,7 +34,7 @@ _WITHOUT = {
 
 
 def printable(text: str) -> str:
-    """One line that is safe for a terminal: control, bidi and other invisible characters are spelt out."""
+    """Return text as one line that is safe for a terminal, with invisible characters spelt out."""
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else _escaped(character) for character in text)
@@ -50,27 +50,29 @@ def command_text(command: Sequence[str]) -> str:
 
 
 def guarantee_text(missing: Guarantee) -> str:
-    """What doing without it means, as a clause."""
-    return _WITHOUT[missing]
+    """Return a clause that says what it means for a run to lack a guarantee."""
+    return _WITHOUT_GUARANTEE[missing]
 
 
 def missing_text(*runs: Run) -> str:
-    """Returns how much of the runs' output is missing, to go before "of the output"."""
+    """Return how much of the runs' output is missing, in words that go before "of the output"."""
     if any(run.unknown_gap for run in runs):
         return "an unknown amount"
     return format_size(sum(run.missing_bytes for run in runs))
 
 
 def no_runner_text(run: Run) -> str | None:
+    """Return a clause that says why a run has no runner, or None if it has one."""
     return run.no_runner and f"it runs without the runner because {run.no_runner}"
 
 
 def has_failed(run: Run) -> bool:
-    """It ended in any way but success: what `rerun --failed` runs again."""
+    """Say whether a run ended in any way but success. `rerun --failed` runs these again."""
     return run.status.finished and run.status is not Status.SUCCEEDED
 
 
 def status_label(run: Run) -> str:
+    """Return a run's status in a word or two, such as `timed out` or `exit 2`."""
     if not run.status.finished:
         if not run.connected:
             return "disconnected"
@@ -82,7 +84,7 @@ def status_label(run: Run) -> str:
 
 
 def status_symbol(run: Run) -> str:
-    """One cell wide, so that statuses can be told apart without colour."""
+    """Return a sign, one cell wide, by which a run's status can be told without colour."""
     if not run.status.finished:
         if not run.connected:
             return "◌"
@@ -92,11 +94,11 @@ def status_symbol(run: Run) -> str:
 
 
 def approver(run: Run) -> str | None:
-    """With their reason, if they gave one."""
+    """Return who approved a run, with their reason if they gave one."""
     return f"{run.approved_by} ({run.approval_reason})" if run.approval_reason else run.approved_by
 
 
 def counted(count: float, noun: str, plural: str | None = None) -> str:
-    """As `1 run`, `0.5 CPUs` or `1,200 matches`."""
+    """Return a number with its noun, as `1 run`, `0.5 CPUs` or `1,200 matches`."""
     plural = plural or noun + ("es" if noun.endswith("ch") else "s")
     return f"{count:,.15g} {noun if count == 1 else plural}"

@@ -1,4 +1,4 @@
-"""As much of some output as a reply has room for: all of it, or a little of its start and more of its end."""
+"""Shortens output to fit a reply, keeping a little of its start and more of its end."""
 
 import codecs
 from bisect import bisect_left
@@ -10,14 +10,14 @@ import msgspec
 T = TypeVar("T")
 
 RESULT_BYTES = 16_000  # an MCP result of this size reaches the model whole, in every common client
-NOTE_ROOM = 700  # for what is wrapped around a reply, and said of it
-MARK_ROOM = 48
-LEAST_ROOM = 500
+NOTE_ROOM = 700  # bytes kept free for a reply's envelope and notes
+MARK_ROOM = 48  # bytes for the line that says how much is left out
+LEAST_ROOM = 500  # bytes of output that are given even if the reply then does not fit
 _CONTINUATION = bytes(range(0x80, 0xC0))
 
 
 def fit_reply(build: Callable[[int], T], max_bytes: int | None) -> T:
-    """Builds a reply with `max_bytes` of output or, if that is None, with as much as fits in RESULT_BYTES.
+    """Build a reply with `max_bytes` of output or, if that is None, with as much as fits RESULT_BYTES.
 
     The reply is measured as JSON, where a byte of output can take up to six.
     """
@@ -30,18 +30,19 @@ def fit_reply(build: Callable[[int], T], max_bytes: int | None) -> T:
 
 
 def fits(reply: object) -> bool:
+    """Say whether a reply, as JSON, is small enough to reach a model whole."""
     return len(msgspec.json.encode(reply)) <= RESULT_BYTES - NOTE_ROOM
 
 
 def abridge(data: bytes, room: int) -> str:
-    """Returns the data as text, with its middle left out if it is longer than `room`."""
+    """Return the data as text, with its middle left out if it is longer than `room` bytes."""
     excerpt = Excerpt(len(data), room)
     excerpt.add(0, data)
     return excerpt.text(ended=True)
 
 
 class Excerpt:
-    """Collects the two ends of a stream of `total` bytes."""
+    """Collects the two ends of a stream of `total` bytes, so that they take at most `room`."""
 
     def __init__(self, total: int, room: int) -> None:
         self._total = total
@@ -52,14 +53,14 @@ class Excerpt:
         self._stretches: list[tuple[int, bytearray]] = []  # each with its offset
 
     def add(self, offset: int, data: bytes) -> int:
-        """Returns how many of the bytes are kept."""
+        """Take the stream's bytes at `offset`, and return how many of them are kept."""
         head, tail = data[: max(0, self._head_end - offset)], data[max(0, self._tail_start - offset) :]
         self._keep(offset, head)
         self._keep(max(offset, self._tail_start), tail)
         return len(head) + len(tail)
 
     def text(self, *, ended: bool) -> str:
-        """With a line in the place of whatever is left out. A character that a cut splits is left out."""
+        """Return the excerpt, with a line for each gap. A character that a cut splits is left out."""
         parts, shown_to = [], 0
         for start, data in self._stretches:
             end = start + len(data)

@@ -1,4 +1,7 @@
-"""Requests that read a log as lines. `run` names a run, or the `log` of a `Spool`."""
+"""Requests that read, search and save a log by its lines.
+
+In a request, `run` names a run, or is the `log` of a `Spool`.
+"""
 
 from msgspec import Struct
 
@@ -7,10 +10,12 @@ from runwatch.core.model.request import Call, Feed
 
 LONGEST_QUERY = 1000
 
-Span = tuple[int, int]  # characters of a line as it is shown, from and up to
+Span = tuple[int, int]  # the start and the end of a match, in characters of the line as it is shown
 
 
 class ReadLines(Call[LinePage], frozen=True):
+    """Read a page of a log's lines."""
+
     run: str
     start: int  # negative: from the end
     count: int
@@ -18,23 +23,25 @@ class ReadLines(Call[LinePage], frozen=True):
 
 
 class Query(Struct, frozen=True):
-    """Matches a line as it is shown. Case counts only where the text has a capital letter."""
+    """What to search for in the lines as they are shown. Case counts only if the text has a capital."""
 
     text: str
     regex: bool = False
 
 
 class SearchState(Struct, frozen=True):
+    """How far a search has come."""
+
     search: str  # names it in the requests below, while the feed is open
     matches: int = 0  # lines that match, among those searched
-    lines: int = 0  # searched
-    share: float = 0  # of the log's bytes; 1 once it has caught up
+    lines: int = 0  # how many have been searched
+    share: float = 0  # the part of the log's bytes that is searched; 1 once it has caught up
     stalled: bool = False  # the pattern has spent seconds on one piece of the log
     damaged: bool = False  # a part of the log could not be searched
 
 
 class SearchLog(Feed[SearchState], frozen=True):
-    """Searches the whole log, then whatever is added to it, until the feed is closed."""
+    """Search the whole log, and then whatever is added to it, until the feed is closed."""
 
     run: str
     query: Query
@@ -42,7 +49,7 @@ class SearchLog(Feed[SearchState], frozen=True):
 
 
 class ReadMatches(Call[LinePage], frozen=True):
-    """As ReadLines, but `start` and the page's `total` count only the lines that match."""
+    """Read a page of the lines that match. `start` and the page's `total` count only those lines."""
 
     search: str
     start: int
@@ -50,13 +57,15 @@ class ReadMatches(Call[LinePage], frozen=True):
 
 
 class Match(Struct, frozen=True):
+    """A line that matches a search."""
+
     index: int  # among the lines that match, from 0
     line: int
     excerpt: str = ""  # the match and what is around it, where the line is too long to be read whole
 
 
 class FindMatch(Call[Match | None], frozen=True):
-    """The nearest match found so far: on this line, or else after it (before it, if `backward`)."""
+    """Get the nearest match found so far: on this line, or else after it, or before it if `backward`."""
 
     search: str
     line: int
@@ -64,21 +73,23 @@ class FindMatch(Call[Match | None], frozen=True):
 
 
 class MarkMatches(Call[list[list[Span]]], frozen=True):
-    """Where each of these lines' texts matches. The caller never has to run the pattern itself."""
+    """Get where each of these texts matches, so that the caller never has to run the pattern itself."""
 
     search: str
     texts: list[str]
 
 
 class SaveProgress(Struct, frozen=True):
+    """How much of a log has been saved."""
+
     bytes: int
     share: float  # 1 only once the file is in place
 
 
 class SaveLog(Feed[SaveProgress], frozen=True):
-    """Writes the bytes that the command wrote to a file on the supervisor's machine, whole or not at all.
+    """Save the bytes that the command wrote to a file on the supervisor's machine, whole or not at all.
 
-    A file that exists is a Conflict, unless `overwrite`.
+    If the file exists, that is a Conflict, unless `overwrite` is set.
     """
 
     repeatable = False

@@ -10,6 +10,8 @@ HIGHEST_PORT = 65535
 
 
 class Preview(Struct, frozen=True, kw_only=True):
+    """An open preview: a URL on this machine that leads to a port in a target."""
+
     id: str
     url: str
     target: str  # HOST/NAME
@@ -23,7 +25,7 @@ class Preview(Struct, frozen=True, kw_only=True):
 
 
 class OpenPreview(Call[Preview], frozen=True):
-    """One that is open already for that target, port and choice of accounts is returned as it is."""
+    """Open a preview. If one is open for that target, port and choice of accounts, it is returned."""
 
     target: str
     port: int
@@ -33,12 +35,14 @@ class OpenPreview(Call[Preview], frozen=True):
 
 
 class ListPreviews(Call[list[Preview]], frozen=True):
-    pass
+    """List the open previews."""
 
 
 class WatchPreviews(Feed[list[Preview]], frozen=True):
-    """All that are open, and again whenever one opens or closes."""
+    """Get the open previews, and again whenever one opens or closes."""
 
 
 class ClosePreview(Call[Preview], frozen=True):
+    """Close a preview."""
+
     preview: str  # its id or its URL

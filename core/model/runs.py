@@ -201,7 +201,7 @@ class RunSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Run(Struct, frozen=True, kw_only=True):
-    """The record of a run. Its fields are the keys of the JSON that users get."""
+    """The record of a run."""
 
     id: str
     target: str

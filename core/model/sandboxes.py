@@ -176,7 +176,7 @@ class SandboxSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Sandbox(Struct, frozen=True, kw_only=True):
-    """The record of a sandbox. Its fields are the keys of the JSON that users get."""
+    """The record of a sandbox."""
 
     id: str
     name: str

@@ -9,10 +9,12 @@ from runwatch.core.model.settings import Settings
 
 
 class GetSettings(Call[Settings], frozen=True):
-    pass
+    """Get the settings that are in force."""
 
 
 class SupervisorStatus(Struct, frozen=True):
+    """The running supervisor, and how busy it is."""
+
     pid: int
     version: str
     started_at: datetime
@@ -23,10 +25,10 @@ class SupervisorStatus(Struct, frozen=True):
 
 
 class GetStatus(Call[SupervisorStatus], frozen=True):
-    pass
+    """Get the supervisor's status."""
 
 
 class StopSupervisor(Call[None], frozen=True):
-    """Runs go on, and the next supervisor recovers them."""
+    """Stop the supervisor. Runs go on, and the next supervisor recovers them."""
 
     repeatable = False

@@ -1,4 +1,4 @@
-"""Between the pieces of a copy and a tar archive."""
+"""Converts between the pieces of a copy and a tar archive. It is apart because tarfile is slow to import."""
 
 import tarfile
 import time
@@ -16,7 +16,10 @@ _TYPES = {
 
 
 def member_of(info: tarfile.TarInfo, top: bytes = b".") -> Member:
-    """`top` is what the archive calls the top of the copy. Names are not checked here."""
+    """Return the member for a tar header. `top` is the archive's name for the top of the copy.
+
+    Names are not checked here: `CopyValidator` does that.
+    """
     kinds = (kind for kind, code in _TYPES.items() if code == info.type)
     kind = FileKind.FILE if info.isreg() else next(kinds, FileKind.OTHER)
     path, link = (name.encode(ENCODING, ERRORS) for name in (info.name, info.linkname))
@@ -31,13 +34,14 @@ def member_of(info: tarfile.TarInfo, top: bytes = b".") -> Member:
 
 
 class TarWriter:
-    """For pieces that a Tree has admitted."""
+    """Writes pieces that a `CopyValidator` has admitted as a tar archive, under the name `top`."""
 
     def __init__(self, top: bytes) -> None:
         self._top = top
         self._padding = 0
 
     def header(self, member: Member, owner: tuple[int, int] = (0, 0)) -> bytes:
+        """Return the padding that ends the previous file, and then this member's header."""
         info = tarfile.TarInfo(self._name(member.path))
         info.type, info.mode = _TYPES[member.kind], member.permissions
         info.uid, info.gid = owner
@@ -48,14 +52,16 @@ class TarWriter:
             info.linkname = self._name(member.link)
         else:
             info.linkname = member.link.decode(ENCODING, ERRORS)
-        before, self._padding = bytes(self._padding), -info.size % BLOCK
+        padding, self._padding = bytes(self._padding), -info.size % BLOCK
         # Of the formats with long names and large files, this is the one that every tar reads.
-        return before + info.tobuf(tarfile.GNU_FORMAT, ENCODING, ERRORS)
+        return padding + info.tobuf(tarfile.GNU_FORMAT, ENCODING, ERRORS)
 
     def pack(self, pieces: list[Piece]) -> bytes:
+        """Return the archive's bytes for the next pieces."""
         return b"".join(self.header(piece) if isinstance(piece, Member) else piece for piece in pieces)
 
     def ending(self) -> bytes:
+        """Return the bytes that end the archive."""
         return bytes(self._padding + 2 * BLOCK)
 
     def _name(self, path: bytes) -> str:
