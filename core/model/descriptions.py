@@ -4,7 +4,6 @@ Nothing here reads a clock, so the caller passes the time. A text may hold whate
 wrote, and the front end makes it printable.
 """
 
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -25,6 +24,7 @@ from runwatch.core.model.display import (
 from runwatch.core.model.hosts import Capability, Endpoint, HostInfo, HostState, Target, TargetState
 from runwatch.core.model.runs import Guarantee, Run, RunSpec, Status
 from runwatch.core.model.sandboxes import Health, Sandbox, SandboxState, Snapshot
+from runwatch.core.model.shell import command_line
 from runwatch.core.model.units import DAY, HOUR, MINUTE, SECOND, format_duration, format_size
 
 NOT_ISOLATED = "not isolated"
@@ -434,9 +434,7 @@ def audit_outcome(entry: AuditEntry) -> Detail:
 
 def audit_command(entry: AuditEntry) -> str:
     """Return an entry's command as it would be typed, with its own line breaks."""
-    command = entry.command or ()
-    is_shell_text = len(command) == 3 and command[:2] == ("sh", "-c") and command[2].strip()
-    return command[2] if is_shell_text else shlex.join(command)
+    return command_line(entry.command or ())
 
 
 # Times
