@@ -53,7 +53,7 @@ def option_hint(option: Option) -> str:
     return secrets_hint(hint) if option.kind is SECRETS else hint
 
 
-def secrets_named(names: Iterable[str]) -> dict[str, str]:
+def secret_values(names: Iterable[str]) -> dict[str, str]:
     """Return the secrets' values, from the dashboard's own environment. They are never stored.
 
     Those that are granted to the workspace and not set here are left for the supervisor to fill in.

@@ -18,7 +18,7 @@ from runwatch.core.model import (
     previews,
     runs,
     sandboxes,
-    saved,
+    settings,
     supervisor,
 )
 from runwatch.core.model.access import Approval, Permission, Workspace, matches
@@ -111,9 +111,9 @@ RULES: dict[type[Request], Rule] = {
     access.CreateToken: Rule("token.create", MANAGE),
     access.AddSshKey: Rule("ssh_key.add", MANAGE),
     access.RevokeCredential: Rule("credential.revoke", MANAGE),
-    saved.ListSaved: Rule("command.list", MANAGE),
-    saved.SaveCommand: Rule("command.save", MANAGE),
-    saved.RemoveSaved: Rule("command.remove", MANAGE),
+    settings.ListSaved: Rule("command.list", MANAGE),
+    settings.SaveCommand: Rule("command.save", MANAGE),
+    settings.RemoveSaved: Rule("command.remove", MANAGE),
     logs.SaveLog: Rule("log.save", MANAGE),
     runs.Prune: Rule("log.prune", MANAGE),
     runs.Forget: Rule("run.forget", MANAGE),

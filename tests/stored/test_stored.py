@@ -18,7 +18,7 @@ from runwatch.core.model.hosts import ListHosts
 from runwatch.core.model.logs import ReadLines
 from runwatch.core.model.runs import GetSpec, ListRuns, Prune
 from runwatch.core.model.sandboxes import ListSnapshots
-from runwatch.core.model.saved import ListSaved
+from runwatch.core.model.settings import ListSaved
 from runwatch.core.model.supervisor import GetSettings
 from runwatch.core.store.migrations import MIGRATIONS
 from tests.sites import Site

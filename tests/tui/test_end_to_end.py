@@ -6,7 +6,7 @@ from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.hosts import AddHost, Endpoint
 from runwatch.core.model.runs import GetRun, GetSpec, ListRuns, RunSpec, StartRun, Status, WaitRun
-from runwatch.core.model.saved import ListSaved
+from runwatch.core.model.settings import ListSaved
 from runwatch.tui.app import VIA, Dashboard
 from runwatch.tui.runs import feed
 from tests.traces import files_with

@@ -16,7 +16,7 @@ from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.options import SWITCH
 from runwatch.core.model.runs import GetSpec, Run, RunSpec
-from runwatch.core.model.saved import SavedCommand
+from runwatch.core.model.settings import SavedCommand
 from runwatch.tui import availability
 from runwatch.tui.access import rights
 from runwatch.tui.actions import LAUNCH_FORM

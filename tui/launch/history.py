@@ -10,7 +10,7 @@ from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.runs import ListRuns, Run, RunSpec
-from runwatch.core.model.saved import ListSaved, RemoveSaved, SaveCommand, SavedCommand
+from runwatch.core.model.settings import ListSaved, RemoveSaved, SaveCommand, SavedCommand
 from runwatch.core.model.shell import command_line, shell_text
 from runwatch.tui import run_text
 from runwatch.tui.access import rights

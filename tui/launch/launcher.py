@@ -16,7 +16,7 @@ from runwatch.core.model.runs import GetSpec, Launch, Run, RunSpec, StartRun
 from runwatch.tui.feeds import TargetFeed
 from runwatch.tui.launch.draft import Draft
 from runwatch.tui.launch.form import Ask, LaunchForm
-from runwatch.tui.option_text import secrets_named
+from runwatch.tui.option_text import secret_values
 from runwatch.tui.screens.dialogs import Confirm
 from runwatch.tui.tabs import notify_on_error
 
@@ -54,7 +54,7 @@ class Launcher:
         if spec.stdin or spec.missing_env:
             await self._edit(spec)
             return
-        launch = Launch(secrets=secrets_named(spec.secret_names))
+        launch = Launch(secrets=secret_values(spec.secret_names))
         await self._started([await self._client.call(StartRun(spec, launch, rerun_of=run.id))], True)
 
     async def _edit(self, spec: RunSpec) -> None:
@@ -98,7 +98,7 @@ async def _start_draft(
     if not draft["target"].strip():
         raise InvalidInput("there is no target; type a few letters of one", field="target")
     spec, stdin = await asyncio.to_thread(lambda: (draft.spec(), draft.input()))
-    launch = Launch(secrets=secrets_named(spec.secret_names), key=draft["key"].strip() or None)
+    launch = Launch(secrets=secret_values(spec.secret_names), key=draft["key"].strip() or None)
     if not batch:
         return [await client.call(StartRun(spec, launch))], stdin
     parallel = draft.parallel()

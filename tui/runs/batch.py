@@ -28,7 +28,7 @@ from runwatch.tui.access import rights
 from runwatch.tui.actions import BATCH
 from runwatch.tui.feeds import RETRY_SECONDS
 from runwatch.tui.keymap import bindings
-from runwatch.tui.option_text import secrets_named
+from runwatch.tui.option_text import secret_values
 from runwatch.tui.output.row import Row
 from runwatch.tui.runs.feed import RunFeed, RunUpdate
 from runwatch.tui.runs.query import pause_after
@@ -129,7 +129,7 @@ class BatchScreen(Dialog[BatchChoice | None]):
             self.dismiss(BatchChoice(self._failures(), pin=False, edit=True))
             return
         runs = await self._client.call(
-            RerunFailed(self.batch_id, Launch(secrets=secrets_named(spec.secret_names)))
+            RerunFailed(self.batch_id, Launch(secrets=secret_values(spec.secret_names)))
         )
         earlier = self.batch_id
         self._show_batch(runs[0].batch or earlier)

@@ -13,7 +13,7 @@ from runwatch.core.model.runs import Launch
 from runwatch.core.model.sandboxes import CreateSandbox, SandboxSpec, Volume
 from runwatch.tui.access import rights
 from runwatch.tui.form_input import absolute_path, field_errors
-from runwatch.tui.option_text import blank_values, parse_option, secrets_named
+from runwatch.tui.option_text import blank_values, parse_option, secret_values
 
 OPTIONS = options_of(SandboxSpec)
 
@@ -57,7 +57,7 @@ class SandboxDraft:
         spec = SandboxSpec(**{name: parse_option(option, self[name]) for name, option in OPTIONS.items()})
         with field_errors("volumes"):
             spec = replace(spec, volumes=tuple(map(_with_absolute_source, spec.volumes)))
-        return CreateSandbox(spec, Launch(secrets=secrets_named(spec.secret_names)))
+        return CreateSandbox(spec, Launch(secrets=secret_values(spec.secret_names)))
 
 
 def _with_absolute_source(volume: Volume) -> Volume:

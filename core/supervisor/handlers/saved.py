@@ -7,8 +7,7 @@ from pathlib import Path
 from runwatch.core.access import record, refusals_recorded
 from runwatch.core.model.errors import Conflict, InvalidInput, NotFound
 from runwatch.core.model.runs import Launch
-from runwatch.core.model.saved import ListSaved, RemoveSaved, SaveCommand, SavedCommand
-from runwatch.core.model.settings import CommandSettings
+from runwatch.core.model.settings import CommandSettings, ListSaved, RemoveSaved, SaveCommand, SavedCommand
 from runwatch.core.runs.command import validate
 from runwatch.core.settings.commands import FILE_NAME, from_spec, read_commands, to_spec, write_commands
 from runwatch.core.supervisor.handlers import handles

@@ -18,7 +18,7 @@ from runwatch.core.model import (
     previews,
     runs,
     sandboxes,
-    saved,
+    settings,
     supervisor,
 )
 from runwatch.core.model.access import Approval, CredentialKind, Role, Workspace
@@ -127,9 +127,9 @@ TABLE = {
     access.CreateToken: Row(OWNER, lambda it: [unused_name(), it.workspace, Role.ADMIN]),
     access.AddSshKey: Row(OWNER, lambda it: [unused_name(), it.workspace, Role.ADMIN, unused_name()]),
     access.RevokeCredential: Row(OWNER, lambda it: [CredentialKind.TOKEN, it.token], spends="token"),
-    saved.ListSaved: Row(OWNER),
-    saved.SaveCommand: Row(OWNER, lambda it: [unused_name(), TRUE]),
-    saved.RemoveSaved: Row(OWNER, lambda it: [it.saved], spends="saved"),
+    settings.ListSaved: Row(OWNER),
+    settings.SaveCommand: Row(OWNER, lambda it: [unused_name(), TRUE]),
+    settings.RemoveSaved: Row(OWNER, lambda it: [it.saved], spends="saved"),
     logs.SaveLog: Row(OWNER, lambda it: [it.run, str(it.home / unused_name())]),
     runs.Prune: Row(OWNER, lambda it: [(it.run,)], spends="run"),
     runs.Forget: Row(OWNER, lambda it: [(it.run,)], spends="run"),

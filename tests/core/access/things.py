@@ -14,7 +14,7 @@ from runwatch.core.model.logs import Query, SearchLog
 from runwatch.core.model.previews import OpenPreview
 from runwatch.core.model.runs import RunSpec, WaitRun
 from runwatch.core.model.sandboxes import TakeSnapshot
-from runwatch.core.model.saved import SaveCommand
+from runwatch.core.model.settings import SaveCommand
 
 _numbers = count(1)
 

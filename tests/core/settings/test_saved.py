@@ -9,7 +9,7 @@ from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.errors import Conflict, InvalidInput, InvalidSettings, NotFound, TooLarge
 from runwatch.core.model.runs import RunSpec
-from runwatch.core.model.saved import ListSaved, RemoveSaved, SaveCommand, SavedCommand
+from runwatch.core.model.settings import ListSaved, RemoveSaved, SaveCommand, SavedCommand
 from runwatch.core.settings.commands import from_spec, read_commands, to_spec, write_commands
 from runwatch.core.settings.loader import load_settings
 

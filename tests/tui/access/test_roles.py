@@ -6,7 +6,7 @@ from runwatch.core.model.approvals import WatchPending
 from runwatch.core.model.errors import NotAuthenticated
 from runwatch.core.model.runs import CancelRun, GetSpec, ListRuns, StartRun, Status
 from runwatch.core.model.sandboxes import CreateSandbox
-from runwatch.core.model.saved import ListSaved
+from runwatch.core.model.settings import ListSaved
 from runwatch.tui.access import Rights
 from runwatch.tui.actions import ACTIONS
 from runwatch.tui.app import Dashboard

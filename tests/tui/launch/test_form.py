@@ -6,7 +6,7 @@ from runwatch.core.model.batches import MatchTargets
 from runwatch.core.model.errors import NotFound, Unsupported
 from runwatch.core.model.options import options_of
 from runwatch.core.model.runs import Launch, RunSpec, StartRun, Status
-from runwatch.core.model.saved import ListSaved, SaveCommand, SavedCommand
+from runwatch.core.model.settings import ListSaved, SaveCommand, SavedCommand
 from runwatch.tui.app import Dashboard
 from tests.options import SECRET, every_field
 from tests.tui.driving import SMALL, WIDE, burst, drive, fill, launch, screen_text, see, see_no
