@@ -171,7 +171,7 @@ async def _call_operation(context: ToolContext, arguments: Choice) -> Struct:
             f"there is no operation {arguments.operation[:60]!r}; use one of {', '.join(OPERATIONS)},"
             " or sandbox_exec to run a command"
         )
-    return await operation.handler(call, parse(operation.arguments_type, arguments.args))
+    return await operation.handler(context, parse(operation.arguments_type, arguments.args))
 
 
 _SANDBOX_TOOL = Tool(
