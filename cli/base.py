@@ -17,14 +17,10 @@ class CommandFilter(Protocol):
     """Narrows the command line, for someone who came by SSH."""
 
     def allows_command(self, ctx: click.Context, name: str) -> bool:
-        """Return whether a group's subcommand
-        may be used.
-        """
+        """Return whether a group's subcommand may be used."""
 
     def check(self, ctx: click.Context, args: list[str]) -> None:
-        """Raise an error unless the command may be
-        used with these arguments.
-        """
+        """Raise an error unless the command may be used with these arguments."""
 
 
 class Invocation:

@@ -1,17 +1,21 @@
-"""Starts a run and stays with it, as `exec` and `rerun` do: its output, its signals and its exit status."""
+"""Starts a run and stays with it, as `exec` and `rerun` do: its stdin, output, signals and exit status."""
 
 import os
+import select
+import signal
+import threading
 from abc import ABC, abstractmethod
-from contextlib import closing
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from types import FrameType
+from typing import TYPE_CHECKING, Self
 
 from runwatch.cli import console, exits
-from runwatch.cli.console import caller_hung_up, is_closed
-from runwatch.cli.interrupts import TICK_SECONDS, Detached, Interrupts, OutputAbandoned, unblock_stderr
+from runwatch.cli.base import connect
 from runwatch.cli.output import Relay, Sink, StatusReporter, say_ending, say_masks, write_to_streams
-from runwatch.cli.stdin import read_stdin
 from runwatch.core.client.blocking import StdinThread, SupervisorClient, start_without_signals
-from runwatch.core.model.errors import InvalidInput
+from runwatch.core.client.stdin import CHUNK_BYTES
+from runwatch.core.model.errors import InvalidInput, RunwatchError
 from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import (
     CancelRun,
@@ -27,6 +31,12 @@ from runwatch.core.model.runs import (
 
 if TYPE_CHECKING:
     from runwatch.core.model.sandboxes import RunFromSnapshot
+
+
+TICK_SECONDS = 0.25
+MAX_BLOCKED_TICKS = 4
+CANCEL_TIMEOUT_SECONDS = 2
+STDIN_KEEPALIVE_SECONDS = 5
 
 
 class Foreground(ABC):
@@ -52,7 +62,7 @@ class Foreground(ABC):
                 interrupts.started(self._cancel)
                 return self._detach(as_json) if detach else self._follow_to_end(as_json)
         except Detached:
-            unblock_stderr()
+            _unblock_stderr()
             if interrupts.failure:
                 raise interrupts.failure from None
             noun, reference = self.noun, self.reference
@@ -68,9 +78,7 @@ class Foreground(ABC):
 
     @abstractmethod
     def _detach(self, as_json: bool) -> int:
-        """Print its id or its record, leave it going, and return the
-        exit status.
-        """
+        """Print its id or its record, leave it going, and return the exit status."""
 
     @abstractmethod
     def _follow(self, as_json: bool) -> int:
@@ -78,10 +86,7 @@ class Foreground(ABC):
 
     @abstractmethod
     def _cancel(self, client: SupervisorClient, reason: str | None = None) -> list[Run]:
-        """Ask the supervisor
-        to cancel it, and
-        return its runs.
-        """
+        """Ask the supervisor to cancel it, and return its runs."""
 
     @abstractmethod
     def _wait(self) -> int:
@@ -119,7 +124,7 @@ class Foreground(ABC):
     def _end_without_output(self) -> int:
         """Finish after a cancel, when the reader has stopped taking the output."""
         status = self._wait()
-        unblock_stderr()
+        _unblock_stderr()
         self._say_ending()
         console.say(f"the rest of the output was not printed; see `runwatch logs {self.reference}`")
         return status or exits.CANCELLED
@@ -128,7 +133,7 @@ class Foreground(ABC):
         """Finish after stdout was closed: cancel, as for `| head`, unless the caller hung up."""
         if self._interrupts.received:  # Ctrl-C ended the rest of the pipeline too
             return self._wait() or exits.CANCELLED
-        if not caller_hung_up():
+        if not console.caller_hung_up():
             for run in self._cancel(self._client, "the program reading its output closed the pipe"):
                 if run.connected:
                     self._client.call(WaitRun(run.id))
@@ -149,7 +154,7 @@ class ForegroundRun(Foreground):
     def _start(self) -> None:
         self._run = self._client.call(self._request)
         self.reference = self._run.id
-        self._stdin = StdinThread(self._client, self._run.id, read_stdin(self._interrupts))
+        self._stdin = StdinThread(self._client, self._run.id, _read_stdin(self._interrupts))
         if self._request.spec.stdin:
             start_without_signals(self._stdin)
 
@@ -214,12 +219,145 @@ class ForegroundRun(Foreground):
         say_ending(self._run)
 
 
+class Detached(BaseException):
+    """Raised to leave the run going: a second Ctrl-C came, or the run can't be cancelled."""
+
+
+class OutputAbandoned(BaseException):
+    """Raised after a cancel, when the reader is too slow for the output that is left."""
+
+
+class Interrupts:
+    """Handles Ctrl-C and TERM within a `with` block: the first cancels the run, and a second Ctrl-C detaches.
+
+    The cancel is sent by a thread, on a connection of its own, since the main thread may be stuck in a write.
+    From then on a timer ticks, to get the main thread out of such a write.
+    """
+
+    def __init__(self) -> None:
+        self.received = False
+        self.failure: RunwatchError | None = None
+        self._request_cancel: Callable[[SupervisorClient], object] | None = None
+        self._canceller: threading.Thread | None = None
+        self._writing = False
+        self._blocked_ticks = 0
+
+    def __enter__(self) -> Self:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # a script's background job ignores Ctrl-C
+                signal.signal(number, self._on_signal)
+        signal.signal(signal.SIGALRM, self._on_tick)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) == self._on_signal:
+                signal.signal(number, signal.SIG_DFL)
+        if self._canceller:
+            self._canceller.join(CANCEL_TIMEOUT_SECONDS)
+
+    @property
+    def cancel_accepted(self) -> bool:
+        """Whether the supervisor has taken the cancel."""
+        return bool(self._canceller and not self._canceller.is_alive() and not self.failure)
+
+    def started(self, request_cancel: Callable[[SupervisorClient], object]) -> None:
+        """Set how to cancel, now that there is a run, and do so if a signal has come already."""
+        self._request_cancel = request_cancel
+        if self.received:
+            self._cancel()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Mark a block that writes output. Once a signal has come, OutputAbandoned may be raised in it."""
+        self._writing = True
+        try:
+            yield
+        finally:
+            self._writing = False
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT:
+            console.note_ctrl_c()
+        # `timeout` signals both its child and its group, so only Ctrl-C counts twice.
+        if self.received and number == signal.SIGINT:
+            raise Detached
+        self.received = True
+        signal.setitimer(signal.ITIMER_REAL, TICK_SECONDS, TICK_SECONDS)
+        self._cancel()
+
+    def _on_tick(self, number: int, frame: FrameType | None) -> None:
+        if self.failure:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise Detached
+        if self._writing:
+            self._blocked_ticks += 1
+            if self._blocked_ticks >= MAX_BLOCKED_TICKS:
+                self._writing = False
+                raise OutputAbandoned
+
+    def _cancel(self) -> None:
+        if self._request_cancel and not self._canceller:
+            self._canceller = threading.Thread(
+                target=self._send_cancel, args=[self._request_cancel], daemon=True
+            )
+            self._canceller.start()
+
+    def _send_cancel(self, request_cancel: Callable[[SupervisorClient], object]) -> None:
+        try:
+            with connect() as client:
+                request_cancel(client)
+        except RunwatchError as error:
+            self.failure = error
+
+
 def write_to_open_streams(stream: Stream, data: memoryview) -> None:
     """Write a run's output to our streams, and go on if only the reader of stderr has left."""
     try:
         write_to_streams(stream, data)
     except console.ReaderGone:
-        if stream is Stream.STDOUT or is_closed(console.STDOUT, 100):
+        if stream is Stream.STDOUT or console.is_closed(console.STDOUT, 100):
             raise
         # Only the reader of stderr has left. Whoever reads stdout still wants the rest.
         os.dup2(os.open(os.devnull, os.O_WRONLY), console.STDERR)
+
+
+def _unblock_stderr() -> None:
+    """Discard stderr if nobody reads it, so that a last message can't keep the process from ending."""
+    if not select.select([], [console.STDERR], [], 1)[1]:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), console.STDERR)
+
+
+def _read_stdin(interrupts: Interrupts) -> Iterator[bytes]:
+    """Yield this process's stdin in chunks. After Ctrl-C it never ends, so only a daemon thread reads it."""
+    try:
+        yield from _read_chunks(console.STDIN)
+        console.check_end_of_input()
+    except OSError as error:
+        raise InvalidInput(f"can't read stdin ({error.strerror}); give -i a file or a pipe") from None
+    # Ctrl-C ends the program that feeds us too, so that end is not the input's.
+    if interrupts.received:
+        threading.Event().wait()
+
+
+def _read_chunks(descriptor: int) -> Iterator[bytes]:
+    """Yield all that is waiting as one chunk, so that a pipe's small reads don't cost a round trip each."""
+    chunk = bytearray()
+    while True:
+        if (
+            len(chunk) == CHUNK_BYTES
+            or not select.select([descriptor], [], [], 0 if chunk else STDIN_KEEPALIVE_SECONDS)[0]
+        ):
+            yield bytes(chunk)  # an empty one tells a restarted supervisor that its writer is still here
+            chunk.clear()
+            continue
+        try:
+            data = os.read(descriptor, CHUNK_BYTES - len(chunk))
+        except BlockingIOError:
+            continue
+        if not data:
+            break
+        chunk += data
+    if chunk:
+        yield bytes(chunk)

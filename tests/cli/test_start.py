@@ -12,9 +12,10 @@ from runwatch.core.paths import Paths
 from tests.cli.driver import RUNWATCH, SCRATCH, remove_sandboxes
 
 HEAVY = {
-    *("asyncio", "difflib", "json", "logging", "pathlib", "shutil", "sqlite3", "subprocess", "tempfile"),
-    *("asyncssh", "docker", "dotenv", "platformdirs", "rich", "textual"),
-    *("runwatch.cli.views", "runwatch.core.client.api", "runwatch.core.model.batches"),
+    *("asyncio", "difflib", "json", "locale", "logging", "pathlib", "shutil", "sqlite3", "subprocess"),
+    *("asyncssh", "docker", "dotenv", "platformdirs", "rich", "tempfile", "textual"),
+    *("runwatch.cli.tables", "runwatch.core.client.api"),
+    *("runwatch.core.model.batches", "runwatch.core.model.descriptions", "runwatch.core.model.hosts"),
 }
 
 
@@ -46,6 +47,11 @@ def test_a_short_command_imports_nothing_heavy(usual_home, words):
     imported = imported_by(RUNWATCH, *words) - imported_by("-c", "import click, msgspec")
     assert "runwatch.core.client.blocking" in imported
     assert imported & HEAVY == set()
+
+
+def test_a_batch_draws_nothing_and_so_does_without_rich(usual_home):
+    imported = imported_by(RUNWATCH, "exec", "-y", "local/scr*", "--", "true")
+    assert "runwatch.cli.batches" in imported and "rich" not in imported
 
 
 @pytest.mark.parametrize("xdg", [None, "", "relative", "/elsewhere/"])

@@ -10,8 +10,8 @@ from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.log.format import LogFiles
 from runwatch.core.model.hosts import AddHost, Endpoint
 from runwatch.core.model.runs import CancelRun, ListRuns
+from tests.cli.commands.test_completion import suggestions
 from tests.cli.driver import only_line
-from tests.cli.test_completion import suggestions
 from tests.cli.test_docs import documented_keys
 from tests.lab import images
 from tests.waiting import until

@@ -1,4 +1,4 @@
-"""What people type out of docker's and kubectl's habit. test_fleet.py has the cases that need a container."""
+"""What people type out of docker's and kubectl's habit. test_batches.py has the cases with a container."""
 
 import re
 import subprocess

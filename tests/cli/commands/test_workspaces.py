@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 import pytest
 
 import runwatch
+from tests.cli.commands.test_completion import suggestions
 from tests.cli.driver import SCRATCH, only_line
 from tests.cli.team import GRANTED
-from tests.cli.test_completion import suggestions
 from tests.lab import images
 
 
