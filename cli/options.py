@@ -166,6 +166,13 @@ def completing(kind: str) -> Callable[[click.Context, click.Parameter, str], "li
     return complete
 
 
+def _complete_file(ctx: click.Context, param: click.Parameter, start: str) -> "list[CompletionItem[str]]":
+    """Have the shell complete a file's name. click.Path would too, but loads translations at every start."""
+    from click.shell_completion import CompletionItem
+
+    return [CompletionItem(start, type="file")]
+
+
 def always_so(*names: str, help: str) -> Decorator:
     """Return a flag that is accepted and ignored: other tools need it for what runwatch does anyway."""
     return click.option(*names, is_flag=True, expose_value=False, help=f"Changes nothing: {help}.")
@@ -200,7 +207,7 @@ unmasked_option = click.option(
 _env_file_option = click.option(
     "--env-file",
     metavar="FILE",
-    type=click.Path(readable=False),
+    shell_complete=_complete_file,
     multiple=True,
     help="Set the variables in FILE.",
 )

@@ -54,3 +54,12 @@ def test_completion_gives_up_on_a_supervisor_that_does_not_answer(cli, client):
         assert suggestions(cli, "runwatch show ") == ["last"]
     finally:
         os.kill(supervisor, signal.SIGCONT)
+
+
+def test_an_env_file_is_completed_as_a_file(cli):
+    env = {
+        "_RUNWATCH_COMPLETE": "bash_complete",
+        "COMP_WORDS": "runwatch exec --env-file pr",
+        "COMP_CWORD": "3",
+    }
+    assert cli(env=env).stdout == b"file,pr\n"
