@@ -1,4 +1,7 @@
-"""What config.toml can say. Sizes are in bytes and durations in milliseconds, however they were written."""
+"""What config.toml can say, and the requests about saved commands.
+
+Sizes are in bytes and durations in milliseconds, however they were written.
+"""
 
 import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
