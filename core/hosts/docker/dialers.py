@@ -85,7 +85,6 @@ class TcpDialer(Dialer):
         if not self._endpoint.tls:
             await self._connect(link)
             return link
-        pass  # RECUT
 
         # Read for each link, so that a renewed certificate is used at once.
         context = await asyncio.to_thread(_load_tls_context, self._endpoint)
