@@ -124,6 +124,7 @@ RULES: dict[type[Request], Rule] = {
 
 
 def rule_for(request: Request) -> Rule:
+    """Return the rule for a request. One that is not in the table needs the owner."""
     return RULES.get(type(request)) or Rule(type(request).__name__, MANAGE)
 
 

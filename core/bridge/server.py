@@ -75,9 +75,11 @@ class _Bridge:
         self._slots = asyncio.Semaphore(MOST_UNANSWERED)
 
     def accept(self, channel: Channel) -> None:
+        """Start serving a client's new connection."""
         self._spawn(self._serve(_Client(channel)))
 
     async def abort_when_stopped(self) -> None:
+        """Cancel the calls in progress once the run is told to stop."""
         await self._live.until(lambda: self._live.run.stopping)
         self._server.abort_calls()
 
@@ -125,6 +127,8 @@ class _Bridge:
 
 
 class _Message(msgspec.Struct):
+    """The parts of a JSON-RPC request or notification that the server reads."""
+
     method: str | None = None
     id: int | str | None = None
     params: dict[str, Any] | None = None

@@ -265,6 +265,8 @@ class Relay:
 
 
 class _ListeningSocket(NamedTuple):
+    """A row of the target's table of sockets."""
+
     address: Address
     inode: int
 

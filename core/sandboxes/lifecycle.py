@@ -72,6 +72,7 @@ class Lifecycle:
         self._may_straggle = recovered and not live.target_id  # its host may still be creating it
 
     async def run(self) -> None:
+        """Create the sandbox, watch it, and remove it. Return once it is gone."""
         live = self._live
         try:
             if live.state is SandboxState.CREATING:

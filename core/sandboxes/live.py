@@ -104,6 +104,7 @@ class LiveSandbox:
             await self._changed.wait()
 
     def notify(self) -> None:
+        """Wake whoever waits in `until`, and tell the manager's watchers."""
         changed, self._changed = self._changed, asyncio.Event()
         changed.set()
         self._on_change()

@@ -168,6 +168,7 @@ class SandboxManager:
             self._watchers.remove(on_change)
 
     def notify(self) -> None:
+        """Tell everyone who is `watching` that a sandbox has changed."""
         for watcher in self._watchers:
             watcher()
 

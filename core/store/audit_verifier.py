@@ -74,6 +74,7 @@ class _Chain:
         self._fault_count = 0
 
     def add(self, row: tuple[Any, ...]) -> None:
+        """Check the next row against the one before it."""
         seq, columns, stored = row[0], row[:-1], row[-1]
         self._entries += 1
         if not isinstance(seq, int) or seq <= self.seq:
@@ -94,6 +95,7 @@ class _Chain:
         self.seq, self._stored, self._computed = seq, stored, computed
 
     def fault(self, kind: FaultKind, seq: int | None, message: str) -> None:
+        """Count a fault, and list it unless there are too many."""
         self._fault_count += 1
         if len(self._faults) < MOST_FAULTS or kind is FaultKind.HEAD_MISSING:
             self._faults.append(Fault(kind, seq, message))

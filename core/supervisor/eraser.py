@@ -34,6 +34,7 @@ class Eraser:
 
     @property
     def busy(self) -> bool:
+        """Whether a deletion is unfinished, so that the supervisor must stay."""
         return bool(self._run_ids or self._wants_vacuum)
 
     async def erase(
