@@ -89,7 +89,7 @@ def test_a_run_that_ends_during_a_break_is_lost_and_its_daemon_keeps_it_no_longe
 
 def test_a_writer_that_leaves_halfway_stops_the_run(site):
     run = site.start("cat; echo saw the end", stdin=True)
-    with sites.Client(site.home) as writer:
+    with sites.SupervisorClient(site.home) as writer:
         writer.call(WriteInput(run.id, 0, b"ready"))
         site.await_output(run)
     result = site.result(run)

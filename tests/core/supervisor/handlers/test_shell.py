@@ -27,12 +27,12 @@ from tests.waiting import until
 
 PROGRAM = """
 import fcntl, sys, termios
-from runwatch.core.client.blocking import Client
+from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.client.terminal import run_shell
 from runwatch.core.model.errors import RunwatchError
 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 try:
-    print("status", run_shell(Client(sys.argv[1]), sys.argv[2]), "then", input())
+    print("status", run_shell(SupervisorClient(sys.argv[1]), sys.argv[2]), "then", input())
 except RunwatchError as error:
     sys.exit(error.message)
 """
