@@ -13,6 +13,7 @@ from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.audit import AuditEntry, ListAudit
+from runwatch.core.model.columns import fit_columns
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.errors import InvalidInput, RunwatchError
 from runwatch.core.model.units import parse_duration
@@ -27,13 +28,14 @@ from runwatch.tui.tabs import LiveTab
 from runwatch.tui.theming import host_role
 from runwatch.tui.widgets.details import Details, Fact
 from runwatch.tui.widgets.fields import FilterBar
-from runwatch.tui.widgets.lists import HeadedList
+from runwatch.tui.widgets.lists import RowList
 
 FIELDS = ("by", "action", "outcome", "target", "since", "until", "run", "workspace", "via")
 PAGE_SIZE = 200
 MAX_ENTRIES = 1000
 POLL_SECONDS = 1
 TYPING_SECONDS = 0.2  # a filter is sent only after such a pause in the typing
+MIN_WHAT_WIDTH = 24
 WIDE_SCREEN = 100
 GAP = 2
 SHORT_TIME_WIDTH = 8
@@ -226,7 +228,7 @@ class AuditFeed:
         return wanted
 
 
-class AuditTable(HeadedList[int]):
+class AuditTable(RowList[int]):
     """Lists entries by sequence number. It is a virtual list, since the trail can be huge."""
 
     BORDER_TITLE = "Audit"
@@ -287,13 +289,12 @@ class AuditTable(HeadedList[int]):
     def _columns(self, width: int) -> dict[str, int]:
         """Return the width of each column that is shown."""
         limits = {"principal": 14, "target": width // 5}
-        if width < WIDE_SCREEN:  # the command comes first; the details have the rest
-            limits |= {"via": 0} | ({"principal": 0} if self._one_user else {})
         oldest = self._entries[self.keys[-1]].time
         sizes = {"time": len(_format_time(oldest, width >= WIDE_SCREEN).ljust(SHORT_TIME_WIDTH))}
         sizes |= {name: min(size, limits.get(name, size)) for name, size in self._widest.items()}
-        columns = {name: size for name, size in sizes.items() if size}
-        return columns | {"what": width - sum(size + GAP for size in columns.values())}
+        sizes["what"] = MIN_WHAT_WIDTH
+        optional = ["via", "principal"] if self._one_user else ["via"]  # the details pane still has them
+        return fit_columns(sizes, width, gap=GAP, minimums={}, drop_order=optional, fill_last=True)
 
 
 def entry_facts(entry: AuditEntry) -> list[Fact]:

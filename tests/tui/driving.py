@@ -34,6 +34,11 @@ def row_with(pilot, text):
     return next(row for row in screen_text(pilot.app).splitlines() if text in row)
 
 
+def notifications(pilot):
+    """Return the title and the message of each notification on the screen."""
+    return [str(toast.render()).replace("\n", ": ", 1) for toast in pilot.app.screen.query("Toast")]
+
+
 def offered(pilot):
     """The ids of the actions that a key would set off now."""
     return {action.id for action, _ in available(pilot.app.screen)}

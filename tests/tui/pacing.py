@@ -1,4 +1,8 @@
-"""Makes a headless dashboard keep step with its test, however busy the machine is."""
+"""Makes a headless dashboard keep step with its test, however busy the machine is.
+
+Textual has no public way to draw a frame that is due, or to read the screen other than as a slow SVG. So this
+is the only helper that uses its private names. Check it after an upgrade of Textual.
+"""
 
 import asyncio
 import gc

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from textual.app import ComposeResult
 
 from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.core.model.columns import fit_columns
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.files import FileEntry, FileKind, Folder, ListFolder, Location
@@ -22,7 +23,7 @@ from runwatch.tui.styled_text import Part, as_content, fit, shorten, width_of
 from runwatch.tui.tabs import notify_error
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import FilterBar
-from runwatch.tui.widgets.lists import HeadedList
+from runwatch.tui.widgets.lists import RowList
 
 SIZE_WIDTH, MODE_WIDTH, TIME_WIDTH, GAP = 9, 9, 11, 2
 MAX_NAME_WIDTH = 60
@@ -194,7 +195,7 @@ class FileBrowser(Dialog[None], inherit_bindings=False):
         self.refresh_bindings()
 
 
-class FileTable(HeadedList[int]):
+class FileTable(RowList[int]):
     """Lists a folder. It is a virtual list, since a folder can be huge.
 
     Its keys are positions in the listing, because two names that are not UTF-8 may read the same.
@@ -235,7 +236,8 @@ class FileTable(HeadedList[int]):
 
 
 def _name_width(width: int) -> int:
-    return max(min(width - SIZE_WIDTH - MODE_WIDTH - TIME_WIDTH - 3 * GAP, MAX_NAME_WIDTH), 12)
+    wanted = {"name": MAX_NAME_WIDTH, "size": SIZE_WIDTH, "mode": MODE_WIDTH, "time": TIME_WIDTH}
+    return fit_columns(wanted, width, gap=GAP, minimums={"name": 12}, drop_order=())["name"]
 
 
 def _columns(size: str, mode: str, time: str) -> str:

@@ -217,6 +217,7 @@ class GroupList(RowList[GroupRow]):
     """Each group's heading, its last lines of output, and its runs."""
 
     DEFAULT_CSS = "GroupList, GroupList:focus, GroupList:focus:nocolor { border: none; }"
+    HEADING_ROWS = 0
 
     def __init__(self) -> None:
         super().__init__()

@@ -35,6 +35,8 @@ class Columns(NamedTuple):
 class RunList(RowList[str]):
     """A row for each run: its status, target, command, times and who started it."""
 
+    HEADING_ROWS = 0
+
     def __init__(self, find: Callable[[str], Run], pinned: Callable[[], Collection[str]]) -> None:
         """`find` returns the record of a run's id, and `pinned` the ids of the pinned runs."""
         super().__init__()

@@ -29,6 +29,7 @@ from runwatch.tui.tabs import Tab, notify_on_error
 from runwatch.tui.targets.outline import Marks
 from runwatch.tui.terminal import open_shell
 from runwatch.tui.widgets.bars import KeyBar, TopBar
+from runwatch.tui.widgets.details import Details
 
 TABS = ("runs", "targets", "sandboxes", "audit", "hosts", "inbox")
 MIN_WIDTH, MIN_HEIGHT = 50, 14
@@ -64,6 +65,11 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._current: Tab = self._runs_tab
         self._tabs: dict[str, Tab] = {"runs": self._current}  # the others are created when first shown
         self._too_small = Static(f"Too small.\nNeeds {MIN_WIDTH}x{MIN_HEIGHT}.", id="too-small")
+
+    @property
+    def focus_chain(self) -> list[Widget]:
+        """The order of the Tab key. A details pane comes last, though it may be level with the first list."""
+        return sorted(super().focus_chain, key=lambda widget: isinstance(widget, Details))
 
     def compose(self) -> ComposeResult:
         self._top_bar.show_tab("runs")

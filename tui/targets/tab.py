@@ -12,6 +12,7 @@ from textual.message import Message
 from textual.strip import Strip
 
 from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.core.model.columns import fit_columns
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import HostListing, HostState, Target, Usage, without_container
@@ -275,9 +276,9 @@ class TargetTable(TargetTree):
         room = width - STATE_WIDTH - CPU_WIDTH - MEMORY_WIDTH - RUNS_WIDTH
         name = min(max(self._widest_name + NAME_MARGIN, 18), max(room * 3 // 5, 16))
         image = min(self._widest_image + 1, max((room - name) * 3 // 5, 20))
-        if room - name - image < MIN_STATUS_WIDTH:
-            return Columns(name, room - name, 0)
-        return Columns(name, image, room - name - image)
+        wanted = {"name": name, "image": image, "status": MIN_STATUS_WIDTH}
+        shown = fit_columns(wanted, room, gap=0, minimums={}, drop_order=["status"], fill_last=True)
+        return Columns(shown["name"], shown["image"], shown.get("status", 0))
 
 
 def _widest(texts: set[str]) -> int:

@@ -17,12 +17,12 @@ from runwatch.tui.sandboxes.labels import time_left
 from runwatch.tui.styled_text import Part, as_content, shorten, spread, width_of
 from runwatch.tui.targets import labels
 from runwatch.tui.targets.outline import Marks, Node, Outline, WordFilter
-from runwatch.tui.widgets.lists import HeadedList
+from runwatch.tui.widgets.lists import RowList
 
 MIN_NAME_WIDTH = 11  # with its indent
 
 
-class TargetTree(HeadedList[Node]):
+class TargetTree(RowList[Node]):
     """Lists targets under their hosts and projects, to fold, to mark and to act on.
 
     It is a virtual list, since a fleet can have thousands of targets.

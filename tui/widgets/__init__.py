@@ -1,1 +1,1 @@
-"""Widgets get data and post messages. They make no calls."""
+"""Widgets that several tabs share. They get data and post messages, and never call the supervisor."""

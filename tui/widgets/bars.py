@@ -1,4 +1,4 @@
-"""A bar, such as the footer: one row, where a click stands for a key."""
+"""The bars at the top and the bottom of the screen. A click on an item stands for its key."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,13 +14,22 @@ from runwatch.core.model.display import printable
 from runwatch.tui.keymap import available, bound_key, key_label
 from runwatch.tui.styled_text import Part, as_segments, joined, shorten, width_of
 
+MIN_COUNTERS_WIDTH = 11
+
 
 class BarItem(NamedTuple):
+    """A piece of a bar, and the key that a click on it presses."""
+
     parts: list[Part]
     key: str | None = None
 
 
+LOGO = BarItem([(" run", "bold foreground"), ("watch ", "bold primary")])
+
+
 class Bar(Widget):
+    """One row of items. A subclass gives `items`."""
+
     def items(self) -> list[BarItem]:
         raise NotImplementedError
 
@@ -40,7 +49,7 @@ class Bar(Widget):
 
 
 class KeyBar(Bar):
-    """The keys that would do something now."""
+    """The footer, which shows the keys that would do something now, as many as fit."""
 
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self.refresh())
@@ -52,17 +61,15 @@ class KeyBar(Bar):
             if action.footer and (key := active.binding.key)
         }
         # The way to the help, and the way out of a dialog, are the last to go.
-        spare = [name for name in items if name != "app.help" and not name.endswith(".close")]
-        while spare and sum(width_of(item.parts) for item in items.values()) > self.size.width + 1:
-            del items[spare.pop()]
+        optional = [name for name in items if name != "app.help" and not name.endswith(".close")]
+        while optional and sum(width_of(item.parts) for item in items.values()) > self.size.width + 1:
+            del items[optional.pop()]
         return list(items.values())
 
 
-LEAST_FOR_COUNTERS = 11
-NAME = BarItem([(" run", "bold foreground"), ("watch ", "bold primary")])
-
-
 class TopBar(Bar):
+    """Shows the tabs, the counts of runs, and who is signed in."""
+
     def __init__(self) -> None:
         super().__init__()
         self._tabs: Sequence[str] = ()
@@ -72,6 +79,7 @@ class TopBar(Bar):
         self._counters: list[Part] = []
 
     def offer(self, tabs: Sequence[str], badges: Mapping[str, int], identity: Identity | None) -> None:
+        """Set the tabs that this user has, the number to show on each, and who the user is."""
         self._tabs, self._badges, self._identity = tabs, badges, identity
         self.refresh()
 
@@ -100,12 +108,14 @@ class TopBar(Bar):
         return [*items, BarItem([gap, *counters]), BarItem(who, bound_key("app.identity"))]
 
     def _left_side(self, room: int, last_counter: int) -> list[BarItem]:
-        """In a crowded bar the name goes first, then the tabs' titles."""
+        """Return the logo and the tabs. In a crowded bar the logo is dropped first, and then the tabs'
+        titles.
+        """
         titled, plain = ([self._tab(tab, titles) for tab in self._tabs] for titles in (True, False))
-        if _width([NAME, *titled]) + LEAST_FOR_COUNTERS <= room:
-            return [NAME, *titled]
+        if _width([LOGO, *titled]) + MIN_COUNTERS_WIDTH <= room:
+            return [LOGO, *titled]
         if not self._who(room) and "inbox" not in self._tabs:
-            return [NAME, *plain]
+            return [LOGO, *plain]
         return titled if _width(titled) + last_counter <= room else plain
 
     def _tab(self, tab: str, titled: bool) -> BarItem:
@@ -118,14 +128,14 @@ class TopBar(Bar):
         return BarItem([*parts, (f" {badge:,} ", "bold background on warning")] if badge else parts, raw)
 
     def _who(self, room: int) -> list[Part]:
-        """Nothing for the owner."""
+        """Return the user's name, role and workspace, or nothing for the owner."""
         if not self._identity or not (workspace := self._identity.workspace):
             return []
         each = max((room - len(self._identity.role) - 8) // 2, 1)
         names = [printable(self._identity.principal), printable(workspace.name)]
-        principal, place = (shorten(name, max(each, 2 * each - min(map(len, names)))) for name in names)
-        said = [[(principal, "bold foreground")], [(self._identity.role.value, "accent")], [(place, "")]]
-        return [("  ", ""), *joined(said)]
+        user, place = (shorten(name, max(each, 2 * each - min(map(len, names)))) for name in names)
+        parts = [[(user, "bold foreground")], [(self._identity.role.value, "accent")], [(place, "")]]
+        return [("  ", ""), *joined(parts)]
 
 
 def _width(items: Sequence[BarItem]) -> int:

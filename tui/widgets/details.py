@@ -1,19 +1,26 @@
-"""The panel that says all about a list's selected row."""
+"""Labelled text: the pane that describes a list's selected row, and the text of a dialog."""
 
-import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rich.cells import chop_cells
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import VerticalScroll
 from textual.geometry import Size
 from textual.strip import Strip
+from textual.widgets import Static
 
 from runwatch.core.model.display import printable
-from runwatch.tui.styled_text import Part, as_content, fit
+from runwatch.tui.actions import LINES
+from runwatch.tui.keymap import bindings
+from runwatch.tui.styled_text import Part, as_content, fit, role_style
 from runwatch.tui.widgets.lists import LineView, wrap_text
 
-# Wrapping at spaces is too slow for a command of a megabyte.
-LONGEST_PROSE = 2000
+MAX_WORD_WRAP = 2000  # longer text is cut anywhere, since wrapping at spaces would be too slow
+DIALOG_ROWS = 6  # of the terminal, which a page leaves to the dialog around it
 
 
 class Fact(NamedTuple):
@@ -23,6 +30,8 @@ class Fact(NamedTuple):
 
 
 class Details(LineView):
+    """Describes a list's selected row. It is a virtual list, since a command in it can be a megabyte long."""
+
     DEFAULT_CSS = """
     Details {
         height: 30%;
@@ -55,12 +64,8 @@ class Details(LineView):
     def count(self) -> int:
         return len(self._rows)
 
-    @property
-    def _focus_sort_key(self) -> tuple[int, int]:
-        """Textual goes by place on the screen, where this can be level with the first of several lists."""
-        return sys.maxsize, 0
-
     def show(self, title: str, facts: Sequence[Fact]) -> None:
+        """Show a record's fields, leaving out empty ones. A new title scrolls back to the top."""
         facts = [fact for fact in facts if fact.text]
         if title != self._title:
             self._title, self.top = title, 0
@@ -81,55 +86,73 @@ class Details(LineView):
         self._rows = [
             [(fit("" if number else f" {label}", indent), "muted"), (row, role)]
             for label, text, role in (self._facts if width > 0 else ())
-            for number, row in enumerate(_rows(text or "", width))
+            for number, row in enumerate(_wrap(text or "", width))
         ]
         self.move_to(self.top)
 
 
-def _rows(text: str, width: int) -> list[str]:
-    wrap = wrap_text if len(text) <= LONGEST_PROSE else chop_cells
+def _wrap(text: str, width: int) -> list[str]:
+    wrap = wrap_text if len(text) <= MAX_WORD_WRAP else chop_cells
     return [row for line in text.split("\n") for row in wrap(printable(line), width) or [""]]
 
 
 class Paragraph(NamedTuple):
+    """A paragraph of a `Page`. Its text must already be printable."""
+
     text: str
     role: str = "foreground"
     label: Part | None = None  # in a column of its own
 
 
-class Page(LineView):
-    DEFAULT_CSS = "Page { height: auto; }"
+class Page(VerticalScroll, inherit_bindings=False):
+    """The text of a dialog. It is as tall as its paragraphs, and scrolls if the terminal is not."""
 
-    def __init__(self, paragraphs: Sequence[Paragraph], *, label_width: int = 0, margin: int = 6) -> None:
-        """`margin` is how many of the terminal's rows it leaves to what is around it."""
+    BINDINGS = bindings(LINES)
+    DEFAULT_CSS = """
+    Page { height: auto; scrollbar-gutter: stable; }
+    Page > Static { padding-right: 1; }
+    """
+
+    def __init__(self, paragraphs: Sequence[Paragraph], *, label_width: int = 0) -> None:
         super().__init__()
         self._paragraphs = paragraphs
         self._label_width = label_width
-        self._margin = margin
-        self._rows: list[list[Part]] = []
+        self._text = Static()
 
-    @property
-    def count(self) -> int:
-        return len(self._rows)
+    def compose(self) -> ComposeResult:
+        self._text.update(self._lay_out())
+        yield self._text
 
     def show(self, paragraphs: Sequence[Paragraph]) -> None:
         if paragraphs != self._paragraphs:
             self._paragraphs = paragraphs
-            self._wrap(self.size.width)
-            self.refresh(layout=True)
+            self._text.update(self._lay_out())
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
-        self._wrap(width)
-        return max(min(self.count, viewport.height - self._margin), 1)
+        height = super().get_content_height(container, viewport, width)
+        return max(min(height, viewport.height - DIALOG_ROWS), 1)
 
-    def draw_row(self, index: int, width: int) -> Strip:
-        return self.strip(self._rows[index])
+    def action_step(self, rows: int) -> None:
+        self.scroll_relative(y=rows, animate=False, immediate=True)
 
-    def _wrap(self, width: int) -> None:
-        self._rows = []
+    def action_page(self, pages: int) -> None:
+        self.action_step(pages * max(self.size.height - 1, 1))
+
+    def action_first(self) -> None:
+        self.action_step(-self.max_scroll_y)
+
+    def action_last(self) -> None:
+        self.action_step(self.max_scroll_y)
+
+    def _lay_out(self) -> Group:
+        colors, blocks = self.app.theme_variables, []
         for text, role, label in self._paragraphs:
-            indent = self._label_width if label else 0
-            lead, lead_role = label or ("", "")
-            for row in wrap_text(text, width - indent - 2):
-                self._rows.append([(fit(lead, indent), lead_role), (row, role)])
-                lead = ""
+            cells = [Text.styled(text, role_style(role, colors))]
+            block = Table.grid(expand=True)
+            if label:
+                block.add_column(width=self._label_width)
+                cells.insert(0, Text.styled(fit(label[0], self._label_width), role_style(label[1], colors)))
+            block.add_column(ratio=1, overflow="fold")
+            block.add_row(*cells)
+            blocks.append(block)
+        return Group(*blocks)

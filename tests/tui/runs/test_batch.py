@@ -15,7 +15,7 @@ from runwatch.core.model.errors import StorageFailed
 from runwatch.core.model.runs import RunSpec, Status
 from runwatch.tui.app import Dashboard
 from runwatch.tui.output.grid import PaneGrid
-from tests.tui.driving import SMALL, WIDE, burst, drive, screen_text, see
+from tests.tui.driving import SMALL, WIDE, burst, drive, notifications, screen_text, see
 from tests.tui.stage import listing
 
 CHECK = RunSpec(target="", command=("sh", "-c", "check-disk"))
@@ -97,7 +97,7 @@ def test_the_summary_groups_results_as_they_come(picture, fleet, batch, size):
         await see(pilot, "0 of 12 ended")
         finish(fleet, batch[1:])
         await see(pilot, "11 of 12 ended", "✗ exit 2  2 runs, the same output", "│ /data is 97% full [/bold]")
-        assert not pilot.app._notifications
+        assert notifications(pilot) == []
 
     assert picture(fleet, flow, size)
 

@@ -7,7 +7,7 @@ from runwatch.core.model.runs import CancelRun, Guarantee, ListRuns, RunOrder, R
 from runwatch.tui.app import Dashboard
 from runwatch.tui.messages import ShowRun
 from runwatch.tui.output.grid import PaneGrid
-from runwatch.tui.runs import feed, notifications
+from runwatch.tui.runs import feed
 from runwatch.tui.runs.feed import FAILURES
 from runwatch.tui.runs.list import RunList
 from tests.tui.driving import (
@@ -16,6 +16,7 @@ from tests.tui.driving import (
     burst,
     drive,
     eventually,
+    notifications,
     row_with,
     screen_text,
     see,
@@ -25,10 +26,6 @@ from tests.tui.driving import (
 from tests.tui.stage import NOW
 
 both_sizes = pytest.mark.parametrize("size", [WIDE, SMALL], ids=["wide", "small"])
-
-
-def notices(pilot):
-    return [f"{notice.title}: {notice.message}" for notice in pilot.app._notifications]
 
 
 def test_every_state_has_a_symbol_of_its_own(picture, stage):
@@ -186,13 +183,13 @@ def test_a_run_that_ends_out_of_sight_is_told_of_and_one_in_sight_is_not(morning
         morning.end(morning.migration, Status.SUCCEEDED, 0)
         morning.end(hidden, Status.FAILED, 9)
         await see(pilot, "./backup.sh in docker/api")
-        assert notices(pilot) == ["✗ exit 9: ./backup.sh in docker/api"]
+        assert notifications(pilot) == ["✗ exit 9: ./backup.sh in docker/api"]
 
     drive(Dashboard(morning), flow)
 
 
 def test_a_batch_is_told_of_once_and_a_flood_of_endings_is_gathered(morning, monkeypatch):
-    monkeypatch.setattr(notifications, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr("runwatch.tui.runs.notifications.PAUSE_SECONDS", 0)
     batch = morning.start_batch([f"docker/web-{n}" for n in range(12)], RunSpec(target="", command=("df",)))
     flood = [morning.start("docker/api", "true", ago=100) for _ in range(20)]
 
@@ -201,10 +198,10 @@ def test_a_batch_is_told_of_once_and_a_flood_of_endings_is_gathered(morning, mon
         for run in batch[1:]:
             morning.end(run, Status.SUCCEEDED, 0)
         await see(pilot, "22 running")
-        assert notices(pilot) == []
+        assert notifications(pilot) == []
         morning.end(batch[0], Status.TIMED_OUT)
         await see(pilot, "df in 12 targets")
-        assert notices(pilot) == ["A batch ended: 1 failed, 11 succeeded: df in 12 targets"]
+        assert notifications(pilot) == ["A batch ended: 1 failed, 11 succeeded: df in 12 targets"]
         for run in flood:
             morning.end(run, Status.FAILED, 1)
         await see(pilot, "20 runs ended: 20 failed")
