@@ -60,7 +60,7 @@ async def copy_and_notify(widget: Widget, text: str, what: str) -> None:
         problem = f"it is {size}, and a terminal takes {limit}; use the command line's --json"
         widget.notify(problem, title="Nothing was copied", severity="error", markup=False)
     else:
-        widget.notify(f"SelectedText {what} through {' and '.join(routes)}.", timeout=3, markup=False)
+        widget.notify(f"Copied {what} through {' and '.join(routes)}.", timeout=3, markup=False)
 
 
 def _advice() -> str:

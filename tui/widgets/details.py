@@ -109,7 +109,7 @@ class Page(VerticalScroll, inherit_bindings=False):
 
     BINDINGS = bindings(LINES)
     DEFAULT_CSS = """
-    Page { height: auto; scrollbar-gutter: stable; }
+    Page { height: auto; scrollbar-gutter: stable; scrollbar-size-horizontal: 0; }
     Page > Static { padding-right: 1; }
     """
 
