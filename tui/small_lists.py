@@ -178,7 +178,9 @@ class Table(DataTable[_Cell], inherit_bindings=False, inherit_css=False):
         for key, row in self._records.items():
             self.add_row(*(self._cell(row, heading) for heading in widths), key=key)
         new_row = self._keys.index(selected) if selected and selected in self._records else old_row
-        if old_scroll:  # keep the cursor on the same line of the screen
+        if old_scroll:
+            # Keep the cursor on its line of the screen. DataTable would measure its new length only later.
+            self.virtual_size = self.virtual_size.with_height(self.row_count + self.show_header)
             self.scroll_to(y=old_scroll + new_row - old_row, animate=False, immediate=True)
         self.move_cursor(row=new_row)
 

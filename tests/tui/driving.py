@@ -5,6 +5,7 @@ import time
 
 from textual import events
 
+from runwatch.tui.access import current_app
 from runwatch.tui.keymap import available, key_name
 from tests.tui.pacing import screen_text, settle
 
@@ -104,6 +105,7 @@ async def fill(pilot, **fields):
 
 
 async def play(app, flow, size=WIDE):
+    current_app.set(app)  # a test may play several at once, each in its own task
     async with app.run_test(size=size, notifications=True) as pilot:
         await flow(pilot)
         app.workers.cancel_all()  # as a real exit does before the widgets go, and run_test does not

@@ -2,7 +2,9 @@
 
 import importlib
 import pkgutil
+import re
 from collections import Counter
+from pathlib import Path
 
 from textual.dom import DOMNode
 
@@ -41,16 +43,29 @@ def test_the_targets_tab_counts_runs_from_the_one_subscription(stage):
     drive(Dashboard(fleet(stage)), flow)
 
 
-def test_no_two_widgets_have_one_name_since_each_would_get_the_others_styles():
+def widget_classes():
     modules = pkgutil.walk_packages(runwatch.tui.__path__, "runwatch.tui.")
-    names = Counter(
-        kind.__name__
+    return [
+        kind
         for module in (importlib.import_module(found.name) for found in modules)
         for kind in vars(module).values()
         if isinstance(kind, type) and issubclass(kind, DOMNode) and kind.__module__ == module.__name__
-    )
+    ]
+
+
+def test_no_two_widgets_have_one_name_since_each_would_get_the_others_styles():
+    names = Counter(kind.__name__ for kind in widget_classes())
     assert names["RunsTab"] == 1
     assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_every_style_rule_names_a_widget_that_exists():
+    kinds = widget_classes()
+    sheets = [vars(kind).get("DEFAULT_CSS", "") for kind in kinds]
+    sheets.append(Path(runwatch.tui.__file__).with_name("dashboard.tcss").read_text())
+    named = set(re.findall(r"\b[A-Z]\w+", re.sub(r"/\*.*?\*/", "", "".join(sheets))))
+    known = {base.__name__ for kind in kinds for base in kind.__mro__}
+    assert named - known == {"Toast"}  # which Textual mounts by itself
 
 
 def test_replicas_with_long_names_are_told_apart_in_a_small_terminal(stage):

@@ -107,7 +107,7 @@ def test_the_filter_is_not_asked_again_until_the_trail_grows(app, morning):
 
 def test_older_pages_are_fetched_and_a_flood_leaves_no_gap(app, stage):
     def flood():
-        for n in range(audit.MOST_KEPT + PAGE_SIZE + 10):
+        for n in range(audit.MAX_ENTRIES + PAGE_SIZE + 10):
             stage.start("docker/api", f"job {n}")
 
     async def read_to_the_start(pilot):

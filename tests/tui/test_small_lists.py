@@ -1,3 +1,4 @@
+# ruff: noqa: F811  # the fixtures are imported
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ from textual.screen import Screen
 from runwatch.tui.app import Dashboard
 from runwatch.tui.small_lists import Column, Table
 from tests.tui.driving import SMALL, burst, cursor_row, drive, place_of, row_with, screen_text, see, see_row
+from tests.tui.sandboxes.conftest import busy, yard  # noqa: F401
 from tests.tui.targets.frame import Alone
 
 
@@ -80,34 +82,34 @@ def test_a_cell_is_never_markup_and_a_narrow_table_drops_and_cuts_columns(stage)
     drive(TableApp(stage), flow, (100, 10))
 
 
-def test_a_remapped_key_replaces_the_tables_own(stage):
+def test_a_remapped_key_replaces_the_tables_own(busy):
     async def flow(pilot):
-        await pilot.press("5")
-        await see(pilot, "▌local", "prod")
+        await pilot.press("3")
+        await see(pilot, "▌calm-orbit", "nightly-eval")
         await pilot.press("down", "j")
-        assert "local" in cursor_row(pilot)
+        assert "calm-orbit" in cursor_row(pilot)
         await pilot.press("f2")
-        await see(pilot, "▌docker")
+        await see(pilot, "▌nightly-eval")
 
-    drive(Dashboard(stage, keys={"lines.down": "f2"}), flow)
+    drive(Dashboard(busy.stage, keys={"lines.down": "f2"}), flow)
 
 
 @pytest.mark.parametrize("by", ["key", "click"])
-def test_a_theme_from_the_palette_recolours_a_tables_cells(stage, by):
+def test_a_theme_from_the_palette_recolours_a_tables_cells(busy, by):
     async def flow(pilot):
-        await pilot.press("5")
-        await see(pilot, "▌local", "prod")
+        await pilot.press("3")
+        await see(pilot, "▌calm-orbit", "nightly-eval")
         burst(pilot, "colon", list("theme: light"))
         await see(pilot, "▌Theme: light")
         await (pilot.press("enter") if by == "key" else pilot.click(offset=place_of(pilot, "Theme: light")))
-        await see_row(pilot, "docker", "✓ up")
+        await see_row(pilot, "nightly-eval", "● running")
         await pilot.pause()
         assert pilot.app.theme == "light"
-        row = row_with(pilot, " docker ")
-        style = pilot.app.screen.get_style_at(row.index("✓"), place_of(pilot, row)[1])
+        row = row_with(pilot, " nightly-eval ")
+        style = pilot.app.screen.get_style_at(row.index("●"), place_of(pilot, row)[1])
         assert style.color.triplet == Color.parse(pilot.app.theme_variables["success"]).rgb
 
-    drive(Dashboard(stage), flow)
+    drive(Dashboard(busy.stage), flow)
 
 
 def test_the_first_frame_does_not_wait_for_them_to_be_imported():

@@ -122,8 +122,8 @@ class PathPrompt(Dialog[str | None]):
 
     BINDINGS = bindings(PATH)
     DEFAULT_CSS = """
-    Ask .field { margin-top: 1; }
-    Ask #names { height: 2; color: $muted; display: none; }
+    PathPrompt .field { margin-top: 1; }
+    PathPrompt #names { height: 2; color: $muted; display: none; }
     """
 
     def __init__(self, title: str, question: str, text: str, *, local: bool = False) -> None:

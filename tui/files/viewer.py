@@ -77,7 +77,12 @@ class FileContents(LineView):
     """The scrolling text, with line numbers or offsets in the margin."""
 
     DEFAULT_CSS = """
-    Contents { height: 1fr; border: round $primary; border-title-style: bold; border-subtitle-color: $muted; }
+    FileContents {
+        height: 1fr;
+        border: round $primary;
+        border-title-style: bold;
+        border-subtitle-color: $muted;
+    }
     """
 
     def __init__(self) -> None:

@@ -49,7 +49,7 @@ def test_a_viewer_reads_and_is_offered_nothing_else(busy, picture):
     async def flow(pilot):
         await see(pilot, "support · viewer · shop", "applying 0042_orders", "shop-db-1", "30m")
         await pilot.press(*"xrecAs456", "i")
-        await see(pilot, "Who I am", "Name", "Workspace")
+        await see(pilot, "y copy id", "Workspace")
         await pilot.press("escape", "colon")
         await see(pilot, "Filter the runs")
         assert not any(word in screen_text(pilot.app) for word in ("Run a", "Rerun", "shell", "audit"))

@@ -44,7 +44,7 @@ async def launched(pilot):
 async def measured(pilot):
     table = pilot.app.query_one(TargetTable)
     await pilot.pause()
-    await eventually(pilot, lambda: table.usage.keys() == set(table.in_sight), "the figures in sight")
+    await eventually(pilot, lambda: table.usage.keys() == set(table.measured), "the figures in sight")
 
 
 @pytest.mark.parametrize("size", [SMALL, VERY_WIDE], ids=["small", "wide"])
