@@ -20,11 +20,11 @@ from runwatch.core.model.access import AddWorkspace, Approval, CreateToken, Role
 from runwatch.core.model.hosts import (  # noqa: E402
     AddHost,
     EditHost,
-    Endpoint,  # noqa: E402
+    Endpoint,
 )
 from runwatch.core.model.previews import OpenPreview  # noqa: E402
 from runwatch.core.model.runs import (  # noqa: E402
-    RunSpec,  # noqa: E402
+    RunSpec,
     StartRun,
     WaitRun,
 )
@@ -52,6 +52,7 @@ DB_PASSWORD = "only-an-example"
 
 
 def add_containers(lab, names, project=None):
+    """Start a container for each name, with the sample scripts in /bin, in a Compose project if given."""
     lab.docker("tag", images.BUSYBOX, IMAGE)
     for name in names:
         labels = {"project": project, "service": name.rpartition("-")[0]} if project else {}
@@ -65,6 +66,8 @@ def add_containers(lab, names, project=None):
 
 
 def start_runs(client):
+    """Make a short history, and leave four runs going."""
+
     def start(target, text, timeout_ms=None):
         spec = RunSpec(target=target, command=("sh", "-c", text), timeout_ms=timeout_ms)
         return client.call(StartRun(spec)).id
@@ -95,8 +98,8 @@ def add_sandboxes(client):
     client.call(OpenPreview(first.target, 8000))
 
 
-def standalone(svg):
-    """With no fonts to fetch, and with the spaces that viewers other than browsers would drop."""
+def portable_svg(svg):
+    """Return a picture with no fonts to fetch, and with the spaces that some viewers would drop."""
     svg = re.sub(r"@font-face \{.*?\}\s*", "", svg, flags=re.DOTALL)
     svg = svg.replace("Fira Code, monospace", "Fira Code, Menlo, DejaVu Sans Mono, Consolas, monospace")
     svg = svg.replace("font-size: 20px", "font-size: 19.83px")  # fits the cells where textLength is ignored
@@ -106,7 +109,7 @@ def standalone(svg):
 async def save(pilot, name):
     pilot.app.clear_notifications()
     await pilot.pause()
-    (HERE / f"{name}.svg").write_text(standalone(pilot.app.export_screenshot(simplify=True)))
+    (HERE / f"{name}.svg").write_text(portable_svg(pilot.app.export_screenshot(simplify=True)))
 
 
 async def picture_runs(pilot):
@@ -190,7 +193,7 @@ async def take_pictures(pilot):
 
 
 def add_workspace(client):
-    """Returns a token for each of its people."""
+    """Add the workspace `shop`, and return a token for each of its users, by name."""
     workspace = Workspace(
         name="shop",
         targets=("prod/shop-*",),
@@ -209,6 +212,8 @@ def add_workspace(client):
 
 
 def ask_for_runs(client):
+    """As an operator, start some runs that are allowed at once, and two that wait for approval."""
+
     def start(target, *command, **options):
         return client.call(StartRun(RunSpec(target=f"prod/{target}", command=command, **options))).id
 
@@ -246,6 +251,7 @@ async def picture_admin(pilot):
 
 
 def picture_workspace(client, home):
+    """Take the pictures that show the dashboard as a viewer, an operator and an admin see it."""
     tokens = add_workspace(client)
     with SupervisorClient(home, via="cli", token=tokens["oncall"]) as oncall:
         ask_for_runs(oncall)
@@ -258,12 +264,12 @@ def picture_workspace(client, home):
 
 
 @contextmanager
-def presentable(near, **remote):
-    """Plain addresses for the labs, since the pictures show them."""
+def tidy_addresses(local, **remote):
+    """Yield a socket and an SSH config with plain names for the engines, since the pictures show them."""
     folder = Path("/run/example")
     folder.mkdir()
     try:
-        (folder / "docker.sock").symlink_to(near.docker_host.removeprefix("unix://"))
+        (folder / "docker.sock").symlink_to(local.docker_host.removeprefix("unix://"))
         hosts = (
             lab.ssh_config.read_text().replace("Host lab", f"Host {name}") for name, lab in remote.items()
         )
@@ -276,19 +282,19 @@ def presentable(near, **remote):
 def main():
     with (
         paced(),
-        Lab() as near,
+        Lab() as local,
         Lab() as prod,
         Lab() as staging,
         tempfile.TemporaryDirectory() as home,
         SupervisorClient(home, via="cli") as client,
-        presentable(near, prod=prod, staging=staging) as (docker_host, ssh_config),
+        tidy_addresses(local, prod=prod, staging=staging) as (docker_host, ssh_config),
     ):
         os.environ.pop("DOCKER_CONTEXT", None)
         os.environ.pop("NO_COLOR", None)
         os.environ["DOCKER_HOST"] = docker_host
         Path(home, "config.toml").write_text(SETTINGS)
-        add_containers(near, ("api", "worker", "mailer"))
-        near.docker("stop", "mailer")
+        add_containers(local, ("api", "worker", "mailer"))
+        local.docker("stop", "mailer")
         try:
             for name, lab, color in (("prod", prod, "orange"), ("staging", staging, "cyan")):
                 add_containers(lab, SHOP, "shop")

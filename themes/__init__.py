@@ -1,1 +1,1 @@
-"""The built-in colour themes, as data."""
+"""The built-in colour themes. Each is a TOML file, which `tui/theming.py` reads."""
