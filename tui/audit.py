@@ -1,7 +1,6 @@
 """The Audit tab: the trail's entries, newest first, with a filter and the details of one."""
 
 import asyncio
-import shlex
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -14,6 +13,7 @@ from textual.widgets import Static
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.audit import AuditEntry, ListAudit
 from runwatch.core.model.columns import fit_columns
+from runwatch.core.model.descriptions import Detail, audit_command, audit_outcome, describe_audit_entry
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.errors import InvalidInput, RunwatchError
 from runwatch.core.model.units import parse_duration
@@ -22,11 +22,10 @@ from runwatch.tui.actions import AUDIT
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.messages import ShowRun, post_and_wait
 from runwatch.tui.output.clipboard import copy_and_notify
-from runwatch.tui.run_text import STATUS_ROLES
-from runwatch.tui.styled_text import Part, as_content, fit, shorten_target
+from runwatch.tui.styled_text import Part, as_content, detail_part, fit, shorten_target
 from runwatch.tui.tabs import LiveTab
 from runwatch.tui.theming import host_role
-from runwatch.tui.widgets.details import Details, Fact
+from runwatch.tui.widgets.details import Details
 from runwatch.tui.widgets.fields import FilterBar
 from runwatch.tui.widgets.lists import RowList
 
@@ -39,11 +38,6 @@ MIN_WHAT_WIDTH = 24
 WIDE_SCREEN = 100
 GAP = 2
 SHORT_TIME_WIDTH = 8
-
-
-OUTCOME_ROLES = {"refused": "error", "done": "success"} | {
-    status.value: role for status, role in STATUS_ROLES.items()
-}
 
 
 class AuditTab(LiveTab):
@@ -98,7 +92,7 @@ class AuditTab(LiveTab):
 
     async def action_copy(self) -> None:
         if entry := self._table.selected_entry:
-            await copy_and_notify(self, whole_command(entry), f"the command of entry {entry.seq}")
+            await copy_and_notify(self, audit_command(entry), f"the command of entry {entry.seq}")
 
     def on_filter_bar_changed(self) -> None:
         if (text := self._filter.text) == self._applied_filter:
@@ -120,7 +114,7 @@ class AuditTab(LiveTab):
 
     def on_row_list_moved(self) -> None:
         entry = self._table.selected_entry
-        self._details.show(f"Entry {entry.seq}" if entry else "", entry_facts(entry) if entry else [])
+        self._details.show(f"Entry {entry.seq}" if entry else "", _entry_details(entry) if entry else [])
         self.refresh_bindings()
 
     def on_row_list_near_end(self) -> None:
@@ -277,7 +271,7 @@ class AuditTable(RowList[int]):
             "principal": (entry.principal, "foreground"),
             "via": (entry.via, "muted"),
             "action": (entry.action, "accent"),
-            "outcome": _outcome(entry),
+            "outcome": detail_part(audit_outcome(entry)),
             "target": (target, host_role(entry.target or "", "foreground")),
             "what": (command_text(entry.command) if entry.command else entry.detail or "", "foreground"),
         }
@@ -297,23 +291,12 @@ class AuditTable(RowList[int]):
         return fit_columns(sizes, width, gap=GAP, minimums={}, drop_order=optional, fill_last=True)
 
 
-def entry_facts(entry: AuditEntry) -> list[Fact]:
-    outcome, role = _outcome(entry)
-    who = " ".join(filter(None, (entry.principal, entry.workspace and f"in {entry.workspace}")))
-    return [
-        Fact("Action", " · ".join(filter(None, (entry.action, outcome, entry.detail))), role),
-        Fact("Target", " · ".join(filter(None, (entry.target, entry.run_id and f"run {entry.run_id}")))),
-        Fact("By", f"{who} via {entry.via} · {entry.time.astimezone():%Y-%m-%d %H:%M:%S %Z}"),
-        Fact("Command", whole_command(entry), "bold foreground"),
-        Fact("Hash", entry.hash, "muted"),
-    ]
-
-
-def whole_command(entry: AuditEntry) -> str:
-    """As it would be typed, with its own line breaks."""
-    command = entry.command or ()
-    is_shell_text = len(command) == 3 and command[:2] == ("sh", "-c") and command[2].strip()
-    return command[2] if is_shell_text else shlex.join(command)
+def _entry_details(entry: AuditEntry) -> list[Detail]:
+    """Describe an entry, with its command in bold."""
+    details = describe_audit_entry(
+        entry, format_time=lambda time: f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    )
+    return [each._replace(role="bold foreground") if each.label == "command" else each for each in details]
 
 
 def _format_time(time: datetime, wide: bool) -> str:
@@ -321,10 +304,6 @@ def _format_time(time: datetime, wide: bool) -> str:
     local = time.astimezone()
     today = local.date() == clock.now().astimezone().date()
     return clock.moment(time) if today or not wide else f"{local:%b %d %H:%M}"
-
-
-def _outcome(entry: AuditEntry) -> Part:
-    return entry.outcome.replace("_", " "), OUTCOME_ROLES.get(entry.outcome, "foreground")
 
 
 def _widest(texts: Iterable[str]) -> int:

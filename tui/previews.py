@@ -3,6 +3,7 @@
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.access import Permission
+from runwatch.core.model.descriptions import Detail
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import InvalidInput
 from runwatch.core.model.previews import HIGHEST_PORT, ClosePreview, OpenPreview, Preview, WatchPreviews
@@ -14,7 +15,6 @@ from runwatch.tui.keymap import bindings
 from runwatch.tui.output.clipboard import copy_and_notify
 from runwatch.tui.screens.dialogs import Confirm, Prompt
 from runwatch.tui.small_lists import Column, CompactPanel, Table, TableRow
-from runwatch.tui.widgets.details import Fact
 
 COLUMNS = (
     Column("TARGET", shrink_to=12, keep_end=True),
@@ -51,16 +51,16 @@ class PreviewPanel(CompactPanel):
         self.table.select(preview.id)
         self.screen.set_focus(self.table)
 
-    def describe(self) -> tuple[str, list[Fact]]:
+    def describe(self) -> tuple[str, list[Detail]]:
         if (preview := self.selected) is None:
             return "", []
         relay = "the target's own address" if preview.relay == "address" else f"{preview.relay} in the target"
         return f"Port {preview.port} of {preview.target}", [
-            Fact("URL", preview.url, "accent"),
-            Fact("For", "every account on the machine" if preview.all_accounts else None, "warning"),
-            Fact("Through", relay),
-            Fact("Opened", f"{clock.brief(preview.created_at)}, by {preview.principal}"),
-            Fact("Workspace", preview.workspace),
+            Detail("URL", preview.url, "accent"),
+            Detail("For", "every account on the machine" if preview.all_accounts else None, "warning"),
+            Detail("Through", relay),
+            Detail("Opened", f"{clock.brief(preview.created_at)}, by {preview.principal}"),
+            Detail("Workspace", preview.workspace),
         ]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:

@@ -1,29 +1,17 @@
 """How the dashboard shows a run's status, target and timing."""
 
-from runwatch.core.model.display import command_text, missing_text, printable, status_label, status_symbol
+from runwatch.core.model.descriptions import run_caveats, run_status
+from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.runs import Guarantee, Run, Status
 from runwatch.core.model.units import format_duration
 from runwatch.tui import clock
 from runwatch.tui.access import rights
-from runwatch.tui.styled_text import Part, joined, shorten
+from runwatch.tui.styled_text import Part, detail_part, joined, shorten
 from runwatch.tui.theming import host_role
 
-NOT_ISOLATED = "not isolated"
 BAR_CELLS = 6
 QUIET_SECONDS = 30
 
-STATUS_ROLES = {
-    Status.WAITING: "warning",
-    Status.QUEUED: "muted",
-    Status.RUNNING: "primary",
-    Status.SUCCEEDED: "success",
-    Status.FAILED: "error",
-    Status.TIMED_OUT: "warning",
-    Status.CANCELLED: "muted",
-    Status.DENIED: "error",
-    Status.NOT_STARTED: "error",
-    Status.LOST: "error",
-}
 
 # The legend that the help shows.
 SYMBOLS: list[tuple[Part, str]] = [
@@ -45,10 +33,10 @@ SYMBOLS: list[tuple[Part, str]] = [
 
 
 def status(run: Run) -> Part:
-    troubled = not run.status.finished and (run.stopping or not run.connected)
-    if not troubled and (quiet := _quiet_for(run)):
+    """Return the run's status, or how long it has been quiet if nothing else is amiss."""
+    if run.connected and not run.stopping and (quiet := _quiet_for(run)):
         return f"◎ quiet {quiet}", "accent"
-    return f"{status_symbol(run)} {status_label(run)}", "warning" if troubled else STATUS_ROLES[run.status]
+    return detail_part(run_status(run))
 
 
 def _quiet_for(run: Run) -> str | None:
@@ -116,18 +104,7 @@ def summary(run: Run) -> list[Part]:
             state,
             [(f"exit {run.exit_code}", "muted")] if exit_status else [],
             [(f"approved by {printable(run.approved_by)}", "muted")] if run.approved_by else [],
-            *([(caveat, "warning")] for caveat in _caveats(run)),
+            *([(caveat, "warning")] for caveat in run_caveats(run)),
             [(printable(run.reason), "foreground")] if run.reason else [],
         ]
     )
-
-
-def _caveats(run: Run) -> list[str]:
-    lacking = [name.replace("_", " ") for name in run.missing_guarantees if name is not Guarantee.ISOLATION]
-    caveats = {
-        NOT_ISOLATED: not isolated(run),
-        "log truncated": run.truncated,
-        f"{missing_text(run)} of output missing": run.missing_bytes,
-        f"not guaranteed: {', '.join(lacking)}": lacking,
-    }
-    return [caveat for caveat, applies in caveats.items() if applies]

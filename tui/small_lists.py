@@ -24,12 +24,12 @@ from textual.widgets import DataTable, OptionList
 
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.columns import fit_columns
+from runwatch.core.model.descriptions import Detail
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.tui.actions import LINES
 from runwatch.tui.keymap import bindings, bound_key, first_key
 from runwatch.tui.styled_text import Part, as_content, as_segments, shorten, shorten_start, spread, width_of
-from runwatch.tui.widgets.details import Fact
 from runwatch.tui.widgets.lists import wrap_text
 
 GAP = 2  # between columns: DataTable pads each cell on both sides
@@ -202,7 +202,7 @@ class Panel(Widget):
         self.client = client
         self.table = table
 
-    def describe(self) -> tuple[str, list[Fact]]:
+    def describe(self) -> tuple[str, list[Detail]]:
         """Return the title and the lines of the details pane for the selected record."""
         raise NotImplementedError
 

@@ -12,6 +12,8 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.content import Content
 
+from runwatch.core.model.descriptions import Detail
+
 Part = tuple[str, str]
 
 # The start of each word of a role that names a colour.
@@ -87,3 +89,13 @@ def role_style(role: str, colors: Mapping[str, str]) -> Style:
 def as_segments(parts: Iterable[Part], colors: Mapping[str, str]) -> list[Segment]:
     """Convert parts for a widget that paints its own lines."""
     return [Segment(text, role_style(role, colors)) for text, role in parts]
+
+
+def detail_part(detail: Detail) -> Part:
+    """Return a detail's text, after its symbol, with its role."""
+    return detail.text_with_symbol, detail.role
+
+
+def detail_label(detail: Detail) -> str:
+    """Return a detail's label with a capital, as the dashboard shows it."""
+    return detail.label[:1].upper() + detail.label[1:]

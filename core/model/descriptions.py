@@ -90,7 +90,6 @@ def describe_run(
         "finished": run.finished_at,
     }
     secrets = spec.secret_names if spec else ()
-    caveats = (each for each in run.missing_guarantees if each is not Guarantee.ISOLATION)
     return [
         Detail("command", command_text(run.command)),
         Detail("target", run_target(run)),
@@ -116,7 +115,7 @@ def describe_run(
         Detail("missing", f"{missing_text(run)} of the output" if run.missing_bytes else None, "error"),
         Detail("masked", f"{run.stdout_masks:,} in stdout" if run.stdout_masks else None),
         Detail("log", _log_state(run), "warning"),
-        *(Detail("caveat", guarantee_text(each), "warning") for each in caveats),
+        *(Detail("caveat", guarantee_text(each), "warning") for each in run.missing_guarantees),
         Detail("no runner", run.no_runner, "warning"),
     ]
 
@@ -321,10 +320,10 @@ _WITHOUT_RUNNER = (
 
 def describe_host(host: HostInfo, targets: Iterable[Target], *, shortcut: str | None = None) -> list[Detail]:
     """Describe a host. `shortcut` is the front end's own remedy for its problem, which is offered first."""
-    state, endpoint = host_state(host), host.endpoint or Endpoint(url=host.url)
+    state, endpoint = host_condition(host), host.endpoint or Endpoint(url=host.url)
     cause, _, remedy = (host.problem or "").partition("; ")
     return [
-        state._replace(text=" · ".join(filter(None, (state.text, host.version, host_latency(host))))),
+        state,
         Detail("problem", cause, state.role),
         Detail("remedy", f"{shortcut}, or {remedy}" if shortcut else remedy),
         *(Detail("warning", warning, "warning") for warning in host_warnings(host)),
@@ -340,6 +339,12 @@ def describe_host(host: HostInfo, targets: Iterable[Target], *, shortcut: str | 
 
 def host_state(host: HostInfo) -> Detail:
     return Detail("state", *_HOST_STATES[host.state])
+
+
+def host_condition(host: HostInfo) -> Detail:
+    """Describe a host's state together with its version and latency."""
+    state = host_state(host)
+    return state._replace(text=" · ".join(filter(None, (state.text, host.version, host_latency(host)))))
 
 
 def host_latency(host: HostInfo) -> str:

@@ -88,7 +88,7 @@ def test_a_success_that_has_a_reason_does_not_look_like_a_failure(stage):
         await see(pilot, "✓ succeeded", "it left a process running")
         assert not set("✗┏") & set(screen_text(pilot.app))
         burst(pilot, "i")
-        await see(pilot, "Asked for")
+        await see(pilot, "Started by")
         assert "it left a process running" in row_with(pilot, "Note")
 
     drive(Dashboard(stage), flow)

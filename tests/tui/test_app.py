@@ -58,7 +58,7 @@ def test_escape_sequences_in_a_command_or_a_name_are_spelt_out(stage):
 
     async def flow(pilot):
         await see(pilot, r"echo \e]0;x\x07\nls · following", r"   a\e[2Jb")
-        for keys, sign in [("c", "Cancel this"), ("ni", "Principal"), ("qe", "Environment")]:
+        for keys, sign in [("c", "Cancel this"), ("ni", "Started by"), ("qe", "Environment")]:
             await pilot.press(*keys)
             await see(pilot, sign)
             assert "\x1b" not in screen_text(pilot.app)
@@ -206,7 +206,7 @@ def test_two_clicks_that_arrive_together_close_the_palette_once(morning):
         x, y = place_of(pilot, "Show the run's details")
         for kind in (events.MouseDown, events.MouseUp) * 2:
             pilot.app.post_message(kind(None, x, y, 0, 0, 1, False, False, False))
-        await see(pilot, "Asked for")
+        await see(pilot, "Started by")
         assert len(pilot.app.screen_stack) == 2
 
     drive(Dashboard(morning), flow)

@@ -9,6 +9,7 @@ from textual.app import ComposeResult
 from textual.notifications import SeverityLevel
 
 from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.core.model.descriptions import host_condition, host_latency, host_notes, host_state
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import (
@@ -22,17 +23,16 @@ from runwatch.core.model.hosts import (
     HostState,
 )
 from runwatch.tui.actions import HOSTS
+from runwatch.tui.details import host_details
 from runwatch.tui.feeds import REFRESH_SECONDS, TargetFeed, host_order
 from runwatch.tui.hosts import operations
-from runwatch.tui.hosts.details import host_facts, latency, notes, state_text
 from runwatch.tui.hosts.form import HostDraft, HostForm
 from runwatch.tui.hosts.operations import ColorPicker
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.messages import LaunchIn, OpenShell, post_and_wait
 from runwatch.tui.small_lists import Column, Table, TableRow
-from runwatch.tui.styled_text import as_content, shorten
+from runwatch.tui.styled_text import as_content, detail_part, shorten
 from runwatch.tui.tabs import LiveTab, notify_on_error
-from runwatch.tui.targets.labels import HOST_STATES
 from runwatch.tui.theming import color_role
 from runwatch.tui.widgets.details import Details
 
@@ -194,7 +194,12 @@ class HostsTab(LiveTab):
         """Show the result of a check that the user asked for, in the list and in a notification."""
         self._record_check(host)
         severity: SeverityLevel = "information" if host.state is HostState.UP else "warning"
-        self.notify(printable(f"{host.name}: {state_text(host)}"), severity=severity, timeout=3, markup=False)
+        self.notify(
+            printable(f"{host.name}: {host_condition(host).text_with_symbol}"),
+            severity=severity,
+            timeout=3,
+            markup=False,
+        )
 
     def _record_check(self, host: HostInfo) -> None:
         self._statuses.add_check(host)
@@ -224,7 +229,7 @@ class HostsTab(LiveTab):
 
     def _show_details(self) -> None:
         listing = self._selected
-        self._details.show(listing.host.name if listing else "", host_facts(listing) if listing else [])
+        self._details.show(listing.host.name if listing else "", host_details(listing) if listing else [])
         self.refresh_bindings()
 
     def _edit(self, request: EditHost) -> None:
@@ -240,13 +245,13 @@ def _row(listing: HostListing, checking: bool) -> TableRow:
     target_count = str(len(listing.targets)).rjust(7) if host.state is HostState.UP else ""
     return {
         "NAME": [(shorten(printable(host.name), MAX_CELL_WIDTH), f"bold {role}")],
-        "STATE": [("○ checking", "muted") if checking else HOST_STATES[host.state]],
-        "LATENCY": [(latency(host).rjust(7), "foreground")],
+        "STATE": [("○ checking", "muted") if checking else detail_part(host_state(host))],
+        "LATENCY": [(host_latency(host).rjust(7), "foreground")],
         "KIND": [(host.kind, "muted")],
         "TARGETS": [(target_count, "foreground")],
         "VERSION": [(shorten(printable(host.version or ""), MAX_CELL_WIDTH), "muted")],
         "COLOUR": [(host.color or "", role)],
-        "NOTES": [(", ".join(notes(host)), "warning")],
+        "NOTES": [(", ".join(host_notes(host)), "warning")],
         "URL": [(printable(host.url), "foreground")],
     }
 

@@ -10,6 +10,7 @@ from textual.app import ComposeResult
 
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.approvals import PendingApproval
+from runwatch.core.model.descriptions import approval_extras
 from runwatch.core.model.display import command_text, printable
 from runwatch.tui import run_text
 from runwatch.tui.actions import INBOX
@@ -94,20 +95,6 @@ def _row(pending: PendingApproval, command_width: int) -> TableRow:
         "COMMAND": [
             (shorten(command_text(run.command), command_width), "muted" if own else "bold foreground")
         ],
-        "WITH": [(_extras(pending), "warning")],
+        "WITH": [(", ".join(approval_extras(pending)), "warning")],
         "TIME LEFT": [time_to_decide(pending)],
     }
-
-
-def _extras(pending: PendingApproval) -> str:
-    """Name what a request has besides its command."""
-    extras = {
-        "user": pending.run.user,
-        "directory": pending.run.workdir,
-        "variables": pending.env,
-        "secrets": pending.secret_names,
-        "stdin": pending.stdin_bytes is not None,
-        "volumes": pending.volumes,
-        "bridge": pending.bridge,
-    }
-    return ", ".join(name for name, given in extras.items() if given)

@@ -11,6 +11,7 @@ from textual.widgets import Static
 
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.batches import MatchTargets
+from runwatch.core.model.descriptions import NOT_ISOLATED
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import SERVER, Target, TargetState
@@ -122,7 +123,7 @@ class TargetChoice(VerticalGroup):
     def _about(self, target: Target, *, brief: bool = False) -> list[Part]:
         """Return a target's warnings, then its image and, unless `brief`, its status."""
         warnings = {
-            run_text.NOT_ISOLATED: not target.isolated,
+            NOT_ISOLATED: not target.isolated,
             "read-only": self._feed.listings[target.host].host.read_only,
             target.state.value: target.state is not TargetState.RUNNING,
         }

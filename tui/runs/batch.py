@@ -12,6 +12,7 @@ from textual.widgets import Static
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.access import Permission
 from runwatch.core.model.batches import CancelBatch, RerunFailed, ResultGroup, SummarizeBatch
+from runwatch.core.model.descriptions import STATUS_ROLES
 from runwatch.core.model.display import (
     command_text,
     counted,
@@ -198,8 +199,7 @@ def _progress(runs: list[Run]) -> list[Part]:
     bar = progress_bar(ended * BAR_CELLS // len(runs), BAR_CELLS)
     counts = Counter(run.status for run in runs)
     tally = joined(
-        [(f"{count:,} {status.replace('_', ' ')}", run_text.STATUS_ROLES[status])]
-        for status, count in counts.items()
+        [(f"{count:,} {status.replace('_', ' ')}", STATUS_ROLES[status])] for status, count in counts.items()
     )
     command = (shorten(command_text(runs[0].command), 200) + "\n", "bold foreground")
     return [command, *bar, (f" {ended:,} of {len(runs):,} ended   ", "foreground"), *tally]
@@ -284,7 +284,7 @@ def _heading(group: ResultGroup) -> list[Part]:
     if first.status.finished and first.reason:  # a group shares its reason
         note += f" · {printable(first.reason)}"
     return [
-        (label, f"bold {run_text.STATUS_ROLES[first.status]}"),
+        (label, f"bold {STATUS_ROLES[first.status]}"),
         (f"  {counted(count, 'run')}{note}", "muted"),
     ]
 

@@ -8,6 +8,7 @@ from textual.geometry import Region
 from textual.strip import Strip
 
 from runwatch.core.model.columns import fit_columns
+from runwatch.core.model.descriptions import NOT_ISOLATED
 from runwatch.core.model.display import command_text, printable
 from runwatch.core.model.runs import Run
 from runwatch.tui import clock, run_text
@@ -69,7 +70,7 @@ class RunList(RowList[str]):
         run, columns = self._find(key), self._columns
         label, role = run_text.status(run)
         marks = [("◆ ", "accent")] * (key in self._pinned()) + [("≡ ", "muted")] * bool(run.batch)
-        warning = "" if run_text.isolated(run) else " " + run_text.NOT_ISOLATED
+        warning = "" if run_text.isolated(run) else " " + NOT_ISOLATED
         times = _times(run, columns.created)
         target = shorten_target(printable(run.target), columns.target - GAP)
         room = width - sum(columns[:4]) - GAP - len(warning) - width_of(marks)

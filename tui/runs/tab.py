@@ -11,12 +11,12 @@ from textual.widget import Widget
 
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.access import Permission
+from runwatch.core.model.descriptions import run_target
 from runwatch.core.model.display import command_text
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import without_container
 from runwatch.core.model.runs import CancelRun, Forget, GetDiskUsage, GetRun, Guarantee, Run
 from runwatch.core.model.sandboxes import Sandbox
-from runwatch.tui import run_text
 from runwatch.tui.access import rights
 from runwatch.tui.actions import RUNS
 from runwatch.tui.feeds import REFRESH_SECONDS, ListFeed, TargetFeed
@@ -353,5 +353,5 @@ def confirm_quit(runs: list[Run]) -> Confirm:
 
 
 def _confirm(question: str, run: Run, effect: str, *, danger: bool = False) -> Confirm:
-    target = run.target if run_text.isolated(run) else f"{run.target} ({run_text.NOT_ISOLATED})"
+    target = run_target(run)
     return Confirm(question, subject=command_text(run.command), target=target, effect=effect, danger=danger)

@@ -8,6 +8,7 @@ from textual.containers import HorizontalGroup, VerticalGroup
 from textual.widgets import Static
 
 from runwatch.core.model.access import Workspace
+from runwatch.core.model.descriptions import NOT_ISOLATED, host_state, resource_limits
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import Capability, HostInfo, HostState
@@ -23,12 +24,9 @@ from runwatch.tui.form_fields import FormFields, field_for
 from runwatch.tui.keymap import bindings
 from runwatch.tui.messages import drain_queues, hold_keys
 from runwatch.tui.option_text import option_hint, secrets_hint
-from runwatch.tui.run_text import NOT_ISOLATED
-from runwatch.tui.sandboxes import labels
 from runwatch.tui.sandboxes.draft import OPTIONS, SandboxDraft
 from runwatch.tui.screens.dialogs import Dialog
-from runwatch.tui.styled_text import Part, as_content
-from runwatch.tui.targets.labels import HOST_STATES
+from runwatch.tui.styled_text import Part, as_content, detail_part
 from runwatch.tui.widgets.bars import KeyBar
 from runwatch.tui.widgets.fields import Chooser, Option
 
@@ -271,7 +269,7 @@ def _source_choices(host: HostInfo, snapshots: Iterable[Snapshot]) -> list[Optio
 def _flavor_choices(settings: Settings) -> list[Option]:
     """Return the flavors that the user may have, after the choice of typing the limits."""
     return [Option("", "custom", ("as below", "muted"))] + [
-        Option(name, name, (", ".join(labels.limit_labels(flavor.cpus, flavor.memory)), "muted"))
+        Option(name, name, (", ".join(resource_limits(flavor.cpus, flavor.memory)), "muted"))
         for name, flavor in settings.flavors.items()
         if _fits(flavor, rights().workspace)
     ]
@@ -286,7 +284,7 @@ def _fits(flavor: Flavor, workspace: Workspace | None) -> bool:
 def _host_note(host: HostInfo) -> Part:
     """Return the note beside a host: what is wrong with it, or else its kind."""
     if host.state is not HostState.UP:
-        return HOST_STATES[host.state]
+        return detail_part(host_state(host))
     if Capability.ISOLATION not in host.capabilities:
         return f"{NOT_ISOLATED}: it sees your files", "warning"
     return "" if host.kind == host.name else host.kind, "muted"

@@ -5,6 +5,13 @@ from collections.abc import Mapping
 from textual.message import Message
 
 from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.core.model.descriptions import (
+    NOT_ISOLATED,
+    Detail,
+    rough_duration,
+    sandbox_state,
+    sandbox_time_left,
+)
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.hosts import HostInfo, HostListing
 from runwatch.core.model.sandboxes import (
@@ -18,25 +25,23 @@ from runwatch.core.model.sandboxes import (
 )
 from runwatch.core.model.supervisor import GetSettings
 from runwatch.core.model.units import MINUTE, format_duration, parse_duration
-from runwatch.tui import run_text
+from runwatch.tui import clock, run_text
 from runwatch.tui.access import rights
 from runwatch.tui.actions import SANDBOXES
 from runwatch.tui.availability import sandbox_actions, sandbox_hosts
+from runwatch.tui.details import sandbox_details
 from runwatch.tui.feeds import HOST_TROUBLE, ListFeed, TargetFeed
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenShell, post_and_wait
 from runwatch.tui.output.clipboard import copy_and_notify
-from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.sandboxes import labels
-from runwatch.tui.sandboxes.details import sandbox_facts
 from runwatch.tui.sandboxes.health import HealthFeed
 from runwatch.tui.screens.dialogs import Confirm, Prompt
 from runwatch.tui.small_lists import Column, Panel, Table, TableRow
-from runwatch.tui.styled_text import Part, as_content, progress_bar
+from runwatch.tui.styled_text import Part, as_content, detail_part, progress_bar
 from runwatch.tui.tabs import notify_on_error
 from runwatch.tui.targets.outline import WordFilter
 from runwatch.tui.theming import host_role
-from runwatch.tui.widgets.details import Fact
 
 COLUMNS = (
     Column("NAME", shrink_to=12, keep_end=True),
@@ -105,11 +110,11 @@ class SandboxPanel(Panel):
         """Bring the cells up to date. The tab calls this each second, for the countdowns."""
         self.table.show({sandbox.id: self._row(sandbox) for sandbox in self._listed})
 
-    def describe(self) -> tuple[str, list[Fact]]:
+    def describe(self) -> tuple[str, list[Detail]]:
         if (sandbox := self.selected) is None:
             return "", []
         pull = self._pulls.get(sandbox.id)
-        return sandbox.target, sandbox_facts(sandbox, self._host(sandbox), self.health.latest, pull)
+        return sandbox.target, sandbox_details(sandbox, self._host(sandbox), self.health.latest, pull)
 
     def selection_changed(self) -> None:
         sandbox = self.selected
@@ -177,7 +182,7 @@ class SandboxPanel(Panel):
     async def _ask_to_extend(self, sandbox: Sandbox) -> None:
         def report(extended: Sandbox | None) -> None:
             if extended:
-                left, _ = labels.time_left_in_full(extended)
+                left = sandbox_time_left(extended, now=clock.now(), format_time=clock.brief).text
                 self.notify(f"{printable(extended.name)} has {left}.", timeout=3, markup=False)
 
         settings = await self.client.call(GetSettings())
@@ -203,7 +208,7 @@ class SandboxPanel(Panel):
 
     def _row(self, sandbox: Sandbox) -> TableRow:
         pull = self._pulls.get(sandbox.id)
-        state = labels.STATES[sandbox.state]
+        state = detail_part(sandbox_state(sandbox))
         if pull and sandbox.state is SandboxState.CREATING:
             state = ("↓ pulling", "primary")
         elif sandbox.id in self._saving and sandbox.state is not SandboxState.REMOVING:
@@ -254,11 +259,11 @@ def _extend_prompt(client: AsyncSupervisorClient, sandbox: Sandbox, default_ms: 
 
     left_ms = max(labels.ms_until(sandbox.expires_at), 0)
     spare_ms = labels.ms_until(sandbox.max_expires_at) - left_ms
-    now = f"It has {labels.rough_duration(left_ms)} left" if left_ms else "Its time is up"
+    now = f"It has {rough_duration(left_ms)} left" if left_ms else "Its time is up"
     if spare_ms < MINUTE:
         limit = "has reached the longest life that the settings allow"
     else:
-        limit = f"can have {labels.rough_duration(spare_ms)} more at most"
+        limit = f"can have {rough_duration(spare_ms)} more at most"
     default = format_duration(default_ms) if default_ms <= spare_ms else "all that it can have"
     hint = f"{default}; or 30m, 2h"
     return Prompt(f"Extend {sandbox.target}", extend, label="By", hint=hint, note=f"{now}, and {limit}.")

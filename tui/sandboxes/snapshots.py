@@ -7,6 +7,7 @@ from textual.message import Message
 
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.access import Permission
+from runwatch.core.model.descriptions import Detail, describe_snapshot
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.sandboxes import ListSnapshots, RemoveSnapshot, Snapshot
@@ -19,10 +20,8 @@ from runwatch.tui.feeds import REFRESH_SECONDS, TargetFeed
 from runwatch.tui.keymap import bindings
 from runwatch.tui.messages import post_and_wait
 from runwatch.tui.output.clipboard import copy_and_notify
-from runwatch.tui.sandboxes.details import snapshot_facts
 from runwatch.tui.screens.dialogs import Confirm
 from runwatch.tui.small_lists import Column, CompactPanel, Table, TableRow
-from runwatch.tui.widgets.details import Fact
 
 COLUMNS = (
     Column("ID"),
@@ -69,8 +68,12 @@ class SnapshotPanel(CompactPanel):
     def reload(self) -> None:
         self._stale.set()
 
-    def describe(self) -> tuple[str, list[Fact]]:
-        return (snapshot.id, snapshot_facts(snapshot)) if (snapshot := self.selected) else ("", [])
+    def describe(self) -> tuple[str, list[Detail]]:
+        return (
+            (snapshot.id, describe_snapshot(snapshot, format_time=clock.brief))
+            if (snapshot := self.selected)
+            else ("", [])
+        )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if (snapshot := self.selected) is None:

@@ -8,6 +8,7 @@ from textual.containers import VerticalGroup
 
 from runwatch.core.client.credentials import is_remote
 from runwatch.core.model.access import Approval, Identity, Permission, Workspace
+from runwatch.core.model.descriptions import resource_limits, rough_duration
 from runwatch.core.model.display import printable
 from runwatch.core.model.units import format_duration
 from runwatch.tui.access import rights
@@ -121,7 +122,7 @@ def _workspace_lines(workspace: Workspace) -> Iterator[tuple[str, list[str]]]:
     most = f"up to {workspace.max_sandboxes:,} on {workspace.sandbox_host}"
     yield "Sandboxes", [f"{most}, and {workspace.max_snapshots:,} snapshots"]
     yield "Images", [", ".join(workspace.images) or "none"]
-    limits = labels.limit_labels(workspace.cpus, workspace.memory_bytes)
+    limits = resource_limits(workspace.cpus, workspace.memory_bytes)
     limits += [f"{format_duration(workspace.max_ttl_ms)} of life"] if workspace.max_ttl_ms else []
     yield "Limits", [", ".join(limits) or "none of its own"]
     yield "Network", [workspace.network_mode.value]
@@ -130,4 +131,4 @@ def _workspace_lines(workspace: Workspace) -> Iterator[tuple[str, list[str]]]:
 def _expiry(identity: Identity) -> str:
     if (time := identity.expires_at) is None:
         return "never"
-    return f"in {labels.rough_duration(labels.ms_until(time))}, on {time.astimezone():%a %Y-%m-%d %H:%M %Z}"
+    return f"in {rough_duration(labels.ms_until(time))}, on {time.astimezone():%a %Y-%m-%d %H:%M %Z}"

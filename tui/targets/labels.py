@@ -1,32 +1,13 @@
 """How the dashboard words and colours targets, projects and hosts."""
 
-from collections import Counter
-from collections.abc import Iterable
-
-from runwatch.core.model.hosts import HostInfo, HostState, Target, TargetState
+from runwatch.core.model.descriptions import NOT_ISOLATED, READ_ONLY, target_state
+from runwatch.core.model.hosts import HostInfo, Target, TargetState
 from runwatch.tui.feeds import HOST_TROUBLE
-from runwatch.tui.run_text import NOT_ISOLATED
-from runwatch.tui.styled_text import Part
+from runwatch.tui.styled_text import Part, detail_part
 from runwatch.tui.targets.outline import Node
 from runwatch.tui.theming import host_role
 
 MARK = "◆"
-READ_ONLY = "read-only"
-_STATE_ROLES = {TargetState.RUNNING: "success", TargetState.STOPPED: "muted"}
-HOST_STATES = {
-    HostState.UP: ("✓ up", "success"),
-    HostState.DOWN: ("✗ offline", "error"),
-    HostState.NEEDS_SIGN_IN: ("! needs sign-in", "warning"),
-    HostState.ABSENT: ("- absent", "muted"),
-    HostState.UNKNOWN: ("○ connecting", "muted"),
-}
-
-
-def target_state(target: Target) -> Part:
-    """Return a target's state, or `unhealthy` if its container's health check fails."""
-    if target.state is TargetState.RUNNING and "(unhealthy)" in target.status:
-        return "unhealthy", "error"
-    return target.state.value, _STATE_ROLES.get(target.state, "warning")
 
 
 def target_name(target: Target, is_marked: bool) -> Part:
@@ -46,7 +27,7 @@ def target_tags(target: Target, busy: bool) -> list[Part]:
     """Return the notes at the end of a target's row in the narrow tree. `busy` means that a run is going
     there.
     """
-    label, role = target_state(target)
+    label, role = detail_part(target_state(target))
     tags = {
         (f" {label}", role): label != TargetState.RUNNING,
         (f" {NOT_ISOLATED}", "warning"): not target.isolated,
@@ -62,12 +43,6 @@ def host_tags(host: HostInfo) -> list[Part]:
     if host.read_only:
         return [(f" {READ_ONLY}", "warning")]
     return [] if host.kind == host.name else [(f" {host.kind}", "muted")]
-
-
-def state_counts(targets: Iterable[Target]) -> str:
-    """Count targets by state, as in `3 running, 1 stopped`."""
-    counts = Counter(target.state for target in targets)
-    return ", ".join(f"{counts[each]} {each}" for each in TargetState if counts[each])
 
 
 def marked_summary(count: int, listed: int) -> str:

@@ -13,6 +13,14 @@ from textual.strip import Strip
 
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.columns import fit_columns
+from runwatch.core.model.descriptions import (
+    NOT_ISOLATED,
+    READ_ONLY,
+    count_by_state,
+    describe_project,
+    host_state,
+    target_state,
+)
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
 from runwatch.core.model.hosts import HostListing, HostState, Target, Usage, without_container
@@ -20,16 +28,13 @@ from runwatch.core.model.runs import Run
 from runwatch.core.model.sandboxes import Sandbox
 from runwatch.tui import availability
 from runwatch.tui.actions import TARGETS_TAB
+from runwatch.tui.details import host_details, target_details
 from runwatch.tui.feeds import ListFeed, TargetFeed
-from runwatch.tui.hosts.details import host_facts
 from runwatch.tui.keymap import bindings
 from runwatch.tui.previews import PreviewPanel
-from runwatch.tui.run_text import NOT_ISOLATED
 from runwatch.tui.runs.feed import RunFeed, RunUpdate
-from runwatch.tui.styled_text import Part, fit, joined, spread, width_of
+from runwatch.tui.styled_text import Part, detail_part, fit, joined, spread, width_of
 from runwatch.tui.tabs import LiveTab
-from runwatch.tui.targets import labels
-from runwatch.tui.targets.details import project_facts, target_facts
 from runwatch.tui.targets.outline import Marks, Node
 from runwatch.tui.targets.tree import TargetTree
 from runwatch.tui.targets.usage import UsageFeed, cpu_part, memory_part
@@ -179,12 +184,12 @@ class TargetsTab(LiveTab):
             runs = [run for run in self._unfinished() if without_container(run.target) == node.target]
             target = table.targets[node.target]
             sandbox = table.sandboxes.get(target.sandbox or "")
-            facts = target_facts(table.host_of(node), target, sandbox, self._usage, runs)
-            self._details.show(node.target, facts)
+            details = target_details(table.host_of(node), target, sandbox, self._usage, runs)
+            self._details.show(node.target, details)
         elif node.project:
-            self._details.show(f"{node.host}/{node.project}", project_facts(table.members(node)))
+            self._details.show(f"{node.host}/{node.project}", describe_project(table.members(node)))
         else:
-            self._details.show(node.host, host_facts(table.listings[node.host]))
+            self._details.show(node.host, host_details(table.listings[node.host]))
 
 
 class Columns(NamedTuple):
@@ -243,7 +248,7 @@ class TargetTable(TargetTree):
         return [*name, *rest[:-1], (fit(rest[-1][0], width - width_of(name + rest[:-1])), rest[-1][1])]
 
     def _figures(self, target: Target, columns: Columns) -> list[Part]:
-        state, state_role = labels.target_state(target)
+        state, state_role = detail_part(target_state(target))
         usage = (
             self.usage.get(target.target) if availability.has_usage(self.host_of(target), target) else None
         )
@@ -261,16 +266,16 @@ class TargetTable(TargetTree):
         ]
 
     def _group_summary(self, group: Node) -> list[Part]:
-        host, counts = self.host_of(group), labels.state_counts(self.members(group))
+        host, counts = self.host_of(group), count_by_state(self.members(group))
         if group.project:
             return [(counts, "muted")]
-        facts = [
-            ("", "") if host.state is HostState.UP else labels.HOST_STATES[host.state],
-            (labels.READ_ONLY if host.read_only else "", "bold warning"),
+        details = [
+            ("", "") if host.state is HostState.UP else detail_part(host_state(host)),
+            (READ_ONLY if host.read_only else "", "bold warning"),
             (counts, "muted"),
             ("" if host.url == host.name else printable(host.url), "muted"),
         ]
-        return joined([fact] for fact in facts if fact[0]) or [("", "")]
+        return joined([fact] for fact in details if fact[0]) or [("", "")]
 
     def _columns(self, width: int) -> Columns:
         room = width - STATE_WIDTH - CPU_WIDTH - MEMORY_WIDTH - RUNS_WIDTH

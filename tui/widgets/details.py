@@ -13,20 +13,15 @@ from textual.geometry import Size
 from textual.strip import Strip
 from textual.widgets import Static
 
+from runwatch.core.model.descriptions import Detail
 from runwatch.core.model.display import printable
 from runwatch.tui.actions import LINES
 from runwatch.tui.keymap import bindings
-from runwatch.tui.styled_text import Part, as_content, fit, role_style
+from runwatch.tui.styled_text import Part, as_content, detail_label, fit, role_style
 from runwatch.tui.widgets.lists import LineView, wrap_text
 
 MAX_WORD_WRAP = 2000  # longer text is cut anywhere, since wrapping at spaces would be too slow
 DIALOG_ROWS = 6  # of the terminal, which a page leaves to the dialog around it
-
-
-class Fact(NamedTuple):
-    label: str
-    text: str | None  # left out if empty
-    role: str = "foreground"
 
 
 class Details(LineView):
@@ -56,7 +51,7 @@ class Details(LineView):
     def __init__(self) -> None:
         super().__init__()
         self._title = ""
-        self._facts: list[Fact] = []
+        self._details: list[Detail] = []
         self._rows: list[list[Part]] = []
         self.set_notice(("The selected row's details appear here.", "muted"))
 
@@ -64,14 +59,14 @@ class Details(LineView):
     def count(self) -> int:
         return len(self._rows)
 
-    def show(self, title: str, facts: Sequence[Fact]) -> None:
+    def show(self, title: str, details: Sequence[Detail]) -> None:
         """Show a record's fields, leaving out empty ones. A new title scrolls back to the top."""
-        facts = [fact for fact in facts if fact.text]
+        details = [detail for detail in details if detail.text]
         if title != self._title:
             self._title, self.top = title, 0
             self.border_title = as_content([(printable(title), "")])
-        if facts != self._facts:
-            self._facts = facts
+        if details != self._details:
+            self._details = details
             self._lay_out()
 
     def draw_row(self, index: int, width: int) -> Strip:
@@ -81,12 +76,12 @@ class Details(LineView):
         self._lay_out()
 
     def _lay_out(self) -> None:
-        indent = max((len(fact.label) for fact in self._facts), default=0) + 3
+        indent = max((len(detail.label) for detail in self._details), default=0) + 3
         width = self.size.width - indent - 1
         self._rows = [
-            [(fit("" if number else f" {label}", indent), "muted"), (row, role)]
-            for label, text, role in (self._facts if width > 0 else ())
-            for number, row in enumerate(_wrap(text or "", width))
+            [(fit("" if number else f" {detail_label(detail)}", indent), "muted"), (row, detail.role)]
+            for detail in (self._details if width > 0 else ())
+            for number, row in enumerate(_wrap(detail.text_with_symbol, width))
         ]
         self.move_to(self.top)
 

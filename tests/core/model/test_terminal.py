@@ -148,7 +148,10 @@ def test_a_search_of_many_lines_counts_those_in_which_the_pane_shows_the_text(wr
 
 def test_a_search_finds_what_the_pane_shows_after_a_wide_emoji_is_written_over():
     block = "⚠\ufe0f warning 10%\rdone\n".encode()
-    assert [Matcher(Query(text)).count(block, 0, len(block)) for text in ("donearning 10%", "donerning")] == [1, 0]
+    assert [Matcher(Query(text)).count(block, 0, len(block)) for text in ("donearning 10%", "donerning")] == [
+        1,
+        0,
+    ]
 
 
 def test_letters_and_symbols_take_the_cells_that_rich_counts_for_them():

@@ -128,6 +128,7 @@ def test_a_filter_pages_and_failures_are_counted_past_the_first_page(stage):
 
 def test_details_word_the_whole_record(picture, morning):
     run = morning.start("docker/api", "./import.sh", ago=20, max_bytes=5_000_000, secret_names=("TOKEN",))
+    morning.write(run, "importing")
     morning.change(run, truncated=True, missing_guarantees=(Guarantee.RECOVERY,), env_names=("A", "TOKEN"))
 
     async def flow(pilot):
@@ -135,7 +136,7 @@ def test_details_word_the_whole_record(picture, morning):
         await pilot.press("i")
         await see(pilot, "Max bytes     5 MB", "Secrets       TOKEN", "reached its cap", "● running")
         morning.end(run, Status.FAILED, 4)
-        await see(pilot, "Exit status   4", "./import.sh in docker/api")
+        await see(pilot, "Exit code     4", "./import.sh in docker/api")
         pilot.app.clear_notifications()
         await see_no(pilot, "./import.sh in docker/api")
 
