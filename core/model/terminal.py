@@ -6,7 +6,6 @@ output, whereas any line of a log must be readable by itself, at any length.
 """
 
 import re
-import sys
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from unicodedata import category, east_asian_width
 TAB_WIDTH = 8
 MAX_MOVE = 1000  # a cursor move stops at this column, as at a terminal's edge
 MAX_CELL_LENGTH = 16  # in code points: enough for any emoji, and a bound on stacked accents
-ALL_COLUMNS = sys.maxsize
+ALL_COLUMNS = 1 << 20  # more than a pane's longest line has, and a bound on what cursor moves can make
 JOINER, EMOJI_SELECTOR = "\u200d", "\ufe0f"
 
 # Sequences that change no text as long as the cursor never goes back: colours, and erasing to the right.
@@ -82,7 +81,7 @@ def plain_text(line: str) -> str:
     # An accent with no character before it is dropped, which takes the emulator.
     if only_text and (bare.isascii() or all(_width(part[0]) for part in bare.split("\t") if part)):
         return bare
-    return "".join(play_line(line).characters)
+    return "".join(play_line(line, columns=ALL_COLUMNS + 2 * len(line)).characters)
 
 
 def join_cells(rows: Sequence[Cells]) -> Cells:
@@ -170,7 +169,7 @@ class _Terminal:
                     self._command(token["final"], int(token["parameters"] or 0))
             # Stop once nothing that follows can change the columns that were asked for.
             settled = self._earlier_cells + (0 if goes_back else len(self._row.cells))
-            if settled >= self._columns and not (goes_back and self._saved):
+            if settled >= self._columns + (ALL_COLUMNS if goes_back and self._saved else 0):
                 break
         written = [Cells(row.cells, row.pens) for row in self._rows if row.cells]
         return join_cells([cells for row in written for cells in (Cells(" ", PLAIN), row)][1:])

@@ -17,13 +17,13 @@ from runwatch.tui.output import redraw
 from runwatch.tui.output.row import Row
 
 COLUMN_STEP = 256  # how much further than asked a line is played, to spare replays
-_NOTE = Pen(attributes=frozenset({"italic", "reverse"}))
-
-MatchSpans = Mapping[str, list[Span]]  # where a search matches, by the text of a line or of one of its ends
-
 TAIL_MARGIN = 20  # lines fetched beyond the screen while following
 OMITTED_NOTE_WIDTH = 20  # the columns that a long line's note covers at the right edge
 MAX_LINES = 2000  # the most that are read at once, to get past a display that redraws itself
+
+_NOTE = Pen(attributes=frozenset({"italic", "reverse"}))
+
+MatchSpans = Mapping[str, list[Span]]  # where a search matches, by the text of a line or of one of its ends
 
 
 class LineEntry:

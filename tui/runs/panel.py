@@ -92,7 +92,7 @@ class RunPanel(Widget):
             self.set_query(RunQuery())
         self.rows.select(run.id)
 
-    async def edit_filter(self) -> None:
+    async def action_filter(self) -> None:
         if self._field is None:
             self._field = FilterField()
             await self.mount(self._field)
@@ -178,9 +178,6 @@ class RunPanel(Widget):
     async def action_logs(self) -> None:
         if run := self.rows.selected_run:
             await post_and_wait(self, OpenOutput(run.target))
-
-    async def action_filter(self) -> None:
-        await self.edit_filter()
 
     def action_clear(self) -> None:
         self.set_query(RunQuery())

@@ -10,7 +10,7 @@ from rich.style import Style
 
 from runwatch.core.log.search.matcher import Matcher
 from runwatch.core.model.logs import Query
-from runwatch.core.model.terminal import PLAIN, pen_after, plain_text, play_line, sgr_sequence
+from runwatch.core.model.terminal import ALL_COLUMNS, PLAIN, pen_after, plain_text, play_line, sgr_sequence
 from runwatch.tui.output.row import Row
 
 
@@ -100,6 +100,10 @@ def test_a_colour_carries_over_to_the_next_line_until_it_is_reset():
 
 def test_a_long_line_is_drawn_only_as_far_as_asked():
     assert shown("\x1b[1m" + "x" * 60_000 + "\rstart", 10) == "startxxxxx"
+
+
+def test_cursor_moves_cannot_make_a_short_line_fill_memory():
+    assert len(play_line("\x1b7\r" + "\x1b[999Cx\x1b[A" * 6000).characters) < 3 * ALL_COLUMNS
 
 
 PIECES = [*"\x1b\x9b\x9d\r\b\t\x07[];m0123KCDGX日\u0301\u200d\ufe0f❤", "\x1b[", "\x1b]", "\x1b[1K", "\x1b[2D"]

@@ -134,6 +134,21 @@ def test_a_match_in_an_omitted_part_is_quoted_and_a_copy_says_what_it_lacks(pict
     assert picture(flow, watch=[run])
 
 
+def test_a_search_finds_and_highlights_what_is_left_after_a_line_is_written_over(logs):
+    bar = "\x1b7\x1b[24;0fProgress: [ 20%]\x1b8"
+    run = logs.start("apt", "first", "⚠\ufe0f warning 10%\rdone", f"{bar}Unpacking hello")
+
+    async def flow(pilot):
+        await see(pilot, "donearning 10%", "│  Unpacking hello")
+        for text in ("donearning", "^Unpacking"):
+            burst(pilot, "slash", *["tab"] * text.startswith("^"), list(text), "enter")
+            await highlighted(pilot, text.lstrip("^"))
+            await see(pilot, "1 of 1 match")
+        assert "Progress" not in screen_text(pilot.app)
+
+    logs.watch([run], flow)
+
+
 def test_without_colour_selection_matches_and_stderr_all_differ(logs, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     run = logs.start("cat", "plain", "needle")
