@@ -3,6 +3,8 @@
 It starts the tests' private engines, two of them behind SSH, so it needs what they need (tests/lab).
 """
 
+# ruff: noqa: E402  # the tests can be imported only once their folder is on the path
+
 import os
 import re
 import shutil
@@ -14,26 +16,18 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
-from runwatch.core.client.aio import AsyncSupervisorClient  # noqa: E402
-from runwatch.core.client.blocking import SupervisorClient  # noqa: E402
-from runwatch.core.model.access import AddWorkspace, Approval, CreateToken, Role, Workspace  # noqa: E402  # noqa: E402
-from runwatch.core.model.hosts import (  # noqa: E402
-    AddHost,
-    EditHost,
-    Endpoint,
-)
-from runwatch.core.model.previews import OpenPreview  # noqa: E402
-from runwatch.core.model.runs import (  # noqa: E402
-    RunSpec,
-    StartRun,
-    WaitRun,
-)
-from runwatch.core.model.sandboxes import CreateSandbox, SandboxSpec, TakeSnapshot, Volume  # noqa: E402  # noqa: E402
-from runwatch.tui.app import VIA, Dashboard  # noqa: E402
-from tests.lab import images  # noqa: E402
-from tests.lab.lab import Lab, LabUnavailable  # noqa: E402
-from tests.tui.driving import burst, drive, see, see_no  # noqa: E402
-from tests.tui.pacing import paced  # noqa: E402
+from runwatch.core.client.aio import AsyncSupervisorClient
+from runwatch.core.client.blocking import SupervisorClient
+from runwatch.core.model.access import AddWorkspace, Approval, CreateToken, Role, Workspace
+from runwatch.core.model.hosts import AddHost, EditHost, Endpoint
+from runwatch.core.model.previews import OpenPreview
+from runwatch.core.model.runs import RunSpec, StartRun, WaitRun
+from runwatch.core.model.sandboxes import CreateSandbox, SandboxSpec, TakeSnapshot, Volume
+from runwatch.tui.app import VIA, Dashboard
+from tests.lab import images
+from tests.lab.lab import Lab, LabUnavailable
+from tests.tui.driving import burst, drive, see, see_no
+from tests.tui.pacing import paced
 
 SIZE, SMALL = (120, 32), (80, 24)
 IMAGE = "shop:2.4"  # the lab's busybox, under a name that fits its column
