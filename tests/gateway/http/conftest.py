@@ -1,7 +1,9 @@
 from contextlib import ExitStack
 
 import pytest
+from msgspec.structs import replace
 
+from runwatch.core.model.access import EditWorkspace, ListWorkspaces
 from tests.cli.team import opened_team
 from tests.gateway.http.serving import Api, Server
 
@@ -11,6 +13,8 @@ ALLOWED_ORIGIN = "https://app.example"
 @pytest.fixture(scope="package")
 def team(engine, tmp_path_factory):
     with opened_team(tmp_path_factory.mktemp("home"), engine) as team:
+        [shop] = [workspace for workspace in team.owner.call(ListWorkspaces()) if workspace.name == "shop"]
+        team.owner.call(EditWorkspace(replace(shop, previews=True)))
         yield team
 
 

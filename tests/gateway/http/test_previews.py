@@ -22,7 +22,7 @@ def test_a_preview_is_opened_reached_listed_and_closed(api, team):
 
 
 def test_previews_are_kept_from_viewers_and_other_workspaces(api, sign_in, team):
-    team.owner.call(AddWorkspace(Workspace(name="elsewhere", sandbox_host="lab")))
+    team.owner.call(AddWorkspace(Workspace(name="elsewhere", sandbox_host="lab", previews=True)))
     outsider, viewer = sign_in("admin", "elsewhere"), sign_in("viewer")
     body = {"target": team.target, "port": 8124, "all_accounts": True}
     preview = api.post("/api/previews", json=body).json()
@@ -32,6 +32,13 @@ def test_previews_are_kept_from_viewers_and_other_workspaces(api, sign_in, team)
         assert caller.post("/api/previews", json=body).status_code == status
         assert caller.delete(route).status_code == status
     assert api.delete(route).status_code == 200
+
+
+def test_a_workspace_has_no_previews_unless_they_are_granted(sign_in, team):
+    team.owner.call(AddWorkspace(Workspace(name="plain", sandbox_host="lab")))
+    reply = sign_in("admin", "plain").post("/api/previews", json={"target": team.target, "port": 80})
+    (status, _), message = refusal(reply)
+    assert status == 403 and "has no previews" in message
 
 
 @pytest.mark.parametrize(
