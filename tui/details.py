@@ -17,10 +17,10 @@ from runwatch.core.model.display import command_text
 from runwatch.core.model.hosts import HostInfo, HostListing, Target
 from runwatch.core.model.runs import Run
 from runwatch.core.model.sandboxes import PullProgress, Sandbox, SandboxState
+from runwatch.core.model.units import format_size
 from runwatch.tui import availability, clock
 from runwatch.tui.keymap import first_key
 from runwatch.tui.sandboxes.health import HealthCheck
-from runwatch.tui.sandboxes.labels import pull_text
 from runwatch.tui.styled_text import shorten
 from runwatch.tui.targets.usage import UsageFeed, cpu_part, memory_part, memory_text, sparkline
 from runwatch.tui.theming import color_role
@@ -84,5 +84,12 @@ def _condition(sandbox: Sandbox, check: HealthCheck | None, pull: PullProgress |
     if sandbox.state is SandboxState.RUNNING:
         return sandbox_health(check.health, check.reason) if check else Detail("health", "checking…", "muted")
     if pull:
-        return Detail("pulling", f"{pull.image}: {pull_text(pull)}", "primary")
+        return Detail("pulling", f"{pull.image}: {_pull_text(pull)}", "primary")
     return sandbox_state(sandbox)
+
+
+def _pull_text(pull: PullProgress) -> str:
+    """Say how far the pull of an image has come."""
+    if not pull.total_bytes:
+        return "asking the registry"
+    return f"{format_size(pull.done_bytes)} of {format_size(pull.total_bytes)}"

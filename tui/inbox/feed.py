@@ -17,7 +17,7 @@ from runwatch.tui.access import rights
 from runwatch.tui.feeds import RETRY_SECONDS
 from runwatch.tui.keymap import first_key
 from runwatch.tui.runs.notifications import MOST_NAMED, PAUSE_SECONDS
-from runwatch.tui.sandboxes.labels import ms_until
+from runwatch.tui.sandboxes.countdown import ms_until
 from runwatch.tui.styled_text import Part
 
 SOON_MS = 5 * MINUTE  # a countdown below this is a warning

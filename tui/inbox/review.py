@@ -186,8 +186,9 @@ class RequestView(LineView):
 
 
 def wrap_fields(fields: Sequence[ReviewField], width: int) -> list[list[Part]]:
-    """Lay out labelled fields as rows. Lines break at the edge and not between words, so that no blank is
-    lost.
+    """Lay out labelled fields as rows.
+
+    Lines break at the edge and not between words, so that no blank is lost.
     """
     indent = max(len(field.label) for field in fields) + 2
     return [

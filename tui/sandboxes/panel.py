@@ -34,7 +34,7 @@ from runwatch.tui.feeds import HOST_TROUBLE, ListFeed, TargetFeed
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenShell, post_and_wait
 from runwatch.tui.output.clipboard import copy_and_notify
-from runwatch.tui.sandboxes import labels
+from runwatch.tui.sandboxes import countdown
 from runwatch.tui.sandboxes.health import HealthFeed
 from runwatch.tui.screens.dialogs import Confirm, Prompt
 from runwatch.tui.small_lists import Column, Panel, Table, TableRow
@@ -46,7 +46,7 @@ from runwatch.tui.theming import host_role
 COLUMNS = (
     Column("NAME", shrink_to=12, keep_end=True),
     Column("STATE", reserve=10),
-    Column("TIME LEFT", reserve=len(labels.KEPT_BY_RUN)),
+    Column("TIME LEFT", reserve=len(countdown.KEPT_BY_RUN)),
     Column("HOST"),
     Column("IMAGE", shrink_to=12, keep_end=True),
     Column("CREATOR"),
@@ -217,7 +217,7 @@ class SandboxPanel(Panel):
         return {
             "NAME": [(printable(sandbox.name), "bold foreground")],
             "STATE": [state],
-            "TIME LEFT": _pull_bar(pull) if pull else [labels.time_left(sandbox, exact=True)],
+            "TIME LEFT": _pull_bar(pull) if pull else [countdown.time_left(sandbox, exact=True)],
             "HOST": [(printable(sandbox.host), host_role(sandbox.host, "foreground"))],
             "IMAGE": [image if sandbox.isolated else (NOT_ISOLATED, "warning")],
             "CREATOR": [(printable(sandbox.principal), "muted")],
@@ -257,8 +257,8 @@ def _extend_prompt(client: AsyncSupervisorClient, sandbox: Sandbox, default_ms: 
     async def extend(text: str) -> Sandbox:
         return await client.call(ExtendSandbox(sandbox.id, parse_duration(text) if text else None))
 
-    left_ms = max(labels.ms_until(sandbox.expires_at), 0)
-    spare_ms = labels.ms_until(sandbox.max_expires_at) - left_ms
+    left_ms = max(countdown.ms_until(sandbox.expires_at), 0)
+    spare_ms = countdown.ms_until(sandbox.max_expires_at) - left_ms
     now = f"It has {rough_duration(left_ms)} left" if left_ms else "Its time is up"
     if spare_ms < MINUTE:
         limit = "has reached the longest life that the settings allow"

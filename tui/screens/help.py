@@ -15,7 +15,7 @@ from runwatch.tui.access import rights
 from runwatch.tui.actions import ACTIONS, HELP, IDENTITY, Scope
 from runwatch.tui.keymap import bindings, key_labels
 from runwatch.tui.run_text import SYMBOLS
-from runwatch.tui.sandboxes import labels
+from runwatch.tui.sandboxes import countdown
 from runwatch.tui.screens.dialogs import Dialog
 from runwatch.tui.styled_text import fit
 from runwatch.tui.widgets.bars import KeyBar
@@ -131,4 +131,4 @@ def _workspace_lines(workspace: Workspace) -> Iterator[tuple[str, list[str]]]:
 def _expiry(identity: Identity) -> str:
     if (time := identity.expires_at) is None:
         return "never"
-    return f"in {rough_duration(labels.ms_until(time))}, on {time.astimezone():%a %Y-%m-%d %H:%M %Z}"
+    return f"in {rough_duration(countdown.ms_until(time))}, on {time.astimezone():%a %Y-%m-%d %H:%M %Z}"

@@ -4,22 +4,25 @@ from collections.abc import Mapping, Sequence, Set
 
 from textual.message import Message
 
+from runwatch.core.model.descriptions import NOT_ISOLATED, READ_ONLY, target_state
 from runwatch.core.model.display import printable
 from runwatch.core.model.errors import RunwatchError
-from runwatch.core.model.hosts import HostInfo, HostListing, Target
+from runwatch.core.model.hosts import HostInfo, HostListing, Target, TargetState
 from runwatch.core.model.sandboxes import Sandbox
 from runwatch.tui import availability
 from runwatch.tui.access import rights
 from runwatch.tui.actions import TARGETS
+from runwatch.tui.feeds import HOST_TROUBLE
 from runwatch.tui.keymap import bindings, first_key
 from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenOutput, OpenShell, post_and_wait
-from runwatch.tui.sandboxes.labels import time_left
-from runwatch.tui.styled_text import Part, as_content, shorten, spread, width_of
-from runwatch.tui.targets import labels
+from runwatch.tui.sandboxes.countdown import time_left
+from runwatch.tui.styled_text import Part, as_content, detail_part, shorten, spread, width_of
 from runwatch.tui.targets.outline import Marks, Node, Outline, WordFilter
+from runwatch.tui.theming import host_role
 from runwatch.tui.widgets.lists import RowList
 
 MIN_NAME_WIDTH = 11  # with its indent
+MARK = "◆"
 
 
 class TargetTree(RowList[Node]):
@@ -152,9 +155,7 @@ class TargetTree(RowList[Node]):
         await post_and_wait(self, Expose(self.selected_target or ""))
 
     def action_mark(self) -> None:
-        """Toggle the mark, and move to the next row outside this one, so that repeating it marks host after
-        host.
-        """
+        """Toggle the mark, and move past this row's targets, so that repeating it marks host after host."""
         if (node := self.selected) is None:
             return
         self._toggle_marks(self._markable(node))
@@ -210,11 +211,11 @@ class TargetTree(RowList[Node]):
     def row_parts(self, key: Node, width: int) -> list[Part]:
         if key.target:
             target = self.targets[key.target]
-            tags, left = labels.target_tags(target, key.target in self.busy), self.time_left(target)
+            tags, left = _target_tags(target, key.target in self.busy), self.time_left(target)
             if width - width_of(left + tags) >= MIN_NAME_WIDTH:  # a warning matters more than the countdown
                 tags = left + tags
         else:
-            tags = labels.host_tags(self.host_of(key)) if key == Node(key.host) else []
+            tags = _host_tags(self.host_of(key)) if key == Node(key.host) else []
         return spread(self.name_parts(key, width - width_of(tags)), tags, width)
 
     def name_parts(self, key: Node, width: int) -> list[Part]:
@@ -223,12 +224,12 @@ class TargetTree(RowList[Node]):
             return [("   " + key.note, "muted")]
         marked = self.marks.count_in(self.members(key))
         if key.target:
-            symbol, after = (labels.MARK if marked else " ", "bold primary"), ""
-            name, role = labels.target_name(self.targets[key.target], bool(marked))
+            symbol, after = (MARK if marked else " ", "bold primary"), ""
+            name, role = _target_name(self.targets[key.target], bool(marked))
         else:
             symbol = ("▸" if key in self._folded else "▾", "muted")
-            after = f" {labels.MARK}{marked}" if marked else ""
-            name, role = labels.group_name(key)
+            after = f" {MARK}{marked}" if marked else ""
+            name, role = _group_name(key)
         name = shorten(printable(name), width - key.indent - 2 - len(after))
         return [(" " * key.indent, ""), symbol, (" " + name, role), (after, "bold primary")]
 
@@ -243,9 +244,7 @@ class TargetTree(RowList[Node]):
         return [target for target in self.members(node) if availability.can_run(self.host_of(target), target)]
 
     def _markable(self, node: Node | None) -> list[Target]:
-        """Return a row's targets that can take a command, and any that are marked, so that those can be
-        unmarked.
-        """
+        """Return a row's targets that can take a command, or that have a mark to take off."""
         return [
             target
             for target in self.members(node)
@@ -287,8 +286,48 @@ class TargetTree(RowList[Node]):
         listed = self.outline.targets
         of = f" · {len(listed)} of {len(self.targets)}" if self._filter else ""
         self.border_title = f"Targets{of}"
-        marked = labels.marked_summary(len(self.marks.names), self.marks.count_in(listed))
+        marked = _marked_summary(len(self.marks.names), self.marks.count_in(listed))
         self.border_subtitle = as_content([(marked, "bold primary")]) if marked else ""
         self.refresh()
         if self.is_attached:
             self.refresh_bindings()
+
+
+def _target_name(target: Target, is_marked: bool) -> Part:
+    if is_marked:
+        return target.name, "bold primary"
+    return target.name, "foreground" if target.state is TargetState.RUNNING else "muted"
+
+
+def _group_name(group: Node) -> Part:
+    """Return the name of a host or a Compose project."""
+    if group.project:
+        return group.project, "bold foreground"
+    return group.host, f"bold {host_role(group.host, 'accent')}"
+
+
+def _target_tags(target: Target, busy: bool) -> list[Part]:
+    """Return the notes at the end of a target's row. `busy` means that a run is going there."""
+    label, role = detail_part(target_state(target))
+    tags = {
+        (f" {label}", role): label != TargetState.RUNNING,
+        (f" {NOT_ISOLATED}", "warning"): not target.isolated,
+        (" ●", "primary"): busy,
+    }
+    return [tag for tag, applies in tags.items() if applies]
+
+
+def _host_tags(host: HostInfo) -> list[Part]:
+    """Return the most important note about a host, for the end of its row."""
+    if trouble := HOST_TROUBLE.get(host.state):
+        return [(f" {trouble}", "error")]
+    if host.read_only:
+        return [(f" {READ_ONLY}", "warning")]
+    return [] if host.kind == host.name else [(f" {host.kind}", "muted")]
+
+
+def _marked_summary(count: int, listed: int) -> str:
+    """Say how many targets are marked, and how many of those the filter hides."""
+    if not count:
+        return ""
+    return f"{MARK} {count} marked" + (f", {count - listed} not listed" if listed < count else "")

@@ -17,9 +17,7 @@ NEARLY_FULL = 0.9
 
 
 class UsageFeed:
-    """Follows the usage of the targets that are on screen, while `watch` runs, and calls `changed` with each
-    report.
-    """
+    """Follows the usage of the targets on screen while `watch` runs, and calls `changed` at each report."""
 
     def __init__(self, client: AsyncSupervisorClient, changed: Callable[[], None]) -> None:
         self.latest: dict[str, Usage] = {}

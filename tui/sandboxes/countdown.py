@@ -1,24 +1,16 @@
-"""How the dashboard words a sandbox's state, its limits and the time that it has left.
+"""Counts down to a sandbox's expiry.
 
-A record says when its sandbox expires, and the dashboard's own clock counts down to that.
+Its record says when that is, and the dashboard's own clock does the counting.
 """
 
 from datetime import datetime
 
 from runwatch.core.model.descriptions import SOON_MS, is_counting_down, ms_between, rough_duration
-from runwatch.core.model.sandboxes import PullProgress, Sandbox
-from runwatch.core.model.units import format_size
+from runwatch.core.model.sandboxes import Sandbox
 from runwatch.tui import clock
 from runwatch.tui.styled_text import Part
 
 KEPT_BY_RUN = "kept by run"
-
-
-def pull_text(pull: PullProgress) -> str:
-    """Say how far the pull of an image has come."""
-    if not pull.total_bytes:
-        return "asking the registry"
-    return f"{format_size(pull.done_bytes)} of {format_size(pull.total_bytes)}"
 
 
 def ms_until(time: datetime) -> int:
