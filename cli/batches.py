@@ -47,7 +47,7 @@ SLICE_BYTES = 64 << 10  # a prefix on each of many short lines multiplies their 
 _COLORS: tuple[console.Style, ...] = ("cyan", "purple", "blue", "yellow", "green")
 _DESCRIPTORS = {Stream.STDOUT: console.STDOUT, Stream.STDERR: console.STDERR}
 _REDRAW = re.compile(rb"\r(?![\r\n])")
-_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+
 Line = tuple[str, console.Style | None]
 
 
@@ -209,6 +209,7 @@ class PrefixedRelay(Relay):
                 self._print(stream, len(partial))
 
     def _buffer(self, stream: Stream, data: memoryview) -> None:
+        """Take in output, and print the lines that it completes, or a piece of one that is too long."""
         partial = self._partial_lines[stream]
         for at in range(0, len(data), SLICE_BYTES):
             searched = len(partial)
@@ -274,6 +275,7 @@ def _all_runs(summary: BatchSummary) -> list[Run]:
 
 
 def _headline(summary: BatchSummary) -> str:
+    """Return how many of a batch's runs succeeded, and how many have not finished."""
     runs = _all_runs(summary)
     succeeded = sum(run.status is Status.SUCCEEDED for run in runs)
     unfinished = sum(not run.status.finished for run in runs)
@@ -319,6 +321,8 @@ def _status(run: Run) -> Line:
 
 
 def _plain_line(line: str) -> str:
-    """Return a line of output without its colours, or the earlier states of a progress bar."""
-    text = _ESCAPE_SEQUENCE.sub("", line).rstrip("\r").rpartition("\r")[2].expandtabs()
+    """Return the end of a line of output as a terminal would leave it, without its colours."""
+    from runwatch.core.model.terminal import plain_text  # `logs` and `wait` load this file too
+
+    text = plain_text(line).expandtabs()
     return text if len(text) <= LONGEST_QUOTE else "…" + text[-LONGEST_QUOTE:]

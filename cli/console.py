@@ -123,6 +123,7 @@ def encoded(text: str, errors: str = "replace") -> bytes:
 
 @cache
 def _streams_are_joined() -> bool:
+    """Return whether stdout and stderr go to the same place, and so share a cursor."""
     return os.path.sameopenfile(STDOUT, STDERR)
 
 

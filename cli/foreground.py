@@ -191,6 +191,7 @@ class ForegroundRun(Foreground):
         return status
 
     def _relay(self, sink: Sink) -> int:
+        """Pass the run's output to a sink until it ends, say how it ended, and return the exit status."""
         relay = Relay(sink)
         request = FollowRun(self._run.id, attach=True, unmask=self._unmask(self._request.launch))
         with closing(self._client.stream(request)) as feed:
@@ -288,6 +289,7 @@ class Interrupts:
         self._cancel()
 
     def _on_tick(self, number: int, frame: FrameType | None) -> None:
+        """Detach if the cancel failed, and give up on a write that has been blocked for too long."""
         if self.failure:
             signal.setitimer(signal.ITIMER_REAL, 0)
             raise Detached
@@ -298,6 +300,7 @@ class Interrupts:
                 raise OutputAbandoned
 
     def _cancel(self) -> None:
+        """Start the thread that sends the cancel, once there is a run, and only once."""
         if self._request_cancel and not self._canceller:
             self._canceller = threading.Thread(
                 target=self._send_cancel, args=[self._request_cancel], daemon=True

@@ -56,6 +56,7 @@ class ProgressBar:
 
 
 def _new_display(label: str, done: int) -> "Progress":
+    """Return Rich's display of one bar, which draws only when told to and erases itself when stopped."""
     from rich import progress
     from rich.console import Console
     from rich.table import Column

@@ -40,10 +40,12 @@ class JsonResults:
         return {run.id: Relay(self.sink(run), run.target) for run in runs}
 
     def print(self, run: Run) -> None:
+        """Print one run with its output, as a JSON object."""
         self._write(run)
         console.write(b"\n")
 
     def print_all(self, runs: Iterable[Run]) -> None:
+        """Print runs with their output, as a JSON array."""
         console.write(b"[")
         for at, run in enumerate(runs):
             console.write(b",\n" if at else b"")

@@ -32,6 +32,8 @@ sys.exit(not os.path.samefile(runwatch.__file__, sys.argv[1]))
 
 
 class PublicKey(NamedTuple):
+    """A public key that sshd accepts."""
+
     text: str  # its type and its base64, encoded afresh
     fingerprint: str
 

@@ -66,6 +66,7 @@ class Table:
         console.print_line("\n".join(line.rstrip() for line in lines))
 
     def _fit(self, widths: dict[int, int], room: int) -> dict[int, int]:
+        """Return the width of each column that is shown on a terminal, by its position."""
         columns = list(enumerate(self._columns))
         minimums = {at: column.min_width for at, column in columns if column.min_width}
         drop_order = [at for at, column in reversed(columns) if column.optional]

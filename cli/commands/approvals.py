@@ -168,6 +168,7 @@ def _review(client: SupervisorClient, runs: list[str], decisions: "_Decisions", 
 
 
 def _shared_fields(pending: PendingApproval) -> list[ReviewField]:
+    """Return the fields of a request that the runs of its batch have in common."""
     return [field for field in _request_fields(pending) if field.label not in _PER_RUN_LABELS]
 
 

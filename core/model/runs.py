@@ -3,7 +3,6 @@
 In a request, `run` is a run's id, a unique prefix of one, or `last`.
 """
 
-from bisect import bisect_left
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
@@ -341,6 +340,8 @@ class Masks(Struct, frozen=True):
 
     def restore(self, data: bytes | memoryview, offset: int) -> tuple[bytes, int]:
         """Put the secrets back into the stdout `data` that starts at `offset`, and count them."""
+        from bisect import bisect_left  # every command loads this module, and few get here
+
         last = offset + len(data) - len(MASK)
         places = self.places[bisect_left(self.places, (offset,)) : bisect_left(self.places, (last + 1,))]
         parts: list[bytes | memoryview] = []

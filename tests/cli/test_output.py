@@ -112,5 +112,6 @@ def test_the_summary_of_a_thousand_different_results_is_short_and_stays_text(cap
     say_summary(BatchSummary("b", [ResultGroup([each], ["1%\r\x1b[31m9%\x1b]0;x\x07\r"]) for each in runs]))
     text = capfd.readouterr().err
     assert len(text.splitlines()) < 40
-    for part in ("500 of 1000 succeeded", "490 more results", "and 488 more", "| 9%\\e]0;x\\x07\n"):
+    for part in ("500 of 1000 succeeded", "490 more results", "and 488 more", "| 9%\n"):
         assert part in text
+    assert "\x1b" not in text and "\x07" not in text
