@@ -271,3 +271,15 @@ def test_the_trees_of_targets_count_down_and_a_run_names_its_sandbox(picture, bu
         await see(pilot, "quiet 1m")
 
     assert picture(busy.stage, flow)
+
+
+def test_tab_goes_to_the_next_list_before_the_details_beside_them(busy):
+    busy.snapshot(next(iter(busy.sandboxes.values())))
+
+    async def flow(pilot):
+        await open_tab(pilot)
+        await see(pilot, "Snapshots")
+        await pilot.press("tab")
+        assert "snapshots.copy" in offered(pilot)
+
+    drive(Dashboard(busy.stage), flow, size=(200, 60))
