@@ -295,6 +295,9 @@ class Lifecycle:
     async def _end(self) -> None:
         """Cancel its runs, remove it from its host, and store that it is gone."""
         live = self._live
+        # Whoever began the removal may still be storing that, and this write queues behind theirs. If the
+        # host were asked first, a crash could leave a half-removed sandbox that is listed as usable.
+        await live.save_then_show()
         expired = live.end_state is SandboxState.EXPIRED
         if expired:
             await self._note_overdue_runs()

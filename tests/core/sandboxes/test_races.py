@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.errors import Conflict, HostUnreachable, NotFound
 from runwatch.core.model.hosts import Endpoint
+from runwatch.core.model.request import CallerEnvironment
 from runwatch.core.model.runs import Launch, RunSpec
 from runwatch.core.model.sandboxes import (
     RemoveSandbox,
@@ -22,8 +23,10 @@ from runwatch.core.model.sandboxes import (
     SandboxState,
     TakeSnapshot,
 )
-from runwatch.core.sandboxes.live import LiveSandbox
+from runwatch.core.sandboxes.lifecycle import Lifecycle
+from runwatch.core.sandboxes.live import LiveSandbox, RunIndex
 from runwatch.core.sandboxes.snapshot_runs import SnapshotRuns
+from runwatch.core.store.sandboxes import SandboxInternals
 from tests.core.sandboxes.yard import on_each_provider, on_one_host
 from tests.sites import in_background
 from tests.waiting import until
@@ -91,6 +94,29 @@ def test_a_run_holds_its_snapshot_while_its_choice_is_still_being_saved(docker):
     with pytest.raises(ConnectionAbortedError):
         asyncio.run(SnapshotRuns(manager, lambda: 1).set_up(run))
     assert shown_at_the_write == [latest.id]
+
+
+def test_a_removal_is_stored_before_the_host_is_asked_for_it(docker):
+    """Otherwise a kill could leave it half removed, yet listed. The made-up disk is always that slow."""
+    sandbox, steps, disk = docker.create().sandbox, [], asyncio.Lock()
+
+    async def write(*_, **__):
+        async with disk:
+            for _ in range(100):
+                await asyncio.sleep(0)
+            steps.append("stored")
+
+    host = Mock(sandboxes=Mock(remove=AsyncMock(side_effect=lambda *_, **__: steps.append("removed"))))
+    internals = SandboxInternals(endpoint=Endpoint(url="local"), ambient=CallerEnvironment(), target_id="abc")
+    live = LiveSandbox(sandbox, internals, host, {}, Mock(write=write), None, lambda: None)
+    lifecycle = Lifecycle(live, RunIndex(None), AsyncMock(), None, None, None, creator_env={}, recovered=True)
+
+    async def remove():
+        await asyncio.gather(live.begin_removal(SandboxState.REMOVED, "it was removed"), lifecycle.run())
+
+    asyncio.run(remove())
+    assert steps.index("stored") < steps.index("removed")
+    assert live.state is SandboxState.REMOVED
 
 
 def test_a_run_whose_sandbox_vanished_is_lost_and_not_cancelled(docker):
