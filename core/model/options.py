@@ -2,7 +2,7 @@
 
 An option is a field of `RunSpec` or `SandboxSpec` that is annotated with an `Option`. Each front end builds
 its own form of it from `options_of`: a flag, a Python keyword, a JSON key, a key of a saved command, and a
-field in the dashboard. None of them lists the options by name.
+field in the dashboard. So a new option needs no change to any of them.
 """
 
 import math
