@@ -44,7 +44,6 @@ Progress = Callable[[int, int | None], object]  # bytes done, and their total wh
 BATCH_BYTES = 1 << 20
 MEMBER_BYTES = 512  # what a member counts for in a batch
 
-
 LocalPath = str | os.PathLike[str]
 
 

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from runwatch.core.model.errors import Conflict, InvalidInput, RunwatchError
 from runwatch.core.model.request import Call
-from runwatch.core.model.runs import CancelRun, Unconfirmed, WriteInput
+from runwatch.core.model.runs import CancelRun, Unconfirmed, WaitRun, WriteInput
 
 CHUNK_BYTES = 1 << 20  # the largest piece in one request, and the fastest
 PIPELINED_BYTES = 4096  # from this size on, a piece is sent without waiting for the command to take it
@@ -67,6 +67,9 @@ class StdinSender:
                     yield bytes(view[start : start + CHUNK_BYTES])
         except Exception as error:
             await self._cancel_run(call, error)
+            # Leaving sooner would have the supervisor note in the log that the run waits for its writer.
+            with suppress(RunwatchError):
+                await call(WaitRun(self.run_id))
             raise
 
     async def _write(self, call: Caller, data: bytes, *, end: bool = False) -> bool:

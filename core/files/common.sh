@@ -14,8 +14,8 @@ has() { command -v "$1" >/dev/null; }
 present() { [ -e "$1" ] || [ -L "$1" ]; }
 real_folder() { [ -d "$1" ] && [ ! -L "$1" ]; }
 
-# facts GNU-FORMAT BSD-FORMAT FILE...
-facts() {
+# stat_as GNU-FORMAT BSD-FORMAT FILE... runs `stat` with the format that this system's takes.
+stat_as() {
   format=$1
   if [ -d /System/Library ] && ! stat -c %s / >/dev/null 2>&1; then
     format=$2
@@ -27,7 +27,7 @@ facts() {
   fi
 }
 
-# Sets $link. The dot keeps a newline at the end of a name.
+# Sets $link to a link's text. The dot keeps a newline at its end from being dropped.
 read_link() {
   link=$(readlink "$@" && echo .) || return
   link=${link%??}
@@ -40,7 +40,7 @@ require_present() {
   fail read "$1"
 }
 
-# Absolute, so that no name passes for an option.
+# The path is made absolute, so that no name passes for an option.
 case $1 in
   /*) path=$1 ;;
   \~ | \~/*) path=${HOME%/}${1#?} ;;

@@ -30,10 +30,8 @@ LISTING_BYTES = 64 << 20  # a listing brings the files' contents too, so it is g
 MAX_LINKS = 40  # in one path, as for the kernel
 FOLDER = FileStat(FileKind.FOLDER)
 
-
 LARGEST_TABLE = 8 << 20
 LARGEST_ID = (1 << 31) - 1
-
 
 RESERVED_BYTES = 256 << 20  # of the state folder's disk, which an upload leaves for the logs
 READ_SIZE = 1 << 20

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Lists a folder: `link NAME TEXT IS-FOLDER` for each link, and `facts LINES` for each batch of entries.
+# Lists a folder: `link NAME TEXT IS-FOLDER` for each link, and `stat LINES` for each batch of entries.
 # shellcheck disable=SC2154  # common.sh comes first
 has stat || fail tool stat
 require_present "$path"
@@ -7,10 +7,10 @@ require_present "$path"
 { [ -r "$path" ] && cd "$path"; } || fail denied "$path"
 say ready "$PWD"
 
-tell() {
-  say facts
+list_batch() {
+  say stat
   # No name holds a slash. One that has vanished meanwhile is left out.
-  facts '%f %s %Y %n/' '%Xp %z %m %N/' "$@" 2>/dev/null
+  stat_as '%f %s %Y %n/' '%Xp %z %m %N/' "$@" 2>/dev/null
   say ''
 }
 
@@ -22,9 +22,9 @@ for item in ./* ./.[!.]* ./..?*; do
   fi
   set -- "$@" "$item"
   if [ $# -ge 128 ]; then
-    tell "$@"
+    list_batch "$@"
     set --
   fi
 done
-[ $# = 0 ] || tell "$@"
+[ $# = 0 ] || list_batch "$@"
 say end

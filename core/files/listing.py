@@ -18,7 +18,7 @@ async def list_folder(location: TargetPath) -> Folder:
     async with run_scripts(location, ("list", location.path)) as (script,):
         reader = script.reader
         path = await reader.text()
-        while (word := await script.expect("link", "facts", "end")) != "end":
+        while (word := await script.expect("link", "stat", "end")) != "end":
             if max(len(entries), len(links)) >= MAX_ENTRIES:
                 break
             if word == "link":

@@ -8,7 +8,8 @@ require_replaceable() {
   [ -w "$1" ] || [ -O "$1" ] || (true >>"$1") || fail write "$1"
 }
 
-# For a file that can't be replaced: a mount point, another user's, or one in a closed folder.
+# overwrite ITEM PATH rewrites a file that can't be replaced: a mount point, another user's, or one in a
+# closed folder.
 overwrite() {
   { [ -f "$2" ] && [ ! -L "$1" ] && [ ! -L "$2" ] && (true >>"$2"); } || fail write "$2"
   cat "$2" >"$stage/old" || fail write "$2"
@@ -16,15 +17,15 @@ overwrite() {
     cat "$stage/old" >"$2"
     fail write "$2"
   fi
-  chmod "$(facts %a %Lp "$1")" "$2" 2>/dev/null
+  chmod "$(stat_as %a %Lp "$1")" "$2" 2>/dev/null
   return 0
 }
 
 keep_owner() {
-  { owner=$(facts %u:%g %u:%g "$2") && chown -h "$owner" "$1"; } || [ -O "$2" ]
+  { owner=$(stat_as %u:%g %u:%g "$2") && chown -h "$owner" "$1"; } || [ -O "$2" ]
 } 2>/dev/null
 
-# put ITEM PATH
+# put ITEM PATH moves one thing into place. A file that it replaces keeps its owner.
 put() (
   near=${2%/*}/$hidden.one
   trap '! present "$near" || rm -rf "$near"' EXIT
@@ -73,7 +74,7 @@ check() (
   done
 )
 
-# merge FOLDER PATH
+# merge FOLDER PATH moves what is in a folder into one that exists.
 merge() (
   from=$1 to=$2
   set --

@@ -27,7 +27,6 @@ from runwatch.core.model.output import Stream
 DISK_FULL = re.compile("no space left|quota exceeded|short write|wrote only", re.IGNORECASE)
 _SUMMARY = re.compile("previous errors|error exit delayed", re.IGNORECASE)
 
-
 SHELLS = ("sh", "/bin/sh")  # an image's PATH may leave out /bin, and its shell may be elsewhere
 MAX_STDERR_BYTES = 16 << 10
 FINISH_SECONDS = 4

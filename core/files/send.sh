@@ -1,14 +1,14 @@
 #!/bin/sh
-# Sends a file or a folder: `ready FORM PATH FACTS`, the contents, the mark, and an exit status.
+# Sends a file or a folder: `ready FORM PATH STAT`, the contents, the mark, and an exit status.
 # shellcheck disable=SC2154,SC2317  # common.sh comes first; each form is called by its name
 mark=$1 file_mark=$2 only_file=$3 measure=$4
 
 file() { exec cat "$path"; }
 archive() { exec tar -cf - .; }
 
-# For an image with no tar: `PATH FACTS LINK` for each entry, and a file's contents up to a mark.
+# For an image with no tar: `PATH STAT LINK` for each entry, and a file's contents up to a mark.
 walk() (
-  about=$(facts '%f %s %Y' '%Xp %z %m' "${1:-.}") link=
+  about=$(stat_as '%f %s %Y' '%Xp %z %m' "${1:-.}") link=
   [ ! -L "${1:-.}" ] || read_link "$1" || exit
   say "${1:-.}" "$about" "$link"
   if real_folder "${1:-.}"; then
@@ -43,7 +43,7 @@ else
   (true <"$path") || fail read "$path"
   has cat || fail tool cat
   form='file'
-  say ready "$form" "$path" "$(facts '%f %s %Y' '%Xp %z %m' -L "$path" 2>/dev/null)"
+  say ready "$form" "$path" "$(stat_as '%f %s %Y' '%Xp %z %m' -L "$path" 2>/dev/null)"
 fi
 
 # The end of stdin means that nobody listens. An engine may go on reading, so no SIGPIPE would tell.

@@ -58,9 +58,9 @@ say ready "$kind" "$path" "$(! has tar || echo 1)" "$stage"
 read -r size mode stamp || exit
 item=$stage/item
 if [ "$kind" = file ]; then
-  arrived=$(facts %s %z "$item" 2>/dev/null) || arrived=$size
+  arrived=$(stat_as %s %z "$item" 2>/dev/null) || arrived=$size
   [ "$arrived" = "$size" ] || fail write "$path"
-  [ "$mode" != - ] || mode=$(facts %a %Lp "$path" 2>/dev/null)
+  [ "$mode" != - ] || mode=$(stat_as %a %Lp "$path" 2>/dev/null)
   [ -z "$mode" ] || chmod "$mode" "$item"
   [ "$stamp" = - ] || TZ=UTC0 touch -t "$stamp" "$item"
 fi 2>/dev/null

@@ -38,7 +38,6 @@ FAILED_SIGN_INS_PER_SECOND = 10
 SETTINGS_SECONDS = 1
 FORGET_SECONDS = 60
 
-
 HEALTH_PATH, MCP_PATH = "/health", "/mcp"
 AUTHENTICATED_KEY = "runwatch.authenticated"  # in a request's ASGI scope
 LARGEST_BODY = 16 << 20

@@ -29,15 +29,12 @@ from runwatch.gateway.operations.runs import StdinTasks, scoped_task
 
 SCOPE_KEY = "runwatch.shared"
 
-
 KEY_HEADER = "Idempotency-Key"
 BYTES, JSON = "application/octet-stream", "application/json"
 
 Handler = Callable[..., Awaitable[Any]]
 
-
 NULL = msgspec.Raw(b"null")
-
 
 T = TypeVar("T")
 

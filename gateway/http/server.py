@@ -25,7 +25,6 @@ from runwatch.gateway.operations.runs import StdinTasks
 
 CLEAN_UP_SECONDS = 10
 
-
 SHUTDOWN_SECONDS = 3
 LARGEST_FRAME = 4096  # from a follower, who has nothing to say
 

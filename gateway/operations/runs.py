@@ -33,7 +33,6 @@ T = TypeVar("T")
 REPORT_SECONDS = 1
 UNDO_SECONDS = 10
 
-
 MAX_UNREAD_STDIN = 128 << 20  # for each token
 STDIN_SHUTDOWN_SECONDS = 1
 

@@ -34,7 +34,6 @@ from runwatch.core.supervisor.services import Session
 
 LONGEST_PATH = 4096
 
-
 BATCH_BYTES = 256 << 10
 MEMBER_BYTES = 512  # what a member counts for in a batch
 
