@@ -40,6 +40,12 @@ def screen_text(app):
     return _frames[compositor]
 
 
+def measure_before_layout(screen):
+    """Make Textual place the widgets now, as it does when one is asked for its size ahead of a layout."""
+    screen._compositor._full_map_invalidated = True
+    assert screen._compositor.full_map
+
+
 def _paint_on_demand(compositor, full=False, **options):
     """With no terminal, a frame is worth painting only when the test looks at it."""
     if full:

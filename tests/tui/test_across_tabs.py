@@ -12,6 +12,7 @@ import runwatch.tui
 from runwatch.core.model.runs import Guarantee, Status, WatchRuns
 from runwatch.tui.app import Dashboard
 from tests.tui.driving import SMALL, burst, drive, row_with, screen_text, see, see_no, see_row
+from tests.tui.pacing import measure_before_layout
 from tests.tui.targets.fleet import fleet
 
 
@@ -115,3 +116,19 @@ def test_a_command_that_is_edited_cannot_reorder_its_row(stage):
         await see(pilot, "Run a command", "echo abcd")
 
     drive(Dashboard(stage), flow)
+
+
+def test_a_tab_comes_to_life_though_textual_sends_it_no_show_event(stage):
+    async def flow(pilot):
+        await pilot.press("2")
+        await see(pilot, "MEMORY", "shop-web-4")
+        await pilot.press("1")
+        await see_no(pilot, "MEMORY")
+        await pilot.resize_terminal(160, 32)
+        await pilot.app.screen.action_show_tab("targets")
+        measure_before_layout(pilot.app.screen)
+        await see_row(pilot, "╭─ Targets", "╮╭─")  # the details have moved to the side
+        stage.start("eu/shop-db-1", "pg_dump")
+        await see_row(pilot, "shop-db-1", "● 1")
+
+    drive(Dashboard(fleet(stage)), flow)
