@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 from xdist.scheduler import LoadFileScheduling
 
-HOST_PARAMETERS = ("site", "yard")  # unless a `one_of` mark names others
+HOST_PARAMETERS = ("site", "factory")  # unless a `one_of` mark names others
 LAB_FIXTURES = {"engine", "remote", "podman", "rootless_podman", "cluster"}
 # A parameter can name a lab's fixture, or a kind of host such as `docker-ash`.
 ENGINE_VALUE = re.compile(rf"({'|'.join(LAB_FIXTURES)}|docker|ssh|openssh|kubernetes)(-[\w-]+)?")

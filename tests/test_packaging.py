@@ -14,6 +14,8 @@ import pytest
 
 from tests.programs import require
 
+pytestmark = pytest.mark.extended
+
 CHECKOUT = Path(__file__).parent.parent
 SOURCE_FOLDERS = [link.name for link in (CHECKOUT / "src/runwatch").iterdir() if link.is_symlink()]
 NOT_SOURCE = shutil.ignore_patterns("__pycache__", ".*")

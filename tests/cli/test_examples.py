@@ -121,6 +121,7 @@ def test_the_tour_in_the_readme(follow, client):
         assert re.search(f"^{line}$", printed, re.MULTILINE), printed
 
 
+@pytest.mark.smoke
 def test_getting_started(follow, client):
     page = DOCS / "getting-started.md"
     assert follow(page, "local/scratch").endswith("hello\n")

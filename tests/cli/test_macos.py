@@ -15,7 +15,10 @@ from tests.waiting import until
 
 TICKING = "while echo y; do sleep 0.05; done"
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the other tests run on the real thing")
+pytestmark = [
+    pytest.mark.extended,
+    pytest.mark.skipif(sys.platform != "linux", reason="the other tests run on the real thing"),
+]
 
 
 @pytest.fixture(scope="module")

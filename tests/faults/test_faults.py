@@ -9,7 +9,7 @@ from tests import sites
 from tests.faults.trial import faults_of, trial
 from tests.waiting import until
 
-pytestmark = pytest.mark.one_of("seed")
+pytestmark = [pytest.mark.extended, pytest.mark.one_of("seed")]
 
 
 @pytest.fixture(scope="module", params=sites.KINDS | sites.FURTHER_KINDS)

@@ -7,6 +7,8 @@ import pytest
 
 from tests.waiting import until
 
+pytestmark = pytest.mark.extended
+
 OWNER = """
 import sys
 from tests.lab.lab import Lab

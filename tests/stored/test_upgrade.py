@@ -38,7 +38,7 @@ TWO_HALVES = (
 )
 BOTH_HALVES = ((Status.FAILED, 3), b"ready\nonce\n", b"early\nlate", "")
 
-pytestmark = pytest.mark.one_of("old")
+pytestmark = [pytest.mark.extended, pytest.mark.one_of("old")]
 
 
 def on(*kinds):

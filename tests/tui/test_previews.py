@@ -3,11 +3,11 @@ from runwatch.core.model.errors import Unsupported
 from runwatch.core.model.previews import ClosePreview, OpenPreview
 from runwatch.tui.app import Dashboard
 from tests.tui.driving import SMALL, burst, drive, go_to, offered, see, see_no, see_row
-from tests.tui.sandboxes.conftest import busy, yard  # noqa: F401
+from tests.tui.sandboxes.conftest import busy, factory  # noqa: F401
 
 
-def test_a_port_of_any_target_is_exposed_and_its_url_copied(picture, yard):
-    yard.expose("prod/shop-web-1", 80)
+def test_a_port_of_any_target_is_exposed_and_its_url_copied(picture, factory):
+    factory.expose("prod/shop-web-1", 80)
 
     async def flow(pilot):
         await see(pilot, "x run")
@@ -20,13 +20,13 @@ def test_a_port_of_any_target_is_exposed_and_its_url_copied(picture, yard):
         await see(pilot, "y copy URL", "runner in the target")
         await pilot.press("y")
         assert pilot.app.clipboard == "http://127.0.0.1:41001"
-        assert yard.stage.sent(OpenPreview) == [OpenPreview("docker/api", 8000)]
+        assert factory.stage.sent(OpenPreview) == [OpenPreview("docker/api", 8000)]
         pilot.app.clear_notifications()
 
-    assert picture(yard.stage, flow, SMALL)
+    assert picture(factory.stage, flow, SMALL)
 
 
-def test_the_side_tree_leads_to_the_new_preview_and_escape_back_to_the_targets(yard):
+def test_the_side_tree_leads_to_the_new_preview_and_escape_back_to_the_targets(factory):
     async def flow(pilot):
         await see(pilot, "shop-web-1")
         await pilot.press("shift+tab")
@@ -37,7 +37,7 @@ def test_the_side_tree_leads_to_the_new_preview_and_escape_back_to_the_targets(y
         await pilot.press("escape")
         await see(pilot, "x run", "Previews · 1")
 
-    drive(Dashboard(yard.stage), flow)
+    drive(Dashboard(factory.stage), flow)
 
 
 def test_a_preview_is_closed_after_a_question_and_the_list_is_live(picture, busy):

@@ -9,7 +9,7 @@ from textual.screen import Screen
 from runwatch.tui.app import Dashboard
 from runwatch.tui.small_lists import Column, Table
 from tests.tui.driving import SMALL, burst, cursor_row, drive, place_of, row_with, screen_text, see, see_row
-from tests.tui.sandboxes.conftest import busy, yard  # noqa: F401
+from tests.tui.sandboxes.conftest import busy, factory  # noqa: F401
 from tests.tui.targets.frame import Alone
 
 

@@ -19,6 +19,8 @@ from tests.lab import images
 from tests.traces import files_with
 from tests.waiting import until
 
+pytestmark = pytest.mark.extended
+
 VALUE = "correct-horse-battery"
 FILL = """
 import os, sys

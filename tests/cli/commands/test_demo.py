@@ -7,6 +7,8 @@ import pytest
 
 from tests.waiting import until
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture
 def env(tmp_path):

@@ -21,7 +21,7 @@ from runwatch.core.model.request import Feed
 from runwatch.core.model.runs import CancelRun, ListRuns, WaitRun
 from runwatch.core.model.sandboxes import ListSandboxes, ListSnapshots, RemoveSandbox, RemoveSnapshot
 from tests import sites
-from tests.core.sandboxes.yard import Yard
+from tests.core.sandboxes.factory import SandboxFactory
 from tests.lab import images
 
 _numbers = count()
@@ -30,8 +30,8 @@ _numbers = count()
 class Team:
     def __init__(self, home, lab, *, over_ssh=False):
         self.lab, self.owner = lab, sites.Site(home, lab, over_ssh=over_ssh)
-        self.yard = Yard(self.owner, images.BUSYBOX)
-        self.call, self.host = self.owner.call, self.yard.host
+        self.factory = SandboxFactory(self.owner, images.BUSYBOX)
+        self.call, self.host = self.owner.call, self.factory.host
         self.containers = {}  # a workspace's name, and its container's
         self._people = []
 
@@ -49,14 +49,14 @@ class Team:
         return self.call(EditWorkspace(replace(workspace, **fields)))
 
     def person(self, name, workspace, role, **options):
-        """A site that acts with their token, in the workspace's container. Its `yard` makes sandboxes."""
+        """A site that acts with their token, in the workspace's container. Its `factory` makes sandboxes."""
         site = copy.copy(self.owner)
         site.name, site.token = name, self.call(CreateToken(name, workspace, Role(role), **options)).token
         site.client = SupervisorClient(site.home, token=site.token)
         site.container = self.containers[workspace]
         site.target = f"{self.host}/{site.container}"
-        site.yard = copy.copy(self.yard)
-        site.yard.site, site.yard.call = site, site.call
+        site.factory = copy.copy(self.factory)
+        site.factory.site, site.factory.call = site, site.call
         self._people.append(site)
         return site
 
@@ -66,7 +66,7 @@ class Team:
     def close(self):
         for person in self._people:
             person.client.close()
-        self.yard.configure()
+        self.factory.configure()
         for run in self.call(ListRuns(limit=10_000)):
             if not run.status.finished:
                 self.call(WaitRun(self.call(CancelRun(run.id)).id))

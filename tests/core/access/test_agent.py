@@ -20,16 +20,16 @@ from tests.lab import images
 def agent(team, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", team.lab.docker_host)
     site = copy.copy(team.owner)
-    site.yard = copy.copy(team.yard)
-    site.yard.site, site.yard.call = site, site.call
+    site.factory = copy.copy(team.factory)
+    site.factory.site, site.factory.call = site, site.call
     with SupervisorClient(token=AGENT) as site.client:
         yield site
 
 
 def test_the_agent_has_only_sandboxes_on_docker(team, agent, start_container):
     agent.target = f"docker/{start_container(team.lab, images.GNU)}"
-    snapshot = team.call(TakeSnapshot(team.yard.create().sandbox.id))
-    box = agent.yard.create("lab", image=images.GNU)
+    snapshot = team.call(TakeSnapshot(team.factory.create().sandbox.id))
+    box = agent.factory.create("lab", image=images.GNU)
     run = box.run("echo hi").run
     assert (run.principal, run.workspace, run.target) == ("agent", "agent", "docker/lab.agent")
     assert targets_of(agent) == [run.target]
@@ -45,7 +45,7 @@ def test_the_agent_has_only_sandboxes_on_docker(team, agent, start_container):
         {"volumes": (Volume("/", "/x"),)},
     ):
         with pytest.raises(NotAllowed):
-            agent.yard.create(**options)
+            agent.factory.create(**options)
     assert isinstance(attempt(agent, CheckHosts()), NotAllowed)
 
 
@@ -65,9 +65,9 @@ def test_the_built_in_one_gets_nothing_of_a_workspace_that_had_its_name(team, ag
     team.workspace("agent")
     agent.target = f"near/{team.containers['agent']}"
     run = agent.run("echo private").run
-    agent.call(TakeSnapshot(agent.yard.create().sandbox.id))
+    agent.call(TakeSnapshot(agent.factory.create().sandbox.id))
     team.call(RemoveWorkspace("agent"))
-    assert (agent.call(ListRuns()), agent.yard.snapshots()) == ([], [])
+    assert (agent.call(ListRuns()), agent.factory.snapshots()) == ([], [])
     with pytest.raises(NotFound):
         agent.show(run)
     assert team.owner.result(run).stdout == b"private\n"
@@ -78,6 +78,6 @@ def test_the_owner_is_told_how_to_change_the_built_in_one(team, agent):
         team.call(CreateToken("bot", "agent", Role.OPERATOR))
     edit = [RUNWATCH, "workspace", "edit", "agent", "--previews"]
     assert b"is built in" in subprocess.run(edit, capture_output=True, env=environment()).stderr
-    agent.yard.create()
+    agent.factory.create()
     with pytest.raises(Conflict, match=r"built-in 'agent' still has .*`runwatch sandbox ls`"):
         team.workspace("agent")

@@ -28,7 +28,7 @@ ALLOW = (("git", "status"), ("ls", "..."), ("sh", "-c", "df | sort"), ("bash",),
 @pytest.fixture
 def people(team):
     team.workspace("prod", approval=Approval.ALWAYS, allow=ALLOW, previews=True)
-    team.yard.configure('[workspaces.prod]\nsecrets = { KEY = "granted-value" }')
+    team.factory.configure('[workspaces.prod]\nsecrets = { KEY = "granted-value" }')
     return team.person("oncall", "prod", "operator"), team.person("lead", "prod", "admin")
 
 
@@ -140,7 +140,7 @@ def test_a_request_that_is_not_approved_never_runs(team, people):
     team.edit("prod", sandbox_host=None, images=())
     revoked = oncall.start("touch /ran")
     team.call(RevokeCredential(CredentialKind.TOKEN, "oncall"))
-    team.yard.configure('[approvals]\nexpiry = "1s"')
+    team.factory.configure('[approvals]\nexpiry = "1s"')
     expired = lead.start("touch /ran")
     team.owner.kill_supervisor()
     reasons = {
@@ -174,21 +174,21 @@ def test_shells_copies_previews_batches_and_sandboxes_are_no_way_around_it(peopl
     with pytest.raises(NotAllowed, match="LD_PRELOAD is not granted"):
         oncall.start(["ls"], secrets={"LD_PRELOAD": "/unseen.so"})
     [in_batch] = oncall.call(StartBatch((oncall.target,), RunSpec(target="", command=("id",))))
-    in_sandbox = oncall.yard.create(env={"PATH": "/elsewhere:/bin"}).start(["ls"])
-    carried = oncall.yard.carry("echo carried")
+    in_sandbox = oncall.factory.create(env={"PATH": "/elsewhere:/bin"}).start(["ls"])
+    carried = oncall.factory.carry("echo carried")
     pending = {one.run.id: one for one in lead.call(ListPending())}
     assert list(pending) == [in_batch.id, in_sandbox.id, carried.id]
     assert pending[in_sandbox.id].env == {"PATH": "/elsewhere:/bin"}
-    dropped = oncall.yard.carry("echo dropped")
+    dropped = oncall.factory.carry("echo dropped")
     lead.call(DenyRun(dropped.id))
     lead.call(ApproveRun(carried.id))
     assert oncall.result(carried).stdout == b"carried\n"
-    assert [one.id for one in oncall.yard.listed()] == [in_sandbox.sandbox]
+    assert [one.id for one in oncall.factory.listed()] == [in_sandbox.sandbox]
 
 
 def test_what_a_sandbox_is_made_from_and_mounts_is_shown(people):
     oncall, lead = people
-    box = oncall.yard.create(volumes=(Volume("data", "/data"),))
+    box = oncall.factory.create(volumes=(Volume("data", "/data"),))
     snapshot = oncall.call(TakeSnapshot(box.sandbox.id)).id
 
     def shown(run):
@@ -197,16 +197,16 @@ def test_what_a_sandbox_is_made_from_and_mounts_is_shown(people):
             label: lines[0][0].text for label, lines in fields if label in ("image", "snapshot", "volume")
         }
 
-    image = {"image": oncall.yard.image}
+    image = {"image": oncall.factory.image}
     assert shown(box.start("rm -r /data/*")) == image | {"volume": f"{box.sandbox.volumes[0].source}:/data"}
-    assert shown(oncall.yard.carry("true")) == {"snapshot": "latest"}
-    assert shown(oncall.yard.carry("true", fresh=True)) == image
-    assert shown(oncall.yard.carry("true", snapshot=snapshot)) == image | {"snapshot": snapshot}
+    assert shown(oncall.factory.carry("true")) == {"snapshot": "latest"}
+    assert shown(oncall.factory.carry("true", fresh=True)) == image
+    assert shown(oncall.factory.carry("true", snapshot=snapshot)) == image | {"snapshot": snapshot}
 
 
 def test_a_sandboxes_values_are_shown_to_an_approver_but_not_to_another_who_asks(team, people):
     oncall, lead = people
-    box = oncall.yard.create(env={"PW": "hunter2"}).sandbox
+    box = oncall.factory.create(env={"PW": "hunter2"}).sandbox
     run = lead.call(StartRun(RunSpec(target=box.id, command=("true",), env={"MINE": "1"})))
     assert lead.call(GetPending(run.id)).env == {"PW": "***", "MINE": "1"}
     assert team.call(GetPending(run.id)).env == {"PW": "hunter2", "MINE": "1"}

@@ -34,11 +34,11 @@ def test_a_request_does_not_outlive_its_credential(team):
 
 def test_a_request_does_not_outlive_the_grant_of_its_secret(team):
     team.workspace("prod", approval=Approval.ALWAYS)
-    team.yard.configure('[workspaces.prod]\nsecrets = { KEY = "granted-value" }')
+    team.factory.configure('[workspaces.prod]\nsecrets = { KEY = "granted-value" }')
     oncall = team.person("oncall", "prod", "operator")
     own = oncall.start("echo $KEY", secrets={"KEY": ""})
-    its_sandboxes = oncall.yard.carry("echo $KEY", secrets={"KEY": ""})
-    team.yard.configure()
+    its_sandboxes = oncall.factory.carry("echo $KEY", secrets={"KEY": ""})
+    team.factory.configure()
     for run in (own, its_sandboxes):
         assert_too_late_to_approve(team, run, "KEY is no longer granted")
 
@@ -62,11 +62,11 @@ def test_a_request_does_not_outlive_its_host(team):
 def test_a_sandbox_that_is_yet_to_be_made_keeps_to_the_limits_of_now(team, change):
     team.workspace("prod", approval=Approval.ALWAYS)
     oncall = team.person("oncall", "prod", "operator")
-    carried, plain = oncall.yard.carry("true"), oncall.start("true")
+    carried, plain = oncall.factory.carry("true"), oncall.start("true")
     team.edit("prod", **change)
     assert_denied(team, carried, "sandboxes")
     assert [one.run.id for one in team.call(ListPending())] == [plain.id]
-    assert not team.yard.present()
+    assert not team.factory.present()
 
 
 def test_an_edit_that_takes_nothing_from_a_request_leaves_it_be(team, start_container):
@@ -74,7 +74,7 @@ def test_an_edit_that_takes_nothing_from_a_request_leaves_it_be(team, start_cont
     team.workspace("prod", approval=Approval.ALWAYS, targets=("near/store",), memory_bytes=64 << 20)
     oncall = team.person("oncall", "prod", "operator")
     oncall.target = f"near/{start_container(team.lab, images.BUSYBOX, *labels, name='store-web-1')}"
-    runs = oncall.start("true"), oncall.yard.carry("true")
+    runs = oncall.start("true"), oncall.factory.carry("true")
     team.edit("prod", memory_bytes=128 << 20, images=(images.GNU, images.BUSYBOX), previews=True)
     team.owner.kill_supervisor()
     for run in runs:
@@ -93,7 +93,7 @@ def test_an_edit_that_takes_nothing_from_a_request_leaves_it_be(team, start_cont
 @pytest.mark.slow
 def test_a_queued_run_is_denied_and_one_that_has_started_goes_on(team, change, words):
     team.workspace("shop")
-    team.yard.configure("[limits]\nruns_per_host = 1")
+    team.factory.configure("[limits]\nruns_per_host = 1")
     ci = team.person("ci", "shop", "operator")
     going = ci.start_ready("echo ready; until [ -e /go ]; do sleep 0.05; done")
     queued = ci.start("touch /ran")
@@ -107,7 +107,7 @@ def test_a_queued_run_is_denied_and_one_that_has_started_goes_on(team, change, w
 
 def test_a_run_that_broken_settings_deny_is_not_told_where_they_are(team):
     team.workspace("shop")
-    team.yard.configure("[limits]\nruns_per_host = 1")
+    team.factory.configure("[limits]\nruns_per_host = 1")
     ci = team.person("ci", "shop", "operator")
     ci.start_ready("echo ready; until [ -e /go ]; do sleep 0.05; done")
     queued = ci.start("touch /ran")

@@ -156,7 +156,7 @@ WITHHELD = {
 def server(engine, tmp_path_factory):
     """People of `red` try things on `red` and on `blue`, where one of everything exists throughout."""
     with shared_home(tmp_path_factory) as home, closing(Team(home, engine)) as team, ExitStack() as stack:
-        team.yard.configure('[workspaces.blue]\nsecrets = { BLUE_KEY = "blue-value" }')
+        team.factory.configure('[workspaces.blue]\nsecrets = { BLUE_KEY = "blue-value" }')
         team.people, team.blue = {}, {}
         for gated, suffix in enumerate(("", "-gated")):
             options = {"approval": Approval.ALWAYS} if gated else {"previews": True}
@@ -165,7 +165,7 @@ def server(engine, tmp_path_factory):
             people = {role: team.person(role + suffix, "red" + suffix, role) for role in ROLES[:3]}
             people["colleague"] = team.person("colleague" + suffix, "red" + suffix, OPERATOR)
             people[OWNER] = owner = copy.copy(team.owner)
-            owner.target, owner.yard = people[VIEWER].target, team.yard
+            owner.target, owner.factory = people[VIEWER].target, team.factory
             for person in people.values():
                 person.things = stack.enter_context(Things(team, person))
             team.people[gated] = people

@@ -149,12 +149,12 @@ def unwritable_trail(home):
 def test_with_no_trail_nothing_is_started_or_granted_but_stopping_and_revoking_work(team, home):
     team.workspace("shop", approval="always", allow=(("sleep", "..."),))
     ci = team.person("ci", "shop", "operator")
-    box, waiting, going = ci.yard.create(), ci.start("touch /approved"), ci.start(["sleep", "7002"])
+    box, waiting, going = ci.factory.create(), ci.start("touch /approved"), ci.start(["sleep", "7002"])
     until(lambda: ci.sleepers(7002))
     with unwritable_trail(home):
         for attempt in (
             lambda: ci.start(["sleep", "7003"]),
-            ci.yard.create,
+            ci.factory.create,
             lambda: ci.call(ExtendSandbox(box.sandbox.id)),
             lambda: team.call(ApproveRun(waiting.id)),
             lambda: team.call(CreateToken("more", "shop", Role.ADMIN)),
@@ -174,8 +174,8 @@ def test_with_no_trail_nothing_is_started_or_granted_but_stopping_and_revoking_w
         ci.call(ListRuns())
     assert [(one.name, one.approval) for one in team.call(ListWorkspaces())] == [("shop", "always")]
     assert "more" not in repr([team.call(ListHosts()), team.call(ListCredentials())])
-    assert (ci.sleepers(7003), ci.look("ls /approved"), team.yard.present()) == (0, "", {box.sandbox.id})
-    assert team.yard.status(box).expires_at == box.sandbox.expires_at
+    assert (ci.sleepers(7003), ci.look("ls /approved"), team.factory.present()) == (0, "", {box.sandbox.id})
+    assert team.factory.status(box).expires_at == box.sandbox.expires_at
 
 
 def test_revoking_closes_that_persons_previews_and_no_others(team):

@@ -85,7 +85,7 @@ def test_a_glob_takes_in_a_compose_project_but_never_a_sandbox(team, start_conta
     shop, everything = team.person("shop", "shop", "operator"), team.person("all", "all", "admin")
     for shop.target in ("shop", "near/shop"):
         assert shop.run("true", service="api").run.target == "near/shop-api-1"
-    boxes = [team.yard.create("shop-lab").sandbox, shop.yard.create("lab").sandbox]
+    boxes = [team.factory.create("shop-lab").sandbox, shop.factory.create("lab").sandbox]
     assert "near/shop-api-1" in targets_of(everything)
     assert not {"local/scratch", *(box.target for box in boxes)} & set(targets_of(everything))
     for box in boxes:
@@ -109,7 +109,7 @@ def test_a_refusal_contacts_no_host_and_a_failure_shows_no_path(home, remote):
                 with pytest.raises(NotFound):
                     ci.start("true")
             with pytest.raises(NotAllowed):
-                ci.yard.create(image="unlisted")
+                ci.factory.create(image="unlisted")
         finally:
             remote.start_sshd()
         team.owner.configure("[limits]\nlog_sise = 1")
@@ -160,7 +160,7 @@ def test_narrowing_ends_what_is_open_and_widening_does_not(team):
 
 def test_secrets_come_from_its_own_grants_and_no_setting_leaks(team, home):
     (home / "key").write_bytes(b"\xef\xbb\xbffrom-a-file\r\n")
-    team.yard.configure(
+    team.factory.configure(
         '[workspaces.red]\nsecrets = { ONE = "red-value" }\n'
         'secret_files = { TWO = "key", LOST = "nowhere" }\n'
         '[workspaces.blue]\nsecrets = { THREE = "blue-value" }\n[commands.private]\ncommand = "ls"'
@@ -190,7 +190,7 @@ def test_secrets_come_from_its_own_grants_and_no_setting_leaks(team, home):
 def test_a_granted_file_is_exact_but_for_its_last_line_ending(team, saved, value):
     (team.owner.home / "exact").write_bytes(saved)
     name = f"exact-{saved.hex()}"
-    team.yard.configure(f'[workspaces.{name}]\nsecret_files = {{ KEY = "exact" }}')
+    team.factory.configure(f'[workspaces.{name}]\nsecret_files = {{ KEY = "exact" }}')
     team.workspace(name)
     ci = team.person(name, name, "operator")
     spec = RunSpec(
@@ -202,23 +202,23 @@ def test_a_granted_file_is_exact_but_for_its_last_line_ending(team, saved, value
 def test_sandbox_names_volumes_snapshots_and_networks_are_its_own(team):
     team.workspace("red"), team.workspace("blue")
     people = [team.person("one", "red", "operator"), team.person("two", "blue", "operator"), team.owner]
-    team.owner.yard = team.yard
-    boxes = [person.yard.create("lab", volumes=(Volume("data", "/data"),)) for person in people]
+    team.owner.factory = team.factory
+    boxes = [person.factory.create("lab", volumes=(Volume("data", "/data"),)) for person in people]
     assert [box.sandbox.target for box in boxes] == ["near/lab.red", "near/lab.blue", "near/lab"]
     for number, box in enumerate(boxes):
         box.target = "lab"
         assert box.run(f"echo {number} | tee -a /data/file >own; cat /data/file").stdout == b"%d\n" % number
         box.call(TakeSnapshot("lab"))
     for number, person in enumerate(people):
-        assert person.yard.carried("cat own").stdout == b"%d\n" % number
+        assert person.factory.carried("cat own").stdout == b"%d\n" % number
     inspected = team.lab.docker(
         "inspect", "--format", "{{.HostConfig.NetworkMode}}", "lab.red", "lab.blue", "lab"
     )
     assert len(set(inspected.split())) == 3
-    neighbour = people[0].yard.create("next")
+    neighbour = people[0].factory.create("next")
     gateways = [box.run("ip route | head -1").stdout for box in (neighbour, *boxes)]
     assert gateways[0] == gateways[1] and len(set(gateways)) == 3
-    assert (len(people[0].yard.snapshots()), len(team.yard.snapshots())) == (2, 6)
+    assert (len(people[0].factory.snapshots()), len(team.factory.snapshots())) == (2, 6)
     people[1].call(RemoveSandbox("lab"))
     with pytest.raises(NotFound, match="is gone"):
         people[1].call(GetSandbox("lab"))
@@ -231,20 +231,20 @@ def test_sandbox_names_volumes_snapshots_and_networks_are_its_own(team):
 def test_a_name_is_taken_by_its_own_sandboxes_and_not_by_the_owners(team):
     team.workspace("red", approval="always")
     one = team.person("one", "red", "operator")
-    team.yard.create("lab")
-    assert one.yard.create("lab").sandbox.target == "near/lab.red"
-    one.yard.carry("true", name="unmade")
+    team.factory.create("lab")
+    assert one.factory.create("lab").sandbox.target == "near/lab.red"
+    one.factory.carry("true", name="unmade")
     with pytest.raises(Conflict, match="exists already"):
-        one.yard.create("unmade")
+        one.factory.create("unmade")
 
 
 def test_snapshots_that_are_taken_at_once_keep_to_its_limit(team):
     team.workspace("red", max_snapshots=2)
     one = team.person("one", "red", "operator")
-    request = TakeSnapshot(one.yard.create().sandbox.id)
+    request = TakeSnapshot(one.factory.create().sandbox.id)
     with ThreadPoolExecutor(6) as pool:
         answers = list(pool.map(lambda _: attempt(one, request), range(6)))
-    assert (len(one.yard.snapshots()), sum(isinstance(answer, TooMany) for answer in answers)) == (2, 4)
+    assert (len(one.factory.snapshots()), sum(isinstance(answer, TooMany) for answer in answers)) == (2, 4)
 
 
 def test_its_sandboxes_keep_to_its_images_and_limits(team):
@@ -265,40 +265,45 @@ def test_its_sandboxes_keep_to_its_images_and_limits(team):
         ({"memory_bytes": 1 << 30}, NotAllowed, "at most 64 MiB"),
         ({"ttl_ms": 600_001}, InvalidInput, "at most 10m"),
     ):
-        for create in (ci.yard.create, lambda **options: ci.yard.carry("true", **options)):
+        for create in (ci.factory.create, lambda **options: ci.factory.carry("true", **options)):
             with pytest.raises(error, match=words):
                 create(**options)
-    sandbox = ci.yard.create().sandbox
+    sandbox = ci.factory.create().sandbox
     assert (sandbox.cpus, sandbox.memory_bytes, sandbox.network) == (0.5, 64 << 20, False)
     assert (sandbox.max_expires_at - sandbox.created_at).total_seconds() == 600
     snapshot = ci.call(TakeSnapshot(sandbox.id))
-    for more in (ci.yard.create, lambda: ci.yard.carry("true"), lambda: ci.call(TakeSnapshot(sandbox.id))):
+    for more in (
+        ci.factory.create,
+        lambda: ci.factory.carry("true"),
+        lambda: ci.call(TakeSnapshot(sandbox.id)),
+    ):
         with pytest.raises(TooMany, match="its limit of 1"):
             more()
     team.edit("shop", images=(images.GNU,), max_sandboxes=5)
     with pytest.raises(NotAllowed, match="is not listed"):
-        ci.yard.create(snapshot=snapshot.id)
+        ci.factory.create(snapshot=snapshot.id)
 
 
 def test_a_workspace_that_takes_an_old_ones_name_inherits_nothing(team):
     first = team.workspace("shop")
     old = team.person("lead", "shop", "admin")
-    box = old.yard.create("lab", volumes=(Volume("data", "/data"),))
+    box = old.factory.create("lab", volumes=(Volume("data", "/data"),))
     run = box.start_ready("touch /data/file; echo ready; sleep 100", key="once")
     old.call(TakeSnapshot("lab"))
     team.call(RemoveWorkspace("shop"))
     assert team.owner.result(run).run.status == "cancelled"
-    until(lambda: not team.yard.listed())
+    until(lambda: not team.factory.listed())
     team.call(AddWorkspace(first))
     new = team.person("lead", "shop", "admin")
     with pytest.raises(NotAuthenticated):
         old.call(ListRuns())
-    assert (new.call(ListRuns()), new.call(ListAudit()), new.yard.snapshots()) == ([], [], [])
+    assert (new.call(ListRuns()), new.call(ListAudit()), new.factory.snapshots()) == ([], [], [])
     for request in (GetRun(run.id), GetRun("last"), GetSandbox(box.sandbox.id)):
         with pytest.raises(NotFound, match=r"there is no|no runs yet"):
             new.call(request)
     assert (
-        new.yard.create("lab", volumes=(Volume("data", "/data"),)).run("ls /data", key="once").stdout == b""
+        new.factory.create("lab", volumes=(Volume("data", "/data"),)).run("ls /data", key="once").stdout
+        == b""
     )
     assert team.call(GetRun(run.id)).workspace == "shop"
 

@@ -46,7 +46,7 @@ class Things(ExitStack):
     )
     running = cached_property(lambda self: self._batch("sleep", "999").id)
     reading = cached_property(lambda self: self._maker.start(["cat"], stdin=True).id)
-    sandbox = cached_property(lambda self: self._maker.yard.create(network=False).sandbox.id)
+    sandbox = cached_property(lambda self: self._maker.factory.create(network=False).sandbox.id)
     snapshot = cached_property(lambda self: self._maker.call(TakeSnapshot(self.sandbox)).id)
     preview = cached_property(
         lambda self: self._maker.call(OpenPreview(self.target, 1000 + next(_numbers))).id

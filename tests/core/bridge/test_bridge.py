@@ -353,11 +353,11 @@ def test_a_workspace_has_only_what_is_granted_and_only_while_its_principal_stand
     with closing(Team(home, engine)) as team:
         team.workspace("shop")
         ci = team.person("ci", "shop", "operator")
-        box = ci.yard.create(network=False)
-        team.yard.configure(SETTINGS)
+        box = ci.factory.create(network=False)
+        team.factory.configure(SETTINGS)
         with talking(box) as talk:
             assert talk.tools() == []
-            team.yard.configure(f'{TOOLS}[workspaces.shop]\ntools = ["echo"]')
+            team.factory.configure(f'{TOOLS}[workspaces.shop]\ntools = ["echo"]')
             team.edit("shop", previews=True)
             assert talk.tools() == ["echo", "expose_preview"]
         team.edit("shop", approval="always", allow=(("ls",),))
@@ -376,7 +376,7 @@ def test_a_workspace_has_only_what_is_granted_and_only_while_its_principal_stand
 def test_a_target_that_leaves_its_workspace_loses_its_tools(home, engine):
     with closing(Team(home, engine)) as team:
         team.workspace("shop", previews=True)
-        team.yard.configure(f'{TOOLS}[workspaces.shop]\ntools = ["echo"]')
+        team.factory.configure(f'{TOOLS}[workspaces.shop]\ntools = ["echo"]')
         with talking(team.person("ci", "shop", "operator")) as talk:
             assert talk.tools() == ["echo", "expose_preview"]
             team.edit("shop", targets=())

@@ -14,7 +14,7 @@ from tests.core.files.trees import Endless, contents, described, make, varied
 from tests.lab import images
 from tests.waiting import until
 
-pytestmark = pytest.mark.one_of("box")
+pytestmark = [pytest.mark.extended, pytest.mark.one_of("box")]
 
 LAYOUT = """
     mkdir -p /app/real /app/data/inner; chmod 700 /app/real; cd /app

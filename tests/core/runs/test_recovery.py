@@ -32,6 +32,7 @@ def far(open_site, remote, request, route):
     remote.start_sshd()
 
 
+@pytest.mark.smoke
 def test_a_run_that_ends_with_no_supervisor_is_recovered_whole(site):
     run = site.start_ready("echo ready; sleep 0.5; seq 1 50000; echo err >&2; touch ./ended; exit 9")
     site.kill_supervisor()
@@ -55,6 +56,7 @@ def test_a_secret_split_by_a_recovery_is_still_masked(site):
     assert site.result(run).stdout == b"ready *** ***\n"
 
 
+@pytest.mark.smoke
 def test_the_limits_hold_with_nobody_connected(far):
     timed = far.start_ready("echo ready; sleep 440", timeout_ms=2000)
     idle = far.start_ready("echo ready; sleep 440", idle_timeout_ms=2000)

@@ -34,6 +34,7 @@ AWKWARD = [
 ]
 
 
+@pytest.mark.smoke
 def test_stdout_and_stderr_stay_apart_with_the_true_exit_status(site):
     result = site.run("echo out; echo err >&2; printf unfinished; exit 3")
     assert (result.stdout, result.stderr, result.ending) == (b"out\nunfinished", b"err\n", ("failed", 3))
@@ -85,6 +86,7 @@ def test_a_character_written_a_byte_at_a_time_is_whole_in_events_and_lines(site)
     assert [line.text for line in site.call(ReadLines(result.run.id, 0, 5)).lines] == ["中a\ufffd"]
 
 
+@pytest.mark.smoke
 def test_random_bytes_are_exact_through_stdin_and_both_streams(site):
     data = random.Random(1).randbytes(1 << 20)
     result = site.run("cat >./random; cat ./random; cat ./random >&2; rm ./random", stdin=data)

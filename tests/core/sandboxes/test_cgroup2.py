@@ -8,7 +8,7 @@ from runwatch.core.model.errors import Unsupported
 from runwatch.core.model.hosts import WatchUsage
 from runwatch.core.model.sandboxes import TakeSnapshot
 from tests import sites
-from tests.core.sandboxes.yard import Yard
+from tests.core.sandboxes.factory import SandboxFactory
 from tests.core.sharing import shared_home
 from tests.core.supervisor.feeds import Feed
 from tests.lab import images
@@ -21,18 +21,18 @@ MEMORY, PROCESSES = 48 * MEGABYTE, 40
 
 
 @pytest.fixture(scope="module", params=["engine", "rootless_podman"])
-def yard(request, tmp_path_factory):
+def factory(request, tmp_path_factory):
     lab = request.getfixturevalue(request.param)
     with shared_home(tmp_path_factory) as home, closing(sites.Site(home, lab)) as site:
-        yard = Yard(site, images.BUSYBOX)
-        yard.configure(f"processes = {PROCESSES}")
-        yield yard
-        yard.clear()
+        factory = SandboxFactory(site, images.BUSYBOX)
+        factory.configure(f"processes = {PROCESSES}")
+        yield factory
+        factory.clear()
 
 
 @pytest.fixture(scope="module")
-def box(yard):
-    return yard.create(cpus=0.9, memory_bytes=MEMORY, network="none")
+def box(factory):
+    return factory.create(cpus=0.9, memory_bytes=MEMORY, network="none")
 
 
 def test_the_kernel_has_each_limit(box):
@@ -40,11 +40,11 @@ def test_the_kernel_has_each_limit(box):
     assert list(map(int, limits.split())) == [MEMORY, PROCESSES, 90_000, 100_000]
 
 
-def test_a_command_that_runs_out_of_memory_says_so_and_the_sandbox_lives(yard, box):
+def test_a_command_that_runs_out_of_memory_says_so_and_the_sandbox_lives(factory, box):
     result = box.run(["tail", "/dev/zero"])
     assert (result.ending, "out of memory" in result.run.reason) == (("failed", 137), True)
     assert "SIGKILL" in box.run("kill -9 $$").run.reason
-    assert yard.status(box).health == "healthy"
+    assert factory.status(box).health == "healthy"
 
 
 def test_usage_is_what_the_kernel_counts(box):
@@ -60,22 +60,22 @@ def test_usage_is_what_the_kernel_counts(box):
     assert 1 < usage.cpu_percent < 300  # loosely, as this kernel may miss ticks of its clock
 
 
-def test_a_run_goes_on_after_a_pause_and_a_snapshot(yard, box):
+def test_a_run_goes_on_after_a_pause_and_a_snapshot(factory, box):
     run = box.start_ready("echo ready; cat", stdin=True)
-    yard.lab.docker("pause", box.container)
-    until(lambda: yard.status(box).state == "paused")
-    yard.lab.docker("unpause", box.container)
-    snapshot = yard.call(TakeSnapshot(box.sandbox.id))  # which pauses it again
+    factory.lab.docker("pause", box.container)
+    until(lambda: factory.status(box).state == "paused")
+    factory.lab.docker("unpause", box.container)
+    snapshot = factory.call(TakeSnapshot(box.sandbox.id))  # which pauses it again
     box.client.write_input(run.id, [b"after\n"])
     result = box.result(run)
     assert (result.stdout, result.ending) == (b"ready\nafter\n", ("succeeded", 0))
-    assert yard.snapshots() == [snapshot]
+    assert factory.snapshots() == [snapshot]
 
 
-@pytest.mark.parametrize("yard", ["engine"], indirect=True)
-def test_a_kernel_that_cannot_filter_gives_no_public_network(yard):
+@pytest.mark.parametrize("factory", ["engine"], indirect=True)
+def test_a_kernel_that_cannot_filter_gives_no_public_network(factory):
     """Debian builds User-Mode Linux without the `inet` family of nftables."""
-    before = yard.lab.docker("ps", "--all", "--quiet")
+    before = factory.lab.docker("ps", "--all", "--quiet")
     with pytest.raises(Unsupported, match="its kernel refused an nftables filter"):
-        yard.create(network="public")
-    assert yard.lab.docker("ps", "--all", "--quiet") == before
+        factory.create(network="public")
+    assert factory.lab.docker("ps", "--all", "--quiet") == before

@@ -18,7 +18,7 @@ from runwatch.core.model.sandboxes import (
     WatchSandboxes,
 )
 from runwatch.core.store import sandboxes
-from tests.core.sandboxes.yard import on_each_isolation, on_each_provider, on_every_host, on_one_host
+from tests.core.sandboxes.factory import on_each_isolation, on_each_provider, on_every_host, on_one_host
 from tests.core.supervisor.feeds import Feed
 from tests.lab import images
 from tests.sites import in_background
@@ -28,27 +28,27 @@ SECRET = "hunter2-and-more"
 
 
 @on_every_host
-def test_a_sandbox_is_made_used_and_removed_and_its_runs_outlive_it(yard):
-    box = yard.create()
+def test_a_sandbox_is_made_used_and_removed_and_its_runs_outlive_it(factory):
+    box = factory.create()
     sandbox = box.sandbox
     assert re.fullmatch(r"[a-z]+-[a-z]+", sandbox.name)
-    assert (sandbox.state, sandbox.target) == ("running", f"{yard.host}/{sandbox.name}")
+    assert (sandbox.state, sandbox.target) == ("running", f"{factory.host}/{sandbox.name}")
     assert (sandbox.expires_at - sandbox.created_at).total_seconds() == 3600
     result = box.run('pwd; echo "$PYTHONUNBUFFERED"; ls -A')
     folder, unbuffered = result.stdout.decode().split()
     assert (folder == "/sandbox") == sandbox.isolated
     assert (unbuffered, result.run.sandbox, result.run.target) == ("1", sandbox.id, sandbox.target)
-    assert [one.id for one in yard.listed()] == [sandbox.id] == list(yard.present())
+    assert [one.id for one in factory.listed()] == [sandbox.id] == list(factory.present())
     for name in (sandbox.id, sandbox.name, sandbox.target):
-        assert yard.call(GetSandbox(name)).health == "healthy"
+        assert factory.call(GetSandbox(name)).health == "healthy"
 
-    assert yard.call(RemoveSandbox(sandbox.name)).state == "removed"
-    assert not yard.listed() and not yard.present()
+    assert factory.call(RemoveSandbox(sandbox.name)).state == "removed"
+    assert not factory.listed() and not factory.present()
     assert box.result(result.run).stdout == result.stdout
     for box.target in (sandbox.id, sandbox.name, sandbox.target):
         with pytest.raises(NotFound, match=f"{sandbox.target} is gone .*removed by owner"):
             box.start("true")
-    assert yard.audited(sandbox.target)[:5] == [
+    assert factory.audited(sandbox.target)[:5] == [
         ("sandbox.create", "accepted"),
         ("run.start", "accepted"),
         ("run.end", "succeeded"),
@@ -58,18 +58,18 @@ def test_a_sandbox_is_made_used_and_removed_and_its_runs_outlive_it(yard):
 
 
 @on_each_isolation
-def test_two_sandboxes_share_no_file(yard):
-    one, other = yard.create("a"), yard.create("B" * 63)
+def test_two_sandboxes_share_no_file(factory):
+    one, other = factory.create("a"), factory.create("B" * 63)
     one.run("echo mine >file")
     assert (other.run("ls -A").stdout, one.run("cat file").stdout) == (b"", b"mine\n")
-    one.target = f"{yard.host}/a"
+    one.target = f"{factory.host}/a"
     assert one.run("cat file").stdout == b"mine\n"
 
 
 @on_each_provider
-def test_variables_and_secrets_reach_each_run_and_are_not_left_lying(yard):
-    box = yard.create(env={"PLAIN": "a value", "a.b": "dotted"}, secrets={"TOKEN": SECRET})
-    yard.site.kill_supervisor()
+def test_variables_and_secrets_reach_each_run_and_are_not_left_lying(factory):
+    box = factory.create(env={"PLAIN": "a value", "a.b": "dotted"}, secrets={"TOKEN": SECRET})
+    factory.site.kill_supervisor()
     result = box.run('echo "$PLAIN ${#TOKEN} $TOKEN"')
     assert result.stdout.startswith(f"a value {len(SECRET)} ".encode())
     assert SECRET.encode() not in result.stdout
@@ -78,41 +78,41 @@ def test_variables_and_secrets_reach_each_run_and_are_not_left_lying(yard):
     assert box.run('echo "$PLAIN $TOKEN"', env={"PLAIN": "own", "TOKEN": "too"}).stdout == b"own too\n"
     with pytest.raises(InvalidInput, match="TOKEN is in the command"):
         box.start(f"echo {SECRET}")
-    assert SECRET not in repr(yard.call(ListAudit()))
-    if yard.lab:
-        assert not re.search(f"{SECRET}|a value", repr(yard.inspect(box)))
-    yard.call(RemoveSandbox(box.sandbox.id))
-    files = (path for path in yard.site.home.rglob("*") if path.is_file())
-    until(lambda: not list(yard.site.home.glob("*secrets/*")))
+    assert SECRET not in repr(factory.call(ListAudit()))
+    if factory.lab:
+        assert not re.search(f"{SECRET}|a value", repr(factory.inspect(box)))
+    factory.call(RemoveSandbox(box.sandbox.id))
+    files = (path for path in factory.site.home.rglob("*") if path.is_file())
+    until(lambda: not list(factory.site.home.glob("*secrets/*")))
     assert not [path for path in files if SECRET.encode() in path.read_bytes()]
 
 
 @on_one_host
-def test_it_is_reported_as_running_only_once_that_is_saved(yard):
-    replies = yard.site.client.stream(yard.request())
+def test_it_is_reported_as_running_only_once_that_is_saved(factory):
+    replies = factory.site.client.stream(factory.request())
     next(replies)
-    with closing(sqlite3.connect(yard.site.client.paths.database, check_same_thread=False)) as database:
+    with closing(sqlite3.connect(factory.site.client.paths.database, check_same_thread=False)) as database:
         database.execute("BEGIN IMMEDIATE")  # as a slow disk holds up the supervisor's writes
         with in_background(lambda: time.sleep(2) or database.rollback()):
             sandbox = list(replies)[-1].sandbox
-            yard.site.kill_supervisor()
+            factory.site.kill_supervisor()
         assert sandboxes.latest(database, sandbox.id, None).state == sandbox.state == "running"
-    assert yard.site_of(sandbox).run("echo at once").stdout == b"at once\n"
+    assert factory.site_of(sandbox).run("echo at once").stdout == b"at once\n"
 
 
 @on_each_isolation
-def test_removing_cancels_its_runs_with_their_output_and_ends_its_daemons(yard):
-    box = yard.create()
+def test_removing_cancels_its_runs_with_their_output_and_ends_its_daemons(factory):
+    box = factory.create()
     box.run("setsid sleep 7001 >/dev/null 2>&1 &")
     run = box.start_ready(
         "trap 'echo bye; exit 3' TERM; echo ready; while :; do sleep 0.05; done 2>/dev/null"
     )
-    assert yard.status(box).active_runs == 1
-    yard.call(RemoveSandbox(box.sandbox.id))
+    assert factory.status(box).active_runs == 1
+    factory.call(RemoveSandbox(box.sandbox.id))
     result = box.result(run)
     assert (result.run.status, result.stdout) == ("cancelled", b"ready\nbye\n")
     assert "removed by owner" in result.run.reason
-    assert not yard.present() and not sleeping("7001")
+    assert not factory.present() and not sleeping("7001")
 
 
 def sleeping(seconds):
@@ -124,37 +124,37 @@ def sleeping(seconds):
 
 
 @on_each_provider
-def test_a_name_in_use_is_refused_and_is_free_again_after_removal(yard, start_container):
-    first = yard.create("twin")
-    for taken in ("twin", start_container(yard.lab) if yard.lab else "scratch"):
-        with pytest.raises(Conflict, match=f"{yard.host}/{taken} exists already") as refusal:
-            yard.create(taken)
+def test_a_name_in_use_is_refused_and_is_free_again_after_removal(factory, start_container):
+    first = factory.create("twin")
+    for taken in ("twin", start_container(factory.lab) if factory.lab else "scratch"):
+        with pytest.raises(Conflict, match=f"{factory.host}/{taken} exists already") as refusal:
+            factory.create(taken)
         assert refusal.value.details == {"field": "name"}
-    assert yard.present() == {first.sandbox.id}
-    yard.call(RemoveSandbox("twin"))
-    assert yard.create("twin").run("echo hi").stdout == b"hi\n"
+    assert factory.present() == {first.sandbox.id}
+    factory.call(RemoveSandbox("twin"))
+    assert factory.create("twin").run("echo hi").stdout == b"hi\n"
 
 
 @on_one_host
-def test_the_same_key_gives_the_first_sandbox(yard):
-    first = yard.create(key="once")
-    assert yard.create(key="once").sandbox.id == first.sandbox.id
+def test_the_same_key_gives_the_first_sandbox(factory):
+    first = factory.create(key="once")
+    assert factory.create(key="once").sandbox.id == first.sandbox.id
     with pytest.raises(Conflict, match="different request"):
-        yard.create(key="once", ttl_ms=5000)
-    assert yard.present() == {first.sandbox.id}
+        factory.create(key="once", ttl_ms=5000)
+    assert factory.present() == {first.sandbox.id}
 
 
 @on_each_provider
-def test_a_watcher_hears_of_each_change(yard):
-    with Feed(yard.site.home, WatchSandboxes()) as feed:
+def test_a_watcher_hears_of_each_change(factory):
+    with Feed(factory.site.home, WatchSandboxes()) as feed:
         feed.until(lambda: feed.replies == [[]])
-        box = yard.create(ttl_ms=60_000)
+        box = factory.create(ttl_ms=60_000)
         feed.until(lambda: [one.state for one in feed.replies[-1]] == ["running"])
-        later = yard.call(ExtendSandbox(box.sandbox.id)).expires_at
+        later = factory.call(ExtendSandbox(box.sandbox.id)).expires_at
         feed.until(lambda: feed.replies[-1][0].expires_at == later)
         box.start("sleep 100")
         feed.until(lambda: feed.replies[-1][0].active_runs == 1)
-        yard.call(RemoveSandbox(box.sandbox.id))
+        factory.call(RemoveSandbox(box.sandbox.id))
         feed.until(lambda: feed.replies[-1] == [])
 
 
@@ -186,52 +186,52 @@ def test_a_watcher_hears_of_each_change(yard):
     ],
     ids=repr,
 )
-@pytest.mark.parametrize("yard", ["docker-ash"], indirect=True)
-def test_bad_input_is_refused_by_name_and_leaves_nothing(yard, options, field, words):
+@pytest.mark.parametrize("factory", ["docker-ash"], indirect=True)
+def test_bad_input_is_refused_by_name_and_leaves_nothing(factory, options, field, words):
     if options.get("image") == images.NOSHELL:
-        yard.lab.docker("image", "inspect", images.NOSHELL)
+        factory.lab.docker("image", "inspect", images.NOSHELL)
     with pytest.raises(InvalidInput, match=words) as refusal:
-        yard.create(**options)
+        factory.create(**options)
     assert refusal.value.details["field"] == field
-    assert not yard.listed() and not yard.present()
+    assert not factory.listed() and not factory.present()
     if "volumes" in options:
-        assert "made" not in yard.lab.docker("volume", "ls", "--quiet").split()
-    assert yard.call(ListAudit(limit=1))[0].outcome in ("refused", "failed")
+        assert "made" not in factory.lab.docker("volume", "ls", "--quiet").split()
+    assert factory.call(ListAudit(limit=1))[0].outcome in ("refused", "failed")
 
 
 @pytest.mark.parametrize(
     ("options", "named"),
     [({"image": "x"}, "--image"), ({"cpus": 1}, "--cpus"), ({"memory_bytes": 1 << 30}, "--memory")],
 )
-@pytest.mark.parametrize("yard", ["local"], indirect=True)
-def test_local_refuses_by_name_what_it_can_not_honour(yard, options, named):
+@pytest.mark.parametrize("factory", ["local"], indirect=True)
+def test_local_refuses_by_name_what_it_can_not_honour(factory, options, named):
     with pytest.raises(Unsupported, match=f"'local' can't .*{named}"):
-        yard.create(**options)
+        factory.create(**options)
 
 
 @on_each_isolation
-def test_volumes_are_mounted_and_kept(yard, tmp_path):
+def test_volumes_are_mounted_and_kept(factory, tmp_path):
     (tmp_path / "given").write_text("from the host")
     volumes = (Volume(str(tmp_path), "/in", read_only=True), Volume("kept", "/sandbox/out"))
-    if yard.host == "local" and not yard.site.isolated:
+    if factory.host == "local" and not factory.site.isolated:
         with pytest.raises(Unsupported, match=r"volume \(-v\)"):
-            yard.create(volumes=volumes)
+            factory.create(volumes=volumes)
         return
-    box = yard.create(volumes=volumes)
+    box = factory.create(volumes=volumes)
     result = box.run("cp /in/given out/copy; touch /in/new")
     assert b"Read-only" in result.stderr
-    assert yard.status(box).volumes == volumes
-    yard.call(RemoveSandbox(box.sandbox.id))
-    assert yard.create(volumes=(Volume("kept", "/data"),)).run("cat /data/copy").stdout == b"from the host"
+    assert factory.status(box).volumes == volumes
+    factory.call(RemoveSandbox(box.sandbox.id))
+    assert factory.create(volumes=(Volume("kept", "/data"),)).run("cat /data/copy").stdout == b"from the host"
 
 
 @on_each_isolation
-def test_with_the_network_off_runs_share_a_loopback_and_nothing_else(yard):
-    if yard.host == "local" and not yard.site.isolated:
+def test_with_the_network_off_runs_share_a_loopback_and_nothing_else(factory):
+    if factory.host == "local" and not factory.site.isolated:
         with pytest.raises(Unsupported, match="--network none"):
-            yard.create(network=False)
+            factory.create(network=False)
         return
-    box = yard.create(network=False)
+    box = factory.create(network=False)
     look = "readlink /proc/self/ns/net; cat /proc/net/route | wc -l; grep -c '^ *eth' /proc/net/dev"
     busy = box.start_ready(f"{look}; echo ready; sleep 100")
     seen = box.run(look).stdout

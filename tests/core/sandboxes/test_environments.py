@@ -13,23 +13,23 @@ pytestmark = pytest.mark.one_of("image", "runner")
 @pytest.mark.parametrize("runner", [True, False])
 @pytest.mark.parametrize("image", SHELL_IMAGES)
 @pytest.mark.parametrize("environment", ["strict", "noisy", "no-bin"])
-def test_one_is_created_extended_run_in_and_kept(open_yard, engine, image, environment, runner):
+def test_one_is_created_extended_run_in_and_kept(open_factory, engine, image, environment, runner):
     tag = f"runwatch-test/{secrets.token_hex(4)}"
     origin = engine.docker("create", *as_options(ENVIRONMENTS[environment]), image, "/bin/true")
     engine.docker("commit", origin, tag)
     engine.remove(origin)
-    yard = open_yard(engine, tag)
+    factory = open_factory(engine, tag)
     if not runner:
-        yard.site.turn_runner_off()
+        factory.site.turn_runner_off()
     try:
-        box = yard.create(ttl_ms=600_000)
-        extended = yard.call(ExtendSandbox(box.sandbox.id, 600_000))
+        box = factory.create(ttl_ms=600_000)
+        extended = factory.call(ExtendSandbox(box.sandbox.id, 600_000))
         assert 595 < (extended.expires_at - box.sandbox.expires_at).total_seconds() < 605
         result = box.run(["/bin/cat", "-", "/no/such"], stdin=b"in\n")
         assert (result.stdout, result.ending) == (b"in\n", ("failed", 1))
         assert (result.stderr.count(b"\n"), result.run.no_runner is None) == (1, runner)
         assert box.run(["/bin/sleep", "430"], timeout_ms=300).run.status == "timed_out"
-        assert yard.call(TakeSnapshot(box.sandbox.id)).sandbox_id == box.sandbox.id
+        assert factory.call(TakeSnapshot(box.sandbox.id)).sandbox_id == box.sandbox.id
     finally:
-        yard.clear()
+        factory.clear()
         engine.docker("rmi", tag)

@@ -10,13 +10,15 @@ from runwatch.core.model.errors import InvalidSettings, NotAllowed, NotFound, Un
 from runwatch.core.model.hosts import EditHost, ListTargets
 from runwatch.core.model.sandboxes import RemoveSandbox, TakeSnapshot
 from tests.core.access.team import Team
-from tests.core.sandboxes.yard import on_each_provider
+from tests.core.sandboxes.factory import on_each_provider
 from tests.core.sharing import on
 from tests.lab import images, world
 from tests.lab.lab import Lab, LabUnavailable
 from tests.lab.podman import PodmanLab
 from tests.programs import require
 from tests.waiting import until
+
+pytestmark = pytest.mark.extended
 
 PROBE = """
 import json, socket, sys
@@ -84,7 +86,7 @@ def connected():
 def team(home, connected):
     with closing(Team(home, connected)) as team:
         team.workspace("shop", images=(images.PYTHON,))
-        team.shop = team.person("shop-ci", "shop", "operator").yard
+        team.shop = team.person("shop-ci", "shop", "operator").factory
         yield team
 
 
@@ -119,12 +121,12 @@ def test_a_workspaces_sandbox_reaches_public_addresses_and_dns_and_nothing_priva
 
 def test_the_owners_sandbox_is_open_unless_public_is_asked_for_which_covers_ipv6(team):
     private = [*private_places(team.lab, "bridge"), *tcp(world.PRIVATE_V6, world.SERVER_V6)]
-    usual = team.yard.create(image=images.PYTHON)
+    usual = team.factory.create(image=images.PYTHON)
     assert_all(usual, private, "hello")
     usual.start_ready(["python3", "-c", LISTEN])
-    neighbour = team.yard.inspect(usual)["NetworkSettings"]["Networks"]["bridge"]["IPAddress"]
+    neighbour = team.factory.inspect(usual)["NetworkSettings"]["Networks"]["bridge"]["IPAddress"]
 
-    box = team.yard.create(image=images.PYTHON, network="public")
+    box = team.factory.create(image=images.PYTHON, network="public")
     assert_all(box, [*PUBLIC, *tcp(world.PUBLIC_V6)], "hello")
     assert_all(box, [*private, *tcp(neighbour)], "refused")
 
@@ -136,20 +138,20 @@ def test_a_workspaces_sandboxes_reach_one_another_by_name_and_no_other_workspace
     find = "import socket; print(socket.gethostbyname('db.shop'), end='')"
     address = (client := team.shop.create()).run(["python3", "-c", find]).stdout.decode()
     assert_all(client, tcp("db.shop", address), "hello")
-    assert_all(team.person("blog-ci", "blog", "operator").yard.create(), tcp(address), "refused")
+    assert_all(team.person("blog-ci", "blog", "operator").factory.create(), tcp(address), "refused")
 
 
 def test_the_owner_can_exempt_an_address_a_range_or_one_port(team):
     exempt = [world.PRIVATE[0], "192.168.77.0/24", f"{world.SERVER}:{world.PORT}"]
-    team.yard.configure(f"exempt = {json.dumps(exempt)}")
+    team.factory.configure(f"exempt = {json.dumps(exempt)}")
     box = team.shop.create()
     assert box.sandbox.exempt == tuple(exempt)
     assert_all(box, tcp(world.PRIVATE[0], world.PRIVATE[2], world.SERVER), "hello")
     assert_all(box, [*tcp(world.PRIVATE[1]), *tcp(world.SERVER, port=world.OTHER_PORT)], "refused")
 
-    team.yard.configure('exempt = ["mirror.internal"]')
+    team.factory.configure('exempt = ["mirror.internal"]')
     with pytest.raises(InvalidSettings, match=r"'mirror\.internal' is not an address"):
-        team.yard.create()
+        team.factory.create()
 
 
 @pytest.mark.slow
@@ -216,13 +218,15 @@ def test_the_firewall_is_nobodys_target(team):
     assert team.shop.create("runwatch-firewall").run("echo hi").stdout == b"hi\n"  # a sandbox is one
     name = f"runwatch-firewall.{team.shop.create().sandbox.id}"
     id = team.lab.docker("inspect", "--format", "{{.Id}}", name)
-    for yard in (team.shop, team.yard):
-        listed = [one.name for listing in yard.site.client.stream(ListTargets()) for one in listing.targets]
+    for factory in (team.shop, team.factory):
+        listed = [
+            one.name for listing in factory.site.client.stream(ListTargets()) for one in listing.targets
+        ]
         assert name not in listed
         for known_as in (name, id):
-            yard.site.target = f"{team.host}/{known_as}"
+            factory.site.target = f"{team.host}/{known_as}"
             with pytest.raises(NotFound):
-                yard.site.start(["/runwatch"])
+                factory.site.start(["/runwatch"])
 
 
 def test_a_workspace_can_ask_for_less_of_a_network_but_not_for_more(team):
@@ -241,19 +245,19 @@ def test_a_host_without_the_runner_refuses_by_name_until_the_owner_chooses_open(
 
 
 @pytest.mark.slow
-def test_an_engine_whose_runtime_ignores_the_filter_refuses_and_leaves_nothing(open_yard):
+def test_an_engine_whose_runtime_ignores_the_filter_refuses_and_leaves_nothing(open_factory):
     require("runsc")
     with ExitStack() as stack:
-        yard = open_yard(opened(Lab({"default-runtime": "runsc"}), stack))
+        factory = open_factory(opened(Lab({"default-runtime": "runsc"}), stack))
         with pytest.raises(Unsupported, match="its runtime, runsc, may ignore a packet filter"):
-            yard.create(network="public")
-        assert yard.lab.docker("ps", "--all", "--quiet") == ""
+            factory.create(network="public")
+        assert factory.lab.docker("ps", "--all", "--quiet") == ""
 
 
-@on("local", "kubernetes-ash", fixture="yard")
-def test_a_host_of_another_kind_refuses_by_name(yard):
-    with pytest.raises(Unsupported, match=f"'{yard.host}' can't keep a sandbox to public addresses"):
-        yard.create(network="public")
+@on("local", "kubernetes-ash", fixture="factory")
+def test_a_host_of_another_kind_refuses_by_name(factory):
+    with pytest.raises(Unsupported, match=f"'{factory.host}' can't keep a sandbox to public addresses"):
+        factory.create(network="public")
 
 
 @pytest.mark.slow
@@ -264,27 +268,30 @@ def test_podman_enforces_it_too(home, rootless):
         lab.load(images.PYTHON)
         team = stack.enter_context(closing(Team(home, lab)))
         team.workspace("shop", images=(images.PYTHON,))
-        shop, usual = team.person("shop-ci", "shop", "operator").yard, team.yard.create(image=images.PYTHON)
+        shop, usual = (
+            team.person("shop-ci", "shop", "operator").factory,
+            team.factory.create(image=images.PYTHON),
+        )
         # A rootless Podman 5 gives a container the server's own address, and another one for the server.
         find = "import socket; print(socket.gethostbyname('host.containers.internal'), end='')"
         private = tcp(usual.run(["python3", "-c", find]).stdout.decode(), *world.PRIVATE)
         assert_all(usual, private, "hello")
-        for box in (shop.create(), team.yard.create(image=images.PYTHON, network="public")):
+        for box in (shop.create(), team.factory.create(image=images.PYTHON, network="public")):
             assert_all(box, tcp(world.PUBLIC), "hello")
             assert_all(box, [*private, *tcp(world.SERVER)], "refused")
 
 
 @on_each_provider
-def test_a_sandbox_from_the_snapshot_of_one_with_no_network_has_none_unless_asked_for(yard):
-    snapshot = yard.call(TakeSnapshot(yard.create(network="none").sandbox.id))
+def test_a_sandbox_from_the_snapshot_of_one_with_no_network_has_none_unless_asked_for(factory):
+    snapshot = factory.call(TakeSnapshot(factory.create(network="none").sandbox.id))
     interfaces = "grep -c : /proc/net/dev"
     for origin in (snapshot.id, "latest"):
-        assert yard.create(snapshot=origin).run(interfaces).stdout == b"1\n"
-    assert yard.carried(interfaces).stdout == b"1\n"
-    assert yard.create(snapshot=snapshot.id, network="open").sandbox.network
-    assert yard.carried(interfaces, network="open").stdout != b"1\n"
+        assert factory.create(snapshot=origin).run(interfaces).stdout == b"1\n"
+    assert factory.carried(interfaces).stdout == b"1\n"
+    assert factory.create(snapshot=snapshot.id, network="open").sandbox.network
+    assert factory.carried(interfaces, network="open").stdout != b"1\n"
 
 
 def test_a_sandbox_from_the_snapshot_of_a_public_one_is_public_for_the_owner_too(team):
     snapshot = team.shop.call(TakeSnapshot(team.shop.create().sandbox.id))
-    assert_all(team.yard.create(snapshot=snapshot.id), tcp(world.SERVER), "refused")
+    assert_all(team.factory.create(snapshot=snapshot.id), tcp(world.SERVER), "refused")

@@ -17,22 +17,24 @@ from runwatch.core.model.sandboxes import (
     RemoveSnapshot,
     TakeSnapshot,
 )
-from tests.core.sandboxes.yard import on_each_provider
+from tests.core.sandboxes.factory import on_each_provider
 from tests.sites import in_background
 from tests.waiting import until
 
+pytestmark = pytest.mark.extended
 
-def kill_during(yard, request, seconds):
+
+def kill_during(factory, request, seconds):
     """The caller does not come back, so no retry can tidy up."""
-    pid = yard.site.supervisor_pid()
-    with connect(yard.site.client.paths, "python", start=True) as connection:
+    pid = factory.site.supervisor_pid()
+    with connect(factory.site.client.paths, "python", start=True) as connection:
         send(connection, wire.encode(wire.Kind.REQUEST, request))
         time.sleep(seconds)
         os.kill(pid, signal.SIGKILL)
 
 
-def agrees(yard):
-    listed, present = yard.listed(), yard.present()
+def agrees(factory):
+    listed, present = factory.listed(), factory.present()
     if all(one.state == "running" for one in listed) and {one.id for one in listed} == present:
         return True
     print("listed:", [(one.id, one.state, one.reason) for one in listed], "present:", present)
@@ -41,76 +43,76 @@ def agrees(yard):
 
 @on_each_provider
 @pytest.mark.slow
-def test_a_kill_at_any_step_leaves_a_listed_sandbox_or_nothing(yard):
+def test_a_kill_at_any_step_leaves_a_listed_sandbox_or_nothing(factory):
     began = time.monotonic()
-    yard.create()
+    factory.create()
     whole = time.monotonic() - began
     for step in range(8):
-        kill_during(yard, yard.request(), whole * (step / 8) ** 2)
-        until(lambda: agrees(yard), "the list and the host to agree")
-    sandboxes = yard.listed()
+        kill_during(factory, factory.request(), whole * (step / 8) ** 2)
+        until(lambda: agrees(factory), "the list and the host to agree")
+    sandboxes = factory.listed()
     assert len(sandboxes) > 2
     for step, sandbox in enumerate(sandboxes):
-        assert yard.site_of(sandbox).run("echo fine").stdout == b"fine\n"
-        kill_during(yard, RemoveSandbox(sandbox.id), step * 0.004)
-        until(lambda: agrees(yard), "the list and the host to agree")
+        assert factory.site_of(sandbox).run("echo fine").stdout == b"fine\n"
+        kill_during(factory, RemoveSandbox(sandbox.id), step * 0.004)
+        until(lambda: agrees(factory), "the list and the host to agree")
 
 
 @on_each_provider
-def test_a_caller_rides_through_a_kill_and_gets_one_sandbox(yard):
-    pid = yard.site.supervisor_pid()
-    with in_background(lambda: yard.create("survivor")) as made:
-        until(lambda: made or yard.present())
+def test_a_caller_rides_through_a_kill_and_gets_one_sandbox(factory):
+    pid = factory.site.supervisor_pid()
+    with in_background(lambda: factory.create("survivor")) as made:
+        until(lambda: made or factory.present())
         os.kill(pid, signal.SIGKILL)
-    assert yard.present() == {made[0].sandbox.id}
+    assert factory.present() == {made[0].sandbox.id}
 
 
 @on_each_provider
-def test_a_snapshot_that_a_kill_cut_short_is_listed_or_cleared(yard):
-    box = yard.create()
+def test_a_snapshot_that_a_kill_cut_short_is_listed_or_cleared(factory):
+    box = factory.create()
     box.run("head -c 20000000 /dev/urandom >big")
     for seconds in (0.003, 0.02, 0.1):
-        kill_during(yard, TakeSnapshot(box.sandbox.id), seconds)
-        until(lambda: yard.status(box).health == "healthy")
-    yard.await_no_stray_snapshot()
+        kill_during(factory, TakeSnapshot(box.sandbox.id), seconds)
+        until(lambda: factory.status(box).health == "healthy")
+    factory.await_no_stray_snapshot()
 
 
 @on_each_provider
-def test_runs_from_snapshots_lose_nothing_to_kills(yard):
+def test_runs_from_snapshots_lose_nothing_to_kills(factory):
     chance = random.Random(5)
-    runs = [yard.carry(f"echo {number} >>steps; cat steps; exit {number}") for number in range(4)]
-    longest_life = 0.6 if yard.lab else 0.08
-    while not yard.site.show(runs[-1]).status.finished:
+    runs = [factory.carry(f"echo {number} >>steps; cat steps; exit {number}") for number in range(4)]
+    longest_life = 0.6 if factory.lab else 0.08
+    while not factory.site.show(runs[-1]).status.finished:
         time.sleep(chance.uniform(0.01, longest_life))
-        yard.site.kill_supervisor()
+        factory.site.kill_supervisor()
         longest_life *= 1.2  # on a slow machine, one step may not fit between two kills
     for number, run in enumerate(runs):
-        result = yard.site.result(run)
+        result = factory.site.result(run)
         assert (result.run.exit_code, result.run.reason) == (number, None)
         assert result.stdout.split() == [b"%d" % step for step in range(number + 1)]
-    assert not yard.present()
+    assert not factory.present()
 
 
-def test_a_removal_during_an_outage_is_carried_out_afterwards(open_yard, remote):
-    yard = open_yard(remote, over_ssh=True)
-    box = yard.create()
+def test_a_removal_during_an_outage_is_carried_out_afterwards(open_factory, remote):
+    factory = open_factory(remote, over_ssh=True)
+    box = factory.create()
     remote.stop_sshd()
     try:
-        found = yard.call(ListSandboxes())
+        found = factory.call(ListSandboxes())
         assert ([one.state for one in found.sandboxes], list(found.unreached)) == (["unreachable"], ["far"])
         with pytest.raises(HostUnreachable):
-            yard.create()
+            factory.create()
         with pytest.raises(HostUnreachable, match="will be removed"):
-            yard.call(RemoveSandbox(box.sandbox.id))
-        assert [one.state for one in yard.listed()] == ["removing"]
+            factory.call(RemoveSandbox(box.sandbox.id))
+        assert [one.state for one in factory.listed()] == ["removing"]
     finally:
         remote.start_sshd()
-    until(lambda: not yard.present() and not yard.listed())
+    until(lambda: not factory.present() and not factory.listed())
 
 
-def test_its_id_works_from_another_machine(open_yard, remote, tmp_path):
-    here = open_yard(remote, over_ssh=True)
-    there = open_yard(remote, folder=tmp_path)
+def test_its_id_works_from_another_machine(open_factory, remote, tmp_path):
+    here = open_factory(remote, over_ssh=True)
+    there = open_factory(remote, folder=tmp_path)
     box = here.create("x", ttl_ms=600_000, memory_bytes=64 << 20)
     here.call(ExtendSandbox(box.sandbox.id, 600_000))
     [seen] = there.listed()
@@ -125,8 +127,8 @@ def test_its_id_works_from_another_machine(open_yard, remote, tmp_path):
 
 
 @pytest.mark.slow
-def test_another_machines_run_keeps_it_past_its_deadline(open_yard, engine, tmp_path):
-    here, there = open_yard(engine), open_yard(engine, folder=tmp_path)
+def test_another_machines_run_keeps_it_past_its_deadline(open_factory, engine, tmp_path):
+    here, there = open_factory(engine), open_factory(engine, folder=tmp_path)
     box = there.site_of(here.create(ttl_ms=5000).sandbox)
     assert box.run("sleep 8; echo whole").stdout == b"whole\n"
     until(lambda: not here.present())
@@ -154,25 +156,25 @@ def test_what_runwatch_did_not_create_is_never_removed(docker, start_container):
     lab.docker("rmi", "by-hand")
 
 
-def test_a_snapshot_whose_removal_a_kill_cut_short_is_whole_or_cleared(open_yard):
-    yard = open_yard()
-    snapshot = yard.carried("seq 10000 | xargs touch").run.snapshot
-    work, pid = yard.stored_snapshots()[0] / "work", yard.site.supervisor_pid()
+def test_a_snapshot_whose_removal_a_kill_cut_short_is_whole_or_cleared(open_factory):
+    factory = open_factory()
+    snapshot = factory.carried("seq 10000 | xargs touch").run.snapshot
+    work, pid = factory.stored_snapshots()[0] / "work", factory.site.supervisor_pid()
     untouched = work.stat().st_mtime_ns
-    with connect(yard.site.client.paths, "python", start=True) as connection:
+    with connect(factory.site.client.paths, "python", start=True) as connection:
         send(connection, wire.encode(wire.Kind.REQUEST, RemoveSnapshot(snapshot)))
         with suppress(FileNotFoundError):
             while work.stat().st_mtime_ns == untouched:
                 pass
         os.kill(pid, signal.SIGKILL)
-    assert yard.snapshots() == []
-    yard.await_no_stray_snapshot()
+    assert factory.snapshots() == []
+    factory.await_no_stray_snapshot()
 
 
-@pytest.mark.parametrize("yard", ["local-not-isolated"], indirect=True)
-def test_a_file_that_was_linked_into_a_sandbox_keeps_its_mode(yard, tmp_path):
+@pytest.mark.parametrize("factory", ["local-not-isolated"], indirect=True)
+def test_a_file_that_was_linked_into_a_sandbox_keeps_its_mode(factory, tmp_path):
     (own := tmp_path / "own").touch(0o400)
-    box = yard.create()
+    box = factory.create()
     assert box.run(f"mkdir -p shut/in && ln {own} shut/in && chmod 0 shut/in shut").ending == ("succeeded", 0)
-    yard.call(RemoveSandbox(box.sandbox.id))
+    factory.call(RemoveSandbox(box.sandbox.id))
     assert (own.stat().st_mode & 0o777, own.stat().st_nlink) == (0o400, 1)

@@ -14,7 +14,7 @@ from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.sandboxes import RemoveSnapshot, TakeSnapshot, Volume
 from tests.lab import images
 
-pytestmark = pytest.mark.one_of("fixture")
+pytestmark = [pytest.mark.extended, pytest.mark.one_of("fixture")]
 
 
 def on_host(lab, action):
@@ -30,25 +30,25 @@ def on_host(lab, action):
 
 @pytest.mark.parametrize("fixture", ["podman", "rootless_podman"])
 def test_state_carries_through_a_snapshot_that_is_an_ordinary_image(
-    request, open_yard, start_container, fixture
+    request, open_factory, start_container, fixture
 ):
     lab = request.getfixturevalue(fixture)
-    yard = open_yard(lab, over_ssh=fixture != "podman")
-    box = yard.create("first")
+    factory = open_factory(lab, over_ssh=fixture != "podman")
+    box = factory.create("first")
     assert box.run("echo kept >file").ending == ("succeeded", 0)
-    snapshot = yard.call(TakeSnapshot(box.sandbox.id))
-    assert yard.create(snapshot=snapshot.id).run("cat file").stdout == b"kept\n"
+    snapshot = factory.call(TakeSnapshot(box.sandbox.id))
+    assert factory.create(snapshot=snapshot.id).run("cat file").stdout == b"kept\n"
     by_hand = start_container(lab, f"runwatch-snapshot:{snapshot.id}")
-    assert lab.docker("exec", by_hand, "cat", "/proc/1/comm") == "sleep" and len(yard.listed()) == 2
+    assert lab.docker("exec", by_hand, "cat", "/proc/1/comm") == "sleep" and len(factory.listed()) == 2
     with pytest.raises(Conflict):
-        yard.call(RemoveSnapshot(snapshot.id))
+        factory.call(RemoveSnapshot(snapshot.id))
     lab.remove(by_hand)
-    yard.clear()
-    assert not yard.present() and not yard.stored_snapshots()
+    factory.clear()
+    assert not factory.present() and not factory.stored_snapshots()
 
 
-def test_creating_twice_finds_the_first_and_a_deep_snapshot_is_flattened(open_yard, podman, monkeypatch):
-    box = open_yard(podman).create()
+def test_creating_twice_finds_the_first_and_a_deep_snapshot_is_flattened(open_factory, podman, monkeypatch):
+    box = open_factory(podman).create()
     box.run("echo kept >file")
     container = on_host(podman, lambda provider: provider.create(box.sandbox))
     assert container == podman.docker("inspect", "--format", "{{.Id}}", box.container)
@@ -61,30 +61,32 @@ def test_creating_twice_finds_the_first_and_a_deep_snapshot_is_flattened(open_ya
 
 
 @pytest.mark.parametrize("path", ["/data,ro=false", '/da"ta'])
-def test_a_path_that_podman_would_read_as_options_is_refused(open_yard, podman, path):
+def test_a_path_that_podman_would_read_as_options_is_refused(open_factory, podman, path):
     with pytest.raises(InvalidInput, match="a comma, a double quote"):
-        open_yard(podman).create(volumes=(Volume("data", path, read_only=True),))
+        open_factory(podman).create(volumes=(Volume("data", path, read_only=True),))
 
 
-def test_a_sandbox_that_fails_takes_along_the_volume_that_it_made(open_yard, podman):
+def test_a_sandbox_that_fails_takes_along_the_volume_that_it_made(open_factory, podman):
     podman.docker("image", "inspect", images.NOSHELL)
     podman.docker("volume", "create", "theirs")
     with pytest.raises(InvalidInput, match="must have /bin/sh"):
-        open_yard(podman).create(image=images.NOSHELL, volumes=(Volume("made", "/a"), Volume("theirs", "/b")))
+        open_factory(podman).create(
+            image=images.NOSHELL, volumes=(Volume("made", "/a"), Volume("theirs", "/b"))
+        )
     assert podman.docker("volume", "ls", "--quiet").split() == ["theirs"]
 
 
-def test_a_limit_holds_or_is_refused(open_yard, rootless_podman):
-    yard = open_yard(rootless_podman)
+def test_a_limit_holds_or_is_refused(open_factory, rootless_podman):
+    factory = open_factory(rootless_podman)
     if os.access("/sys/fs/cgroup/cgroup.controllers", os.F_OK):
-        assert yard.create(memory_bytes=64 << 20).look("cat /sys/fs/cgroup/memory.max") == str(64 << 20)
+        assert factory.create(memory_bytes=64 << 20).look("cat /sys/fs/cgroup/memory.max") == str(64 << 20)
     else:
         with pytest.raises(Unsupported, match="can't limit memory"):
-            yard.create("limited", memory_bytes=64 << 20)
+            factory.create("limited", memory_bytes=64 << 20)
 
 
-def test_a_run_from_a_snapshot_can_be_the_first_contact(open_yard, rootless_podman):
-    yard = open_yard(rootless_podman)
-    yard.site.client.stop_supervisor()
-    result = yard.carried("echo first")
+def test_a_run_from_a_snapshot_can_be_the_first_contact(open_factory, rootless_podman):
+    factory = open_factory(rootless_podman)
+    factory.site.client.stop_supervisor()
+    result = factory.carried("echo first")
     assert (result.ending, result.stdout) == (("succeeded", 0), b"first\n")

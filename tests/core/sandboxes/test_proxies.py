@@ -20,6 +20,8 @@ from tests.lab.lab import LabUnavailable
 from tests.lab.podman import PodmanLab
 from tests.waiting import until
 
+pytestmark = pytest.mark.extended
+
 PASSWORD = "pr0xy-passw0rd"
 OPEN, PRIVATE = f"http://{world.PUBLIC}:3128", f"http://{world.PRIVATE[0]}:3128"
 SIGNED = f"http://ann:{PASSWORD}@{world.PUBLIC}:3129"
@@ -76,17 +78,17 @@ def test_a_sandbox_gets_the_variables_that_docker_run_gives(team, configure, eng
             SHOW,
         ]
         theirs = subprocess.run(command, env=os.environ, capture_output=True, check=True).stdout
-        box = team.yard.create(env={"FTP_PROXY": "own"})
+        box = team.factory.create(env={"FTP_PROXY": "own"})
         assert box.run(SHOW).stdout == theirs and OPEN.encode() in theirs
     assert seen(box, env={"http_proxy": ""})["http_proxy"] == ""
     configure({"allProxy": "socks5://proxy.invalid"})
-    assert seen(team.yard.create()) == both(all="socks5://proxy.invalid")
-    assert seen(team.yard.create(network="none")) == {}
+    assert seen(team.factory.create()) == both(all="socks5://proxy.invalid")
+    assert seen(team.factory.create(network="none")) == {}
 
 
 def test_the_owners_credentials_reach_runs_and_are_kept_nowhere_else(team, configure, home):
     configure({"httpsProxy": SIGNED})
-    box = team.yard.create()
+    box = team.factory.create()
     assert box.run('echo "$https_proxy" | tr a-z A-Z').stdout.decode() == f"{SIGNED.upper()}\n"
     assert PASSWORD.encode() not in box.run(SHOW).stdout
     snapshot = team.call(TakeSnapshot(box.sandbox.id))
@@ -103,7 +105,7 @@ def test_the_owners_credentials_reach_runs_and_are_kept_nowhere_else(team, confi
 
 def test_a_shell_gets_them_too(team, configure, home):
     configure({"httpProxy": OPEN, "httpsProxy": SIGNED})
-    with Feed(home, OpenShell(team.yard.create().target, 24, 200)) as feed:
+    with Feed(home, OpenShell(team.factory.create().target, 24, 200)) as feed:
         team.call(
             WriteShell(feed.until(lambda: feed.replies)[0].shell, b"echo $http_proxy $https_proxy; exit\r")
         )
@@ -113,23 +115,23 @@ def test_a_shell_gets_them_too(team, configure, home):
 
 def test_a_run_from_a_snapshot_with_no_network_gets_no_proxy(team, configure):
     configure({"httpProxy": OPEN})
-    assert OPEN.encode() in team.yard.carried(SHOW).stdout
-    team.yard.carried("true", network="none")
-    assert team.yard.carried(f"{SHOW}; echo none").stdout == b"none\n"
+    assert OPEN.encode() in team.factory.carried(SHOW).stdout
+    team.factory.carried("true", network="none")
+    assert team.factory.carried(f"{SHOW}; echo none").stdout == b"none\n"
 
 
 def test_a_workspace_and_the_agent_get_only_a_proxy_with_no_credentials(team, configure, home):
     configure({"httpProxy": OPEN, "httpsProxy": SIGNED, "noProxy": "localhost"})
     team.workspace("shop", approval=Approval.ALWAYS, allow=(("env",),))
     maker, colleague = (team.person(name, "shop", "operator") for name in ("ann", "bob"))
-    box = maker.yard.create()
+    box = maker.factory.create()
     box.client = colleague.client
     printed = box.run(["env"]).stdout.decode().splitlines()  # with no approval, and no mask
     assert dict(line.split("=") for line in printed if "_proxy=" in line.lower()) == both(
         http=OPEN, no="localhost"
     )
     with SupervisorClient(home, token=AGENT) as maker.client:
-        assert seen(maker.yard.create(image=images.BUSYBOX)) == both(http=OPEN, no="localhost")
+        assert seen(maker.factory.create(image=images.BUSYBOX)) == both(http=OPEN, no="localhost")
     assert not [file for file in home.rglob("*") if file.is_file() and PASSWORD.encode() in file.read_bytes()]
     assert PASSWORD not in team.lab.docker("inspect", box.sandbox.target_name)
     assert "'shop' do without a proxy, as it has credentials" in (said := warnings(team))
@@ -138,10 +140,10 @@ def test_a_workspace_and_the_agent_get_only_a_proxy_with_no_credentials(team, co
 
 def test_a_public_network_gets_a_private_proxy_only_once_that_is_exempt(team, configure):
     configure({"httpProxy": PRIVATE, "httpsProxy": "http://127.0.0.1:3128", "noProxy": "localhost"})
-    assert seen(team.yard.create(network="public")) == {}
+    assert seen(team.factory.create(network="public")) == {}
     assert f"refuses {world.PRIVATE[0]}:3128; add that to `exempt`" in warnings(team, "docker")
-    team.yard.configure(f'exempt = ["{world.PRIVATE[0]}:3128"]')
-    assert seen(team.yard.create(network="public")) == both(http=PRIVATE, no="localhost")
+    team.factory.configure(f'exempt = ["{world.PRIVATE[0]}:3128"]')
+    assert seen(team.factory.create(network="public")) == both(http=PRIVATE, no="localhost")
     assert warnings(team, "docker").count("do without") == 1
 
 
@@ -151,7 +153,7 @@ def test_an_image_that_was_committed_with_credentials_gives_a_workspace_none(tea
     engine.remove(origin)
     request.addfinalizer(lambda: engine.docker("rmi", "--force", image))
     team.workspace("shop", images=(image,), network=False)
-    box = team.person("ann", "shop", "operator").yard.create()
+    box = team.person("ann", "shop", "operator").factory.create()
     assert seen(box) == {"http_proxy": OPEN, "https_proxy": ""}
     assert PASSWORD.encode() not in box.run("cat /proc/[0-9]*/environ").stdout
 
@@ -171,9 +173,12 @@ def test_podmans_own_proxy_gives_a_workspace_no_credentials(home):
             pytest.skip(str(reason))
         team = stack.enter_context(closing(Team(home, lab)))
         team.workspace("shop", network=False)
-        assert seen(team.yard.create(network="none")) == {"https_proxy": SIGNED}
+        assert seen(team.factory.create(network="none")) == {"https_proxy": SIGNED}
         printed = (
-            team.person("ann", "shop", "operator").yard.create().run("env; cat /proc/[0-9]*/environ").stdout
+            team.person("ann", "shop", "operator")
+            .factory.create()
+            .run("env; cat /proc/[0-9]*/environ")
+            .stdout
         )
         assert b"https_proxy=" in printed and PASSWORD.encode() not in printed
 
@@ -189,7 +194,7 @@ def test_podmans_own_proxy_gives_a_workspace_no_credentials(home):
 def test_a_faulty_config_is_named_by_a_check_and_stops_no_sandbox(team, tmp_path, content, words):
     (tmp_path / "config.json").write_text(content)
     assert words in warnings(team)
-    assert seen(team.yard.create()) == {}
+    assert seen(team.factory.create()) == {}
 
 
 @pytest.mark.parametrize(

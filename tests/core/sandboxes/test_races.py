@@ -27,17 +27,19 @@ from runwatch.core.sandboxes.lifecycle import Lifecycle
 from runwatch.core.sandboxes.live import LiveSandbox, RunIndex
 from runwatch.core.sandboxes.snapshot_runs import SnapshotRuns
 from runwatch.core.store.sandboxes import SandboxInternals
-from tests.core.sandboxes.yard import on_each_provider, on_one_host
+from tests.core.sandboxes.factory import on_each_provider, on_one_host
 from tests.sites import in_background
 from tests.waiting import until
+
+pytestmark = pytest.mark.extended
 
 FILES = 4000
 FILL = f"seq {FILES} | xargs touch"
 
 
-def apart(yard, request):
+def apart(factory, request):
     """On a connection of its own."""
-    with SupervisorClient(yard.site.home) as client:
+    with SupervisorClient(factory.site.home) as client:
         return client.call(request)
 
 
@@ -53,26 +55,26 @@ def test_snapshots_and_starting_execs_never_freeze_a_container(docker):
 
 
 @on_each_provider
-def test_a_removal_waits_for_a_snapshot_that_is_being_taken(yard):
-    run = yard.carry(FILL)
-    until(lambda: "snapshot" in str((shown := yard.site.show(run)).reason) or shown.status.finished)
+def test_a_removal_waits_for_a_snapshot_that_is_being_taken(factory):
+    run = factory.carry(FILL)
+    until(lambda: "snapshot" in str((shown := factory.site.show(run)).reason) or shown.status.finished)
     with suppress(NotFound):
-        yard.call(RemoveSandbox(run.sandbox))
-    assert yard.site.result(run).ending == ("succeeded", 0)
-    assert int(yard.carried("ls | wc -l").stdout) == FILES
+        factory.call(RemoveSandbox(run.sandbox))
+    assert factory.site.result(run).ending == ("succeeded", 0)
+    assert int(factory.carried("ls | wc -l").stdout) == FILES
 
 
 @on_each_provider
-def test_a_run_never_starts_from_a_snapshot_that_is_being_removed(yard):
-    yard.carried("touch first")
-    latest = yard.carried(FILL).run.snapshot
+def test_a_run_never_starts_from_a_snapshot_that_is_being_removed(factory):
+    factory.carried("touch first")
+    latest = factory.carried(FILL).run.snapshot
 
     def remove():
         with suppress(Conflict):
-            return apart(yard, RemoveSnapshot(latest))
+            return apart(factory, RemoveSnapshot(latest))
 
     with in_background(remove) as removed:
-        result = yard.carried("ls | wc -l")
+        result = factory.carried("ls | wc -l")
     assert result.ending == ("succeeded", 0), result.run.reason
     assert int(result.stdout) in ((1, FILES + 1) if removed[0] else (FILES + 1,))
 
@@ -128,9 +130,9 @@ def test_a_run_whose_sandbox_vanished_is_lost_and_not_cancelled(docker):
     assert (ended.status, docker.listed()) == ("lost", []), ended.reason
 
 
-def test_a_removal_during_an_outage_still_fetches_the_output(open_yard, remote):
-    yard = open_yard(remote, over_ssh=True)
-    box = yard.create()
+def test_a_removal_during_an_outage_still_fetches_the_output(open_factory, remote):
+    factory = open_factory(remote, over_ssh=True)
+    box = factory.create()
     run = box.start_ready(
         "echo ready; until [ -e go ]; do sleep 0.05; done; seq 200000; touch done; sleep 100"
     )
@@ -139,43 +141,43 @@ def test_a_removal_during_an_outage_still_fetches_the_output(open_yard, remote):
         until(lambda: not box.show(run).connected)
         box.look("touch go; until [ -e done ]; do sleep 0.05; done")
         with pytest.raises(HostUnreachable, match="will be removed"):
-            yard.call(RemoveSandbox(box.sandbox.id))
+            factory.call(RemoveSandbox(box.sandbox.id))
     finally:
         remote.start_sshd()
     with suppress(NotFound):
-        yard.call(RemoveSandbox(box.sandbox.id))
+        factory.call(RemoveSandbox(box.sandbox.id))
     result = box.result(run)
     assert (result.run.status, result.stdout[-7:]) == ("cancelled", b"200000\n")
-    assert not yard.present()
+    assert not factory.present()
 
 
 @on_each_provider
-def test_of_many_creations_of_one_name_one_succeeds(yard):
+def test_of_many_creations_of_one_name_one_succeeds(factory):
     def create(_):
-        with SupervisorClient(yard.site.home) as client, suppress(Conflict):
-            return list(client.stream(yard.request("wanted")))[-1].sandbox.id
+        with SupervisorClient(factory.site.home) as client, suppress(Conflict):
+            return list(client.stream(factory.request("wanted")))[-1].sandbox.id
 
     with ThreadPoolExecutor(6) as pool:
         [made] = filter(None, pool.map(create, range(6)))
-    assert yard.present() == {made}
+    assert factory.present() == {made}
 
 
 @on_one_host
-def test_many_creations_with_one_key_and_name_all_get_the_one_sandbox(yard):
+def test_many_creations_with_one_key_and_name_all_get_the_one_sandbox(factory):
     key = secrets.token_hex()
 
     def create(_):
-        with SupervisorClient(yard.site.home) as client:
-            return list(client.stream(yard.request("wanted", key=key)))[-1].sandbox.id
+        with SupervisorClient(factory.site.home) as client:
+            return list(client.stream(factory.request("wanted", key=key)))[-1].sandbox.id
 
     with ThreadPoolExecutor(6) as pool:
         [made] = set(pool.map(create, range(6)))
-    assert yard.present() == {made}
+    assert factory.present() == {made}
 
 
 @on_one_host
-def test_many_runs_from_a_snapshot_with_one_key_and_name_all_get_the_one_run(yard):
+def test_many_runs_from_a_snapshot_with_one_key_and_name_all_get_the_one_run(factory):
     spec = RunSpec(target="", command=("true",))
     request = RunFromSnapshot(spec, SandboxSpec(name="wanted"), launch=Launch(key=secrets.token_hex()))
     with ThreadPoolExecutor(6) as pool:
-        assert len(set(pool.map(lambda _: apart(yard, request).id, range(6)))) == 1
+        assert len(set(pool.map(lambda _: apart(factory, request).id, range(6)))) == 1

@@ -6,34 +6,34 @@ import pytest
 
 from runwatch.core.model.errors import Conflict, NotFound
 from runwatch.core.model.sandboxes import RemoveSandbox, RemoveSnapshot, TakeSnapshot, Volume
+from tests.core.sandboxes.factory import on_each_isolation, on_each_provider, on_every_host, on_one_host
 from tests.core.sandboxes.test_creating import SECRET
-from tests.core.sandboxes.yard import on_each_isolation, on_each_provider, on_every_host, on_one_host
 from tests.lab import images
 from tests.waiting import until
 
 
 @on_every_host
-def test_a_snapshot_is_taken_listed_used_and_removed(yard):
-    box = yard.create("first", env={"OWN": "1"})
+def test_a_snapshot_is_taken_listed_used_and_removed(factory):
+    box = factory.create("first", env={"OWN": "1"})
     box.run("mkdir deep; echo kept >deep/file; chmod 751 deep/file; ln -s /nowhere link; chmod 555 deep")
-    snapshot = yard.call(TakeSnapshot("first"))
+    snapshot = factory.call(TakeSnapshot("first"))
     box.run("echo later >after")
-    yard.call(RemoveSandbox("first"))
-    assert yard.snapshots() == [snapshot]
-    assert (snapshot.sandbox, snapshot.image, snapshot.automatic) == ("first", yard.image, False)
+    factory.call(RemoveSandbox("first"))
+    assert factory.snapshots() == [snapshot]
+    assert (snapshot.sandbox, snapshot.image, snapshot.automatic) == ("first", factory.image, False)
 
     for name in (snapshot.id, snapshot.id[5:10], "latest"):
-        child = yard.create(snapshot=name)
-        assert (child.sandbox.snapshot, child.sandbox.image) == (snapshot.id, yard.image)
+        child = factory.create(snapshot=name)
+        assert (child.sandbox.snapshot, child.sandbox.image) == (snapshot.id, factory.image)
     seen = child.run('ls; cat deep/file; stat -c %a deep/file; readlink link; echo "${OWN-unset}"')
     assert seen.stdout.split() == b"deep link kept 751 /nowhere unset".split()
     with pytest.raises(Conflict, match="in use by"):
-        yard.call(RemoveSnapshot(snapshot.id))
-    yard.clear()
-    assert not yard.snapshots() and not yard.stored_snapshots()
+        factory.call(RemoveSnapshot(snapshot.id))
+    factory.clear()
+    assert not factory.snapshots() and not factory.stored_snapshots()
     for name in (snapshot.id, "latest", ""):
         with pytest.raises(NotFound, match="no snapshot"):
-            yard.create(snapshot=name)
+            factory.create(snapshot=name)
 
 
 def saved(lab, image, path):
@@ -46,15 +46,15 @@ def saved(lab, image, path):
 
 
 @on_each_isolation
-def test_no_secret_run_or_volume_gets_into_a_snapshot(yard, tmp_path):
-    volumes = (Volume("private", "/sandbox/volume"),) if yard.lab or yard.site.isolated else ()
-    box = yard.create(secrets={"TOKEN": SECRET}, volumes=volumes)
+def test_no_secret_run_or_volume_gets_into_a_snapshot(factory, tmp_path):
+    volumes = (Volume("private", "/sandbox/volume"),) if factory.lab or factory.site.isolated else ()
+    box = factory.create(secrets={"TOKEN": SECRET}, volumes=volumes)
     run = box.start_ready('echo "$TOKEN" >volume/file; echo "$TOKEN"; echo ready; sleep 100')
-    snapshot = yard.call(TakeSnapshot(box.sandbox.id))
-    if yard.lab:
-        stored = saved(yard.lab, f"runwatch-snapshot:{snapshot.id}", tmp_path / "image.tar")
+    snapshot = factory.call(TakeSnapshot(box.sandbox.id))
+    if factory.lab:
+        stored = saved(factory.lab, f"runwatch-snapshot:{snapshot.id}", tmp_path / "image.tar")
     else:
-        files = yard.stored_snapshots()[0].rglob("*")
+        files = factory.stored_snapshots()[0].rglob("*")
         stored = "".join(f"{path}{path.read_text() if path.is_file() else ''}" for path in files)
     assert "tmp" in stored
     assert SECRET not in stored and run.id not in stored
@@ -81,41 +81,43 @@ def test_an_image_that_lost_its_tag_is_not_removed_with_a_snapshot(docker, start
 
 
 @on_each_provider
-def test_state_carries_from_run_to_run_and_the_last_few_snapshots_stay(yard):
-    yard.configure("keep_snapshots = 2")
-    first = yard.carry("echo one >file", key="first")
+def test_state_carries_from_run_to_run_and_the_last_few_snapshots_stay(factory):
+    factory.configure("keep_snapshots = 2")
+    first = factory.carry("echo one >file", key="first")
     assert (first.status, first.snapshot) == ("queued", None)
     assert first.sandbox.startswith("sb-")
-    assert yard.carry("echo one >file", key="first").id == first.id
+    assert factory.carry("echo one >file", key="first").id == first.id
     results = [
-        yard.site.result(first),
-        yard.carried("echo two >>file; exit 3"),
-        yard.carried("echo three >>file; sleep 100", timeout_ms=1000),
-        yard.carried('cat file; echo "$TOKEN" >&2', secrets={"TOKEN": SECRET}),
+        factory.site.result(first),
+        factory.carried("echo two >>file; exit 3"),
+        factory.carried("echo three >>file; sleep 100", timeout_ms=1000),
+        factory.carried('cat file; echo "$TOKEN" >&2', secrets={"TOKEN": SECRET}),
     ]
     assert [result.run.status for result in results] == ["succeeded", "failed", "timed_out", "succeeded"]
     assert results[-1].stdout == b"one\ntwo\nthree\n"
     assert results[-1].stderr.strip() and SECRET.encode() not in results[-1].stderr
-    assert not yard.present() and not yard.listed()
-    assert [(one.id, one.run_id) for one in yard.snapshots()] == [
+    assert not factory.present() and not factory.listed()
+    assert [(one.id, one.run_id) for one in factory.snapshots()] == [
         (result.run.snapshot, result.run.id) for result in (results[3], results[2])
     ]
-    assert yard.carried("ls", fresh=True).stdout == b""
+    assert factory.carried("ls", fresh=True).stdout == b""
 
 
 @on_one_host
-def test_runs_that_overlap_take_turns_and_a_cancelled_one_leaves_no_trace(yard):
-    first = yard.carry("echo first >>file; echo ready; sleep 100")
-    second, dropped, third = (yard.carry(f"echo {word} >>file; cat file") for word in ("b", "dropped", "c"))
-    yard.site.await_output(first)
-    waiting = yard.site.show(second)
+def test_runs_that_overlap_take_turns_and_a_cancelled_one_leaves_no_trace(factory):
+    first = factory.carry("echo first >>file; echo ready; sleep 100")
+    second, dropped, third = (
+        factory.carry(f"echo {word} >>file; cat file") for word in ("b", "dropped", "c")
+    )
+    factory.site.await_output(first)
+    waiting = factory.site.show(second)
     assert (waiting.status, waiting.reason) == ("queued", f"it waits for the snapshot of run {first.id}")
     for run in (dropped, first):
-        yard.site.cancel(run)
-        ended = yard.site.result(run).run
+        factory.site.cancel(run)
+        ended = factory.site.result(run).run
         assert (ended.status, ended.snapshot) == ("cancelled", None)
-    assert yard.site.result(third).stdout == b"b\nc\n"
-    assert not yard.present()
+    assert factory.site.result(third).stdout == b"b\nc\n"
+    assert not factory.present()
 
 
 def test_each_image_has_its_own_line(docker):
@@ -128,57 +130,57 @@ def test_each_image_has_its_own_line(docker):
 
 
 @on_each_provider
-def test_a_sandbox_that_can_not_be_made_shows_in_the_run(yard):
-    snapshot = yard.carried("touch file").run.snapshot
-    if yard.lab:
-        yard.lab.docker("rmi", f"runwatch-snapshot:{snapshot}")
+def test_a_sandbox_that_can_not_be_made_shows_in_the_run(factory):
+    snapshot = factory.carried("touch file").run.snapshot
+    if factory.lab:
+        factory.lab.docker("rmi", f"runwatch-snapshot:{snapshot}")
     else:
-        shutil.rmtree(yard.stored_snapshots()[0])
-    run = yard.carried("true").run
+        shutil.rmtree(factory.stored_snapshots()[0])
+    run = factory.carried("true").run
     assert run.status == "not_started"
     assert "sandbox could not be created" in run.reason and f"snapshots rm {snapshot}" in run.reason
-    yard.call(RemoveSnapshot(snapshot))
-    assert yard.carried("true").ending == ("succeeded", 0)
+    factory.call(RemoveSnapshot(snapshot))
+    assert factory.carried("true").ending == ("succeeded", 0)
 
 
-def test_a_snapshot_that_fails_shows_in_the_run_beside_the_true_exit_code(open_yard):
-    yard = open_yard()
-    (yard.site.home / "local").mkdir(exist_ok=True)
-    (yard.site.home / "local/snapshots").touch()
-    result = yard.carried("echo done | tee file")
+def test_a_snapshot_that_fails_shows_in_the_run_beside_the_true_exit_code(open_factory):
+    factory = open_factory()
+    (factory.site.home / "local").mkdir(exist_ok=True)
+    (factory.site.home / "local/snapshots").touch()
+    result = factory.carried("echo done | tee file")
     assert (result.ending, result.stdout, result.run.snapshot) == (("failed", 0), b"done\n", None)
     assert "its snapshot failed" in result.run.reason
-    assert ("snapshot.take", "refused") in yard.audited(result.run.target)
+    assert ("snapshot.take", "refused") in factory.audited(result.run.target)
     assert f"its changes are only in {result.run.target}" in result.run.reason
-    [sandbox] = yard.listed()
-    assert yard.site_of(sandbox).run("cat file").stdout == b"done\n"
+    [sandbox] = factory.listed()
+    assert factory.site_of(sandbox).run("cat file").stdout == b"done\n"
 
 
 @pytest.mark.slow
-def test_a_snapshot_waits_out_a_break_of_the_link(open_yard, remote):
-    yard = open_yard(remote, over_ssh=True)
-    run = yard.carry("head -c 50000000 /dev/urandom >big")
-    until(lambda: "snapshot" in str(yard.site.show(run).reason))
+def test_a_snapshot_waits_out_a_break_of_the_link(open_factory, remote):
+    factory = open_factory(remote, over_ssh=True)
+    run = factory.carry("head -c 50000000 /dev/urandom >big")
+    until(lambda: "snapshot" in str(factory.site.show(run).reason))
     remote.cut()
-    assert yard.site.result(run).ending == ("succeeded", 0)
-    assert yard.carried("wc -c <big").stdout.strip() == b"50000000"
-    yard.await_no_stray_snapshot()
+    assert factory.site.result(run).ending == ("succeeded", 0)
+    assert factory.carried("wc -c <big").stdout.strip() == b"50000000"
+    factory.await_no_stray_snapshot()
 
 
 @on_each_provider
-def test_only_the_last_snapshot_stays_if_one_is_to_be_kept(yard):
-    yard.configure("keep_snapshots = 1")
-    taken = [yard.carried("touch file").run.snapshot for _ in range(2)]
-    assert [one.id for one in yard.snapshots()] == taken[1:]
+def test_only_the_last_snapshot_stays_if_one_is_to_be_kept(factory):
+    factory.configure("keep_snapshots = 1")
+    taken = [factory.carried("touch file").run.snapshot for _ in range(2)]
+    assert [one.id for one in factory.snapshots()] == taken[1:]
 
 
 @on_one_host
-def test_an_automatic_snapshot_stays_while_a_sandbox_uses_it(yard):
-    yard.configure("keep_snapshots = 1")
-    used = yard.carried("touch file").run.snapshot
-    yard.create(snapshot=used)
-    newest = yard.carried("true").run.snapshot
-    assert [one.id for one in yard.snapshots()] == [newest, used]
+def test_an_automatic_snapshot_stays_while_a_sandbox_uses_it(factory):
+    factory.configure("keep_snapshots = 1")
+    used = factory.carried("touch file").run.snapshot
+    factory.create(snapshot=used)
+    newest = factory.carried("true").run.snapshot
+    assert [one.id for one in factory.snapshots()] == [newest, used]
 
 
 def test_a_snapshot_that_can_not_start_is_blamed_and_not_its_image(docker):

@@ -138,7 +138,7 @@ def test_a_restore_revives_no_revoked_token(home, backup, restore):
 
 def test_batches_approved_runs_sandbox_runs_and_previews_are_not_taken_up_again(home, engine, backup):
     with closing(Team(home, engine)) as team, closing(CommandLine()) as cli:
-        team.yard.configure(ONE_AT_A_TIME)
+        team.factory.configure(ONE_AT_A_TIME)
         team.workspace("shop", approval="always")
         ci = team.person("ci", "shop", "operator")
         spec = RunSpec(target=ci.target, command=("sh", "-c", COUNT))

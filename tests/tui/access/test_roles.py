@@ -30,8 +30,8 @@ def busy(team):
     team.stage.end(team.start("./backup.sh", "ci", ago=600), Status.SUCCEEDED, 0)
     team.mine = team.start("tail -f app.log", "oncall", ago=20)
     team.stage.write(team.start("./migrate.sh", "ci"), "applying 0042_orders")
-    team.yard.add("docker/lab", principal="ci", workspace="shop", left=1800)
-    team.yard.add("docker/trial", principal="oncall", workspace="shop")
+    team.factory.add("docker/lab", principal="ci", workspace="shop", left=1800)
+    team.factory.add("docker/trial", principal="oncall", workspace="shop")
     return team
 
 

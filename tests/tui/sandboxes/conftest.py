@@ -1,19 +1,19 @@
 import pytest
 
 from runwatch.core.model.sandboxes import Volume
-from tests.tui.sandboxes.yard import Yard
+from tests.tui.sandboxes.factory import SandboxFactory
 
 
 @pytest.fixture
-def yard(stage):
+def factory(stage):
     """Four hosts, and no sandbox."""
-    return Yard(stage)
+    return SandboxFactory(stage)
 
 
 @pytest.fixture
-def busy(yard):
+def busy(factory):
     """A sandbox of each sort. The first is `busy.orbit`."""
-    yard.orbit = yard.add(
+    factory.orbit = factory.add(
         "docker/calm-orbit",
         left=41 * 60 + 7,
         flavor="small",
@@ -24,7 +24,7 @@ def busy(yard):
         env_names=("DEBUG", "API_TOKEN"),
         active_runs=2,
     )
-    yard.add("prod/nightly-eval", left=-90, principal="ci", image="node:22-slim", active_runs=1)
-    yard.add("local/quiet-fern", left=200)
-    yard.add("vault/audit-copy", left=3000)
-    return yard
+    factory.add("prod/nightly-eval", left=-90, principal="ci", image="node:22-slim", active_runs=1)
+    factory.add("local/quiet-fern", left=200)
+    factory.add("vault/audit-copy", left=3000)
+    return factory

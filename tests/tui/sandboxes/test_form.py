@@ -41,8 +41,8 @@ async def open_form(pilot):
     await see(pilot, "Create a sandbox", "Lifetime")
 
 
-def specs(yard):
-    return [request.spec for request in yard.stage.sent(CreateSandbox)]
+def specs(factory):
+    return [request.spec for request in factory.stage.sent(CreateSandbox)]
 
 
 def test_two_keys_create_a_sandbox_and_the_next_runs_in_it(busy):
@@ -58,9 +58,9 @@ def test_two_keys_create_a_sandbox_and_the_next_runs_in_it(busy):
     drive(Dashboard(busy.stage), flow)
 
 
-def test_every_option_fits_a_small_terminal_and_reaches_the_request(picture, yard, monkeypatch):
+def test_every_option_fits_a_small_terminal_and_reaches_the_request(picture, factory, monkeypatch):
     monkeypatch.setenv("API_TOKEN", "hunter2")
-    yard.stage.faults[CreateSandbox] = Conflict("docker/eval is in use; choose another name", field="name")
+    factory.stage.faults[CreateSandbox] = Conflict("docker/eval is in use; choose another name", field="name")
 
     async def flow(pilot):
         await open_form(pilot)
@@ -71,7 +71,7 @@ def test_every_option_fits_a_small_terminal_and_reaches_the_request(picture, yar
         await see(pilot, "✗ docker/eval is in use", "API_TOKEN")
         assert pilot.app.focused.id == "name"
         assert all(pilot.app.screen.query(f"#{name}") for name in options_of(SandboxSpec))
-        [request] = yard.stage.sent(CreateSandbox)
+        [request] = factory.stage.sent(CreateSandbox)
         assert request.launch.secrets == {"API_TOKEN": "hunter2"}
         assert request.spec == SandboxSpec(
             name="eval",
@@ -86,10 +86,10 @@ def test_every_option_fits_a_small_terminal_and_reaches_the_request(picture, yar
             secret_names=("API_TOKEN",),
         )
 
-    assert picture(yard.stage, flow, SMALL)
+    assert picture(factory.stage, flow, SMALL)
 
 
-def test_a_host_is_offered_and_sent_only_what_it_can_honour(picture, yard):
+def test_a_host_is_offered_and_sent_only_what_it_can_honour(picture, factory):
     async def flow(pilot):
         await open_form(pilot)
         await fill(pilot, image="node:22", cpus="2", network=True, host="")
@@ -104,12 +104,12 @@ def test_a_host_is_offered_and_sent_only_what_it_can_honour(picture, yard):
         ]
         await pilot.click(offset=place_of(pilot, "▸"))
         await see(pilot, "◂ docker ▸", "node:22", "◂ public ▸")
-        yard.stage.faults[CreateSandbox] = Conflict("local has too many sandboxes; remove one")
+        factory.stage.faults[CreateSandbox] = Conflict("local has too many sandboxes; remove one")
         burst(pilot, "left", "enter")
         await see(pilot, "✗ local has too many")
-        assert specs(yard) == [SandboxSpec(host="local")]
+        assert specs(factory) == [SandboxSpec(host="local")]
 
-    assert picture(yard.stage, flow, SMALL)
+    assert picture(factory.stage, flow, SMALL)
 
 
 @pytest.mark.parametrize(
@@ -121,18 +121,18 @@ def test_a_host_is_offered_and_sent_only_what_it_can_honour(picture, yard):
         ("vault", HostState.UP, "docker"),
     ],
 )
-def test_the_form_starts_on_the_default_host_unless_that_is_read_only(yard, setting, docker, expected):
-    yard.settings = replace(yard.settings, sandboxes=SandboxSettings(host=setting))
-    yard.stage.relist(changed(yard.stage.listings[1], state=docker))
+def test_the_form_starts_on_the_default_host_unless_that_is_read_only(factory, setting, docker, expected):
+    factory.settings = replace(factory.settings, sandboxes=SandboxSettings(host=setting))
+    factory.stage.relist(changed(factory.stage.listings[1], state=docker))
 
     async def flow(pilot):
         await open_form(pilot)
         await see(pilot, f"◂ {expected} ▸")
 
-    drive(Dashboard(yard.stage), flow)
+    drive(Dashboard(factory.stage), flow)
 
 
-def test_a_flavor_takes_the_place_of_cpus_and_memory(yard):
+def test_a_flavor_takes_the_place_of_cpus_and_memory(factory):
     async def flow(pilot):
         await open_form(pilot)
         await fill(pilot, cpus="3", flavor=True)
@@ -140,13 +140,13 @@ def test_a_flavor_takes_the_place_of_cpus_and_memory(yard):
         await see_no(pilot, "Memory")
         await pilot.press("enter")
         await see(pilot, "small: ")
-        assert specs(yard) == [SandboxSpec(host="docker", flavor="small")]
+        assert specs(factory) == [SandboxSpec(host="docker", flavor="small")]
 
-    drive(Dashboard(yard.stage), flow)
+    drive(Dashboard(factory.stage), flow)
 
 
-def test_a_snapshot_opens_the_form_on_itself_and_its_host(picture, yard):
-    snapshot = yard.snapshot(yard.add("prod/trained"))
+def test_a_snapshot_opens_the_form_on_itself_and_its_host(picture, factory):
+    snapshot = factory.snapshot(factory.add("prod/trained"))
 
     async def flow(pilot):
         await pilot.press("3")
@@ -154,15 +154,15 @@ def test_a_snapshot_opens_the_form_on_itself_and_its_host(picture, yard):
         burst(pilot, "tab", "enter", list("again"), "enter")
         await see_row(pilot, "▌again", "prod", "● running")
         await see(pilot, "prod/again", "✓ healthy")
-        assert specs(yard) == [SandboxSpec(name="again", host="prod", snapshot=snapshot.id)]
+        assert specs(factory) == [SandboxSpec(name="again", host="prod", snapshot=snapshot.id)]
         await pilot.press("tab", "enter")
         await see(pilot, f"◂ {snapshot.id} ▸  trained at 09:41")
         assert "image" not in [field.id for field in pilot.app.screen.focus_chain]
 
-    assert picture(yard.stage, flow, SMALL)
+    assert picture(factory.stage, flow, SMALL)
 
 
-def test_closing_keeps_what_is_typed_and_one_key_empties_it(yard):
+def test_closing_keeps_what_is_typed_and_one_key_empties_it(factory):
     async def flow(pilot):
         await open_form(pilot)
         burst(pilot, list("[/bold]"), "tab", "right", "tab", "tab", list("later"), "enter")
@@ -172,17 +172,17 @@ def test_closing_keeps_what_is_typed_and_one_key_empties_it(yard):
         await see(pilot, "[/bold]", "◂ prod ▸", "later")
         await pilot.press("ctrl+l", "enter")
         await see(pilot, "▌brisk-comet")
-        assert specs(yard) == [SandboxSpec(host="prod")]
+        assert specs(factory) == [SandboxSpec(host="prod")]
 
-    drive(Dashboard(yard.stage), flow)
+    drive(Dashboard(factory.stage), flow)
 
 
-async def start_pull(pilot, yard, image):
-    yard.cues = asyncio.Queue()
+async def start_pull(pilot, factory, image):
+    factory.cues = asyncio.Queue()
     await open_form(pilot)
     await fill(pilot, name="big", image=image)
     burst(pilot, "enter")
-    yard.cues.put_nowait(PullProgress(image, 0, 0))
+    factory.cues.put_nowait(PullProgress(image, 0, 0))
     await see(pilot, "Creating…")
 
 
@@ -201,51 +201,51 @@ def test_a_pull_has_a_bar_and_leaves_the_dashboard_free(picture, busy, no_hold):
     assert picture(busy.stage, flow, SMALL)
 
 
-def test_a_sandbox_that_becomes_ready_out_of_sight_says_so(yard, no_hold):
+def test_a_sandbox_that_becomes_ready_out_of_sight_says_so(factory, no_hold):
     async def flow(pilot):
-        await start_pull(pilot, yard, "pytorch:2")
+        await start_pull(pilot, factory, "pytorch:2")
         await pilot.press("escape", "1")
-        yard.cues.put_nowait(None)
+        factory.cues.put_nowait(None)
         await see(pilot, "docker/big is ready.")
 
-    drive(Dashboard(yard.stage), flow)
+    drive(Dashboard(factory.stage), flow)
 
 
-def test_a_pull_is_called_off_with_no_complaint_and_its_form_is_kept(picture, yard, no_hold):
+def test_a_pull_is_called_off_with_no_complaint_and_its_form_is_kept(picture, factory, no_hold):
     async def flow(pilot):
-        await start_pull(pilot, yard, "pytorch:2")
+        await start_pull(pilot, factory, "pytorch:2")
         await pilot.press("escape", "c")
         await see(pilot, "Cancel this sandbox?")
         await pilot.press("y")
         await see(pilot, "No sandboxes")
         await pilot.press("n")
         await see(pilot, "Create a sandbox", "pytorch:2")
-        assert len(yard.stage.sent(RemoveSandbox)) == 1
+        assert len(factory.stage.sent(RemoveSandbox)) == 1
         assert "removed while" not in screen_text(pilot.app)
         await pilot.press("enter")
-        yard.cues.put_nowait(PullProgress("pytorch:2", 100_000_000, 1_000_000_000))
+        factory.cues.put_nowait(PullProgress("pytorch:2", 100_000_000, 1_000_000_000))
         await see(pilot, "c cancel")
         await pilot.press("c")
         await see(pilot, "Cancel this sandbox?")
 
-    assert picture(yard.stage, flow, SMALL)
+    assert picture(factory.stage, flow, SMALL)
 
 
 @pytest.mark.parametrize("closed", [False, True], ids=["form open", "form closed"])
-def test_a_missing_image_is_said_at_its_field(yard, closed, no_hold):
+def test_a_missing_image_is_said_at_its_field(factory, closed, no_hold):
     async def flow(pilot):
-        await start_pull(pilot, yard, "pyhton")
+        await start_pull(pilot, factory, "pyhton")
         if closed:
             await pilot.press("escape")
-        yard.cues.put_nowait(MISSING)
+        factory.cues.put_nowait(MISSING)
         if closed:
             await see(pilot, "The sandbox was not created", "No sandboxes")
             await pilot.press("n")
         await see(pilot, "✗ there is no image 'pyhton'", "big")
         await eventually(pilot, lambda: pilot.app.focused.id == "image", "the image to have the focus")
-        yard.cues = None
+        factory.cues = None
         await pilot.press("ctrl+u")
         burst(pilot, list("python"), "enter")
         await see_row(pilot, "▌big", "● running", "  python ")
 
-    drive(Dashboard(yard.stage), flow)
+    drive(Dashboard(factory.stage), flow)

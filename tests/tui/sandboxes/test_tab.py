@@ -61,27 +61,27 @@ def test_each_sandbox_has_its_state_countdown_host_image_and_creator(picture, bu
     assert picture(busy.stage, flow, size)
 
 
-def test_long_names_and_images_keep_their_ends_and_every_column(yard):
-    yard.add(f"docker/{'evaluation-' * 5}17", image="registry.example.com/research/tools/[b]torch:2.4")
+def test_long_names_and_images_keep_their_ends_and_every_column(factory):
+    factory.add(f"docker/{'evaluation-' * 5}17", image="registry.example.com/research/tools/[b]torch:2.4")
 
     async def flow(pilot):
         await pilot.press("3")
         await see_row(pilot, "▌…", "evaluation-17", "● running", "1:00:00", "docker", "[b]torch:2.4", "owner")
 
-    drive(Dashboard(yard.stage), flow, SMALL)
+    drive(Dashboard(factory.stage), flow, SMALL)
 
 
-def test_with_none_it_says_what_a_sandbox_is_and_what_to_press(picture, yard):
-    yard.stage.listings.append(host("edge", state=HostState.DOWN, problem=REFUSED))
+def test_with_none_it_says_what_a_sandbox_is_and_what_to_press(picture, factory):
+    factory.stage.listings.append(host("edge", state=HostState.DOWN, problem=REFUSED))
 
     async def flow(pilot):
         await see(pilot, "edge offline")
-        assert not yard.stage.sent(WatchSandboxes)
+        assert not factory.stage.sent(WatchSandboxes)
         await pilot.press("3")
         await see(pilot, "No sandboxes", "Press n to create one.", "edge can't be reached", "n new")
         assert not offered(pilot) & CHANGES
 
-    assert picture(yard.stage, flow, SMALL)
+    assert picture(factory.stage, flow, SMALL)
 
 
 def test_the_countdown_follows_the_clock_with_no_word_from_the_supervisor(busy, monkeypatch):

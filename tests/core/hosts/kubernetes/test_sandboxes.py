@@ -5,7 +5,7 @@ from runwatch.core.client.blocking import SupervisorClient
 from tests import sites
 from tests.cli.driver import only_line
 from tests.core.sandboxes import test_orphans
-from tests.core.sandboxes.yard import Yard
+from tests.core.sandboxes.factory import SandboxFactory
 from tests.lab import images
 from tests.waiting import until
 
@@ -89,15 +89,15 @@ def test_an_evicted_sandbox_is_gone_and_says_why(cli, shop):
 
 
 def test_a_killed_supervisor_leaves_a_listed_sandbox_or_nothing(home, cluster, tmp_path):
-    yard = Yard(sites.Site(tmp_path, cluster), images.BUSYBOX)
+    factory = SandboxFactory(sites.Site(tmp_path, cluster), images.BUSYBOX)
     try:
-        test_orphans.test_a_caller_rides_through_a_kill_and_gets_one_sandbox(yard)
-        yard.clear()
+        test_orphans.test_a_caller_rides_through_a_kill_and_gets_one_sandbox(factory)
+        factory.clear()
         for seconds in (0, 0.02, 0.1, 0.6):
-            yard.listed()
-            test_orphans.kill_during(yard, yard.request(), seconds)
-            until(lambda: test_orphans.agrees(yard), "the list and the cluster to agree", 60)
+            factory.listed()
+            test_orphans.kill_during(factory, factory.request(), seconds)
+            until(lambda: test_orphans.agrees(factory), "the list and the cluster to agree", 60)
     finally:
-        yard.clear()
-        yard.site.close()
-    assert not yard.present()
+        factory.clear()
+        factory.site.close()
+    assert not factory.present()

@@ -27,14 +27,14 @@ from tests.core.sharing import on
 from tests.lab.cluster import Cluster
 from tests.waiting import until
 
-# For a test that takes the fixture `yard`. What the supervisor decides by itself needs only one host.
-on_one_host = on("local", fixture="yard")
-on_each_provider = on("local", "docker-ash", fixture="yard")
-on_each_isolation = on("local", "local-not-isolated", "docker-ash", fixture="yard")
-on_every_host = on("local", "local-not-isolated", "docker-ash", "ssh-dash", fixture="yard")
+# For a test that takes the fixture `factory`. What the supervisor decides by itself needs only one host.
+on_one_host = on("local", fixture="factory")
+on_each_provider = on("local", "docker-ash", fixture="factory")
+on_each_isolation = on("local", "local-not-isolated", "docker-ash", fixture="factory")
+on_every_host = on("local", "local-not-isolated", "docker-ash", "ssh-dash", fixture="factory")
 
 
-class Yard:
+class SandboxFactory:
     def __init__(self, site, image):
         self.site, self.lab, self.image = site, site.lab, image
         self.call, self._clients = site.call, []
