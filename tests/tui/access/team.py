@@ -9,7 +9,7 @@ from runwatch.core.model.access import Approval, Identity, Role, Workspace
 from runwatch.core.model.approvals import ApproveRun, DenyRun, GetPending, PendingApproval
 from runwatch.core.model.runs import RunSpec, Status
 from tests.tui.driving import eventually
-from tests.tui.sandboxes.factory import SandboxFactory
+from tests.tui.sandboxes.fakes import FakeSandboxes
 from tests.tui.stage import NOW
 from tests.tui.targets.fleet import host
 
@@ -40,7 +40,7 @@ def identity(role, workspace=SHOP):
 
 class Team:
     def __init__(self, stage):
-        self.stage, self.factory = stage, SandboxFactory(stage)
+        self.stage, self.factory = stage, FakeSandboxes(stage)
         self._whole = {}
         stage.listings = [host("docker", kind="docker"), host("prod", "shop-web-1", "shop-db-1")]
         stage.answers |= {GetPending: lambda request: self._whole[request.run]}

@@ -1,13 +1,13 @@
 import pytest
 
 from runwatch.core.model.sandboxes import Volume
-from tests.tui.sandboxes.factory import SandboxFactory
+from tests.tui.sandboxes.fakes import FakeSandboxes
 
 
 @pytest.fixture
 def factory(stage):
     """Four hosts, and no sandbox."""
-    return SandboxFactory(stage)
+    return FakeSandboxes(stage)
 
 
 @pytest.fixture

@@ -193,4 +193,4 @@ def test_on_macos_there_is_no_runner(run, registry, caller_env, monkeypatch):
     host = run(registry.get("local", caller_env))
     monkeypatch.setattr("runwatch.core.hosts.local.host.ON_MACOS", True)
     with pytest.raises(NoRunner, match="macOS"):
-        run(start_runner(ExecTarget(host, "scratch"), ".runwatch-", greet=None))
+        run(start_runner(ExecTarget(host, "scratch"), ".runwatch-", handshake=None))

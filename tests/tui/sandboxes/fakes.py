@@ -63,7 +63,7 @@ class Watched(dict):
             changed.set()
 
 
-class SandboxFactory:
+class FakeSandboxes:
     def __init__(self, stage):
         self.stage = stage
         self.sandboxes, self.previews, self.snapshots = Watched(), Watched(), Watched()
