@@ -20,7 +20,7 @@ PIPELINED_BYTES = 4096  # from this size on, a piece is sent without waiting for
 Pieces = Iterable[bytes | str] | AsyncIterable[bytes | str]
 Stdin = str | bytes | IO[bytes] | IO[str] | Pieces
 # A client's `call`. It must keep to one connection: the supervisor stops a run whose writer disconnects.
-Caller = Callable[[Call[Any]], Awaitable[Any]]
+SendRequest = Callable[[Call[Any]], Awaitable[Any]]
 
 
 class StdinSender:
@@ -33,7 +33,7 @@ class StdinSender:
         self._offset = 0
         self._unconfirmed: deque[WriteInput] = deque()  # a restart of the supervisor loses these
 
-    async def send(self, call: Caller) -> None:
+    async def send(self, call: SendRequest) -> None:
         """Send all of the input and then its end, or stop early if the command takes no more.
 
         If the source raises, cancel the run so that it can't take a part for the whole, and raise that error.
@@ -46,7 +46,7 @@ class StdinSender:
                     return
         await self._write(call, b"", end=True)
 
-    async def send_in_background(self, call: Caller) -> None:
+    async def send_in_background(self, call: SendRequest) -> None:
         """Do as `send` does where nobody waits: on any error, set `failure` and cancel the run."""
         try:
             await self.send(call)
@@ -55,7 +55,7 @@ class StdinSender:
         except Exception as error:
             await self._cancel_run(call, error)
 
-    async def _chunks(self, call: Caller) -> AsyncGenerator[bytes]:
+    async def _chunks(self, call: SendRequest) -> AsyncGenerator[bytes]:
         try:
             async for piece in self._pieces:
                 data = piece.encode() if isinstance(piece, str) else piece
@@ -72,7 +72,7 @@ class StdinSender:
                 await call(WaitRun(self.run_id))
             raise
 
-    async def _write(self, call: Caller, data: bytes, *, end: bool = False) -> bool:
+    async def _write(self, call: SendRequest, data: bytes, *, end: bool = False) -> bool:
         """Send the next piece, and again any that were lost. Return false if the command takes no more."""
         unconfirmed = self._unconfirmed
         # A small piece by itself may be a question whose answer is awaited, so it is seen to arrive.
@@ -93,7 +93,7 @@ class StdinSender:
             unconfirmed.popleft()
         return True
 
-    async def _cancel_run(self, call: Caller, error: Exception) -> None:
+    async def _cancel_run(self, call: SendRequest, error: Exception) -> None:
         if self.failure:
             return
         self.failure = error  # first, so that whoever sees the run end also sees why

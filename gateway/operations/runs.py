@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.display import status_label
-from runwatch.core.model.errors import InvalidSettings, RunwatchError, TooMany
+from runwatch.core.model.errors import Conflict, InvalidSettings, RunwatchError, TooMany
 from runwatch.core.model.runs import CancelRun, GetRun, Run, StartRun, Status, WaitRun
 from runwatch.core.model.sandboxes import RunFromSnapshot
 from runwatch.core.model.settings import GatewaySettings
@@ -210,6 +210,10 @@ class StdinTasks:
             await client.write_input(run, stdin)
         except RunwatchError as error:
             logger.warning("run %s did not get its stdin: %s", run, error.message)
+            # Or it could wait for its stdin for good. After a Conflict, another caller is sending that.
+            if not isinstance(error, Conflict):
+                with suppress(RunwatchError):
+                    await client.call(CancelRun(run, "its stdin could not be sent"))
         finally:
             del self._tasks[run]
             self._unread -= share

@@ -1,5 +1,6 @@
 """Runs that the last release with a shell journal left going are seen to their end by this code."""
 
+import asyncio
 import hashlib
 import os
 import sqlite3
@@ -12,9 +13,10 @@ import pytest
 
 import runwatch
 from runwatch.core import wire
+from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.access import AddWorkspace, CreateToken, ListWorkspaces, Role, Workspace
-from runwatch.core.model.runs import Guarantee, Status, WriteInput
+from runwatch.core.model.runs import Guarantee, RunSpec, StartRun, Status, WaitRun, WriteInput
 from runwatch.core.model.sandboxes import (
     CreateSandbox,
     RemoveSandbox,
@@ -24,6 +26,7 @@ from runwatch.core.model.sandboxes import (
 )
 from runwatch.core.runs.endings import LEFT_OPEN
 from runwatch.core.runs.journal import UPGRADED
+from runwatch.gateway.operations.runs import StdinTasks
 from tests import sites
 from tests.lab import images
 from tests.programs import require, require_isolation
@@ -378,14 +381,29 @@ def without_journal(request, open_old, engine):
 def test_the_old_supervisor_serves_new_clients_until_a_run_with_no_journal_ends(without_journal):
     old, run = without_journal
     old.become_new_client()
-    argv = [Path(sys.executable).with_name("runwatch"), "exec", "-i", old.target, "--", "sha256sum"]
-    data = numbers(400_000)
-    assert subprocess.check_output(argv, input=data).split()[0].decode() == hashlib.sha256(data).hexdigest()
+    argv = [Path(sys.executable).with_name("runwatch"), "exec", old.target, "--", "seq", "1", "400000"]
+    assert subprocess.check_output(argv) == numbers(400_000)
     assert old.is_old()
     with in_background(lambda: old.result(run)) as followed:
         old.beside("kill $(pidof sleep | tr ' ' '\\n' | grep -vx 1)")
     assert followed[0].ending == (Status.FAILED, 3)
     until(lambda: not old.is_old())
+
+
+@pytest.mark.parametrize("without_journal", ["terminal"], indirect=True)
+def test_a_run_whose_stdin_the_old_supervisor_refuses_is_cancelled(without_journal):
+    old, _ = without_journal
+    old.become_new_client()
+    argv = [Path(sys.executable).with_name("runwatch"), "exec", "-i", old.target, "--", "cat"]
+    refused = subprocess.run(argv, input="text", capture_output=True, text=True)
+    assert (refused.returncode, refused.stdout) == (125, "") and "not understood" in refused.stderr
+
+    async def start_as_the_gateway_does():
+        async with AsyncSupervisorClient(old.home) as client, StdinTasks() as tasks:
+            request = StartRun(RunSpec(target=old.target, command=("cat",), stdin=True))
+            return await client.call(WaitRun((await tasks.start(client, request, b"text")).id))
+
+    assert asyncio.run(start_as_the_gateway_does()).status is Status.CANCELLED
 
 
 def test_a_run_with_no_journal_can_be_stopped_after_a_kill(without_journal):

@@ -5,6 +5,7 @@ import pytest
 
 from runwatch.core.model.access import AddWorkspace, Workspace
 from tests.gateway.http.serving import refusal
+from tests.lab import images
 
 
 @pytest.fixture
@@ -85,6 +86,16 @@ def test_a_command_in_its_own_sandbox_takes_the_options_of_both(api):
 def test_a_sandbox_that_cannot_be_had_is_refused_with_the_cause(api, body, status, named):
     (got, _), message = refusal(api.post("/api/sandboxes", json=body))
     assert got == status and named in message
+
+
+def test_a_token_gets_no_wider_network_and_no_more_cpus_than_its_workspace(sign_in, team):
+    limits = {"network": False, "cpus": 1.0, "images": (images.BUSYBOX,)}
+    team.owner.call(AddWorkspace(Workspace(name="offline", sandbox_host="lab", **limits)))
+    admin = sign_in("admin", "offline")
+    for options, named in (({"network": "open"}, "is none"), ({"cpus": 2}, "at most 1 CPUs")):
+        for body in (options, options | {"command": "true"}):
+            (status, _), message = refusal(admin.post("/api/sandboxes", json=body))
+            assert status == 403 and named in message
 
 
 def test_files_go_in_and_come_out_exactly(api, sandbox):
