@@ -25,12 +25,10 @@ from runwatch.core.store.workspaces import ResolvedWorkspace
 class WorkspaceScope(HostScope):
     """A workspace's view of the hosts. What is outside it looks exactly like what does not exist."""
 
-    includes_servers = False
-
     def __init__(
         self, registry: HostRegistry, resolved: ResolvedWorkspace, has_sandbox: Callable[[str], bool]
     ) -> None:
-        super().__init__(registry, resolved.ambient)
+        super().__init__(registry)
         self._resolved, self._has_sandbox = resolved, has_sandbox
 
     async def visible(self) -> list[Host]:
@@ -43,7 +41,7 @@ class WorkspaceScope(HostScope):
         return hosts[name]
 
     def describe(self, host: Host) -> HostInfo:
-        return self._redact(super().describe(host))
+        return self._redact(self._registry.with_options(host.describe()))
 
     def includes(self, name: str, endpoint: Endpoint) -> bool:
         """Return whether a host still belongs to the workspace, at that address."""
@@ -66,24 +64,24 @@ class WorkspaceScope(HostScope):
         names = filter(None, (target.name, target.project))
         return any(fnmatchcase(name, glob) for name in names for glob in self._globs(target.host))
 
+    def narrow(self, listing: HostListing) -> HostListing:
+        return HostListing(self._redact(listing.host), list(filter(self.admits, listing.targets)))
+
     async def watch(self) -> AsyncGenerator[HostListing]:
         sent: dict[str, HostListing] = {}
-        async with aclosing(self._registry.watch(self._every)) as listings:
+        async with aclosing(self._registry.watch(self.visible)) as listings:
             async for whole in listings:
                 # A change outside the workspace must not show, even as a repeated listing.
-                if (listing := self._narrowed(whole)) != sent.get(whole.host.name):
+                if (listing := self.narrow(whole)) != sent.get(whole.host.name):
                     sent[whole.host.name] = listing
                     yield listing
 
     async def usage(self, targets: tuple[str, ...]) -> AsyncGenerator[dict[str, Usage]]:
         inside = {target.target async for listing in self.listings(None) for target in listing.targets}
         wanted = tuple(name for name in targets if name in inside)
-        async with aclosing(super().usage(wanted)) as reports:
+        async with aclosing(self._registry.usage(wanted, self.visible)) as reports:
             async for report in reports:
                 yield report
-
-    async def _every(self) -> list[Host]:
-        return self._hosts()
 
     def _hosts(self) -> list[Host]:
         """Return the workspace's hosts.
@@ -105,10 +103,6 @@ class WorkspaceScope(HostScope):
             for hosts, _, name in parts
             if fnmatchcase(host, hosts) and host in self._resolved.target_hosts
         ]
-
-    def _narrowed(self, listing: HostListing) -> HostListing:
-        """Drop the targets outside the workspace. The base class passes every listing through this."""
-        return HostListing(self._redact(listing.host), list(filter(self.admits, listing.targets)))
 
     def _redact(self, info: HostInfo) -> HostInfo:
         problem = info.problem and redact_message(info.problem, self._resolved)
@@ -167,9 +161,8 @@ def redact_error(error: RunwatchError, resolved: ResolvedWorkspace, folders: Ite
     """Return an error as a workspace's user may see it."""
     if isinstance(error, InvalidSettings):
         return InvalidSettings(BROKEN_SETTINGS)
-    kind = (
-        HostUnreachable if isinstance(error, HostUnreachable) else type(error)
-    )  # drops any offer to trust a key
+    # The base class drops any offer to trust a key.
+    kind = HostUnreachable if isinstance(error, HostUnreachable) else type(error)
     details = {name: value for name, value in error.details.items() if name in ("field", "state")}
     return kind(redact_message(error.message, resolved, folders), **details)
 

@@ -1,6 +1,7 @@
 """Finds the target that a user has typed, among the hosts that the user may see."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
@@ -20,59 +21,95 @@ KUBECTL_KINDS = {
 }
 
 
-class HostScope:
-    """The hosts and targets that one caller can name.
+class HostScope(ABC):
+    """The hosts and targets that one caller can name: `OwnerScope`, or a `WorkspaceScope`.
 
-    This class is the owner's scope, which includes everything. `WorkspaceScope` narrows it.
+    Whatever decides what the caller sees is abstract. A scope that lacks one of these methods, say after a
+    rename, then can't be created, where a default would quietly show it everything.
     """
 
-    includes_servers = True  # whether the caller may use HOST/@host, an SSH server itself
+    includes_servers = False  # whether the caller may use HOST/@host, an SSH server itself
 
-    def __init__(self, registry: HostRegistry, caller_env: CallerEnvironment) -> None:
-        self._registry, self._caller_env = registry, caller_env
+    def __init__(self, registry: HostRegistry) -> None:
+        self._registry = registry
 
+    @abstractmethod
     async def visible(self) -> list[Host]:
         """Return the hosts to list, leaving out a built-in one that this machine lacks."""
-        return await self._registry.visible(self._caller_env)
 
+    @abstractmethod
     async def get(self, name: str) -> Host:
         """Return the host of this name, or raise NotFound."""
-        return await self._registry.get(name, self._caller_env)
 
+    @abstractmethod
     def describe(self, host: Host) -> HostInfo:
         """Describe a host as the caller may see it, without contacting it."""
-        return self._registry.with_options(host.describe())
 
+    @abstractmethod
     def could_have(self, host: str, name: str) -> bool:
         """Return False if the scope can't include such a target, so that the host need not be asked."""
-        return True
 
+    @abstractmethod
     def admits(self, target: Target) -> bool:
         """Return whether the caller may see a target."""
-        return True
+
+    @abstractmethod
+    def narrow(self, listing: HostListing) -> HostListing:
+        """Return a host's listing with only what the caller may see."""
+
+    @abstractmethod
+    def watch(self) -> AsyncGenerator[HostListing]:
+        """Yield each host's listing, and again whenever it changes."""
+
+    @abstractmethod
+    def usage(self, targets: tuple[str, ...]) -> AsyncGenerator[dict[str, Usage]]:
+        """Yield the CPU and memory use of some targets, every few seconds."""
 
     async def listings(self, name: str | None) -> AsyncGenerator[HostListing]:
         """Yield the targets of the named host, or of every host, as each host answers."""
         hosts = await self.visible() if name is None else [await self.get(name)]
         async with aclosing(self._registry.listings(hosts)) as listings:
             async for listing in listings:
-                yield self._narrowed(listing)
+                yield self.narrow(listing)
+
+
+class OwnerScope(HostScope):
+    """The owner's view of the hosts, which includes everything."""
+
+    includes_servers = True
+
+    def __init__(self, registry: HostRegistry, caller_env: CallerEnvironment) -> None:
+        super().__init__(registry)
+        self._caller_env = caller_env
+
+    async def visible(self) -> list[Host]:
+        return await self._registry.visible(self._caller_env)
+
+    async def get(self, name: str) -> Host:
+        return await self._registry.get(name, self._caller_env)
+
+    def describe(self, host: Host) -> HostInfo:
+        return self._registry.with_options(host.describe())
+
+    def could_have(self, host: str, name: str) -> bool:
+        return True
+
+    def admits(self, target: Target) -> bool:
+        return True
+
+    def narrow(self, listing: HostListing) -> HostListing:
+        return listing
 
     def watch(self) -> AsyncGenerator[HostListing]:
-        """Yield each host's listing, and again whenever it changes."""
         # Set only once: a long-lived watcher must not bring back an SSH agent that a later caller replaced.
         self._registry.use_environment(self._caller_env)
-        return self._registry.watch(self._every)
+        return self._registry.watch(self._all_hosts)
 
     def usage(self, targets: tuple[str, ...]) -> AsyncGenerator[dict[str, Usage]]:
-        """Yield the CPU and memory use of some targets, every few seconds."""
-        return self._registry.usage(targets, self._every)
+        return self._registry.usage(targets, self._all_hosts)
 
-    async def _every(self) -> list[Host]:
+    async def _all_hosts(self) -> list[Host]:
         return await self._registry.all_hosts(self._caller_env)
-
-    def _narrowed(self, listing: HostListing) -> HostListing:
-        return listing
 
 
 async def find_target(scope: HostScope, text: str, service: str | None) -> tuple[Host, Target]:

@@ -9,7 +9,7 @@ from runwatch.core.access import Caller, record
 from runwatch.core.access.scope import WorkspaceScope
 from runwatch.core.hosts import lookup
 from runwatch.core.hosts.base import Host
-from runwatch.core.hosts.lookup import HostScope
+from runwatch.core.hosts.lookup import HostScope, OwnerScope
 from runwatch.core.hosts.messages import list_names, one_line
 from runwatch.core.model.errors import (
     Conflict,
@@ -53,7 +53,7 @@ class FoundSandbox(NamedTuple):
 def scope_for(manager: SandboxManager, caller: Caller) -> HostScope:
     """Return the hosts and targets that a caller can see."""
     if not caller.membership:
-        return HostScope(manager.hosts, caller.ambient)
+        return OwnerScope(manager.hosts, caller.ambient)
     return WorkspaceScope(
         manager.hosts, caller.membership.resolved, lambda id: _visible(manager, caller, id) is not None
     )
@@ -244,9 +244,8 @@ async def _live_by_id(manager: SandboxManager, caller: Caller, text: str) -> Liv
         if past and past.state.gone and "never confirmed" not in str(past.reason):
             raise gone_error(past, past.state)
     if (live := _visible(manager, caller, text)) and caller.membership:
-        await scope_for(manager, caller).get(
-            live.sandbox.host
-        )  # raises if the owner has taken that host away
+        # This raises if the owner has taken that host away.
+        await scope_for(manager, caller).get(live.sandbox.host)
     return live
 
 

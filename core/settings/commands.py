@@ -54,9 +54,8 @@ def to_spec(saved: CommandSettings) -> RunSpec:
 def from_spec(spec: RunSpec) -> CommandSettings:
     """Return a run's command, target and options as a saved command."""
     keys = {option.name: getattr(spec, name) for name, option in options_of(RunSpec).items()}
-    is_shell = spec.command == shell_command(
-        spec.command[-1]
-    )  # even if blank, so that it is refused as empty
+    # Blank shell text counts too, so that it is refused as empty.
+    is_shell = spec.command == shell_command(spec.command[-1])
     try:
         return CommandSettings(
             command=spec.command[-1] if is_shell else spec.command, target=spec.target, **keys

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from runwatch.core.hosts import identities
-from runwatch.core.hosts.lookup import HostScope
+from runwatch.core.hosts.lookup import OwnerScope
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.errors import HostUnreachable, NotAllowed
 from runwatch.core.model.hosts import EditHost, Endpoint, HostState
@@ -96,7 +96,7 @@ def test_hosts_that_were_written_by_hand_are_identified_when_it_matters(
     )
     assert not writable(restarted(), "alias")
     (paths.state_dir / "engines.json").write_text("{")
-    [listing] = run(collect(HostScope(restarted(), caller_env).listings("alias")))
+    [listing] = run(collect(OwnerScope(restarted(), caller_env).listings("alias")))
     assert listing.host.read_only
     (paths.state_dir / "engines.json").unlink()
     take_away()

@@ -8,7 +8,7 @@ import pytest
 from runwatch.core.hosts import listings, usage
 from runwatch.core.hosts.docker import containers
 from runwatch.core.hosts.environment import Environment
-from runwatch.core.hosts.lookup import HostScope
+from runwatch.core.hosts.lookup import OwnerScope
 from runwatch.core.hosts.ssh import connection
 from runwatch.core.model.errors import NeedsSignIn
 from runwatch.core.model.hosts import Endpoint, HostState
@@ -51,7 +51,7 @@ def test_watchers_share_one_subscription_that_lists_only_what_changed(
             await registry.add("box", Endpoint(url=url, tls=False), caller_env)
             async with AsyncExitStack() as stack:
                 feeds = [
-                    await stack.enter_async_context(aclosing(HostScope(registry, caller_env).watch()))
+                    await stack.enter_async_context(aclosing(OwnerScope(registry, caller_env).watch()))
                     for _ in range(3)
                 ]
                 for feed in feeds:
@@ -80,7 +80,7 @@ def test_an_engine_that_appears_goes_silent_and_answers_again_is_shown_so(
     async def scenario():
         async with (
             relay.listening() as url,
-            aclosing(HostScope(registry, with_env(caller_env, DOCKER_HOST=url)).watch()) as feed,
+            aclosing(OwnerScope(registry, with_env(caller_env, DOCKER_HOST=url)).watch()) as feed,
         ):
             relay.flowing.clear()
             first = await listing_where(feed, "docker", lambda _: True)
@@ -111,7 +111,7 @@ def test_usage_of_a_thousand_targets_is_asked_for_a_few_at_a_time_and_once_for_a
         names = tuple(f"docker/c{n}" for n in range(1000))
         async with Relay(engine, answer).listening() as url, AsyncExitStack() as stack:
             feeds = [
-                HostScope(registry, with_env(caller_env, DOCKER_HOST=url)).usage(names) for _ in range(3)
+                OwnerScope(registry, with_env(caller_env, DOCKER_HOST=url)).usage(names) for _ in range(3)
             ]
             for feed in feeds:
                 assert await anext(await stack.enter_async_context(aclosing(feed)))
@@ -157,7 +157,7 @@ def test_a_refused_sign_in_is_repeated_only_when_there_is_a_reason_to(
         assert dials_after_trying() == 5
 
     async def mended():
-        async with aclosing(HostScope(registry, caller_env).watch()) as feed:
+        async with aclosing(OwnerScope(registry, caller_env).watch()) as feed:
             await listing_where(feed, "box", lambda one: one.host.state is HostState.NEEDS_SIGN_IN)
             for suffix in ("", ".pub"):
                 shutil.copy(f"{remote.identity}{suffix}", f"{key}{suffix}")

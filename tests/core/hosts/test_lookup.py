@@ -1,6 +1,6 @@
 import pytest
 
-from runwatch.core.hosts.lookup import HostScope, find_target
+from runwatch.core.hosts.lookup import OwnerScope, find_target
 from runwatch.core.model.errors import HostUnreachable, InvalidInput, NotFound
 from runwatch.core.model.hosts import Endpoint, TargetState
 from tests.core.hosts.helpers import with_env
@@ -45,7 +45,7 @@ def find(run, registry, caller_env, engine, remote, ids):
     run(registry.add("far", Endpoint(url=remote.docker_host), caller))
 
     def find(text, service=None):
-        host, target = run(find_target(HostScope(registry, caller), text, service))
+        host, target = run(find_target(OwnerScope(registry, caller), text, service))
         assert host.name == target.host
         return target
 

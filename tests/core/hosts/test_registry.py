@@ -7,7 +7,7 @@ from contextlib import aclosing
 import pytest
 
 from runwatch.core.hosts.endpoints import Address, parse_url
-from runwatch.core.hosts.lookup import HostScope
+from runwatch.core.hosts.lookup import OwnerScope
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.errors import Conflict, HostFailed, InvalidInput, InvalidSettings, NotFound
 from runwatch.core.model.hosts import Endpoint, HostState
@@ -158,7 +158,7 @@ def test_with_one_host_of_five_down_the_others_list_first_and_it_says_why(
         run(registry.add(name, Endpoint(url=engine.docker_host), caller_env))
 
     async def scenario(silent):
-        async with aclosing(HostScope(registry, caller_env).listings(None)) as listings:
+        async with aclosing(OwnerScope(registry, caller_env).listings(None)) as listings:
             first = [(await anext(listings)).host for _ in range(4)]
             silent.close()
             return first, [listing.host async for listing in listings]

@@ -3,7 +3,7 @@ import tomllib
 import pytest
 
 from runwatch.core.hosts.endpoints import same_address
-from runwatch.core.hosts.lookup import HostScope
+from runwatch.core.hosts.lookup import OwnerScope
 from runwatch.core.hosts.registry import HostRegistry
 from runwatch.core.model.errors import HostFailed, InvalidInput, InvalidSettings, NotAllowed, NotFound
 from runwatch.core.model.hosts import EditHost, Endpoint
@@ -96,7 +96,7 @@ def test_a_host_that_is_down_can_be_edited_and_keeps_its_options_in_every_answer
     paths.hosts_file.write_text(f"[hosts.a]\nurl = '{caller_env.env['DOCKER_HOST']}'\nread_only = true\n")
     before, after = run(registry.edit(EditHost("a", color="blue"), caller_env))
     (checked,) = run(collect(registry.check("a", caller_env)))
-    (listing,) = run(collect(HostScope(registry, caller_env).listings("a")))
+    (listing,) = run(collect(OwnerScope(registry, caller_env).listings("a")))
     for info in (after, checked, listing.host):
         assert (info.color, info.read_only, info.endpoint) == ("blue", True, before.endpoint)
     assert run(registry.edit(EditHost("a", color=""), caller_env))[1].color is None

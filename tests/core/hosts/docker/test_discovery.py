@@ -8,7 +8,7 @@ import pytest
 
 from runwatch.core.hosts.docker import discovery
 from runwatch.core.hosts.environment import Environment
-from runwatch.core.hosts.lookup import HostScope, find_target
+from runwatch.core.hosts.lookup import OwnerScope, find_target
 from runwatch.core.model.errors import HostUnreachable
 from runwatch.core.model.hosts import HostState
 from tests.core.hosts.helpers import collect, with_env
@@ -50,7 +50,7 @@ def test_it_follows_the_callers_shell_from_one_request_to_the_next(
         (far, {"DOCKER_HOST": remote.tls_url.removeprefix("tcp://"), **tls}),
     ):
         caller = with_env(shell, **variables)
-        (listing,) = run(collect(HostScope(registry, caller).listings("docker")))
+        (listing,) = run(collect(OwnerScope(registry, caller).listings("docker")))
         assert {near, far} & {target.name for target in listing.targets} == {expected}, (
             variables,
             listing.host,
@@ -71,11 +71,11 @@ def test_a_rootless_socket_serves_where_the_systems_does_not(caller_env, tmp_pat
 
 def test_with_no_engine_it_is_absent_and_not_down(run, registry, caller_env):
     assert [host.name for host in run(registry.visible(caller_env))] == ["local"]
-    assert run(find_target(HostScope(registry, caller_env), "scratch", None))[1].target == "local/scratch"
+    assert run(find_target(OwnerScope(registry, caller_env), "scratch", None))[1].target == "local/scratch"
     checked = {info.name: info for info in run(collect(registry.check(None, caller_env)))}
     assert checked["docker"].state is HostState.ABSENT and "none.sock" in checked["docker"].problem
     with pytest.raises(HostUnreachable, match=r"no Docker engine at .*none\.sock"):
-        run(find_target(HostScope(registry, caller_env), "docker/web", None))
+        run(find_target(OwnerScope(registry, caller_env), "docker/web", None))
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_broken_docker_settings_take_no_other_host_down(
     caller = with_env(caller_env, **{"DOCKER_HOST": None, **variables})
     hosts = {
         listing.host.name: listing.host
-        for listing in run(collect(HostScope(registry, caller).listings(None)))
+        for listing in run(collect(OwnerScope(registry, caller).listings(None)))
     }
     assert (hosts["local"].state, hosts["docker"].state) == (HostState.UP, HostState.DOWN)
     assert words in hosts["docker"].problem

@@ -11,7 +11,7 @@ import pytest
 from runwatch.core.hosts.base import ProgramNotFound, StartFailed
 from runwatch.core.hosts.docker import discovery
 from runwatch.core.hosts.docker.networks import Networks
-from runwatch.core.hosts.lookup import HostScope
+from runwatch.core.hosts.lookup import OwnerScope
 from runwatch.core.model.errors import HostUnreachable, Unsupported
 from runwatch.core.model.hosts import Capability, Endpoint, HostState
 from tests.core.hosts.helpers import collect, eventually, execute, finish, over_ssh, shell, with_env
@@ -49,7 +49,7 @@ def as_user(monkeypatch, uid):
 
 def test_with_no_docker_the_built_in_host_is_podman(run, registry, machine, podman, name, tmp_path):
     (tmp_path / "podman.sock").symlink_to(podman.socket)
-    (listing,) = run(collect(HostScope(registry, machine).listings("docker")))
+    (listing,) = run(collect(OwnerScope(registry, machine).listings("docker")))
     assert f"docker/{name}" in [target.target for target in listing.targets]
     (info,) = run(collect(registry.check("docker", machine)))
     assert info.version.startswith("Podman ") and not info.warnings
