@@ -1,5 +1,7 @@
 """Every front end takes every option that `RunSpec` and `SandboxSpec` declare, and gives the same spec."""
 
+from datetime import UTC, datetime
+
 import msgspec
 import pytest
 
@@ -10,15 +12,17 @@ from runwatch.cli.commands.exec import command as exec_command
 from runwatch.cli.commands.sandbox.create import create
 from runwatch.cli.commands.sandbox.run import run
 from runwatch.core.client.api.options import run_request, sandbox_request
+from runwatch.core.model.approvals import OWN_FIELDS, PendingApproval, other_options, pending_fields
+from runwatch.core.model.descriptions import approval_extras
 from runwatch.core.model.options import STDIN, VARIABLES, options_of
-from runwatch.core.model.runs import RunSpec
+from runwatch.core.model.runs import Run, RunSpec, Status
 from runwatch.core.model.sandboxes import SandboxSpec
 from runwatch.core.settings.commands import from_spec, read_commands, to_spec, write_commands
 from runwatch.gateway.http import options as http
 from runwatch.gateway.http.routes.runs import Start
 from runwatch.gateway.http.routes.sandboxes import NewSandbox
 from runwatch.gateway.operations.sandboxes import Create
-from runwatch.tui.option_text import format_option
+from runwatch.tui.option_text import format_option, parse_option
 from runwatch.tui.sandboxes.draft import SandboxDraft
 from tests.options import SECRET, every_field, typed, value
 
@@ -113,6 +117,19 @@ def test_the_sandbox_form_reads_each():
     """The launch form is driven with keys, in tests/tui/launch/test_form.py."""
     texts = {option.field: format_option(option, value(option)) for option in declared(SandboxSpec)}
     assert SandboxDraft(**texts).request().spec == SANDBOX
+
+
+def test_an_approver_is_shown_each():
+    assert set(OWN_FIELDS) <= {*PendingApproval.__struct_fields__, *Run.__struct_fields__}
+    now, others = datetime.now(UTC), declared(RunSpec, *OWN_FIELDS)
+    run = Run(id="r", target="web", command=("id",), status=Status.WAITING, principal="ci", created_at=now)
+    pending = PendingApproval(run=run, target_id="f00", expires_at=now, options=other_options(RUN))
+    rows = {label: "".join(span.text for span in lines[0]) for label, lines in pending_fields(pending)}
+    for option in others:
+        text = rows[option.name.replace("_", " ")]
+        assert text == "yes" if typed(option) is True else parse_option(option, text) == value(option)
+    assert approval_extras(pending) == [option.name for option in others]
+    assert other_options(RunSpec(target="web", command=("id",))) == {}
 
 
 def test_an_agent_s_tool_gains_no_option_by_itself():

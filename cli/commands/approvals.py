@@ -260,7 +260,6 @@ def _request_fields(pending: PendingApproval) -> list[ReviewField]:
         "asked by": f"{run.principal} in {run.workspace}, {ago(run.created_at)}",
         "expires": local_time(pending.expires_at),
         "batch": run.batch,
-        "timeout": run.timeout_ms and format_duration(run.timeout_ms),
     }
     return [
         ReviewField(label, visible_lines(text)) for label, text in about.items() if text

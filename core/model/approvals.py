@@ -6,6 +6,7 @@ signs are named too where the value itself has them, and so is any character tha
 """  # noqa: RUF002
 
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterator
 from datetime import datetime
@@ -16,11 +17,14 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from runwatch.core.model.options import SWITCH, options_of
 from runwatch.core.model.request import Call, Feed
-from runwatch.core.model.runs import Run
+from runwatch.core.model.runs import Run, RunSpec
 from runwatch.core.model.sandboxes import Volume
 
 LARGEST_INPUT = 1 << 20  # the limit on a waiting run's stdin, since all of it is shown to the approver
+# The options that `PendingApproval`, or its run, has a field for. Any other goes into its `options`.
+OWN_FIELDS = ("stdin", "tty", "user", "workdir", "env", "secret_names", "bridge")
 
 
 class PendingApproval(Struct, frozen=True, kw_only=True):
@@ -41,6 +45,7 @@ class PendingApproval(Struct, frozen=True, kw_only=True):
     stdin_bytes: int | None = None  # None: it has no stdin
     stdin: bytes | None = None  # set only in the reply to GetPending
     expires_at: datetime
+    options: dict[str, str] = {}  # see `other_options`
 
 
 class ListPending(Call[list[PendingApproval]], frozen=True):
@@ -113,6 +118,24 @@ class ReviewField(NamedTuple):
     lines: list[VisibleLine]
 
 
+def other_options(spec: RunSpec) -> dict[str, str]:
+    """Return each option that is set and has no field of its own, by its name and as a person types it.
+
+    So an option that is added to `RunSpec` is shown to the approver with no change here.
+    """
+    typed = {}
+    for field, option in options_of(RunSpec).items():
+        if field in OWN_FIELDS or (value := getattr(spec, field)) == option.default:
+            continue
+        if option.kind is SWITCH:
+            typed[option.name] = "yes"
+        elif option.kind.repeats:
+            typed[option.name] = shlex.join(map(option.kind.format, value))
+        else:
+            typed[option.name] = option.kind.format(value)
+    return typed
+
+
 def pending_fields(pending: PendingApproval) -> list[ReviewField]:
     """Return all that the approver is shown. Each argument is apart, so no quoting has to be read."""
     run, origin = pending.run, {"image": pending.image, "snapshot": pending.snapshot}
@@ -125,6 +148,7 @@ def pending_fields(pending: PendingApproval) -> list[ReviewField]:
         ReviewField("directory", _value_or_remark(run.workdir, "the target's own")),
         *(ReviewField("variable", visible_lines(f"{name}={value}")) for name, value in pending.env.items()),
         *(ReviewField("secret", visible_lines(name)) for name in pending.secret_names),
+        *(ReviewField(name.replace("_", " "), visible_lines(text)) for name, text in pending.options.items()),
     ]
     if pending.tty:
         fields.append(ReviewField("terminal", _remark("it gets one")))

@@ -186,7 +186,7 @@ def approval_extras(pending: PendingApproval) -> list[str]:
         "volumes": pending.volumes,
         "bridge": pending.bridge,
     }
-    return [name for name, is_set in extras.items() if is_set]
+    return [*(name for name, is_set in extras.items() if is_set), *pending.options]
 
 
 # Sandboxes and snapshots

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runwatch.core import disk
-from runwatch.core.model.approvals import LARGEST_INPUT, PendingApproval
+from runwatch.core.model.approvals import LARGEST_INPUT, PendingApproval, other_options
 from runwatch.core.model.errors import Conflict, InvalidInput, StorageFailed, TooLarge
 from runwatch.core.model.runs import Status, WriteInput
 from runwatch.core.runs.command import prefers_bash
@@ -89,6 +89,7 @@ class Approval:
             stdin_bytes=None if stdin is None else len(stdin),
             stdin=stdin if with_stdin else None,
             expires_at=self._request.expires_at,
+            options=other_options(spec),
         )
 
     def require_pending(self) -> None:

@@ -37,7 +37,7 @@ def test_exec_says_how_it_is_approved_and_goes_on_once_it_is(cli, team, asker):
 
 
 def test_a_request_is_shown_whole_with_nothing_invisible(cli, team, asker, admin):
-    options = ("-i", "-u", "nobody", "-w", "/tmp", "-e", "A=1\u202e")
+    options = ("-i", "-u", "nobody", "-w", "/tmp", "-e", "A=1\u202e", "--timeout", "90", "--no-log")
     run = request(cli, asker, *options, team.target, "echo", "a b", "", "\x1b[2K ", input=b"x\r\n\xff")
     shown = cli("approvals", run, env=admin).stdout.decode()
     rows = [tuple(map(str.strip, row.split("│"))) for row in shown.splitlines()]
@@ -47,6 +47,8 @@ def test_a_request_is_shown_whole_with_nothing_invisible(cli, team, asker, admin
         ("user", "nobody"),
         ("directory", "/tmp"),
         ("variable", "A=1‹U+202E›"),
+        ("timeout", "1m30s"),
+        ("no log", "yes"),
         ("program", "echo"),
         ("argument 1", "a b"),
         ("argument 2", "‹empty›"),
