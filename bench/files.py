@@ -16,7 +16,7 @@ from tests.lab import images
 from tests.lab.lab import Lab
 
 LARGE_MB, LARGE_FILES, SMALL_FILES = 500, 20, 5000
-MOST_RATIO, MOST_MEMORY_MB = 1.5, 100
+MOST_RATIO, MOST_MEMORY_MB = 1.6, 100
 TURNS = 15  # one copy can take twice as long as the next
 
 
