@@ -20,11 +20,10 @@ from runwatch.core.model.approvals import (
     ListPending,
     PendingApproval,
     ReviewField,
-    VisibleLine,
-    VisibleSpan,
     WatchPending,
     pending_fields,
     visible_lines,
+    wrap_lines,
 )
 from runwatch.core.model.descriptions import approval_extras
 from runwatch.core.model.display import approver, command_text, counted, status_label
@@ -273,26 +272,10 @@ def _print_request(fields: list[ReviewField], descriptor: int = console.STDOUT) 
     room = columns and max(columns - widest - len(GUTTER), 2)
     for label, lines in fields:
         rows = []
-        for row in _wrap(lines, room) if room else lines:
+        for row in wrap_lines(lines, room, cell_len) if room else lines:
             text = "".join(
                 console.styled(text, "orange" if marked else None, descriptor) for text, marked in row
             )
             rows.append(f"{console.styled(label.ljust(widest) + GUTTER, 'dim', descriptor)}{text}\n")
             label = ""
         console.write(console.encoded("".join(rows), errors="backslashreplace"), descriptor)
-
-
-def _wrap(lines: Iterable[VisibleLine], room: int) -> Iterator[VisibleLine]:
-    """Wrap lines at the edge, and not at words, so that no blank is lost."""
-    for line in lines:
-        row: VisibleLine = []
-        used = 0
-        for text, marked in line:
-            start = 0
-            for at, character in enumerate(text):
-                if used + cell_len(character) > room:
-                    yield [*row, VisibleSpan(text[start:at], marked)]
-                    row, used, start = [], 0, at
-                used += cell_len(character)
-            row.append(VisibleSpan(text[start:], marked))
-        yield row

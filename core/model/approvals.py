@@ -8,7 +8,7 @@ signs are named too where the value itself has them, and so is any character tha
 import re
 import shlex
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from functools import cache
 from itertools import groupby
@@ -31,9 +31,7 @@ class PendingApproval(Struct, frozen=True, kw_only=True):
     """Exactly what a waiting run will do. Its record has the command, target, user and directory."""
 
     run: Run
-    target_id: (
-        str | None
-    )  # the very container that it will run in; None for a sandbox that is still to be made
+    target_id: str | None  # the very container that it will run in; None for a sandbox still to be made
     image: str | None = None  # its sandbox's image; None if that is whichever the latest snapshot has
     snapshot: str | None = None  # the snapshot that its sandbox is made from: an id, or `latest`
     volumes: tuple[Volume, ...] = ()  # its sandbox's volumes
@@ -175,6 +173,35 @@ def visible_lines(value: str | bytes) -> list[VisibleLine]:
         if span.text == NEWLINE:
             lines.append([])
     return [line for line in lines if line] or _remark("empty")
+
+
+def wrap_lines(
+    lines: Iterable[VisibleLine], width: int, cell_len: Callable[[str], int]
+) -> Iterator[VisibleLine]:
+    """Break lines into rows of at most `width` cells, as `cell_len` measures text.
+
+    They break at the edge and not between words, so that no blank is lost. A mark that fits a row is kept
+    whole.
+    """
+    for line in lines:
+        row: VisibleLine = []
+        used = 0
+        for text, marked in line:
+            size = cell_len(text)
+            if marked and size <= width < used + size:
+                yield row
+                row, used = [], 0
+            start = 0
+            if used + size <= width:
+                used += size
+            else:
+                for at, cells in enumerate(map(cell_len, text)):
+                    if used + cells > width:
+                        yield [*row, VisibleSpan(text[start:at], marked)]
+                        row, used, start = [], 0, at
+                    used += cells
+            row.append(VisibleSpan(text[start:], marked))
+        yield row
 
 
 def _spans(text: str) -> Iterator[VisibleSpan]:

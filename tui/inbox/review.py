@@ -1,9 +1,9 @@
 """The dialog in which a request is read and decided. Nowhere else in the dashboard is a run approved."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
 from textual.message import Message
@@ -17,8 +17,8 @@ from runwatch.core.model.approvals import (
     GetPending,
     PendingApproval,
     ReviewField,
-    VisibleLine,
     pending_fields,
+    wrap_lines,
 )
 from runwatch.core.model.display import counted, printable
 from runwatch.core.model.errors import RunwatchError
@@ -186,35 +186,13 @@ class RequestView(LineView):
 
 
 def wrap_fields(fields: Sequence[ReviewField], width: int) -> list[list[Part]]:
-    """Lay out labelled fields as rows.
-
-    Lines break at the edge and not between words, so that no blank is lost.
-    """
+    """Lay out labelled fields as rows, each with its label on the first."""
     indent = max(len(field.label) for field in fields) + 2
     return [
-        [(fit("" if number else label, indent), "muted"), *row]
+        [
+            (fit("" if number else label, indent), "muted"),
+            *((text, MARK_ROLE if marked else "foreground") for text, marked in row),
+        ]
         for label, lines in fields
-        for number, row in enumerate(
-            row for line in lines for row in _wrap_line(line, max(width - indent, 2))
-        )
+        for number, row in enumerate(wrap_lines(lines, max(width - indent, 2), cell_len))
     ]
-
-
-def _wrap_line(line: VisibleLine, width: int) -> Iterator[list[Part]]:
-    row: list[Part] = []
-    used = 0
-    for text, marked in line:
-        role = MARK_ROLE if marked else "foreground"
-        if used + (size := cell_len(text)) <= width:
-            row.append((text, role))
-            used += size
-            continue
-        if not marked and width - used > 1:  # a mark is kept whole
-            start = chop_cells(text[: width * 4], width - used)[0]
-            row.append((start, role))
-            text = text[len(start) :]
-        for piece in chop_cells(text, width):
-            if row:
-                yield row
-            row, used = [(piece, role)], cell_len(piece)
-    yield row

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runwatch.core.model.approvals import PendingApproval, pending_fields, visible_lines
+from runwatch.core.model.approvals import PendingApproval, pending_fields, visible_lines, wrap_lines
 from runwatch.core.model.runs import Run, Status
 
 NAMED = {"SP": " ", "LF": "\n", "CR": "\r", "TAB": "\t", "ESC": "\x1b", "NUL": "\0", "DEL": "\x7f"}
@@ -94,3 +94,11 @@ def test_each_argument_and_variable_is_a_field_of_its_own():
         ("argument 3", "c"),
         ("stdin", "x"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("value", "rows"),
+    [("ab cd  efg", ["ab cd ", " efg"]), ("abc\td", ["abc", "‹TAB›d"]), ("a\u200b", ["a‹U+20", "0B›"])],
+)
+def test_wrapping_loses_no_blank_and_splits_only_a_mark_that_no_row_can_hold(value, rows):
+    assert plain(wrap_lines(visible_lines(value), 6, len)) == rows
