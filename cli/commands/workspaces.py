@@ -1,8 +1,8 @@
 """`runwatch workspace`, and `whoami`, which shows the caller's own."""
 
 import re
-import shlex
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import click
@@ -25,10 +25,9 @@ from runwatch.core.model.access import (
     RemoveWorkspace,
     Workspace,
 )
-from runwatch.core.model.descriptions import Detail
+from runwatch.core.model.descriptions import describe_identity, describe_workspace, sandbox_allowance
 from runwatch.core.model.errors import InvalidInput, NotFound
 from runwatch.core.model.shell import split_words
-from runwatch.core.model.units import format_duration, format_size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _DEFAULTS = Workspace(name="")
@@ -250,17 +249,8 @@ def whoami_command(as_json: bool) -> None:
         me = client.call(GetIdentity())
     if as_json:
         console.print_json(me)
-        return
-    print_details(
-        [
-            Detail("user", me.principal),
-            Detail("role", me.role.value),
-            Detail("permissions", ", ".join(me.permissions)),
-            Detail("expires", local_time(me.expires_at) if me.expires_at else None),
-            *(_describe_workspace(me.workspace) if me.workspace else ()),
-            Detail("secrets", ", ".join(me.secret_names)),
-        ]
-    )
+    else:
+        print_details(describe_identity(me, now=datetime.now(UTC), format_time=local_time))
 
 
 def _given_fields(fields: dict[str, Any]) -> dict[str, Any]:
@@ -303,7 +293,7 @@ def _print_workspaces(workspaces: Iterable[Workspace]) -> None:
         (
             workspace.name + " (suspended)" * workspace.suspended,
             workspace.approval.value,
-            _sandbox_allowance(workspace),
+            sandbox_allowance(workspace),
             "yes" if workspace.previews else "no",
             ", ".join(workspace.targets) or "none",
         )
@@ -315,34 +305,4 @@ def _print_workspace(workspace: Workspace, as_json: bool) -> None:
     if as_json:
         console.print_json(workspace)
     else:
-        print_details(_describe_workspace(workspace))
-
-
-def _describe_workspace(workspace: Workspace) -> list[Detail]:
-    fields = [
-        Detail("workspace", workspace.name),
-        Detail(
-            "suspended",
-            "since a restore; see `runwatch workspace resume -h`" if workspace.suspended else None,
-        ),
-        Detail("targets", ", ".join(workspace.targets) or "none"),
-        Detail("sandboxes", _sandbox_allowance(workspace)),
-        Detail("images", ", ".join(workspace.images)),
-        Detail("cpus", None if workspace.cpus is None else f"{workspace.cpus:g}"),
-        Detail("memory", None if workspace.memory_bytes is None else format_size(workspace.memory_bytes)),
-        Detail("max ttl", None if workspace.max_ttl_ms is None else format_duration(workspace.max_ttl_ms)),
-        Detail(
-            "network", workspace.network_mode if workspace.sandbox_host or not workspace.network else None
-        ),
-        Detail("snapshots", f"up to {workspace.max_snapshots}" if workspace.sandbox_host else None),
-        Detail("previews", "yes" if workspace.previews else "no"),
-        Detail("approval", workspace.approval.value),
-    ]
-    unused = "" if workspace.approval is Approval.ALWAYS else "  (no effect without approval)"
-    return fields + [Detail("allow", shlex.join(command) + unused) for command in workspace.allow]
-
-
-def _sandbox_allowance(workspace: Workspace) -> str:
-    return (
-        f"up to {workspace.max_sandboxes} on {workspace.sandbox_host}" if workspace.sandbox_host else "none"
-    )
+        print_details(describe_workspace(workspace))

@@ -4,11 +4,13 @@ Nothing here reads a clock, so the caller passes the time. A text may hold whate
 wrote, and the front end makes it printable.
 """
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from runwatch.core.model.access import Approval, Identity, Permission, Workspace
 from runwatch.core.model.approvals import PendingApproval
 from runwatch.core.model.audit import AuditEntry
 from runwatch.core.model.display import (
@@ -412,6 +414,73 @@ def _why_no_commands(host: HostInfo, target: Target) -> str | None:
     if target.state is TargetState.STOPPED and target.sandbox:
         return "it starts again at its next use"
     return None if target.state is TargetState.RUNNING else f"no commands while it is {target.state}"
+
+
+# Users and workspaces
+
+_PERMISSION_LABELS = {
+    Permission.READ: "read runs and output",
+    Permission.RUN: "run commands",
+    Permission.SANDBOXES: "create sandboxes",
+    Permission.SHELL: "open shells",
+    Permission.COPY: "browse files",
+    Permission.PREVIEW: "expose ports",
+    Permission.OVERSEE: "stop what others started",
+    Permission.APPROVE: "approve runs",
+    Permission.AUDIT: "read the audit trail",
+    Permission.MANAGE: "manage hosts, workspaces and credentials",
+}
+
+
+def describe_identity(identity: Identity, *, now: datetime, format_time: TimeFormat) -> list[Detail]:
+    """Describe who a user is, what they may do, and their workspace. The owner has none."""
+    permissions = (label for permission, label in _PERMISSION_LABELS.items() if identity.may(permission))
+    details = [
+        Detail("user", identity.principal),
+        Detail("role", identity.role.value),
+        Detail("permissions", ", ".join(permissions)),
+    ]
+    if identity.workspace is None:
+        return [*details, Detail("workspace", "none; you see every workspace")]
+    expiry = "never"
+    if time := identity.expires_at:
+        expiry = f"in {rough_duration(ms_between(now, time))}, on {format_time(time)}"
+    return [
+        *details,
+        Detail("expires", expiry),
+        *describe_workspace(identity.workspace),
+        Detail("secrets", ", ".join(identity.secret_names) or "none are granted"),
+    ]
+
+
+def describe_workspace(workspace: Workspace) -> list[Detail]:
+    """Describe a workspace. Each rule of its allow list is written as it would be typed."""
+    has_sandboxes, needs_approval = bool(workspace.sandbox_host), workspace.approval is Approval.ALWAYS
+    suspended = "since a restore; see `runwatch workspace resume -h`" if workspace.suspended else None
+    snapshots = f", and {counted(workspace.max_snapshots, 'snapshot')}" if has_sandboxes else ""
+    limits = resource_limits(workspace.cpus, workspace.memory_bytes)
+    if workspace.max_ttl_ms:
+        limits.append(f"{format_duration(workspace.max_ttl_ms)} of life")
+    approval = "every run needs it" + (", but for the allowed commands" if workspace.allow else "")
+    unused = "" if needs_approval else "  (no effect without approval)"
+    return [
+        Detail("workspace", workspace.name),
+        Detail("suspended", suspended, "warning"),
+        Detail("targets", ", ".join(workspace.targets) or "none"),
+        Detail("sandboxes", sandbox_allowance(workspace) + snapshots),
+        Detail("images", ", ".join(workspace.images)),
+        Detail("limits", ", ".join(limits)),
+        Detail("network", workspace.network_mode.value if has_sandboxes or not workspace.network else None),
+        Detail("previews", "yes" if workspace.previews else "no"),
+        Detail("approval", approval if needs_approval else "not needed"),
+        *(Detail("allow", shlex.join(rule) + unused) for rule in workspace.allow),
+    ]
+
+
+def sandbox_allowance(workspace: Workspace) -> str:
+    """Say how many sandboxes a workspace may have, and where."""
+    host = workspace.sandbox_host
+    return f"up to {workspace.max_sandboxes} on {host}" if host else "none"
 
 
 # Audit entries

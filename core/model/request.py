@@ -39,7 +39,7 @@ class CallerEnvironment(Struct, frozen=True, kw_only=True):
     Each connection brings one, since the supervisor keeps no environment of its own.
     """
 
-    env: dict[str, str] = {}  # those of AMBIENT_VARIABLES that are set
+    env: dict[str, str] = {}  # those of CALLER_VARIABLES that are set
     cwd: str = "/"
 
 

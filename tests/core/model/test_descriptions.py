@@ -2,10 +2,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from runwatch.core.model.access import Approval, Identity, Permission, Role, Workspace
 from runwatch.core.model.descriptions import (
     describe_host,
+    describe_identity,
     describe_run,
     describe_sandbox,
+    describe_workspace,
     host_notes,
     run_caveats,
 )
@@ -93,3 +96,36 @@ def test_a_host_is_called_not_isolated_only_where_that_is_known(state, capabilit
 def test_a_host_without_the_runner_has_a_warning_with_its_remedy():
     host = HostInfo(name="a", kind="", url="", runner=False)
     assert "`runwatch host edit a --runner`" in shown(describe_host(host, []))["warning"]
+
+
+def test_an_identity_has_its_expiry_and_its_workspace_with_the_limits():
+    limits = {"sandbox_host": "lab", "cpus": 2, "max_ttl_ms": 7_200_000}
+    shop = Workspace(name="shop", approval=Approval.ALWAYS, allow=(("echo", "a b"),), **limits)
+    fields = {"permissions": (Permission.READ, Permission.RUN), "expires_at": NOW + timedelta(hours=3)}
+    identity = Identity(principal="ci", role=Role.OPERATOR, workspace=shop, **fields)
+    assert shown(describe_identity(identity, **CLOCK)) == {
+        "user": "ci",
+        "role": "operator",
+        "permissions": "read runs and output, run commands",
+        "expires": "in 3h, on 11:00",
+        "workspace": "shop",
+        "targets": "none",
+        "sandboxes": "up to 10 on lab, and 20 snapshots",
+        "limits": "2 CPUs, 2h of life",
+        "network": "public",
+        "previews": "no",
+        "approval": "every run needs it, but for the allowed commands",
+        "allow": "echo 'a b'",
+        "secrets": "none are granted",
+    }
+
+
+@pytest.mark.parametrize("permission", Permission)
+def test_each_permission_has_plain_words(permission):
+    owner = Identity(principal="owner", role=Role.OWNER, permissions=(permission,))
+    assert list(shown(describe_identity(owner, **CLOCK))) == ["user", "role", "permissions", "workspace"]
+
+
+def test_an_allow_rule_is_said_to_have_no_effect_without_approval():
+    details = shown(describe_workspace(Workspace(name="shop", allow=(("df",),))))
+    assert (details["approval"], details["allow"]) == ("not needed", "df  (no effect without approval)")
