@@ -40,18 +40,6 @@ MESSAGE_ID = struct.Struct("<QI")  # the message's number, and its client's proc
 logger = logging.getLogger(__name__)
 
 
-@asynccontextmanager
-async def bridged(services: BridgeServices, context: RunContext) -> AsyncIterator[None]:
-    """Answer the clients that the run's runner accepts, for as long as the block lasts."""
-    bridge = _Bridge(context, _McpServer(Toolbox(context, services)))
-    context.on_bridge_client = bridge.accept
-    try:
-        async with background_tasks(bridge.abort_when_stopped()):
-            yield
-    finally:
-        await bridge.close()
-
-
 class _Client:
     """One connection from a client. After a break, the client makes another and sends its messages again."""
 
@@ -64,26 +52,35 @@ class _Client:
             await self.channel.write(frame(Kind.MESSAGE, message_id, text))
 
 
-class _Bridge:
+class Bridge:
     """Receives one run's messages, and sees that each is carried out once, however often it is sent."""
 
-    def __init__(self, context: RunContext, server: "_McpServer") -> None:
-        self._live, self._server = context.live, server
+    def __init__(self, services: BridgeServices, context: RunContext) -> None:
+        self._live, self._server = context.live, _McpServer(Toolbox(context, services))
         self._tasks: set[asyncio.Task[None]] = set()
         self._waiting_clients: dict[bytes, _Client] = {}  # by the id of the message in progress
         self._answers: OrderedDict[bytes, bytes] = OrderedDict()
         self._slots = asyncio.Semaphore(MOST_UNANSWERED)
 
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        """Answer the clients that the run's runner accepts, for as long as the block lasts."""
+        try:
+            async with background_tasks(self._abort_when_stopped()):
+                yield
+        finally:
+            await self._close()
+
     def accept(self, channel: Channel) -> None:
         """Start serving a client's new connection."""
         self._spawn(self._serve(_Client(channel)))
 
-    async def abort_when_stopped(self) -> None:
+    async def _abort_when_stopped(self) -> None:
         """Cancel the calls in progress once the run is told to stop."""
         await self._live.until(lambda: self._live.run.stopping)
         self._server.abort_calls()
 
-    async def close(self) -> None:
+    async def _close(self) -> None:
         for task in (tasks := list(self._tasks)):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

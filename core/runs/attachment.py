@@ -3,6 +3,7 @@
 import asyncio
 import posixpath
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +11,7 @@ import msgspec
 
 from runwatch.core.model.runs import Status
 from runwatch.core.runner import protocol
-from runwatch.core.runner.link import CHANNEL_KINDS, Channels, RunnerLink
+from runwatch.core.runner.link import CHANNEL_KINDS, Channel, Channels, RunnerLink
 from runwatch.core.runner.protocol import NUMBER, Frame, Kind, LinkBroken, Option, Output, RunStatus, State
 from runwatch.core.runs import endings
 from runwatch.core.runs.command import CONFIG_VARIABLE, TERMINAL_SIZE, argv_for
@@ -32,12 +33,19 @@ STOP_CAUSES = (StopCause.TIMEOUT, StopCause.IDLE, StopCause.CANCEL, StopCause.IN
 class Attachment:
     """One link's worth of a run. Call `start` or `resume`, and then `follow`."""
 
-    def __init__(self, context: RunContext, link: RunnerLink, stdin: RunInput, feeder: RunnerFeeder) -> None:
+    def __init__(
+        self,
+        context: RunContext,
+        link: RunnerLink,
+        stdin: RunInput,
+        feeder: RunnerFeeder,
+        on_bridge_client: Callable[[Channel], None] | None,
+    ) -> None:
         self._context, self._link, self._stdin, self._feeder = context, link, stdin, feeder
         self._captures, self._live = context.captures, context.live
         self.status: RunStatus | None = None  # the runner's latest report on this run
         self._ended_at: datetime | None = None
-        self._channels = Channels(link, context.on_bridge_client)
+        self._channels = Channels(link, on_bridge_client)
         # For each stream that has a partial line, when that is logged without its rest.
         self._line_deadlines = {
             number: 0.0 for number, capture in enumerate(self._captures) if capture.partial_line

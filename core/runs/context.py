@@ -11,7 +11,7 @@ from runwatch.core.model.errors import HostFailed
 from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.output import Stream
 from runwatch.core.runner.boot import NoRunner
-from runwatch.core.runner.link import Channel, ExecTarget
+from runwatch.core.runner.link import ExecTarget
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runner.protocol import LinkBroken
 from runwatch.core.runs import endings
@@ -35,7 +35,6 @@ class RunContext:
         self.host = host
         self.pool = pool
         self.spill_limit = spill_limit  # how much output the runner may keep in a file during a break
-        self.on_bridge_client: Callable[[Channel], None] | None = None  # set while the bridge is served
         variables = live.state.variables
         private = {name: variables.env[name] for name in variables.masked_env}
         masked_texts = printed_forms({**private, **live.secrets}, tty=live.spec.tty)

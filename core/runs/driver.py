@@ -15,7 +15,7 @@ from runwatch.core.model.hosts import TargetState
 from runwatch.core.model.runs import Guarantee, Status
 from runwatch.core.runner import protocol
 from runwatch.core.runner.boot import NoRunner
-from runwatch.core.runner.link import RunnerLink
+from runwatch.core.runner.link import Channel, RunnerLink
 from runwatch.core.runner.pool import RunnerGone
 from runwatch.core.runner.protocol import Kind, LinkBroken
 from runwatch.core.runs import endings
@@ -53,11 +53,19 @@ class RunDriver:
     So a broken link and a restarted supervisor are handled by the same code.
     """
 
-    def __init__(self, context: RunContext, require_allowed: Callable[[], Awaitable[None]]) -> None:
-        """`require_allowed` is called just before the start, which may be long after the request."""
+    def __init__(
+        self,
+        context: RunContext,
+        require_allowed: Callable[[], Awaitable[None]],
+        on_bridge_client: Callable[[Channel], None] | None,
+    ) -> None:
+        """`require_allowed` is called just before the start, which may be long after the request.
+
+        `on_bridge_client` is given each connection to the run's bridge, if it has one.
+        """
         self.input = RunInput(context.live)
         self._context, self._live = context, context.live
-        self._require_allowed = require_allowed
+        self._require_allowed, self._on_bridge_client = require_allowed, on_bridge_client
         self._watchdog = Watchdog(context)
         self._feeder = RunnerFeeder()
         self._journal: JournalReader | None = None
@@ -214,7 +222,7 @@ class RunDriver:
 
     def _attach(self, link: RunnerLink) -> Attachment:
         self._runner_reusable = False
-        return Attachment(self._context, link, self.input, self._feeder)
+        return Attachment(self._context, link, self.input, self._feeder, self._on_bridge_client)
 
     async def _follow(self, attachment: Attachment, link: RunnerLink) -> Ending:
         """Follow the run over one link, and then stop as root whatever survived the runner's own stop."""

@@ -31,6 +31,7 @@ from runwatch.core.model.hosts import Endpoint
 from runwatch.core.model.runs import Run, RunSpec, Status
 from runwatch.core.model.settings import Limits
 from runwatch.core.paths import Paths
+from runwatch.core.runner.link import Channel
 from runwatch.core.runner.pool import RunnerPool
 from runwatch.core.runs import endings
 from runwatch.core.runs.approval import Approval
@@ -70,6 +71,16 @@ class SandboxHooks(Protocol):
         """Snapshot and remove the sandbox as need be, and return the ending with any problem added."""
 
 
+class BridgeHooks(Protocol):
+    """What a run needs of its tool bridge."""
+
+    def accept(self, channel: Channel) -> None:
+        """Start serving a client's new connection."""
+
+    def serving(self) -> AbstractAsyncContextManager[None]:
+        """Return a block within which clients are accepted, and at whose end they are dropped."""
+
+
 class RunManager:
     """Supervises every unfinished run of this state folder."""
 
@@ -82,13 +93,13 @@ class RunManager:
         *,
         limits: Callable[[], Limits],
         sandbox_hooks: SandboxHooks,
-        bridge: Callable[[RunContext], AbstractAsyncContextManager[None]],
+        make_bridge: Callable[[RunContext], BridgeHooks],
         denial_reason: Callable[[LiveRun], str | None],
         on_change: Callable[[LiveRun], None],
     ) -> None:
         """Take the manager's collaborators.
 
-        `bridge` serves a run's tool bridge for the length of a block. `denial_reason` says why a run may no
+        `make_bridge` makes the tool bridge of a run that asks for one. `denial_reason` says why a run may no
         longer start, if its user's rights have changed. `on_change` is called after each change to any run.
         """
         self.active: dict[str, ActiveRun] = {}
@@ -96,7 +107,8 @@ class RunManager:
         self.secrets = SecretStore(paths.secrets_dir)
         self.limits = limits
         self._paths, self._database, self._hosts, self._pool = paths, database, hosts, pool
-        self._sandbox_hooks, self._bridge, self._denial_reason = sandbox_hooks, bridge, denial_reason
+        self._sandbox_hooks, self._make_bridge = sandbox_hooks, make_bridge
+        self._denial_reason = denial_reason
         self._host_slots: dict[Endpoint, Slots] = {}
         self._batch_slots: WeakValueDictionary[str, Slots] = WeakValueDictionary()
         self._watchers = [on_change]
@@ -140,17 +152,24 @@ class RunManager:
                 live.abandoned = f"its log can't be opened: {error}"
         host = self._hosts.at(location.host, location.endpoint).for_target(location.target_id)
         context = RunContext(live, host, self._pool, limits.journal_size)
-        driver = RunDriver(context, lambda: self._require_allowed(live, host))
+        bridge = self._make_bridge(context) if spec.bridge else None
+        driver = RunDriver(
+            context, lambda: self._require_allowed(live, host), bridge.accept if bridge else None
+        )
         approval = Approval(live, self._paths.approvals_dir)
-        task = asyncio.create_task(self._supervise(context, driver, approval, recovered))
+        task = asyncio.create_task(self._supervise(live, driver, approval, bridge, recovered))
         self.active[run.id] = ActiveRun(live, driver, approval, task)
         self._notify_watchers(live)
 
     async def _supervise(
-        self, context: RunContext, driver: RunDriver, approval: Approval, recovered: bool
+        self,
+        live: LiveRun,
+        driver: RunDriver,
+        approval: Approval,
+        bridge: BridgeHooks | None,
+        recovered: bool,
     ) -> None:
         """Take one run through its whole life. If this is cancelled, the next supervisor goes on with it."""
-        live = context.live
         try:
             try:
                 async with background_tasks(_watch_for_early_ending(live)), AsyncExitStack() as stack:
@@ -159,8 +178,8 @@ class RunManager:
                         queued = await self._acquire_slots(live, stack)
                         if approval.holds_stdin:
                             await stack.enter_async_context(background_tasks(approval.feed(driver.input)))
-                        if live.spec.bridge:
-                            await stack.enter_async_context(self._bridge(context))
+                        if bridge:
+                            await stack.enter_async_context(bridge.serving())
                         ending = await driver.run(wait_for_host=queued or recovered)
             except _EndedEarly as early:
                 ending = early.ending

@@ -63,7 +63,6 @@ class StreamCapture:
             return
         self._flush(gap=True)
         self._recorder.mark_gap(self.stream, source - self.received, source)
-        # These are positions in the target's stream: of what has come, and of what the masker has had.
         self.received = self._recorded = source
 
     def end(self) -> None:

@@ -12,7 +12,7 @@ from functools import partial
 from runwatch.core.access import Caller
 from runwatch.core.access.grants import with_secrets
 from runwatch.core.access.registry import AccessRegistry
-from runwatch.core.bridge.server import bridged
+from runwatch.core.bridge.server import Bridge
 from runwatch.core.bridge.tools import BridgeServices
 from runwatch.core.hosts.base import Host
 from runwatch.core.hosts.environment import Environment
@@ -73,7 +73,7 @@ class Services:
             self.pool,
             limits=lambda: self.settings.limits,
             sandbox_hooks=SnapshotRuns(self.sandboxes, lambda: self.settings),
-            bridge=partial(bridged, bridge_services),
+            make_bridge=partial(Bridge, bridge_services),
             denial_reason=self.authorizer.denial_reason,
             on_change=self.sandboxes.runs.update,
         )
