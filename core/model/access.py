@@ -173,7 +173,9 @@ class ListWorkspaces(Call[list[Workspace]], frozen=True):
     """List the workspaces."""
 
 
-class AddWorkspace(Call[Workspace], frozen=True):
+# These two have tags that an earlier release's supervisor refuses. It would ignore `public_only`, and so
+# give an open network to a workspace that was to have a public one.
+class AddWorkspace(Call[Workspace], frozen=True, tag="AddWorkspace2"):
     """Add a workspace. Its hosts are bound to what their names mean now.
 
     An error's `field` names the option at fault.
@@ -183,7 +185,7 @@ class AddWorkspace(Call[Workspace], frozen=True):
     workspace: Workspace
 
 
-class EditWorkspace(Call[Workspace], frozen=True):
+class EditWorkspace(Call[Workspace], frozen=True, tag="EditWorkspace2"):
     """Replace the workspace that has this one's name."""
 
     workspace: Workspace

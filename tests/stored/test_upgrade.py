@@ -1,6 +1,5 @@
 """Runs that the last release with a shell journal left going are seen to their end by this code."""
 
-import asyncio
 import hashlib
 import os
 import sqlite3
@@ -13,10 +12,17 @@ import pytest
 
 import runwatch
 from runwatch.core import wire
-from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.client.blocking import SupervisorClient
-from runwatch.core.model.access import AddWorkspace, CreateToken, ListWorkspaces, Role, Workspace
-from runwatch.core.model.runs import Guarantee, RunSpec, StartRun, Status, WaitRun, WriteInput
+from runwatch.core.model.access import (
+    AddWorkspace,
+    CreateToken,
+    EditWorkspace,
+    ListWorkspaces,
+    Role,
+    Workspace,
+)
+from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.runs import Guarantee, Status, WriteInput
 from runwatch.core.model.sandboxes import (
     CreateSandbox,
     RemoveSandbox,
@@ -26,7 +32,6 @@ from runwatch.core.model.sandboxes import (
 )
 from runwatch.core.runs.endings import LEFT_OPEN
 from runwatch.core.runs.journal import UPGRADED
-from runwatch.gateway.operations.runs import StdinTasks
 from tests import sites
 from tests.lab import images
 from tests.programs import require, require_isolation
@@ -65,12 +70,21 @@ class OldSite(sites.Site):
 
     def __init__(self, source, home, *arguments):
         self._source, self._patch = source, pytest.MonkeyPatch()
-        start = "from runwatch.core.client.blocking import Client; Client().open()"
-        environment = os.environ | {"PYTHONPATH": str(source)}
-        subprocess.run([sys.executable, "-P", "-c", start], env=environment, check=True)
+        self.run_released("from runwatch.core.client.blocking import Client; Client().open()")
         self._patch.setattr(wire, "build", tuple)  # so that this process's clients don't replace it yet
         super().__init__(home, *arguments)
         assert self.is_old()
+
+    def run_released(self, code):
+        environment = os.environ | {"PYTHONPATH": str(self._source)}
+        subprocess.run([sys.executable, "-P", "-c", code], env=environment, check=True)
+
+    def add_workspace(self, **fields):
+        self.run_released(
+            "from runwatch.core.client.blocking import Client;"
+            "from runwatch.core.model.requests.access import AddWorkspace, Workspace;"
+            f"Client().call(AddWorkspace(Workspace(**{fields!r})))"
+        )
 
     def is_old(self):
         with SupervisorClient(self.home) as self.client:
@@ -311,7 +325,7 @@ def test_a_run_in_a_sandbox_is_seen_to_its_end(old):
 @on("docker-ash")
 @pytest.mark.parametrize("enforced", [True, False], ids=["enforced", "not-enforced"])
 def test_a_workspace_becomes_public_where_its_host_can_enforce_that(old, enforced):
-    old.call(AddWorkspace(Workspace(name="shop", sandbox_host="near", images=(images.BUSYBOX,))))
+    old.add_workspace(name="shop", sandbox_host="near", images=(images.BUSYBOX,))
     token = old.call(CreateToken("ci", "shop", Role.OPERATOR)).token
     old.upgrade()
     if not enforced:
@@ -319,6 +333,37 @@ def test_a_workspace_becomes_public_where_its_host_can_enforce_that(old, enforce
     with runwatch.Client(old.home, token=token) as member, member.sandbox() as box:
         assert (box.status().public_only, box.run("echo hi").stdout) == (enforced, "hi\n")
     assert [one.public_only for one in old.call(ListWorkspaces())] == [enforced]
+
+
+@on("docker-ash")
+def test_the_old_supervisor_is_not_asked_for_a_public_network_which_it_would_leave_open(old):
+    fields = {"sandbox_host": "near", "images": (images.BUSYBOX,)}
+    old.add_workspace(name="shop", network=False, **fields)
+    for request in (
+        EditWorkspace(Workspace(name="shop", **fields)),
+        AddWorkspace(Workspace(name="new", **fields)),
+    ):
+        with pytest.raises(InvalidInput, match="not understood"), SupervisorClient(old.home) as client:
+            client.call(request)
+    assert [(one.name, one.network) for one in old.call(ListWorkspaces())] == [("shop", False)]
+
+
+@on("docker-ash")
+def test_a_new_client_writes_output_to_a_file_through_the_old_supervisor(old, tmp_path):
+    old.start_ready("echo ready; sleep 615", tty=True)  # this keeps the old supervisor
+    argv = [Path(sys.executable).with_name("runwatch"), "exec", "-e", "A=1", old.target, "--", "echo", "hi"]
+    with (tmp_path / "out").open("wb") as out:
+        subprocess.run(argv, stdout=out, check=True)
+    assert ((tmp_path / "out").read_text(), old.is_old()) == ("hi\n", True)
+
+
+@on("docker-ash")
+def test_a_new_client_copies_files_through_the_old_supervisor(old, tmp_path):
+    (tmp_path / "sent").write_bytes(numbers(1000))
+    with runwatch.Client(old.home) as client:
+        client.target(old.target).upload(tmp_path / "sent", "/tmp/copy")
+        client.target(old.target).download("/tmp/copy", tmp_path / "back")
+    assert ((tmp_path / "back").read_bytes(), old.is_old()) == (numbers(1000), True)
 
 
 @on("docker-ash", "local")
@@ -381,29 +426,14 @@ def without_journal(request, open_old, engine):
 def test_the_old_supervisor_serves_new_clients_until_a_run_with_no_journal_ends(without_journal):
     old, run = without_journal
     old.become_new_client()
-    argv = [Path(sys.executable).with_name("runwatch"), "exec", old.target, "--", "seq", "1", "400000"]
-    assert subprocess.check_output(argv) == numbers(400_000)
+    argv = [Path(sys.executable).with_name("runwatch"), "exec", "-i", old.target, "--", "sha256sum"]
+    data = numbers(400_000)
+    assert subprocess.check_output(argv, input=data).split()[0].decode() == hashlib.sha256(data).hexdigest()
     assert old.is_old()
     with in_background(lambda: old.result(run)) as followed:
         old.beside("kill $(pidof sleep | tr ' ' '\\n' | grep -vx 1)")
     assert followed[0].ending == (Status.FAILED, 3)
     until(lambda: not old.is_old())
-
-
-@pytest.mark.parametrize("without_journal", ["terminal"], indirect=True)
-def test_a_run_whose_stdin_the_old_supervisor_refuses_is_cancelled(without_journal):
-    old, _ = without_journal
-    old.become_new_client()
-    argv = [Path(sys.executable).with_name("runwatch"), "exec", "-i", old.target, "--", "cat"]
-    refused = subprocess.run(argv, input="text", capture_output=True, text=True)
-    assert (refused.returncode, refused.stdout) == (125, "") and "not understood" in refused.stderr
-
-    async def start_as_the_gateway_does():
-        async with AsyncSupervisorClient(old.home) as client, StdinTasks() as tasks:
-            request = StartRun(RunSpec(target=old.target, command=("cat",), stdin=True))
-            return await client.call(WaitRun((await tasks.start(client, request, b"text")).id))
-
-    assert asyncio.run(start_as_the_gateway_does()).status is Status.CANCELLED
 
 
 def test_a_run_with_no_journal_can_be_stopped_after_a_kill(without_journal):
