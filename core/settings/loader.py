@@ -236,8 +236,12 @@ def _quote(value: object) -> str:
     """Return a value as a message may show it: short, printable and with no secret."""
     if isinstance(value, dict | list):
         return "a table" if isinstance(value, dict) else "a list"
-    if isinstance(value, str) and "=" in value:  # what follows may be a secret
-        value = value.partition("=")[0] + "=…"
+    if isinstance(value, str):
+        scheme, slashes, rest = value.partition("://")
+        if "@" in rest:  # what comes before it may have a password
+            value = f"{scheme}{slashes}…@{rest.rpartition('@')[2]}"
+        if "=" in value:  # what follows may be a secret
+            value = value.partition("=")[0] + "=…"
     return printable(repr(value) if isinstance(value, str) else str(value).lower())[:60]
 
 
