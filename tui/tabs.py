@@ -51,7 +51,6 @@ class LiveTab(Tab):
 
     def on_mount(self) -> None:
         self.app.screen_change_signal.subscribe(self, lambda _: self._check_visibility())
-        self.screen.screen_layout_refresh_signal.subscribe(self, lambda _: self._after_layout())
 
     def on_resize(self, event: events.Resize) -> None:
         self.set_class(event.size.width >= self.SIDE_BY_SIDE_WIDTH, "beside")
@@ -61,13 +60,6 @@ class LiveTab(Tab):
 
     def on_hide(self) -> None:
         self._check_visibility()
-
-    def _after_layout(self) -> None:
-        """Stand in for Show and Resize, which Textual skips if a widget was measured ahead of the layout."""
-        if self.display and self.screen.is_active and not self.shown:
-            self._check_visibility()
-            for widget in self.walk_children(Widget, with_self=True):
-                widget.post_message(events.Resize(widget.outer_size, widget.virtual_size))
 
     def _check_visibility(self) -> None:
         if (shown := self.display and self.screen.is_active) != self.shown:

@@ -16,6 +16,7 @@ from runwatch.core.model.errors import RunwatchError
 from runwatch.tui.actions import CONFIRM, VALUE
 from runwatch.tui.keymap import bindings
 from runwatch.tui.messages import drain_queues, hold_keys
+from runwatch.tui.screens.compositor import EventCompositor
 from runwatch.tui.styled_text import as_content, shorten
 from runwatch.tui.tabs import notify_error, notify_on_error
 from runwatch.tui.theming import host_role
@@ -30,6 +31,10 @@ Result = TypeVar("Result")
 
 class Dialog(ModalScreen[Result]):
     """A screen that opens over the main one."""
+
+    def __init__(self, *, classes: str | None = None) -> None:
+        super().__init__(classes=classes)
+        self._compositor = EventCompositor()
 
     def dismiss(self, result: Result | None = None) -> AwaitComplete:
         """Close the dialog if it is on top.

@@ -25,6 +25,7 @@ from runwatch.tui.keymap import available, bindings
 from runwatch.tui.messages import BrowseFiles, Expose, LaunchIn, OpenOutput, OpenShell, ShowRun
 from runwatch.tui.runs.feed import RunFeed, RunUpdate, counters
 from runwatch.tui.runs.tab import RunsTab, confirm_quit
+from runwatch.tui.screens.compositor import EventCompositor
 from runwatch.tui.tabs import Tab, notify_on_error
 from runwatch.tui.targets.outline import Marks
 from runwatch.tui.terminal import open_shell
@@ -49,6 +50,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         theme_names: Callable[[], list[str]],
     ) -> None:
         super().__init__()
+        self._compositor = EventCompositor()
         self._client = client
         self._theme_names = theme_names
         self._runs = RunFeed(client)

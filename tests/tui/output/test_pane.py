@@ -1,5 +1,7 @@
 """Reading: following, scrolling, and the ways in which lines can be shown."""
 
+import pytest
+
 from runwatch.core.model.errors import NotFound, StorageFailed
 from runwatch.core.model.hosts import ALL_LINES, Spool, SpoolTarget
 from runwatch.core.model.logs import ReadLines
@@ -8,6 +10,7 @@ from runwatch.tui.output.target_screen import TargetOutputScreen
 from runwatch.tui.output.view import OutputView
 from tests.tui.driving import burst, eventually, row_with, screen_text, see, see_no
 from tests.tui.output.logs import numbered
+from tests.tui.pacing import measure_before_layout
 
 
 def test_scrolling_pauses_and_counts_the_new_lines(picture, logs):
@@ -148,7 +151,8 @@ def test_a_colour_set_far_above_the_screen_is_applied(logs):
     logs.watch([run], flow)
 
 
-def test_output_that_came_while_another_tab_was_shown_is_there_on_return(logs):
+@pytest.mark.parametrize("measured", [False, True], ids=["plain", "measured before the layout"])
+def test_output_that_came_while_another_tab_was_shown_is_there_on_return(logs, measured):
     run = logs.start("job", "before")
 
     async def flow(pilot):
@@ -156,7 +160,12 @@ def test_output_that_came_while_another_tab_was_shown_is_there_on_return(logs):
         await pilot.press("4")
         await see_no(pilot, "before")
         logs.write(run, "meanwhile")
-        await pilot.press("1")
+        await pilot.pause()
+        if measured:
+            await pilot.app.screen.action_show_tab("runs")
+            measure_before_layout(pilot.app.screen)
+        else:
+            await pilot.press("1")
         await see(pilot, "meanwhile", "job · following")
 
     logs.watch([run], flow)

@@ -11,6 +11,7 @@ from runwatch.tui.access import Rights
 from runwatch.tui.audit import AuditTab
 from runwatch.tui.feeds import ListFeed, TargetFeed
 from runwatch.tui.runs.feed import RunFeed
+from runwatch.tui.screens.compositor import EventCompositor
 from runwatch.tui.targets.outline import Marks
 from runwatch.tui.targets.tab import TargetsTab
 from runwatch.tui.theming import set_host_colors
@@ -19,6 +20,7 @@ from runwatch.tui.theming import set_host_colors
 class TabScreen(Screen):
     def __init__(self, kind, client):
         super().__init__()
+        self._compositor = EventCompositor()
         self.feed = TargetFeed(client)
         self.feed.subscribers.append(self._color)
         self.runs = RunFeed(client)
