@@ -5,6 +5,7 @@ import time
 
 from textual import events
 
+from runwatch.core.client.connection import supervisor_alive
 from runwatch.tui.access import current_app
 from runwatch.tui.keymap import available, key_name
 from tests.tui.pacing import screen_text, settle
@@ -102,6 +103,12 @@ async def fill(pilot, **fields):
         burst(pilot, *["tab"] * steps, *["shift+tab"] * -steps)
         await eventually(pilot, lambda name=name: pilot.app.focused.id == name, name)
         burst(pilot, "space" if text is True else list(text))
+
+
+async def restart_supervisor(pilot, client):
+    """Stop the supervisor, and wait for the dashboard to start another."""
+    client.stop_supervisor()
+    await eventually(pilot, lambda: supervisor_alive(client.paths), "another supervisor")
 
 
 async def play(app, flow, size=WIDE):

@@ -11,8 +11,10 @@ from contextlib import contextmanager
 import pytest
 from textual._compositor import Compositor
 from textual._context import active_app
+from textual.notifications import Notification
 
 from runwatch.tui import messages
+from runwatch.tui.output import clipboard
 
 MOST_TURNS = 500  # of the event loop, which a flood of output may never leave idle
 
@@ -63,6 +65,9 @@ def paced():
         patch.setattr("textual.pilot.wait_for_idle", settle)
         patch.setattr(Compositor, "render_update", _paint_on_demand)
         patch.setattr(messages, "HOLD_SECONDS", 30)  # or keys typed ahead would race with the supervisor
+        patch.setattr(clipboard, "PROGRAM_SECONDS", 30)
+        # A notification stays until it is cleared, or a slow test would miss it.
+        patch.setattr(Notification, "time_left", 3600)
         gc.set_threshold(50_000)
         try:
             yield

@@ -2,6 +2,7 @@
 
 import secrets
 
+from runwatch.core.client import files
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.audit import ListAudit
 from runwatch.core.model.hosts import AddHost, Endpoint
@@ -10,7 +11,18 @@ from runwatch.core.model.settings import ListSaved
 from runwatch.tui.app import VIA, Dashboard
 from runwatch.tui.runs import feed
 from tests.traces import files_with
-from tests.tui.driving import burst, drive, eventually, fill, launch, row_with, screen_text, see, see_no
+from tests.tui.driving import (
+    burst,
+    drive,
+    eventually,
+    fill,
+    launch,
+    restart_supervisor,
+    row_with,
+    screen_text,
+    see,
+    see_no,
+)
 
 
 def dashboard(home):
@@ -180,11 +192,13 @@ def test_an_unknown_target_is_refused_in_the_form(home, client):
 
 
 def test_the_dashboard_rides_through_a_restart_of_the_supervisor(home, client):
-    start(client, "echo one$((1)); sleep 1; echo two$((2))")
+    script = "echo one$((1)); until [ -e go ]; do sleep 0.1; done; echo two$((2))"
+    start(client, script, timeout_ms=120_000)
 
     async def flow(pilot):
         await see(pilot, "one1")
-        client.stop_supervisor()
+        await restart_supervisor(pilot, client)
+        files.write_file(client, "local/scratch", "go", b"")
         await see(pilot, "one1", "two2", "✓ succeeded after")
 
     drive(dashboard(home), flow)

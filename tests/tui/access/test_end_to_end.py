@@ -62,6 +62,7 @@ async def press_everything(pilot, tab):
         await pilot.press("escape")
         while len(pilot.app.screen_stack) > 1:
             await pilot.press("q" if "target_output.close" in offered(pilot) else "escape")
+    pilot.app.clear_notifications()  # they would cover the next tab
 
 
 @pytest.mark.parametrize("role", ["viewer", "operator", "admin"])
@@ -164,7 +165,7 @@ def test_plain_words_on_the_allow_list_do_not_wait_and_shell_text_does(server):
     async def flow(pilot):
         await see(pilot, person.container)
         await launch(pilot, "expr 4700 + 11", target=person.target)
-        await see(pilot, "4711", "✓ succeeded")
+        await see(pilot, "│  4711 ", "✓ succeeded")
         await launch(pilot, "expr 1; id")
         await see(pilot, "? waiting")
 

@@ -63,9 +63,9 @@ def test_it_is_approved_with_a_reason(team, picture):
         burst(pilot, "a", list("change 12"), "enter")
         await see(pilot, "Nothing is waiting", "Approved ./migrate.sh")
         assert team.stage.sent(ApproveRun) == [ApproveRun(run, "change 12")]
+        pilot.app.clear_notifications()
         await pilot.press("1")
         await see(pilot, "approved by lead")
-        pilot.app.clear_notifications()
 
     assert picture(team.stage, flow, SMALL)
 

@@ -3,7 +3,7 @@
 import os
 
 from runwatch.tui.output.view import OutputView
-from tests.tui.driving import burst, eventually, see, see_no
+from tests.tui.driving import burst, eventually, notifications, see, see_no
 from tests.tui.output.logs import numbered
 
 
@@ -48,7 +48,9 @@ def test_too_much_for_a_terminal_goes_to_a_program_or_is_refused(logs, tmp_path,
     async def flow(pilot):
         await see(pilot, "line 10000.")
         burst(pilot, "v", "home", "y")
-        await see(pilot, "Not copied", "70")
+        await see(pilot, "Not copied")
+        assert "a terminal takes 70" in notifications(pilot)[0]
+        pilot.app.clear_notifications()
         monkeypatch.setenv("WAYLAND_DISPLAY", "test")
         await pilot.press("y")
         await see(pilot, "Copied 10,000 lines through wl-copy")

@@ -1,11 +1,12 @@
 """Panes on the real supervisor."""
 
+from runwatch.core.client import files
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.model.hosts import AddHost, Endpoint
 from runwatch.core.model.runs import CancelRun, RunSpec, StartRun, WaitRun
 from runwatch.tui.app import VIA, Dashboard
 from runwatch.tui.output.target_screen import TargetOutputScreen
-from tests.tui.driving import burst, drive, see
+from tests.tui.driving import burst, drive, restart_supervisor, see
 
 
 def start(client, text, **spec):
@@ -21,7 +22,7 @@ def test_an_error_in_a_long_log_is_found_copied_and_saved(home, client, tmp_path
     numbers = "".join(f"{n}\n" for n in range(1, 500_001))
 
     async def flow(pilot):
-        await see(pilot, "500000")
+        await see(pilot, "│  500000 ")
         burst(pilot, "slash", list("fatal"), "enter", "y")
         await see(pilot, "▶fatal: 42", "Copied 1 line")
         assert pilot.app.clipboard == "fatal: 42"
@@ -33,13 +34,15 @@ def test_an_error_in_a_long_log_is_found_copied_and_saved(home, client, tmp_path
 
 
 def test_a_filter_rides_through_a_restart_of_the_supervisor(home, client):
-    run = start(client, "echo hit$((1)); echo miss; sleep 3; echo hit$((2)); sleep 60")
+    script = "echo hit$((1)); echo miss; until [ -e go ]; do sleep 0.1; done; echo hit$((2)); sleep 600"
+    run = start(client, script, timeout_ms=120_000)
 
     async def flow(pilot):
         await see(pilot, "hit1")
         burst(pilot, "ampersand", list("hit"), "enter")
         await see(pilot, " match")
-        client.stop_supervisor()
+        await restart_supervisor(pilot, client)
+        files.write_file(client, "local/scratch", "go", b"")
         await see(pilot, "hit1", "hit2", "2 matches")
 
     drive(watching(home, run), flow)

@@ -81,6 +81,7 @@ def test_a_sandbox_is_created_served_from_extended_snapshotted_and_removed(home,
         assert sandboxes()["site"].time_left_ms > 7_200_000
         await pilot.press("S")
         await see(pilot, "Snapshots · 1")
+        pilot.app.clear_notifications()  # they would cover the question
         await remove(pilot, "site", "This cancels 1 run.")
         await see(pilot, "No sandboxes")
         await see_no(pilot, "Previews")

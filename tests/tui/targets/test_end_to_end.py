@@ -55,7 +55,7 @@ def test_containers_come_and_go_live_through_a_restart_of_the_supervisor(
         )
         await see_row(pilot, first, "running", "%", "iB", images.BUSYBOX)
         await pilot.press("end", "l")
-        await see(pilot, f"docker/{first}", "771", "773")
+        await see(pilot, f"docker/{first}", "│  771 ", "│  773 ")
         await pilot.press("escape")
         client.stop_supervisor()
         second = start_container(docker, images.BUSYBOX, *labels)
