@@ -135,8 +135,7 @@ class ForegroundBatch(Foreground):
             relays = results.relays(self._runs)
         else:
             relays = prefixed_relays(self._runs, write_to_open_streams)
-        unmask = self._unmask(self._spec, self._request.launch, self._runs)
-        request = FollowBatch(self._batch, attach=True, unmask=unmask)
+        request = FollowBatch(self._batch, attach=True, unmask=self._unmask(self._request.launch))
         self._runs = relay_batch(self._client, request, self._runs, relays, self._interrupts.writing)
         undelivered = sum(relays[run.id].undelivered(run) for run in self._runs if not self._spec.max_bytes)
         summary = self._client.call(SummarizeBatch(self._batch))

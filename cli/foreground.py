@@ -96,10 +96,9 @@ class Foreground(ABC):
     def _say_ending(self) -> None:
         """Say how it ended."""
 
-    def _unmask(self, spec: RunSpec, launch: Launch, runs: list[Run]) -> dict[str, str] | None:
-        """Return the secrets to leave in stdout, or None if none should be or the runs can have none."""
-        may_have_secrets = any(name not in spec.env for run in runs for name in run.env_names)
-        return launch.secrets if self._unmasks and may_have_secrets else None
+    def _unmask(self, launch: Launch) -> dict[str, str] | None:
+        """Return the secrets to leave in stdout, if any should be."""
+        return launch.secrets if self._unmasks else None
 
     def _report_masks(self, spec: RunSpec, printed: list[tuple[Run, Relay]]) -> bool:
         """Say so, and return true, if masks are left in a stdout that should be exact."""
@@ -194,8 +193,7 @@ class ForegroundRun(Foreground):
     def _relay(self, sink: Sink) -> int:
         """Pass the run's output to a sink until it ends, say how it ended, and return the exit status."""
         relay = Relay(sink)
-        unmask = self._unmask(self._request.spec, self._request.launch, [self._run])
-        request = FollowRun(self._run.id, attach=True, unmask=unmask)
+        request = FollowRun(self._run.id, attach=True, unmask=self._unmask(self._request.launch))
         with closing(self._client.stream(request)) as feed:
             for progress in feed:
                 with self._interrupts.writing():

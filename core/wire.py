@@ -19,6 +19,7 @@ from runwatch.core.model.errors import InvalidInput, RunwatchError, error_from_c
 from runwatch.core.model.request import CallerEnvironment, Request, reply_type
 
 HEADER = struct.Struct(">IB")
+PROTOCOL = 2  # raise it whenever a released supervisor would refuse or misread one of today's requests
 LARGEST_REQUEST = 16 << 20
 
 
@@ -51,6 +52,7 @@ class Hello(Struct, frozen=True):
 class Welcome(Struct, frozen=True):
     pid: int
     outdated: bool = False  # the supervisor is leaving, to make way for the client's own
+    protocol: int = 1
 
 
 class Failure(Struct, frozen=True):

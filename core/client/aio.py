@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures
 import os
-import socket
 import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from contextlib import suppress
@@ -11,7 +10,14 @@ from typing import Any, Self, TypeVar
 
 from runwatch.core import wire
 from runwatch.core.client.blocking import SupervisorClient, start_without_signals
-from runwatch.core.client.connection import Disconnected, Retries, connect, request_frame, with_start_key
+from runwatch.core.client.connection import (
+    Disconnected,
+    Retries,
+    SupervisorSocket,
+    connect,
+    request_frame,
+    with_start_key,
+)
 from runwatch.core.client.stdin import Pieces, Stdin, StdinSender, pieces_of
 from runwatch.core.model.request import Call, Feed, Reply, Request
 from runwatch.core.paths import Paths
@@ -78,7 +84,7 @@ class AsyncSupervisorClient:
             # An idle connection may be to a supervisor that has gone, which would cost the only attempt.
             connection = await self._acquire(fresh=not request.repeatable)
             try:
-                connection.writer.write(request_frame(request))
+                connection.writer.write(request_frame(request, connection.protocol))
                 kind, body = await connection.receive()
                 while kind is wire.Kind.REPLY and isinstance(request, Feed):
                     reply = decoder.decode(body)
@@ -112,7 +118,7 @@ class AsyncSupervisorClient:
         except asyncio.CancelledError:  # the thread can't be stopped
             connecting.add_done_callback(_close_unwanted)
             raise
-        return _Connection(*await asyncio.open_unix_connection(sock=greeted, limit=1 << 20))
+        return _Connection(*await asyncio.open_unix_connection(sock=greeted, limit=1 << 20), greeted.protocol)
 
     def _release(self, connection: "_Connection") -> None:
         if len(self._idle) < MAX_IDLE_CONNECTIONS:
@@ -122,7 +128,8 @@ class AsyncSupervisorClient:
 
 
 class _Connection:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, protocol: int) -> None:
+        self.protocol = protocol
         self.loop = asyncio.get_running_loop()
         self.writer = writer
         self._reader = reader
@@ -139,7 +146,7 @@ class _Connection:
             self.writer.close()
 
 
-def _close_unwanted(connecting: asyncio.Future[socket.socket]) -> None:
+def _close_unwanted(connecting: asyncio.Future[SupervisorSocket]) -> None:
     if not connecting.cancelled() and not connecting.exception():
         connecting.result().close()
 

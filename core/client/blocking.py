@@ -5,7 +5,6 @@ Every command loads this module, so it must not import asyncio.
 
 import os
 import signal
-import socket
 import sys
 import threading
 import time
@@ -16,6 +15,7 @@ from runwatch.core import wire
 from runwatch.core.client.connection import (
     Disconnected,
     Retries,
+    SupervisorSocket,
     connect,
     receive,
     request_frame,
@@ -49,7 +49,7 @@ class SupervisorClient:
         self.token = token  # None means that of RUNWATCH_TOKEN, if it is set
         self._via = via
         self._start = start
-        self._idle: socket.socket | None = None
+        self._idle: SupervisorSocket | None = None
 
     def open(self) -> None:
         """Connect now instead of at the first request."""
@@ -114,7 +114,7 @@ class SupervisorClient:
             # An idle connection may be to a supervisor that has gone, which would cost the only attempt.
             connection = self._acquire(fresh=not request.repeatable)
             try:
-                send(connection, request_frame(request))
+                send(connection, request_frame(request, connection.protocol))
                 kind, body = receive(connection)
                 while kind is wire.Kind.REPLY and isinstance(request, Feed):
                     reply = decoder.decode(body)
@@ -133,13 +133,13 @@ class SupervisorClient:
         if kind is wire.Kind.REPLY:
             yield decoder.decode(body)
 
-    def _acquire(self, *, fresh: bool = False) -> socket.socket:
+    def _acquire(self, *, fresh: bool = False) -> SupervisorSocket:
         if fresh:
             self.close()
         connection, self._idle = self._idle, None
         return connection or connect(self.paths, self._via, start=self._start, token=self.token)
 
-    def _release(self, connection: socket.socket) -> None:
+    def _release(self, connection: SupervisorSocket) -> None:
         self.close()
         self._idle = connection
 

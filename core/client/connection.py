@@ -33,13 +33,26 @@ INHERITED_VARIABLES |= {
 R = TypeVar("R", bound=Request)
 MAX_QUICK_RETRIES = 8
 QUICK_SECONDS = 2  # disconnections closer together than this count towards giving up
+# All that is asked of an older supervisor, which stays while it has a run that could not be recovered. Any
+# other request might be carried out by its older rules, or fail halfway.
+FOR_ANY_PROTOCOL = {
+    *("GetRun", "ListRuns", "WatchRuns", "WaitRun", "FollowRun", "ReadLines", "CancelRun"),
+    *("SummarizeBatch", "FollowBatch", "CancelBatch", "ListCredentials", "RevokeCredential"),
+    *("GetIdentity", "WatchIdentity", "GetSettings", "GetStatus", "StopSupervisor"),
+}
 
 
 class Disconnected(Exception):
     """The supervisor went away in the middle of an exchange."""
 
 
-def connect(paths: Paths, via: str, *, start: bool, token: str | None = None) -> socket.socket:
+class SupervisorSocket(socket.socket):
+    """A connection that a supervisor has welcomed."""
+
+    protocol: int  # the supervisor's `wire.PROTOCOL`
+
+
+def connect(paths: Paths, via: str, *, start: bool, token: str | None = None) -> SupervisorSocket:
     """Return a greeted connection. With `start` false, raise SupervisorUnavailable if none is running."""
     claim = credentials.claim(token)
     environment = dict(os.environb) if not claim or claim.agent else {}
@@ -60,7 +73,7 @@ def connect(paths: Paths, via: str, *, start: bool, token: str | None = None) ->
     raise _not_answering(paths)
 
 
-def _greet(paths: Paths, hello: wire.Hello) -> socket.socket | None:
+def _greet(paths: Paths, hello: wire.Hello) -> SupervisorSocket | None:
     """Return a connection, or None if no supervisor listens or the one that does is making way for ours."""
     connection = socket.socket(socket.AF_UNIX)
     try:
@@ -71,9 +84,11 @@ def _greet(paths: Paths, hello: wire.Hello) -> socket.socket | None:
         kind, body = receive(connection)
         if kind is wire.Kind.ERROR:
             raise wire.decode_error(body)
-        if not msgspec.msgpack.decode(body, type=wire.Welcome).outdated:
+        if not (welcome := msgspec.msgpack.decode(body, type=wire.Welcome)).outdated:
             connection.settimeout(None)
-            return socket.socket(fileno=connection.detach())
+            greeted = SupervisorSocket(fileno=connection.detach())
+            greeted.protocol = welcome.protocol
+            return greeted
     except (FileNotFoundError, NotADirectoryError, ConnectionError, Disconnected):
         pass
     except TimeoutError:
@@ -177,8 +192,13 @@ def with_start_key(request: R) -> R:
     return request
 
 
-def request_frame(request: Request) -> bytearray:
-    """Encode a request, or raise TooLarge."""
+def request_frame(request: Request, protocol: int) -> bytearray:
+    """Encode a request for a supervisor that speaks `protocol`, or raise an error if it can't be sent."""
+    if protocol < wire.PROTOCOL and type(request).__name__ not in FOR_ANY_PROTOCOL:
+        raise SupervisorUnavailable(
+            "the upgrade is waiting for a run that could not survive it, and until then runs can only be"
+            " watched and cancelled; find it with `runwatch runs --status running`, and wait or cancel it"
+        )
     frame = wire.encode(wire.Kind.REQUEST, request)
     if len(frame) > wire.LARGEST_REQUEST:
         raise TooLarge("the request is over the limit of 16 MiB; send large input on stdin")

@@ -31,7 +31,6 @@ class StdinSender:
         self.failure: Exception | None = None  # why this sender cancelled the run, if it did
         self._pieces = pieces
         self._offset = 0
-        self._may_pipeline = True
         self._unconfirmed: deque[WriteInput] = deque()  # a restart of the supervisor loses these
 
     async def send(self, call: SendRequest) -> None:
@@ -39,7 +38,7 @@ class StdinSender:
 
         If the source raises, cancel the run so that it can't take a part for the whole, and raise that error.
         """
-        if not await self._claim(call):
+        if await call(WriteInput(self.run_id, 0, pipelined=True)) is False:  # this claims the run's stdin
             return
         async with aclosing(self._chunks(call)) as chunks:
             async for chunk in chunks:
@@ -55,16 +54,6 @@ class StdinSender:
             return  # this start repeated a key, and the first caller is still sending
         except Exception as error:
             await self._cancel_run(call, error)
-
-    async def _claim(self, call: SendRequest) -> bool:
-        """Become the writer of the run's stdin. Return false if the command takes no more."""
-        try:
-            return await call(WriteInput(self.run_id, 0, pipelined=True)) is not False
-        except InvalidInput:
-            # An earlier release's supervisor, kept for a run with no recovery, refuses `pipelined`. Our
-            # command has started by now, so it must get its input. Any other cause is raised again.
-            self._may_pipeline = False
-            return await call(WriteInput(self.run_id, 0)) is not False
 
     async def _chunks(self, call: SendRequest) -> AsyncGenerator[bytes]:
         try:
@@ -87,7 +76,7 @@ class StdinSender:
         """Send the next piece, and again any that were lost. Return false if the command takes no more."""
         unconfirmed = self._unconfirmed
         # A small piece by itself may be a question whose answer is awaited, so it is seen to arrive.
-        pipelined = self._may_pipeline and (len(data) >= PIPELINED_BYTES or bool(unconfirmed))
+        pipelined = len(data) >= PIPELINED_BYTES or bool(unconfirmed)
         unconfirmed.append(WriteInput(self.run_id, self._offset, data, end=end, pipelined=pipelined))
         self._offset += len(data)
         due = deque([unconfirmed[-1]])

@@ -173,9 +173,7 @@ class ListWorkspaces(Call[list[Workspace]], frozen=True):
     """List the workspaces."""
 
 
-# These two have tags that an earlier release's supervisor refuses. It would ignore `public_only`, and so
-# give an open network to a workspace that was to have a public one.
-class AddWorkspace(Call[Workspace], frozen=True, tag="AddWorkspace2"):
+class AddWorkspace(Call[Workspace], frozen=True):
     """Add a workspace. Its hosts are bound to what their names mean now.
 
     An error's `field` names the option at fault.
@@ -185,7 +183,7 @@ class AddWorkspace(Call[Workspace], frozen=True, tag="AddWorkspace2"):
     workspace: Workspace
 
 
-class EditWorkspace(Call[Workspace], frozen=True, tag="EditWorkspace2"):
+class EditWorkspace(Call[Workspace], frozen=True):
     """Replace the workspace that has this one's name."""
 
     workspace: Workspace

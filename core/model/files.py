@@ -103,8 +103,8 @@ class ListFolder(Call[Folder], frozen=True):
     location: Location
 
 
-class CopyStarted(Struct, frozen=True, tag="Opened"):
-    """The first reply to an upload or a download. Its tag is the one that every release sends."""
+class CopyStarted(Struct, frozen=True, tag=True):
+    """The first reply to an upload or a download."""
 
     target: str
     path: str

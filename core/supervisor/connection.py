@@ -87,7 +87,7 @@ class Connection:
         )
         if (hello.build > wire.build() and not has_unrecoverable_run) or services.paths.is_replaced():
             services.shutdown.set()
-        welcome = wire.Welcome(os.getpid(), services.shutdown.is_set())
+        welcome = wire.Welcome(os.getpid(), services.shutdown.is_set(), protocol=wire.PROTOCOL)
         await self._send(wire.encode(wire.Kind.REPLY, welcome))
         return None if welcome.outdated else Session(services, caller, pid, environment)
 

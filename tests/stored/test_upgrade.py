@@ -13,15 +13,7 @@ import pytest
 import runwatch
 from runwatch.core import wire
 from runwatch.core.client.blocking import SupervisorClient
-from runwatch.core.model.access import (
-    AddWorkspace,
-    CreateToken,
-    EditWorkspace,
-    ListWorkspaces,
-    Role,
-    Workspace,
-)
-from runwatch.core.model.errors import InvalidInput
+from runwatch.core.model.access import AddWorkspace, CreateToken, ListWorkspaces, Role, Workspace
 from runwatch.core.model.runs import Guarantee, Status, WriteInput
 from runwatch.core.model.sandboxes import (
     CreateSandbox,
@@ -33,6 +25,7 @@ from runwatch.core.model.sandboxes import (
 from runwatch.core.runs.endings import LEFT_OPEN
 from runwatch.core.runs.journal import UPGRADED
 from tests import sites
+from tests.cli.driver import CommandLine, only_line
 from tests.lab import images
 from tests.programs import require, require_isolation
 from tests.sites import in_background
@@ -70,21 +63,13 @@ class OldSite(sites.Site):
 
     def __init__(self, source, home, *arguments):
         self._source, self._patch = source, pytest.MonkeyPatch()
-        self.run_released("from runwatch.core.client.blocking import Client; Client().open()")
+        start = "from runwatch.core.client.blocking import Client; Client().open()"
+        environment = os.environ | {"PYTHONPATH": str(source)}
+        subprocess.run([sys.executable, "-P", "-c", start], env=environment, check=True)
         self._patch.setattr(wire, "build", tuple)  # so that this process's clients don't replace it yet
+        self._patch.setattr(wire, "PROTOCOL", 1)
         super().__init__(home, *arguments)
         assert self.is_old()
-
-    def run_released(self, code):
-        environment = os.environ | {"PYTHONPATH": str(self._source)}
-        subprocess.run([sys.executable, "-P", "-c", code], env=environment, check=True)
-
-    def add_workspace(self, **fields):
-        self.run_released(
-            "from runwatch.core.client.blocking import Client;"
-            "from runwatch.core.model.requests.access import AddWorkspace, Workspace;"
-            f"Client().call(AddWorkspace(Workspace(**{fields!r})))"
-        )
 
     def is_old(self):
         with SupervisorClient(self.home) as self.client:
@@ -325,7 +310,7 @@ def test_a_run_in_a_sandbox_is_seen_to_its_end(old):
 @on("docker-ash")
 @pytest.mark.parametrize("enforced", [True, False], ids=["enforced", "not-enforced"])
 def test_a_workspace_becomes_public_where_its_host_can_enforce_that(old, enforced):
-    old.add_workspace(name="shop", sandbox_host="near", images=(images.BUSYBOX,))
+    old.call(AddWorkspace(Workspace(name="shop", sandbox_host="near", images=(images.BUSYBOX,))))
     token = old.call(CreateToken("ci", "shop", Role.OPERATOR)).token
     old.upgrade()
     if not enforced:
@@ -333,37 +318,6 @@ def test_a_workspace_becomes_public_where_its_host_can_enforce_that(old, enforce
     with runwatch.Client(old.home, token=token) as member, member.sandbox() as box:
         assert (box.status().public_only, box.run("echo hi").stdout) == (enforced, "hi\n")
     assert [one.public_only for one in old.call(ListWorkspaces())] == [enforced]
-
-
-@on("docker-ash")
-def test_the_old_supervisor_is_not_asked_for_a_public_network_which_it_would_leave_open(old):
-    fields = {"sandbox_host": "near", "images": (images.BUSYBOX,)}
-    old.add_workspace(name="shop", network=False, **fields)
-    for request in (
-        EditWorkspace(Workspace(name="shop", **fields)),
-        AddWorkspace(Workspace(name="new", **fields)),
-    ):
-        with pytest.raises(InvalidInput, match="not understood"), SupervisorClient(old.home) as client:
-            client.call(request)
-    assert [(one.name, one.network) for one in old.call(ListWorkspaces())] == [("shop", False)]
-
-
-@on("docker-ash")
-def test_a_new_client_writes_output_to_a_file_through_the_old_supervisor(old, tmp_path):
-    old.start_ready("echo ready; sleep 615", tty=True)  # this keeps the old supervisor
-    argv = [Path(sys.executable).with_name("runwatch"), "exec", "-e", "A=1", old.target, "--", "echo", "hi"]
-    with (tmp_path / "out").open("wb") as out:
-        subprocess.run(argv, stdout=out, check=True)
-    assert ((tmp_path / "out").read_text(), old.is_old()) == ("hi\n", True)
-
-
-@on("docker-ash")
-def test_a_new_client_copies_files_through_the_old_supervisor(old, tmp_path):
-    (tmp_path / "sent").write_bytes(numbers(1000))
-    with runwatch.Client(old.home) as client:
-        client.target(old.target).upload(tmp_path / "sent", "/tmp/copy")
-        client.target(old.target).download("/tmp/copy", tmp_path / "back")
-    assert ((tmp_path / "back").read_bytes(), old.is_old()) == (numbers(1000), True)
 
 
 @on("docker-ash", "local")
@@ -423,17 +377,35 @@ def without_journal(request, open_old, engine):
     return site, run
 
 
-def test_the_old_supervisor_serves_new_clients_until_a_run_with_no_journal_ends(without_journal):
+def test_the_old_supervisor_only_shows_and_cancels_until_a_run_with_no_journal_ends(without_journal):
     old, run = without_journal
     old.become_new_client()
-    argv = [Path(sys.executable).with_name("runwatch"), "exec", "-i", old.target, "--", "sha256sum"]
-    data = numbers(400_000)
-    assert subprocess.check_output(argv, input=data).split()[0].decode() == hashlib.sha256(data).hexdigest()
-    assert old.is_old()
+    cli = CommandLine()
+    for command in (
+        ("exec", "-i", old.target, "-c", "cat >started"),
+        ("cp", "-", f"{old.target}:started"),
+        ("workspace", "add", "shop"),  # which it would give an open network
+    ):
+        refused = cli(*command, status=125 if command[0] == "exec" else 1)
+        assert "the upgrade is waiting for a run" in only_line(refused.stderr)
+    assert [one["id"] for one in cli.json("runs", "--status", "running")] == [run.id]
+    assert cli("logs", run.id).stdout.split() == [b"ready"]
+    assert b"running" in cli("show", run.id).stdout
+    assert (old.is_old(), old.beside("ls started 2>/dev/null")) == (True, "")
     with in_background(lambda: old.result(run)) as followed:
         old.beside("kill $(pidof sleep | tr ' ' '\\n' | grep -vx 1)")
     assert followed[0].ending == (Status.FAILED, 3)
     until(lambda: not old.is_old())
+
+
+@pytest.mark.parametrize("without_journal", ["terminal"], indirect=True)
+def test_cancelling_the_run_that_keeps_the_old_supervisor_completes_the_upgrade(without_journal):
+    old, run = without_journal
+    old.become_new_client()
+    cli = CommandLine()
+    cli("cancel", run.id)
+    cli("wait", run.id, status=130)
+    assert cli("exec", "-i", old.target, "cat", input=b"text").stdout == b"text"
 
 
 def test_a_run_with_no_journal_can_be_stopped_after_a_kill(without_journal):

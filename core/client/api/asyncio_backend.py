@@ -16,6 +16,7 @@ from runwatch.core.client.api.backend import (
     TypeCheckingClient,
     check_types,
 )
+from runwatch.core.client.connection import SupervisorSocket
 from runwatch.core.client.files import Progress
 from runwatch.core.client.stdin import Pieces, StdinSender
 from runwatch.core.model.errors import RunwatchError
@@ -158,7 +159,7 @@ class _AbortableClient(TypeCheckingClient):
                 with self._duplicates.popitem()[1] as duplicate, suppress(OSError):
                     duplicate.shutdown(socket.SHUT_RDWR)
 
-    def _acquire(self, *, fresh: bool = False) -> socket.socket:
+    def _acquire(self, *, fresh: bool = False) -> SupervisorSocket:
         connection = super()._acquire(fresh=fresh)
         with self._lock:
             if self.aborted:

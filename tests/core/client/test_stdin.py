@@ -7,7 +7,6 @@ import pytest
 from runwatch.core.client.aio import AsyncSupervisorClient
 from runwatch.core.client.blocking import SupervisorClient
 from runwatch.core.model.runs import FollowRun, GetRun, RunSpec, StartRun, Status, WaitRun
-from runwatch.gateway.operations.runs import StdinTasks
 from tests.waiting import until
 
 
@@ -34,12 +33,3 @@ def test_a_run_that_is_cancelled_for_its_stdin_is_not_said_to_be_waiting_for_it(
             client.write_input(run.id, (path.read_bytes() for path in [home / "missing"]))
         replies = list(client.stream(FollowRun(run.id)))
     assert [event.text for reply in replies for event in reply.events] == ["ready\n"]
-
-
-def test_the_gateway_cancels_a_run_whose_stdin_is_refused(home):
-    async def start_with_no_stdin_and_send_some():
-        async with AsyncSupervisorClient(home) as client, StdinTasks() as tasks:
-            request = StartRun(RunSpec(target="local/scratch", command=("sleep", "30")))
-            return await client.call(WaitRun((await tasks.start(client, request, b"text")).id))
-
-    assert asyncio.run(start_with_no_stdin_and_send_some()).status is Status.CANCELLED
