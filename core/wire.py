@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 import runwatch
 from runwatch.core.model.errors import InvalidInput, RunwatchError, error_from_code
@@ -44,7 +44,7 @@ class Hello(Struct, frozen=True):
 
     build: tuple[int, ...]
     via: str
-    ambient: CallerEnvironment
+    caller_env: CallerEnvironment = field(name="ambient")
     claim: Claim | None = None
     environment: dict[bytes, bytes] = {}  # all of the caller's, for `ssh`; it is never stored
 

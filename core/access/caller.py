@@ -55,7 +55,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     principal: str = OWNER
     workspace: str | None = None
     via: str  # the front end, such as `cli` or `http`
-    ambient: CallerEnvironment = CallerEnvironment()
+    caller_env: CallerEnvironment = CallerEnvironment()
     membership: Membership | None = None  # None for the owner, and for the supervisor's own work
 
     @classmethod
@@ -69,7 +69,7 @@ class Caller(Struct, frozen=True, kw_only=True):
             principal=credential.name,
             workspace=credential.workspace,
             via=via,
-            ambient=resolved.ambient,
+            caller_env=resolved.caller_env,
             membership=membership,
         )
 

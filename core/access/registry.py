@@ -233,7 +233,7 @@ async def resolve_workspace(
     workspace: Workspace,
     before: ResolvedWorkspace | None,
     registry: HostRegistry,
-    ambient: CallerEnvironment,
+    caller_env: CallerEnvironment,
     settings: Settings,
 ) -> ResolvedWorkspace:
     """Check a workspace that the owner describes, and resolve its hosts' names to their addresses.
@@ -254,29 +254,29 @@ async def resolve_workspace(
         else:
             endpoints |= {
                 host.name: host.endpoint
-                for host in await _matching_hosts(pattern, "targets", registry, ambient, known)
+                for host in await _matching_hosts(pattern, "targets", registry, caller_env, known)
             }
     target_hosts = tuple(sorted(endpoints))
     if (name := workspace.sandbox_host) is not None:
         if re.search(r"[*?[]", name):
             raise InvalidInput("sandboxes are on one host; name it, with no glob", field="sandbox_host")
-        [host] = await _matching_hosts(name, "sandbox_host", registry, ambient, known)
+        [host] = await _matching_hosts(name, "sandbox_host", registry, caller_env, known)
         endpoints[name] = host.endpoint
     return ResolvedWorkspace(
         workspace=workspace,
         id=before.id if before else secrets.token_hex(3),
         endpoints=endpoints,
         target_hosts=target_hosts,
-        ambient=ambient,
+        caller_env=caller_env,
         first_seq=before.first_seq if before else 0,
     )
 
 
 async def built_in_workspace(
-    registry: HostRegistry, ambient: CallerEnvironment, settings: Settings
+    registry: HostRegistry, caller_env: CallerEnvironment, settings: Settings
 ) -> ResolvedWorkspace:
     """Return the workspace of an agent with no token: only sandboxes, on its own `docker` host."""
-    endpoint = (await registry.get("docker", ambient)).endpoint
+    endpoint = (await registry.get("docker", caller_env)).endpoint
     return ResolvedWorkspace(
         workspace=Workspace(
             name=AGENT, sandbox_host="docker", images=(settings.sandboxes.image,), previews=True
@@ -284,14 +284,18 @@ async def built_in_workspace(
         id="built-in",
         endpoints={"docker": endpoint} if endpoint.url else {},
         target_hosts=(),
-        ambient=ambient,
+        caller_env=caller_env,
         first_seq=0,
         any_image=True,
     )
 
 
 async def _matching_hosts(
-    pattern: str, field: str, registry: HostRegistry, ambient: CallerEnvironment, known: dict[str, Endpoint]
+    pattern: str,
+    field: str,
+    registry: HostRegistry,
+    caller_env: CallerEnvironment,
+    known: dict[str, Endpoint],
 ) -> list[Host]:
     if pattern == "local":
         raise InvalidInput(
@@ -299,7 +303,7 @@ async def _matching_hosts(
         )
     hosts = {
         host.name: host
-        for host in await registry.visible(ambient)
+        for host in await registry.visible(caller_env)
         if host.name != "local" and host.endpoint.url
     }
     if "docker" in known:

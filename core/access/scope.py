@@ -116,7 +116,7 @@ _OTHER_NAME = re.compile(r", being the same engine as '[\w.-]+'")
 def redact_message(message: str, resolved: ResolvedWorkspace, folders: Iterable[Path] = ()) -> str:
     """Return a message with no address of a host, no path of the server and no other workspace's host."""
     message = _OTHER_NAME.sub("", without_connection_detail(message))
-    private = {str(folder) for folder in folders} | {resolved.ambient.env.get("HOME", "")}
+    private = {str(folder) for folder in folders} | {resolved.caller_env.env.get("HOME", "")}
     servers = set()
     for endpoint in resolved.endpoints.values():
         private |= {endpoint.url, endpoint.url.partition("://")[2]}

@@ -107,7 +107,7 @@ class Drafter:
             await self._require_free_name(host, sandbox)
         internals = SandboxInternals(
             endpoint=host.endpoint,
-            ambient=self._caller.ambient,
+            caller_env=self._caller.caller_env,
             env=spec.env,
             secret_names=spec.secret_names,
             own_secrets=own_secrets,
@@ -209,7 +209,7 @@ class Drafter:
         network = sandbox.network_mode
         if not host.sandboxes.takes_proxies or network is Network.NONE:
             return draft
-        configured = await self._manager.hosts.docker_config.proxies(host.endpoint, internals.ambient)
+        configured = await self._manager.hosts.docker_config.proxies(host.endpoint, internals.caller_env)
         if not configured:
             return draft
         if internals.for_run and not (internals.fresh or sandbox.snapshot or internals.network_chosen):

@@ -89,7 +89,7 @@ class Lifecycle:
 
     async def _create(self) -> None:
         """Pull the image and start the sandbox."""
-        live, stored = self._live, self._live.internals.ambient
+        live, stored = self._live, self._live.internals.caller_env
         environment = replace(stored, env={**self._creator_env, **stored.env})
         self._creator_env = {}
         for delay in backoff():

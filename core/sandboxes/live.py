@@ -239,7 +239,7 @@ class LiveSandbox:
     async def mark_gone(self, event: AuditEvent) -> None:
         """Store its end state, and drop its variables and secrets."""
         sandbox = replace(self.sandbox, state=self.end_state)
-        internals = replace(self.internals, env={}, proxies={}, ambient=CallerEnvironment())
+        internals = replace(self.internals, env={}, proxies={}, caller_env=CallerEnvironment())
         await self._write(sandbox, internals, event, durable=True)
         self.sandbox, self.secrets = sandbox, {}
         self.notify()

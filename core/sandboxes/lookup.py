@@ -53,7 +53,7 @@ class FoundSandbox(NamedTuple):
 def scope_for(manager: SandboxManager, caller: Caller) -> HostScope:
     """Return the hosts and targets that a caller can see."""
     if not caller.membership:
-        return OwnerScope(manager.hosts, caller.ambient)
+        return OwnerScope(manager.hosts, caller.caller_env)
     return WorkspaceScope(
         manager.hosts, caller.membership.resolved, lambda id: _visible(manager, caller, id) is not None
     )

@@ -15,7 +15,7 @@ class SandboxInternals(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What the supervisor knows of a sandbox besides its public record. It is stored in the column `plan`."""
 
     endpoint: Endpoint
-    ambient: CallerEnvironment  # tells where its creator keeps registry logins
+    caller_env: CallerEnvironment = field(name="ambient")  # tells where its creator keeps registry logins
     env: dict[str, str] = {}
     secret_names: tuple[str, ...] = ()
     own_secrets: tuple[str, ...] = ()  # the secrets whose values came from its creator, not from a grant

@@ -3,7 +3,7 @@
 import sqlite3
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from runwatch.core.model.access import AGENT, Credential, Workspace
@@ -18,7 +18,7 @@ class ResolvedWorkspace(Struct, frozen=True, kw_only=True):
     id: str  # tells its volumes and its network from those of an earlier workspace of that name
     endpoints: dict[str, Endpoint]
     target_hosts: tuple[str, ...]  # the hosts that its globs of targets apply to
-    ambient: CallerEnvironment  # tells where the owner keeps registry logins
+    caller_env: CallerEnvironment = field(name="ambient")  # tells where the owner keeps registry logins
     first_seq: int  # the number of its first audit entry, or 0 until it is stored
     any_image: bool = False  # only the built-in workspace is not limited to a list of images
     # It dates from before `public` networks, and keeps its open one if its host can't enforce that.

@@ -73,14 +73,14 @@ class Connection:
             ) from None
         services = self._services
         variables = {os.fsdecode(name): os.fsdecode(value) for name, value in hello.environment.items()}
-        environment = Environment(variables, hello.ambient.cwd)
+        environment = Environment(variables, hello.caller_env.cwd)
         if variables and (not hello.claim or hello.claim.agent):
             services.hosts.environments.add(environment)
         if hello.claim:
-            caller = await membership.admit(services, hello.claim, hello.via, hello.ambient)
+            caller = await membership.admit(services, hello.claim, hello.via, hello.caller_env)
         else:
-            caller = Caller(via=hello.via, ambient=hello.ambient)
-            services.hosts.use_environment(hello.ambient)
+            caller = Caller(via=hello.via, caller_env=hello.caller_env)
+            services.hosts.use_environment(hello.caller_env)
         # A newer client replaces this supervisor, unless that would lose a run.
         has_unrecoverable_run = any(
             Guarantee.RECOVERY in active.live.missing_guarantees for active in services.runs.active.values()

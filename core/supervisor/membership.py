@@ -17,12 +17,12 @@ from runwatch.core.wire import Claim
 LONGEST_AUDITED = 200
 
 
-async def admit(services: Services, claim: Claim, via: str, ambient: CallerEnvironment) -> Caller:
+async def admit(services: Services, claim: Claim, via: str, caller_env: CallerEnvironment) -> Caller:
     """Return the caller that a client's greeting names. Audit a refusal."""
     via = "ssh" if claim.ssh_key is not None else via[:20]
     async with refusals_recorded(services.database, Caller(principal="unknown", via=via).event("sign_in")):
         if claim.agent:
-            built_in = await built_in_workspace(services.hosts, ambient, services.last_good_settings())
+            built_in = await built_in_workspace(services.hosts, caller_env, services.last_good_settings())
             return Caller.member(services.access.admit_agent(built_in), via)
         credential = services.access.identify(claim)
     # A revoked credential's workspace may have been removed, and its name given to a new one.

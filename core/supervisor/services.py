@@ -132,7 +132,7 @@ class Session:
     writing_to: set[str] = field(default_factory=set)  # the ids of the runs whose stdin it writes
 
     @property
-    def reach(self) -> HostScope:
+    def scope(self) -> HostScope:
         """The hosts and targets that the caller may see."""
         return scope_for(self.services.sandboxes, self.caller)
 

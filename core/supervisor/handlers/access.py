@@ -168,7 +168,7 @@ async def _resolve(
 ) -> ResolvedWorkspace:
     services = session.services
     resolved = await resolve_workspace(
-        workspace, before, services.hosts, session.caller.ambient, services.settings
+        workspace, before, services.hosts, session.caller.caller_env, services.settings
     )
     for image in resolved.workspace.images:
         validation.check_image(image)

@@ -74,18 +74,18 @@ async def _expand_glob(
     session: Session, glob: str, service: str | None, listings: dict[str, HostListing]
 ) -> list[Target]:
     """Return the running targets that match a glob. `listings` caches each host's listing between calls."""
-    reach = session.reach
+    scope = session.scope
     host_glob, _, name_glob = glob.rpartition("/")
     hosts = [
         host.name
-        for host in await reach.visible()
+        for host in await scope.visible()
         if host.name == host_glob or (host.name != "local" and fnmatchcase(host.name, host_glob or "*"))
     ]
     if not hosts and host_glob and not any(character in host_glob for character in "*?["):
-        hosts = [(await reach.get(host_glob)).name]  # for its error, or its listing's
+        hosts = [(await scope.get(host_glob)).name]  # for its error, or its listing's
 
     async def list_once(name: str) -> None:
-        async with aclosing(reach.listings(name)) as answers:
+        async with aclosing(scope.listings(name)) as answers:
             listings[name] = await anext(answers)
 
     await asyncio.gather(*(list_once(name) for name in hosts if name not in listings))
@@ -96,7 +96,7 @@ async def _expand_glob(
                 f"{glob!r} could match on {listing.host.name!r},"
                 f" which can't be reached: {listing.host.problem}"
             )
-        host = await reach.get(listing.host.name)
+        host = await scope.get(listing.host.name)
         matches = sorted(
             (one for one in listing.targets if _matches(one, name_glob, service)), key=name_order
         )

@@ -28,16 +28,16 @@ from runwatch.core.supervisor.services import Session
 
 @handles(ListHosts)
 async def list_hosts(session: Session, request: ListHosts) -> list[HostInfo]:
-    reach = session.reach
-    hosts = await reach.visible()
+    scope = session.scope
+    hosts = await scope.visible()
     await session.services.hosts.identify_new(hosts)
-    return [reach.describe(host) for host in hosts]
+    return [scope.describe(host) for host in hosts]
 
 
 @handles(CheckHosts, needs_settings=False)
 async def check_hosts(session: Session, request: CheckHosts) -> AsyncGenerator[HostInfo, None]:
     """Contact each host, and stream its state as it answers."""
-    checks = session.services.hosts.check(request.host, session.caller.ambient, afresh=request.afresh)
+    checks = session.services.hosts.check(request.host, session.caller.caller_env, afresh=request.afresh)
     async with aclosing(checks):
         async for info in checks:
             yield replace(info, warnings=(*info.warnings, *await _docker_warnings(session, info)))
@@ -45,16 +45,16 @@ async def check_hosts(session: Session, request: CheckHosts) -> AsyncGenerator[H
 
 async def _docker_warnings(session: Session, info: HostInfo) -> list[str]:
     """Return why a pull would lack a login, and why a workspace's sandbox would lack a proxy."""
-    services, ambient = session.services, session.caller.ambient
+    services, caller_env = session.services, session.caller.caller_env
     if info.state is not HostState.UP or not info.endpoint:
         return []
     if not services.hosts.at(info.name, info.endpoint).sandboxes.takes_proxies:
         return []
     config, exempt = services.hosts.docker_config, services.last_good_settings().sandboxes.exempt
-    warnings = await config.warnings(ambient)
-    others = [("the built-in agent", ambient, Network.PUBLIC)] if info.name == "docker" else []
+    warnings = await config.warnings(caller_env)
+    others = [("the built-in agent", caller_env, Network.PUBLIC)] if info.name == "docker" else []
     others += (
-        (f"'{name}'", resolved.ambient, resolved.workspace.network_mode)
+        (f"'{name}'", resolved.caller_env, resolved.workspace.network_mode)
         for name, resolved in services.access.workspaces.items()
         if resolved.workspace.sandbox_host == info.name
     )
@@ -78,7 +78,9 @@ async def add_host(session: Session, request: AddHost) -> HostInfo:
         await record(services.database, replace(event, detail=info.url))
 
     async with refusals_recorded(services.database, event):
-        return await services.hosts.add(request.name, request.endpoint, session.caller.ambient, audit_change)
+        return await services.hosts.add(
+            request.name, request.endpoint, session.caller.caller_env, audit_change
+        )
 
 
 @handles(EditHost, changes=True)
@@ -94,7 +96,7 @@ async def edit_host(session: Session, request: EditHost) -> HostInfo:
             await write(services.database, replace(event, detail="; ".join(changes)), urgent=True)
 
     async with refusals_recorded(services.database, event):
-        return (await services.hosts.edit(request, session.caller.ambient, audit_change))[1]
+        return (await services.hosts.edit(request, session.caller.caller_env, audit_change))[1]
 
 
 def _describe_changes(before: HostInfo, after: HostInfo) -> list[str]:
@@ -133,14 +135,14 @@ async def remove_host(session: Session, request: RemoveHost) -> None:
 @handles(BeginLogin, needs_settings=False)
 async def begin_login(session: Session, request: BeginLogin) -> LoginCommand | None:
     """Return the command that logs in to a host, if one is needed. The client runs it on its terminal."""
-    services, ambient = session.services, session.caller.ambient
+    services, caller_env = session.services, session.caller.caller_env
     event = session.caller.event("host.login", target=request.name[:200])
     async with refusals_recorded(services.database, event):
         if request.endpoint:
             check_name(request.name)
-            host = services.hosts.at(request.name, pin_endpoint(request.endpoint, ambient))
+            host = services.hosts.at(request.name, pin_endpoint(request.endpoint, caller_env))
         else:
-            host = await services.hosts.get(request.name, ambient)
+            host = await services.hosts.get(request.name, caller_env)
         if command := await host.login_command(session.environment):
             await record_if_possible(services.database, replace(event, detail=host.endpoint.url))
     return command
@@ -151,6 +153,6 @@ async def log_out(session: Session, request: LogOut) -> bool:
     services = session.services
     event = session.caller.event("host.logout", target=request.name[:200])
     async with refusals_recorded(services.database, event):
-        host = await services.hosts.get(request.name, session.caller.ambient)
+        host = await services.hosts.get(request.name, session.caller.caller_env)
     await record_if_possible(services.database, event)
     return await host.log_out()

@@ -331,7 +331,7 @@ async def take_snapshot(session: Session, request: TakeSnapshot) -> Snapshot:
 @handles(ListSnapshots, needs_settings=False)
 async def list_snapshots(session: Session, request: ListSnapshots) -> list[Snapshot]:
     services, caller = session.services, session.caller
-    host = None if request.host is None else await session.reach.get(request.host)
+    host = None if request.host is None else await session.scope.get(request.host)
     stored = await services.sandboxes.snapshots.visible_to(caller)
     return [snapshot for snapshot, endpoint in stored if not host or same_address(endpoint, host.endpoint)]
 

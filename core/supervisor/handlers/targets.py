@@ -33,7 +33,7 @@ EPOCH = datetime.fromtimestamp(0, UTC)
 @handles(ListTargets)
 async def list_targets(session: Session, request: ListTargets) -> AsyncGenerator[HostListing, None]:
     """Stream each host's targets, as the hosts answer."""
-    async with aclosing(session.reach.listings(request.host)) as listings:
+    async with aclosing(session.scope.listings(request.host)) as listings:
         async for listing in listings:
             yield listing
 
@@ -41,7 +41,7 @@ async def list_targets(session: Session, request: ListTargets) -> AsyncGenerator
 @handles(WatchTargets, needs_settings=False)
 async def watch_targets(session: Session, request: WatchTargets) -> AsyncGenerator[HostListing, None]:
     """Stream a host's listing again each time that it changes."""
-    async with aclosing(session.reach.watch()) as listings:
+    async with aclosing(session.scope.watch()) as listings:
         async for listing in listings:
             yield listing
 
@@ -51,7 +51,7 @@ async def watch_usage(session: Session, request: WatchUsage) -> AsyncGenerator[d
     """Stream the targets' use of CPU and memory."""
     if len(request.targets) > MAX_USAGE_TARGETS:
         raise TooMany(f"usage is reported for at most {MAX_USAGE_TARGETS:,} targets at once; name fewer")
-    async with aclosing(session.reach.usage(request.targets)) as reports:
+    async with aclosing(session.scope.usage(request.targets)) as reports:
         async for report in reports:
             yield report
 

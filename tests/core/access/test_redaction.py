@@ -23,7 +23,7 @@ WORKSPACE = ResolvedWorkspace(
     id="1",
     endpoints={"prod": Endpoint(url="tcp://10.1.2.3:2376", tls_dir="/etc/keys/prod")},
     target_hosts=("prod",),
-    ambient=CallerEnvironment(),
+    caller_env=CallerEnvironment(),
     first_seq=1,
 )
 

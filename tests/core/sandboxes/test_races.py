@@ -109,7 +109,9 @@ def test_a_removal_is_stored_before_the_host_is_asked_for_it(docker):
             steps.append("stored")
 
     host = Mock(sandboxes=Mock(remove=AsyncMock(side_effect=lambda *_, **__: steps.append("removed"))))
-    internals = SandboxInternals(endpoint=Endpoint(url="local"), ambient=CallerEnvironment(), target_id="abc")
+    internals = SandboxInternals(
+        endpoint=Endpoint(url="local"), caller_env=CallerEnvironment(), target_id="abc"
+    )
     live = LiveSandbox(sandbox, internals, host, {}, Mock(write=write), None, lambda: None)
     lifecycle = Lifecycle(live, RunIndex(None), AsyncMock(), None, None, None, creator_env={}, recovered=True)
 
