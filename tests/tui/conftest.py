@@ -42,10 +42,11 @@ def no_hold(pace):
 
 
 @pytest.fixture
-def stage():
+def stage(monkeypatch):
     """An empty history, at a frozen time."""
+    # A test moves the clock with `monkeypatch` too. Two patchers would leave it frozen for later tests.
+    monkeypatch.setattr(clock, "now", lambda: NOW)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(clock, "now", lambda: NOW)
         patch.setenv("TZ", "UTC")
         patch.delenv("NO_COLOR", raising=False)
         time.tzset()

@@ -1,6 +1,7 @@
 """The real dashboard, on the real supervisor."""
 
 import secrets
+from unittest.mock import AsyncMock
 
 from runwatch.core.client import files
 from runwatch.core.client.aio import AsyncSupervisorClient
@@ -91,6 +92,7 @@ def test_keys_answer_while_yes_prints_and_one_cancels_it(home, client):
 
 def test_a_filter_reaches_past_the_first_page_and_stays_live(home, client, monkeypatch):
     monkeypatch.setattr(feed, "PAGE", 2)
+    monkeypatch.setattr(feed.RunFeed, "load_older", AsyncMock())  # or so short a list fetches more by itself
     for text in ("sleep 0.3; exit 7 # Needle", "exit 8", "true # needle", "true", "true"):
         client.call(WaitRun(start(client, text)))
 
