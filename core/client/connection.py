@@ -23,7 +23,7 @@ from runwatch.core.model.runs import Launch
 from runwatch.core.paths import Paths, socket_address
 
 START_SECONDS = 30
-SEND_BUFFER_BYTES = 2 << 20
+LARGE_FRAME_BYTES, SEND_BUFFER_BYTES = 128 << 10, 2 << 20
 # The supervisor outlives this shell, so it inherits only what Python and TLS need.
 INHERITED_VARIABLES = {"HOME", "USER", "LOGNAME", "PATH", "LANG", "TZ", "LD_LIBRARY_PATH"}
 INHERITED_VARIABLES |= {"LC_ALL", "LC_CTYPE", "SSL_CERT_DIR", "SSL_CERT_FILE"}
@@ -207,7 +207,7 @@ def request_frame(request: Request, protocol: int) -> bytearray:
 
 def send(connection: socket.socket, frame: bytearray) -> None:
     """Write one frame, or raise Disconnected."""
-    if len(frame) >= SEND_BUFFER_BYTES // 2:
+    if len(frame) >= LARGE_FRAME_BYTES:
         # With room for a whole frame of an upload, each side is woken only once for it.
         with suppress(OSError):
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)

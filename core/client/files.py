@@ -41,7 +41,7 @@ from runwatch.core.model.files import (
 )
 
 Progress = Callable[[int, int | None], object]  # bytes done, and their total where it is known
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 256 << 10  # larger requests cost the supervisor more in fresh memory than they save
 MEMBER_BYTES = 512  # what a member counts for in a batch
 
 LocalPath = str | os.PathLike[str]

@@ -26,7 +26,7 @@ from runwatch.core.model.files import (
     Piece,
 )
 
-READ_SIZE = 1 << 20  # each read is a request, and the next one is read while the supervisor writes it
+READ_SIZE = 256 << 10  # each read is a request, and the next one is read while the supervisor writes it
 
 Batches = Iterable[list[Piece]]
 

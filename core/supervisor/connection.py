@@ -9,7 +9,6 @@ import socket
 import struct
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from typing import cast
 
 import msgspec
 
@@ -28,7 +27,6 @@ from runwatch.core.tasks import background_tasks
 logger = logging.getLogger(__name__)
 
 FINAL_ERROR_SECONDS = 2
-LARGE_REQUEST_BYTES = 512 << 10
 OPERATIONS = operations()
 _request_decoder = msgspec.msgpack.Decoder(functools.reduce(operator.or_, OPERATIONS))
 
@@ -149,11 +147,11 @@ class Connection:
                 await self._writer.drain()
         return wire.encode(wire.Kind.END, None)
 
-    async def _receive(self) -> bytes | bytearray:
+    async def _receive(self) -> bytes:
         size, _ = wire.HEADER.unpack(await self._reader.readexactly(wire.HEADER.size))
         if size > wire.LARGEST_REQUEST:
             raise TooLarge("the request is over the limit of 16 MiB; send large input on stdin")
-        return await _read_body(self._reader, self._writer, size)
+        return await self._reader.readexactly(size)
 
     async def _send(self, frame: bytearray) -> None:
         self._writer.write(frame)
@@ -181,28 +179,3 @@ def _require_own_user(connection: socket.socket) -> int:
     if uid != os.geteuid():
         raise NotAllowed("this supervisor belongs to another user; set RUNWATCH_HOME to a folder of your own")
     return int(pid)
-
-
-async def _read_body(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, size: int
-) -> bytes | bytearray:
-    """Read the body of a request. A large one, as of an upload, goes straight into its own buffer.
-
-    A StreamReader copies each byte three times, which would be most of what an upload costs here.
-    """
-    if size < LARGE_REQUEST_BYTES:
-        return await reader.readexactly(size)
-    transport, loop = cast(asyncio.Transport, writer.transport), asyncio.get_running_loop()
-    body, start = bytearray(size), await reader.read(size)  # all that the reader holds of it
-    if transport.is_closing():
-        raise ConnectionResetError
-    body[: len(start)] = start
-    rest = memoryview(body)[len(start) :]
-    with transport.get_extra_info("socket").dup() as connection:
-        transport.pause_reading()
-        while rest:
-            if not (count := await loop.sock_recv_into(connection, rest)):
-                raise ConnectionResetError
-            rest = rest[count:]
-        transport.resume_reading()
-    return body

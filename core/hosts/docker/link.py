@@ -17,7 +17,7 @@ from runwatch.core.hosts.output_buffer import OutputBuffer
 from runwatch.core.model.errors import HostFailed, HostUnreachable, Unsupported
 from runwatch.core.model.output import Stream
 
-ROOMY = 2 << 20
+LARGE_WRITE_BYTES, SEND_BUFFER_BYTES = 128 << 10, 2 << 20
 
 HEADER_SIZE = 8
 # The stream for each value of a frame's first byte. 3 carries the engine's own errors.
@@ -173,9 +173,9 @@ class SocketLink(Link):
 
     def _make_room(self, size: int) -> None:
         """Enlarge a Unix socket's buffer for a large write, to save wake-ups. TCP sizes its own."""
-        if size >= ROOMY // 2 and self._socket.family == socket.AF_UNIX:
+        if size >= LARGE_WRITE_BYTES and self._socket.family == socket.AF_UNIX:
             with suppress(OSError):
-                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, ROOMY)
+                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if isinstance(exc, ConnectionError):
