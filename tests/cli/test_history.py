@@ -1,8 +1,12 @@
 import re
 import subprocess
 
+import pytest
+
 from tests.cli.driver import SCRATCH, only_line
 from tests.waiting import until
+
+pytestmark = pytest.mark.extended
 
 
 def test_runs_and_their_audit_entries_are_listed_newest_first_and_filtered(cli):

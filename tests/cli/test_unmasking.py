@@ -16,6 +16,8 @@ from tests.lab import images
 from tests.traces import files_with
 from tests.waiting import until
 
+pytestmark = pytest.mark.extended
+
 VALUE = "correct-horse-battery"
 PW = {"PW": VALUE}
 ECHO = ("-c", 'echo "*** $PW"')

@@ -1,8 +1,12 @@
 """What the command line says where a run has no runner, or some of its output may be missing."""
 
+import pytest
+
 from tests.cli.driver import SCRATCH, only_line
 from tests.lab import images
 from tests.waiting import until
+
+pytestmark = pytest.mark.extended
 
 
 def test_a_host_with_the_runner_turned_off_is_named_by_exec_show_and_doctor(cli):

@@ -7,6 +7,8 @@ from runwatch.core.model.supervisor import GetStatus
 from tests.cli.driver import SCRATCH
 from tests.programs import require
 
+pytestmark = pytest.mark.extended
+
 SHELLS = {
     "bash": (["bash", "--norc"], 'eval "$(runwatch completion bash)"'),
     "zsh": (["zsh", "-f"], 'autoload compinit; compinit -u -D; eval "$(runwatch completion zsh)"'),

@@ -15,6 +15,8 @@ from runwatch.core.model.runs import GetSpec, ListRuns, Prune, WaitRun
 from tests import sites
 from tests.waiting import until
 
+pytestmark = pytest.mark.extended
+
 
 def numbers(last):
     return "".join(f"{number}\n" for number in range(1, last + 1)).encode()

@@ -11,6 +11,8 @@ from tests.core.sandboxes.test_creating import SECRET
 from tests.lab import images
 from tests.waiting import until
 
+pytestmark = pytest.mark.extended
+
 
 @on_every_host
 def test_a_snapshot_is_taken_listed_used_and_removed(factory):

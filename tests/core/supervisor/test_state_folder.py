@@ -28,6 +28,8 @@ from tests.core.access.team import Team
 from tests.programs import require
 from tests.waiting import until
 
+pytestmark = pytest.mark.extended
+
 ONE_AT_A_TIME = "[limits]\nruns_per_host = 1"
 BLOCK = "echo ready; until [ -e /tmp/go ]; do sleep 0.05; done"
 COUNT = "echo once >>/tmp/count"

@@ -3,6 +3,8 @@ import pytest
 from tests.cli.driver import SCRATCH, only_line
 from tests.trails import tamper, write_trail
 
+pytestmark = pytest.mark.extended
+
 FIVE = [{"command": ["echo", str(number)]} for number in range(5)]
 
 

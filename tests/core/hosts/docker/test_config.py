@@ -19,6 +19,8 @@ from tests.core.hosts.helpers import collect, with_env
 from tests.programs import require
 from tests.waiting import until
 
+pytestmark = pytest.mark.extended
+
 HUB = "https://index.docker.io/v1/"
 REGISTRY = "registry.invalid:5000"
 IMAGE = f"{REGISTRY}/team/tool"

@@ -17,6 +17,8 @@ from tests import signals
 from tests.core.hosts.helpers import execute, shell
 from tests.waiting import until
 
+pytestmark = pytest.mark.extended
+
 NOBODY = 65534
 CHECKOUT = Path(__file__).parents[4]
 
