@@ -86,5 +86,8 @@ class Things(ExitStack):
 
 def nothing_like(things):
     """Names of the same form, which nothing has."""
-    ghosts = {kind: name[:-4] + "0000" for kind, name in things.names().items()}
+    ghosts = {
+        kind: name[:-4] + ("1111" if name.endswith("0000") else "0000")
+        for kind, name in things.names().items()
+    }
     return SimpleNamespace(**vars(things) | ghosts)
