@@ -11,6 +11,7 @@ from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import ListRuns
 from runwatch.core.model.supervisor import GetStatus
 from tests.lab.cluster import Cluster
+from tests.lab.podman import PodmanLab
 from tests.sites import Site, in_background
 from tests.waiting import until
 
@@ -89,7 +90,7 @@ def digests(events):
     ]
 
 
-def use(site, seed):
+def use(site, seed, timeout_ms):
     """Starts a run, feeds it and follows it, as a client that knows nothing of the faults."""
     chance, own = random.Random(seed), Site(site.home, shell=site.shell)
     own.target = site.target
@@ -101,7 +102,9 @@ def use(site, seed):
 
     def start():
         try:
-            return own.start(script, secrets=secrets, stdin=True, key=seed, attach=True)
+            return own.start(
+                script, secrets=secrets, stdin=True, key=seed, attach=True, timeout_ms=timeout_ms
+            )
         except HostUnreachable:
             return None
 
@@ -130,7 +133,11 @@ def check_direct(result, code, stdout, stderr):
     if run.status in ("succeeded", "failed"):
         assert (run.exit_code, result.stdout, result.stderr) == (code, stdout, stderr), run
     else:
-        assert (run.status in ("lost", "cancelled"), bool(run.reason)) == (True, True), run
+        stuck_after_a_break = run.status == "timed_out" and run.unknown_gap
+        assert (run.status in ("lost", "cancelled") or stuck_after_a_break, bool(run.reason)) == (
+            True,
+            True,
+        ), run
         assert stderr.startswith(result.stderr)
     return run
 
@@ -142,9 +149,11 @@ def trial(site, seed, faults, *, direct=False):
     """
     chance = random.Random(seed)
     names = [f"{seed}-{number}" for number in range(3)]
+    # After a break, Podman can leave a plain exec waiting on its streams for ever. That run is truly running.
+    timeout_ms = 30_000 if direct and isinstance(site.lab, PodmanLab) else None
 
     def later(delay, name):
-        return lambda: time.sleep(delay) or use(site, name)
+        return lambda: time.sleep(delay) or use(site, name, timeout_ms)
 
     def unfinished():
         return site.call(ListRuns(statuses=("queued", "running")))
