@@ -11,7 +11,6 @@ from runwatch.core.model.output import Stream
 from runwatch.core.model.runs import ListRuns
 from runwatch.core.model.supervisor import GetStatus
 from tests.lab.cluster import Cluster
-from tests.lab.podman import PodmanLab
 from tests.sites import Site, in_background
 from tests.waiting import until
 
@@ -90,7 +89,7 @@ def digests(events):
     ]
 
 
-def use(site, seed, timeout_ms):
+def use(site, seed):
     """Starts a run, feeds it and follows it, as a client that knows nothing of the faults."""
     chance, own = random.Random(seed), Site(site.home, shell=site.shell)
     own.target = site.target
@@ -102,9 +101,7 @@ def use(site, seed, timeout_ms):
 
     def start():
         try:
-            return own.start(
-                script, secrets=secrets, stdin=True, key=seed, attach=True, timeout_ms=timeout_ms
-            )
+            return own.start(script, secrets=secrets, stdin=True, key=seed, attach=True)
         except HostUnreachable:
             return None
 
@@ -133,11 +130,7 @@ def check_direct(result, code, stdout, stderr):
     if run.status in ("succeeded", "failed"):
         assert (run.exit_code, result.stdout, result.stderr) == (code, stdout, stderr), run
     else:
-        stuck_after_a_break = run.status == "timed_out" and run.unknown_gap
-        assert (run.status in ("lost", "cancelled") or stuck_after_a_break, bool(run.reason)) == (
-            True,
-            True,
-        ), run
+        assert (run.status in ("lost", "cancelled"), bool(run.reason)) == (True, True), run
         assert stderr.startswith(result.stderr)
     return run
 
@@ -149,11 +142,9 @@ def trial(site, seed, faults, *, direct=False):
     """
     chance = random.Random(seed)
     names = [f"{seed}-{number}" for number in range(3)]
-    # After a break, Podman can leave a plain exec waiting on its streams for ever. That run is truly running.
-    timeout_ms = 30_000 if direct and isinstance(site.lab, PodmanLab) else None
 
     def later(delay, name):
-        return lambda: time.sleep(delay) or use(site, name, timeout_ms)
+        return lambda: time.sleep(delay) or use(site, name)
 
     def unfinished():
         return site.call(ListRuns(statuses=("queued", "running")))
