@@ -9,7 +9,8 @@ from tests import sites
 from tests.faults.trial import faults_of, trial
 from tests.waiting import until
 
-pytestmark = [pytest.mark.extended, pytest.mark.one_of("seed")]
+# A supervisor restarts here as it does for users.
+pytestmark = [pytest.mark.extended, pytest.mark.one_of("seed"), pytest.mark.usefixtures("real_start")]
 
 
 @pytest.fixture(scope="module", params=sites.KINDS | sites.FURTHER_KINDS)
